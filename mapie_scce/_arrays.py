@@ -1,0 +1,35 @@
+"""Move arrays between numpy and the device that a search runs on."""
+
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace, device
+
+from ._messages import import_extra
+
+
+def on_device(values: np.ndarray, name: Any) -> Any:
+    """Return a torch tensor on the named device, or the array itself for None."""
+    if name is None:
+        return values
+    return import_extra("torch", "torch").tensor(values, device=name)
+
+
+def like(values: Any, other: Any) -> Any:
+    """Return values as the kind of array that `other` is, on its device."""
+    if isinstance(other, np.ndarray):
+        return values
+    return array_namespace(other).asarray(values, device=device(other), copy=True)
+
+
+def to_numpy(values: Any) -> np.ndarray:
+    return values if isinstance(values, np.ndarray) else values.cpu().numpy()
+
+
+def on_grid(values: Any, bits: int) -> Any:
+    """Round to multiples of 2**-bits.
+
+    Sums and matrix products of such numbers are exact, so they depend neither on the
+    order of addition nor, through it, on the size of the batch or the device.
+    """
+    return array_namespace(values).round(values * 2.0**bits) / 2.0**bits

@@ -1,0 +1,44 @@
+"""The only code that knows table types and dtypes."""
+
+from ._containers import (
+    Table,
+    as_table,
+    column_values,
+    count_rows,
+    index_of,
+    indexed_as,
+    is_sparse,
+    output_table,
+    refuse_sparse,
+    take_rows,
+    with_column,
+    with_index,
+)
+from ._encoded import Encoded, conform, differs
+from ._features import Features, spread
+from ._hashing import hash_rows, mix, uniform
+from ._schema import Schema
+
+__all__ = [
+    "Encoded",
+    "Features",
+    "spread",
+    "Schema",
+    "Table",
+    "as_table",
+    "column_values",
+    "conform",
+    "count_rows",
+    "differs",
+    "hash_rows",
+    "index_of",
+    "indexed_as",
+    "is_sparse",
+    "mix",
+    "output_table",
+    "refuse_sparse",
+    "take_rows",
+    "uniform",
+    "with_column",
+    "with_index",
+]

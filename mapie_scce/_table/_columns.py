@@ -1,0 +1,109 @@
+"""Read one column as numbers: values, ticks of time or category codes."""
+
+import zlib
+from collections.abc import Hashable
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ._dtypes import storage
+
+_KIND_OF_INFERRED = {
+    "integer": "number",
+    "floating": "number",
+    "mixed-integer-float": "number",
+    "decimal": "decimal",
+    "datetime": "datetime",
+    "datetime64": "datetime",
+    "date": "date",
+    "timedelta": "duration",
+    "timedelta64": "duration",
+}
+TIME_KINDS = ("date", "datetime", "duration")
+# Microseconds in a day, an hour, a minute, a second, a millisecond and itself.
+_TICKS = (86_400e6, 3_600e6, 60e6, 1e6, 1e3, 1.0)
+
+
+def infer_kind(column: pd.Series, name: Hashable) -> str:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return "category"
+    if storage(column.dtype).kind == "c":
+        raise ValueError(f"Complex data not supported, as in column {name!r}.")
+    if storage(column.dtype).kind in "iuf":
+        return "number"
+    present = column.dropna()
+    if isinstance(column.dtype, pd.ArrowDtype):
+        present = present.iloc[:1].astype(object)
+    return _KIND_OF_INFERRED.get(pd.api.types.infer_dtype(present), "category")
+
+
+def find_levels(column: pd.Series, name: Hashable) -> list[Any]:
+    """Return the distinct values, in an order that no dtype or row order affects."""
+    levels = _factorize(column, name)[1]
+    return sorted(levels, key=lambda level: (str(level), type(level).__name__))
+
+
+def read_categories(column: pd.Series, name: Hashable, levels: list[Any]) -> np.ndarray:
+    """Return level positions; NaN if missing; a negative checksum if never seen."""
+    positions, values = _factorize(column, name)
+    known = dict(zip(levels, range(len(levels)), strict=True))
+    codes = [
+        known[value] if value in known else -1 - zlib.crc32(ascii(value).encode())
+        for value in values
+    ]
+    return np.array([*codes, np.nan])[positions]
+
+
+def read_numbers(column: pd.Series, name: Hashable, kind: str) -> np.ndarray:
+    """Return floats, with NaN where missing. Times are in microseconds."""
+    try:
+        if kind in TIME_KINDS:
+            return _read_microseconds(column, kind)
+        if column.dtype == object:
+            column = column.where(column.notna(), np.nan)
+        if isinstance(column.dtype, np.dtype):
+            return column.to_numpy(dtype=float)
+        return column.to_numpy(dtype=float, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"Column {name!r} held {kind} values at fit, but cannot be read as such "
+            f"now ({error}). Convert the column, or mark those cells as missing."
+        ) from error
+
+
+def find_tick(microseconds: np.ndarray) -> float:
+    """Return the coarsest unit that expresses every time, so that days stay days."""
+    present = microseconds[~np.isnan(microseconds)]
+    return next(tick for tick in _TICKS if not np.any(present % tick))
+
+
+def find_grid(column: pd.Series, kind: str, values: np.ndarray) -> float:
+    """Return the number of legal values per unit, or 0 for a continuous column."""
+    if kind == "decimal":
+        exponents = (Decimal(value).as_tuple().exponent for value in column.dropna())
+        return 10.0 ** max([0, *(-e for e in exponents if isinstance(e, int))])
+    finite = values[np.isfinite(values)]
+    return float(np.array_equal(finite, np.round(finite)))
+
+
+def _read_microseconds(column: pd.Series, kind: str) -> np.ndarray:
+    if isinstance(column.dtype, pd.ArrowDtype):
+        column = column.astype(object).where(column.notna(), None)
+    if kind == "duration":
+        times = pd.to_timedelta(column).to_numpy("m8[us]")
+    else:
+        times = pd.to_datetime(column, utc=True).dt.tz_convert(None).to_numpy("M8[us]")
+    return np.where(np.isnat(times), np.nan, times.view(np.int64))
+
+
+def _factorize(column: pd.Series, name: Hashable) -> tuple[np.ndarray, list[Any]]:
+    try:
+        positions, values = column.factorize()
+    except (TypeError, NotImplementedError) as error:
+        raise TypeError(
+            f"Column {name!r} holds lists, dicts or the like ({error}). Each cell of "
+            "the X argument must be a string, a number, a boolean or a date."
+        ) from error
+    return positions, [v.item() if isinstance(v, np.generic) else v for v in values]

@@ -1,0 +1,116 @@
+"""Tell numpy, pandas and polars tables apart, and slice or build them."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any, TypeAlias
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils import check_array
+
+from . import _polars
+
+Table: TypeAlias = Any
+
+
+def is_sparse(X: Table) -> bool:
+    return bool(sparse.issparse(X))
+
+
+def refuse_sparse(X: Table) -> None:
+    if is_sparse(X):
+        raise TypeError(
+            "Sparse input is not supported here: made-up rows are dense, and some models "
+            "read a stored zero differently from an absent one. Pass X.toarray(), or "
+            "wrap the Pipeline that makes X sparse and pass its raw table."
+        )
+
+
+def container_of(X: Table) -> str:
+    if isinstance(X, pd.DataFrame):
+        return "pandas"
+    return "polars" if nw.dependencies.is_polars_dataframe(X) else "numpy"
+
+
+def as_table(X: Any) -> Table:
+    """Return X as a non-empty DataFrame, 2-D array or CSR matrix."""
+    if nw.dependencies.is_polars_lazyframe(X):
+        raise TypeError("X is a polars LazyFrame. Pass X.collect().")
+    if is_sparse(X):
+        X = X.tocsr()
+    elif container_of(X) == "numpy":
+        if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US":
+            X = np.array(X, dtype=object)  # numpy would turn the numbers into text
+        X = check_array(
+            X, dtype=None, ensure_all_finite=False, ensure_min_samples=0, input_name="X"
+        )
+    if 0 in X.shape:
+        raise ValueError(
+            f"X is empty: its shape is {tuple(X.shape)}. "
+            "Pass at least one row and one column."
+        )
+    if isinstance(X, pd.DataFrame) and X.columns.has_duplicates:
+        repeated = X.columns[X.columns.duplicated()].unique().tolist()
+        raise ValueError(f"X repeats the columns {repeated}. Give each its own name.")
+    return X
+
+
+def count_rows(X: Table) -> int:
+    return int(X.shape[0])
+
+
+def names_of(X: Table) -> list[Hashable]:
+    return list(range(X.shape[1]) if container_of(X) == "numpy" else X.columns)
+
+
+def index_of(X: Table) -> pd.Index:
+    return X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(np.shape(X)[0])
+
+
+def take_rows(X: Any, rows: np.ndarray | slice) -> Any:
+    """Select rows of a table, series or list by position."""
+    if isinstance(X, pd.DataFrame | pd.Series):
+        return X.iloc[rows]
+    return np.asarray(X)[rows] if isinstance(X, list | tuple) else X[rows]
+
+
+def columns_of(X: Table) -> list[pd.Series]:
+    """Return each column as a pandas Series, the one form that the layer reads."""
+    container = container_of(X)
+    if container == "pandas":
+        return [column for _, column in X.items()]
+    if container == "polars":
+        return [_polars.to_pandas(column) for column in X.get_columns()]
+    dtype = object if X.dtype.kind in "OUST" else X.dtype
+    return [pd.Series(column, dtype=dtype) for column in X.T]
+
+
+def column_values(X: Table, position: int) -> np.ndarray:
+    if is_sparse(X):
+        return X[:, [position]].toarray().ravel().astype(object)
+    one = X.iloc[:, [position]] if isinstance(X, pd.DataFrame) else X[:, [position]]
+    return columns_of(one)[0].to_numpy(dtype=object, copy=True)
+
+
+def output_table(columns: Mapping[Any, Any], like: Table) -> Table:
+    """Build a result: polars for polars input, else pandas with the input's index."""
+    if container_of(like) == "polars":
+        return _polars.frame(columns)
+    return pd.DataFrame(dict(columns)).set_axis(index_of(like))
+
+
+def with_index(result: Table, like: Table) -> Table:
+    """Return a result as if `like` had been the input."""
+    return output_table(dict(zip(result.columns, columns_of(result), strict=True)), like)
+
+
+def with_column(result: Table, name: str, values: np.ndarray) -> Table:
+    if container_of(result) == "polars":
+        return result.hstack(_polars.frame({name: values}))
+    return result.assign(**{name: values})
+
+
+def indexed_as(table: Table, X: Table, rows: np.ndarray) -> Table:
+    """Give variants of some rows of X the index of those rows, where there is one."""
+    return table.set_axis(X.index[rows]) if isinstance(X, pd.DataFrame) else table

@@ -1,0 +1,115 @@
+"""Rows as codes, and made-up variants of them back as tables."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from . import _dtypes, _polars
+from ._containers import Table, columns_of, container_of, is_sparse, refuse_sparse
+from ._schema import Schema
+from ._writers import CategoryWriter, NumberWriter
+
+
+def differs(a: Any, b: Any) -> Any:
+    """Compare codes cell by cell; two missing cells are equal."""
+    return (a != b) & ((a == a) | (b == b))
+
+
+def conform(schema: Schema, X: Table) -> Table:
+    """Return aligned rows in the table type and dtypes that the model knows."""
+    container = container_of(X)
+    if is_sparse(X) or not schema.kinds or container == schema.container == "numpy":
+        return X
+    if container == schema.container == "pandas":
+        known = (dtype if dtype[0] != "named" else dtype[:2] for dtype in schema.dtypes)
+        if list(map(_dtypes.describe, X.dtypes)) == list(known):
+            return X
+    encoded = Encoded(schema, X)
+    return encoded.decode(encoded.codes, np.arange(len(encoded.codes)))
+
+
+class Encoded:
+    """The codes of a table that `Schema.align` has accepted."""
+
+    def __init__(self, schema: Schema, X: Table) -> None:
+        refuse_sparse(X)
+        self.schema, self.table = schema, X
+        self._plain_array = (
+            container_of(X) == schema.container == "numpy"
+            and X.dtype.kind in "iuf"
+            and np.dtype(schema.array_dtype).kind in "iuf"
+            and (X.dtype.kind == "f" or np.abs(X.astype(float)).max() < 2**53)
+        )
+        if self._plain_array:
+            self.codes = np.array(X, dtype=float, order="C")
+        else:
+            self._columns = columns_of(X)
+            self.codes = np.column_stack(
+                [schema.read(j, column) for j, column in enumerate(self._columns)]
+            )
+
+    def decode(self, codes: np.ndarray, source: np.ndarray) -> Table:
+        """Return a table like that of fit; `source` is the row that each one varies."""
+        schema = self.schema
+        if self._plain_array:
+            return codes.astype(self._array_dtype)
+        columns = self.decode_columns(codes, source)
+        if schema.container == "pandas":
+            frame = pd.DataFrame(dict(enumerate(columns)), copy=False)
+            frame.columns = pd.Index(schema.names)
+            return frame
+        if schema.container == "polars":
+            widened = [writer.widened for writer in self._writers]
+            origin = self.table if container_of(self.table) == "polars" else None
+            restored = _polars.restore(columns, schema.polars_dtypes, widened)
+            return _polars.assemble(restored, origin, source)
+        array = np.column_stack([column.to_numpy() for column in columns])
+        return array.astype(str) if np.dtype(schema.array_dtype).kind == "U" else array
+
+    def decode_for_user(self, codes: np.ndarray, source: np.ndarray) -> Table:
+        """Like `decode`, but in the table type that these rows came in."""
+        container = container_of(self.table)
+        if container == self.schema.container:
+            return self.decode(codes, source)
+        names = self.schema.names if container == "numpy" else self.table.columns
+        columns = dict(zip(names, self.decode_columns(codes, source), strict=True))
+        if container == "polars":
+            return _polars.frame(columns)
+        frame = pd.DataFrame(columns)
+        return frame if container == "pandas" else frame.to_numpy()
+
+    def decode_columns(self, codes: np.ndarray, source: np.ndarray) -> list[pd.Series]:
+        if self._plain_array:
+            return columns_of(codes.astype(self._array_dtype))
+        by_column = np.ascontiguousarray(codes.T)
+        return [
+            write(column, source)
+            for write, column in zip(self._writers, by_column, strict=True)
+        ]
+
+    def cell_values(self, codes: np.ndarray) -> list[Any]:
+        """Return, by column and then row, the values of one variant of each row."""
+        columns = self.decode_columns(codes, np.arange(len(codes)))
+        # A float32 prints short only as itself.
+        return [
+            column.astype(np.float32).to_numpy()
+            if _dtypes.storage(column.dtype) == np.float32
+            else column.tolist()
+            for column in columns
+        ]
+
+    @cached_property
+    def _array_dtype(self) -> np.dtype:
+        dtype = np.dtype(self.schema.array_dtype)
+        return dtype if _dtypes.holds(dtype, self.codes) else np.dtype(float)
+
+    @cached_property
+    def _writers(self) -> list[CategoryWriter | NumberWriter]:
+        return [
+            (CategoryWriter if kind == "category" else NumberWriter)(
+                self.schema, j, self._columns[j], self.codes[:, j]
+            )
+            for j, kind in enumerate(self.schema.kinds)
+        ]

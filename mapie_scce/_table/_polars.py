@@ -1,0 +1,75 @@
+"""Convert polars columns to and from pandas without needing pyarrow."""
+
+import io
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+def to_pandas(column: Any) -> pd.Series:
+    dtype = column.dtype
+    if dtype.is_integer() and column.has_nulls():
+        values, missing = column.fill_null(0).to_numpy(), column.is_null().to_numpy()
+        return pd.Series(pd.arrays.IntegerArray(values, missing))
+    values = column.to_numpy()
+    return pd.Series(values, dtype=object if values.dtype == object else None)
+
+
+def from_pandas(name: str, column: pd.Series) -> Any:
+    import polars as pl
+
+    missing = column.isna().to_numpy()
+    if isinstance(column.dtype, pd.DatetimeTZDtype):
+        naive = from_pandas(name, column.dt.tz_convert(None))
+        return naive.dt.replace_time_zone("UTC").dt.convert_time_zone(str(column.dt.tz))
+    if isinstance(column.dtype, np.dtype) and column.dtype != object:
+        values = column.to_numpy()
+        if values.dtype.kind in "mM" and np.datetime_data(values.dtype)[0] == "s":
+            values = values.astype(f"{values.dtype.kind}8[ms]")
+        return pl.Series(name, values, nan_to_null=True)
+    values = np.where(missing, np.array(None), column.to_numpy(dtype=object))
+    return pl.Series(name, values.tolist(), strict=False)
+
+
+def frame(columns: Mapping[Any, Any]) -> Any:
+    import polars as pl
+
+    return pl.DataFrame(
+        [from_pandas(str(name), pd.Series(values)) for name, values in columns.items()]
+    )
+
+
+def save_dtypes(X: Any) -> bytes:
+    """Store the dtypes as an empty Arrow file, which outlives polars releases."""
+    return X.clear().write_ipc(None).getvalue()
+
+
+def restore(
+    columns: list[pd.Series], saved_dtypes: bytes, widened: list[bool]
+) -> list[Any]:
+    """Turn pandas columns into polars ones of the saved dtypes."""
+    import polars as pl
+
+    restored = []
+    dtypes = pl.read_ipc(io.BytesIO(saved_dtypes)).schema.items()
+    for column, (name, dtype), wide in zip(columns, dtypes, widened, strict=True):
+        series = from_pandas(name, column)
+        if isinstance(dtype, pl.Enum):
+            levels = [*dtype.categories, *series.drop_nulls().unique().sort()]
+            dtype = pl.Enum(list(dict.fromkeys(levels)))
+        restored.append(series if wide else series.cast(dtype))
+    return restored
+
+
+def assemble(columns: list[Any], origin: Any, source: np.ndarray) -> Any:
+    """Join columns, giving back the NaNs of `origin`, which polars tells from null."""
+    import polars as pl
+
+    for position, column in enumerate(columns):
+        own = origin.get_column(column.name) if origin is not None else None
+        if own is not None and own.dtype.is_float() and own.is_nan().any():
+            was_nan = own.is_nan().fill_null(False).gather(source) & column.is_null()
+            columns[position] = column.scatter(was_nan.arg_true(), float("nan"))
+    return pl.DataFrame(columns)

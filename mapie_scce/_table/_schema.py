@@ -1,0 +1,125 @@
+"""What a table looked like at fit, and the check of later tables against it."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from . import _columns, _dtypes, _polars
+from ._containers import Table, as_table, columns_of, container_of, is_sparse, names_of
+
+MAX_COLUMNS = 10_000
+
+
+class Schema:
+    """The names, kinds and dtypes of a table's columns, in plain values.
+
+    Searches work on *codes*: one float per cell. A number is itself, a time counts
+    `ticks`, a category is its position in `levels`, and a missing cell is NaN.
+    """
+
+    def __init__(self, X: Table) -> None:
+        self.container = container_of(X)
+        self.names = names_of(X)
+        if len(self.names) > MAX_COLUMNS and not is_sparse(X):
+            raise ValueError(
+                f"X has {len(self.names):,} columns, and the limit is {MAX_COLUMNS:,}. "
+                "Select or combine columns first."
+            )
+        self.array_dtype = X.dtype.str if self.container == "numpy" else None
+        self.polars_dtypes = _polars.save_dtypes(X) if self.container == "polars" else b""
+        self.kinds: list[str] = []
+        self.dtypes: list[tuple[Any, ...]] = []
+        self.levels: list[list[Any]] = []
+        self.ticks: list[float] = []
+        self.grids: list[float] = []
+        self.missing_markers: list[str] = []
+        if not is_sparse(X):
+            for name, column in zip(self.names, columns_of(X), strict=True):
+                self._describe(name, column)
+
+    def _describe(self, name: Hashable, column: pd.Series) -> None:
+        kind = _columns.infer_kind(column, name)
+        if self.container != "numpy" and column.isna().all():
+            kind = "category"  # nothing is known of it, so any later value is welcome
+        levels, tick, grid = [], 1.0, 1.0
+        if kind == "category":
+            levels = _columns.find_levels(column, name)
+        elif kind in _columns.TIME_KINDS:
+            tick = _columns.find_tick(_columns.read_numbers(column, name, kind))
+        else:
+            values = _columns.read_numbers(column, name, kind)
+            grid = _columns.find_grid(column, kind, values)
+        dtype = _dtypes.describe(column.dtype)
+        if kind == "datetime" and column.dtype == object:
+            zone = pd.Timestamp(column.dropna().iloc[0]).tz
+            dtype = (*dtype, None if zone is None else str(zone))
+        self.kinds.append(kind)
+        self.dtypes.append(dtype)
+        self.levels.append(levels)
+        self.ticks.append(tick)
+        self.grids.append(grid)
+        # Encoders tell None from NaN, so a made-up gap must look like a real one.
+        self.missing_markers.append(str(next(iter(column[column.isna()]), "")))
+
+    @property
+    def categorical(self) -> np.ndarray:
+        return np.array([kind == "category" for kind in self.kinds])
+
+    @property
+    def single_precision(self) -> np.ndarray:
+        held = (_dtypes.storage(_dtypes.rebuild(dtype)) for dtype in self.dtypes)
+        return np.array([dtype == np.float32 for dtype in held])
+
+    @property
+    def labels(self) -> list[str]:
+        """The column names as people read them."""
+        prefix = "x" if self.container == "numpy" else ""
+        return [f"{prefix}{name}" for name in self.names]
+
+    def position(self, name: Hashable, parameter: str) -> int:
+        if name not in self.names:
+            raise ValueError(
+                f"{parameter} names the unknown column {name!r}. "
+                f"The columns are {_shorten(self.names)}."
+            )
+        return self.names.index(name)
+
+    def align(self, X: Any, owner: str = "the estimator") -> Table:
+        """Validate X, and put its columns in the order of fit."""
+        X = as_table(X)
+        if "numpy" in (self.container, container_of(X)):
+            if X.shape[1] != len(self.names):
+                raise ValueError(
+                    f"X has {X.shape[1]} features, but {owner} is expecting "
+                    f"{len(self.names)} features as input. Pass the columns of fit."
+                )
+            return X
+        names = names_of(X)
+        if names == self.names:
+            return X
+        given, expected = set(names), set(self.names)
+        if given != expected:
+            missing = [name for name in self.names if name not in given]
+            unknown = [name for name in names if name not in expected]
+            raise ValueError(
+                "The feature names should match those that were passed during fit. "
+                f"Missing columns: {_shorten(missing)}. Unknown columns: "
+                f"{_shorten(unknown)}. Add, drop or rename them; order is free."
+            )
+        return X[self.names]
+
+    def read(self, position: int, column: pd.Series) -> np.ndarray:
+        """Return the codes of one column."""
+        name, kind = self.names[position], self.kinds[position]
+        if kind == "category":
+            return _columns.read_categories(column, name, self.levels[position])
+        return _columns.read_numbers(column, name, kind) / self.ticks[position]
+
+    def read_values(self, position: int, values: list[Any]) -> np.ndarray:
+        return self.read(position, pd.Series(values, dtype=object))
+
+
+def _shorten(names: list[Hashable]) -> str:
+    return repr(names) if len(names) <= 20 else f"{names[:20]} and {len(names) - 20} more"

@@ -1,0 +1,118 @@
+"""Write codes back as columns of the dtypes seen at fit.
+
+A dtype is widened only where it cannot hold a value of the rows at hand, and a cell
+that codes cannot express exactly is copied from its row.
+"""
+
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from . import _dtypes
+from ._columns import TIME_KINDS
+from ._schema import Schema
+
+_MARKERS = {"None": None, "<NA>": pd.NA, "NaT": pd.NaT}
+
+
+class CategoryWriter:
+    """Looks values up in a pool: the known levels, a gap, then the rows' odd cells."""
+
+    def __init__(self, schema: Schema, position: int, own: pd.Series, codes: np.ndarray):
+        dtype = _dtypes.rebuild(schema.dtypes[position])
+        levels, marker = schema.levels[position], schema.missing_markers[position]
+        gap = _MARKERS.get(marker, np.nan)
+        odd = ~(codes >= 0)
+        cells = own[odd].to_numpy(dtype=object, copy=True)
+        if not (own.dtype == object and dtype == object):
+            cells[pd.isna(cells)] = gap
+        values = [*levels, *([gap] if marker else []), *cells]
+        self.gap = len(levels)
+        self.slot = np.where(odd, len(values) - len(cells) + np.cumsum(odd) - 1, -1)
+        self.own_codes = codes
+        self.pool = _cast_pool(pd.Series(values, dtype=object), dtype)
+        self.widened = not levels and own.notna().any()
+
+    def __call__(self, codes: np.ndarray, source: np.ndarray) -> pd.Series:
+        odd = np.flatnonzero(~(codes >= 0))
+        with np.errstate(invalid="ignore"):
+            index = codes.astype(np.intp)
+        kept = np.isnan(codes[odd]) == np.isnan(self.own_codes[source[odd]])
+        slot = self.slot[source[odd]]
+        index[odd] = np.where(kept & (slot >= 0), slot, self.gap)
+        return pd.Series(self.pool.array.take(index), dtype=self.pool.dtype, copy=False)
+
+
+def _cast_pool(values: pd.Series, dtype: Any) -> pd.Series:
+    if isinstance(dtype, pd.CategoricalDtype):
+        unseen = values[values.notna() & ~values.isin(dtype.categories)].unique()
+        if len(unseen):
+            dtype = pd.CategoricalDtype([*dtype.categories, *unseen], dtype.ordered)
+        return values.where(values.notna(), np.nan).astype(dtype)
+    if dtype == np.bool_ and not values.isin([True, False]).all():
+        return values
+    try:
+        return values.astype(dtype)
+    except (TypeError, ValueError):
+        return values
+
+
+class NumberWriter:
+    """Casts numbers and times."""
+
+    def __init__(self, schema: Schema, position: int, own: pd.Series, codes: np.ndarray):
+        self.kind, self.tick = schema.kinds[position], schema.ticks[position]
+        self.grid = schema.grids[position]
+        description = schema.dtypes[position]
+        self.dtype = _dtypes.rebuild(description)
+        self.zone = description[2] if len(description) == 3 else None
+        self.gap = _MARKERS.get(schema.missing_markers[position], np.nan)
+        self.widened = self.kind == "number" and not _dtypes.holds(self.dtype, codes)
+        if self.widened:
+            self.dtype = np.dtype(float)
+        elif _dtypes.storage(self.dtype).kind in "iu" and schema.container == "polars":
+            self.dtype = pd.UInt64Dtype() if self.dtype.kind == "u" else pd.Int64Dtype()
+        inexact = self.kind != "number" or self.dtype == object
+        huge = _dtypes.storage(self.dtype).kind in "iu" and np.any(np.abs(codes) >= 2**53)
+        self.own = own if (inexact or huge) and own.dtype.kind == self.dtype.kind else None
+        self.own_codes = codes
+
+    def __call__(self, codes: np.ndarray, source: np.ndarray) -> pd.Series:
+        if self.own is None:
+            return self._cast(codes)
+        own_codes = self.own_codes[source]
+        changed = (codes != own_codes) & ~(np.isnan(codes) & np.isnan(own_codes))
+        kept = self.own.astype(self.dtype).array.take(source)
+        kept[changed] = self._cast(codes[changed]).array
+        return pd.Series(kept, dtype=self.dtype, copy=False)
+
+    def _cast(self, codes: np.ndarray) -> pd.Series:
+        if self.kind in TIME_KINDS:
+            return self._cast_times(codes)
+        if self.kind == "number" and self.dtype != object:
+            if isinstance(self.dtype, np.dtype):
+                return pd.Series(codes.astype(self.dtype), copy=False)
+            return pd.Series(codes).astype(self.dtype)
+        values = [self._python_number(code) for code in codes.tolist()]
+        return pd.Series(values, dtype=object).astype(self.dtype)
+
+    def _python_number(self, code: float) -> Any:
+        if np.isnan(code):
+            return self.gap
+        if self.kind == "decimal":
+            return Decimal(f"{code:.{round(np.log10(self.grid))}f}")
+        return int(code) if self.grid and code.is_integer() else code
+
+    def _cast_times(self, codes: np.ndarray) -> pd.Series:
+        missing = np.isnan(codes)
+        counts = np.round(np.where(missing, 0, codes) * self.tick).astype(np.int64)
+        unit = "m8[us]" if self.kind == "duration" else "M8[us]"
+        times = pd.Series(counts.view(unit)).mask(missing)
+        if self.zone or isinstance(self.dtype, pd.DatetimeTZDtype):
+            times = times.dt.tz_localize("UTC").dt.tz_convert(self.zone or "UTC")
+        if self.kind == "date":
+            times = times.dt.date.astype(object).mask(missing, None)
+        times = times.astype(self.dtype)
+        return times.mask(missing, self.gap) if self.dtype == object else times
