@@ -1,0 +1,25 @@
+"""Measures of a selective classifier, as functions on arrays and as scorers."""
+
+from ._curves import augrc, aurc, risk_coverage_curve
+from ._decisions import (
+    classification_quality,
+    coverage,
+    non_rejected_accuracy,
+    rejection_quality,
+    selective_confusion_matrix,
+)
+from ._groups import group_report
+from ._scorer import make_selective_scorer
+
+__all__ = [
+    "augrc",
+    "aurc",
+    "classification_quality",
+    "coverage",
+    "group_report",
+    "make_selective_scorer",
+    "non_rejected_accuracy",
+    "rejection_quality",
+    "risk_coverage_curve",
+    "selective_confusion_matrix",
+]

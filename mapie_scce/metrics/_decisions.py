@@ -1,0 +1,90 @@
+"""Metrics of one set of accept-or-reject decisions."""
+
+import warnings
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import UndefinedMetricWarning
+
+from ._checks import check_accepted, find_errors
+
+
+def coverage(accepted: ArrayLike) -> float:
+    """Return the share of rows that get an answer."""
+    return float(check_accepted(accepted).mean())
+
+
+def selective_confusion_matrix(
+    y_true: ArrayLike, y_pred: ArrayLike, accepted: ArrayLike
+) -> np.ndarray:
+    """Count the rows: correct then misclassified, by accepted then rejected.
+
+    Returns
+    -------
+    ndarray of shape (2, 2)
+        `[[CA, CR], [MA, MR]]`.
+
+    Examples
+    --------
+    >>> selective_confusion_matrix([0, 0, 1, 1], [0, 0, 1, 0], [1, 1, 0, 0]).tolist()
+    [[2, 1], [0, 1]]
+    """
+    rejected = ~check_accepted(accepted)
+    wrong = find_errors(y_true, y_pred, rejected)
+    return np.bincount(2 * wrong + rejected, minlength=4).reshape(2, 2)
+
+
+def non_rejected_accuracy(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    accepted: ArrayLike,
+    *,
+    zero_division: str | float = "warn",
+) -> float:
+    """Return the accuracy on accepted rows (NA).
+
+    With none accepted it is `zero_division`; "warn" gives 0 and a warning.
+    """
+    (right, _), (wrong, _) = selective_confusion_matrix(y_true, y_pred, accepted)
+    if right + wrong == 0:
+        return _undefined("Non-rejected accuracy", "no row is accepted", zero_division)
+    return float(right / (right + wrong))
+
+
+def classification_quality(
+    y_true: ArrayLike, y_pred: ArrayLike, accepted: ArrayLike
+) -> float:
+    """Return the share of rows that are right and accepted, or wrong and rejected (CQ)."""
+    counts = selective_confusion_matrix(y_true, y_pred, accepted)
+    return float(np.trace(counts) / counts.sum())
+
+
+def rejection_quality(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    accepted: ArrayLike,
+    *,
+    zero_division: str | float = "warn",
+) -> float:
+    """Return the odds of an error among rejected rows, over those among all rows (RQ).
+
+    A random rejector scores 1. Where a ratio has a zero denominator the result is
+    `zero_division`; "warn" gives 0 and a warning.
+    """
+    correct, wrong = selective_confusion_matrix(y_true, y_pred, accepted)
+    if correct[1] == 0 or wrong.sum() == 0:
+        cause = "no correct row is rejected" if wrong.sum() else "no row is misclassified"
+        return _undefined("Rejection quality", cause, zero_division)
+    return float((wrong[1] / correct[1]) / (wrong.sum() / correct.sum()))
+
+
+def _undefined(metric: str, cause: str, zero_division: str | float) -> float:
+    if zero_division != "warn":
+        return float(zero_division)
+    warnings.warn(
+        f"{metric} is undefined because {cause}, and is set to 0. Pass zero_division "
+        "to choose the value.",
+        UndefinedMetricWarning,
+        stacklevel=3,
+    )
+    return 0.0

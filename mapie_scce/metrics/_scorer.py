@@ -1,0 +1,65 @@
+"""Scorers for model selection."""
+
+from collections.abc import Callable
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from .._nested import reach
+from .._table import Table
+from ._curves import augrc, aurc
+from ._decisions import (
+    classification_quality,
+    coverage,
+    non_rejected_accuracy,
+    rejection_quality,
+)
+
+_LOSSES = (aurc, augrc)
+_METRICS: dict[str, Callable[..., float]] = {
+    metric.__name__: metric
+    for metric in (
+        coverage,
+        non_rejected_accuracy,
+        classification_quality,
+        rejection_quality,
+        *_LOSSES,
+    )
+}
+
+
+class _SelectiveScorer:
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __call__(self, estimator: Any, X: Table, y: ArrayLike | None = None) -> float:
+        metric = _METRICS[self.name]
+        selective, X = reach(estimator, X)
+        if metric is coverage:
+            return coverage(selective.accept(X))
+        if metric in _LOSSES:
+            return -metric(y, selective.predict(X), selective.score_samples(X))
+        return metric(y, selective.predict(X), selective.accept(X))
+
+    def __repr__(self) -> str:
+        return f"make_selective_scorer({self.name!r})"
+
+
+def make_selective_scorer(metric: str | Callable[..., float]) -> Callable[..., float]:
+    """Make a scorer for `GridSearchCV` or `cross_validate`; greater is better.
+
+    It finds the selective classifier inside Pipelines and searches.
+
+    Parameters
+    ----------
+    metric : str or function
+        `coverage`, `non_rejected_accuracy`, `classification_quality`,
+        `rejection_quality`, `aurc` or `augrc`, or its name. The last two are negated.
+    """
+    for name, function in _METRICS.items():
+        if metric in (name, function):
+            return _SelectiveScorer(name)
+    raise ValueError(
+        f"metric must be one of {list(_METRICS)}, by name or as the function; "
+        f"got {metric!r}."
+    )
