@@ -1,0 +1,113 @@
+"""Rows under search, and the questions asked about their variants."""
+
+import copy
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._arrays import like
+from .._black_box import BlackBox, ask_labels, ask_probabilities
+from .._table import Encoded, Table, as_table, hash_rows, take_rows
+from .._torch_model import is_module, predict_positions
+from ._rows import Reference
+
+
+ANY_OTHER = -1
+
+
+class Batch:
+    """Aligned rows as `codes`, with the model's `predictions` for them.
+
+    `labels` are positions in `classes`, which is the reference's list followed by any
+    label that first appears in this batch. `target` is the class to reach.
+    """
+
+    def __init__(self, reference: Reference, X: Table, target: int = ANY_OTHER) -> None:
+        self.reference, self.target = reference, target
+        self.memo: Any = None  # what the learned distance works out once per batch
+        self.encoded = Encoded(reference.schema, X)
+        self.codes = self.encoded.codes
+        self.classes = reference.classes
+        own = self.encoded.decode(self.codes, np.arange(len(self.codes)))
+        self.predictions = ask_labels(reference.model, own)
+        self.labels = self._positions(self.predictions)
+
+    @classmethod
+    def for_probing(cls, reference: Reference, X: Table) -> "Batch":
+        """Return a batch of one row of X, through which to ask about any codes."""
+        return cls(reference, take_rows(as_table(X), slice(1)))
+
+    def aimed_at(self, target: int) -> "Batch":
+        """Return the same rows with another target, without asking the model again."""
+        other = copy.copy(self)
+        other.target, other.memo = target, None
+        return other
+
+    @property
+    def open_rows(self) -> np.ndarray:
+        """The rows to search from: those that do not have the target label already."""
+        return np.flatnonzero(self.labels != self.target)
+
+    def flips(self, labels: Any, source: Any) -> Any:
+        """Say which labels make a counterfactual of their `source` row."""
+        flipped = labels != like(self.labels, labels)[source]
+        return flipped if self.target == ANY_OTHER else flipped & (labels == self.target)
+
+    @cached_property
+    def hashes(self) -> np.ndarray:
+        return hash_rows(self.codes, self.reference.seed)
+
+    def ask(self, points: Any, source: Any = None) -> Any:
+        """Return the labels of made-up rows; `source` is the row that each one varies."""
+        if not len(points):
+            return like(np.zeros(0, dtype=np.intp), points)
+        if not isinstance(points, np.ndarray):
+            return self._ask_tensor(points, source)
+        return self._positions(self._query(ask_labels, points, source))
+
+    def ask_probabilities(
+        self, points: np.ndarray, source: np.ndarray | None = None
+    ) -> np.ndarray:
+        return self._query(ask_probabilities, points, source)
+
+    def _ask_tensor(self, points: Any, source: Any) -> Any:
+        """With a torch model, only the distinct labels visit the host."""
+        import torch
+
+        model = self.reference.model
+        on_device = isinstance(model, BlackBox) and is_module(model.model)
+        if on_device and not self.reference.domain.categorical.any():
+            outputs = predict_positions(model.model, points, model.device)
+            found, index = torch.unique(outputs, return_inverse=True)
+            known = self._positions(model._labels_at(found.cpu().numpy()))
+            return torch.asarray(known, device=points.device)[index.to(points.device)]
+        labels = self.ask(points.cpu().numpy(), source.cpu().numpy())
+        return torch.asarray(labels, device=points.device)
+
+    def _query(self, ask: Any, points: np.ndarray, source: np.ndarray | None) -> np.ndarray:
+        if source is None:
+            source = np.zeros(len(points), dtype=np.intp)
+        table = self.encoded.decode(points, source)
+        try:
+            return ask(self.reference.model, table)
+        except Exception as error:
+            raise RuntimeError(
+                "The model failed on made-up rows, which the counterfactual search "
+                f"builds by mixing real ones: {type(error).__name__}: {error}\n"
+                "If it refuses some values or combinations, constrain the search: "
+                "confidence=CounterfactualDistance(BoundarySearch(immutable=[...], "
+                "bounds={...}))."
+            ) from error
+
+    def _positions(self, labels: np.ndarray) -> np.ndarray:
+        if len(self.classes) == 2:
+            second = labels == self.classes[1]
+            if np.all(labels[~second] == self.classes[0]):
+                return second.astype(np.intp)
+        index, found = pd.factorize(labels)
+        known = self.classes.tolist()
+        if new := [label for label in found.tolist() if label not in known]:
+            self.classes = np.concatenate([self.classes, np.array(new, labels.dtype)])
+        return np.array([(known + new).index(label) for label in found.tolist()])[index]

@@ -1,0 +1,102 @@
+"""The reference rows, labelled by the model."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._black_box import as_classifier, ask_labels
+from .._messages import warn
+from .._table import (
+    Encoded,
+    Schema,
+    Table,
+    as_table,
+    count_rows,
+    refuse_sparse,
+    spread,
+    take_rows,
+)
+from ._domain import Domain
+
+MAX_CLASSES = 200
+_MAX_ROWS = 8_000
+_MAX_CELLS = 2_000_000
+_MAX_LABELLED = 200_000
+_RARE = 100
+
+
+class Reference:
+    """A model and a sample of rows, as `codes`, with the model's `labels` for them.
+
+    Labels are positions in `classes`. Those stand in order of first appearance, so
+    that renaming the classes changes no result.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        X: Table,
+        seed: int,
+        immutable: Iterable[Hashable] | None = None,
+        bounds: Mapping[Hashable, Any] | None = None,
+    ) -> None:
+        X = as_table(X)
+        self.model, self.seed = as_classifier(model), seed
+        refuse_sparse(X)
+        self.schema = Schema(X)
+        self.domain = Domain(self.schema, immutable, bounds)
+        rows, predictions = self._sample(X)
+        self.labels, self.classes = pd.factorize(predictions)
+        self.classes = self.classes.astype(predictions.dtype)
+        if len(self.classes) < 2:
+            raise ValueError(
+                f"The model predicts one class, {self.classes.tolist()[0]!r}, on every "
+                "reference row, so there is no counterfactual to find. Pass rows on "
+                "which its labels differ, or check the model's decision threshold."
+            )
+        if len(self.classes) > MAX_CLASSES:
+            raise ValueError(
+                f"The model gave {len(self.classes)} different labels, and the limit is "
+                f"{MAX_CLASSES}. If it predicts a quantity, use SelectiveRegressor."
+            )
+        self.codes = Encoded(self.schema, take_rows(X, rows)).codes
+        self.low, self.high, self.scale = spread(self.codes)
+        again = ask_labels(self.model, take_rows(X, rows[:200]))
+        report_unstable(again != predictions[:200])
+
+    def _sample(self, X: Table) -> tuple[np.ndarray, np.ndarray]:
+        """Label random rows, and more of them while a class is rare."""
+        order = np.random.default_rng(self.seed).permutation(count_rows(X))
+        size = min(_MAX_ROWS, _MAX_CELLS // X.shape[1])
+        rows = order[:size]
+        labels = ask_labels(self.model, take_rows(X, rows))
+        for start in range(size, min(len(order), _MAX_LABELLED), size):
+            counts = pd.Series(labels).value_counts()
+            if len(counts) > MAX_CLASSES or (len(counts) > 1 and counts.min() >= _RARE):
+                break
+            more = order[start : start + size]
+            more_labels = ask_labels(self.model, take_rows(X, more))
+            wanted = ~pd.Series(more_labels).isin(counts.index[counts >= _RARE])
+            rows = np.concatenate([rows, more[wanted]])
+            labels = np.concatenate([labels, more_labels[wanted]])
+        return rows, labels
+
+    def class_position(self, label: Any) -> int:
+        classes = self.classes.tolist()
+        if label not in classes:
+            raise ValueError(
+                f"target={label!r} is not a label that the model gave to a reference "
+                f"row. Choose one of {classes}."
+            )
+        return int(classes.index(label))
+
+
+def report_unstable(unstable: np.ndarray) -> None:
+    if unstable.any():
+        warn(
+            f"The model gave different labels for the same row, for {unstable.sum()} of "
+            f"{len(unstable)} rows. Scores are then not repeatable, and the guarantees "
+            "may not hold. Make the model deterministic, for example by fixing its seed."
+        )

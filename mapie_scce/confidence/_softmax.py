@@ -1,0 +1,48 @@
+"""The model's own probabilities as the confidence."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from .._black_box import ask_probabilities, has_probabilities
+from .._estimator import atomic
+from .._table import Schema, Table, as_table, conform
+from ._base import BaseConfidence
+
+
+class SoftmaxResponse(BaseConfidence):
+    """The largest class probability: the baseline for models that have probabilities.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> X, y = load_wine(return_X_y=True)
+    >>> SoftmaxResponse().fit(GaussianNB().fit(X, y), X).score_samples(X[:1]).round(2)
+    array([1.])
+    """
+
+    @atomic
+    def fit(self, model: Any, X_reference: Table) -> "SoftmaxResponse":
+        """Remember the model, and the columns of the table."""
+        self._check_model(model)
+        self.model_ = model
+        self._schema = Schema(as_table(X_reference))
+        return self
+
+    def score_samples(self, X: Table) -> np.ndarray:
+        """Return each row's largest class probability."""
+        check_is_fitted(self)
+        X = conform(self._schema, self._schema.align(X, type(self).__name__))
+        return ask_probabilities(self.model_, X).max(axis=1)
+
+    @staticmethod
+    def _check_model(model: Any) -> None:
+        if not has_probabilities(model):
+            raise ValueError(
+                "SoftmaxResponse and the plug-in rules need class probabilities, and "
+                f"{type(model).__name__} has no real predict_proba. For a model that "
+                "gives only labels, use ConformalSelectiveClassifier or another "
+                "counterfactual classifier, with its default CounterfactualDistance."
+            )

@@ -1,0 +1,19 @@
+"""What a distance is."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from .._reference import Batch
+
+
+class Distance(ABC):
+    """A distance from the rows of a batch to variants of them."""
+
+    # Whether moving any column further from the row never shortens the distance.
+    # Only then do the brackets of a bisection bound the confidence.
+    monotone = True
+
+    @abstractmethod
+    def __call__(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
+        """Measure each point against its `source` row."""

@@ -1,0 +1,63 @@
+"""From `metric` and `metric_params` to a fitted distance."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .._estimator import check_option
+from .._reference import Batch
+from .._table import Schema
+from ._base import Distance
+from ._formulas import FORMULAS
+from ._gower import GowerDistance
+from ._learned import LearnedDistance
+from ._standardised import StandardisedDistance
+from ._student import Student
+
+METRICS = ("learned", *FORMULAS, "gower")
+
+
+def check_metric(metric: Any, params: Mapping[str, Any] | None) -> None:
+    if callable(metric):
+        return
+    check_option(metric, "metric, unless it is a callable,", METRICS)
+    allowed = ["weights", "p"] if metric == "minkowski" else ["weights"]
+    if unknown := [key for key in params or {} if key not in allowed]:
+        raise ValueError(
+            f"metric_params holds {unknown}, but metric={metric!r} takes only {allowed}."
+        )
+    if not (p := (params or {}).get("p", 1)) > 0:
+        raise ValueError(f"metric_params['p'] must be positive; got {p!r}.")
+
+
+def fit_distance(
+    metric: Any,
+    params: Mapping[str, Any] | None,
+    batch: Batch,
+    student: Student | None,
+) -> Distance:
+    """Fit a distance. `student` is the search's own, if it has one to share."""
+    options, reference = dict(params or {}), batch.reference
+    weights = _read_weights(options.pop("weights", None), reference.schema)
+    if metric == "learned":
+        return LearnedDistance(student or Student(batch), weights)
+    if metric == "gower":
+        return GowerDistance(reference, weights)
+    return StandardisedDistance(reference, weights, metric, options)
+
+
+def _read_weights(given: Any, schema: Schema) -> np.ndarray:
+    weights = np.ones(len(schema.names))
+    if isinstance(given, Mapping):
+        for name, weight in given.items():
+            weights[schema.position(name, "metric_params['weights']")] = weight
+    elif given is not None:
+        weights = np.array(given, dtype=float)
+    legal = np.all(np.isfinite(weights) & (weights >= 0)) and weights.any()
+    if weights.shape != (len(schema.names),) or not legal:
+        raise ValueError(
+            f"metric_params['weights'] must be {len(schema.names)} numbers or a dict by "
+            f"column, none negative and not all zero; got {given!r}."
+        )
+    return weights

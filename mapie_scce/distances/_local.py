@@ -1,0 +1,169 @@
+"""The student as each row of a batch sees it: additive, with the row's own slopes."""
+
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from .._arrays import like, on_grid
+from .._reference import ANY_OTHER
+from .._table import differs
+from ._slots import Cells, moved
+from ._student import Student
+
+_BITS = 30
+_ANCHORS_FOR_SLOPES = 4
+_ROWS_PER_PRODUCT = 128  # keeps the rows x anchors block in the processor's cache
+# The share of a number's cost that is spread evenly over its range. Labels say little
+# about an effect far from the boundary, where it would otherwise look flat.
+_EVEN_SHARE = 0.45
+# The least cost of a change, in units: no column is free, however idle it looks.
+_FLOOR = 0.01
+
+
+class Local:
+    """Each row's rival class, and what a change of each column costs and gains.
+
+    Arrays are numpy's or torch's, as `rows` is. `target` is one class, or one per row.
+    """
+
+    def __init__(self, student: Student, rows: Any, labels: Any, target: Any) -> None:
+        xp = self.xp = array_namespace(rows)
+        self.student = student = moved(student, rows)
+        self.slots = moved(student.slots, rows)
+        self.rows, self.cells = rows, self.slots.locate(rows)
+        n_classes = student.effects.shape[0]
+        if np.any(target != ANY_OTHER):
+            self.rivals = xp.zeros_like(labels) + target
+        elif n_classes == 2:
+            self.rivals = xp.where(labels == 1, 0, 1)
+        else:
+            own = labels[:, None] == like(np.arange(n_classes), rows)
+            self.rivals = xp.argmax(
+                xp.where(own, -xp.inf, student.scores(self.cells)), axis=1
+            )
+        # A label that no reference row had is taken for any class but the rival.
+        self.labels = xp.where(labels < n_classes, labels, (self.rivals + 1) % n_classes)
+        self.active = xp.astype(student.hidden(self.cells) > 0, xp.float64)
+        self.neighbours = self.nearest_anchors(self.rivals, _ANCHORS_FOR_SLOPES)
+        near = xp.astype(student.anchor_active[self.neighbours], xp.float64)
+        everyone = like(np.arange(rows.shape[0]), rows)
+        self.slopes = self._slopes(everyone, xp.mean(near, axis=1))
+        self._measure_ranges()
+        self.own_effects = self._effects(self.cells, everyone[:, None])
+        self.own_places = self._places(self.cells, everyone[:, None], self._columns)
+
+    def nearest_anchors(self, classes: Any, count: int) -> Any:
+        """Return the nearest anchor in each of `count` stretches of a row's class."""
+        xp, student = self.xp, self.student
+        nearest = like(np.zeros((self.rows.shape[0], count), dtype=np.int64), self.rows)
+        step = _ROWS_PER_PRODUCT if isinstance(self.rows, np.ndarray) else 16_384
+        for label in xp.unique_values(classes).tolist():
+            start, stop = student.anchor_starts[label : label + 2]
+            size = max((stop - start) // count, 1)
+            anchors = like(start + np.arange(size * count) % (stop - start), self.rows)
+            places = student.anchor_places[anchors]
+            weights = xp.concat(
+                [-2 * places, xp.sum(places**2, axis=1, keepdims=True)], axis=1
+            )
+            rows = xp.nonzero(classes == label)[0]
+            own = student.embed(self.cells.take(rows), label)
+            own = xp.concat([own, xp.ones_like(own[:, :1])], axis=1)
+            best = [
+                xp.argmin(
+                    xp.reshape(own[i : i + step] @ weights.T, (-1, count, size)), axis=2
+                )
+                for i in range(0, own.shape[0], step)
+            ]
+            nearest[rows] = anchors[
+                xp.concat(best) + like(np.arange(count) * size, self.rows)
+            ]
+        return nearest
+
+    def anchor_cells(self, anchors: Any) -> Cells:
+        student = self.student
+        cells = Cells(student.anchor_slots, student.anchor_fractions, student.anchor_beyond)
+        return cells.take(anchors)
+
+    def gains(self, cells: Cells, source: Any, anchors: Any) -> Any:
+        """Return how far each change moves a row toward its rival, on the way to an anchor."""
+        inputs, xp = self.student.inputs, self.xp
+        active = xp.astype(self.student.anchor_active[anchors], xp.float64)
+        change = cells.read(inputs) - self.cells.read(inputs)[source]
+        additive = self._effects(cells, source[:, None]) - self.own_effects[source]
+        return additive + self._slopes(source, active) * change
+
+    def costs(self, points: Any, source: Any, cells: Cells | None = None) -> Any:
+        """Return the cost of each cell of the points. `cells` saves locating them."""
+        xp, origin = self.xp, self.rows[source]
+        paths, columns = xp.nonzero(differs(origin, points))
+        changed, rows = (paths, columns), source[paths]
+        before, after = origin[changed], points[changed]
+        cells = self.slots.locate(after, columns) if cells is None else cells.take(changed)
+        own = (rows, columns)
+        costs = xp.abs(self._places(cells, rows, columns) - self.own_places[own])
+        jumps = xp.nonzero(self.jumps(before, after, columns))[0]
+        cells, own = cells.take(jumps), (rows[jumps], columns[jumps])
+        inputs = self.student.inputs
+        change = cells.read(inputs) - self.cells.take(own).read(inputs)
+        effect = (
+            self._effects(cells, own[0]) - self.own_effects[own] + self.slopes[own] * change
+        )
+        costs[jumps] = xp.abs(effect) / self.student.unit + _FLOOR
+        result = xp.zeros_like(points)
+        result[changed] = on_grid(costs, _BITS) + 2.0**-_BITS
+        return result
+
+    def jumps(self, before: Any, after: Any, columns: Any) -> Any:
+        """Say which changes have no steps in between."""
+        finite = self.xp.isfinite(before) & self.xp.isfinite(after)
+        return self.slots.categorical[columns] | ~finite
+
+    @property
+    def _columns(self) -> Any:
+        return like(np.arange(self.rows.shape[1]), self.rows)
+
+    def _slopes(self, source: Any, other_active: Any) -> Any:
+        """Return the network's slopes, averaged between the rows and other places."""
+        second = self.student.second.T
+        readout = second[self.rivals[source]] - second[self.labels[source]]
+        return ((self.active[source] + other_active) / 2 * readout) @ self.student.first[
+            :-1
+        ].T
+
+    def _effects(self, cells: Cells, rows: Any) -> Any:
+        effects = self.student.effects
+        table, width = self.xp.reshape(effects, (-1,)), effects.shape[1]
+        rival = cells.read(table, self.rivals[rows] * width)
+        return rival - cells.read(table, self.labels[rows] * width)
+
+    def _measure_ranges(self) -> None:
+        """Lay each row's numeric knots out on a line, spaced by the effect's variation."""
+        xp, student, slots = self.xp, self.student, self.slots
+        used = slice(slots.n_numeric_slots + 1)
+        width, column = slots.width[used], slots.column[used]
+        rises = xp.where(
+            width > 0,
+            xp.roll(student.effects[:, used], -1, axis=1) - student.effects[:, used],
+            0.0,
+        )
+        steps = rises[self.rivals] - rises[self.labels] + self.slopes[:, column] * width
+        steps = xp.abs(steps) / student.unit
+        per_width = student.visits[used] / xp.clip(width, 1e-12, None)
+        running = _running_sums(on_grid(steps * per_width, _BITS))
+        first = xp.where(slots.categorical, 0, slots.first)
+        last = xp.where(slots.categorical, 0, slots.first + slots.sizes)
+        self.even = _EVEN_SHARE * (running[:, last] - running[:, first]) + _FLOOR
+        steps = (1 - _EVEN_SHARE) * steps + self.even[:, column] * width
+        self.line = _running_sums(on_grid(steps, _BITS))
+
+    def _places(self, cells: Cells, rows: Any, columns: Any) -> Any:
+        """Return where numbers lie on their rows' lines. Other cells give no real place."""
+        xp, width = self.xp, self.line.shape[1]
+        cells = cells._replace(slot=xp.clip(cells.slot, 0, width - 2))
+        place = cells.read(xp.reshape(self.line, (-1,)), rows * width)
+        return place + cells.beyond * self.even[rows, columns]
+
+
+def _running_sums(values: Any) -> Any:
+    return array_namespace(values).cumulative_sum(values, axis=1, include_initial=True)

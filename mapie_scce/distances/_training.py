@@ -1,0 +1,136 @@
+"""Fit the student's two parts to the model's labels."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import optimize, sparse, special
+
+from ._slots import Cells, Slots
+
+_HIDDEN_UNITS = 32
+_EFFECT_PENALTY = 1.0
+_NETWORK_PENALTY = 5.0
+_COLUMN_PENALTY = 15.0  # a group lasso, so that the network ignores idle columns
+
+
+class Trainer:
+    """Penalised logistic regression on the slots, then the same with a network added.
+
+    Effects come as a table with a row per slot, whose spare last row is the intercept.
+    """
+
+    def __init__(
+        self, slots: Slots, cells: Cells, labels: np.ndarray, n_classes: int
+    ) -> None:
+        n, d = cells.slot.shape
+        weights = np.stack([1 - cells.fraction, cells.fraction], axis=2).ravel()
+        where = np.stack([cells.slot, cells.slot + 1], axis=2).ravel()
+        shape = (n, len(slots.column))
+        design = sparse.csr_array((weights, where, np.arange(n + 1) * 2 * d), shape)
+        design = sparse.hstack([design[:, :-1], np.ones((n, 1))], format="csr", dtype="f4")
+        design.eliminate_zeros()
+        self.design, self.basis = design, _smooth_basis(slots)
+        # Of two classes, the first keeps the score 0.
+        self.targets = np.eye(n_classes, dtype="f4")[labels][:, int(n_classes == 2) :]
+        self.coefficients = np.zeros((shape[1], self.targets.shape[1]))
+
+    def fit_additive(self) -> np.ndarray:
+        def objective(coefficients: np.ndarray) -> tuple[float, list[np.ndarray]]:
+            loss, _, gradient = self._additive_loss(coefficients, 0)
+            return loss, [gradient]
+
+        (self.coefficients,) = _minimise(objective, [self.coefficients], 80)
+        return _every_class(self.basis @ self.coefficients)
+
+    def fit_jointly(self, inputs: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+        """Return the effects, the first layer with its bias as last row, and the second."""
+        inputs = np.column_stack([inputs, np.ones(len(inputs))]).astype("f4")
+
+        def objective(
+            coefficients: np.ndarray, first: np.ndarray, second: np.ndarray
+        ) -> tuple[float, list[np.ndarray]]:
+            hidden = np.maximum(inputs @ first, 0)
+            loss, errors, gradient = self._additive_loss(coefficients, hidden @ second)
+            back = np.dot(errors, second.T)
+            back *= hidden > 0
+            norms = np.sqrt(np.square(first[:-1]).sum(axis=1, keepdims=True) + 1e-3)
+            loss += (
+                _NETWORK_PENALTY
+                * float(np.square(first).sum() + np.square(second).sum())
+                / 2
+            )
+            loss += _COLUMN_PENALTY * float(norms.sum())
+            first_gradient = inputs.T @ back + _NETWORK_PENALTY * first
+            first_gradient[:-1] += _COLUMN_PENALTY * first[:-1] / norms
+            return loss, [
+                gradient,
+                first_gradient,
+                hidden.T @ errors + _NETWORK_PENALTY * second,
+            ]
+
+        d = inputs.shape[1]
+        first = rng.normal(0, d**-0.5, (d, _HIDDEN_UNITS))
+        second = rng.normal(0, 0.05, (_HIDDEN_UNITS, self.targets.shape[1]))
+        coefficients, first, second = _minimise(
+            objective, [self.coefficients, first, second], 100
+        )
+        return [_every_class(self.basis @ coefficients), first, _every_class(second)]
+
+    def _additive_loss(
+        self, coefficients: np.ndarray, offset: np.ndarray | float
+    ) -> tuple[float, np.ndarray, np.ndarray]:
+        scores = self.design @ (self.basis @ coefficients) + offset
+        if scores.shape[1] == 1:
+            normaliser, probabilities = np.logaddexp(0, scores), special.expit(scores)
+        else:
+            top = scores.max(axis=1, keepdims=True)
+            normaliser = top + np.log(np.exp(scores - top).sum(axis=1, keepdims=True))
+            probabilities = np.exp(scores - normaliser)
+        errors = probabilities - self.targets
+        loss = normaliser.sum(dtype=float) - (scores * self.targets).sum(dtype=float)
+        loss += _EFFECT_PENALTY * np.square(coefficients[:-1]).sum(dtype=float) / 2
+        gradient = self.basis.T @ (self.design.T @ errors)
+        gradient[:-1] += _EFFECT_PENALTY * coefficients[:-1]
+        return float(loss), errors, gradient
+
+
+def _smooth_basis(slots: Slots) -> sparse.csr_array:
+    """A numeric effect is a line plus ramps, so that the penalty favours straight ones."""
+    blocks = []
+    for j in np.argsort(slots.first):
+        first, size = slots.first[j], slots.sizes[j]
+        if slots.categorical[j]:
+            blocks.append(sparse.identity(size + 1))
+            continue
+        ramps = np.tri(size, size - 1, -1) * np.sqrt(slots.width[first : first + size - 1])
+        line = slots.position[first : first + size]
+        blocks += [np.column_stack([line, ramps - ramps.mean(axis=0)]), np.ones((1, 1))]
+    return sparse.csr_array(sparse.block_diag([*blocks, sparse.identity(1)], dtype="f4"))
+
+
+def _every_class(weights: np.ndarray) -> np.ndarray:
+    return np.hstack([0 * weights, weights]) if weights.shape[1] == 1 else weights
+
+
+def _minimise(
+    objective: Callable[..., tuple[float, list[np.ndarray]]],
+    start: list[np.ndarray],
+    steps: int,
+) -> list[np.ndarray]:
+    def unpack(flat: np.ndarray) -> list[np.ndarray]:
+        parts = np.split(flat, np.cumsum([array.size for array in start])[:-1])
+        return [part.reshape(array.shape) for part, array in zip(parts, start, strict=True)]
+
+    def pack(arrays: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate([array.ravel() for array in arrays], dtype=float)
+
+    def flat_objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        loss, gradients = objective(*unpack(flat.astype("f4")))
+        return loss, pack(gradients)
+
+    options = {"maxiter": steps}
+    return unpack(
+        optimize.minimize(
+            flat_objective, pack(start), method="L-BFGS-B", jac=True, options=options
+        ).x
+    )

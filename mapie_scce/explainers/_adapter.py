@@ -1,0 +1,54 @@
+"""Run another package's generator one row at a time, safely."""
+
+from abc import ABCMeta, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from .._messages import import_extra
+from .._reference import Batch
+from ._base import BaseExplainer
+from ._isolation import isolated
+from ._shim import OutOfBudget, Shim
+
+
+class Adapter(BaseExplainer, metaclass=ABCMeta):
+    """Holds nothing of the other package, so that it can be pickled and sent."""
+
+    _package: str
+    _extra: str
+    _chunk_rows = 2
+
+    @abstractmethod
+    def _run(self, shim: Shim, seed: int) -> Any:
+        """Return the package's counterfactuals for the first row of `shim.data`."""
+
+    def _check_params(self) -> None:
+        with isolated():
+            import_extra(self._package, self._extra)
+
+    def _propose(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        rows = batch.open_rows
+        found = [self._propose_row(batch, row) for row in rows]
+        counts = np.array([len(points) for points in found], dtype=np.intp)
+        return np.vstack([batch.codes[:0], *found]), np.repeat(rows, counts)
+
+    def _propose_row(self, batch: Batch, row: int) -> np.ndarray:
+        n_rechecked = min(self.n_counterfactuals, self._budget - 1)
+        shim = Shim(batch, row, self._budget - 1 - n_rechecked)
+        seed = int(batch.hashes[row]) % 2**32
+        try:
+            with isolated(seed):
+                result = self._run(shim, seed)
+            points = shim.to_codes(result) if len(result) else batch.codes[:0]
+        except OutOfBudget:
+            points = np.vstack(shim.flipped)
+        except Exception:
+            # Both packages raise all sorts where they find nothing. Such a row is
+            # reported as a failed search; only the model's own error ends the batch.
+            if shim.model_error is not None:
+                raise shim.model_error from shim.model_error.__cause__
+            points = batch.codes[:0]
+        points = np.unique(points, axis=0)
+        distances = self._gower(batch, points, np.full(len(points), row))
+        return points[np.argsort(distances, kind="stable")[:n_rechecked]]

@@ -1,0 +1,231 @@
+"""The base of every explainer: it owns fitting, and rechecks every counterfactual."""
+
+import functools
+from collections.abc import Hashable, Iterable, Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_scalar
+from sklearn.utils.validation import check_is_fitted
+
+from .._chunks import join, map_chunks
+from .._estimator import Estimator, atomic, draw_seed
+from .._messages import warn
+from .._reference import ANY_OTHER, Batch, Reference, report_unstable
+from .._table import Encoded, Table, count_rows
+from ..distances._gower import GowerDistance
+from ._result import Counterfactuals, Found
+
+
+class BaseExplainer(Estimator):
+    """Base class of counterfactual generators.
+
+    A subclass implements `propose`. The base rounds its candidates to legal values,
+    enforces `immutable` and `bounds`, asks the model about each, and keeps the closest
+    that get another label. A subclass that overrides `fit` calls `super().fit`.
+
+    Parameters
+    ----------
+    n_counterfactuals : int, default=4
+        The most counterfactuals to return for a row.
+    immutable : list of column names, default=None
+        Columns that no made-up row may change. Use positions for an array.
+    bounds : dict, default=None
+        The values that a column may change to: `(low, high)` for numbers and dates,
+        with None for an open end, or a list of categories.
+    max_queries : int, default=1000
+        The most rows that the model is asked about, per row explained.
+    random_state : int, RandomState or None, default=None
+        Read once, at fit. Later randomness comes from that seed and a row's values.
+    """
+
+    n_jobs: int | None = None
+    verbose = 0
+
+    def __init__(
+        self,
+        n_counterfactuals: int = 4,
+        *,
+        immutable: Iterable[Hashable] | None = None,
+        bounds: Mapping[Hashable, Any] | None = None,
+        max_queries: Any = 1000,
+        random_state: Any = None,
+    ) -> None:
+        self.n_counterfactuals = n_counterfactuals
+        self.immutable = immutable
+        self.bounds = bounds
+        self.max_queries = max_queries
+        self.random_state = random_state
+
+    @atomic
+    def fit(self, model: Any, X_reference: Table) -> "BaseExplainer":
+        """Learn the table's columns and the model's labels from reference rows.
+
+        Parameters
+        ----------
+        model : trained classifier or function
+            It is only queried.
+        X_reference : table
+            Typical rows, on which the model predicts two classes or more. They must
+            not be calibration rows.
+        """
+        check_scalar(self.n_counterfactuals, "n_counterfactuals", Integral, min_val=1)
+        check_scalar(self._budget, "max_queries", Integral, min_val=2)
+        self._check_params()
+        seed = draw_seed(self.random_state)
+        self.reference_ = Reference(model, X_reference, seed, self.immutable, self.bounds)
+        self._prepare(Batch.for_probing(self.reference_, X_reference))
+        return self
+
+    def generate(self, X: Table, target: Any = None) -> Counterfactuals:
+        """Find counterfactuals for each row, and warn of rows that have none.
+
+        Parameters
+        ----------
+        X : table
+            Rows with the columns of fit, in any order.
+        target : label, default=None
+            The label to reach; by default, any other. Rows that have it already get
+            no counterfactual.
+        """
+        check_is_fitted(self, "reference_")
+        reference = self.reference_
+        X = reference.schema.align(X, type(self).__name__)
+        aim = ANY_OTHER if target is None else reference.class_position(target)
+        n_rows = count_rows(X)
+        found = join(
+            map_chunks(
+                functools.partial(_generate_chunk, target=aim),
+                self,
+                X,
+                np.arange(n_rows),
+                chunk_rows=self._chunk_rows,
+                n_jobs=self.n_jobs,
+                verbose=self.verbose,
+            )
+        )
+        report_unstable(found["unstable"])
+        if found["failed"].any():
+            warn(self._describe_failures(found["failed"]))
+        encoded = Encoded(reference.schema, X)
+        rows = encoded.decode_for_user(found["points"], found["source"])
+        return Counterfactuals(rows, found["source"], found["labels"])
+
+    def propose(self, row: Table, target: Any, rng: np.random.Generator) -> Table:
+        """Return candidate counterfactuals for one row, the most promising first.
+
+        Parameters
+        ----------
+        row : table
+            One row, in the table type of fit.
+        target : label or None
+            The label to reach, or None for any other than the row's.
+        rng : numpy.random.Generator
+            Seeded from the row's values. Use no other source of randomness.
+
+        Returns
+        -------
+        table or None
+            Rows with the same columns. Those past the query budget are not tried.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must implement propose.")
+
+    def _check_params(self) -> None:
+        """Refuse a subclass's bad parameters, before the model is asked anything."""
+
+    def _prepare(self, batch: Batch) -> None:
+        """Learn what a subclass needs from `reference_`, asking through `batch`."""
+
+    @property
+    def _budget(self) -> int:
+        return self.max_queries
+
+    @property
+    def _chunk_rows(self) -> int:
+        return int(np.clip(2**22 // (self._budget * self._n_columns), 1, 256))
+
+    @property
+    def _n_columns(self) -> int:
+        return self.reference_.codes.shape[1]
+
+    def _propose(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """Return candidates as codes, and the row that each belongs to."""
+        schema = self.reference_.schema
+        points, source = [batch.codes[:0]], []
+        for i in batch.open_rows:
+            row = batch.encoded.decode(batch.codes[[i]], np.array([i]))
+            rng = np.random.default_rng(batch.hashes[i])
+            candidates = self.propose(row, _target_label(batch), rng)
+            if candidates is not None and len(candidates):
+                codes = Encoded(schema, schema.align(candidates)).codes
+                points.append(codes[: self._budget - 1])
+                source += [i] * len(points[-1])
+        return np.vstack(points), np.array(source, dtype=np.intp)
+
+    def _find(self, batch: Batch) -> Found:
+        """Search for a confidence, through `generate` if a subclass has replaced it."""
+        if type(self).generate is BaseExplainer.generate:
+            return self._search(batch)
+        result = self.generate(batch.encoded.table, _target_label(batch))
+        points = Encoded(self.reference_.schema, result.rows).codes
+        return self._verify(batch, points, np.asarray(result.source, np.intp))
+
+    def _search(self, batch: Batch) -> Found:
+        return self._verify(batch, *self._propose(batch))
+
+    def _verify(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> Found:
+        """Make candidates legal, ask the model, and keep each row's closest flips."""
+        points = self.reference_.domain.project(batch.codes[source], points)
+        distinct = ~pd.DataFrame(np.column_stack([source, points])).duplicated().to_numpy()
+        points, source = points[distinct], source[distinct]
+        labels = batch.ask(points, source)
+        valid = np.flatnonzero(batch.flips(labels, source))
+        distances = self._gower(batch, points[valid], source[valid])
+        kept = valid[closest(distances, source[valid], self.n_counterfactuals)]
+        stable = np.zeros(len(batch.codes), dtype=bool)
+        return Found(points[kept], source[kept], labels[kept], stable)
+
+    def _gower(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
+        return GowerDistance(self.reference_, np.ones(self._n_columns))(
+            batch, points, source
+        )
+
+    def _describe_failures(self, failed: np.ndarray) -> str:
+        remedy = "Raise max_queries, or give the explainer more varied reference rows."
+        if self.reference_.domain.is_constrained:
+            remedy = (
+                "Their label may depend only on what immutable or bounds rule out. "
+                "Loosen those, or raise max_queries."
+            )
+        return (
+            f"{type(self).__name__} found no counterfactual for {failed.sum()} of "
+            f"{len(failed)} rows within {self._budget} queries each. {remedy}"
+        )
+
+
+def _target_label(batch: Batch) -> Any:
+    return None if batch.target == ANY_OTHER else batch.classes[batch.target]
+
+
+def closest(distances: np.ndarray, source: np.ndarray, count: int) -> np.ndarray:
+    """Return the positions of each source's `count` least distances, by source."""
+    order = np.lexsort([distances, source])
+    place = np.arange(len(order)) - np.searchsorted(source[order], source[order])
+    return order[place < count]
+
+
+def _generate_chunk(
+    explainer: BaseExplainer, X: Table, positions: np.ndarray, target: int
+) -> dict[str, np.ndarray]:
+    batch = Batch(explainer.reference_, X, target)
+    found = explainer._search(batch)
+    missed = np.bincount(found.source, minlength=len(positions)) == 0
+    return {
+        "points": found.points,
+        "source": positions[found.source],
+        "labels": batch.classes[found.labels],
+        "failed": missed & (batch.labels != target),
+        "unstable": found.unstable,
+    }

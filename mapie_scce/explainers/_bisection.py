@@ -1,0 +1,93 @@
+"""Paths that change one column at a time, and bisection along all of them at once."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._arrays import like
+from .._reference import Domain, snap
+from ..distances._local import Local
+from ..distances._slots import moved
+
+
+class Bisection:
+    """Narrows each path down to where `judge` first says yes. It says so at the end.
+
+    A path's parameter is the cost of the full moves so far, plus a share of the next.
+    `best` holds each path's earliest point with a yes.
+    """
+
+    def __init__(
+        self,
+        local: Local,
+        domain: Domain,
+        judge: Callable[[Any, Any], Any],
+        source: Any,
+        ends: Any,
+        costs: Any,
+        gains: Any,
+        steps_left: Any,
+    ) -> None:
+        xp = self.xp = local.xp
+        self.local, self.domain, self.judge = local, moved(domain, ends), judge
+        self.source, self.ends, self.costs, self.steps_left = (
+            source,
+            ends,
+            costs,
+            steps_left,
+        )
+        self.order = xp.argsort(xp.where(costs > 0, -gains, xp.inf), axis=1, stable=True)
+        in_order = like(np.arange(ends.shape[0]), ends)[:, None], self.order
+        self.finish = xp.empty_like(costs)
+        self.finish[in_order] = xp.cumulative_sum(costs[in_order], axis=1)
+        self.high = xp.max(self.finish, axis=1)
+        self.low = xp.zeros_like(self.high)
+        self.best = xp.asarray(ends, copy=True)
+
+    def run(self) -> Any:
+        while (paths := self.xp.nonzero(self.steps_left > 0)[0]).shape[0]:
+            self.step(paths)
+        return self.best
+
+    def step(self, paths: Any) -> tuple[Any, Any]:
+        """Judge the middle of these paths' brackets. Return the points and the verdicts."""
+        xp = self.xp
+        low, high = self.low[paths], self.high[paths]
+        points, since, until = self._points(paths, (low + high) / 2)
+        yes = self.judge(points, self.source[paths])
+        self.best[paths[yes]] = points[yes]
+        self.low[paths] = low = xp.where(yes, low, until)
+        self.high[paths] = high = xp.where(yes, since, high)
+        is_open = high - low > 1e-9 * high
+        self.steps_left[paths] = xp.where(is_open, self.steps_left[paths] - 1, 0)
+        return points, yes
+
+    def _points(self, paths: Any, at: Any) -> tuple[Any, Any, Any]:
+        """Return the points, and the stretch of each path that gives the same point."""
+        xp, domain = self.xp, self.domain
+        done = self.finish[paths] <= at[:, None]
+        points = xp.where(done, self.ends[paths], self.local.rows[self.source[paths]])
+        column = self.order[paths, xp.clip(xp.sum(done, axis=1), 0, done.shape[1] - 1)]
+        cell = like(np.arange(paths.shape[0]), points), column
+        before, after = points[cell], self.ends[paths, column]
+        cost, finish = self.costs[paths, column], self.finish[paths, column]
+        start, jumps = finish - cost, self.local.jumps(before, after, column)
+        origin = xp.where(jumps, 0.0, before)
+        span = xp.where(
+            jumps | (before == after), 1.0, xp.where(jumps, 1.0, after) - origin
+        )
+        grid, limits = domain.grid[column], (domain.low[column], domain.high[column])
+        wanted = origin + span * (at - start) / xp.where(cost > 0, cost, 1.0)
+        value = snap(wanted, grid, domain.single_precision[column], *limits)
+        # Rounding must not lead backwards from a value that is off the grid.
+        progress = (value - origin) / span
+        points[cell] = xp.where(jumps, after, xp.where(progress > 0, value, before))
+        half_step = 0.5 / xp.where(grid > 0, grid, xp.inf) / xp.abs(span)
+        since = xp.where(
+            jumps, start, start + cost * xp.clip(progress - half_step, 0.0, 1.0)
+        )
+        until = xp.where(
+            jumps, finish, start + cost * xp.clip(progress + half_step, 0.0, 1.0)
+        )
+        return points, xp.minimum(since, at), xp.maximum(until, at)

@@ -1,0 +1,134 @@
+"""The contract that every explainer must keep."""
+
+import pickle
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from .._estimator import seed_unseeded
+from ._base import BaseExplainer
+from ._result import Counterfactuals
+
+
+def check_explainer(explainer: BaseExplainer) -> None:
+    """Check an explainer on a small mixed table, with a model that gives only labels.
+
+    Its counterfactuals must flip the model, keep dtypes, known categories and locked
+    columns, depend on the row alone and stay within the query budget. It must survive
+    `clone` and `pickle`.
+
+    Raises
+    ------
+    AssertionError
+        Naming the first promise that is broken.
+
+    Examples
+    --------
+    >>> from mapie_scce.explainers import BoundarySearch, check_explainer
+    >>> check_explainer(BoundarySearch())
+    """
+    table = _make_table()
+    reference, X = table.iloc[:-4], table.iloc[-4:]
+    untouched = table.copy()
+
+    def fitted(rule: Callable[..., Any], **params: Any) -> Any:
+        params = {"immutable": None, "bounds": None} | params
+        fresh = seed_unseeded(clone(explainer), 0).set_params(**params)
+        return fresh.fit(_Model(rule, table.dtypes), reference)
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*found no counterfactual")
+        free = fitted(_approve)
+        found = free.generate(X)
+        _check_valid(found, X, reference)
+        _require(len(found) > 0, "it found no counterfactual for an easy model")
+        counts = np.bincount(found.source)
+        _require(counts.max() <= free.n_counterfactuals, "it exceeded n_counterfactuals")
+        _check_repeatable(free, fitted(_approve), found, X)
+
+        locked = fitted(_approve, immutable=["rate", "region"], bounds={"age": (25, 60)})
+        found = locked.generate(X)
+        _check_valid(found, X, reference)
+        origin, rows = X.iloc[found.source].reset_index(drop=True), found.rows
+        kept = rows[["rate", "region"]].equals(origin[["rate", "region"]])
+        _require(kept, "it changed a column that immutable locks")
+        inside = rows["age"].between(25, 60) | (rows["age"] == origin["age"])
+        _require(inside.all(), "it moved a column outside its bounds")
+
+        _check_budget(fitted(_ask_owner, immutable=["owner"]), X.iloc[:1])
+    _require(table.equals(untouched), "it altered the rows that it was given")
+
+
+def _check_valid(found: Counterfactuals, X: pd.DataFrame, reference: pd.DataFrame) -> None:
+    rows = found.rows
+    _require(isinstance(rows, pd.DataFrame), "it did not return the table type given")
+    _require(rows.dtypes.equals(X.dtypes), "it changed the columns or their dtypes")
+    _require(len(rows) == len(found.source), "rows and source differ in length")
+    labels = _approve(rows)
+    _require(np.array_equal(labels, found.labels), "its labels are not the model's")
+    _require(np.all(labels != _approve(X)[found.source]), "a row does not flip the model")
+    _require(rows["region"].isin(reference["region"]).all(), "it made up a category")
+
+
+def _check_repeatable(
+    explainer: Any, twin: Any, found: Counterfactuals, X: pd.DataFrame
+) -> None:
+    expected = found.rows[found.source == 1].reset_index(drop=True)
+    for other, rows, position, promise in [
+        (explainer, X.iloc[[1]], 0, "a row's result depends on the other rows"),
+        (explainer, X.iloc[::-1], 2, "a row's result depends on its position"),
+        (twin, X.iloc[[1]], 0, "a clone with the same seed gives another result"),
+        (pickle.loads(pickle.dumps(explainer)), X.iloc[[1]], 0, "pickling changes it"),
+    ]:
+        again = other.generate(rows)
+        own = again.rows[again.source == position].reset_index(drop=True)
+        _require(own.equals(expected), promise)
+
+
+def _check_budget(explainer: Any, row: pd.DataFrame) -> None:
+    model = explainer.reference_.model
+    model.n_queries = 0
+    _require(len(explainer.generate(row)) == 0, "it claims an impossible counterfactual")
+    budget = explainer._budget
+    _require(model.n_queries <= budget, f"it exceeded its budget of {budget} queries")
+
+
+def _require(kept: Any, problem: str) -> None:
+    if not kept:
+        raise AssertionError(f"The explainer breaks the contract: {problem}.")
+
+
+class _Model:
+    def __init__(self, rule: Callable[..., np.ndarray], dtypes: pd.Series) -> None:
+        self.rule, self.dtypes, self.n_queries = rule, dtypes, 0
+
+    def predict(self, X: pd.DataFrame) -> np.ndarray:
+        _require(X.dtypes.equals(self.dtypes), "the model got other columns or dtypes")
+        self.n_queries += len(X)
+        return self.rule(X)
+
+
+def _approve(X: pd.DataFrame) -> np.ndarray:
+    points = X["income"].fillna(0) + (X["age"] - 45) / 15 + X["rate"] + X["owner"]
+    return np.where(points - (X["region"] == "north") > 0.5, "approve", "decline")
+
+
+def _ask_owner(X: pd.DataFrame) -> np.ndarray:
+    return np.where(X["owner"], "approve", "decline")
+
+
+def _make_table() -> pd.DataFrame:
+    rng, n = np.random.default_rng(0), 204
+    return pd.DataFrame(
+        {
+            "income": np.where(np.arange(n) % 10 == 2, np.nan, rng.normal(size=n)),
+            "age": rng.integers(18, 80, n).astype("int16"),
+            "rate": rng.random(n),
+            "owner": rng.random(n) < 0.5,
+            "region": pd.Categorical(rng.choice(["north", "south", "east"], n)),
+        }
+    )

@@ -1,0 +1,82 @@
+"""DiCE, through the dice-ml package."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+from .._estimator import check_option
+from ._adapter import Adapter
+from ._shim import DECIMALS, Shim
+
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "kdtree": {"sparsity_weight": 0},  # or it ranks by columns changed, not by distance
+    "random": {},
+    "genetic": {},
+}
+
+
+class DiCE(Adapter):
+    """Diverse counterfactual explanations, from dice-ml. Needs the `dice` extra.
+
+    The other parameters are those of `BaseExplainer`.
+
+    Parameters
+    ----------
+    method : {"kdtree", "random", "genetic"}, default="kdtree"
+        "kdtree" returns the nearest reference rows of another label, "random" samples
+        changes to a few columns, and "genetic" evolves the rows of "kdtree".
+    max_queries : int, default=10000
+        When they are spent, the closest counterfactuals met so far are returned.
+    n_jobs : int, default=None
+        The number of worker processes that share the rows.
+    verbose : int, default=0
+        Show a progress bar.
+    """
+
+    _package, _extra = "dice_ml", "dice"
+
+    def __init__(
+        self,
+        n_counterfactuals: int = 4,
+        *,
+        method: str = "kdtree",
+        immutable: Iterable[Hashable] | None = None,
+        bounds: Mapping[Hashable, Any] | None = None,
+        max_queries: int = 10_000,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        random_state: Any = None,
+    ) -> None:
+        super().__init__(
+            n_counterfactuals,
+            immutable=immutable,
+            bounds=bounds,
+            max_queries=max_queries,
+            random_state=random_state,
+        )
+        self.method = method
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def _check_params(self) -> None:
+        check_option(self.method, "method", _OPTIONS)
+        super()._check_params()
+
+    def _run(self, shim: Shim, seed: int) -> Any:
+        import dice_ml
+
+        data = dice_ml.Data(
+            dataframe=shim.data.assign(outcome=shim.predict(shim.data)),
+            continuous_features=shim.numeric,
+            # Its own guess is the precision of the mode, which can undo a flip.
+            continuous_features_precision=dict.fromkeys(shim.numeric, DECIMALS),
+            outcome_name="outcome",
+        )
+        model = dice_ml.Model(model=shim, backend="sklearn")
+        result = dice_ml.Dice(data, model, method=self.method).generate_counterfactuals(
+            shim.data.iloc[:1],
+            total_CFs=self.n_counterfactuals,
+            desired_class=1,
+            posthoc_sparsity_param=0,  # slow, and its rows need not flip the model
+            **_OPTIONS[self.method],
+        )
+        return result.cf_examples_list[0].final_cfs_df

@@ -1,0 +1,148 @@
+"""Growing Spheres, on all rows of a batch at once."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+from sklearn.utils import check_scalar
+
+from .._reference import Batch
+from .._table import differs, uniform
+from ._base import BaseExplainer, closest
+
+_GROWTH = 1.5
+_MAX_HALVINGS = 8
+_MAX_SPARSIFYING_STEPS = 64
+
+
+class GrowingSpheres(BaseExplainer):
+    """Sample ever larger shells around a row, then undo the needless changes.
+
+    The method of Laugel et al. (2018). Numbers are standardised. A category or a gap
+    changes, to the value of a random reference row, where its coordinate exceeds 1/2.
+    The other parameters are those of `BaseExplainer`.
+
+    Parameters
+    ----------
+    n_samples : int, default=100
+        The rows sampled in each shell.
+    radius : float, default=0.5
+        The first radius, in standard deviations. It is halved while the ball holds
+        another label, and otherwise grows by half until a shell does.
+    max_queries : int, default=2000
+        The most rows that the model is asked about, per row explained.
+    """
+
+    def __init__(
+        self,
+        n_counterfactuals: int = 4,
+        *,
+        n_samples: int = 100,
+        radius: float = 0.5,
+        immutable: Iterable[Hashable] | None = None,
+        bounds: Mapping[Hashable, Any] | None = None,
+        max_queries: int = 2_000,
+        random_state: Any = None,
+    ) -> None:
+        super().__init__(
+            n_counterfactuals,
+            immutable=immutable,
+            bounds=bounds,
+            max_queries=max_queries,
+            random_state=random_state,
+        )
+        self.n_samples = n_samples
+        self.radius = radius
+
+    def _check_params(self) -> None:
+        check_scalar(self.n_samples, "n_samples", Integral, min_val=1)
+        check_scalar(self.radius, "radius", Real, min_val=0, include_boundaries="neither")
+        least = 1 + self.n_counterfactuals + self.n_samples
+        check_scalar(self.max_queries, "max_queries", Integral, min_val=least)
+
+    @property
+    def _chunk_rows(self) -> int:
+        return int(np.clip(2**20 // (self.n_samples * self._n_columns), 1, 1024))
+
+    def _propose(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        count = self.n_counterfactuals
+        spare = self.max_queries - 1 - count
+        n_steps = min(
+            self._n_columns, _MAX_SPARSIFYING_STEPS, (spare - self.n_samples) // (2 * count)
+        )
+        n_shells = (spare - n_steps * count) // self.n_samples
+        points, source = self._find_enemies(batch, n_shells)
+        return self._sparsify(batch, points, source, n_steps), source
+
+    def _find_enemies(self, batch: Batch, n_shells: int) -> tuple[np.ndarray, np.ndarray]:
+        rows = batch.open_rows
+        inner, outer = np.zeros(len(rows)), np.full(len(rows), float(self.radius))
+        met = np.zeros(len(rows), dtype=bool)
+        found = [(batch.codes[:0], rows[:0], inner[:0])]
+        for shell in range(n_shells):
+            if not len(rows):
+                break
+            source = np.repeat(rows, self.n_samples)
+            points, radii = self._sample(batch, rows, inner, outer, shell)
+            enemy = batch.flips(batch.ask(points, source), source)
+            found.append((points[enemy], source[enemy], radii[enemy]))
+            hit = enemy.reshape(len(rows), -1).any(axis=1)
+            shrinks = hit & (inner == 0) & (shell < _MAX_HALVINGS)
+            goes_on = shrinks | ~(hit | met)
+            inner, outer = np.where(hit, 0, outer), outer * np.where(hit, 0.5, _GROWTH)
+            rows, inner, outer, met = (a[goes_on] for a in (rows, inner, outer, met | hit))
+        points, source, radii = map(np.concatenate, zip(*found, strict=True))
+        kept = closest(radii, source, self.n_counterfactuals)
+        return points[kept], source[kept]
+
+    def _sample(
+        self,
+        batch: Batch,
+        rows: np.ndarray,
+        inner: np.ndarray,
+        outer: np.ndarray,
+        shell: int,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        reference, d = self.reference_, self._n_columns
+        draws = uniform(batch.hashes[rows], shell, self.n_samples * (d + 2))
+        draws = draws.reshape(-1, d + 2)
+        inner, outer = np.repeat(inner, self.n_samples), np.repeat(outer, self.n_samples)
+        radii = inner + (outer - inner) * draws[:, d]
+        steps = ndtri(draws[:, :d]) * ~reference.domain.locked
+        steps *= (radii / np.linalg.norm(steps, axis=1))[:, None]
+        origin = np.repeat(batch.codes[rows], self.n_samples, axis=0)
+        donors = reference.codes[(draws[:, d + 1] * len(reference.codes)).astype(np.intp)]
+        moved = np.clip(
+            origin + steps * reference.scale,
+            np.fmin(reference.low, origin),
+            np.fmax(reference.high, origin),
+        )
+        jumps = reference.domain.categorical | ~np.isfinite(origin)
+        points = np.where(jumps, np.where(np.abs(steps) > 0.5, donors, origin), moved)
+        return reference.domain.project(origin, points), radii
+
+    def _sparsify(
+        self,
+        batch: Batch,
+        points: np.ndarray,
+        source: np.ndarray,
+        n_steps: int,
+    ) -> np.ndarray:
+        """Undo changes, the smallest first, wherever the label stays flipped."""
+        if not n_steps:
+            return points
+        origin, reference = batch.codes[source], self.reference_
+        with np.errstate(invalid="ignore"):
+            sizes = np.nan_to_num(np.abs(points - origin) / reference.scale, nan=1)
+        sizes = np.where(reference.domain.categorical, 1, sizes)
+        order = np.argsort(sizes, axis=1, kind="stable")
+        for columns in np.array_split(order, n_steps, axis=1):
+            trial = points.copy()
+            np.put_along_axis(trial, columns, np.take_along_axis(origin, columns, 1), 1)
+            tried = np.flatnonzero(differs(trial, points).any(axis=1))
+            rows = source[tried]
+            kept = tried[batch.flips(batch.ask(trial[tried], rows), rows)]
+            points[kept] = trial[kept]
+        return points

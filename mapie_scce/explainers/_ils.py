@@ -1,0 +1,146 @@
+"""ILS: counterfactuals from a linear latent space that knows the model's score."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_scalar
+
+from .._black_box import has_probabilities
+from .._estimator import check_option
+from .._messages import import_extra
+from .._reference import Batch
+from ._base import BaseExplainer
+from .._table import Features
+
+
+class ILS(BaseExplainer):
+    """Search in an interpretable latent space. Two classes; needs the `torch` extra.
+
+    By default ILS reads `predict_proba`, and its latent distance contains that
+    probability, so it is not label-only. The other parameters are those of
+    `BaseExplainer`.
+
+    Parameters
+    ----------
+    n_components : int, default=4
+        The dimensions of the latent space.
+    sigma : float, default=1.0
+        The width of the Gaussian affinities that the map preserves.
+    learning_rate : float, default=0.005
+        Adam's step size.
+    batch_size : int, default=128
+        The rows in each training batch.
+    max_epochs : int, default=50
+        The most passes over the reference rows.
+    patience : int, default=5
+        Stop after this many epochs with no gain on held-out reference rows.
+    response : {"auto", "predict_proba", "predict"}, default="auto"
+        The score: the probability, or the hard label. "auto" takes the probability
+        where the model has one.
+    max_queries : int, default=2000
+        The most rows that the model is asked about, per row explained.
+    device : str, default=None
+        The torch device that trains and searches; by default the CPU.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_features + 1, n_components)
+        The map. Its last row belongs to the score.
+    response_ : str
+        The method that gives the score.
+    """
+
+    def __init__(
+        self,
+        n_counterfactuals: int = 4,
+        *,
+        n_components: int = 4,
+        sigma: float = 1.0,
+        learning_rate: float = 0.005,
+        batch_size: int = 128,
+        max_epochs: int = 50,
+        patience: int = 5,
+        response: str = "auto",
+        immutable: Iterable[Hashable] | None = None,
+        bounds: Mapping[Hashable, Any] | None = None,
+        max_queries: int = 2_000,
+        device: Any = None,
+        random_state: Any = None,
+    ) -> None:
+        super().__init__(
+            n_counterfactuals,
+            immutable=immutable,
+            bounds=bounds,
+            max_queries=max_queries,
+            random_state=random_state,
+        )
+        self.n_components = n_components
+        self.sigma = sigma
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.max_epochs = max_epochs
+        self.patience = patience
+        self.response = response
+        self.device = device
+
+    def _check_params(self) -> None:
+        for name in ("n_components", "batch_size", "max_epochs", "patience"):
+            check_scalar(getattr(self, name), name, Integral, min_val=1)
+        for name in ("sigma", "learning_rate"):
+            check_scalar(
+                getattr(self, name), name, Real, min_val=0, include_boundaries="neither"
+            )
+        check_option(self.response, "response", ("auto", "predict_proba", "predict"))
+        import_extra("torch", "torch")
+
+    def _prepare(self, batch: Batch) -> None:
+        from ._ils_training import learn_map
+
+        reference = self.reference_
+        if len(getattr(reference.model, "classes_", reference.classes)) > 2:
+            raise ValueError(
+                "ILS supports two classes, and the model has more. Use BoundarySearch, "
+                "GrowingSpheres, DiCE or LORE."
+            )
+        available = has_probabilities(reference.model)
+        if self.response == "predict_proba" and not available:
+            raise ValueError(
+                "response='predict_proba', but the model has no real probabilities. "
+                "Pass response='predict'."
+            )
+        use_labels = self.response == "predict" or not available
+        self.response_ = "predict" if use_labels else "predict_proba"
+        self._features = Features(reference.codes, reference.domain.categorical)
+        rows = self._inputs(batch, reference.codes, None)
+        self.components_ = learn_map(self, rows, self._features)
+        self.latent_ranges_ = np.maximum(np.ptp(rows @ self.components_, axis=0), 1e-12)
+
+    @property
+    def _chunk_rows(self) -> int:
+        n_subsets = min(max(self._n_columns, 25), 100)
+        return int(np.clip(2**21 // (n_subsets * len(self.components_)), 1, 1024))
+
+    def _propose(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        from ._ils_search import SubsetSearch
+
+        return SubsetSearch(self, batch).run(batch.open_rows)
+
+    def _scores(self, batch: Batch, points: np.ndarray, source: Any) -> np.ndarray:
+        """Return the score of the reference's second class."""
+        if self.response_ == "predict":
+            return (batch.ask(points, source) == 1).astype(float)
+        classes = getattr(self.reference_.model, "classes_", np.sort(batch.classes[:2]))
+        column = list(classes).index(batch.classes[1])
+        # A model's last digits can depend on the size of the batch.
+        return np.round(batch.ask_probabilities(points, source)[:, column], 5)
+
+    def _inputs(self, batch: Batch, points: np.ndarray, source: Any) -> np.ndarray:
+        scores = self._scores(batch, points, source)
+        return np.column_stack([self._features.encode(points), scores])
+
+    def _embed(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
+        inputs = self._inputs(batch, points, source)
+        # Not a matrix product, whose rounding depends on the number of rows.
+        return np.column_stack([(inputs * axis).sum(axis=1) for axis in self.components_.T])

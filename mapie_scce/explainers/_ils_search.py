@@ -1,0 +1,159 @@
+"""The search of ILS, over all rows and column subsets of a batch at once."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from .._reference import Batch
+from .._table import differs
+from ._base import closest
+
+_BEAM = 5
+_MAX_SUBSET_SIZE = 6
+_MAX_SINGLES = 100
+_MAX_STEPS = 50
+# A step of |score - 0.5| alone never gets a close row past a tree's next split.
+_LEAST_STEP, _STEP_GROWTH = 0.02, 1.8
+
+
+class SubsetSearch:
+    """Tries single columns, then grows the most promising subsets of each row."""
+
+    def __init__(self, ils: Any, batch: Batch) -> None:
+        self.ils, self.batch, self.features = ils, batch, ils._features
+        self.domain = batch.reference.domain
+        self.axes = self._tensor(ils.components_[:-1])
+        self.score_axis = self._tensor(ils.components_[-1])
+        self.inputs = self._tensor(self.features.encode(batch.codes))
+        self.scores = ils._scores(batch, batch.codes, np.arange(len(batch.codes)))
+        # Kept back: the row's label and score, then the recheck and a latent distance.
+        reserved = 3 + 2 * ils.n_counterfactuals
+        self.budgets = np.full(len(batch.codes), ils.max_queries - reserved)
+
+    def run(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        batch, d = self.batch, self.batch.codes.shape[1]
+        pull = np.abs(self.ils.components_[:-1] @ self.ils.components_[-1])
+        order = np.argsort(-np.bincount(self.features.column, pull, d), kind="stable")
+        singles = order[~self.domain.locked[order]][:_MAX_SINGLES]
+        source = np.repeat(rows, len(singles))
+        subsets = np.tile(singles[:, None] == np.arange(d), (len(rows), 1))
+        points, sources = [batch.codes[:0]], [rows[:0]]
+        for size in range(1, _MAX_SUBSET_SIZE + 2):
+            if not len(source):
+                break
+            ends, flipped, promise = self._walk(source, subsets)
+            points.append(ends[flipped])
+            sources.append(source[flipped])
+            if size == 1:
+                ranking = np.zeros((len(batch.codes), len(singles)), dtype=np.intp)
+                by_promise = np.argsort(
+                    -promise.reshape(len(rows), -1), axis=1, kind="stable"
+                )
+                ranking[rows] = singles[by_promise]
+            counts = np.bincount(np.concatenate(sources), minlength=len(batch.codes))
+            if size < _MAX_SUBSET_SIZE:
+                grows = ~flipped & (counts[source] < self.ils.n_counterfactuals)
+                source, subsets = _grow(
+                    source[grows], subsets[grows], promise[grows], ranking
+                )
+            else:
+                source = rows[counts[rows] == 0]
+                subsets = np.tile(~self.domain.locked, (len(source), 1))
+        found, source = np.vstack(points), np.concatenate(sources)
+        distinct = ~pd.DataFrame(np.column_stack([source, found])).duplicated().to_numpy()
+        found, source = found[distinct], source[distinct]
+        distances = self.ils._gower(batch, found, source)
+        kept = closest(distances, source, self.ils.n_counterfactuals)
+        return found[kept], source[kept]
+
+    def _walk(
+        self, source: np.ndarray, subsets: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return where each path ends, if it flipped, and its best gain in score."""
+        toward = np.where(self.batch.labels[source] == 1, -1.0, 1.0)
+        directions, rates = self._directions(subsets)
+        points, scores = self.batch.codes[source], self.scores[source]
+        heading, travelled = toward.copy(), np.zeros(len(source))
+        flipped, promise = np.zeros(len(source), dtype=bool), np.zeros(len(source))
+        paths = np.flatnonzero(rates > 0)
+        for _ in range(_MAX_STEPS):
+            if not len(paths):
+                break
+            least = _LEAST_STEP + (_STEP_GROWTH - 1) * travelled[paths]
+            step = np.abs(scores[paths] - 0.5) * rates[paths]
+            travelled[paths] += np.clip(step, least, 4 * least)
+            lengths = self._tensor(travelled[paths] * heading[paths])[:, None]
+            probes = self._snap(source[paths], directions[paths] * lengths)
+            is_new = differs(probes, points[paths]).any(axis=1)
+            is_new[is_new] = self._charge(source[paths[is_new]])
+            asked = paths[is_new]
+            if len(asked):
+                points[asked] = probes[is_new]
+                scores[asked] = self.ils._scores(self.batch, points[asked], source[asked])
+            flipped[asked] = toward[asked] * (scores[asked] - 0.5) > 0
+            gain = toward * (scores - self.scores[source])
+            promise = np.maximum(promise, gain)
+            stalled = (travelled[paths] > 1.5) | (gain[paths] < -0.02)
+            # The map is linear and the model is not, so try the other way once.
+            turns = paths[stalled & (promise[paths] <= 0) & (heading == toward)[paths]]
+            heading[turns], travelled[turns] = -heading[turns], 0
+            scores[turns] = self.scores[source[turns]]
+            paths = np.union1d(paths[~stalled & ~flipped[paths]], turns)
+        return points, flipped, promise
+
+    def _directions(self, subsets: np.ndarray) -> tuple[torch.Tensor, np.ndarray]:
+        """Return the least-norm change that moves along the score's axis, and its size."""
+        distinct, index = np.unique(subsets, axis=0, return_inverse=True)
+        used = self._tensor(distinct[:, self.features.column])[:, :, None] * self.axes
+        # Rounded, so that a direction does not depend on the others solved with it.
+        changes = torch.round(self.score_axis @ torch.linalg.pinv(used), decimals=6)
+        sizes = changes.abs().amax(dim=1, keepdim=True)
+        index = index.ravel()
+        return (changes / sizes.clamp(min=1e-12))[index], sizes.cpu().numpy()[index, 0]
+
+    def _snap(self, source: np.ndarray, changes: torch.Tensor) -> np.ndarray:
+        features, origin = self.features, self.batch.codes[source]
+        start = self.inputs[source]
+        moved = torch.clamp(start + changes, start.clamp(max=0), start.clamp(min=1))
+        points, numeric = origin.copy(), np.flatnonzero(~features.one_hot)
+        values = (
+            moved[:, numeric].cpu().numpy() * features.span[numeric] + features.low[numeric]
+        )
+        touched = (moved != start)[:, numeric].cpu().numpy()
+        columns = features.column[numeric]
+        points[:, columns] = np.where(touched, values, origin[:, columns])
+        for column in np.unique(features.column[features.one_hot]):
+            block = np.flatnonzero(features.column == column)
+            # A level takes over once its own change has come half the way.
+            pull, level = (changes[:, block] - 9 * start[:, block]).max(dim=1)
+            own = (changes[:, block] * start[:, block]).sum(dim=1)
+            switches = (pull - own > 0.5).cpu().numpy()
+            points[switches, column] = features.level[block[level.cpu().numpy()[switches]]]
+        return self.domain.project(origin, points)
+
+    def _charge(self, source: np.ndarray) -> np.ndarray:
+        """Say which of these queries, ordered by row, the budgets still cover."""
+        place = np.arange(len(source)) - np.searchsorted(source, source)
+        covered = place < self.budgets[source]
+        np.subtract.at(self.budgets, source[covered], 1)
+        return covered
+
+    def _tensor(self, values: np.ndarray) -> torch.Tensor:
+        return torch.tensor(values, dtype=torch.float64, device=self.ils.device)
+
+
+def _grow(
+    source: np.ndarray, subsets: np.ndarray, promise: np.ndarray, ranking: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Add to each row's best subsets each of its best columns that they lack."""
+    best = closest(-promise, source, _BEAM)
+    source, subsets = source[best], subsets[best]
+    lacking = ~np.take_along_axis(subsets, ranking[source], axis=1)
+    parent, place = np.nonzero(lacking & (np.cumsum(lacking, axis=1) <= _BEAM))
+    source, subsets = source[parent], subsets[parent]
+    subsets[np.arange(len(source)), ranking[source, place]] = True
+    keys = np.column_stack([source, np.packbits(subsets, axis=1)])
+    distinct = ~pd.DataFrame(keys).duplicated().to_numpy()
+    return source[distinct], subsets[distinct]

@@ -1,0 +1,66 @@
+"""Learn the linear map of ILS, so that neighbours in the input stay neighbours."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from .._table import Features
+
+_MAX_ROWS = 4_000
+
+
+def learn_map(ils: Any, inputs: np.ndarray, features: Features) -> np.ndarray:
+    """Return the map with the least loss on a held-out fifth of the reference rows."""
+    rng = np.random.default_rng(ils.reference_.seed)
+    rows = torch.asarray(inputs[:_MAX_ROWS], dtype=torch.float32, device=ils.device)
+    n_held_out = max(len(rows) // 5, 1)
+    held_out, training = rows[:n_held_out], rows[n_held_out:]
+    weights = _principal_axes(inputs[:_MAX_ROWS], ils.n_components)
+    weights = weights.to(rows).requires_grad_()
+    optimiser = torch.optim.Adam([weights], lr=ils.learning_rate)
+
+    def loss(batch: torch.Tensor) -> torch.Tensor:
+        wanted = _log_affinities(_input_distances(batch, features), ils.sigma)
+        actual = _log_affinities(_cosine_distances(batch @ weights), ils.sigma)
+        return functional.kl_div(actual, wanted, reduction="batchmean", log_target=True)
+
+    least, best, best_epoch = np.inf, weights.detach().clone(), 0
+    for epoch in range(ils.max_epochs):
+        with torch.enable_grad():
+            for batch in training[rng.permutation(len(training))].split(ils.batch_size):
+                optimiser.zero_grad()
+                loss(batch).backward()
+                optimiser.step()
+        if (current := loss(held_out).item()) < least:
+            least, best, best_epoch = current, weights.detach().clone(), epoch
+        elif epoch - best_epoch >= ils.patience:
+            break
+    return best.cpu().double().numpy()
+
+
+def _principal_axes(inputs: np.ndarray, n_components: int) -> torch.Tensor:
+    """Start where a column points along the score's axis if they rise together."""
+    axes = np.linalg.svd(inputs - inputs.mean(axis=0), full_matrices=False)[2]
+    start = np.zeros((inputs.shape[1], n_components))
+    start[:, : len(axes)] = axes[:n_components].T
+    return torch.asarray(start)
+
+
+def _input_distances(batch: torch.Tensor, features: Features) -> torch.Tensor:
+    one_hot = torch.asarray(features.one_hot, device=batch.device)
+    numbers, levels = batch[:, :-1][:, ~one_hot], batch[:, :-1][:, one_hot]
+    n_columns = len(np.unique(features.column))
+    mismatches = n_columns - numbers.shape[1] - levels @ levels.T
+    mixed = (numbers.shape[1] * _cosine_distances(numbers) + mismatches) / n_columns
+    return mixed + (batch[:, -1:] - batch[:, -1]).abs()
+
+
+def _cosine_distances(rows: torch.Tensor) -> torch.Tensor:
+    directions = functional.normalize(rows, dim=1)
+    return 1 - directions @ directions.T
+
+
+def _log_affinities(distances: torch.Tensor, sigma: float) -> torch.Tensor:
+    return functional.log_softmax(-(distances**2) / (2 * sigma**2), dim=1)

@@ -1,0 +1,91 @@
+"""LORE, through the lore-sa package."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_scalar
+
+from .._estimator import check_option
+from ._adapter import Adapter
+from ._shim import Shim
+
+
+class LORE(Adapter):
+    """Local rule-based explanations, from lore-sa. Needs the `lore` extra.
+
+    The counterfactuals are the closest rows of another label in LORE's neighbourhood.
+    The other parameters are those of `BaseExplainer`.
+
+    Parameters
+    ----------
+    neighborhood : {"genetic", "random"}, default="genetic"
+        How the neighbourhood is made.
+    n_neighbors : int, default=100
+        Its size. lore-sa's own default is 1000.
+    n_generations : int, default=5
+        The generations of the genetic search. lore-sa's own default is 30.
+    max_queries : int, default=25000
+        When they are spent, the closest counterfactuals met so far are returned.
+    n_jobs : int, default=None
+        The number of worker processes that share the rows.
+    verbose : int, default=0
+        Show a progress bar.
+    """
+
+    _package, _extra = "lore_sa.lore", "lore"
+
+    def __init__(
+        self,
+        n_counterfactuals: int = 4,
+        *,
+        neighborhood: str = "genetic",
+        n_neighbors: int = 100,
+        n_generations: int = 5,
+        immutable: Iterable[Hashable] | None = None,
+        bounds: Mapping[Hashable, Any] | None = None,
+        max_queries: int = 25_000,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        random_state: Any = None,
+    ) -> None:
+        super().__init__(
+            n_counterfactuals,
+            immutable=immutable,
+            bounds=bounds,
+            max_queries=max_queries,
+            random_state=random_state,
+        )
+        self.neighborhood = neighborhood
+        self.n_neighbors = n_neighbors
+        self.n_generations = n_generations
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def _check_params(self) -> None:
+        check_option(self.neighborhood, "neighborhood", ("genetic", "random"))
+        check_scalar(self.n_neighbors, "n_neighbors", Integral, min_val=20)
+        check_scalar(self.n_generations, "n_generations", Integral, min_val=1)
+        super()._check_params()
+
+    def _run(self, shim: Shim, seed: int) -> Any:
+        from lore_sa.dataset import TabularDataset
+        from lore_sa.encoder_decoder import ColumnTransformerEnc
+        from lore_sa.lore import Lore
+        from lore_sa.neighgen import GeneticGenerator, RandomGenerator
+        from lore_sa.surrogate import DecisionTreeSurrogate
+
+        # LORE reads only each column's range or values, so any outcomes serve.
+        table = shim.data.assign(outcome=np.arange(len(shim.data)) % 2)
+        dataset = TabularDataset(table, "outcome", categorial_columns=["outcome"])
+        encoder = ColumnTransformerEnc(dataset.descriptor)
+        if self.neighborhood == "random":
+            generator = RandomGenerator(shim, dataset, encoder)
+        else:
+            generator = GeneticGenerator(
+                shim, dataset, encoder, ngen=self.n_generations, random_seed=seed
+            )
+        lore = Lore(shim, dataset, encoder, generator, DecisionTreeSurrogate())
+        row = shim.data.to_numpy(dtype=object)[0]
+        return lore.explain(row, self.n_neighbors)["counterfactual_samples"]

@@ -1,0 +1,39 @@
+"""What a search returns."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .._table import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Counterfactuals:
+    """Rows to which the model gives another label than to the rows they vary.
+
+    Attributes
+    ----------
+    rows : table
+        The counterfactuals, in the user's table type and dtypes.
+    source : ndarray of int
+        The position in X that each belongs to, ascending.
+    labels : ndarray
+        The model's label for each.
+    """
+
+    rows: Table
+    source: np.ndarray
+    labels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+
+class Found(NamedTuple):
+    """Verified counterfactuals of a batch, as codes, ordered by `source`."""
+
+    points: np.ndarray
+    source: np.ndarray
+    labels: np.ndarray
+    unstable: np.ndarray  # per row of the batch: the model contradicted itself

@@ -1,0 +1,108 @@
+"""One row's search, as a clean problem that DiCE and LORE can both take.
+
+They see standardised numbers and plain strings, under made-up column names, without
+gaps and without the locked columns. Class 1 is "a counterfactual", and 0 is the rest.
+"""
+
+import numpy as np
+import pandas as pd
+
+from .._reference import Batch
+from .._table import hash_rows
+
+DECIMALS = 6
+_MAX_REFERENCE_ROWS = 2_000
+# Charged for even the smallest call, so that endless one-row calls end soon.
+_LEAST_COST = 10
+
+
+class OutOfBudget(Exception):
+    """Raised through the other package's code, to end its search."""
+
+
+class Shim:
+    """Translates between codes and the clean table, and meters the model's use."""
+
+    def __init__(self, batch: Batch, row: int, budget: int) -> None:
+        reference = batch.reference
+        self.batch, self.row, self.budget = batch, row, budget
+        self.domain, self.origin = reference.domain, batch.codes[[row]]
+        self.free = np.flatnonzero(~self.domain.locked)
+        self.categorical = self.domain.categorical[self.free]
+        self.low, self.scale = reference.low[self.free], reference.scale[self.free]
+        self.names = [f"c{j}" for j in range(len(self.free))]
+        self.numeric = [
+            n for n, c in zip(self.names, self.categorical, strict=True) if not c
+        ]
+        self.numeric.append("pad")  # both packages need a numeric column
+        self.own = self._clean(self.origin)
+        self.flipped = [batch.codes[:0]]
+        self.model_error: Exception | None = None
+
+        # Take turns among the classes, so that a rare one is not cut off.
+        turn = pd.Series(reference.labels).groupby(reference.labels).cumcount()
+        rows = np.argsort(turn.to_numpy(), kind="stable")[:_MAX_REFERENCE_ROWS]
+        self.known = {int(hash_rows(self.own, 0)[0]): False}
+        if self.domain.is_constrained:
+            rows = rows[: budget // 4]
+        points = self.domain.project(self.origin, reference.codes[rows])
+        self.data = self._frame(np.vstack([self.own, self._clean(points)]))
+        if not self.domain.is_constrained:
+            wanted = batch.flips(reference.labels[rows], row)
+            keys = hash_rows(self._clean(points), 0).tolist()
+            self.known = dict(zip(keys, wanted.tolist(), strict=True)) | self.known
+
+    def predict(self, X: object) -> np.ndarray:
+        clean = self._read(X)
+        keys = hash_rows(clean, 0).tolist()
+        new = {key: i for i, key in enumerate(keys) if key not in self.known}
+        self.budget -= max(len(new), _LEAST_COST)
+        if self.budget < 0:
+            raise OutOfBudget
+        points = self._codes(clean[list(new.values())])
+        try:
+            labels = self.batch.ask(points, np.full(len(points), self.row))
+        except Exception as error:
+            self.model_error = error
+            raise
+        wanted = self.batch.flips(labels, self.row)
+        self.known.update(zip(new, wanted.tolist(), strict=True))
+        self.flipped.append(points[wanted])
+        return np.array([self.known[key] for key in keys], dtype=int)
+
+    def predict_proba(self, X: object) -> np.ndarray:
+        return np.eye(2)[self.predict(X)]
+
+    def to_codes(self, X: object) -> np.ndarray:
+        return self._codes(self._read(X))
+
+    def _clean(self, codes: np.ndarray) -> np.ndarray:
+        """A missing number becomes -1, one deviation below the least real one."""
+        codes = codes[:, self.free]
+        numbers = np.round(np.clip((codes - self.low) / self.scale, 0, 1e6), DECIMALS)
+        return np.where(self.categorical, codes, np.nan_to_num(numbers, nan=-1))
+
+    def _codes(self, clean: np.ndarray) -> np.ndarray:
+        numbers = np.where(
+            clean < -0.5, np.nan, np.maximum(clean, 0) * self.scale + self.low
+        )
+        values = np.where(self.categorical, clean, numbers)
+        points = np.repeat(self.origin, len(clean), axis=0)
+        points[:, self.free] = np.where(clean == self.own, points[:, self.free], values)
+        return self.domain.project(self.origin, points)
+
+    def _frame(self, clean: np.ndarray) -> pd.DataFrame:
+        columns = {
+            name: pd.Series([f"v{v:.0f}" for v in values], dtype=object) if c else values
+            for name, values, c in zip(self.names, clean.T, self.categorical, strict=True)
+        }
+        return pd.DataFrame(columns).assign(pad=np.arange(len(clean)) % 2 * 1e-3)
+
+    def _read(self, X: object) -> np.ndarray:
+        cells = np.array(X[self.names] if isinstance(X, pd.DataFrame) else X, dtype=object)
+        clean = np.empty((len(cells), len(self.names)))
+        for j, categorical in enumerate(self.categorical):
+            clean[:, j] = (
+                [float(v[1:]) for v in cells[:, j]] if categorical else cells[:, j]
+            )
+        return np.round(clean, DECIMALS)
