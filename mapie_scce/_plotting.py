@@ -1,0 +1,29 @@
+"""Users' text in figures: never read as mathematics, and drawn in any script."""
+
+from typing import Any
+
+from matplotlib import font_manager, rcParams
+
+# matplotlib's own font lacks most of Asia's scripts. These ship with common systems.
+_WIDE_FONTS = (
+    "Noto Sans CJK JP",
+    "Noto Sans Devanagari",
+    "Noto Sans Thai",
+    "Microsoft YaHei",
+    "Malgun Gothic",
+    "Nirmala UI",
+    "Arial Unicode MS",
+)
+
+
+def literal() -> dict[str, Any]:
+    """Return the text properties under which any string is drawn as it is."""
+    installed = set(font_manager.get_font_names())
+    families = [*rcParams["font.family"], *(f for f in _WIDE_FONTS if f in installed)]
+    return {"parse_math": False, "usetex": False, "fontfamily": families}
+
+
+def add_legend(ax: Any, handles: list[Any], **options: Any) -> None:
+    legend = ax.legend(handles, [handle.get_label() for handle in handles], **options)
+    for text in legend.get_texts():
+        text.set(**literal())

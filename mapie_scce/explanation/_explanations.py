@@ -1,0 +1,65 @@
+"""The reasons for a table of decisions."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from .._html import deliver
+from .._table import Table, index_of, take_rows, with_column, with_index
+from ._explanation import Explanation
+from ._page import render_review
+
+_ROWS_IN_NOTEBOOK = 20
+
+
+class Explanations(Sequence[Explanation]):
+    """A sequence with one `Explanation` per row, as `explain` returns it."""
+
+    def __init__(self, items: list[Explanation], decisions: Table) -> None:
+        self._items, self._decisions = items, decisions
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    @overload
+    def __getitem__(self, key: int) -> Explanation: ...
+    @overload
+    def __getitem__(self, key: slice) -> "Explanations": ...
+    def __getitem__(self, key: int | slice) -> Any:
+        if isinstance(key, slice):
+            return self._take(np.arange(len(self))[key])
+        return self._items[key]
+
+    def rejected(self) -> "Explanations":
+        """Return the explanations of the rows that get no answer."""
+        return self._take(np.flatnonzero([not item.accepted for item in self]))
+
+    def to_frame(self) -> Table:
+        """Return the review queue: the table of `decide`, with a `reason` column."""
+        reasons = np.array([item.text for item in self], dtype=object)
+        return with_column(self._decisions, "reason", reasons)
+
+    def to_html(self, path: str | os.PathLike[str] | None = None) -> str | None:
+        """Make a self-contained review page, with the least confident rows first.
+
+        It is written to `path`, or returned as a string if there is none.
+        """
+        return deliver(render_review([item._facts for item in self]), path)
+
+    def _take(self, rows: np.ndarray) -> "Explanations":
+        return Explanations(
+            [self._items[i] for i in rows], take_rows(self._decisions, rows)
+        )
+
+    def _indexed_like(self, X: Table) -> "Explanations":
+        for item, row in zip(self, index_of(X), strict=True):
+            item._facts = item._facts._replace(row=row)
+        return Explanations(self._items, with_index(self._decisions, like=X))
+
+    def __repr__(self) -> str:
+        return f"Explanations({len(self)} rows, {len(self.rejected())} rejected)"
+
+    def _repr_html_(self) -> str:
+        return render_review([item._facts for item in self], limit=_ROWS_IN_NOTEBOOK)

@@ -1,0 +1,27 @@
+"""The values behind one explanation."""
+
+from typing import Any, NamedTuple
+
+
+class Change(NamedTuple):
+    feature: Any
+    value: Any
+    counterfactual: Any
+    share: float
+    # As people read them. The model was asked about the rounded value too.
+    shown_feature: str
+    shown_value: str
+    shown_counterfactual: str
+
+
+class Facts(NamedTuple):
+    row: Any
+    kind: str  # as given to explain, or "none" for a confidence without counterfactuals
+    prediction: Any
+    accepted: bool
+    confidence: float
+    threshold: float
+    cause: str
+    counterfactual_label: Any
+    changes: tuple[Change, ...]
+    unusual: tuple[tuple[str, str], ...]  # of a novel row: column and value, as shown

@@ -1,0 +1,116 @@
+"""The figure of one explanation: verdict, confidence and changes."""
+
+import textwrap
+import unicodedata
+from typing import Any
+
+import numpy as np
+from matplotlib import pyplot as plt
+
+from .._plotting import literal
+from ._facts import Facts
+from ._wording import describe, show_value, verdict
+
+_MAX_CHANGES = 40
+_LINE_INCHES = 0.19
+
+
+def draw(facts: Facts, calibration_scores: np.ndarray, fig: Any) -> Any:
+    rows = _table_rows(facts)
+    lines = [max(cell.count("\n") + 1 for cell in cells) + 0.5 for cells, _ in rows]
+    heights = [0.6, 1.5, _LINE_INCHES * (sum(lines) + 1.5 if rows else 4)]
+    if fig is None:
+        fig = plt.figure(figsize=(9, sum(heights) + 1.4), layout="constrained")
+    spacing = {} if fig.get_constrained_layout() else {"hspace": 0.7}
+    banner, scale, table = fig.subplots(3, height_ratios=heights, gridspec_kw=spacing)
+    _draw_banner(banner, facts)
+    _draw_scale(scale, facts, calibration_scores)
+    table.set_axis_off()
+    if rows:
+        _draw_changes(table, facts, rows, lines)
+    else:
+        table.text(0, 1, _wrap(describe(facts), 95, 5), va="top", **literal())
+    return fig
+
+
+def _draw_banner(ax: Any, facts: Facts) -> None:
+    ax.set(xticks=[], yticks=[], facecolor="#dcefe2" if facts.accepted else "#fbe5d2")
+    for spine in ax.spines.values():
+        spine.set(linestyle="-" if facts.accepted else "--", linewidth=1.5)
+    text = _wrap(verdict(facts), 60, 1)
+    ax.text(0.5, 0.5, text, ha="center", va="center", size=15, **literal())
+
+
+def _draw_scale(ax: Any, facts: Facts, scores: np.ndarray) -> None:
+    scores = scores[np.isfinite(scores)]
+    marks = [x for x in (facts.confidence, facts.threshold) if np.isfinite(x)]
+    extent = [*marks, *(np.quantile(scores, [0, 0.99]) if len(scores) else [0, 1])]
+    margin = 0.03 * (np.ptp(extent) or 1)
+    low, high = min(extent) - margin, max(extent) + margin
+    ax.hist(scores, bins=40, range=(low, high), color="0.78", label="calibration rows")
+    if not np.isnan(facts.threshold):
+        edge = np.clip(facts.threshold, low, high)
+        ax.axvspan(low, edge, fill=False, hatch="//", ec="0.55", lw=0, label="rejected")
+        ax.axvline(edge, color="k", ls="--", label=f"threshold: {facts.threshold:.3g}")
+    ax.axvline(
+        np.clip(facts.confidence, low, high),
+        color="#1f4e8c",
+        lw=3,
+        label=f"this row: {facts.confidence:.3g}",
+    )
+    searched = facts.kind != "none"
+    label = "Confidence: distance to another label" if searched else "Confidence"
+    ax.set(xlim=(low, high), yticks=[], xlabel=label)
+    ax.spines[["left", "right", "top"]].set_visible(False)
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False)
+
+
+def _table_rows(facts: Facts) -> list[tuple[list[str], float]]:
+    rows = [
+        (
+            [
+                _wrap(c.shown_feature, 30),
+                _wrap(c.shown_value),
+                _wrap(c.shown_counterfactual),
+            ],
+            c.share,
+        )
+        for c in facts.changes[:_MAX_CHANGES]
+    ]
+    if rest := facts.changes[_MAX_CHANGES:]:
+        rows.append(([f"{len(rest)} more columns", "", ""], sum(c.share for c in rest)))
+    return rows
+
+
+def _draw_changes(
+    ax: Any, facts: Facts, rows: list[tuple[list[str], float]], lines: list[float]
+) -> None:
+    label = show_value(facts.counterfactual_label)
+    title = {
+        "counterfactual": f"The model would say {label} with these changes",
+        "acceptance": f"The row would get the answer {label} with these changes",
+        "semifactual": "The row would still be rejected with these changes",
+    }[facts.kind]
+    style = {"va": "center", "size": 9, **literal()}
+    ax.set_title(_wrap(f"{title} (not advice)", 85, 2), loc="left", size=11, **literal())
+    ax.set(xlim=(0, 1), ylim=(sum(lines) + 1.5, 0))
+    starts = (0, 0.31, 0.56, 0.81)
+    for x, heading in zip(
+        starts, ("Column", "From", "To", "Share of distance"), strict=True
+    ):
+        ax.text(x, 0.75, heading, color="0.35", **style)
+    tops = 1.5 + np.cumsum(lines) - lines
+    for (cells, share), top, height in zip(rows, tops, lines, strict=True):
+        middle = top + height / 2
+        ax.axhline(top, color="0.88", lw=0.8)
+        for x, cell in zip(starts, cells, strict=False):
+            ax.text(x, middle, cell, **style)
+        ax.barh(middle, 0.13 * share, height=0.7, left=starts[3], color="#3d6ea5")
+        ax.text(starts[3] + 0.13 * share + 0.005, middle, f"{share:.0%}", **style)
+
+
+def _wrap(text: str, width: int = 24, max_lines: int = 3) -> str:
+    wide = sum(unicodedata.east_asian_width(char) in "WF" for char in text)
+    width = round(width / (1 + 0.7 * wide / max(len(text), 1)))
+    lines = textwrap.wrap(text, width)
+    return "\n".join(lines[:max_lines]) + ("…" if len(lines) > max_lines else "")

@@ -1,0 +1,112 @@
+"""The split-conformal rule."""
+
+from typing import Any
+
+from .._ranks import ACCEPT_ALL, conformal_cutoff, rows_needed
+from ..confidence._base import Evidence
+from ._coverage import CoverageRule
+from ._cutoffs import ranks_of
+
+
+class ConformalSelectiveClassifier(CoverageRule):
+    """Abstain on the least confident rows, at a rate with a conformal guarantee.
+
+    A new row like the calibration rows gets an answer with probability at least
+    `coverage`. That says nothing about the answer being right: see `error_bound`.
+
+    Parameters
+    ----------
+    estimator : classifier, Pipeline or trained model
+        An unfitted one is cloned and fitted. A function, `BlackBox`, `FrozenEstimator`
+        or object with `predict` and no `fit` is never refitted, altered or copied.
+    coverage : float in (0, 1], default=0.9
+        The share of rows that get an answer.
+    confidence : BaseConfidence, default=None
+        By default `CounterfactualDistance()`, which needs only `predict`.
+    calibration_size : float or int, default=0.25
+        The share or count of random rows that `fit` sets aside for the threshold.
+        With 0, call `calibrate` yourself: the route for grouped or time-ordered data.
+    break_ties : bool, default=False
+        Order rows of equal confidence by a seeded hash of their values. Otherwise all
+        rows at the threshold are accepted, which can overshoot `coverage`.
+    by : "prediction", column name or function of X, default=None
+        Set one threshold per group, so that the coverage holds in each.
+    novelty : detector with `score_samples`, default=None
+        Also reject outliers. A plain detector gets the table as numbers, and a
+        Pipeline gets it raw.
+    novelty_rate : float, default=0.01
+        The share of ordinary rows rejected as novel. It is part of `1 - coverage`.
+    n_jobs : int, default=None
+        The number of joblib workers that share the rows.
+    verbose : int, default=0
+        Show a progress bar.
+    random_state : int, RandomState or None, default=None
+        Seeds the split, the tie-breaking, and an explainer or detector with no seed.
+
+    Attributes
+    ----------
+    estimator_ : classifier
+        The fitted model.
+    confidence_ : BaseConfidence
+        The fitted confidence.
+    threshold_ : float
+        The least confidence that is accepted.
+    group_thresholds_ : dict
+        With `by`, the threshold of each group. These are used instead.
+    calibration_scores_ : ndarray
+        The confidences of the calibration rows.
+    classes_ : ndarray
+        The labels.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray
+        Their names, if all are strings.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from sklearn.svm import SVC
+    >>> X, y = make_moons(1000, noise=0.3, random_state=0)
+    >>> clf = ConformalSelectiveClassifier(SVC(), coverage=0.8, random_state=0)
+    >>> decisions = clf.fit(X[:600], y[:600]).decide(X[600:])
+    >>> right = decisions["prediction"] == y[600:]
+    >>> bool(right[decisions["accepted"]].mean() > right.mean())
+    True
+    """
+
+    # A pooled threshold would void the guarantee in a small or unseen group.
+    _small_group_cutoff = ACCEPT_ALL
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        coverage: float = 0.9,
+        confidence: Any = None,
+        calibration_size: float = 0.25,
+        break_ties: bool = False,
+        by: Any = None,
+        novelty: Any = None,
+        novelty_rate: float = 0.01,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        random_state: Any = None,
+    ) -> None:
+        self.estimator = estimator
+        self.coverage = coverage
+        self.confidence = confidence
+        self.calibration_size = calibration_size
+        self.break_ties = break_ties
+        self.by = by
+        self.novelty = novelty
+        self.novelty_rate = novelty_rate
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+
+    @property
+    def _least_group_size(self) -> int:
+        return rows_needed(self._ambiguity_coverage)
+
+    def _cutoff(self, calibration: Evidence) -> complex:
+        return conformal_cutoff(ranks_of(calibration), self._ambiguity_coverage)

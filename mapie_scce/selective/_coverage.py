@@ -1,0 +1,93 @@
+"""What the rules that aim at a coverage share."""
+
+import copy
+from fractions import Fraction
+from typing import Any
+
+from sklearn.utils.metaestimators import available_if
+
+from .._estimator import check_share
+from .._ranks import exact, rows_needed
+from . import _novelty
+from ._base import BaseSelectiveClassifier
+from ._error_bound import error_bound
+
+
+class CoverageRule(BaseSelectiveClassifier):
+    """A rule with a `coverage`, of whose rejections `novelty` may take a part."""
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        coverage: float = 0.9,
+        confidence: Any = None,
+        calibration_size: float = 0.25,
+        break_ties: bool = False,
+        cv: Any = None,
+        by: Any = None,
+        novelty: Any = None,
+        novelty_rate: float = 0.01,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        random_state: Any = None,
+    ) -> None:
+        self.estimator = estimator
+        self.coverage = coverage
+        self.confidence = confidence
+        self.calibration_size = calibration_size
+        self.break_ties = break_ties
+        self.cv = cv
+        self.by = by
+        self.novelty = novelty
+        self.novelty_rate = novelty_rate
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def with_coverage(self, coverage: float) -> Any:
+        """Return a copy at another coverage, from the stored scores: no model call."""
+        self._check_calibrated()
+        other = copy.copy(self)
+        other.coverage = coverage
+        other._check_params()
+        other._set_cutoffs()
+        return other
+
+    @available_if(lambda self: self._bounds_error)
+    def error_bound(self, confidence_level: float = 0.95) -> float:
+        """Return an upper bound on the error of accepted rows.
+
+        It holds with probability `confidence_level` over the labelled calibration
+        rows. With `by`, it is that of the worst group. It is not offered with `cv`.
+        """
+        self._check_calibrated()
+        check_share(confidence_level, "confidence_level")
+        return error_bound(self, 1 - confidence_level)
+
+    @property
+    def _bounds_error(self) -> bool:
+        return self.cv is None
+
+    @property
+    def _ambiguity_coverage(self) -> Fraction:
+        """The share that the threshold must pass, once novelty has had its part."""
+        spent = 0 if self.novelty is None else exact(self.novelty_rate)
+        return exact(self.coverage) + spent
+
+    @property
+    def _least_group_size(self) -> int:
+        return max(rows_needed(self._ambiguity_coverage), 10)
+
+    def _check_params(self) -> None:
+        coverage = exact(self.coverage)
+        super()._check_params()
+        if self.novelty is not None:
+            _novelty.check_novelty(self.novelty, self.novelty_rate, coverage)
+
+    def _set_cutoffs(self) -> None:
+        super()._set_cutoffs()
+        if "normality" in self._calibration:
+            self._least_normality = _novelty.least_normality(
+                self._calibration["normality"], exact(self.novelty_rate)
+            )

@@ -1,0 +1,43 @@
+"""Hashes of rows: to break ties, and to notice calibration on rows that fit has seen."""
+
+import numpy as np
+
+from .._chunks import map_chunks
+from .._messages import warn
+from .._table import Encoded, Schema, Table, hash_rows, is_sparse, uniform
+
+_TIE_STREAM = 1
+
+
+def tiebreak(schema: Schema, X: Table, seed: int) -> np.ndarray:
+    return uniform(_hash_chunk(schema, X, seed), _TIE_STREAM, 1)[:, 0]
+
+
+def remember(schema: Schema, X: Table) -> np.ndarray:
+    chunk_rows = max(2**22 // X.shape[1], 256)
+    return np.sort(
+        np.concatenate(map_chunks(_hash_chunk, schema, X, chunk_rows=chunk_rows))
+    )
+
+
+def warn_if_seen(schema: Schema, seen: np.ndarray, X: Table) -> bool:
+    hashes = remember(schema, X)
+    overlap = np.isin(hashes, seen).mean()
+    # Fresh rows repeat old ones about as often as the old ones repeat each other.
+    singles = np.sum(np.unique(seen, return_counts=True)[1] == 1)
+    by_chance = 1 - singles / len(seen)
+    noise = np.sqrt(by_chance * (1 - by_chance) * (1 / len(seen) + 1 / len(hashes)))
+    reused = overlap > by_chance + 4 * noise + 0.05 or np.array_equal(hashes, seen)
+    if reused:
+        warn(
+            f"{overlap:.0%} of these rows were given to fit, so any guarantee from them is "
+            "void. Use rows that neither the model nor the confidence has seen."
+        )
+    return bool(reused)
+
+
+def _hash_chunk(schema: Schema, X: Table, seed: int = 0) -> np.ndarray:
+    if is_sparse(X):
+        return hash_rows(X, seed)
+    codes = Encoded(schema, X).codes if schema.kinds else np.asarray(X, dtype=float)
+    return hash_rows(codes, seed)

@@ -1,0 +1,47 @@
+"""Read each row's group from the `by` parameter."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._table import Schema, Table, column_values, count_rows
+
+
+def check_by(by: Any, schema: Schema) -> None:
+    if not (by is None or callable(by) or _is_prediction(by)):
+        if not isinstance(by, str | int):
+            raise TypeError(
+                "by must be 'prediction', a column name or a function of X; got a "
+                f"{type(by).__name__}. For groups kept outside X, pass a function "
+                "that looks them up by X's index."
+            )
+        schema.position(by, "by")
+
+
+def read_groups(by: Any, schema: Schema, X: Table) -> np.ndarray | None:
+    """Return the groups, unless there are none or they wait for the predictions."""
+    if by is None or _is_prediction(by):
+        return None
+    if not callable(by):
+        return column_values(X, schema.position(by, "by"))
+    groups = np.array(by(X), dtype=object)
+    if groups.shape != (count_rows(X),):
+        raise ValueError(
+            f"by must return one group per row; it returned the shape {groups.shape} "
+            f"for {count_rows(X)} rows."
+        )
+    return groups
+
+
+def members(groups: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
+    """Yield each group and its rows. Missing values form the group None."""
+    index, names = pd.factorize(groups, use_na_sentinel=False)
+    rows = np.split(np.argsort(index, kind="stable"), np.cumsum(np.bincount(index))[:-1])
+    for name, own in zip(names.tolist(), rows, strict=True):
+        yield None if pd.isna(name) else name, own
+
+
+def _is_prediction(by: Any) -> bool:
+    return isinstance(by, str) and by == "prediction"

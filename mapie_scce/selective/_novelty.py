@@ -1,0 +1,122 @@
+"""Reject rows unlike any seen at fit. Distance alone accepts them: they are far."""
+
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+
+from .._estimator import check_share, seed_unseeded
+from .._messages import warn
+from .._ranks import check_scores, exact, rows_needed
+from .._table import Encoded, Schema, Table, conform, count_rows, take_rows
+from ..confidence._base import Evidence
+
+_MAX_ROWS = 20_000
+_FAR = 1e6
+
+
+class Detector:
+    """A user's detector, with the encoding that lets it take a raw table.
+
+    Numbers are standardised. Categories become their surprise, -log(share of rows),
+    and each number gets a second such column for being missing.
+    """
+
+    def __init__(self, detector: Any, schema: Schema, X: Table) -> None:
+        self.schema = schema
+        codes = Encoded(schema, X).codes
+        numbers = pd.DataFrame(np.where(np.isfinite(codes), codes, np.nan))
+        self.centre = numbers.mean().fillna(0).to_numpy()
+        self.scale = numbers.std(ddof=0).replace(0, np.nan).fillna(1).to_numpy()
+        self.usual = numbers.quantile([0.002, 0.998]).to_numpy()
+        self.shares = [
+            np.bincount(slots, minlength=len(levels) + 2) / len(codes)
+            for slots, levels in zip(self._slots(codes), schema.levels, strict=True)
+        ]
+        self.floor = 0.1 / len(codes)
+        self.gappy = np.isnan(codes).any(axis=0)
+        self.detector = detector
+        detector.fit(self._features(X))
+
+    def score(self, X: Table) -> np.ndarray:
+        """Return each row's normality; lower is stranger."""
+        scores = self.detector.score_samples(self._features(X))
+        return check_scores(scores, "The output of novelty.score_samples")
+
+    def unusual_columns(self, codes: np.ndarray) -> list[list[int]]:
+        """Return each row's rarest columns, at most three, the strangest first."""
+        shares = self._shares(codes)
+        outside = ~self.schema.categorical & (
+            (codes < self.usual[0]) | (codes > self.usual[1])
+        )
+        extremity = np.where(outside, np.abs(codes - self.centre) / self.scale, 0)
+        strangeness = np.maximum(extremity, np.where(shares < 0.005, -np.log(shares), 0))
+        order = np.argsort(-strangeness, axis=1, kind="stable")[:, :3]
+        return [
+            [int(j) for j in columns if row[j] > 0]
+            for row, columns in zip(strangeness, order, strict=True)
+        ]
+
+    def _slots(self, codes: np.ndarray) -> np.ndarray:
+        """Per column: 0 where missing; 1 for a number or an unseen level; else 2 + code."""
+        present = np.where(self.schema.categorical & (codes >= 0), codes + 2, 1)
+        return np.where(np.isnan(codes), 0, present).astype(np.intp).T
+
+    def _shares(self, codes: np.ndarray) -> np.ndarray:
+        pairs = zip(self.shares, self._slots(codes), strict=True)
+        return np.maximum(
+            np.column_stack([share[slots] for share, slots in pairs]), self.floor
+        )
+
+    def _features(self, X: Table) -> Any:
+        if isinstance(self.detector, Pipeline):
+            return conform(self.schema, X)  # it brings its own preprocessing
+        codes, categorical = Encoded(self.schema, X).codes, self.schema.categorical
+        numbers = np.nan_to_num(np.clip((codes - self.centre) / self.scale, -_FAR, _FAR))
+        surprise = -np.log(self._shares(codes))
+        return np.hstack([numbers[:, ~categorical], surprise[:, categorical | self.gappy]])
+
+
+def check_novelty(detector: Any, rate: float, coverage: Fraction) -> None:
+    if detector is None:
+        return
+    if not (hasattr(detector, "fit") and hasattr(detector, "score_samples")):
+        raise TypeError(
+            "novelty must be a detector with fit and score_samples, such as "
+            f"IsolationForest() or LocalOutlierFactor(novelty=True); got {detector!r}."
+        )
+    check_share(rate, "novelty_rate")
+    if exact(rate) >= 1 - coverage:
+        raise ValueError(
+            f"novelty_rate={rate} must be below the whole rejection rate, "
+            f"1 - coverage = {float(1 - coverage):g}. Lower one of them."
+        )
+
+
+def fit_detector(detector: Any, schema: Schema, X: Table, seed: int) -> Detector | None:
+    if detector is None:
+        return None
+    rows = np.random.default_rng(seed).permutation(count_rows(X))[:_MAX_ROWS]
+    return Detector(seed_unseeded(clone(detector), seed), schema, take_rows(X, rows))
+
+
+def least_normality(normality: np.ndarray, rate: Fraction) -> float:
+    """Return the score under which a row's conformal p-value is at most `rate`."""
+    n_rejected = int(rate * (len(normality) + 1))
+    if n_rejected == 0:
+        warn(
+            f"No row can be rejected as novel: novelty_rate={float(rate):g} needs at least "
+            f"{rows_needed(1 - rate)} calibration rows, and there are {len(normality)}. "
+            "Calibrate on more rows, or raise novelty_rate."
+        )
+        return -np.inf
+    return float(np.sort(normality)[n_rejected - 1])
+
+
+def find_novel(rule: Any, evidence: Evidence) -> np.ndarray:
+    if "normality" not in evidence:
+        return np.zeros(len(evidence["prediction"]), dtype=bool)
+    return evidence["normality"] < rule._least_normality

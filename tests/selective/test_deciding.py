@@ -1,0 +1,107 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
+
+import mapie_scce as ms
+
+from ..helpers import Spy, approve, first_is_positive, loans, normal, pipeline
+
+COVERAGE_RULES = [
+    ms.ConformalSelectiveClassifier,
+    ms.PercentileSelectiveClassifier,
+    ms.GammaSelectiveClassifier,
+    ms.PlugInRule,
+]
+
+
+@pytest.mark.parametrize("rule", COVERAGE_RULES)
+def test_abstaining_meets_the_coverage_and_raises_the_accuracy(rule):
+    clf = rule(pipeline(LogisticRegression()), coverage=0.8, random_state=0)
+    X, y = loans(2000, seed=1)
+    decisions = clf.fit(*loans(3000)).decide(X)
+    right = decisions["prediction"] == y
+    assert decisions["accepted"].mean() == pytest.approx(0.8, abs=0.05)
+    assert right[decisions["accepted"]].mean() > right.mean() + 0.04
+    assert_array_equal(clf.accept(X), decisions["accepted"])
+
+
+def test_the_decision_table(clf, X_new):
+    X_new.index = [f"id{i // 2}" for i in range(len(X_new))]
+    decisions = clf.decide(X_new)
+    assert decisions.columns.tolist() == [
+        *("prediction", "accepted", "confidence", "threshold", "p_value"),
+        *("counterfactual_found", "cause"),
+    ]
+    assert decisions.index.equals(X_new.index)
+    assert_array_equal(decisions["prediction"], approve(X_new))
+    assert_array_equal(decisions["confidence"], clf.score_samples(X_new))
+    assert_array_equal(decisions["accepted"], decisions["confidence"] >= clf.threshold_)
+    assert_array_equal(decisions["accepted"], decisions["p_value"] > 0.2)
+    assert_array_equal(decisions["cause"], np.where(decisions["accepted"], "", "ambiguous"))
+    assert decisions["counterfactual_found"].all()
+
+
+def test_polars_in_gives_polars_out(clf, X_new):
+    decisions = clf.decide(pl.from_pandas(X_new))
+    assert isinstance(decisions, pl.DataFrame)
+    assert decisions.to_dict(as_series=False) == clf.decide(X_new).to_dict("list")
+
+
+@pytest.mark.parametrize("label", [None, -1, "needs a review"])
+def test_the_abstention_label_is_never_cast(clf, X_new, label):
+    answers, accepted = clf.predict_or_abstain(X_new, label), clf.accept(X_new)
+    assert all(answer is label for answer in answers[~accepted])
+    assert_array_equal(answers[accepted], approve(X_new)[accepted])
+
+
+def test_a_real_class_is_no_abstention_label(clf, X_new):
+    with pytest.raises(ValueError, match="one of the model's classes"):
+        clf.predict_or_abstain(X_new, "bad")
+
+
+def test_with_coverage_asks_the_model_nothing(X_new):
+    spy = Spy(approve)
+    clf = ms.ConformalSelectiveClassifier(spy, random_state=0).fit(loans(400)[0])
+    n_rows, threshold = spy.n_rows, clf.threshold_
+    other = clf.with_coverage(0.5)
+    assert (spy.n_rows, clf.coverage, clf.threshold_) == (n_rows, 0.9, threshold)
+    assert other.threshold_ == ms.thresholds.conformal_threshold(
+        clf.calibration_scores_, 0.5
+    )
+    assert clf.with_coverage(1).accept(X_new).all()
+
+
+def test_calibration_can_wait(X_new):
+    clf = ms.ConformalSelectiveClassifier(approve, calibration_size=0, random_state=0)
+    scores = clf.fit(loans(400)[0]).score_samples(X_new)
+    with pytest.raises(NotFittedError, match="Call calibrate"):
+        clf.decide(X_new)
+    assert_array_equal(clf.calibrate(X_new).calibration_scores_, scores)
+    assert not hasattr(clf.fit(X_new), "threshold_")
+
+
+def test_fit_parameters_are_sliced_with_the_rows():
+    class Noting(LogisticRegression):
+        def fit(self, X, y, sample_weight=None):
+            assert_array_equal(sample_weight, np.abs(X[:, 1]))
+            return super().fit(X, y, sample_weight)
+
+    X = normal(200)
+    clf = ms.PlugInRule(Noting(), calibration_size=50)
+    clf.fit(X, first_is_positive(X), sample_weight=pd.Series(np.abs(X[:, 1])))
+    assert len(clf.calibration_scores_) == 50
+
+
+def test_score_is_the_accuracy_when_nothing_is_rejected(clf):
+    X, y = loans(300, seed=2)
+    assert clf.with_coverage(1).score(X, y) == np.mean(approve(X) == y)
+    assert clf.with_coverage(0.05).score(X, y) < 0.3
+
+
+def test_verbose_shows_progress(capsys, X_new):
+    ms.ConformalSelectiveClassifier(approve, verbose=1).fit(X_new)
+    assert "50/50" in capsys.readouterr().err

@@ -1,0 +1,49 @@
+import subprocess
+import sys
+
+import pytest
+from sklearn.ensemble import IsolationForest
+from sklearn.linear_model import Ridge
+from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import mapie_scce as ms
+
+
+def every_estimator(model):
+    return [
+        ms.ConformalSelectiveClassifier(model),
+        ms.PercentileSelectiveClassifier(model),
+        ms.GammaSelectiveClassifier(model),
+        ms.RiskControlledClassifier(model, max_error=0.3),
+        ms.CostSelectiveClassifier(model, rejection_cost=0.3),
+        ms.PlugInRule(model),
+        ms.PlugInRuleAUC(model),
+        ms.CascadeClassifier(ms.ConformalSelectiveClassifier(model, random_state=0), model),
+        ms.DynamicSelectionClassifier([model, model]),
+        ms.DeferringClassifier(model),
+        ms.CounterfactualMarginClassifier(model),
+    ]
+
+
+TREE = DecisionTreeClassifier(random_state=0)
+
+
+# The checks' tables are too small for most coverages, and the estimators say so.
+@pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
+@parametrize_with_checks(
+    [
+        *every_estimator(TREE),
+        ms.PlugInRule(TREE, by="prediction", novelty=IsolationForest(n_estimators=3)),
+        ms.SelectiveRegressor(Ridge(), variance_estimator=Ridge()),
+    ]
+)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+def test_import_loads_no_plotting_and_no_extra():
+    heavy = "matplotlib torch dice_ml lore_sa dask polars jinja2".split()
+    code = f"import sys, mapie_scce; print([m for m in {heavy} if m in sys.modules])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
