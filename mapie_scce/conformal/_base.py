@@ -1,0 +1,57 @@
+"""Tie a score object to the one model that MAPIE hands it."""
+
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from mapie.conformity_scores import LACConformityScore
+
+from .._estimator import Versioned, draw_seed
+from .._table import Table
+from ..confidence import BaseConfidence
+from ..confidence._choose import make_confidence
+
+
+# MAPIE lets only LAC and its subclasses score binary targets. Nothing of LAC's is used.
+class CounterfactualScore(Versioned, LACConformityScore):
+    """Fits its confidence when MAPIE first shows it a model."""
+
+    _confidence_class: type = BaseConfidence
+
+    def __init__(
+        self, X_reference: Table, *, confidence: Any = None, random_state: Any = None
+    ) -> None:
+        super().__init__()
+        self.X_reference = X_reference
+        self.confidence = confidence
+        self.random_state = random_state
+
+    def set_external_attributes(self, **attributes: Any) -> None:
+        """Take nothing from MAPIE, whose `random_state` would replace this one's."""
+
+    def set_ref_predictor(self, predictor: Any) -> None:
+        """Fit the confidence to MAPIE's model."""
+        name, model = type(self).__name__, predictor.single_estimator_
+        if predictor.cv != "prefit":
+            raise ValueError(
+                f"{name} cannot serve CrossConformalClassifier, whose model has seen the "
+                "calibration rows. Use SplitConformalClassifier, or give the cross one "
+                "CalibratedClassifierCV(CounterfactualMarginClassifier(model))."
+            )
+        if not hasattr(self, "confidence_"):
+            seed = draw_seed(self.random_state)
+            confidence = make_confidence(self.confidence, seed, self._confidence_class)
+            confidence.fit(model, self.X_reference)
+            self.confidence_, self._model = confidence, model
+            self._classes = np.unique(model.classes_)
+        elif model is not self._model:
+            raise ValueError(
+                f"This {name} already serves another model. MAPIE shares score objects "
+                "instead of copying them, so make a new one for each classifier."
+            )
+        super().set_ref_predictor(predictor)
+
+
+def levels_of(alphas: np.ndarray) -> list[Fraction]:
+    """Return the confidence levels as typed. MAPIE's own quantile can be a rank off."""
+    return [1 - Fraction(str(alpha)) for alpha in alphas]

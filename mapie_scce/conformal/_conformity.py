@@ -1,0 +1,87 @@
+"""The paper's score, S(x) = 1 / d(x, E(x))."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+
+from .._black_box import ask_labels
+from .._messages import warn
+from .._ranks import as_ranks, conformal_cutoff, p_values, sampling_error
+from .._table import Table
+from ._base import CounterfactualScore, levels_of
+
+
+class CounterfactualConformityScore(CounterfactualScore):
+    """S(x) = 1 / confidence, for MAPIE's `SplitConformalClassifier`.
+
+    The set is the model's label alone where S is at most the conformal quantile, and
+    every class otherwise. MAPIE's `confidence_level` is therefore the *acceptance
+    rate*, not the probability that the set holds the true label. For that, use
+    `CounterfactualMarginScore`.
+
+    Parameters
+    ----------
+    X_reference : table
+        Typical rows, such as the training rows. Never the conformalization rows.
+    confidence : BaseConfidence, default=None
+        By default `CounterfactualDistance()`.
+    random_state : int, RandomState or None, default=None
+        Seeds an explainer that has no seed.
+
+    Attributes
+    ----------
+    confidence_ : BaseConfidence
+        The fitted confidence.
+    quantiles_ : ndarray
+        The quantile of S at each level of the last `predict_set`.
+    """
+
+    def get_conformity_scores(
+        self, y: Any, y_pred: Any, y_enc: Any = None, **kwargs: Any
+    ) -> np.ndarray:
+        """Return S for the conformalization rows, as a column."""
+        X = kwargs["X"]
+        confidence = self.confidence_.score_samples(X)
+        wrong = ask_labels(self._model, X) != np.asarray(y)
+        # 1 / c merges neighbouring floats, so keep c itself for each conformalization.
+        self._calibrations = [*getattr(self, "_calibrations", []), (confidence, wrong)]
+        return _inverse(confidence)[:, None]
+
+    def get_sets(  # type: ignore[override]
+        self, X: Table, alpha_np: np.ndarray, conformity_scores: np.ndarray, **kwargs: Any
+    ) -> np.ndarray:
+        """Return the sets, of shape (n_rows, n_classes, n_levels)."""
+        known, wrong = next(
+            calibration
+            for calibration in reversed(self._calibrations)
+            if np.array_equal(_inverse(calibration[0]), conformity_scores.ravel())
+        )
+        levels = levels_of(alpha_np)
+        thresholds = np.array([conformal_cutoff(as_ranks(known), c).real for c in levels])
+        for level, threshold in zip(map(float, levels), thresholds, strict=True):
+            holds_truth = 1 - np.mean(wrong & (known >= threshold))
+            if holds_truth < level - sampling_error(level, len(known)):
+                warn(
+                    f"At confidence_level={level:g}, only {holds_truth:.0%} of the "
+                    "conformalization rows' sets hold the true label: with this score the "
+                    "level is the acceptance rate. For sets that hold the true label, use "
+                    "CounterfactualMarginScore."
+                )
+        self.quantiles_ = _inverse(np.maximum(thresholds, 0))
+        rejected = self.confidence_.score_samples(X)[:, None] < thresholds
+        predicted = ask_labels(self._model, X)[:, None] == self._classes
+        return predicted[:, :, None] | rejected[:, None, :]
+
+    def p_values(self, X: Table) -> np.ndarray:
+        """Return each row's conformal p-value. It is small for an unusually close row."""
+        if not hasattr(self, "_calibrations"):
+            raise NotFittedError(
+                "Pass this score to SplitConformalClassifier and call conformalize first."
+            )
+        return p_values(self._calibrations[-1][0], self.confidence_.score_samples(X))
+
+
+def _inverse(values: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore", over="ignore"):
+        return 1 / values

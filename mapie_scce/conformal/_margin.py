@@ -1,0 +1,58 @@
+"""The label-aware score, which carries MAPIE's usual guarantee."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._messages import warn
+from .._table import Table
+from ..confidence import CounterfactualDistance
+from ..confidence._margins import class_distances
+from ._base import CounterfactualScore, levels_of
+
+
+class CounterfactualMarginScore(CounterfactualScore):
+    """The signed distance to each class, for MAPIE's `SplitConformalClassifier`.
+
+    The score is minus the confidence for the model's own label, and the distance to
+    counterfactuals of the class for any other. The set holds the true label with
+    probability `confidence_level` or more, from labels alone. It can be empty.
+
+    Parameters
+    ----------
+    X_reference : table
+        Typical rows, such as the training rows. Never the conformalization rows.
+    confidence : CounterfactualDistance, default=None
+        By default `CounterfactualDistance()`.
+    random_state : int, RandomState or None, default=None
+        Seeds an explainer that has no seed.
+    """
+
+    _confidence_class = CounterfactualDistance
+
+    def get_conformity_scores(
+        self, y: Any, y_pred: Any, y_enc: Any = None, **kwargs: Any
+    ) -> np.ndarray:
+        """Return the score of each conformalization row's true label, as a column."""
+        distances = class_distances(self.confidence_, kwargs["X"], self._classes)
+        return np.take_along_axis(distances, np.reshape(y_enc, (-1, 1)), axis=1)
+
+    def get_sets(  # type: ignore[override]
+        self, X: Table, alpha_np: np.ndarray, conformity_scores: np.ndarray, **kwargs: Any
+    ) -> np.ndarray:
+        """Return the sets, of shape (n_rows, n_classes, n_levels)."""
+        ordered = np.append(np.sort(conformity_scores.ravel()), np.inf)
+        ranks = [math.ceil(level * len(ordered)) - 1 for level in levels_of(alpha_np)]
+        self.quantiles_ = ordered[ranks]
+        if np.any(self.quantiles_ == np.inf):
+            warn(
+                "The conformal quantile is infinite, so the sets hold every class. There "
+                "are too few conformalization rows, or too many have no counterfactual of "
+                "their true class. Add rows, loosen immutable or bounds, or lower "
+                "confidence_level."
+            )
+        return (
+            class_distances(self.confidence_, X, self._classes)[:, :, None]
+            <= self.quantiles_
+        )

@@ -1,0 +1,94 @@
+"""A cheap model first, and a costly one for the rows that it rejects."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+
+from .._black_box import is_trained
+from .._estimator import atomic
+from .._meta import MetaEstimator, fit_model, sorted_labels
+from .._nested import innermost, reach
+from .._table import Table, as_table, count_rows, take_rows
+from ._routing import answer, check_same_labels
+
+
+class CascadeClassifier(ClassifierMixin, MetaEstimator):
+    """Let `fallback` answer the rows that `selective` rejects. It sees no others.
+
+    A counterfactual search asks the first model several times per row, so the cascade
+    saves time only if `fallback` costs well over that.
+
+    Parameters
+    ----------
+    selective : selective classifier
+        The cheap model with its rule. Wrap a fitted one in `FrozenEstimator`.
+    fallback : classifier or trained model
+        The costly model, which may be another cascade.
+
+    Attributes
+    ----------
+    selective_, fallback_ : classifier
+        The fitted parts.
+    """
+
+    def __init__(self, selective: Any, fallback: Any) -> None:
+        self.selective = selective
+        self.fallback = fallback
+
+    @atomic
+    def fit(self, X: Table, y: ArrayLike | None = None) -> "CascadeClassifier":
+        """Fit both parts on all rows. Trained models need no `y`."""
+        first = innermost(self.selective)
+        if not (hasattr(first, "accept") or hasattr(first, "refit")):  # or a search
+            raise TypeError(
+                "selective must be a selective classifier, such as "
+                f"ConformalSelectiveClassifier(model); got {self.selective!r}."
+            )
+        X = as_table(X)
+        y = self._check_y(X, y, self.__sklearn_tags__().target_tags.required)
+        self._remember_table(X)
+        rows = np.arange(count_rows(X))
+        self.selective_ = fit_model(self.selective, X, y, rows)
+        self.fallback_ = fit_model(self.fallback, X, y, rows)
+        known = [
+            m.classes_ for m in (self.selective_, self.fallback_) if hasattr(m, "classes_")
+        ]
+        check_same_labels(*known)
+        self.classes_ = sorted_labels(*known)
+        return self
+
+    def route(self, X: Table) -> np.ndarray:
+        """Return who answers each row: 0 is `selective` and 1 is `fallback`.
+
+        If `fallback` is a cascade, its stages count on from 1.
+        """
+        X = self._for_model(X)
+        route = self._rejected(X).astype(int)
+        rest = np.flatnonzero(route)
+        if len(rest) and isinstance(innermost(self.fallback_), CascadeClassifier):
+            route[rest] += self.fallback_.route(take_rows(X, rest))
+        return route
+
+    def predict(self, X: Table) -> np.ndarray:
+        """Return the label from whichever model answers each row."""
+        X = self._for_model(X)
+        models = [self.selective_, self.fallback_]
+        return answer(models, self._rejected(X).astype(int), X, like=self.classes_)
+
+    def _rejected(self, X: Table) -> np.ndarray:
+        selective, X = reach(self.selective_, X)
+        return ~selective.accept(X)
+
+    def _wrapped(self) -> list[Any]:
+        return [self.selective, self.fallback]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = any(
+            not is_trained(model) and model.__sklearn_tags__().target_tags.required
+            for model in self._wrapped()
+        )
+        return tags

@@ -1,0 +1,153 @@
+"""Pick, for each row, the model that is most competent around it."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin
+from sklearn.cluster import KMeans
+from sklearn.neighbors import NearestNeighbors
+from sklearn.utils import check_scalar
+
+from .._black_box import ask_labels
+from .._estimator import atomic, check_option, draw_seed
+from .._meta import MetaEstimator, fit_model, sorted_labels, split_rows
+from .._ranks import p_values
+from .._table import Table, as_table, count_rows, refuse_sparse, take_rows
+from ..confidence._choose import make_confidence
+from ..metrics._checks import find_errors
+from ._routing import answer
+
+
+class DynamicSelectionClassifier(ClassifierMixin, MetaEstimator):
+    """Answer each row with the locally most competent of several models.
+
+    Parameters
+    ----------
+    estimators : list of classifiers or trained models, or of (name, model) pairs
+        The candidates.
+    competence : {"neighbors", "clusters", "confidence"}, default="neighbors"
+        A model's accuracy on the nearest held-out rows, its accuracy in the row's
+        cluster of them, or the conformal p-value of its counterfactual distance.
+    n_neighbors : int, default=25
+        The size of the neighbourhood.
+    n_clusters : int, default=8
+        The number of clusters.
+    calibration_size : float or int, default=0.25
+        The share or count of rows held out from the models, to learn competence.
+    random_state : int, RandomState or None, default=0
+        Seeds the split, the clusters and the searches.
+
+    Attributes
+    ----------
+    estimators_ : list
+        The fitted models.
+    oracle_accuracy_ : float
+        The share of held-out rows that any model gets right: the ceiling.
+    """
+
+    def __init__(
+        self,
+        estimators: Sequence[Any],
+        *,
+        competence: str = "neighbors",
+        n_neighbors: int = 25,
+        n_clusters: int = 8,
+        calibration_size: float = 0.25,
+        random_state: Any = 0,
+    ) -> None:
+        self.estimators = estimators
+        self.competence = competence
+        self.n_neighbors = n_neighbors
+        self.n_clusters = n_clusters
+        self.calibration_size = calibration_size
+        self.random_state = random_state
+
+    @atomic
+    def fit(self, X: Table, y: ArrayLike) -> "DynamicSelectionClassifier":
+        """Fit the models, and learn their competence on rows that they have not seen."""
+        check_option(self.competence, "competence", ("neighbors", "clusters", "confidence"))
+        check_scalar(self.n_neighbors, "n_neighbors", Integral, min_val=1)
+        check_scalar(self.n_clusters, "n_clusters", Integral, min_val=1)
+        if not self._wrapped():
+            raise ValueError(
+                f"estimators must be a list of models; got {self.estimators!r}."
+            )
+        X = as_table(X)
+        refuse_sparse(X)
+        labels = self._check_y(X, y, needed=True)
+        seed = draw_seed(self.random_state)
+        training, held_out = split_rows(count_rows(X), self.calibration_size, seed, least=1)
+        self._remember_table(X)
+        self.estimators_ = [fit_model(m, X, labels, training) for m in self._wrapped()]
+        self.classes_ = sorted_labels(labels)
+        rows = take_rows(X, held_out)
+        self._right = self._find_right(rows, labels[held_out])
+        self.oracle_accuracy_ = float(self._right.any(axis=1).mean())
+        if self.competence == "confidence":
+            self._confidences = [
+                make_confidence(None, seed).fit(model, take_rows(X, training))
+                for model in self.estimators_
+            ]
+            self._scores = [
+                confidence.score_samples(rows) for confidence in self._confidences
+            ]
+            return self
+        self._places = self._learn_features(rows)
+        if self.competence == "clusters":
+            self._summarise_clusters(seed)
+        return self
+
+    def route(self, X: Table) -> np.ndarray:
+        """Return the position in `estimators` of the model that answers each row."""
+        competence = self._competence(self._align(X))
+        # Of equally competent models, take the one that is best overall.
+        return np.argmax(competence + 1e-9 * self._right_overall, axis=1)
+
+    def predict(self, X: Table) -> np.ndarray:
+        """Return the label from each row's most competent model."""
+        X = self._for_model(X)
+        return answer(self.estimators_, self.route(X), X, like=self.classes_)
+
+    def oracle_score(self, X: Table, y: ArrayLike) -> float:
+        """Return the share of rows that any model gets right, which no choice can beat."""
+        return float(self._find_right(self._for_model(X), y).any(axis=1).mean())
+
+    @property
+    def _right_overall(self) -> np.ndarray:
+        return self._right.mean(axis=0)
+
+    def _summarise_clusters(self, seed: int) -> None:
+        """Replace the held-out rows by their clusters' centres and accuracies."""
+        n_clusters = min(self.n_clusters, len(np.unique(self._places, axis=0)))
+        clusters = KMeans(n_clusters, n_init=3, random_state=seed).fit(self._places)
+        self._places = clusters.cluster_centers_
+        self._right = np.array(
+            [self._right[clusters.labels_ == c].mean(axis=0) for c in range(n_clusters)]
+        )
+
+    def _competence(self, X: Table) -> np.ndarray:
+        if self.competence == "confidence":
+            pairs = zip(self._scores, self._confidences, strict=True)
+            return np.column_stack(
+                [p_values(known, c.score_samples(X)) for known, c in pairs]
+            )
+        count = (
+            min(self.n_neighbors, len(self._places))
+            if self.competence == "neighbors"
+            else 1
+        )
+        search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(self._places)
+        nearest = search.kneighbors(self._as_features(X), return_distance=False)
+        return self._right[nearest].mean(axis=1)
+
+    def _find_right(self, X: Table, y: ArrayLike) -> np.ndarray:
+        return ~np.column_stack(
+            [find_errors(y, ask_labels(m, X)) for m in self.estimators_]
+        )
+
+    def _wrapped(self) -> list[Any]:
+        listed = self.estimators if isinstance(self.estimators, list | tuple) else []
+        return [item[1] if isinstance(item, tuple) else item for item in listed]

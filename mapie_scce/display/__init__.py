@@ -1,0 +1,7 @@
+"""Curves, the rejection-region plot and the audit page."""
+
+from ._audit import audit_report
+from ._region import RejectionRegionDisplay
+from ._risk_coverage import RiskCoverageDisplay
+
+__all__ = ["RejectionRegionDisplay", "RiskCoverageDisplay", "audit_report"]

@@ -1,0 +1,147 @@
+"""Where a classifier abstains, over two columns."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import pyplot as plt
+from matplotlib.patches import Patch
+from numpy.typing import ArrayLike
+from sklearn.utils import check_consistent_length
+
+from .._nested import reach
+from .._plotting import add_legend, literal
+from .._reference import snap
+from .._table import Encoded, Schema, Table, as_table, spread
+
+_MARKERS = "o^sDvP*X<>"
+
+
+class RejectionRegionDisplay:
+    """Plot the predicted classes over two columns, and hatch the rejected region.
+
+    Make one with `from_estimator`.
+
+    Parameters
+    ----------
+    xx0, xx1 : ndarray of shape (n, n)
+        The grid.
+    predictions, accepted : ndarray of shape (n, n)
+        The model's label and the decision at each point.
+    names : pair of str
+        The axis labels.
+
+    Attributes
+    ----------
+    ax_, figure_ : matplotlib objects
+        Where `plot` drew.
+    """
+
+    def __init__(
+        self,
+        *,
+        xx0: np.ndarray,
+        xx1: np.ndarray,
+        predictions: np.ndarray,
+        accepted: np.ndarray,
+        names: Sequence[str],
+    ) -> None:
+        self.xx0, self.xx1, self.names = xx0, xx1, names
+        self.predictions, self.accepted = predictions, accepted
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Table,
+        y: ArrayLike | None = None,
+        *,
+        features: Sequence[Hashable] | None = None,
+        grid_resolution: int = 100,
+        ax: Any = None,
+    ) -> "RejectionRegionDisplay":
+        """Plot a fitted selective classifier over the range of X.
+
+        Parameters
+        ----------
+        estimator : selective classifier
+            Or a Pipeline or search around one.
+        X : table
+            Sets the range. Other columns are held at their median or commonest value.
+        y : array-like, default=None
+            If given, the rows of X are drawn too, marked by these labels.
+        features : pair of column names, default=None
+            Two numeric columns. Needed when X has more than two.
+        grid_resolution : int, default=100
+            The points along each axis.
+        ax : matplotlib Axes, default=None
+            Where to draw.
+        """
+        X = as_table(X)
+        schema = Schema(X)
+        pair = [schema.position(name, "features") for name in features or schema.names]
+        if len(set(pair)) != 2 or any(
+            schema.kinds[j] not in ("number", "decimal") for j in pair
+        ):
+            raise ValueError(
+                "The plot needs two different numeric columns. Name them in features; "
+                f"got {[schema.names[j] for j in pair[:10]]}."
+            )
+        encoded = Encoded(schema, X)
+        low, high, _ = spread(encoded.codes)
+        xx0, xx1 = np.meshgrid(
+            *(np.linspace(low[j], high[j], grid_resolution) for j in pair)
+        )
+        points = np.tile(_typical_row(encoded), (xx0.size, 1))
+        points[:, pair] = np.column_stack([xx0.ravel(), xx1.ravel()])
+        points = snap(points, np.array(schema.grids), schema.single_precision, low, high)
+        selective, grid = reach(
+            estimator, encoded.decode(points, np.zeros(len(points), int))
+        )
+        display = cls(
+            xx0=xx0,
+            xx1=xx1,
+            predictions=selective.predict(grid).reshape(xx0.shape),
+            accepted=selective.accept(grid).reshape(xx0.shape),
+            names=[schema.labels[j] for j in pair],
+        )
+        return display.plot(ax, points=None if y is None else (encoded.codes[:, pair], y))
+
+    def plot(
+        self, ax: Any = None, *, points: tuple[np.ndarray, ArrayLike] | None = None
+    ) -> "RejectionRegionDisplay":
+        """Draw on `ax`, or on a new figure. `points` are coordinates and their labels."""
+        ax = plt.subplots(layout="constrained")[1] if ax is None else ax
+        classes, index = np.unique(self.predictions, return_inverse=True)
+        colours = {label: f"C{i}" for i, label in enumerate(classes.tolist())}
+        grid = (self.xx0, self.xx1)
+        index = index.reshape(self.xx0.shape)
+        handles: list[Any] = []
+        for i, (label, colour) in enumerate(colours.items()):
+            ax.contourf(*grid, index == i, [0.5, 1.5], colors=colour, alpha=0.25)
+            handles.append(Patch(color=colour, alpha=0.25, label=f"predicts {label}"))
+        ax.contourf(*grid, ~self.accepted, [0.5, 1.5], colors="none", hatches=["///"])
+        handles.append(Patch(fill=False, hatch="///", label="rejected"))
+        if points is not None:
+            check_consistent_length(*points)
+            labels = np.asarray(points[1])
+            for i, label in enumerate(np.unique(labels).tolist()):
+                marker, colour = _MARKERS[i % len(_MARKERS)], colours.get(label, "0.4")
+                own = points[0][labels == label].T
+                handles.append(
+                    ax.scatter(*own, 12, colour, marker=marker, label=f"is {label}")
+                )
+        ax.set_xlabel(self.names[0], **literal())
+        ax.set_ylabel(self.names[1], **literal())
+        add_legend(ax, handles, loc="upper left", bbox_to_anchor=(1, 1))
+        self.ax_, self.figure_ = ax, ax.figure
+        return self
+
+
+def _typical_row(encoded: Encoded) -> np.ndarray:
+    table = pd.DataFrame(encoded.codes)
+    commonest = table.mode().reindex([0]).iloc[0]
+    return np.where(
+        encoded.schema.categorical, commonest, table.quantile(0.5, interpolation="lower")
+    )

@@ -1,0 +1,138 @@
+"""A metric against the achieved coverage."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib import pyplot as plt
+from numpy.typing import ArrayLike
+
+from .._estimator import check_option
+from .._nested import reach
+from .._plotting import add_legend
+from .._table import Table
+from ..metrics import risk_coverage_curve
+
+_TITLES = {
+    "error": "Error among accepted rows",
+    "non_rejected_accuracy": "Non-rejected accuracy",
+    "classification_quality": "Classification quality",
+    "rejection_quality": "Rejection quality",
+}
+_SHORT = {
+    "na": "non_rejected_accuracy",
+    "cq": "classification_quality",
+    "rq": "rejection_quality",
+}
+_LINE_STYLES = ("-", "--", "-.", ":")
+
+
+class RiskCoverageDisplay:
+    """Plot the error, NA, CQ or RQ against the share of rows that get an answer.
+
+    Make one with `from_estimator` or `from_predictions`. To compare methods, pass the
+    same `ax` to each.
+
+    Parameters
+    ----------
+    coverage, risk : ndarray
+        As `risk_coverage_curve` returns them, ending at full coverage.
+    metric : str, default="error"
+        "error", "non_rejected_accuracy", "classification_quality" or
+        "rejection_quality"; or "NA", "CQ" or "RQ" for short.
+    name : str, default=None
+        The curve's name in the legend.
+
+    Attributes
+    ----------
+    line_, ax_, figure_ : matplotlib objects
+        What `plot` drew, and where.
+    """
+
+    def __init__(
+        self,
+        *,
+        coverage: np.ndarray,
+        risk: np.ndarray,
+        metric: str = "error",
+        name: str | None = None,
+    ) -> None:
+        self.coverage, self.risk, self.name = coverage, risk, name
+        self.metric = _full_name(metric)
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Table,
+        y: ArrayLike,
+        *,
+        metric: str = "error",
+        name: str | None = None,
+        ax: Any = None,
+        **line_options: Any,
+    ) -> "RiskCoverageDisplay":
+        """Plot the ranking of a fitted selective classifier on labelled rows."""
+        metric = _full_name(metric)
+        selective, X = reach(estimator, X)
+        return cls.from_predictions(
+            y,
+            selective.predict(X),
+            selective._ranking(X),
+            metric=metric,
+            name=name or type(selective).__name__,
+            ax=ax,
+            **line_options,
+        )
+
+    @classmethod
+    def from_predictions(
+        cls,
+        y_true: ArrayLike,
+        y_pred: ArrayLike,
+        confidence: ArrayLike,
+        *,
+        metric: str = "error",
+        name: str | None = None,
+        ax: Any = None,
+        **line_options: Any,
+    ) -> "RiskCoverageDisplay":
+        """Plot any confidence, given the true and the predicted labels."""
+        coverage, risk, _ = risk_coverage_curve(y_true, y_pred, confidence)
+        display = cls(coverage=coverage, risk=risk, metric=metric, name=name)
+        return display.plot(ax, **line_options)
+
+    def plot(self, ax: Any = None, **line_options: Any) -> "RiskCoverageDisplay":
+        """Draw on `ax`, or on a new figure. Other keywords go to matplotlib's `plot`."""
+        self.ax_ = plt.subplots(layout="constrained")[1] if ax is None else ax
+        self.figure_ = self.ax_.figure
+        if "ls" not in line_options:
+            style = _LINE_STYLES[len(self.ax_.lines) % len(_LINE_STYLES)]
+            line_options.setdefault("linestyle", style)
+        line_options.setdefault("label", self.name)
+        (self.line_,) = self.ax_.plot(self.coverage, self._values(), **line_options)
+        self.ax_.set(xlabel="Achieved coverage", ylabel=_TITLES[self.metric], xlim=(0, 1))
+        if named := [
+            ln for ln in self.ax_.lines if not ln.get_label().startswith("_child")
+        ]:
+            add_legend(self.ax_, named)
+        return self
+
+    def _values(self) -> np.ndarray:
+        error, wrong_accepted = self.risk[-1], self.coverage * self.risk
+        wrong_rejected = error - wrong_accepted
+        right_rejected = 1 - self.coverage - wrong_rejected
+        with np.errstate(divide="ignore", invalid="ignore"):
+            odds = wrong_rejected / right_rejected * (1 - error) / error
+        return {
+            "error": self.risk,
+            "non_rejected_accuracy": 1 - self.risk,
+            "classification_quality": self.coverage - wrong_accepted + wrong_rejected,
+            "rejection_quality": np.where(right_rejected > 1e-12, odds, np.nan),
+        }[self.metric]
+
+
+def _full_name(metric: Any) -> str:
+    name = str(getattr(metric, "__name__", metric))
+    name = _SHORT.get(name.lower(), name)
+    check_option(name, "metric", _TITLES)
+    return name
