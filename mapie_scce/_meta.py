@@ -29,7 +29,7 @@ class MetaEstimator(MetaEstimatorMixin, Estimator):
         self.n_features_in_ = X.shape[1]
         forget(self, "feature_names_in_")
         if all(isinstance(name, str) for name in self._schema.names):
-            self.feature_names_in_ = np.array(self._schema.names, dtype=object)
+            self.feature_names_in_ = np.array(self._schema.table_names, dtype=object)
 
     def _align(self, X: Any) -> Table:
         check_is_fitted(self, "n_features_in_")

@@ -54,7 +54,7 @@ class Reference:
             raise ValueError(
                 f"The model predicts one class, {self.classes.tolist()[0]!r}, on every "
                 "reference row, so there is no counterfactual to find. Pass rows on "
-                "which its labels differ, or check the model's decision threshold."
+                "which its labels differ, or check the model's threshold and sample_weight."
             )
         if len(self.classes) > MAX_CLASSES:
             raise ValueError(

@@ -67,7 +67,7 @@ def read_numbers(column: pd.Series, name: Hashable, kind: str) -> np.ndarray:
             return column.to_numpy(dtype=float)
         return column.to_numpy(dtype=float, na_value=np.nan)
     except (TypeError, ValueError) as error:
-        raise ValueError(
+        raise (TypeError if isinstance(error, TypeError) else ValueError)(
             f"Column {name!r} held {kind} values at fit, but cannot be read as such "
             f"now ({error}). Convert the column, or mark those cells as missing."
         ) from error

@@ -24,7 +24,7 @@ def conform(schema: Schema, X: Table) -> Table:
         return X
     if container == schema.container == "pandas":
         known = (dtype if dtype[0] != "named" else dtype[:2] for dtype in schema.dtypes)
-        if list(map(_dtypes.describe, X.dtypes)) == list(known):
+        if list(map(_dtypes.describe, X.dtypes)) == schema.in_table_order(list(known)):
             return X
     encoded = Encoded(schema, X)
     return encoded.decode(encoded.codes, np.arange(len(encoded.codes)))
@@ -43,9 +43,10 @@ class Encoded:
             and (X.dtype.kind == "f" or np.abs(X.astype(float)).max() < 2**53)
         )
         if self._plain_array:
-            self.codes = np.array(X, dtype=float, order="C")
+            self.codes = np.take(X, schema.places, axis=1).astype(float, order="C")
         else:
-            self._columns = columns_of(X)
+            columns = columns_of(X)
+            self._columns = [columns[place] for place in schema.places]
             self.codes = np.column_stack(
                 [schema.read(j, column) for j, column in enumerate(self._columns)]
             )
@@ -54,14 +55,15 @@ class Encoded:
         """Return a table like that of fit; `source` is the row that each one varies."""
         schema = self.schema
         if self._plain_array:
-            return codes.astype(self._array_dtype)
-        columns = self.decode_columns(codes, source)
+            in_order = np.take(codes, np.argsort(schema.places), axis=1)
+            return in_order.astype(self._array_dtype, copy=False)
+        columns = schema.in_table_order(self.decode_columns(codes, source))
         if schema.container == "pandas":
             frame = pd.DataFrame(dict(enumerate(columns)), copy=False)
-            frame.columns = pd.Index(schema.names)
+            frame.columns = pd.Index(schema.table_names)
             return frame
         if schema.container == "polars":
-            widened = [writer.widened for writer in self._writers]
+            widened = schema.in_table_order([writer.widened for writer in self._writers])
             origin = self.table if container_of(self.table) == "polars" else None
             restored = _polars.restore(columns, schema.polars_dtypes, widened)
             return _polars.assemble(restored, origin, source)
@@ -73,8 +75,9 @@ class Encoded:
         container = container_of(self.table)
         if container == self.schema.container:
             return self.decode(codes, source)
-        names = self.schema.names if container == "numpy" else self.table.columns
-        columns = dict(zip(names, self.decode_columns(codes, source), strict=True))
+        names = self.schema.table_names if container == "numpy" else self.table.columns
+        values = self.schema.in_table_order(self.decode_columns(codes, source))
+        columns = dict(zip(names, values, strict=True))
         if container == "polars":
             return _polars.frame(columns)
         frame = pd.DataFrame(columns)

@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 
 from . import _columns, _dtypes, _polars
-from ._containers import Table, as_table, columns_of, container_of, is_sparse, names_of
+from ._containers import Table, as_table, columns_of, container_of, is_sparse, names_of, take_rows
+from ._hashing import hash_rows
 
 MAX_COLUMNS = 10_000
+_ROWS_FOR_ORDER = 2_000
 
 
 class Schema:
@@ -17,11 +19,16 @@ class Schema:
 
     Searches work on *codes*: one float per cell. A number is itself, a time counts
     `ticks`, a category is its position in `levels`, and a missing cell is NaN.
+
+    Columns of codes, and every per-column list here, stand in an order that comes from
+    the columns' contents. So neither their names nor their order at fit can sway a
+    result. Column `j` of the codes is column `places[j]` of the table.
     """
 
     def __init__(self, X: Table) -> None:
         self.container = container_of(X)
-        self.names = names_of(X)
+        self.table_names = self.names = names_of(X)
+        self.places = np.arange(len(self.names))
         if len(self.names) > MAX_COLUMNS and not is_sparse(X):
             raise ValueError(
                 f"X has {len(self.names):,} columns, and the limit is {MAX_COLUMNS:,}. "
@@ -38,6 +45,16 @@ class Schema:
         if not is_sparse(X):
             for name, column in zip(self.names, columns_of(X), strict=True):
                 self._describe(name, column)
+            self._sort_columns(columns_of(take_rows(X, slice(_ROWS_FOR_ORDER))))
+
+    def _sort_columns(self, columns: list[pd.Series]) -> None:
+        codes = np.array([self.read(j, column) for j, column in enumerate(columns)])
+        self.places = np.argsort(hash_rows(codes, seed=0), kind="stable")
+        for name in ("names", "kinds", "dtypes", "levels", "ticks", "grids", "missing_markers"):
+            setattr(self, name, [getattr(self, name)[j] for j in self.places])
+
+    def in_table_order(self, per_column: list[Any]) -> list[Any]:
+        return [per_column[j] for j in np.argsort(self.places)]
 
     def _describe(self, name: Hashable, column: pd.Series) -> None:
         kind = _columns.infer_kind(column, name)
@@ -82,7 +99,7 @@ class Schema:
         if name not in self.names:
             raise ValueError(
                 f"{parameter} names the unknown column {name!r}. "
-                f"The columns are {_shorten(self.names)}."
+                f"The columns are {_shorten(self.table_names)}."
             )
         return self.names.index(name)
 
@@ -97,18 +114,18 @@ class Schema:
                 )
             return X
         names = names_of(X)
-        if names == self.names:
+        if names == self.table_names:
             return X
         given, expected = set(names), set(self.names)
         if given != expected:
-            missing = [name for name in self.names if name not in given]
+            missing = [name for name in self.table_names if name not in given]
             unknown = [name for name in names if name not in expected]
             raise ValueError(
                 "The feature names should match those that were passed during fit. "
                 f"Missing columns: {_shorten(missing)}. Unknown columns: "
                 f"{_shorten(unknown)}. Add, drop or rename them; order is free."
             )
-        return X[self.names]
+        return X[self.table_names]
 
     def read(self, position: int, column: pd.Series) -> np.ndarray:
         """Return the codes of one column."""

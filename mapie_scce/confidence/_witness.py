@@ -37,7 +37,9 @@ def round_for_people(
     loose = (domain.grid == 0) & differs(origin, points) & np.isfinite(points)
     # A value that fills a gap has no change to go by, so the column's scale serves.
     size = np.where(np.isfinite(change) & loose, np.abs(change), batch.reference.scale)
-    before, after = origin.copy(), points.copy()
+    scale_decimals = np.maximum(3 - np.floor(np.log10(size)).astype(int), 0)
+    leaves = (domain.grid == 0) & np.isfinite(origin) & ~np.isfinite(points)
+    before, after = _round(origin, scale_decimals, leaves, origin), points.copy()
     rows = np.flatnonzero(loose.any(axis=1))
     for digits in _DIGITS_OF_CHANGE:
         decimals = (digits - 1 - np.floor(np.log10(size[rows]))).astype(int)
@@ -49,7 +51,7 @@ def round_for_people(
             after[rows[done]] = trial[done]
             own = rows[done]
             before[own] = _round(
-                origin[own], np.maximum(decimals[done], 0), loose[own], origin[own]
+                origin[own], np.maximum(decimals[done], 0), loose[own], before[own]
             )
             rows, decimals = rows[~done], decimals[~done]
     return before, after

@@ -60,4 +60,4 @@ def _read_weights(given: Any, schema: Schema) -> np.ndarray:
             f"metric_params['weights'] must be {len(schema.names)} numbers or a dict by "
             f"column, none negative and not all zero; got {given!r}."
         )
-    return weights
+    return weights if isinstance(given, Mapping) else weights[schema.places]

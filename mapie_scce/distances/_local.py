@@ -50,6 +50,7 @@ class Local:
         everyone = like(np.arange(rows.shape[0]), rows)
         self.slopes = self._slopes(everyone, xp.mean(near, axis=1))
         self._measure_ranges()
+        self.own_inputs = self.cells.read(student.inputs)
         self.own_effects = self._effects(self.cells, everyone[:, None])
         self.own_places = self._places(self.cells, everyone[:, None], self._columns)
 
@@ -89,7 +90,7 @@ class Local:
         """Return how far each change moves a row toward its rival, on the way to an anchor."""
         inputs, xp = self.student.inputs, self.xp
         active = xp.astype(self.student.anchor_active[anchors], xp.float64)
-        change = cells.read(inputs) - self.cells.read(inputs)[source]
+        change = cells.read(inputs) - self.own_inputs[source]
         additive = self._effects(cells, source[:, None]) - self.own_effects[source]
         return additive + self._slopes(source, active) * change
 
@@ -105,7 +106,7 @@ class Local:
         jumps = xp.nonzero(self.jumps(before, after, columns))[0]
         cells, own = cells.take(jumps), (rows[jumps], columns[jumps])
         inputs = self.student.inputs
-        change = cells.read(inputs) - self.cells.take(own).read(inputs)
+        change = cells.read(inputs) - self.own_inputs[own]
         effect = (
             self._effects(cells, own[0]) - self.own_effects[own] + self.slopes[own] * change
         )
@@ -133,6 +134,8 @@ class Local:
 
     def _effects(self, cells: Cells, rows: Any) -> Any:
         effects = self.student.effects
+        if effects.shape[0] == 2:  # the first class has no effects
+            return cells.read(effects[1]) * (self.rivals - self.labels)[rows]
         table, width = self.xp.reshape(effects, (-1,)), effects.shape[1]
         rival = cells.read(table, self.rivals[rows] * width)
         return rival - cells.read(table, self.labels[rows] * width)

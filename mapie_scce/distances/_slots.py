@@ -24,10 +24,13 @@ class Cells(NamedTuple):
     def take(self, rows: Any) -> "Cells":
         return Cells(*(values[rows] for values in self))
 
-    def read(self, table: Any, offset: Any = 0) -> Any:
+    def read(self, table: Any, offset: Any = None) -> Any:
         """Interpolate in a flat table with a value per slot."""
-        start = table[self.slot + offset]
-        return start + self.fraction * (table[1:][self.slot + offset] - start)
+        slot = self.slot if offset is None else self.slot + offset
+        start, rise = table[slot], table[1:][slot]
+        rise -= start
+        rise *= self.fraction
+        return start + rise
 
 
 class Slots:

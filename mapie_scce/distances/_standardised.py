@@ -42,7 +42,8 @@ class StandardisedDistance(Distance):
         finite = np.isfinite(codes)
         self.mean = np.where(finite, codes, 0).sum(0) / np.maximum(finite.sum(0), 1)
         self.gappy = np.flatnonzero(~categorical & np.isnan(codes).any(axis=0))
-        self.weights = weights
+        self.gappy = self.gappy[np.argsort(reference.schema.places[self.gappy])]
+        self.weights, self.schema = weights, reference.schema
         one_hot = np.eye(len(reference.classes))[reference.labels]
         targets = one_hot[:, 1:] if one_hot.shape[1] == 2 else one_hot
         self.encodings = {
@@ -57,14 +58,14 @@ class StandardisedDistance(Distance):
         )
 
     def embed(self, codes: np.ndarray) -> np.ndarray:
-        """Return the columns in order, then a flag for each number that can be missing."""
+        """Return the table's columns, then a flag for each number that can be missing."""
         beyond = np.where(codes > 0, self.high + self.scale, self.low - self.scale)
         numbers = (np.where(np.isinf(codes), beyond, codes) - self.mean) / self.scale
         blocks = list(np.nan_to_num(numbers * self.weights).T[:, :, None])
         for j, table in self.encodings.items():
             blocks[j] = table[_slots(codes[:, j], len(table) - 2)] * self.weights[j]
         gaps = np.isnan(codes[:, self.gappy]) * self.weights[self.gappy]
-        return np.hstack([*blocks, gaps])
+        return np.hstack([*self.schema.in_table_order(blocks), gaps])
 
 
 def _slots(codes: np.ndarray, n_levels: int) -> np.ndarray:

@@ -135,7 +135,7 @@ class Student:
         n_classes, d = len(self.effects), probes.codes.shape[1]
         most = int(np.clip(_MAX_ANCHOR_CELLS // (n_classes * d), 32, _MAX_ANCHORS))
         chosen = [
-            np.sort(rng.permutation(np.flatnonzero(probes.labels == k))[:most])
+            _draw(np.flatnonzero(probes.labels == k), most, probes, rng)
             for k in range(n_classes)
         ]
         self.anchor_starts = [0, *np.cumsum([len(rows) for rows in chosen]).tolist()]
@@ -159,3 +159,9 @@ def _fit_in_float32(layout: np.ndarray, slots: Slots) -> np.ndarray:
     extents = np.zeros(len(slots.first))
     np.maximum.at(extents, slots.column, np.abs(centred))
     return centred * 2000 / (np.linalg.norm(extents) or 1)
+
+
+_EDGE_WEIGHT = 1.0
+def _draw(rows, most, probes, rng):
+    keys = rng.exponential(size=len(rows)) / np.where(rows >= probes.n_mixed, _EDGE_WEIGHT, 1)
+    return np.sort(rows[np.argsort(keys)[:most]])

@@ -9,6 +9,7 @@ from ._slots import Cells, Slots
 
 _HIDDEN_UNITS = 32
 _EFFECT_PENALTY = 1.0
+_BEND = 1.0
 _NETWORK_PENALTY = 5.0
 _COLUMN_PENALTY = 15.0  # a group lasso, so that the network ignores idle columns
 
@@ -102,7 +103,7 @@ def _smooth_basis(slots: Slots) -> sparse.csr_array:
         if slots.categorical[j]:
             blocks.append(sparse.identity(size + 1))
             continue
-        ramps = np.tri(size, size - 1, -1) * np.sqrt(slots.width[first : first + size - 1])
+        ramps = np.tri(size, size - 1, -1) * np.sqrt(_BEND * slots.width[first : first + size - 1])
         line = slots.position[first : first + size]
         blocks += [np.column_stack([line, ramps - ramps.mean(axis=0)]), np.ones((1, 1))]
     return sparse.csr_array(sparse.block_diag([*blocks, sparse.identity(1)], dtype="f4"))

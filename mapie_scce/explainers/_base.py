@@ -43,6 +43,7 @@ class BaseExplainer(Estimator):
 
     n_jobs: int | None = None
     verbose = 0
+    _effort = "max_queries"  # the parameter that makes the search try harder
 
     def __init__(
         self,
@@ -193,11 +194,11 @@ class BaseExplainer(Estimator):
         )
 
     def _describe_failures(self, failed: np.ndarray) -> str:
-        remedy = "Raise max_queries, or give the explainer more varied reference rows."
+        remedy = f"Raise {self._effort}, or give the explainer more varied reference rows."
         if self.reference_.domain.is_constrained:
             remedy = (
                 "Their label may depend only on what immutable or bounds rule out. "
-                "Loosen those, or raise max_queries."
+                f"Loosen those, or raise {self._effort}."
             )
         return (
             f"{type(self).__name__} found no counterfactual for {failed.sum()} of "

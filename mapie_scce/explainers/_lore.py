@@ -35,6 +35,7 @@ class LORE(Adapter):
     """
 
     _package, _extra = "lore_sa.lore", "lore"
+    _effort = "n_neighbors"
 
     def __init__(
         self,

@@ -56,6 +56,11 @@ class PlugInRuleAUC(PlugInRule):
 
     def _observe(self, X: Table, evidence: Evidence) -> Evidence:
         probabilities = ask_probabilities(self.estimator_, self._for_model(X))
+        if probabilities.shape[1] != 2:
+            raise ValueError(
+                f"PlugInRuleAUC needs a model of two classes, and this one has "
+                f"{probabilities.shape[1]}. Use PlugInRule."
+            )
         return super()._observe(X, evidence | {"positive": probabilities[:, 1]})
 
     def _check_y(self, X: Table, y: Any, needed: bool) -> Any:
@@ -72,9 +77,9 @@ class PlugInRuleAUC(PlugInRule):
         ranks = _probability_ranks(self._calibration)
         positive = self._calibration["y"] == self.classes_[1]
         if positive.all() or not positive.any():
-            raise ValueError(
-                "The calibration rows hold one class, so their AUC is undefined. "
-                "Calibrate on more rows."
+            warn(
+                "The calibration rows hold one class, so their AUC is undefined and is "
+                "taken as 1. Calibrate on more rows."
             )
         low, high = auc_band(ranks, positive, self.coverage)
         self.band_ = (low.real, high.real)
@@ -112,7 +117,7 @@ def auc_band(ranks: np.ndarray, positive: np.ndarray, coverage: float) -> list[c
     # Sorting tied rows by label as well makes the band independent of row order.
     order = np.lexsort([positive, ranks.imag, ranks.real])
     ranks, positive = ranks[order], positive[order]
-    auc = roc_auc_score(positive, ranks.real)
+    auc = roc_auc_score(positive, ranks.real) if 0 < n_positive < n else 1.0
     upper = math.floor(auc * (n - n_positive))
     lower = n - int(np.sum(np.cumsum(positive[::-1]) <= auc * n_positive + 1))
     # In floats, as the method's authors do it, so that the bands equal theirs.

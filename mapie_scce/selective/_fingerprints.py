@@ -38,6 +38,6 @@ def warn_if_seen(schema: Schema, seen: np.ndarray, X: Table) -> bool:
 
 def _hash_chunk(schema: Schema, X: Table, seed: int = 0) -> np.ndarray:
     if is_sparse(X):
-        return hash_rows(X, seed)
+        return hash_rows(X[:, schema.places], seed)
     codes = Encoded(schema, X).codes if schema.kinds else np.asarray(X, dtype=float)
     return hash_rows(codes, seed)

@@ -25,7 +25,7 @@ def read_groups(by: Any, schema: Schema, X: Table) -> np.ndarray | None:
     if by is None or _is_prediction(by):
         return None
     if not callable(by):
-        return column_values(X, schema.position(by, "by"))
+        return column_values(X, int(schema.places[schema.position(by, "by")]))
     groups = np.array(by(X), dtype=object)
     if groups.shape != (count_rows(X),):
         raise ValueError(

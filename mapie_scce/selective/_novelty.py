@@ -77,7 +77,9 @@ class Detector:
         codes, categorical = Encoded(self.schema, X).codes, self.schema.categorical
         numbers = np.nan_to_num(np.clip((codes - self.centre) / self.scale, -_FAR, _FAR))
         surprise = -np.log(self._shares(codes))
-        return np.hstack([numbers[:, ~categorical], surprise[:, categorical | self.gappy]])
+        order = np.argsort(self.schema.places)
+        has_surprise = (categorical | self.gappy)[order]
+        return np.hstack([numbers[:, order[~categorical[order]]], surprise[:, order[has_surprise]]])
 
 
 def check_novelty(detector: Any, rate: float, coverage: Fraction) -> None:

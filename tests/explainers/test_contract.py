@@ -19,7 +19,7 @@ from mapie_scce.explainers import (
 
 from ..helpers import approve, first_is_positive, grade, loans, normal
 
-QUICK_LORE = {"n_neighbors": 40, "n_generations": 2}
+
 EXPLAINERS = [
     BoundarySearch(),
     BoundarySearch(device="cpu"),
@@ -28,8 +28,8 @@ EXPLAINERS = [
     DiCE(),
     DiCE(method="random"),
     DiCE(method="genetic", max_queries=2000),
-    LORE(**QUICK_LORE),
-    LORE(neighborhood="random", **QUICK_LORE),
+    LORE(n_generations=3),
+    LORE(neighborhood="random"),
 ]
 every_explainer = pytest.mark.parametrize("explainer", EXPLAINERS, ids=repr)
 

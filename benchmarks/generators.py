@@ -1,0 +1,64 @@
+"""Each generator on raw German Credit and Adult: success, cost and sparsity."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from mapie_scce import ConformalSelectiveClassifier
+from mapie_scce.explainers import ILS, LORE, BoundarySearch, DiCE, GrowingSpheres
+
+from .measuring import MeteredWithProbabilities, make_parser, raw_problem, show, timed
+
+# Each with the most rows that it is given.
+GENERATORS = {
+    "BoundarySearch": (BoundarySearch(), 2000),
+    "GrowingSpheres": (GrowingSpheres(), 1000),
+    "ILS": (ILS(), 1000),
+    "DiCE kdtree": (DiCE(), 20),
+    "DiCE random": (DiCE(method="random"), 20),
+    "DiCE genetic": (DiCE(method="genetic"), 20),
+    "LORE genetic": (LORE(), 20),
+    "LORE random": (LORE(neighborhood="random"), 20),
+}
+
+
+def measure(explainer, model, X_reference, X) -> dict:
+    vendor = MeteredWithProbabilities(model)
+    explainer.set_params(random_state=0).fit(vendor, X_reference)
+    vendor.reset()
+    found, seconds = timed(explainer.generate, X)
+    assert np.all(model.predict(found.rows) != model.predict(X)[found.source])
+    origin = X.iloc[found.source].reset_index(drop=True)
+    changed = (origin != found.rows) & ~(origin.isna() & found.rows.isna())
+    return {
+        "rows": len(X),
+        "share found": len(set(found.source)) / len(X),
+        "seconds per row": seconds / len(X),
+        "queries per row": vendor.rows / len(X),
+        "columns changed": changed.sum(axis=1).mean(),
+    }
+
+
+def main() -> None:
+    folder = make_parser(__doc__).parse_args().data
+    warnings.filterwarnings("ignore", ".*found no counterfactual")  # it is in the table
+    for table in ("german", "adult"):
+        model, (X_fit, _), (X, _) = raw_problem(table, folder)
+        results = {
+            name: measure(explainer, model, X_fit, X[:n_rows])
+            for name, (explainer, n_rows) in GENERATORS.items()
+        }
+        show(table, pd.DataFrame(results).T, 5)
+        clf = ConformalSelectiveClassifier(model.predict, coverage=0.8, random_state=0)
+        explanations, seconds = timed(clf.fit(X_fit).explain, X[:1000])
+        page, page_seconds = timed(explanations.to_html)
+        print(
+            f"\nRejected rows change {np.mean([len(e.changes) for e in explanations.rejected()]):.2f} "
+            f"columns. {len(explanations)} rows: explain {seconds:.2f} s, page "
+            f"{page_seconds:.2f} s and {len(page.encode()) / 1e6:.2f} MB."
+        )
+
+
+if __name__ == "__main__":
+    main()

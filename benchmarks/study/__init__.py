@@ -1,0 +1,1 @@
+"""The experiments of the SC-CE paper, repeated. Run: python -m benchmarks.study"""

@@ -1,0 +1,81 @@
+"""The study's tables and figures."""
+
+from pathlib import Path
+
+import pandas as pd
+import scikit_posthocs
+from matplotlib.figure import Figure
+from scipy import stats
+
+from ..measuring import show
+from .evaluation import choose
+
+METRICS = ["NA", "CQ", "RQ"]
+
+
+def write(records: pd.DataFrame, correlations: pd.DataFrame, folder: Path) -> None:
+    own, common = (records[records["rows"] == rows] for rows in ("own", "common"))
+    chosen = choose(own)
+    keys = ["table", "model", "method", "metric", "aggregation", "rule", "target"]
+    _with_intervals(own, keys, ["coverage", *METRICS]).to_csv(folder / "every_variant.csv")
+    _with_intervals(chosen, keys, ["coverage", *METRICS]).to_csv(folder / "chosen.csv")
+    keys = ["table", "model", "method", "metric", "aggregation"]
+    _with_intervals(correlations, keys, ["r"]).to_csv(folder / "correlations.csv")
+
+    lightgbm = correlations.query("model == 'lightgbm' and aggregation == 'min'")
+    lightgbm = lightgbm.query("metric == 'cosine' or (metric == 'learned' and method == 'BoundarySearch')")
+    show("Correlation, LightGBM, min", lightgbm.pivot_table("r", ["method", "metric"], "table"), 2)
+    at_80 = chosen.query("target == 0.8")
+    for (rule, model), part in at_80.groupby(["rule", "model"]):
+        if model == "lightgbm":
+            show(f"NA (coverage) at 80%, {model}, {rule}", _cells(part, "NA"))
+    means = at_80.groupby(["rule", "method"])[["coverage", *METRICS]].mean()
+    show("Means over all cells at 80%", means)
+    _draw_curves(chosen.query("rule == 'percentile'"), folder / "curves.png")
+    _rank(choose(common).query("rule == 'percentile'"), folder / "critical_difference.png")
+
+
+def _with_intervals(records: pd.DataFrame, keys: list[str], values: list[str]) -> pd.DataFrame:
+    """Return the mean over seeds, and the half-width of its 95% t interval."""
+    groups = records.groupby(keys)[values]
+    half_width = groups.sem() * stats.t.ppf(0.975, groups.count() - 1)
+    return groups.mean().join(half_width, rsuffix="_half_width")
+
+
+def _cells(records: pd.DataFrame, metric: str) -> pd.DataFrame:
+    summary = _with_intervals(records, ["method", "table"], [metric, "coverage"])
+    text = summary.apply(
+        lambda row: f"{row[metric]:.3f} ± {row[f'{metric}_half_width']:.3f} ({row['coverage']:.2f})",
+        axis=1,
+    )
+    return text.unstack()
+
+
+def _draw_curves(records: pd.DataFrame, path: Path) -> None:
+    tables = records["table"].unique()
+    figure = Figure(figsize=(3 * len(tables) + 2, 7.5), layout="constrained")
+    axes = figure.subplots(len(METRICS), len(tables), sharex=True, squeeze=False)
+    means = records.groupby(["table", "method", "target"])[["coverage", *METRICS]].mean()
+    for table, column in zip(tables, axes.T, strict=True):
+        column[0].set_title(table)
+        column[-1].set_xlabel("Achieved coverage")
+        for metric, ax in zip(METRICS, column, strict=True):
+            ax.set_ylabel(metric)
+            for method, curve in means.loc[table].groupby("method"):
+                style = "--" if method.startswith("PlugIn") else "-"
+                width = 2.5 if method == "Default" else 1
+                ax.plot(curve["coverage"], curve[metric], style, lw=width, label=method)
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside right upper")
+    figure.savefig(path, dpi=80)
+
+
+def _rank(records: pd.DataFrame, path: Path) -> None:
+    """Friedman's test and Nemenyi's, on NA over all coverages, with a block per cell."""
+    blocks = records.pivot_table("NA", ["table", "model"], "method")
+    ranks = blocks.rank(axis=1, ascending=False).mean()
+    p_value = stats.friedmanchisquare(*blocks.to_numpy().T).pvalue
+    show(f"Mean rank; Friedman p = {p_value:.2g}", {"rank": ranks.sort_values()}, 2)
+    pairs = scikit_posthocs.posthoc_nemenyi_friedman(blocks.reset_index(drop=True))
+    figure = Figure(figsize=(8, 2.6), layout="constrained")
+    scikit_posthocs.critical_difference_diagram(ranks, pairs, ax=figure.subplots())
+    figure.savefig(path, dpi=100)

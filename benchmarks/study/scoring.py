@@ -1,0 +1,65 @@
+"""Search once per cell and generator, and score the counterfactuals in every way."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.model_selection import train_test_split
+
+from mapie_scce._reference import Batch
+from mapie_scce.confidence._aggregation import AGGREGATIONS, aggregate
+from mapie_scce.confidence._latent import latent_distances
+from mapie_scce.distances._choose import METRICS, fit_distance
+from mapie_scce.explainers import ILS, LORE, BoundarySearch, DiCE, GrowingSpheres
+
+from .. import models, tables
+
+# The paper asks for 32 counterfactuals per row. BoundarySearch keeps its default of 4.
+GENERATORS = {
+    "BoundarySearch": BoundarySearch(),
+    "GrowingSpheres": GrowingSpheres(32, max_queries=4000),
+    "ILS": ILS(32),
+    "DiCE": DiCE(32),
+    "LORE": LORE(32),
+}
+SLOW = ("DiCE", "LORE")
+
+
+def prepare(table: str, name: str, seed: int, folder: Path | None) -> tuple:
+    """Split 55/20/25 and fit. `rows` describes the calibration and the test rows."""
+    X, y = tables.load(table, folder)
+    X_train, X, y_train, y = train_test_split(X, y, train_size=0.55, stratify=y, random_state=seed)
+    sizes = {"train_size": 300, "test_size": 500} if table == "adult" else {"test_size": 25 / 45}
+    X_cal, X_test, y_cal, y_test = train_test_split(X, y, stratify=y, random_state=seed, **sizes)
+    model = models.fit_model(name, table, X_train, y_train, seed)
+    X = pd.concat([X_cal, X_test], ignore_index=True)
+    rows = pd.DataFrame(
+        {
+            "is_test": np.arange(len(X)) >= len(X_cal),
+            "y": np.concatenate([y_cal, y_test]),
+            "prediction": model.predict(X),
+            "positive": model.predict_proba(X)[:, 1],
+        }
+    )
+    return model, X_train, X, rows
+
+
+def search(generator: str, model, X_train, X, seed: int) -> tuple[tuple, pd.DataFrame]:
+    """Return the counterfactuals, and a column of scores per variant."""
+    explainer = clone(GENERATORS[generator]).set_params(random_state=seed).fit(model, X_train)
+    batch = Batch(explainer.reference_, X)
+    points, source, *_ = explainer._search(batch)
+    distances = {}
+    for metric in METRICS:
+        distance = fit_distance(metric, None, batch, getattr(explainer, "_student", None))
+        distances[generator, metric] = distance(batch, points, source)
+        if generator == "ILS":
+            latent = latent_distances(explainer, metric, None, batch, points, source)
+            distances["ILS latent", metric] = latent
+    scores = {
+        (*key, aggregation): np.nan_to_num(aggregate(values, source, len(X), aggregation))
+        for key, values in distances.items()
+        for aggregation in AGGREGATIONS
+    }
+    return (points, source), pd.DataFrame(scores, index=X.index)

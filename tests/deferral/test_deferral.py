@@ -1,0 +1,141 @@
+import numpy as np
+import pandas as pd
+import pytest
+from mapie.classification import CrossConformalClassifier, SplitConformalClassifier
+from numpy.testing import assert_array_equal
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.frozen import FrozenEstimator
+from sklearn.metrics import brier_score_loss, roc_auc_score
+
+import mapie_scce as ms
+
+from ..helpers import Spy, approve, first_is_positive, grade, loans, margin, normal, searching
+
+
+def test_the_fallback_sees_only_rejected_rows(clf, X_new):
+    costly = Spy(lambda X: np.full(len(X), "second opinion"))
+    cascade = ms.CascadeClassifier(FrozenEstimator(clf), costly).fit(X_new)
+    accepted = clf.accept(X_new)
+    expected = np.where(accepted, approve(X_new), "second opinion")
+    assert_array_equal(cascade.predict(X_new), expected)
+    assert_array_equal(cascade.route(X_new), ~accepted)
+    pd.testing.assert_frame_equal(pd.concat(costly.tables), X_new[~accepted])
+
+
+def test_cascades_nest():
+    def stage(coverage):
+        return ms.ConformalSelectiveClassifier(approve, coverage=coverage, random_state=0)
+
+    cascade = ms.CascadeClassifier(stage(0.5), ms.CascadeClassifier(stage(0.8), grade))
+    X_new = loans(3000, seed=1)[0]
+    route = cascade.fit(loans(4000)[0]).route(X_new)
+    assert np.bincount(route) / len(route) == pytest.approx([0.5, 0.3, 0.2], abs=0.05)
+    assert_array_equal(cascade.predict(X_new), np.where(route == 2, grade(X_new), approve(X_new)))
+
+
+def test_a_cascade_starts_with_a_selective_classifier(X_new):
+    with pytest.raises(TypeError, match="selective classifier"):
+        ms.CascadeClassifier(approve, approve).fit(X_new)
+
+
+def regions(n, seed):
+    """The label follows column a on the left, and column b on the right."""
+    rng = np.random.default_rng(seed)
+    left, (a, b) = rng.random(n) < 0.5, rng.normal(size=(2, n))
+    X = pd.DataFrame({"a": a * np.where(left, 1, 0.2), "b": b * np.where(left, 0.2, 1)})
+    return X.assign(side=np.where(left, "left", "right")), np.where(left, a, b) > 0
+
+
+@pytest.mark.parametrize("competence", ["neighbors", "clusters", "confidence"])
+def test_dynamic_selection_beats_each_model(competence):
+    models = [lambda X: X["a"] > 0, ("named", lambda X: X["b"] > 0)]
+    selector = ms.DynamicSelectionClassifier(models, competence=competence).fit(*regions(1500, 0))
+    X, y = regions(1000, 1)
+    assert 0.85 < selector.score(X, y) <= selector.oracle_score(X, y) == 1
+    assert_array_equal(selector.predict(X), np.where(selector.route(X), X["b"], X["a"]) > 0)
+
+
+def with_experts(n, seed):
+    """The model guesses outside the south. A simulated expert knows each other region."""
+    X, rng = loans(n, seed)[0], np.random.default_rng(seed + 100)
+    guesses = rng.choice(["good", "bad"], (3, n))
+    y = np.where(X["region"] == "south", approve(X), guesses[0])
+    experts = {
+        region: np.where(X["region"] == region, y, guess)
+        for region, guess in zip(["north", "east"], guesses[1:], strict=True)
+    }
+    return X, y, pd.DataFrame(experts)
+
+
+def test_rows_go_to_the_expert_who_knows_them():
+    X, y, experts = with_experts(2000, 0)
+    known = experts.mask(np.random.default_rng(5).random(experts.shape) < 0.7)
+    team = ms.DeferringClassifier(approve, expert_cost=0.1).fit(X, y, expert=known)
+    X, y, experts = with_experts(1000, 1)
+    best = X["region"].map({"south": -1, "north": 0, "east": 1})
+    assert np.mean(team.route(X) == best) > 0.95
+    assert_array_equal(team.defer(X), team.route(X) >= 0)
+    assert team.score(X, y, expert=experts) > 0.95 > 0.75 > team.score(X, y)
+
+
+def test_the_budget_and_the_cost_limit_deferral():
+    (X, y, experts), X_new = with_experts(3000, 0), with_experts(2000, 1)[0]
+    budget = ms.DeferringClassifier(approve, coverage=0.8).fit(X, y, expert=experts["north"])
+    assert budget.defer(X_new).mean() == pytest.approx(0.2, abs=0.05)
+    assert not ms.DeferringClassifier(approve, expert_cost=1).fit(X, y, experts).defer(X_new).any()
+
+
+@pytest.mark.parametrize(
+    ("answers", "message"),
+    [
+        (["good"] * 5 + [None] * 195, "has 5 answers"),
+        (["yes"] * 200, "not among the classes"),
+        (["good"] * 50, "each of the 200 rows"),
+    ],
+)
+def test_bad_expert_answers(answers, message):
+    with pytest.raises(ValueError, match=message):
+        ms.DeferringClassifier(approve).fit(*loans(200), expert=answers)
+
+
+def test_margins_recover_the_hidden_probabilities():
+    margins = ms.CounterfactualMarginClassifier(approve).fit(loans(800)[0])
+    calibrated = CalibratedClassifierCV(FrozenEstimator(margins)).fit(*loans(800, 1))
+    X, y = loans(1500, 2)
+    hidden, good = 1 / (1 + np.exp(-margin(X) / 0.4)), y == "good"
+    assert roc_auc_score(good, margins.decision_function(X)) > roc_auc_score(good, hidden) - 0.01
+    recovered = calibrated.predict_proba(X)[:, 1]
+    assert brier_score_loss(good, recovered) < brier_score_loss(good, hidden) + 0.01
+
+
+def test_margins_of_many_classes_agree_with_predict(X_new):
+    margins = ms.CounterfactualMarginClassifier(grade).fit(loans(500)[0])
+    scores = margins.decision_function(X_new)
+    assert_array_equal(margins.classes_[scores.argmax(axis=1)], grade(X_new))
+    low = grade(X_new) == "low"
+    assert np.all(scores[low, 1] > scores[low, 2])
+
+
+@pytest.mark.filterwarnings("ignore:.*found no counterfactual")
+def test_margins_stay_finite_and_signed_when_the_search_fails():
+    X, confidence = normal(100), searching(immutable=[0])
+    margins = ms.CounterfactualMarginClassifier(first_is_positive, confidence=confidence)
+    scores = margins.fit(X).decision_function(X)
+    assert np.isfinite(scores).all()
+    assert_array_equal(scores > 0, X[:, 0] > 0)
+
+
+def test_the_route_into_cross_conformal_and_mapies_own_scores():
+    def sample(n, seed):
+        X, y = loans(n, seed)
+        return X, (y == "good").astype(int)
+
+    model = ms.CounterfactualMarginClassifier(lambda X: (margin(X) > 0).astype(int))
+    calibrated = CalibratedClassifierCV(model, cv=2)
+    cross = CrossConformalClassifier(calibrated, 0.9, cv=2, random_state=0)
+    split = SplitConformalClassifier(calibrated, 0.9, prefit=False).fit(*sample(200, 3))
+    X, y = sample(600, 1)
+    for mapie in (cross.fit_conformalize(*sample(500, 0)), split.conformalize(*sample(500, 0))):
+        sets = mapie.predict_set(X)[1][:, :, 0]
+        assert sets[np.arange(len(y)), y].mean() == pytest.approx(0.9, abs=0.05)
+        assert sets.sum(axis=1).mean() < 1.4

@@ -1,0 +1,74 @@
+import io
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot as plt
+from matplotlib.text import Text
+from playwright.sync_api import expect, sync_playwright
+
+from mapie_scce import ConformalSelectiveClassifier
+
+from ..helpers import normal, unavailable
+
+NAMES = ["<b>bold</b>", "$a$b^", "доход"]
+LABELS = np.array(["<script>alert(1)</script>", "$x_$"])
+
+
+@pytest.fixture(scope="module")
+def explanations():
+    X = pd.DataFrame(normal(300, 3), columns=NAMES, index=[f"<i>{i}" for i in range(300)])
+    clf = ConformalSelectiveClassifier(lambda X: LABELS[1 * (X.sum(axis=1) > 0)], random_state=0)
+    return clf.fit(X).explain(X)
+
+
+def test_the_page_opens_a_row_in_a_browser(explanations, tmp_path):
+    browser_path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if browser_path is None:
+        unavailable("Chromium on the PATH")
+    path, requests = tmp_path / "review.html", []
+    explanations.to_html(path)
+    least = min(explanations, key=lambda explanation: explanation.confidence)
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=browser_path).new_page()
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(path.as_uri())
+        row = page.locator("details").first
+        expect(row.locator("p")).to_be_hidden()
+        row.locator("summary").click()
+        expect(row.locator("p")).to_be_visible()
+        assert row.locator("p").inner_text() == least.text
+        assert page.locator("details").count() == 300
+        assert page.locator("script, i, td b").count() == 0
+        assert all(name in page.inner_text("body") for name in NAMES)
+    assert requests == [path.as_uri()]
+
+
+def test_pages_are_small_and_notebooks_get_a_few_rows(explanations):
+    assert len(explanations.to_html()) < 1500 * len(explanations)
+    assert explanations._repr_html_().count("<details") == 20
+    assert "&lt;script&gt;" in explanations[0]._repr_html_()
+
+
+@pytest.mark.usefixtures("close_figures")
+def test_users_text_stays_text_on_the_callers_figure(explanations):
+    explanation = next(e for e in explanations if "$a$b^" in e.text)
+    figure = plt.figure()
+    assert explanation.plot(figure) is figure
+    figure.savefig(io.BytesIO())  # would raise if read as mathematics
+    assert "$a$b^" in [text.get_text() for text in figure.findobj(Text)]
+
+
+@pytest.mark.usefixtures("close_figures")
+def test_thirty_long_changes_do_not_overlap():
+    names = [f"a rather long name for the column with number {j}" for j in range(30)]
+    X = pd.DataFrame(np.random.default_rng(0).random((400, 30)) < 0.02, columns=names)
+    X.iloc[:150] = True
+    clf = ConformalSelectiveClassifier(lambda X: X.all(axis=1), coverage=1, random_state=0)
+    explanation = clf.fit(X).explain(X[:1] & False)[0]
+    assert len(explanation.changes) == 30
+    figure = explanation.plot()
+    figure.draw_without_rendering()
+    boxes = [text.get_window_extent() for text in figure.axes[2].texts]
+    assert all(box.count_overlaps(boxes) == 1 for box in boxes)
