@@ -51,7 +51,8 @@ def main() -> None:
             "queries per row": vendor.rows / (REPEATS * len(X)),
             "rows per second": REPEATS * len(X) / seconds,
             "time over the model's own": seconds / vendor.seconds,
-            "one row, ms": 1e3 * np.median([timed(method, X[i : i + 1])[1] for i in range(21)]),
+            "one row, ms": 1e3
+            * np.median([timed(method, X[i : i + 1])[1] for i in range(21)]),
         }
     show("Cost", costs, 2)
 

@@ -4,16 +4,14 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss, roc_auc_score
-from sklearn.model_selection import train_test_split
 from sklearn.tree import DecisionTreeClassifier
 
 import mapie_scce as ms
 
-from . import tables
 from .measuring import make_parser, raw_problem, show
 
 
@@ -40,7 +38,10 @@ def dynamic_selection() -> dict:
     y = np.where(left, X[:, 1] + X[:, 2] > 0, (X[:, 1] > 0.3) == (X[:, 2] > -0.3))
     specialists = [
         FrozenEstimator(model.fit(X[:2000][own[:2000]], y[:2000][own[:2000]]))
-        for model, own in [(LogisticRegression(), left), (DecisionTreeClassifier(random_state=0), ~left)]
+        for model, own in [
+            (LogisticRegression(), left),
+            (DecisionTreeClassifier(random_state=0), ~left),
+        ]
     ]
     X_fit, y_fit, X, y = X[2000:6000], y[2000:6000], X[6000:], y[6000:]
     results = {f"model {i}": model.score(X, y) for i, model in enumerate(specialists)}
@@ -102,7 +103,10 @@ def regression() -> dict:
         )
         decisions = regressor.fit(X[:4000], y[:4000]).decide(X[4000:])
         errors = (decisions["prediction"] - y[4000:])[decisions["accepted"]]
-        results[coverage] = {"achieved": decisions["accepted"].mean(), "MSE": np.mean(errors**2)}
+        results[coverage] = {
+            "achieved": decisions["accepted"].mean(),
+            "MSE": np.mean(errors**2),
+        }
     return results
 
 
@@ -112,7 +116,9 @@ def main() -> None:
     show("Dynamic selection", {"accuracy": dynamic_selection()})
     show("A simulated expert on Adult", {"value": simulated_expert(folder)})
     recovered = {
-        table: pd.DataFrame([probabilities(table, folder, s) for s in range(n_seeds)]).mean()
+        table: pd.DataFrame(
+            [probabilities(table, folder, s) for s in range(n_seeds)]
+        ).mean()
         for table, n_seeds in [("adult", 3), ("german", 10)]
     }
     show("Probabilities from labels", recovered)

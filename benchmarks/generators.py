@@ -53,8 +53,9 @@ def main() -> None:
         clf = ConformalSelectiveClassifier(model.predict, coverage=0.8, random_state=0)
         explanations, seconds = timed(clf.fit(X_fit).explain, X[:1000])
         page, page_seconds = timed(explanations.to_html)
+        n_changes = np.mean([len(e.changes) for e in explanations.rejected()])
         print(
-            f"\nRejected rows change {np.mean([len(e.changes) for e in explanations.rejected()]):.2f} "
+            f"\nRejected rows change {n_changes:.2f} "
             f"columns. {len(explanations)} rows: explain {seconds:.2f} s, page "
             f"{page_seconds:.2f} s and {len(page.encode()) / 1e6:.2f} MB."
         )

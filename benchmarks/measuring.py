@@ -53,7 +53,9 @@ def timed(function: Callable[..., Any], *args: Any) -> tuple[Any, float]:
 def make_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
-        "--data", type=Path, help="a folder with adult.csv and german_credit.csv; else OpenML"
+        "--data",
+        type=Path,
+        help="a folder with adult.csv and german_credit.csv; else OpenML",
     )
     return parser
 

@@ -20,7 +20,11 @@ SIGNED_DISTANCES = {
     "ring": lambda X: np.hypot(X[:, 0], X[:, 1]) - 1.2,
     "plane": lambda X: X[:, 0] + 2 * X[:, 1] - X[:, 2],
 }
-SETS = {"paper": tables.PAPER, "development": tables.DEVELOPMENT, "held_out": tables.HELD_OUT}
+SETS = {
+    "paper": tables.PAPER,
+    "development": tables.DEVELOPMENT,
+    "held_out": tables.HELD_OUT,
+}
 
 
 def default_scores(predict, X_reference, X, seed):
@@ -73,7 +77,9 @@ def main() -> None:
         summary = f"mean {shares.mean():.3f}, least {shares.min():.3f}"
         show(f"Gain share, {title}: {summary}", shares.unstack(sort=False), 2)
     correlations = {
-        shape: parallel(delayed(rank_correlation)(shape, seed) for seed in range(args.seeds))
+        shape: parallel(
+            delayed(rank_correlation)(shape, seed) for seed in range(args.seeds)
+        )
         for shape in SIGNED_DISTANCES
     }
     show("Rank correlation", pd.DataFrame(correlations).agg(["mean", "min"]))

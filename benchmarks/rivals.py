@@ -19,10 +19,14 @@ def dice_seconds_per_row(model, X_reference: pd.DataFrame, X: pd.DataFrame) -> f
         continuous_features=X.select_dtypes("number").columns.tolist(),
         outcome_name="outcome",
     )
-    dice = dice_ml.Dice(data, dice_ml.Model(model=model, backend="sklearn"), method="kdtree")
+    dice = dice_ml.Dice(
+        data, dice_ml.Model(model=model, backend="sklearn"), method="kdtree"
+    )
     with contextlib.redirect_stderr(io.StringIO()):
         # Without its slow sparsity step, which is to its advantage here.
-        seconds = timed(lambda: dice.generate_counterfactuals(X, 4, posthoc_sparsity_param=0))[1]
+        seconds = timed(
+            lambda: dice.generate_counterfactuals(X, 4, posthoc_sparsity_param=0)
+        )[1]
     return seconds / len(X)
 
 

@@ -21,7 +21,9 @@ def peak_megabytes(function, *args) -> float:
 
 def on_adult(folder) -> None:
     model, (X_fit, _), (X, _) = raw_problem("adult", folder)
-    clf = ConformalSelectiveClassifier(model.predict, coverage=0.8, random_state=0).fit(X_fit)
+    clf = ConformalSelectiveClassifier(model.predict, coverage=0.8, random_state=0).fit(
+        X_fit
+    )
     large = X.sample(1_000_000, replace=True, random_state=0)
     ours = timed(clf.decide, large[:50_000])[1] / 50_000
     clf.set_params(n_jobs=2).decide(X)  # starts the workers
@@ -67,7 +69,12 @@ def main() -> None:
     if args.part != "growth":
         on_adult(args.data)
     if args.part != "adult":
-        sizes = [(20_000, 30, 500), (200_000, 30, 500), (20_000, 300, 500), (20_000, 30, 5000)]
+        sizes = [
+            (20_000, 30, 500),
+            (200_000, 30, 500),
+            (20_000, 300, 500),
+            (20_000, 30, 5000),
+        ]
         results = {" x ".join(map(str, size)): made_up(*size) for size in sizes}
         show("Rows x columns x categories", pd.DataFrame(results).T, 1)
 

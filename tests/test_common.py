@@ -44,6 +44,6 @@ def test_scikit_learn_checks(estimator, check):
 
 
 def test_import_loads_no_plotting_and_no_extra():
-    heavy = "matplotlib torch dice_ml lore_sa dask polars jinja2".split()
+    heavy = ["matplotlib", "torch", "dice_ml", "lore_sa", "dask", "polars", "jinja2"]
     code = f"import sys, mapie_scce; print([m for m in {heavy} if m in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -50,6 +50,8 @@ def test_map_partitions(client, counted, X_new):
     expected, CountsCopies.n_sent = counted.decide(X_new), 0
     shared = client.scatter(counted, broadcast=True, hash=False)
     table = dd.from_pandas(X_new, npartitions=20)
-    decisions = table.map_partitions(lambda X, clf: decide(clf, X), shared, meta=expected[:0])
+    decisions = table.map_partitions(
+        lambda X, clf: decide(clf, X), shared, meta=expected[:0]
+    )
     pd.testing.assert_frame_equal(decisions.compute(), expected)
     assert 1 <= CountsCopies.n_sent <= 4

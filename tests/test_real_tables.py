@@ -15,7 +15,9 @@ from .helpers import Spy, approve, first_is_positive, loans, margin, normal
 FORMS = {
     "object": lambda X: X.astype(object),
     "string": lambda X: X.astype({"region": "string"}),
-    "category": lambda X: X.astype({"region": pd.CategoricalDtype(["south", "x", "north", "east"])}),
+    "category": lambda X: X.astype(
+        {"region": pd.CategoricalDtype(["south", "x", "north", "east"])}
+    ),
     "nullable": lambda X: X.convert_dtypes(),
     "arrow": lambda X: X.convert_dtypes(dtype_backend="pyarrow"),
     "polars": pl.from_pandas,
@@ -32,7 +34,9 @@ def any_form(X):
 @pytest.mark.parametrize("form", FORMS)
 def test_the_form_of_a_table_changes_no_decision(form, clf, X_new):
     expected, convert = clf.decide(X_new), FORMS[form]
-    refitted = Conformal(any_form, coverage=0.8, random_state=0).fit(convert(loans(1200)[0]))
+    refitted = Conformal(any_form, coverage=0.8, random_state=0).fit(
+        convert(loans(1200)[0])
+    )
     for decisions in (clf.decide(convert(X_new)), refitted.decide(convert(X_new))):
         for column in expected:
             assert_array_equal(decisions[column], expected[column])
@@ -49,8 +53,14 @@ def test_an_array_gets_the_scores_of_its_dataframe():
 
 def test_thousands_of_texts_infinities_and_an_empty_column():
     def sample(n, seed):
-        X = loans(n, seed)[0].assign(empty=None, ratio=np.resize([np.inf, 1, 2, -np.inf], n))
-        return X.assign(employer=[f"firm {i}" for i in np.random.default_rng(seed).integers(9000, size=n)])
+        X = loans(n, seed)[0].assign(
+            empty=None, ratio=np.resize([np.inf, 1, 2, -np.inf], n)
+        )
+        return X.assign(
+            employer=[
+                f"firm {i}" for i in np.random.default_rng(seed).integers(9000, size=n)
+            ]
+        )
 
     def model(X):
         shift = np.array([zlib.crc32(name.encode()) % 3 for name in X["employer"]]) / 10
@@ -107,7 +117,9 @@ def test_a_failure_midway_leaves_the_object_as_it_was(error, method, X_new):
     pd.testing.assert_frame_equal(clf.decide(X_new), expected)
 
 
-@pytest.mark.filterwarnings("ignore:.*found no counterfactual", "ignore:Ties", "ignore:The search failed")
+@pytest.mark.filterwarnings(
+    "ignore:.*found no counterfactual", "ignore:Ties", "ignore:The search failed"
+)
 def test_a_model_that_contradicts_itself_is_reported(X_new):
     rng, spy = np.random.default_rng(0), Spy(approve)
     clf = Conformal(spy, random_state=0).fit(X_new)

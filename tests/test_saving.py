@@ -19,7 +19,9 @@ from .helpers import approve, loans, pipeline
 from .saved import make
 from .test_common import every_estimator
 
-pytestmark = pytest.mark.filterwarnings("ignore:Every row is", "ignore:No expert", "ignore:Ties")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Every row is", "ignore:No expert", "ignore:Ties"
+)
 ROOT = Path(__file__).parents[1]
 MODEL = pipeline(LogisticRegression())
 
@@ -45,10 +47,12 @@ def test_pickle_and_joblib_into_a_fresh_process(fitted, tmp_path):
     code = """
 import joblib, json, pickle, sys
 from tests.saved.make import outputs
-both = pickle.load(open(sys.argv[1] + "/a.pickle", "rb")), joblib.load(sys.argv[1] + "/b.joblib")
+both = pickle.load(open(sys.argv[1], "rb")), joblib.load(sys.argv[2])
 print(json.dumps([[outputs(e, 2) for e in estimators] for estimators in both]))
 """
-    printed = subprocess.check_output([sys.executable, "-c", code, tmp_path], cwd=ROOT)
+    printed = subprocess.check_output(
+        [sys.executable, "-c", code, *sorted(tmp_path.iterdir())], cwd=ROOT
+    )
     assert json.loads(printed) == [[make.outputs(e, 2) for e in estimators]] * 2
 
 

@@ -39,7 +39,9 @@ def test_real_models(name):
 
 def test_grid_search_tunes_every_part():
     clf = ms.ConformalSelectiveClassifier(
-        pipeline(LogisticRegression()), confidence=ms.CounterfactualDistance(), random_state=0
+        pipeline(LogisticRegression()),
+        confidence=ms.CounterfactualDistance(),
+        random_state=0,
     )
     grid = {
         "estimator__logisticregression__C": [0.05, 1],
@@ -55,7 +57,9 @@ def test_grid_search_tunes_every_part():
 
 
 def test_cross_validate_with_a_classifier_as_the_last_step():
-    last = ms.ConformalSelectiveClassifier(LogisticRegression(), coverage=0.7, random_state=0)
+    last = ms.ConformalSelectiveClassifier(
+        LogisticRegression(), coverage=0.7, random_state=0
+    )
     names = ["coverage", "non_rejected_accuracy", "rejection_quality"]
     scoring = {name: make_selective_scorer(name) for name in names} | {"all": "accuracy"}
     scores = cross_validate(pipeline(last), *loans(900), scoring=scoring, cv=3)

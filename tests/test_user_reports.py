@@ -69,7 +69,9 @@ def coin_flips(n, seed):
     "clf",
     [
         ms.PlugInRule(DecisionTreeClassifier()),
-        Conformal(DecisionTreeClassifier(), confidence=ms.CounterfactualDistance(metric="gower")),
+        Conformal(
+            DecisionTreeClassifier(), confidence=ms.CounterfactualDistance(metric="gower")
+        ),
     ],
 )
 def test_heavy_ties_warn_and_can_be_broken(clf):
@@ -96,7 +98,9 @@ def test_rows_that_repeat_by_chance_raise_no_false_alarm():
 def test_large_small_tiny_and_new_groups(rule):
     def sample(sizes, seed):
         group = np.repeat(np.arange(len(sizes)), sizes)
-        return np.column_stack([normal(len(group), 1, seed) / (1 + group[:, None]) ** 2, group])
+        return np.column_stack(
+            [normal(len(group), 1, seed) / (1 + group[:, None]) ** 2, group]
+        )
 
     clf = rule(first_is_positive, by=1, confidence=FirstColumn(), calibration_size=0)
     with pytest.warns(UserWarning, match=r"groups \[2.0\] have fewer"):
@@ -126,13 +130,17 @@ def test_decisions_and_reasons_are_reachable_inside_a_search(X_new):
     X_new.index += 500
     decisions = ms.decide(search.fit(*loans(200)), X_new)
     assert decisions.index.equals(X_new.index)
-    pd.testing.assert_frame_equal(ms.explain(search, X_new).to_frame().iloc[:, :-1], decisions)
+    pd.testing.assert_frame_equal(
+        ms.explain(search, X_new).to_frame().iloc[:, :-1], decisions
+    )
 
 
 @pytest.mark.parametrize("gap", [np.nan, None, pd.NA])
 def test_every_kind_of_gap_in_numbers_and_text(gap):
     def model(X):
-        return approve(X.assign(age=X["age"].fillna(40), region=X["region"].fillna("north")))
+        return approve(
+            X.assign(age=X["age"].fillna(40), region=X["region"].fillna("north"))
+        )
 
     X = loans(300)[0].astype({"age": object, "region": object})
     X.loc[::7, "age"] = X.loc[::5, "region"] = gap
@@ -186,7 +194,9 @@ def test_returned_and_displayed_values_both_flip(column, boundary, X_new):
 
 def test_locked_columns_stay_exactly_equal(X_new):
     X = X_new.assign(id=2**60 + np.arange(len(X_new)))
-    found = BoundarySearch(immutable=["debt", "id"], random_state=0).fit(approve, X).generate(X)
+    found = (
+        BoundarySearch(immutable=["debt", "id"], random_state=0).fit(approve, X).generate(X)
+    )
     for name in ("debt", "id"):
         assert_array_equal(found.rows[name], X[name].iloc[found.source])
     with pytest.raises(ValueError, match="unknown column 'dept'"):
@@ -204,18 +214,25 @@ def test_a_trained_model_is_never_refitted():
     y = first_is_positive(X + normal(300, seed=1))
     model = FitsOnce().fit(1000 * X, y)
     clf = Conformal(FrozenEstimator(model), random_state=0)
-    search = GridSearchCV(clone(clf), {"coverage": [0.7, 0.9]}, cv=2, n_jobs=2, error_score="raise")
+    search = GridSearchCV(
+        clone(clf), {"coverage": [0.7, 0.9]}, cv=2, n_jobs=2, error_score="raise"
+    )
     assert search.fit(X, y).best_estimator_.estimator_.estimator is model
 
 
 @pytest.mark.parametrize("n_rejected", [0, 3, 10])
 def test_counts_add_up_and_rejecting_everything_does_not_win(n_rejected):
     case = [0] * 10, [1, 1] + [0] * 8, np.arange(10) >= n_rejected
-    assert metrics.selective_confusion_matrix(*case).sum(axis=0).tolist() == [10 - n_rejected, n_rejected]
+    assert metrics.selective_confusion_matrix(*case).sum(axis=0).tolist() == [
+        10 - n_rejected,
+        n_rejected,
+    ]
     values = [
         metrics.coverage(case[2]),
         metrics.classification_quality(*case),
         metrics.non_rejected_accuracy(*case, zero_division=0),
         metrics.rejection_quality(*case, zero_division=0),
     ]
-    assert values == {0: [1, 0.8, 0.8, 0], 3: [0.7, 0.9, 1, 8], 10: [0, 0.2, 0, 1]}[n_rejected]
+    assert (
+        values == {0: [1, 0.8, 0.8, 0], 3: [0.7, 0.9, 1, 8], 10: [0, 0.2, 0, 1]}[n_rejected]
+    )

@@ -39,11 +39,20 @@ class _Generate:
 
 class Batched(_Generate):
     param_names = ("explainer", "rows", "columns", "model")
-    params = (["BoundarySearch", "GrowingSpheres", "ILS"], [100, 1000], [5, 50], ["linear", "lightgbm"])
+    params = (
+        ["BoundarySearch", "GrowingSpheres", "ILS"],
+        [100, 1000],
+        [5, 50],
+        ["linear", "lightgbm"],
+    )
 
     def setup(self, name, n_rows, n_columns, model):
         X, y = make_rows(500, n_columns, seed=0)
-        model = LogisticRegression() if model == "linear" else LGBMClassifier(verbose=-1, n_jobs=1)
+        model = (
+            LogisticRegression()
+            if model == "linear"
+            else LGBMClassifier(verbose=-1, n_jobs=1)
+        )
         self.model = Counted(model.fit(X, y))
         self.explainer = getattr(explainers, name)(random_state=0).fit(self.model, X)
         self.X = make_rows(n_rows, n_columns, seed=1)[0]

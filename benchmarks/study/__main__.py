@@ -25,7 +25,9 @@ def run_cell(cell: dict, n_slow: int, folder: Path | None, cache: Path) -> tuple
         for generator in scoring.GENERATORS:
             own = common if generator in scoring.SLOW else rows
             key = (cell, folder, len(own))
-            scores = search(key, generator, model, X_train, X.loc[own.index], cell["seed"])[1]
+            scores = search(key, generator, model, X_train, X.loc[own.index], cell["seed"])[
+                1
+            ]
             correlations.append(evaluation.correlations(own, scores))
             for name, part in (("own", own), ("common", common)):
                 table = pd.DataFrame(evaluation.every_variant(part, scores))
@@ -43,14 +45,19 @@ def _search(key: tuple, generator: str, model, X_train, X, seed: int) -> tuple:
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--slow-rows", type=int, default=20, help="per split, for DiCE and LORE")
+    parser.add_argument(
+        "--slow-rows", type=int, default=12, help="per split, for DiCE and LORE"
+    )
     parser.add_argument("--out", type=Path, default=Path("benchmarks/results"))
     parser.add_argument("--quick", action="store_true", help="two tiny cells, as a check")
     args = parser.parse_args()
     grid, n_slow = (tables.PAPER, models.MODELS, range(args.seeds)), args.slow_rows
     if args.quick:
         grid, n_slow = (["moons"], ["lightgbm", "xgboost"], [0]), 5
-    cells = [dict(zip(("table", "model", "seed"), c, strict=True)) for c in itertools.product(*grid)]
+    cells = [
+        dict(zip(("table", "model", "seed"), c, strict=True))
+        for c in itertools.product(*grid)
+    ]
     done = Parallel(-1, return_as="generator")(
         delayed(run_cell)(cell, n_slow, args.data, args.out / "cache") for cell in cells
     )

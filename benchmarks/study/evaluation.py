@@ -22,7 +22,10 @@ def correlations(rows: pd.DataFrame, scores: pd.DataFrame) -> pd.Series:
 def every_variant(rows: pd.DataFrame, scores: pd.DataFrame) -> list[dict]:
     """Evaluate each variant and rule. `aurc` is on calibration rows, to choose by."""
     known, records = rows[~rows["is_test"]], []
-    columns = {**dict(scores.loc[rows.index].items()), ("PlugInRule", "", ""): _softmax(rows)}
+    columns = {
+        **dict(scores.loc[rows.index].items()),
+        ("PlugInRule", "", ""): _softmax(rows),
+    }
     is_test = rows["is_test"].to_numpy()
     outcome = rows.loc[is_test, "y"].to_numpy(), rows.loc[is_test, "prediction"].to_numpy()
     for variant, column in columns.items():
@@ -32,7 +35,9 @@ def every_variant(rows: pd.DataFrame, scores: pd.DataFrame) -> list[dict]:
             masks = [test >= RULES[rule](calibration, coverage) for coverage in COVERAGES]
             records += _records(variant, rule, aurc, outcome, masks)
     ranks, test = as_ranks(known["positive"]), rows.loc[is_test, "positive"].to_numpy()
-    bands = [auc_band(ranks, known["y"].to_numpy() == 1, coverage) for coverage in COVERAGES]
+    bands = [
+        auc_band(ranks, known["y"].to_numpy() == 1, coverage) for coverage in COVERAGES
+    ]
     masks = [(test < low.real) | (test > high.real) for low, high in bands]
     return records + _records(("PlugInRuleAUC", "", ""), "percentile", 0, outcome, masks)
 
@@ -47,7 +52,9 @@ def choose(records: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([default, kept], ignore_index=True)
 
 
-def _records(variant: tuple, rule: str, aurc: float, outcome: tuple, masks: list) -> list[dict]:
+def _records(
+    variant: tuple, rule: str, aurc: float, outcome: tuple, masks: list
+) -> list[dict]:
     wrong, accepted = outcome[0] != outcome[1], np.array(masks)
     n_wrong, n_right = wrong.sum(), (~wrong).sum()
     right_accepted, wrong_rejected = (accepted & ~wrong).sum(1), (~accepted & wrong).sum(1)
@@ -62,7 +69,10 @@ def _records(variant: tuple, rule: str, aurc: float, outcome: tuple, masks: list
         }
     fixed = dict(zip(("method", "metric", "aggregation"), variant, strict=True))
     fixed |= {"rule": rule, "aurc": aurc}
-    return [fixed | dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    return [
+        fixed | dict(zip(columns, row, strict=True))
+        for row in zip(*columns.values(), strict=True)
+    ]
 
 
 def _softmax(rows: pd.DataFrame) -> pd.Series:

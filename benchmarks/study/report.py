@@ -23,8 +23,14 @@ def write(records: pd.DataFrame, correlations: pd.DataFrame, folder: Path) -> No
     _with_intervals(correlations, keys, ["r"]).to_csv(folder / "correlations.csv")
 
     lightgbm = correlations.query("model == 'lightgbm' and aggregation == 'min'")
-    lightgbm = lightgbm.query("metric == 'cosine' or (metric == 'learned' and method == 'BoundarySearch')")
-    show("Correlation, LightGBM, min", lightgbm.pivot_table("r", ["method", "metric"], "table"), 2)
+    lightgbm = lightgbm.query(
+        "metric == 'cosine' or (metric == 'learned' and method == 'BoundarySearch')"
+    )
+    show(
+        "Correlation, LightGBM, min",
+        lightgbm.pivot_table("r", ["method", "metric"], "table"),
+        2,
+    )
     at_80 = chosen.query("target == 0.8")
     for (rule, model), part in at_80.groupby(["rule", "model"]):
         if model == "lightgbm":
@@ -35,7 +41,9 @@ def write(records: pd.DataFrame, correlations: pd.DataFrame, folder: Path) -> No
     _rank(choose(common).query("rule == 'percentile'"), folder / "critical_difference.png")
 
 
-def _with_intervals(records: pd.DataFrame, keys: list[str], values: list[str]) -> pd.DataFrame:
+def _with_intervals(
+    records: pd.DataFrame, keys: list[str], values: list[str]
+) -> pd.DataFrame:
     """Return the mean over seeds, and the half-width of its 95% t interval."""
     groups = records.groupby(keys)[values]
     half_width = groups.sem() * stats.t.ppf(0.975, groups.count() - 1)
@@ -45,7 +53,9 @@ def _with_intervals(records: pd.DataFrame, keys: list[str], values: list[str]) -
 def _cells(records: pd.DataFrame, metric: str) -> pd.DataFrame:
     summary = _with_intervals(records, ["method", "table"], [metric, "coverage"])
     text = summary.apply(
-        lambda row: f"{row[metric]:.3f} ± {row[f'{metric}_half_width']:.3f} ({row['coverage']:.2f})",
+        lambda row: (
+            f"{row[metric]:.3f} ± {row[f'{metric}_half_width']:.3f} ({row['coverage']:.2f})"
+        ),
         axis=1,
     )
     return text.unstack()

@@ -29,9 +29,17 @@ SLOW = ("DiCE", "LORE")
 def prepare(table: str, name: str, seed: int, folder: Path | None) -> tuple:
     """Split 55/20/25 and fit. `rows` describes the calibration and the test rows."""
     X, y = tables.load(table, folder)
-    X_train, X, y_train, y = train_test_split(X, y, train_size=0.55, stratify=y, random_state=seed)
-    sizes = {"train_size": 300, "test_size": 500} if table == "adult" else {"test_size": 25 / 45}
-    X_cal, X_test, y_cal, y_test = train_test_split(X, y, stratify=y, random_state=seed, **sizes)
+    X_train, X, y_train, y = train_test_split(
+        X, y, train_size=0.55, stratify=y, random_state=seed
+    )
+    sizes = (
+        {"train_size": 300, "test_size": 500}
+        if table == "adult"
+        else {"test_size": 25 / 45}
+    )
+    X_cal, X_test, y_cal, y_test = train_test_split(
+        X, y, stratify=y, random_state=seed, **sizes
+    )
     model = models.fit_model(name, table, X_train, y_train, seed)
     X = pd.concat([X_cal, X_test], ignore_index=True)
     rows = pd.DataFrame(
@@ -47,7 +55,9 @@ def prepare(table: str, name: str, seed: int, folder: Path | None) -> tuple:
 
 def search(generator: str, model, X_train, X, seed: int) -> tuple[tuple, pd.DataFrame]:
     """Return the counterfactuals, and a column of scores per variant."""
-    explainer = clone(GENERATORS[generator]).set_params(random_state=seed).fit(model, X_train)
+    explainer = (
+        clone(GENERATORS[generator]).set_params(random_state=seed).fit(model, X_train)
+    )
     batch = Batch(explainer.reference_, X)
     points, source, *_ = explainer._search(batch)
     distances = {}

@@ -13,7 +13,6 @@ from .._table import Encoded, Table, as_table, hash_rows, take_rows
 from .._torch_model import is_module, predict_positions
 from ._rows import Reference
 
-
 ANY_OTHER = -1
 
 

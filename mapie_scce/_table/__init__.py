@@ -22,7 +22,6 @@ from ._schema import Schema
 __all__ = [
     "Encoded",
     "Features",
-    "spread",
     "Schema",
     "Table",
     "as_table",
@@ -37,6 +36,7 @@ __all__ = [
     "mix",
     "output_table",
     "refuse_sparse",
+    "spread",
     "take_rows",
     "uniform",
     "with_column",

@@ -7,7 +7,15 @@ import numpy as np
 import pandas as pd
 
 from . import _columns, _dtypes, _polars
-from ._containers import Table, as_table, columns_of, container_of, is_sparse, names_of, take_rows
+from ._containers import (
+    Table,
+    as_table,
+    columns_of,
+    container_of,
+    is_sparse,
+    names_of,
+    take_rows,
+)
 from ._hashing import hash_rows
 
 MAX_COLUMNS = 10_000
@@ -50,7 +58,15 @@ class Schema:
     def _sort_columns(self, columns: list[pd.Series]) -> None:
         codes = np.array([self.read(j, column) for j, column in enumerate(columns)])
         self.places = np.argsort(hash_rows(codes, seed=0), kind="stable")
-        for name in ("names", "kinds", "dtypes", "levels", "ticks", "grids", "missing_markers"):
+        for name in (
+            "names",
+            "kinds",
+            "dtypes",
+            "levels",
+            "ticks",
+            "grids",
+            "missing_markers",
+        ):
             setattr(self, name, [getattr(self, name)[j] for j in self.places])
 
     def in_table_order(self, per_column: list[Any]) -> list[Any]:

@@ -26,7 +26,7 @@ class CategoryWriter:
         gap = _MARKERS.get(marker, np.nan)
         odd = ~(codes >= 0)
         cells = own[odd].to_numpy(dtype=object, copy=True)
-        if not (own.dtype == object and dtype == object):
+        if not (own.dtype == dtype == np.dtype(object)):
             cells[pd.isna(cells)] = gap
         values = [*levels, *([gap] if marker else []), *cells]
         self.gap = len(levels)

@@ -48,7 +48,7 @@ class CounterfactualConformityScore(CounterfactualScore):
         self._calibrations = [*getattr(self, "_calibrations", []), (confidence, wrong)]
         return _inverse(confidence)[:, None]
 
-    def get_sets(  # type: ignore[override]
+    def get_sets(
         self, X: Table, alpha_np: np.ndarray, conformity_scores: np.ndarray, **kwargs: Any
     ) -> np.ndarray:
         """Return the sets, of shape (n_rows, n_classes, n_levels)."""

@@ -38,7 +38,7 @@ class CounterfactualMarginScore(CounterfactualScore):
         distances = class_distances(self.confidence_, kwargs["X"], self._classes)
         return np.take_along_axis(distances, np.reshape(y_enc, (-1, 1)), axis=1)
 
-    def get_sets(  # type: ignore[override]
+    def get_sets(
         self, X: Table, alpha_np: np.ndarray, conformity_scores: np.ndarray, **kwargs: Any
     ) -> np.ndarray:
         """Return the sets, of shape (n_rows, n_classes, n_levels)."""

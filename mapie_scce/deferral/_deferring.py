@@ -121,7 +121,7 @@ class DeferringClassifier(ClassifierWrapper):
         return np.where(gains.max(axis=1) > self._least_gain, gains.argmax(axis=1), MODEL)
 
     def score(self, X: Table, y: ArrayLike, expert: Any = None) -> float:
-        """Return the accuracy of model and people together, or without `expert` the model's.
+        """Return the accuracy of model and people, or without `expert` the model's.
 
         A deferred row whose expert gave no answer counts at that expert's accuracy on
         the other rows deferred to them.
@@ -174,7 +174,7 @@ class DeferringClassifier(ClassifierWrapper):
 
 
 def _fit_skill(features: np.ndarray, right: np.ndarray, seed: int) -> RandomForestRegressor:
-    """Estimate the probability of a right answer. Large leaves keep it from being 0 or 1."""
+    """Estimate the probability of a right answer. Large leaves smooth it."""
     leaf = max(int(np.sqrt(len(right)) / 2), 3)
     forest = RandomForestRegressor(
         min_samples_leaf=leaf, max_features=0.5, random_state=seed

@@ -80,7 +80,9 @@ class RejectionRegionDisplay:
         """
         X = as_table(X)
         schema = Schema(X)
-        pair = [schema.position(name, "features") for name in features or schema.table_names]
+        pair = [
+            schema.position(name, "features") for name in features or schema.table_names
+        ]
         if len(set(pair)) != 2 or any(
             schema.kinds[j] not in ("number", "decimal") for j in pair
         ):

@@ -103,7 +103,7 @@ class RiskCoverageDisplay:
 
     def plot(self, ax: Any = None, **line_options: Any) -> "RiskCoverageDisplay":
         """Draw on `ax`, or on a new figure. Other keywords go to matplotlib's `plot`."""
-        self.ax_ = plt.subplots(layout="constrained")[1] if ax is None else ax
+        self.ax_: Any = plt.subplots(layout="constrained")[1] if ax is None else ax
         self.figure_ = self.ax_.figure
         if "ls" not in line_options:
             style = _LINE_STYLES[len(self.ax_.lines) % len(_LINE_STYLES)]

@@ -14,10 +14,11 @@ from ._student import Student
 _BITS = 30
 _ANCHORS_FOR_SLOPES = 4
 _ROWS_PER_PRODUCT = 128  # keeps the rows x anchors block in the processor's cache
-# The share of a number's cost that is spread evenly over its range. Labels say little
-# about an effect far from the boundary, where it would otherwise look flat.
-_EVEN_SHARE = 0.45
-# The least cost of a change, in units: no column is free, however idle it looks.
+# Along its whole range a number costs at least this share of its slope at the boundary.
+# Labels say little about an effect further out, where it would otherwise look flat.
+_EVEN_SHARE = 0.8
+# The least cost of a change, and of each deviation that a number moves: no column is
+# free, however idle it looks.
 _FLOOR = 0.01
 
 
@@ -87,7 +88,7 @@ class Local:
         return cells.take(anchors)
 
     def gains(self, cells: Cells, source: Any, anchors: Any) -> Any:
-        """Return how far each change moves a row toward its rival, on the way to an anchor."""
+        """Return how far each change toward an anchor moves a row to its rival."""
         inputs, xp = self.student.inputs, self.xp
         active = xp.astype(self.student.anchor_active[anchors], xp.float64)
         change = cells.read(inputs) - self.own_inputs[source]
@@ -110,9 +111,9 @@ class Local:
         effect = (
             self._effects(cells, own[0]) - self.own_effects[own] + self.slopes[own] * change
         )
-        costs[jumps] = xp.abs(effect) / self.student.unit + _FLOOR
+        costs[jumps] = xp.abs(effect) / self.student.unit
         result = xp.zeros_like(points)
-        result[changed] = on_grid(costs, _BITS) + 2.0**-_BITS
+        result[changed] = on_grid(costs + _FLOOR, _BITS)
         return result
 
     def jumps(self, before: Any, after: Any, columns: Any) -> Any:
@@ -152,12 +153,14 @@ class Local:
         )
         steps = rises[self.rivals] - rises[self.labels] + self.slopes[:, column] * width
         steps = xp.abs(steps) / student.unit
-        per_width = student.visits[used] / xp.clip(width, 1e-12, None)
-        running = _running_sums(on_grid(steps * per_width, _BITS))
+        # Averaged as square roots, so that one sharp step does not pass for a slope.
+        roots = xp.sqrt(steps / xp.clip(width, 1e-12, None))
+        running = _running_sums(on_grid(roots * student.visits[used], _BITS))
         first = xp.where(slots.categorical, 0, slots.first)
         last = xp.where(slots.categorical, 0, slots.first + slots.sizes)
-        self.even = _EVEN_SHARE * (running[:, last] - running[:, first]) + _FLOOR
-        steps = (1 - _EVEN_SHARE) * steps + self.even[:, column] * width
+        self.even = _EVEN_SHARE * (running[:, last] - running[:, first]) ** 2
+        steps = xp.maximum(steps, self.even[:, column] * width) + _FLOOR * width
+        self.even += _FLOOR
         self.line = _running_sums(on_grid(steps, _BITS))
 
     def _places(self, cells: Cells, rows: Any, columns: Any) -> Any:

@@ -11,11 +11,11 @@ _MAX_CELLS = 2_000_000
 _CROSSOVERS_PER_ROW = 40
 _CROSSOVERS_PER_PAIR = 5
 _ROUNDS = 4
-_STRAIGHT_SHARE = 0.3
+_STRAIGHT_SHARE = 0.6
 
 
 class Probes(NamedTuple):
-    """The reference rows, then crossovers, then from `n_mixed` on rows near the boundary."""
+    """Reference rows, then crossovers, then from `n_mixed` on, rows near the boundary."""
 
     codes: np.ndarray
     labels: np.ndarray

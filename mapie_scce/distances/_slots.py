@@ -15,7 +15,7 @@ _SEARCH_WIDTH = 32  # a power of two that no column's number of knots exceeds
 
 
 class Cells(NamedTuple):
-    """Where values lie: `fraction` of the way from `slot` to the next, or beyond both ends."""
+    """Where values lie: a `fraction` past a `slot`, or `beyond` an end."""
 
     slot: Any
     fraction: Any

@@ -20,6 +20,8 @@ _BITS = 12
 _FLAT = 0.5  # of a column's mean slope, added along its whole range in the layouts
 _MAX_ANCHORS = 2048
 _MAX_ANCHOR_CELLS = 2**21
+# An anchor deep in its class offers larger moves, and so sparser counterfactuals.
+_BOUNDARY_ANCHOR_WEIGHT = 0.2
 # The network earns its full say by cutting this share of errors near the boundary.
 _LEAST_GAIN, _FULL_GAIN, _LEAST_TRUST = 0.03, 0.15, 0.1
 
@@ -161,7 +163,6 @@ def _fit_in_float32(layout: np.ndarray, slots: Slots) -> np.ndarray:
     return centred * 2000 / (np.linalg.norm(extents) or 1)
 
 
-_EDGE_WEIGHT = 1.0
-def _draw(rows, most, probes, rng):
-    keys = rng.exponential(size=len(rows)) / np.where(rows >= probes.n_mixed, _EDGE_WEIGHT, 1)
-    return np.sort(rows[np.argsort(keys)[:most]])
+def _draw(rows: np.ndarray, count: int, probes: Probes, rng: Any) -> np.ndarray:
+    weights = np.where(rows >= probes.n_mixed, _BOUNDARY_ANCHOR_WEIGHT, 1)
+    return np.sort(rows[np.argsort(rng.exponential(size=len(rows)) / weights)[:count]])

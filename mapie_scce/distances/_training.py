@@ -8,8 +8,8 @@ from scipy import optimize, sparse, special
 from ._slots import Cells, Slots
 
 _HIDDEN_UNITS = 32
-_EFFECT_PENALTY = 1.0
-_BEND = 1.0
+_EFFECT_PENALTY, _KNEE = 10.0, 0.1
+_BEND = 10.0  # the room for ramps, per unit of width, against that for the line
 _NETWORK_PENALTY = 5.0
 _COLUMN_PENALTY = 15.0  # a group lasso, so that the network ignores idle columns
 
@@ -40,7 +40,7 @@ class Trainer:
             loss, _, gradient = self._additive_loss(coefficients, 0)
             return loss, [gradient]
 
-        (self.coefficients,) = _minimise(objective, [self.coefficients], 80)
+        (self.coefficients,) = _minimise(objective, [self.coefficients], 200)
         return _every_class(self.basis @ self.coefficients)
 
     def fit_jointly(self, inputs: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
@@ -89,9 +89,11 @@ class Trainer:
             probabilities = np.exp(scores - normaliser)
         errors = probabilities - self.targets
         loss = normaliser.sum(dtype=float) - (scores * self.targets).sum(dtype=float)
-        loss += _EFFECT_PENALTY * np.square(coefficients[:-1]).sum(dtype=float) / 2
+        # Quadratic near 0 and linear beyond: noise is shrunk, and real steps survive.
+        stretch = np.sqrt(1 + np.square(coefficients[:-1] / _KNEE))
+        loss += _EFFECT_PENALTY * _KNEE**2 * (stretch - 1).sum(dtype=float)
         gradient = self.basis.T @ (self.design.T @ errors)
-        gradient[:-1] += _EFFECT_PENALTY * coefficients[:-1]
+        gradient[:-1] += _EFFECT_PENALTY * coefficients[:-1] / stretch
         return float(loss), errors, gradient
 
 
@@ -103,7 +105,9 @@ def _smooth_basis(slots: Slots) -> sparse.csr_array:
         if slots.categorical[j]:
             blocks.append(sparse.identity(size + 1))
             continue
-        ramps = np.tri(size, size - 1, -1) * np.sqrt(_BEND * slots.width[first : first + size - 1])
+        ramps = np.tri(size, size - 1, -1) * np.sqrt(
+            _BEND * slots.width[first : first + size - 1]
+        )
         line = slots.position[first : first + size]
         blocks += [np.column_stack([line, ramps - ramps.mean(axis=0)]), np.ones((1, 1))]
     return sparse.csr_array(sparse.block_diag([*blocks, sparse.identity(1)], dtype="f4"))

@@ -26,7 +26,7 @@ class Bisection:
         source: Any,
         ends: Any,
         costs: Any,
-        gains: Any,
+        priorities: Any,
         steps_left: Any,
     ) -> None:
         xp = self.xp = local.xp
@@ -37,7 +37,9 @@ class Bisection:
             costs,
             steps_left,
         )
-        self.order = xp.argsort(xp.where(costs > 0, -gains, xp.inf), axis=1, stable=True)
+        self.order = xp.argsort(
+            xp.where(costs > 0, -priorities, xp.inf), axis=1, stable=True
+        )
         in_order = like(np.arange(ends.shape[0]), ends)[:, None], self.order
         self.finish = xp.empty_like(costs)
         self.finish[in_order] = xp.cumulative_sum(costs[in_order], axis=1)

@@ -141,6 +141,22 @@ def plan(
         source, anchors, ends = source[reached], anchors[reached], ends[reached]
         steps_left, cells = (steps_left - spent)[reached], local.slots.locate(ends)
     costs, gains = local.costs(ends, source, cells), local.gains(cells, source, anchors)
+    priorities = _priorities(local.xp, source, costs, gains)
     return Bisection(
-        local, batch.reference.domain, judge, source, ends, costs, gains, steps_left
+        local, batch.reference.domain, judge, source, ends, costs, priorities, steps_left
     )
+
+
+def _priorities(xp: Any, source: Any, costs: Any, gains: Any) -> Any:
+    """Order the moves of each path. A row's paths take turns among three orders.
+
+    Largest gain first gives short reasons. Smallest first does not overshoot at a
+    tree's steps, and suits models that average many columns. Best value for cost
+    follows a curved boundary.
+    """
+    turn = (like(np.arange(source.shape[0]), source) - xp.searchsorted(source, source))[
+        :, None
+    ]
+    smallest_first = xp.where(gains > 0, 1 / (1 + xp.abs(gains)), gains)
+    best_value = xp.where(turn % 4 == 2, gains / (costs + 0.02), gains)
+    return xp.where(turn % 2 == 1, smallest_first, best_value)

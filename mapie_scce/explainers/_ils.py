@@ -11,8 +11,8 @@ from .._black_box import has_probabilities
 from .._estimator import check_option
 from .._messages import import_extra
 from .._reference import Batch
-from ._base import BaseExplainer
 from .._table import Features
+from ._base import BaseExplainer
 
 
 class ILS(BaseExplainer):

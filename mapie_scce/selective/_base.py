@@ -247,7 +247,11 @@ class BaseSelectiveClassifier(ClassifierWrapper, metaclass=ABCMeta):
         tags.target_tags.required = self._needs_labels or not is_trained(self.estimator)
         confidence = getattr(self, "confidence", SoftmaxResponse())
         searches = isinstance(confidence, CounterfactualDistance | None)
-        if not searches and self.novelty is None and hasattr(self.estimator, "__sklearn_tags__"):
+        if (
+            not searches
+            and self.novelty is None
+            and hasattr(self.estimator, "__sklearn_tags__")
+        ):
             tags.input_tags.sparse = get_tags(self.estimator).input_tags.sparse
         return tags
 

@@ -47,7 +47,7 @@ def explain(rule: Any, X: Table, kind: str) -> Explanations:
 
 
 def _witness_chunk(rule: Any, X: Table, groups: np.ndarray | None) -> Evidence:
-    """Return the evidence of `decide`, with the closest counterfactual behind each score."""
+    """Return the evidence of `decide`, with each row's closest counterfactual."""
     batch = Batch(rule.confidence_.explainer_.reference_, X)
     evidence, found, distances = rule.confidence_._search(batch)
     chosen = closest(distances, found.source, 1)

@@ -79,7 +79,9 @@ class Detector:
         surprise = -np.log(self._shares(codes))
         order = np.argsort(self.schema.places)
         has_surprise = (categorical | self.gappy)[order]
-        return np.hstack([numbers[:, order[~categorical[order]]], surprise[:, order[has_surprise]]])
+        return np.hstack(
+            [numbers[:, order[~categorical[order]]], surprise[:, order[has_surprise]]]
+        )
 
 
 def check_novelty(detector: Any, rate: float, coverage: Fraction) -> None:

@@ -75,7 +75,7 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
         if np.any(valid := bounds <= self.max_error):
             return complex(cutoffs[valid][0])
         warn(
-            f"Every row is rejected: no threshold certifies an error of {self.max_error:g}. "
+            f"Every row is rejected: no threshold certifies max_error={self.max_error:g}. "
             f"The smallest error that {len(calibration['wrong'])} calibration rows certify "
             f"is {np.ceil(bounds.min() * 1e4) / 1e4:g}. Raise max_error, or calibrate on "
             "more rows."

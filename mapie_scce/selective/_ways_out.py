@@ -1,4 +1,4 @@
-"""For rejected rows: the nearest change that gets an answer, and a large one that does not."""
+"""The nearest change that gets a rejected row an answer, and a large one that does not."""
 
 import functools
 from typing import Any

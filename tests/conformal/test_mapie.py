@@ -52,7 +52,9 @@ def test_s_accepts_the_rows_that_the_classifier_does(model, X_new):
     for i, level in enumerate(levels):
         accepted = clf.with_coverage(level).accept(X)
         assert_array_equal(sets[:, :, i].sum(axis=1), np.where(accepted, 1, sets.shape[1]))
-        assert_array_equal(model.classes_[sets[accepted, :, i].argmax(axis=1)], labels[accepted])
+        assert_array_equal(
+            model.classes_[sets[accepted, :, i].argmax(axis=1)], labels[accepted]
+        )
     assert_array_equal(mapie.conformity_scores.ravel(), 1 / clf.calibration_scores_)
     assert_array_equal(score.p_values(X_new), clf.decide(X_new)["p_value"])
 
@@ -62,7 +64,9 @@ def test_s_accepts_the_rows_that_the_classifier_does(model, X_new):
 def test_mapie_can_fit_the_model_itself(score, labeller, X_new):
     X, y = noisy(labeller, 300, 0)
     model = pipeline(LogisticRegression())
-    mapie = SplitConformalClassifier(model, [0.5, 0.7], score(X, random_state=0), prefit=False)
+    mapie = SplitConformalClassifier(
+        model, [0.5, 0.7], score(X, random_state=0), prefit=False
+    )
     sets = mapie.fit(X, y).conformalize(*noisy(labeller, 100, 2)).predict_set(X_new)[1]
     assert sets.shape == (len(X_new), len(labeller.classes_), 2)
     assert np.any(sets.sum(axis=1) == 1)
@@ -117,7 +121,9 @@ def test_an_infinite_margin_quantile_is_reported():
     X, y = normal(100), np.arange(100) % 2
     score = CounterfactualMarginScore(X, confidence=searching(immutable=[0]))
     with pytest.warns(UserWarning, match="found no|is infinite") as caught:
-        sets = SplitConformalClassifier(SIGN, 0.9, score).conformalize(X, y).predict_set(X)[1]
+        sets = (
+            SplitConformalClassifier(SIGN, 0.9, score).conformalize(X, y).predict_set(X)[1]
+        )
     assert any("quantile is infinite" in str(w.message) for w in caught)
     assert sets.all()
 
@@ -133,7 +139,9 @@ def test_cross_conformal_is_refused(score):
 @pytest.mark.parametrize("score", SCORES)
 def test_a_second_model_is_refused_and_the_first_is_unharmed(score, X_new):
     shared = score(loans(200)[0], random_state=0)
-    first = SplitConformalClassifier(BINARY, 0.7, shared).conformalize(*noisy(BINARY, 50, 2))
+    first = SplitConformalClassifier(BINARY, 0.7, shared).conformalize(
+        *noisy(BINARY, 50, 2)
+    )
     sets = first.predict_set(X_new)[1]
     with pytest.raises(ValueError, match="make a new one"):
         SplitConformalClassifier(THREE, 0.7, shared).conformalize(*noisy(THREE, 50, 2))

@@ -9,7 +9,16 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import mapie_scce as ms
 
-from ..helpers import Spy, approve, first_is_positive, grade, loans, margin, normal, searching
+from ..helpers import (
+    Spy,
+    approve,
+    first_is_positive,
+    grade,
+    loans,
+    margin,
+    normal,
+    searching,
+)
 
 
 def test_the_fallback_sees_only_rejected_rows(clf, X_new):
@@ -30,7 +39,9 @@ def test_cascades_nest():
     X_new = loans(3000, seed=1)[0]
     route = cascade.fit(loans(4000)[0]).route(X_new)
     assert np.bincount(route) / len(route) == pytest.approx([0.5, 0.3, 0.2], abs=0.05)
-    assert_array_equal(cascade.predict(X_new), np.where(route == 2, grade(X_new), approve(X_new)))
+    assert_array_equal(
+        cascade.predict(X_new), np.where(route == 2, grade(X_new), approve(X_new))
+    )
 
 
 def test_a_cascade_starts_with_a_selective_classifier(X_new):
@@ -49,7 +60,9 @@ def regions(n, seed):
 @pytest.mark.parametrize("competence", ["neighbors", "clusters", "confidence"])
 def test_dynamic_selection_beats_each_model(competence):
     models = [lambda X: X["a"] > 0, ("named", lambda X: X["b"] > 0)]
-    selector = ms.DynamicSelectionClassifier(models, competence=competence).fit(*regions(1500, 0))
+    selector = ms.DynamicSelectionClassifier(models, competence=competence).fit(
+        *regions(1500, 0)
+    )
     X, y = regions(1000, 1)
     assert 0.85 < selector.score(X, y) <= selector.oracle_score(X, y) == 1
     assert_array_equal(selector.predict(X), np.where(selector.route(X), X["b"], X["a"]) > 0)
@@ -80,9 +93,16 @@ def test_rows_go_to_the_expert_who_knows_them():
 
 def test_the_budget_and_the_cost_limit_deferral():
     (X, y, experts), X_new = with_experts(3000, 0), with_experts(2000, 1)[0]
-    budget = ms.DeferringClassifier(approve, coverage=0.8).fit(X, y, expert=experts["north"])
+    budget = ms.DeferringClassifier(approve, coverage=0.8).fit(
+        X, y, expert=experts["north"]
+    )
     assert budget.defer(X_new).mean() == pytest.approx(0.2, abs=0.05)
-    assert not ms.DeferringClassifier(approve, expert_cost=1).fit(X, y, experts).defer(X_new).any()
+    assert (
+        not ms.DeferringClassifier(approve, expert_cost=1)
+        .fit(X, y, experts)
+        .defer(X_new)
+        .any()
+    )
 
 
 @pytest.mark.parametrize(
@@ -103,7 +123,10 @@ def test_margins_recover_the_hidden_probabilities():
     calibrated = CalibratedClassifierCV(FrozenEstimator(margins)).fit(*loans(800, 1))
     X, y = loans(1500, 2)
     hidden, good = 1 / (1 + np.exp(-margin(X) / 0.4)), y == "good"
-    assert roc_auc_score(good, margins.decision_function(X)) > roc_auc_score(good, hidden) - 0.01
+    assert (
+        roc_auc_score(good, margins.decision_function(X))
+        > roc_auc_score(good, hidden) - 0.01
+    )
     recovered = calibrated.predict_proba(X)[:, 1]
     assert brier_score_loss(good, recovered) < brier_score_loss(good, hidden) + 0.01
 
@@ -135,7 +158,10 @@ def test_the_route_into_cross_conformal_and_mapies_own_scores():
     cross = CrossConformalClassifier(calibrated, 0.9, cv=2, random_state=0)
     split = SplitConformalClassifier(calibrated, 0.9, prefit=False).fit(*sample(200, 3))
     X, y = sample(600, 1)
-    for mapie in (cross.fit_conformalize(*sample(500, 0)), split.conformalize(*sample(500, 0))):
+    for mapie in (
+        cross.fit_conformalize(*sample(500, 0)),
+        split.conformalize(*sample(500, 0)),
+    ):
         sets = mapie.predict_set(X)[1][:, :, 0]
         assert sets[np.arange(len(y)), y].mean() == pytest.approx(0.9, abs=0.05)
         assert sets.sum(axis=1).mean() < 1.4

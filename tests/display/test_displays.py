@@ -30,14 +30,18 @@ def test_curves_pass_through_the_metrics(clf, name, metric):
     line = RiskCoverageDisplay.from_estimator(clf, X, y, metric=name).line_
     accepted = clf.accept(X)
     coverage, value = line.get_xydata()[accepted.sum() - 1]
-    assert (coverage, value) == pytest.approx((accepted.mean(), metric(y, clf.predict(X), accepted)))
+    assert (coverage, value) == pytest.approx(
+        (accepted.mean(), metric(y, clf.predict(X), accepted))
+    )
 
 
 def test_methods_share_an_axis_and_the_auc_rule_shows_its_own_order():
     X, y = loans(400, seed=4)
     rule = ms.PlugInRuleAUC(pipeline(LogisticRegression()), coverage=0.6, random_state=0)
     first = RiskCoverageDisplay.from_estimator(rule.fit(*loans(800)), X, y, name="$a$b^")
-    second = RiskCoverageDisplay.from_predictions(y, y, X["debt"], name="_debt", ax=first.ax_)
+    second = RiskCoverageDisplay.from_predictions(
+        y, y, X["debt"], name="_debt", ax=first.ax_
+    )
     first.figure_.savefig(io.BytesIO())
     assert [text.get_text() for text in first.ax_.get_legend().texts] == ["$a$b^", "_debt"]
     assert first.line_.get_linestyle() != second.line_.get_linestyle()
@@ -68,7 +72,11 @@ def test_the_region_of_a_wider_table_needs_two_numeric_columns(clf, X_new):
 @pytest.mark.parametrize(
     ("rule", "options", "promise"),
     [
-        (ms.ConformalSelectiveClassifier, {"by": "region"}, "within each group, at least 90.0%"),
+        (
+            ms.ConformalSelectiveClassifier,
+            {"by": "region"},
+            "within each group, at least 90.0%",
+        ),
         (ms.RiskControlledClassifier, {"max_error": 0.15}, "at most 15.0% of the answers"),
         (ms.CostSelectiveClassifier, {"rejection_cost": 0.2}, "least cost"),
         (ms.PlugInRuleAUC, {}, "no guarantee"),

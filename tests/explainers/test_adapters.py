@@ -24,7 +24,9 @@ def test_kdtree_is_not_ruled_by_a_large_column():
     for row, nearest in zip(X[:3], found.rows, strict=True):
         unlike = X[(X[:, 0] > 0) != (row[0] > 0)]
         expected = unlike[np.linalg.norm((unlike - row) / X.std(axis=0), axis=1).argmin()]
-        np.testing.assert_allclose(nearest / X.std(axis=0), expected / X.std(axis=0), atol=1e-5)
+        np.testing.assert_allclose(
+            nearest / X.std(axis=0), expected / X.std(axis=0), atol=1e-5
+        )
 
 
 @pytest.mark.parametrize(
@@ -67,7 +69,8 @@ def state():
     return repr((warnings.filters, logging.root.handlers, random.getstate(),
                  np.random.get_state()))
 X, before = np.random.default_rng(0).normal(size=(100, 2)), state()
-for explainer in LORE(n_neighbors=30, random_state=0), DiCE(method="random", random_state=0):
+for explainer in LORE(n_neighbors=30), DiCE(method="random"):
+    explainer.set_params(random_state=0)
     assert len(explainer.fit(lambda X: X[:, 0] > 0, X).generate(X[:1]))
 assert state() == before
 """

@@ -19,7 +19,6 @@ from mapie_scce.explainers import (
 
 from ..helpers import approve, first_is_positive, grade, loans, normal
 
-
 EXPLAINERS = [
     BoundarySearch(),
     BoundarySearch(device="cpu"),
@@ -93,7 +92,9 @@ def awkward_table():
             7: pd.Series(rng.integers(3, size=n)).astype("category"),
             "flag": rng.random(n) < 0.5,
             "small": rng.integers(200, size=n).astype("uint8"),
-            "count": pd.Series(rng.integers(9, size=n), dtype="Int64").mask(rng.random(n) < 0.1),
+            "count": pd.Series(rng.integers(9, size=n), dtype="Int64").mask(
+                rng.random(n) < 0.1
+            ),
             "text": pd.Series(rng.choice(["x", "y", None], n), dtype=object),
         }
     )

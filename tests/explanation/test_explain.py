@@ -18,7 +18,9 @@ def as_shown(explanation, row):
     """Return the row with the changes that the text states."""
     for name, value in re.findall(r'(\w+) were "?([\w.-]+)"? instead', explanation.text):
         words = {"missing": np.nan, "True": True, "False": False}
-        value = words[value] if value in words else value if value.isalpha() else float(value)
+        value = (
+            words[value] if value in words else value if value.isalpha() else float(value)
+        )
         row = row.assign(**{name: value})
     return row
 
@@ -29,12 +31,20 @@ def test_explanations_are_faithful(clf, X_new):
     pd.testing.assert_frame_equal(explanations.to_frame().drop(columns="reason"), decisions)
     found = clf.confidence_.explainer_.generate(X_new)
     for i, explanation in enumerate(explanations[:60]):
-        row, other, changes = X_new[i : i + 1], explanation.counterfactual, explanation.changes
+        row, other, changes = (
+            X_new[i : i + 1],
+            explanation.counterfactual,
+            explanation.changes,
+        )
         assert explanation.confidence == decisions["confidence"].iloc[i]
         assert other.index.equals(row.index)
         assert len(other.merge(found.rows[found.source == i])) > 0
-        assert approve(other)[0] == explanation.counterfactual_label != explanation.prediction
-        assert set(changes["feature"]) == set(row.compare(other).columns.get_level_values(0))
+        assert (
+            approve(other)[0] == explanation.counterfactual_label != explanation.prediction
+        )
+        assert set(changes["feature"]) == set(
+            row.compare(other).columns.get_level_values(0)
+        )
         assert changes["share"].sum() == pytest.approx(1)
         assert changes["share"].is_monotonic_decreasing
         assert "not advice" in explanation.text
@@ -49,17 +59,23 @@ def test_the_rounded_values_in_the_text_flip_the_model(clf, X_new):
 
 def test_the_closest_counterfactual_is_shown(X_new):
     confidence = ms.CounterfactualDistance(metric="gower", aggregation="min")
-    clf = ms.ConformalSelectiveClassifier(approve, confidence=confidence, calibration_size=0)
+    clf = ms.ConformalSelectiveClassifier(
+        approve, confidence=confidence, calibration_size=0
+    )
     X = X_new.fillna(50)
     clf.fit(X).calibrate(loans(50, 3)[0].fillna(50))
     ranges = {name: np.ptp(X[name]) for name in ("income", "age", "debt")}
     for explanation in clf.explain(X[:20]):
         costs = [
-            abs(c.value - c.counterfactual) / ranges[c.feature] if c.feature in ranges else 1
+            abs(c.value - c.counterfactual) / ranges[c.feature]
+            if c.feature in ranges
+            else 1
             for c in explanation.changes.itertuples()
         ]
         assert sum(costs) / X.shape[1] == pytest.approx(explanation.confidence)
-        np.testing.assert_allclose(explanation.changes["share"], np.divide(costs, sum(costs)))
+        np.testing.assert_allclose(
+            explanation.changes["share"], np.divide(costs, sum(costs))
+        )
 
 
 @pytest.mark.parametrize("kind", ["acceptance", "semifactual"])
@@ -68,7 +84,11 @@ def test_the_closest_counterfactual_is_shown(X_new):
     [
         {},
         {"confidence": searching(immutable=["age"]), "by": "region"},
-        {"confidence": ms.CounterfactualDistance(GrowingSpheres(n_samples=20), metric="l2")},
+        {
+            "confidence": ms.CounterfactualDistance(
+                GrowingSpheres(n_samples=20), metric="l2"
+            )
+        },
     ],
 )
 def test_ways_out_are_verified_with_accept(kind, options, X_new):
@@ -111,7 +131,11 @@ def test_the_sequence(clf, X_new, as_frame):
     explanations = pickle.loads(pickle.dumps(clf.explain(as_frame(X_new))))
     rejected = explanations.rejected()
     assert len(rejected) == len(rejected.to_frame()) == np.sum(~clf.accept(X_new))
-    assert type(rejected.to_frame()) is type(rejected[-1].counterfactual) is type(as_frame(X_new))
+    assert (
+        type(rejected.to_frame())
+        is type(rejected[-1].counterfactual)
+        is type(as_frame(X_new))
+    )
     assert len(rejected[:0].to_frame()) == 0
     assert "0</b>rows" in rejected[:0].to_html()
     assert b"approve" not in pickle.dumps(explanations)
@@ -123,7 +147,9 @@ def test_dates_and_single_precision_read_well():
         {"day": rng.integers(19_000, 20_000, 300), "x": rng.random(300).astype("float32")}
     ).cast({"day": pl.Date})
     clf = ms.ConformalSelectiveClassifier(
-        lambda X: (X["day"].dt.year() > 2023) & (X["x"] > 0.3), random_state=0, break_ties=True
+        lambda X: (X["day"].dt.year() > 2023) & (X["x"] > 0.3),
+        random_state=0,
+        break_ties=True,
     )
     text = " ".join(explanation.text for explanation in clf.fit(X).explain(X[:40]))
     assert "day were 2023-12-31 instead of 2024-" in text

@@ -19,7 +19,9 @@ LABELS = np.array(["<script>alert(1)</script>", "$x_$"])
 @pytest.fixture(scope="module")
 def explanations():
     X = pd.DataFrame(normal(300, 3), columns=NAMES, index=[f"<i>{i}" for i in range(300)])
-    clf = ConformalSelectiveClassifier(lambda X: LABELS[1 * (X.sum(axis=1) > 0)], random_state=0)
+    clf = ConformalSelectiveClassifier(
+        lambda X: LABELS[1 * (X.sum(axis=1) > 0)], random_state=0
+    )
     return clf.fit(X).explain(X)
 
 

@@ -26,7 +26,9 @@ def age(X):
 
 def outputs(estimator, n_rows=20):
     X = loans(n_rows, seed=7)[0]
-    methods = [m for m in ("predict", "accept", "route", "score_samples") if hasattr(estimator, m)]
+    methods = [
+        m for m in ("predict", "accept", "route", "score_samples") if hasattr(estimator, m)
+    ]
     return {name: np.asarray(getattr(estimator, name)(X)).tolist() for name in methods}
 
 
@@ -59,7 +61,12 @@ def main():
     conformal = ms.ConformalSelectiveClassifier(approve, coverage=0.6, **seeded)
     estimators = [
         ms.ConformalSelectiveClassifier(
-            grade, coverage=0.5, by="owner", novelty=make.Oddness(), novelty_rate=0.1, **seeded
+            grade,
+            coverage=0.5,
+            by="owner",
+            novelty=make.Oddness(),
+            novelty_rate=0.1,
+            **seeded,
         ),
         ms.RiskControlledClassifier(approve, max_error=0.5, break_ties=True, **seeded),
         ms.CascadeClassifier(conformal, ms.BlackBox(approve)),

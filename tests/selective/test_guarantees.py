@@ -32,7 +32,9 @@ def rule(kind=ConformalSelectiveClassifier, **options):
 
 
 def leave_one_out(clf, X):
-    return np.array([clf.calibrate(np.delete(X, i, 0)).accept(X[[i]])[0] for i in range(len(X))])
+    return np.array(
+        [clf.calibrate(np.delete(X, i, 0)).accept(X[[i]])[0] for i in range(len(X))]
+    )
 
 
 def share(accepted):
@@ -107,7 +109,9 @@ def simulate(clf, world):
 @pytest.mark.parametrize("world", WORLDS)
 def test_the_error_bound_holds_and_is_of_use(world):
     clf = rule(coverage=0.8)
-    slack = np.array([clf.error_bound(1 - RISK) - error for error, _ in simulate(clf, world)])
+    slack = np.array(
+        [clf.error_bound(1 - RISK) - error for error, _ in simulate(clf, world)]
+    )
     assert np.sum(slack < 0) <= MOST_FAILURES
     assert np.median(slack) < 0.15
 

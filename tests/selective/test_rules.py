@@ -61,7 +61,11 @@ def known_risk(n):
 
 @pytest.mark.parametrize(
     ("error_costs", "best"),
-    [(None, 0.7), ([[0, 3], [1, 0]], 0.9), (pd.DataFrame([[0, 1], [3, 0]], [1, 0], [1, 0]), 0.9)],
+    [
+        (None, 0.7),
+        ([[0, 3], [1, 0]], 0.9),
+        (pd.DataFrame([[0, 1], [3, 0]], [1, 0], [1, 0]), 0.9),
+    ],
 )
 def test_the_cost_rule_finds_chows_threshold(error_costs, best):
     clf = ms.CostSelectiveClassifier(
@@ -113,7 +117,8 @@ def test_each_group_gets_its_own_threshold(by):
 
 
 @pytest.mark.parametrize(
-    "detector", [IsolationForest(), LocalOutlierFactor(novelty=True), pipeline(IsolationForest())]
+    "detector",
+    [IsolationForest(), LocalOutlierFactor(novelty=True), pipeline(IsolationForest())],
 )
 def test_far_outliers_are_rejected_as_novel(detector, X_new):
     clf = ms.ConformalSelectiveClassifier(
@@ -153,7 +158,9 @@ def test_cross_fitting_refuses_a_trained_model():
 def test_the_regressors_error_falls_with_coverage():
     def sample(seed):
         rng = np.random.default_rng(seed)
-        X = pd.DataFrame({"x": rng.random(1500), "kind": rng.choice(["calm", "wild"], 1500)})
+        X = pd.DataFrame(
+            {"x": rng.random(1500), "kind": rng.choice(["calm", "wild"], 1500)}
+        )
         noise = rng.normal(size=1500) * (0.1 + X["x"]) * np.where(X["kind"] == "wild", 2, 1)
         return X, 3 * X["x"] + noise
 
