@@ -78,7 +78,8 @@ class Batch:
         model = self.reference.model
         on_device = isinstance(model, BlackBox) and is_module(model.model)
         if on_device and not self.reference.domain.categorical.any():
-            outputs = predict_positions(model.model, points, model.device)
+            rows = points[:, np.argsort(self.reference.schema.places).tolist()]
+            outputs = predict_positions(model.model, rows, model.device)
             found, index = torch.unique(outputs, return_inverse=True)
             known = self._positions(model._labels_at(found.cpu().numpy()))
             return torch.asarray(known, device=points.device)[index.to(points.device)]
