@@ -24,6 +24,7 @@ def literal() -> dict[str, Any]:
 
 
 def add_legend(ax: Any, handles: list[Any], **options: Any) -> None:
-    legend = ax.legend(handles, [handle.get_label() for handle in handles], **options)
-    for text in legend.get_texts():
-        text.set(**literal())
+    # Labels are set afterwards, because legend hides those that start with "_".
+    legend = ax.legend(handles, [" "] * len(handles), **options)
+    for text, handle in zip(legend.get_texts(), handles, strict=True):
+        text.set(text=handle.get_label(), **literal())

@@ -136,6 +136,7 @@ def test_two_threads_can_share_one_object(clf):
             pd.testing.assert_frame_equal(decisions, clf.decide(X))
 
 
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")  # old LightGBM
 def test_the_raw_adult_table(shared):
     model, (X_fit, _), (X, y) = raw_problem("adult", shared / "data")
     spy = Spy(model.predict)

@@ -109,7 +109,7 @@ def test_large_small_tiny_and_new_groups(rule):
     with pytest.warns(UserWarning, match=r"groups \[3.0\] had no"):
         decisions = clf.decide(X)
     coverage = decisions["accepted"].groupby(X[:, 1]).mean()
-    assert coverage[:2].tolist() == pytest.approx([0.9, 0.9], abs=0.06)
+    assert coverage.iloc[:2].tolist() == pytest.approx([0.9, 0.9], abs=0.06)
     expected = -np.inf if rule is Conformal else clf.threshold_
     assert set(decisions["threshold"][X[:, 1] > 1]) == {expected}
 
@@ -139,7 +139,10 @@ def test_decisions_and_reasons_are_reachable_inside_a_search(X_new):
 def test_every_kind_of_gap_in_numbers_and_text(gap):
     def model(X):
         return approve(
-            X.assign(age=X["age"].fillna(40), region=X["region"].fillna("north"))
+            X.assign(
+                age=X["age"].astype("Float64").fillna(40),
+                region=X["region"].fillna("north"),
+            )
         )
 
     X = loans(300)[0].astype({"age": object, "region": object})

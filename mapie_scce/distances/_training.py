@@ -30,7 +30,9 @@ class Trainer:
         design = sparse.csr_array((weights, where, np.arange(n + 1) * 2 * d), shape)
         design = sparse.hstack([design[:, :-1], np.ones((n, 1))], format="csr", dtype="f4")
         design.eliminate_zeros()
-        self.design, self.basis = design, _smooth_basis(slots)
+        # With few rows per slot, as on a very wide table, bends would mostly fit noise.
+        scarcity = max(1, 10 * slots.n_numeric_slots / n)
+        self.design, self.basis = design, _smooth_basis(slots, _BEND / scarcity**2)
         # Of two classes, the first keeps the score 0.
         self.targets = np.eye(n_classes, dtype="f4")[labels][:, int(n_classes == 2) :]
         self.coefficients = np.zeros((shape[1], self.targets.shape[1]))
@@ -97,7 +99,7 @@ class Trainer:
         return float(loss), errors, gradient
 
 
-def _smooth_basis(slots: Slots) -> sparse.csr_array:
+def _smooth_basis(slots: Slots, bend: float) -> sparse.csr_array:
     """A numeric effect is a line plus ramps, so that the penalty favours straight ones."""
     blocks = []
     for j in np.argsort(slots.first):
@@ -106,7 +108,7 @@ def _smooth_basis(slots: Slots) -> sparse.csr_array:
             blocks.append(sparse.identity(size + 1))
             continue
         ramps = np.tri(size, size - 1, -1) * np.sqrt(
-            _BEND * slots.width[first : first + size - 1]
+            bend * slots.width[first : first + size - 1]
         )
         line = slots.position[first : first + size]
         blocks += [np.column_stack([line, ramps - ramps.mean(axis=0)]), np.ones((1, 1))]

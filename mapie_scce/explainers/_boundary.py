@@ -17,6 +17,7 @@ from ._path_ends import find_ends
 from ._result import Found
 
 _DEFAULT_STEPS = 8
+_MAX_SMALL_MOVES = 32
 
 
 class BoundarySearch(BaseExplainer):
@@ -157,6 +158,10 @@ def _priorities(xp: Any, source: Any, costs: Any, gains: Any) -> Any:
     turn = (like(np.arange(source.shape[0]), source) - xp.searchsorted(source, source))[
         :, None
     ]
-    smallest_first = xp.where(gains > 0, 1 / (1 + xp.abs(gains)), gains)
+    # Only among the best moves: on a wide table, the idle ones would swamp the distance.
+    least = 0.0
+    if gains.shape[1] > _MAX_SMALL_MOVES:
+        least = xp.clip(xp.sort(gains, axis=1)[:, -_MAX_SMALL_MOVES - 1, None], 0.0, None)
+    smallest_first = xp.where(gains > least, 1 / (1 + xp.abs(gains)), gains - least)
     best_value = xp.where(turn % 4 == 2, gains / (costs + 0.02), gains)
     return xp.where(turn % 2 == 1, smallest_first, best_value)

@@ -86,7 +86,7 @@ SMOOTH = np.linspace(0.001, 1, 50_000)
 COARSE = np.repeat([0.2, 0.6, 1.0], [40, 30, 30])
 WORLDS = {
     "no ties": (SMOOTH, 0.3 * (1 - SMOOTH)),
-    "flat": (SMOOTH, np.full(len(SMOOTH), 0.105)),
+    "flat": (SMOOTH, np.full(len(SMOOTH), 0.1001)),
     "ties": (COARSE, np.where(COARSE < 0.5, 0.4, 0.02)),
     "one value": (np.ones(10), np.full(10, 0.105)),
 }

@@ -50,7 +50,7 @@ POLARS = {
     "date": pl.Series(DAYS),
     "zoned": pl.Series(DAYS).cast(pl.Datetime("ms")).dt.replace_time_zone("Asia/Tokyo"),
     "duration": pl.Series([dt.timedelta(hours=1), dt.timedelta(hours=3), None]),
-    "decimal": pl.Series([Decimal("1.10"), Decimal("2.25"), None]),
+    "decimal": pl.Series([Decimal("1.10"), Decimal("2.25"), None], dtype=pl.Decimal(9, 2)),
     "all_missing": pl.Series([None] * 3, dtype=pl.String),
 }
 
