@@ -108,6 +108,11 @@ def fit_model(
         name: take_rows(value, rows) if _is_per_row(value, count_rows(X)) else value
         for name, value in fit_params.items()
     }
+    if not hasattr(model, "get_params"):
+        raise TypeError(
+            f"{type(model).__name__} has fit, but is no scikit-learn estimator and cannot "
+            "be cloned. Train it yourself, and pass BlackBox(model)."
+        )
     model = clone(model)
     model.fit(take_rows(X, rows), None if y is None else y[rows], **sliced)
     return model

@@ -74,6 +74,13 @@ def test_thousands_of_texts_infinities_and_an_empty_column():
     pd.testing.assert_frame_equal(X, untouched)
 
 
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_extreme_magnitudes(scale):
+    X = normal(300)
+    clf = Conformal(first_is_positive, random_state=0).fit(X * scale)
+    assert np.corrcoef(clf.score_samples(X * scale), np.abs(X[:, 0]))[0, 1] > 0.9
+
+
 def test_a_thousand_columns():
     clf = Conformal(first_is_positive, random_state=0).fit(normal(400, 1000))
     X = normal(100, 1000, seed=1)

@@ -45,7 +45,10 @@ class Domain:
     def _bound(self, schema: Schema, column: int, limits: Any) -> None:
         problem = f"bounds[{schema.names[column]!r}] is {limits!r}, but must be"
         listed = list(limits) if np.iterable(limits) and not isinstance(limits, str) else []
-        codes = schema.read_values(column, listed)
+        try:
+            codes = schema.read_values(column, listed)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{problem} values of the column's own kind.") from error
         self.bounded[column] = True
         if self.categorical[column]:
             if not (len(codes) and np.all(codes >= 0)):

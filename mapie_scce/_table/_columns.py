@@ -89,6 +89,8 @@ def find_grid(column: pd.Series, kind: str, values: np.ndarray) -> float:
 
 
 def _read_microseconds(column: pd.Series, kind: str) -> np.ndarray:
+    if column.dtype.kind in "iuf" and column.notna().any():
+        raise ValueError("a plain number has no unit")
     if isinstance(column.dtype, pd.ArrowDtype):
         column = column.astype(object).where(column.notna(), None)
     if kind == "duration":

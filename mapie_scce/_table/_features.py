@@ -39,4 +39,6 @@ def spread(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the least and the greatest finite code of each column, and its scale."""
     finite = pd.DataFrame(np.where(np.isfinite(codes), codes, np.nan))
     low, high = finite.min().fillna(0).to_numpy(), finite.max().fillna(0).to_numpy()
-    return low, high, np.where(high > low, finite.std(ddof=0), 1.0)
+    # A power of two rescales exactly, and keeps the squares of extreme values in range.
+    unit = np.ldexp(1.0, np.frexp(np.maximum(-low, high))[1] - 1)
+    return low, high, np.where(high > low, (finite / unit).std(ddof=0) * unit, 1.0)

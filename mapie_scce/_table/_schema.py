@@ -112,7 +112,7 @@ class Schema:
         return [f"{prefix}{name}" for name in self.names]
 
     def position(self, name: Hashable, parameter: str) -> int:
-        if name not in self.names:
+        if name not in self.names or isinstance(name, bool | np.bool_):
             raise ValueError(
                 f"{parameter} names the unknown column {name!r}. "
                 f"The columns are {_shorten(self.table_names)}."

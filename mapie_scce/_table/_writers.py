@@ -59,6 +59,10 @@ def _cast_pool(values: pd.Series, dtype: Any) -> pd.Series:
         return values
 
 
+def _is_zoned(dtype: Any) -> bool:
+    return getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None) is not None
+
+
 class NumberWriter:
     """Casts numbers and times."""
 
@@ -71,9 +75,17 @@ class NumberWriter:
         self.gap = _MARKERS.get(schema.missing_markers[position], np.nan)
         self.widened = self.kind == "number" and not _dtypes.holds(self.dtype, codes)
         if self.widened:
-            self.dtype = np.dtype(float)
+            stays_whole = own.dtype.kind in "iu" and schema.grids[position] > 0
+            self.dtype = pd.Int64Dtype() if stays_whole else np.dtype(float)
         elif _dtypes.storage(self.dtype).kind in "iu" and schema.container == "polars":
             self.dtype = pd.UInt64Dtype() if self.dtype.kind == "u" else pd.Int64Dtype()
+        if own.dtype.kind == self.dtype.kind == "M" and _is_zoned(own.dtype) != _is_zoned(
+            self.dtype
+        ):
+            raise ValueError(
+                f"Column {schema.names[position]!r} is {own.dtype}, and was {self.dtype} "
+                "at fit. Add or drop its time zone with tz_localize."
+            )
         inexact = self.kind != "number" or self.dtype == object
         huge = _dtypes.storage(self.dtype).kind in "iu" and np.any(np.abs(codes) >= 2**53)
         self.own = own if (inexact or huge) and own.dtype.kind == self.dtype.kind else None
@@ -110,7 +122,7 @@ class NumberWriter:
         counts = np.round(np.where(missing, 0, codes) * self.tick).astype(np.int64)
         unit = "m8[us]" if self.kind == "duration" else "M8[us]"
         times = pd.Series(counts.view(unit)).mask(missing)
-        if self.zone or isinstance(self.dtype, pd.DatetimeTZDtype):
+        if self.zone or _is_zoned(self.dtype):
             times = times.dt.tz_localize("UTC").dt.tz_convert(self.zone or "UTC")
         if self.kind == "date":
             times = times.dt.date.astype(object).mask(missing, None)

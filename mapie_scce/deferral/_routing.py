@@ -17,6 +17,7 @@ def answer(
     labels = [
         ask_labels(models[position], take_rows(X, own)) for position, own in rows.items()
     ]
+    check_same_labels(like, *labels)
     return np.concatenate([like[:0], *labels])[np.argsort(np.concatenate([*rows.values()]))]
 
 

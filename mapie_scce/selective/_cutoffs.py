@@ -43,7 +43,7 @@ def set_cutoffs(rule: Any) -> None:
         rule.group_thresholds_ = {group: cutoff.real for group, cutoff in own.items()}
         rule.group_thresholds_ |= dict.fromkeys(small, other.real)
         pooled = other
-    # Pairs of floats, because skops cannot save complex numbers.
+    # Pairs of floats, to keep the saved state to the plainest types.
     rule._own_cutoffs = [(group, c.real, c.imag) for group, c in own.items()]
     rule._other_cutoff = (pooled.real, pooled.imag)
     _warn_if_failures_pass(rule)

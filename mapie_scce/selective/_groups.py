@@ -11,7 +11,7 @@ from .._table import Schema, Table, column_values, count_rows
 
 def check_by(by: Any, schema: Schema) -> None:
     if not (by is None or callable(by) or _is_prediction(by)):
-        if not isinstance(by, str | int):
+        if not isinstance(by, str | int | np.integer):
             raise TypeError(
                 "by must be 'prediction', a column name or a function of X; got a "
                 f"{type(by).__name__}. For groups kept outside X, pass a function "

@@ -44,6 +44,12 @@ def test_cascades_nest():
     )
 
 
+def test_labels_of_different_kinds_are_not_merged_into_text(clf, X_new):
+    cascade = ms.CascadeClassifier(FrozenEstimator(clf), lambda X: np.ones(len(X), int))
+    with pytest.raises(ValueError, match="name their classes differently"):
+        cascade.fit(X_new).predict(X_new)
+
+
 def test_a_cascade_starts_with_a_selective_classifier(X_new):
     with pytest.raises(TypeError, match="selective classifier"):
         ms.CascadeClassifier(approve, approve).fit(X_new)

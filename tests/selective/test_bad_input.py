@@ -31,6 +31,8 @@ from ..helpers import Spy, approve, first_is_positive, loans, margin, normal, se
         ({"confidence": searching(bounds={"age": (60, 20)})}, "low, high"),
         ({"confidence": searching(bounds={"region": ["mars"]})}, "known categories"),
         ({"confidence": searching(max_queries=3)}, "max_queries"),
+        ({"confidence": searching(bounds={"age": {"min": 1}})}, "own kind"),
+        ({"confidence": searching(immutable=[True])}, "unknown column True"),
         ({"by": "sex"}, "unknown column 'sex'"),
         ({"novelty": SVC()}, "score_samples"),
         ({"novelty": IsolationForest(), "novelty_rate": 0.1}, "must be below"),

@@ -119,3 +119,20 @@ def test_hashes_tell_unseen_categories_apart_in_any_batch():
     hashes = hash_rows(encode(X, like=known).codes, 0)
     assert hashes[0] == hashes[2] != hashes[1]
     assert hash_rows(encode(X[1:2], like=known).codes, 0)[0] == hashes[1]
+
+
+def test_a_gap_in_an_integer_column_leaves_the_other_rows_whole():
+    X = pd.DataFrame({"n": pd.array([101, None], dtype="Int64")})
+    encoded = encode(X, like=pd.DataFrame({"n": [100, 102]}))
+    pd.testing.assert_frame_equal(encoded.decode(encoded.codes, np.arange(2)), X)
+
+
+@pytest.mark.parametrize(
+    ("values", "message"), [(PANDAS["zoned"], "time zone"), ([20240101] * 3, "no unit")]
+)
+def test_times_are_not_guessed_at(values, message):
+    known = pd.DataFrame({"t": pd.to_datetime(DAYS)})
+    with pytest.raises(ValueError, match=message):
+        encode(pd.DataFrame({"t": values}), like=known).decode(
+            np.zeros((1, 1)), np.array([0])
+        )
