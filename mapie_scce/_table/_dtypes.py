@@ -40,6 +40,10 @@ def storage(dtype: Any) -> np.dtype:
     return held if isinstance(held, np.dtype) else np.dtype(object)
 
 
+def zone_of(dtype: Any) -> Any:
+    return getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None)
+
+
 def holds(dtype: Any, values: np.ndarray) -> bool:
     """Say whether a numeric dtype can hold these numbers unchanged."""
     held = storage(dtype)

@@ -151,6 +151,10 @@ class Schema:
         return _columns.read_numbers(column, name, kind) / self.ticks[position]
 
     def read_values(self, position: int, values: list[Any]) -> np.ndarray:
+        """Return the codes of a user's values. Naive times take the column's zone."""
+        if zone := _dtypes.zone_of(_dtypes.rebuild(self.dtypes[position])):
+            times = map(pd.Timestamp, values)
+            values = [time if time.tz else time.tz_localize(zone) for time in times]
         return self.read(position, pd.Series(values, dtype=object))
 
 

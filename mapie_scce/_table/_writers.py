@@ -59,10 +59,6 @@ def _cast_pool(values: pd.Series, dtype: Any) -> pd.Series:
         return values
 
 
-def _is_zoned(dtype: Any) -> bool:
-    return getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None) is not None
-
-
 class NumberWriter:
     """Casts numbers and times."""
 
@@ -79,9 +75,8 @@ class NumberWriter:
             self.dtype = pd.Int64Dtype() if stays_whole else np.dtype(float)
         elif _dtypes.storage(self.dtype).kind in "iu" and schema.container == "polars":
             self.dtype = pd.UInt64Dtype() if self.dtype.kind == "u" else pd.Int64Dtype()
-        if own.dtype.kind == self.dtype.kind == "M" and _is_zoned(own.dtype) != _is_zoned(
-            self.dtype
-        ):
+        is_naive = [_dtypes.zone_of(dtype) is None for dtype in (own.dtype, self.dtype)]
+        if own.dtype.kind == self.dtype.kind == "M" and is_naive[0] != is_naive[1]:
             raise ValueError(
                 f"Column {schema.names[position]!r} is {own.dtype}, and was {self.dtype} "
                 "at fit. Add or drop its time zone with tz_localize."
@@ -122,7 +117,7 @@ class NumberWriter:
         counts = np.round(np.where(missing, 0, codes) * self.tick).astype(np.int64)
         unit = "m8[us]" if self.kind == "duration" else "M8[us]"
         times = pd.Series(counts.view(unit)).mask(missing)
-        if self.zone or _is_zoned(self.dtype):
+        if self.zone or _dtypes.zone_of(self.dtype):
             times = times.dt.tz_localize("UTC").dt.tz_convert(self.zone or "UTC")
         if self.kind == "date":
             times = times.dt.date.astype(object).mask(missing, None)

@@ -103,18 +103,18 @@ class RiskCoverageDisplay:
 
     def plot(self, ax: Any = None, **line_options: Any) -> "RiskCoverageDisplay":
         """Draw on `ax`, or on a new figure. Other keywords go to matplotlib's `plot`."""
-        self.ax_: Any = plt.subplots(layout="constrained")[1] if ax is None else ax
-        self.figure_ = self.ax_.figure
+        ax = plt.subplots(layout="constrained")[1] if ax is None else ax
+        self.ax_, self.figure_ = ax, ax.figure
         if "ls" not in line_options:
-            style = _LINE_STYLES[len(self.ax_.lines) % len(_LINE_STYLES)]
+            style = _LINE_STYLES[len(ax.lines) % len(_LINE_STYLES)]
             line_options.setdefault("linestyle", style)
         line_options.setdefault("label", self.name)
-        (self.line_,) = self.ax_.plot(self.coverage, self._values(), **line_options)
-        self.ax_.set(xlabel="Achieved coverage", ylabel=_TITLES[self.metric], xlim=(0, 1))
+        self.line_ = ax.plot(self.coverage, self._values(), **line_options)[0]
+        ax.set(xlabel="Achieved coverage", ylabel=_TITLES[self.metric], xlim=(0, 1))
         if named := [
-            ln for ln in self.ax_.lines if not ln.get_label().startswith("_child")
+            ln for ln in ax.lines if not ln.get_label().startswith("_child")
         ]:
-            add_legend(self.ax_, named)
+            add_legend(ax, named)
         return self
 
     def _values(self) -> np.ndarray:

@@ -54,6 +54,7 @@ class BaseSelectiveClassifier(ClassifierWrapper, metaclass=ABCMeta):
             The true labels. A trained model needs none, unless the rule does.
         **fit_params
             Passed to the model's `fit`. Those with a value per row are sliced.
+            With `cv`, `groups` goes to the splitter instead.
         """
         self._check_params()
         X = as_table(X)
@@ -63,9 +64,10 @@ class BaseSelectiveClassifier(ClassifierWrapper, metaclass=ABCMeta):
         size = self.calibration_size if self.cv is None else 0
         training, held_out = split_rows(count_rows(X), size, self._seed)
         forget(self, "_calibration", "calibration_scores_", *_cutoffs.ATTRIBUTES)
+        groups = None if self.cv is None else fit_params.pop("groups", None)
         self._fit_parts(X, y, training, fit_params)
         if self.cv is not None:
-            self._adopt(_crossfit.out_of_fold_evidence(self, X, y, fit_params))
+            self._adopt(_crossfit.out_of_fold_evidence(self, X, y, groups, fit_params))
         elif len(held_out):
             labels = None if y is None else y[held_out]
             self._adopt(self._gather(take_rows(X, held_out), labels))

@@ -21,13 +21,18 @@ def check_cv(rule: Any) -> None:
 
 
 def out_of_fold_evidence(
-    rule: Any, X: Table, y: Any, fit_params: dict[str, Any]
+    rule: Any, X: Table, y: Any, groups: Any, fit_params: dict[str, Any]
 ) -> Evidence:
     cv = rule.cv
     if isinstance(cv, Integral):
-        cv = model_selection.StratifiedKFold(cv, shuffle=True, random_state=rule._seed)
+        folding = (
+            model_selection.StratifiedKFold
+            if groups is None
+            else model_selection.StratifiedGroupKFold
+        )
+        cv = folding(cv, shuffle=True, random_state=rule._seed)
     folds = []
-    for training, held_out in model_selection.check_cv(cv).split(X, y):
+    for training, held_out in model_selection.check_cv(cv).split(X, y, groups):
         fold = copy.copy(rule)
         fold._fit_parts(X, y, training, fit_params)
         folds.append(fold._gather(take_rows(X, held_out), y[held_out]))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._table import Schema, Table, column_values, count_rows
+from .._table import Schema, Table, column_values, conform, count_rows
 
 
 def check_by(by: Any, schema: Schema) -> None:
@@ -26,7 +26,9 @@ def read_groups(by: Any, schema: Schema, X: Table) -> np.ndarray | None:
         return None
     if not callable(by):
         return column_values(X, int(schema.places[schema.position(by, "by")]))
-    groups = np.array(by(X), dtype=object)
+    groups = np.array(
+        by(conform(schema, X) if isinstance(X, np.ndarray) else X), dtype=object
+    )
     if groups.shape != (count_rows(X),):
         raise ValueError(
             f"by must return one group per row; it returned the shape {groups.shape} "

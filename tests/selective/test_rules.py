@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.ensemble import IsolationForest
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.model_selection import GroupKFold, KFold, cross_val_predict
 from sklearn.neighbors import LocalOutlierFactor
 
 import mapie_scce as ms
@@ -148,6 +148,15 @@ def test_cross_fitted_thresholds_carry_over_to_the_refit(rule):
     clf = rule(pipeline(LogisticRegression()), coverage=0.8, cv=4, random_state=0)
     accepted = clf.fit(*loans(600)).accept(loans(2000, seed=1)[0])
     assert accepted.mean() == pytest.approx(0.8, abs=0.05)
+
+
+def test_cross_fitting_keeps_groups_together():
+    (X, y), groups = loans(300), np.arange(300) % 6
+    rule = ms.PlugInRule(pipeline(LogisticRegression()), cv=GroupKFold(3))
+    given = clone(rule).set_params(cv=list(GroupKFold(3).split(X, y, groups))).fit(X, y)
+    assert_array_equal(
+        rule.fit(X, y, groups=groups).calibration_scores_, given.calibration_scores_
+    )
 
 
 def test_cross_fitting_refuses_a_trained_model():

@@ -136,3 +136,9 @@ def test_times_are_not_guessed_at(values, message):
         encode(pd.DataFrame({"t": values}), like=known).decode(
             np.zeros((1, 1)), np.array([0])
         )
+
+
+def test_naive_bounds_take_the_zone_of_their_column():
+    encoded = encode(PANDAS["zoned"].to_frame("t"))
+    codes = encoded.schema.read_values(0, ["2024-01-01", None])
+    np.testing.assert_array_equal(codes, encoded.codes[[0, 2], 0])
