@@ -45,8 +45,9 @@ def main() -> None:
     warnings.filterwarnings("ignore", ".*found no counterfactual")  # it is in the table
     for table in ("german", "adult"):
         model, (X_fit, _), (X, _) = raw_problem(table, folder)
+        unseen = pd.concat([X, X_fit])  # by the model; German has too few test rows
         results = {
-            name: measure(explainer, model, X_fit, X[:n_rows])
+            name: measure(explainer, model, X_fit, unseen[:n_rows])
             for name, (explainer, n_rows) in GENERATORS.items()
         }
         show(table, pd.DataFrame(results).T, 5)

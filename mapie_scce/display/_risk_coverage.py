@@ -111,9 +111,7 @@ class RiskCoverageDisplay:
         line_options.setdefault("label", self.name)
         self.line_ = ax.plot(self.coverage, self._values(), **line_options)[0]
         ax.set(xlabel="Achieved coverage", ylabel=_TITLES[self.metric], xlim=(0, 1))
-        if named := [
-            ln for ln in ax.lines if not ln.get_label().startswith("_child")
-        ]:
+        if named := [ln for ln in ax.lines if not ln.get_label().startswith("_child")]:
             add_legend(ax, named)
         return self
 

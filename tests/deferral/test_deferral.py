@@ -71,6 +71,7 @@ def test_dynamic_selection_beats_each_model(competence):
     )
     X, y = regions(1000, 1)
     assert 0.85 < selector.score(X, y) <= selector.oracle_score(X, y) == 1
+    assert selector.oracle_accuracy_ == 1
     assert_array_equal(selector.predict(X), np.where(selector.route(X), X["b"], X["a"]) > 0)
 
 
