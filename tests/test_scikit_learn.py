@@ -37,6 +37,7 @@ def test_real_models(name):
     np.testing.assert_array_equal(clf.predict_proba(X), clf.estimator_.predict_proba(X))
 
 
+@pytest.mark.filterwarnings("ignore:Ties at")  # the least Gower distance has some
 def test_grid_search_tunes_every_part():
     clf = ms.ConformalSelectiveClassifier(
         pipeline(LogisticRegression()),

@@ -27,7 +27,7 @@ EXPLAINERS = [
     DiCE(),
     DiCE(method="random"),
     DiCE(method="genetic", max_queries=2000),
-    LORE(n_generations=3),
+    LORE(n_neighbors=200),
     LORE(neighborhood="random"),
 ]
 every_explainer = pytest.mark.parametrize("explainer", EXPLAINERS, ids=repr)
