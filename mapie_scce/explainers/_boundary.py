@@ -93,7 +93,8 @@ class BoundarySearch(BaseExplainer):
             self.n_counterfactuals * self._n_columns + self._student.slots.n_numeric_slots
         )
         room, most = (2**21, 8192) if self.device is None else (2**25, 131_072)
-        return int(np.clip(room // cells, 8, most))
+        # Each model call has a cost per column, so wide tables get more room.
+        return max(min(room // cells, most), min(4 * room // cells, 2048), 8)
 
     def _search(self, batch: Batch) -> Found:
         search = self._start(batch)
