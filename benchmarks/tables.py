@@ -8,13 +8,42 @@ from sklearn import datasets
 
 PAPER = ("german", "adult", "wisconsin", "moons")
 # The default search was developed on PAPER and DEVELOPMENT, and never on HELD_OUT.
-DEVELOPMENT = ("digits", "four_classes", "imbalanced", "wide", "interactions")
-HELD_OUT = ("wine", "diabetes", "circles", "hastie", "mixed", "adult_marital")
+DEVELOPMENT = (
+    "digits",
+    "four_classes",
+    "imbalanced",
+    "wide",
+    "interactions",
+    "wine",
+    "diabetes",
+    "circles",
+    "hastie",
+    "mixed",
+    "category_pairs",
+    "adult_marital",
+    "adult_relationship",
+)
+HELD_OUT = ("shells", "friedman", "odd_digits", "claims", "adult_office", "german_housing")
+# A column to predict instead, its values that stay classes, and columns that give it away.
+_OTHER_TARGETS = {
+    "adult_marital": (
+        "marital_status",
+        ["Never-married", "Married-civ-spouse"],
+        ["relationship"],
+    ),
+    "adult_relationship": (
+        "relationship",
+        ["Own-child", "Not-in-family"],
+        ["marital_status"],
+    ),
+    "adult_office": ("occupation", ["Exec-managerial", "Prof-specialty"], []),
+    "german_housing": ("housing", ["own"], []),
+}
 
 
 def load(name: str, folder: Path | None = None) -> tuple[pd.DataFrame, np.ndarray]:
     """Return a table and its labels, numbered from 0."""
-    if name in ("adult", "adult_marital", "german"):
+    if name.startswith(("adult", "german")):
         X, y = _census_or_credit(name, folder)
     else:
         X, y = _BUILDERS[name]()
@@ -37,10 +66,11 @@ def load_raw(name: str, folder: Path | None) -> tuple[pd.DataFrame, pd.Series]:
 def _census_or_credit(name: str, folder: Path | None) -> tuple[pd.DataFrame, pd.Series]:
     X, y = load_raw(name.split("_")[0], folder)
     X = X.drop(columns=["fnlwgt", "education"], errors="ignore")
-    if name == "adult_marital":
-        X = X.iloc[:12_000].drop(columns="relationship")
-        status = X.pop("marital_status").astype(str)
-        y = status.where(status.isin(["Never-married", "Married-civ-spouse"]), "other")
+    if name in _OTHER_TARGETS:
+        target, kept, dropped = _OTHER_TARGETS[name]
+        X = X.iloc[:12_000].drop(columns=dropped).dropna(subset=target)
+        y = X.pop(target).astype(str)
+        y = y.where(y.isin(kept), "other")
     return X, y
 
 
@@ -74,6 +104,50 @@ def _mixed() -> tuple[pd.DataFrame, np.ndarray]:
     return X, logit + rng.logistic(size=n) * 0.6 > 0
 
 
+def _category_pairs() -> tuple[pd.DataFrame, np.ndarray]:
+    """Categories that act in pairs, and one number."""
+    rng, n = np.random.default_rng(0), 4000
+    sizes = (3, 4, 5, 6, 8, 2)
+    codes, amount = [rng.integers(size, size=n) for size in sizes], rng.normal(size=n)
+    logit = 0.5 * amount + 0.7 * rng.normal(size=8)[codes[4]]
+    for a, b in ((0, 1), (2, 3)):
+        logit += 1.3 * rng.normal(size=(sizes[a], sizes[b]))[codes[a], codes[b]]
+    X = pd.DataFrame({f"c{j}": [f"v{v}" for v in own] for j, own in enumerate(codes)})
+    return X.assign(amount=amount), logit + rng.logistic(size=n) * 0.6 > 0
+
+
+def _claims() -> tuple[pd.DataFrame, np.ndarray]:
+    """Noisy business rules, on categories, a flag, skewed numbers and gaps."""
+    rng, n = np.random.default_rng(0), 5000
+    X = pd.DataFrame(
+        {
+            "kind": rng.choice(["car", "home", "travel", "health"], n),
+            "channel": rng.choice(["web", "agent", "phone"], n, p=[0.6, 0.3, 0.1]),
+            "office": [f"o{value}" for value in rng.zipf(1.6, n) % 30],
+            "witness": rng.choice(["yes", "no"], n),
+            "amount": rng.lognormal(7, 1, n).round(2),
+            "months": rng.integers(1, 120, n),
+            "earlier": rng.poisson(0.8, n),
+            "delay": np.where(rng.random(n) < 0.2, np.nan, rng.exponential(10, n)),
+        }
+    )
+    logit = 0.7 * X["earlier"] - 2 + 0.6 * (np.log(X["amount"]) - 7)
+    logit += 2.5 * ((X["kind"] == "travel") & (X["witness"] == "no"))
+    logit += 2 * ((X["channel"] == "web") & (X["months"] < 24))
+    logit += 1.5 * (X["delay"].isna() & (X["kind"] == "car"))
+    return X, logit + rng.logistic(size=n) * 0.6 > 0
+
+
+def _friedman() -> tuple[np.ndarray, np.ndarray]:
+    X, value = datasets.make_friedman1(4000, noise=1, random_state=0)
+    return X, np.digitize(value, np.quantile(value, [0.3, 0.7]))
+
+
+def _odd_digits() -> tuple[np.ndarray, np.ndarray]:
+    X, digit = datasets.load_digits(return_X_y=True)
+    return X, digit % 2
+
+
 def _diabetes() -> tuple[np.ndarray, np.ndarray]:
     X, progress = datasets.load_diabetes(return_X_y=True)
     return X, progress > np.median(progress)
@@ -92,4 +166,11 @@ _BUILDERS = {
     "circles": lambda: datasets.make_circles(2000, noise=0.2, factor=0.5, random_state=0),
     "hastie": lambda: datasets.make_hastie_10_2(4000, random_state=0),
     "mixed": _mixed,
+    "category_pairs": _category_pairs,
+    "claims": _claims,
+    "friedman": _friedman,
+    "odd_digits": _odd_digits,
+    "shells": lambda: datasets.make_gaussian_quantiles(
+        n_samples=4000, n_features=6, n_classes=3, random_state=0
+    ),
 }

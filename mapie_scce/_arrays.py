@@ -32,4 +32,6 @@ def on_grid(values: Any, bits: int) -> Any:
     Sums and matrix products of such numbers are exact, so they depend neither on the
     order of addition nor, through it, on the size of the batch or the device.
     """
-    return array_namespace(values).round(values * 2.0**bits) / 2.0**bits
+    rounded = array_namespace(values).round(values * 2.0**bits)
+    rounded *= 2.0**-bits
+    return rounded

@@ -13,13 +13,16 @@ from ._student import Student
 
 _BITS = 30
 _ANCHORS_FOR_SLOPES = 4
-_ROWS_PER_PRODUCT = 128  # keeps the rows x anchors block in the processor's cache
+_BLOCK_ROWS, _DEVICE_BLOCK_ROWS = 128, 16_384
 # Along its whole range a number costs at least this share of its slope at the boundary.
 # Labels say little about an effect further out, where it would otherwise look flat.
 _EVEN_SHARE = 0.8
 # The least cost of a change, and of each deviation that a number moves: no column is
 # free, however idle it looks.
 _FLOOR = 0.01
+# A jump cannot stop at the boundary. What it adds beyond the row's margin says little
+# about the row, and costs only this share.
+_OVERSHOOT_SHARE = 0.3
 
 
 class Local:
@@ -33,25 +36,27 @@ class Local:
         self.student = student = moved(student, rows)
         self.slots = moved(student.slots, rows)
         self.rows, self.cells = rows, self.slots.locate(rows)
-        n_classes = student.effects.shape[0]
+        n_classes, hidden = student.effects.shape[0], student.hidden(self.cells)
+        scores = student.scores(self.cells, hidden)
         if np.any(target != ANY_OTHER):
             self.rivals = xp.zeros_like(labels) + target
         elif n_classes == 2:
             self.rivals = xp.where(labels == 1, 0, 1)
         else:
             own = labels[:, None] == like(np.arange(n_classes), rows)
-            self.rivals = xp.argmax(
-                xp.where(own, -xp.inf, student.scores(self.cells)), axis=1
-            )
+            self.rivals = xp.argmax(xp.where(own, -xp.inf, scores), axis=1)
         # A label that no reference row had is taken for any class but the rival.
         self.labels = xp.where(labels < n_classes, labels, (self.rivals + 1) % n_classes)
-        self.active = xp.astype(student.hidden(self.cells) > 0, xp.float64)
+        self.active = xp.astype(hidden > 0, xp.float64)
         self.neighbours = self.nearest_anchors(self.rivals, _ANCHORS_FOR_SLOPES)
         near = xp.astype(student.anchor_active[self.neighbours], xp.float64)
         everyone = like(np.arange(rows.shape[0]), rows)
+        lead = scores[everyone, self.labels] - scores[everyone, self.rivals]
+        self.margins = xp.clip(lead, 0.0, None)
         self.slopes = self._slopes(everyone, xp.mean(near, axis=1))
         self._measure_ranges()
         self.own_inputs = self.cells.read(student.inputs)
+        self.own_flags = student.flags[self.cells.slot]
         self.own_effects = self._effects(self.cells, everyone[:, None])
         self.own_places = self._places(self.cells, everyone[:, None], self._columns)
 
@@ -59,7 +64,6 @@ class Local:
         """Return the nearest anchor in each of `count` stretches of a row's class."""
         xp, student = self.xp, self.student
         nearest = like(np.zeros((self.rows.shape[0], count), dtype=np.int64), self.rows)
-        step = _ROWS_PER_PRODUCT if isinstance(self.rows, np.ndarray) else 16_384
         for label in xp.unique_values(classes).tolist():
             start, stop = student.anchor_starts[label : label + 2]
             size = max((stop - start) // count, 1)
@@ -72,10 +76,8 @@ class Local:
             own = student.embed(self.cells.take(rows), label)
             own = xp.concat([own, xp.ones_like(own[:, :1])], axis=1)
             best = [
-                xp.argmin(
-                    xp.reshape(own[i : i + step] @ weights.T, (-1, count, size)), axis=2
-                )
-                for i in range(0, own.shape[0], step)
+                xp.argmin(xp.reshape(own[block] @ weights.T, (-1, count, size)), axis=2)
+                for block in _blocks(own)
             ]
             nearest[rows] = anchors[
                 xp.concat(best) + like(np.arange(count) * size, self.rows)
@@ -93,7 +95,11 @@ class Local:
         active = xp.astype(self.student.anchor_active[anchors], xp.float64)
         change = cells.read(inputs) - self.own_inputs[source]
         additive = self._effects(cells, source[:, None]) - self.own_effects[source]
-        return additive + self._slopes(source, active) * change
+        slopes = self._slopes(source, active)
+        paths = like(np.arange(source.shape[0])[:, None], source)
+        flags = self.student.flags[cells.slot]
+        switch = slopes[paths, flags] - slopes[paths, self.own_flags[source]]
+        return additive + slopes[:, : change.shape[1]] * change + switch
 
     def costs(self, points: Any, source: Any, cells: Cells | None = None) -> Any:
         """Return the cost of each cell of the points. `cells` saves locating them."""
@@ -105,13 +111,7 @@ class Local:
         own = (rows, columns)
         costs = xp.abs(self._places(cells, rows, columns) - self.own_places[own])
         jumps = xp.nonzero(self.jumps(before, after, columns))[0]
-        cells, own = cells.take(jumps), (rows[jumps], columns[jumps])
-        inputs = self.student.inputs
-        change = cells.read(inputs) - self.own_inputs[own]
-        effect = (
-            self._effects(cells, own[0]) - self.own_effects[own] + self.slopes[own] * change
-        )
-        costs[jumps] = xp.abs(effect) / self.student.unit
+        costs[jumps] = self._jump_costs(cells.take(jumps), rows[jumps], columns[jumps])
         result = xp.zeros_like(points)
         result[changed] = on_grid(costs + _FLOOR, _BITS)
         return result
@@ -124,6 +124,15 @@ class Local:
     @property
     def _columns(self) -> Any:
         return like(np.arange(self.rows.shape[1]), self.rows)
+
+    def _jump_costs(self, cells: Cells, rows: Any, columns: Any) -> Any:
+        xp, student, own = self.xp, self.student, (rows, columns)
+        effect = self._effects(cells, rows) - self.own_effects[own]
+        effect += self.slopes[own] * (cells.read(student.inputs) - self.own_inputs[own])
+        effect += self.slopes[rows, student.flags[cells.slot]]
+        size = xp.abs(effect - self.slopes[rows, self.own_flags[own]])
+        needed = xp.minimum(size, self.margins[rows])
+        return (needed + _OVERSHOOT_SHARE * (size - needed)) / student.unit
 
     def _slopes(self, source: Any, other_active: Any) -> Any:
         """Return the network's slopes, averaged between the rows and other places."""
@@ -145,23 +154,26 @@ class Local:
         """Lay each row's numeric knots out on a line, spaced by the effect's variation."""
         xp, student, slots = self.xp, self.student, self.slots
         used = slice(slots.n_numeric_slots + 1)
-        width, column = slots.width[used], slots.column[used]
-        rises = xp.where(
-            width > 0,
-            xp.roll(student.effects[:, used], -1, axis=1) - student.effects[:, used],
-            0.0,
+        width, column, effects = (
+            slots.width[used],
+            slots.column[used],
+            student.effects[:, used],
         )
-        steps = rises[self.rivals] - rises[self.labels] + self.slopes[:, column] * width
-        steps = xp.abs(steps) / student.unit
-        # Averaged as square roots, so that one sharp step does not pass for a slope.
-        roots = xp.sqrt(steps / xp.clip(width, 1e-12, None))
-        running = _running_sums(on_grid(roots * student.visits[used], _BITS))
+        rises = xp.where(width > 0, xp.roll(effects, -1, axis=1) - effects, 0.0)
+        weights = student.visits[used] / xp.sqrt(xp.clip(width, 1e-12, None))
         first = xp.where(slots.categorical, 0, slots.first)
         last = xp.where(slots.categorical, 0, slots.first + slots.sizes)
-        self.even = _EVEN_SHARE * (running[:, last] - running[:, first]) ** 2
-        steps = xp.maximum(steps, self.even[:, column] * width) + _FLOOR * width
-        self.even += _FLOOR
-        self.line = _running_sums(on_grid(steps, _BITS))
+        lines, evens = [], []
+        for rows in _blocks(self.rows):
+            steps = rises[self.rivals[rows]] - rises[self.labels[rows]]
+            steps = xp.abs(steps + self.slopes[rows][:, column] * width) / student.unit
+            # Averaged as square roots, so that one sharp step does not pass for a slope.
+            running = _running_sums(on_grid(xp.sqrt(steps) * weights, _BITS))
+            even = _EVEN_SHARE * (running[:, last] - running[:, first]) ** 2
+            steps = xp.maximum(steps, even[:, column] * width) + _FLOOR * width
+            lines.append(_running_sums(on_grid(steps, _BITS)))
+            evens.append(even + _FLOOR)
+        self.line, self.even = xp.concat(lines), xp.concat(evens)
 
     def _places(self, cells: Cells, rows: Any, columns: Any) -> Any:
         """Return where numbers lie on their rows' lines. Other cells give no real place."""
@@ -169,6 +181,12 @@ class Local:
         cells = cells._replace(slot=xp.clip(cells.slot, 0, width - 2))
         place = cells.read(xp.reshape(self.line, (-1,)), rows * width)
         return place + cells.beyond * self.even[rows, columns]
+
+
+def _blocks(rows: Any) -> list[slice]:
+    """Split rows so that work on each part stays in the processor's cache."""
+    step = _BLOCK_ROWS if isinstance(rows, np.ndarray) else _DEVICE_BLOCK_ROWS
+    return [slice(start, start + step) for start in range(0, max(rows.shape[0], 1), step)]
 
 
 def _running_sums(values: Any) -> Any:

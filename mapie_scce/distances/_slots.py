@@ -11,7 +11,8 @@ from .._arrays import like
 from .._reference import Reference
 
 _PIECES = 12
-_SEARCH_WIDTH = 32  # a power of two that no column's number of knots exceeds
+_FINE_PIECES = 40  # for columns of repeated values, to each of which a tree may react
+_SEARCH_WIDTH = 64  # a power of two that no column's number of knots exceeds
 
 
 class Cells(NamedTuple):
@@ -103,6 +104,7 @@ def _place_knots(codes: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarra
     shares = np.linspace(0, 1, _PIECES + 1)
     knots = np.unique(np.quantile(values, shares, method="nearest"))
     if len(knots) < _PIECES:  # one value, often zero, fills many quantiles
+        shares = np.linspace(0, 1, _FINE_PIECES + 1)
         knots = np.union1d(knots, np.quantile(np.unique(values), shares, method="nearest"))
     ranks = np.searchsorted(values, knots) + np.searchsorted(values, knots, side="right")
     # Half raw and half rank: a long tail neither vanishes nor swamps the bulk.

@@ -7,10 +7,10 @@ counterfactual: only the model does.
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace
+from array_api_compat import array_namespace, device
 from threadpoolctl import threadpool_limits
 
-from .._arrays import on_grid
+from .._arrays import like, on_grid
 from .._reference import Batch
 from ._probing import Probes, probe
 from ._slots import Cells, Slots
@@ -18,6 +18,7 @@ from ._training import Trainer
 
 _BITS = 12
 _FLAT = 0.5  # of a column's mean slope, added along its whole range in the layouts
+_MAX_FLAGS, _LEAST_FLAGGED_ROWS = 128, 50
 _MAX_ANCHORS = 2048
 _MAX_ANCHOR_CELLS = 2**21
 # An anchor deep in its class offers larger moves, and so sparser counterfactuals.
@@ -49,15 +50,17 @@ class Student:
 
     def hidden(self, cells: Cells) -> Any:
         """Return the input to each hidden unit."""
-        return on_grid(cells.read(self.inputs), _BITS) @ self.first[:-1] + self.first[-1]
+        return self._features(cells) @ self.first[:-1] + self.first[-1]
 
-    def scores(self, cells: Cells) -> Any:
+    def scores(self, cells: Cells, hidden: Any = None) -> Any:
+        """Return a score per class. `hidden` saves computing it."""
         xp = array_namespace(cells.slot)
+        hidden = self.hidden(cells) if hidden is None else hidden
         sums = [
             xp.sum(on_grid(cells.read(self.effects[k]), _BITS), axis=1)
             for k in range(self.effects.shape[0])
         ]
-        network = xp.clip(self.hidden(cells), 0.0, None) @ self.second
+        network = xp.clip(hidden, 0.0, None) @ self.second
         return xp.stack(sums, axis=1) + self.effects[:, -1] + network
 
     def embed(self, cells: Cells, label: int) -> Any:
@@ -65,12 +68,25 @@ class Student:
         xp = array_namespace(cells.slot)
         return xp.astype(xp.round(cells.read(self.layouts[label])), xp.float32)
 
+    def _features(self, cells: Cells) -> Any:
+        """Return the network's inputs: one per column, then the flags, then a spare."""
+        xp, (n, d) = array_namespace(cells.slot), cells.slot.shape
+        features = xp.zeros(
+            (n, self.n_features), dtype=xp.float64, device=device(cells.slot)
+        )
+        features[:, :d] = on_grid(cells.read(self.inputs), _BITS)
+        features[like(np.arange(n)[:, None], features), self.flags[cells.slot]] = 1.0
+        return features
+
     def _train(self, cells: Cells, probes: Probes, n_classes: int, rng: Any) -> None:
         trainer = Trainer(self.slots, cells, probes.labels, n_classes)
         additive = trainer.fit_additive()
         self.inputs = self._network_inputs(additive, cells)
-        joint, first, second = trainer.fit_jointly(cells.read(self.inputs), rng)
-        self.first = on_grid(first, _BITS)
+        flagged = self._choose_flags(cells)
+        joint, first, second = trainer.fit_jointly(
+            self._features(cells)[:, :-1], self.slots.column[flagged], rng
+        )
+        self.first = on_grid(np.insert(first, -1, 0, axis=0), _BITS)  # the spare is mute
 
         def blend(trust: float) -> None:
             self.effects = on_grid((1 - trust) * additive + trust * joint, _BITS).T.copy()
@@ -98,6 +114,19 @@ class Student:
             main = centred @ np.linalg.svd(weighted, full_matrices=False)[2][0]
             inputs[own] = np.clip(main / (np.sqrt(shares[own] @ main**2) + 1e-9), -8, 8)
         return inputs
+
+    def _choose_flags(self, cells: Cells) -> np.ndarray:
+        """Give common categories and gaps an input each, so that each can interact."""
+        slots, d = self.slots, cells.slot.shape[1]
+        discrete = slots.categorical[slots.column]
+        discrete[slots.first + slots.sizes] = True
+        counts = np.bincount(cells.slot.ravel(), minlength=len(discrete)) * discrete
+        common = np.argsort(-counts, kind="stable")[:_MAX_FLAGS]
+        flagged = common[counts[common] >= _LEAST_FLAGGED_ROWS]
+        self.n_features = d + len(flagged) + 1
+        self.flags = np.full(len(counts), self.n_features - 1)
+        self.flags[flagged] = d + np.arange(len(flagged))
+        return flagged
 
     def _survey_boundary(self, cells: Cells) -> None:
         """Note where the boundary lies in each column, and how much each one matters."""

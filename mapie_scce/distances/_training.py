@@ -10,8 +10,9 @@ from ._slots import Cells, Slots
 _HIDDEN_UNITS = 32
 _EFFECT_PENALTY, _KNEE = 10.0, 0.1
 _BEND = 10.0  # the room for ramps, per unit of width, against that for the line
-_NETWORK_PENALTY = 5.0
+_NETWORK_PENALTY = 10.0
 _COLUMN_PENALTY = 15.0  # a group lasso, so that the network ignores idle columns
+_FLAG_SCALE = 1.5  # a flag varies less than a standardised number, and would learn slower
 
 
 class Trainer:
@@ -45,9 +46,18 @@ class Trainer:
         (self.coefficients,) = _minimise(objective, [self.coefficients], 200)
         return _every_class(self.basis @ self.coefficients)
 
-    def fit_jointly(self, inputs: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-        """Return the effects, the first layer with its bias as last row, and the second."""
-        inputs = np.column_stack([inputs, np.ones(len(inputs))]).astype("f4")
+    def fit_jointly(
+        self, features: np.ndarray, flag_columns: np.ndarray, rng: np.random.Generator
+    ) -> list[np.ndarray]:
+        """Return the effects, the first layer with its bias as last row, and the second.
+
+        `features` holds one input per column, then a flag per entry of `flag_columns`.
+        """
+        d = features.shape[1] - len(flag_columns)
+        columns = np.append(np.arange(d), flag_columns)
+        shares = features[:, d:].mean(axis=0)
+        inputs = np.column_stack([features, np.ones(len(features))]).astype("f4")
+        inputs[:, d:-1] = _FLAG_SCALE * (inputs[:, d:-1] - shares)
 
         def objective(
             coefficients: np.ndarray, first: np.ndarray, second: np.ndarray
@@ -56,7 +66,7 @@ class Trainer:
             loss, errors, gradient = self._additive_loss(coefficients, hidden @ second)
             back = np.dot(errors, second.T)
             back *= hidden > 0
-            norms = np.sqrt(np.square(first[:-1]).sum(axis=1, keepdims=True) + 1e-3)
+            norms = np.sqrt(np.bincount(columns, np.square(first[:-1]).sum(axis=1)) + 1e-3)
             loss += (
                 _NETWORK_PENALTY
                 * float(np.square(first).sum() + np.square(second).sum())
@@ -64,19 +74,20 @@ class Trainer:
             )
             loss += _COLUMN_PENALTY * float(norms.sum())
             first_gradient = inputs.T @ back + _NETWORK_PENALTY * first
-            first_gradient[:-1] += _COLUMN_PENALTY * first[:-1] / norms
+            first_gradient[:-1] += _COLUMN_PENALTY * first[:-1] / norms[columns, None]
             return loss, [
                 gradient,
                 first_gradient,
                 hidden.T @ errors + _NETWORK_PENALTY * second,
             ]
 
-        d = inputs.shape[1]
-        first = rng.normal(0, d**-0.5, (d, _HIDDEN_UNITS))
+        first = rng.normal(0, (d + 1) ** -0.5, (inputs.shape[1], _HIDDEN_UNITS))
         second = rng.normal(0, 0.05, (_HIDDEN_UNITS, self.targets.shape[1]))
         coefficients, first, second = _minimise(
             objective, [self.coefficients, first, second], 100
         )
+        first[d:-1] *= _FLAG_SCALE
+        first[-1] -= shares @ first[d:-1]
         return [_every_class(self.basis @ coefficients), first, _every_class(second)]
 
     def _additive_loss(
