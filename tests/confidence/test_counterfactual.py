@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
@@ -16,12 +17,52 @@ SHAPES = {
 }
 
 
+def rank_correlation(signed, X_reference, X, **search):
+    """Compare the default confidence with a margin of which it sees only the sign."""
+    confidence = CounterfactualDistance(BoundarySearch(random_state=0, **search))
+    confidence.fit(lambda X: signed(X) > 0, X_reference)
+    return stats.spearmanr(confidence.score_samples(X), np.abs(signed(X)))[0]
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_default_ranks_by_the_true_distance_among_noise_columns(shape):
-    signed, X = SHAPES[shape], normal(500, 10, seed=1)
-    confidence = CounterfactualDistance(BoundarySearch(random_state=0))
-    confidence.fit(lambda X: signed(X) > 0, normal(2000, 10))
-    assert stats.spearmanr(confidence.score_samples(X), np.abs(signed(X)))[0] > 0.95
+    assert rank_correlation(SHAPES[shape], normal(2000, 10), normal(500, 10, seed=1)) > 0.95
+
+
+def test_the_default_follows_categories_that_act_in_pairs():
+    rng = np.random.default_rng(0)
+    effects = rng.normal(size=(4, 4))
+    effects -= effects.mean(axis=0)
+    effects -= effects.mean(axis=1, keepdims=True)
+    X = pd.DataFrame(rng.integers(4, size=(2500, 2)), columns=["a", "b"]).astype("category")
+    X[["x", "z"]] = normal(2500, 2)
+
+    def signed(X):
+        return effects[X["a"].astype(int), X["b"].astype(int)] + X["x"] + X["z"]
+
+    assert rank_correlation(signed, X[:2000], X[2000:]) > 0.83
+
+
+def test_the_default_follows_each_value_of_a_column_that_is_mostly_zero():
+    rng = np.random.default_rng(0)
+    counts = np.where(rng.random(2500) < 0.6, 0, rng.integers(1, 31, 2500))
+    X, effects = np.column_stack([counts, normal(2500, 1)]), 1.5 * rng.normal(size=31)
+
+    def signed(X):
+        return effects[X[:, 0].astype(int)] + X[:, 1]
+
+    assert rank_correlation(signed, X[:2000], X[2000:][counts[2000:] > 0]) > 0.75
+
+
+def test_the_same_jump_costs_less_for_a_row_nearer_the_boundary():
+    X = pd.DataFrame(normal(2000, 2), columns=["x", "z"])
+    X["owner"] = np.arange(2000) % 2 == 0
+
+    def signed(X):
+        return np.where(X["owner"], 1, -1) + X["x"] + X["z"]
+
+    one_jump_away = X[np.abs(X["x"] + X["z"]) < 0.9]
+    assert rank_correlation(signed, X, one_jump_away, immutable=["x", "z"]) > 0.9
 
 
 @pytest.mark.parametrize("aggregation", ["min", "mean", "max"])
