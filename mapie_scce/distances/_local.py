@@ -91,15 +91,9 @@ class Local:
 
     def gains(self, cells: Cells, source: Any, anchors: Any) -> Any:
         """Return how far each change toward an anchor moves a row to its rival."""
-        inputs, xp = self.student.inputs, self.xp
-        active = xp.astype(self.student.anchor_active[anchors], xp.float64)
-        change = cells.read(inputs) - self.own_inputs[source]
-        additive = self._effects(cells, source[:, None]) - self.own_effects[source]
-        slopes = self._slopes(source, active)
-        paths = like(np.arange(source.shape[0])[:, None], source)
-        flags = self.student.flags[cells.slot]
-        switch = slopes[paths, flags] - slopes[paths, self.own_flags[source]]
-        return additive + slopes[:, : change.shape[1]] * change + switch
+        return self.xp.concat(
+            [self._gains(cells.take(i), source[i], anchors[i]) for i in _blocks(source)]
+        )
 
     def costs(self, points: Any, source: Any, cells: Cells | None = None) -> Any:
         """Return the cost of each cell of the points. `cells` saves locating them."""
@@ -124,6 +118,17 @@ class Local:
     @property
     def _columns(self) -> Any:
         return like(np.arange(self.rows.shape[1]), self.rows)
+
+    def _gains(self, cells: Cells, source: Any, anchors: Any) -> Any:
+        inputs, xp = self.student.inputs, self.xp
+        active = xp.astype(self.student.anchor_active[anchors], xp.float64)
+        change = cells.read(inputs) - self.own_inputs[source]
+        additive = self._effects(cells, source[:, None]) - self.own_effects[source]
+        slopes = self._slopes(source, active)
+        paths = like(np.arange(source.shape[0])[:, None], source)
+        flags = self.student.flags[cells.slot]
+        switch = slopes[paths, flags] - slopes[paths, self.own_flags[source]]
+        return additive + slopes[:, : change.shape[1]] * change + switch
 
     def _jump_costs(self, cells: Cells, rows: Any, columns: Any) -> Any:
         xp, student, own = self.xp, self.student, (rows, columns)
