@@ -6,9 +6,7 @@ from sklearn.frozen import FrozenEstimator
 import mapie_scce as ms
 from mapie_scce.metrics import group_report, non_rejected_accuracy
 
-from .measuring import Metered, make_parser, raw_problem, show, timed
-
-REPEATS = 5
+from .measuring import REPEATS, Metered, make_parser, raw_problem, show, timed
 
 
 def main() -> None:

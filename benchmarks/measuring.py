@@ -12,6 +12,8 @@ from sklearn.model_selection import train_test_split
 
 from . import models, tables
 
+REPEATS = 5
+
 
 class Metered:
     """Hides a model behind `predict`, and counts its rows and seconds."""

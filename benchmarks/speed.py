@@ -8,7 +8,7 @@ import pandas as pd
 from mapie_scce import ConformalSelectiveClassifier
 
 from . import rivals
-from .measuring import make_parser, raw_problem, show, timed
+from .measuring import REPEATS, make_parser, raw_problem, show, timed
 
 
 def peak_megabytes(function, *args) -> float:
@@ -25,11 +25,16 @@ def on_adult(folder) -> None:
         X_fit
     )
     large = X.sample(1_000_000, replace=True, random_state=0)
-    ours = timed(clf.decide, large[:50_000])[1] / 50_000
     clf.set_params(n_jobs=2).decide(X)  # starts the workers
+    # In turns, so that a slow spell of the machine falls on both.
+    turns = [
+        [timed(clf.set_params(n_jobs=n).decide, large[:50_000])[1] for n in (1, 2)]
+        for _ in range(REPEATS)
+    ]
+    ours, two_workers = np.median(turns, axis=0) / 50_000
     seconds = {
         "decide": ours,
-        "decide, two workers": timed(clf.decide, large[:50_000])[1] / 50_000,
+        "decide, two workers": two_workers,
         "dice-ml kdtree": rivals.dice_seconds_per_row(model, X_fit, X[:10]),
         "lore-sa genetic": rivals.lore_seconds_per_row(model, X_fit, X.dropna()[:2]),
     }
@@ -38,7 +43,12 @@ def on_adult(folder) -> None:
     clf.set_params(n_jobs=None)
     growth = {
         n_rows: {
-            "seconds": timed(clf.accept, large[:n_rows])[1],
+            "seconds": np.mean(
+                [
+                    timed(clf.accept, large[start : start + n_rows])[1]
+                    for start in range(0, len(large), n_rows)
+                ]
+            ),
             "MB beyond the input": peak_megabytes(clf.accept, large[:n_rows]),
         }
         for n_rows in (100_000, 1_000_000)
