@@ -40,20 +40,24 @@ def on_adult(folder) -> None:
     }
     rates = 1 / pd.Series(seconds)
     show("Side by side", {"rows per second": rates, "time over decide's": 1 / rates / ours})
-    clf.set_params(n_jobs=None)
-    growth = {
-        n_rows: {
-            "seconds": np.mean(
-                [
-                    timed(clf.accept, large[start : start + n_rows])[1]
-                    for start in range(0, len(large), n_rows)
-                ]
-            ),
-            "MB beyond the input": peak_megabytes(clf.accept, large[:n_rows]),
+    show("accept", growth_of_accept(clf.set_params(n_jobs=None), large), 1)
+
+
+def growth_of_accept(clf: ConformalSelectiveClassifier, large: pd.DataFrame) -> dict:
+    """Compare a table with its tenths, timed before and after it against drift."""
+    size = len(large) // 10
+    tenths = [large[start : start + size] for start in range(0, len(large), size)]
+    turns = [*tenths[:5], large, *tenths[5:]] * 3
+    seconds = pd.Series(
+        [timed(clf.accept, rows)[1] for rows in turns], index=map(len, turns)
+    )
+    return {
+        len(rows): {
+            "seconds": seconds[len(rows)].mean(),
+            "MB beyond the input": peak_megabytes(clf.accept, rows),
         }
-        for n_rows in (100_000, 1_000_000)
+        for rows in (tenths[0], large)
     }
-    show("accept", growth, 1)
 
 
 def made_up(n_rows: int, n_columns: int, n_categories: int) -> dict:
