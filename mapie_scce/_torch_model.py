@@ -9,7 +9,8 @@ _mode_lock = threading.Lock()
 
 def is_module(model: Any) -> bool:
     # Whoever holds a module has imported torch, so nobody else pays for the import.
-    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(model, torch.nn.Module)
 
 
 def predict_positions(module: Any, rows: Any, device: Any) -> Any:

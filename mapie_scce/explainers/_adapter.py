@@ -24,10 +24,14 @@ class Adapter(BaseExplainer, metaclass=ABCMeta):
         """Return the package's counterfactuals for the first row of `shim.data`."""
 
     def _check_params(self) -> None:
+        self._require_package()
+
+    def _require_package(self) -> None:
         with isolated():
             import_extra(self._package, self._extra)
 
     def _propose(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        self._require_package()  # a saved explainer may be loaded where it is missing
         rows = batch.open_rows
         found = [self._propose_row(batch, row) for row in rows]
         counts = np.array([len(points) for points in found], dtype=np.intp)

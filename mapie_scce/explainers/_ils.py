@@ -123,6 +123,7 @@ class ILS(BaseExplainer):
         return int(np.clip(2**21 // (n_subsets * len(self.components_)), 1, 1024))
 
     def _propose(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        import_extra("torch", "torch")  # a saved explainer may be loaded without it
         from ._ils_search import SubsetSearch
 
         return SubsetSearch(self, batch).run(batch.open_rows)

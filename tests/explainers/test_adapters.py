@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 
@@ -86,3 +87,14 @@ def test_a_missing_extra_names_the_install_command(explainer, module, extra, mon
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ImportError, match=rf'pip install "\.\[{extra}\]"'):
         explainer().fit(first_is_positive, normal(20))
+
+
+@pytest.mark.parametrize(
+    ("explainer", "module"),
+    [(DiCE(), "dice_ml"), (LORE(), "lore_sa.lore"), (ILS(max_epochs=1), "torch")],
+)
+def test_a_saved_explainer_names_its_missing_extra(explainer, module, monkeypatch):
+    saved = pickle.dumps(explainer.fit(first_is_positive, normal(20)))
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ImportError, match="pip install"):
+        pickle.loads(saved).generate(normal(2))
