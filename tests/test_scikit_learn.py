@@ -45,7 +45,7 @@ def test_grid_search_tunes_every_part():
         random_state=0,
     )
     grid = {
-        "estimator__logisticregression__C": [0.05, 1],
+        "estimator__logisticregression__class_weight": [None, "balanced"],
         "confidence__explainer": [BoundarySearch(), GrowingSpheres()],
         "confidence__metric": ["l1", "gower"],
         "confidence__aggregation": ["min", "mean"],
