@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import matplotlib
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
@@ -19,6 +20,11 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("project")
+
+
+def pytest_runtest_setup():
+    """Seed what `random_state=None` draws from, before fixtures of any scope."""
+    np.random.seed(int(os.environ.get("MAPIE_SCCE_SEED", 0)))
 
 
 @pytest.fixture(autouse=True, scope="session")

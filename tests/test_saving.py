@@ -34,12 +34,17 @@ def fitted():
     return [regressor, *(estimator.fit(X, y) for estimator in every_estimator(MODEL))]
 
 
+# LORE can miss the far row; a failed search must be repeated after loading too.
+@pytest.mark.filterwarnings("ignore:LORE found no counterfactual")
 def test_pickle_and_joblib_into_a_fresh_process(fitted, tmp_path):
     others = [
         ms.PercentileSelectiveClassifier(
-            approve, confidence=ms.CounterfactualDistance(explainer), calibration_size=1
+            approve,
+            confidence=ms.CounterfactualDistance(explainer),
+            calibration_size=1,
+            random_state=0,
         ).fit(loans(100)[0])
-        for explainer in (GrowingSpheres(), ILS(max_epochs=1), DiCE(), LORE(random_state=0))
+        for explainer in (GrowingSpheres(), ILS(max_epochs=1), DiCE(), LORE())
     ]
     estimators = [*fitted, *others]
     (tmp_path / "a.pickle").write_bytes(pickle.dumps(estimators))

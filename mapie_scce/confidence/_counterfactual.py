@@ -55,8 +55,10 @@ class CounterfactualDistance(BaseConfidence):
     Examples
     --------
     >>> import numpy as np
+    >>> from mapie_scce.explainers import BoundarySearch
     >>> X = np.random.default_rng(0).normal(size=(200, 2))
-    >>> confidence = CounterfactualDistance().fit(lambda X: X[:, 0] > 0, X)
+    >>> search = BoundarySearch(random_state=0)
+    >>> confidence = CounterfactualDistance(search).fit(lambda X: X[:, 0] > 0, X)
     >>> near, far = confidence.score_samples([[0.1, 0.0], [2.0, 0.0]])
     >>> bool(near < far)
     True
