@@ -58,7 +58,7 @@ def search(generator: str, model, X_train, X, seed: int) -> tuple[tuple, pd.Data
     explainer = (
         clone(GENERATORS[generator]).set_params(random_state=seed).fit(model, X_train)
     )
-    batch = Batch(explainer._reference, X)
+    batch = Batch(explainer.reference_, X)
     points, source, *_ = explainer._search(batch)
     distances = {}
     for metric in METRICS:

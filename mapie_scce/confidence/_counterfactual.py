@@ -91,7 +91,7 @@ class CounterfactualDistance(BaseConfidence):
         self._distance = fit_distance(
             "gower" if self.space == "latent" else self.metric,
             self.metric_params,
-            Batch.for_probing(explainer._reference, X_reference),
+            Batch.for_probing(explainer.reference_, X_reference),
             getattr(explainer, "_student", None),
         )
         return self
@@ -132,14 +132,14 @@ class CounterfactualDistance(BaseConfidence):
         self, function: Callable[..., Evidence], X: Table, n_jobs: int | None = None
     ) -> Evidence:
         check_is_fitted(self, "explainer_")
-        X = self.explainer_._reference.schema.align(X, type(self).__name__)
+        X = self.explainer_.reference_.schema.align(X, type(self).__name__)
         return join(map_chunks(function, self, X, **self._workers(n_jobs, 0)))
 
     def _assess(
         self, model: Any, X: Table, thresholds: Thresholds | None = None
     ) -> Evidence:
         explainer = self.explainer_
-        batch = Batch(explainer._reference, X)
+        batch = Batch(explainer.reference_, X)
         can_stop_early = isinstance(explainer, BoundarySearch) and self._distance.monotone
         if thresholds is None or not can_stop_early or explainer.device is not None:
             return self._search(batch)[0]

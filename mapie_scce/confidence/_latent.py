@@ -34,6 +34,6 @@ def latent_distances(
     rows = explainer._embed(batch, batch.codes, np.arange(len(batch.codes)))[source]
     points = explainer._embed(batch, points, source)
     if metric == "gower":
-        return np.minimum(np.abs(rows - points) / explainer._latent_ranges, 1).mean(axis=1)
+        return np.minimum(np.abs(rows - points) / explainer.latent_ranges_, 1).mean(axis=1)
     formula = "cosine" if metric == "learned" else metric
     return apply_formula(formula, dict(params or {}), rows, points)

@@ -25,7 +25,7 @@ def class_distances(
 def _measure_chunk(
     confidence: CounterfactualDistance, X: Table, classes: np.ndarray
 ) -> Evidence:
-    reference = confidence.explainer_._reference
+    reference = confidence.explainer_.reference_
     batch = Batch(reference, X)
     evidence = confidence._search(batch)[0]
     distances = np.full((len(batch.codes), len(classes)), np.inf)

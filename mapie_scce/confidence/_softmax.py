@@ -27,7 +27,7 @@ class SoftmaxResponse(BaseConfidence):
     def fit(self, model: Any, X_reference: Table) -> "SoftmaxResponse":
         """Remember the model, and the columns of the table."""
         self._check_model(model)
-        self._model = model
+        self.model_ = model
         self._schema = Schema(as_table(X_reference))
         return self
 
@@ -35,10 +35,7 @@ class SoftmaxResponse(BaseConfidence):
         """Return each row's largest class probability."""
         check_is_fitted(self)
         X = conform(self._schema, self._schema.align(X, type(self).__name__))
-        return ask_probabilities(self._model, X).max(axis=1)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_model")
+        return ask_probabilities(self.model_, X).max(axis=1)
 
     @staticmethod
     def _check_model(model: Any) -> None:

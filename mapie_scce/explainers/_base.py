@@ -76,8 +76,8 @@ class BaseExplainer(Estimator):
         check_scalar(self._budget, "max_queries", Integral, min_val=2)
         self._check_params()
         seed = draw_seed(self.random_state)
-        self._reference = Reference(model, X_reference, seed, self.immutable, self.bounds)
-        self._prepare(Batch.for_probing(self._reference, X_reference))
+        self.reference_ = Reference(model, X_reference, seed, self.immutable, self.bounds)
+        self._prepare(Batch.for_probing(self.reference_, X_reference))
         return self
 
     def generate(self, X: Table, target: Any = None) -> Counterfactuals:
@@ -91,8 +91,8 @@ class BaseExplainer(Estimator):
             The label to reach; by default, any other. Rows that have it already get
             no counterfactual.
         """
-        check_is_fitted(self)
-        reference = self._reference
+        check_is_fitted(self, "reference_")
+        reference = self.reference_
         X = reference.schema.align(X, type(self).__name__)
         aim = ANY_OTHER if target is None else reference.class_position(target)
         n_rows = count_rows(X)
@@ -133,14 +133,11 @@ class BaseExplainer(Estimator):
         """
         raise NotImplementedError(f"{type(self).__name__} must implement propose.")
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_reference")
-
     def _check_params(self) -> None:
         """Refuse a subclass's bad parameters, before the model is asked anything."""
 
     def _prepare(self, batch: Batch) -> None:
-        """Learn what a subclass needs from `_reference`, asking through `batch`."""
+        """Learn what a subclass needs from `reference_`, asking through `batch`."""
 
     @property
     def _budget(self) -> int:
@@ -152,11 +149,11 @@ class BaseExplainer(Estimator):
 
     @property
     def _n_columns(self) -> int:
-        return self._reference.codes.shape[1]
+        return self.reference_.codes.shape[1]
 
     def _propose(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """Return candidates as codes, and the row that each belongs to."""
-        schema = self._reference.schema
+        schema = self.reference_.schema
         points, source = [batch.codes[:0]], []
         for i in batch.open_rows:
             row = batch.encoded.decode(batch.codes[[i]], np.array([i]))
@@ -173,7 +170,7 @@ class BaseExplainer(Estimator):
         if type(self).generate is BaseExplainer.generate:
             return self._search(batch)
         result = self.generate(batch.encoded.table, _target_label(batch))
-        points = Encoded(self._reference.schema, result.rows).codes
+        points = Encoded(self.reference_.schema, result.rows).codes
         return self._verify(batch, points, np.asarray(result.source, np.intp))
 
     def _search(self, batch: Batch) -> Found:
@@ -181,7 +178,7 @@ class BaseExplainer(Estimator):
 
     def _verify(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> Found:
         """Make candidates legal, ask the model, and keep each row's closest flips."""
-        points = self._reference.domain.project(batch.codes[source], points)
+        points = self.reference_.domain.project(batch.codes[source], points)
         distinct = ~pd.DataFrame(np.column_stack([source, points])).duplicated().to_numpy()
         points, source = points[distinct], source[distinct]
         labels = batch.ask(points, source)
@@ -192,13 +189,13 @@ class BaseExplainer(Estimator):
         return Found(points[kept], source[kept], labels[kept], stable)
 
     def _gower(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
-        return GowerDistance(self._reference, np.ones(self._n_columns))(
+        return GowerDistance(self.reference_, np.ones(self._n_columns))(
             batch, points, source
         )
 
     def _describe_failures(self, failed: np.ndarray) -> str:
         remedy = f"Raise {self._effort}, or give the explainer more varied reference rows."
-        if self._reference.domain.is_constrained:
+        if self.reference_.domain.is_constrained:
             remedy = (
                 "Their label may depend only on what immutable or bounds rule out. "
                 f"Loosen those, or raise {self._effort}."
@@ -223,7 +220,7 @@ def closest(distances: np.ndarray, source: np.ndarray, count: int) -> np.ndarray
 def _generate_chunk(
     explainer: BaseExplainer, X: Table, positions: np.ndarray, target: int
 ) -> dict[str, np.ndarray]:
-    batch = Batch(explainer._reference, X, target)
+    batch = Batch(explainer.reference_, X, target)
     found = explainer._search(batch)
     missed = np.bincount(found.source, minlength=len(positions)) == 0
     return {

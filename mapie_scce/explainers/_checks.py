@@ -90,7 +90,7 @@ def _check_repeatable(
 
 
 def _check_budget(explainer: Any, row: pd.DataFrame) -> None:
-    model = explainer._reference.model
+    model = explainer.reference_.model
     model.n_queries = 0
     _require(len(explainer.generate(row)) == 0, "it claims an impossible counterfactual")
     budget = explainer._budget

@@ -105,7 +105,7 @@ class GrowingSpheres(BaseExplainer):
         outer: np.ndarray,
         shell: int,
     ) -> tuple[np.ndarray, np.ndarray]:
-        reference, d = self._reference, self._n_columns
+        reference, d = self.reference_, self._n_columns
         draws = uniform(batch.hashes[rows], shell, self.n_samples * (d + 2))
         draws = draws.reshape(-1, d + 2)
         inner, outer = np.repeat(inner, self.n_samples), np.repeat(outer, self.n_samples)
@@ -133,7 +133,7 @@ class GrowingSpheres(BaseExplainer):
         """Undo changes, the smallest first, wherever the label stays flipped."""
         if not n_steps:
             return points
-        origin, reference = batch.codes[source], self._reference
+        origin, reference = batch.codes[source], self.reference_
         with np.errstate(invalid="ignore"):
             sizes = np.nan_to_num(np.abs(points - origin) / reference.scale, nan=1)
         sizes = np.where(reference.domain.categorical, 1, sizes)

@@ -43,6 +43,13 @@ class ILS(BaseExplainer):
         The most rows that the model is asked about, per row explained.
     device : str, default=None
         The torch device that trains and searches; by default the CPU.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_features + 1, n_components)
+        The map. Its last row belongs to the score.
+    response_ : str
+        The method that gives the score.
     """
 
     def __init__(
@@ -91,7 +98,7 @@ class ILS(BaseExplainer):
     def _prepare(self, batch: Batch) -> None:
         from ._ils_training import learn_map
 
-        reference = self._reference
+        reference = self.reference_
         if len(getattr(reference.model, "classes_", reference.classes)) > 2:
             raise ValueError(
                 "ILS supports two classes, and the model has more. Use BoundarySearch, "
@@ -104,17 +111,16 @@ class ILS(BaseExplainer):
                 "Pass response='predict'."
             )
         use_labels = self.response == "predict" or not available
-        self._response = "predict" if use_labels else "predict_proba"
+        self.response_ = "predict" if use_labels else "predict_proba"
         self._features = Features(reference.codes, reference.domain.categorical)
         rows = self._inputs(batch, reference.codes, None)
-        # A row of the map per feature, and a last one for the score.
-        self._components = learn_map(self, rows, self._features)
-        self._latent_ranges = np.maximum(np.ptp(rows @ self._components, axis=0), 1e-12)
+        self.components_ = learn_map(self, rows, self._features)
+        self.latent_ranges_ = np.maximum(np.ptp(rows @ self.components_, axis=0), 1e-12)
 
     @property
     def _chunk_rows(self) -> int:
         n_subsets = min(max(self._n_columns, 25), 100)
-        return int(np.clip(2**21 // (n_subsets * len(self._components)), 1, 1024))
+        return int(np.clip(2**21 // (n_subsets * len(self.components_)), 1, 1024))
 
     def _propose(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         import_extra("torch", "torch")  # a saved explainer may be loaded without it
@@ -124,9 +130,9 @@ class ILS(BaseExplainer):
 
     def _scores(self, batch: Batch, points: np.ndarray, source: Any) -> np.ndarray:
         """Return the score of the reference's second class."""
-        if self._response == "predict":
+        if self.response_ == "predict":
             return (batch.ask(points, source) == 1).astype(float)
-        classes = getattr(self._reference.model, "classes_", np.sort(batch.classes[:2]))
+        classes = getattr(self.reference_.model, "classes_", np.sort(batch.classes[:2]))
         column = list(classes).index(batch.classes[1])
         # A model's last digits can depend on the size of the batch.
         return np.round(batch.ask_probabilities(points, source)[:, column], 5)
@@ -138,4 +144,4 @@ class ILS(BaseExplainer):
     def _embed(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
         inputs = self._inputs(batch, points, source)
         # Not a matrix product, whose rounding depends on the number of rows.
-        return np.column_stack([(inputs * axis).sum(axis=1) for axis in self._components.T])
+        return np.column_stack([(inputs * axis).sum(axis=1) for axis in self.components_.T])

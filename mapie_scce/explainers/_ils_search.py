@@ -24,8 +24,8 @@ class SubsetSearch:
     def __init__(self, ils: Any, batch: Batch) -> None:
         self.ils, self.batch, self.features = ils, batch, ils._features
         self.domain = batch.reference.domain
-        self.axes = self._tensor(ils._components[:-1])
-        self.score_axis = self._tensor(ils._components[-1])
+        self.axes = self._tensor(ils.components_[:-1])
+        self.score_axis = self._tensor(ils.components_[-1])
         self.inputs = self._tensor(self.features.encode(batch.codes))
         self.scores = ils._scores(batch, batch.codes, np.arange(len(batch.codes)))
         # Kept back: the row's label and score, then the recheck and a latent distance.
@@ -34,7 +34,7 @@ class SubsetSearch:
 
     def run(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         batch, d = self.batch, self.batch.codes.shape[1]
-        pull = np.abs(self.ils._components[:-1] @ self.ils._components[-1])
+        pull = np.abs(self.ils.components_[:-1] @ self.ils.components_[-1])
         order = np.argsort(-np.bincount(self.features.column, pull, d), kind="stable")
         singles = order[~self.domain.locked[order]][:_MAX_SINGLES]
         source = np.repeat(rows, len(singles))

@@ -13,7 +13,7 @@ _MAX_ROWS = 4_000
 
 def learn_map(ils: Any, inputs: np.ndarray, features: Features) -> np.ndarray:
     """Return the map with the least loss on a held-out fifth of the reference rows."""
-    rng = np.random.default_rng(ils._reference.seed)
+    rng = np.random.default_rng(ils.reference_.seed)
     rows = torch.asarray(inputs[:_MAX_ROWS], dtype=torch.float32, device=ils.device)
     n_held_out = max(len(rows) // 5, 1)
     held_out, training = rows[:n_held_out], rows[n_held_out:]

@@ -48,7 +48,7 @@ def explain(rule: Any, X: Table, kind: str) -> Explanations:
 
 def _witness_chunk(rule: Any, X: Table, groups: np.ndarray | None) -> Evidence:
     """Return the evidence of `decide`, with each row's closest counterfactual."""
-    batch = Batch(rule.confidence_.explainer_._reference, X)
+    batch = Batch(rule.confidence_.explainer_.reference_, X)
     evidence, found, distances = rule.confidence_._search(batch)
     chosen = closest(distances, found.source, 1)
     evidence["closest"] = batch.codes.copy()
@@ -65,12 +65,12 @@ def _describe(
         explainer, "_student", getattr(rule.confidence_._distance, "student", None)
     )
     if kind != "counterfactual":
-        student = student or Student(Batch.for_probing(explainer._reference, X))
+        student = student or Student(Batch.for_probing(explainer.reference_, X))
         workers["chunk_rows"] = -(-workers["chunk_rows"] // 3)
     describe = functools.partial(_describe_chunk, kind=kind, student=student)
     parts = map_chunks(describe, rule, X, points, decisions["accepted"], **workers)
     points, rows = np.vstack([part[0] for part in parts]), np.arange(len(points))
-    variants = Encoded(explainer._reference.schema, X).decode_for_user(points, rows)
+    variants = Encoded(explainer.reference_.schema, X).decode_for_user(points, rows)
     changes, labels = ([item for part in parts for item in part[k]] for k in (1, 2))
     return indexed_as(variants, X, rows), changes, labels
 
@@ -79,7 +79,7 @@ def _describe_chunk(
     rule: Any, X: Table, points: np.ndarray, accepted: np.ndarray, kind: str, student: Any
 ) -> tuple[np.ndarray, list[tuple[Change, ...]], list[Any]]:
     confidence = rule.confidence_
-    batch = Batch(confidence.explainer_._reference, X)
+    batch = Batch(confidence.explainer_.reference_, X)
 
     def accepts(points: np.ndarray, source: np.ndarray) -> np.ndarray:
         table = indexed_as(batch.encoded.decode_for_user(points, source), X, source)

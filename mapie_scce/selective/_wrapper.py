@@ -41,7 +41,7 @@ def find_classes(model: Any, confidence: Any, X: Table, y: Any) -> np.ndarray:
     if hasattr(model, "classes_"):
         return np.asarray(model.classes_)
     if hasattr(confidence, "explainer_"):
-        labels = confidence.explainer_._reference.classes
+        labels = confidence.explainer_.reference_.classes
     else:
         labels = ask_labels(model, take_rows(X, slice(10_000)))
     if y is None or isinstance(y[0], str) != isinstance(labels[0], str):

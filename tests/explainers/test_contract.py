@@ -65,7 +65,7 @@ class Lying(Borrow):
 
 class Greedy(Borrow):
     def propose(self, row, target, rng):
-        self._reference.model.predict(self.rows_)
+        self.reference_.model.predict(self.rows_)
         return super().propose(row, target, rng)
 
 

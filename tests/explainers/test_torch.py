@@ -53,7 +53,7 @@ def test_made_up_rows_stay_on_the_device(device, monkeypatch):
 def test_ils_finds_a_counterfactual_for_every_row(device, model, X_new):
     ils = ILS(max_epochs=5, device=device, random_state=0).fit(model, loans(500)[0])
     found = ils.generate(X_new)
-    assert ils._response == "predict_proba"
+    assert ils.response_ == "predict_proba"
     assert set(found.source) == set(range(len(X_new)))
     assert np.all(model.predict(found.rows) != model.predict(X_new)[found.source])
 
