@@ -34,8 +34,6 @@ def fitted():
     return [regressor, *(estimator.fit(X, y) for estimator in every_estimator(MODEL))]
 
 
-# LORE can miss the far row; a failed search must be repeated after loading too.
-@pytest.mark.filterwarnings("ignore:LORE found no counterfactual")
 def test_pickle_and_joblib_into_a_fresh_process(fitted, tmp_path):
     others = [
         ms.PercentileSelectiveClassifier(
