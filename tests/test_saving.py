@@ -80,7 +80,9 @@ def test_the_state_holds_no_pandas_object(X_new):
     assert b"pandas.core" not in pickle.dumps(clf)
 
 
-@pytest.mark.parametrize("version", range(1, _estimator.FORMAT_VERSION + 1))
+@pytest.mark.parametrize(
+    "version", ["1_without_flags", *range(1, _estimator.FORMAT_VERSION + 1)]
+)
 def test_files_of_every_released_format_still_decide_alike(version):
     saved = gzip.decompress(make.path_of(version).read_bytes())
     for estimator, expected in pickle.loads(saved):

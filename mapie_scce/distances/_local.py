@@ -20,9 +20,6 @@ _EVEN_SHARE = 0.8
 # The least cost of a change, and of each deviation that a number moves: no column is
 # free, however idle it looks.
 _FLOOR = 0.01
-# A jump cannot stop at the boundary. What it adds beyond the row's margin says little
-# about the row, and costs only this share.
-_OVERSHOOT_SHARE = 0.3
 
 
 class Local:
@@ -137,7 +134,7 @@ class Local:
         effect += self.slopes[rows, student.flags[cells.slot]]
         size = xp.abs(effect - self.slopes[rows, self.own_flags[own]])
         needed = xp.minimum(size, self.margins[rows])
-        return (needed + _OVERSHOOT_SHARE * (size - needed)) / student.unit
+        return (needed + student.overshoot_share * (size - needed)) / student.unit
 
     def _slopes(self, source: Any, other_active: Any) -> Any:
         """Return the network's slopes, averaged between the rows and other places."""

@@ -59,6 +59,11 @@ class Slots:
             self.position[self.first[j] :][: len(own)] = own
             self.width[self.first[j] :][: len(own) - 1] = np.diff(own)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if short := _SEARCH_WIDTH - self.knots.shape[1]:  # format 1 may have fewer knots
+            self.knots = np.pad(self.knots, [(0, 0), (0, short)], constant_values=np.inf)
+
     def locate(self, values: Any, columns: Any = None) -> Cells:
         """Locate a matrix of codes, or values from the given columns."""
         xp = array_namespace(values)

@@ -33,6 +33,10 @@ class Student:
     It also keeps *anchors*, rows of each class at which a search path can end.
     """
 
+    # A jump cannot stop at the boundary. What it adds beyond the row's margin says little
+    # about the row, and costs only this share.
+    overshoot_share = 0.3
+
     def __init__(self, batch: Batch) -> None:
         reference = batch.reference
         rng = np.random.default_rng(reference.seed)
@@ -47,6 +51,15 @@ class Student:
             scores = np.sort(self.scores(cells.take(slice(len(reference.codes)))), axis=1)
         # Distances come in units of a typical row's margin, alike from fit to fit.
         self.unit = float(np.median(scores[:, -1] - scores[:, -2])) or 1.0
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "flags" not in state:
+            # Format 1 may lack flags. Its thresholds were then set on a jump's full cost.
+            self.first: np.ndarray = np.insert(state["first"], -1, 0, axis=0)
+            self.n_features = len(self.first) - 1
+            self.flags = np.full(len(self.slots.column), self.n_features - 1)
+            self.overshoot_share = 1.0
 
     def hidden(self, cells: Cells) -> Any:
         """Return the input to each hidden unit."""
