@@ -1,0 +1,186 @@
+"""One fitted example of every public object, and the outputs that it must keep.
+
+Saved files name the classes and functions of this module, so none may be renamed.
+"""
+
+import copy
+import warnings
+
+import numpy as np
+import pandas as pd
+import polars as pl
+from mapie.classification import SplitConformalClassifier
+from scipy.special import expit
+from sklearn.base import BaseEstimator
+
+import mapie_scce as ms
+from mapie_scce import explainers
+from mapie_scce.metrics import make_selective_scorer
+
+from ..helpers import approve, grade, loans, margin
+from .make import Oddness, age
+
+SEEDED = {"random_state": 0}
+
+
+class Scorecard:
+    """A trained model with probabilities."""
+
+    classes_ = np.array(["bad", "good"])
+
+    def predict(self, X):
+        return approve(X)
+
+    def predict_proba(self, X):
+        return expit(np.column_stack([-margin(X), margin(X)]))
+
+
+class Trainable(Scorecard, BaseEstimator):
+    def fit(self, X, y):
+        return self
+
+
+class LeastSquares(BaseEstimator):
+    def fit(self, X, y):
+        self.weights_ = np.linalg.lstsq(X, y, rcond=None)[0]
+        return self
+
+    def predict(self, X):
+        return X @ self.weights_
+
+
+class Age(ms.BaseConfidence):
+    def fit(self, model, X_reference):
+        self.model_ = model
+        return self
+
+    def score_samples(self, X):
+        return np.asarray(X["age"] + X["debt"])
+
+
+class Doubled(ms.CounterfactualDistance):
+    def score_samples(self, X):
+        return 2 * super().score_samples(X)
+
+
+class Donors(explainers.BaseExplainer):
+    def propose(self, row, target, rng):
+        return loans(30, seed=3)[0]
+
+
+def few(explainer=explainers.BoundarySearch, **options):
+    return explainer(2, **SEEDED, **options)
+
+
+def examples():
+    X, y = loans(60)
+    gower = ms.CounterfactualDistance(few(explainers.GrowingSpheres), metric="gower")
+    cheap = {"confidence": gower, **SEEDED}
+    conformal = ms.ConformalSelectiveClassifier(approve, coverage=0.6, **SEEDED)
+    groups = {"coverage": 0.6, "calibration_size": 35, "by": "region", "break_ties": True}
+    novelty = {"novelty": Oddness(), "novelty_rate": 0.1}
+    estimators = {
+        "conformal": conformal,
+        "groups": ms.ConformalSelectiveClassifier(grade, **groups, **novelty, **cheap),
+        "uncalibrated": ms.ConformalSelectiveClassifier(
+            approve, calibration_size=0, **cheap
+        ),
+        "own confidence": ms.PercentileSelectiveClassifier(
+            approve, confidence=Age(), **groups, **SEEDED
+        ),
+        "replaced score": ms.PercentileSelectiveClassifier(
+            approve, confidence=Doubled(few(Donors), metric="l1"), **SEEDED
+        ),
+        "gamma": ms.GammaSelectiveClassifier(approve, coverage=0.7, **cheap),
+        "risk": ms.RiskControlledClassifier(approve, max_error=0.6, **cheap),
+        "cost": ms.CostSelectiveClassifier(
+            approve, rejection_cost=0.2, error_costs=[[0, 1], [3, 0]], **cheap
+        ),
+        "plug-in": ms.PlugInRule(
+            Trainable(), coverage=0.7, cv=2, by="prediction", **novelty, **SEEDED
+        ),
+        "auc": ms.PlugInRuleAUC(Scorecard(), coverage=0.7, break_ties=True, **SEEDED),
+        "cascade": ms.CascadeClassifier(ms.PlugInRule(Scorecard(), **SEEDED), approve),
+        "neighbors": ms.DynamicSelectionClassifier([approve, grade]),
+        "clusters": ms.DynamicSelectionClassifier([approve, grade], competence="clusters"),
+        "dynamic": ms.DynamicSelectionClassifier([approve], competence="confidence"),
+        "deferring": ms.DeferringClassifier(approve, coverage=0.6, confidence=gower),
+        "margin": ms.CounterfactualMarginClassifier(grade, confidence=gower),
+    }
+    made = {name: estimator.fit(X, y) for name, estimator in estimators.items()}
+    made["margin"].fit(X)
+    made["polars"] = ms.PlugInRule(Scorecard(), **SEEDED).fit(pl.from_pandas(X), y)
+    made["regressor"] = ms.SelectiveRegressor(
+        age, variance_estimator=LeastSquares(), coverage=0.7
+    ).fit(X, X["age"] * X["debt"])
+    made["black box"] = ms.BlackBox(approve, classes=["bad", "good"])
+    parts = {
+        "softmax": ms.SoftmaxResponse(),
+        "learned": ms.CounterfactualDistance(few(explainers.GrowingSpheres)),
+        "latent": ms.CounterfactualDistance(
+            few(explainers.ILS, max_epochs=2), space="latent"
+        ),
+        "boundary": few(immutable=["age"], bounds={"region": ["north", "south"]}),
+        "spheres": few(explainers.GrowingSpheres),
+        "ils": few(explainers.ILS, max_epochs=2),
+        "dice": few(explainers.DiCE),
+        "lore": few(explainers.LORE, neighborhood="random"),
+    }
+    made |= {name: part.fit(Scorecard(), X) for name, part in parts.items()}
+    for score in (ms.CounterfactualConformityScore, ms.CounterfactualMarginScore):
+        mapie = SplitConformalClassifier(
+            made["black box"], 0.7, conformity_score=score(X, **cheap)
+        )
+        made[score.__name__] = mapie.conformalize(*loans(30, seed=5))
+    made["explanations"] = conformal.explain(loans(12, seed=7)[0])
+    made["novel explanations"] = made["groups"].explain(
+        loans(12, seed=7)[0].assign(age=900)
+    )
+    made["counterfactuals"] = made["spheres"].generate(X[:3])
+    made["scorer"] = make_selective_scorer("aurc")
+    return made
+
+
+def outputs(example):
+    """Return tables of plain values, by name."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # so few rows draw many
+        return {
+            name: pd.DataFrame(table).to_dict("list") for name, table in _tables(example)
+        }
+
+
+def _tables(example):
+    X, y = loans(16, seed=7)
+    if isinstance(example, ms.Explanations):
+        yield "decisions", example.to_frame().drop(columns="reason")
+        yield "changes", pd.concat([item.changes for item in example])
+        yield "rows", pd.concat([item.counterfactual for item in example])
+    elif isinstance(example, explainers.Counterfactuals):
+        yield "rows", example.rows.assign(source=example.source, label=example.labels)
+    elif isinstance(example, explainers.BaseExplainer):
+        yield from _tables(example.generate(X[:2]))
+    elif isinstance(example, SplitConformalClassifier):
+        yield "sets", example.predict_set(X)[1][:, :, 0]
+    elif callable(example):
+        yield "score", [example(ms.PlugInRule(Scorecard(), **SEEDED).fit(X), X, y)]
+    else:
+        yield from _methods(example, X)
+        if hasattr(example, "calibrate"):
+            other = copy.copy(example).calibrate(*loans(50, seed=8))
+            yield "recalibrated", other.decide(X)
+
+
+def _methods(example, X):
+    methods = ["predict", "predict_proba", "decision_function", "score_samples", "route"]
+    if hasattr(example, "calibration_scores_"):
+        methods += ["accept", "decide"]
+        yield "calibration_scores_", example.calibration_scores_
+    for name in methods:
+        if hasattr(example, name):
+            yield name, getattr(example, name)(X)
+    for name in ("threshold_", "group_thresholds_", "band_"):
+        if hasattr(example, name):
+            yield name, [getattr(example, name)]
+    if hasattr(example, "error_bound") and hasattr(example, "calibration_scores_"):
+        yield "error_bound", [example.error_bound()]
