@@ -28,6 +28,7 @@ nav:
   - Explain: explain.md
   - MAPIE: mapie.md
   - Generators and distances: generators.md
+  - Your own confidence: extend.md
   - Tune: tune.md
   - Defer: defer.md
   - Scale and save: scale.md

@@ -1,7 +1,6 @@
 """Let any tabular classifier say "I don't know, and here is why"."""
 
-from ._black_box import BlackBox
-from ._nested import decide, explain
+from ._saving import publish, restore_old_paths
 from .confidence import BaseConfidence, CounterfactualDistance, SoftmaxResponse
 from .conformal import CounterfactualConformityScore, CounterfactualMarginScore
 from .deferral import (
@@ -11,6 +10,7 @@ from .deferral import (
     DynamicSelectionClassifier,
 )
 from .explanation import Explanation, Explanations
+from .models import BlackBox
 from .selective import (
     ConformalSelectiveClassifier,
     CostSelectiveClassifier,
@@ -20,6 +20,8 @@ from .selective import (
     PlugInRuleAUC,
     RiskControlledClassifier,
     SelectiveRegressor,
+    decide,
+    explain,
 )
 
 __version__ = "0.1.0"
@@ -48,3 +50,7 @@ __all__ = [
     "decide",
     "explain",
 ]
+
+
+publish(__name__)
+restore_old_paths()

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _ranks
+from ._calibration import Ranks, conformal_cutoff, exact, gamma_cutoff, percentile_cutoff
+from ._utils import check_scores
 
 __all__ = [
     "conformal_p_values",
@@ -21,7 +22,7 @@ def percentile_threshold(scores: ArrayLike, coverage: float) -> float:
     >>> percentile_threshold([1, 2, 3, 4, 5], coverage=0.8)
     2.0
     """
-    return _ranks.percentile_cutoff(_checked(scores), _ranks.exact(coverage)).real
+    return percentile_cutoff(_checked(scores), exact(coverage)).score
 
 
 def gamma_threshold(scores: ArrayLike, coverage: float) -> float:
@@ -35,7 +36,7 @@ def gamma_threshold(scores: ArrayLike, coverage: float) -> float:
     >>> round(gamma_threshold([1, 2, 3, 4, 5], coverage=0.8), 2)
     1.67
     """
-    return _ranks.gamma_cutoff(_checked(scores), _ranks.exact(coverage)).real
+    return gamma_cutoff(_checked(scores), exact(coverage)).score
 
 
 def conformal_threshold(scores: ArrayLike, coverage: float) -> float:
@@ -49,7 +50,7 @@ def conformal_threshold(scores: ArrayLike, coverage: float) -> float:
     >>> conformal_threshold([1, 2, 3, 4, 5], coverage=0.8)
     1.0
     """
-    return _ranks.conformal_cutoff(_checked(scores), _ranks.exact(coverage)).real
+    return conformal_cutoff(_checked(scores), exact(coverage)).score
 
 
 def conformal_p_values(calibration_scores: ArrayLike, scores: ArrayLike) -> np.ndarray:
@@ -63,11 +64,9 @@ def conformal_p_values(calibration_scores: ArrayLike, scores: ArrayLike) -> np.n
     >>> conformal_p_values([1, 2, 3, 4], [0.5, 2, 9]).tolist()
     [0.2, 0.6, 1.0]
     """
-    return _ranks.p_values(
-        _ranks.check_scores(calibration_scores, "calibration_scores"),
-        _ranks.check_scores(scores, "scores", empty_allowed=True),
-    )
+    known = Ranks.of(check_scores(calibration_scores, "calibration_scores"))
+    return known.p_values(Ranks.of(check_scores(scores, "scores", empty_allowed=True)))
 
 
-def _checked(scores: ArrayLike) -> np.ndarray:
-    return _ranks.as_ranks(_ranks.check_scores(scores, "scores"))
+def _checked(scores: ArrayLike) -> Ranks:
+    return Ranks.of(check_scores(scores, "scores"))

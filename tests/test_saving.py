@@ -1,22 +1,26 @@
 import gzip
+import io
 import json
 import pickle
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 import skops.io
+from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.linear_model import LogisticRegression
 
 import mapie_scce as ms
-from mapie_scce import _estimator
+from mapie_scce._saving import _saved
 from mapie_scce.explainers import ILS, LORE, DiCE, GrowingSpheres
 
 from .helpers import approve, loans, pipeline
-from .saved import make
+from .saved import every_object, make
 from .test_common import every_estimator
 
 pytestmark = pytest.mark.filterwarnings(
@@ -68,7 +72,7 @@ def test_skops(fitted):
 
 def test_a_newer_format_is_refused(clf, monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr(_estimator, "FORMAT_VERSION", _estimator.FORMAT_VERSION + 1)
+        later.setattr(_saved, "FORMAT_VERSION", _saved.FORMAT_VERSION + 1)
         saved = pickle.dumps(clf)
     with pytest.raises(ValueError, match="Upgrade mapie-scce"):
         pickle.loads(saved)
@@ -80,9 +84,7 @@ def test_the_state_holds_no_pandas_object(X_new):
     assert b"pandas.core" not in pickle.dumps(clf)
 
 
-@pytest.mark.parametrize(
-    "version", ["1_without_flags", *range(1, _estimator.FORMAT_VERSION + 1)]
-)
+@pytest.mark.parametrize("version", ["1_without_flags", 1])
 def test_files_of_every_released_format_still_decide_alike(version):
     saved = gzip.decompress(make.path_of(version).read_bytes())
     for estimator, expected in pickle.loads(saved):
@@ -91,3 +93,75 @@ def test_files_of_every_released_format_still_decide_alike(version):
                 np.testing.assert_allclose(values, expected[name], rtol=1e-6)
             else:
                 assert values == expected[name]
+
+
+def assert_same_outputs(example, expected):
+    actual = every_object.outputs(example)
+    assert actual.keys() == expected.keys()
+    for name, table in expected.items():
+        pd.testing.assert_frame_equal(
+            pd.DataFrame(actual[name]), pd.DataFrame(table), rtol=1e-6, obj=name
+        )
+
+
+def names_in(saved):
+    """Return what a pickle imports from this library."""
+    names = set()
+
+    class Noting(pickle.Unpickler):
+        def find_class(self, module, name):
+            names.add(f"{module}.{name}")
+            return super().find_class(module, name)
+
+    Noting(io.BytesIO(saved)).load()
+    return {name for name in names if name.startswith("mapie_scce")}
+
+
+@pytest.fixture(scope="module")
+def every_saved_object():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", InconsistentVersionWarning)  # a forest among them
+        return pickle.loads(gzip.decompress(make.path_of("1_every_object").read_bytes()))
+
+
+def test_every_object_of_format_1_keeps_its_outputs(every_saved_object):
+    for example, expected in every_saved_object.values():
+        assert_same_outputs(example, expected)
+
+
+def test_upgraded_objects_are_saved_again_under_public_names_alone(every_saved_object):
+    saved = pickle.dumps(every_saved_object)
+    assert not {name for name in names_in(saved) if "._" in name}
+    for example, expected in pickle.loads(saved).values():
+        assert_same_outputs(example, expected)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_new_objects_name_only_public_classes_and_keep_their_outputs():
+    examples = every_object.examples()
+    saved = pickle.dumps(examples)
+    public = Path(__file__).with_name("public_api.txt").read_text().splitlines()
+    assert names_in(saved) <= {line.partition("(")[0] for line in public}
+    for name, loaded in pickle.loads(saved).items():
+        assert_same_outputs(loaded, every_object.outputs(examples[name]))
+
+
+def test_format_1_can_exchange_its_model(every_saved_object, X_new):
+    clf = every_saved_object["conformal"][0]
+    assert clf.check_model() == 0
+    assert clf.with_model(None).with_model(approve).decide(X_new).equals(clf.decide(X_new))
+    without_rows = every_saved_object["auc"][0]
+    with pytest.raises(ValueError, match="Fit it again"):
+        without_rows.check_model()
+    with pytest.warns(UserWarning, match="not compared"):
+        without_rows.with_model(every_object.Scorecard())
+
+
+@pytest.mark.parametrize("version", ["1_without_flags", 1])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_first_files_can_be_recalibrated(version):
+    X, y = loans(12, seed=3)
+    for estimator, _ in pickle.loads(gzip.decompress(make.path_of(version).read_bytes())):
+        if hasattr(estimator, "calibrate"):
+            scores = estimator.score_samples(X)
+            assert np.array_equal(estimator.calibrate(X, y).calibration_scores_, scores)

@@ -16,8 +16,7 @@ from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
 import mapie_scce as ms
-from mapie_scce import ConformalSelectiveClassifier as Conformal
-from mapie_scce import metrics, thresholds
+from mapie_scce import ConformalSelectiveClassifier as Conformal, metrics, thresholds
 from mapie_scce.explainers import BoundarySearch
 
 from .helpers import (

@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 
 from mapie_scce import metrics
-from mapie_scce._ranks import as_ranks
-from mapie_scce.selective._auc import auc_band
+from mapie_scce._calibration import Assessment, Band
 from mapie_scce.thresholds import gamma_threshold, percentile_threshold
 
 COVERAGES = (0.99, 0.95, 0.9, 0.85, 0.8, 0.75, 0.7, 0.65, 0.6, 0.55, 0.5)
@@ -34,11 +33,10 @@ def every_variant(rows: pd.DataFrame, scores: pd.DataFrame) -> list[dict]:
         for rule in RULES if variant[1] else ["percentile"]:
             masks = [test >= RULES[rule](calibration, coverage) for coverage in COVERAGES]
             records += _records(variant, rule, aurc, outcome, masks)
-    ranks, test = as_ranks(known["positive"]), rows.loc[is_test, "positive"].to_numpy()
-    bands = [
-        auc_band(ranks, known["y"].to_numpy() == 1, coverage) for coverage in COVERAGES
-    ]
-    masks = [(test < low.real) | (test > high.real) for low, high in bands]
+    positive, test = known["positive"].to_numpy(), rows.loc[is_test, "positive"].to_numpy()
+    assessed = Assessment(known["prediction"].to_numpy(), positive, positive=positive)
+    bands = [Band.for_auc(assessed, known["y"].to_numpy() == 1, c) for c in COVERAGES]
+    masks = [(test < band.low.score) | (test > band.high.score) for band in bands]
     return records + _records(("PlugInRuleAUC", "", ""), "percentile", 0, outcome, masks)
 
 

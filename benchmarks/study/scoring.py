@@ -8,9 +8,10 @@ from sklearn.base import clone
 from sklearn.model_selection import train_test_split
 
 from mapie_scce._reference import Batch
+from mapie_scce._student import Student
 from mapie_scce.confidence._aggregation import AGGREGATIONS, aggregate
-from mapie_scce.confidence._latent import latent_distances
-from mapie_scce.distances._choose import METRICS, fit_distance
+from mapie_scce.distances import LatentDistance, fit_distance
+from mapie_scce.distances._choose import METRICS
 from mapie_scce.explainers import ILS, LORE, BoundarySearch, DiCE, GrowingSpheres
 
 from .. import models, tables
@@ -59,13 +60,15 @@ def search(generator: str, model, X_train, X, seed: int) -> tuple[tuple, pd.Data
         clone(GENERATORS[generator]).set_params(random_state=seed).fit(model, X_train)
     )
     batch = Batch(explainer.reference_, X)
-    points, source, *_ = explainer._search(batch)
+    can = explainer.__capabilities__()
+    points, source, *_ = can.find(batch)
+    student = can.student or Student(batch)
     distances = {}
     for metric in METRICS:
-        distance = fit_distance(metric, None, batch, getattr(explainer, "_student", None))
+        distance = fit_distance(metric, None, can.reference).using(student)
         distances[generator, metric] = distance(batch, points, source)
         if generator == "ILS":
-            latent = latent_distances(explainer, metric, None, batch, points, source)
+            latent = LatentDistance(can.latent_space, metric, None)(batch, points, source)
             distances["ILS latent", metric] = latent
     scores = {
         (*key, aggregation): np.nan_to_num(aggregate(values, source, len(X), aggregation))

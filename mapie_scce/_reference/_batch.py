@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._arrays import like
-from .._black_box import BlackBox, ask_labels, ask_probabilities
 from .._table import Encoded, Table, as_table, hash_rows, take_rows
-from .._torch_model import is_module, predict_positions
+from .._utils import match_device, to_numpy
+from ..models import ask_labels, ask_on_device, ask_probabilities, takes_tensors
 from ._rows import Reference
 
 ANY_OTHER = -1
@@ -25,7 +24,6 @@ class Batch:
 
     def __init__(self, reference: Reference, X: Table, target: int = ANY_OTHER) -> None:
         self.reference, self.target = reference, target
-        self.memo: Any = None  # what the learned distance works out once per batch
         self.encoded = Encoded(reference.schema, X)
         self.codes = self.encoded.codes
         self.classes = reference.classes
@@ -41,7 +39,7 @@ class Batch:
     def aimed_at(self, target: int) -> "Batch":
         """Return the same rows with another target, without asking the model again."""
         other = copy.copy(self)
-        other.target, other.memo = target, None
+        other.target = target
         return other
 
     @property
@@ -51,7 +49,7 @@ class Batch:
 
     def flips(self, labels: Any, source: Any) -> Any:
         """Say which labels make a counterfactual of their `source` row."""
-        flipped = labels != like(self.labels, labels)[source]
+        flipped = labels != match_device(self.labels, labels)[source]
         return flipped if self.target == ANY_OTHER else flipped & (labels == self.target)
 
     @cached_property
@@ -61,7 +59,7 @@ class Batch:
     def ask(self, points: Any, source: Any = None) -> Any:
         """Return the labels of made-up rows; `source` is the row that each one varies."""
         if not len(points):
-            return like(np.zeros(0, dtype=np.intp), points)
+            return match_device(np.zeros(0, dtype=np.intp), points)
         if not isinstance(points, np.ndarray):
             return self._ask_tensor(points, source)
         return self._positions(self._query(ask_labels, points, source))
@@ -73,18 +71,12 @@ class Batch:
 
     def _ask_tensor(self, points: Any, source: Any) -> Any:
         """With a torch model, only the distinct labels visit the host."""
-        import torch
-
-        model = self.reference.model
-        on_device = isinstance(model, BlackBox) and is_module(model.model)
-        if on_device and not self.reference.domain.categorical.any():
-            rows = points[:, np.argsort(self.reference.schema.places).tolist()]
-            outputs = predict_positions(model.model, rows, model.device)
-            found, index = torch.unique(outputs, return_inverse=True)
-            known = self._positions(model._labels_at(found.cpu().numpy()))
-            return torch.asarray(known, device=points.device)[index.to(points.device)]
-        labels = self.ask(points.cpu().numpy(), source.cpu().numpy())
-        return torch.asarray(labels, device=points.device)
+        reference = self.reference
+        if takes_tensors(reference.model) and not reference.domain.categorical.any():
+            rows = points[:, np.argsort(reference.schema.places).tolist()]
+            found, index = ask_on_device(reference.model, rows)
+            return match_device(self._positions(found), points)[index]
+        return match_device(self.ask(to_numpy(points), to_numpy(source)), points)
 
     def _query(self, ask: Any, points: np.ndarray, source: np.ndarray | None) -> np.ndarray:
         if source is None:

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace
 
+from .._saving import saved_as
 from .._table import Schema, differs
 
 
+@saved_as("domain")
 class Domain:
     """The grid, locks and bounds of each column, as arrays over codes."""
 

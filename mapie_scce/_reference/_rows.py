@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._black_box import as_classifier, ask_labels
-from .._messages import warn
+from .._saving import saved_as
 from .._table import (
     Encoded,
     Schema,
@@ -18,6 +17,8 @@ from .._table import (
     spread,
     take_rows,
 )
+from .._utils import warn
+from ..models import as_classifier, ask_labels
 from ._domain import Domain
 
 MAX_CLASSES = 200
@@ -27,6 +28,7 @@ _MAX_LABELLED = 200_000
 _RARE = 100
 
 
+@saved_as("reference")
 class Reference:
     """A model and a sample of rows, as `codes`, with the model's `labels` for them.
 

@@ -1,5 +1,6 @@
 """The only code that knows table types and dtypes."""
 
+from ._chunks import Chunking, map_chunks
 from ._containers import (
     Table,
     as_table,
@@ -14,12 +15,13 @@ from ._containers import (
     with_column,
     with_index,
 )
-from ._encoded import Encoded, conform, differs
+from ._encoded import Encoded, conform, differs, table_from_codes
 from ._features import Features, spread
-from ._hashing import hash_rows, mix, uniform
+from ._hashing import hash_rows, uniform
 from ._schema import Schema
 
 __all__ = [
+    "Chunking",
     "Encoded",
     "Features",
     "Schema",
@@ -33,10 +35,11 @@ __all__ = [
     "index_of",
     "indexed_as",
     "is_sparse",
-    "mix",
+    "map_chunks",
     "output_table",
     "refuse_sparse",
     "spread",
+    "table_from_codes",
     "take_rows",
     "uniform",
     "with_column",

@@ -33,16 +33,18 @@ def conform(schema: Schema, X: Table) -> Table:
 class Encoded:
     """The codes of a table that `Schema.align` has accepted."""
 
-    def __init__(self, schema: Schema, X: Table) -> None:
+    def __init__(self, schema: Schema, X: Table, codes: np.ndarray | None = None) -> None:
         refuse_sparse(X)
         self.schema, self.table = schema, X
         self._plain_array = (
             container_of(X) == schema.container == "numpy"
-            and X.dtype.kind in "iuf"
             and np.dtype(schema.array_dtype).kind in "iuf"
-            and (X.dtype.kind == "f" or np.abs(X.astype(float)).max() < 2**53)
+            and (X is None or _floats_can_hold(X))
         )
-        if self._plain_array:
+        if codes is not None:  # the table is gone, so no cell can be copied from it
+            self.codes = codes
+            self._columns = [pd.Series(np.full(len(codes), np.nan))] * codes.shape[1]
+        elif self._plain_array:
             self.codes = np.take(X, schema.places, axis=1).astype(float, order="C")
         else:
             columns = columns_of(X)
@@ -116,3 +118,13 @@ class Encoded:
             )
             for j, kind in enumerate(self.schema.kinds)
         ]
+
+
+def table_from_codes(schema: Schema, codes: np.ndarray) -> Table:
+    """Return rows that were kept as codes, in the table type and dtypes of fit."""
+    return Encoded(schema, None, codes).decode(codes, np.arange(len(codes)))
+
+
+def _floats_can_hold(X: np.ndarray) -> bool:
+    kind = X.dtype.kind
+    return kind == "f" or (kind in "iu" and np.abs(X.astype(float)).max() < 2**53)

@@ -3,9 +3,12 @@
 import numpy as np
 import pandas as pd
 
+from .._saving import saved_as
+
 _MAX_LEVELS = 32
 
 
+@saved_as("features")
 class Features:
     """Numbers scaled to [0, 1], and the commonest levels of each category one-hot.
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._saving import saved_as
 from . import _columns, _dtypes, _polars
 from ._containers import (
     Table,
@@ -22,6 +23,7 @@ MAX_COLUMNS = 10_000
 _ROWS_FOR_ORDER = 2_000
 
 
+@saved_as("schema")
 class Schema:
     """The names, kinds and dtypes of a table's columns, in plain values.
 

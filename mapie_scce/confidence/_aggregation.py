@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..explainers._bisection import Bisection
+from ..explainers import Bisection
 
 AGGREGATIONS = {"min": np.minimum, "mean": np.add, "max": np.maximum}
 # Rounding can make a distance dip by an ulp along a path. Stay well clear of that.

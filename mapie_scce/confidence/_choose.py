@@ -4,24 +4,30 @@ from typing import Any
 
 from sklearn.base import clone
 
-from .._estimator import seed_unseeded
-from ..explainers import BoundarySearch
+from .._table import Table
+from .._utils import seed_unseeded
 from ._base import BaseConfidence
 from ._counterfactual import CounterfactualDistance
 
 
-def make_confidence(confidence: Any, seed: int, required: type = BaseConfidence) -> Any:
+def make_confidence(
+    confidence: Any, X: Table, seed: int, *, with_margins: bool = False
+) -> BaseConfidence:
     """Return a checked clone of `confidence`, seeded where it has no seed of its own."""
     if confidence is None:
         confidence = CounterfactualDistance()
-    if not isinstance(confidence, required):
+    if not isinstance(confidence, BaseConfidence):
         raise TypeError(
-            f"confidence must be a {required.__name__}, such as "
+            "confidence must be a BaseConfidence, such as "
             f"CounterfactualDistance(BoundarySearch()); got {confidence!r}."
         )
     confidence = clone(confidence)
-    if isinstance(confidence, CounterfactualDistance):
-        confidence._check_params()
-        if confidence.explainer is None:
-            confidence.explainer = BoundarySearch()
+    can = confidence.__capabilities__()
+    if with_margins and not can.class_margins:
+        raise TypeError(
+            "confidence must be a CounterfactualDistance, which gives the distance to "
+            f"each class; got {confidence!r}."
+        )
+    if can.prepare:
+        can.prepare(X)
     return seed_unseeded(confidence, seed)

@@ -2,23 +2,32 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._chunks import join, map_chunks
-from .._estimator import atomic, check_option
-from .._messages import warn
-from .._reference import Batch, Domain, report_unstable
-from .._table import Schema, Table, refuse_sparse
-from ..distances._choose import check_metric, fit_distance
-from ..explainers import BaseExplainer, BoundarySearch
-from ..explainers._result import Found
+from .._calibration import Assessment
+from .._reference import Batch, report_unstable
+from .._student import Student
+from .._table import Table
+from .._utils import atomic, check_option, overrides, warn
+from ..distances import LatentDistance, check_metric, fit_distance
+from ..explainers import (
+    ILS,
+    BaseExplainer,
+    BoundarySearch,
+    check_explainer_type,
+    check_searchable,
+)
 from ._aggregation import AGGREGATIONS, aggregate, bound_scores
-from ._base import BaseConfidence, Evidence, Thresholds
-from ._latent import check_latent, latent_distances
+from ._base import BaseConfidence
+from ._capabilities import Capabilities, Thresholds
+from ._measured_search import MeasuredSearch, closest_points
+from ._scorer import Scorer
 
 _SCORE_OF_MISSING = {"lowest": 0.0, "highest": np.inf, "raise": 0.0}
 
@@ -64,6 +73,8 @@ class CounterfactualDistance(BaseConfidence):
     True
     """
 
+    _ignores_override = False  # true of files saved before overrides were obeyed
+
     def __init__(
         self,
         explainer: BaseExplainer | None = None,
@@ -87,106 +98,127 @@ class CounterfactualDistance(BaseConfidence):
         self._check_params()
         explainer = BoundarySearch() if self.explainer is None else clone(self.explainer)
         explainer.fit(model, X_reference)
-        self.explainer_ = explainer
-        self._distance = fit_distance(
-            "gower" if self.space == "latent" else self.metric,
-            self.metric_params,
-            Batch.for_probing(explainer.reference_, X_reference),
-            getattr(explainer, "_student", None),
-        )
+        search, metric = explainer.__capabilities__(), self.metric
+        if self.space == "latent":
+            metric = "gower"  # unused: the latent space is the explainer's
+        self.explainer_, self._ignores_override = explainer, False
+        self._distance = fit_distance(metric, self.metric_params, search.reference)
+        self._student = None
+        if metric == "learned" and search.student is None:
+            self._student = Student(Batch.for_probing(search.reference, X_reference))
         return self
 
     def score_samples(self, X: Table) -> np.ndarray:
         """Return each row's aggregated distance to its counterfactuals."""
-        evidence = self._map(_assess_chunk, X)
-        self._report(evidence)
-        return evidence["confidence"]
+        check_is_fitted(self, "explainer_")
+        reference = self.explainer_.reference_
+        X = reference.schema.align(X, type(self).__name__)
+        return Scorer(self, reference.model).map(self._assess, X).confidence
+
+    def __capabilities__(self) -> Capabilities:
+        return Capabilities(
+            prepare=self._prepare,
+            assess=None if self._is_overridden else self._assess,
+            stop_early=None if self._is_overridden else self._stop_early,
+            class_margins=self._class_margins,
+            report=self._report,
+            search=self._measured_search,
+        )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = False
+        return tags
+
+    @property
+    def _is_overridden(self) -> bool:
+        replaced = overrides(self, CounterfactualDistance, "score_samples")
+        return replaced and not self._ignores_override
 
     def _check_params(self) -> None:
-        if not isinstance(self.explainer, BaseExplainer | None):
-            raise TypeError(
-                "explainer must be an instance of a BaseExplainer, such as "
-                f"BoundarySearch(); got {self.explainer!r}."
-            )
+        check_explainer_type(self.explainer)
         check_metric(self.metric, self.metric_params)
         check_option(self.space, "space", ("input", "latent"))
         check_option(self.aggregation, "aggregation", AGGREGATIONS)
         check_option(self.on_missing, "on_missing", _SCORE_OF_MISSING)
-        if self.space == "latent":
-            check_latent(self.explainer, self.metric_params)
+        if self.space == "latent" and not isinstance(self.explainer, ILS):
+            raise ValueError(
+                "space='latent' needs an explainer with a latent space. Pass "
+                "explainer=ILS(), or keep space='input'."
+            )
+        if self.space == "latent" and "weights" in (self.metric_params or {}):
+            raise ValueError(
+                "Column weights have no meaning with space='latent', whose axes mix the "
+                "columns. Drop them, or use space='input'."
+            )
 
-    def _check_table(self, schema: Schema, X: Table) -> None:
-        """Refuse a table that cannot be searched, before a model is fitted on it."""
-        refuse_sparse(X)
-        if self.explainer is not None:
-            Domain(schema, self.explainer.immutable, self.explainer.bounds)
+    def _prepare(self, X: Table) -> None:
+        self._check_params()
+        if self.explainer is None:
+            self.explainer = BoundarySearch()
+        check_searchable(self.explainer, X)
 
-    def _workers(self, n_jobs: int | None, verbose: int) -> dict[str, Any]:
-        return {
-            "chunk_rows": self.explainer_._chunk_rows,
-            "n_jobs": self.explainer_.n_jobs if n_jobs is None else n_jobs,
-            "verbose": verbose or self.explainer_.verbose,
-        }
+    def _measured_search(self) -> MeasuredSearch:
+        search = self.explainer_.__capabilities__()
+        student = search.student or self._student
+        distance = self._distance.using(student)
+        if self.space == "latent" and search.latent_space:
+            distance = LatentDistance(search.latent_space, self.metric, self.metric_params)
+        return MeasuredSearch(search, distance, student)
 
-    def _map(
-        self, function: Callable[..., Evidence], X: Table, n_jobs: int | None = None
-    ) -> Evidence:
-        check_is_fitted(self, "explainer_")
-        X = self.explainer_.reference_.schema.align(X, type(self).__name__)
-        return join(map_chunks(function, self, X, **self._workers(n_jobs, 0)))
+    def _assess(self, X: Table, keep_closest: bool = False) -> Assessment:
+        return self._assess_batch(Batch(self.explainer_.reference_, X), keep_closest)
 
-    def _assess(
-        self, model: Any, X: Table, thresholds: Thresholds | None = None
-    ) -> Evidence:
-        explainer = self.explainer_
-        batch = Batch(explainer.reference_, X)
-        can_stop_early = isinstance(explainer, BoundarySearch) and self._distance.monotone
-        if thresholds is None or not can_stop_early or explainer.device is not None:
-            return self._search(batch)[0]
+    def _assess_batch(self, batch: Batch, keep_closest: bool = False) -> Assessment:
+        found, distances = self._measured_search().run(batch)
+        scores = aggregate(distances, found.source, len(batch.codes), self.aggregation)
+        closest = closest_points(batch, found, distances) if keep_closest else None
+        return self._assessment(batch, scores, unstable=found.unstable, closest=closest)
+
+    def _stop_early(self, X: Table, thresholds: Thresholds) -> Assessment:
+        search = self._measured_search()
+        batch = Batch(search.reference, X)
+        if search.explainer.start is None or not search.distance.monotone:
+            return self._assess_batch(batch)
         scores = bound_scores(
-            explainer._start(batch),
-            functools.partial(self._measure, batch),
+            search.explainer.start(batch),
+            functools.partial(search.measure, batch),
             self.aggregation,
             thresholds(batch.predictions),
         )
-        return self._as_evidence(batch, scores, np.zeros(len(scores), dtype=bool))
+        return self._assessment(batch, scores)
 
-    def _search(self, batch: Batch) -> tuple[Evidence, Found, np.ndarray]:
-        """Return the evidence, with the counterfactuals and distances behind it."""
-        found = self.explainer_._find(batch)
-        distances = self._measure(batch, found.points, found.source)
-        scores = aggregate(distances, found.source, len(batch.codes), self.aggregation)
-        return self._as_evidence(batch, scores, found.unstable), found, distances
+    def _class_margins(self, X: Table, classes: np.ndarray) -> Assessment:
+        batch = Batch(self.explainer_.reference_, X)
+        if self._is_overridden:
+            rows = Assessment(batch.predictions, np.asarray(self.score_samples(X), float))
+        else:
+            rows = self._assess_batch(batch)
+        distances = np.full((len(rows), len(classes)), np.inf)
+        known = batch.reference.classes.tolist()
+        for column, label in enumerate(classes.tolist()):
+            if label in known:
+                # With two classes, the search for any other label was the search for this.
+                aimed = rows
+                if len(classes) > 2:
+                    aimed = self._assess_batch(batch.aimed_at(known.index(label)))
+                failed = False if aimed.failed is None else aimed.failed
+                distances[:, column] = np.where(failed, np.inf, aimed.confidence)
+        own = batch.predictions[:, None] == classes
+        distances = np.where(own, -rows.confidence[:, None], distances)
+        return replace(rows, class_distances=distances)
 
-    def _measure(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
-        if not len(points):
-            return np.zeros(0)
-        if self.space == "latent":
-            return latent_distances(
-                self.explainer_, self.metric, self.metric_params, batch, points, source
-            )
-        return self._distance(batch, points, source)
-
-    def _as_evidence(
-        self, batch: Batch, scores: np.ndarray, unstable: np.ndarray
-    ) -> Evidence:
+    def _assessment(self, batch: Batch, scores: np.ndarray, **more: Any) -> Assessment:
         failed = np.isnan(scores)
-        return {
-            "prediction": batch.predictions,
-            "confidence": np.where(failed, _SCORE_OF_MISSING[self.on_missing], scores),
-            "failed": failed,
-            "unstable": unstable,
-        }
+        scores = np.where(failed, _SCORE_OF_MISSING[self.on_missing], scores)
+        return Assessment(batch.predictions, scores, failed, **more)
 
-    def _report(self, evidence: Evidence) -> None:
-        report_unstable(evidence["unstable"])
-        if not evidence["failed"].any():
+    def _report(self, rows: Assessment) -> None:
+        if rows.unstable is not None:
+            report_unstable(rows.unstable)
+        if rows.failed is None or not rows.failed.any():
             return
-        problem = self.explainer_._describe_failures(evidence["failed"])
+        problem = self.explainer_.__capabilities__().describe_failures(rows.failed)
         if self.on_missing == "raise":
             raise ValueError(f"{problem} Or set on_missing='lowest' to reject them.")
         warn(f"{problem} Their confidence is {_SCORE_OF_MISSING[self.on_missing]:g}.")
-
-
-def _assess_chunk(confidence: CounterfactualDistance, X: Table) -> Evidence:
-    return confidence._assess(None, X)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from .._black_box import ask_probabilities, has_probabilities
-from .._estimator import atomic
 from .._table import Schema, Table, as_table, conform
+from .._utils import atomic
+from ..models import ask_probabilities, require_probabilities
 from ._base import BaseConfidence
 
 
@@ -26,7 +26,7 @@ class SoftmaxResponse(BaseConfidence):
     @atomic
     def fit(self, model: Any, X_reference: Table) -> "SoftmaxResponse":
         """Remember the model, and the columns of the table."""
-        self._check_model(model)
+        require_probabilities(model)
         self.model_ = model
         self._schema = Schema(as_table(X_reference))
         return self
@@ -36,13 +36,3 @@ class SoftmaxResponse(BaseConfidence):
         check_is_fitted(self)
         X = conform(self._schema, self._schema.align(X, type(self).__name__))
         return ask_probabilities(self.model_, X).max(axis=1)
-
-    @staticmethod
-    def _check_model(model: Any) -> None:
-        if not has_probabilities(model):
-            raise ValueError(
-                "SoftmaxResponse and the plug-in rules need class probabilities, and "
-                f"{type(model).__name__} has no real predict_proba. For a model that "
-                "gives only labels, use ConformalSelectiveClassifier or another "
-                "counterfactual classifier, with its default CounterfactualDistance."
-            )

@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 from mapie.conformity_scores import LACConformityScore
 
-from .._estimator import Versioned, draw_seed
+from .._saving import Saved
 from .._table import Table
-from ..confidence import BaseConfidence
-from ..confidence._choose import make_confidence
+from .._utils import draw_seed
+from ..confidence import make_confidence
 
 
 # MAPIE lets only LAC and its subclasses score binary targets. Nothing of LAC's is used.
-class CounterfactualScore(Versioned, LACConformityScore):
+class CounterfactualScore(Saved, LACConformityScore):
     """Fits its confidence when MAPIE first shows it a model."""
 
-    _confidence_class: type = BaseConfidence
+    _needs_margins = False
 
     def __init__(
         self, X_reference: Table, *, confidence: Any = None, random_state: Any = None
@@ -40,7 +40,9 @@ class CounterfactualScore(Versioned, LACConformityScore):
             )
         if not hasattr(self, "confidence_"):
             seed = draw_seed(self.random_state)
-            confidence = make_confidence(self.confidence, seed, self._confidence_class)
+            confidence = make_confidence(
+                self.confidence, self.X_reference, seed, with_margins=self._needs_margins
+            )
             confidence.fit(model, self.X_reference)
             self.confidence_, self._model = confidence, model
             self._classes = np.unique(model.classes_)

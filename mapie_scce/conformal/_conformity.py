@@ -1,14 +1,15 @@
 """The paper's score, S(x) = 1 / d(x, E(x))."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from .._black_box import ask_labels
-from .._messages import warn
-from .._ranks import as_ranks, conformal_cutoff, p_values, sampling_error
+from .._calibration import Assessment, Calibration, Ranks, sampling_error
 from .._table import Table
+from .._utils import warn
+from ..models import ask_labels
 from ._base import CounterfactualScore, levels_of
 
 
@@ -41,26 +42,25 @@ class CounterfactualConformityScore(CounterfactualScore):
         self, y: Any, y_pred: Any, y_enc: Any = None, **kwargs: Any
     ) -> np.ndarray:
         """Return S for the conformalization rows, as a column."""
-        X = kwargs["X"]
-        confidence = self.confidence_.score_samples(X)
-        wrong = ask_labels(self._model, X) != np.asarray(y)
+        rows = self._assess(kwargs["X"])
+        rows = replace(rows, wrong=rows.prediction != np.asarray(y))
         # 1 / c merges neighbouring floats, so keep c itself for each conformalization.
-        self._calibrations = [*getattr(self, "_calibrations", []), (confidence, wrong)]
-        return _inverse(confidence)[:, None]
+        self._assessments = [*getattr(self, "_assessments", []), rows]
+        return _inverse(rows.confidence)[:, None]
 
     def get_sets(
         self, X: Table, alpha_np: np.ndarray, conformity_scores: np.ndarray, **kwargs: Any
     ) -> np.ndarray:
         """Return the sets, of shape (n_rows, n_classes, n_levels)."""
-        known, wrong = next(
-            calibration
-            for calibration in reversed(self._calibrations)
-            if np.array_equal(_inverse(calibration[0]), conformity_scores.ravel())
+        known = next(
+            rows
+            for rows in reversed(self._assessments)
+            if np.array_equal(_inverse(rows.confidence), conformity_scores.ravel())
         )
         levels = levels_of(alpha_np)
-        thresholds = np.array([conformal_cutoff(as_ranks(known), c).real for c in levels])
-        for level, threshold in zip(map(float, levels), thresholds, strict=True):
-            holds_truth = 1 - np.mean(wrong & (known >= threshold))
+        calibrations = [Calibration.conformal(known, level) for level in levels]
+        for level, calibration in zip(map(float, levels), calibrations, strict=True):
+            holds_truth = 1 - np.mean(known.wrong & calibration.passes(known))
             if holds_truth < level - sampling_error(level, len(known)):
                 warn(
                     f"At confidence_level={level:g}, only {holds_truth:.0%} of the "
@@ -68,18 +68,24 @@ class CounterfactualConformityScore(CounterfactualScore):
                     "level is the acceptance rate. For sets that hold the true label, use "
                     "CounterfactualMarginScore."
                 )
-        self.quantiles_ = _inverse(np.maximum(thresholds, 0))
-        rejected = self.confidence_.score_samples(X)[:, None] < thresholds
-        predicted = ask_labels(self._model, X)[:, None] == self._classes
+        self.quantiles_ = _inverse(np.maximum([c.threshold for c in calibrations], 0))
+        rows = self._assess(X)
+        rejected = ~np.column_stack([c.passes(rows) for c in calibrations])
+        predicted = rows.prediction[:, None] == self._classes
         return predicted[:, :, None] | rejected[:, None, :]
 
     def p_values(self, X: Table) -> np.ndarray:
         """Return each row's conformal p-value. It is small for an unusually close row."""
-        if not hasattr(self, "_calibrations"):
+        if not hasattr(self, "_assessments"):
             raise NotFittedError(
                 "Pass this score to SplitConformalClassifier and call conformalize first."
             )
-        return p_values(self._calibrations[-1][0], self.confidence_.score_samples(X))
+        scores = Ranks.of(self.confidence_.score_samples(X))
+        return self._assessments[-1].ranks.p_values(scores)
+
+    def _assess(self, X: Table) -> Assessment:
+        scores = np.asarray(self.confidence_.score_samples(X), dtype=float)
+        return Assessment(ask_labels(self._model, X), scores)
 
 
 def _inverse(values: np.ndarray) -> np.ndarray:

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._messages import warn
 from .._table import Table
-from ..confidence import CounterfactualDistance
-from ..confidence._margins import class_distances
+from .._utils import warn
+from ..confidence import Scorer
 from ._base import CounterfactualScore, levels_of
 
 
@@ -29,13 +28,13 @@ class CounterfactualMarginScore(CounterfactualScore):
         Seeds an explainer that has no seed.
     """
 
-    _confidence_class = CounterfactualDistance
+    _needs_margins = True
 
     def get_conformity_scores(
         self, y: Any, y_pred: Any, y_enc: Any = None, **kwargs: Any
     ) -> np.ndarray:
         """Return the score of each conformalization row's true label, as a column."""
-        distances = class_distances(self.confidence_, kwargs["X"], self._classes)
+        distances = self._distances(kwargs["X"])
         return np.take_along_axis(distances, np.reshape(y_enc, (-1, 1)), axis=1)
 
     def get_sets(
@@ -52,7 +51,7 @@ class CounterfactualMarginScore(CounterfactualScore):
                 "their true class. Add rows, loosen immutable or bounds, or lower "
                 "confidence_level."
             )
-        return (
-            class_distances(self.confidence_, X, self._classes)[:, :, None]
-            <= self.quantiles_
-        )
+        return self._distances(X)[:, :, None] <= self.quantiles_
+
+    def _distances(self, X: Table) -> np.ndarray:
+        return Scorer(self.confidence_, self._model).class_distances(X, self._classes)

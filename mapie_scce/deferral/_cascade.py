@@ -7,11 +7,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
-from .._black_box import is_trained
-from .._estimator import atomic
-from .._meta import MetaEstimator, fit_model, sorted_labels
-from .._nested import innermost, reach
 from .._table import Table, as_table, count_rows, take_rows
+from .._utils import atomic
+from ..models import fit_model, innermost, is_trained, reach
+from ..selective import MetaEstimator, sorted_labels
 from ._routing import answer, check_same_labels
 
 

@@ -8,14 +8,13 @@ from numpy.typing import ArrayLike
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.utils import check_scalar
 
-from .._estimator import atomic, draw_seed
-from .._messages import warn
-from .._meta import fit_model, sorted_labels, split_rows
-from .._ranks import as_ranks, conformal_cutoff, exact
+from .._calibration import Ranks, conformal_cutoff, exact
 from .._table import Table, as_table, count_rows, refuse_sparse, take_rows
-from ..confidence._choose import make_confidence
-from ..metrics._checks import find_errors
-from ..selective._wrapper import ClassifierWrapper, find_classes
+from .._utils import atomic, draw_seed, warn
+from ..confidence import make_confidence
+from ..metrics import find_errors
+from ..models import fit_model
+from ..selective import ClassifierWrapper, sorted_labels, split_rows
 from ._experts import read_answers
 
 MODEL = -1
@@ -82,7 +81,7 @@ class DeferringClassifier(ClassifierWrapper):
         refuse_sparse(X)
         labels = self._check_y(X, y, needed=True)
         seed = draw_seed(self.random_state)
-        confidence = make_confidence(self.confidence, seed)
+        confidence = make_confidence(self.confidence, X, seed)
         training, held_out = split_rows(count_rows(X), self.calibration_size, seed, least=2)
         held_out = np.random.default_rng(seed).permutation(held_out)
         n_budget = 0 if coverage is None else -(-len(held_out) // 3)
@@ -92,9 +91,8 @@ class DeferringClassifier(ClassifierWrapper):
 
         self._remember_table(X)
         reference = take_rows(X, training)
-        self.estimator_ = fit_model(self.estimator, X, labels, training)
-        self.confidence_ = confidence.fit(self.estimator_, reference)
-        self.classes_ = find_classes(self.estimator_, confidence, reference, labels)
+        self._model = fit_model(self.estimator, X, labels, training)
+        self._fit_confidence(confidence, reference, labels)
         self._learn_features(reference)
         self._expert_skills = [
             _fit_skill(self._as_features(take_rows(X, asked)), own[asked], seed)
@@ -107,8 +105,8 @@ class DeferringClassifier(ClassifierWrapper):
         self._least_gain = float(self.expert_cost)
         if coverage is not None:
             gains = self._gains(take_rows(X, budget_rows)).max(axis=1)
-            cutoff = conformal_cutoff(as_ranks(-gains), coverage)
-            self._least_gain = max(self._least_gain, -cutoff.real)
+            cutoff = conformal_cutoff(Ranks.of(-gains), coverage)
+            self._least_gain = max(self._least_gain, -cutoff.score)
         return self
 
     def defer(self, X: Table) -> np.ndarray:

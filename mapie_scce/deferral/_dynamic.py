@@ -11,13 +11,13 @@ from sklearn.cluster import KMeans
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import check_scalar
 
-from .._black_box import ask_labels
-from .._estimator import atomic, check_option, draw_seed
-from .._meta import MetaEstimator, fit_model, sorted_labels, split_rows
-from .._ranks import p_values
 from .._table import Table, as_table, count_rows, refuse_sparse, take_rows
-from ..confidence._choose import make_confidence
-from ..metrics._checks import find_errors
+from .._utils import atomic, check_option, draw_seed
+from ..confidence import make_confidence
+from ..metrics import find_errors
+from ..models import ask_labels, fit_model
+from ..selective import MetaEstimator, sorted_labels, split_rows
+from ..thresholds import conformal_p_values
 from ._routing import answer
 
 
@@ -88,7 +88,7 @@ class DynamicSelectionClassifier(ClassifierMixin, MetaEstimator):
         self.oracle_accuracy_ = float(self._right.any(axis=1).mean())
         if self.competence == "confidence":
             self._confidences = [
-                make_confidence(None, seed).fit(model, take_rows(X, training))
+                make_confidence(None, X, seed).fit(model, take_rows(X, training))
                 for model in self.estimators_
             ]
             self._scores = [
@@ -132,7 +132,7 @@ class DynamicSelectionClassifier(ClassifierMixin, MetaEstimator):
         if self.competence == "confidence":
             pairs = zip(self._scores, self._confidences, strict=True)
             return np.column_stack(
-                [p_values(known, c.score_samples(X)) for known, c in pairs]
+                [conformal_p_values(known, c.score_samples(X)) for known, c in pairs]
             )
         count = (
             min(self.n_neighbors, len(self._places))

@@ -7,19 +7,16 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
-from .._black_box import ask_labels, is_trained
-from .._estimator import atomic, draw_seed
-from .._meta import MetaEstimator, fit_model
-from .._table import Table, as_table, count_rows, refuse_sparse, take_rows
-from ..confidence import CounterfactualDistance
-from ..confidence._choose import make_confidence
-from ..confidence._margins import class_distances
-from ..selective._wrapper import find_classes
+from .._table import Table, as_table, count_rows, take_rows
+from .._utils import atomic, draw_seed
+from ..confidence import make_confidence
+from ..models import ask_labels, fit_model, is_trained
+from ..selective import ConfidenceWrapper
 
 _ROWS_FOR_SCALE = 50
 
 
-class CounterfactualMarginClassifier(ClassifierMixin, MetaEstimator):
+class CounterfactualMarginClassifier(ClassifierMixin, ConfidenceWrapper):
     """Give a model the signed distance to its boundary as a `decision_function`.
 
     That gives a label-only model ROC curves and, through `CalibratedClassifierCV`,
@@ -46,17 +43,15 @@ class CounterfactualMarginClassifier(ClassifierMixin, MetaEstimator):
     def fit(self, X: Table, y: ArrayLike | None = None, **fit_params: Any) -> Any:
         """Fit the model, unless it is trained, and the confidence."""
         seed = draw_seed(self.random_state)
-        confidence = make_confidence(self.confidence, seed, CounterfactualDistance)
         X = as_table(X)
-        refuse_sparse(X)
+        confidence = make_confidence(self.confidence, X, seed, with_margins=True)
         y = self._check_y(X, y, needed=not is_trained(self.estimator))
         self._remember_table(X)
         rows = np.arange(count_rows(X))
-        self.estimator_ = fit_model(self.estimator, X, y, rows, fit_params)
-        self.confidence_ = confidence.fit(self.estimator_, X)
-        self.classes_ = find_classes(self.estimator_, confidence, X, y)
+        self._model = fit_model(self.estimator, X, y, rows, fit_params)
+        self._fit_confidence(confidence, X, y)
         sample = np.random.default_rng(seed).permutation(rows)[:_ROWS_FOR_SCALE]
-        known = np.abs(class_distances(confidence, take_rows(X, sample), self.classes_))
+        known = np.abs(self._scorer.class_distances(take_rows(X, sample), self.classes_))
         self._far = 2 * float(known[np.isfinite(known)].max(initial=0)) or 1.0
         return self
 
@@ -72,7 +67,7 @@ class CounterfactualMarginClassifier(ClassifierMixin, MetaEstimator):
         is a column per class. A class that cannot be reached gets a fixed far value.
         """
         X = self._align(X)
-        distances = class_distances(self.confidence_, X, self.classes_)
+        distances = self._scorer.class_distances(X, self.classes_)
         is_own = np.signbit(distances)
         sizes = np.where(np.isinf(distances), self._far, np.abs(distances))
         sizes = np.maximum(sizes, np.finfo(float).tiny)  # keep the sign of a zero

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._black_box import ask_labels
 from .._table import Table, take_rows
+from ..models import ask_labels
 
 
 def answer(

@@ -10,15 +10,14 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from sklearn.utils import check_consistent_length
 
-from .._black_box import ask_probabilities, has_probabilities
+from .._calibration import Assessment
 from .._html import deliver, render
-from .._nested import reach
-from .._plotting import add_legend
 from .._table import Table
+from .._utils import add_legend
 from ..confidence import SoftmaxResponse
-from ..confidence._base import Evidence
 from ..metrics import group_report
-from ..selective._fingerprints import warn_if_seen
+from ..models import reach
+from ..selective import BaseSelectiveClassifier
 from ._promises import promises
 from ._risk_coverage import RiskCoverageDisplay
 from ._stability import N_RESAMPLES, bootstrap
@@ -49,16 +48,15 @@ def audit_report(
         Where to write the page. Without one, it is returned as a string.
     """
     rule, X = reach(estimator, X)
-    rule._check_calibrated()
-    X = rule._align(X)
-    labels = rule._check_y(X, y, needed=True)
-    check_consistent_length(labels, groups)
-    seen = warn_if_seen(rule._schema, rule._fingerprints, X)
-    evidence = rule._gather(X, labels)
-    outcome = labels, evidence["prediction"], rule._decisions(evidence)["accepted"]
-    overall = group_report(*outcome, np.zeros(len(labels))).iloc[0]
-    groups = evidence.get("group") if groups is None else groups
-    intervals, unstable = bootstrap(rule, evidence)
+    inspection = rule.__capabilities__()
+    check_consistent_length(y, groups)
+    rows, calibration = inspection.assess(X, y), inspection.calibration
+    seen = inspection.warn_if_seen(X)
+    calibration.warn_of_unseen_groups(rows)
+    outcome = rows.truth, rows.prediction, calibration.passes(rows)
+    overall = group_report(*outcome, np.zeros(len(rows))).iloc[0]
+    groups = rows.group if groups is None else groups
+    intervals, unstable = bootstrap(inspection, rows)
     page = render(
         "audit.html",
         standalone=True,
@@ -67,8 +65,8 @@ def audit_report(
         seen=seen,
         n_calibration=len(rule.calibration_scores_),
         overall=overall,
-        error_of_all=evidence["wrong"].mean(),
-        curve=_draw_curve(rule, X, evidence, overall),
+        error_of_all=rows.wrong.mean(),
+        curve=_draw_curve(rule, X, rows, overall),
         groups=None if groups is None else list(group_report(*outcome, groups).iterrows()),
         intervals=intervals,
         unstable=unstable,
@@ -77,18 +75,18 @@ def audit_report(
     return deliver(page, path)
 
 
-def _draw_curve(rule: Any, X: Table, evidence: Evidence, overall: Any) -> str:
+def _draw_curve(
+    rule: BaseSelectiveClassifier, X: Table, rows: Assessment, overall: Any
+) -> str:
     figure = Figure(figsize=(7.5, 3.6), layout="constrained")
     ax = figure.subplots()
-    scores = {"This classifier's confidence": evidence["confidence"]}
-    if has_probabilities(rule.estimator_) and not isinstance(
-        rule.confidence_, SoftmaxResponse
-    ):
-        probabilities = ask_probabilities(rule.estimator_, rule._for_model(X))
+    scores = {"This classifier's confidence": rows.confidence}
+    if hasattr(rule, "predict_proba") and not isinstance(rule.confidence_, SoftmaxResponse):
+        probabilities = np.asarray(rule.predict_proba(X))
         scores["The model's probabilities (softmax)"] = probabilities.max(axis=1)
     for name, confidence in scores.items():
         RiskCoverageDisplay.from_predictions(
-            evidence["y"], evidence["prediction"], confidence, name=name, ax=ax
+            np.asarray(rows.truth), rows.prediction, confidence, name=name, ax=ax
         )
     ax.plot(
         1 - overall["review_rate"], overall["accepted_error"], "ko", label="As deployed"

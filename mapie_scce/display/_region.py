@@ -10,10 +10,10 @@ from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 from sklearn.utils import check_consistent_length
 
-from .._nested import reach
-from .._plotting import add_legend, literal
 from .._reference import snap
 from .._table import Encoded, Schema, Table, as_table, spread
+from .._utils import add_legend, literal
+from ..models import reach
 
 _MARKERS = "o^sDvP*X<>"
 

@@ -6,11 +6,10 @@ import numpy as np
 from matplotlib import pyplot as plt
 from numpy.typing import ArrayLike
 
-from .._estimator import check_option
-from .._nested import reach
-from .._plotting import add_legend
 from .._table import Table
-from ..metrics import risk_coverage_curve
+from .._utils import add_legend, check_option
+from ..metrics import ranking_of, risk_coverage_curve
+from ..models import reach
 
 _TITLES = {
     "error": "Error among accepted rows",
@@ -77,7 +76,7 @@ class RiskCoverageDisplay:
         return cls.from_predictions(
             y,
             selective.predict(X),
-            selective._ranking(X),
+            ranking_of(selective, X),
             metric=metric,
             name=name or type(selective).__name__,
             ax=ax,

@@ -1,14 +1,12 @@
 """How much the thresholds would move with other calibration rows."""
 
-import copy
 import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..confidence._base import Evidence
-from ..selective._cutoffs import subset
-from ..selective._groups import members
+from .._calibration import Assessment, Band, Calibration, members
+from ..selective import Inspection
 
 N_RESAMPLES = 200
 
@@ -20,24 +18,20 @@ class Interval(NamedTuple):
     high: float
 
 
-def bootstrap(rule: Any, evidence: Evidence) -> tuple[list[Interval], float]:
+def bootstrap(inspection: Inspection, rows: Assessment) -> tuple[list[Interval], float]:
     """Return a 95% interval per threshold, and the share of rows that fall inside one."""
-    rng, calibration = np.random.default_rng(0), rule._calibration
-    n, twin, draws = len(calibration["confidence"]), copy.copy(rule), []
+    rng, known, draws = np.random.default_rng(0), inspection.calibration.rows, []
     # Resampling within each class keeps both in every draw, which the AUC rule needs.
-    is_band = hasattr(rule, "band_")
-    strata = [rows for _, rows in members(calibration["y"] if is_band else np.zeros(n))]
+    strata = np.zeros(len(known)) if rows.positive is None else np.asarray(known.truth)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # resampling makes ties
         for _ in range(N_RESAMPLES):
-            rows = np.concatenate([rng.choice(own, len(own)) for own in strata])
-            twin._calibration = subset(calibration, rows)
-            twin._set_cutoffs()
-            draws.append(_thresholds(twin))
-    values = evidence["positive" if is_band else "confidence"]
-    groups = dict(members(evidence["group"])) if "group" in evidence else None
+            drawn = np.concatenate([rng.choice(at, len(at)) for _, at in members(strata)])
+            draws.append(_thresholds(inspection.calibrate(known.take(drawn))))
+    values = rows.confidence if rows.positive is None else rows.positive
+    groups = None if rows.group is None else dict(members(rows.group))
     intervals, inside = [], np.zeros(len(values), dtype=bool)
-    for name, value in _thresholds(rule).items():
+    for name, value in _thresholds(inspection.calibration).items():
         ordered = np.sort([draw.get(name, value) for draw in draws])
         low, high = ordered[N_RESAMPLES // 40], ordered[-1 - N_RESAMPLES // 40]
         own = slice(None) if groups is None else groups.get(name, slice(0))
@@ -48,7 +42,8 @@ def bootstrap(rule: Any, evidence: Evidence) -> tuple[list[Interval], float]:
     return intervals, float(inside.mean())
 
 
-def _thresholds(rule: Any) -> dict[Any, float]:
-    if hasattr(rule, "band_"):
-        return dict(zip(("Start of the band", "End of the band"), rule.band_, strict=True))
-    return getattr(rule, "group_thresholds_", None) or {"All rows": rule.threshold_}
+def _thresholds(calibration: Calibration) -> dict[Any, float]:
+    if isinstance(calibration, Band):
+        low, high = calibration.low, calibration.high
+        return {"Start of the band": low.score, "End of the band": high.score}
+    return calibration.group_thresholds or {"All rows": calibration.threshold}

@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from .._estimator import check_option
-from .._reference import Batch
+from .._reference import Reference
 from .._table import Schema
+from .._utils import check_option
 from ._base import Distance
 from ._formulas import FORMULAS
 from ._gower import GowerDistance
 from ._learned import LearnedDistance
 from ._standardised import StandardisedDistance
-from ._student import Student
 
 METRICS = ("learned", *FORMULAS, "gower")
 
@@ -32,16 +31,12 @@ def check_metric(metric: Any, params: Mapping[str, Any] | None) -> None:
 
 
 def fit_distance(
-    metric: Any,
-    params: Mapping[str, Any] | None,
-    batch: Batch,
-    student: Student | None,
+    metric: Any, params: Mapping[str, Any] | None, reference: Reference
 ) -> Distance:
-    """Fit a distance. `student` is the search's own, if it has one to share."""
-    options, reference = dict(params or {}), batch.reference
+    options = dict(params or {})
     weights = _read_weights(options.pop("weights", None), reference.schema)
     if metric == "learned":
-        return LearnedDistance(student or Student(batch), weights)
+        return LearnedDistance(weights)
     if metric == "gower":
         return GowerDistance(reference, weights)
     return StandardisedDistance(reference, weights, metric, options)

@@ -4,30 +4,26 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import like, on_device, on_grid, to_numpy
 from .._reference import Batch
+from .._saving import saved_as
+from .._student import Student, view_of
+from .._utils import match_device, on_grid, to_numpy
 from ._base import Distance
-from ._local import Local
-from ._student import Student
 
 
+@saved_as("learned")
 class LearnedDistance(Distance):
     """Splits by column, and is measured toward the row's rival class."""
 
-    def __init__(self, student: Student, weights: np.ndarray) -> None:
-        self.student, self.weights = student, weights
+    def __init__(self, weights: np.ndarray, student: Any = None) -> None:
+        self.weights, self.student = weights, student
+
+    def using(self, student: Student | None) -> "LearnedDistance":
+        return LearnedDistance(self.weights, student)
 
     def __call__(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
-        local = localise(self.student, batch)
-        costs = local.costs(like(points, local.rows), like(source, local.rows))
+        view = view_of(self.student, batch)
+        costs = view.costs(match_device(points, view.rows), match_device(source, view.rows))
         if np.any(self.weights != 1):
-            costs = on_grid(costs * like(self.weights, costs), 40)
-        return to_numpy(local.xp.sum(costs, axis=1))
-
-
-def localise(student: Student, batch: Batch, device: Any = None) -> Local:
-    """Return the batch's view of the student, which the search and the distance share."""
-    if batch.memo is None:
-        rows, labels = on_device(batch.codes, device), on_device(batch.labels, device)
-        batch.memo = Local(student, rows, labels, batch.target)
-    return batch.memo
+            costs = on_grid(costs * match_device(self.weights, costs), 40)
+        return to_numpy(view.xp.sum(costs, axis=1))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._reference import Batch, Reference
+from .._saving import saved_as
 from ._base import Distance
 from ._formulas import FORMULAS, MONOTONE
 
@@ -25,6 +26,7 @@ def apply_formula(
     return distances
 
 
+@saved_as("standardised")
 class StandardisedDistance(Distance):
     """Categories are encoded by the model's labels, so no true label is needed."""
 

@@ -1,13 +1,21 @@
 """Generators of counterfactuals."""
 
-from ._base import BaseExplainer
+from .._saving import publish
+from ._base import (
+    BaseExplainer,
+    check_explainer_type as check_explainer_type,
+    check_searchable as check_searchable,
+)
+from ._bisection import Bisection as Bisection
 from ._boundary import BoundarySearch
 from ._checks import check_explainer
 from ._dice import DiCE
 from ._growing_spheres import GrowingSpheres
 from ._ils import ILS
 from ._lore import LORE
-from ._result import Counterfactuals
+from ._paths import plan_paths as plan_paths
+from ._result import Counterfactuals, Found as Found
+from ._search import Search as Search
 
 __all__ = [
     "ILS",
@@ -19,3 +27,5 @@ __all__ = [
     "GrowingSpheres",
     "check_explainer",
 ]
+
+publish(__name__)

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._messages import import_extra
 from .._reference import Batch
+from .._utils import import_extra
+from ..distances import closest_by_gower
 from ._base import BaseExplainer
 from ._isolation import isolated
 from ._shim import OutOfBudget, Shim
@@ -54,5 +55,5 @@ class Adapter(BaseExplainer, metaclass=ABCMeta):
                 raise shim.model_error from shim.model_error.__cause__
             points = batch.codes[:0]
         points = np.unique(points, axis=0)
-        distances = self._gower(batch, points, np.full(len(points), row))
-        return points[np.argsort(distances, kind="stable")[:n_rechecked]]
+        source = np.full(len(points), row)
+        return points[closest_by_gower(batch, points, source, n_rechecked)]

@@ -1,6 +1,5 @@
 """The base of every explainer: it owns fitting, and rechecks every counterfactual."""
 
-import functools
 from collections.abc import Hashable, Iterable, Mapping
 from numbers import Integral
 from typing import Any
@@ -10,13 +9,21 @@ import pandas as pd
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from .._chunks import join, map_chunks
-from .._estimator import Estimator, atomic, draw_seed
-from .._messages import warn
-from .._reference import ANY_OTHER, Batch, Reference, report_unstable
-from .._table import Encoded, Table, count_rows
-from ..distances._gower import GowerDistance
+from .._reference import ANY_OTHER, Batch, Domain, Reference, report_unstable
+from .._table import (
+    Chunking,
+    Encoded,
+    Schema,
+    Table,
+    as_table,
+    count_rows,
+    map_chunks,
+    refuse_sparse,
+)
+from .._utils import Estimator, atomic, draw_seed, overrides, warn
+from ..distances import closest_by_gower
 from ._result import Counterfactuals, Found
+from ._search import Search
 
 
 class BaseExplainer(Estimator):
@@ -95,24 +102,21 @@ class BaseExplainer(Estimator):
         reference = self.reference_
         X = reference.schema.align(X, type(self).__name__)
         aim = ANY_OTHER if target is None else reference.class_position(target)
-        n_rows = count_rows(X)
-        found = join(
-            map_chunks(
-                functools.partial(_generate_chunk, target=aim),
-                self,
-                X,
-                np.arange(n_rows),
-                chunk_rows=self._chunk_rows,
-                n_jobs=self.n_jobs,
-                verbose=self.verbose,
-            )
+        parts = map_chunks(
+            self._generate_chunk,
+            X,
+            np.arange(count_rows(X)),
+            chunking=self.__capabilities__().chunking,
+            target=aim,
         )
-        report_unstable(found["unstable"])
-        if found["failed"].any():
-            warn(self._describe_failures(found["failed"]))
-        encoded = Encoded(reference.schema, X)
-        rows = encoded.decode_for_user(found["points"], found["source"])
-        return Counterfactuals(rows, found["source"], found["labels"])
+        points, source, labels, failed, unstable = map(
+            np.concatenate, zip(*parts, strict=True)
+        )
+        report_unstable(unstable)
+        if failed.any():
+            warn(self._describe_failures(failed))
+        rows = Encoded(reference.schema, X).decode_for_user(points, source)
+        return Counterfactuals(rows, source, labels)
 
     def propose(self, row: Table, target: Any, rng: np.random.Generator) -> Table:
         """Return candidate counterfactuals for one row, the most promising first.
@@ -132,6 +136,15 @@ class BaseExplainer(Estimator):
             Rows with the same columns. Those past the query budget are not tried.
         """
         raise NotImplementedError(f"{type(self).__name__} must implement propose.")
+
+    def __capabilities__(self) -> Search:
+        return Search(
+            self.reference_,
+            self._find,
+            self._describe_failures,
+            self._budget,
+            Chunking(self._chunk_rows, self.n_jobs, self.verbose),
+        )
 
     def _check_params(self) -> None:
         """Refuse a subclass's bad parameters, before the model is asked anything."""
@@ -167,11 +180,23 @@ class BaseExplainer(Estimator):
 
     def _find(self, batch: Batch) -> Found:
         """Search for a confidence, through `generate` if a subclass has replaced it."""
-        if type(self).generate is BaseExplainer.generate:
+        if not overrides(self, BaseExplainer, "generate"):
             return self._search(batch)
         result = self.generate(batch.encoded.table, _target_label(batch))
-        points = Encoded(self.reference_.schema, result.rows).codes
+        schema, points = self.reference_.schema, batch.codes[:0]
+        if len(result):
+            points = Encoded(schema, schema.align(result.rows)).codes
         return self._verify(batch, points, np.asarray(result.source, np.intp))
+
+    def _generate_chunk(
+        self, X: Table, positions: np.ndarray, target: int
+    ) -> tuple[np.ndarray, ...]:
+        batch = Batch(self.reference_, X, target)
+        found = self._search(batch)
+        missed = np.bincount(found.source, minlength=len(positions)) == 0
+        failed = missed & (batch.labels != target)
+        labels = batch.classes[found.labels]
+        return found.points, positions[found.source], labels, failed, found.unstable
 
     def _search(self, batch: Batch) -> Found:
         return self._verify(batch, *self._propose(batch))
@@ -183,15 +208,10 @@ class BaseExplainer(Estimator):
         points, source = points[distinct], source[distinct]
         labels = batch.ask(points, source)
         valid = np.flatnonzero(batch.flips(labels, source))
-        distances = self._gower(batch, points[valid], source[valid])
-        kept = valid[closest(distances, source[valid], self.n_counterfactuals)]
+        count = self.n_counterfactuals
+        kept = valid[closest_by_gower(batch, points[valid], source[valid], count)]
         stable = np.zeros(len(batch.codes), dtype=bool)
         return Found(points[kept], source[kept], labels[kept], stable)
-
-    def _gower(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
-        return GowerDistance(self.reference_, np.ones(self._n_columns))(
-            batch, points, source
-        )
 
     def _describe_failures(self, failed: np.ndarray) -> str:
         remedy = f"Raise {self._effort}, or give the explainer more varied reference rows."
@@ -210,23 +230,16 @@ def _target_label(batch: Batch) -> Any:
     return None if batch.target == ANY_OTHER else batch.classes[batch.target]
 
 
-def closest(distances: np.ndarray, source: np.ndarray, count: int) -> np.ndarray:
-    """Return the positions of each source's `count` least distances, by source."""
-    order = np.lexsort([distances, source])
-    place = np.arange(len(order)) - np.searchsorted(source[order], source[order])
-    return order[place < count]
+def check_explainer_type(explainer: Any) -> None:
+    if not isinstance(explainer, BaseExplainer | None):
+        raise TypeError(
+            "explainer must be an instance of a BaseExplainer, such as "
+            f"BoundarySearch(); got {explainer!r}."
+        )
 
 
-def _generate_chunk(
-    explainer: BaseExplainer, X: Table, positions: np.ndarray, target: int
-) -> dict[str, np.ndarray]:
-    batch = Batch(explainer.reference_, X, target)
-    found = explainer._search(batch)
-    missed = np.bincount(found.source, minlength=len(positions)) == 0
-    return {
-        "points": found.points,
-        "source": positions[found.source],
-        "labels": batch.classes[found.labels],
-        "failed": missed & (batch.labels != target),
-        "unstable": found.unstable,
-    }
+def check_searchable(explainer: BaseExplainer, X: Table) -> None:
+    """Refuse a table that cannot be searched, before a model is fitted on it."""
+    refuse_sparse(X)
+    if explainer.immutable is not None or explainer.bounds is not None:
+        Domain(Schema(as_table(X)), explainer.immutable, explainer.bounds)

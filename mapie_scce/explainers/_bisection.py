@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import like
 from .._reference import Domain, snap
-from ..distances._local import Local
-from ..distances._slots import moved
+from .._student import StudentView
+from .._utils import copy_to_device, match_device
 
 
 class Bisection:
@@ -20,7 +19,7 @@ class Bisection:
 
     def __init__(
         self,
-        local: Local,
+        view: StudentView,
         domain: Domain,
         judge: Callable[[Any, Any], Any],
         source: Any,
@@ -29,8 +28,8 @@ class Bisection:
         priorities: Any,
         steps_left: Any,
     ) -> None:
-        xp = self.xp = local.xp
-        self.local, self.domain, self.judge = local, moved(domain, ends), judge
+        xp = self.xp = view.xp
+        self.view, self.domain, self.judge = view, copy_to_device(domain, ends), judge
         self.source, self.ends, self.costs, self.steps_left = (
             source,
             ends,
@@ -40,7 +39,7 @@ class Bisection:
         self.order = xp.argsort(
             xp.where(costs > 0, -priorities, xp.inf), axis=1, stable=True
         )
-        in_order = like(np.arange(ends.shape[0]), ends)[:, None], self.order
+        in_order = match_device(np.arange(ends.shape[0]), ends)[:, None], self.order
         self.finish = xp.empty_like(costs)
         self.finish[in_order] = xp.cumulative_sum(costs[in_order], axis=1)
         self.high = xp.max(self.finish, axis=1)
@@ -69,12 +68,12 @@ class Bisection:
         """Return the points, and the stretch of each path that gives the same point."""
         xp, domain = self.xp, self.domain
         done = self.finish[paths] <= at[:, None]
-        points = xp.where(done, self.ends[paths], self.local.rows[self.source[paths]])
+        points = xp.where(done, self.ends[paths], self.view.rows[self.source[paths]])
         column = self.order[paths, xp.clip(xp.sum(done, axis=1), 0, done.shape[1] - 1)]
-        cell = like(np.arange(paths.shape[0]), points), column
+        cell = match_device(np.arange(paths.shape[0]), points), column
         before, after = points[cell], self.ends[paths, column]
         cost, finish = self.costs[paths, column], self.finish[paths, column]
-        start, jumps = finish - cost, self.local.jumps(before, after, column)
+        start, jumps = finish - cost, self.view.jumps(before, after, column)
         origin = xp.where(jumps, 0.0, before)
         span = xp.where(
             jumps | (before == after), 1.0, xp.where(jumps, 1.0, after) - origin

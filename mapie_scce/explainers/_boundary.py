@@ -1,23 +1,23 @@
 """The default search."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_scalar
 
-from .._arrays import like, on_device, to_numpy
 from .._reference import Batch
-from ..distances._learned import localise
-from ..distances._student import Student
+from .._student import Student, view_of
+from .._utils import match_device, on_device, overrides, to_numpy
 from ._base import BaseExplainer
 from ._bisection import Bisection
-from ._path_ends import find_ends
+from ._paths import plan_paths
 from ._result import Found
+from ._search import Search
 
 _DEFAULT_STEPS = 8
-_MAX_SMALL_MOVES = 32
 
 
 class BoundarySearch(BaseExplainer):
@@ -73,6 +73,15 @@ class BoundarySearch(BaseExplainer):
         )
         self.device = device
 
+    def __capabilities__(self) -> Search:
+        # Stopping early would bypass a subclass's generate.
+        in_steps = self.device is None and not overrides(self, BaseExplainer, "generate")
+        return replace(
+            super().__capabilities__(),
+            start=self._start if in_steps else None,
+            student=self._student,
+        )
+
     def _check_params(self) -> None:
         least = 1 + 2 * self.n_counterfactuals
         check_scalar(self._budget, "max_queries", Integral, min_val=least)
@@ -107,62 +116,19 @@ class BoundarySearch(BaseExplainer):
         return Found(points[valid], source[valid], labels[valid], unstable)
 
     def _start(self, batch: Batch) -> Bisection:
-        local = localise(self._student, batch, self.device)
-        anchors, count = local.neighbours, self.n_counterfactuals
+        view = view_of(self._student, batch, self.device)
+        anchors, count = view.neighbours, self.n_counterfactuals
         if count != anchors.shape[1]:
-            anchors = local.nearest_anchors(local.rivals, count)
-        rows = like(batch.open_rows, local.rows)
-        source = like(np.repeat(batch.open_rows, count), local.rows)
-        anchors = local.xp.reshape(anchors[rows], (-1,))
+            anchors = view.nearest_anchors(view.rivals, count)
+        rows = match_device(batch.open_rows, view.rows)
+        source = match_device(np.repeat(batch.open_rows, count), view.rows)
+        anchors = view.xp.reshape(anchors[rows], (-1,))
 
         def judge(points: Any, source: Any) -> Any:
             return batch.flips(batch.ask(points, source), source)
 
         n_steps = (self._budget - 1) // count - 1
         known = not batch.reference.domain.is_constrained
-        return plan(batch, local, judge, source, anchors, n_steps, ends_are_known=known)
-
-
-def plan(
-    batch: Batch,
-    local: Any,
-    judge: Callable[[Any, Any], Any],
-    source: Any,
-    anchors: Any,
-    n_steps: int,
-    *,
-    ends_are_known: bool,
-) -> Bisection:
-    """Lay a path from each `source` row to its anchor, and drop those that lead nowhere."""
-    steps_left = local.xp.full_like(source, n_steps)
-    if ends_are_known:
-        ends, cells = local.student.anchors[anchors], local.anchor_cells(anchors)
-    else:
-        n_attempts = max(n_steps // 2, 1)
-        ends, reached, spent = find_ends(batch, local, judge, source, anchors, n_attempts)
-        source, anchors, ends = source[reached], anchors[reached], ends[reached]
-        steps_left, cells = (steps_left - spent)[reached], local.slots.locate(ends)
-    costs, gains = local.costs(ends, source, cells), local.gains(cells, source, anchors)
-    priorities = _priorities(local.xp, source, costs, gains)
-    return Bisection(
-        local, batch.reference.domain, judge, source, ends, costs, priorities, steps_left
-    )
-
-
-def _priorities(xp: Any, source: Any, costs: Any, gains: Any) -> Any:
-    """Order the moves of each path. A row's paths take turns among three orders.
-
-    Largest gain first gives short reasons. Smallest first does not overshoot at a
-    tree's steps, and suits models that average many columns. Best value for cost
-    follows a curved boundary.
-    """
-    turn = (like(np.arange(source.shape[0]), source) - xp.searchsorted(source, source))[
-        :, None
-    ]
-    # Only among the best moves: on a wide table, the idle ones would swamp the distance.
-    least = 0.0
-    if gains.shape[1] > _MAX_SMALL_MOVES:
-        least = xp.clip(xp.sort(gains, axis=1)[:, -_MAX_SMALL_MOVES - 1, None], 0.0, None)
-    smallest_first = xp.where(gains > least, 1 / (1 + xp.abs(gains)), gains - least)
-    best_value = xp.where(turn % 4 == 2, gains / (costs + 0.02), gains)
-    return xp.where(turn % 2 == 1, smallest_first, best_value)
+        return plan_paths(
+            batch, view, judge, source, anchors, n_steps, ends_are_known=known
+        )

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from .._estimator import seed_unseeded
+from .._utils import seed_unseeded
 from ._base import BaseExplainer
 from ._result import Counterfactuals
 
@@ -89,11 +89,11 @@ def _check_repeatable(
         _require(own.equals(expected), promise)
 
 
-def _check_budget(explainer: Any, row: pd.DataFrame) -> None:
+def _check_budget(explainer: BaseExplainer, row: pd.DataFrame) -> None:
     model = explainer.reference_.model
     model.n_queries = 0
     _require(len(explainer.generate(row)) == 0, "it claims an impossible counterfactual")
-    budget = explainer._budget
+    budget = explainer.__capabilities__().budget
     _require(model.n_queries <= budget, f"it exceeded its budget of {budget} queries")
 
 

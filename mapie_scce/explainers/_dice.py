@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
-from .._estimator import check_option
+from .._utils import check_option
 from ._adapter import Adapter
 from ._shim import DECIMALS, Shim
 

@@ -10,7 +10,8 @@ from sklearn.utils import check_scalar
 
 from .._reference import Batch
 from .._table import differs, uniform
-from ._base import BaseExplainer, closest
+from .._utils import least_per_group
+from ._base import BaseExplainer
 
 _GROWTH = 1.5
 _MAX_HALVINGS = 8
@@ -94,7 +95,7 @@ class GrowingSpheres(BaseExplainer):
             inner, outer = np.where(hit, 0, outer), outer * np.where(hit, 0.5, _GROWTH)
             rows, inner, outer, met = (a[goes_on] for a in (rows, inner, outer, met | hit))
         points, source, radii = map(np.concatenate, zip(*found, strict=True))
-        kept = closest(radii, source, self.n_counterfactuals)
+        kept = least_per_group(radii, source, self.n_counterfactuals)
         return points[kept], source[kept]
 
     def _sample(

@@ -1,18 +1,20 @@
 """ILS: counterfactuals from a linear latent space that knows the model's score."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_scalar
 
-from .._black_box import has_probabilities
-from .._estimator import check_option
-from .._messages import import_extra
 from .._reference import Batch
 from .._table import Features
+from .._utils import check_option, import_extra
+from ..distances import LatentSpace, ask_scores
+from ..models import has_probabilities
 from ._base import BaseExplainer
+from ._search import Search
 
 
 class ILS(BaseExplainer):
@@ -96,7 +98,7 @@ class ILS(BaseExplainer):
         import_extra("torch", "torch")
 
     def _prepare(self, batch: Batch) -> None:
-        from ._ils_training import learn_map
+        from ._ils_training import Training, learn_map
 
         reference = self.reference_
         if len(getattr(reference.model, "classes_", reference.classes)) > 2:
@@ -113,8 +115,10 @@ class ILS(BaseExplainer):
         use_labels = self.response == "predict" or not available
         self.response_ = "predict" if use_labels else "predict_proba"
         self._features = Features(reference.codes, reference.domain.categorical)
-        rows = self._inputs(batch, reference.codes, None)
-        self.components_ = learn_map(self, rows, self._features)
+        scores = ask_scores(batch, reference.codes, None, use_labels)
+        rows = np.column_stack([self._features.encode(reference.codes), scores])
+        training = Training(*(getattr(self, name) for name in Training._fields))
+        self.components_ = learn_map(rows, self._features, training, reference.seed)
         self.latent_ranges_ = np.maximum(np.ptp(rows @ self.components_, axis=0), 1e-12)
 
     @property
@@ -126,22 +130,15 @@ class ILS(BaseExplainer):
         import_extra("torch", "torch")  # a saved explainer may be loaded without it
         from ._ils_search import SubsetSearch
 
-        return SubsetSearch(self, batch).run(batch.open_rows)
+        limits = self.n_counterfactuals, self.max_queries
+        return SubsetSearch(self._space, batch, *limits, self.device).run(batch.open_rows)
 
-    def _scores(self, batch: Batch, points: np.ndarray, source: Any) -> np.ndarray:
-        """Return the score of the reference's second class."""
-        if self.response_ == "predict":
-            return (batch.ask(points, source) == 1).astype(float)
-        classes = getattr(self.reference_.model, "classes_", np.sort(batch.classes[:2]))
-        column = list(classes).index(batch.classes[1])
-        # A model's last digits can depend on the size of the batch.
-        return np.round(batch.ask_probabilities(points, source)[:, column], 5)
+    @property
+    def _space(self) -> LatentSpace:
+        reads_labels = self.response_ == "predict"
+        return LatentSpace(
+            self._features, reads_labels, self.components_, self.latent_ranges_
+        )
 
-    def _inputs(self, batch: Batch, points: np.ndarray, source: Any) -> np.ndarray:
-        scores = self._scores(batch, points, source)
-        return np.column_stack([self._features.encode(points), scores])
-
-    def _embed(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
-        inputs = self._inputs(batch, points, source)
-        # Not a matrix product, whose rounding depends on the number of rows.
-        return np.column_stack([(inputs * axis).sum(axis=1) for axis in self.components_.T])
+    def __capabilities__(self) -> Search:
+        return replace(super().__capabilities__(), latent_space=self._space)

@@ -8,7 +8,8 @@ import torch
 
 from .._reference import Batch
 from .._table import differs
-from ._base import closest
+from .._utils import least_per_group, positions_within_groups
+from ..distances import LatentSpace, ask_scores, closest_by_gower
 
 _BEAM = 5
 _MAX_SUBSET_SIZE = 6
@@ -21,20 +22,23 @@ _LEAST_STEP, _STEP_GROWTH = 0.02, 1.8
 class SubsetSearch:
     """Tries single columns, then grows the most promising subsets of each row."""
 
-    def __init__(self, ils: Any, batch: Batch) -> None:
-        self.ils, self.batch, self.features = ils, batch, ils._features
+    def __init__(
+        self, space: LatentSpace, batch: Batch, count: int, budget: int, device: Any
+    ) -> None:
+        self.space, self.batch, self.features = space, batch, space.features
+        self.count, self.device = count, device
         self.domain = batch.reference.domain
-        self.axes = self._tensor(ils.components_[:-1])
-        self.score_axis = self._tensor(ils.components_[-1])
+        self.axes = self._tensor(space.components[:-1])
+        self.score_axis = self._tensor(space.components[-1])
         self.inputs = self._tensor(self.features.encode(batch.codes))
-        self.scores = ils._scores(batch, batch.codes, np.arange(len(batch.codes)))
+        self.scores = self._ask(batch.codes, np.arange(len(batch.codes)))
         # Kept back: the row's label and score, then the recheck and a latent distance.
-        reserved = 3 + 2 * ils.n_counterfactuals
-        self.budgets = np.full(len(batch.codes), ils.max_queries - reserved)
+        reserved = 3 + 2 * count
+        self.budgets = np.full(len(batch.codes), budget - reserved)
 
     def run(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         batch, d = self.batch, self.batch.codes.shape[1]
-        pull = np.abs(self.ils.components_[:-1] @ self.ils.components_[-1])
+        pull = np.abs(self.space.components[:-1] @ self.space.components[-1])
         order = np.argsort(-np.bincount(self.features.column, pull, d), kind="stable")
         singles = order[~self.domain.locked[order]][:_MAX_SINGLES]
         source = np.repeat(rows, len(singles))
@@ -54,7 +58,7 @@ class SubsetSearch:
                 ranking[rows] = singles[by_promise]
             counts = np.bincount(np.concatenate(sources), minlength=len(batch.codes))
             if size < _MAX_SUBSET_SIZE:
-                grows = ~flipped & (counts[source] < self.ils.n_counterfactuals)
+                grows = ~flipped & (counts[source] < self.count)
                 source, subsets = _grow(
                     source[grows], subsets[grows], promise[grows], ranking
                 )
@@ -64,8 +68,7 @@ class SubsetSearch:
         found, source = np.vstack(points), np.concatenate(sources)
         distinct = ~pd.DataFrame(np.column_stack([source, found])).duplicated().to_numpy()
         found, source = found[distinct], source[distinct]
-        distances = self.ils._gower(batch, found, source)
-        kept = closest(distances, source, self.ils.n_counterfactuals)
+        kept = closest_by_gower(batch, found, source, self.count)
         return found[kept], source[kept]
 
     def _walk(
@@ -91,7 +94,7 @@ class SubsetSearch:
             asked = paths[is_new]
             if len(asked):
                 points[asked] = probes[is_new]
-                scores[asked] = self.ils._scores(self.batch, points[asked], source[asked])
+                scores[asked] = self._ask(points[asked], source[asked])
             flipped[asked] = toward[asked] * (scores[asked] - 0.5) > 0
             gain = toward * (scores - self.scores[source])
             promise = np.maximum(promise, gain)
@@ -135,20 +138,22 @@ class SubsetSearch:
 
     def _charge(self, source: np.ndarray) -> np.ndarray:
         """Say which of these queries, ordered by row, the budgets still cover."""
-        place = np.arange(len(source)) - np.searchsorted(source, source)
-        covered = place < self.budgets[source]
+        covered = positions_within_groups(source) < self.budgets[source]
         np.subtract.at(self.budgets, source[covered], 1)
         return covered
 
+    def _ask(self, points: np.ndarray, source: np.ndarray) -> np.ndarray:
+        return ask_scores(self.batch, points, source, self.space.reads_labels)
+
     def _tensor(self, values: np.ndarray) -> torch.Tensor:
-        return torch.tensor(values, dtype=torch.float64, device=self.ils.device)
+        return torch.tensor(values, dtype=torch.float64, device=self.device)
 
 
 def _grow(
     source: np.ndarray, subsets: np.ndarray, promise: np.ndarray, ranking: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Add to each row's best subsets each of its best columns that they lack."""
-    best = closest(-promise, source, _BEAM)
+    best = least_per_group(-promise, source, _BEAM)
     source, subsets = source[best], subsets[best]
     lacking = ~np.take_along_axis(subsets, ranking[source], axis=1)
     parent, place = np.nonzero(lacking & (np.cumsum(lacking, axis=1) <= _BEAM))

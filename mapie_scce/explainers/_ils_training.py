@@ -1,6 +1,6 @@
 """Learn the linear map of ILS, so that neighbours in the input stay neighbours."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,31 +11,47 @@ from .._table import Features
 _MAX_ROWS = 4_000
 
 
-def learn_map(ils: Any, inputs: np.ndarray, features: Features) -> np.ndarray:
+class Training(NamedTuple):
+    """The parameters of `ILS` that its training reads."""
+
+    n_components: int
+    sigma: float
+    learning_rate: float
+    batch_size: int
+    max_epochs: int
+    patience: int
+    device: Any
+
+
+def learn_map(
+    inputs: np.ndarray, features: Features, settings: Training, seed: int
+) -> np.ndarray:
     """Return the map with the least loss on a held-out fifth of the reference rows."""
-    rng = np.random.default_rng(ils.reference_.seed)
-    rows = torch.asarray(inputs[:_MAX_ROWS], dtype=torch.float32, device=ils.device)
+    rng = np.random.default_rng(seed)
+    rows = torch.asarray(inputs[:_MAX_ROWS], dtype=torch.float32, device=settings.device)
     n_held_out = max(len(rows) // 5, 1)
     held_out, training = rows[:n_held_out], rows[n_held_out:]
-    weights = _principal_axes(inputs[:_MAX_ROWS], ils.n_components)
+    weights = _principal_axes(inputs[:_MAX_ROWS], settings.n_components)
     weights = weights.to(rows).requires_grad_()
-    optimiser = torch.optim.Adam([weights], lr=ils.learning_rate)
+    optimiser = torch.optim.Adam([weights], lr=settings.learning_rate)
 
     def loss(batch: torch.Tensor) -> torch.Tensor:
-        wanted = _log_affinities(_input_distances(batch, features), ils.sigma)
-        actual = _log_affinities(_cosine_distances(batch @ weights), ils.sigma)
+        wanted = _log_affinities(_input_distances(batch, features), settings.sigma)
+        actual = _log_affinities(_cosine_distances(batch @ weights), settings.sigma)
         return functional.kl_div(actual, wanted, reduction="batchmean", log_target=True)
 
     least, best, best_epoch = np.inf, weights.detach().clone(), 0
-    for epoch in range(ils.max_epochs):
+    for epoch in range(settings.max_epochs):
         with torch.enable_grad():
-            for batch in training[rng.permutation(len(training))].split(ils.batch_size):
+            for batch in training[rng.permutation(len(training))].split(
+                settings.batch_size
+            ):
                 optimiser.zero_grad()
                 loss(batch).backward()
                 optimiser.step()
         if (current := loss(held_out).item()) < least:
             least, best, best_epoch = current, weights.detach().clone(), epoch
-        elif epoch - best_epoch >= ils.patience:
+        elif epoch - best_epoch >= settings.patience:
             break
     return best.cpu().double().numpy()
 

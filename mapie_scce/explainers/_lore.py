@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_scalar
 
-from .._estimator import check_option
+from .._utils import check_option
 from ._adapter import Adapter
 from ._shim import Shim
 
 
 class LORE(Adapter):
-    """Local rule-based explanations, from lore-sa. Needs the `lore` extra.
+    """StudentView rule-based explanations, from lore-sa. Needs the `lore` extra.
 
     The counterfactuals are the closest rows of another label in LORE's neighbourhood.
     The other parameters are those of `BaseExplainer`.

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import like, to_numpy
 from .._reference import Batch
+from .._student import StudentView
 from .._table import uniform
-from ..distances._local import Local
+from .._utils import match_device, positions_within_groups, to_numpy
 
 # How many random anchors lend their most helpful values to each retry. The last retry
 # takes one anchor whole, in case the student is wrong about what helps.
@@ -17,31 +17,34 @@ _DONORS = (4, 32, 0)
 
 def find_ends(
     batch: Batch,
-    local: Local,
+    view: StudentView,
     judge: Callable[[Any, Any], Any],
     source: Any,
     anchors: Any,
     n_attempts: int,
 ) -> tuple[Any, Any, Any]:
     """Return legal ends, which of them `judge` approves, and the queries spent on each."""
-    xp, student = local.xp, local.student
+    xp, student = view.xp, view.student
     ends = _legal(batch, student.anchors[anchors], source)
     reached, spent = judge(ends, source), xp.ones_like(source)
     rows = to_numpy(source)
-    turn = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    turn = positions_within_groups(rows)
     for attempt, n_donors in enumerate(_DONORS[: n_attempts - 1]):
         paths = np.flatnonzero(~to_numpy(reached))
         if not len(paths):
             break
         hashes = batch.hashes[rows[paths]] + turn[paths].astype(np.uint64)
         draws = uniform(hashes, attempt, max(n_donors, 1)) * student.anchors.shape[0]
-        paths, donors = like(paths, source), like(draws.astype(np.int64).T.copy(), source)
+        paths, donors = (
+            match_device(paths, source),
+            match_device(draws.astype(np.int64).T.copy(), source),
+        )
         own = source[paths]
         if n_donors:
-            best, best_gains = local.rows[own], xp.zeros_like(ends[paths])
+            best, best_gains = view.rows[own], xp.zeros_like(ends[paths])
             for donor in donors:
                 offer = _legal(batch, student.anchors[donor], own)
-                gains = local.gains(local.slots.locate(offer), own, anchors[paths])
+                gains = view.gains(view.slots.locate(offer), own, anchors[paths])
                 best = xp.where(gains > best_gains, offer, best)
                 best_gains = xp.maximum(gains, best_gains)
         else:
@@ -53,4 +56,4 @@ def find_ends(
 
 def _legal(batch: Batch, points: Any, source: Any) -> Any:
     origin = batch.codes[to_numpy(source)]
-    return like(batch.reference.domain.project(origin, to_numpy(points)), points)
+    return match_device(batch.reference.domain.project(origin, to_numpy(points)), points)

@@ -1,6 +1,8 @@
 """The reasons for decisions, with their wording, figure and page."""
 
 from ._explanation import Explanation
-from ._explanations import Explanations
+from ._explanations import Explanations, reindexed as reindexed
+from ._facts import Change as Change, Facts as Facts
+from ._wording import show_value as show_value
 
 __all__ = ["Explanation", "Explanations"]

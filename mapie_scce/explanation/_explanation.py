@@ -1,10 +1,12 @@
 """The reason for one decision."""
 
+import copy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from .._saving import Saved
 from .._table import Table, take_rows
 from ._facts import Change, Facts
 from ._page import render_card
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import FigureBase
 
 
-class Explanation:
+class Explanation(Saved):
     """One decision and its reason. It holds values, never a model.
 
     Attributes
@@ -86,3 +88,14 @@ class Explanation:
 
     def _repr_html_(self) -> str:
         return render_card(self._facts)
+
+
+def facts_of(explanation: Explanation) -> Facts:
+    return explanation._facts  # noqa: SLF001
+
+
+def renamed(explanation: Explanation, row: Any) -> Explanation:
+    """Return a copy whose row has another index label."""
+    twin = copy.copy(explanation)
+    vars(twin)["_facts"] = facts_of(explanation)._replace(row=row)
+    return twin

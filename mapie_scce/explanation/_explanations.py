@@ -7,14 +7,15 @@ from typing import Any, overload
 import numpy as np
 
 from .._html import deliver
+from .._saving import Saved
 from .._table import Table, index_of, take_rows, with_column, with_index
-from ._explanation import Explanation
+from ._explanation import Explanation, facts_of, renamed
 from ._page import render_review
 
 _ROWS_IN_NOTEBOOK = 20
 
 
-class Explanations(Sequence[Explanation]):
+class Explanations(Saved, Sequence[Explanation]):
     """A sequence with one `Explanation` per row, as `explain` returns it."""
 
     def __init__(self, items: list[Explanation], decisions: Table) -> None:
@@ -46,20 +47,21 @@ class Explanations(Sequence[Explanation]):
 
         It is written to `path`, or returned as a string if there is none.
         """
-        return deliver(render_review([item._facts for item in self]), path)
+        return deliver(render_review([facts_of(item) for item in self]), path)
 
     def _take(self, rows: np.ndarray) -> "Explanations":
         return Explanations(
             [self._items[i] for i in rows], take_rows(self._decisions, rows)
         )
 
-    def _indexed_like(self, X: Table) -> "Explanations":
-        for item, row in zip(self, index_of(X), strict=True):
-            item._facts = item._facts._replace(row=row)
-        return Explanations(self._items, with_index(self._decisions, like=X))
-
     def __repr__(self) -> str:
         return f"Explanations({len(self)} rows, {len(self.rejected())} rejected)"
 
     def _repr_html_(self) -> str:
-        return render_review([item._facts for item in self], limit=_ROWS_IN_NOTEBOOK)
+        return render_review([facts_of(item) for item in self], limit=_ROWS_IN_NOTEBOOK)
+
+
+def reindexed(explanations: Explanations, X: Table) -> Explanations:
+    """Return the explanations as if X had been the input."""
+    decisions = with_index(explanations._decisions, like=X)  # noqa: SLF001
+    return Explanations(list(map(renamed, explanations, index_of(X))), decisions)

@@ -2,7 +2,10 @@
 
 from typing import Any, NamedTuple
 
+from .._saving import saved_as
 
+
+@saved_as("change")
 class Change(NamedTuple):
     feature: Any
     value: Any
@@ -14,6 +17,7 @@ class Change(NamedTuple):
     shown_counterfactual: str
 
 
+@saved_as("facts")
 class Facts(NamedTuple):
     row: Any
     kind: str  # as given to explain, or "none" for a confidence without counterfactuals

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib import pyplot as plt
 
-from .._plotting import literal
+from .._utils import literal
 from ._facts import Facts
 from ._wording import describe, show_value, verdict
 

@@ -42,7 +42,7 @@ def describe(facts: Facts) -> str:
         sentences.append(
             f"The model's label is {show_value(facts.prediction)}, with confidence "
             f"{facts.confidence:.3g}. That confidence comes from no search, so there is "
-            "no counterfactual to show."
+            "no counterfactual to show. Give the classifier an explainer to get one."
         )
     elif facts.kind != "counterfactual":
         sentences.append(_way_out(facts))

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._ranks import check_scores
+from .._utils import check_scores
 from ._checks import find_errors
 
 

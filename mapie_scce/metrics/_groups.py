@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .._binomial import interval
-from .._estimator import check_share
+from .._calibration import interval
+from .._utils import check_share
 from ._checks import check_accepted, find_errors
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from .._nested import reach
 from .._table import Table
+from ..models import reach
 from ._curves import augrc, aurc
 from ._decisions import (
     classification_quality,
@@ -28,6 +29,11 @@ _METRICS: dict[str, Callable[..., float]] = {
 }
 
 
+def ranking_of(selective: Any, X: Table) -> np.ndarray:
+    """Return scores in the order in which a falling coverage would reject the rows."""
+    return getattr(selective, "__ranking__", selective.score_samples)(X)
+
+
 class _SelectiveScorer:
     def __init__(self, name: str) -> None:
         self.name = name
@@ -38,8 +44,11 @@ class _SelectiveScorer:
         if metric is coverage:
             return coverage(selective.accept(X))
         if metric in _LOSSES:
-            return -metric(y, selective.predict(X), selective.score_samples(X))
+            return -metric(y, selective.predict(X), ranking_of(selective, X))
         return metric(y, selective.predict(X), selective.accept(X))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return make_selective_scorer, (self.name,)
 
     def __repr__(self) -> str:
         return f"make_selective_scorer({self.name!r})"

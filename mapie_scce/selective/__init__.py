@@ -1,13 +1,23 @@
 """Classifiers that abstain: a base that fits and decides, and one file per rule."""
 
 from ._auc import PlugInRuleAUC
+from ._base import BaseSelectiveClassifier as BaseSelectiveClassifier
 from ._conformal import ConformalSelectiveClassifier
 from ._cost import CostSelectiveClassifier
 from ._gamma import GammaSelectiveClassifier
+from ._inspection import Inspection as Inspection
+from ._meta import (
+    MetaEstimator as MetaEstimator,
+    sorted_labels as sorted_labels,
+    split_rows as split_rows,
+)
+from ._model_wrapper import ConfidenceWrapper as ConfidenceWrapper
+from ._nested import decide, explain
 from ._percentile import PercentileSelectiveClassifier
 from ._plug_in import PlugInRule
 from ._regressor import SelectiveRegressor
 from ._risk import RiskControlledClassifier
+from ._wrapper import ClassifierWrapper as ClassifierWrapper
 
 __all__ = [
     "ConformalSelectiveClassifier",
@@ -18,4 +28,6 @@ __all__ = [
     "PlugInRuleAUC",
     "RiskControlledClassifier",
     "SelectiveRegressor",
+    "decide",
+    "explain",
 ]

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-from .._ranks import ACCEPT_ALL, conformal_cutoff, rows_needed
-from ..confidence._base import Evidence
+from .._calibration import Assessment, Cutoff, conformal_cutoff, rows_needed
 from ._coverage import CoverageRule
-from ._cutoffs import ranks_of
 
 
 class ConformalSelectiveClassifier(CoverageRule):
@@ -42,6 +40,9 @@ class ConformalSelectiveClassifier(CoverageRule):
         Show a progress bar.
     random_state : int, RandomState or None, default=None
         Seeds the split, the tie-breaking, and an explainer or detector with no seed.
+    explainer : BaseExplainer, default=None
+        Finds the reasons of `explain`, for a confidence that has none of its own, such
+        as `SoftmaxResponse`. It changes no decision.
 
     Attributes
     ----------
@@ -75,7 +76,7 @@ class ConformalSelectiveClassifier(CoverageRule):
     """
 
     # A pooled threshold would void the guarantee in a small or unseen group.
-    _small_group_cutoff = ACCEPT_ALL
+    _pools_small_groups = False
 
     def __init__(
         self,
@@ -91,6 +92,7 @@ class ConformalSelectiveClassifier(CoverageRule):
         n_jobs: int | None = None,
         verbose: int = 0,
         random_state: Any = None,
+        explainer: Any = None,
     ) -> None:
         self.estimator = estimator
         self.coverage = coverage
@@ -103,10 +105,11 @@ class ConformalSelectiveClassifier(CoverageRule):
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.random_state = random_state
+        self.explainer = explainer
 
     @property
     def _least_group_size(self) -> int:
         return rows_needed(self._ambiguity_coverage)
 
-    def _cutoff(self, calibration: Evidence) -> complex:
-        return conformal_cutoff(ranks_of(calibration), self._ambiguity_coverage)
+    def _cutoff(self, rows: Assessment) -> Cutoff:
+        return conformal_cutoff(rows.ranks, self._ambiguity_coverage)

@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._messages import warn
-from .._ranks import ACCEPT_ALL, REJECT_ALL
-from ..confidence._base import Evidence
+from .._calibration import ACCEPT_ALL, REJECT_ALL, Assessment, Cutoff
+from .._utils import warn
 from ._base import BaseSelectiveClassifier
-from ._cutoffs import ranks_of
 
 
 class CostSelectiveClassifier(BaseSelectiveClassifier):
@@ -44,6 +42,7 @@ class CostSelectiveClassifier(BaseSelectiveClassifier):
         n_jobs: int | None = None,
         verbose: int = 0,
         random_state: Any = None,
+        explainer: Any = None,
     ) -> None:
         self.estimator = estimator
         self.rejection_cost = rejection_cost
@@ -55,6 +54,7 @@ class CostSelectiveClassifier(BaseSelectiveClassifier):
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.random_state = random_state
+        self.explainer = explainer
 
     def _check_params(self) -> None:
         cost = self.rejection_cost
@@ -62,27 +62,30 @@ class CostSelectiveClassifier(BaseSelectiveClassifier):
             raise ValueError(f"rejection_cost must be a number, 0 or more; got {cost!r}.")
         super()._check_params()
 
-    def _cutoff(self, calibration: Evidence) -> complex:
-        levels, level_of = np.unique(ranks_of(calibration), return_inverse=True)
-        extra = np.bincount(level_of, self.rejection_cost - self._answer_costs(calibration))
+    def _cutoff(self, rows: Assessment) -> Cutoff:
+        ranks = rows.ranks
+        _, firsts, level_of = np.unique(
+            ranks.count_up_to(ranks), return_index=True, return_inverse=True
+        )
+        extra = np.bincount(level_of, self.rejection_cost - self._answer_costs(rows))
         # Of cutoffs that cost the same, the first has the most coverage.
         n_rejected = int(np.argmin(np.round(np.append(0, np.cumsum(extra)), 9)))
-        if n_rejected < len(levels):
-            return complex(levels[n_rejected]) if n_rejected else ACCEPT_ALL
+        if n_rejected < len(firsts):
+            return ranks.at(firsts[n_rejected]) if n_rejected else ACCEPT_ALL
         warn(
             f"At rejection_cost={self.rejection_cost:g} it is cheapest to reject every row"
             f"{'' if self.by is None else ' of a group'}. Check the scale of the costs."
         )
         return REJECT_ALL
 
-    def _answer_costs(self, calibration: Evidence) -> np.ndarray:
+    def _answer_costs(self, rows: Assessment) -> np.ndarray:
         if self.error_costs is None:
-            return calibration["wrong"].astype(float)
+            return np.asarray(rows.wrong, dtype=float)
         classes, costs = pd.Index(self.classes_), self.error_costs
         if isinstance(costs, pd.DataFrame):
             costs = costs.reindex(index=classes, columns=classes)
         costs = np.asarray(costs, dtype=float)
-        truth = classes.get_indexer(calibration["y"])
+        truth = classes.get_indexer(rows.truth)
         if (
             costs.shape != (len(classes),) * 2
             or not np.isfinite(costs).all()
@@ -92,4 +95,4 @@ class CostSelectiveClassifier(BaseSelectiveClassifier):
                 "error_costs must hold a number for each true and each predicted class "
                 f"in {classes.tolist()}, and y no other class; got {self.error_costs!r}."
             )
-        return costs[truth, classes.get_indexer(calibration["prediction"])]
+        return costs[truth, classes.get_indexer(rows.prediction)]

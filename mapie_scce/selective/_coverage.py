@@ -6,15 +6,16 @@ from typing import Any
 
 from sklearn.utils.metaestimators import available_if
 
-from .._estimator import check_share
-from .._ranks import exact, rows_needed
-from . import _novelty
+from .._calibration import Assessment, Calibration, exact, rows_needed
+from .._utils import check_share
 from ._base import BaseSelectiveClassifier
-from ._error_bound import error_bound
+from ._novelty import check_novelty
 
 
 class CoverageRule(BaseSelectiveClassifier):
     """A rule with a `coverage`, of whose rejections `novelty` may take a part."""
+
+    _pools_small_groups = True
 
     def __init__(
         self,
@@ -31,6 +32,7 @@ class CoverageRule(BaseSelectiveClassifier):
         n_jobs: int | None = None,
         verbose: int = 0,
         random_state: Any = None,
+        explainer: Any = None,
     ) -> None:
         self.estimator = estimator
         self.coverage = coverage
@@ -44,14 +46,14 @@ class CoverageRule(BaseSelectiveClassifier):
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.random_state = random_state
+        self.explainer = explainer
 
     def with_coverage(self, coverage: float) -> Any:
         """Return a copy at another coverage, from the stored scores: no model call."""
-        self._check_calibrated()
-        other = copy.copy(self)
+        rows, other = self._calibrated.rows, copy.copy(self)
         other.coverage = coverage
-        other._check_params()
-        other._set_cutoffs()
+        other._check_params()  # noqa: SLF001
+        other._calibrate_on(rows)  # noqa: SLF001
         return other
 
     @available_if(lambda self: self._bounds_error)
@@ -61,9 +63,8 @@ class CoverageRule(BaseSelectiveClassifier):
         It holds with probability `confidence_level` over the labelled calibration
         rows. With `by`, it is that of the worst group. It is not offered with `cv`.
         """
-        self._check_calibrated()
         check_share(confidence_level, "confidence_level")
-        return error_bound(self, 1 - confidence_level)
+        return self._calibrated.error_bound(1 - confidence_level)
 
     @property
     def _bounds_error(self) -> bool:
@@ -83,11 +84,13 @@ class CoverageRule(BaseSelectiveClassifier):
         coverage = exact(self.coverage)
         super()._check_params()
         if self.novelty is not None:
-            _novelty.check_novelty(self.novelty, self.novelty_rate, coverage)
+            check_novelty(self.novelty, self.novelty_rate, coverage)
 
-    def _set_cutoffs(self) -> None:
-        super()._set_cutoffs()
-        if "normality" in self._calibration:
-            self._least_normality = _novelty.least_normality(
-                self._calibration["normality"], exact(self.novelty_rate)
-            )
+    def _calibration_of(self, rows: Assessment) -> Calibration:
+        return Calibration.from_rows(
+            rows,
+            self._cutoff,
+            least_group_size=self._least_group_size,
+            pools=self._pools_small_groups,
+            novelty_rate=None if self.novelty is None else exact(self.novelty_rate),
+        )

@@ -1,10 +1,19 @@
 """Hashes of rows: to break ties, and to notice calibration on rows that fit has seen."""
 
 import numpy as np
+from sklearn.utils import gen_batches
 
-from .._chunks import map_chunks
-from .._messages import warn
-from .._table import Encoded, Schema, Table, hash_rows, is_sparse, uniform
+from .._table import (
+    Encoded,
+    Schema,
+    Table,
+    count_rows,
+    hash_rows,
+    is_sparse,
+    take_rows,
+    uniform,
+)
+from .._utils import warn
 
 _TIE_STREAM = 1
 
@@ -13,15 +22,13 @@ def tiebreak(schema: Schema, X: Table, seed: int) -> np.ndarray:
     return uniform(_hash_chunk(schema, X, seed), _TIE_STREAM, 1)[:, 0]
 
 
-def remember(schema: Schema, X: Table) -> np.ndarray:
-    chunk_rows = max(2**22 // X.shape[1], 256)
-    return np.sort(
-        np.concatenate(map_chunks(_hash_chunk, schema, X, chunk_rows=chunk_rows))
-    )
+def fingerprint(schema: Schema, X: Table) -> np.ndarray:
+    chunks = gen_batches(count_rows(X), max(2**22 // X.shape[1], 256))
+    return np.sort(np.concatenate([_hash_chunk(schema, take_rows(X, at)) for at in chunks]))
 
 
 def warn_if_seen(schema: Schema, seen: np.ndarray, X: Table) -> bool:
-    hashes = remember(schema, X)
+    hashes = fingerprint(schema, X)
     overlap = np.isin(hashes, seen).mean()
     # Fresh rows repeat old ones about as often as the old ones repeat each other.
     singles = np.sum(np.unique(seen, return_counts=True)[1] == 1)

@@ -1,9 +1,7 @@
 """The Gamma rule."""
 
-from .._ranks import gamma_cutoff
-from ..confidence._base import Evidence
+from .._calibration import Assessment, Cutoff, gamma_cutoff
 from ._coverage import CoverageRule
-from ._cutoffs import ranks_of
 
 
 class GammaSelectiveClassifier(CoverageRule):
@@ -13,5 +11,5 @@ class GammaSelectiveClassifier(CoverageRule):
     parameters and attributes are those of `PercentileSelectiveClassifier`.
     """
 
-    def _cutoff(self, calibration: Evidence) -> complex:
-        return gamma_cutoff(ranks_of(calibration), self._ambiguity_coverage)
+    def _cutoff(self, rows: Assessment) -> Cutoff:
+        return gamma_cutoff(rows.ranks, self._ambiguity_coverage)

@@ -1,10 +1,8 @@
 """Read each row's group from the `by` parameter."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from .._table import Schema, Table, column_values, conform, count_rows
 
@@ -35,14 +33,6 @@ def read_groups(by: Any, schema: Schema, X: Table) -> np.ndarray | None:
             f"for {count_rows(X)} rows."
         )
     return groups
-
-
-def members(groups: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
-    """Yield each group and its rows. Missing values form the group None."""
-    index, names = pd.factorize(groups, use_na_sentinel=False)
-    rows = np.split(np.argsort(index, kind="stable"), np.cumsum(np.bincount(index))[:-1])
-    for name, own in zip(names.tolist(), rows, strict=True):
-        yield None if pd.isna(name) else name, own
 
 
 def _is_prediction(by: Any) -> bool:

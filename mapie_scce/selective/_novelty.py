@@ -8,16 +8,17 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from .._estimator import check_share, seed_unseeded
-from .._messages import warn
-from .._ranks import check_scores, exact, rows_needed
+from .._calibration import exact
+from .._saving import saved_as
 from .._table import Encoded, Schema, Table, conform, count_rows, take_rows
-from ..confidence._base import Evidence
+from .._utils import check_scores, check_share, seed_unseeded
+from ..explanation import show_value
 
 _MAX_ROWS = 20_000
 _FAR = 1e6
 
 
+@saved_as("detector")
 class Detector:
     """A user's detector, with the encoding that lets it take a raw table.
 
@@ -85,8 +86,6 @@ class Detector:
 
 
 def check_novelty(detector: Any, rate: float, coverage: Fraction) -> None:
-    if detector is None:
-        return
     if not (hasattr(detector, "fit") and hasattr(detector, "score_samples")):
         raise TypeError(
             "novelty must be a detector with fit and score_samples, such as "
@@ -107,20 +106,15 @@ def fit_detector(detector: Any, schema: Schema, X: Table, seed: int) -> Detector
     return Detector(seed_unseeded(clone(detector), seed), schema, take_rows(X, rows))
 
 
-def least_normality(normality: np.ndarray, rate: Fraction) -> float:
-    """Return the score under which a row's conformal p-value is at most `rate`."""
-    n_rejected = int(rate * (len(normality) + 1))
-    if n_rejected == 0:
-        warn(
-            f"No row can be rejected as novel: novelty_rate={float(rate):g} needs at least "
-            f"{rows_needed(1 - rate)} calibration rows, and there are {len(normality)}. "
-            "Calibrate on more rows, or raise novelty_rate."
-        )
-        return -np.inf
-    return float(np.sort(normality)[n_rejected - 1])
-
-
-def find_novel(rule: Any, evidence: Evidence) -> np.ndarray:
-    if "normality" not in evidence:
-        return np.zeros(len(evidence["prediction"]), dtype=bool)
-    return evidence["normality"] < rule._least_normality
+def unusual_values(detector: Detector | None, X: Table, novel: np.ndarray) -> list[Any]:
+    """Return, for each novel row, its strangest columns and values as people read them."""
+    unusual: list[Any] = [()] * len(novel)
+    if detector and novel.any():
+        rows, names = np.flatnonzero(novel), detector.schema.labels
+        encoded = Encoded(detector.schema, take_rows(X, rows))
+        values = encoded.cell_values(encoded.codes)
+        for i, columns in enumerate(detector.unusual_columns(encoded.codes)):
+            unusual[rows[i]] = tuple(
+                (names[j], show_value(values[j][i], 6)) for j in columns
+            )
+    return unusual

@@ -1,9 +1,7 @@
 """The percentile rule."""
 
-from .._ranks import percentile_cutoff
-from ..confidence._base import Evidence
+from .._calibration import Assessment, Cutoff, percentile_cutoff
 from ._coverage import CoverageRule
-from ._cutoffs import ranks_of
 
 
 class PercentileSelectiveClassifier(CoverageRule):
@@ -18,5 +16,5 @@ class PercentileSelectiveClassifier(CoverageRule):
         `calibration_size` is then unused, and there is no finite-sample guarantee.
     """
 
-    def _cutoff(self, calibration: Evidence) -> complex:
-        return percentile_cutoff(ranks_of(calibration), self._ambiguity_coverage)
+    def _cutoff(self, rows: Assessment) -> Cutoff:
+        return percentile_cutoff(rows.ranks, self._ambiguity_coverage)

@@ -27,6 +27,7 @@ class PlugInRule(PercentileSelectiveClassifier):
         n_jobs: int | None = None,
         verbose: int = 0,
         random_state: Any = None,
+        explainer: Any = None,
     ) -> None:
         self.estimator = estimator
         self.coverage = coverage
@@ -39,6 +40,8 @@ class PlugInRule(PercentileSelectiveClassifier):
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.random_state = random_state
+        self.explainer = explainer
 
-    def _make_confidence(self) -> SoftmaxResponse:
+    @property
+    def _confidence(self) -> SoftmaxResponse:
         return SoftmaxResponse()

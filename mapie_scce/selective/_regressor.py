@@ -9,16 +9,18 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.model_selection import KFold
 from sklearn.pipeline import Pipeline
 
-from .._black_box import is_trained
-from .._estimator import atomic, draw_seed, seed_unseeded
-from .._meta import MetaEstimator, fit_model, split_rows
-from .._ranks import as_ranks, check_scores, conformal_cutoff, exact, p_values
+from .._calibration import Assessment, Calibration, decision_columns, exact
+from .._reference import Replay
 from .._table import Table, as_table, count_rows, output_table, refuse_sparse, take_rows
+from .._utils import atomic, check_scores, draw_seed, seed_unseeded
+from ..models import ask_values, fit_model, is_trained
+from ._meta import split_rows
+from ._model_wrapper import ModelWrapper
 
 _FOLDS = 3
 
 
-class SelectiveRegressor(RegressorMixin, MetaEstimator):
+class SelectiveRegressor(RegressorMixin, ModelWrapper):
     """Abstain where the estimated variance of the target is high.
 
     A new row like the calibration rows gets an answer with probability at least
@@ -76,23 +78,32 @@ class SelectiveRegressor(RegressorMixin, MetaEstimator):
         rows, targets = take_rows(X, training), targets[training]
         self._remember_table(rows)
         self._learn_features(rows)
-        self.estimator_, predictions = self._cross_fit(rows, targets, seed)
+        self._model, predictions = self._cross_fit(rows, targets, seed)
+        self._replay = Replay.record(self._model, self._schema, rows, regresses=True)
         variance = self.variance_estimator
         if variance is None:
             leaf = max(int(np.sqrt(len(targets)) / 2), 2)
             variance = RandomForestRegressor(min_samples_leaf=leaf, max_features=0.5)
         self.variance_estimator_ = seed_unseeded(clone(variance), seed)
         self.variance_estimator_.fit(self._for_variance(rows), (targets - predictions) ** 2)
-        self.calibration_scores_ = self.score_samples(take_rows(X, held_out))
-        self.threshold_ = conformal_cutoff(
-            as_ranks(self.calibration_scores_), coverage
-        ).real
+        calibration_rows = self._assess(take_rows(X, held_out))
+        self._calibration = Calibration.conformal(calibration_rows, coverage)
         return self
+
+    @property
+    def threshold_(self) -> float:
+        """The least confidence that is accepted."""
+        return self._calibration.threshold
+
+    @property
+    def calibration_scores_(self) -> np.ndarray:
+        """The confidences of the calibration rows."""
+        return self._calibration.rows.confidence
 
     def predict(self, X: Table) -> np.ndarray:
         """Return the model's prediction for every row, rejected or not."""
         X = self._for_model(X)
-        return _predict(self.estimator_, X)
+        return ask_values(self.estimator_, X)
 
     def score_samples(self, X: Table) -> np.ndarray:
         """Return minus the estimated variance; higher is surer."""
@@ -106,36 +117,23 @@ class SelectiveRegressor(RegressorMixin, MetaEstimator):
     def decide(self, X: Table) -> Table:
         """Return `prediction`, `accepted`, `confidence`, `threshold` and `p_value`."""
         X = self._align(X)
-        scores = self.score_samples(X)
-        columns = {
-            "prediction": self.predict(X),
-            "accepted": scores >= self.threshold_,
-            "confidence": scores,
-            "threshold": np.full(len(scores), self.threshold_),
-            "p_value": p_values(self.calibration_scores_, scores),
-        }
+        columns = decision_columns(self._calibration, self._assess(X))
+        del columns["counterfactual_found"], columns["cause"]
         return output_table(columns, like=X)
+
+    def _assess(self, X: Table) -> Assessment:
+        return Assessment(self.predict(X), self.score_samples(X))
 
     def _cross_fit(self, X: Table, y: np.ndarray, seed: int) -> tuple[Any, np.ndarray]:
         """Return the model, and predictions from models that did not see the row."""
         if is_trained(self.estimator):
-            return self.estimator, _predict(self.estimator, X)
+            return self.estimator, ask_values(self.estimator, X)
         predictions = np.empty(len(y))
         for training, held_out in KFold(_FOLDS, shuffle=True, random_state=seed).split(y):
             model = fit_model(self.estimator, X, y, training)
-            predictions[held_out] = _predict(model, take_rows(X, held_out))
+            predictions[held_out] = ask_values(model, take_rows(X, held_out))
         return fit_model(self.estimator, X, y, np.arange(len(y))), predictions
 
     def _for_variance(self, X: Table) -> Table:
         takes_raw = isinstance(self.variance_estimator_, Pipeline)
         return self._for_model(X) if takes_raw else self._as_features(X)
-
-
-def _predict(model: Any, X: Table) -> np.ndarray:
-    values = np.asarray(getattr(model, "predict", model)(X), dtype=float)
-    if values.size != count_rows(X):
-        raise ValueError(
-            f"The model returned {values.size} values for {count_rows(X)} rows. "
-            "SelectiveRegressor needs one number per row."
-        )
-    return values.ravel()

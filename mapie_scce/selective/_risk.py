@@ -4,13 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .._binomial import upper_bound
-from .._estimator import check_share
-from .._messages import warn
-from .._ranks import ACCEPT_ALL, REJECT_ALL, as_ranks
-from ..confidence._base import Evidence
+from .._calibration import ACCEPT_ALL, REJECT_ALL, Assessment, Cutoff, Ranks, upper_bound
+from .._utils import check_share, warn
 from ._base import BaseSelectiveClassifier
-from ._cutoffs import ranks_of
 
 
 class RiskControlledClassifier(BaseSelectiveClassifier):
@@ -43,6 +39,7 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
         n_jobs: int | None = None,
         verbose: int = 0,
         random_state: Any = None,
+        explainer: Any = None,
     ) -> None:
         self.estimator = estimator
         self.max_error = max_error
@@ -53,16 +50,17 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.random_state = random_state
+        self.explainer = explainer
 
     def error_bound(self, confidence_level: float = 0.95) -> float:
         """Return the certificate, `max_error`, or 1 if nothing could be certified.
 
         At a level above the classifier's own, the bound may be larger.
         """
-        self._check_calibrated()
+        calibration = self._calibrated
         check_share(confidence_level, "confidence_level")
-        cutoffs, bounds = bound_errors(self._calibration, 1 - confidence_level)
-        own = bounds[cutoffs == complex(*self._other_cutoff)]
+        cutoffs, bounds = bound_errors(calibration.rows, 1 - confidence_level)
+        own = bounds[cutoffs.equal(calibration.fallback)]
         return float(max(self.max_error, own[0])) if len(own) else 1.0
 
     def _check_params(self) -> None:
@@ -70,35 +68,35 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
         check_share(self.confidence_level, "confidence_level")
         super()._check_params()
 
-    def _cutoff(self, calibration: Evidence) -> complex:
-        cutoffs, bounds = bound_errors(calibration, 1 - self.confidence_level)
+    def _cutoff(self, rows: Assessment) -> Cutoff:
+        cutoffs, bounds = bound_errors(rows, 1 - self.confidence_level)
         if np.any(valid := bounds <= self.max_error):
-            return complex(cutoffs[valid][0])
+            return cutoffs.take(valid).at(0)
         warn(
             f"Every row is rejected: no threshold certifies max_error={self.max_error:g}. "
-            f"The smallest error that {len(calibration['wrong'])} calibration rows certify "
+            f"The smallest error that {len(rows)} calibration rows certify "
             f"is {np.ceil(bounds.min() * 1e4) / 1e4:g}. Raise max_error, or calibrate on "
             "more rows."
         )
         return REJECT_ALL
 
 
-def bound_errors(calibration: Evidence, risk: float) -> tuple[np.ndarray, np.ndarray]:
+def bound_errors(rows: Assessment, risk: float) -> tuple[Ranks, np.ndarray]:
     """Return a grid of cutoffs, ascending, and error bounds that hold for all at once.
 
     This is Learn-then-Test with Bonferroni's correction. Each cutoff lies just above a
     calibration rank, so that the rows which pass it are a fair sample even with ties.
     """
-    ranks = ranks_of(calibration)
-    order, n = np.argsort(ranks), len(ranks)
-    size = int(np.clip(n // 100, 10, 100))
-    marks = ranks[order][np.arange(1, size) * n // size]
-    if "tiebreak" in calibration:
-        above = as_ranks(marks.real, np.nextafter(marks.imag, 1))
+    ranks, n = rows.ranks, len(rows)
+    order, size = ranks.order(), int(np.clip(n // 100, 10, 100))
+    marks = ranks.take(order[np.arange(1, size) * n // size])
+    if rows.tiebreak is None:
+        marks = marks.take(marks.score < np.inf)
+        above = np.nextafter(marks.score, np.inf), marks.tiebreak
     else:
-        above = as_ranks(np.nextafter(marks.real[marks.real < np.inf], np.inf))
-    cutoffs = np.append(ACCEPT_ALL, above)
-    n_rejected = np.searchsorted(ranks[order], cutoffs)
-    errors_below = np.append(0, np.cumsum(calibration["wrong"][order]))
+        above = marks.score, np.nextafter(marks.tiebreak, 1)
+    cutoffs = Ranks(*map(np.append, ACCEPT_ALL, above))
+    n_rejected = np.append(0, ranks.count_up_to(marks))
+    errors_below = np.append(0, np.cumsum(np.asarray(rows.wrong)[order]))
     errors = errors_below[-1] - errors_below[n_rejected]
     return cutoffs, upper_bound(errors, n - n_rejected, risk / size)

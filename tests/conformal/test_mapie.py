@@ -3,8 +3,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
+from hypothesis import example, given, settings, strategies as st
 from mapie.classification import CrossConformalClassifier, SplitConformalClassifier
 from numpy.testing import assert_array_equal
 from sklearn.linear_model import LogisticRegression

@@ -1,6 +1,7 @@
-"""Save estimators in the current format: python -m tests.saved.make
+"""Save every public object in the current format: python -m tests.saved.make
 
 Run it once per format version. A file that has been released is never made again.
+Saved files name `age` and `Oddness`, so they stay here.
 """
 
 import gzip
@@ -9,11 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-import mapie_scce as ms
-from mapie_scce._estimator import FORMAT_VERSION
-from mapie_scce.explainers import ILS, DiCE, GrowingSpheres
+from mapie_scce._saving import FORMAT_VERSION
 
-from ..helpers import approve, grade, loans
+from ..helpers import loans
 
 
 def path_of(version):
@@ -49,36 +48,12 @@ class Oddness:
 
 
 def main():
-    from . import make  # so that the file names this module, and not __main__
+    from . import every_object
 
-    def percentile(explainer, metric, **options):
-        confidence = ms.CounterfactualDistance(explainer, metric=metric, **options)
-        return ms.PercentileSelectiveClassifier(
-            approve, confidence=confidence, calibration_size=10, random_state=0
-        )
-
-    seeded = {"random_state": 0}
-    conformal = ms.ConformalSelectiveClassifier(approve, coverage=0.6, **seeded)
-    estimators = [
-        ms.ConformalSelectiveClassifier(
-            grade,
-            coverage=0.5,
-            by="owner",
-            novelty=make.Oddness(),
-            novelty_rate=0.1,
-            **seeded,
-        ),
-        ms.RiskControlledClassifier(approve, max_error=0.5, break_ties=True, **seeded),
-        ms.CascadeClassifier(conformal, ms.BlackBox(approve)),
-        ms.DynamicSelectionClassifier([approve, grade]),
-        percentile(GrowingSpheres(), "l2"),
-        percentile(DiCE(), "gower"),
-        percentile(ILS(max_epochs=2), "cosine", space="latent"),
-    ]
-    X, y = loans(80)
-    pairs = [(estimator.fit(X, y), outputs(estimator)) for estimator in estimators]
-    with path_of(FORMAT_VERSION).open("xb") as file:
-        file.write(gzip.compress(pickle.dumps(pairs, protocol=4)))
+    examples = every_object.examples()
+    saved = {name: (item, every_object.outputs(item)) for name, item in examples.items()}
+    with path_of(f"{FORMAT_VERSION}_every_object").open("xb") as file:
+        file.write(gzip.compress(pickle.dumps(saved, protocol=4)))
 
 
 if __name__ == "__main__":

@@ -7,8 +7,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 
 import mapie_scce as ms
-from mapie_scce import ConformalSelectiveClassifier as Conformal
-from mapie_scce import CounterfactualDistance as Distance
+from mapie_scce import (
+    ConformalSelectiveClassifier as Conformal,
+    CounterfactualDistance as Distance,
+)
 
 from ..helpers import Spy, approve, first_is_positive, loans, margin, normal, searching
 

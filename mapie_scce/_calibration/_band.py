@@ -1,0 +1,51 @@
+"""Reject a band of positive-class probabilities, placed to raise the AUC."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from .._saving import saved_as
+from ._assessment import Assessment
+from ._calibration import Calibration
+from ._cutoffs import exact
+from ._ranks import ACCEPT_ALL, Cutoff, Ranks
+
+
+@saved_as("band")
+@dataclass(frozen=True, eq=False)
+class Band(Calibration):
+    """Rejects the ranks from `low` to `high`, both included. It has no threshold."""
+
+    fallback: Cutoff = Cutoff(np.nan)  # noqa: RUF009
+    low: Cutoff = ACCEPT_ALL
+    high: Cutoff = ACCEPT_ALL
+    rejects: bool = True
+
+    @classmethod
+    def for_auc(cls, rows: Assessment, is_positive: np.ndarray, coverage: float) -> "Band":
+        ranks = Ranks.of(rows.positive, rows.tiebreak)
+        n, n_positive = len(rows), int(is_positive.sum())
+        # Sorting tied rows by label as well makes the band independent of row order.
+        order = np.lexsort([is_positive, ranks.tiebreak, ranks.score])
+        ranks, is_positive = ranks.take(order), is_positive[order]
+        auc = roc_auc_score(is_positive, ranks.score) if 0 < n_positive < n else 1.0
+        upper = math.floor(auc * (n - n_positive))
+        lower = n - int(np.sum(np.cumsum(is_positive[::-1]) <= auc * n_positive + 1))
+        # In floats, as the method's authors do it, so that the bands equal theirs.
+        half_width = math.floor(n * (1 - float(exact(coverage))) / 2)
+        ends = [round((upper + lower) / 2 + side * half_width) for side in (-1, 1)]
+        low, high = (ranks.at(min(max(end, 0), n - 1)) for end in ends)
+        return cls(rows, low=low, high=high, rejects=coverage != 1)
+
+    def is_sure(self, rows: Assessment) -> np.ndarray:
+        ranks = Ranks.of(rows.positive, rows.tiebreak)
+        above = ranks.reach(self.high) & ~ranks.equal(self.high)
+        return ~ranks.reach(self.low) | above | (not self.rejects)
+
+    def ranks_from_start(self, rows: Assessment) -> np.ndarray:
+        """Return the share of calibration rows between each row and the band's start."""
+        known = Ranks.of(self.rows.positive, self.rows.tiebreak)
+        start = known.p_values(Ranks(*np.array([self.low]).T))
+        return np.abs(known.p_values(Ranks.of(rows.positive, rows.tiebreak)) - start)

@@ -1,0 +1,68 @@
+"""The order of rows: by score, and among equal scores by a tie-breaker in [0, 1)."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._saving import saved_as
+
+
+@saved_as("cutoff")
+class Cutoff(NamedTuple):
+    """The least rank that is accepted."""
+
+    score: float
+    tiebreak: float = 0.0
+
+
+ACCEPT_ALL = Cutoff(-np.inf)
+REJECT_ALL = Cutoff(np.inf, 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Ranks:
+    score: np.ndarray
+    tiebreak: np.ndarray
+
+    @classmethod
+    def of(cls, scores: Any, tiebreak: np.ndarray | None = None) -> "Ranks":
+        scores = np.asarray(scores, dtype=float)
+        return cls(scores, np.zeros(len(scores)) if tiebreak is None else tiebreak)
+
+    def __len__(self) -> int:
+        return len(self.score)
+
+    def take(self, rows: Any) -> "Ranks":
+        return Ranks(self.score[rows], self.tiebreak[rows])
+
+    def at(self, row: int) -> Cutoff:
+        return Cutoff(float(self.score[row]), float(self.tiebreak[row]))
+
+    def order(self) -> np.ndarray:
+        return np.lexsort([self.tiebreak, self.score])
+
+    def reach(self, cutoff: "Cutoff | Ranks") -> np.ndarray:
+        tied = self.score == cutoff.score
+        return np.where(tied, self.tiebreak >= cutoff.tiebreak, self.score > cutoff.score)
+
+    def equal(self, cutoff: "Cutoff | Ranks") -> np.ndarray:
+        return (self.score == cutoff.score) & (self.tiebreak == cutoff.tiebreak)
+
+    def count_up_to(self, others: "Ranks") -> np.ndarray:
+        """Return how many of these ranks lie at or below each of the others."""
+        scores = np.sort(self.score)
+        if not self.tiebreak.any():
+            return np.searchsorted(scores, others.score, "right")
+        tiebreaks = np.sort(self.tiebreak)
+
+        def as_integers(ranks: Ranks) -> np.ndarray:
+            place = sum(np.searchsorted(scores, ranks.score, s) for s in ("left", "right"))
+            within = np.searchsorted(tiebreaks, ranks.tiebreak, "right")
+            return place * (len(self) + 1) + within
+
+        return np.searchsorted(np.sort(as_integers(self)), as_integers(others), "right")
+
+    def p_values(self, others: "Ranks") -> np.ndarray:
+        """Return the conformal p-value of each of the others, among these."""
+        return (self.count_up_to(others) + 1) / (len(self) + 1)

@@ -1,0 +1,69 @@
+"""The nearest change that gets a rejected row an answer, and a large one that does not."""
+
+from typing import Any
+
+import numpy as np
+
+from .._reference import Batch
+from .._student import Student, StudentView
+from .._table import differs
+from .._utils import least_per_group
+from ..confidence import MeasuredSearch
+from ..explainers import Bisection, plan_paths
+
+_PATHS_PER_CLASS = 3
+_STEPS = 7
+_MAX_UNDOS = 12
+
+
+def find_way_out(
+    measured: MeasuredSearch,
+    batch: Batch,
+    accepts: Any,
+    rows: np.ndarray,
+    kind: str,
+) -> np.ndarray:
+    """Return the batch's codes, with the change of this `kind` made in those `rows`."""
+    student = measured.student
+    assert student is not None
+    points, sources = [batch.codes[:0]], [rows[:0]]
+    # Deeper into the row's own class, and across the boundary into its rival.
+    for toward_own in (True, False) if len(rows) else ():
+        search = _plan(student, batch, accepts, rows, toward_own)
+        rejected = batch.codes[search.source]
+        while len(paths := np.flatnonzero(search.steps_left > 0)):
+            probes, accepted = search.step(paths)
+            rejected[paths[~accepted]] = probes[~accepted]
+        points.append(search.best if kind == "acceptance" else rejected)
+        sources.append(search.source)
+    found, source = np.vstack(points), np.concatenate(sources)
+    distances = measured.measure(batch, found, source)
+    chosen = least_per_group(distances if kind == "acceptance" else -distances, source, 1)
+    result = batch.codes.copy()
+    result[source[chosen]] = found[chosen]
+    return _undo_needless(batch, accepts, result) if kind == "acceptance" else result
+
+
+def _plan(
+    student: Student, batch: Batch, accepts: Any, rows: np.ndarray, toward_own: bool
+) -> Bisection:
+    view = StudentView(student, batch.codes, batch.labels, batch.target)
+    if toward_own:
+        view = StudentView(student, batch.codes, view.rivals, view.labels)
+    anchors = view.neighbours[rows, :_PATHS_PER_CLASS].ravel()
+    source = np.repeat(rows, _PATHS_PER_CLASS)
+    return plan_paths(
+        batch, view, accepts, source, anchors, _STEPS + 3, ends_are_known=False
+    )
+
+
+def _undo_needless(batch: Batch, accepts: Any, points: np.ndarray) -> np.ndarray:
+    changed = differs(batch.codes, points)
+    turn = np.cumsum(changed, axis=1) * changed * (changed.sum(axis=1, keepdims=True) > 1)
+    for k in range(1, min(turn.max(), _MAX_UNDOS) + 1):
+        rows, columns = np.nonzero(turn == k)
+        trial = points[rows]
+        trial[np.arange(len(rows)), columns] = batch.codes[rows, columns]
+        kept = accepts(trial, rows)
+        points[rows[kept]] = trial[kept]
+    return points

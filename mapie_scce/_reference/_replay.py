@@ -1,0 +1,76 @@
+"""A few rows with the model's answers at fit, to tell later if it is the same model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.linear_model import Ridge
+
+from .._saving import saved_as
+from .._table import (
+    Encoded,
+    Features,
+    Schema,
+    Table,
+    count_rows,
+    is_sparse,
+    table_from_codes,
+    take_rows,
+)
+from ..models import ask_labels, ask_values
+
+_MAX_ROWS = 200
+_MAX_CANDIDATES = 1_000
+
+
+@saved_as("replay")
+@dataclass(frozen=True, eq=False)
+class Replay:
+    """`rows` are codes, or a sparse matrix if the table was one."""
+
+    schema: Schema
+    rows: Any
+    answers: np.ndarray
+
+    @classmethod
+    def near_boundary(
+        cls, schema: Schema, codes: Any, labels: np.ndarray, margins: np.ndarray | None
+    ) -> "Replay":
+        """Keep the rows of least margin, where a change shows first, and as many others.
+
+        The rows must come in random order.
+        """
+        if margins is None:
+            margins = _linear_margins(schema, codes[:_MAX_CANDIDATES], labels)
+        nearest = np.argsort(margins, kind="stable")[: _MAX_ROWS // 2]
+        kept = pd.unique(np.append(nearest, np.arange(len(margins))))[:_MAX_ROWS]
+        return cls(schema, codes[kept], labels[kept])
+
+    @classmethod
+    def record(cls, model: Any, schema: Schema, X: Table, *, regresses: bool) -> "Replay":
+        """Ask the model about a sample of X."""
+        size = _MAX_ROWS if regresses or is_sparse(X) else _MAX_CANDIDATES
+        X = take_rows(X, np.random.default_rng(0).permutation(count_rows(X))[:size])
+        answers = (ask_values if regresses else ask_labels)(model, X)
+        rows = X if is_sparse(X) else Encoded(schema, X).codes
+        if size == _MAX_ROWS:
+            return cls(schema, rows, answers)
+        return cls.near_boundary(schema, rows, answers, None)
+
+    def share_changed(self, model: Any, *, regresses: bool) -> float:
+        X = self.rows if is_sparse(self.rows) else table_from_codes(self.schema, self.rows)
+        if regresses:
+            noise = 1e-6 * np.abs(self.answers).max()
+            return float(np.mean(~(np.abs(ask_values(model, X) - self.answers) <= noise)))
+        return float(np.mean(ask_labels(model, X).astype(object) != self.answers))
+
+
+def _linear_margins(schema: Schema, codes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Guess how far each row is from the boundary, where there is no student to say."""
+    index = pd.factorize(labels[: len(codes)])[0]
+    if not index.any():
+        return np.zeros(len(codes))
+    features = Features(codes, schema.categorical).standardise(codes)
+    scores = Ridge().fit(features, np.eye(index.max() + 1)[index]).predict(features)
+    return np.diff(np.sort(scores, axis=1)[:, -2:], axis=1)[:, 0]

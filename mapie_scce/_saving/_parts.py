@@ -1,0 +1,59 @@
+"""Private objects as plain data, so that no saved file names their classes.
+
+A *part* is saved as a dict of its fields, with its kind under the key `KIND`. Kinds and
+field names belong to the format. Class names and modules do not.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+KIND = "__mapie_scce__"
+
+Class = TypeVar("Class", bound=type)
+_CLASSES: dict[str, Any] = {}
+_KINDS: dict[type, str] = {}
+
+
+def saved_as(kind: str) -> Callable[[Class], Class]:
+    """Declare a class, or a named tuple, to be a part of saved objects."""
+
+    def register(cls: Class) -> Class:
+        _CLASSES[kind], _KINDS[cls] = cls, kind
+        return cls
+
+    return register
+
+
+def to_plain(value: Any) -> Any:
+    if type(value) not in _KINDS:
+        return map_items(to_plain, value)
+    state = value._asdict() if hasattr(value, "_asdict") else vars(value)
+    return {KIND: _KINDS[type(value)], **to_plain(state)}
+
+
+def from_plain(value: Any) -> Any:
+    value = map_items(from_plain, value)
+    if type(value) is not dict or KIND not in value:
+        return value
+    state = dict(value)
+    cls = _CLASSES[state.pop(KIND)]
+    if issubclass(cls, tuple):
+        return cls(**state)
+    part = object.__new__(cls)
+    vars(part).update(state)
+    return part
+
+
+def map_items(function: Callable[[Any], Any], value: Any) -> Any:
+    """Map over a dict, list or tuple. If nothing changes, it is shared and not copied."""
+    if type(value) not in (dict, list, tuple):
+        return value
+    items = value.values() if type(value) is dict else value
+    mapped = [function(item) for item in items]
+    if all(new is old for new, old in zip(mapped, items, strict=True)):
+        return value
+    return (
+        dict(zip(value, mapped, strict=True))
+        if type(value) is dict
+        else type(value)(mapped)
+    )

@@ -1,0 +1,103 @@
+"""Each column as a run of slots, over which an effect is piecewise linear."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from array_api_compat import array_namespace
+from scipy.special import ndtri
+
+from .._reference import Reference
+from .._saving import saved_as
+from .._utils import match_device
+
+_PIECES = 12
+_FINE_PIECES = 40  # for columns of repeated values, to each of which a tree may react
+_SEARCH_WIDTH = 64  # a power of two that no column's number of knots exceeds
+
+
+class Cells(NamedTuple):
+    """Where values lie: a `fraction` past a `slot`, or `beyond` an end."""
+
+    slot: Any
+    fraction: Any
+    beyond: Any
+
+    def take(self, rows: Any) -> "Cells":
+        return Cells(*(values[rows] for values in self))
+
+    def read(self, table: Any, offset: Any = None) -> Any:
+        """Interpolate in a flat table with a value per slot."""
+        slot = self.slot if offset is None else self.slot + offset
+        start, rise = table[slot], table[1:][slot]
+        rise -= start
+        rise *= self.fraction
+        return start + rise
+
+
+@saved_as("slots")
+class Slots:
+    """A number has a slot per knot, and a category one per level. Then comes "missing".
+
+    Numeric columns take the first `n_numeric_slots`. One spare slot ends the table.
+    """
+
+    def __init__(self, reference: Reference) -> None:
+        self.categorical, self.scale = reference.domain.categorical, reference.scale
+        self.knots = np.full((len(self.scale), _SEARCH_WIDTH), np.inf)
+        self.sizes = np.array([len(levels) for levels in reference.schema.levels])
+        positions = {}
+        for j in np.flatnonzero(~self.categorical):
+            knots, positions[j] = _place_knots(reference.codes[:, j], self.scale[j])
+            self.sizes[j], self.knots[j, : len(knots)] = len(knots), knots
+        order = np.argsort(self.categorical, kind="stable")
+        self.first = np.empty_like(self.sizes)
+        self.first[order] = np.cumsum(self.sizes[order] + 1) - self.sizes[order] - 1
+        self.column = np.append(np.repeat(order, self.sizes[order] + 1), order[-1])
+        self.n_numeric_slots = int(np.sum(self.sizes[~self.categorical] + 1))
+        # Where each knot stands on a standard scale, and how far it is to the next.
+        self.position, self.width = np.zeros((2, len(self.column)))
+        for j, own in positions.items():
+            self.position[self.first[j] :][: len(own)] = own
+            self.width[self.first[j] :][: len(own) - 1] = np.diff(own)
+
+    def locate(self, values: Any, columns: Any = None) -> Cells:
+        """Locate a matrix of codes, or values from the given columns."""
+        xp = array_namespace(values)
+        if columns is None:
+            columns = match_device(np.arange(len(self.sizes)), values)
+        knots, sizes = xp.reshape(self.knots, (-1,)), self.sizes[columns]
+        start = columns * _SEARCH_WIDTH
+        missing = xp.isnan(values)
+        number = xp.clip(xp.where(missing, 0.0, values), -1e300, 1e300)
+        at, step = start, _SEARCH_WIDTH // 2
+        while step:
+            at = at + step * (knots[at + step] <= number)
+            step //= 2
+        categorical = self.categorical[columns]
+        is_number = ~(categorical | missing)
+        low = xp.where(is_number, knots[at], 0.0)
+        high = xp.where(is_number, knots[at + 1], xp.inf)
+        fraction = xp.clip((number - low) / (high - low), 0.0, 1.0)
+        outside = is_number & ((number < low) | xp.isinf(high))
+        beyond = xp.where(
+            outside, xp.clip((number - low) / self.scale[columns], -1e3, 1e3), 0.0
+        )
+        level = xp.astype(xp.where(categorical, number, 0.0), xp.int64)
+        index = xp.where(categorical, level, at - start)
+        # An unseen category counts as a missing one.
+        index = xp.where(missing | (index < 0), sizes, index)
+        return Cells(self.first[columns] + index, fraction, beyond)
+
+
+def _place_knots(codes: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
+    values = np.sort(codes[np.isfinite(codes)])
+    if not len(values):
+        return np.zeros(1), np.zeros(1)
+    shares = np.linspace(0, 1, _PIECES + 1)
+    knots = np.unique(np.quantile(values, shares, method="nearest"))
+    if len(knots) < _PIECES:  # one value, often zero, fills many quantiles
+        shares = np.linspace(0, 1, _FINE_PIECES + 1)
+        knots = np.union1d(knots, np.quantile(np.unique(values), shares, method="nearest"))
+    ranks = np.searchsorted(values, knots) + np.searchsorted(values, knots, side="right")
+    # Half raw and half rank: a long tail neither vanishes nor swamps the bulk.
+    return knots, ((knots - values.mean()) / scale + ndtri(ranks / 2 / len(values))) / 2

@@ -1,0 +1,59 @@
+"""Helpers for numpy arrays, and for tensors on the device that a search runs on."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace, device
+
+from ._messages import import_extra
+
+
+def on_device(values: np.ndarray, name: Any) -> Any:
+    """Return a torch tensor on the named device, or the array itself for None."""
+    if name is None:
+        return values
+    return import_extra("torch", "torch").tensor(values, device=name)
+
+
+def match_device(values: Any, other: Any) -> Any:
+    """Return values as the kind of array that `other` is, on its device."""
+    if isinstance(other, np.ndarray):
+        return values
+    return array_namespace(other).asarray(values, device=device(other), copy=True)
+
+
+def to_numpy(values: Any) -> np.ndarray:
+    return values if isinstance(values, np.ndarray) else values.cpu().numpy()
+
+
+def on_grid(values: Any, bits: int) -> Any:
+    """Round to multiples of 2**-bits.
+
+    Sums and matrix products of such numbers are exact, so they depend neither on the
+    order of addition nor, through it, on the size of the batch or the device.
+    """
+    rounded = array_namespace(values).round(values * 2.0**bits)
+    rounded *= 2.0**-bits
+    return rounded
+
+
+def copy_to_device(holder: Any, other: Any) -> Any:
+    """Return a copy of an object with its arrays on the device of `other`."""
+    twin = copy.copy(holder)
+    for name, value in vars(holder).items():
+        if isinstance(value, np.ndarray):
+            setattr(twin, name, match_device(value, other))
+    return twin
+
+
+def positions_within_groups(groups: Any) -> Any:
+    """Number the members of each group from 0. `groups` must be in ascending order."""
+    positions = match_device(np.arange(groups.shape[0]), groups)
+    return positions - array_namespace(groups).searchsorted(groups, groups)
+
+
+def least_per_group(values: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+    """Return the positions of each group's `count` least values, by group."""
+    order = np.lexsort([values, groups])
+    return order[positions_within_groups(groups[order]) < count]

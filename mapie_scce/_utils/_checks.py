@@ -1,0 +1,35 @@
+"""Checks of parameters."""
+
+from collections.abc import Collection
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def check_option(value: Any, name: str, options: Collection[Any]) -> None:
+    if not any(type(value) is type(o) and value == o for o in options):
+        raise ValueError(f"{name} must be one of {list(options)}; got {value!r}.")
+
+
+def check_share(value: Any, name: str, *, one_allowed: bool = False) -> None:
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not (is_number and (0 < value < 1 or (one_allowed and value == 1))):
+        raise ValueError(
+            f"{name} must be a number in (0, 1{']' if one_allowed else ')'}; got "
+            f"{value!r}. Write a percentage as a share, such as 0.85 for 85%."
+        )
+
+
+def check_scores(
+    scores: ArrayLike, name: str, *, empty_allowed: bool = False
+) -> np.ndarray:
+    scores = np.asarray(scores, dtype=float)
+    if scores.ndim != 1 or not (len(scores) or empty_allowed):
+        raise ValueError(
+            f"{name} must be a 1-D array that is not empty; got the shape {scores.shape}."
+        )
+    if np.isnan(scores).any():
+        raise ValueError(f"{name} holds NaN. Give each row a number; 0 and inf are fine.")
+    return scores

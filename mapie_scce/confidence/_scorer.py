@@ -1,0 +1,71 @@
+"""Use any fitted confidence, through its capabilities or else through `score_samples`."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+
+from .._calibration import Assessment
+from .._table import Chunking, Table, map_chunks
+from .._utils import check_scores
+from ..models import ask_labels
+from ._base import BaseConfidence
+from ._capabilities import Thresholds
+
+
+class Scorer:
+    """A fitted confidence and its model."""
+
+    def __init__(self, confidence: BaseConfidence, model: Any) -> None:
+        self.confidence, self.model = confidence, model
+        self.can = confidence.__capabilities__()
+        self.search = self.can.search() if self.can.search else None
+
+    def assess(
+        self, X: Table, thresholds: Thresholds | None = None, *, keep_closest: bool = False
+    ) -> Assessment:
+        """Assess one chunk. Given `thresholds`, a score may be only a bound."""
+        if thresholds and self.can.stop_early:
+            return self.can.stop_early(X, thresholds)
+        if self.can.assess:
+            return self.can.assess(X, keep_closest)
+        predictions = ask_labels(self.model, X)
+        name = f"The output of {type(self.confidence).__name__}.score_samples"
+        scores = check_scores(self.confidence.score_samples(X), name)
+        if len(scores) != len(predictions):
+            raise ValueError(
+                f"{name} has {len(scores)} values for {len(predictions)} rows."
+            )
+        return Assessment(predictions, scores)
+
+    def map(
+        self,
+        method: Callable[..., Assessment],
+        X: Table,
+        *per_row: np.ndarray | None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        **options: Any,
+    ) -> Assessment:
+        """Join what `method` makes of each chunk, and then warn."""
+        own = self.search.chunking if self.search else Chunking()
+        chunking = Chunking(
+            own.rows, own.n_jobs if n_jobs is None else n_jobs, verbose or own.verbose
+        )
+        rows = Assessment.join(
+            map_chunks(method, X, *per_row, chunking=chunking, **options)
+        )
+        if self.can.report:
+            self.can.report(rows)
+        return rows
+
+    def class_distances(self, X: Table, classes: np.ndarray) -> np.ndarray:
+        """Return minus the confidence for a row's own class, else the distance to it.
+
+        It is infinite where no counterfactual of that class is found.
+        """
+        assert self.search is not None
+        assert self.can.class_margins is not None
+        X = self.search.reference.schema.align(X, type(self.confidence).__name__)
+        rows = self.map(self.can.class_margins, X, classes=classes)
+        return cast(np.ndarray, rows.class_distances)

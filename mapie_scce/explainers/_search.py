@@ -1,0 +1,28 @@
+"""What the rest of the library may ask of a fitted explainer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._reference import Batch, Reference
+from .._student import Student
+from .._table import Chunking
+from ..distances import LatentSpace
+from ._bisection import Bisection
+from ._result import Found
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """An explainer's capabilities. Those that it lacks are None."""
+
+    reference: Reference
+    find: Callable[[Batch], Found]
+    describe_failures: Callable[[np.ndarray], str]
+    budget: int  # queries per row
+    chunking: Chunking
+    # The search of `find`, to be run step by step and stopped early.
+    start: Callable[[Batch], Bisection] | None = None
+    student: Student | None = None
+    latent_space: LatentSpace | None = None

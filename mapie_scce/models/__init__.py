@@ -1,0 +1,18 @@
+"""The one door to a user's model."""
+
+from ._black_box import BlackBox
+from ._door import (
+    as_classifier as as_classifier,
+    ask_labels as ask_labels,
+    ask_on_device as ask_on_device,
+    ask_probabilities as ask_probabilities,
+    ask_values as ask_values,
+    has_probabilities as has_probabilities,
+    is_trained as is_trained,
+    require_probabilities as require_probabilities,
+    takes_tensors as takes_tensors,
+)
+from ._fitting import clone_parameter as clone_parameter, fit_model as fit_model
+from ._nested import innermost as innermost, reach as reach
+
+__all__ = ["BlackBox"]

@@ -1,0 +1,39 @@
+"""Look through Pipelines, searches and frozen models, which hide custom methods."""
+
+from typing import Any
+
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from .._table import Table
+
+
+def _unwrap(estimator: Any) -> Any:
+    if isinstance(estimator, Pipeline):
+        return estimator[-1]
+    if isinstance(estimator, FrozenEstimator):
+        return estimator.estimator
+    return getattr(estimator, "best_estimator_", None)
+
+
+def innermost(estimator: Any) -> Any:
+    inner = _unwrap(estimator)
+    return estimator if inner is None else innermost(inner)
+
+
+def reach(estimator: Any, X: Table) -> tuple[Any, Table]:
+    """Return the selective estimator inside, and X as that estimator gets it."""
+    while (inner := _unwrap(estimator)) is not None:
+        if isinstance(estimator, Pipeline) and len(estimator) > 1:
+            X = estimator[:-1].transform(X)
+        estimator = inner
+    if not hasattr(estimator, "decide"):
+        if hasattr(estimator, "fit"):
+            check_is_fitted(estimator)
+        raise TypeError(
+            f"Found {type(estimator).__name__} where a selective classifier was "
+            "expected. Pass one, a Pipeline that ends in one, or a search over either "
+            "with refit=True."
+        )
+    return estimator, X

@@ -1,0 +1,219 @@
+"""Fitting, assessing and calibrating, for every rule."""
+
+from abc import ABCMeta, abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags, check_scalar, get_tags
+from sklearn.utils.validation import check_is_fitted
+
+from .._calibration import Assessment, Calibration, Cutoff
+from .._table import Table, as_table, count_rows, take_rows
+from .._utils import atomic, draw_seed
+from ..confidence import BaseConfidence, CounterfactualDistance, make_confidence
+from ..metrics import find_errors
+from ..models import as_classifier, fit_model, is_trained
+from ._crossfit import check_cv, split_folds
+from ._fingerprints import fingerprint, tiebreak, warn_if_seen
+from ._groups import check_by, read_groups
+from ._inspection import Inspection
+from ._meta import split_rows
+from ._novelty import fit_detector
+from ._wrapper import ClassifierWrapper
+
+
+class CalibratingClassifier(ClassifierWrapper, metaclass=ABCMeta):
+    """Turns rows into an `Assessment`, and calibration rows into a `Calibration`."""
+
+    # Rules whose constructors lack these do not offer them.
+    cv: Any = None
+    by: Any = None
+    novelty: Any = None
+    explainer: Any = None
+    _needs_labels = False
+    _explainers_distance: BaseConfidence | None = None  # fitted, if `explainer` is given
+
+    @abstractmethod
+    def _cutoff(self, rows: Assessment) -> Cutoff:
+        """Return the least rank to accept, from the calibration rows of one group."""
+
+    def _calibration_of(self, rows: Assessment) -> Calibration:
+        return Calibration.from_rows(rows, self._cutoff, least_group_size=30)
+
+    @atomic
+    def fit(self, X: Table, y: ArrayLike | None = None, **fit_params: Any) -> Any:
+        """Set calibration rows aside, fit on the rest, and calibrate.
+
+        Parameters
+        ----------
+        X : array, pandas or polars DataFrame
+            The raw table, as the model takes it.
+        y : array-like, default=None
+            The true labels. A trained model needs none, unless the rule does.
+        **fit_params
+            Passed to the model's `fit`. Those with a value per row are sliced.
+            With `cv`, `groups` goes to the splitter instead.
+        """
+        self._check_params()
+        as_classifier(self.estimator)
+        check_cv(self.cv, self.estimator)
+        X = as_table(X)
+        y = self._check_y(X, y, self.__sklearn_tags__().target_tags.required)
+        self._seed = draw_seed(self.random_state)
+        size = self.calibration_size if self.cv is None else 0
+        training, held_out = split_rows(count_rows(X), size, self._seed)
+        self.__dict__.pop("_calibration", None)
+        if self.cv is not None:
+            folds = split_folds(self.cv, X, y, fit_params.pop("groups", None), self._seed)
+            parts = [self._assess_fold(X, y, *fold, fit_params) for fold in folds]
+        self._fit_parts(X, y, training, fit_params)
+        if self.cv is not None:
+            self._calibrate_on(Assessment.join(parts))
+        elif len(held_out):
+            labels = None if y is None else y[held_out]
+            self._calibrate_on(self._assess(take_rows(X, held_out), labels))
+        return self
+
+    @atomic
+    def calibrate(self, X: Table, y: ArrayLike | None = None) -> Any:
+        """Set the threshold from these rows only. They must be new to `fit`."""
+        X = self._align(X)
+        y = self._check_y(X, y, self._needs_labels)
+        self._warn_if_seen(X)
+        self._calibrate_on(self._assess(X, y))
+        return self
+
+    @property
+    def threshold_(self) -> float:
+        """The least confidence that is accepted."""
+        return self._calibrated.threshold
+
+    @property
+    def group_thresholds_(self) -> dict[Any, float]:
+        """With `by`, the threshold of each group. These are used instead."""
+        if self._calibrated.rows.group is None:
+            raise AttributeError("group_thresholds_ exists only with by=.")
+        return self._calibrated.group_thresholds
+
+    @property
+    def calibration_scores_(self) -> np.ndarray:
+        """The confidences of the calibration rows."""
+        return self._calibrated.rows.confidence
+
+    def __capabilities__(self) -> Inspection:
+        def assess(X: Table, y: ArrayLike) -> Assessment:
+            X = self._align(X)
+            return self._assess(X, self._check_y(X, y, needed=True))
+
+        return Inspection(
+            self._calibrated, self._calibration_of, assess, self._warn_if_seen
+        )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = self._needs_labels or not is_trained(self.estimator)
+        parts = [self._confidence, self.estimator]
+        tags.input_tags.sparse = self.novelty is self.explainer is None and all(
+            hasattr(part, "__sklearn_tags__") and get_tags(part).input_tags.sparse
+            for part in parts
+        )
+        return tags
+
+    @property
+    def _confidence(self) -> Any:
+        return self.confidence
+
+    @property
+    def _calibrated(self) -> Calibration:
+        check_is_fitted(self, "_model")
+        if not hasattr(self, "_calibration"):
+            raise NotFittedError(
+                f"This {type(self).__name__} was fitted with calibration_size=0, so it has "
+                "no threshold yet. Call calibrate on rows that fit has not seen."
+            )
+        return self._calibration
+
+    def _check_params(self) -> None:
+        check_scalar(self.break_ties, "break_ties", (bool, np.bool_))
+
+    def _fit_parts(
+        self, X: Table, y: Any, rows: np.ndarray, fit_params: dict[str, Any]
+    ) -> None:
+        reference, seed = take_rows(X, rows), self._seed
+        self._remember_table(reference)
+        check_by(self.by, self._schema)
+        confidence, distance = make_confidence(self._confidence, reference, seed), None
+        if self.explainer is not None:
+            distance = make_confidence(
+                CounterfactualDistance(self.explainer), reference, seed
+            )
+        self._model = fit_model(self.estimator, X, y, rows, fit_params)
+        self._fit_confidence(confidence, reference, y)
+        self._explainers_distance = distance and distance.fit(self._model, reference)
+        self._detector = fit_detector(self.novelty, self._schema, reference, seed)
+        self._fingerprints = fingerprint(self._schema, reference)
+
+    def _assess_fold(
+        self,
+        X: Table,
+        y: Any,
+        training: np.ndarray,
+        held_out: np.ndarray,
+        fit_params: dict[str, Any],
+    ) -> Assessment:
+        """Fit on one part and assess the other. The final fit replaces all that it sets."""
+        self._fit_parts(X, y, training, fit_params)
+        return self._assess(take_rows(X, held_out), y[held_out])
+
+    def _calibrate_on(self, rows: Assessment) -> None:
+        if not hasattr(self._model, "classes_"):
+            self.classes_ = np.union1d(self.classes_, rows.prediction)
+        self._calibration = self._calibration_of(rows)
+
+    def _warn_if_seen(self, X: Table) -> bool:
+        return warn_if_seen(self._schema, self._fingerprints, self._align(X))
+
+    def _assess(self, X: Table, y: np.ndarray | None = None, **options: bool) -> Assessment:
+        """Return all that the rule needs to know of aligned rows."""
+        rows = self._map(
+            self._assess_chunk, X, read_groups(self.by, self._schema, X), **options
+        )
+        if y is None:
+            return rows
+        return replace(rows, truth=y.copy(), wrong=find_errors(y, rows.prediction))
+
+    def _map(
+        self, method: Callable[..., Assessment], *args: Any, **options: Any
+    ) -> Assessment:
+        return self._scorer.map(
+            method, *args, n_jobs=self.n_jobs, verbose=self.verbose, **options
+        )
+
+    def _assess_chunk(
+        self,
+        X: Table,
+        groups: np.ndarray | None,
+        stop_early: bool = False,
+        keep_closest: bool = False,
+    ) -> Assessment:
+        def groups_of(predictions: np.ndarray) -> np.ndarray | None:
+            return predictions if groups is None and self.by is not None else groups
+
+        def thresholds(predictions: np.ndarray) -> np.ndarray:
+            return self._calibration.cutoffs(len(predictions), groups_of(predictions)).score
+
+        rows = self._scorer.assess(
+            self._for_model(X),
+            thresholds if stop_early else None,
+            keep_closest=keep_closest,
+        )
+        return replace(
+            rows,
+            group=groups_of(rows.prediction),
+            tiebreak=tiebreak(self._schema, X, self._seed) if self.break_ties else None,
+            normality=self._detector.score(X) if self._detector else None,
+        )

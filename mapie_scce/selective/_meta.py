@@ -1,0 +1,100 @@
+"""What our meta-estimators share: tables, labels and splits."""
+
+import math
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import MetaEstimatorMixin
+from sklearn.utils import Tags, column_or_1d, get_tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
+
+from .._table import Encoded, Features, Schema, Table, conform, count_rows
+from .._utils import Estimator, check_share
+from ..models import clone_parameter
+
+
+class MetaEstimator(MetaEstimatorMixin, Estimator):
+    """Wraps models, and checks every table against the one seen at fit."""
+
+    def _wrapped(self) -> list[Any]:
+        return [self.estimator]
+
+    def _remember_table(self, X: Table) -> None:
+        self._schema = Schema(X)
+        self.n_features_in_ = X.shape[1]
+        self.__dict__.pop("feature_names_in_", None)
+        if all(isinstance(name, str) for name in self._schema.names):
+            self.feature_names_in_ = np.array(self._schema.table_names, dtype=object)
+
+    def _align(self, X: Any) -> Table:
+        check_is_fitted(self, "n_features_in_")
+        return self._schema.align(X, type(self).__name__)
+
+    def _for_model(self, X: Any) -> Table:
+        X = self._align(X)
+        return conform(self._schema, X)
+
+    def _learn_features(self, X: Table) -> np.ndarray:
+        codes = Encoded(self._schema, X).codes
+        self._features = Features(codes, self._schema.categorical)
+        return self._features.standardise(codes)
+
+    def _as_features(self, X: Table) -> np.ndarray:
+        return self._features.standardise(Encoded(self._schema, X).codes)
+
+    def _check_y(self, X: Table, y: ArrayLike | None, needed: bool) -> Any:
+        if y is None:
+            if needed:
+                raise ValueError(
+                    f"{type(self).__name__} requires y to be passed, but the target y is "
+                    "None. Labels can be left out only for a trained model (a function, "
+                    "BlackBox or FrozenEstimator) and a rule that does not use them."
+                )
+            return None
+        labels = column_or_1d(np.asarray(y), warn=True)
+        if len(labels) != count_rows(X):
+            raise ValueError(
+                f"Found inconsistent numbers of samples: X has {count_rows(X)} rows and "
+                f"y has {len(labels)}. Pass one label per row."
+            )
+        if pd.isna(labels).any() or (labels.dtype.kind == "f" and np.isinf(labels).any()):
+            raise ValueError("y contains NaN or infinity. Leave those rows out.")
+        if self.__sklearn_tags__().estimator_type == "classifier":
+            check_classification_targets(labels)
+        return labels
+
+    def __sklearn_clone__(self) -> Any:
+        params = self.get_params(deep=False)
+        return type(self)(
+            **{name: clone_parameter(value) for name, value in params.items()}
+        )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        known = [m for m in self._wrapped() if hasattr(m, "__sklearn_tags__")]
+        tags.input_tags.allow_nan = all(get_tags(m).input_tags.allow_nan for m in known)
+        return tags
+
+
+def split_rows(
+    n_rows: int, size: Any, seed: int, least: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows to fit on, and a plain random `size` of rows to hold out."""
+    if not isinstance(size, Integral) and size != 0:
+        check_share(size, "calibration_size, unless it is a count of rows,")
+        size = math.ceil(round(size * n_rows, 9))
+    if not least <= size < n_rows:
+        raise ValueError(
+            f"calibration_size sets {size} rows aside with n_samples={n_rows}. It must be "
+            f"at least {least}, and leave rows to fit on. Change it, or pass more rows."
+        )
+    order = np.random.default_rng([seed, n_rows]).permutation(n_rows)
+    return np.sort(order[int(size) :]), np.sort(order[: int(size)])
+
+
+def sorted_labels(*labels: np.ndarray) -> np.ndarray:
+    return np.unique(np.concatenate(labels))
