@@ -38,12 +38,13 @@ _SETTINGS = {
 
 
 def fit_model(
-    name: str, table: str, X: pd.DataFrame, y: np.ndarray, seed: int = 0
+    name: str, table: str, X: pd.DataFrame, y: np.ndarray, seed: int = 0, **settings: object
 ) -> Pipeline:
-    """Fit one of `MODELS`, on one thread."""
+    """Fit one of `MODELS`, on one thread. `settings` replace the paper's."""
     model_class, parameters = _CLASSES[name]
     values = _SETTINGS.get(table, _SETTINGS["wisconsin"])[list(_CLASSES).index(name)]
     model = model_class(**dict(zip(parameters, values, strict=True)), random_state=seed)
+    model.set_params(**settings)
     if name != "mlp":
         model.set_params(n_jobs=1, **({"verbose": -1} if name == "lightgbm" else {}))
     numbers = X.select_dtypes("number").columns.tolist()

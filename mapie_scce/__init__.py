@@ -1,7 +1,13 @@
 """Let any tabular classifier say "I don't know, and here is why"."""
 
 from ._saving import publish, restore_old_paths
-from .confidence import BaseConfidence, CounterfactualDistance, SoftmaxResponse
+from .confidence import (
+    BaseConfidence,
+    CounterfactualDistance,
+    EstimatedDistance,
+    OutcomeConfidence,
+    SoftmaxResponse,
+)
 from .conformal import CounterfactualConformityScore, CounterfactualMarginScore
 from .deferral import (
     CascadeClassifier,
@@ -9,7 +15,7 @@ from .deferral import (
     DeferringClassifier,
     DynamicSelectionClassifier,
 )
-from .explanation import Explanation, Explanations
+from .explanation import Explanation, Explanations, Triage
 from .models import BlackBox
 from .selective import (
     ConformalSelectiveClassifier,
@@ -38,15 +44,18 @@ __all__ = [
     "CounterfactualMarginScore",
     "DeferringClassifier",
     "DynamicSelectionClassifier",
+    "EstimatedDistance",
     "Explanation",
     "Explanations",
     "GammaSelectiveClassifier",
+    "OutcomeConfidence",
     "PercentileSelectiveClassifier",
     "PlugInRule",
     "PlugInRuleAUC",
     "RiskControlledClassifier",
     "SelectiveRegressor",
     "SoftmaxResponse",
+    "Triage",
     "decide",
     "explain",
 ]

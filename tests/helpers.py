@@ -8,7 +8,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from mapie_scce import BaseConfidence, CounterfactualDistance
+from mapie_scce import BaseConfidence, CounterfactualDistance, EstimatedDistance
 from mapie_scce.explainers import BoundarySearch
 
 NUMBERS = ["income", "age", "debt"]
@@ -91,3 +91,7 @@ class FirstColumn(BaseConfidence):
 
     def score_samples(self, X):
         return np.abs(np.asarray(X)[:, 0].astype(float))
+
+
+def estimating(**options):
+    return EstimatedDistance(BoundarySearch(random_state=0, **options))

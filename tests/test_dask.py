@@ -4,10 +4,10 @@ import pandas as pd
 import pytest
 from dask.distributed import Client, LocalCluster
 
-from mapie_scce import ConformalSelectiveClassifier, decide
+from mapie_scce import ConformalSelectiveClassifier, OutcomeConfidence, decide
 from mapie_scce.explainers import BoundarySearch
 
-from .helpers import approve, loans
+from .helpers import approve, estimating, loans
 
 # A cluster leaves sockets for the garbage collector.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
@@ -31,9 +31,12 @@ def client():
         yield client
 
 
-@pytest.fixture(scope="module")
-def counted():
-    return ConformalSelectiveClassifier(CountsCopies(), random_state=0).fit(loans(500)[0])
+@pytest.fixture(scope="module", params=[None, estimating(), OutcomeConfidence()], ids=repr)
+def counted(request):
+    clf = ConformalSelectiveClassifier(
+        CountsCopies(), confidence=request.param, random_state=0
+    )
+    return clf.fit(*loans(500))
 
 
 def test_joblibs_dask_backend(client, counted, X_new, monkeypatch):

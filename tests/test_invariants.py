@@ -9,10 +9,23 @@ from numpy.testing import assert_array_equal
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 
-from mapie_scce import ConformalSelectiveClassifier, CounterfactualDistance
+from mapie_scce import (
+    ConformalSelectiveClassifier,
+    CounterfactualDistance,
+    OutcomeConfidence,
+)
 from mapie_scce.explainers import BoundarySearch
 
-from .helpers import Spy, approve, first_is_positive, grade, loans, normal, searching
+from .helpers import (
+    Spy,
+    approve,
+    estimating,
+    first_is_positive,
+    grade,
+    loans,
+    normal,
+    searching,
+)
 
 
 def test_1_only_predict_is_called():
@@ -89,7 +102,7 @@ def test_5_the_model_sees_the_users_table_in_large_batches(as_frame, X_new):
         assert list(table.dtypes) == list(X.dtypes)
 
 
-@pytest.mark.parametrize(("budget", "most"), [(None, 37), (17, 17)])
+@pytest.mark.parametrize(("budget", "most"), [(None, 19), (17, 17)])
 def test_6_queries_stay_within_the_budget(budget, most, X_new):
     spy = Spy(approve)
     confidence = searching(max_queries=budget).fit(spy, loans(600)[0])
@@ -99,12 +112,29 @@ def test_6_queries_stay_within_the_budget(budget, most, X_new):
         assert 1 < spy.n_rows <= most
 
 
+def test_6_only_a_small_sample_is_asked_twice():
+    spy = Spy(approve)
+    confidence = searching().fit(spy, loans(600)[0])
+    spy.tables.clear()
+    confidence.score_samples(loans(1000, seed=1)[0])
+    assert 0 < pd.concat(spy.tables).duplicated().mean() < 0.005
+
+
+@pytest.mark.parametrize("model", [approve, grade])
+def test_2_estimates_depend_on_the_row_alone(model, X_new):
+    X = loans(500)[0]
+    confidence = OutcomeConfidence(estimating()).fit(model, X, model(X.assign(age=45)))
+    for scoring in (confidence, confidence.base_):
+        alone = [scoring.score_samples(X_new[i : i + 1])[0] for i in range(30)]
+        assert_array_equal(alone, scoring.score_samples(X_new)[:30])
+
+
 def test_6_accept_needs_few_queries(X_new):
     spy = Spy(approve)
     clf = ConformalSelectiveClassifier(spy, coverage=0.8, random_state=0).fit(loans(900)[0])
     spy.tables.clear()
     clf.accept(X_new)
-    assert spy.n_rows <= 10 * len(X_new)
+    assert spy.n_rows <= 7 * len(X_new)
 
 
 def test_6_memory_does_not_grow_beyond_the_output():

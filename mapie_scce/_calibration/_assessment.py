@@ -1,13 +1,16 @@
 """All that is known of some rows, from which they are decided."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from .._saving import saved_as
+from .._utils import warn
 from ._ranks import Ranks
+
+CAUSES = ("ambiguous", "outcomes", "costly")
 
 
 @saved_as("assessment")
@@ -23,6 +26,7 @@ class Assessment:
     unstable: np.ndarray | None = None  # the model contradicted itself
     closest: np.ndarray | None = None  # the closest counterfactual, as codes
     class_distances: np.ndarray | None = None  # negative for the model's own label
+    cause: np.ndarray | None = None  # should it be rejected: a position in CAUSES
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)  # shown by decide
 
     # From a rule.
@@ -34,6 +38,7 @@ class Assessment:
     # From the true labels.
     truth: np.ndarray | None = None
     wrong: np.ndarray | None = None
+    labelled: np.ndarray | None = None  # elsewhere, truth and wrong mean nothing
 
     def __len__(self) -> int:
         return len(self.confidence)
@@ -44,6 +49,17 @@ class Assessment:
 
     def take(self, rows: np.ndarray) -> "Assessment":
         return self._combine([self], lambda arrays: arrays[0][rows])
+
+    def with_known_truth(self) -> "Assessment":
+        """Return the labelled rows, with a warning if there are others."""
+        if self.labelled is None or self.labelled.all():
+            return self
+        warn(
+            f"Only {self.labelled.sum()} of the {len(self)} calibration rows have a true "
+            "label. Errors are counted on those, which is valid only if they are a random "
+            "sample. Otherwise, call calibrate on a fully labelled sample."
+        )
+        return replace(self.take(self.labelled), labelled=None)
 
     @classmethod
     def join(cls, parts: Sequence["Assessment"]) -> "Assessment":

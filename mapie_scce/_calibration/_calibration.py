@@ -104,7 +104,7 @@ class Calibration:
 
     def error_bound(self, risk: float) -> float:
         """Bound the error of accepted rows, if the cutoffs were set without labels."""
-        rows = self.rows
+        rows = self.rows.with_known_truth()
         if rows.wrong is None:
             raise ValueError(
                 "error_bound needs the true labels of the calibration rows. Pass y to "

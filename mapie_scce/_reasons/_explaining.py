@@ -6,21 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from .._calibration import Assessment
 from .._reference import Batch
 from .._student import Student
-from .._table import (
-    Chunking,
-    Encoded,
-    Table,
-    differs,
-    index_of,
-    indexed_as,
-    map_chunks,
-    output_table,
-)
+from .._table import Chunking, Encoded, Table, differs, indexed_as, map_chunks
 from ..confidence import MeasuredSearch, closest_points
-from ..explanation import Change, Explanation, Explanations, Facts, show_value
+from ..explanation import Change, Explanation, Facts, show_value
 from ._rounding import change_shares, round_for_people
 from ._ways_out import find_way_out
 
@@ -40,27 +33,31 @@ class Reasons:
     def none(cls, n_rows: int) -> "Reasons":
         return cls("none", None, [()] * n_rows, [None] * n_rows)
 
-    def explain(
+    def items(
         self,
-        X: Table,
+        index: pd.Index,
         decisions: Mapping[str, np.ndarray],
         unusual: Sequence[Any],
+        factors: Sequence[Any],
         scores: np.ndarray,
-    ) -> Explanations:
-        columns = ("prediction", "accepted", "confidence", "threshold", "cause")
+    ) -> list[Explanation]:
+        def column(name: str) -> list[Any]:
+            return decisions[name].tolist() if name in decisions else [None] * len(index)
+
         rows = zip(
-            index_of(X),
-            [self.kind] * len(unusual),
-            *(decisions[name].tolist() for name in columns),
+            index,
+            [self.kind] * len(index),
+            *map(column, ("prediction", "accepted", "confidence", "threshold", "cause")),
             self.labels,
             self.changes,
             unusual,
+            factors,
+            *map(column, ("error_probability", "expected_cost", "spot_check")),
             strict=True,
         )
-        items = [
+        return [
             Explanation(Facts(*row), self.variants, i, scores) for i, row in enumerate(rows)
         ]
-        return Explanations(items, output_table(decisions, like=X))
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,28 +69,38 @@ class Reasoner:
     kind: str
 
     def find(
-        self, X: Table, accepted: np.ndarray, closest: np.ndarray | None, n_jobs: int | None
+        self, X: Table, rows: Assessment, accepted: np.ndarray, n_jobs: int | None
     ) -> Reasons:
-        """`closest` holds each row's counterfactual, if the confidence found them."""
         search, (n_rows, own_jobs, verbose) = self.search, self.search.chunking
         if self.kind != "counterfactual":
             n_rows = -(-n_rows // 3)
             if search.student is None:
-                student = Student(Batch.for_probing(search.reference, X))
+                student = Student(Batch.for_probing(search.reference))
                 search = replace(search, student=student)
         chunking = Chunking(n_rows, own_jobs if n_jobs is None else n_jobs, verbose)
         owner = replace(self, search=search)
-        parts = map_chunks(owner.find_in_chunk, X, accepted, closest, chunking=chunking)
-        points, rows = np.vstack([part[0] for part in parts]), np.arange(len(accepted))
-        variants = Encoded(search.reference.schema, X).decode_for_user(points, rows)
+        parts = map_chunks(
+            owner.find_in_chunk,
+            X,
+            rows.prediction,
+            accepted,
+            rows.closest,
+            chunking=chunking,
+        )
+        points, source = np.vstack([part[0] for part in parts]), np.arange(len(accepted))
+        variants = Encoded(search.reference.schema, X).decode_for_user(points, source)
         changes, labels = ([item for part in parts for item in part[k]] for k in (1, 2))
-        return Reasons(self.kind, indexed_as(variants, X, rows), changes, labels)
+        return Reasons(self.kind, indexed_as(variants, X, source), changes, labels)
 
     def find_in_chunk(
-        self, X: Table, accepted: np.ndarray, points: np.ndarray | None
+        self,
+        X: Table,
+        predictions: np.ndarray,
+        accepted: np.ndarray,
+        points: np.ndarray | None,
     ) -> tuple[np.ndarray, list[tuple[Change, ...]], list[Any]]:
         search, kind = self.search, self.kind
-        batch = Batch(search.reference, X)
+        batch = Batch(search.reference, X, predictions=predictions)
 
         def accepts(points: np.ndarray, source: np.ndarray) -> np.ndarray:
             table = batch.encoded.decode_for_user(points, source)

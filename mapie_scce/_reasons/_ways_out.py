@@ -53,7 +53,13 @@ def _plan(
     anchors = view.neighbours[rows, :_PATHS_PER_CLASS].ravel()
     source = np.repeat(rows, _PATHS_PER_CLASS)
     return plan_paths(
-        batch, view, accepts, source, anchors, _STEPS + 3, ends_are_known=False
+        batch,
+        view,
+        accepts,
+        source,
+        anchors,
+        np.full(len(source), _STEPS + 3),
+        ends_are_known=False,
     )
 
 

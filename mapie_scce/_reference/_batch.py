@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._table import Encoded, Table, as_table, hash_rows, take_rows
+from .._table import Encoded, Table, hash_rows, mix, quick_hash, table_from_codes
 from .._utils import match_device, to_numpy
-from ..models import ask_labels, ask_on_device, ask_probabilities, takes_tensors
+from ..models import Memory, ask_labels, ask_on_device, ask_probabilities, takes_tensors
 from ._rows import Reference
 
 ANY_OTHER = -1
+_RECHECK_STEP, _MAX_RECHECKS = 16, 32
 
 
 class Batch:
@@ -22,19 +23,30 @@ class Batch:
     label that first appears in this batch. `target` is the class to reach.
     """
 
-    def __init__(self, reference: Reference, X: Table, target: int = ANY_OTHER) -> None:
+    def __init__(
+        self,
+        reference: Reference,
+        X: Table,
+        target: int = ANY_OTHER,
+        predictions: np.ndarray | None = None,
+    ) -> None:
         self.reference, self.target = reference, target
         self.encoded = Encoded(reference.schema, X)
         self.codes = self.encoded.codes
         self.classes = reference.classes
-        own = self.encoded.decode(self.codes, np.arange(len(self.codes)))
-        self.predictions = ask_labels(reference.model, own)
-        self.labels = self._positions(self.predictions)
+        if predictions is None:
+            predictions = ask_labels(
+                reference.model, self.encoded.decode(self.codes, np.arange(len(self.codes)))
+            )
+        self.predictions, self.labels = predictions, self._positions(predictions)
 
     @classmethod
-    def for_probing(cls, reference: Reference, X: Table) -> "Batch":
-        """Return a batch of one row of X, through which to ask about any codes."""
-        return cls(reference, take_rows(as_table(X), slice(1)))
+    def for_probing(cls, reference: Reference) -> "Batch":
+        """Return a batch through which to ask about any mixture of reference rows."""
+        row = table_from_codes(reference.schema, reference.codes[:1])
+        batch = cls(reference, row, predictions=reference.classes[reference.labels[:1]])
+        batch.remember(reference.codes, None, reference.classes[reference.labels])
+        return batch
 
     def aimed_at(self, target: int) -> "Batch":
         """Return the same rows with another target, without asking the model again."""
@@ -57,17 +69,54 @@ class Batch:
         return hash_rows(self.codes, self.reference.seed)
 
     def ask(self, points: Any, source: Any = None) -> Any:
-        """Return the labels of made-up rows; `source` is the row that each one varies."""
+        """Return the labels of made-up rows; `source` is the row that each one varies.
+
+        The model is not asked about a row of this batch, or about a variant, twice.
+        """
         if not len(points):
             return match_device(np.zeros(0, dtype=np.intp), points)
         if not isinstance(points, np.ndarray):
             return self._ask_tensor(points, source)
-        return self._positions(self._query(ask_labels, points, source))
+
+        def ask_new(new: np.ndarray) -> np.ndarray:
+            own = None if source is None else source[new]
+            return self._positions(self._query(ask_labels, points[new], own))
+
+        return self._memory.recall(self._keys(points, source), ask_new)
+
+    def remember(self, points: np.ndarray, source: Any, predictions: np.ndarray) -> None:
+        """Note labels that the model has given already."""
+        labels = self._positions(predictions)
+        self._memory.recall(self._keys(points, source), labels.take)
+
+    def find_unstable(
+        self, points: np.ndarray, source: np.ndarray, labels: np.ndarray
+    ) -> np.ndarray:
+        """Ask about a few points again, and mark the rows where the answer changes."""
+        step = max(_RECHECK_STEP, len(points) // _MAX_RECHECKS)
+        again = np.arange(step - 1, len(points), step)
+        if len(again):
+            answers = self._positions(self._query(ask_labels, points[again], source[again]))
+            again = again[answers != labels[again]]
+        return np.bincount(source[again], minlength=len(self.codes)) > 0
 
     def ask_probabilities(
         self, points: np.ndarray, source: np.ndarray | None = None
     ) -> np.ndarray:
         return self._query(ask_probabilities, points, source)
+
+    @cached_property
+    def _memory(self) -> Memory:
+        return Memory(self._keys(self.codes, np.arange(len(self.codes))), self.labels)
+
+    @cached_property
+    def _salts(self) -> np.ndarray:
+        """Set apart the variants of each row that has more digits than codes can hold."""
+        inexact = (np.abs(self.codes) >= 2**53).any(axis=1)
+        return np.where(inexact, mix(np.arange(len(inexact))), np.uint64(0))
+
+    def _keys(self, points: np.ndarray, source: np.ndarray | None) -> np.ndarray:
+        return quick_hash(points) + self._salts[0 if source is None else source]
 
     def _ask_tensor(self, points: Any, source: Any) -> Any:
         """With a torch model, only the distinct labels visit the host."""

@@ -26,6 +26,8 @@ _MAX_ROWS = 8_000
 _MAX_CELLS = 2_000_000
 _MAX_LABELLED = 200_000
 _RARE = 100
+# Of a budget of queries, the shares for real rows: at first, and while a class is rare.
+_FIRST_SHARE, _MOST_SHARE = 0.4, 0.6
 
 
 @saved_as("reference")
@@ -43,13 +45,14 @@ class Reference:
         seed: int,
         immutable: Iterable[Hashable] | None = None,
         bounds: Mapping[Hashable, Any] | None = None,
+        budget: float = np.inf,
     ) -> None:
         X = as_table(X)
         self.model, self.seed = as_classifier(model), seed
         refuse_sparse(X)
         self.schema = Schema(X)
         self.domain = Domain(self.schema, immutable, bounds)
-        rows, predictions = self._sample(X)
+        rows, predictions = self._sample(X, budget)
         self.labels, self.classes = pd.factorize(predictions)
         self.classes = self.classes.astype(predictions.dtype)
         if len(self.classes) < 2:
@@ -65,21 +68,25 @@ class Reference:
             )
         self.codes = Encoded(self.schema, take_rows(X, rows)).codes
         self.low, self.high, self.scale = spread(self.codes)
-        again = ask_labels(self.model, take_rows(X, rows[:200]))
-        report_unstable(again != predictions[:200])
+        again = ask_labels(self.model, take_rows(X, rows[: int(min(200, budget // 20))]))
+        report_unstable(again != predictions[: len(again)])
+        self.n_queries += len(again)
 
-    def _sample(self, X: Table) -> tuple[np.ndarray, np.ndarray]:
+    def _sample(self, X: Table, budget: float) -> tuple[np.ndarray, np.ndarray]:
         """Label random rows, and more of them while a class is rare."""
         order = np.random.default_rng(self.seed).permutation(count_rows(X))
-        size = min(_MAX_ROWS, _MAX_CELLS // X.shape[1])
+        size = int(min(_MAX_ROWS, _MAX_CELLS // X.shape[1], _FIRST_SHARE * budget))
+        order = order[: int(min(_MAX_LABELLED, _MOST_SHARE * budget))]
         rows = order[:size]
         labels = ask_labels(self.model, take_rows(X, rows))
-        for start in range(size, min(len(order), _MAX_LABELLED), size):
+        self.n_queries = len(rows)
+        for start in range(size, len(order), size):
             counts = pd.Series(labels).value_counts()
             if len(counts) > MAX_CLASSES or (len(counts) > 1 and counts.min() >= _RARE):
                 break
             more = order[start : start + size]
             more_labels = ask_labels(self.model, take_rows(X, more))
+            self.n_queries += len(more)
             wanted = ~pd.Series(more_labels).isin(counts.index[counts >= _RARE])
             rows = np.concatenate([rows, more[wanted]])
             labels = np.concatenate([labels, more_labels[wanted]])

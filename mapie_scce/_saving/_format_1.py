@@ -61,6 +61,8 @@ def _upgrade_parts(value: Any) -> Any:
     if kind == "slots":
         padding = [(0, 0), (0, 64 - value["knots"].shape[1])]
         return value | {"knots": np.pad(value["knots"], padding, constant_values=np.inf)}
+    if kind == "student":
+        value = value | {"trees": None}  # so it is searched and measured as it was
     if kind == "student" and "flags" not in value:
         # It gets one mute flag. Its thresholds were set on a jump's full cost.
         n_features = len(value["first"])

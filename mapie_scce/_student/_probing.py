@@ -6,11 +6,11 @@ import numpy as np
 
 from .._reference import Batch
 
-_MAX_CROSSOVERS = 12_000
-_MAX_CELLS = 2_000_000
-_CROSSOVERS_PER_ROW = 40
-_CROSSOVERS_PER_PAIR = 5
-_ROUNDS = 4
+_MAX_PROBES, _LEAST_PROBES = 21_600, 3_000
+_PROBES_PER_ROW, _MAX_PROBES_PER_ROW = 16, 72
+_MAX_CELLS = 3_600_000
+_CROSSOVER_SHARE = 0.6
+_GENERATIONS, _ROUNDS = 4, 4
 _STRAIGHT_SHARE = 0.6
 
 
@@ -22,17 +22,28 @@ class Probes(NamedTuple):
     n_mixed: int
 
 
-def probe(batch: Batch, rng: np.random.Generator) -> Probes:
+def probe(
+    batch: Batch, real: np.ndarray, budget: float, rng: np.random.Generator
+) -> Probes:
+    """Mix the `real` reference rows, and ask about at most `budget` mixtures."""
     reference = batch.reference
-    rows, (n, d) = reference.codes, reference.codes.shape
-    size = min(_MAX_CROSSOVERS, _CROSSOVERS_PER_ROW * n, _MAX_CELLS // d)
-    a, b = rng.integers(n, size=(2, size))
-    crossed = np.where(rng.random((size, d)) < rng.random((size, 1)), rows[b], rows[a])
-    crossed = reference.domain.project(rows[a], crossed)
-    codes, labels = [rows, crossed], [reference.labels, batch.ask(crossed)]
+    rows, (n, d) = reference.codes[real], reference.codes[real].shape
+    wanted = np.clip(_PROBES_PER_ROW * n, _LEAST_PROBES, _MAX_PROBES)
+    total = int(min(wanted, _MAX_PROBES_PER_ROW * n, _MAX_CELLS // d, budget))
+    size = int(total * _CROSSOVER_SHARE)
+    codes, labels = [rows], [reference.labels[real]]
+    for generation in range(_GENERATIONS):
+        # Later partners come evenly from the classes, so that a rare one is explored.
+        pool, count = np.concatenate(labels), size // _GENERATIONS
+        chances = _even_chances(pool) if generation else None
+        own = rows[rng.integers(n, size=count)]
+        partners = np.vstack(codes)[rng.choice(len(pool), count, p=chances)]
+        crossed = np.where(rng.random((count, d)) < rng.random((count, 1)), partners, own)
+        codes.append(reference.domain.project(own, crossed))
+        labels.append(batch.ask(codes[-1]))
 
     mixed, mixed_labels = np.vstack(codes), np.concatenate(labels)
-    a, b = _unlike_pairs(mixed_labels, size // _CROSSOVERS_PER_PAIR, rng)
+    a, b = _unlike_pairs(mixed_labels, (total - size) // _ROUNDS, rng)
     inner, outer, own = mixed[a], mixed[b], mixed_labels[a]
     for _ in range(_ROUNDS):
         middle = _between(inner, outer, reference.domain.categorical, rng)
@@ -46,9 +57,13 @@ def probe(batch: Batch, rng: np.random.Generator) -> Probes:
     return Probes(np.vstack(codes)[known], np.concatenate(labels)[known], n_mixed)
 
 
-def _unlike_pairs(labels: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+def _even_chances(labels: np.ndarray) -> np.ndarray:
     weights = 1 / np.bincount(labels)[labels]
-    pairs = rng.choice(len(labels), size=(2, 4 * size), p=weights / weights.sum())
+    return weights / weights.sum()
+
+
+def _unlike_pairs(labels: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    pairs = rng.choice(len(labels), size=(2, 4 * size), p=_even_chances(labels))
     return pairs[:, labels[pairs[0]] != labels[pairs[1]]][:, :size]
 
 

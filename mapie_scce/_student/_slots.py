@@ -6,8 +6,8 @@ import numpy as np
 from array_api_compat import array_namespace
 from scipy.special import ndtri
 
-from .._reference import Reference
 from .._saving import saved_as
+from .._table import Schema, spread
 from .._utils import match_device
 
 _PIECES = 12
@@ -41,13 +41,13 @@ class Slots:
     Numeric columns take the first `n_numeric_slots`. One spare slot ends the table.
     """
 
-    def __init__(self, reference: Reference) -> None:
-        self.categorical, self.scale = reference.domain.categorical, reference.scale
+    def __init__(self, schema: Schema, codes: np.ndarray) -> None:
+        self.categorical, self.scale = schema.categorical, spread(codes)[2]
         self.knots = np.full((len(self.scale), _SEARCH_WIDTH), np.inf)
-        self.sizes = np.array([len(levels) for levels in reference.schema.levels])
+        self.sizes = np.array([len(levels) for levels in schema.levels])
         positions = {}
         for j in np.flatnonzero(~self.categorical):
-            knots, positions[j] = _place_knots(reference.codes[:, j], self.scale[j])
+            knots, positions[j] = _place_knots(codes[:, j], self.scale[j])
             self.sizes[j], self.knots[j, : len(knots)] = len(knots), knots
         order = np.argsort(self.categorical, kind="stable")
         self.first = np.empty_like(self.sizes)
@@ -101,3 +101,16 @@ def _place_knots(codes: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarra
     ranks = np.searchsorted(values, knots) + np.searchsorted(values, knots, side="right")
     # Half raw and half rank: a long tail neither vanishes nor swamps the bulk.
     return knots, ((knots - values.mean()) / scale + ndtri(ranks / 2 / len(values))) / 2
+
+
+def one_input_per_column(slots: Slots, effects: np.ndarray, cells: Cells) -> np.ndarray:
+    """A number enters by its position, and a category by its standardised effect."""
+    inputs = slots.position.copy()
+    shares = np.bincount(cells.slot.ravel(), minlength=len(inputs)) / len(cells.slot)
+    for j in np.flatnonzero(slots.categorical):
+        own = slice(slots.first[j], slots.first[j] + slots.sizes[j] + 1)
+        centred = effects[own] - shares[own] @ effects[own]
+        weighted = centred * np.sqrt(shares[own])[:, None]
+        main = centred @ np.linalg.svd(weighted, full_matrices=False)[2][0]
+        inputs[own] = np.clip(main / (np.sqrt(shares[own] @ main**2) + 1e-9), -8, 8)
+    return inputs

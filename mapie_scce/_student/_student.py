@@ -8,16 +8,26 @@ from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace, device
+from sklearn.utils import gen_batches
 from threadpoolctl import threadpool_limits
 
 from .._reference import Batch
 from .._saving import saved_as
 from .._utils import match_device, on_grid
+from ._fidelity import hold_out, measure_fidelity
 from ._probing import Probes, probe
-from ._slots import Cells, Slots
+from ._slots import Cells, Slots, one_input_per_column
 from ._training import Trainer
+from ._trees import Boosting, boost
 
 _BITS = 12
+_BLOCK_ROWS = 1_024  # so that the work stays in the processor's cache
+_BOOSTING = Boosting(
+    n_trees=80, depth=5, rate=0.3, penalty=10, rows_per_tree=4096, noise=0.1
+)
+_BOUNDARY_WEIGHT = 0.5
+_HIDDEN_DAMPING = 10
+_TREES_SAY = 0.8  # against 1 for the effects and the network
 _FLAT = 0.5  # of a column's mean slope, added along its whole range in the layouts
 _MAX_FLAGS, _LEAST_FLAGGED_ROWS = 128, 50
 _MAX_ANCHORS = 2048
@@ -39,19 +49,30 @@ class Student:
     # about the row, and costs only this share.
     overshoot_share = 0.3
 
-    def __init__(self, batch: Batch) -> None:
+    def __init__(self, batch: Batch, budget: float = np.inf) -> None:
+        """Learn from the reference rows, and from at most `budget` more queries."""
         reference = batch.reference
         rng = np.random.default_rng(reference.seed)
-        probes = probe(batch, rng)
-        self.slots = Slots(reference)
+        held_out = hold_out(reference.labels)
+        probes = probe(batch, ~held_out, budget, rng)
+        self.slots = Slots(reference.schema, reference.codes)
         cells = self.slots.locate(probes.codes)
         # With more threads the sums, and so the fit, would depend on the machine's load.
         with threadpool_limits(1, "blas"):
             self._train(cells, probes, len(reference.classes), rng)
             self._survey_boundary(cells.take(slice(-2500, None)))
             self._choose_anchors(cells, probes, rng)
+            self._grow_trees(cells, probes, rng)
         # Distances come in units of a typical row's margin, alike from fit to fit.
-        self.unit = float(np.median(self.margins(reference.codes))) or 1.0
+        cells = self.slots.locate(reference.codes)
+        self.unit = _typical_margin(self.scores(cells))
+        self.tree_unit = (
+            _typical_margin(self.trees.scores(self._features(cells))) / _TREES_SAY
+        )
+        self.blend_unit = 1.0
+        scores = self.blended_scores(reference.codes)
+        self.blend_unit = _typical_margin(scores)
+        self.fidelity = measure_fidelity(scores[held_out], reference.labels[held_out])
 
     def hidden(self, cells: Cells) -> Any:
         """Return the input to each hidden unit."""
@@ -68,10 +89,22 @@ class Student:
         network = xp.clip(hidden, 0.0, None) @ self.second
         return xp.stack(sums, axis=1) + self.effects[:, -1] + network
 
+    def blended_scores(self, codes: np.ndarray) -> np.ndarray:
+        """Return the best guess of a score per class, in units of a typical margin."""
+        blocks = gen_batches(len(codes), _BLOCK_ROWS)
+        return np.vstack([self._blend(codes[block]) for block in blocks])
+
+    def _blend(self, codes: np.ndarray) -> np.ndarray:
+        cells = self.slots.locate(codes)
+        features = self._features(cells)
+        scores = self.scores(cells, features @ self.first[:-1] + self.first[-1]) / self.unit
+        if self.trees is None:
+            return scores
+        return (scores + self.trees.scores(features) / self.tree_unit) / self.blend_unit
+
     def margins(self, codes: np.ndarray) -> np.ndarray:
         """Return by how much each row's best class leads the next."""
-        scores = np.sort(self.scores(self.slots.locate(codes)), axis=1)
-        return scores[:, -1] - scores[:, -2]
+        return _margins(self.blended_scores(codes))
 
     def embed(self, cells: Cells, label: int) -> Any:
         """Return whole-number coordinates in which to look for the anchors of a class."""
@@ -93,7 +126,7 @@ class Student:
     def _train(self, cells: Cells, probes: Probes, n_classes: int, rng: Any) -> None:
         trainer = Trainer(self.slots, cells, probes.labels, n_classes)
         additive = trainer.fit_additive()
-        self.inputs = self._network_inputs(additive, cells)
+        self.inputs = one_input_per_column(self.slots, additive, cells)
         flagged = self._choose_flags(cells)
         joint, first, second = trainer.fit_jointly(
             self._features(cells)[:, :-1], self.slots.column[flagged], rng
@@ -114,18 +147,22 @@ class Student:
         # rigidity, so the network gets no more say than it needs.
         gain = (errors[0] - errors[1] - _LEAST_GAIN) / (_FULL_GAIN - _LEAST_GAIN)
         blend(float(np.clip(gain, _LEAST_TRUST, 1)))
+        self.roughness = float(min(errors))  # what no smooth boundary reproduces
 
-    def _network_inputs(self, effects: np.ndarray, cells: Cells) -> np.ndarray:
-        """A number enters by its position, and a category by its standardised effect."""
-        slots, inputs = self.slots, self.slots.position.copy()
-        shares = np.bincount(cells.slot.ravel(), minlength=len(inputs)) / len(cells.slot)
-        for j in np.flatnonzero(slots.categorical):
-            own = slice(slots.first[j], slots.first[j] + slots.sizes[j] + 1)
-            centred = effects[own] - shares[own] @ effects[own]
-            weighted = centred * np.sqrt(shares[own])[:, None]
-            main = centred @ np.linalg.svd(weighted, full_matrices=False)[2][0]
-            inputs[own] = np.clip(main / (np.sqrt(shares[own] @ main**2) + 1e-9), -8, 8)
-        return inputs
+    def _grow_trees(self, cells: Cells, probes: Probes, rng: Any) -> None:
+        """Trees err differently from the smooth part, so their average beats both."""
+        features, d = self._features(cells)[:, :-1], cells.slot.shape[1]
+        sway = sum(cells.read(effects).std(axis=0) for effects in self.effects)
+        sway += (
+            np.linalg.norm(self.first[:d] @ np.abs(self.second), axis=1) / _HIDDEN_DAMPING
+        )
+        sway += 0.1 * sway.mean() + 1e-9
+        importance = np.zeros(self.n_features)
+        importance[self.flags] = sway[self.slots.column]
+        importance = np.append(sway, importance[d:-1] * features[:, d:].mean(axis=0))
+        weights = np.where(np.arange(len(features)) < probes.n_mixed, 1, _BOUNDARY_WEIGHT)
+        targets = np.eye(len(self.effects))[probes.labels]
+        self.trees = boost(features, targets, weights, importance, _BOOSTING, rng)
 
     def _choose_flags(self, cells: Cells) -> np.ndarray:
         """Give common categories and gaps an input each, so that each can interact."""
@@ -207,3 +244,12 @@ def _fit_in_float32(layout: np.ndarray, slots: Slots) -> np.ndarray:
 def _draw(rows: np.ndarray, count: int, probes: Probes, rng: Any) -> np.ndarray:
     weights = np.where(rows >= probes.n_mixed, _BOUNDARY_ANCHOR_WEIGHT, 1)
     return np.sort(rows[np.argsort(rng.exponential(size=len(rows)) / weights)[:count]])
+
+
+def _margins(scores: np.ndarray) -> np.ndarray:
+    ordered = np.sort(scores, axis=1)
+    return ordered[:, -1] - ordered[:, -2]
+
+
+def _typical_margin(scores: np.ndarray) -> float:
+    return float(np.median(_margins(scores))) or 1.0

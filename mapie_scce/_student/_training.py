@@ -1,6 +1,7 @@
 """Fit the student's two parts to the model's labels."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, sparse, special
@@ -8,11 +9,18 @@ from scipy import optimize, sparse, special
 from ._slots import Cells, Slots
 
 _HIDDEN_UNITS = 32
-_EFFECT_PENALTY, _KNEE = 10.0, 0.1
-_BEND = 10.0  # the room for ramps, per unit of width, against that for the line
 _NETWORK_PENALTY = 10.0
 _COLUMN_PENALTY = 15.0  # a group lasso, so that the network ignores idle columns
 _FLAG_SCALE = 1.5  # a flag varies less than a standardised number, and would learn slower
+
+
+class Penalty(NamedTuple):
+    strength: float
+    knee: float  # the size of an effect beyond which its penalty grows only linearly
+    bend: float  # the room for ramps, per unit of width, against that for the line
+
+
+_FOR_A_MODEL = Penalty(10.0, 0.1, 10.0)
 
 
 class Trainer:
@@ -22,9 +30,15 @@ class Trainer:
     """
 
     def __init__(
-        self, slots: Slots, cells: Cells, labels: np.ndarray, n_classes: int
+        self,
+        slots: Slots,
+        cells: Cells,
+        labels: np.ndarray,
+        n_classes: int,
+        penalty: Penalty = _FOR_A_MODEL,
     ) -> None:
         n, d = cells.slot.shape
+        self.penalty, self.knee, bend = penalty
         weights = np.stack([1 - cells.fraction, cells.fraction], axis=2).ravel()
         where = np.stack([cells.slot, cells.slot + 1], axis=2).ravel()
         shape = (n, len(slots.column))
@@ -33,7 +47,7 @@ class Trainer:
         design.eliminate_zeros()
         # With few rows per slot, as on a very wide table, bends would mostly fit noise.
         scarcity = max(1, 10 * slots.n_numeric_slots / n)
-        self.design, self.basis = design, _smooth_basis(slots, _BEND / scarcity**2)
+        self.design, self.basis = design, _smooth_basis(slots, bend / scarcity**2)
         # Of two classes, the first keeps the score 0.
         self.targets = np.eye(n_classes, dtype="f4")[labels][:, int(n_classes == 2) :]
         self.coefficients = np.zeros((shape[1], self.targets.shape[1]))
@@ -103,10 +117,10 @@ class Trainer:
         errors = probabilities - self.targets
         loss = normaliser.sum(dtype=float) - (scores * self.targets).sum(dtype=float)
         # Quadratic near 0 and linear beyond: noise is shrunk, and real steps survive.
-        stretch = np.sqrt(1 + np.square(coefficients[:-1] / _KNEE))
-        loss += _EFFECT_PENALTY * _KNEE**2 * (stretch - 1).sum(dtype=float)
+        stretch = np.sqrt(1 + np.square(coefficients[:-1] / self.knee))
+        loss += self.penalty * self.knee**2 * (stretch - 1).sum(dtype=float)
         gradient = self.basis.T @ (self.design.T @ errors)
-        gradient[:-1] += _EFFECT_PENALTY * coefficients[:-1] / stretch
+        gradient[:-1] += self.penalty * coefficients[:-1] / stretch
         return float(loss), errors, gradient
 
 

@@ -9,6 +9,7 @@ from array_api_compat import array_namespace
 from .._reference import ANY_OTHER, Batch
 from .._table import differs
 from .._utils import copy_to_device, match_device, on_device, on_grid
+from ._estimate import estimate_distances
 from ._slots import Cells
 from ._student import Student
 
@@ -28,9 +29,13 @@ class StudentView:
     """Each row's rival class, and what a change of each column costs and gains.
 
     Arrays are numpy's or torch's, as `rows` is. `target` is one class, or one per row.
+    `estimates` are the rows' estimated distances, where there are any.
     """
 
-    def __init__(self, student: Student, rows: Any, labels: Any, target: Any) -> None:
+    def __init__(
+        self, student: Student, rows: Any, labels: Any, target: Any, estimates: Any = None
+    ) -> None:
+        self.estimates = estimates
         xp = self.xp = array_namespace(rows)
         self.student = student = copy_to_device(student, rows)
         self.slots = copy_to_device(student.slots, rows)
@@ -205,5 +210,11 @@ def view_of(student: Student, batch: Batch, device: Any = None) -> StudentView:
     """Return the batch's view of the student, which the search and the distance share."""
     if batch not in _VIEWS:
         rows, labels = on_device(batch.codes, device), on_device(batch.labels, device)
-        _VIEWS[batch] = StudentView(student, rows, labels, batch.target)
+        estimates = None
+        if student.trees is not None:
+            scores = student.blended_scores(batch.codes)
+            estimates = on_device(
+                estimate_distances(scores, batch.labels, batch.target), device
+            )
+        _VIEWS[batch] = StudentView(student, rows, labels, batch.target, estimates)
     return _VIEWS[batch]

@@ -17,7 +17,7 @@ from ._containers import (
 )
 from ._encoded import Encoded, conform, differs, table_from_codes
 from ._features import Features, spread
-from ._hashing import hash_rows, uniform
+from ._hashing import hash_rows, mix, quick_hash, uniform
 from ._schema import Schema
 
 __all__ = [
@@ -36,7 +36,9 @@ __all__ = [
     "indexed_as",
     "is_sparse",
     "map_chunks",
+    "mix",
     "output_table",
+    "quick_hash",
     "refuse_sparse",
     "spread",
     "table_from_codes",

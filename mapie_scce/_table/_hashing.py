@@ -32,3 +32,13 @@ def uniform(hashes: np.ndarray, stream: int, size: int) -> np.ndarray:
     """Draw `size` numbers in (0, 1) for each hash, independently for each stream."""
     counters = mix(mix(stream) + np.arange(size, dtype=np.uint64))
     return ((mix(mix(hashes)[:, None] ^ counters) >> np.uint64(12)) + 0.5) / 2.0**52
+
+
+def quick_hash(codes: np.ndarray) -> np.ndarray:
+    """Tell rows apart, faster than `hash_rows`. No result may depend on the values."""
+    salts = mix(np.arange(codes.shape[1]))
+    cells = np.ascontiguousarray(codes).view(np.uint64)
+    cells = cells ^ (cells >> np.uint64(32)) ^ salts
+    cells *= np.uint64(0xBF58476D1CE4E5B9)
+    cells ^= cells >> np.uint64(29)
+    return cells @ (salts | np.uint64(1))

@@ -11,6 +11,7 @@ from ._arrays import (
 )
 from ._checks import check_option, check_scores, check_share
 from ._estimator import Estimator, atomic, overrides
+from ._labels import fill_gaps, read_labels, sorted_labels
 from ._messages import import_extra, warn
 from ._plotting import add_legend, literal
 from ._seeds import draw_seed, seed_unseeded
@@ -24,6 +25,7 @@ __all__ = [
     "check_share",
     "copy_to_device",
     "draw_seed",
+    "fill_gaps",
     "import_extra",
     "least_per_group",
     "literal",
@@ -32,7 +34,9 @@ __all__ = [
     "on_grid",
     "overrides",
     "positions_within_groups",
+    "read_labels",
     "seed_unseeded",
+    "sorted_labels",
     "to_numpy",
     "warn",
 ]

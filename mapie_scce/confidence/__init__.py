@@ -1,13 +1,21 @@
 """From rows to confidence."""
 
 from ._base import BaseConfidence
-from ._choose import make_confidence as make_confidence
+from ._choose import fit_confidence as fit_confidence, make_confidence as make_confidence
 from ._counterfactual import CounterfactualDistance
+from ._estimated import EstimatedDistance
 from ._measured_search import (
     MeasuredSearch as MeasuredSearch,
     closest_points as closest_points,
 )
+from ._outcome import OutcomeConfidence
 from ._scorer import Scorer as Scorer
 from ._softmax import SoftmaxResponse
 
-__all__ = ["BaseConfidence", "CounterfactualDistance", "SoftmaxResponse"]
+__all__ = [
+    "BaseConfidence",
+    "CounterfactualDistance",
+    "EstimatedDistance",
+    "OutcomeConfidence",
+    "SoftmaxResponse",
+]

@@ -4,11 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .._utils import least_per_group
 from ..explainers import Bisection
 
 AGGREGATIONS = {"min": np.minimum, "mean": np.add, "max": np.maximum}
 # Rounding can make a distance dip by an ulp along a path. Stay well clear of that.
 _SAFETY = 1e-6
+_PATHS_AT_ONCE = 2
 
 
 def aggregate(
@@ -39,12 +41,16 @@ def bound_scores(
         return aggregate(distances, source, len(thresholds), aggregation)
 
     lower, upper = np.zeros(len(source)), np.full(len(source), np.inf)
+    turns = np.zeros(len(source), dtype=np.intp)
     while True:
         least, most = reduce(lower) * (1 - _SAFETY), reduce(upper) * (1 + _SAFETY)
         above, below = least > thresholds, most < thresholds
         paths = np.flatnonzero(~(above | below)[source] & (search.steps_left > 0))
         if not len(paths):
             break
+        # Two paths of a row at a time: they often settle it, and the others cost nothing.
+        paths = paths[least_per_group(turns[paths], source[paths], _PATHS_AT_ONCE)]
+        turns[paths] += 1
         points, flipped = search.step(paths)
         distances = measure(points, source[paths])
         upper[paths[flipped]] = distances[flipped]

@@ -16,7 +16,17 @@ class BaseConfidence(Estimator, metaclass=ABCMeta):
 
     A row's score must not depend on the other rows that come with it, or the
     conformal guarantee is void.
+
+    Attributes
+    ----------
+    requires_labels : bool
+        Set it to True in a subclass whose `fit` takes `y`, the reference rows' true
+        labels, as a third argument. Some may be missing. The model was not fitted on
+        these rows.
     """
+
+    requires_labels = False
+    _takes_sparse = True
 
     @abstractmethod
     def fit(self, model: Any, X_reference: Table) -> "BaseConfidence":
@@ -31,5 +41,5 @@ class BaseConfidence(Estimator, metaclass=ABCMeta):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = self._takes_sparse
         return tags

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from .._calibration import Assessment
-from .._table import Table
+from .._table import Encoded, Table
 from ._measured_search import MeasuredSearch
 
 # From the rows' predictions to the thresholds that their confidences must reach.
@@ -31,7 +31,11 @@ class Capabilities:
     stop_early: Callable[[Table, Thresholds], Assessment] | None = None
     # As `assess`, with the distance to each of these classes.
     class_margins: Callable[[Table, np.ndarray], Assessment] | None = None
+    # Whether `assess` does so little for a row that chunks should be large.
+    is_light: bool = False
     # Warn, once for all chunks, of what the assessment met.
     report: Callable[[Assessment], None] | None = None
     # The search that gives reasons.
     search: Callable[[], MeasuredSearch] | None = None
+    # By past outcomes, how far each cell of these rows speaks for these predictions.
+    outcome_factors: Callable[[Table, np.ndarray], tuple[Encoded, np.ndarray]] | None = None

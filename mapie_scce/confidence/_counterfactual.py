@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._calibration import Assessment
@@ -75,6 +74,8 @@ class CounterfactualDistance(BaseConfidence):
 
     _ignores_override = False  # true of files saved before overrides were obeyed
 
+    _takes_sparse = False
+
     def __init__(
         self,
         explainer: BaseExplainer | None = None,
@@ -105,7 +106,7 @@ class CounterfactualDistance(BaseConfidence):
         self._distance = fit_distance(metric, self.metric_params, search.reference)
         self._student = None
         if metric == "learned" and search.student is None:
-            self._student = Student(Batch.for_probing(search.reference, X_reference))
+            self._student = Student(Batch.for_probing(search.reference))
         return self
 
     def score_samples(self, X: Table) -> np.ndarray:
@@ -124,11 +125,6 @@ class CounterfactualDistance(BaseConfidence):
             report=self._report,
             search=self._measured_search,
         )
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = False
-        return tags
 
     @property
     def _is_overridden(self) -> bool:
@@ -173,7 +169,9 @@ class CounterfactualDistance(BaseConfidence):
         found, distances = self._measured_search().run(batch)
         scores = aggregate(distances, found.source, len(batch.codes), self.aggregation)
         closest = closest_points(batch, found, distances) if keep_closest else None
-        return self._assessment(batch, scores, unstable=found.unstable, closest=closest)
+        return self._assessment(
+            batch, scores, unstable=found.rechecked(batch), closest=closest
+        )
 
     def _stop_early(self, X: Table, thresholds: Thresholds) -> Assessment:
         search = self._measured_search()

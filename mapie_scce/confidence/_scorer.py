@@ -6,11 +6,13 @@ from typing import Any, cast
 import numpy as np
 
 from .._calibration import Assessment
-from .._table import Chunking, Table, map_chunks
-from .._utils import check_scores
+from .._table import Chunking, Table, map_chunks, take_rows
+from .._utils import check_scores, fill_gaps, sorted_labels
 from ..models import ask_labels
 from ._base import BaseConfidence
 from ._capabilities import Thresholds
+
+_LIGHT_ROWS, _LIGHT_CELLS = 32_768, 2**20
 
 
 class Scorer:
@@ -49,6 +51,10 @@ class Scorer:
     ) -> Assessment:
         """Join what `method` makes of each chunk, and then warn."""
         own = self.search.chunking if self.search else Chunking()
+        if self.can.is_light:
+            own = own._replace(
+                rows=max(min(_LIGHT_CELLS // X.shape[1], _LIGHT_ROWS), own.rows)
+            )
         chunking = Chunking(
             own.rows, own.n_jobs if n_jobs is None else n_jobs, verbose or own.verbose
         )
@@ -58,6 +64,19 @@ class Scorer:
         if self.can.report:
             self.can.report(rows)
         return rows
+
+    def classes(self, X: Table, y: Any) -> np.ndarray:
+        """Return the model's classes. A bare function has none, so collect its labels."""
+        if hasattr(self.model, "classes_"):
+            return np.asarray(self.model.classes_)
+        if self.search:
+            labels = self.search.reference.classes
+        else:
+            labels = ask_labels(self.model, take_rows(X, slice(10_000)))
+        y = None if y is None else fill_gaps(y)[0]
+        if y is None or isinstance(y[0], str) != isinstance(labels[0], str):
+            return sorted_labels(labels)
+        return sorted_labels(labels, y)
 
     def class_distances(self, X: Table, classes: np.ndarray) -> np.ndarray:
         """Return minus the confidence for a row's own class, else the distance to it.

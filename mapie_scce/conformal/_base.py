@@ -9,7 +9,7 @@ from mapie.conformity_scores import LACConformityScore
 from .._saving import Saved
 from .._table import Table
 from .._utils import draw_seed
-from ..confidence import make_confidence
+from ..confidence import fit_confidence, make_confidence
 
 
 # MAPIE lets only LAC and its subclasses score binary targets. Nothing of LAC's is used.
@@ -43,7 +43,7 @@ class CounterfactualScore(Saved, LACConformityScore):
             confidence = make_confidence(
                 self.confidence, self.X_reference, seed, with_margins=self._needs_margins
             )
-            confidence.fit(model, self.X_reference)
+            fit_confidence(confidence, model, self.X_reference, None)
             self.confidence_, self._model = confidence, model
             self._classes = np.unique(model.classes_)
         elif model is not self._model:

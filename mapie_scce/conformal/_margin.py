@@ -22,7 +22,7 @@ class CounterfactualMarginScore(CounterfactualScore):
     ----------
     X_reference : table
         Typical rows, such as the training rows. Never the conformalization rows.
-    confidence : CounterfactualDistance, default=None
+    confidence : CounterfactualDistance or EstimatedDistance, default=None
         By default `CounterfactualDistance()`.
     random_state : int, RandomState or None, default=None
         Seeds an explainer that has no seed.

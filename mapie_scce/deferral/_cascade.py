@@ -8,9 +8,9 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
 from .._table import Table, as_table, count_rows, take_rows
-from .._utils import atomic
+from .._utils import atomic, sorted_labels
 from ..models import fit_model, innermost, is_trained, reach
-from ..selective import MetaEstimator, sorted_labels
+from ..selective import MetaEstimator
 from ._routing import answer, check_same_labels
 
 

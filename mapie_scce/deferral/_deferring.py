@@ -10,11 +10,10 @@ from sklearn.utils import check_scalar
 
 from .._calibration import Ranks, conformal_cutoff, exact
 from .._table import Table, as_table, count_rows, refuse_sparse, take_rows
-from .._utils import atomic, draw_seed, warn
+from .._utils import atomic, draw_seed, sorted_labels, warn
 from ..confidence import make_confidence
 from ..metrics import find_errors
-from ..models import fit_model
-from ..selective import ClassifierWrapper, sorted_labels, split_rows
+from ..selective import ClassifierWrapper, split_rows
 from ._experts import read_answers
 
 MODEL = -1
@@ -91,8 +90,7 @@ class DeferringClassifier(ClassifierWrapper):
 
         self._remember_table(X)
         reference = take_rows(X, training)
-        self._model = fit_model(self.estimator, X, labels, training)
-        self._fit_confidence(confidence, reference, labels)
+        self._fit_both(confidence, X, labels, training, seed)
         self._learn_features(reference)
         self._expert_skills = [
             _fit_skill(self._as_features(take_rows(X, asked)), own[asked], seed)

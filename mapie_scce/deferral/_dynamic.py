@@ -12,11 +12,11 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import check_scalar
 
 from .._table import Table, as_table, count_rows, refuse_sparse, take_rows
-from .._utils import atomic, check_option, draw_seed
+from .._utils import atomic, check_option, draw_seed, sorted_labels
 from ..confidence import make_confidence
 from ..metrics import find_errors
 from ..models import ask_labels, fit_model
-from ..selective import MetaEstimator, sorted_labels, split_rows
+from ..selective import MetaEstimator, split_rows
 from ..thresholds import conformal_p_values
 from ._routing import answer
 

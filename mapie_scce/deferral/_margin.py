@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from .._table import Table, as_table, count_rows, take_rows
 from .._utils import atomic, draw_seed
 from ..confidence import make_confidence
-from ..models import ask_labels, fit_model, is_trained
+from ..models import ask_labels, is_trained
 from ..selective import ConfidenceWrapper
 
 _ROWS_FOR_SCALE = 50
@@ -26,7 +26,7 @@ class CounterfactualMarginClassifier(ClassifierMixin, ConfidenceWrapper):
     ----------
     estimator : classifier, Pipeline or trained model
         As for `ConformalSelectiveClassifier`.
-    confidence : CounterfactualDistance, default=None
+    confidence : CounterfactualDistance or EstimatedDistance, default=None
         By default `CounterfactualDistance()`.
     random_state : int, RandomState or None, default=0
         Seeds an explainer that has no seed.
@@ -48,8 +48,7 @@ class CounterfactualMarginClassifier(ClassifierMixin, ConfidenceWrapper):
         y = self._check_y(X, y, needed=not is_trained(self.estimator))
         self._remember_table(X)
         rows = np.arange(count_rows(X))
-        self._model = fit_model(self.estimator, X, y, rows, fit_params)
-        self._fit_confidence(confidence, X, y)
+        self._fit_both(confidence, X, y, rows, seed, fit_params)
         sample = np.random.default_rng(seed).permutation(rows)[:_ROWS_FOR_SCALE]
         known = np.abs(self._scorer.class_distances(take_rows(X, sample), self.classes_))
         self._far = 2 * float(known[np.isfinite(known)].max(initial=0)) or 1.0

@@ -83,8 +83,10 @@ class BaseExplainer(Estimator):
         check_scalar(self._budget, "max_queries", Integral, min_val=2)
         self._check_params()
         seed = draw_seed(self.random_state)
-        self.reference_ = Reference(model, X_reference, seed, self.immutable, self.bounds)
-        self._prepare(Batch.for_probing(self.reference_, X_reference))
+        self.reference_ = Reference(
+            model, X_reference, seed, self.immutable, self.bounds, self._fit_budget
+        )
+        self._prepare(Batch.for_probing(self.reference_))
         return self
 
     def generate(self, X: Table, target: Any = None) -> Counterfactuals:
@@ -157,6 +159,10 @@ class BaseExplainer(Estimator):
         return self.max_queries
 
     @property
+    def _fit_budget(self) -> float:
+        return np.inf
+
+    @property
     def _chunk_rows(self) -> int:
         return int(np.clip(2**22 // (self._budget * self._n_columns), 1, 256))
 
@@ -196,7 +202,7 @@ class BaseExplainer(Estimator):
         missed = np.bincount(found.source, minlength=len(positions)) == 0
         failed = missed & (batch.labels != target)
         labels = batch.classes[found.labels]
-        return found.points, positions[found.source], labels, failed, found.unstable
+        return found.points, positions[found.source], labels, failed, found.rechecked(batch)
 
     def _search(self, batch: Batch) -> Found:
         return self._verify(batch, *self._propose(batch))

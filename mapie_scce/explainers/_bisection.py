@@ -9,6 +9,8 @@ from .._reference import Domain, snap
 from .._student import StudentView
 from .._utils import copy_to_device, match_device
 
+_LEAST_GUESS = 0.1
+
 
 class Bisection:
     """Narrows each path down to where `judge` first says yes. It says so at the end.
@@ -45,6 +47,7 @@ class Bisection:
         self.high = xp.max(self.finish, axis=1)
         self.low = xp.zeros_like(self.high)
         self.best = xp.asarray(ends, copy=True)
+        self.spare = xp.zeros_like(steps_left)  # steps that a path gains at its first yes
 
     def run(self) -> Any:
         while (paths := self.xp.nonzero(self.steps_left > 0)[0]).shape[0]:
@@ -55,14 +58,23 @@ class Bisection:
         """Judge the middle of these paths' brackets. Return the points and the verdicts."""
         xp = self.xp
         low, high = self.low[paths], self.high[paths]
-        points, since, until = self._points(paths, (low + high) / 2)
+        points, since, until = self._points(paths, self._middle(paths, low, high))
         yes = self.judge(points, self.source[paths])
         self.best[paths[yes]] = points[yes]
         self.low[paths] = low = xp.where(yes, low, until)
         self.high[paths] = high = xp.where(yes, since, high)
+        self.steps_left[paths[yes]] += self.spare[paths[yes]]
+        self.spare[paths[yes]] = 0
         is_open = high - low > 1e-9 * high
         self.steps_left[paths] = xp.where(is_open, self.steps_left[paths] - 1, 0)
         return points, yes
+
+    def _middle(self, paths: Any, low: Any, high: Any) -> Any:
+        """Halve the chance, not the length: the boundary is likely near its estimate."""
+        if self.view.estimates is None:
+            return (low + high) / 2
+        guess = self.view.estimates[self.source[paths]] + _LEAST_GUESS
+        return 2 / (1 / (low + guess) + 1 / (high + guess)) - guess
 
     def _points(self, paths: Any, at: Any) -> tuple[Any, Any, Any]:
         """Return the points, and the stretch of each path that gives the same point."""

@@ -1,5 +1,6 @@
 """The default search."""
 
+import math
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from numbers import Integral
@@ -10,22 +11,24 @@ from sklearn.utils import check_scalar
 
 from .._reference import Batch
 from .._student import Student, view_of
-from .._utils import match_device, on_device, overrides, to_numpy
+from .._utils import match_device, on_device, overrides, positions_within_groups, to_numpy
 from ._base import BaseExplainer
 from ._bisection import Bisection
 from ._paths import plan_paths
 from ._result import Found
 from ._search import Search
 
-_DEFAULT_STEPS = 8
+# A path's queries by default: where the student guides it to a known end, and elsewhere.
+_GUIDED_QUERIES, _PLAIN_QUERIES = 4.5, 9
+_LEAST_GUIDED_BUDGET = 19
 
 
 class BoundarySearch(BaseExplainer):
     """Walk toward rows of another label, one column at a time, and bisect.
 
     It asks only for labels, in a few large batches. `fit` labels the reference rows
-    and about 22,000 mixtures of them, to learn which changes matter. Two paths of a
-    row can end in the same counterfactual.
+    and 16 mixtures of them per row, from 3,000 to 21,600, to learn which changes matter.
+    Two paths of a row can end in the same counterfactual.
 
     Parameters
     ----------
@@ -37,13 +40,15 @@ class BoundarySearch(BaseExplainer):
         The values that a column may change to: `(low, high)` for numbers and dates,
         with None for an open end, or a list of categories.
     max_queries : int, default=None
-        The most rows that the model is asked about, per row explained. By default
-        `1 + 9 * n_counterfactuals`: the row, then 8 steps and a recheck per path.
+        The most rows that the model is asked about, per row explained. By default 19
+        for up to four paths, and about twice that with `immutable` or `bounds`.
     device : str, default=None
         A torch device, such as "cuda", to search on. With a torch module as the model
         and numeric columns, the made-up rows stay there. By default, numpy.
     random_state : int, RandomState or None, default=None
         Read once, at fit.
+    fit_queries : int, default=None
+        The most rows that `fit` asks the model about, real and made up; at least 100.
 
     Examples
     --------
@@ -54,6 +59,8 @@ class BoundarySearch(BaseExplainer):
     [[31, 50]]
     """
 
+    fit_queries: int | None = None  # format 1 lacks it
+
     def __init__(
         self,
         n_counterfactuals: int = 4,
@@ -63,6 +70,7 @@ class BoundarySearch(BaseExplainer):
         max_queries: int | None = None,
         device: Any = None,
         random_state: Any = None,
+        fit_queries: int | None = None,
     ) -> None:
         super().__init__(
             n_counterfactuals,
@@ -72,6 +80,7 @@ class BoundarySearch(BaseExplainer):
             random_state=random_state,
         )
         self.device = device
+        self.fit_queries = fit_queries
 
     def __capabilities__(self) -> Search:
         # Stopping early would bypass a subclass's generate.
@@ -85,16 +94,34 @@ class BoundarySearch(BaseExplainer):
     def _check_params(self) -> None:
         least = 1 + 2 * self.n_counterfactuals
         check_scalar(self._budget, "max_queries", Integral, min_val=least)
+        if self.fit_queries is not None:
+            check_scalar(self.fit_queries, "fit_queries", Integral, min_val=100)
         on_device(np.zeros(1), self.device)
 
     def _prepare(self, batch: Batch) -> None:
-        self._student = Student(batch)
+        self._student = Student(batch, self._fit_budget - batch.reference.n_queries)
+
+    @property
+    def _fit_budget(self) -> float:
+        return self.fit_queries or np.inf
 
     @property
     def _budget(self) -> int:
-        if self.max_queries is None:
-            return 1 + (_DEFAULT_STEPS + 1) * self.n_counterfactuals
-        return self.max_queries
+        if self.max_queries is not None:
+            return self.max_queries
+        if not self._is_guided:
+            return 1 + _PLAIN_QUERIES * self.n_counterfactuals
+        return max(
+            1 + math.ceil(_GUIDED_QUERIES * self.n_counterfactuals), _LEAST_GUIDED_BUDGET
+        )
+
+    @property
+    def _is_guided(self) -> bool:
+        return (
+            hasattr(self, "_student")
+            and self._student.trees is not None
+            and not self.reference_.domain.is_constrained
+        )
 
     @property
     def _chunk_rows(self) -> int:
@@ -111,7 +138,7 @@ class BoundarySearch(BaseExplainer):
         labels = to_numpy(batch.ask(points, search.source))
         points, source = to_numpy(points), to_numpy(search.source)
         valid = batch.flips(labels, source)
-        # Each of these points has flipped the model before.
+        # Each of these points has flipped the model before, if only at fit.
         unstable = np.bincount(source[~valid], minlength=len(batch.codes)) > 0
         return Found(points[valid], source[valid], labels[valid], unstable)
 
@@ -127,8 +154,14 @@ class BoundarySearch(BaseExplainer):
         def judge(points: Any, source: Any) -> Any:
             return batch.flips(batch.ask(points, source), source)
 
-        n_steps = (self._budget - 1) // count - 1
+        quota, extra = divmod(self._budget - 1, count)
+        # One query is kept for the end of a path, in case no point before it flips.
+        steps = view.xp.full_like(source, quota - 1)
         known = not batch.reference.domain.is_constrained
-        return plan_paths(
-            batch, view, judge, source, anchors, n_steps, ends_are_known=known
+        if self._is_guided:
+            steps += positions_within_groups(source) < extra
+        search = plan_paths(
+            batch, view, judge, source, anchors, steps, ends_are_known=known
         )
+        search.spare += self._is_guided
+        return search

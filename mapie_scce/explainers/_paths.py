@@ -18,16 +18,15 @@ def plan_paths(
     judge: Callable[[Any, Any], Any],
     source: Any,
     anchors: Any,
-    n_steps: int,
+    steps_left: Any,
     *,
     ends_are_known: bool,
 ) -> Bisection:
     """Lay a path from each `source` row to its anchor, and drop those that lead nowhere."""
-    steps_left = view.xp.full_like(source, n_steps)
     if ends_are_known:
         ends, cells = view.student.anchors[anchors], view.anchor_cells(anchors)
     else:
-        n_attempts = max(n_steps // 2, 1)
+        n_attempts = max(int(steps_left[0]) // 2, 1) if len(source) else 1
         ends, reached, spent = find_ends(batch, view, judge, source, anchors, n_attempts)
         source, anchors, ends = source[reached], anchors[reached], ends[reached]
         steps_left, cells = (steps_left - spent)[reached], view.slots.locate(ends)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._reference import Batch
 from .._table import Table
 
 
@@ -37,3 +38,7 @@ class Found(NamedTuple):
     source: np.ndarray
     labels: np.ndarray
     unstable: np.ndarray  # per row of the batch: the model contradicted itself
+
+    def rechecked(self, batch: Batch) -> np.ndarray:
+        """Return `unstable`, after asking about a few of the points once more."""
+        return self.unstable | batch.find_unstable(self.points, self.source, self.labels)

@@ -17,6 +17,15 @@ class Change(NamedTuple):
     shown_counterfactual: str
 
 
+@saved_as("factor")
+class Factor(NamedTuple):
+    feature: Any
+    value: Any
+    weight: float  # positive for the prediction
+    shown_feature: str
+    shown_value: str
+
+
 @saved_as("facts")
 class Facts(NamedTuple):
     row: Any
@@ -29,3 +38,7 @@ class Facts(NamedTuple):
     counterfactual_label: Any
     changes: tuple[Change, ...]
     unusual: tuple[tuple[str, str], ...]  # of a novel row: column and value, as shown
+    factors: tuple[Factor, ...] = ()  # largest in size first
+    error_probability: float | None = None
+    expected_cost: float | None = None
+    spot_check: bool | None = None

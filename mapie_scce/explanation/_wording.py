@@ -31,6 +31,9 @@ def verdict(facts: Facts) -> str:
         "ambiguous": "No answer: too close to call",
         "novel": "No answer: unlike the known rows",
         "no_counterfactual": "No answer: confidence unknown",
+        "outcomes": "No answer: past outcomes contradict the model",
+        "costly": "No answer: an error would be costly",
+        "capacity": "No answer: among the least sure of its batch",
     }[facts.cause]
 
 
@@ -38,7 +41,9 @@ def describe(facts: Facts) -> str:
     sentences = [f"{verdict(facts)}."]
     if facts.cause == "novel":
         sentences.append(_novelty(facts))
-    if facts.kind == "none":
+    if facts.cause in ("outcomes", "costly"):
+        sentences.append(_risk(facts))
+    elif facts.kind == "none":
         sentences.append(
             f"The model's label is {show_value(facts.prediction)}, with confidence "
             f"{facts.confidence:.3g}. That confidence comes from no search, so there is "
@@ -68,6 +73,19 @@ def _closeness(facts: Facts) -> str:
         f"The model leans to {own}, but would say {other} if {_conditions(facts)}. This "
         "shows how close the row is to the decision boundary, and is not advice."
     )
+
+
+def _risk(facts: Facts) -> str:
+    text = (
+        f"The model says {show_value(facts.prediction)}, with an estimated "
+        f"{facts.error_probability:.0%} chance of being wrong"
+    )
+    if facts.cause == "costly":
+        return f"{text}, at an expected cost of {show_value(facts.expected_cost, 3)}."
+    against = [
+        f"{f.shown_feature} is {f.shown_value}" for f in facts.factors if f.weight < 0
+    ]
+    return f"{text}." + (f" Against it: {_listed(against[:3])}." if against else "")
 
 
 def _way_out(facts: Facts) -> str:

@@ -13,6 +13,7 @@ from ._door import (
     takes_tensors as takes_tensors,
 )
 from ._fitting import clone_parameter as clone_parameter, fit_model as fit_model
+from ._memory import Memory as Memory
 from ._nested import innermost as innermost, reach as reach
 
 __all__ = ["BlackBox"]

@@ -2,16 +2,12 @@
 
 from ._auc import PlugInRuleAUC
 from ._base import BaseSelectiveClassifier as BaseSelectiveClassifier
+from ._confidence_wrapper import ConfidenceWrapper as ConfidenceWrapper
 from ._conformal import ConformalSelectiveClassifier
 from ._cost import CostSelectiveClassifier
 from ._gamma import GammaSelectiveClassifier
 from ._inspection import Inspection as Inspection
-from ._meta import (
-    MetaEstimator as MetaEstimator,
-    sorted_labels as sorted_labels,
-    split_rows as split_rows,
-)
-from ._model_wrapper import ConfidenceWrapper as ConfidenceWrapper
+from ._meta import MetaEstimator as MetaEstimator, split_rows as split_rows
 from ._nested import decide, explain
 from ._percentile import PercentileSelectiveClassifier
 from ._plug_in import PlugInRule

@@ -75,7 +75,7 @@ class PlugInRuleAUC(PlugInRule):
             )
         return replace(rows, positive=probabilities[:, 1])
 
-    def _check_y(self, X: Table, y: Any, needed: bool) -> Any:
+    def _check_y(self, X: Table, y: Any, needed: bool, gaps: bool = False) -> Any:
         y = super()._check_y(X, y, needed)
         classes = set(y.tolist()) | set(getattr(self.estimator, "classes_", ()))
         if len(classes) > 2:
@@ -104,9 +104,12 @@ class PlugInRuleAUC(PlugInRule):
         return band
 
     def __ranking__(self, X: Table) -> np.ndarray:
+        return self._ranking(self._assess(self._align(X)))
+
+    def _ranking(self, rows: Assessment) -> np.ndarray:
         known = self._calibrated.rows
         centre = Band.for_auc(known, known.truth == self.classes_[1], coverage=1)
-        return centre.ranks_from_start(self._assess(self._align(X)))
+        return centre.ranks_from_start(rows)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

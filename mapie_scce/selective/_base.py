@@ -1,19 +1,29 @@
 """Deciding and explaining, for every rule."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from .._calibration import Assessment, decision_columns
-from .._reasons import KINDS, Reasoner, Reasons
-from .._table import Table, output_table
+from .._calibration import (
+    Assessment,
+    Ranks,
+    check_queue_size,
+    decision_columns,
+    fill_capacity,
+    order_by_urgency,
+)
+from .._reasons import KINDS, Reasoner, Reasons, outcome_factors
+from .._table import Table, index_of, output_table, take_rows
 from .._utils import check_option
 from ..confidence import Scorer
-from ..explanation import Explanations
+from ..explanation import Explanations, Triage
 from ..metrics import classification_quality
 from ._calibrating import CalibratingClassifier
+from ._fingerprints import tiebreak
 from ._groups import read_groups
 from ._novelty import unusual_values
 
@@ -50,6 +60,7 @@ class BaseSelectiveClassifier(CalibratingClassifier):
             `prediction`, `accepted`, `confidence`, `threshold`, `p_value` (of the
             confidence among the calibration rows), `counterfactual_found` and `cause`:
             "" if accepted, else "ambiguous", "novel" or "no_counterfactual".
+            `OutcomeConfidence` adds two columns, and the causes "outcomes" and "costly".
         """
         calibration, X = self._calibrated, self._align(X)
         return output_table(decision_columns(calibration, self._assess(X)), like=X)
@@ -68,18 +79,94 @@ class BaseSelectiveClassifier(CalibratingClassifier):
         calibration, X = self._calibrated, self._align(X)
         check_option(kind, "kind", KINDS)
         rows = self._assess(X, keep_closest=self._explainers_distance is None)
-        decisions = decision_columns(calibration, rows)
-        search = Scorer(self._explainers_distance or self.confidence_, self._model).search
-        reasons = Reasons.none(len(rows))
-        if search:
-            reasoner = Reasoner(search, self._accept_quietly, kind)
-            reasons = reasoner.find(X, decisions["accepted"], rows.closest, self.n_jobs)
-        unusual = unusual_values(self._detector, X, calibration.is_novel(rows))
-        return reasons.explain(X, decisions, unusual, calibration.rows.confidence)
+        columns = decision_columns(calibration, rows)
+        return self._explain(
+            X, rows, columns, output_table(columns, like=X), index_of(X), kind
+        )
+
+    def triage(
+        self, X: Table, *, capacity: int | None = None, spot_checks: int = 0
+    ) -> Triage:
+        """Decide every row, and explain only those that go to a person.
+
+        Parameters
+        ----------
+        X : table
+            The batch.
+        capacity : int, default=None
+            The exact length of the queue, spot checks included, if there are that many
+            rows. Novel rows come first, then the least confident; with `by`, the least
+            confident within each group. That is a count and no conformal guarantee, and
+            a row's fate then depends on its batch. By default the threshold decides.
+        spot_checks : int, default=0
+            How many random answered rows to add to the queue. They stay accepted, and
+            their outcomes are a fair sample of the error.
+
+        Returns
+        -------
+        Triage
+            Its `decisions` for all rows, and the `queue`.
+        """
+        calibration, X = self._calibrated, self._align(X)
+        check_queue_size(capacity, spot_checks)
+        rows = self._assess(X, keep_closest=self._explainers_distance is None)
+        columns = decision_columns(calibration, rows)
+        ties = (
+            tiebreak(self._schema, X, self._seed)
+            if rows.tiebreak is None
+            else rows.tiebreak
+        )
+        ranks = Ranks.of(self._ranking(rows), ties)
+        order = order_by_urgency(ranks, rows.group, calibration.is_novel(rows))
+        if capacity is not None:
+            fill_capacity(columns, order, capacity - spot_checks, rows)
+        answered = columns["accepted"][order]
+        # Seeded by the batch: a rerun draws the same rows, and another night others.
+        rng = np.random.default_rng(int(ties.view(np.uint64).sum()))
+        checked = rng.choice(
+            order[answered], min(spot_checks, answered.sum()), replace=False
+        )
+        columns["spot_check"] = np.bincount(checked, minlength=len(rows)) > 0
+        at, decisions = np.append(order[~answered], checked), output_table(columns, like=X)
+        queued = {name: values[at] for name, values in columns.items()}
+        queue = self._explain(
+            take_rows(X, at),
+            rows.take(at),
+            queued,
+            take_rows(decisions, at),
+            index_of(X)[at],
+            "counterfactual",
+        )
+        return Triage(decisions, queue)
 
     def score(self, X: Table, y: ArrayLike) -> float:
         """Return the classification quality, which abstaining alone does not raise."""
         return classification_quality(y, *self._accept(X))
+
+    def _ranking(self, rows: Assessment) -> np.ndarray:
+        """Return scores in the order in which a falling coverage would reject the rows."""
+        return rows.confidence
+
+    def _explain(
+        self,
+        X: Table,
+        rows: Assessment,
+        columns: Mapping[str, np.ndarray],
+        decisions: Table,
+        index: pd.Index,
+        kind: str,
+    ) -> Explanations:
+        if not len(rows):
+            return Explanations([], decisions)
+        search = Scorer(self._explainers_distance or self.confidence_, self._model).search
+        reasons = Reasons.none(len(rows))
+        if search:
+            reasoner = Reasoner(search, self._accept_quietly, kind)
+            reasons = reasoner.find(X, rows, columns["accepted"], self.n_jobs)
+        unusual = unusual_values(self._detector, X, columns["cause"] == "novel")
+        factors = outcome_factors(self._scorer, X, rows, columns["cause"] == "outcomes")
+        items = reasons.items(index, columns, unusual, factors, self.calibration_scores_)
+        return Explanations(items, decisions)
 
     def _score_chunk(self, X: Table) -> Assessment:
         return self._scorer.assess(self._for_model(X))

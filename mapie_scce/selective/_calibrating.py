@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_scalar, get_tags
@@ -13,10 +14,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._calibration import Assessment, Calibration, Cutoff
 from .._table import Table, as_table, count_rows, take_rows
-from .._utils import atomic, draw_seed
+from .._utils import atomic, draw_seed, fill_gaps
 from ..confidence import BaseConfidence, CounterfactualDistance, make_confidence
 from ..metrics import find_errors
-from ..models import as_classifier, fit_model, is_trained
+from ..models import as_classifier, is_trained
 from ._crossfit import check_cv, split_folds
 from ._fingerprints import fingerprint, tiebreak, warn_if_seen
 from ._groups import check_by, read_groups
@@ -53,7 +54,8 @@ class CalibratingClassifier(ClassifierWrapper, metaclass=ABCMeta):
         X : array, pandas or polars DataFrame
             The raw table, as the model takes it.
         y : array-like, default=None
-            The true labels. A trained model needs none, unless the rule does.
+            The true labels. A trained model needs none, unless the rule or the
+            confidence does. With `OutcomeConfidence`, some may be missing.
         **fit_params
             Passed to the model's `fit`. Those with a value per row are sliced.
             With `cv`, `groups` goes to the splitter instead.
@@ -62,7 +64,8 @@ class CalibratingClassifier(ClassifierWrapper, metaclass=ABCMeta):
         as_classifier(self.estimator)
         check_cv(self.cv, self.estimator)
         X = as_table(X)
-        y = self._check_y(X, y, self.__sklearn_tags__().target_tags.required)
+        needed = self.__sklearn_tags__().target_tags.required
+        y = self._check_y(X, y, needed, gaps=self._learns_from_labels)
         self._seed = draw_seed(self.random_state)
         size = self.calibration_size if self.cv is None else 0
         training, held_out = split_rows(count_rows(X), size, self._seed)
@@ -82,7 +85,7 @@ class CalibratingClassifier(ClassifierWrapper, metaclass=ABCMeta):
     def calibrate(self, X: Table, y: ArrayLike | None = None) -> Any:
         """Set the threshold from these rows only. They must be new to `fit`."""
         X = self._align(X)
-        y = self._check_y(X, y, self._needs_labels)
+        y = self._check_y(X, y, self._needs_labels, gaps=self._learns_from_labels)
         self._warn_if_seen(X)
         self._calibrate_on(self._assess(X, y))
         return self
@@ -115,7 +118,9 @@ class CalibratingClassifier(ClassifierWrapper, metaclass=ABCMeta):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.required = self._needs_labels or not is_trained(self.estimator)
+        tags.target_tags.required = (
+            self._needs_labels or self._learns_from_labels or not is_trained(self.estimator)
+        )
         parts = [self._confidence, self.estimator]
         tags.input_tags.sparse = self.novelty is self.explainer is None and all(
             hasattr(part, "__sklearn_tags__") and get_tags(part).input_tags.sparse
@@ -126,6 +131,10 @@ class CalibratingClassifier(ClassifierWrapper, metaclass=ABCMeta):
     @property
     def _confidence(self) -> Any:
         return self.confidence
+
+    @property
+    def _learns_from_labels(self) -> bool:
+        return getattr(self._confidence, "requires_labels", False)
 
     @property
     def _calibrated(self) -> Calibration:
@@ -151,8 +160,7 @@ class CalibratingClassifier(ClassifierWrapper, metaclass=ABCMeta):
             distance = make_confidence(
                 CounterfactualDistance(self.explainer), reference, seed
             )
-        self._model = fit_model(self.estimator, X, y, rows, fit_params)
-        self._fit_confidence(confidence, reference, y)
+        self._fit_both(confidence, X, y, rows, seed, fit_params)
         self._explainers_distance = distance and distance.fit(self._model, reference)
         self._detector = fit_detector(self.novelty, self._schema, reference, seed)
         self._fingerprints = fingerprint(self._schema, reference)
@@ -172,6 +180,8 @@ class CalibratingClassifier(ClassifierWrapper, metaclass=ABCMeta):
     def _calibrate_on(self, rows: Assessment) -> None:
         if not hasattr(self._model, "classes_"):
             self.classes_ = np.union1d(self.classes_, rows.prediction)
+        if self._needs_labels:
+            rows = rows.with_known_truth()
         self._calibration = self._calibration_of(rows)
 
     def _warn_if_seen(self, X: Table) -> bool:
@@ -182,9 +192,12 @@ class CalibratingClassifier(ClassifierWrapper, metaclass=ABCMeta):
         rows = self._map(
             self._assess_chunk, X, read_groups(self.by, self._schema, X), **options
         )
-        if y is None:
+        if y is None or (pd.isna(y).all() and not self._needs_labels):
             return rows
-        return replace(rows, truth=y.copy(), wrong=find_errors(y, rows.prediction))
+        truth, known = fill_gaps(y)
+        wrong = find_errors(truth, rows.prediction)
+        labelled = known if self._learns_from_labels else None
+        return replace(rows, truth=truth.copy(), wrong=wrong, labelled=labelled)
 
     def _map(
         self, method: Callable[..., Assessment], *args: Any, **options: Any

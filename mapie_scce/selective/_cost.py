@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._calibration import ACCEPT_ALL, REJECT_ALL, Assessment, Cutoff
+from .._calibration import ACCEPT_ALL, REJECT_ALL, Assessment, Cutoff, read_costs
 from .._utils import warn
 from ._base import BaseSelectiveClassifier
 
@@ -81,18 +81,14 @@ class CostSelectiveClassifier(BaseSelectiveClassifier):
     def _answer_costs(self, rows: Assessment) -> np.ndarray:
         if self.error_costs is None:
             return np.asarray(rows.wrong, dtype=float)
-        classes, costs = pd.Index(self.classes_), self.error_costs
-        if isinstance(costs, pd.DataFrame):
-            costs = costs.reindex(index=classes, columns=classes)
-        costs = np.asarray(costs, dtype=float)
+        classes, costs = (
+            pd.Index(self.classes_),
+            read_costs(self.error_costs, self.classes_),
+        )
         truth = classes.get_indexer(rows.truth)
-        if (
-            costs.shape != (len(classes),) * 2
-            or not np.isfinite(costs).all()
-            or -1 in truth
-        ):
+        if -1 in truth:
             raise ValueError(
-                "error_costs must hold a number for each true and each predicted class "
-                f"in {classes.tolist()}, and y no other class; got {self.error_costs!r}."
+                f"error_costs covers the classes {classes.tolist()}, and y holds another. "
+                "Leave those rows out."
             )
         return costs[truth, classes.get_indexer(rows.prediction)]

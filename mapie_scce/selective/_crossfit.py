@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn import model_selection
 
 from .._table import Table
@@ -29,4 +30,6 @@ def split_folds(
             else model_selection.StratifiedGroupKFold
         )
         cv = folding(cv, shuffle=True, random_state=seed)
+    if pd.isna(y).any():
+        y = pd.factorize(y)[0]  # the unlabelled rows are a stratum too
     return model_selection.check_cv(cv).split(X, y, groups)

@@ -19,12 +19,11 @@ _TIE_STREAM = 1
 
 
 def tiebreak(schema: Schema, X: Table, seed: int) -> np.ndarray:
-    return uniform(_hash_chunk(schema, X, seed), _TIE_STREAM, 1)[:, 0]
+    return uniform(_hash_table(schema, X, seed), _TIE_STREAM, 1)[:, 0]
 
 
 def fingerprint(schema: Schema, X: Table) -> np.ndarray:
-    chunks = gen_batches(count_rows(X), max(2**22 // X.shape[1], 256))
-    return np.sort(np.concatenate([_hash_chunk(schema, take_rows(X, at)) for at in chunks]))
+    return np.sort(_hash_table(schema, X, 0))
 
 
 def warn_if_seen(schema: Schema, seen: np.ndarray, X: Table) -> bool:
@@ -43,7 +42,12 @@ def warn_if_seen(schema: Schema, seen: np.ndarray, X: Table) -> bool:
     return bool(reused)
 
 
-def _hash_chunk(schema: Schema, X: Table, seed: int = 0) -> np.ndarray:
+def _hash_table(schema: Schema, X: Table, seed: int) -> np.ndarray:
+    chunks = gen_batches(count_rows(X), max(2**19 // X.shape[1], 256))
+    return np.concatenate([_hash_chunk(schema, take_rows(X, at), seed) for at in chunks])
+
+
+def _hash_chunk(schema: Schema, X: Table, seed: int) -> np.ndarray:
     if is_sparse(X):
         return hash_rows(X[:, schema.places], seed)
     codes = Encoded(schema, X).codes if schema.kinds else np.asarray(X, dtype=float)

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import MetaEstimatorMixin
-from sklearn.utils import Tags, column_or_1d, get_tags
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from .._table import Encoded, Features, Schema, Table, conform, count_rows
-from .._utils import Estimator, check_share
+from .._utils import Estimator, check_share, fill_gaps, read_labels
 from ..models import clone_parameter
 
 
@@ -46,25 +46,29 @@ class MetaEstimator(MetaEstimatorMixin, Estimator):
     def _as_features(self, X: Table) -> np.ndarray:
         return self._features.standardise(Encoded(self._schema, X).codes)
 
-    def _check_y(self, X: Table, y: ArrayLike | None, needed: bool) -> Any:
+    def _check_y(
+        self, X: Table, y: ArrayLike | None, needed: bool, gaps: bool = False
+    ) -> Any:
         if y is None:
             if needed:
                 raise ValueError(
                     f"{type(self).__name__} requires y to be passed, but the target y is "
                     "None. Labels can be left out only for a trained model (a function, "
-                    "BlackBox or FrozenEstimator) and a rule that does not use them."
+                    "BlackBox or FrozenEstimator) with a rule and a confidence "
+                    "that do not use them."
                 )
             return None
-        labels = column_or_1d(np.asarray(y), warn=True)
+        labels = read_labels(y)
         if len(labels) != count_rows(X):
             raise ValueError(
                 f"Found inconsistent numbers of samples: X has {count_rows(X)} rows and "
                 f"y has {len(labels)}. Pass one label per row."
             )
-        if pd.isna(labels).any() or (labels.dtype.kind == "f" and np.isinf(labels).any()):
+        filled = fill_gaps(labels)[0] if gaps else labels
+        if pd.isna(filled).any() or (filled.dtype.kind == "f" and np.isinf(filled).any()):
             raise ValueError("y contains NaN or infinity. Leave those rows out.")
         if self.__sklearn_tags__().estimator_type == "classifier":
-            check_classification_targets(labels)
+            check_classification_targets(filled)
         return labels
 
     def __sklearn_clone__(self) -> Any:
@@ -94,7 +98,3 @@ def split_rows(
         )
     order = np.random.default_rng([seed, n_rows]).permutation(n_rows)
     return np.sort(order[int(size) :]), np.sort(order[: int(size)])
-
-
-def sorted_labels(*labels: np.ndarray) -> np.ndarray:
-    return np.unique(np.concatenate(labels))

@@ -3,16 +3,13 @@
 import copy
 from typing import Any
 
-import numpy as np
 from sklearn.base import is_regressor
 from sklearn.utils.validation import check_is_fitted
 
 from .._reference import Replay
-from .._table import Table, take_rows
 from .._utils import warn
-from ..confidence import BaseConfidence, Scorer
-from ..models import BlackBox, as_classifier, ask_labels
-from ._meta import MetaEstimator, sorted_labels
+from ..models import BlackBox, as_classifier
+from ._meta import MetaEstimator
 
 _NO_ROWS = "This object is from a release that stored no rows for that. Fit it again."
 
@@ -89,38 +86,3 @@ class ModelWrapper(MetaEstimator):
         other = copy.deepcopy(draft, {id(self._model): new})
         other.estimator = model
         return other
-
-
-class ConfidenceWrapper(ModelWrapper):
-    """Also owns a confidence in that model."""
-
-    def _fit_confidence(self, confidence: BaseConfidence, X: Table, y: Any) -> None:
-        """Fit it on the reference rows X. `y` only adds to the known classes."""
-        confidence.fit(self._model, X)
-        self.confidence_ = confidence
-        self.classes_ = _find_classes(self._scorer, X, y)
-        self._replay = None
-        if self._scorer.search is None:  # a search keeps labelled rows anyway
-            self._replay = Replay.record(self._model, self._schema, X, regresses=False)
-
-    @property
-    def _scorer(self) -> Scorer:
-        return Scorer(self.confidence_, self._model)
-
-    def _stored_rows(self) -> Replay | None:
-        search = self._scorer.search
-        return search.replay() if search else self._replay
-
-
-def _find_classes(scorer: Scorer, X: Table, y: Any) -> np.ndarray:
-    """Return the model's classes. A bare function has none, so collect its labels."""
-    model = scorer.model
-    if hasattr(model, "classes_"):
-        return np.asarray(model.classes_)
-    if scorer.search:
-        labels = scorer.search.reference.classes
-    else:
-        labels = ask_labels(model, take_rows(X, slice(10_000)))
-    if y is None or isinstance(y[0], str) != isinstance(labels[0], str):
-        return sorted_labels(labels)
-    return sorted_labels(labels, y)

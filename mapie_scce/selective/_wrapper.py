@@ -8,7 +8,7 @@ from sklearn.utils.metaestimators import available_if
 
 from .._table import Table
 from ..models import ask_labels, has_probabilities
-from ._model_wrapper import ConfidenceWrapper
+from ._confidence_wrapper import ConfidenceWrapper
 
 
 def _model_of(wrapper: ConfidenceWrapper) -> Any:

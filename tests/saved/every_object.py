@@ -137,6 +137,15 @@ def examples():
         loans(12, seed=7)[0].assign(age=900)
     )
     made["counterfactuals"] = made["spheres"].generate(X[:3])
+    outcomes = ms.OutcomeConfidence(
+        ms.EstimatedDistance(few(fit_queries=300)), exposure="age"
+    )
+    made["outcomes"] = ms.ConformalSelectiveClassifier(
+        approve, coverage=0.6, confidence=outcomes, **SEEDED
+    ).fit(X, y)
+    made["triage"] = made["outcomes"].triage(
+        loans(12, seed=7)[0], capacity=6, spot_checks=2
+    )
     made["scorer"] = make_selective_scorer("aurc")
     return made
 
@@ -152,7 +161,10 @@ def outputs(example):
 
 def _tables(example):
     X, y = loans(16, seed=7)
-    if isinstance(example, ms.Explanations):
+    if isinstance(example, ms.Triage):
+        yield "batch", example.decisions
+        yield from _tables(example.queue)
+    elif isinstance(example, ms.Explanations):
         yield "decisions", example.to_frame().drop(columns="reason")
         yield "changes", pd.concat([item.changes for item in example])
         yield "rows", pd.concat([item.counterfactual for item in example])

@@ -8,9 +8,13 @@ from hypothesis import given, settings, strategies as st
 from scipy import stats
 from sklearn.base import BaseEstimator
 
-from mapie_scce import ConformalSelectiveClassifier, RiskControlledClassifier
+from mapie_scce import (
+    ConformalSelectiveClassifier,
+    OutcomeConfidence,
+    RiskControlledClassifier,
+)
 
-from ..helpers import FirstColumn, first_is_positive, loans
+from ..helpers import FirstColumn, approve, estimating, first_is_positive, loans
 
 quiet = pytest.mark.filterwarnings(
     "ignore:Ties at", "ignore:Every row is", "ignore:The groups", "ignore:No row can"
@@ -40,7 +44,18 @@ def share(accepted):
     return Fraction(int(np.sum(accepted)), len(accepted))
 
 
-@settings(max_examples=8)
+CONFIDENCES = {"search": None, "estimate": estimating(), "outcomes": OutcomeConfidence()}
+
+
+@pytest.fixture(scope="module", params=CONFIDENCES)
+def clf(request):
+    clf = ConformalSelectiveClassifier(
+        approve, confidence=CONFIDENCES[request.param], random_state=0
+    )
+    return clf.fit(*loans(600))
+
+
+@settings(max_examples=6)
 @quiet
 @given(st.integers(2, 1000), st.integers(30, 95))
 def test_coverage_through_a_real_model_and_explainer(clf, seed, percent):
@@ -130,3 +145,27 @@ def test_the_error_target_holds(world):
     errors, coverages = np.array(list(simulate(clf, world))).T
     assert np.sum(errors > 0.1) <= MOST_FAILURES
     assert np.median(coverages) >= {"no ties": 0.2, "ties": 0.6}.get(world, 0)
+
+
+@quiet
+@pytest.mark.parametrize("name", ["estimate", "outcomes"])
+def test_the_error_guarantees_hold_with_one_query_confidences(name):
+    options = {"confidence": CONFIDENCES[name], "calibration_size": 0, "random_state": 0}
+    by_rate = ConformalSelectiveClassifier(approve, coverage=0.8, **options).fit(
+        *loans(600)
+    )
+    by_error = RiskControlledClassifier(
+        approve, max_error=0.08, confidence_level=1 - RISK, **options
+    ).fit(*loans(600))
+    (X, y), rng = loans(20_000, seed=1), np.random.default_rng(0)
+    scores, wrong = by_rate.score_samples(X), approve(X) != y
+    failures, coverages = np.zeros(2), []
+    for rows in rng.integers(len(X), size=(100, 500)):
+        for k, rule in enumerate([by_rate, by_error]):
+            accepted = scores >= rule.calibrate(X.iloc[rows], y[rows]).threshold_
+            failures[k] += (
+                wrong[accepted].sum() > rule.error_bound(1 - RISK) * accepted.sum()
+            )
+        coverages.append(accepted.mean())
+    assert failures.max() <= stats.binom.ppf(0.99, 100, RISK)
+    assert np.median(coverages) > 0.4

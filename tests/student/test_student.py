@@ -14,7 +14,7 @@ from ..helpers import approve, grade, loans, normal
 @pytest.mark.parametrize("model", [approve, grade])
 def test_gradients_equal_finite_differences(model, monkeypatch):
     reference, rng = Reference(model, loans(80)[0], 0), np.random.default_rng(0)
-    slots, checked = Slots(reference), []
+    slots, checked = Slots(reference.schema, reference.codes), []
 
     def check(objective, start, steps):
         point = [array + rng.normal(0, 0.3, array.shape) for array in start]
@@ -41,7 +41,10 @@ def test_gradients_equal_finite_differences(model, monkeypatch):
 def test_slots_interpolate_numbers_and_set_gaps_apart():
     X = pd.DataFrame({"x": np.arange(101.0) ** 2, "kind": list("ab") * 50 + ["c"]})
     reference = Reference(lambda X: X["x"] > 900, X, 0)
-    slots, (x, kind) = Slots(reference), map(reference.schema.names.index, X)
+    slots, (x, kind) = (
+        Slots(reference.schema, reference.codes),
+        map(reference.schema.names.index, X),
+    )
     rows = pd.DataFrame(
         {"x": [0, 1234.5, 10_000, -50, 12_000, np.nan], "kind": [*"abc", "new", None, "a"]}
     )

@@ -1,0 +1,153 @@
+"""Boosted oblivious trees: all nodes of a level share one split.
+
+They are plain arrays, so a saved file outlives any other package's release, and a few
+array operations score them.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+from sklearn.utils import gen_batches
+
+from .._saving import saved_as
+from .._utils import on_grid
+
+_BINS = 64
+_MAX_STEP = 2.0
+_BITS = 12
+_FEATURES_PER_TREE = 24
+_BLOCK_ROWS = 2_048
+
+
+class Boosting(NamedTuple):
+    n_trees: int
+    depth: int
+    rate: float
+    penalty: float  # added to the curvature of each leaf
+    rows_per_tree: int
+    noise: float = 0.0  # of the splits' gains, so that the trees smooth one another
+
+
+@saved_as("trees")
+@dataclass(frozen=True, eq=False)
+class Trees:
+    features: np.ndarray  # by level and tree
+    thresholds: np.ndarray
+    leaves: np.ndarray  # by class, tree and leaf
+
+    def scores(self, inputs: np.ndarray) -> np.ndarray:
+        """Return a score per row and class. Of two classes, the first scores 0."""
+        n_classes, n_trees, n_leaves = self.leaves.shape
+        starts = np.arange(n_trees)[:, None] * n_leaves
+        scores = np.zeros((len(inputs), max(n_classes, 2)))
+        for rows in gen_batches(len(inputs), _BLOCK_ROWS):
+            by_feature = np.ascontiguousarray(inputs[rows].T, dtype=np.float32)
+            leaf = np.zeros((n_trees, by_feature.shape[1]), dtype=np.uint8)
+            for features, thresholds in zip(self.features, self.thresholds, strict=True):
+                leaf += leaf
+                leaf += (by_feature[features] > thresholds[:, None]).view(np.uint8)
+            index = starts + leaf
+            for k, leaves in enumerate(self.leaves):
+                scores[rows, k - n_classes] = leaves.take(index).sum(axis=0)
+        return scores
+
+
+def boost(
+    inputs: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    importance: np.ndarray,
+    settings: Boosting,
+    rng: np.random.Generator,
+) -> Trees:
+    """Fit one-hot `targets`. Each tree draws its features by their `importance`."""
+    by_feature = np.ascontiguousarray(inputs.T, dtype=np.float32)
+    edges = np.quantile(
+        by_feature[:, :: len(inputs) // 4096 + 1],
+        np.arange(1, _BINS) / _BINS,
+        axis=1,
+        method="lower",
+    ).T
+    bins = np.array(list(map(np.searchsorted, edges, by_feature)), dtype=np.uint8)
+    prior = np.log((weights @ targets + 1) / weights.sum())
+    if targets.shape[1] == 2:
+        targets, prior = targets[:, 1:], np.diff(prior)
+    scores = np.tile(prior[:, None], len(inputs)).astype(np.float32)
+    targets, weights = targets.T.astype(np.float32, order="C"), weights.astype(np.float32)
+    grown = []
+    for _ in range(settings.n_trees):
+        probabilities = (
+            special.expit(scores) if len(scores) == 1 else special.softmax(scores, axis=0)
+        )
+        slopes = weights * (targets - probabilities)
+        curvatures = weights * probabilities * (1 - probabilities)
+        rows, chances = _draw_rows(slopes, curvatures, settings.rows_per_tree, rng)
+        drawn = np.argsort(rng.exponential(size=len(bins)) / importance)[
+            :_FEATURES_PER_TREE
+        ]
+        features, splits = _choose_splits(
+            bins[drawn][:, rows],
+            slopes[:, rows] / chances,
+            curvatures[:, rows].mean(axis=0) / chances,
+            settings,
+            rng,
+        )
+        features = drawn[features]
+        leaf = 2 ** np.arange(settings.depth)[::-1] @ (bins[features] > splits[:, None])
+        slope, curvature = (
+            np.array([np.bincount(leaf, own, 2**settings.depth) for own in values])
+            for values in (slopes, curvatures)
+        )
+        # Where a class is rare, the curvature vanishes and a full step would overshoot.
+        values = settings.rate * np.clip(
+            slope / (curvature + settings.penalty), -_MAX_STEP, _MAX_STEP
+        )
+        scores += values.astype(np.float32).take(leaf, axis=1)
+        grown.append((features, edges[features, splits], values))
+    features, thresholds, leaves = (
+        np.stack(part, axis=1) for part in zip(*grown, strict=True)
+    )
+    leaves[:, 0] += prior[:, None]
+    return Trees(features, thresholds, on_grid(leaves, _BITS).astype(np.float32))
+
+
+def _draw_rows(
+    slopes: np.ndarray, curvatures: np.ndarray, size: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Draw about `size` rows, mostly those still in doubt. Return each one's chance too."""
+    doubt = (np.abs(slopes) + curvatures).sum(axis=0)
+    chances = np.minimum(size * (0.9 * doubt / (doubt.sum() + 1e-12) + 0.1 / len(doubt)), 1)
+    rows = np.flatnonzero(rng.random(len(doubt)) < chances + (len(doubt) <= size))
+    return rows, chances[rows] if len(doubt) > size else np.ones(len(rows))
+
+
+def _choose_splits(
+    bins: np.ndarray,
+    slopes: np.ndarray,
+    curvatures: np.ndarray,
+    settings: Boosting,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each level's feature, and the last bin that goes left."""
+    n_features, chosen = len(bins), []
+    cell = bins + np.arange(n_features)[:, None] * _BINS
+    values = np.tile(np.vstack([curvatures, slopes]).astype(float), n_features)
+    for level in range(settings.depth):
+        size = 2**level * n_features * _BINS
+        sums = np.array([np.bincount(cell.ravel(), own, size) for own in values])
+        left = sums.reshape(len(values), -1, n_features, _BINS).cumsum(axis=3)
+        fits: Any = sum(
+            (np.square(side[1:]).sum(axis=0) / (side[0] + settings.penalty)).sum(axis=0)
+            for side in (left, left[..., -1:] - left)
+        )
+        gains = fits[:, :-1] - fits[:, -1:]
+        gains *= np.exp(
+            settings.noise * rng.normal(size=(n_features, 1))
+            + settings.noise * rng.normal(size=gains.shape)
+        )
+        feature, split = np.unravel_index(gains.argmax(), gains.shape)
+        cell += (bins[feature] > split) * size
+        chosen.append((feature, split))
+    return tuple(np.array(chosen).T)

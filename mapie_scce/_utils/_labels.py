@@ -1,0 +1,29 @@
+"""True labels, of which some may be unknown."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.utils import column_or_1d
+
+
+def read_labels(y: ArrayLike) -> np.ndarray:
+    if isinstance(y, list | tuple) and pd.isna(np.array(y, dtype=object)).any():
+        y = np.array(y, dtype=object)  # among text, numpy would write NaN as "nan"
+    return column_or_1d(np.asarray(y), warn=True)
+
+
+def fill_gaps(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the labels in their own dtype, with any in each gap, and which are known."""
+    known = ~pd.isna(y)
+    if known.all():
+        return y, known
+    if not known.any():
+        raise ValueError("Every label in y is missing. Pass rows whose outcome is known.")
+    filled = pd.Series(np.where(known, y, y[known][0])).infer_objects().to_numpy()
+    if filled.dtype.kind == "f" and np.array_equal(filled, np.round(filled)):
+        filled = filled.astype(int)  # only the gaps made them floats
+    return filled, known
+
+
+def sorted_labels(*labels: np.ndarray) -> np.ndarray:
+    return np.unique(np.concatenate(labels))

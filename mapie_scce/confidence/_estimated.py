@@ -1,0 +1,152 @@
+"""The student's estimate of the distance to the boundary, at one query per row."""
+
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
+
+from .._calibration import Assessment
+from .._reference import Batch
+from .._student import Student, estimate_distances
+from .._table import Table, conform
+from .._utils import atomic, overrides, warn
+from ..distances import fit_distance
+from ..explainers import BoundarySearch, check_searchable
+from ..models import ask_labels
+from ._base import BaseConfidence
+from ._capabilities import Capabilities
+from ._measured_search import MeasuredSearch
+from ._scorer import Scorer
+
+
+class EstimatedDistance(BaseConfidence):
+    """How far a row is from another label, as an imitation of the model estimates it.
+
+    `fit` trains that imitation, the student, on the model's labels. After that a row
+    costs one query, for its own label, and a search is run only to give a reason. The
+    score is in units of a typical row's margin. It is lowest where the student expects
+    another label than the model gave, and 0 for a label that `fit` never saw.
+
+    Parameters
+    ----------
+    explainer : BoundarySearch, default=None
+        Trains the student, within its `fit_queries`, and finds the reasons. By default,
+        `BoundarySearch()`.
+
+    Attributes
+    ----------
+    explainer_ : BoundarySearch
+        The fitted clone of `explainer`.
+    fidelity_ : float
+        The student's agreement with the model, on reference rows that it did not train on.
+
+    See Also
+    --------
+    CounterfactualDistance : Measures the distance, with a search for every row.
+    OutcomeConfidence : Also learns from true labels.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mapie_scce.explainers import BoundarySearch
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> search = BoundarySearch(fit_queries=1000, random_state=0)
+    >>> confidence = EstimatedDistance(search).fit(lambda X: X[:, 0] > 0, X)
+    >>> near, far = confidence.score_samples([[0.1, 0.0], [2.0, 0.0]])
+    >>> bool(near < far), confidence.fidelity_
+    (True, 1.0)
+    """
+
+    _takes_sparse = False
+
+    def __init__(self, explainer: BoundarySearch | None = None) -> None:
+        self.explainer = explainer
+
+    @atomic
+    def fit(self, model: Any, X_reference: Table) -> "EstimatedDistance":
+        """Train the student on a model's labels, and warn if it cannot learn them."""
+        explainer = clone(self._checked_explainer())
+        explainer.fit(model, X_reference)
+        self.explainer_ = explainer
+        fidelity = self._student.fidelity
+        self.fidelity_ = fidelity.agreement
+        if fidelity.is_poor:
+            warn(
+                "The student cannot imitate the model, so its estimates say little. Its "
+                f"fidelity_ is {fidelity.agreement:.0%}, and always giving the commonest "
+                f"label has {fidelity.by_guessing:.0%}. Pass more reference rows, raise "
+                "fit_queries, or use CounterfactualDistance, which asks the model."
+            )
+        return self
+
+    def score_samples(self, X: Table) -> np.ndarray:
+        """Return each row's estimated distance to another label."""
+        check_is_fitted(self, "explainer_")
+        reference = self.explainer_.reference_
+        X = reference.schema.align(X, type(self).__name__)
+        return Scorer(self, reference.model).map(self._assess, X).confidence
+
+    def __capabilities__(self) -> Capabilities:
+        return Capabilities(
+            prepare=self._prepare,
+            assess=None if self._is_overridden else self._assess,
+            class_margins=self._class_margins,
+            is_light=True,
+            search=self._measured_search,
+        )
+
+    @property
+    def _is_overridden(self) -> bool:
+        return overrides(self, EstimatedDistance, "score_samples")
+
+    @property
+    def _student(self) -> Student:
+        return cast(Student, self.explainer_.__capabilities__().student)
+
+    def _checked_explainer(self) -> BoundarySearch:
+        if not isinstance(self.explainer, BoundarySearch | None):
+            raise TypeError(
+                "explainer must be a BoundarySearch, which trains the student; got "
+                f"{self.explainer!r}. For reasons from another, pass it as the "
+                "classifier's explainer."
+            )
+        return self.explainer or BoundarySearch()
+
+    def _prepare(self, X: Table) -> None:
+        self.explainer = self._checked_explainer()
+        check_searchable(self.explainer, X)
+
+    def _measured_search(self) -> MeasuredSearch:
+        search = self.explainer_.__capabilities__()
+        distance = fit_distance("learned", None, search.reference).using(search.student)
+        return MeasuredSearch(search, distance, search.student)
+
+    def _ask(self, X: Table) -> tuple[Batch, np.ndarray]:
+        """Return the rows with the model's labels, and the student's scores."""
+        reference = self.explainer_.reference_
+        predictions = ask_labels(reference.model, conform(reference.schema, X))
+        batch = Batch(reference, X, predictions=predictions)
+        return batch, self._student.blended_scores(batch.codes)
+
+    def _assess(self, X: Table, keep_closest: bool = False) -> Assessment:
+        batch, scores = self._ask(X)
+        return Assessment(batch.predictions, estimate_distances(scores, batch.labels))
+
+    def _class_margins(self, X: Table, classes: np.ndarray) -> Assessment:
+        batch, scores = self._ask(X)
+        confidence = estimate_distances(scores, batch.labels)
+        distances = np.full((len(scores), len(classes)), np.inf)
+        for column, target in enumerate(
+            pd.Index(batch.reference.classes).get_indexer(classes)
+        ):
+            if target >= 0:
+                distances[:, column] = estimate_distances(scores, batch.labels, target)
+        if self._is_overridden:
+            confidence = np.asarray(self.score_samples(X), dtype=float)
+            if len(classes) == 2:
+                distances[:] = confidence[:, None]
+        own = batch.predictions[:, None] == classes
+        distances = np.where(own, -confidence[:, None], distances)
+        return Assessment(batch.predictions, confidence, class_distances=distances)
