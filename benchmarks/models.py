@@ -55,3 +55,10 @@ def fit_model(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the paper caps the epochs
         return make_pipeline(encoder, model).fit(X, y)
+
+
+def fit_vendor(
+    name: str, table: str, X: pd.DataFrame, y: np.ndarray, seed: int = 0
+) -> Pipeline:
+    """As `fit_model`. The paper's MLP overfits so badly that anything beats its softmax."""
+    return fit_model(name, table, X, y, seed, **({"alpha": 0.5} if name == "mlp" else {}))

@@ -73,9 +73,7 @@ def confidences(y_fit: np.ndarray, seed: int) -> dict:
 def real_cell(table: str, name: str, seed: int) -> list[dict]:
     warnings.simplefilter("ignore", UserWarning)  # 50 labels may hold no error
     vendors, (X_fit, y_fit), (X, y) = real_tables.thirds(*tables.load(table), seed)
-    # The paper's MLP overfits these tables so badly that anything beats its probabilities.
-    settings = {"alpha": 0.5} if name == "mlp" else {}
-    model = models.fit_model(name, table, *vendors, seed, **settings)
+    model = models.fit_vendor(name, table, *vendors, seed)
     predictions, vendor = model.predict(X), Metered(model)
     results = {
         "surrogate": (

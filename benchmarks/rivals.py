@@ -1,4 +1,4 @@
-"""Plain dice-ml and lore-sa, with their own defaults, as their users would run them."""
+"""Plain dice-ml, lore-sa and NICE, as their users would run them."""
 
 import contextlib
 import io
@@ -49,6 +49,39 @@ def lore_seconds_per_row(model, X_reference: pd.DataFrame, X: pd.DataFrame) -> f
     generator = GeneticGenerator(Box(), dataset, encoder, random_seed=0)
     lore = Lore(Box(), dataset, encoder, generator, DecisionTreeSurrogate())
     return timed(lambda: [lore.explain(row) for row in X.to_numpy()])[1] / len(X)
+
+
+def run_nice(model, X_reference: pd.DataFrame, X: pd.DataFrame) -> tuple:
+    """Return NICE's sparse counterfactuals, its rows per second and its queries per row.
+
+    It reads probabilities, and takes floats: coded categories, and no gaps. It pins an
+    old pandas that it does not need, so: pip install --no-deps NICEx==0.2.3
+    """
+    from nice import NICE
+
+    both, queries = pd.concat([X_reference, X]), []
+    numbers = both.select_dtypes("number").columns
+    gaps = both[numbers].min() - 1
+    levels = {c: pd.Index(both[c].unique()) for c in both.columns.difference(numbers)}
+    coded = both.fillna(gaps).assign(
+        **{c: own.get_indexer(both[c]) for c, own in levels.items()}
+    )
+
+    def decode(rows: np.ndarray) -> pd.DataFrame:
+        table = pd.DataFrame(rows, columns=X.columns)
+        table[numbers] = table[numbers].mask(table[numbers] == gaps)
+        return table.assign(**{c: own[table[c].astype(int)] for c, own in levels.items()})
+
+    def predict(rows: np.ndarray) -> np.ndarray:
+        queries.append(len(rows))
+        return model.predict_proba(decode(rows))
+
+    known, new = np.split(coded.to_numpy(float), [len(X_reference)])
+    categories = [X.columns.get_loc(c) for c in levels]
+    nice = NICE(predict, known, cat_feat=categories, justified_cf=False)
+    queries.clear()
+    rows, seconds = timed(lambda: np.vstack([nice.explain(row[None]) for row in new]))
+    return decode(rows).set_axis(X.index), len(X) / seconds, sum(queries) / len(X)
 
 
 def _plain(X: pd.DataFrame) -> pd.DataFrame:

@@ -33,5 +33,5 @@ def test_the_quickstart_writes_a_page_and_the_readmes_figure(tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["readme_figure.py", "."])
     runpy.run_path(str(ROOT / "docs/examples/readme_figure.py"))
-    assert "No answer" in Path("review.html").read_text()
+    assert "Sent to review" in Path("review.html").read_text()
     assert Path("explanation.png").stat().st_size > 10_000

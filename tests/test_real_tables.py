@@ -68,7 +68,8 @@ def test_thousands_of_texts_infinities_and_an_empty_column():
 
     X = sample(300, 1)
     untouched = X.copy()
-    explanations = Conformal(model, random_state=0).fit(sample(6000, 0)).explain(X)
+    with pytest.warns(UserWarning, match="depends on the column 'employer'"):
+        explanations = Conformal(model, random_state=0).fit(sample(6000, 0)).explain(X)
     assert all(0 < explanation.confidence < np.inf for explanation in explanations)
     assert np.all(model(pd.concat([e.counterfactual for e in explanations])) != model(X))
     pd.testing.assert_frame_equal(X, untouched)
@@ -109,7 +110,7 @@ def test_sizes_past_the_limits_are_refused(X, model, message):
 @pytest.mark.parametrize("method", ["fit", "calibrate", "decide"])
 def test_a_failure_midway_leaves_the_object_as_it_was(error, method, X_new):
     def failing(X):
-        if len(spy.tables) > 8:
+        if len(spy.tables) > 4:
             raise error
         return approve(X)
 

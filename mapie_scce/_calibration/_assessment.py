@@ -24,7 +24,6 @@ class Assessment:
     # From a confidence.
     failed: np.ndarray | None = None  # the search found no counterfactual
     unstable: np.ndarray | None = None  # the model contradicted itself
-    closest: np.ndarray | None = None  # the closest counterfactual, as codes
     class_distances: np.ndarray | None = None  # negative for the model's own label
     cause: np.ndarray | None = None  # should it be rejected: a position in CAUSES
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)  # shown by decide

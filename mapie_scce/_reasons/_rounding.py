@@ -1,40 +1,23 @@
-"""Take a counterfactual apart for people: each change's share, and rounded values."""
-
-from collections.abc import Callable
+"""Round a change for people."""
 
 import numpy as np
 
 from .._reference import Batch
 from .._table import differs
+from ._changes import Test
 
 _DIGITS_OF_CHANGE = (2, 3, 4, 6)
 
 
-def change_shares(
-    measure: Callable[[np.ndarray, np.ndarray], np.ndarray],
-    batch: Batch,
-    points: np.ndarray,
-) -> np.ndarray:
-    """Measure each change of a row's point on its own, as a share of their sum."""
-    changed = differs(batch.codes, points)
-    turn, sizes = np.cumsum(changed, axis=1) * changed, np.zeros(points.shape)
-    for k in range(1, turn.max() + 1):
-        rows, columns = np.nonzero(turn == k)
-        single = batch.codes[rows]
-        single[np.arange(len(rows)), columns] = points[rows, columns]
-        sizes[rows, columns] = measure(single, rows)
-    sizes = np.where(sizes.any(axis=1, keepdims=True), sizes, changed)
-    return sizes / np.maximum(sizes.sum(axis=1, keepdims=True), np.finfo(float).tiny)
-
-
 def round_for_people(
-    holds: Callable[[np.ndarray, np.ndarray], np.ndarray], batch: Batch, points: np.ndarray
+    holds: Test, batch: Batch, points: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows and their points with as few digits as `holds` allows."""
     domain, origin = batch.reference.domain, batch.codes
     with np.errstate(invalid="ignore"):
         change = points - origin
     loose = (domain.grid == 0) & differs(origin, points) & np.isfinite(points)
+    loose &= ~(domain.fixed | domain.linked)
     # A value that fills a gap has no change to go by, so the column's scale serves.
     size = np.where(np.isfinite(change) & loose, np.abs(change), batch.reference.scale)
     scale_decimals = np.maximum(3 - np.floor(np.log10(size)).astype(int), 0)
@@ -46,7 +29,7 @@ def round_for_people(
         for direction in (1, -1):  # away from the row first: that side has the label
             nudge = direction * np.sign(np.nan_to_num(change[rows])) * 0.5 * 10.0**-decimals
             trial = _round(points[rows] + nudge, decimals, loose[rows], points[rows])
-            trial = domain.project(origin[rows], trial)
+            trial = batch.legalise(trial, rows)
             done = holds(trial, rows) if len(rows) else np.zeros(0, dtype=bool)
             after[rows[done]] = trial[done]
             own = rows[done]

@@ -1,31 +1,27 @@
 """The nearest change that gets a rejected row an answer, and a large one that does not."""
 
-from typing import Any
-
 import numpy as np
 
 from .._reference import Batch
 from .._student import Student, StudentView
-from .._table import differs
 from .._utils import least_per_group
 from ..confidence import MeasuredSearch
 from ..explainers import Bisection, plan_paths
+from ._changes import Test, drop_needless
 
 _PATHS_PER_CLASS = 3
 _STEPS = 7
-_MAX_UNDOS = 12
 
 
 def find_way_out(
     measured: MeasuredSearch,
+    student: Student,
     batch: Batch,
-    accepts: Any,
+    accepts: Test,
     rows: np.ndarray,
     kind: str,
 ) -> np.ndarray:
     """Return the batch's codes, with the change of this `kind` made in those `rows`."""
-    student = measured.student
-    assert student is not None
     points, sources = [batch.codes[:0]], [rows[:0]]
     # Deeper into the row's own class, and across the boundary into its rival.
     for toward_own in (True, False) if len(rows) else ():
@@ -37,15 +33,16 @@ def find_way_out(
         points.append(search.best if kind == "acceptance" else rejected)
         sources.append(search.source)
     found, source = np.vstack(points), np.concatenate(sources)
+    found = batch.settle(found, source)
     distances = measured.measure(batch, found, source)
     chosen = least_per_group(distances if kind == "acceptance" else -distances, source, 1)
     result = batch.codes.copy()
     result[source[chosen]] = found[chosen]
-    return _undo_needless(batch, accepts, result) if kind == "acceptance" else result
+    return drop_needless(batch, accepts, result) if kind == "acceptance" else result
 
 
 def _plan(
-    student: Student, batch: Batch, accepts: Any, rows: np.ndarray, toward_own: bool
+    student: Student, batch: Batch, accepts: Test, rows: np.ndarray, toward_own: bool
 ) -> Bisection:
     view = StudentView(student, batch.codes, batch.labels, batch.target)
     if toward_own:
@@ -61,15 +58,3 @@ def _plan(
         np.full(len(source), _STEPS + 3),
         ends_are_known=False,
     )
-
-
-def _undo_needless(batch: Batch, accepts: Any, points: np.ndarray) -> np.ndarray:
-    changed = differs(batch.codes, points)
-    turn = np.cumsum(changed, axis=1) * changed * (changed.sum(axis=1, keepdims=True) > 1)
-    for k in range(1, min(turn.max(), _MAX_UNDOS) + 1):
-        rows, columns = np.nonzero(turn == k)
-        trial = points[rows]
-        trial[np.arange(len(rows)), columns] = batch.codes[rows, columns]
-        kept = accepts(trial, rows)
-        points[rows[kept]] = trial[kept]
-    return points

@@ -1,8 +1,25 @@
 """A model, its labelled reference rows, and the changes that a search may make."""
 
 from ._batch import ANY_OTHER, Batch
+from ._blind_spots import warn_of_blind_spots
+from ._constraints import Constraints, positions_of
+from ._discovery import find_identifiers
 from ._domain import Domain, snap
+from ._links import Link
 from ._replay import Replay
 from ._rows import Reference, report_unstable
 
-__all__ = ["ANY_OTHER", "Batch", "Domain", "Reference", "Replay", "report_unstable", "snap"]
+__all__ = [
+    "ANY_OTHER",
+    "Batch",
+    "Constraints",
+    "Domain",
+    "Link",
+    "Reference",
+    "Replay",
+    "find_identifiers",
+    "positions_of",
+    "report_unstable",
+    "snap",
+    "warn_of_blind_spots",
+]

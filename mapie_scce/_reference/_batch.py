@@ -7,9 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._table import Encoded, Table, hash_rows, mix, quick_hash, table_from_codes
+from .._table import (
+    Encoded,
+    Table,
+    differs,
+    hash_rows,
+    mix,
+    quick_hash,
+    table_from_codes,
+    take_rows,
+)
 from .._utils import match_device, to_numpy
 from ..models import Memory, ask_labels, ask_on_device, ask_probabilities, takes_tensors
+from ._constraints import ask_valid, derive
+from ._domain import snap
 from ._rows import Reference
 
 ANY_OTHER = -1
@@ -54,6 +65,22 @@ class Batch:
         other.target = target
         return other
 
+    def take(self, rows: np.ndarray) -> "Batch":
+        """Return some of the rows. What the model has said is remembered."""
+        other = Batch(
+            self.reference,
+            take_rows(self.encoded.table, rows),
+            self.target,
+            self.predictions[rows],
+        )
+        if not self._salts.any():
+            vars(other).update(
+                classes=self.classes,
+                labels=self.labels[rows],
+                _memory=copy.copy(self._memory),
+            )
+        return other
+
     @property
     def open_rows(self) -> np.ndarray:
         """The rows to search from: those that do not have the target label already."""
@@ -68,6 +95,9 @@ class Batch:
     def hashes(self) -> np.ndarray:
         return hash_rows(self.codes, self.reference.seed)
 
+    def gets_other_label(self, points: Any, source: Any) -> Any:
+        return self.flips(self.ask(points, source), source)
+
     def ask(self, points: Any, source: Any = None) -> Any:
         """Return the labels of made-up rows; `source` is the row that each one varies.
 
@@ -77,12 +107,59 @@ class Batch:
             return match_device(np.zeros(0, dtype=np.intp), points)
         if not isinstance(points, np.ndarray):
             return self._ask_tensor(points, source)
+        points = self.settle(points, source)
 
         def ask_new(new: np.ndarray) -> np.ndarray:
             own = None if source is None else source[new]
             return self._positions(self._query(ask_labels, points[new], own))
 
         return self._memory.recall(self._keys(points, source), ask_new)
+
+    def legalise(self, points: np.ndarray, source: np.ndarray) -> np.ndarray:
+        """Return the nearest legal variants of the `source` rows, or else those rows."""
+        rows = self.codes[source]
+        return self.apply_functions(
+            rows, self.reference.domain.project(rows, points), source
+        )
+
+    def settle(self, points: np.ndarray, source: np.ndarray | None) -> np.ndarray:
+        """As `legalise`, for points that the domain's `project` would leave as they are."""
+        if source is None or not self.reference.domain.has_functions:
+            return points
+        return self.apply_functions(self.codes[source], points, source)
+
+    def apply_functions(
+        self, rows: np.ndarray, points: np.ndarray, source: np.ndarray | None
+    ) -> np.ndarray:
+        """Recompute the derived columns, and put its row in place of each invalid point."""
+        schema, domain = self.reference.schema, self.reference.domain
+        if not (domain.has_functions and len(points)):
+            return points
+        points, valid = points.copy(), np.ones(len(points), dtype=bool)
+        for j, function in domain.derived.items():
+            before, after = (
+                derive(schema, j, function, self._decode(codes, source))
+                for codes in (rows, points)
+            )
+            # Where its inputs have not moved, a row keeps its own value, however rounded.
+            moved = differs(before, after)
+            fits = (
+                after >= 0
+                if domain.categorical[j]
+                else np.isfinite(after) | (domain.grid[j] == 0)
+            )
+            valid &= ~moved | (fits & ~domain.locked[j])
+            after = snap(
+                after,
+                domain.grid[j : j + 1],
+                domain.single_precision[j : j + 1],
+                -np.inf,
+                np.inf,
+            )
+            points[:, j] = np.where(moved & fits, after, rows[:, j])
+        if domain.valid is not None:
+            valid &= ask_valid(domain.valid, self._decode(points, source))
+        return np.where(valid[:, None], points, rows)
 
     def remember(self, points: np.ndarray, source: Any, predictions: np.ndarray) -> None:
         """Note labels that the model has given already."""
@@ -103,7 +180,7 @@ class Batch:
     def ask_probabilities(
         self, points: np.ndarray, source: np.ndarray | None = None
     ) -> np.ndarray:
-        return self._query(ask_probabilities, points, source)
+        return self._query(ask_probabilities, self.settle(points, source), source)
 
     @cached_property
     def _memory(self) -> Memory:
@@ -121,16 +198,22 @@ class Batch:
     def _ask_tensor(self, points: Any, source: Any) -> Any:
         """With a torch model, only the distinct labels visit the host."""
         reference = self.reference
-        if takes_tensors(reference.model) and not reference.domain.categorical.any():
+        domain = reference.domain
+        if takes_tensors(reference.model) and not (
+            domain.categorical.any() or domain.has_functions
+        ):
             rows = points[:, np.argsort(reference.schema.places).tolist()]
             found, index = ask_on_device(reference.model, rows)
             return match_device(self._positions(found), points)[index]
         return match_device(self.ask(to_numpy(points), to_numpy(source)), points)
 
+    def _decode(self, points: np.ndarray, source: np.ndarray | None) -> Table:
+        return self.encoded.decode(
+            points, np.zeros(len(points), int) if source is None else source
+        )
+
     def _query(self, ask: Any, points: np.ndarray, source: np.ndarray | None) -> np.ndarray:
-        if source is None:
-            source = np.zeros(len(points), dtype=np.intp)
-        table = self.encoded.decode(points, source)
+        table = self._decode(points, source)
         try:
             return ask(self.reference.model, table)
         except Exception as error:
@@ -139,7 +222,7 @@ class Batch:
                 f"builds by mixing real ones: {type(error).__name__}: {error}\n"
                 "If it refuses some values or combinations, constrain the search: "
                 "confidence=CounterfactualDistance(BoundarySearch(immutable=[...], "
-                "bounds={...}))."
+                "bounds={...}, valid=function))."
             ) from error
 
     def _positions(self, labels: np.ndarray) -> np.ndarray:

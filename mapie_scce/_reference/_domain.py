@@ -1,48 +1,89 @@
 """Which values a made-up row may take."""
 
-from collections.abc import Hashable, Iterable, Mapping
+import copy
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace
 
 from .._saving import saved_as
-from .._table import Schema, differs
+from .._table import Schema, Table, differs
+from .._utils import check_option
+from ._constraints import Constraints, by_column, positions_of, read_linked, try_functions
+from ._discovery import find_groups, find_identifiers, merge
+from ._links import Link
+
+_LEAST_SHARED = 10  # reference rows, before a text value may be shown to others
 
 
 @saved_as("domain")
 class Domain:
-    """The grid, locks and bounds of each column, as arrays over codes."""
+    """The grid, locks, bounds and links of the columns, as arrays over codes.
 
-    def __init__(
-        self,
-        schema: Schema,
-        immutable: Iterable[Hashable] | None,
-        bounds: Mapping[Hashable, Any] | None,
-    ) -> None:
+    A *unit* of change is a column, or the columns of a link. `leader` is the first
+    column of each column's unit.
+    """
+
+    def __init__(self, schema: Schema, given: Constraints, X: Table) -> None:
+        """Read and check the constraints. X is used only to try their functions."""
         n_columns = len(schema.names)
         self.categorical = schema.categorical
         self.single_precision = schema.single_precision
         self.grid = np.array(schema.grids)
-        self.locked = np.zeros(n_columns, dtype=bool)
-        self.bounded = np.zeros(n_columns, dtype=bool)
+        self.locked, self.bounded, self.identifiers = np.zeros((3, n_columns), dtype=bool)
         self.low = np.where(self.categorical, 0, -np.inf)
         self.high = np.array([len(levels) - 1.0 for levels in schema.levels])
         self.high[~self.categorical] = np.inf
         self.allowed: dict[int, np.ndarray] = {}
-        if isinstance(immutable, str | int):
-            immutable = [immutable]
-        for name in () if immutable is None else immutable:
-            self.locked[schema.position(name, "immutable")] = True
-        if self.locked.all():
-            raise ValueError("immutable locks every column. Leave one free to change.")
-        if not isinstance(bounds, Mapping | None):
-            raise TypeError(
-                f"bounds must map columns to limits, as in {{'age': (18, 90)}}; "
-                f"got {bounds!r}."
+        self.locked[positions_of(schema, given.immutable, "immutable")] = True
+        for j, limits in by_column(
+            schema, given.bounds, "bounds", "{'age': (18, 90)}"
+        ).items():
+            self._bound(schema, j, limits)
+        directions = by_column(schema, given.direction, "direction", "{'age': 'up'}")
+        self.directions = {j: _read_direction(schema, j, d) for j, d in directions.items()}
+        self.derived = by_column(schema, given.derived, "derived", "{'total': function}")
+        self.valid = given.valid
+        self.links: list[Link] = []
+        self.leader = np.arange(n_columns)
+        others = [*directions, *np.flatnonzero(self.locked | self.bounded)]
+        others += [j for group in read_linked(schema, given.linked) for j in group]
+        if both := [schema.names[j] for j in self.derived if j in others]:
+            raise ValueError(
+                f"The derived columns {both} follow from others, so they take no other "
+                "constraint. Constrain those others, or use valid."
             )
-        for name, limits in (bounds or {}).items():
-            self._bound(schema, schema.position(name, "bounds"), limits)
+        if self.fixed.all():
+            raise ValueError("immutable locks every column. Leave one free to change.")
+        try_functions(schema, self.derived, self.valid, X)
+
+    def learn(self, schema: Schema, codes: np.ndarray, linked: Any) -> None:
+        """Find the identifiers and the links, from the reference rows."""
+        groups = read_linked(schema, linked)
+        identifiers = find_identifiers(schema, codes)
+        free = ~identifiers
+        free[list(self.derived)] = False
+        identifiers[np.concatenate([np.flatnonzero(self.bounded), *groups])] = False
+        if not np.all(identifiers | self.fixed):
+            self.identifiers = identifiers
+        if linked is not None:
+            groups += find_groups(schema, codes, free)
+        self.links = [Link.observed(own, codes) for own in merge(groups, len(free))]
+        for link in self.links:
+            self.leader[link.columns] = link.columns[0]
+
+    def for_reasons(self, schema: Schema, codes: np.ndarray, lock: np.ndarray) -> "Domain":
+        """Return a copy with more locks, and no text that could identify others."""
+        other = copy.copy(self)
+        other.locked, other.allowed = self.locked.copy(), dict(self.allowed)
+        other.locked[lock] = True
+        for j, levels in enumerate(schema.levels):
+            if any(not isinstance(level, Real) for level in levels):
+                values, counts = np.unique(codes[:, j], return_counts=True)
+                common = values[counts >= _LEAST_SHARED]
+                other.allowed[j] = np.intersect1d(common, self.allowed.get(j, common))
+        return other
 
     def _bound(self, schema: Schema, column: int, limits: Any) -> None:
         problem = f"bounds[{schema.names[column]!r}] is {limits!r}, but must be"
@@ -72,17 +113,97 @@ class Domain:
         self.low[column], self.high[column] = low, high
 
     @property
+    def fixed(self) -> np.ndarray:
+        """The columns that no search may move."""
+        fixed = self.locked | self.identifiers
+        fixed[list(self.derived)] = True
+        return fixed
+
+    @property
+    def linked(self) -> np.ndarray:
+        return np.bincount(self.leader, minlength=len(self.leader))[self.leader] > 1
+
+    @property
+    def has_functions(self) -> bool:
+        return bool(self.derived) or self.valid is not None
+
+    @property
     def is_constrained(self) -> bool:
-        return bool(self.locked.any() or self.bounded.any())
+        """Whether the user, or `for_reasons`, has ruled out more than links do."""
+        limited = self.locked.any() or self.bounded.any() or self.allowed or self.directions
+        return bool(limited or self.has_functions)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a row may become any reference row."""
+        return not (self.is_constrained or self.identifiers.any())
+
+    def by_unit(self, values: np.ndarray) -> np.ndarray:
+        """Sum each unit's cells into its leader, and leave 0 in the others."""
+        xp = array_namespace(values)
+        values = xp.asarray(values, copy=True)
+        for link in self.links:
+            columns = link.columns.tolist()
+            total = xp.sum(values[:, columns], axis=1)
+            values[:, columns] = 0
+            values[:, columns[0]] = total
+        return values
 
     def project(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
         """Make each point a legal variant of its row, undoing illegal changes."""
         snapped = snap(points, self.grid, self.single_precision, self.low, self.high)
-        illegal = self.locked | (self.bounded & np.isnan(points))
-        illegal |= self.categorical & ((points < 0) | (points > self.high + 0.5))
-        for column, allowed in self.allowed.items():
-            illegal[:, column] |= ~np.isin(snapped[:, column], allowed)
-        return np.where(differs(rows, points) & ~illegal, snapped, rows)
+        illegal = self.categorical & ((points < 0) | (points > self.high + 0.5))
+        illegal |= self._rules_out(rows, snapped)
+        points = np.where(differs(rows, points) & ~illegal, snapped, rows)
+        for link in self.links:
+            own, wanted = rows[..., link.columns], points[:, link.columns]
+            own = np.broadcast_to(own, wanted.shape)
+            at = np.flatnonzero(differs(own, wanted).any(axis=1))
+            if len(at := at[~link.holds(wanted[at])]):
+                spans = np.ptp(np.nan_to_num(link.combinations), axis=0) + 1e-300
+                spans[self.categorical[link.columns]] = 0.5
+                points[np.ix_(at, link.columns)] = link.nearest(
+                    own[at], wanted[at], spans, self.locked[link.columns]
+                )
+        if self.links and self.is_constrained:
+            illegal = (
+                self._rules_out(rows, points) | (points < self.low) | (points > self.high)
+            )
+            broken = self.by_unit((illegal & differs(rows, points)).astype(int))
+            points = np.where(broken[:, self.leader] > 0, rows, points)
+        return points
+
+    def _rules_out(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+        illegal = self.fixed | (self.bounded & np.isnan(points))
+        for j, allowed in self.allowed.items():
+            illegal[:, j] |= ~np.isin(points[:, j], allowed)
+        for j, heights in self.directions.items():
+            illegal[:, j] |= ~(
+                _height(points[:, j], heights) >= _height(rows[:, j], heights)
+            )
+        return illegal
+
+
+def _read_direction(schema: Schema, column: int, direction: Any) -> np.ndarray:
+    """Return a sign for a number, and for a category each level's height and then NaN."""
+    name = f"direction[{schema.names[column]!r}]"
+    check_option(direction, name, ("up", "down"))
+    sign = 1.0 if direction == "up" else -1.0
+    if not schema.categorical[column]:
+        return np.array(sign)
+    levels, order = schema.levels[column], schema.order_of_levels(column)
+    if order is None:
+        raise ValueError(
+            f"{name} needs an order, and the column's categories have none. Make it an "
+            "ordered categorical, or list the allowed ones in bounds."
+        )
+    return sign * np.array([*map(order.index, levels), np.nan])
+
+
+def _height(codes: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    if heights.ndim == 0:
+        return heights * codes
+    return heights[np.where(codes >= 0, codes, -1).astype(np.intp)]
 
 
 def snap(values: Any, grid: Any, single_precision: Any, low: Any, high: Any) -> Any:

@@ -1,6 +1,6 @@
 """The reference rows, labelled by the model."""
 
-from collections.abc import Hashable, Iterable, Mapping
+import copy
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from .._table import (
 )
 from .._utils import warn
 from ..models import as_classifier, ask_labels
+from ._constraints import Constraints
 from ._domain import Domain
 
 MAX_CLASSES = 200
@@ -26,6 +27,7 @@ _MAX_ROWS = 8_000
 _MAX_CELLS = 2_000_000
 _MAX_LABELLED = 200_000
 _RARE = 100
+_UNCONSTRAINED = Constraints()
 # Of a budget of queries, the shares for real rows: at first, and while a class is rare.
 _FIRST_SHARE, _MOST_SHARE = 0.4, 0.6
 
@@ -43,15 +45,14 @@ class Reference:
         model: Any,
         X: Table,
         seed: int,
-        immutable: Iterable[Hashable] | None = None,
-        bounds: Mapping[Hashable, Any] | None = None,
+        constraints: Constraints = _UNCONSTRAINED,
         budget: float = np.inf,
     ) -> None:
         X = as_table(X)
         self.model, self.seed = as_classifier(model), seed
         refuse_sparse(X)
         self.schema = Schema(X)
-        self.domain = Domain(self.schema, immutable, bounds)
+        self.domain = Domain(self.schema, constraints, X)
         rows, predictions = self._sample(X, budget)
         self.labels, self.classes = pd.factorize(predictions)
         self.classes = self.classes.astype(predictions.dtype)
@@ -67,10 +68,12 @@ class Reference:
                 f"{MAX_CLASSES}. If it predicts a quantity, use SelectiveRegressor."
             )
         self.codes = Encoded(self.schema, take_rows(X, rows)).codes
+        self.domain.learn(self.schema, self.codes, constraints.linked)
         self.low, self.high, self.scale = spread(self.codes)
         again = ask_labels(self.model, take_rows(X, rows[: int(min(200, budget // 20))]))
         report_unstable(again != predictions[: len(again)])
         self.n_queries += len(again)
+        self.is_stable = bool(np.all(again == predictions[: len(again)]))
 
     def _sample(self, X: Table, budget: float) -> tuple[np.ndarray, np.ndarray]:
         """Label random rows, and more of them while a class is rare."""
@@ -100,6 +103,12 @@ class Reference:
                 f"row. Choose one of {classes}."
             )
         return int(classes.index(label))
+
+    def for_reasons(self, lock: np.ndarray) -> "Reference":
+        """Return a copy whose domain is that of the changes shown to people."""
+        other = copy.copy(self)
+        other.domain = self.domain.for_reasons(self.schema, self.codes, lock)
+        return other
 
 
 def report_unstable(unstable: np.ndarray) -> None:

@@ -61,6 +61,14 @@ def _upgrade_parts(value: Any) -> Any:
     if kind == "slots":
         padding = [(0, 0), (0, 64 - value["knots"].shape[1])]
         return value | {"knots": np.pad(value["knots"], padding, constant_values=np.inf)}
+    if kind == "domain":
+        n = len(value["grid"])
+        unconstrained: State = {"directions": {}, "derived": {}, "valid": None, "links": []}
+        return (
+            value
+            | unconstrained
+            | {"identifiers": np.zeros(n, bool), "leader": np.arange(n)}
+        )
     if kind == "student":
         value = value | {"trees": None}  # so it is searched and measured as it was
     if kind == "student" and "flags" not in value:

@@ -6,7 +6,7 @@ from .._saving import saved_as
 from .._utils import on_grid
 from ._estimate import leads_of
 from ._slots import Cells, Slots, one_input_per_column
-from ._training import Penalty, Trainer
+from ._training import Penalty, Trainer, additive_scores
 from ._trees import Boosting, boost
 
 _BOOSTING = Boosting(
@@ -43,7 +43,7 @@ class OutcomeModel:
     def scores(self, cells: Cells) -> np.ndarray:
         """Return the scores of both models, by model, row and class."""
         trees = self.trees.scores(cells.read(self.inputs))
-        return np.stack([_additive_scores(self.effects, cells), trees])
+        return np.stack([additive_scores(self.effects, cells), trees])
 
 
 def choose_penalty(
@@ -57,14 +57,8 @@ def choose_penalty(
             effects = Trainer(
                 slots, cells.take(~out), labels[~out], n_classes, penalty
             ).fit_additive()
-            scores = _additive_scores(effects.T.copy(), cells.take(out))
+            scores = additive_scores(effects.T.copy(), cells.take(out))
             total += np.logaddexp(0, -leads_of(scores, labels[out])).sum()
         return total
 
     return min(_PENALTIES, key=loss)
-
-
-def _additive_scores(effects: np.ndarray, cells: Cells) -> np.ndarray:
-    return np.column_stack(
-        [on_grid(cells.read(own), _BITS).sum(axis=1) + own[-1] for own in effects]
-    )

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._reference import Batch
+from .._reference import Batch, Domain
 
 _MAX_PROBES, _LEAST_PROBES = 21_600, 3_000
 _PROBES_PER_ROW, _MAX_PROBES_PER_ROW = 16, 72
@@ -31,6 +31,10 @@ def probe(
     wanted = np.clip(_PROBES_PER_ROW * n, _LEAST_PROBES, _MAX_PROBES)
     total = int(min(wanted, _MAX_PROBES_PER_ROW * n, _MAX_CELLS // d, budget))
     size = int(total * _CROSSOVER_SHARE)
+
+    def legalise(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+        return batch.apply_functions(rows, reference.domain.project(rows, points), None)
+
     codes, labels = [rows], [reference.labels[real]]
     for generation in range(_GENERATIONS):
         # Later partners come evenly from the classes, so that a rare one is explored.
@@ -38,16 +42,17 @@ def probe(
         chances = _even_chances(pool) if generation else None
         own = rows[rng.integers(n, size=count)]
         partners = np.vstack(codes)[rng.choice(len(pool), count, p=chances)]
-        crossed = np.where(rng.random((count, d)) < rng.random((count, 1)), partners, own)
-        codes.append(reference.domain.project(own, crossed))
+        draws = rng.random((count, d))[:, reference.domain.leader]
+        crossed = np.where(draws < rng.random((count, 1)), partners, own)
+        codes.append(legalise(own, crossed))
         labels.append(batch.ask(codes[-1]))
 
     mixed, mixed_labels = np.vstack(codes), np.concatenate(labels)
     a, b = _unlike_pairs(mixed_labels, (total - size) // _ROUNDS, rng)
     inner, outer, own = mixed[a], mixed[b], mixed_labels[a]
     for _ in range(_ROUNDS):
-        middle = _between(inner, outer, reference.domain.categorical, rng)
-        codes.append(reference.domain.project(inner, middle))
+        middle = _between(inner, outer, reference.domain, rng)
+        codes.append(legalise(inner, middle))
         labels.append(batch.ask(codes[-1]))
         stays = (labels[-1] == own)[:, None]
         inner, outer = np.where(stays, codes[-1], inner), np.where(stays, outer, codes[-1])
@@ -68,15 +73,17 @@ def _unlike_pairs(labels: np.ndarray, size: int, rng: np.random.Generator) -> np
 
 
 def _between(
-    a: np.ndarray, b: np.ndarray, categorical: np.ndarray, rng: np.random.Generator
+    a: np.ndarray, b: np.ndarray, domain: Domain, rng: np.random.Generator
 ) -> np.ndarray:
     # Moving columns separately tells their effects apart. Moving them together keeps
     # the correlations of real rows.
-    separate = np.clip(rng.uniform(-1, 2, a.shape), 0, 1)
+    separate = np.clip(rng.uniform(-1, 2, a.shape), 0, 1)[:, domain.leader]
     together = rng.uniform(0.25, 0.75, (len(a), 1))
     shares = np.where(rng.random((len(a), 1)) < _STRAIGHT_SHARE, together, separate)
     with np.errstate(invalid="ignore"):
         middle = a + shares * (b - a)
     return np.where(
-        categorical | ~np.isfinite(middle), np.where(shares < 0.5, a, b), middle
+        domain.categorical | domain.linked | ~np.isfinite(middle),
+        np.where(shares < 0.5, a, b),
+        middle,
     )

@@ -41,10 +41,12 @@ class Slots:
     Numeric columns take the first `n_numeric_slots`. One spare slot ends the table.
     """
 
-    def __init__(self, schema: Schema, codes: np.ndarray) -> None:
+    def __init__(self, schema: Schema, codes: np.ndarray, ignored: Any = False) -> None:
+        """The `ignored` categories count as missing throughout."""
         self.categorical, self.scale = schema.categorical, spread(codes)[2]
         self.knots = np.full((len(self.scale), _SEARCH_WIDTH), np.inf)
         self.sizes = np.array([len(levels) for levels in schema.levels])
+        self.sizes[np.flatnonzero(ignored)] = 0
         positions = {}
         for j in np.flatnonzero(~self.categorical):
             knots, positions[j] = _place_knots(codes[:, j], self.scale[j])
@@ -85,7 +87,7 @@ class Slots:
         level = xp.astype(xp.where(categorical, number, 0.0), xp.int64)
         index = xp.where(categorical, level, at - start)
         # An unseen category counts as a missing one.
-        index = xp.where(missing | (index < 0), sizes, index)
+        index = xp.where(missing | (index < 0) | (index > sizes), sizes, index)
         return Cells(self.first[columns] + index, fraction, beyond)
 
 

@@ -17,7 +17,7 @@ from .._utils import match_device, on_grid
 from ._fidelity import hold_out, measure_fidelity
 from ._probing import Probes, probe
 from ._slots import Cells, Slots, one_input_per_column
-from ._training import Trainer
+from ._training import Penalty, Trainer, additive_scores
 from ._trees import Boosting, boost
 
 _BITS = 12
@@ -27,6 +27,7 @@ _BOOSTING = Boosting(
 )
 _BOUNDARY_WEIGHT = 0.5
 _HIDDEN_DAMPING = 10
+_STRAIGHT, _LINES_SAY, _SLACK = Penalty(10.0, 0.1, bend=0.0), 1.5, 0.03
 _TREES_SAY = 0.8  # against 1 for the effects and the network
 _FLAT = 0.5  # of a column's mean slope, added along its whole range in the layouts
 _MAX_FLAGS, _LEAST_FLAGGED_ROWS = 128, 50
@@ -55,7 +56,7 @@ class Student:
         rng = np.random.default_rng(reference.seed)
         held_out = hold_out(reference.labels)
         probes = probe(batch, ~held_out, budget, rng)
-        self.slots = Slots(reference.schema, reference.codes)
+        self.slots = Slots(reference.schema, reference.codes, reference.domain.identifiers)
         cells = self.slots.locate(probes.codes)
         # With more threads the sums, and so the fit, would depend on the machine's load.
         with threadpool_limits(1, "blas"):
@@ -67,7 +68,7 @@ class Student:
         cells = self.slots.locate(reference.codes)
         self.unit = _typical_margin(self.scores(cells))
         self.tree_unit = (
-            _typical_margin(self.trees.scores(self._features(cells))) / _TREES_SAY
+            _typical_margin(self.trees.scores(self.network_inputs(cells))) / _TREES_SAY
         )
         self.blend_unit = 1.0
         scores = self.blended_scores(reference.codes)
@@ -76,7 +77,7 @@ class Student:
 
     def hidden(self, cells: Cells) -> Any:
         """Return the input to each hidden unit."""
-        return self._features(cells) @ self.first[:-1] + self.first[-1]
+        return self.network_inputs(cells) @ self.first[:-1] + self.first[-1]
 
     def scores(self, cells: Cells, hidden: Any = None) -> Any:
         """Return a score per class. `hidden` saves computing it."""
@@ -96,7 +97,7 @@ class Student:
 
     def _blend(self, codes: np.ndarray) -> np.ndarray:
         cells = self.slots.locate(codes)
-        features = self._features(cells)
+        features = self.network_inputs(cells)
         scores = self.scores(cells, features @ self.first[:-1] + self.first[-1]) / self.unit
         if self.trees is None:
             return scores
@@ -111,7 +112,7 @@ class Student:
         xp = array_namespace(cells.slot)
         return xp.astype(xp.round(cells.read(self.layouts[label])), xp.float32)
 
-    def _features(self, cells: Cells) -> Any:
+    def network_inputs(self, cells: Cells) -> Any:
         """Return the network's inputs: one per column, then the flags, then a spare."""
         xp, (n, d) = array_namespace(cells.slot), cells.slot.shape
         features = xp.zeros(
@@ -129,7 +130,7 @@ class Student:
         self.inputs = one_input_per_column(self.slots, additive, cells)
         flagged = self._choose_flags(cells)
         joint, first, second = trainer.fit_jointly(
-            self._features(cells)[:, :-1], self.slots.column[flagged], rng
+            self.network_inputs(cells)[:, :-1], self.slots.column[flagged], rng
         )
         self.first = on_grid(np.insert(first, -1, 0, axis=0), _BITS)  # the spare is mute
 
@@ -148,10 +149,20 @@ class Student:
         gain = (errors[0] - errors[1] - _LEAST_GAIN) / (_FULL_GAIN - _LEAST_GAIN)
         blend(float(np.clip(gain, _LEAST_TRUST, 1)))
         self.roughness = float(min(errors))  # what no smooth boundary reproduces
+        # Bent effects flatten out past the boundary, and lose the order of the rows there.
+        # Straight ones keep it, so they are added as far as they explain the labels.
+        lines = (
+            Trainer(self.slots, cells, probes.labels, n_classes, _STRAIGHT).fit_additive().T
+        )
+        guesses = additive_scores(lines.copy(), cells.take(near)).argmax(axis=1)
+        merit = (self.roughness + _SLACK) / (
+            np.mean(guesses != probes.labels[near]) + _SLACK
+        )
+        self.effects += on_grid(_LINES_SAY * min(merit, 1) ** 4 * lines, _BITS)
 
     def _grow_trees(self, cells: Cells, probes: Probes, rng: Any) -> None:
         """Trees err differently from the smooth part, so their average beats both."""
-        features, d = self._features(cells)[:, :-1], cells.slot.shape[1]
+        features, d = self.network_inputs(cells)[:, :-1], cells.slot.shape[1]
         sway = sum(cells.read(effects).std(axis=0) for effects in self.effects)
         sway += (
             np.linalg.norm(self.first[:d] @ np.abs(self.second), axis=1) / _HIDDEN_DAMPING

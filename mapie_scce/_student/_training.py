@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, sparse, special
 
+from .._utils import on_grid
 from ._slots import Cells, Slots
 
+_BITS = 12
 _HIDDEN_UNITS = 32
 _NETWORK_PENALTY = 10.0
 _COLUMN_PENALTY = 15.0  # a group lasso, so that the network ignores idle columns
@@ -165,4 +167,11 @@ def _minimise(
         optimize.minimize(
             flat_objective, pack(start), method="L-BFGS-B", jac=True, options=options
         ).x
+    )
+
+
+def additive_scores(effects: np.ndarray, cells: Cells) -> np.ndarray:
+    """Return a score per row and class, from a table of effects per class."""
+    return np.column_stack(
+        [on_grid(cells.read(own), _BITS).sum(axis=1) + own[-1] for own in effects]
     )

@@ -43,15 +43,42 @@ class Trees:
         starts = np.arange(n_trees)[:, None] * n_leaves
         scores = np.zeros((len(inputs), max(n_classes, 2)))
         for rows in gen_batches(len(inputs), _BLOCK_ROWS):
-            by_feature = np.ascontiguousarray(inputs[rows].T, dtype=np.float32)
-            leaf = np.zeros((n_trees, by_feature.shape[1]), dtype=np.uint8)
-            for features, thresholds in zip(self.features, self.thresholds, strict=True):
-                leaf += leaf
-                leaf += (by_feature[features] > thresholds[:, None]).view(np.uint8)
-            index = starts + leaf
+            index = starts + self._leaves_of(inputs[rows])
             for k, leaves in enumerate(self.leaves):
                 scores[rows, k - n_classes] = leaves.take(index).sum(axis=0)
         return scores
+
+    def contributions(self, inputs: np.ndarray, background: np.ndarray) -> np.ndarray:
+        """Credit each split with the change in the mean score, by class, row and feature.
+
+        The means are over the `background` rows that went the same way so far.
+        """
+        n_classes, n_trees, n_leaves = self.leaves.shape
+        leaf, known = self._leaves_of(inputs), self._leaves_of(background)
+        result = np.zeros((max(n_classes, 2), inputs.shape[1], len(inputs)))
+        for tree in range(n_trees):
+            counts = np.bincount(known[tree], minlength=n_leaves) + 1e-3
+            means = np.average(self.leaves[:, tree], axis=1, weights=counts)[:, None]
+            for level, feature in enumerate(self.features[:, tree]):
+                width = n_leaves >> (level + 1)
+                sums = (
+                    (self.leaves[:, tree] * counts)
+                    .reshape(n_classes, -1, width)
+                    .sum(axis=2)
+                )
+                finer = sums / counts.reshape(-1, width).sum(axis=1)
+                steps = finer - means.repeat(2, axis=1)
+                result[-n_classes:, feature] += steps[:, leaf[tree] // width]
+                means = finer
+        return result.transpose(0, 2, 1)
+
+    def _leaves_of(self, inputs: np.ndarray) -> np.ndarray:
+        by_feature = np.ascontiguousarray(inputs.T, dtype=np.float32)
+        leaf = np.zeros((self.leaves.shape[1], len(inputs)), dtype=np.uint8)
+        for features, thresholds in zip(self.features, self.thresholds, strict=True):
+            leaf += leaf
+            leaf += (by_feature[features] > thresholds[:, None]).view(np.uint8)
+        return leaf
 
 
 def boost(

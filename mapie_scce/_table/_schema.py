@@ -1,6 +1,7 @@
 """What a table looked like at fit, and the check of later tables against it."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -113,6 +114,15 @@ class Schema:
         prefix = "x" if self.container == "numpy" else ""
         return [f"{prefix}{name}" for name in self.names]
 
+    def labels_with(self, names: Mapping[Hashable, str] | None) -> list[str]:
+        """Return the `labels`, with the user's own words where `names` has them."""
+        if not isinstance(names, Mapping | None):
+            raise TypeError(f"names must map columns to words, as a dict; got {names!r}.")
+        labels = self.labels
+        for name, words in (names or {}).items():
+            labels[self.position(name, "names")] = str(words)
+        return labels
+
     def position(self, name: Hashable, parameter: str) -> int:
         if name not in self.names or isinstance(name, bool | np.bool_):
             raise ValueError(
@@ -120,6 +130,13 @@ class Schema:
                 f"The columns are {_shorten(self.table_names)}."
             )
         return self.names.index(name)
+
+    def order_of_levels(self, position: int) -> list[Any] | None:
+        """Return a category's values from the lowest to the highest, if it has an order."""
+        description, levels = self.dtypes[position], self.levels[position]
+        if description[0] == "category" and description[3]:
+            return description[1]
+        return sorted(levels) if all(isinstance(level, Real) for level in levels) else None
 
     def align(self, X: Any, owner: str = "the estimator") -> Table:
         """Validate X, and put its columns in the order of fit."""

@@ -11,7 +11,7 @@ from ._arrays import (
 )
 from ._checks import check_option, check_scores, check_share
 from ._estimator import Estimator, atomic, overrides
-from ._labels import fill_gaps, read_labels, sorted_labels
+from ._labels import common_start, fill_gaps, read_labels, sorted_labels
 from ._messages import import_extra, warn
 from ._plotting import add_legend, literal
 from ._seeds import draw_seed, seed_unseeded
@@ -23,6 +23,7 @@ __all__ = [
     "check_option",
     "check_scores",
     "check_share",
+    "common_start",
     "copy_to_device",
     "draw_seed",
     "fill_gaps",

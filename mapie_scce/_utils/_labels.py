@@ -1,4 +1,7 @@
-"""True labels, of which some may be unknown."""
+"""Labels, of which some may be unknown, and names."""
+
+import os
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -27,3 +30,7 @@ def fill_gaps(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def sorted_labels(*labels: np.ndarray) -> np.ndarray:
     return np.unique(np.concatenate(labels))
+
+
+def common_start(names: Sequence[str]) -> str:
+    return os.path.commonprefix(list(names))  # noqa: RUF071

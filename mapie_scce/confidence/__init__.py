@@ -4,10 +4,7 @@ from ._base import BaseConfidence
 from ._choose import fit_confidence as fit_confidence, make_confidence as make_confidence
 from ._counterfactual import CounterfactualDistance
 from ._estimated import EstimatedDistance
-from ._measured_search import (
-    MeasuredSearch as MeasuredSearch,
-    closest_points as closest_points,
-)
+from ._measured_search import MeasuredSearch as MeasuredSearch
 from ._outcome import OutcomeConfidence
 from ._scorer import Scorer as Scorer
 from ._softmax import SoftmaxResponse

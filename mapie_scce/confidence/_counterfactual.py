@@ -25,7 +25,7 @@ from ..explainers import (
 from ._aggregation import AGGREGATIONS, aggregate, bound_scores
 from ._base import BaseConfidence
 from ._capabilities import Capabilities, Thresholds
-from ._measured_search import MeasuredSearch, closest_points
+from ._measured_search import MeasuredSearch
 from ._scorer import Scorer
 
 _SCORE_OF_MISSING = {"lowest": 0.0, "highest": np.inf, "raise": 0.0}
@@ -123,6 +123,7 @@ class CounterfactualDistance(BaseConfidence):
             stop_early=None if self._is_overridden else self._stop_early,
             class_margins=self._class_margins,
             report=self._report,
+            is_distance=not self._is_overridden,
             search=self._measured_search,
         )
 
@@ -162,16 +163,13 @@ class CounterfactualDistance(BaseConfidence):
             distance = LatentDistance(search.latent_space, self.metric, self.metric_params)
         return MeasuredSearch(search, distance, student)
 
-    def _assess(self, X: Table, keep_closest: bool = False) -> Assessment:
-        return self._assess_batch(Batch(self.explainer_.reference_, X), keep_closest)
+    def _assess(self, X: Table) -> Assessment:
+        return self._assess_batch(Batch(self.explainer_.reference_, X))
 
-    def _assess_batch(self, batch: Batch, keep_closest: bool = False) -> Assessment:
+    def _assess_batch(self, batch: Batch) -> Assessment:
         found, distances = self._measured_search().run(batch)
         scores = aggregate(distances, found.source, len(batch.codes), self.aggregation)
-        closest = closest_points(batch, found, distances) if keep_closest else None
-        return self._assessment(
-            batch, scores, unstable=found.rechecked(batch), closest=closest
-        )
+        return self._assessment(batch, scores, unstable=found.rechecked(batch))
 
     def _stop_early(self, X: Table, thresholds: Thresholds) -> Assessment:
         search = self._measured_search()

@@ -20,6 +20,8 @@ from ._capabilities import Capabilities
 from ._measured_search import MeasuredSearch
 from ._scorer import Scorer
 
+_FEW_ROWS = 10
+
 
 class EstimatedDistance(BaseConfidence):
     """How far a row is from another label, as an imitation of the model estimates it.
@@ -72,7 +74,14 @@ class EstimatedDistance(BaseConfidence):
         self.explainer_ = explainer
         fidelity = self._student.fidelity
         self.fidelity_ = fidelity.agreement
-        if fidelity.is_poor:
+        counts = np.bincount(explainer.reference_.labels)
+        if (others := counts.sum() - counts.max()) < min(_FEW_ROWS, 0.02 * counts.sum()):
+            warn(
+                f"The model gives all but {others} of {counts.sum()} reference rows the "
+                "same label. That shows little of its boundary, so the estimates may be "
+                "poor. Pass more rows, or use OutcomeConfidence with true labels."
+            )
+        elif fidelity.is_poor:
             warn(
                 "The student cannot imitate the model, so its estimates say little. Its "
                 f"fidelity_ is {fidelity.agreement:.0%}, and always giving the commonest "
@@ -94,6 +103,7 @@ class EstimatedDistance(BaseConfidence):
             assess=None if self._is_overridden else self._assess,
             class_margins=self._class_margins,
             is_light=True,
+            is_distance=not self._is_overridden,
             search=self._measured_search,
         )
 
@@ -130,7 +140,7 @@ class EstimatedDistance(BaseConfidence):
         batch = Batch(reference, X, predictions=predictions)
         return batch, self._student.blended_scores(batch.codes)
 
-    def _assess(self, X: Table, keep_closest: bool = False) -> Assessment:
+    def _assess(self, X: Table) -> Assessment:
         batch, scores = self._ask(X)
         return Assessment(batch.predictions, estimate_distances(scores, batch.labels))
 

@@ -7,7 +7,6 @@ import numpy as np
 from .._reference import Batch, Reference, Replay
 from .._student import Student
 from .._table import Chunking
-from .._utils import least_per_group
 from ..distances import Distance
 from ..explainers import Found, Search
 
@@ -40,10 +39,3 @@ class MeasuredSearch:
         margins = self.student.margins(known.codes) if self.student else None
         labels = known.classes[known.labels]
         return Replay.near_boundary(known.schema, known.codes, labels, margins)
-
-
-def closest_points(batch: Batch, found: Found, distances: np.ndarray) -> np.ndarray:
-    """Return each row's closest counterfactual, or the row itself where it has none."""
-    chosen, points = least_per_group(distances, found.source, 1), batch.codes.copy()
-    points[found.source[chosen]] = found.points[chosen]
-    return points

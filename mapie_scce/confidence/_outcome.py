@@ -10,6 +10,7 @@ from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
 from .._calibration import Assessment, read_costs
+from .._reference import find_identifiers
 from .._student import Doubts, ErrorModel, Slots
 from .._table import (
     Encoded,
@@ -129,7 +130,8 @@ class OutcomeConfidence(BaseConfidence):
                 "error_costs must not be negative. Add a constant to them all."
             )
         codes, labels = Encoded(self._schema, X).codes, self._positions(rows.prediction)
-        slots, n_classes = Slots(self._schema, codes), max(len(self.classes_), 2)
+        slots = Slots(self._schema, codes, find_identifiers(self._schema, codes))
+        n_classes = max(len(self.classes_), 2)
         self._errors = ErrorModel(
             slots, codes, self._positions(truth), labels, rows.confidence, n_classes
         )
@@ -149,6 +151,7 @@ class OutcomeConfidence(BaseConfidence):
         return Capabilities(
             prepare=self._prepare,
             assess=None if is_overridden else self._assess,
+            is_distance=base.is_distance and not is_overridden,
             is_light=base.is_light,
             report=base.report,
             search=base.search,
@@ -172,9 +175,9 @@ class OutcomeConfidence(BaseConfidence):
         positions = pd.Index(self.classes_).get_indexer(labels)
         return np.where(positions < 0, len(self.classes_), positions)
 
-    def _assess(self, X: Table, keep_closest: bool = False) -> Assessment:
+    def _assess(self, X: Table) -> Assessment:
         X = conform(self._schema, X)
-        rows = self._base.assess(X, keep_closest=keep_closest)
+        rows = self._base.assess(X)
         doubts, costs = self._weigh(X, rows)
         with np.errstate(divide="ignore", invalid="ignore"):
             from_stake = np.log(costs / doubts.error / self._typical_stake)
@@ -204,9 +207,9 @@ class OutcomeConfidence(BaseConfidence):
         expected = sum(c * p for c, p in zip(costs, doubts.probabilities.T, strict=False))
         return doubts, expected * self._exposures(self._schema, X)
 
-    def _factors(self, X: Table, predictions: np.ndarray) -> tuple[Encoded, np.ndarray]:
-        encoded = Encoded(self._schema, X)
-        return encoded, self._errors.factors(encoded.codes, self._positions(predictions))
+    def _factors(self, X: Table, predictions: np.ndarray) -> np.ndarray:
+        codes, labels = Encoded(self._schema, X).codes, self._positions(predictions)
+        return self._errors.factors(codes, labels)[:, np.argsort(self._schema.places)]
 
     def _exposures(self, schema: Schema, X: Table) -> np.ndarray:
         if self.exposure is None:

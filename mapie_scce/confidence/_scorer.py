@@ -23,14 +23,12 @@ class Scorer:
         self.can = confidence.__capabilities__()
         self.search = self.can.search() if self.can.search else None
 
-    def assess(
-        self, X: Table, thresholds: Thresholds | None = None, *, keep_closest: bool = False
-    ) -> Assessment:
+    def assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
         """Assess one chunk. Given `thresholds`, a score may be only a bound."""
         if thresholds and self.can.stop_early:
             return self.can.stop_early(X, thresholds)
         if self.can.assess:
-            return self.can.assess(X, keep_closest)
+            return self.can.assess(X)
         predictions = ask_labels(self.model, X)
         name = f"The output of {type(self.confidence).__name__}.score_samples"
         scores = check_scores(self.confidence.score_samples(X), name)

@@ -124,7 +124,7 @@ class RejectionRegionDisplay:
             ax.contourf(*grid, index == i, [0.5, 1.5], colors=colour, alpha=0.25)
             handles.append(Patch(color=colour, alpha=0.25, label=f"predicts {label}"))
         ax.contourf(*grid, ~self.accepted, [0.5, 1.5], colors="none", hatches=["///"])
-        handles.append(Patch(fill=False, hatch="///", label="rejected"))
+        handles.append(Patch(fill=False, hatch="///", label="sent to review"))
         if points is not None:
             check_consistent_length(*points)
             labels = np.asarray(points[1])

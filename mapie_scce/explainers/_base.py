@@ -1,6 +1,6 @@
 """The base of every explainer: it owns fitting, and rechecks every counterfactual."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from numbers import Integral
 from typing import Any
 
@@ -9,7 +9,15 @@ import pandas as pd
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from .._reference import ANY_OTHER, Batch, Domain, Reference, report_unstable
+from .._reference import (
+    ANY_OTHER,
+    Batch,
+    Constraints,
+    Domain,
+    Reference,
+    report_unstable,
+    warn_of_blind_spots,
+)
 from .._table import (
     Chunking,
     Encoded,
@@ -30,7 +38,7 @@ class BaseExplainer(Estimator):
     """Base class of counterfactual generators.
 
     A subclass implements `propose`. The base rounds its candidates to legal values,
-    enforces `immutable` and `bounds`, asks the model about each, and keeps the closest
+    enforces the constraints, asks the model about each, and keeps the closest
     that get another label. A subclass that overrides `fit` calls `super().fit`.
 
     Parameters
@@ -46,10 +54,25 @@ class BaseExplainer(Estimator):
         The most rows that the model is asked about, per row explained.
     random_state : int, RandomState or None, default=None
         Read once, at fit. Later randomness comes from that seed and a row's values.
+    linked : "auto", list of lists of column names, or None, default="auto"
+        Groups of columns that only take, together, the values of some reference row,
+        and count as one change. "auto" finds one-hot sets and columns that determine
+        others, a list adds to those, and None turns it off.
+    derived : dict, default=None
+        `{column: function of the table}`, recomputed in this order after each change.
+    direction : dict, default=None
+        `{column: "up" or "down"}`: the only way in which a column may move.
+    valid : callable, default=None
+        From a table to booleans. The model gets no made-up row that fails it.
     """
 
     n_jobs: int | None = None
     verbose = 0
+    # Format 1 lacks these.
+    linked: Any = "auto"
+    derived: Any = None
+    direction: Any = None
+    valid: Any = None
     _effort = "max_queries"  # the parameter that makes the search try harder
 
     def __init__(
@@ -60,12 +83,20 @@ class BaseExplainer(Estimator):
         bounds: Mapping[Hashable, Any] | None = None,
         max_queries: Any = 1000,
         random_state: Any = None,
+        linked: Any = "auto",
+        derived: Mapping[Hashable, Callable[[Table], Any]] | None = None,
+        direction: Mapping[Hashable, str] | None = None,
+        valid: Callable[[Table], Any] | None = None,
     ) -> None:
         self.n_counterfactuals = n_counterfactuals
         self.immutable = immutable
         self.bounds = bounds
         self.max_queries = max_queries
         self.random_state = random_state
+        self.linked = linked
+        self.derived = derived
+        self.direction = direction
+        self.valid = valid
 
     @atomic
     def fit(self, model: Any, X_reference: Table) -> "BaseExplainer":
@@ -84,9 +115,11 @@ class BaseExplainer(Estimator):
         self._check_params()
         seed = draw_seed(self.random_state)
         self.reference_ = Reference(
-            model, X_reference, seed, self.immutable, self.bounds, self._fit_budget
+            model, X_reference, seed, constraints_of(self), self._fit_budget
         )
-        self._prepare(Batch.for_probing(self.reference_))
+        batch = Batch.for_probing(self.reference_)
+        self.reference_.n_queries += warn_of_blind_spots(batch, self._fit_budget)
+        self._prepare(batch)
         return self
 
     def generate(self, X: Table, target: Any = None) -> Counterfactuals:
@@ -146,6 +179,7 @@ class BaseExplainer(Estimator):
             self._describe_failures,
             self._budget,
             Chunking(self._chunk_rows, self.n_jobs, self.verbose),
+            is_overridden=overrides(self, BaseExplainer, "generate"),
         )
 
     def _check_params(self) -> None:
@@ -209,7 +243,7 @@ class BaseExplainer(Estimator):
 
     def _verify(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> Found:
         """Make candidates legal, ask the model, and keep each row's closest flips."""
-        points = self.reference_.domain.project(batch.codes[source], points)
+        points = batch.legalise(points, source)
         distinct = ~pd.DataFrame(np.column_stack([source, points])).duplicated().to_numpy()
         points, source = points[distinct], source[distinct]
         labels = batch.ask(points, source)
@@ -224,7 +258,7 @@ class BaseExplainer(Estimator):
         if self.reference_.domain.is_constrained:
             remedy = (
                 "Their label may depend only on what immutable or bounds rule out. "
-                f"Loosen those, or raise {self._effort}."
+                f"Loosen those or the other constraints, or raise {self._effort}."
             )
         return (
             f"{type(self).__name__} found no counterfactual for {failed.sum()} of "
@@ -247,5 +281,12 @@ def check_explainer_type(explainer: Any) -> None:
 def check_searchable(explainer: BaseExplainer, X: Table) -> None:
     """Refuse a table that cannot be searched, before a model is fitted on it."""
     refuse_sparse(X)
-    if explainer.immutable is not None or explainer.bounds is not None:
-        Domain(Schema(as_table(X)), explainer.immutable, explainer.bounds)
+    given, X = constraints_of(explainer), as_table(X)
+    if not all(
+        isinstance(value, str | None) and value in ("auto", None) for value in given
+    ):
+        Domain(Schema(X), given, X)
+
+
+def constraints_of(explainer: BaseExplainer) -> Constraints:
+    return Constraints(*(getattr(explainer, name) for name in Constraints._fields))

@@ -46,6 +46,7 @@ class Bisection:
         self.finish[in_order] = xp.cumulative_sum(costs[in_order], axis=1)
         self.high = xp.max(self.finish, axis=1)
         self.low = xp.zeros_like(self.high)
+        self.linked = match_device(domain.linked, ends) if domain.links else None
         self.best = xp.asarray(ends, copy=True)
         self.spare = xp.zeros_like(steps_left)  # steps that a path gains at its first yes
 
@@ -80,12 +81,16 @@ class Bisection:
         """Return the points, and the stretch of each path that gives the same point."""
         xp, domain = self.xp, self.domain
         done = self.finish[paths] <= at[:, None]
-        points = xp.where(done, self.ends[paths], self.view.rows[self.source[paths]])
+        moved = done if self.linked is None else done[:, domain.leader]
+        points = xp.where(moved, self.ends[paths], self.view.rows[self.source[paths]])
         column = self.order[paths, xp.clip(xp.sum(done, axis=1), 0, done.shape[1] - 1)]
         cell = match_device(np.arange(paths.shape[0]), points), column
         before, after = points[cell], self.ends[paths, column]
         cost, finish = self.costs[paths, column], self.finish[paths, column]
         start, jumps = finish - cost, self.view.jumps(before, after, column)
+        if self.linked is not None:  # a link's columns jump together
+            jumps = jumps | self.linked[column]
+            points = xp.where(domain.leader == column[:, None], self.ends[paths], points)
         origin = xp.where(jumps, 0.0, before)
         span = xp.where(
             jumps | (before == after), 1.0, xp.where(jumps, 1.0, after) - origin

@@ -1,7 +1,7 @@
 """The default search."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -11,7 +11,8 @@ from sklearn.utils import check_scalar
 
 from .._reference import Batch
 from .._student import Student, view_of
-from .._utils import match_device, on_device, overrides, positions_within_groups, to_numpy
+from .._table import Table
+from .._utils import match_device, on_device, positions_within_groups, to_numpy
 from ._base import BaseExplainer
 from ._bisection import Bisection
 from ._paths import plan_paths
@@ -41,7 +42,7 @@ class BoundarySearch(BaseExplainer):
         with None for an open end, or a list of categories.
     max_queries : int, default=None
         The most rows that the model is asked about, per row explained. By default 19
-        for up to four paths, and about twice that with `immutable` or `bounds`.
+        for up to four paths, and about twice that under constraints other than `linked`.
     device : str, default=None
         A torch device, such as "cuda", to search on. With a torch module as the model
         and numeric columns, the made-up rows stay there. By default, numpy.
@@ -49,6 +50,8 @@ class BoundarySearch(BaseExplainer):
         Read once, at fit.
     fit_queries : int, default=None
         The most rows that `fit` asks the model about, real and made up; at least 100.
+    linked, derived, direction, valid
+        More constraints, as for `BaseExplainer`.
 
     Examples
     --------
@@ -71,6 +74,10 @@ class BoundarySearch(BaseExplainer):
         device: Any = None,
         random_state: Any = None,
         fit_queries: int | None = None,
+        linked: Any = "auto",
+        derived: Mapping[Hashable, Callable[[Table], Any]] | None = None,
+        direction: Mapping[Hashable, str] | None = None,
+        valid: Callable[[Table], Any] | None = None,
     ) -> None:
         super().__init__(
             n_counterfactuals,
@@ -78,17 +85,22 @@ class BoundarySearch(BaseExplainer):
             bounds=bounds,
             max_queries=max_queries,
             random_state=random_state,
+            linked=linked,
+            derived=derived,
+            direction=direction,
+            valid=valid,
         )
         self.device = device
         self.fit_queries = fit_queries
 
     def __capabilities__(self) -> Search:
-        # Stopping early would bypass a subclass's generate.
-        in_steps = self.device is None and not overrides(self, BaseExplainer, "generate")
-        return replace(
-            super().__capabilities__(),
-            start=self._start if in_steps else None,
-            student=self._student,
+        search = replace(super().__capabilities__(), student=self._student)
+        # A step's distance would be no bound where functions move or undo it.
+        is_plain = not (search.is_overridden or self.reference_.domain.has_functions)
+        return (
+            replace(search, start=self._start)
+            if is_plain and self.device is None
+            else search
         )
 
     def _check_params(self) -> None:
@@ -137,6 +149,7 @@ class BoundarySearch(BaseExplainer):
         points = search.run()
         labels = to_numpy(batch.ask(points, search.source))
         points, source = to_numpy(points), to_numpy(search.source)
+        points = batch.settle(points, source)
         valid = batch.flips(labels, source)
         # Each of these points has flipped the model before, if only at fit.
         unstable = np.bincount(source[~valid], minlength=len(batch.codes)) > 0
@@ -150,18 +163,20 @@ class BoundarySearch(BaseExplainer):
         rows = match_device(batch.open_rows, view.rows)
         source = match_device(np.repeat(batch.open_rows, count), view.rows)
         anchors = view.xp.reshape(anchors[rows], (-1,))
-
-        def judge(points: Any, source: Any) -> Any:
-            return batch.flips(batch.ask(points, source), source)
-
         quota, extra = divmod(self._budget - 1, count)
         # One query is kept for the end of a path, in case no point before it flips.
         steps = view.xp.full_like(source, quota - 1)
-        known = not batch.reference.domain.is_constrained
-        if self._is_guided:
+        known = batch.reference.domain.is_open
+        is_guided = self._is_guided
+        if is_guided:
             steps += positions_within_groups(source) < extra
-        search = plan_paths(
-            batch, view, judge, source, anchors, steps, ends_are_known=known
+        return plan_paths(
+            batch,
+            view,
+            batch.gets_other_label,
+            source,
+            anchors,
+            steps,
+            ends_are_known=known,
+            is_guided=is_guided,
         )
-        search.spare += self._is_guided
-        return search

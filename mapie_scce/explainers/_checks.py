@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
+from .._reference import Constraints
 from .._utils import seed_unseeded
 from ._base import BaseExplainer
 from ._result import Counterfactuals
@@ -17,8 +18,8 @@ from ._result import Counterfactuals
 def check_explainer(explainer: BaseExplainer) -> None:
     """Check an explainer on a small mixed table, with a model that gives only labels.
 
-    Its counterfactuals must flip the model, keep dtypes, known categories and locked
-    columns, depend on the row alone and stay within the query budget. It must survive
+    Its counterfactuals must flip the model, keep dtypes, known categories and every
+    constraint, depend on the row alone and stay within the query budget. It must survive
     `clone` and `pickle`.
 
     Raises
@@ -36,8 +37,9 @@ def check_explainer(explainer: BaseExplainer) -> None:
     untouched = table.copy()
 
     def fitted(rule: Callable[..., Any], **params: Any) -> Any:
-        params = {"immutable": None, "bounds": None} | params
-        fresh = seed_unseeded(clone(explainer), 0).set_params(**params)
+        fresh = seed_unseeded(clone(explainer), 0)
+        # Not set_params: a subclass's constructor need not list the constraints.
+        vars(fresh).update(Constraints(**params)._asdict())
         return fresh.fit(_Model(rule, table.dtypes), reference)
 
     with warnings.catch_warnings():
@@ -59,6 +61,7 @@ def check_explainer(explainer: BaseExplainer) -> None:
         inside = rows["age"].between(25, 60) | (rows["age"] == origin["age"])
         _require(inside.all(), "it moved a column outside its bounds")
 
+        _check_rules(fitted(_approve, **_RULES), X, reference)
         _check_budget(fitted(_ask_owner, immutable=["owner"]), X.iloc[:1])
     _require(table.equals(untouched), "it altered the rows that it was given")
 
@@ -72,6 +75,25 @@ def _check_valid(found: Counterfactuals, X: pd.DataFrame, reference: pd.DataFram
     _require(np.array_equal(labels, found.labels), "its labels are not the model's")
     _require(np.all(labels != _approve(X)[found.source]), "a row does not flip the model")
     _require(rows["region"].isin(reference["region"]).all(), "it made up a category")
+
+
+def _check_rules(
+    explainer: BaseExplainer, X: pd.DataFrame, reference: pd.DataFrame
+) -> None:
+    """Check the rows that it returns, and those that it sends."""
+    sent = explainer.reference_.model.tables
+    found = explainer.generate(X)
+    _check_valid(found, X, reference)
+    younger = found.rows["age"].to_numpy() < X["age"].to_numpy()[found.source]
+    _require(not younger.any(), "it moved a column against its direction")
+    rows = pd.concat([found.rows, *sent]).merge(
+        pd.concat([reference, X]), "left", indicator=True
+    )
+    rows = rows[rows.pop("_merge") == "left_only"]
+    pairs = [set(zip(t["owner"], t["region"], strict=True)) for t in (rows, reference)]
+    _require(pairs[0] <= pairs[1], "it broke up linked columns")
+    _require(np.allclose(rows["rate"], _rate(rows)), "it left a derived column stale")
+    _require(_is_valid(rows).all(), "it used a row that valid refuses")
 
 
 def _check_repeatable(
@@ -105,10 +127,12 @@ def _require(kept: Any, problem: str) -> None:
 class _Model:
     def __init__(self, rule: Callable[..., np.ndarray], dtypes: pd.Series) -> None:
         self.rule, self.dtypes, self.n_queries = rule, dtypes, 0
+        self.tables: list[pd.DataFrame] = []
 
     def predict(self, X: pd.DataFrame) -> np.ndarray:
         _require(X.dtypes.equals(self.dtypes), "the model got other columns or dtypes")
         self.n_queries += len(X)
+        self.tables.append(X)
         return self.rule(X)
 
 
@@ -121,9 +145,25 @@ def _ask_owner(X: pd.DataFrame) -> np.ndarray:
     return np.where(X["owner"], "approve", "decline")
 
 
+def _rate(X: pd.DataFrame) -> pd.Series:
+    return X["age"] % 17 / 17
+
+
+def _is_valid(X: pd.DataFrame) -> pd.Series:
+    return ~X["income"].between(0.2, 0.6)
+
+
+_RULES = {
+    "linked": [["owner", "region"]],
+    "derived": {"rate": _rate},
+    "direction": {"age": "up"},
+    "valid": _is_valid,
+}
+
+
 def _make_table() -> pd.DataFrame:
     rng, n = np.random.default_rng(0), 204
-    return pd.DataFrame(
+    table = pd.DataFrame(
         {
             "income": np.where(np.arange(n) % 10 == 2, np.nan, rng.normal(size=n)),
             "age": rng.integers(18, 80, n).astype("int16"),
@@ -132,3 +172,4 @@ def _make_table() -> pd.DataFrame:
             "region": pd.Categorical(rng.choice(["north", "south", "east"], n)),
         }
     )
+    return table.assign(rate=_rate, owner=table["owner"] & (table["region"] != "east"))

@@ -1,8 +1,9 @@
 """DiCE, through the dice-ml package."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
+from .._table import Table
 from .._utils import check_option
 from ._adapter import Adapter
 from ._shim import DECIMALS, Shim
@@ -45,6 +46,10 @@ class DiCE(Adapter):
         n_jobs: int | None = None,
         verbose: int = 0,
         random_state: Any = None,
+        linked: Any = "auto",
+        derived: Mapping[Hashable, Callable[[Table], Any]] | None = None,
+        direction: Mapping[Hashable, str] | None = None,
+        valid: Callable[[Table], Any] | None = None,
     ) -> None:
         super().__init__(
             n_counterfactuals,
@@ -52,6 +57,10 @@ class DiCE(Adapter):
             bounds=bounds,
             max_queries=max_queries,
             random_state=random_state,
+            linked=linked,
+            derived=derived,
+            direction=direction,
+            valid=valid,
         )
         self.method = method
         self.n_jobs = n_jobs

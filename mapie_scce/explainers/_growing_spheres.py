@@ -1,6 +1,6 @@
 """Growing Spheres, on all rows of a batch at once."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from sklearn.utils import check_scalar
 
 from .._reference import Batch
-from .._table import differs, uniform
+from .._table import Table, differs, uniform
 from .._utils import least_per_group
 from ._base import BaseExplainer
 
@@ -46,6 +46,10 @@ class GrowingSpheres(BaseExplainer):
         bounds: Mapping[Hashable, Any] | None = None,
         max_queries: int = 2_000,
         random_state: Any = None,
+        linked: Any = "auto",
+        derived: Mapping[Hashable, Callable[[Table], Any]] | None = None,
+        direction: Mapping[Hashable, str] | None = None,
+        valid: Callable[[Table], Any] | None = None,
     ) -> None:
         super().__init__(
             n_counterfactuals,
@@ -53,6 +57,10 @@ class GrowingSpheres(BaseExplainer):
             bounds=bounds,
             max_queries=max_queries,
             random_state=random_state,
+            linked=linked,
+            derived=derived,
+            direction=direction,
+            valid=valid,
         )
         self.n_samples = n_samples
         self.radius = radius
@@ -87,7 +95,7 @@ class GrowingSpheres(BaseExplainer):
                 break
             source = np.repeat(rows, self.n_samples)
             points, radii = self._sample(batch, rows, inner, outer, shell)
-            enemy = batch.flips(batch.ask(points, source), source)
+            enemy = batch.gets_other_label(points, source)
             found.append((points[enemy], source[enemy], radii[enemy]))
             hit = enemy.reshape(len(rows), -1).any(axis=1)
             shrinks = hit & (inner == 0) & (shell < _MAX_HALVINGS)
@@ -111,7 +119,7 @@ class GrowingSpheres(BaseExplainer):
         draws = draws.reshape(-1, d + 2)
         inner, outer = np.repeat(inner, self.n_samples), np.repeat(outer, self.n_samples)
         radii = inner + (outer - inner) * draws[:, d]
-        steps = ndtri(draws[:, :d]) * ~reference.domain.locked
+        steps = ndtri(draws[:, :d]) * ~reference.domain.fixed
         steps *= (radii / np.linalg.norm(steps, axis=1))[:, None]
         origin = np.repeat(batch.codes[rows], self.n_samples, axis=0)
         donors = reference.codes[(draws[:, d + 1] * len(reference.codes)).astype(np.intp)]
@@ -120,7 +128,9 @@ class GrowingSpheres(BaseExplainer):
             np.fmin(reference.low, origin),
             np.fmax(reference.high, origin),
         )
-        jumps = reference.domain.categorical | ~np.isfinite(origin)
+        jumps = (
+            reference.domain.categorical | reference.domain.linked | ~np.isfinite(origin)
+        )
         points = np.where(jumps, np.where(np.abs(steps) > 0.5, donors, origin), moved)
         return reference.domain.project(origin, points), radii
 
@@ -142,8 +152,9 @@ class GrowingSpheres(BaseExplainer):
         for columns in np.array_split(order, n_steps, axis=1):
             trial = points.copy()
             np.put_along_axis(trial, columns, np.take_along_axis(origin, columns, 1), 1)
+            trial = reference.domain.project(origin, trial)
             tried = np.flatnonzero(differs(trial, points).any(axis=1))
             rows = source[tried]
-            kept = tried[batch.flips(batch.ask(trial[tried], rows), rows)]
+            kept = tried[batch.gets_other_label(trial[tried], rows)]
             points[kept] = trial[kept]
         return points

@@ -1,6 +1,6 @@
 """ILS: counterfactuals from a linear latent space that knows the model's score."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils import check_scalar
 
 from .._reference import Batch
-from .._table import Features
+from .._table import Features, Table
 from .._utils import check_option, import_extra
 from ..distances import LatentSpace, ask_scores
 from ..models import has_probabilities
@@ -70,6 +70,10 @@ class ILS(BaseExplainer):
         max_queries: int = 2_000,
         device: Any = None,
         random_state: Any = None,
+        linked: Any = "auto",
+        derived: Mapping[Hashable, Callable[[Table], Any]] | None = None,
+        direction: Mapping[Hashable, str] | None = None,
+        valid: Callable[[Table], Any] | None = None,
     ) -> None:
         super().__init__(
             n_counterfactuals,
@@ -77,6 +81,10 @@ class ILS(BaseExplainer):
             bounds=bounds,
             max_queries=max_queries,
             random_state=random_state,
+            linked=linked,
+            derived=derived,
+            direction=direction,
+            valid=valid,
         )
         self.n_components = n_components
         self.sigma = sigma

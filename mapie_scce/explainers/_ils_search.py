@@ -40,7 +40,7 @@ class SubsetSearch:
         batch, d = self.batch, self.batch.codes.shape[1]
         pull = np.abs(self.space.components[:-1] @ self.space.components[-1])
         order = np.argsort(-np.bincount(self.features.column, pull, d), kind="stable")
-        singles = order[~self.domain.locked[order]][:_MAX_SINGLES]
+        singles = order[~self.domain.fixed[order]][:_MAX_SINGLES]
         source = np.repeat(rows, len(singles))
         subsets = np.tile(singles[:, None] == np.arange(d), (len(rows), 1))
         points, sources = [batch.codes[:0]], [rows[:0]]
@@ -64,7 +64,7 @@ class SubsetSearch:
                 )
             else:
                 source = rows[counts[rows] == 0]
-                subsets = np.tile(~self.domain.locked, (len(source), 1))
+                subsets = np.tile(~self.domain.fixed, (len(source), 1))
         found, source = np.vstack(points), np.concatenate(sources)
         distinct = ~pd.DataFrame(np.column_stack([source, found])).duplicated().to_numpy()
         found, source = found[distinct], source[distinct]

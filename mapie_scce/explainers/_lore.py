@@ -1,12 +1,13 @@
 """LORE, through the lore-sa package."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_scalar
 
+from .._table import Table
 from .._utils import check_option
 from ._adapter import Adapter
 from ._shim import Shim
@@ -50,6 +51,10 @@ class LORE(Adapter):
         n_jobs: int | None = None,
         verbose: int = 0,
         random_state: Any = None,
+        linked: Any = "auto",
+        derived: Mapping[Hashable, Callable[[Table], Any]] | None = None,
+        direction: Mapping[Hashable, str] | None = None,
+        valid: Callable[[Table], Any] | None = None,
     ) -> None:
         super().__init__(
             n_counterfactuals,
@@ -57,6 +62,10 @@ class LORE(Adapter):
             bounds=bounds,
             max_queries=max_queries,
             random_state=random_state,
+            linked=linked,
+            derived=derived,
+            direction=direction,
+            valid=valid,
         )
         self.neighborhood = neighborhood
         self.n_neighbors = n_neighbors

@@ -1,4 +1,4 @@
-"""Find ends for the paths where `immutable` or `bounds` keep a row from its anchors."""
+"""Find ends for the paths where constraints keep a row from its anchors."""
 
 from collections.abc import Callable
 from typing import Any
@@ -49,11 +49,11 @@ def find_ends(
                 best_gains = xp.maximum(gains, best_gains)
         else:
             best = _legal(batch, student.anchors[donors[0]], own)
+        best = _legal(batch, best, own)
         ends[paths], reached[paths] = best, judge(best, own)
         spent[paths] += 1
     return ends, reached, spent
 
 
 def _legal(batch: Batch, points: Any, source: Any) -> Any:
-    origin = batch.codes[to_numpy(source)]
-    return match_device(batch.reference.domain.project(origin, to_numpy(points)), points)
+    return match_device(batch.legalise(to_numpy(points), to_numpy(source)), points)

@@ -21,20 +21,28 @@ def plan_paths(
     steps_left: Any,
     *,
     ends_are_known: bool,
+    is_guided: bool = False,
 ) -> Bisection:
     """Lay a path from each `source` row to its anchor, and drop those that lead nowhere."""
     if ends_are_known:
         ends, cells = view.student.anchors[anchors], view.anchor_cells(anchors)
     else:
-        n_attempts = max(int(steps_left[0]) // 2, 1) if len(source) else 1
+        least = int(steps_left[-1]) if len(source) else 1
+        n_attempts = max(least if is_guided else least // 2, 1)
         ends, reached, spent = find_ends(batch, view, judge, source, anchors, n_attempts)
         source, anchors, ends = source[reached], anchors[reached], ends[reached]
         steps_left, cells = (steps_left - spent)[reached], view.slots.locate(ends)
-    costs, gains = view.costs(ends, source, cells), view.gains(cells, source, anchors)
+    by_unit = batch.reference.domain.by_unit
+    costs, gains = (
+        by_unit(view.costs(ends, source, cells)),
+        by_unit(view.gains(cells, source, anchors)),
+    )
     priorities = _priorities(view.xp, source, costs, gains)
-    return Bisection(
+    search = Bisection(
         view, batch.reference.domain, judge, source, ends, costs, priorities, steps_left
     )
+    search.spare += is_guided
+    return search
 
 
 def _priorities(xp: Any, source: Any, costs: Any, gains: Any) -> Any:

@@ -22,6 +22,7 @@ class Search:
     describe_failures: Callable[[np.ndarray], str]
     budget: int  # queries per row
     chunking: Chunking
+    is_overridden: bool  # a subclass's `generate` decides what is found
     # The search of `find`, to be run step by step and stopped early.
     start: Callable[[Batch], Bisection] | None = None
     student: Student | None = None

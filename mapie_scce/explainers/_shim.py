@@ -27,7 +27,7 @@ class Shim:
         reference = batch.reference
         self.batch, self.row, self.budget = batch, row, budget
         self.domain, self.origin = reference.domain, batch.codes[[row]]
-        self.free = np.flatnonzero(~self.domain.locked)
+        self.free = np.flatnonzero(~self.domain.fixed)
         self.categorical = self.domain.categorical[self.free]
         self.low, self.scale = reference.low[self.free], reference.scale[self.free]
         self.names = [f"c{j}" for j in range(len(self.free))]
@@ -43,11 +43,11 @@ class Shim:
         turn = pd.Series(reference.labels).groupby(reference.labels).cumcount()
         rows = np.argsort(turn.to_numpy(), kind="stable")[:_MAX_REFERENCE_ROWS]
         self.known = {int(hash_rows(self.own, 0)[0]): False}
-        if self.domain.is_constrained:
+        if not self.domain.is_open:
             rows = rows[: budget // 4]
         points = self.domain.project(self.origin, reference.codes[rows])
         self.data = self._frame(np.vstack([self.own, self._clean(points)]))
-        if not self.domain.is_constrained:
+        if self.domain.is_open:
             wanted = batch.flips(reference.labels[rows], row)
             keys = hash_rows(self._clean(points), 0).tolist()
             self.known = dict(zip(keys, wanted.tolist(), strict=True)) | self.known

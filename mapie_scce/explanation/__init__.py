@@ -2,7 +2,7 @@
 
 from ._explanation import Explanation
 from ._explanations import Explanations, reindexed as reindexed
-from ._facts import Change as Change, Factor as Factor, Facts as Facts
+from ._facts import Change as Change, Details as Details, Factor as Factor, Facts as Facts
 from ._triage import Triage
 from ._wording import show_value as show_value
 

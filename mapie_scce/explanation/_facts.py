@@ -2,7 +2,10 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .._saving import saved_as
+from .._table import Table
 
 
 @saved_as("change")
@@ -11,19 +14,28 @@ class Change(NamedTuple):
     value: Any
     counterfactual: Any
     share: float
-    # As people read them. The model was asked about the rounded value too.
+    # As people read them. The model was asked about the rounded value.
     shown_feature: str
     shown_value: str
     shown_counterfactual: str
+    role: str = "change"  # or "linked" to a change that tells of it, or "derived"
 
 
 @saved_as("factor")
 class Factor(NamedTuple):
-    feature: Any
-    value: Any
-    weight: float  # positive for the prediction
     shown_feature: str
     shown_value: str
+    weight: float  # positive for the prediction
+
+
+@saved_as("details")
+class Details(NamedTuple):
+    """What the explanations of one table share: its rows, and by cell, in table order."""
+
+    rows: Table
+    features: list[Any]
+    values: np.ndarray
+    weights: np.ndarray
 
 
 @saved_as("facts")
@@ -42,3 +54,8 @@ class Facts(NamedTuple):
     error_probability: float | None = None
     expected_cost: float | None = None
     spot_check: bool | None = None
+    is_distance: bool = True  # whether the confidence is one
+
+    @property
+    def shown_changes(self) -> list[Change]:
+        return [change for change in self.changes if change.role == "change"]

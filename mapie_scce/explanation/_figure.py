@@ -1,4 +1,4 @@
-"""The figure of one explanation: verdict, confidence and changes."""
+"""The figure of one explanation: verdict, confidence, changes and factors."""
 
 import textwrap
 import unicodedata
@@ -9,7 +9,7 @@ from matplotlib import pyplot as plt
 
 from .._utils import literal
 from ._facts import Facts
-from ._wording import describe, show_value, verdict
+from ._wording import describe, factors_title, leaning, show_value, verdict
 
 _MAX_CHANGES = 40
 _LINE_INCHES = 0.19
@@ -18,11 +18,17 @@ _LINE_INCHES = 0.19
 def draw(facts: Facts, calibration_scores: np.ndarray, fig: Any) -> Any:
     rows = _table_rows(facts)
     lines = [max(cell.count("\n") + 1 for cell in cells) + 0.5 for cells, _ in rows]
-    heights = [0.6, 1.5, _LINE_INCHES * (sum(lines) + 1.5 if rows else 4)]
+    heights = [0.6, 1.5, _LINE_INCHES * (sum(lines) + 1.5 if rows else 5)]
+    if facts.factors:
+        heights.append(_LINE_INCHES * (2.2 * len(facts.factors) + 1.5))
     if fig is None:
-        fig = plt.figure(figsize=(9, sum(heights) + 1.4), layout="constrained")
+        fig = plt.figure(
+            figsize=(9, sum(heights) + 0.5 * len(heights)), layout="constrained"
+        )
     spacing = {} if fig.get_constrained_layout() else {"hspace": 0.7}
-    banner, scale, table = fig.subplots(3, height_ratios=heights, gridspec_kw=spacing)
+    banner, scale, table, *factors = fig.subplots(
+        len(heights), height_ratios=heights, gridspec_kw=spacing
+    )
     _draw_banner(banner, facts)
     _draw_scale(scale, facts, calibration_scores)
     table.set_axis_off()
@@ -30,7 +36,28 @@ def draw(facts: Facts, calibration_scores: np.ndarray, fig: Any) -> Any:
         _draw_changes(table, facts, rows, lines)
     else:
         table.text(0, 1, _wrap(describe(facts), 95, 5), va="top", **literal())
+    if factors:
+        _draw_factors(factors[0], facts)
     return fig
+
+
+def _draw_factors(ax: Any, facts: Facts) -> None:
+    style = {"va": "center", "size": 9, **literal()}
+    title = f"{factors_title(facts)}, for and against {show_value(facts.prediction)}"
+    ax.set_title(_wrap(title, 85, 1), loc="left", size=11, **literal())
+    ax.set(xlim=(0, 1), ylim=(len(facts.factors) - 0.5, -1))
+    ax.set_axis_off()
+    ax.text(0.77, -0.75, "against", ha="right", color="0.35", **style)
+    ax.text(0.79, -0.75, "for", color="0.35", **style)
+    ax.axvline(0.78, color="0.5", lw=0.8)
+    for y, factor in enumerate(facts.factors):
+        ax.axhline(y - 0.5, color="0.88", lw=0.8)
+        ax.text(0, y, _wrap(factor.shown_feature, 30, 2), **style)
+        ax.text(0.31, y, _wrap(factor.shown_value, 28, 2), **style)
+        length = 0.2 * factor.weight / abs(facts.factors[0].weight)
+        ax.barh(
+            y, length, height=0.4, left=0.78, color="#3d6ea5" if length > 0 else "#b4500f"
+        )
 
 
 def _draw_banner(ax: Any, facts: Facts) -> None:
@@ -50,7 +77,9 @@ def _draw_scale(ax: Any, facts: Facts, scores: np.ndarray) -> None:
     ax.hist(scores, bins=40, range=(low, high), color="0.78", label="calibration rows")
     if not np.isnan(facts.threshold):
         edge = np.clip(facts.threshold, low, high)
-        ax.axvspan(low, edge, fill=False, hatch="//", ec="0.55", lw=0, label="rejected")
+        ax.axvspan(
+            low, edge, fill=False, hatch="//", ec="0.55", lw=0, label="sent to review"
+        )
         ax.axvline(edge, color="k", ls="--", label=f"threshold: {facts.threshold:.3g}")
     ax.axvline(
         np.clip(facts.confidence, low, high),
@@ -58,8 +87,11 @@ def _draw_scale(ax: Any, facts: Facts, scores: np.ndarray) -> None:
         lw=3,
         label=f"this row: {facts.confidence:.3g}",
     )
-    searched = facts.kind != "none"
-    label = "Confidence: distance to another label" if searched else "Confidence"
+    label = "Confidence"
+    if facts.expected_cost is not None:
+        label += ": one over the expected cost"
+    elif facts.is_distance and facts.kind != "none":
+        label += ": distance to another label"
     ax.set(xlim=(low, high), yticks=[], xlabel=label)
     ax.spines[["left", "right", "top"]].set_visible(False)
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False)
@@ -75,9 +107,9 @@ def _table_rows(facts: Facts) -> list[tuple[list[str], float]]:
             ],
             c.share,
         )
-        for c in facts.changes[:_MAX_CHANGES]
+        for c in facts.shown_changes[:_MAX_CHANGES]
     ]
-    if rest := facts.changes[_MAX_CHANGES:]:
+    if rest := facts.shown_changes[_MAX_CHANGES:]:
         rows.append(([f"{len(rest)} more columns", "", ""], sum(c.share for c in rest)))
     return rows
 
@@ -86,11 +118,13 @@ def _draw_changes(
     ax: Any, facts: Facts, rows: list[tuple[list[str], float]], lines: list[float]
 ) -> None:
     label = show_value(facts.counterfactual_label)
-    title = {
-        "counterfactual": f"The model would say {label} with these changes",
-        "acceptance": f"The row would get the answer {label} with these changes",
-        "semifactual": "The row would still be rejected with these changes",
+    outcome = {
+        "counterfactual": f"but would say {label}",
+        "acceptance": f"and the row would get the answer {label}",
+        "semifactual": "and the row would still be sent to review",
     }[facts.kind]
+    these = "this change" if len(rows) == 1 else "these changes"
+    title = f"{leaning(facts)}, {outcome} with {these}"
     style = {"va": "center", "size": 9, **literal()}
     ax.set_title(_wrap(f"{title} (not advice)", 85, 2), loc="left", size=11, **literal())
     ax.set(xlim=(0, 1), ylim=(sum(lines) + 1.5, 0))

@@ -12,7 +12,7 @@ def render_review(rows: list[Facts], limit: int | None = None) -> str:
     rejected = [facts for facts in rows if not facts.accepted]
     causes = Counter(facts.cause for facts in rejected)
     columns = Counter(column for facts in rejected for column in _blamed(facts))
-    shown = sorted(rows, key=lambda facts: facts.confidence)[:limit]
+    shown = sorted(rows, key=lambda facts: (facts.accepted, facts.confidence))[:limit]
     return render(
         "review.html",
         standalone=limit is None,
@@ -37,4 +37,4 @@ def render_card(facts: Facts) -> str:
 def _blamed(facts: Facts) -> list[str]:
     if facts.cause == "novel":
         return [column for column, _ in facts.unusual]
-    return [change.shown_feature for change in facts.changes]
+    return [change.shown_feature for change in facts.shown_changes]

@@ -15,7 +15,8 @@ def show_value(value: Any, digits: int | None = None) -> str:
         return "missing"
     if isinstance(value, float | np.floating):
         if digits is not None:
-            value = float(f"{value:.{digits}g}")
+            whole = len(f"{abs(value):.0f}")  # only decimals are dropped
+            value = float(f"{value:.{max(digits, whole)}g}")
         if value and not 1e-6 <= abs(value) < 1e15:
             return str(value)
         return np.format_float_positional(value, trim="-")
@@ -24,86 +25,98 @@ def show_value(value: Any, digits: int | None = None) -> str:
     return f'"{value}"' if isinstance(value, str) else str(value)
 
 
+_WHY = {
+    "ambiguous": "too close to call",
+    "novel": "unlike the known rows",
+    "no_counterfactual": "confidence unknown",
+    "outcomes": "past outcomes contradict the model",
+    "costly": "an error would be costly",
+    "capacity": "among the least sure of its batch",
+}
+
+
 def verdict(facts: Facts) -> str:
+    if facts.spot_check:
+        return f"Spot check of the answer {show_value(facts.prediction)}"
     if facts.accepted:
         return f"Answer: {show_value(facts.prediction)}"
-    return {
-        "ambiguous": "No answer: too close to call",
-        "novel": "No answer: unlike the known rows",
-        "no_counterfactual": "No answer: confidence unknown",
-        "outcomes": "No answer: past outcomes contradict the model",
-        "costly": "No answer: an error would be costly",
-        "capacity": "No answer: among the least sure of its batch",
-    }[facts.cause]
+    is_vague = facts.cause == "ambiguous" and not facts.is_distance
+    return f"Sent to review: {'low confidence' if is_vague else _WHY[facts.cause]}"
+
+
+def leaning(facts: Facts) -> str:
+    verb = "says" if facts.accepted else "leans to"
+    return f"The model {verb} {show_value(facts.prediction)}"
 
 
 def describe(facts: Facts) -> str:
-    sentences = [f"{verdict(facts)}."]
-    if facts.cause == "novel":
-        sentences.append(_novelty(facts))
+    opening = leaning(facts)
+    sentences = [f"{verdict(facts)}.", _novelty(facts) if facts.cause == "novel" else ""]
     if facts.cause in ("outcomes", "costly"):
-        sentences.append(_risk(facts))
-    elif facts.kind == "none":
-        sentences.append(
-            f"The model's label is {show_value(facts.prediction)}, with confidence "
-            f"{facts.confidence:.3g}. That confidence comes from no search, so there is "
-            "no counterfactual to show. Give the classifier an explainer to get one."
-        )
-    elif facts.kind != "counterfactual":
-        sentences.append(_way_out(facts))
-    elif facts.cause != "novel":
-        sentences.append(_closeness(facts))
-    return " ".join(sentences)
-
-
-def _closeness(facts: Facts) -> str:
-    own, other = show_value(facts.prediction), show_value(facts.counterfactual_label)
-    if not facts.changes:
-        return (
-            f"The model says {own}, but the search found no allowed change that gives "
-            "another label, so the distance to the decision boundary was not measured."
-        )
-    if facts.accepted:
-        return (
-            f"The model would say {other} if {_conditions(facts)}. That is the closest "
-            "change found. It shows the distance to the decision boundary, and is not "
-            "advice."
-        )
-    return (
-        f"The model leans to {own}, but would say {other} if {_conditions(facts)}. This "
-        "shows how close the row is to the decision boundary, and is not advice."
-    )
+        sentences += [f"{opening}, {_risk(facts)}.", _factors(facts), _change(facts)]
+    elif facts.kind == "counterfactual" and facts.changes:
+        other = show_value(facts.counterfactual_label)
+        sentences += [
+            f"{opening}, but would say {other} if {_conditions(facts)}.",
+            _factors(facts),
+        ]
+    else:
+        sentences += [f"{opening}.", _change(facts), _factors(facts)]
+    if facts.changes:
+        sentences.append("This describes the model, and is not advice.")
+    return " ".join(filter(None, sentences))
 
 
 def _risk(facts: Facts) -> str:
-    text = (
-        f"The model says {show_value(facts.prediction)}, with an estimated "
-        f"{facts.error_probability:.0%} chance of being wrong"
-    )
+    chance = f"{facts.error_probability:.0%}".replace("100%", "over 99%")
+    chance = "under 1%" if chance == "0%" else chance
+    text = f"with an estimated {chance} chance of being wrong"
     if facts.cause == "costly":
-        return f"{text}, at an expected cost of {show_value(facts.expected_cost, 3)}."
-    against = [
-        f"{f.shown_feature} is {f.shown_value}" for f in facts.factors if f.weight < 0
-    ]
-    return f"{text}." + (f" Against it: {_listed(against[:3])}." if against else "")
+        text += f" and an expected cost of {show_value(facts.expected_cost, 3)}"
+    return text
 
 
-def _way_out(facts: Facts) -> str:
-    if facts.accepted:
-        return "The row gets an answer as it is."
-    if facts.kind == "acceptance":
-        if not facts.changes:
-            return "The search found no allowed change that would get an answer."
+def _change(facts: Facts) -> str:
+    label = show_value(facts.counterfactual_label)
+    if facts.kind == "none":
         return (
-            f"The row would get the answer {show_value(facts.counterfactual_label)} if "
-            f"{_conditions(facts)}. This describes the model, and is not advice."
+            "This confidence comes from no search, so there is no counterfactual to show."
         )
+    if facts.kind != "counterfactual" and facts.accepted:
+        return "The row gets an answer as it is."
     if not facts.changes:
-        return "The search found no change that would still be rejected."
-    return (
-        f"Even if {_conditions(facts)}, the row would still be rejected. This describes "
-        "the model, and is not advice."
-    )
+        goal = {
+            "counterfactual": "gives another label",
+            "acceptance": "would get an answer",
+            "semifactual": "would still be sent to review",
+        }
+        return f"The search found no allowed change that {goal[facts.kind]}."
+    return {
+        "counterfactual": f"It would say {label} if {_conditions(facts)}.",
+        "acceptance": f"The row would get the answer {label} if {_conditions(facts)}.",
+        "semifactual": f"Even if {_conditions(facts)}, it would still be sent to review.",
+    }[facts.kind]
+
+
+def factors_title(facts: Facts) -> str:
+    return "Factors in past outcomes" if facts.cause == "outcomes" else "Estimated factors"
+
+
+def _factors(facts: Facts) -> str:
+    sides = {
+        side: [
+            f"{f.shown_feature} is {f.shown_value}"
+            for f in facts.factors
+            if f.weight * sign > 0
+        ]
+        for side, sign in (("for", 1), ("against", -1))
+    }
+    told = [(side, _listed(parts)) for side, parts in sides.items() if parts]
+    if not told:
+        return ""
+    (side, first), *rest = told[::-1] if facts.cause == "outcomes" else told
+    text = f"{factors_title(facts)} {side} {show_value(facts.prediction)}: {first}."
+    return text + "".join(f" {side.capitalize()} it: {parts}." for side, parts in rest)
 
 
 def _novelty(facts: Facts) -> str:
@@ -114,12 +127,18 @@ def _novelty(facts: Facts) -> str:
 
 
 def _conditions(facts: Facts) -> str:
-    return _listed(
+    text = _listed(
         [
             f"{c.shown_feature} were {c.shown_counterfactual} instead of {c.shown_value}"
-            for c in facts.changes
+            for c in facts.shown_changes
         ]
     )
+    derived = [
+        f"{c.shown_feature} {c.shown_counterfactual}"
+        for c in facts.changes
+        if c.role == "derived"
+    ]
+    return f"{text} (which makes {_listed(derived)})" if derived else text
 
 
 def _listed(parts: Sequence[str]) -> str:

@@ -1,6 +1,6 @@
 """Deciding and explaining, for every rule."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,8 @@ from .._calibration import (
     fill_capacity,
     order_by_urgency,
 )
-from .._reasons import KINDS, Reasoner, Reasons, outcome_factors
+from .._reasons import Reasoner
 from .._table import Table, index_of, output_table, take_rows
-from .._utils import check_option
 from ..confidence import Scorer
 from ..explanation import Explanations, Triage
 from ..metrics import classification_quality
@@ -65,7 +64,14 @@ class BaseSelectiveClassifier(CalibratingClassifier):
         calibration, X = self._calibrated, self._align(X)
         return output_table(decision_columns(calibration, self._assess(X)), like=X)
 
-    def explain(self, X: Table, kind: str = "counterfactual") -> Explanations:
+    def explain(
+        self,
+        X: Table,
+        kind: str = "counterfactual",
+        *,
+        names: Mapping[Hashable, str] | None = None,
+        lock: Iterable[Hashable] | None = None,
+    ) -> Explanations:
         """Return the reason for each decision, on accepted and rejected rows alike.
 
         Parameters
@@ -73,19 +79,29 @@ class BaseSelectiveClassifier(CalibratingClassifier):
         X : table
             The rows to explain.
         kind : {"counterfactual", "acceptance", "semifactual"}, default="counterfactual"
-            The change to show: the closest that gets another label; for a rejected
+            The change to show: a small one that gets another label; for a rejected
             row, the nearest that gets an answer; or a large one that still gets none.
+        names : dict, default=None
+            The words that people use for columns, in the text, the figure and the page.
+        lock : list of column names, default=None
+            Columns that the change leaves alone. It changes no decision.
         """
         calibration, X = self._calibrated, self._align(X)
-        check_option(kind, "kind", KINDS)
-        rows = self._assess(X, keep_closest=self._explainers_distance is None)
+        reasoner = self._reasoner(kind, names, lock)
+        rows = self._assess(X)
         columns = decision_columns(calibration, rows)
         return self._explain(
-            X, rows, columns, output_table(columns, like=X), index_of(X), kind
+            reasoner, X, columns, output_table(columns, like=X), index_of(X)
         )
 
     def triage(
-        self, X: Table, *, capacity: int | None = None, spot_checks: int = 0
+        self,
+        X: Table,
+        *,
+        capacity: int | None = None,
+        spot_checks: int = 0,
+        names: Mapping[Hashable, str] | None = None,
+        lock: Iterable[Hashable] | None = None,
     ) -> Triage:
         """Decide every row, and explain only those that go to a person.
 
@@ -101,6 +117,8 @@ class BaseSelectiveClassifier(CalibratingClassifier):
         spot_checks : int, default=0
             How many random answered rows to add to the queue. They stay accepted, and
             their outcomes are a fair sample of the error.
+        names, lock
+            As for `explain`.
 
         Returns
         -------
@@ -109,7 +127,8 @@ class BaseSelectiveClassifier(CalibratingClassifier):
         """
         calibration, X = self._calibrated, self._align(X)
         check_queue_size(capacity, spot_checks)
-        rows = self._assess(X, keep_closest=self._explainers_distance is None)
+        reasoner = self._reasoner("counterfactual", names, lock)
+        rows = self._assess(X)
         columns = decision_columns(calibration, rows)
         ties = (
             tiebreak(self._schema, X, self._seed)
@@ -130,12 +149,7 @@ class BaseSelectiveClassifier(CalibratingClassifier):
         at, decisions = np.append(order[~answered], checked), output_table(columns, like=X)
         queued = {name: values[at] for name, values in columns.items()}
         queue = self._explain(
-            take_rows(X, at),
-            rows.take(at),
-            queued,
-            take_rows(decisions, at),
-            index_of(X)[at],
-            "counterfactual",
+            reasoner, take_rows(X, at), queued, take_rows(decisions, at), index_of(X)[at]
         )
         return Triage(decisions, queue)
 
@@ -147,26 +161,30 @@ class BaseSelectiveClassifier(CalibratingClassifier):
         """Return scores in the order in which a falling coverage would reject the rows."""
         return rows.confidence
 
+    def _reasoner(self, kind: str, names: Any, lock: Any) -> Reasoner:
+        search = Scorer(self._explainers_distance or self.confidence_, self._model).search
+        lock = lock if isinstance(lock, str | int | None) else list(lock)
+        return Reasoner(
+            self._schema, self._scorer, search, self._accept_quietly, kind, names, lock
+        )
+
     def _explain(
         self,
+        reasoner: Reasoner,
         X: Table,
-        rows: Assessment,
         columns: Mapping[str, np.ndarray],
         decisions: Table,
         index: pd.Index,
-        kind: str,
     ) -> Explanations:
-        if not len(rows):
-            return Explanations([], decisions)
-        search = Scorer(self._explainers_distance or self.confidence_, self._model).search
-        reasons = Reasons.none(len(rows))
-        if search:
-            reasoner = Reasoner(search, self._accept_quietly, kind)
-            reasons = reasoner.find(X, rows, columns["accepted"], self.n_jobs)
-        unusual = unusual_values(self._detector, X, columns["cause"] == "novel")
-        factors = outcome_factors(self._scorer, X, rows, columns["cause"] == "outcomes")
-        items = reasons.items(index, columns, unusual, factors, self.calibration_scores_)
-        return Explanations(items, decisions)
+        items = []
+        if len(index):
+            unusual = unusual_values(
+                self._detector, X, columns["cause"] == "novel", reasoner.names
+            )
+            items = reasoner.explain(
+                X, index, columns, unusual, self.calibration_scores_, self.n_jobs
+            )
+        return Explanations(items, decisions, take_rows(X, np.arange(0)))
 
     def _score_chunk(self, X: Table) -> Assessment:
         return self._scorer.assess(self._for_model(X))

@@ -211,7 +211,6 @@ class CalibratingClassifier(ClassifierWrapper, metaclass=ABCMeta):
         X: Table,
         groups: np.ndarray | None,
         stop_early: bool = False,
-        keep_closest: bool = False,
     ) -> Assessment:
         def groups_of(predictions: np.ndarray) -> np.ndarray | None:
             return predictions if groups is None and self.by is not None else groups
@@ -222,7 +221,6 @@ class CalibratingClassifier(ClassifierWrapper, metaclass=ABCMeta):
         rows = self._scorer.assess(
             self._for_model(X),
             thresholds if stop_early else None,
-            keep_closest=keep_closest,
         )
         return replace(
             rows,

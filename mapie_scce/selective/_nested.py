@@ -1,5 +1,6 @@
 """`decide` and `explain` for a classifier inside a Pipeline or a search."""
 
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 from .._table import Table, with_index
@@ -26,7 +27,14 @@ def decide(estimator: Any, X: Table) -> Table:
     return with_index(selective.decide(transformed), like=X)
 
 
-def explain(estimator: Any, X: Table, kind: str = "counterfactual") -> Any:
+def explain(
+    estimator: Any,
+    X: Table,
+    kind: str = "counterfactual",
+    *,
+    names: Mapping[Hashable, str] | None = None,
+    lock: Iterable[Hashable] | None = None,
+) -> Any:
     """Call `explain` on the selective classifier inside a fitted Pipeline or search.
 
     Reasons are in the columns that the selective classifier gets.
@@ -39,6 +47,8 @@ def explain(estimator: Any, X: Table, kind: str = "counterfactual") -> Any:
         The rows, as the outermost estimator takes them.
     kind : {"counterfactual", "acceptance", "semifactual"}, default="counterfactual"
         As in the classifier's own `explain`.
+    names, lock
+        Likewise, for the columns that the classifier gets.
 
     Returns
     -------
@@ -46,4 +56,4 @@ def explain(estimator: Any, X: Table, kind: str = "counterfactual") -> Any:
         One per row, with the index of X.
     """
     selective, transformed = reach(estimator, X)
-    return reindexed(selective.explain(transformed, kind=kind), X)
+    return reindexed(selective.explain(transformed, kind, names=names, lock=lock), X)

@@ -106,11 +106,13 @@ def fit_detector(detector: Any, schema: Schema, X: Table, seed: int) -> Detector
     return Detector(seed_unseeded(clone(detector), seed), schema, take_rows(X, rows))
 
 
-def unusual_values(detector: Detector | None, X: Table, novel: np.ndarray) -> list[Any]:
+def unusual_values(
+    detector: Detector | None, X: Table, novel: np.ndarray, words: Any
+) -> list[Any]:
     """Return, for each novel row, its strangest columns and values as people read them."""
     unusual: list[Any] = [()] * len(novel)
     if detector and novel.any():
-        rows, names = np.flatnonzero(novel), detector.schema.labels
+        rows, names = np.flatnonzero(novel), detector.schema.labels_with(words)
         encoded = Encoded(detector.schema, take_rows(X, rows))
         values = encoded.cell_values(encoded.codes)
         for i, columns in enumerate(detector.unusual_columns(encoded.codes)):

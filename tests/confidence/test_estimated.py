@@ -92,3 +92,14 @@ def test_it_serves_the_conformity_score_and_deferral(X_new):
 def test_another_explainer_is_refused(X_new):
     with pytest.raises(TypeError, match="must be a BoundarySearch"):
         ms.EstimatedDistance(GrowingSpheres()).fit(approve, X_new)
+
+
+def test_a_label_that_the_model_hardly_gives_draws_a_warning():
+    with pytest.warns(UserWarning, match="all but [1-9] of 1000 reference rows"):
+        estimating(fit_queries=2500).fit(lambda X: X[:, 0] > 2.6, normal(1000))
+
+
+def test_rows_keep_their_order_far_from_a_hard_cutoff():
+    X = normal(300, 4, seed=1)
+    scores = estimating().fit(lambda X: X[:, 0] > 0, normal(600, 4)).score_samples(X)
+    assert spearmanr(scores, np.abs(X[:, 0]))[0] > 0.9

@@ -29,7 +29,6 @@ def test_explanations_are_faithful(clf, X_new):
     X_new.index += 1000
     explanations, decisions = clf.explain(X_new), clf.decide(X_new)
     pd.testing.assert_frame_equal(explanations.to_frame().drop(columns="reason"), decisions)
-    found = clf.confidence_.explainer_.generate(X_new)
     for i, explanation in enumerate(explanations[:60]):
         row, other, changes = (
             X_new[i : i + 1],
@@ -38,7 +37,7 @@ def test_explanations_are_faithful(clf, X_new):
         )
         assert explanation.confidence == decisions["confidence"].iloc[i]
         assert other.index.equals(row.index)
-        assert len(other.merge(found.rows[found.source == i])) > 0
+        assert explanation.row.equals(row)
         assert (
             approve(other)[0] == explanation.counterfactual_label != explanation.prediction
         )
@@ -57,7 +56,7 @@ def test_the_rounded_values_in_the_text_flip_the_model(clf, X_new):
         assert not re.search(r"\.\d{7}", explanation.text)
 
 
-def test_the_closest_counterfactual_is_shown(X_new):
+def test_shares_are_those_of_the_confidences_distance(X_new):
     confidence = ms.CounterfactualDistance(metric="gower", aggregation="min")
     clf = ms.ConformalSelectiveClassifier(
         approve, confidence=confidence, calibration_size=0
@@ -65,17 +64,16 @@ def test_the_closest_counterfactual_is_shown(X_new):
     X = X_new.fillna(50)
     clf.fit(X).calibrate(loans(50, 3)[0].fillna(50))
     ranges = {name: np.ptp(X[name]) for name in ("income", "age", "debt")}
-    for explanation in clf.explain(X[:20]):
+    several = [item.changes for item in clf.explain(X) if len(item.changes) > 1]
+    assert several
+    for changes in several:
         costs = [
             abs(c.value - c.counterfactual) / ranges[c.feature]
             if c.feature in ranges
             else 1
-            for c in explanation.changes.itertuples()
+            for c in changes.itertuples()
         ]
-        assert sum(costs) / X.shape[1] == pytest.approx(explanation.confidence)
-        np.testing.assert_allclose(
-            explanation.changes["share"], np.divide(costs, sum(costs))
-        )
+        np.testing.assert_allclose(changes["share"], np.divide(costs, sum(costs)))
 
 
 @pytest.mark.parametrize("kind", ["acceptance", "semifactual"])

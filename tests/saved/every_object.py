@@ -68,6 +68,10 @@ class Donors(explainers.BaseExplainer):
         return loans(30, seed=3)[0]
 
 
+def is_adult(X):
+    return X["age"] >= 21
+
+
 def few(explainer=explainers.BoundarySearch, **options):
     return explainer(2, **SEEDED, **options)
 
@@ -121,6 +125,7 @@ def examples():
             few(explainers.ILS, max_epochs=2), space="latent"
         ),
         "boundary": few(immutable=["age"], bounds={"region": ["north", "south"]}),
+        "rules": few(linked=[["owner", "region"]], direction={"age": "up"}, valid=is_adult),
         "spheres": few(explainers.GrowingSpheres),
         "ils": few(explainers.ILS, max_epochs=2),
         "dice": few(explainers.DiCE),
@@ -163,6 +168,7 @@ def _tables(example):
     X, y = loans(16, seed=7)
     if isinstance(example, ms.Triage):
         yield "batch", example.decisions
+        yield "factors", example.queue.factors
         yield from _tables(example.queue)
     elif isinstance(example, ms.Explanations):
         yield "decisions", example.to_frame().drop(columns="reason")

@@ -1,0 +1,169 @@
+"""Choose the change to show: a single, sustained and small one where that will do."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from .._reference import Batch
+from .._student import Student
+from .._table import differs
+from .._utils import least_per_group, positions_within_groups
+from ..confidence import MeasuredSearch
+from ._moves import Menu, Moves
+
+# Says which variants of which rows have the property that a reason must keep.
+Test: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+_FAVOURITES, _MOVES = 3, 28
+_MOVES_PER_COLUMN = 3
+# The costs that are told apart.
+_LADDER = (0.7, 0.42, 0.25, 0.14, 0.075, 0.04, 0.02, 0.008)
+_TOGETHER = (2, 3, 4, 6, 8, 12, 16)
+_HALVINGS = 5
+_MAX_UNDOS = 64
+
+
+def choose_changes(
+    batch: Batch, menu: Menu, student: Student, search: MeasuredSearch
+) -> np.ndarray:
+    """Return a variant of each row that gets another label, or else the row itself."""
+    moves = menu.promising(batch, student)
+    moves = moves.take(_turns(moves) < _MOVES_PER_COLUMN)
+    places = positions_within_groups(moves.row)
+
+    # The student's favourites set the cost to beat. One query then tells if another move
+    # can, so the choice owes little to the student.
+    is_favourite = places < _FAVOURITES
+    costs = _smallest_single(batch, menu, moves.take(is_favourite))[2][moves.row]
+    tried = np.flatnonzero(~is_favourite & (places < _MOVES))
+    points = menu.points(batch, moves.take(tried), np.minimum(costs[tried], 1))
+    tried = tried[batch.gets_other_label(points, moves.row[tried])]
+    finalists = moves.take(np.union1d(np.flatnonzero(is_favourite), tried))
+    inner, outer, costs = _smallest_single(batch, menu, finalists)
+
+    _combine(batch, menu, moves.take((_turns(moves) == 0) & (costs[moves.row] > 1)), outer)
+    if len(rows := np.flatnonzero(~differs(batch.codes, outer).any(axis=1))):
+        outer[rows] = closest_found(batch.take(rows), search)
+    outer = drop_needless(batch, batch.gets_other_label, outer)
+    slides = menu.slides & np.isfinite(batch.codes) & np.isfinite(outer)
+    inner = np.where(slides, inner, outer)
+    return _tighten(batch, inner, outer)
+
+
+def closest_found(batch: Batch, search: MeasuredSearch) -> np.ndarray:
+    """Return the explainer's closest counterfactuals that may be shown, else the rows."""
+    found = search.explainer.find(batch)
+    points = batch.legalise(found.points, found.source)
+    flips = batch.gets_other_label(points, found.source)
+    points, source, result = points[flips], found.source[flips], batch.codes.copy()
+    chosen = least_per_group(search.measure(batch, points, source), source, 1)
+    result[source[chosen]] = points[chosen]
+    return result
+
+
+def drop_needless(batch: Batch, holds: Test, points: np.ndarray) -> np.ndarray:
+    """Undo each change in turn where the point `holds` without it, until none can go."""
+    points, rows = points.copy(), np.arange(len(points))
+    leader = batch.reference.domain.leader
+    while len(rows):
+        changed = changed_units(batch, points)[rows]
+        counts, shrunk = (
+            changed.sum(axis=1, keepdims=True),
+            np.zeros(len(points), dtype=bool),
+        )
+        turns = (
+            np.cumsum(changed, axis=1) * changed * ((counts > 1) & (counts <= _MAX_UNDOS))
+        )
+        for turn in range(1, turns.max() + 1):
+            at, columns = np.nonzero(turns == turn)
+            own = rows[at]
+            trial = batch.settle(
+                np.where(leader == columns[:, None], batch.codes[own], points[own]), own
+            )
+            kept = holds(trial, own)
+            points[own[kept]], shrunk[own[kept]] = trial[kept], True
+        rows = np.flatnonzero(shrunk)
+    return points
+
+
+def changed_units(batch: Batch, points: np.ndarray) -> np.ndarray:
+    """Mark the leader of each unit that has changed. A derived column only follows."""
+    domain = batch.reference.domain
+    return domain.by_unit((differs(batch.codes, points) & ~domain.fixed).astype(int)) > 0
+
+
+def _turns(moves: Moves) -> np.ndarray:
+    """Number the moves of each column of each row from 0."""
+    return pd.Series(moves.row).groupby([moves.row, moves.column]).cumcount().to_numpy()
+
+
+def _smallest_single(batch: Batch, menu: Menu, moves: Moves) -> tuple[np.ndarray, ...]:
+    """Return, by row, a point on either side of its cheapest flip, and that flip's cost.
+
+    A number must flip at the end of its range, and on every rung of the way back. So a
+    flip at one of a tree's bumps is never met. Without a flip, the cost is infinite.
+    """
+    outer = menu.points(batch, moves)
+    flips = batch.gets_other_label(outer, moves.row)
+    moves, outer = moves.take(flips), outer[flips]
+    inner, rungs = batch.codes[moves.row], np.zeros(len(outer), dtype=int)
+    going = np.arange(len(outer))
+    for pair in zip(_LADDER[::2], _LADDER[1::2], strict=True):  # two rungs to a call
+        both = moves.take(np.tile(going, 2))
+        trials = menu.points(batch, both, np.repeat(pair, len(going)))
+        answers, goes_on = (
+            batch.gets_other_label(trials, both.row),
+            np.ones(len(going), bool),
+        )
+        for trial, flips in zip(np.split(trials, 2), np.split(answers, 2), strict=True):
+            inner[going[goes_on & ~flips]] = trial[goes_on & ~flips]
+            goes_on &= flips
+            outer[going[goes_on]] = trial[goes_on]
+            rungs[going[goes_on]] += 1
+        going = going[goes_on]
+    places = batch.reference.schema.places[moves.column]
+    order = np.lexsort(
+        [menu.rarities[moves.offer, moves.column], places, -rungs, moves.row]
+    )
+    best = order[positions_within_groups(moves.row[order]) == 0]
+    rows, result = (
+        moves.row[best],
+        (batch.codes.copy(), batch.codes.copy(), np.full(len(batch.codes), np.inf)),
+    )
+    for whole, part in zip(
+        result, (inner, outer, np.array([1, *_LADDER])[rungs]), strict=True
+    ):
+        whole[rows] = part[best]
+    return result
+
+
+def _combine(batch: Batch, menu: Menu, moves: Moves, result: np.ndarray) -> None:
+    """Make ever more of each row's best moves, and put the first flips in `result`."""
+    points, turns = batch.codes.copy(), positions_within_groups(moves.row)
+    open_rows = np.unique(moves.row)
+    for turn in range(_TOGETHER[-1]):
+        own = moves.take((turns == turn) & np.isin(moves.row, open_rows))
+        single = menu.points(batch, own)
+        points[own.row] = np.where(
+            differs(single, batch.codes[own.row]), single, points[own.row]
+        )
+        if turn + 1 in _TOGETHER:
+            trial = batch.legalise(points[open_rows], open_rows)
+            flips = batch.gets_other_label(trial, open_rows)
+            result[open_rows[flips]], open_rows = trial[flips], open_rows[~flips]
+
+
+def _tighten(batch: Batch, inner: np.ndarray, outer: np.ndarray) -> np.ndarray:
+    """Bisect from points that do not flip toward those that do."""
+    rows = np.flatnonzero(differs(inner, outer).any(axis=1))
+    for _ in range(_HALVINGS):
+        low, high = inner[rows], outer[rows]
+        middle = batch.legalise(
+            np.where(differs(low, high), low / 2 + high / 2, high), rows
+        )
+        flips = batch.gets_other_label(middle, rows)
+        outer[rows[flips]] = middle[flips]
+        inner[rows[~flips]] = (low / 2 + high / 2)[~flips]
+    return outer

@@ -1,0 +1,118 @@
+"""From codes to the values and words of a reason."""
+
+import re
+from collections.abc import Hashable, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from .._reference import Domain, Link
+from .._table import Encoded, differs
+from .._utils import common_start
+from ..explanation import Change, Factor, show_value
+
+_FACTORS_PER_SIDE = 3
+_LEAST_SHARE = 0.1  # of the strongest factor, for another to be worth telling
+_MAX_TOLD = 3
+
+
+class Describer:
+    """Words the cells of some rows. A link's columns are told as one."""
+
+    def __init__(
+        self, encoded: Encoded, links: Sequence[Link], names: Mapping[Hashable, str]
+    ) -> None:
+        self.encoded, self.schema, self.names = encoded, encoded.schema, names
+        self.labels = self.schema.labels_with(names)
+        self.values = self._cells(encoded.codes)
+        self.units = {int(link.columns[0]): link for link in links}
+
+    def changes(
+        self, before: np.ndarray, points: np.ndarray, shares: np.ndarray, domain: Domain
+    ) -> list[tuple[Change, ...]]:
+        """`before` are the rows as rounded for people, and `shares` are by unit."""
+        rounded, after = self._cells(before), self._cells(points)
+        changed = differs(self.encoded.codes, points)
+        changes: list[list[Change]] = [[] for _ in points]
+        told = set()
+        for i, j in zip(*np.nonzero(changed), strict=True):
+            unit, role = (
+                int(domain.leader[j]),
+                "derived" if j in domain.derived else "change",
+            )
+            digits = 4 if role == "derived" else None
+            if (i, unit) in told:
+                role = "linked"
+            told.add((i, unit))
+            label, old = self._tell(unit, rounded[i], digits)
+            new = self._tell(unit, after[i], digits)[1]
+            share = float(shares[i, unit]) * (role == "change")
+            changes[i].append(
+                Change(
+                    self.schema.names[j],
+                    self.values[i, j],
+                    after[i, j],
+                    share,
+                    label,
+                    old,
+                    new,
+                    role,
+                )
+            )
+        return [tuple(sorted(own, key=lambda change: -change.share)) for own in changes]
+
+    def factors(
+        self, weights: np.ndarray, changes: Sequence[tuple[Change, ...]]
+    ) -> list[tuple[Factor, ...]]:
+        """Return the few strongest factors on either side, the largest first."""
+        weights = weights.copy()
+        for unit, link in self.units.items():
+            total = weights[:, link.columns].sum(axis=1)
+            weights[:, link.columns] = 0
+            weights[:, unit] = total
+        factors = []
+        for values, own, changed in zip(self.values, weights, changes, strict=True):
+            order = np.argsort(-np.abs(own), kind="stable")
+            order = order[np.abs(own[order]) > _LEAST_SHARE * np.abs(own[order[0]])]
+            sides = [order[own[order] * sign > 0][:_FACTORS_PER_SIDE] for sign in (1, -1)]
+            shown = order[np.isin(order, np.concatenate(sides))].tolist()
+            # A value is rounded as in the change, so that it never reads two ways.
+            told = {change.shown_feature: change.shown_value for change in changed}
+            named = [(*self._tell(j, values, 4), float(own[j])) for j in shown]
+            factors.append(tuple(Factor(n, told.get(n, v), w) for n, v, w in named))
+        return factors
+
+    def _cells(self, codes: np.ndarray) -> np.ndarray:
+        cells = np.empty(codes.shape, dtype=object)
+        for j, column in enumerate(self.encoded.cell_values(codes)):
+            cells[:, j] = list(column)
+        return cells
+
+    def _tell(self, unit: int, values: np.ndarray, digits: int | None) -> tuple[str, str]:
+        """Return the name of a unit, and its value in a row."""
+        link = self.units.get(unit)
+        if link is None:
+            return self.labels[unit], show_value(values[unit], digits)
+        columns = link.columns.tolist()
+        if link.is_one_hot:
+            return self._tell_one_hot(columns, values)
+        first, *others = sorted(
+            columns, key=lambda j: (not self.schema.categorical[j], self.schema.places[j])
+        )
+        rest = ", ".join(
+            f"{self.labels[j]} {show_value(values[j], 6)}" for j in others[:_MAX_TOLD]
+        )
+        more = ", …" * (len(others) > _MAX_TOLD)
+        return self.labels[first], f"{show_value(values[first], 6)} ({rest}{more})"
+
+    def _tell_one_hot(self, columns: list[int], values: np.ndarray) -> tuple[str, str]:
+        """Read `home_rent` and `home_own` as the values "rent" and "own" of `home`."""
+        start = common_start([str(self.schema.names[j]) for j in columns])
+        stem = re.match(r"(.*\w)[_=:]+", start)
+        name, cut = (stem[1], stem.end()) if stem else ("the category", 0)
+        hot = [
+            self.names.get(self.schema.names[j], self.labels[j][cut:])
+            for j in columns
+            if pd.notna(values[j]) and values[j]
+        ]
+        return name, " and ".join(map(show_value, hot)) or "another value"

@@ -1,0 +1,120 @@
+"""Find identifiers, one-hot sets and columns that determine others, from the rows alone."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from .._table import Schema, quick_hash
+from .._utils import common_start
+
+_LEAST_IDENTIFIERS, _IDENTIFIER_SHARE = 20, 0.2
+_MAX_COLUMNS = 1_000  # the work grows with their square
+_LEAST_EVIDENCE = 30  # the contradictions that unrelated columns would show
+_BY_CHANCE = 1e-3
+
+
+def find_identifiers(schema: Schema, codes: np.ndarray) -> np.ndarray:
+    """Mark the categories with so many values that they are names or free text."""
+    found = np.zeros(codes.shape[1], dtype=bool)
+    for j in np.flatnonzero(schema.categorical):
+        values = codes[~np.isnan(codes[:, j]), j]
+        found[j] = len(np.unique(values)) > max(
+            _LEAST_IDENTIFIERS, _IDENTIFIER_SHARE * len(values)
+        )
+    return found
+
+
+def find_groups(schema: Schema, codes: np.ndarray, free: np.ndarray) -> list[np.ndarray]:
+    """Return groups of the `free` columns that belong together. They may overlap."""
+    codes = codes[~pd.Index(quick_hash(codes)).duplicated()]  # copies are no evidence
+    is_flag = free & np.isin(codes, (0, 1)).all(axis=0)
+    is_flag &= [set(levels) <= {0, 1} for levels in schema.levels]
+    flags = np.flatnonzero(is_flag & codes.any(axis=0) & ~codes.all(axis=0))[:_MAX_COLUMNS]
+    sets = [flags[own] for own in _one_hot_sets(codes[:, flags])]
+    unused = np.flatnonzero(is_flag & ~codes.any(axis=0))
+    return [*sets, *_place_unused(schema, sets, unused), *_dependent(codes, free)]
+
+
+def merge(groups: Sequence[np.ndarray], n_columns: int) -> list[np.ndarray]:
+    """Join the groups that share a column."""
+    graph = sparse.lil_array((n_columns, n_columns), dtype=bool)
+    for group in groups:
+        graph[group[0], group] = True
+    return _components(graph)
+
+
+def _components(graph: Any) -> list[np.ndarray]:
+    index = connected_components(graph, directed=False)[1]
+    return [np.flatnonzero(index == k) for k in np.flatnonzero(np.bincount(index) > 1)]
+
+
+def _one_hot_sets(flags: np.ndarray) -> list[np.ndarray]:
+    if flags.shape[1] < 2:
+        return []
+    # A whole set sums to 1, so it is a direction in which the rows do not vary.
+    variances, axes = np.linalg.eigh(np.cov(flags.T))
+    fixed = axes[:, variances < 1e-10]
+    sets = [
+        own
+        for own in _components(np.abs(fixed @ fixed.T) > 1e-7)
+        if np.ptp(flags[:, own].sum(axis=1)) == 0 and len(flags) >= 2 * len(own) + 10
+    ]
+    # The others lack a level, or have rows with none: their flags only exclude each other.
+    counts = flags.sum(axis=0)
+    left = np.argsort(-counts, kind="stable")
+    left = left[~np.isin(left, np.concatenate([left[:0], *sets]))]
+    overlaps = flags.T @ flags > 0
+    while len(left):
+        own = [left[0]]
+        for j in left[1:][~overlaps[left[0], left[1:]]]:
+            by_chance = (1 - counts[own].sum() / len(flags)) ** counts[j]
+            if (
+                by_chance < _BY_CHANCE / (len(left) if len(own) == 1 else 0.05)
+                and not overlaps[j, own].any()
+            ):
+                own.append(j)
+        sets += [np.array(own)] * (len(own) > 1)
+        left = left[~np.isin(left, own)]
+    return sets
+
+
+def _place_unused(
+    schema: Schema, sets: list[np.ndarray], unused: np.ndarray
+) -> Iterator[np.ndarray]:
+    """Pair each flag that no row has set with the neighbour whose name is most like its."""
+    in_sets = np.concatenate([unused[:0], *sets]).tolist()
+    for j in unused if in_sets else ():
+        likeness, _, best = max(
+            (
+                len(common_start([str(schema.names[j]), str(schema.names[k])])),
+                -abs(schema.places[j] - schema.places[k]),
+                k,
+            )
+            for k in in_sets
+        )
+        if likeness >= 2 or abs(schema.places[j] - schema.places[best]) == 1:
+            yield np.array([best, j])
+
+
+def _dependent(codes: np.ndarray, free: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield each column with those whose value follows from its own."""
+    n = len(codes)
+    index = np.array([pd.factorize(own, use_na_sentinel=False)[0] for own in codes.T])
+    repeats = n - 1 - index.max(axis=1)
+    columns = np.flatnonzero(free & (repeats >= n / 2))[:_MAX_COLUMNS]
+    index = index[columns]
+    variety = np.array([1 - np.square(np.bincount(own) / n).sum() for own in index])
+    for j, own in enumerate(index):
+        first = np.unique(own, return_index=True)[1][own]
+        others, start = np.flatnonzero(variety * repeats[columns[j]] >= _LEAST_EVIDENCE), 0
+        others = others[others != j]
+        while len(others) and start < n:  # most are refuted by the first few rows
+            rows = np.arange(start, min(2 * start + 32, n))
+            same = index[np.ix_(others, rows)] == index[np.ix_(others, first[rows])]
+            others, start = others[same.all(axis=1)], rows[-1] + 1
+        if len(others):
+            yield columns[np.append(j, others)]
