@@ -5,7 +5,6 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from mapie_scce import ConformalSelectiveClassifier
 from mapie_scce.explainers import ILS, LORE, BoundarySearch, DiCE, GrowingSpheres
 
 from .measuring import MeteredWithProbabilities, make_parser, raw_problem, show, timed
@@ -51,15 +50,6 @@ def main() -> None:
             for name, (explainer, n_rows) in GENERATORS.items()
         }
         show(table, pd.DataFrame(results).T, 5)
-        clf = ConformalSelectiveClassifier(model.predict, coverage=0.8, random_state=0)
-        explanations, seconds = timed(clf.fit(X_fit).explain, X[:1000])
-        page, page_seconds = timed(explanations.to_html)
-        n_changes = np.mean([len(e.changes) for e in explanations.rejected()])
-        print(
-            f"\nRejected rows change {n_changes:.2f} "
-            f"columns. {len(explanations)} rows: explain {seconds:.2f} s, page "
-            f"{page_seconds:.2f} s and {len(page.encode()) / 1e6:.2f} MB."
-        )
 
 
 if __name__ == "__main__":

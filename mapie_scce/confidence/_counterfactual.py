@@ -26,7 +26,7 @@ from ._aggregation import AGGREGATIONS, aggregate, bound_scores
 from ._base import BaseConfidence
 from ._capabilities import Capabilities, Thresholds
 from ._measured_search import MeasuredSearch
-from ._scorer import Scorer
+from ._scorer import score_in_chunks
 
 _SCORE_OF_MISSING = {"lowest": 0.0, "highest": np.inf, "raise": 0.0}
 
@@ -112,9 +112,7 @@ class CounterfactualDistance(BaseConfidence):
     def score_samples(self, X: Table) -> np.ndarray:
         """Return each row's aggregated distance to its counterfactuals."""
         check_is_fitted(self, "explainer_")
-        reference = self.explainer_.reference_
-        X = reference.schema.align(X, type(self).__name__)
-        return Scorer(self, reference.model).map(self._assess, X).confidence
+        return score_in_chunks(self, self.explainer_.reference_, self._assess, X)
 
     def __capabilities__(self) -> Capabilities:
         return Capabilities(

@@ -18,7 +18,7 @@ from ..models import ask_labels
 from ._base import BaseConfidence
 from ._capabilities import Capabilities
 from ._measured_search import MeasuredSearch
-from ._scorer import Scorer
+from ._scorer import score_in_chunks
 
 _FEW_ROWS = 10
 
@@ -93,9 +93,7 @@ class EstimatedDistance(BaseConfidence):
     def score_samples(self, X: Table) -> np.ndarray:
         """Return each row's estimated distance to another label."""
         check_is_fitted(self, "explainer_")
-        reference = self.explainer_.reference_
-        X = reference.schema.align(X, type(self).__name__)
-        return Scorer(self, reference.model).map(self._assess, X).confidence
+        return score_in_chunks(self, self.explainer_.reference_, self._assess, X)
 
     def __capabilities__(self) -> Capabilities:
         return Capabilities(

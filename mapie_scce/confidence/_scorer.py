@@ -6,6 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from .._calibration import Assessment
+from .._reference import Reference
 from .._table import Chunking, Table, map_chunks, take_rows
 from .._utils import check_scores, fill_gaps, sorted_labels
 from ..models import ask_labels
@@ -86,3 +87,14 @@ class Scorer:
         X = self.search.reference.schema.align(X, type(self.confidence).__name__)
         rows = self.map(self.can.class_margins, X, classes=classes)
         return cast(np.ndarray, rows.class_distances)
+
+
+def score_in_chunks(
+    confidence: BaseConfidence,
+    reference: Reference,
+    assess: Callable[[Table], Assessment],
+    X: Table,
+) -> np.ndarray:
+    """Serve the `score_samples` of a confidence that has its own `assess`."""
+    X = reference.schema.align(X, type(confidence).__name__)
+    return Scorer(confidence, reference.model).map(assess, X).confidence

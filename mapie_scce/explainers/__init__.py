@@ -1,11 +1,7 @@
 """Generators of counterfactuals."""
 
 from .._saving import publish
-from ._base import (
-    BaseExplainer,
-    check_explainer_type as check_explainer_type,
-    check_searchable as check_searchable,
-)
+from ._base import BaseExplainer
 from ._bisection import Bisection as Bisection
 from ._boundary import BoundarySearch
 from ._checks import check_explainer
@@ -16,6 +12,10 @@ from ._lore import LORE
 from ._paths import plan_paths as plan_paths
 from ._result import Counterfactuals, Found as Found
 from ._search import Search as Search
+from ._validation import (
+    check_explainer_type as check_explainer_type,
+    check_searchable as check_searchable,
+)
 
 __all__ = [
     "ILS",

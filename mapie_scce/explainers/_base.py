@@ -13,21 +13,11 @@ from .._reference import (
     ANY_OTHER,
     Batch,
     Constraints,
-    Domain,
     Reference,
     report_unstable,
     warn_of_blind_spots,
 )
-from .._table import (
-    Chunking,
-    Encoded,
-    Schema,
-    Table,
-    as_table,
-    count_rows,
-    map_chunks,
-    refuse_sparse,
-)
+from .._table import Chunking, Encoded, Table, count_rows, map_chunks
 from .._utils import Estimator, atomic, draw_seed, overrides, warn
 from ..distances import closest_by_gower
 from ._result import Counterfactuals, Found
@@ -268,24 +258,6 @@ class BaseExplainer(Estimator):
 
 def _target_label(batch: Batch) -> Any:
     return None if batch.target == ANY_OTHER else batch.classes[batch.target]
-
-
-def check_explainer_type(explainer: Any) -> None:
-    if not isinstance(explainer, BaseExplainer | None):
-        raise TypeError(
-            "explainer must be an instance of a BaseExplainer, such as "
-            f"BoundarySearch(); got {explainer!r}."
-        )
-
-
-def check_searchable(explainer: BaseExplainer, X: Table) -> None:
-    """Refuse a table that cannot be searched, before a model is fitted on it."""
-    refuse_sparse(X)
-    given, X = constraints_of(explainer), as_table(X)
-    if not all(
-        isinstance(value, str | None) and value in ("auto", None) for value in given
-    ):
-        Domain(Schema(X), given, X)
 
 
 def constraints_of(explainer: BaseExplainer) -> Constraints:

@@ -1,0 +1,102 @@
+"""The smooth part of the student, along which a search can walk."""
+
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace, device
+
+from .._utils import match_device, on_grid
+from ._probing import Probes
+from ._slots import Cells, Slots, one_input_per_column
+from ._training import Penalty, Trainer, additive_scores
+
+_BITS = 12
+_MAX_FLAGS, _LEAST_FLAGGED_ROWS = 128, 50
+# The network earns its full say by cutting this share of errors near the boundary.
+_LEAST_GAIN, _FULL_GAIN, _LEAST_TRUST = 0.03, 0.15, 0.1
+_STRAIGHT, _LINES_SAY, _SLACK = Penalty(10.0, 0.1, bend=0.0), 1.5, 0.03
+
+
+class SmoothStudent:
+    """Scores each class by an effect per column, plus a network for the interactions."""
+
+    slots: Slots
+
+    def hidden(self, cells: Cells) -> Any:
+        """Return the input to each hidden unit."""
+        return self.network_inputs(cells) @ self.first[:-1] + self.first[-1]
+
+    def scores(self, cells: Cells, hidden: Any = None) -> Any:
+        """Return a score per class. `hidden` saves computing it."""
+        xp = array_namespace(cells.slot)
+        hidden = self.hidden(cells) if hidden is None else hidden
+        sums = [
+            xp.sum(on_grid(cells.read(self.effects[k]), _BITS), axis=1)
+            for k in range(self.effects.shape[0])
+        ]
+        network = xp.clip(hidden, 0.0, None) @ self.second
+        return xp.stack(sums, axis=1) + self.effects[:, -1] + network
+
+    def network_inputs(self, cells: Cells) -> Any:
+        """Return the network's inputs: one per column, then the flags, then a spare."""
+        xp, (n, d) = array_namespace(cells.slot), cells.slot.shape
+        features = xp.zeros(
+            (n, self.n_features), dtype=xp.float64, device=device(cells.slot)
+        )
+        features[:, :d] = on_grid(cells.read(self.inputs), _BITS)
+        features[match_device(np.arange(n)[:, None], features), self.flags[cells.slot]] = (
+            1.0
+        )
+        return features
+
+    def _train(self, cells: Cells, probes: Probes, n_classes: int, rng: Any) -> None:
+        trainer = Trainer(self.slots, cells, probes.labels, n_classes)
+        additive = trainer.fit_additive()
+        self.inputs = one_input_per_column(self.slots, additive, cells)
+        flagged = self._choose_flags(cells)
+        joint, first, second = trainer.fit_jointly(
+            self.network_inputs(cells)[:, :-1], self.slots.column[flagged], rng
+        )
+        self.first = on_grid(np.insert(first, -1, 0, axis=0), _BITS)  # the spare is mute
+
+        def blend(trust: float) -> None:
+            self.effects = on_grid((1 - trust) * additive + trust * joint, _BITS).T.copy()
+            self.second = on_grid(trust * second, _BITS)
+
+        near, errors = slice(min(probes.n_mixed, len(probes.labels) - 1), None), []
+        for trust in (0, 1):
+            blend(trust)
+            errors.append(
+                np.mean(self.scores(cells.take(near)).argmax(1) != probes.labels[near])
+            )
+        # Labels show how deep in its class a row lies only through the additive part's
+        # rigidity, so the network gets no more say than it needs.
+        gain = (errors[0] - errors[1] - _LEAST_GAIN) / (_FULL_GAIN - _LEAST_GAIN)
+        blend(float(np.clip(gain, _LEAST_TRUST, 1)))
+        self.roughness = float(min(errors))  # what no smooth boundary reproduces
+        self._add_lines(cells, probes, near)
+
+    def _add_lines(self, cells: Cells, probes: Probes, near: slice) -> None:
+        """Add straight effects, as far as they explain the labels near the boundary.
+
+        Bent ones flatten out past the boundary, and lose the order of the rows there.
+        """
+        trainer = Trainer(self.slots, cells, probes.labels, len(self.effects), _STRAIGHT)
+        lines = trainer.fit_additive().T.copy()
+        guesses = additive_scores(lines, cells.take(near)).argmax(axis=1)
+        error = np.mean(guesses != probes.labels[near])
+        merit = (self.roughness + _SLACK) / (error + _SLACK)
+        self.effects += on_grid(_LINES_SAY * min(merit, 1) ** 4 * lines, _BITS)
+
+    def _choose_flags(self, cells: Cells) -> np.ndarray:
+        """Give common categories and gaps an input each, so that each can interact."""
+        slots, d = self.slots, cells.slot.shape[1]
+        discrete = slots.categorical[slots.column]
+        discrete[slots.first + slots.sizes] = True
+        counts = np.bincount(cells.slot.ravel(), minlength=len(discrete)) * discrete
+        common = np.argsort(-counts, kind="stable")[:_MAX_FLAGS]
+        flagged = common[counts[common] >= _LEAST_FLAGGED_ROWS]
+        self.n_features = d + len(flagged) + 1
+        self.flags = np.full(len(counts), self.n_features - 1)
+        self.flags[flagged] = d + np.arange(len(flagged))
+        return flagged
