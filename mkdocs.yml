@@ -24,6 +24,7 @@ validation:
   anchors: warn
 nav:
   - Start: index.md
+  - Confidence and triage: confidence.md
   - Choose a rule: rules.md
   - Explain: explain.md
   - MAPIE: mapie.md
