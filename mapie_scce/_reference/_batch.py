@@ -216,6 +216,10 @@ class Batch:
         table = self._decode(points, source)
         try:
             return ask(self.reference.model, table)
+        except OSError as error:  # the line has failed, and the rows are not to blame
+            note = "Raised by the model, while mapie_scce asked it about made-up rows."
+            error.__notes__ = [*getattr(error, "__notes__", ()), note]
+            raise
         except Exception as error:
             raise RuntimeError(
                 "The model failed on made-up rows, which the counterfactual search "

@@ -70,7 +70,8 @@ class Reference:
         self.codes = Encoded(self.schema, take_rows(X, rows)).codes
         self.domain.learn(self.schema, self.codes, constraints.linked)
         self.low, self.high, self.scale = spread(self.codes)
-        again = ask_labels(self.model, take_rows(X, rows[: int(min(200, budget // 20))]))
+        size = int(min(200, budget // 20))
+        again = self._ask_again(take_rows(X, rows[:size]), predictions[:size])
         report_unstable(again != predictions[: len(again)])
         self.n_queries += len(again)
         self.is_stable = bool(np.all(again == predictions[: len(again)]))
@@ -95,6 +96,24 @@ class Reference:
             labels = np.concatenate([labels, more_labels[wanted]])
         return rows, labels
 
+    def _ask_again(self, X: Table, labels: np.ndarray) -> np.ndarray:
+        """Ask without the index, as for made-up rows. Refuse a model that needs it."""
+        if not isinstance(X, pd.DataFrame):
+            return ask_labels(self.model, X)
+        again = ask_labels(self.model, X.reset_index(drop=True))
+        if np.any(again != labels):
+            self.n_queries += 2 * len(X)
+            is_steady = np.array_equal(
+                again, ask_labels(self.model, X.reset_index(drop=True))
+            )
+            if is_steady and np.array_equal(labels, ask_labels(self.model, X)):
+                raise ValueError(
+                    "The model's labels depend on the index of X, which made-up rows do "
+                    "not have. Make it a column with X.reset_index(), have the model read "
+                    "that, and list it in the explainer's immutable."
+                )
+        return again
+
     def class_position(self, label: Any) -> int:
         classes = self.classes.tolist()
         if label not in classes:
@@ -116,5 +135,6 @@ def report_unstable(unstable: np.ndarray) -> None:
         warn(
             f"The model gave different labels for the same row, for {unstable.sum()} of "
             f"{len(unstable)} rows. Scores are then not repeatable, and the guarantees "
-            "may not hold. Make the model deterministic, for example by fixing its seed."
+            "may not hold. If the model is random, fix its seed. If it was retrained, "
+            "which check_model() shows, fit again."
         )

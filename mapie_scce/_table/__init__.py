@@ -11,6 +11,7 @@ from ._containers import (
     is_sparse,
     output_table,
     refuse_sparse,
+    shielded,
     take_rows,
     with_column,
     with_index,
@@ -18,6 +19,7 @@ from ._containers import (
 from ._encoded import Encoded, conform, differs, table_from_codes
 from ._features import Features, spread
 from ._hashing import hash_rows, mix, quick_hash, uniform
+from ._reading import read_table
 from ._schema import Schema
 
 __all__ = [
@@ -39,7 +41,9 @@ __all__ = [
     "mix",
     "output_table",
     "quick_hash",
+    "read_table",
     "refuse_sparse",
+    "shielded",
     "spread",
     "table_from_codes",
     "take_rows",

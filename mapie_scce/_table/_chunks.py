@@ -46,7 +46,10 @@ def map_chunks(
         done = (_run(function, owner, 1, *part) for part in _split(tables, n_tasks))
     else:
         n_chunks = -(-n_rows // (n_tasks * chunk_rows))
-        done = Parallel(n_jobs, return_as="generator", max_nbytes=None)(
+        # Not every backend can stream its results, which only the progress bar needs.
+        done = Parallel(
+            n_jobs, return_as="generator" if verbose else "list", max_nbytes=None
+        )(
             delayed(_run)(function, owner, n_chunks, *part)
             for part in _split(tables, n_tasks)
         )

@@ -39,9 +39,13 @@ def infer_kind(column: pd.Series, name: Hashable) -> str:
     return _KIND_OF_INFERRED.get(pd.api.types.infer_dtype(present), "category")
 
 
+def distinct_values(column: pd.Series, name: Hashable) -> list[Any]:
+    return _factorize(column, name)[1]
+
+
 def find_levels(column: pd.Series, name: Hashable) -> list[Any]:
     """Return the distinct values, in an order that no dtype or row order affects."""
-    levels = _factorize(column, name)[1]
+    levels = distinct_values(column, name)
     return sorted(levels, key=lambda level: (str(level), type(level).__name__))
 
 
@@ -61,6 +65,8 @@ def read_numbers(column: pd.Series, name: Hashable, kind: str) -> np.ndarray:
     try:
         if kind in TIME_KINDS:
             return _read_microseconds(column, kind)
+        if column.dtype.kind in "mM" and column.notna().any():
+            raise ValueError(f"it holds times, such as {column.dropna().iloc[0]}")
         if column.dtype == object:
             column = column.where(column.notna(), np.nan)
         if isinstance(column.dtype, np.dtype):
@@ -96,8 +102,26 @@ def _read_microseconds(column: pd.Series, kind: str) -> np.ndarray:
     if kind == "duration":
         times = pd.to_timedelta(column).to_numpy("m8[us]")
     else:
-        times = pd.to_datetime(column, utc=True).dt.tz_convert(None).to_numpy("M8[us]")
+        times = _read_dates(column).dt.tz_convert(None).to_numpy("M8[us]")
     return np.where(np.isnat(times), np.nan, times.view(np.int64))
+
+
+def _read_dates(column: pd.Series) -> pd.Series:
+    """Read each text by itself, so that no other row sways its reading."""
+    if column.dtype.kind == "M":
+        return pd.to_datetime(column, utc=True)
+    column = column.astype(object).reset_index(drop=True)
+    dates = pd.to_datetime(column, utc=True, format="ISO8601", errors="coerce")
+    rest = column[dates.isna() & column.notna()]
+    if not len(rest):
+        return dates
+    day_first, month_first = (
+        pd.to_datetime(rest, utc=True, format="mixed", dayfirst=first)
+        for first in (True, False)
+    )
+    if len(unclear := rest[day_first.notna() & (day_first != month_first)]):
+        raise ValueError(f"{unclear.iloc[0]!r} could start with the day or the month")
+    return dates.dt.as_unit("us").fillna(day_first.dt.as_unit("us"))
 
 
 def _factorize(column: pd.Series, name: Hashable) -> tuple[np.ndarray, list[Any]]:

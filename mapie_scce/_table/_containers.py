@@ -1,5 +1,6 @@
 """Tell numpy, pandas and polars tables apart, and slice or build them."""
 
+import copy
 from collections.abc import Hashable, Mapping
 from typing import Any, TypeAlias
 
@@ -35,8 +36,26 @@ def container_of(X: Table) -> str:
 
 def as_table(X: Any) -> Table:
     """Return X as a non-empty DataFrame, 2-D array or CSR matrix."""
+    if isinstance(X, nw.DataFrame | nw.LazyFrame):
+        raise TypeError("X is a narwhals frame. Pass X.to_native().")
     if nw.dependencies.is_polars_lazyframe(X):
         raise TypeError("X is a polars LazyFrame. Pass X.collect().")
+    if (
+        container_of(X) == "numpy"
+        and hasattr(X, "columns")
+        and not isinstance(X, np.ndarray)
+    ):
+        raise TypeError(
+            f"X is a {type(X).__module__.partition('.')[0]} {type(X).__name__}, whose "
+            "column names would be lost. Convert it to a pandas or polars DataFrame first: "
+            "X.to_pandas() for pyarrow, or X.compute() for Dask."
+        )
+    first = X[0] if isinstance(X, list | tuple) and len(X) else None
+    if not is_sparse(X) and (isinstance(X, pd.Series | dict) or isinstance(first, dict)):
+        raise ValueError(
+            f"X is a {type(X).__name__}, where a table is needed. Reshape your data: "
+            "pd.DataFrame([row]) for one row, and pd.DataFrame(rows) for a list of them."
+        )
     if is_sparse(X):
         X = X.tocsr()
     elif container_of(X) == "numpy":
@@ -111,6 +130,26 @@ def with_column(result: Table, name: str, values: np.ndarray) -> Table:
     return result.assign(**{name: values})
 
 
+def replace_column(X: Table, position: int, values: np.ndarray) -> Table:
+    """Return a copy of X, with other cells in one column."""
+    if container_of(X) == "polars":
+        return X.with_columns(_polars.from_pandas(X.columns[position], pd.Series(values)))
+    if isinstance(X, pd.DataFrame):
+        X = X.copy(deep=False)
+        X.isetitem(position, pd.Series(values, X.index, dtype=object))
+        return X
+    X = X.astype(object)
+    X[:, position] = values
+    return X
+
+
 def indexed_as(table: Table, X: Table, rows: np.ndarray) -> Table:
     """Give variants of some rows of X the index of those rows, where there is one."""
     return table.set_axis(X.index[rows]) if isinstance(X, pd.DataFrame) else table
+
+
+def shielded(X: Table) -> Table:
+    """Return a copy that a model may alter."""
+    if container_of(X) == "polars":
+        return X.clone()
+    return X.copy() if isinstance(X, pd.DataFrame) or is_sparse(X) else copy.copy(X)

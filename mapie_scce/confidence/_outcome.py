@@ -20,6 +20,7 @@ from .._table import (
     column_values,
     conform,
     count_rows,
+    read_table,
     refuse_sparse,
     take_rows,
 )
@@ -142,7 +143,7 @@ class OutcomeConfidence(BaseConfidence):
     def score_samples(self, X: Table) -> np.ndarray:
         """Return one over each row's expected cost."""
         check_is_fitted(self, "base_")
-        X = self._schema.align(X, type(self).__name__)
+        X = read_table(self._schema, X, type(self).__name__)
         return self._base.map(self._assess, X).confidence
 
     def __capabilities__(self) -> Capabilities:

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._calibration import Assessment
 from .._reference import Reference
-from .._table import Chunking, Table, map_chunks, take_rows
+from .._table import Chunking, Table, map_chunks, read_table, take_rows
 from .._utils import check_scores, fill_gaps, sorted_labels
 from ..models import ask_labels
 from ._base import BaseConfidence
@@ -84,7 +84,7 @@ class Scorer:
         """
         assert self.search is not None
         assert self.can.class_margins is not None
-        X = self.search.reference.schema.align(X, type(self.confidence).__name__)
+        X = read_table(self.search.reference.schema, X, type(self.confidence).__name__)
         rows = self.map(self.can.class_margins, X, classes=classes)
         return cast(np.ndarray, rows.class_distances)
 
@@ -96,5 +96,5 @@ def score_in_chunks(
     X: Table,
 ) -> np.ndarray:
     """Serve the `score_samples` of a confidence that has its own `assess`."""
-    X = reference.schema.align(X, type(confidence).__name__)
+    X = read_table(reference.schema, X, type(confidence).__name__)
     return Scorer(confidence, reference.model).map(assess, X).confidence

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from .._table import Schema, Table, as_table, conform
+from .._table import Schema, Table, as_table, conform, read_table
 from .._utils import atomic
 from ..models import ask_probabilities, require_probabilities
 from ._base import BaseConfidence
@@ -34,5 +34,5 @@ class SoftmaxResponse(BaseConfidence):
     def score_samples(self, X: Table) -> np.ndarray:
         """Return each row's largest class probability."""
         check_is_fitted(self)
-        X = conform(self._schema, self._schema.align(X, type(self).__name__))
+        X = conform(self._schema, read_table(self._schema, X, type(self).__name__))
         return ask_probabilities(self.model_, X).max(axis=1)

@@ -29,6 +29,14 @@ class CounterfactualScore(Saved, LACConformityScore):
     def set_external_attributes(self, **attributes: Any) -> None:
         """Take nothing from MAPIE, whose `random_state` would replace this one's."""
 
+    def get_prediction_sets(self, *args: Any, **kwargs: Any) -> np.ndarray:
+        """Refuse, since LAC's formula would make invalid sets of our scores."""
+        raise ValueError(
+            f"{type(self).__name__} cannot serve MAPIE's conditional classifier, which "
+            "builds sets from probabilities. Use SplitConformalClassifier, or give that "
+            "one CalibratedClassifierCV(CounterfactualMarginClassifier(model))."
+        )
+
     def set_ref_predictor(self, predictor: Any) -> None:
         """Fit the confidence to MAPIE's model."""
         name, model = type(self).__name__, predictor.single_estimator_

@@ -17,7 +17,7 @@ from .._reference import (
     report_unstable,
     warn_of_blind_spots,
 )
-from .._table import Chunking, Encoded, Table, count_rows, map_chunks
+from .._table import Chunking, Encoded, Table, count_rows, map_chunks, read_table
 from .._utils import Estimator, atomic, draw_seed, overrides, warn
 from ..distances import closest_by_gower
 from ._result import Counterfactuals, Found
@@ -125,7 +125,7 @@ class BaseExplainer(Estimator):
         """
         check_is_fitted(self, "reference_")
         reference = self.reference_
-        X = reference.schema.align(X, type(self).__name__)
+        X = read_table(reference.schema, X, type(self).__name__)
         aim = ANY_OTHER if target is None else reference.class_position(target)
         parts = map_chunks(
             self._generate_chunk,

@@ -68,10 +68,12 @@ def rejection_quality(
 ) -> float:
     """Return the odds of an error among rejected rows, over those among all rows (RQ).
 
-    A random rejector scores 1. Where a ratio has a zero denominator the result is
-    `zero_division`; "warn" gives 0 and a warning.
+    A random rejector scores 1, and rejecting only errors gives infinity. Where it is
+    undefined the result is `zero_division`; "warn" gives 0 and a warning.
     """
     correct, wrong = selective_confusion_matrix(y_true, y_pred, accepted)
+    if correct[1] == 0 and wrong[1] and correct[0]:
+        return np.inf
     if correct[1] == 0 or wrong.sum() == 0:
         cause = "no correct row is rejected" if wrong.sum() else "no row is misclassified"
         return _undefined("Rejection quality", cause, zero_division)

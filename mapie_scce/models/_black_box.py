@@ -9,7 +9,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from .._table import Table
+from .._table import Table, shielded
 from .._utils import Estimator
 from ._outputs import check_labels
 from ._torch import is_module, labels_at, predict_positions
@@ -74,7 +74,7 @@ class BlackBox(ClassifierMixin, Estimator):
         predict = getattr(self.model, "predict", self.model)
         if not callable(predict):
             raise TypeError(not_a_model(self.model))
-        return check_labels(predict(X), np.shape(X)[0])
+        return check_labels(predict(shielded(X)), X)
 
     @available_if(lambda self: self.classes is not None)
     def predict_proba(self, X: Table) -> np.ndarray:

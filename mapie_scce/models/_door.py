@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
-from .._table import Table, count_rows
+from .._table import Table, count_rows, shielded
 from ._black_box import BlackBox, not_a_model
 from ._nested import innermost
-from ._outputs import check_labels
+from ._outputs import check_labels, in_order_of
 from ._torch import is_module, labels_at, predict_positions
 
 
@@ -44,12 +44,14 @@ def require_probabilities(model: Any) -> None:
 def ask_labels(model: Any, X: Table) -> np.ndarray:
     if isinstance(model, BlackBox):
         return model.predict(X)
-    return check_labels(model.predict(X), count_rows(X))
+    return check_labels(model.predict(shielded(X)), X)
 
 
 def ask_probabilities(model: Any, X: Table) -> np.ndarray:
     require_probabilities(model)
-    probabilities = np.asarray(model.predict_proba(X), dtype=float)
+    probabilities = np.asarray(
+        in_order_of(model.predict_proba(shielded(X)), X), dtype=float
+    )
     is_matrix = probabilities.ndim == 2 and len(probabilities) == count_rows(X)
     if not is_matrix or np.isnan(probabilities).any():
         raise ValueError(
@@ -61,7 +63,9 @@ def ask_probabilities(model: Any, X: Table) -> np.ndarray:
 
 def ask_values(model: Any, X: Table) -> np.ndarray:
     """Return a regressor's number for each row."""
-    values = np.asarray(getattr(model, "predict", model)(X), dtype=float)
+    values = np.asarray(
+        in_order_of(getattr(model, "predict", model)(shielded(X)), X), dtype=float
+    )
     if values.size != count_rows(X):
         raise ValueError(
             f"The model returned {values.size} values for {count_rows(X)} rows. "

@@ -5,15 +5,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._table import Table
 
-def check_labels(output: Any, n_rows: int) -> np.ndarray:
-    labels = np.array(output)
+
+def check_labels(output: Any, X: Table) -> np.ndarray:
+    """Return one label per row of X, in its order."""
+    n_rows = np.shape(X)[0]
+    labels = _as_array(in_order_of(output, X))
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
+    if labels.ndim == 0 and n_rows == 1:  # squeezed
+        labels = labels[None]
     if labels.ndim == 0 or len(labels) != n_rows:
         raise ValueError(
             f"The model returned {len(np.atleast_1d(labels))} labels for {n_rows} rows. "
             "It must take a whole table and return one label per row."
+        )
+    is_listed = labels.ndim > 1 and labels.dtype.kind != "f"
+    if is_listed or (labels.dtype == object and isinstance(labels[0], list | set)):
+        raise ValueError(
+            f"The model returned several labels for a row, such as {labels.tolist()[0]}. "
+            "Multi-label models are not served, and one-hot probabilities are no labels. "
+            "Wrap it in a function that gives one label per row."
         )
     if labels.dtype.kind in "fO" and pd.isna(labels).any():
         raise ValueError(
@@ -27,3 +40,30 @@ def check_labels(output: Any, n_rows: int) -> np.ndarray:
             "predict, or a function that turns the scores into labels."
         )
     return labels
+
+
+def in_order_of(output: Any, X: Table) -> Any:
+    """Undo a reordering of the rows, where the output's index shows one."""
+    if not (isinstance(output, pd.Series | pd.DataFrame) and isinstance(X, pd.DataFrame)):
+        return output
+    own, wanted = output.index, X.index
+    if own.equals(wanted) or len(own) != len(wanted) or not own.isin(wanted).all():
+        return output
+    if own.equals(pd.RangeIndex(len(own))) or not wanted.is_unique:
+        if isinstance(own, pd.RangeIndex):  # a fresh index, which says nothing
+            return output
+        raise ValueError(
+            "The model returned the index of X in another order, and its rows cannot be "
+            "matched. Have it keep the order of X, or pass X.reset_index(drop=True)."
+        )
+    return output.loc[wanted]
+
+
+def _as_array(output: Any) -> np.ndarray:
+    # Of a list with text in it, numpy would turn the numbers and gaps into text too.
+    if isinstance(output, list | tuple) and len({isinstance(v, str) for v in output}) > 1:
+        return np.fromiter(output, dtype=object)
+    try:
+        return np.array(output)
+    except ValueError:  # lists of different lengths
+        return np.fromiter(output, dtype=object)

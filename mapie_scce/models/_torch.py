@@ -31,6 +31,11 @@ def predict_positions(module: Any, rows: Any, device: Any) -> Any:
         finally:
             for layer, training in modes.items():
                 layer.training = training
+    if outputs.isnan().any():
+        raise ValueError(
+            "The torch module returned NaN, which is no class. If X has missing values, "
+            "wrap the module in a function that fills them."
+        )
     if outputs.ndim == 2 and outputs.shape[1] > 1:
         return outputs.argmax(dim=1)
     if outputs.is_floating_point():

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils import Tags
 
 from .._calibration import Assessment, Band
-from .._table import Table
+from .._table import Table, conform
 from .._utils import warn
 from ..models import ask_probabilities
 from ._plug_in import PlugInRule
@@ -67,7 +67,7 @@ class PlugInRuleAUC(PlugInRule):
 
     def _assess_chunk(self, X: Table, *args: Any, **options: Any) -> Assessment:
         rows = super()._assess_chunk(X, *args, **options)
-        probabilities = ask_probabilities(self.estimator_, self._for_model(X))
+        probabilities = ask_probabilities(self.estimator_, conform(self._schema, X))
         if probabilities.shape[1] != 2:
             raise ValueError(
                 f"PlugInRuleAUC needs a model of two classes, and this one has "

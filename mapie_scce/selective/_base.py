@@ -17,7 +17,7 @@ from .._calibration import (
     order_by_urgency,
 )
 from .._reasons import Reasoner
-from .._table import Table, index_of, output_table, take_rows
+from .._table import Table, conform, index_of, output_table, take_rows
 from ..confidence import Scorer
 from ..explanation import Explanations, Triage
 from ..metrics import classification_quality
@@ -187,7 +187,7 @@ class BaseSelectiveClassifier(CalibratingClassifier):
         return Explanations(items, decisions, take_rows(X, np.arange(0)))
 
     def _score_chunk(self, X: Table) -> Assessment:
-        return self._scorer.assess(self._for_model(X))
+        return self._scorer.assess(conform(self._schema, X))
 
     def _accept(self, X: Table) -> tuple[np.ndarray, np.ndarray]:
         calibration = self._calibrated

@@ -13,7 +13,7 @@ from sklearn.utils import Tags, check_scalar, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._calibration import Assessment, Calibration, Cutoff
-from .._table import Table, as_table, count_rows, take_rows
+from .._table import Table, as_table, conform, count_rows, take_rows
 from .._utils import atomic, draw_seed, fill_gaps
 from ..confidence import BaseConfidence, CounterfactualDistance, make_confidence
 from ..metrics import find_errors
@@ -113,7 +113,10 @@ class CalibratingClassifier(ClassifierWrapper, metaclass=ABCMeta):
             return self._assess(X, self._check_y(X, y, needed=True))
 
         return Inspection(
-            self._calibrated, self._calibration_of, assess, self._warn_if_seen
+            self._calibrated,
+            self._calibration_of,
+            assess,
+            lambda X: self._warn_if_seen(self._align(X)),
         )
 
     def __sklearn_tags__(self) -> Tags:
@@ -185,7 +188,7 @@ class CalibratingClassifier(ClassifierWrapper, metaclass=ABCMeta):
         self._calibration = self._calibration_of(rows)
 
     def _warn_if_seen(self, X: Table) -> bool:
-        return warn_if_seen(self._schema, self._fingerprints, self._align(X))
+        return warn_if_seen(self._schema, self._fingerprints, X)
 
     def _assess(self, X: Table, y: np.ndarray | None = None, **options: bool) -> Assessment:
         """Return all that the rule needs to know of aligned rows."""
@@ -219,7 +222,7 @@ class CalibratingClassifier(ClassifierWrapper, metaclass=ABCMeta):
             return self._calibration.cutoffs(len(predictions), groups_of(predictions)).score
 
         rows = self._scorer.assess(
-            self._for_model(X),
+            conform(self._schema, X),
             thresholds if stop_early else None,
         )
         return replace(

@@ -12,7 +12,7 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from .._table import Encoded, Features, Schema, Table, conform, count_rows
+from .._table import Encoded, Features, Schema, Table, conform, count_rows, read_table
 from .._utils import Estimator, check_share, fill_gaps, read_labels
 from ..models import clone_parameter
 
@@ -32,7 +32,7 @@ class MetaEstimator(MetaEstimatorMixin, Estimator):
 
     def _align(self, X: Any) -> Table:
         check_is_fitted(self, "n_features_in_")
-        return self._schema.align(X, type(self).__name__)
+        return read_table(self._schema, X, type(self).__name__)
 
     def _for_model(self, X: Any) -> Table:
         X = self._align(X)

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
-from .._table import Table
+from .._table import Table, shielded
 from ..models import ask_labels, has_probabilities
 from ._confidence_wrapper import ConfidenceWrapper
 
@@ -27,10 +27,10 @@ class ClassifierWrapper(ClassifierMixin, ConfidenceWrapper):
     def predict_proba(self, X: Table) -> np.ndarray:
         """Return the model's own probabilities."""
         X = self._for_model(X)
-        return self.estimator_.predict_proba(X)
+        return self.estimator_.predict_proba(shielded(X))
 
     @available_if(lambda self: hasattr(_model_of(self), "decision_function"))
     def decision_function(self, X: Table) -> np.ndarray:
         """Return the model's own decision function."""
         X = self._for_model(X)
-        return self.estimator_.decision_function(X)
+        return self.estimator_.decision_function(shielded(X))

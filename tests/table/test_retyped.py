@@ -1,0 +1,121 @@
+"""Later tables, typed differently, give the clean decisions or an error with the column."""
+
+import io
+
+import dask.dataframe as dd
+import narwhals as nw
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_array_equal
+
+import mapie_scce as ms
+
+from ..helpers import estimating
+
+
+def table(n, seed):
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {
+            "code": rng.choice(["01", "02"], n),
+            "plan": rng.choice(["1", "2", None], n),
+            "home": rng.choice(["owns", "rents"], n),
+            "insured": rng.random(n) < 0.5,
+            "since": pd.Timestamp("2024-01-13")
+            + pd.to_timedelta(rng.integers(15, size=n), "D"),
+            "income": rng.integers(100, size=n) / 4,
+        }
+    )
+
+
+def model(X):
+    points = X["income"] / 10 + X["since"].dt.day / 15 + X["insured"] + (X["code"] == "01")
+    return points + (X["home"] == "owns") + (X["plan"] == "2") > 4.4
+
+
+@pytest.fixture(scope="module")
+def clf():
+    options = {"coverage": 0.7, "by": "code", "random_state": 0}
+    return ms.ConformalSelectiveClassifier(model, confidence=estimating(), **options).fit(
+        table(400, 0)
+    )
+
+
+def assert_clean(clf, X):
+    expected = table(60, 1)
+    assert_array_equal(clf.decide(X).to_numpy(), clf.decide(expected).to_numpy())
+    assert_array_equal(clf.predict(X), model(expected))
+
+
+@pytest.mark.parametrize("read", [pd.read_csv, pl.read_csv])
+@pytest.mark.parametrize("date_format", ["%Y-%m-%d", "%d/%m/%Y"])
+def test_csv(clf, read, date_format):
+    assert_clean(
+        clf,
+        read(
+            io.BytesIO(table(60, 1).to_csv(index=False, date_format=date_format).encode())
+        ),
+    )
+
+
+def test_booleans_as_text(clf, as_frame):
+    X = table(60, 1)
+    assert_clean(clf, as_frame(X.assign(insured=np.where(X["insured"], "TRUE", "FALSE"))))
+
+
+@pytest.mark.parametrize("spelling", ["OWNS", "owns "])
+def test_case_and_spaces_draw_one_warning(clf, as_frame, spelling):
+    X = as_frame(table(60, 1).replace("owns", spelling))
+    with pytest.warns(
+        UserWarning, match=f"'{spelling}' as 'owns' in column 'home'"
+    ) as caught:
+        decisions = clf.decide(X)
+    assert len(caught) == 1
+    assert_array_equal(decisions.to_numpy(), clf.decide(table(60, 1)).to_numpy())
+    assert spelling in list(X["home"])
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "message"),
+    [
+        ("since", ["01/12/2024", "2024-12-25"], "'since'.*'01/12/2024' could start"),
+        ("since", ["25/12/2024", "01/12/2024"], "'since'.*'01/12/2024' could start"),
+        ("income", pd.to_datetime(["2024-01-01"] * 2), "'income'.*2024-01-01"),
+        ("code", [1, 3], "'code' holds 3"),
+        ("insured", ["TRUE", "maybe"], "'insured' holds 'maybe'"),
+    ],
+)
+def test_no_single_reading(clf, as_frame, column, values, message):
+    with pytest.raises(ValueError, match=message):
+        clf.decide(as_frame(table(2, 1).assign(**{column: values})))
+
+
+def test_two_readings():
+    X = pd.DataFrame({"code": ["1", "01"] * 30, "x": np.arange(60)})
+    clf = ms.ConformalSelectiveClassifier(lambda X: X["x"] > 30, coverage=1).fit(X)
+    with pytest.raises(ValueError, match=r"holds 1, which could be any of"):
+        clf.predict(X.assign(code=1))
+
+
+def test_a_column_that_has_gone_missing(clf, as_frame):
+    with pytest.warns(UserWarning, match="'income' was complete at fit"):
+        clf.decide(as_frame(table(9, 1).assign(income=np.nan)))
+
+
+@pytest.mark.parametrize(
+    ("convert", "remedy"),
+    [
+        (pa.Table.from_pandas, "to_pandas"),
+        (dd.from_pandas, "compute"),
+        (nw.from_native, "to_native"),
+        (lambda X: X.iloc[0], r"DataFrame\(\[row"),
+        (lambda X: X.iloc[0].to_dict(), r"DataFrame\(\[row"),
+        (lambda X: X.to_dict("records"), r"DataFrame\(rows"),
+    ],
+)
+def test_other_containers_are_refused_with_the_remedy(clf, convert, remedy):
+    with pytest.raises((TypeError, ValueError), match=remedy):
+        clf.decide(convert(table(5, 1)))
