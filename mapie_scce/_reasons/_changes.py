@@ -47,9 +47,9 @@ def choose_changes(
     if len(rows := np.flatnonzero(~differs(batch.codes, outer).any(axis=1))):
         outer[rows] = closest_found(batch.take(rows), search)
     outer = drop_needless(batch, batch.gets_other_label, outer)
-    slides = menu.slides & np.isfinite(batch.codes) & np.isfinite(outer)
+    slides = (menu.slides | menu.drives) & np.isfinite(batch.codes) & np.isfinite(outer)
     inner = np.where(slides, inner, outer)
-    return _tighten(batch, inner, outer)
+    return _tighten(batch, inner, outer, menu.follows)
 
 
 def closest_found(batch: Batch, search: MeasuredSearch) -> np.ndarray:
@@ -155,14 +155,15 @@ def _combine(batch: Batch, menu: Menu, moves: Moves, result: np.ndarray) -> None
             result[open_rows[flips]], open_rows = trial[flips], open_rows[~flips]
 
 
-def _tighten(batch: Batch, inner: np.ndarray, outer: np.ndarray) -> np.ndarray:
+def _tighten(
+    batch: Batch, inner: np.ndarray, outer: np.ndarray, follows: np.ndarray
+) -> np.ndarray:
     """Bisect from points that do not flip toward those that do."""
     rows = np.flatnonzero(differs(inner, outer).any(axis=1))
     for _ in range(_HALVINGS):
         low, high = inner[rows], outer[rows]
-        middle = batch.legalise(
-            np.where(differs(low, high), low / 2 + high / 2, high), rows
-        )
+        middle = np.where(differs(low, high), low / 2 + high / 2, high)
+        middle = batch.legalise(np.where(follows, batch.codes[rows], middle), rows)
         flips = batch.gets_other_label(middle, rows)
         outer[rows[flips]] = middle[flips]
         inner[rows[~flips]] = (low / 2 + high / 2)[~flips]

@@ -94,8 +94,11 @@ class Describer:
         if link is None:
             return self.labels[unit], show_value(values[unit], digits)
         columns = link.columns.tolist()
-        if link.is_one_hot:
-            return self._tell_one_hot(columns, values)
+        start = common_start([str(self.schema.names[j]) for j in columns])
+        stem = re.match(r"(.*\w)[_=:]+", start)
+        # Flags that merely exclude each other are no category.
+        if link.is_one_hot and (stem or link.combinations.any(axis=1).all()):
+            return self._tell_one_hot(columns, values, stem)
         first, *others = sorted(
             columns, key=lambda j: (not self.schema.categorical[j], self.schema.places[j])
         )
@@ -105,10 +108,10 @@ class Describer:
         more = ", …" * (len(others) > _MAX_TOLD)
         return self.labels[first], f"{show_value(values[first], 6)} ({rest}{more})"
 
-    def _tell_one_hot(self, columns: list[int], values: np.ndarray) -> tuple[str, str]:
+    def _tell_one_hot(
+        self, columns: list[int], values: np.ndarray, stem: re.Match[str] | None
+    ) -> tuple[str, str]:
         """Read `home_rent` and `home_own` as the values "rent" and "own" of `home`."""
-        start = common_start([str(self.schema.names[j]) for j in columns])
-        stem = re.match(r"(.*\w)[_=:]+", start)
         name, cut = (stem[1], stem.end()) if stem else ("the category", 0)
         hot = [
             self.names.get(self.schema.names[j], self.labels[j][cut:])

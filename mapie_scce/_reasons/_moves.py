@@ -55,8 +55,15 @@ class Menu:
             levels = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
             levels = levels[np.isin(levels, domain.allowed.get(int(j), levels))]
             self._offer([j], levels[:, None], counts[levels] / len(codes))
+        # A link's finest number can be bisected, with its other columns following.
+        self.drives, self.follows = np.zeros((2, codes.shape[1]), dtype=bool)
         for link in domain.links:
             self._offer(link.columns, link.combinations, link.shares)
+            sizes = [len(np.unique(own)) for own in link.combinations.T]
+            sizes = np.where(domain.categorical[link.columns], 0, sizes).tolist()
+            if max(sizes) > 2:
+                self.drives[link.columns[np.argmax(sizes)]] = True
+                self.follows[link.columns] = ~self.drives[link.columns]
 
     def _offer(self, columns: Any, values: np.ndarray, shares: np.ndarray) -> None:
         count = min(len(values), _MAX_OFFERS)

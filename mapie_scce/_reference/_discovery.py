@@ -14,6 +14,7 @@ from .._utils import common_start
 _LEAST_IDENTIFIERS, _IDENTIFIER_SHARE = 20, 0.2
 _MAX_COLUMNS = 1_000  # the work grows with their square
 _LEAST_EVIDENCE = 30  # the contradictions that unrelated columns would show
+_FEW_VALUES, _ROWS_PER_VALUE = 20, 10
 _BY_CHANCE = 1e-3
 
 
@@ -36,7 +37,7 @@ def find_groups(schema: Schema, codes: np.ndarray, free: np.ndarray) -> list[np.
     flags = np.flatnonzero(is_flag & codes.any(axis=0) & ~codes.all(axis=0))[:_MAX_COLUMNS]
     sets = [flags[own] for own in _one_hot_sets(codes[:, flags])]
     unused = np.flatnonzero(is_flag & ~codes.any(axis=0))
-    return [*sets, *_place_unused(schema, sets, unused), *_dependent(codes, free)]
+    return [*sets, *_place_unused(schema, sets, unused), *_dependent(schema, codes, free)]
 
 
 def merge(groups: Sequence[np.ndarray], n_columns: int) -> list[np.ndarray]:
@@ -100,18 +101,28 @@ def _place_unused(
             yield np.array([best, j])
 
 
-def _dependent(codes: np.ndarray, free: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield each column with those whose value follows from its own."""
+def _dependent(schema: Schema, codes: np.ndarray, free: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield each column with those whose value follows from its own.
+
+    A number with many values joins only a category of which it is the code. Otherwise it
+    could no longer slide, and a customer's number would tie all their columns together.
+    """
     n = len(codes)
     index = np.array([pd.factorize(own, use_na_sentinel=False)[0] for own in codes.T])
-    repeats = n - 1 - index.max(axis=1)
-    columns = np.flatnonzero(free & (repeats >= n / 2))[:_MAX_COLUMNS]
+    sizes, categorical = index.max(axis=1) + 1, schema.categorical
+    repeats, is_discrete = n - sizes, categorical | (sizes <= _FEW_VALUES)
+    is_shared = sizes <= np.clip(n / _ROWS_PER_VALUE, min(_FEW_VALUES, n / 2), None)
+    columns = np.flatnonzero(free & is_shared)[:_MAX_COLUMNS]
     index = index[columns]
     variety = np.array([1 - np.square(np.bincount(own) / n).sum() for own in index])
     for j, own in enumerate(index):
         first = np.unique(own, return_index=True)[1][own]
         others, start = np.flatnonzero(variety * repeats[columns[j]] >= _LEAST_EVIDENCE), 0
-        others = others[others != j]
+        column, candidates = columns[j], columns[others]
+        is_code = categorical[column] & (sizes[candidates] == sizes[column])
+        others = others[
+            (others != j) & is_discrete[column] & (is_discrete[candidates] | is_code)
+        ]
         while len(others) and start < n:  # most are refuted by the first few rows
             rows = np.arange(start, min(2 * start + 32, n))
             same = index[np.ix_(others, rows)] == index[np.ix_(others, first[rows])]

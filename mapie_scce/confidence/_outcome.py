@@ -110,7 +110,7 @@ class OutcomeConfidence(BaseConfidence):
         check_consistent_length(X, y)
         truth, known = fill_gaps(y)
         self._model, self._schema = as_classifier(model), Schema(X)
-        self._exposures(self._schema, X)
+        self._check_exposures(self._exposures(self._schema, X))
         self.base_ = self._make_base(X)
         fit_confidence(self.base_, self._model, X, y)
 
@@ -137,14 +137,15 @@ class OutcomeConfidence(BaseConfidence):
             slots, codes, self._positions(truth), labels, rows.confidence, n_classes
         )
         doubts, costs = self._weigh(X, rows)
-        self._typical_stake = float(np.median(costs / doubts.error))
+        stakes = costs[costs > 0] / doubts.error[costs > 0]
+        self._typical_stake = float(np.median(stakes)) if len(stakes) else 1.0
         return self
 
     def score_samples(self, X: Table) -> np.ndarray:
         """Return one over each row's expected cost."""
         check_is_fitted(self, "base_")
         X = read_table(self._schema, X, type(self).__name__)
-        return self._base.map(self._assess, X).confidence
+        return Scorer(self, self._model).map(self._assess, X).confidence
 
     def __capabilities__(self) -> Capabilities:
         base = self._base.can if hasattr(self, "base_") else Capabilities()
@@ -154,7 +155,7 @@ class OutcomeConfidence(BaseConfidence):
             assess=None if is_overridden else self._assess,
             is_distance=base.is_distance and not is_overridden,
             is_light=base.is_light,
-            report=base.report,
+            report=self._report,
             search=base.search,
             outcome_factors=self._factors,
         )
@@ -170,7 +171,7 @@ class OutcomeConfidence(BaseConfidence):
     def _prepare(self, X: Table) -> None:
         self.base = self._make_base(X)
         if self.exposure is not None:
-            self._exposures(Schema(as_table(X)), X)
+            self._check_exposures(self._exposures(Schema(as_table(X)), X))
 
     def _positions(self, labels: np.ndarray) -> np.ndarray:
         positions = pd.Index(self.classes_).get_indexer(labels)
@@ -206,35 +207,40 @@ class OutcomeConfidence(BaseConfidence):
         # An unknown label costs the most that any answer can.
         costs = np.column_stack([self._costs, self._costs.max(axis=1)])[:, labels]
         expected = sum(c * p for c, p in zip(costs, doubts.probabilities.T, strict=False))
-        return doubts, expected * self._exposures(self._schema, X)
+        exposures = self._exposures(self._schema, X)
+        return doubts, np.where(np.isnan(exposures), np.inf, expected * exposures)
 
     def _factors(self, X: Table, predictions: np.ndarray) -> np.ndarray:
         codes, labels = Encoded(self._schema, X).codes, self._positions(predictions)
         return self._errors.factors(codes, labels)[:, np.argsort(self._schema.places)]
 
+    def _report(self, rows: Assessment) -> None:
+        if report := self._base.can.report:
+            report(rows)
+        self._check_exposures(rows.columns.get("expected_cost", np.zeros(0)))
+
     def _exposures(self, schema: Schema, X: Table) -> np.ndarray:
+        """An impossible one is NaN. It is an error in a real row, but not a made-up one."""
         if self.exposure is None:
             return np.ones(count_rows(X))
         if callable(self.exposure):
-            name, values = "The exposure function", self.exposure(X)
+            values = np.ravel(self.exposure(X))
         else:
             place = schema.places[schema.position(self.exposure, "exposure")]
-            name, values = (
-                f"The exposure column {self.exposure!r}",
-                column_values(X, int(place)),
-            )
-        numbers = pd.to_numeric(pd.Series(np.ravel(values)), errors="coerce").to_numpy(
-            float
-        )
-        bad = ~(np.isfinite(numbers) & (numbers >= 0))
-        if len(numbers) != count_rows(X) or bad.any():
-            got = (
-                repr(np.ravel(values)[bad].tolist()[0])
-                if bad.any()
-                else f"{len(numbers)} values"
-            )
+            values = column_values(X, int(place))
+        if len(values) != count_rows(X):
             raise ValueError(
-                f"{name} must give each row a number, 0 or more; got {got}. To fill gaps "
-                "or convert values, pass a function of X as exposure."
+                f"exposure must give one number per row; got {len(values)} values for "
+                f"{count_rows(X)} rows."
             )
-        return numbers
+        numbers = pd.to_numeric(pd.Series(values), errors="coerce").to_numpy(float)
+        return np.where((numbers >= 0) & (numbers < np.inf), numbers, np.nan)
+
+    def _check_exposures(self, amounts: np.ndarray) -> None:
+        if n_bad := np.sum(~np.isfinite(amounts)):
+            source = "function" if callable(self.exposure) else f"column {self.exposure!r}"
+            raise ValueError(
+                f"The exposure {source} must give each row a number, 0 or more, and does "
+                f"not for {n_bad} rows. To fill gaps or convert values, pass a function "
+                "of X as exposure."
+            )

@@ -12,7 +12,8 @@ def render_review(rows: list[Facts], limit: int | None = None) -> str:
     rejected = [facts for facts in rows if not facts.accepted]
     causes = Counter(facts.cause for facts in rejected)
     columns = Counter(column for facts in rejected for column in _blamed(facts))
-    shown = sorted(rows, key=lambda facts: (facts.accepted, facts.confidence))[:limit]
+    if all(facts.spot_check is None for facts in rows):  # triage has its own order
+        rows = sorted(rows, key=lambda facts: (facts.accepted, facts.confidence))
     return render(
         "review.html",
         standalone=limit is None,
@@ -20,7 +21,7 @@ def render_review(rows: list[Facts], limit: int | None = None) -> str:
         n_rejected=len(rejected),
         causes=causes,
         columns=columns.most_common(10),
-        rows=[(facts, verdict(facts), describe(facts)) for facts in shown],
+        rows=[(facts, verdict(facts), describe(facts)) for facts in rows[:limit]],
     )
 
 

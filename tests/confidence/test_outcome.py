@@ -173,3 +173,14 @@ def test_a_users_confidence_can_ask_for_labels():
     )
     assert_array_equal(seen, y[seen.index])
     assert len(seen) == 150
+
+
+def test_only_a_real_row_must_have_a_possible_exposure(X_new):
+    def with_limit(X):
+        return X.assign(limit=X["age"] + X["debt"])
+
+    X, y = loans(500)
+    clf = fitted(data=(with_limit(X), y), exposure=lambda X: X["limit"] - X["age"])
+    assert len(clf.explain(with_limit(X_new[:40]), kind="acceptance").changes) > 0
+    with pytest.raises(ValueError, match="0 or more, and does not for 200 rows"):
+        clf.decide(X_new.assign(limit=0.0))

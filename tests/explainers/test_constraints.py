@@ -175,3 +175,27 @@ def test_bad_constraints_are_refused_before_the_model_is_asked(options, message,
     with pytest.raises((TypeError, ValueError), match=message):
         ms.ConformalSelectiveClassifier(spy, confidence=searching(**options)).fit(X_new)
     assert spy.n_rows == 0
+
+
+def test_a_customers_repeated_rows_are_no_link():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(
+        {"customer": range(100), "age": rng.integers(18, 80, 100), "pay": rng.random(100)}
+    )
+    X = pd.concat([X] * 12, ignore_index=True).assign(debt=rng.random(1200))
+    assert (
+        GrowingSpheres().fit(lambda X: X["pay"] > X["debt"], X).reference_.domain.links
+        == []
+    )
+
+
+@pytest.mark.parametrize("linked", ["auto", [["age", "senior"]]])
+def test_a_number_with_its_own_band_changes_no_more_than_it_must(linked):
+    X = loans(900)[0].assign(senior=lambda X: X["age"] >= 65)
+    confidence = ms.EstimatedDistance(BoundarySearch(linked=linked))
+    clf = ms.ConformalSelectiveClassifier(
+        lambda X: X["age"] >= 40, confidence=confidence, random_state=0
+    )
+    shown = clf.fit(X).explain(X[X["age"] == 39]).counterfactuals
+    assert shown["age"].between(40, 41).all()
+    assert not shown["senior"].any()

@@ -1,4 +1,5 @@
 import pickle
+import re
 import tracemalloc
 
 import numpy as np
@@ -83,6 +84,7 @@ def test_groups_share_the_capacity_and_novel_rows_come_first(X_new):
     novel = tonight.queue.to_frame()["cause"] == "novel"
     assert novel[[17, 90]].all()
     assert novel.is_monotonic_decreasing
+    assert re.findall(r"Row (\d+)<", tonight.queue.to_html()) == list(map(str, novel.index))
     with pytest.warns(UserWarning, match="novel rows get an answer"):
         clf.triage(X_new, capacity=1)
 
