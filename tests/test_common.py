@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import pytest
+from sklearn import config_context
 from sklearn.ensemble import IsolationForest
 from sklearn.linear_model import Ridge
 from sklearn.tree import DecisionTreeClassifier
@@ -32,6 +33,7 @@ TREE = DecisionTreeClassifier(random_state=0)
 # The checks' tables are too small for most coverages, and the estimators say so.
 @pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
 @pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
+@pytest.mark.parametrize("routing", [False, True])
 @parametrize_with_checks(
     [
         *every_estimator(TREE),
@@ -39,8 +41,9 @@ TREE = DecisionTreeClassifier(random_state=0)
         ms.SelectiveRegressor(Ridge(), variance_estimator=Ridge()),
     ]
 )
-def test_scikit_learn_checks(estimator, check):
-    check(estimator)
+def test_scikit_learn_checks(estimator, check, routing):
+    with config_context(enable_metadata_routing=routing):
+        check(estimator)
 
 
 def test_import_loads_no_plotting_and_no_extra():

@@ -52,9 +52,9 @@ def test_joblibs_dask_backend(client, counted, X_new, monkeypatch):
 def test_map_partitions(client, counted, X_new):
     expected, CountsCopies.n_sent = counted.decide(X_new), 0
     shared = client.scatter(counted, broadcast=True, hash=False)
-    table = dd.from_pandas(X_new, npartitions=20)
+    table = dd.from_pandas(X_new, npartitions=20).query("index >= 10")  # one is empty
     decisions = table.map_partitions(
         lambda X, clf: decide(clf, X), shared, meta=expected[:0]
     )
-    pd.testing.assert_frame_equal(decisions.compute(), expected)
+    pd.testing.assert_frame_equal(decisions.compute(), expected[10:])
     assert 1 <= CountsCopies.n_sent <= 4

@@ -17,6 +17,7 @@ from ._decisions import decision_columns
 from ._groups import members
 from ._queue import check_queue_size, fill_capacity, order_by_urgency
 from ._ranks import ACCEPT_ALL, REJECT_ALL, Cutoff, Ranks
+from ._selection import warn_if_selected
 
 __all__ = [
     "ACCEPT_ALL",
@@ -40,4 +41,5 @@ __all__ = [
     "rows_needed",
     "sampling_error",
     "upper_bound",
+    "warn_if_selected",
 ]

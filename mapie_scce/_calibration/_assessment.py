@@ -23,6 +23,7 @@ class Assessment:
 
     # From a confidence.
     failed: np.ndarray | None = None  # the search found no counterfactual
+    search_error: np.ndarray | None = None  # and raised this
     unstable: np.ndarray | None = None  # the model contradicted itself
     class_distances: np.ndarray | None = None  # negative for the model's own label
     cause: np.ndarray | None = None  # should it be rejected: a position in CAUSES

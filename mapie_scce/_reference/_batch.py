@@ -92,6 +92,11 @@ class Batch:
         return flipped if self.target == ANY_OTHER else flipped & (labels == self.target)
 
     @cached_property
+    def search_errors(self) -> np.ndarray:
+        """For each row, what another package's search has raised, or None."""
+        return np.full(len(self.codes), None)
+
+    @cached_property
     def hashes(self) -> np.ndarray:
         return hash_rows(self.codes, self.reference.seed)
 
@@ -167,14 +172,18 @@ class Batch:
         self._memory.recall(self._keys(points, source), labels.take)
 
     def find_unstable(
-        self, points: np.ndarray, source: np.ndarray, labels: np.ndarray
+        self, points: np.ndarray, source: np.ndarray, labels: np.ndarray | None = None
     ) -> np.ndarray:
-        """Ask about a few points again, and mark the rows where the answer changes."""
+        """Ask about a few counterfactuals again, and mark the rows whose answer changes."""
         step = max(_RECHECK_STEP, len(points) // _MAX_RECHECKS)
         again = np.arange(step - 1, len(points), step)
         if len(again):
             answers = self._positions(self._query(ask_labels, points[again], source[again]))
-            again = again[answers != labels[again]]
+            again = again[
+                ~self.flips(answers, source[again])
+                if labels is None
+                else answers != labels[again]
+            ]
         return np.bincount(source[again], minlength=len(self.codes)) > 0
 
     def ask_probabilities(

@@ -17,6 +17,7 @@ from .._table import (
     is_sparse,
     table_from_codes,
     take_rows,
+    with_shifted_codes,
 )
 from ..models import ask_labels, ask_values
 
@@ -60,10 +61,22 @@ class Replay:
 
     def share_changed(self, model: Any, *, regresses: bool) -> float:
         X = self.rows if is_sparse(self.rows) else table_from_codes(self.schema, self.rows)
+        return float(np.mean(self._changed(model, X, regresses)))
+
+    def reads_codes(self, model: Any, *, regresses: bool) -> bool:
+        """Say whether the answers change with the codes of a `category` dtype alone."""
+        X = table_from_codes(self.schema, self.rows)
+        try:
+            shifted = self._changed(model, with_shifted_codes(X), regresses)
+        except (IndexError, KeyError, TypeError, ValueError):
+            return False  # then it will refuse the unseen value too, in its own words
+        return bool(shifted.any() and np.any(shifted != self._changed(model, X, regresses)))
+
+    def _changed(self, model: Any, X: Table, regresses: bool) -> np.ndarray:
         if regresses:
             noise = 1e-6 * np.abs(self.answers).max()
-            return float(np.mean(~(np.abs(ask_values(model, X) - self.answers) <= noise)))
-        return float(np.mean(ask_labels(model, X).astype(object) != self.answers))
+            return ~(np.abs(ask_values(model, X) - self.answers) <= noise)
+        return ask_labels(model, X).astype(object) != self.answers
 
 
 def _linear_margins(schema: Schema, codes: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from .._saving import saved_as
 from .._table import Schema, spread
 from .._utils import match_device
 
+_BLOCK_CELLS = 2**16
 _PIECES = 12
 _FINE_PIECES = 40  # for columns of repeated values, to each of which a tree may react
 _SEARCH_WIDTH = 64  # a power of two that no column's number of knots exceeds
@@ -89,6 +90,11 @@ class Slots:
         # An unseen category counts as a missing one.
         index = xp.where(missing | (index < 0) | (index > sizes), sizes, index)
         return Cells(self.first[columns] + index, fraction, beyond)
+
+    def locate_all(self, codes: np.ndarray) -> Cells:
+        """As `locate`, a block at a time, so that its temporary arrays stay small."""
+        blocks = np.array_split(codes, codes.size // _BLOCK_CELLS + 1)
+        return Cells(*map(np.vstack, zip(*map(self.locate, blocks), strict=True)))
 
 
 def _place_knots(codes: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:

@@ -74,14 +74,16 @@ class SmoothStudent:
         gain = (errors[0] - errors[1] - _LEAST_GAIN) / (_FULL_GAIN - _LEAST_GAIN)
         blend(float(np.clip(gain, _LEAST_TRUST, 1)))
         self.roughness = float(min(errors))  # what no smooth boundary reproduces
-        self._add_lines(cells, probes, near)
+        self._add_lines(trainer, cells, probes, near)
 
-    def _add_lines(self, cells: Cells, probes: Probes, near: slice) -> None:
+    def _add_lines(
+        self, trainer: Trainer, cells: Cells, probes: Probes, near: slice
+    ) -> None:
         """Add straight effects, as far as they explain the labels near the boundary.
 
         Bent ones flatten out past the boundary, and lose the order of the rows there.
         """
-        trainer = Trainer(self.slots, cells, probes.labels, len(self.effects), _STRAIGHT)
+        trainer.restart(_STRAIGHT)
         lines = trainer.fit_additive().T.copy()
         guesses = additive_scores(lines, cells.take(near)).argmax(axis=1)
         error = np.mean(guesses != probes.labels[near])

@@ -42,7 +42,7 @@ class Student(AnchoredStudent):
         held_out = hold_out(reference.labels)
         probes = probe(batch, ~held_out, budget, rng)
         self.slots = Slots(reference.schema, reference.codes, reference.domain.identifiers)
-        cells = self.slots.locate(probes.codes)
+        cells = self.slots.locate_all(probes.codes)
         # With more threads the sums, and so the fit, would depend on the machine's load.
         with threadpool_limits(1, "blas"):
             self._train(cells, probes, len(reference.classes), rng)
@@ -50,7 +50,7 @@ class Student(AnchoredStudent):
             self._choose_anchors(cells, probes, rng)
             self._grow_trees(cells, probes, rng)
         # Distances come in units of a typical row's margin, alike from fit to fit.
-        cells = self.slots.locate(reference.codes)
+        cells = self.slots.locate_all(reference.codes)
         self.unit = _typical_margin(self.scores(cells))
         self.tree_unit = (
             _typical_margin(self.trees.scores(self.network_inputs(cells))) / _TREES_SAY

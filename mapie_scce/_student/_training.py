@@ -39,20 +39,18 @@ class Trainer:
         n_classes: int,
         penalty: Penalty = _FOR_A_MODEL,
     ) -> None:
-        n, d = cells.slot.shape
-        self.penalty, self.knee, bend = penalty
-        weights = np.stack([1 - cells.fraction, cells.fraction], axis=2).ravel()
-        where = np.stack([cells.slot, cells.slot + 1], axis=2).ravel()
-        shape = (n, len(slots.column))
-        design = sparse.csr_array((weights, where, np.arange(n + 1) * 2 * d), shape)
-        design = sparse.hstack([design[:, :-1], np.ones((n, 1))], format="csr", dtype="f4")
-        design.eliminate_zeros()
-        # With few rows per slot, as on a very wide table, bends would mostly fit noise.
-        scarcity = max(1, 10 * slots.n_numeric_slots / n)
-        self.design, self.basis = design, _smooth_basis(slots, bend / scarcity**2)
+        self.slots, self.design = slots, _design(slots, cells)
         # Of two classes, the first keeps the score 0.
         self.targets = np.eye(n_classes, dtype="f4")[labels][:, int(n_classes == 2) :]
-        self.coefficients = np.zeros((shape[1], self.targets.shape[1]))
+        self.restart(penalty)
+
+    def restart(self, penalty: Penalty) -> None:
+        n_rows, n_slots = self.design.shape
+        self.penalty, self.knee, bend = penalty
+        # With few rows per slot, as on a very wide table, bends would mostly fit noise.
+        scarcity = max(1, 10 * self.slots.n_numeric_slots / n_rows)
+        self.basis = _smooth_basis(self.slots, bend / scarcity**2)
+        self.coefficients = np.zeros((n_slots, self.targets.shape[1]))
 
     def fit_additive(self) -> np.ndarray:
         def objective(coefficients: np.ndarray) -> tuple[float, list[np.ndarray]]:
@@ -72,7 +70,7 @@ class Trainer:
         d = features.shape[1] - len(flag_columns)
         columns = np.append(np.arange(d), flag_columns)
         shares = features[:, d:].mean(axis=0)
-        inputs = np.column_stack([features, np.ones(len(features))]).astype("f4")
+        inputs = np.column_stack([features.astype("f4"), np.ones(len(features), "f4")])
         inputs[:, d:-1] = _FLAG_SCALE * (inputs[:, d:-1] - shares)
 
         def objective(
@@ -124,6 +122,21 @@ class Trainer:
         gradient = self.basis.T @ (self.design.T @ errors)
         gradient[:-1] += self.penalty * coefficients[:-1] / stretch
         return float(loss), errors, gradient
+
+
+def _design(slots: Slots, cells: Cells) -> sparse.csr_array:
+    """Each cell weighs on its slot and the next, and each row on the intercept."""
+    (n, d), n_slots = cells.slot.shape, len(slots.column)
+    weights, where = (
+        np.ones((n, 2 * d + 1), "f4"),
+        np.full((n, 2 * d + 1), n_slots - 1, "i4"),
+    )
+    weights[:, :-1:2], weights[:, 1::2] = 1 - cells.fraction, cells.fraction
+    where[:, :-1:2], where[:, 1::2] = cells.slot, cells.slot + 1
+    starts = np.arange(n + 1, dtype="i4") * (2 * d + 1)
+    design = sparse.csr_array((weights.ravel(), where.ravel(), starts), (n, n_slots))
+    design.eliminate_zeros()
+    return design
 
 
 def _smooth_basis(slots: Slots, bend: float) -> sparse.csr_array:

@@ -21,6 +21,7 @@ from ._features import Features, spread
 from ._hashing import hash_rows, mix, quick_hash, uniform
 from ._reading import read_table
 from ._schema import Schema
+from ._unseen import unseen_categories, with_shifted_codes, without_unseen
 
 __all__ = [
     "Chunking",
@@ -48,6 +49,9 @@ __all__ = [
     "table_from_codes",
     "take_rows",
     "uniform",
+    "unseen_categories",
     "with_column",
     "with_index",
+    "with_shifted_codes",
+    "without_unseen",
 ]

@@ -34,8 +34,8 @@ def container_of(X: Table) -> str:
     return "polars" if nw.dependencies.is_polars_dataframe(X) else "numpy"
 
 
-def as_table(X: Any) -> Table:
-    """Return X as a non-empty DataFrame, 2-D array or CSR matrix."""
+def as_table(X: Any, *, empty_allowed: bool = False) -> Table:
+    """Return X as a DataFrame, 2-D array or CSR matrix."""
     if isinstance(X, nw.DataFrame | nw.LazyFrame):
         raise TypeError("X is a narwhals frame. Pass X.to_native().")
     if nw.dependencies.is_polars_lazyframe(X):
@@ -64,7 +64,7 @@ def as_table(X: Any) -> Table:
         X = check_array(
             X, dtype=None, ensure_all_finite=False, ensure_min_samples=0, input_name="X"
         )
-    if 0 in X.shape:
+    if 0 in X.shape[int(empty_allowed) :]:
         raise ValueError(
             f"X is empty: its shape is {tuple(X.shape)}. "
             "Pass at least one row and one column."

@@ -8,7 +8,7 @@ import pandas as pd
 
 from .._utils import warn
 from ._columns import distinct_values
-from ._containers import Table, columns_of, is_sparse, replace_column
+from ._containers import Table, as_table, columns_of, count_rows, is_sparse, replace_column
 from ._respelling import Spellings
 from ._schema import Schema
 
@@ -16,9 +16,11 @@ _LEAST_ROWS_FOR_GAPS = 5
 _SPELLINGS: "WeakKeyDictionary[Schema, dict[int, Spellings]]" = WeakKeyDictionary()
 
 
-def read_table(schema: Schema, X: Any, owner: str) -> Table:
+def read_table(schema: Schema, X: Any, owner: str, *, empty_allowed: bool = False) -> Table:
     """Return X aligned, with retyped categories restored. X itself is left as it is."""
-    X = schema.align(X, owner)
+    X = schema.align(as_table(X, empty_allowed=empty_allowed), owner)
+    if not count_rows(X):
+        return X
     is_plain = (
         isinstance(X, np.ndarray) and X.dtype.kind in "iuf" and not np.isnan(X[0]).any()
     )

@@ -140,7 +140,7 @@ class Schema:
 
     def align(self, X: Any, owner: str = "the estimator") -> Table:
         """Validate X, and put its columns in the order of fit."""
-        X = as_table(X)
+        X = as_table(X, empty_allowed=True)
         if "numpy" in (self.container, container_of(X)):
             if X.shape[1] != len(self.names):
                 raise ValueError(

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,17 @@ def read_labels(y: ArrayLike) -> np.ndarray:
     if isinstance(y, list | tuple) and pd.isna(np.array(y, dtype=object)).any():
         y = np.array(y, dtype=object)  # among text, numpy would write NaN as "nan"
     return column_or_1d(np.asarray(y), warn=True)
+
+
+def typed_like(labels: Any, given: Any) -> Any:
+    """Return labels as the Series that they came in, since a model may read its index."""
+    if isinstance(given, pd.Series):
+        return (
+            given
+            if given.notna().all()
+            else pd.Series(labels, given.index, name=given.name)
+        )
+    return labels
 
 
 def fill_gaps(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -174,13 +174,16 @@ class CounterfactualDistance(BaseConfidence):
         batch = Batch(search.reference, X)
         if search.explainer.start is None or not search.distance.monotone:
             return self._assess_batch(batch)
+        paths = search.explainer.start(batch)
         scores = bound_scores(
-            search.explainer.start(batch),
+            paths,
             functools.partial(search.measure, batch),
             self.aggregation,
             thresholds(batch.predictions),
         )
-        return self._assessment(batch, scores)
+        return self._assessment(
+            batch, scores, unstable=batch.find_unstable(paths.best, paths.source)
+        )
 
     def _class_margins(self, X: Table, classes: np.ndarray) -> Assessment:
         batch = Batch(self.explainer_.reference_, X)
@@ -205,14 +208,18 @@ class CounterfactualDistance(BaseConfidence):
     def _assessment(self, batch: Batch, scores: np.ndarray, **more: Any) -> Assessment:
         failed = np.isnan(scores)
         scores = np.where(failed, _SCORE_OF_MISSING[self.on_missing], scores)
-        return Assessment(batch.predictions, scores, failed, **more)
+        return Assessment(
+            batch.predictions, scores, failed, search_error=batch.search_errors, **more
+        )
 
     def _report(self, rows: Assessment) -> None:
         if rows.unstable is not None:
             report_unstable(rows.unstable)
         if rows.failed is None or not rows.failed.any():
             return
-        problem = self.explainer_.__capabilities__().describe_failures(rows.failed)
+        problem = self.explainer_.__capabilities__().describe_failures(
+            rows.failed, rows.search_error
+        )
         if self.on_missing == "raise":
             raise ValueError(f"{problem} Or set on_missing='lowest' to reject them.")
         warn(f"{problem} Their confidence is {_SCORE_OF_MISSING[self.on_missing]:g}.")

@@ -8,7 +8,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
 from .._table import Table, as_table, count_rows, take_rows
-from .._utils import atomic, sorted_labels
+from .._utils import atomic, sorted_labels, typed_like
 from ..models import fit_model, innermost, is_trained, reach
 from ..selective import MetaEstimator
 from ._routing import answer, check_same_labels
@@ -47,7 +47,7 @@ class CascadeClassifier(ClassifierMixin, MetaEstimator):
                 f"ConformalSelectiveClassifier(model); got {self.selective!r}."
             )
         X = as_table(X)
-        y = self._check_y(X, y, self.__sklearn_tags__().target_tags.required)
+        y = typed_like(self._check_y(X, y, self.__sklearn_tags__().target_tags.required), y)
         self._remember_table(X)
         rows = np.arange(count_rows(X))
         self.selective_ = fit_model(self.selective, X, y, rows)
@@ -68,7 +68,8 @@ class CascadeClassifier(ClassifierMixin, MetaEstimator):
         route = self._rejected(X).astype(int)
         rest = np.flatnonzero(route)
         if len(rest) and isinstance(innermost(self.fallback_), CascadeClassifier):
-            route[rest] += self.fallback_.route(take_rows(X, rest))
+            later, rows = reach(self.fallback_, take_rows(X, rest), "route")
+            route[rest] += later.route(rows)
         return route
 
     def predict(self, X: Table) -> np.ndarray:

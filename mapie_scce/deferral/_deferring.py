@@ -10,7 +10,7 @@ from sklearn.utils import check_scalar
 
 from .._calibration import Ranks, conformal_cutoff, exact
 from .._table import Table, as_table, count_rows, refuse_sparse, take_rows
-from .._utils import atomic, draw_seed, sorted_labels, warn
+from .._utils import atomic, draw_seed, sorted_labels, typed_like, warn
 from ..confidence import make_confidence
 from ..metrics import find_errors
 from ..selective import ClassifierWrapper, split_rows
@@ -90,7 +90,7 @@ class DeferringClassifier(ClassifierWrapper):
 
         self._remember_table(X)
         reference = take_rows(X, training)
-        self._fit_both(confidence, X, labels, training, seed)
+        self._fit_both(confidence, X, typed_like(labels, y), training, seed)
         self._learn_features(reference)
         self._expert_skills = [
             _fit_skill(self._as_features(take_rows(X, asked)), own[asked], seed)
@@ -116,7 +116,9 @@ class DeferringClassifier(ClassifierWrapper):
         gains = self._gains(self._align(X))
         return np.where(gains.max(axis=1) > self._least_gain, gains.argmax(axis=1), MODEL)
 
-    def score(self, X: Table, y: ArrayLike, expert: Any = None) -> float:
+    def score(
+        self, X: Table, y: ArrayLike, expert: Any = None, sample_weight: Any = None
+    ) -> float:
         """Return the accuracy of model and people, or without `expert` the model's.
 
         A deferred row whose expert gave no answer counts at that expert's accuracy on
@@ -124,7 +126,7 @@ class DeferringClassifier(ClassifierWrapper):
         """
         right = 1.0 - find_errors(y, self.predict(X))
         if expert is None:
-            return float(right.mean())
+            return float(np.average(right, weights=sample_weight))
         route, labels = self.route(X), np.asarray(y)
         answers = read_answers(expert, labels, sorted_labels(self.classes_, labels))
         if answers.shape[1] != len(self._expert_skills):
@@ -140,7 +142,7 @@ class DeferringClassifier(ClassifierWrapper):
                     "them, so the team's accuracy is unknown. Collect some answers."
                 )
             right[route == position] = np.nanmean(own)
-        return float(right.mean())
+        return float(np.average(right, weights=sample_weight))
 
     def _read_experts(self, expert: Any, y: np.ndarray) -> np.ndarray:
         if expert is None:

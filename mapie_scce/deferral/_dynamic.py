@@ -12,7 +12,7 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import check_scalar
 
 from .._table import Table, as_table, count_rows, refuse_sparse, take_rows
-from .._utils import atomic, check_option, draw_seed, sorted_labels
+from .._utils import atomic, check_option, draw_seed, sorted_labels, typed_like
 from ..confidence import make_confidence
 from ..metrics import find_errors
 from ..models import ask_labels, fit_model
@@ -81,7 +81,9 @@ class DynamicSelectionClassifier(ClassifierMixin, MetaEstimator):
         seed = draw_seed(self.random_state)
         training, held_out = split_rows(count_rows(X), self.calibration_size, seed, least=1)
         self._remember_table(X)
-        self.estimators_ = [fit_model(m, X, labels, training) for m in self._wrapped()]
+        self.estimators_ = [
+            fit_model(m, X, typed_like(labels, y), training) for m in self._wrapped()
+        ]
         self.classes_ = sorted_labels(labels)
         rows = take_rows(X, held_out)
         self._right = self._find_right(rows, labels[held_out])
@@ -99,6 +101,29 @@ class DynamicSelectionClassifier(ClassifierMixin, MetaEstimator):
         if self.competence == "clusters":
             self._summarise_clusters(seed)
         return self
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters, and if `deep` those of named models, as `name__C`."""
+        params = super().get_params(deep)
+        for name, model in self._named.items() if deep else ():
+            inner = model.get_params() if hasattr(model, "get_params") else {}
+            params |= {name: model} | {f"{name}__{k}": value for k, value in inner.items()}
+        return params
+
+    def set_params(self, **params: Any) -> "DynamicSelectionClassifier":
+        """Set parameters. A model's name replaces it, and `name__C` reaches into it."""
+        self.estimators = params.pop("estimators", self.estimators)
+        if replaced := {name: params.pop(name) for name in self._named if name in params}:
+            self.estimators = [
+                (item[0], replaced.get(*item)) if isinstance(item, tuple) else item
+                for item in self.estimators
+            ]
+        return super().set_params(**params)
+
+    @property
+    def _named(self) -> dict[str, Any]:
+        listed = self.estimators if isinstance(self.estimators, list | tuple) else []
+        return dict(item for item in listed if isinstance(item, tuple))
 
     def route(self, X: Table) -> np.ndarray:
         """Return the position in `estimators` of the model that answers each row."""

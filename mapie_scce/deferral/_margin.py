@@ -8,7 +8,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
 from .._table import Table, as_table, count_rows, take_rows
-from .._utils import atomic, draw_seed
+from .._utils import atomic, draw_seed, typed_like
 from ..confidence import make_confidence
 from ..models import ask_labels, is_trained
 from ..selective import ConfidenceWrapper
@@ -45,10 +45,10 @@ class CounterfactualMarginClassifier(ClassifierMixin, ConfidenceWrapper):
         seed = draw_seed(self.random_state)
         X = as_table(X)
         confidence = make_confidence(self.confidence, X, seed, with_margins=True)
-        y = self._check_y(X, y, needed=not is_trained(self.estimator))
+        y = typed_like(self._check_y(X, y, needed=not is_trained(self.estimator)), y)
         self._remember_table(X)
         rows = np.arange(count_rows(X))
-        self._fit_both(confidence, X, y, rows, seed, fit_params)
+        self._fit_both(confidence, X, y, rows, seed, self._for_models_fit(fit_params))
         sample = np.random.default_rng(seed).permutation(rows)[:_ROWS_FOR_SCALE]
         known = np.abs(self._scorer.class_distances(take_rows(X, sample), self.classes_))
         self._far = 2 * float(known[np.isfinite(known)].max(initial=0)) or 1.0

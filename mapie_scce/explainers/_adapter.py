@@ -48,11 +48,12 @@ class Adapter(BaseExplainer, metaclass=ABCMeta):
             points = shim.to_codes(result) if len(result) else batch.codes[:0]
         except OutOfBudget:
             points = np.vstack(shim.flipped)
-        except Exception:
+        except Exception as error:
             # Both packages raise all sorts where they find nothing. Such a row is
             # reported as a failed search; only the model's own error ends the batch.
             if shim.model_error is not None:
                 raise shim.model_error from shim.model_error.__cause__
+            batch.search_errors[row] = repr(error)[:300]
             points = batch.codes[:0]
         points = np.unique(points, axis=0)
         source = np.full(len(points), row)

@@ -134,12 +134,12 @@ class BaseExplainer(Estimator):
             chunking=self.__capabilities__().chunking,
             target=aim,
         )
-        points, source, labels, failed, unstable = map(
+        points, source, labels, failed, unstable, errors = map(
             np.concatenate, zip(*parts, strict=True)
         )
         report_unstable(unstable)
         if failed.any():
-            warn(self._describe_failures(failed))
+            warn(self._describe_failures(failed, errors))
         rows = Encoded(reference.schema, X).decode_for_user(points, source)
         return Counterfactuals(rows, source, labels)
 
@@ -226,7 +226,14 @@ class BaseExplainer(Estimator):
         missed = np.bincount(found.source, minlength=len(positions)) == 0
         failed = missed & (batch.labels != target)
         labels = batch.classes[found.labels]
-        return found.points, positions[found.source], labels, failed, found.rechecked(batch)
+        return (
+            found.points,
+            positions[found.source],
+            labels,
+            failed,
+            found.rechecked(batch),
+            batch.search_errors,
+        )
 
     def _search(self, batch: Batch) -> Found:
         return self._verify(batch, *self._propose(batch))
@@ -243,13 +250,15 @@ class BaseExplainer(Estimator):
         stable = np.zeros(len(batch.codes), dtype=bool)
         return Found(points[kept], source[kept], labels[kept], stable)
 
-    def _describe_failures(self, failed: np.ndarray) -> str:
+    def _describe_failures(self, failed: np.ndarray, errors: Any) -> str:
         remedy = f"Raise {self._effort}, or give the explainer more varied reference rows."
         if self.reference_.domain.is_constrained:
             remedy = (
                 "Their label may depend only on what immutable or bounds rule out. "
                 f"Loosen those or the other constraints, or raise {self._effort}."
             )
+        if first := next(filter(None, () if errors is None else errors), None):
+            remedy += f" Its first error was {first}."
         return (
             f"{type(self).__name__} found no counterfactual for {failed.sum()} of "
             f"{len(failed)} rows within {self._budget} queries each. {remedy}"

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator
 
 import numpy as np
+import sklearn
 
 # All of that state belongs to the process, so threads must take turns.
 _lock = threading.RLock()
@@ -20,6 +21,7 @@ def isolated(seed: int = 0) -> Iterator[None]:
     root, sink = logging.getLogger(), io.StringIO()
     with (
         _lock,
+        sklearn.config_context(transform_output="default", enable_metadata_routing=False),
         warnings.catch_warnings(),
         contextlib.redirect_stdout(sink),
         contextlib.redirect_stderr(sink),

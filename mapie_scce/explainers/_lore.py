@@ -14,7 +14,7 @@ from ._shim import Shim
 
 
 class LORE(Adapter):
-    """StudentView rule-based explanations, from lore-sa. Needs the `lore` extra.
+    """Local rule-based explanations, from lore-sa. Needs the `lore` extra.
 
     The counterfactuals are the closest rows of another label in LORE's neighbourhood.
     The other parameters are those of `BaseExplainer`.

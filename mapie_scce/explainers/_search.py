@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ class Search:
 
     reference: Reference
     find: Callable[[Batch], Found]
-    describe_failures: Callable[[np.ndarray], str]
+    describe_failures: Callable[[np.ndarray, Any], str]  # given each row's error, or None
     budget: int  # queries per row
     chunking: Chunking
     is_overridden: bool  # a subclass's `generate` decides what is found

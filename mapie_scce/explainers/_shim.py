@@ -6,6 +6,7 @@ gaps and without the locked columns. Class 1 is "a counterfactual", and 0 is the
 
 import numpy as np
 import pandas as pd
+import sklearn
 
 from .._reference import Batch
 from .._table import hash_rows
@@ -36,6 +37,7 @@ class Shim:
         ]
         self.numeric.append("pad")  # both packages need a numeric column
         self.own = self._clean(self.origin)
+        self.users_config = sklearn.get_config()
         self.flipped = [batch.codes[:0]]
         self.model_error: Exception | None = None
 
@@ -61,7 +63,8 @@ class Shim:
             raise OutOfBudget
         points = self._codes(clean[list(new.values())])
         try:
-            labels = self.batch.ask(points, np.full(len(points), self.row))
+            with sklearn.config_context(**self.users_config):
+                labels = self.batch.ask(points, np.full(len(points), self.row))
         except Exception as error:
             self.model_error = error
             raise

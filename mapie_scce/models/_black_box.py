@@ -1,18 +1,19 @@
 """A trained model of any kind, as a frozen scikit-learn classifier."""
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_scalar, gen_batches
 from sklearn.utils.metaestimators import available_if
 
-from .._table import Table, shielded
-from .._utils import Estimator
-from ._outputs import check_labels
-from ._torch import is_module, labels_at, predict_positions
+from .._table import Table, shielded, take_rows
+from .._utils import Estimator, check_option
+from ._outputs import check_labels, join_answers, one_per_row
+from ._torch import Network, is_module, labels_at
 
 
 class BlackBox(ClassifierMixin, Estimator):
@@ -23,14 +24,23 @@ class BlackBox(ClassifierMixin, Estimator):
     Parameters
     ----------
     model : callable, object with `predict`, or torch module
-        A module gets a tensor. It returns one score per class, or a single logit (a
-        single probability, if its last layer is `Sigmoid`).
+        A module gets a tensor. It returns one score per class, or a single one.
     classes : array-like, default=None
         The labels that the model can give; for a module, in the order of its outputs.
         With them the object has the one-hot `predict_proba` that MAPIE insists on.
         Nothing in this library reads those values as probabilities.
     device : str, default=None
         Where a module's inputs are sent. By default, where its parameters are.
+    batch_size : int, default=None
+        The most rows in one call. By default there is no limit, or 32,768 for a module.
+    output : {"logit", "probability"}, default=None
+        What a module's single output is. By default it is a logit if it can leave [0, 1],
+        and a probability if the last layer is `Sigmoid`. Otherwise you must say.
+
+    See Also
+    --------
+    RemoteModel : For a model that is slow, billed or unreliable.
+    ScoreModel : For a model that gives a score or a grade.
 
     Examples
     --------
@@ -41,12 +51,24 @@ class BlackBox(ClassifierMixin, Estimator):
     ['yes', 'no']
     """
 
+    # Format 1 lacks these.
+    batch_size: int | None = None
+    output: str | None = None
+
     def __init__(
-        self, model: Any, *, classes: ArrayLike | None = None, device: Any = None
+        self,
+        model: Any,
+        *,
+        classes: ArrayLike | None = None,
+        device: Any = None,
+        batch_size: int | None = None,
+        output: str | None = None,
     ) -> None:
         self.model = model
         self.classes = classes
         self.device = device
+        self.batch_size = batch_size
+        self.output = output
 
     def fit(self, X: Table = None, y: ArrayLike | None = None) -> "BlackBox":
         """Do nothing: the model is already trained."""
@@ -63,18 +85,31 @@ class BlackBox(ClassifierMixin, Estimator):
 
     def predict(self, X: Table) -> np.ndarray:
         """Return the model's label for each row."""
+        return check_labels(self.__answers__(X), X)
+
+    def __answers__(self, X: Table) -> np.ndarray:
+        """Return the model's answer for each row, which need not be a label."""
+        self._check_params()
+        if network := network_of(self):
+            return labels_at(network.positions(X), self.classes)
+        if self.batch_size is None:
+            return self._call(X)
+        batches = gen_batches(np.shape(X)[0], self.batch_size)
+        return join_answers([self._call(take_rows(X, rows)) for rows in batches])
+
+    def _call(self, X: Table) -> np.ndarray:
+        return one_per_row(getattr(self.model, "predict", self.model)(shielded(X)), X)
+
+    def _check_params(self) -> None:
         if self.model is None:
             raise NotFittedError(
                 "No model is attached. Attach the one that this object was fitted to: "
                 "estimator = estimator.with_model(model)."
             )
-        if is_module(self.model):
-            rows = np.array(X, dtype=float)
-            return labels_at(predict_positions(self.model, rows, self.device), self.classes)
-        predict = getattr(self.model, "predict", self.model)
-        if not callable(predict):
-            raise TypeError(not_a_model(self.model))
-        return check_labels(predict(shielded(X)), X)
+        check_model_type(self.model)
+        check_option(self.output, "output", (None, "logit", "probability"))
+        if self.batch_size is not None:
+            check_scalar(self.batch_size, "batch_size", Integral, min_val=1)
 
     @available_if(lambda self: self.classes is not None)
     def predict_proba(self, X: Table) -> np.ndarray:
@@ -101,9 +136,26 @@ class BlackBox(ClassifierMixin, Estimator):
         return tags
 
 
-def not_a_model(model: Any) -> str:
-    hint = " If it was detached, attach it with with_model." if model is None else ""
-    return (
-        "The model must be a classifier, a function, a torch module or an object with "
-        f"predict; got {model!r}.{hint}"
-    )
+def network_of(model: Any) -> Network | None:
+    """Return the torch module that a model is, or that its `BlackBox` holds."""
+    if is_module(model):
+        return Network(model)
+    if isinstance(model, BlackBox) and is_module(model.model):
+        return Network(model.model, model.device, model.batch_size, model.output)
+    return None
+
+
+def check_model_type(model: Any) -> None:
+    if isinstance(model, type):
+        raise TypeError(f"Pass an instance, {model.__name__}(), and not the class.")
+    if f"{type(model).__module__}.{type(model).__name__}" == "xgboost.core.Booster":
+        raise TypeError(
+            "An XGBoost Booster takes a DMatrix, and gives scores. Wrap it in a function, "
+            "such as lambda X: booster.inplace_predict(X) > 0.5, or use XGBClassifier."
+        )
+    if not callable(getattr(model, "predict", model)):
+        hint = " If it was detached, attach it with with_model." if model is None else ""
+        raise TypeError(
+            "The model must be a classifier, a function, a torch module or an object with "
+            f"predict; got {model!r}.{hint}"
+        )

@@ -1,15 +1,15 @@
 """Every question to a user's model passes through here."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
 from .._table import Table, count_rows, shielded
-from ._black_box import BlackBox, not_a_model
+from ._black_box import BlackBox, check_model_type, network_of
 from ._nested import innermost
 from ._outputs import check_labels, in_order_of
-from ._torch import is_module, labels_at, predict_positions
+from ._torch import Network, is_module, labels_at
 
 
 def is_trained(model: Any) -> bool:
@@ -18,13 +18,8 @@ def is_trained(model: Any) -> bool:
 
 def as_classifier(model: Any) -> Any:
     """Return an object with `predict`."""
-    if isinstance(model, type):
-        raise TypeError(f"Pass an instance, {model.__name__}(), and not the class.")
-    if hasattr(model, "predict"):
-        return model
-    if callable(model):
-        return BlackBox(model)
-    raise TypeError(not_a_model(model))
+    check_model_type(model)
+    return model if hasattr(model, "predict") else BlackBox(model)
 
 
 def has_probabilities(model: Any) -> bool:
@@ -32,7 +27,7 @@ def has_probabilities(model: Any) -> bool:
 
 
 def require_probabilities(model: Any) -> None:
-    if not has_probabilities(model):
+    if not (has_probabilities(model) or network_of(model)):
         raise ValueError(
             "SoftmaxResponse and the plug-in rules need class probabilities, and "
             f"{type(model).__name__} has no real predict_proba. For a model that "
@@ -44,11 +39,17 @@ def require_probabilities(model: Any) -> None:
 def ask_labels(model: Any, X: Table) -> np.ndarray:
     if isinstance(model, BlackBox):
         return model.predict(X)
-    return check_labels(model.predict(shielded(X)), X)
+    output = _own_predict(model, X) if is_module(model) else model.predict(shielded(X))
+    return check_labels(output, X)
 
 
 def ask_probabilities(model: Any, X: Table) -> np.ndarray:
     require_probabilities(model)
+    if not has_probabilities(model) and (network := network_of(model)):
+        classes = getattr(model, "classes", None)
+        return network.probabilities(X)[
+            :, slice(None) if classes is None else np.argsort(classes)
+        ]
     probabilities = np.asarray(
         in_order_of(model.predict_proba(shielded(X)), X), dtype=float
     )
@@ -63,9 +64,13 @@ def ask_probabilities(model: Any, X: Table) -> np.ndarray:
 
 def ask_values(model: Any, X: Table) -> np.ndarray:
     """Return a regressor's number for each row."""
-    values = np.asarray(
-        in_order_of(getattr(model, "predict", model)(shielded(X)), X), dtype=float
-    )
+    if network := network_of(model):
+        output = network.run(X).cpu().double().numpy()
+    elif isinstance(model, BlackBox):
+        output = model.__answers__(X)
+    else:
+        output = in_order_of(getattr(model, "predict", model)(shielded(X)), X)
+    values = np.asarray(output, dtype=float)
     if values.size != count_rows(X):
         raise ValueError(
             f"The model returned {values.size} values for {count_rows(X)} rows. "
@@ -75,12 +80,20 @@ def ask_values(model: Any, X: Table) -> np.ndarray:
 
 
 def takes_tensors(model: Any) -> bool:
-    return isinstance(model, BlackBox) and is_module(model.model)
+    return isinstance(model, BlackBox) and network_of(model) is not None
 
 
 def ask_on_device(model: BlackBox, rows: Any) -> tuple[np.ndarray, Any]:
     """Return the distinct labels of a tensor's rows, and each row's place among them."""
-    positions, index = predict_positions(model.model, rows, model.device).unique(
-        return_inverse=True
-    )
+    network = cast(Network, network_of(model))
+    positions, index = network.positions(rows).unique(return_inverse=True)
     return labels_at(positions, model.classes), index.to(rows.device)
+
+
+def _own_predict(module: Any, X: Table) -> Any:
+    """A module's own `predict` may take the table, or a tensor."""
+    try:
+        output = module.predict(shielded(X))
+    except (AttributeError, RuntimeError, TypeError):
+        return labels_at(Network(module).positions(X, module.predict), None)
+    return output.detach().cpu().numpy() if hasattr(output, "detach") else output

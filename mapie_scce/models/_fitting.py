@@ -1,10 +1,11 @@
 """Fit a copy of a user's model, unless it is trained."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 
 from .._table import Table, count_rows, take_rows
 from ._door import as_classifier, is_trained
@@ -35,9 +36,23 @@ def fit_model(
             f"{type(model).__name__} has fit, but is no scikit-learn estimator and cannot "
             "be cloned. Train it yourself, and pass BlackBox(model)."
         )
-    model = clone(model)
-    model.fit(take_rows(X, rows), None if y is None else y[rows], **sliced)
+    model = clone_parameter(model)
+    try:
+        model.fit(take_rows(X, rows), None if y is None else take_rows(y, rows), **sliced)
+    except ValueError as error:
+        if is_classifier(model) and y is not None and (lost := _lost_classes(y, rows)):
+            raise ValueError(
+                f"The model could not be fitted. Every row of the classes {lost} fell "
+                "among those held out from it. Merge or leave out such rare classes, or "
+                "split the rows yourself: fit with calibration_size=0, and then calibrate."
+            ) from error
+        raise
     return model
+
+
+def _lost_classes(y: Any, rows: np.ndarray) -> list[Any]:
+    labels = np.ravel(y)
+    return sorted(set(labels.tolist()) - set(labels[rows].tolist()), key=str)
 
 
 def _is_per_row(value: Any, n_rows: int) -> bool:
@@ -52,4 +67,7 @@ def clone_parameter(value: Any) -> Any:
         return type(value)(clone_parameter(item) for item in value)
     if is_trained(value) and (callable(value) or hasattr(value, "predict")):
         return value
-    return clone(value, safe=False)
+    try:
+        return clone(value, safe=False)
+    except RuntimeError:  # its constructor copies a parameter, as CatBoost's does
+        return copy.deepcopy(value)

@@ -22,13 +22,13 @@ def innermost(estimator: Any) -> Any:
     return estimator if inner is None else innermost(inner)
 
 
-def reach(estimator: Any, X: Table) -> tuple[Any, Table]:
+def reach(estimator: Any, X: Table, method: str = "decide") -> tuple[Any, Table]:
     """Return the selective estimator inside, and X as that estimator gets it."""
     while (inner := _unwrap(estimator)) is not None:
         if isinstance(estimator, Pipeline) and len(estimator) > 1:
             X = estimator[:-1].transform(X)
         estimator = inner
-    if not hasattr(estimator, "decide"):
+    if not hasattr(estimator, method):
         if hasattr(estimator, "fit"):
             check_is_fitted(estimator)
         raise TypeError(

@@ -8,19 +8,31 @@ import pandas as pd
 from .._table import Table
 
 
-def check_labels(output: Any, X: Table) -> np.ndarray:
-    """Return one label per row of X, in its order."""
+def one_per_row(output: Any, X: Table) -> np.ndarray:
+    """Return one answer per row of X, in its order."""
     n_rows = np.shape(X)[0]
-    labels = _as_array(in_order_of(output, X))
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    if labels.ndim == 0 and n_rows == 1:  # squeezed
-        labels = labels[None]
-    if labels.ndim == 0 or len(labels) != n_rows:
+    answers = _as_array(in_order_of(output, X))
+    if answers.ndim == 2 and answers.shape[1] == 1:
+        answers = answers[:, 0]
+    if answers.ndim == 0 and n_rows == 1:  # squeezed
+        answers = answers[None]
+    if answers.ndim == 0 or len(answers) != n_rows:
         raise ValueError(
-            f"The model returned {len(np.atleast_1d(labels))} labels for {n_rows} rows. "
+            f"The model returned {len(np.atleast_1d(answers))} labels for {n_rows} rows. "
             "It must take a whole table and return one label per row."
         )
+    return answers
+
+
+def join_answers(parts: list[np.ndarray]) -> np.ndarray:
+    """Concatenate, without turning one part's numbers into another's text."""
+    is_mixed = len({part.dtype.kind in "US" for part in parts}) > 1
+    return np.concatenate(parts, dtype=object if is_mixed else None)
+
+
+def check_labels(output: Any, X: Table) -> np.ndarray:
+    """Return one label per row of X, in its order."""
+    labels = one_per_row(output, X)
     is_listed = labels.ndim > 1 and labels.dtype.kind != "f"
     if is_listed or (labels.dtype == object and isinstance(labels[0], list | set)):
         raise ValueError(
@@ -37,7 +49,7 @@ def check_labels(output: Any, X: Table) -> np.ndarray:
         raise ValueError(
             "The model returned probabilities or continuous scores, such as "
             f"{labels[0].tolist()}, where one label per row is needed. Pass its "
-            "predict, or a function that turns the scores into labels."
+            "predict, or ScoreModel(model, cutoffs) to cut a score into bands."
         )
     return labels
 

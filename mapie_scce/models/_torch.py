@@ -1,13 +1,18 @@
-"""Ask a torch module for classes, leaving the module as it was."""
+"""Ask a torch module for classes or numbers, leaving the module as it was."""
 
+import contextlib
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+MAX_ROWS = 32_768  # in one forward pass, by default
 _mode_lock = threading.Lock()
+_OUTPUTS: "WeakKeyDictionary[Any, str]" = WeakKeyDictionary()
 
 
 def is_module(model: Any) -> bool:
@@ -16,31 +21,106 @@ def is_module(model: Any) -> bool:
     return torch is not None and isinstance(model, torch.nn.Module)
 
 
-def predict_positions(module: Any, rows: Any, device: Any) -> Any:
-    """Return the position of each row's class, as a tensor on the module's device."""
-    import torch
+class Network:
+    """A module, with the parameters of its `BlackBox`."""
 
-    weight = next(module.parameters(), torch.empty(0))
-    inputs = torch.asarray(
-        rows, dtype=weight.dtype, device=device or weight.device, copy=True
-    )
-    with _mode_lock, torch.no_grad():
-        modes = {layer: layer.training for layer in module.modules()}
-        try:
-            outputs = module.eval()(inputs)
-        finally:
-            for layer, training in modes.items():
-                layer.training = training
-    if outputs.isnan().any():
-        raise ValueError(
-            "The torch module returned NaN, which is no class. If X has missing values, "
-            "wrap the module in a function that fills them."
-        )
-    if outputs.ndim == 2 and outputs.shape[1] > 1:
-        return outputs.argmax(dim=1)
-    if outputs.is_floating_point():
-        outputs = outputs > (0.5 if isinstance([*modes][-1], torch.nn.Sigmoid) else 0)
-    return outputs.reshape(-1).long()
+    def __init__(
+        self,
+        module: Any,
+        device: Any = None,
+        batch_size: int | None = None,
+        output: str | None = None,
+    ) -> None:
+        self.module, self.device, self.output = module, device, output
+        self.batch_size = batch_size or MAX_ROWS
+
+    def run(self, rows: Any, method: Callable[..., Any] | None = None) -> Any:
+        """Return the outputs in evaluation mode, as a tensor on the module's device."""
+        import torch
+
+        weight = next(self.module.parameters(), torch.empty(0))
+        if not isinstance(rows, torch.Tensor):
+            rows = np.array(rows, dtype=float)
+        options: dict[str, Any] = {
+            "dtype": weight.dtype,
+            "device": self.device or weight.device,
+            "copy": True,
+        }
+        with _mode_lock, torch.no_grad():
+            # Not eval(), which exported modules refuse. Frozen ones have no mode.
+            layers = [m for m in self.module.modules() if getattr(m, "training", False)]
+            try:
+                for layer in layers:
+                    layer.training = False
+                parts = [
+                    (method or self.module)(
+                        torch.asarray(rows[at : at + self.batch_size], **options)
+                    )
+                    for at in range(0, len(rows), self.batch_size)
+                ]
+            finally:
+                for layer in layers:
+                    layer.training = True
+        return torch.cat([torch.atleast_1d(torch.as_tensor(part)) for part in parts])
+
+    def positions(self, rows: Any, method: Callable[..., Any] | None = None) -> Any:
+        """Return the position of each row's class."""
+        outputs = self._scores(rows, method)
+        if outputs.shape[1] > 1:
+            return outputs.argmax(dim=1)
+        if outputs.is_floating_point():
+            is_logit = self._kind(rows, outputs, method) == "logit"
+            outputs = outputs > (0 if is_logit else 0.5)
+        return outputs[:, 0].long()
+
+    def probabilities(self, rows: Any) -> np.ndarray:
+        """Return a column per output, or two for a single one."""
+        outputs = self._scores(rows).cpu().double()
+        if outputs.shape[1] == 1:
+            second = outputs.sigmoid() if self._kind(rows, outputs) == "logit" else outputs
+            return np.hstack([1 - second.numpy(), second.numpy()])
+        are_shares = (outputs >= 0).all(dim=1) & ((outputs.sum(dim=1) - 1).abs() < 1e-5)
+        return outputs.where(are_shares[:, None], outputs.softmax(dim=1)).numpy()
+
+    def _scores(self, rows: Any, method: Callable[..., Any] | None = None) -> Any:
+        outputs = self.run(rows, method)
+        if outputs.isnan().any():
+            raise ValueError(
+                "The torch module returned NaN, which is no class. If X has missing "
+                "values, wrap the module in a function that fills them."
+            )
+        return outputs.reshape(len(outputs), -1)
+
+    def _kind(
+        self, rows: Any, outputs: Any, method: Callable[..., Any] | None = None
+    ) -> str:
+        """Tell a logit from a probability: only a logit can leave [0, 1]."""
+        import torch
+
+        if self.output == "probability" and _leaves_unit_range(outputs):
+            raise ValueError(
+                "output='probability', but the module gave a value outside [0, 1]. Pass "
+                "output='logit'."
+            )
+        if known := self.output or _OUTPUTS.get(self.module):
+            return known
+        is_logit = _leaves_unit_range(outputs)
+        with contextlib.suppress(RuntimeError, IndexError):  # it may refuse such rows
+            noise = np.random.default_rng(0).normal(size=(64, rows.shape[1]))
+            far = noise * np.geomspace(1, 1e4, 64)[:, None]
+            is_logit = is_logit or _leaves_unit_range(self.run(far, method))
+        if not (
+            is_logit or method or isinstance([*self.module.modules()][-1], torch.nn.Sigmoid)
+        ):
+            raise ValueError(
+                "The torch module has one output, between 0 and 1, which could be a logit "
+                "or a probability. Say which: BlackBox(module, output='probability')."
+            )
+        return _OUTPUTS.setdefault(self.module, "logit" if is_logit else "probability")
+
+
+def _leaves_unit_range(outputs: Any) -> bool:
+    return bool(((outputs < 0) | (outputs > 1)).any())
 
 
 def labels_at(positions: Any, classes: ArrayLike | None) -> np.ndarray:

@@ -77,7 +77,8 @@ class PlugInRuleAUC(PlugInRule):
 
     def _check_y(self, X: Table, y: Any, needed: bool, gaps: bool = False) -> Any:
         y = super()._check_y(X, y, needed)
-        classes = set(y.tolist()) | set(getattr(self.estimator, "classes_", ()))
+        known = getattr(self.estimator, "classes_", None)
+        classes = set(y.tolist()) | set(() if known is None else known)
         if len(classes) > 2:
             raise ValueError(
                 f"Only binary classification is supported by PlugInRuleAUC, and there "

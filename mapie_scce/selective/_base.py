@@ -1,7 +1,7 @@
 """Deciding and explaining, for every rule."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -17,10 +17,10 @@ from .._calibration import (
     order_by_urgency,
 )
 from .._reasons import Reasoner
-from .._table import Table, conform, index_of, output_table, take_rows
+from .._table import Table, conform, count_rows, index_of, output_table, take_rows
 from ..confidence import Scorer
 from ..explanation import Explanations, Triage
-from ..metrics import classification_quality
+from ..metrics import find_errors
 from ._calibrating import CalibratingClassifier
 from ._fingerprints import tiebreak
 from ._groups import read_groups
@@ -32,8 +32,8 @@ class BaseSelectiveClassifier(CalibratingClassifier):
 
     def score_samples(self, X: Table) -> np.ndarray:
         """Return each row's confidence; higher is surer."""
-        X = self._align(X)
-        return self._map(self._score_chunk, X).confidence
+        X = self._align(X, empty_allowed=True)
+        return self._map(self._score_chunk, X).confidence if count_rows(X) else np.zeros(0)
 
     def accept(self, X: Table) -> np.ndarray:
         """Return which rows get an answer: as `decide`, with fewer model queries."""
@@ -61,7 +61,7 @@ class BaseSelectiveClassifier(CalibratingClassifier):
             "" if accepted, else "ambiguous", "novel" or "no_counterfactual".
             `OutcomeConfidence` adds two columns, and the causes "outcomes" and "costly".
         """
-        calibration, X = self._calibrated, self._align(X)
+        calibration, X = self._calibrated, self._align(X, empty_allowed=True)
         return output_table(decision_columns(calibration, self._assess(X)), like=X)
 
     def explain(
@@ -86,7 +86,7 @@ class BaseSelectiveClassifier(CalibratingClassifier):
         lock : list of column names, default=None
             Columns that the change leaves alone. It changes no decision.
         """
-        calibration, X = self._calibrated, self._align(X)
+        calibration, X = self._calibrated, self._align(X, empty_allowed=True)
         reasoner = self._reasoner(kind, names, lock)
         rows = self._assess(X)
         columns = decision_columns(calibration, rows)
@@ -125,7 +125,7 @@ class BaseSelectiveClassifier(CalibratingClassifier):
         Triage
             Its `decisions` for all rows, and the `queue`.
         """
-        calibration, X = self._calibrated, self._align(X)
+        calibration, X = self._calibrated, self._align(X, empty_allowed=True)
         check_queue_size(capacity, spot_checks)
         reasoner = self._reasoner("counterfactual", names, lock)
         rows = self._assess(X)
@@ -153,9 +153,16 @@ class BaseSelectiveClassifier(CalibratingClassifier):
         )
         return Triage(decisions, queue)
 
-    def score(self, X: Table, y: ArrayLike) -> float:
+    def score(
+        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Return the classification quality, which abstaining alone does not raise."""
-        return classification_quality(y, *self._accept(X))
+        predictions, accepted = self._accept(X)
+        return float(
+            np.average(
+                find_errors(y, predictions) != accepted, weights=cast(Any, sample_weight)
+            )
+        )
 
     def _ranking(self, rows: Assessment) -> np.ndarray:
         """Return scores in the order in which a falling coverage would reject the rows."""
@@ -191,7 +198,7 @@ class BaseSelectiveClassifier(CalibratingClassifier):
 
     def _accept(self, X: Table) -> tuple[np.ndarray, np.ndarray]:
         calibration = self._calibrated
-        rows = self._assess(self._align(X), stop_early=True)
+        rows = self._assess(self._align(X, empty_allowed=True), stop_early=True)
         calibration.warn_of_unseen_groups(rows)
         return rows.prediction, calibration.passes(rows)
 

@@ -3,7 +3,7 @@
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_scalar, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._calibration import Assessment, Calibration, Cutoff
+from .._calibration import Assessment, Calibration, Cutoff, warn_if_selected
 from .._table import Table, as_table, conform, count_rows, take_rows
 from .._utils import atomic, draw_seed, fill_gaps
 from ..confidence import BaseConfidence, CounterfactualDistance, make_confidence
@@ -35,6 +35,7 @@ class CalibratingClassifier(ClassifierWrapper, metaclass=ABCMeta):
     by: Any = None
     novelty: Any = None
     explainer: Any = None
+    __metadata_request__fit: ClassVar = {"groups": True}  # as splitters do
     _needs_labels = False
     _explainers_distance: BaseConfidence | None = None  # fitted, if `explainer` is given
 
@@ -46,7 +47,14 @@ class CalibratingClassifier(ClassifierWrapper, metaclass=ABCMeta):
         return Calibration.from_rows(rows, self._cutoff, least_group_size=30)
 
     @atomic
-    def fit(self, X: Table, y: ArrayLike | None = None, **fit_params: Any) -> Any:
+    def fit(
+        self,
+        X: Table,
+        y: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        **fit_params: Any,
+    ) -> Any:
         """Set calibration rows aside, fit on the rest, and calibrate.
 
         Parameters
@@ -56,38 +64,49 @@ class CalibratingClassifier(ClassifierWrapper, metaclass=ABCMeta):
         y : array-like, default=None
             The true labels. A trained model needs none, unless the rule or the
             confidence does. With `OutcomeConfidence`, some may be missing.
+        groups : array-like, default=None
+            Rows that belong together, such as those of one customer, stay on one side of
+            every split. The coverage then holds for new groups, and only approximately.
         **fit_params
             Passed to the model's `fit`. Those with a value per row are sliced.
-            With `cv`, `groups` goes to the splitter instead.
+
+        Returns
+        -------
+        self
         """
         self._check_params()
         as_classifier(self.estimator)
         check_cv(self.cv, self.estimator)
         X = as_table(X)
         needed = self.__sklearn_tags__().target_tags.required
-        y = self._check_y(X, y, needed, gaps=self._learns_from_labels)
+        labels = self._check_y(X, y, needed, gaps=self._learns_from_labels)
+        y = y if isinstance(y, pd.Series) else labels
+        fit_params = self._for_models_fit(fit_params, groups)
         self._seed = draw_seed(self.random_state)
         size = self.calibration_size if self.cv is None else 0
-        training, held_out = split_rows(count_rows(X), size, self._seed)
+        training, held_out = split_rows(count_rows(X), size, self._seed, groups=groups)
         self.__dict__.pop("_calibration", None)
         if self.cv is not None:
-            folds = split_folds(self.cv, X, y, fit_params.pop("groups", None), self._seed)
+            folds = split_folds(self.cv, X, labels, groups, self._seed)
             parts = [self._assess_fold(X, y, *fold, fit_params) for fold in folds]
         self._fit_parts(X, y, training, fit_params)
         if self.cv is not None:
             self._calibrate_on(Assessment.join(parts))
         elif len(held_out):
-            labels = None if y is None else y[held_out]
+            labels = None if labels is None else labels[held_out]
             self._calibrate_on(self._assess(take_rows(X, held_out), labels))
         return self
 
     @atomic
     def calibrate(self, X: Table, y: ArrayLike | None = None) -> Any:
         """Set the threshold from these rows only. They must be new to `fit`."""
-        X = self._align(X)
+        X = self._align(as_table(X))
         y = self._check_y(X, y, self._needs_labels, gaps=self._learns_from_labels)
         self._warn_if_seen(X)
-        self._calibrate_on(self._assess(X, y))
+        rows, earlier = self._assess(X, y), getattr(self, "_calibration", None)
+        stored = self._stored_rows()
+        warn_if_selected(rows, earlier, None if stored is None else stored.answers)
+        self._calibrate_on(rows)
         return self
 
     @property
@@ -178,7 +197,7 @@ class CalibratingClassifier(ClassifierWrapper, metaclass=ABCMeta):
     ) -> Assessment:
         """Fit on one part and assess the other. The final fit replaces all that it sets."""
         self._fit_parts(X, y, training, fit_params)
-        return self._assess(take_rows(X, held_out), y[held_out])
+        return self._assess(take_rows(X, held_out), np.asarray(y)[held_out])
 
     def _calibrate_on(self, rows: Assessment) -> None:
         if not hasattr(self._model, "classes_"):
@@ -192,6 +211,8 @@ class CalibratingClassifier(ClassifierWrapper, metaclass=ABCMeta):
 
     def _assess(self, X: Table, y: np.ndarray | None = None, **options: bool) -> Assessment:
         """Return all that the rule needs to know of aligned rows."""
+        if not count_rows(X):
+            return self._calibrated.rows.take(np.arange(0))
         rows = self._map(
             self._assess_chunk, X, read_groups(self.by, self._schema, X), **options
         )

@@ -43,6 +43,8 @@ def warn_if_seen(schema: Schema, seen: np.ndarray, X: Table) -> bool:
 
 
 def _hash_table(schema: Schema, X: Table, seed: int) -> np.ndarray:
+    if not count_rows(X):
+        return np.zeros(0, np.uint64)
     chunks = gen_batches(count_rows(X), max(2**19 // X.shape[1], 256))
     return np.concatenate([_hash_chunk(schema, take_rows(X, at), seed) for at in chunks])
 

@@ -1,5 +1,6 @@
 """What our meta-estimators share: tables, labels and splits."""
 
+import copy
 import math
 from numbers import Integral
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import MetaEstimatorMixin
-from sklearn.utils import Tags, get_tags
+from sklearn.utils import Tags, check_consistent_length, get_tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
@@ -30,9 +31,9 @@ class MetaEstimator(MetaEstimatorMixin, Estimator):
         if all(isinstance(name, str) for name in self._schema.names):
             self.feature_names_in_ = np.array(self._schema.table_names, dtype=object)
 
-    def _align(self, X: Any) -> Table:
+    def _align(self, X: Any, *, empty_allowed: bool = False) -> Table:
         check_is_fitted(self, "n_features_in_")
-        return read_table(self._schema, X, type(self).__name__)
+        return read_table(self._schema, X, type(self).__name__, empty_allowed=empty_allowed)
 
     def _for_model(self, X: Any) -> Table:
         X = self._align(X)
@@ -73,9 +74,13 @@ class MetaEstimator(MetaEstimatorMixin, Estimator):
 
     def __sklearn_clone__(self) -> Any:
         params = self.get_params(deep=False)
-        return type(self)(
+        twin: Any = type(self)(
             **{name: clone_parameter(value) for name, value in params.items()}
         )
+        # Settings that scikit-learn's own clone carries over.
+        kept = vars(self).keys() & {"_metadata_request", "_sklearn_output_config"}
+        vars(twin).update({name: copy.copy(vars(self)[name]) for name in kept})
+        return twin
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -85,9 +90,12 @@ class MetaEstimator(MetaEstimatorMixin, Estimator):
 
 
 def split_rows(
-    n_rows: int, size: Any, seed: int, least: int = 0
+    n_rows: int, size: Any, seed: int, least: int = 0, groups: Any = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the rows to fit on, and a plain random `size` of rows to hold out."""
+    """Return the rows to fit on, and a plain random `size` of rows to hold out.
+
+    With `groups`, whole ones are held out, until there are that many rows.
+    """
     if not isinstance(size, Integral) and size != 0:
         check_share(size, "calibration_size, unless it is a count of rows,")
         size = math.ceil(round(size * n_rows, 9))
@@ -97,4 +105,17 @@ def split_rows(
             f"at least {least}, and leave rows to fit on. Change it, or pass more rows."
         )
     order = np.random.default_rng([seed, n_rows]).permutation(n_rows)
+    if groups is not None and size:
+        check_consistent_length(order, groups)
+        index, names = pd.factorize(np.ravel(groups), use_na_sentinel=False)
+        if len(names) < 2:
+            raise ValueError(
+                "groups names a single group, and the split needs two or more."
+            )
+        turn = np.random.default_rng(seed).permutation(len(names))[index]
+        ends = np.cumsum(np.bincount(turn))[:-1]
+        order, size = (
+            np.argsort(turn),
+            ends[min(np.searchsorted(ends, size), len(ends) - 1)],
+        )
     return np.sort(order[int(size) :]), np.sort(order[: int(size)])

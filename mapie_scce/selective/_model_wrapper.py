@@ -2,16 +2,19 @@
 
 import copy
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from sklearn.base import is_regressor
 from sklearn.utils.validation import check_is_fitted
 
 from .._reference import Replay
+from .._table import Schema, Table, unseen_categories, without_unseen
 from .._utils import warn
 from ..models import BlackBox, as_classifier
 from ._meta import MetaEstimator
 
 _NO_ROWS = "This object is from a release that stored no rows for that. Fit it again."
+_READS_CODES: "WeakKeyDictionary[Schema, bool]" = WeakKeyDictionary()
 
 
 class ModelWrapper(MetaEstimator):
@@ -71,6 +74,18 @@ class ModelWrapper(MetaEstimator):
         if (replay := self._stored_rows()) is None:
             raise ValueError(f"The model cannot be checked. {_NO_ROWS}")
         return replay.share_changed(self._model, regresses=is_regressor(self))
+
+    def _align(self, X: Any, *, empty_allowed: bool = False) -> Table:
+        X = super()._align(X, empty_allowed=empty_allowed)
+        unseen = unseen_categories(self._schema, X)
+        if unseen and hasattr(self, "_model") and (replay := self._stored_rows()):
+            if self._schema not in _READS_CODES:
+                _READS_CODES[self._schema] = replay.reads_codes(
+                    self._model, regresses=is_regressor(self)
+                )
+            if _READS_CODES[self._schema]:
+                return without_unseen(self._schema, X, unseen)
+        return X
 
     def _stored_rows(self) -> Replay | None:
         return self._replay

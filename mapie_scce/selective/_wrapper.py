@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
-from .._table import Table, shielded
+from .._table import Table, conform, count_rows, shielded
 from ..models import ask_labels, has_probabilities
 from ._confidence_wrapper import ConfidenceWrapper
 
@@ -20,7 +20,10 @@ class ClassifierWrapper(ClassifierMixin, ConfidenceWrapper):
 
     def predict(self, X: Table) -> np.ndarray:
         """Return the model's label for every row, rejected or not."""
-        X = self._for_model(X)
+        X = self._align(X, empty_allowed=True)
+        if not count_rows(X):
+            return self.classes_[:0]
+        X = conform(self._schema, X)
         return ask_labels(self.estimator_, X)
 
     @available_if(lambda self: has_probabilities(_model_of(self)))

@@ -9,7 +9,7 @@ from sklearn.frozen import FrozenEstimator
 
 from mapie_scce import BlackBox, ConformalSelectiveClassifier, PlugInRule
 
-from .helpers import first_is_positive, normal
+from ..helpers import first_is_positive, normal
 
 
 class Client:

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 import mapie_scce as ms
 from mapie_scce.metrics import rejection_quality
 
-from .helpers import Spy, approve, estimating, first_is_positive, loans, margin, normal
+from ..helpers import Spy, approve, estimating, first_is_positive, loans, margin, normal
 
 
 def fitted(model):
