@@ -11,18 +11,19 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import mapie_scce as ms
 
 
-def every_estimator(model):
+def every_estimator(model, **options):
+    first = ms.ConformalSelectiveClassifier(model, random_state=0, **options)
     return [
         ms.ConformalSelectiveClassifier(model),
-        ms.PercentileSelectiveClassifier(model),
-        ms.GammaSelectiveClassifier(model),
-        ms.RiskControlledClassifier(model, max_error=0.3),
-        ms.CostSelectiveClassifier(model, rejection_cost=0.3),
+        ms.PercentileSelectiveClassifier(model, **options),
+        ms.GammaSelectiveClassifier(model, **options),
+        ms.RiskControlledClassifier(model, max_error=0.3, **options),
+        ms.CostSelectiveClassifier(model, rejection_cost=0.3, **options),
         ms.PlugInRule(model),
         ms.PlugInRuleAUC(model),
-        ms.CascadeClassifier(ms.ConformalSelectiveClassifier(model, random_state=0), model),
+        ms.CascadeClassifier(first, model),
         ms.DynamicSelectionClassifier([model, model]),
-        ms.DeferringClassifier(model),
+        ms.DeferringClassifier(model, **options),
         ms.CounterfactualMarginClassifier(model),
     ]
 
@@ -36,7 +37,8 @@ TREE = DecisionTreeClassifier(random_state=0)
 @pytest.mark.parametrize("routing", [False, True])
 @parametrize_with_checks(
     [
-        *every_estimator(TREE),
+        # The default confidence is slow to fit, so only some estimators keep it.
+        *every_estimator(TREE, confidence=ms.SoftmaxResponse()),
         ms.PlugInRule(TREE, by="prediction", novelty=IsolationForest(n_estimators=3)),
         ms.SelectiveRegressor(Ridge(), variance_estimator=Ridge()),
     ]

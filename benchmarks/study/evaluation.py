@@ -61,6 +61,7 @@ def _records(
         columns = {
             "target": COVERAGES,
             "coverage": accepted.mean(axis=1),
+            "answers": accepted.sum(axis=1),
             "NA": right_accepted / accepted.sum(axis=1),
             "CQ": (right_accepted + wrong_rejected) / len(wrong),
             "RQ": np.where(np.isfinite(odds), odds, np.nan),

@@ -9,6 +9,7 @@ from scipy import stats
 
 from ..measuring import show
 from .evaluation import choose
+from .scoring import LIGHTGBM_ONLY, ROW_BY_ROW
 
 METRICS = ["NA", "CQ", "RQ"]
 
@@ -32,13 +33,14 @@ def write(records: pd.DataFrame, correlations: pd.DataFrame, folder: Path) -> No
         2,
     )
     at_80 = chosen.query("target == 0.8")
-    for (rule, model), part in at_80.groupby(["rule", "model"]):
-        if model == "lightgbm":
-            show(f"NA (coverage) at 80%, {model}, {rule}", _cells(part, "NA"))
-    means = at_80.groupby(["rule", "method"])[["coverage", *METRICS]].mean()
-    show("Means over all cells at 80%", means)
-    _draw_curves(chosen.query("rule == 'percentile'"), folder / "curves.png")
-    _rank(choose(common).query("rule == 'percentile'"), folder / "critical_difference.png")
+    lightgbm = at_80.query("model == 'lightgbm' and rule == 'percentile'")
+    show("NA (coverage) at 80%, LightGBM, percentile", _cells(lightgbm))
+    everywhere = at_80[~at_80["method"].str.startswith(LIGHTGBM_ONLY)]
+    means = everywhere.groupby(["rule", "method"])[["coverage", *METRICS]].mean()
+    show("Means over all tables and models at 80%", means)
+    wanted = "rule == 'percentile' and model == 'lightgbm'"
+    _draw_curves(chosen.query(wanted), folder / "curves.png")
+    _rank(choose(common).query(wanted), folder / "critical_difference.png")
 
 
 def _with_intervals(
@@ -50,18 +52,24 @@ def _with_intervals(
     return groups.mean().join(half_width, rsuffix="_half_width")
 
 
-def _cells(records: pd.DataFrame, metric: str) -> pd.DataFrame:
-    summary = _with_intervals(records, ["method", "table"], [metric, "coverage"])
-    text = summary.apply(
-        lambda row: (
-            f"{row[metric]:.3f} ± {row[f'{metric}_half_width']:.3f} ({row['coverage']:.2f})"
-        ),
-        axis=1,
-    )
-    return text.unstack()
+def _cells(records: pd.DataFrame) -> pd.DataFrame:
+    """Pool the answers of all seeds, and give the exact 95% interval of their accuracy."""
+
+    def describe(own: pd.DataFrame) -> str:
+        test = stats.binomtest(
+            round((own["NA"] * own["answers"]).sum()), own["answers"].sum()
+        )
+        low, high = test.proportion_ci()
+        return (
+            f"{test.statistic:.2f}, {low:.2f} to {high:.2f} ({own['coverage'].mean():.0%})"
+        )
+
+    return records.groupby(["method", "table"]).apply(describe).unstack()
 
 
 def _draw_curves(records: pd.DataFrame, path: Path) -> None:
+    """Leave out DiCE and LORE, whose few rows would make the odds mostly noise."""
+    records = records[~records["method"].isin(ROW_BY_ROW) & (records["target"] <= 0.95)]
     tables = records["table"].unique()
     figure = Figure(figsize=(3 * len(tables) + 2, 7.5), layout="constrained")
     axes = figure.subplots(len(METRICS), len(tables), sharex=True, squeeze=False)
@@ -80,12 +88,12 @@ def _draw_curves(records: pd.DataFrame, path: Path) -> None:
 
 
 def _rank(records: pd.DataFrame, path: Path) -> None:
-    """Friedman's test and Nemenyi's, on NA over all coverages, with a block per cell."""
-    blocks = records.pivot_table("NA", ["table", "model"], "method")
+    """Friedman's test and Nemenyi's, on NA over all coverages, with a block per split."""
+    blocks = records.pivot_table("NA", ["table", "seed"], "method")
     ranks = blocks.rank(axis=1, ascending=False).mean()
     p_value = stats.friedmanchisquare(*blocks.to_numpy().T).pvalue
     show(f"Mean rank; Friedman p = {p_value:.2g}", {"rank": ranks.sort_values()}, 2)
     pairs = scikit_posthocs.posthoc_nemenyi_friedman(blocks.reset_index(drop=True))
-    figure = Figure(figsize=(8, 2.6), layout="constrained")
+    figure = Figure(figsize=(9, 3.2), layout="constrained")
     scikit_posthocs.critical_difference_diagram(ranks, pairs, ax=figure.subplots())
     figure.savefig(path, dpi=100)

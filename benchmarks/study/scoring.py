@@ -7,6 +7,7 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.model_selection import train_test_split
 
+import mapie_scce as ms
 from mapie_scce._reference import Batch
 from mapie_scce._student import Student
 from mapie_scce.confidence._aggregation import AGGREGATIONS, aggregate
@@ -20,11 +21,20 @@ from .. import models, tables
 GENERATORS = {
     "BoundarySearch": BoundarySearch(),
     "GrowingSpheres": GrowingSpheres(32, max_queries=4000),
-    "ILS": ILS(32),
+    "ILS": ILS(
+        32, batch_size=4, learning_rate=1e-4, sigma=0.5, max_epochs=2000, patience=50
+    ),
     "DiCE": DiCE(32),
     "LORE": LORE(32),
 }
-SLOW = ("DiCE", "LORE")
+# Where the paper's ILS differs from the above.
+ILS_SETTINGS = {
+    "adult": {"patience": 70},
+    "moons": {"n_components": 3, "batch_size": 16, "learning_rate": 1e-3, "sigma": 1.0},
+}
+ILS_ROWS = 1_000  # four rows a step are slow
+ROW_BY_ROW = ("DiCE", "LORE")
+LIGHTGBM_ONLY = ("ILS", *ROW_BY_ROW)
 
 
 def prepare(table: str, name: str, seed: int, folder: Path | None) -> tuple:
@@ -51,14 +61,16 @@ def prepare(table: str, name: str, seed: int, folder: Path | None) -> tuple:
             "positive": model.predict_proba(X)[:, 1],
         }
     )
-    return model, X_train, X, rows
+    return model, X_train, y_train, X, rows
 
 
-def search(generator: str, model, X_train, X, seed: int) -> tuple[tuple, pd.DataFrame]:
-    """Return the counterfactuals, and a column of scores per variant."""
-    explainer = (
-        clone(GENERATORS[generator]).set_params(random_state=seed).fit(model, X_train)
-    )
+def search(generator: str, table: str, model, X_train, X, seed: int) -> pd.DataFrame:
+    """Return a column of scores per variant."""
+    explainer = clone(GENERATORS[generator]).set_params(random_state=seed)
+    if generator == "ILS":
+        explainer.set_params(**ILS_SETTINGS.get(table, {}))
+        X_train = X_train[:ILS_ROWS]
+    explainer.fit(model, X_train)
     batch = Batch(explainer.reference_, X)
     can = explainer.__capabilities__()
     points, source, *_ = can.find(batch)
@@ -75,4 +87,16 @@ def search(generator: str, model, X_train, X, seed: int) -> tuple[tuple, pd.Data
         for key, values in distances.items()
         for aggregation in AGGREGATIONS
     }
-    return (points, source), pd.DataFrame(scores, index=X.index)
+    return pd.DataFrame(scores, index=X.index)
+
+
+def one_query(confidence: str, model, X_train, y_train, X, seed: int) -> tuple:
+    """Return the predictions and scores. Outcomes take 40% of the model's training rows."""
+    clf = ms.PercentileSelectiveClassifier(
+        model if confidence == "OutcomeConfidence" else model.predict,
+        confidence=getattr(ms, confidence)(),
+        calibration_size=0,
+        random_state=seed,
+    ).fit(X_train, y_train)
+    scores = {(confidence, "estimate", ""): clf.score_samples(X)}
+    return clf.predict(X), pd.DataFrame(scores, index=X.index)

@@ -14,30 +14,41 @@ from ._standardised import apply_formula
 
 @dataclass(frozen=True, eq=False)
 class LatentSpace:
-    """`components` map the `features` of a row, then its score, to the space."""
+    """`components` map the `features` of a row, then its scores, to the space."""
 
     features: Features
     reads_labels: bool
     components: np.ndarray
     ranges: np.ndarray
 
+    @property
+    def n_scores(self) -> int:
+        return len(self.components) - len(self.features.column)
+
     def embed(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
-        scores = ask_scores(batch, points, source, self.reads_labels)
+        scores = ask_scores(batch, points, source, self.reads_labels, self.n_scores)
         inputs = np.column_stack([self.features.encode(points), scores])
         # Not a matrix product, whose rounding depends on the number of rows.
         return np.column_stack([(inputs * axis).sum(axis=1) for axis in self.components.T])
 
 
 def ask_scores(
-    batch: Batch, points: np.ndarray, source: np.ndarray | None, reads_labels: bool
+    batch: Batch,
+    points: np.ndarray,
+    source: np.ndarray | None,
+    reads_labels: bool,
+    n_scores: int,
 ) -> np.ndarray:
-    """Return the score of the reference's second class."""
+    """Return a score for each of the reference's classes, or for the second of two."""
+    wanted = [1] if n_scores == 1 else list(range(n_scores))
     if reads_labels:
-        return (batch.ask(points, source) == 1).astype(float)
-    classes = getattr(batch.reference.model, "classes_", np.sort(batch.classes[:2]))
-    column = list(classes).index(batch.classes[1])
+        return (batch.ask(points, source)[:, None] == wanted).astype(float)
+    classes = list(
+        getattr(batch.reference.model, "classes_", np.sort(batch.reference.classes))
+    )
+    columns = [classes.index(label) for label in batch.classes[wanted]]
     # A model's last digits can depend on the size of the batch.
-    return np.round(batch.ask_probabilities(points, source)[:, column], 5)
+    return np.round(batch.ask_probabilities(points, source)[:, columns], 5)
 
 
 class LatentDistance(Distance):

@@ -18,7 +18,7 @@ from ._search import Search
 
 
 class ILS(BaseExplainer):
-    """Search in an interpretable latent space. Two classes; needs the `torch` extra.
+    """Search in an interpretable latent space. Needs the `torch` extra.
 
     By default ILS reads `predict_proba`, and its latent distance contains that
     probability, so it is not label-only. The other parameters are those of
@@ -48,8 +48,8 @@ class ILS(BaseExplainer):
 
     Attributes
     ----------
-    components_ : ndarray of shape (n_features + 1, n_components)
-        The map. Its last row belongs to the score.
+    components_ : ndarray of shape (n_features + n_scores, n_components)
+        The map. Its last rows belong to the scores: one for two classes, else one each.
     response_ : str
         The method that gives the score.
     """
@@ -109,11 +109,6 @@ class ILS(BaseExplainer):
         from ._ils_training import Training, learn_map
 
         reference = self.reference_
-        if len(getattr(reference.model, "classes_", reference.classes)) > 2:
-            raise ValueError(
-                "ILS supports two classes, and the model has more. Use BoundarySearch, "
-                "GrowingSpheres, DiCE or LORE."
-            )
         available = has_probabilities(reference.model)
         if self.response == "predict_proba" and not available:
             raise ValueError(
@@ -123,7 +118,9 @@ class ILS(BaseExplainer):
         use_labels = self.response == "predict" or not available
         self.response_ = "predict" if use_labels else "predict_proba"
         self._features = Features(reference.codes, reference.domain.categorical)
-        scores = ask_scores(batch, reference.codes, None, use_labels)
+        is_binary = len(getattr(reference.model, "classes_", reference.classes)) <= 2
+        n_scores = 1 if is_binary else len(reference.classes)
+        scores = ask_scores(batch, reference.codes, None, use_labels, n_scores)
         rows = np.column_stack([self._features.encode(reference.codes), scores])
         training = Training(*(getattr(self, name) for name in Training._fields))
         self.components_ = learn_map(rows, self._features, training, reference.seed)

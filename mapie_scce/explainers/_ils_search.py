@@ -1,12 +1,13 @@
 """The search of ILS, over all rows and column subsets of a batch at once."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from .._reference import Batch
+from .._reference import ANY_OTHER, Batch
 from .._table import differs
 from .._utils import least_per_group, positions_within_groups
 from ..distances import LatentSpace, ask_scores, closest_by_gower
@@ -28,18 +29,49 @@ class SubsetSearch:
         self.space, self.batch, self.features = space, batch, space.features
         self.count, self.device = count, device
         self.domain = batch.reference.domain
-        self.axes = self._tensor(space.components[:-1])
-        self.score_axis = self._tensor(space.components[-1])
+        columns, self.score_axes = np.split(space.components, [-space.n_scores])
+        self.axes = self._tensor(columns)
+        self.pull = np.abs(columns @ self.score_axes.T).sum(axis=1)
         self.inputs = self._tensor(self.features.encode(batch.codes))
-        self.scores = self._ask(batch.codes, np.arange(len(batch.codes)))
+        rows = np.arange(len(batch.codes))
+        self.class_scores = self._ask_classes(batch.codes, rows)
+        self.scores = self._as_one(self.class_scores, rows)
         # Kept back: the row's label and score, then the recheck and a latent distance.
         reserved = 3 + 2 * count
         self.budgets = np.full(len(batch.codes), budget - reserved)
 
     def run(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        points, sources = [self.batch.codes[:0]], [rows[:0]]
+        for aims in self._aims():
+            ends, source = self._search(rows, aims)
+            points.append(ends)
+            sources.append(source)
+            if not self.space.reads_labels:  # else nothing says which rival is nearest
+                rows = np.setdiff1d(rows, source)
+            if not len(rows := rows[self.budgets[rows] > 0]):
+                break
+        found, source = np.vstack(points), np.concatenate(sources)
+        distinct = ~pd.DataFrame(np.column_stack([source, found])).duplicated().to_numpy()
+        found, source = found[distinct], source[distinct]
+        kept = closest_by_gower(self.batch, found, source, self.count)
+        return found[kept], source[kept]
+
+    def _aims(self) -> Iterator[np.ndarray]:
+        """Yield each row's latent direction, toward one rival class after another."""
+        labels, target, axes = self.batch.labels, self.batch.target, self.score_axes
+        if len(axes) == 1:
+            yield np.tile(axes, (len(labels), 1))
+            return
+        own = labels[:, None] == np.arange(len(axes))
+        rivals = np.argsort(
+            np.where(own, np.inf, -self.class_scores), axis=1, kind="stable"
+        )
+        for rival in rivals.T[:-1] if target == ANY_OTHER else [target]:
+            yield axes[rival] - own @ axes
+
+    def _search(self, rows: np.ndarray, aims: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         batch, d = self.batch, self.batch.codes.shape[1]
-        pull = np.abs(self.space.components[:-1] @ self.space.components[-1])
-        order = np.argsort(-np.bincount(self.features.column, pull, d), kind="stable")
+        order = np.argsort(-np.bincount(self.features.column, self.pull, d), kind="stable")
         singles = order[~self.domain.fixed[order]][:_MAX_SINGLES]
         source = np.repeat(rows, len(singles))
         subsets = np.tile(singles[:, None] == np.arange(d), (len(rows), 1))
@@ -47,7 +79,7 @@ class SubsetSearch:
         for size in range(1, _MAX_SUBSET_SIZE + 2):
             if not len(source):
                 break
-            ends, flipped, promise = self._walk(source, subsets)
+            ends, flipped, promise = self._walk(source, subsets, aims[source])
             points.append(ends[flipped])
             sources.append(source[flipped])
             if size == 1:
@@ -65,18 +97,15 @@ class SubsetSearch:
             else:
                 source = rows[counts[rows] == 0]
                 subsets = np.tile(~self.domain.fixed, (len(source), 1))
-        found, source = np.vstack(points), np.concatenate(sources)
-        distinct = ~pd.DataFrame(np.column_stack([source, found])).duplicated().to_numpy()
-        found, source = found[distinct], source[distinct]
-        kept = closest_by_gower(batch, found, source, self.count)
-        return found[kept], source[kept]
+        return np.vstack(points), np.concatenate(sources)
 
     def _walk(
-        self, source: np.ndarray, subsets: np.ndarray
+        self, source: np.ndarray, subsets: np.ndarray, aims: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return where each path ends, if it flipped, and its best gain in score."""
-        toward = np.where(self.batch.labels[source] == 1, -1.0, 1.0)
-        directions, rates = self._directions(subsets)
+        falls = (self.batch.labels[source] == 1) & (self.space.n_scores == 1)
+        toward = np.where(falls, -1.0, 1.0)
+        directions, rates = self._directions(subsets, aims)
         points, scores = self.batch.codes[source], self.scores[source]
         heading, travelled = toward.copy(), np.zeros(len(source))
         flipped, promise = np.zeros(len(source), dtype=bool), np.zeros(len(source))
@@ -94,7 +123,8 @@ class SubsetSearch:
             asked = paths[is_new]
             if len(asked):
                 points[asked] = probes[is_new]
-                scores[asked] = self._ask(points[asked], source[asked])
+                answers = self._ask_classes(points[asked], source[asked])
+                scores[asked] = self._as_one(answers, source[asked])
             flipped[asked] = toward[asked] * (scores[asked] - 0.5) > 0
             gain = toward * (scores - self.scores[source])
             promise = np.maximum(promise, gain)
@@ -106,15 +136,17 @@ class SubsetSearch:
             paths = np.union1d(paths[~stalled & ~flipped[paths]], turns)
         return points, flipped, promise
 
-    def _directions(self, subsets: np.ndarray) -> tuple[torch.Tensor, np.ndarray]:
-        """Return the least-norm change that moves along the score's axis, and its size."""
+    def _directions(
+        self, subsets: np.ndarray, aims: np.ndarray
+    ) -> tuple[torch.Tensor, np.ndarray]:
+        """Return the least-norm change that moves along each aim, and its size."""
         distinct, index = np.unique(subsets, axis=0, return_inverse=True)
         used = self._tensor(distinct[:, self.features.column])[:, :, None] * self.axes
+        changes = self._tensor(aims)[:, None] @ torch.linalg.pinv(used)[index.ravel()]
         # Rounded, so that a direction does not depend on the others solved with it.
-        changes = torch.round(self.score_axis @ torch.linalg.pinv(used), decimals=6)
+        changes = torch.round(changes[:, 0], decimals=6)
         sizes = changes.abs().amax(dim=1, keepdim=True)
-        index = index.ravel()
-        return (changes / sizes.clamp(min=1e-12))[index], sizes.cpu().numpy()[index, 0]
+        return changes / sizes.clamp(min=1e-12), sizes.cpu().numpy()[:, 0]
 
     def _snap(self, source: np.ndarray, changes: torch.Tensor) -> np.ndarray:
         features, origin = self.features, self.batch.codes[source]
@@ -142,8 +174,22 @@ class SubsetSearch:
         np.subtract.at(self.budgets, source[covered], 1)
         return covered
 
-    def _ask(self, points: np.ndarray, source: np.ndarray) -> np.ndarray:
-        return ask_scores(self.batch, points, source, self.space.reads_labels)
+    def _ask_classes(self, points: np.ndarray, source: np.ndarray) -> np.ndarray:
+        space = self.space
+        return ask_scores(self.batch, points, source, space.reads_labels, space.n_scores)
+
+    def _as_one(self, scores: np.ndarray, source: np.ndarray) -> np.ndarray:
+        """Reduce several classes' scores to one that passes 0.5 where the label flips."""
+        if scores.shape[1] == 1:
+            return scores[:, 0]
+        classes, target = np.arange(scores.shape[1]), self.batch.target
+        wanted = (
+            self.batch.labels[source, None] != classes
+            if target == ANY_OTHER
+            else classes == target
+        )
+        best, rest = ((scores * side).max(axis=1) for side in (wanted, ~wanted))
+        return best / np.maximum(best + rest, 1e-12)
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.float64, device=self.device)

@@ -66,11 +66,12 @@ def _principal_axes(inputs: np.ndarray, n_components: int) -> torch.Tensor:
 
 def _input_distances(batch: torch.Tensor, features: Features) -> torch.Tensor:
     one_hot = torch.asarray(features.one_hot, device=batch.device)
-    numbers, levels = batch[:, :-1][:, ~one_hot], batch[:, :-1][:, one_hot]
+    rows, scores = batch[:, : len(one_hot)], batch[:, len(one_hot) :]
+    numbers, levels = rows[:, ~one_hot], rows[:, one_hot]
     n_columns = len(np.unique(features.column))
     mismatches = n_columns - numbers.shape[1] - levels @ levels.T
     mixed = (numbers.shape[1] * _cosine_distances(numbers) + mismatches) / n_columns
-    return mixed + (batch[:, -1:] - batch[:, -1]).abs()
+    return mixed + torch.cdist(scores, scores, p=torch.inf)
 
 
 def _cosine_distances(rows: torch.Tensor) -> torch.Tensor:

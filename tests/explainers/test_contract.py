@@ -130,9 +130,7 @@ def test_tables_that_trip_other_packages(explainer, table):
         assert list(found.rows.dtypes) == list(X.dtypes)
 
 
-@pytest.mark.parametrize(
-    "explainer", [e for e in EXPLAINERS if not isinstance(e, ILS)], ids=repr
-)
+@pytest.mark.parametrize("explainer", EXPLAINERS, ids=repr)
 def test_a_target_among_three_classes(explainer, X_new):
     search, X = fitted(explainer, grade, X_new), X_new.groupby(grade(X_new)).head(1)
     found = search.generate(X, target="top")

@@ -80,10 +80,20 @@ def test_ils_can_be_tuned():
     assert len(set(search.cv_results_["mean_test_score"])) == 2
 
 
-@pytest.mark.parametrize(
-    ("function", "response", "message"),
-    [(grade, "auto", "two classes"), (approve, "predict_proba", "no real probabilities")],
-)
-def test_ils_refuses_clearly(function, response, message, X_new):
-    with pytest.raises(ValueError, match=message):
-        ILS(response=response).fit(function, X_new)
+def test_ils_needs_real_probabilities_to_read_them(X_new):
+    with pytest.raises(ValueError, match="no real probabilities"):
+        ILS(response="predict_proba").fit(approve, X_new)
+
+
+@pytest.mark.filterwarnings("ignore:.*found no counterfactual")
+@pytest.mark.parametrize("response", ["predict_proba", "predict"])
+def test_ils_reaches_each_of_several_classes(response, X_new):
+    X = loans(500)[0]
+    model = pipeline(LogisticRegression()).fit(X, grade(X))
+    ils = ILS(max_epochs=5, response=response, random_state=0).fit(model, X)
+    X = X_new[:60]
+    assert len(set(ils.generate(X).source)) == len(X)
+    for target in model.classes_:
+        found = ils.generate(X, target)
+        assert set(model.predict(found.rows)) == {target}
+        assert len(set(found.source)) >= 0.9 * np.sum(model.predict(X) != target)
