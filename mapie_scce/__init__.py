@@ -6,6 +6,7 @@ from .confidence import (
     CounterfactualDistance,
     EstimatedDistance,
     OutcomeConfidence,
+    ScoreMargin,
     SoftmaxResponse,
 )
 from .conformal import CounterfactualConformityScore, CounterfactualMarginScore
@@ -16,10 +17,11 @@ from .deferral import (
     DynamicSelectionClassifier,
 )
 from .explanation import Explanation, Explanations, Triage
-from .models import BlackBox
+from .models import BlackBox, QueryBudgetExceeded, RemoteModel, ScoreModel
 from .selective import (
     ConformalSelectiveClassifier,
     CostSelectiveClassifier,
+    Decider,
     GammaSelectiveClassifier,
     PercentileSelectiveClassifier,
     PlugInRule,
@@ -42,6 +44,7 @@ __all__ = [
     "CounterfactualDistance",
     "CounterfactualMarginClassifier",
     "CounterfactualMarginScore",
+    "Decider",
     "DeferringClassifier",
     "DynamicSelectionClassifier",
     "EstimatedDistance",
@@ -52,7 +55,11 @@ __all__ = [
     "PercentileSelectiveClassifier",
     "PlugInRule",
     "PlugInRuleAUC",
+    "QueryBudgetExceeded",
+    "RemoteModel",
     "RiskControlledClassifier",
+    "ScoreMargin",
+    "ScoreModel",
     "SelectiveRegressor",
     "SoftmaxResponse",
     "Triage",

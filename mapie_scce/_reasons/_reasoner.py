@@ -61,7 +61,9 @@ class Reasoner:
     ) -> list[Explanation]:
         n_rows = int(np.clip(_CELLS // X.shape[1], _LEAST_ROWS, _MAX_ROWS))
         own = self.search.chunking if self.search else Chunking()
-        chunking = Chunking(n_rows, own.n_jobs if n_jobs is None else n_jobs, own.verbose)
+        chunking = own._replace(
+            rows=n_rows, n_jobs=own.n_jobs if n_jobs is None else n_jobs
+        )
         facts = (decisions[name] for name in ("prediction", "accepted", "cause"))
         parts = map_chunks(
             self._find, X, *facts, chunking=chunking, student=self._student()

@@ -6,7 +6,7 @@ from ._constraints import Constraints, positions_of
 from ._discovery import find_identifiers
 from ._domain import Domain, snap
 from ._links import Link
-from ._replay import Replay
+from ._replay import ModelCheck, Replay
 from ._rows import Reference, report_unstable
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "Constraints",
     "Domain",
     "Link",
+    "ModelCheck",
     "Reference",
     "Replay",
     "find_identifiers",

@@ -18,7 +18,14 @@ from .._table import (
     take_rows,
 )
 from .._utils import match_device, to_numpy
-from ..models import Memory, ask_labels, ask_on_device, ask_probabilities, takes_tensors
+from ..models import (
+    Memory,
+    ask_labels,
+    ask_on_device,
+    ask_probabilities,
+    is_outage,
+    takes_tensors,
+)
 from ._constraints import ask_valid, derive
 from ._domain import snap
 from ._rows import Reference
@@ -225,11 +232,11 @@ class Batch:
         table = self._decode(points, source)
         try:
             return ask(self.reference.model, table)
-        except OSError as error:  # the line has failed, and the rows are not to blame
-            note = "Raised by the model, while mapie_scce asked it about made-up rows."
-            error.__notes__ = [*getattr(error, "__notes__", ()), note]
-            raise
         except Exception as error:
+            if is_outage(error, self.reference.model):
+                note = "Raised while mapie_scce asked the model about made-up rows."
+                error.__notes__ = [*getattr(error, "__notes__", ()), note]
+                raise
             raise RuntimeError(
                 "The model failed on made-up rows, which the counterfactual search "
                 f"builds by mixing real ones: {type(error).__name__}: {error}\n"

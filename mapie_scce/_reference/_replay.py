@@ -1,7 +1,7 @@
 """A few rows with the model's answers at fit, to tell later if it is the same model."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,10 +19,15 @@ from .._table import (
     take_rows,
     with_shifted_codes,
 )
-from ..models import ask_labels, ask_values
+from ..models import ask_labels, ask_values, without_caches
 
 _MAX_ROWS = 200
 _MAX_CANDIDATES = 1_000
+
+
+class ModelCheck(NamedTuple):
+    share: float  # of the stored rows, whose answer has changed
+    advice: str  # on a cache, should the model have changed
 
 
 @saved_as("replay")
@@ -59,9 +64,12 @@ class Replay:
             return cls(schema, rows, answers)
         return cls.near_boundary(schema, rows, answers, None)
 
-    def share_changed(self, model: Any, *, regresses: bool) -> float:
+    def check(self, model: Any, *, regresses: bool) -> ModelCheck:
         X = self.rows if is_sparse(self.rows) else table_from_codes(self.schema, self.rows)
-        return float(np.mean(self._changed(model, X, regresses)))
+        with without_caches() as caches:
+            share = float(np.mean(self._changed(model, X, regresses)))
+        advice = "Change the RemoteModel's version, or its cache will give the old answers."
+        return ModelCheck(share, advice if caches else "")
 
     def reads_codes(self, model: Any, *, regresses: bool) -> bool:
         """Say whether the answers change with the codes of a `category` dtype alone."""

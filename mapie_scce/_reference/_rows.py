@@ -65,7 +65,8 @@ class Reference:
         if len(self.classes) > MAX_CLASSES:
             raise ValueError(
                 f"The model gave {len(self.classes)} different labels, and the limit is "
-                f"{MAX_CLASSES}. If it predicts a quantity, use SelectiveRegressor."
+                f"{MAX_CLASSES}. If it gives a score that you cut into decisions, wrap it "
+                "as ScoreModel(model, cutoffs). For a quantity, use SelectiveRegressor."
             )
         self.codes = Encoded(self.schema, take_rows(X, rows)).codes
         self.domain.learn(self.schema, self.codes, constraints.linked)

@@ -16,6 +16,7 @@ from ._containers import (
     with_column,
     with_index,
 )
+from ._digests import digest_rows
 from ._encoded import Encoded, conform, differs, table_from_codes
 from ._features import Features, spread
 from ._hashing import hash_rows, mix, quick_hash, uniform
@@ -34,6 +35,7 @@ __all__ = [
     "conform",
     "count_rows",
     "differs",
+    "digest_rows",
     "hash_rows",
     "index_of",
     "indexed_as",

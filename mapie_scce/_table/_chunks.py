@@ -21,6 +21,7 @@ class Chunking(NamedTuple):
     rows: int = 16_384
     n_jobs: int | None = None
     verbose: int = 0
+    threads: bool = False  # the model must not be copied to other processes
 
 
 def map_chunks(
@@ -33,7 +34,7 @@ def map_chunks(
     """Return `method(chunk, *per_row, **options)` for each chunk, in row order."""
     # The owner travels as an argument of its own, so that Dask can scatter it.
     function, owner = functools.partial(method.__func__, **options), method.__self__
-    chunk_rows, n_jobs, verbose = chunking
+    chunk_rows, n_jobs, verbose, threads = chunking
     n_rows, n_workers = count_rows(X), effective_n_jobs(n_jobs)
     tables = (X, *per_row)
     if n_workers == 1 or n_rows == 1:
@@ -48,7 +49,10 @@ def map_chunks(
         n_chunks = -(-n_rows // (n_tasks * chunk_rows))
         # Not every backend can stream its results, which only the progress bar needs.
         done = Parallel(
-            n_jobs, return_as="generator" if verbose else "list", max_nbytes=None
+            n_jobs,
+            return_as="generator" if verbose else "list",
+            max_nbytes=None,
+            require="sharedmem" if threads else None,
         )(
             delayed(_run)(function, owner, n_chunks, *part)
             for part in _split(tables, n_tasks)

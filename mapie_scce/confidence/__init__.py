@@ -6,6 +6,7 @@ from ._counterfactual import CounterfactualDistance
 from ._estimated import EstimatedDistance
 from ._measured_search import MeasuredSearch as MeasuredSearch
 from ._outcome import OutcomeConfidence
+from ._score_margin import ScoreMargin
 from ._scorer import Scorer as Scorer
 from ._softmax import SoftmaxResponse
 
@@ -14,5 +15,6 @@ __all__ = [
     "CounterfactualDistance",
     "EstimatedDistance",
     "OutcomeConfidence",
+    "ScoreMargin",
     "SoftmaxResponse",
 ]

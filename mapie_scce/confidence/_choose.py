@@ -25,8 +25,8 @@ def make_confidence(
     can = confidence.__capabilities__()
     if with_margins and not can.class_margins:
         raise TypeError(
-            "confidence must be a CounterfactualDistance or an EstimatedDistance, which "
-            f"give the distance to each class; got {confidence!r}."
+            "confidence must be a CounterfactualDistance, EstimatedDistance or "
+            f"ScoreMargin, which give the distance to each class; got {confidence!r}."
         )
     if can.prepare:
         can.prepare(X)

@@ -1,29 +1,23 @@
 """The student's estimate of the distance to the boundary, at one query per row."""
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
-from sklearn.utils.validation import check_is_fitted
 
 from .._calibration import Assessment
 from .._reference import Batch
-from .._student import Student, estimate_distances
+from .._student import estimate_distances
 from .._table import Table, conform
-from .._utils import atomic, overrides, warn
-from ..distances import fit_distance
-from ..explainers import BoundarySearch, check_searchable
+from .._utils import atomic, warn
 from ..models import ask_labels
-from ._base import BaseConfidence
-from ._capabilities import Capabilities
-from ._measured_search import MeasuredSearch
-from ._scorer import score_in_chunks
+from ._student_based import StudentConfidence
 
 _FEW_ROWS = 10
 
 
-class EstimatedDistance(BaseConfidence):
+class EstimatedDistance(StudentConfidence):
     """How far a row is from another label, as an imitation of the model estimates it.
 
     `fit` trains that imitation, the student, on the model's labels. After that a row
@@ -61,11 +55,6 @@ class EstimatedDistance(BaseConfidence):
     (True, 1.0)
     """
 
-    _takes_sparse = False
-
-    def __init__(self, explainer: BoundarySearch | None = None) -> None:
-        self.explainer = explainer
-
     @atomic
     def fit(self, model: Any, X_reference: Table) -> "EstimatedDistance":
         """Train the student on a model's labels, and warn if it cannot learn them."""
@@ -90,47 +79,6 @@ class EstimatedDistance(BaseConfidence):
             )
         return self
 
-    def score_samples(self, X: Table) -> np.ndarray:
-        """Return each row's estimated distance to another label."""
-        check_is_fitted(self, "explainer_")
-        return score_in_chunks(self, self.explainer_.reference_, self._assess, X)
-
-    def __capabilities__(self) -> Capabilities:
-        return Capabilities(
-            prepare=self._prepare,
-            assess=None if self._is_overridden else self._assess,
-            class_margins=self._class_margins,
-            is_light=True,
-            is_distance=not self._is_overridden,
-            search=self._measured_search,
-        )
-
-    @property
-    def _is_overridden(self) -> bool:
-        return overrides(self, EstimatedDistance, "score_samples")
-
-    @property
-    def _student(self) -> Student:
-        return cast(Student, self.explainer_.__capabilities__().student)
-
-    def _checked_explainer(self) -> BoundarySearch:
-        if not isinstance(self.explainer, BoundarySearch | None):
-            raise TypeError(
-                "explainer must be a BoundarySearch, which trains the student; got "
-                f"{self.explainer!r}. For reasons from another, pass it as the "
-                "classifier's explainer."
-            )
-        return self.explainer or BoundarySearch()
-
-    def _prepare(self, X: Table) -> None:
-        self.explainer = self._checked_explainer()
-        check_searchable(self.explainer, X)
-
-    def _measured_search(self) -> MeasuredSearch:
-        search = self.explainer_.__capabilities__()
-        distance = fit_distance("learned", None, search.reference).using(search.student)
-        return MeasuredSearch(search, distance, search.student)
-
     def _ask(self, X: Table) -> tuple[Batch, np.ndarray]:
         """Return the rows with the model's labels, and the student's scores."""
         reference = self.explainer_.reference_
@@ -142,7 +90,7 @@ class EstimatedDistance(BaseConfidence):
         batch, scores = self._ask(X)
         return Assessment(batch.predictions, estimate_distances(scores, batch.labels))
 
-    def _class_margins(self, X: Table, classes: np.ndarray) -> Assessment:
+    def _to_classes(self, X: Table, classes: np.ndarray) -> tuple[Assessment, np.ndarray]:
         batch, scores = self._ask(X)
         confidence = estimate_distances(scores, batch.labels)
         distances = np.full((len(scores), len(classes)), np.inf)
@@ -151,10 +99,4 @@ class EstimatedDistance(BaseConfidence):
         ):
             if target >= 0:
                 distances[:, column] = estimate_distances(scores, batch.labels, target)
-        if self._is_overridden:
-            confidence = np.asarray(self.score_samples(X), dtype=float)
-            if len(classes) == 2:
-                distances[:] = confidence[:, None]
-        own = batch.predictions[:, None] == classes
-        distances = np.where(own, -confidence[:, None], distances)
-        return Assessment(batch.predictions, confidence, class_distances=distances)
+        return Assessment(batch.predictions, confidence), distances

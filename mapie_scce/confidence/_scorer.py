@@ -9,7 +9,7 @@ from .._calibration import Assessment
 from .._reference import Reference
 from .._table import Chunking, Table, map_chunks, read_table, take_rows
 from .._utils import check_scores, fill_gaps, sorted_labels
-from ..models import ask_labels
+from ..models import ask_labels, is_metered
 from ._base import BaseConfidence
 from ._capabilities import Thresholds
 
@@ -55,7 +55,10 @@ class Scorer:
                 rows=max(min(_LIGHT_CELLS // X.shape[1], _LIGHT_ROWS), own.rows)
             )
         chunking = Chunking(
-            own.rows, own.n_jobs if n_jobs is None else n_jobs, verbose or own.verbose
+            own.rows,
+            own.n_jobs if n_jobs is None else n_jobs,
+            verbose or own.verbose,
+            is_metered(self.model),
         )
         rows = Assessment.join(
             map_chunks(method, X, *per_row, chunking=chunking, **options)

@@ -20,6 +20,7 @@ from .._reference import (
 from .._table import Chunking, Encoded, Table, count_rows, map_chunks, read_table
 from .._utils import Estimator, atomic, draw_seed, overrides, warn
 from ..distances import closest_by_gower
+from ..models import is_metered
 from ._result import Counterfactuals, Found
 from ._search import Search
 
@@ -168,7 +169,12 @@ class BaseExplainer(Estimator):
             self._find,
             self._describe_failures,
             self._budget,
-            Chunking(self._chunk_rows, self.n_jobs, self.verbose),
+            Chunking(
+                self._chunk_rows,
+                self.n_jobs,
+                self.verbose,
+                is_metered(self.reference_.model),
+            ),
             is_overridden=overrides(self, BaseExplainer, "generate"),
         )
 

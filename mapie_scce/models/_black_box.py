@@ -11,7 +11,7 @@ from sklearn.utils import Tags, check_scalar, gen_batches
 from sklearn.utils.metaestimators import available_if
 
 from .._table import Table, shielded, take_rows
-from .._utils import Estimator, check_option
+from .._utils import Estimator, check_option, overrides
 from ._outputs import check_labels, join_answers, one_per_row
 from ._torch import Network, is_module, labels_at
 
@@ -140,7 +140,8 @@ def network_of(model: Any) -> Network | None:
     """Return the torch module that a model is, or that its `BlackBox` holds."""
     if is_module(model):
         return Network(model)
-    if isinstance(model, BlackBox) and is_module(model.model):
+    is_plain = isinstance(model, BlackBox) and not overrides(model, BlackBox, "__answers__")
+    if is_plain and is_module(model.model):
         return Network(model.model, model.device, model.batch_size, model.output)
     return None
 

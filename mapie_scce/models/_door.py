@@ -7,8 +7,11 @@ from sklearn.frozen import FrozenEstimator
 
 from .._table import Table, count_rows, shielded
 from ._black_box import BlackBox, check_model_type, network_of
+from ._meter import QueryBudgetExceeded
 from ._nested import innermost
 from ._outputs import check_labels, in_order_of
+from ._remote import RemoteModel
+from ._score import Bands, ScoreModel
 from ._torch import Network, is_module, labels_at
 
 
@@ -38,7 +41,7 @@ def require_probabilities(model: Any) -> None:
 
 def ask_labels(model: Any, X: Table) -> np.ndarray:
     if isinstance(model, BlackBox):
-        return model.predict(X)
+        return check_labels(model.predict(X), X)
     output = _own_predict(model, X) if is_module(model) else model.predict(shielded(X))
     return check_labels(output, X)
 
@@ -77,6 +80,46 @@ def ask_values(model: Any, X: Table) -> np.ndarray:
             "SelectiveRegressor needs one number per row."
         )
     return values.ravel()
+
+
+def ask_bands(model: Any, X: Table) -> Bands:
+    require_bands(model)
+    return model.__bands__(X)
+
+
+def require_bands(model: Any) -> None:
+    if isinstance(model, BlackBox) and model.model is None:
+        model.predict(None)  # says how to attach one
+    if not isinstance(model, ScoreModel):
+        raise TypeError(
+            f"ScoreMargin reads a score, and got a {type(model).__name__}. Wrap the model "
+            "as ScoreModel(model, cutoffs), or use EstimatedDistance if it gives only "
+            "labels."
+        )
+
+
+def remote_in(model: Any) -> RemoteModel | None:
+    """Look for a `RemoteModel` through our wrappers and bound methods."""
+    model = innermost(getattr(model, "__self__", model))
+    if isinstance(model, RemoteModel):
+        return model
+    return remote_in(model.model) if isinstance(model, BlackBox) else None
+
+
+def is_metered(model: Any) -> bool:
+    return remote_in(model) is not None
+
+
+def is_cached(model: Any) -> bool:
+    return (remote := remote_in(model)) is not None and remote.cache is not None
+
+
+def is_outage(error: Exception, model: Any) -> bool:
+    """Say whether an error comes from the line or the budget, and not from the rows."""
+    remote = remote_in(model)
+    return isinstance(
+        error, (OSError, QueryBudgetExceeded, remote.retry_on if remote else ())
+    )
 
 
 def takes_tensors(model: Any) -> bool:

@@ -11,7 +11,7 @@ from .._table import Table
 def one_per_row(output: Any, X: Table) -> np.ndarray:
     """Return one answer per row of X, in its order."""
     n_rows = np.shape(X)[0]
-    answers = _as_array(in_order_of(output, X))
+    answers = as_array(in_order_of(output, X))
     if answers.ndim == 2 and answers.shape[1] == 1:
         answers = answers[:, 0]
     if answers.ndim == 0 and n_rows == 1:  # squeezed
@@ -71,7 +71,7 @@ def in_order_of(output: Any, X: Table) -> Any:
     return output.loc[wanted]
 
 
-def _as_array(output: Any) -> np.ndarray:
+def as_array(output: Any) -> np.ndarray:
     # Of a list with text in it, numpy would turn the numbers and gaps into text too.
     if isinstance(output, list | tuple) and len({isinstance(v, str) for v in output}) > 1:
         return np.fromiter(output, dtype=object)

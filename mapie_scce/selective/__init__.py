@@ -5,6 +5,7 @@ from ._base import BaseSelectiveClassifier as BaseSelectiveClassifier
 from ._confidence_wrapper import ConfidenceWrapper as ConfidenceWrapper
 from ._conformal import ConformalSelectiveClassifier
 from ._cost import CostSelectiveClassifier
+from ._decider import Decider
 from ._gamma import GammaSelectiveClassifier
 from ._inspection import Inspection as Inspection
 from ._meta import MetaEstimator as MetaEstimator, split_rows as split_rows
@@ -18,6 +19,7 @@ from ._wrapper import ClassifierWrapper as ClassifierWrapper
 __all__ = [
     "ConformalSelectiveClassifier",
     "CostSelectiveClassifier",
+    "Decider",
     "GammaSelectiveClassifier",
     "PercentileSelectiveClassifier",
     "PlugInRule",

@@ -17,7 +17,7 @@ from .._table import Table, as_table, conform, count_rows, take_rows
 from .._utils import atomic, draw_seed, fill_gaps
 from ..confidence import BaseConfidence, CounterfactualDistance, make_confidence
 from ..metrics import find_errors
-from ..models import as_classifier, is_trained
+from ..models import as_classifier, is_cached, is_trained
 from ._crossfit import check_cv, split_folds
 from ._fingerprints import fingerprint, tiebreak, warn_if_seen
 from ._groups import check_by, read_groups
@@ -82,7 +82,9 @@ class CalibratingClassifier(ClassifierWrapper, metaclass=ABCMeta):
         labels = self._check_y(X, y, needed, gaps=self._learns_from_labels)
         y = y if isinstance(y, pd.Series) else labels
         fit_params = self._for_models_fit(fit_params, groups)
-        self._seed = draw_seed(self.random_state)
+        # A rerun can resume from a cache only if it asks the same questions.
+        resumes = self.random_state is None and is_cached(self.estimator)
+        self._seed = draw_seed(0 if resumes else self.random_state)
         size = self.calibration_size if self.cv is None else 0
         training, held_out = split_rows(count_rows(X), size, self._seed, groups=groups)
         self.__dict__.pop("_calibration", None)

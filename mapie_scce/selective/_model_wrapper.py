@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from sklearn.base import is_regressor
 from sklearn.utils.validation import check_is_fitted
 
-from .._reference import Replay
+from .._reference import ModelCheck, Replay
 from .._table import Schema, Table, unseen_categories, without_unseen
 from .._utils import warn
 from ..models import BlackBox, as_classifier
@@ -56,11 +56,11 @@ class ModelWrapper(MetaEstimator):
             return other
         if self._stored_rows() is None:
             warn(f"The new model was not compared with the old one. {_NO_ROWS}")
-        elif changed := other.check_model():
+        elif (check := other._check_model()).share:  # noqa: SLF001
             warn(
-                f"The new model answers {changed:.1%} of the stored rows differently from "
-                "the model of fit, so the guarantees may not hold. Attach that model, or "
-                "fit again with this one."
+                f"The new model answers {check.share:.1%} of the stored rows differently "
+                "from the model of fit, so the guarantees may not hold. Attach that model, "
+                f"or fit again with this one. {check.advice}".strip()
             )
         return other
 
@@ -68,12 +68,22 @@ class ModelWrapper(MetaEstimator):
         """Return the share of stored rows whose answer has changed since `fit`.
 
         The model is asked about 200 rows at most. For a classifier, half of them lie near
-        the boundary, so the share is larger than it would be among new rows.
+        the boundary, so the share is larger than it would be among new rows. No cache
+        is used, and if the model has one that is out of date, a warning says so.
         """
+        check = self._check_model()
+        if check.share and check.advice:
+            warn(
+                f"The model has changed, on {check.share:.1%} of the stored rows. "
+                f"{check.advice}"
+            )
+        return check.share
+
+    def _check_model(self) -> ModelCheck:
         check_is_fitted(self, "_model")
         if (replay := self._stored_rows()) is None:
             raise ValueError(f"The model cannot be checked. {_NO_ROWS}")
-        return replay.share_changed(self._model, regresses=is_regressor(self))
+        return replay.check(self._model, regresses=is_regressor(self))
 
     def _align(self, X: Any, *, empty_allowed: bool = False) -> Table:
         X = super()._align(X, empty_allowed=empty_allowed)

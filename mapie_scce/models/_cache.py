@@ -1,0 +1,84 @@
+"""A model's answers in one SQLite file, by the digests of their rows."""
+
+import contextlib
+import json
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import pandas as pd
+
+_KEYS_PER_QUERY = 30_000  # SQLite takes 32,766 values
+_bypassed: ContextVar[list[str] | None] = ContextVar("bypassed", default=None)
+
+
+class Cache:
+    """An open cache, which threads may share."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path, self.lock = os.fspath(path), threading.Lock()
+        with self._guarded():
+            self.file = sqlite3.connect(path, timeout=60, check_same_thread=False)
+
+    def read(self, keys: Sequence[bytes]) -> dict[bytes, Any]:
+        """Return the answers that are known."""
+        keys = sorted(keys)  # in the file's order
+        found: dict[bytes, str] = {}
+        with self._guarded():
+            self.file.execute(
+                "CREATE TABLE IF NOT EXISTS answers (key BLOB PRIMARY KEY, answer TEXT) "
+                "WITHOUT ROWID"
+            )
+            for start in range(0, len(keys), _KEYS_PER_QUERY):
+                own = keys[start : start + _KEYS_PER_QUERY]
+                query = f"SELECT * FROM answers WHERE key IN ({','.join('?' * len(own))})"
+                found.update(self.file.execute(query, own))
+            return dict(
+                zip(found, json.loads(f"[{','.join(found.values())}]"), strict=True)
+            )
+
+    def write(self, keys: Sequence[bytes], answers: Sequence[Any]) -> None:
+        """Store a reply. A missing or malformed answer is left out, to be asked again."""
+        rows = [
+            (key, json.dumps(answer))
+            for key, answer in zip(keys, answers, strict=True)
+            if isinstance(answer, str | int | float) and not pd.isna(answer)
+        ]
+        with self._guarded(), self.file:
+            self.file.executemany("INSERT OR REPLACE INTO answers VALUES (?, ?)", rows)
+
+    def close(self) -> None:
+        self.file.close()
+
+    @contextlib.contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            with self.lock:
+                yield
+        except (sqlite3.Error, TypeError, ValueError) as error:
+            raise ValueError(
+                f"The cache {self.path!r} is damaged or cannot be used ({error}). Check "
+                "that its folder exists and can be written to. If it is damaged, delete it "
+                "or name another file; its rows will then be asked again."
+            ) from error
+
+
+@contextlib.contextmanager
+def without_caches() -> Iterator[list[str]]:
+    """Have every model ask afresh, however it is wrapped. List the caches passed over."""
+    paths: list[str] = []
+    token = _bypassed.set(paths)
+    try:
+        yield paths
+    finally:
+        _bypassed.reset(token)
+
+
+def open_cache(path: str | os.PathLike[str] | None) -> Cache | None:
+    if path is not None and (bypassed := _bypassed.get()) is not None:
+        bypassed.append(os.fspath(path))
+        return None
+    return None if path is None else Cache(path)

@@ -1,0 +1,68 @@
+"""Count what is sent to a model, and hold it to a budget and a number of connections."""
+
+import contextlib
+import os
+import threading
+import uuid
+from collections.abc import Iterator
+from weakref import WeakValueDictionary
+
+_METERS: "WeakValueDictionary[str, Meter]" = WeakValueDictionary()
+
+
+class QueryBudgetExceeded(RuntimeError):
+    """Raised by a `RemoteModel` instead of sending more rows than its `max_queries`.
+
+    See Also
+    --------
+    RemoteModel : Counts the rows.
+
+    Examples
+    --------
+    >>> from mapie_scce import QueryBudgetExceeded, RemoteModel
+    >>> vendor = RemoteModel(lambda X: X[:, 0] > 0, max_queries=1)
+    >>> try:
+    ...     vendor.predict([[1], [2]])
+    ... except QueryBudgetExceeded:
+    ...     print("Sent:", vendor.n_queries_)
+    Sent: 0
+    """
+
+
+class Meter:
+    """One for a `RemoteModel` and all its copies in a process."""
+
+    def __init__(self, name: str = "", n_queries: int = 0, n_calls: int = 0) -> None:
+        self.name, self.process = name or uuid.uuid4().hex, os.getpid()
+        self.n_queries, self.n_calls, self.n_open = n_queries, n_calls, 0
+        self.turn = threading.Condition()
+        _METERS[self.name] = self
+
+    @classmethod
+    def restore(cls, name: str, n_queries: int, n_calls: int) -> "Meter":
+        return _METERS.get(name) or cls(name, n_queries, n_calls)
+
+    def check(self, n_rows: int, budget: int | None) -> None:
+        if budget is not None and self.n_queries + n_rows > budget:
+            raise QueryBudgetExceeded(
+                f"{n_rows:,} more rows would pass max_queries={budget:,}, with "
+                f"{self.n_queries:,} sent already, so they were not sent. Raise it, or ask "
+                "for less with EstimatedDistance and fit_queries. With a cache, the "
+                "answers so far are kept for the next run."
+            )
+
+    @contextlib.contextmanager
+    def request(self, n_rows: int, budget: int | None, connections: int) -> Iterator[None]:
+        """Wait for a free connection, and charge the rows before they are sent."""
+        with self.turn:
+            self.turn.wait_for(lambda: self.n_open < connections)
+            self.check(n_rows, budget)
+            self.n_queries += n_rows
+            self.n_calls += 1
+            self.n_open += 1
+        try:
+            yield
+        finally:
+            with self.turn:
+                self.n_open -= 1
+                self.turn.notify_all()

@@ -1,0 +1,206 @@
+"""A model that is slow, billed or unreliable."""
+
+import contextlib
+import copy
+import multiprocessing
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import tenacity
+from numpy.typing import ArrayLike
+from sklearn.utils import check_scalar, gen_batches
+
+from .._table import Table, as_table, count_rows, digest_rows, take_rows
+from ._black_box import BlackBox
+from ._cache import Cache, open_cache
+from ._meter import Meter
+from ._outputs import as_array, join_answers
+
+_BACKOFF = tenacity.wait_random_exponential(multiplier=0.25, max=30)  # seconds
+
+
+class RemoteModel(BlackBox):
+    """A trained model that is slow, billed or unreliable, such as a vendor's API.
+
+    Copies in one process share the counts and the budget, and `n_jobs` uses threads. A
+    copy in a worker process refuses to send, since nobody could count its rows.
+
+    Parameters
+    ----------
+    model : callable or object with `predict`
+        From a table to one label, score or grade per row.
+    classes : array-like, default=None
+        The labels that the model can give, as for `BlackBox`.
+    batch_size : int, default=500
+        The most rows in one request.
+    concurrency : int, default=1
+        The most requests at a time. Above 1, the model is called from threads.
+    retries : int, default=5
+        How often a failed request is sent again. The random wait before it is at most
+        0.25 s at first, and doubles up to 30 s. Then the model's own error is raised.
+    retry_on : exception class or tuple of them, default=OSError
+        The errors that are worth another try. Those of urllib and requests are `OSError`.
+    cache : path, default=None
+        An SQLite file that keeps each reply as it arrives, so that no row is paid for
+        twice. It holds digests and answers, and no row's values.
+    version : str, default=""
+        Part of each key in the cache. Change it when the model changes.
+    max_queries : int, default=None
+        The most rows to send. `QueryBudgetExceeded` is raised before it is passed.
+
+    Attributes
+    ----------
+    n_queries_, n_calls_ : int
+        The rows and the requests sent, failed ones included.
+
+    See Also
+    --------
+    BlackBox : For a model in this process.
+    ScoreModel : Cuts the scores or grades of this one into bands.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mapie_scce import RemoteModel
+    >>> vendor = RemoteModel(lambda X: X[:, 0] > 0, batch_size=500)
+    >>> labels = vendor.predict(np.ones((1200, 2)))
+    >>> vendor.n_queries_, vendor.n_calls_
+    (1200, 3)
+    """
+
+    batch_size: int
+    device = None
+    _saved_by: int | None = None  # a process
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        classes: ArrayLike | None = None,
+        batch_size: int = 500,
+        concurrency: int = 1,
+        retries: int = 5,
+        retry_on: Any = OSError,
+        cache: str | os.PathLike[str] | None = None,
+        version: str = "",
+        max_queries: int | None = None,
+    ) -> None:
+        self.model = model
+        self.classes = classes
+        self.batch_size = batch_size
+        self.concurrency = concurrency
+        self.retries = retries
+        self.retry_on = retry_on
+        self.cache = cache
+        self.version = version
+        self.max_queries = max_queries
+        self._meter = Meter()
+
+    @property
+    def n_queries_(self) -> int:
+        """The rows sent, those of failed requests included."""
+        return self._meter.n_queries
+
+    @property
+    def n_calls_(self) -> int:
+        """The requests sent, failed ones included."""
+        return self._meter.n_calls
+
+    def predict(self, X: Table) -> np.ndarray:
+        """Return the model's label, score or grade for each row."""
+        return self.__answers__(X)
+
+    def __answers__(self, X: Table) -> np.ndarray:
+        self._check_params()
+        X = as_table(X, empty_allowed=True)
+        if not count_rows(X):
+            return np.zeros(0)
+        if (cache := open_cache(self.cache)) is None:
+            return join_answers(self._send(X, lambda rows, answers: None))
+        with contextlib.closing(cache):
+            return self._recall(X, cache)
+
+    def _recall(self, X: Table, cache: Cache) -> np.ndarray:
+        keys = digest_rows(X, str(self.version))
+        known = cache.read(keys)
+        new = {key: row for row, key in enumerate(keys) if key not in known}
+        new_keys = list(new)
+
+        def keep(rows: slice, answers: np.ndarray) -> None:
+            values = [
+                a.item() if isinstance(a, np.generic) else a for a in answers.tolist()
+            ]
+            cache.write(new_keys[rows], values)
+            known.update(zip(new_keys[rows], values, strict=True))
+
+        if new:
+            self._send(take_rows(X, np.array(list(new.values()))), keep)
+        return as_array([known[key] for key in keys])
+
+    def _send(self, X: Table, keep: Callable[[slice, np.ndarray], None]) -> list[Any]:
+        """Return the replies. After a failure, only the open requests are finished."""
+        self._meter.check(count_rows(X), self.max_queries)
+        failed = threading.Event()
+
+        def send(rows: slice) -> np.ndarray | None:
+            if failed.is_set():
+                return None
+            retrying = tenacity.Retrying(
+                retry=tenacity.retry_if_exception_type(self.retry_on),
+                stop=tenacity.stop_after_attempt(1 + self.retries),
+                wait=_BACKOFF,
+                reraise=True,
+            )
+            try:
+                answers = retrying(self._request, take_rows(X, rows))
+                keep(rows, answers)
+            except BaseException:
+                failed.set()
+                raise
+            return answers
+
+        batches = gen_batches(count_rows(X), self.batch_size)
+        if self.concurrency == 1:
+            return list(map(send, batches))
+        with ThreadPoolExecutor(self.concurrency) as pool:
+            return list(pool.map(send, batches))
+
+    def _request(self, X: Table) -> np.ndarray:
+        with self._meter.request(count_rows(X), self.max_queries, self.concurrency):
+            return BlackBox(self.model, classes=self.classes).__answers__(X)
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        for name, least in [("batch_size", 1), ("concurrency", 1), ("retries", 0)]:
+            check_scalar(getattr(self, name), name, Integral, min_val=least)
+        if self.max_queries is not None:
+            check_scalar(self.max_queries, "max_queries", Integral, min_val=0)
+        kinds = self.retry_on if isinstance(self.retry_on, tuple) else [self.retry_on]
+        if not all(isinstance(k, type) and issubclass(k, Exception) for k in kinds):
+            raise TypeError(
+                "retry_on must be an exception class or a tuple of them; got "
+                f"{self.retry_on!r}."
+            )
+        parent = multiprocessing.parent_process()
+        is_forked = self._meter.process != os.getpid() and self.max_queries is not None
+        if is_forked or (parent is not None and parent.pid == self._saved_by):
+            raise RuntimeError(
+                "This RemoteModel was copied to a worker process, where its counts and its "
+                "budget would be lost. Use concurrency=, or threads: "
+                "joblib.parallel_config(backend='threading'). Or make one in each process."
+            )
+
+    def __sklearn_clone__(self) -> "RemoteModel":
+        return copy.copy(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        counts = self._meter.name, self.n_queries_, self.n_calls_
+        return super().__getstate__() | {"_meter": counts, "_saved_by": os.getpid()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"_meter": Meter.restore(*state["_meter"])})

@@ -1,0 +1,160 @@
+"""A model that gives a score or a grade, cut into bands by the user's policy."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from .._table import Table
+from ._black_box import BlackBox, network_of
+from ._outputs import one_per_row
+
+
+class Bands(NamedTuple):
+    """Where some rows lie. For grades, a step is 1, and a cutoff lies between two."""
+
+    labels: np.ndarray
+    margins: np.ndarray  # to the nearest cutoff
+    names: np.ndarray  # of the bands
+    distances: np.ndarray  # by row and band
+
+
+class ScoreModel(BlackBox):
+    """Cut a trained model's score or grade into the bands that your policy draws.
+
+    Parameters
+    ----------
+    model : callable, object with `predict`, torch module or RemoteModel
+        From a table to one score or grade per row. It is never fitted.
+    cutoffs : value or list of values
+        Where each band but the first begins, ascending. A value at a cutoff belongs to
+        the band above it.
+    classes : array-like, default=None
+        The label of each band, from the lowest. By default 0, 1 and so on.
+    order : list, default=None
+        For a model that gives grades: all of them, from the lowest to the highest.
+
+    See Also
+    --------
+    ScoreMargin : The confidence that reads the score.
+    RemoteModel : For a model behind an API.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mapie_scce import ScoreModel
+    >>> policy = ScoreModel(lambda X: X[:, 0], [620], classes=["decline", "approve"])
+    >>> policy.predict(np.array([[619], [620]])).tolist()
+    ['decline', 'approve']
+    """
+
+    device = None
+
+    def __init__(
+        self,
+        model: Any,
+        cutoffs: Any,
+        *,
+        classes: ArrayLike | None = None,
+        order: Sequence[Any] | None = None,
+    ) -> None:
+        self.model = model
+        self.cutoffs = cutoffs
+        self.classes = classes
+        self.order = order
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The sorted labels of the bands."""
+        return np.unique(self._names(self._edges()))
+
+    def __answers__(self, X: Table) -> np.ndarray:
+        return self.__bands__(X).labels
+
+    def __bands__(self, X: Table) -> Bands:
+        self._check_params()
+        edges = self._edges()
+        names, values = self._names(edges), self._values(X)
+        gaps = values[:, None] - edges
+        distances = np.maximum(
+            np.pad(-gaps, [(0, 0), (1, 0)]), np.pad(gaps, [(0, 0), (0, 1)])
+        )
+        return Bands(
+            names[np.sum(gaps >= 0, axis=1)], np.abs(gaps).min(axis=1), names, distances
+        )
+
+    def _edges(self) -> np.ndarray:
+        cutoffs = np.ravel(np.array(self.cutoffs, dtype=object))
+        if self.order is None:
+            edges = pd.to_numeric(pd.Series(cutoffs), errors="coerce").to_numpy(float)
+            if not np.isfinite(edges).all():
+                raise ValueError(
+                    f"cutoffs must be finite numbers; got {self.cutoffs!r}. For grades, "
+                    "list them all in order=, from the lowest to the highest."
+                )
+        else:
+            edges = self._steps(cutoffs, "cutoffs holds") - 0.5
+            if np.any(edges < 0):
+                raise ValueError(
+                    f"cutoffs holds the lowest grade, {next(iter(self.order))!r}, so no "
+                    "grade lies below it. A cutoff is the first grade of the band above."
+                )
+        if not len(edges) or np.any(np.diff(edges) <= 0):
+            raise ValueError(
+                "cutoffs must be one or more different values in ascending order; got "
+                f"{self.cutoffs!r}. Sort them, and classes with them."
+            )
+        return edges
+
+    def _names(self, edges: np.ndarray) -> np.ndarray:
+        names = (
+            np.arange(len(edges) + 1) if self.classes is None else np.asarray(self.classes)
+        )
+        if names.shape != (len(edges) + 1,):
+            raise ValueError(
+                f"{len(edges)} cutoffs make {len(edges) + 1} bands, and classes is "
+                f"{self.classes!r}. Name each band, from the lowest."
+            )
+        return names
+
+    def _values(self, X: Table) -> np.ndarray:
+        if network := network_of(self.model):
+            answers = one_per_row(network.run(X).cpu().numpy(), X)
+        else:
+            box = self.model if isinstance(self.model, BlackBox) else BlackBox(self.model)
+            answers = box.__answers__(X)
+        if answers.ndim > 1:
+            raise ValueError(
+                f"The model gave {answers.shape[1]} values per row, and ScoreModel needs "
+                "one. Wrap it in a function that picks the score."
+            )
+        if n_missing := pd.isna(answers).sum():
+            raise ValueError(
+                f"The model's score is missing for {n_missing} of {len(answers)} rows. "
+                "Wrap it in a function that fills the gaps as your policy does, or leave "
+                "such rows out."
+            )
+        if self.order is not None:
+            return self._steps(answers, "The model gave")
+        scores = pd.to_numeric(pd.Series(answers), errors="coerce").to_numpy(float)
+        if np.isnan(scores).any():
+            raise ValueError(
+                f"The model gave {answers[np.isnan(scores)].tolist()[0]!r}, which is no "
+                "score. For grades, list them all in order=, from the lowest to the "
+                "highest."
+            )
+        return scores
+
+    def _steps(self, grades: np.ndarray, source: str) -> np.ndarray:
+        order = pd.Index(list(self.order), dtype=object)  # type: ignore[arg-type]
+        if order.has_duplicates:
+            raise ValueError(f"order must list each grade once; got {self.order!r}.")
+        steps = order.get_indexer(grades.astype(object))
+        if np.any(steps < 0):
+            raise ValueError(
+                f"{source} the grade {grades[steps < 0].tolist()[0]!r}, which is not in "
+                f"order={order.tolist()}. Add it there, in its place."
+            )
+        return steps

@@ -1,0 +1,77 @@
+"""The whole decision behind `predict`, for servers that call nothing else."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
+
+from .._table import Table, as_table, take_rows, with_column
+from .._utils import Estimator
+from ._nested import decide, explain
+
+
+class Decider(Estimator):
+    """A fitted estimator whose `predict` returns the table of `decide`.
+
+    Model servers and registries call only `predict`, which on a selective classifier
+    gives a label for every row, rejected or not.
+
+    Parameters
+    ----------
+    clf : selective classifier or regressor
+        Fitted, or a fitted Pipeline or search around one. It is never fitted again.
+    reasons : bool, default=False
+        Add a `reason` column, which is empty for accepted rows. Each rejected row is then
+        scored once more, and searched.
+
+    See Also
+    --------
+    decide : The same table, as a function.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from mapie_scce import Decider, PlugInRule
+    >>> X, y = load_iris(return_X_y=True)
+    >>> clf = PlugInRule(GaussianNB(), random_state=0).fit(X, y)
+    >>> Decider(clf).predict(X[:2])[["prediction", "accepted"]]
+       prediction  accepted
+    0           0      True
+    1           0      True
+    """
+
+    def __init__(self, clf: Any, *, reasons: bool = False) -> None:
+        self.clf = clf
+        self.reasons = reasons
+
+    def fit(self, X: Table = None, y: ArrayLike | None = None) -> "Decider":
+        """Do nothing: the classifier is already fitted."""
+        return self
+
+    def predict(self, X: Table) -> Table:
+        """Return one row of decision per row of X."""
+        decisions = decide(self.clf, X)
+        if not self.reasons:
+            return decisions
+        rejected = np.flatnonzero(~np.asarray(decisions["accepted"]))
+        texts = np.full(len(decisions), "", dtype=object)
+        if len(rejected):
+            texts[rejected] = [
+                e.text for e in explain(self.clf, take_rows(as_table(X), rejected))
+            ]
+        return with_column(decisions, "reason", texts)
+
+    def __sklearn_clone__(self) -> "Decider":
+        return copy.copy(self)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = False
+        tags.no_validation = tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
