@@ -4,6 +4,7 @@ from ._saving import publish, restore_old_paths
 from .confidence import (
     BaseConfidence,
     CounterfactualDistance,
+    EnsembleAgreement,
     EstimatedDistance,
     OutcomeConfidence,
     ScoreMargin,
@@ -18,6 +19,7 @@ from .deferral import (
 )
 from .explanation import Explanation, Explanations, Triage
 from .models import BlackBox, QueryBudgetExceeded, RemoteModel, ScoreModel
+from .monitoring import Monitor
 from .selective import (
     ConformalSelectiveClassifier,
     CostSelectiveClassifier,
@@ -28,6 +30,7 @@ from .selective import (
     PlugInRuleAUC,
     RiskControlledClassifier,
     SelectiveRegressor,
+    SetSizeClassifier,
     decide,
     explain,
 )
@@ -47,10 +50,12 @@ __all__ = [
     "Decider",
     "DeferringClassifier",
     "DynamicSelectionClassifier",
+    "EnsembleAgreement",
     "EstimatedDistance",
     "Explanation",
     "Explanations",
     "GammaSelectiveClassifier",
+    "Monitor",
     "OutcomeConfidence",
     "PercentileSelectiveClassifier",
     "PlugInRule",
@@ -61,6 +66,7 @@ __all__ = [
     "ScoreMargin",
     "ScoreModel",
     "SelectiveRegressor",
+    "SetSizeClassifier",
     "SoftmaxResponse",
     "Triage",
     "decide",

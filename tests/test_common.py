@@ -3,7 +3,7 @@ import sys
 
 import pytest
 from sklearn import config_context
-from sklearn.ensemble import IsolationForest
+from sklearn.ensemble import IsolationForest, RandomForestClassifier
 from sklearn.linear_model import Ridge
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -19,6 +19,7 @@ def every_estimator(model, **options):
         ms.GammaSelectiveClassifier(model, **options),
         ms.RiskControlledClassifier(model, max_error=0.3, **options),
         ms.CostSelectiveClassifier(model, rejection_cost=0.3, **options),
+        ms.SetSizeClassifier(model, **options),
         ms.PlugInRule(model),
         ms.PlugInRuleAUC(model),
         ms.CascadeClassifier(first, model),
@@ -40,6 +41,9 @@ TREE = DecisionTreeClassifier(random_state=0)
         # The default confidence is slow to fit, so only some estimators keep it.
         *every_estimator(TREE, confidence=ms.SoftmaxResponse()),
         ms.PlugInRule(TREE, by="prediction", novelty=IsolationForest(n_estimators=3)),
+        ms.ConformalSelectiveClassifier(
+            RandomForestClassifier(3, random_state=0), confidence=ms.EnsembleAgreement()
+        ),
         ms.SelectiveRegressor(Ridge(), variance_estimator=Ridge()),
     ]
 )

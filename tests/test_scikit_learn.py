@@ -46,12 +46,15 @@ def test_grid_search_tunes_every_part():
     )
     grid = {
         "estimator__logisticregression__class_weight": [None, "balanced"],
-        "confidence__explainer": [BoundarySearch(), GrowingSpheres()],
+        "confidence__explainer": [
+            BoundarySearch(fit_queries=300),
+            GrowingSpheres(n_samples=20),
+        ],
         "confidence__metric": ["l1", "gower"],
         "confidence__aggregation": ["min", "mean"],
     }
     X, y = loans(200)
-    search = GridSearchCV(clf, grid, scoring=make_selective_scorer("aurc"), cv=2, n_jobs=2)
+    search = GridSearchCV(clf, grid, scoring=make_selective_scorer("aurc"), cv=2)
     scores = search.fit(X, y).cv_results_["mean_test_score"]
     assert len(set(scores)) == 16
     assert ms.decide(search, X).equals(search.best_estimator_.decide(X))

@@ -1,5 +1,6 @@
-"""The templates of our pages."""
+"""The templates, style and script of our pages."""
 
-from ._rendering import deliver, render
+from ._images import new_figure, to_image
+from ._rendering import deliver, render, render_fragment
 
-__all__ = ["deliver", "render"]
+__all__ = ["deliver", "new_figure", "render", "render_fragment", "to_image"]

@@ -1,13 +1,46 @@
 """Fill a template. Every value is escaped, so users' text stays text."""
 
+import base64
+import datetime
 import functools
+import hashlib
 import os
+import sys
+from collections.abc import Mapping
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
 
-def render(template: str, **values: Any) -> str:
-    return _environment().get_template(template).render(**values)
+def render(
+    template: str,
+    *,
+    title: str,
+    details: Any,
+    facts: Mapping[str, str] | None = None,
+    script: str = "",
+    **values: Any,
+) -> str:
+    """Return a whole page, whose policy allows its own style and script alone."""
+    if not isinstance(details, Mapping | str | None):
+        raise TypeError(
+            f"details must be a dict of names and values, or text; got {details!r}."
+        )
+    style, script = _read("style.css"), _read(script) if script else ""
+    policy = (
+        f"default-src 'none'; img-src data:; style-src {_source(style)}; "
+        f"script-src {_source(script)}; base-uri 'none'; form-action 'none'"
+    )
+    made = f"{datetime.date.today()}, by mapie_scce {sys.modules['mapie_scce'].__version__}"
+    given = {"About": details} if isinstance(details, str) else details or {}
+    about = {**(facts or {}), **given}  # the caller's words replace ours
+    page = {"title": title, "details": [*about.items(), ("Made", made)], "policy": policy}
+    return _fill(template, standalone=True, style=style, script=script, **page, **values)
+
+
+def render_fragment(template: str, **values: Any) -> str:
+    """Return a part of a page, without script, for a notebook."""
+    return _fill(template, standalone=False, style=_read("style.css"), **values)
 
 
 def deliver(page: str, path: str | os.PathLike[str] | None) -> str | None:
@@ -15,6 +48,19 @@ def deliver(page: str, path: str | os.PathLike[str] | None) -> str | None:
         return page
     Path(path).write_bytes(page.encode("utf-8", "xmlcharrefreplace"))
     return None
+
+
+def _fill(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(**values)
+
+
+def _read(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text("utf-8")
+
+
+def _source(code: str) -> str:
+    digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
+    return f"'sha256-{digest}'" if code else "'none'"
 
 
 @functools.cache
@@ -30,5 +76,5 @@ def _environment() -> Any:
     )
     environment.filters["percent"] = lambda x: f"{x:.1%}" if x == x else "n/a"
     environment.filters["number"] = lambda x: f"{x:.3g}" if x == x else "n/a"
-    environment.filters["thousands"] = "{:,}".format
+    environment.filters["thousands"] = lambda x: f"{int(x):,}"
     return environment

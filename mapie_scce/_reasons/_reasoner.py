@@ -13,7 +13,7 @@ from .._reference import Batch, Reference, positions_of
 from .._student import Student, find_factors
 from .._table import Chunking, Encoded, Schema, Table, indexed_as, map_chunks, take_rows
 from .._utils import check_option
-from ..confidence import MeasuredSearch, Scorer
+from ..confidence import Capabilities, MeasuredSearch
 from ..explanation import Change, Details, Explanation, Factor, Facts
 from ._changes import changed_units, choose_changes, closest_found, drop_needless
 from ._describing import Describer
@@ -38,12 +38,13 @@ class Reasoner:
     """Finds the reasons for decisions. `accepts` decides a chunk of made-up rows."""
 
     schema: Schema
-    scorer: Scorer
+    can: Capabilities  # of the confidence
     search: MeasuredSearch | None
     accepts: Callable[[Table], np.ndarray]
     kind: str
     names: Mapping[Hashable, str] | None
     lock: Any
+    classes: list[Any]
 
     def __post_init__(self) -> None:
         check_option(self.kind, "kind", KINDS)
@@ -77,7 +78,15 @@ class Reasoner:
             )
             variants = indexed_as(variants, X, source)
         values, weights = (np.vstack([part[k] for part in parts]) for k in (2, 3))
-        details = Details(take_rows(X, source), self.schema.table_names, values, weights)
+        labels = self.schema.in_table_order(self.schema.labels_with(self.names))
+        details = Details(
+            take_rows(X, source),
+            self.schema.table_names,
+            values,
+            weights,
+            labels,
+            self.classes,
+        )
 
         def column(name: str) -> list[Any]:
             return decisions[name].tolist() if name in decisions else [None] * len(index)
@@ -91,7 +100,7 @@ class Reasoner:
             unusual,
             [reason.factors for reason in reasons],
             *map(column, ("error_probability", "expected_cost", "spot_check")),
-            [self.scorer.can.is_distance] * len(index),
+            [self.can.is_distance] * len(index),
             strict=True,
         )
         return [
@@ -133,12 +142,10 @@ class Reasoner:
             weights, points = np.zeros(X.shape), None
             changes, labels = [()] * len(causes), [None] * len(causes)
         places = describer.schema.places
-        if self.scorer.can.outcome_factors and len(
-            at := np.flatnonzero(causes == "outcomes")
-        ):
-            weights[at] = self.scorer.can.outcome_factors(
-                take_rows(X, at), predictions[at]
-            )[:, places]
+        if self.can.outcome_factors and len(at := np.flatnonzero(causes == "outcomes")):
+            weights[at] = self.can.outcome_factors(take_rows(X, at), predictions[at])[
+                :, places
+            ]
         reasons = list(map(Reason, changes, labels, describer.factors(weights, changes)))
         order = np.argsort(places)
         return reasons, points, describer.values[:, order], weights[:, order]

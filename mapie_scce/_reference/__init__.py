@@ -7,7 +7,7 @@ from ._discovery import find_identifiers
 from ._domain import Domain, snap
 from ._links import Link
 from ._replay import ModelCheck, Replay
-from ._rows import Reference, report_unstable
+from ._rows import OneClassError, Reference, report_unstable
 
 __all__ = [
     "ANY_OTHER",
@@ -16,6 +16,7 @@ __all__ = [
     "Domain",
     "Link",
     "ModelCheck",
+    "OneClassError",
     "Reference",
     "Replay",
     "find_identifiers",

@@ -9,6 +9,7 @@ import pandas as pd
 from .._saving import saved_as
 from .._table import (
     Encoded,
+    Profile,
     Schema,
     Table,
     as_table,
@@ -30,6 +31,10 @@ _RARE = 100
 _UNCONSTRAINED = Constraints()
 # Of a budget of queries, the shares for real rows: at first, and while a class is rare.
 _FIRST_SHARE, _MOST_SHARE = 0.4, 0.6
+
+
+class OneClassError(ValueError):
+    """There is no boundary to search for."""
 
 
 @saved_as("reference")
@@ -57,7 +62,7 @@ class Reference:
         self.labels, self.classes = pd.factorize(predictions)
         self.classes = self.classes.astype(predictions.dtype)
         if len(self.classes) < 2:
-            raise ValueError(
+            raise OneClassError(
                 f"The model predicts one class, {self.classes.tolist()[0]!r}, on every "
                 "reference row, so there is no counterfactual to find. Pass rows on "
                 "which its labels differ, or check the model's threshold and sample_weight."
@@ -114,6 +119,11 @@ class Reference:
                     "that, and list it in the explainer's immutable."
                 )
         return again
+
+    def profile(self) -> Profile:
+        """Describe the random rows, and not those added for a rare class."""
+        size = min(_MAX_ROWS, _MAX_CELLS // self.codes.shape[1])
+        return Profile.of(self.codes[:size], self.schema.categorical)
 
     def class_position(self, label: Any) -> int:
         classes = self.classes.tolist()

@@ -20,14 +20,17 @@ from ._digests import digest_rows
 from ._encoded import Encoded, conform, differs, table_from_codes
 from ._features import Features, spread
 from ._hashing import hash_rows, mix, quick_hash, uniform
+from ._profile import N_COMMON, Profile, profile_of, sample_rows
 from ._reading import read_table
 from ._schema import Schema
 from ._unseen import unseen_categories, with_shifted_codes, without_unseen
 
 __all__ = [
+    "N_COMMON",
     "Chunking",
     "Encoded",
     "Features",
+    "Profile",
     "Schema",
     "Table",
     "as_table",
@@ -43,9 +46,11 @@ __all__ = [
     "map_chunks",
     "mix",
     "output_table",
+    "profile_of",
     "quick_hash",
     "read_table",
     "refuse_sparse",
+    "sample_rows",
     "shielded",
     "spread",
     "table_from_codes",

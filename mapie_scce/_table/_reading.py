@@ -24,7 +24,13 @@ def read_table(schema: Schema, X: Any, owner: str, *, empty_allowed: bool = Fals
     is_plain = (
         isinstance(X, np.ndarray) and X.dtype.kind in "iuf" and not np.isnan(X[0]).any()
     )
-    if not schema.kinds or is_sparse(X) or (is_plain and not schema.categorical.any()):
+    is_probe = is_plain and len(X) == 1 and not X.any()  # MAPIE's test of being fitted
+    if (
+        not schema.kinds
+        or is_sparse(X)
+        or is_probe
+        or (is_plain and not schema.categorical.any())
+    ):
         return X
     columns, respelt = columns_of(X), []
     for j, place in enumerate(schema.places.tolist()):

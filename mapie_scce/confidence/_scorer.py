@@ -1,6 +1,7 @@
 """Use any fitted confidence, through its capabilities or else through `score_samples`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -38,6 +39,14 @@ class Scorer:
                 f"{name} has {len(scores)} values for {len(predictions)} rows."
             )
         return Assessment(predictions, scores)
+
+    def assess_by_class(self, X: Table, classes: np.ndarray) -> Assessment:
+        """Assess one chunk. Without margins, each other class is a confidence away."""
+        if self.can.class_margins:
+            return self.can.class_margins(X, classes)
+        rows = self.assess(X)
+        signs = np.where(rows.prediction[:, None] == classes, -1, 1)
+        return replace(rows, class_distances=signs * rows.confidence[:, None])
 
     def map(
         self,

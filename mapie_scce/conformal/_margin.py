@@ -1,10 +1,10 @@
 """The label-aware score, which carries MAPIE's usual guarantee."""
 
-import math
 from typing import Any
 
 import numpy as np
 
+from .._calibration import set_quantile
 from .._table import Table
 from .._utils import warn
 from ..confidence import Scorer
@@ -41,9 +41,8 @@ class CounterfactualMarginScore(CounterfactualScore):
         self, X: Table, alpha_np: np.ndarray, conformity_scores: np.ndarray, **kwargs: Any
     ) -> np.ndarray:
         """Return the sets, of shape (n_rows, n_classes, n_levels)."""
-        ordered = np.append(np.sort(conformity_scores.ravel()), np.inf)
-        ranks = [math.ceil(level * len(ordered)) - 1 for level in levels_of(alpha_np)]
-        self.quantiles_ = ordered[ranks]
+        scores = conformity_scores.ravel()
+        self.quantiles_ = np.array([set_quantile(scores, c) for c in levels_of(alpha_np)])
         if np.any(self.quantiles_ == np.inf):
             warn(
                 "The conformal quantile is infinite, so the sets hold every class. There "

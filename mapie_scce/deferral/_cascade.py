@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags
+from sklearn.utils import Tags, get_tags
 
 from .._table import Table, as_table, count_rows, take_rows
 from .._utils import atomic, sorted_labels, typed_like
@@ -87,6 +87,10 @@ class CascadeClassifier(ClassifierMixin, MetaEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = all(
+            hasattr(model, "__sklearn_tags__") and get_tags(model).input_tags.sparse
+            for model in self._wrapped()
+        )
         tags.target_tags.required = any(
             not is_trained(model) and model.__sklearn_tags__().target_tags.required
             for model in self._wrapped()

@@ -1,5 +1,6 @@
 """Learning to defer to people."""
 
+from collections.abc import Hashable, Iterable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -9,9 +10,19 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.utils import check_scalar
 
 from .._calibration import Ranks, conformal_cutoff, exact
-from .._table import Table, as_table, count_rows, refuse_sparse, take_rows
+from .._reasons import SAMPLE_SIZE, Handover
+from .._table import (
+    Encoded,
+    Table,
+    as_table,
+    count_rows,
+    refuse_sparse,
+    sample_rows,
+    take_rows,
+)
 from .._utils import atomic, draw_seed, sorted_labels, typed_like, warn
 from ..confidence import make_confidence
+from ..explanation import Explanations
 from ..metrics import find_errors
 from ..selective import ClassifierWrapper, split_rows
 from ._experts import read_answers
@@ -42,6 +53,8 @@ class DeferringClassifier(ClassifierWrapper):
     random_state : int, RandomState or None, default=0
         Seeds the split, the search and the estimates.
     """
+
+    _sample: np.ndarray | None = None  # format 1 has none
 
     def __init__(
         self,
@@ -92,6 +105,7 @@ class DeferringClassifier(ClassifierWrapper):
         reference = take_rows(X, training)
         self._fit_both(confidence, X, typed_like(labels, y), training, seed)
         self._learn_features(reference)
+        self._sample = Encoded(self._schema, sample_rows(reference, SAMPLE_SIZE)).codes
         self._expert_skills = [
             _fit_skill(self._as_features(take_rows(X, asked)), own[asked], seed)
             for own in right.T
@@ -113,8 +127,57 @@ class DeferringClassifier(ClassifierWrapper):
 
     def route(self, X: Table) -> np.ndarray:
         """Return who answers each row: -1 is the model, and experts count from 0."""
-        gains = self._gains(self._align(X))
-        return np.where(gains.max(axis=1) > self._least_gain, gains.argmax(axis=1), MODEL)
+        return self._route(self._gains(self._align(X)))
+
+    def explain(
+        self,
+        X: Table,
+        kind: str = "counterfactual",
+        *,
+        names: Mapping[Hashable, str] | None = None,
+        lock: Iterable[Hashable] | None = None,
+    ) -> Explanations:
+        """Return the reason for each decision: a small change that would reverse it.
+
+        Each call scores about 3,000 rows and then some 25 per row, all at the confidence's
+        queries. In `to_frame`, `confidence` is the model's estimated lead in accuracy
+        over the best expert, and `route` says who answers.
+
+        Parameters
+        ----------
+        X : table
+            The rows to explain.
+        kind : {"counterfactual", "acceptance"}, default="counterfactual"
+            Here these are the same.
+        names : dict, default=None
+            The words that people use for columns.
+        lock : list of column names, default=None
+            Columns that the change leaves alone.
+
+        Returns
+        -------
+        Explanations
+        """
+        X = self._align(X)
+        gains, search = self._gains(X), self._scorer.search
+        columns = {
+            "prediction": self.predict(X),
+            "accepted": self._route(gains) == MODEL,
+            "confidence": -gains.max(axis=1),
+            "threshold": np.full(len(gains), -self._least_gain),
+            "route": self._route(gains),
+        }
+        reasons = Handover(
+            self._schema,
+            self._sample,
+            lambda X: ~self.defer(X),
+            self.predict,
+            "deferred",
+            self.classes_.tolist(),
+            np.zeros(0),
+            search.explainer.constraints._asdict() if search else {},
+        )
+        return reasons.explain(X, columns, kind, names, lock)
 
     def score(
         self, X: Table, y: ArrayLike, expert: Any = None, sample_weight: Any = None
@@ -143,6 +206,9 @@ class DeferringClassifier(ClassifierWrapper):
                 )
             right[route == position] = np.nanmean(own)
         return float(np.average(right, weights=sample_weight))
+
+    def _route(self, gains: np.ndarray) -> np.ndarray:
+        return np.where(gains.max(axis=1) > self._least_gain, gains.argmax(axis=1), MODEL)
 
     def _read_experts(self, expert: Any, y: np.ndarray) -> np.ndarray:
         if expert is None:

@@ -13,7 +13,7 @@ from sklearn.utils import check_scalar
 
 from .._table import Table, as_table, count_rows, refuse_sparse, take_rows
 from .._utils import atomic, check_option, draw_seed, sorted_labels, typed_like
-from ..confidence import make_confidence
+from ..confidence import fit_confidence, make_confidence
 from ..metrics import find_errors
 from ..models import ask_labels, fit_model
 from ..selective import MetaEstimator, split_rows
@@ -30,7 +30,7 @@ class DynamicSelectionClassifier(ClassifierMixin, MetaEstimator):
         The candidates.
     competence : {"neighbors", "clusters", "confidence"}, default="neighbors"
         A model's accuracy on the nearest held-out rows, its accuracy in the row's
-        cluster of them, or the conformal p-value of its counterfactual distance.
+        cluster of them, or its `confidence`.
     n_neighbors : int, default=25
         The size of the neighbourhood.
     n_clusters : int, default=8
@@ -39,7 +39,10 @@ class DynamicSelectionClassifier(ClassifierMixin, MetaEstimator):
         The share or count of rows held out from the models, to learn competence.
     random_state : int, RandomState or None, default=0
         Seeds the split, the clusters and the searches.
-
+    confidence : BaseConfidence, default=None
+        For `competence="confidence"`. By default `CounterfactualDistance()`, compared by
+        its conformal p-value: in our benchmarks that gains nothing over the best single
+        model. One that learns from labels, as `OutcomeConfidence`, is compared directly.
     Attributes
     ----------
     estimators_ : list
@@ -47,6 +50,8 @@ class DynamicSelectionClassifier(ClassifierMixin, MetaEstimator):
     oracle_accuracy_ : float
         The share of held-out rows that any model gets right: the ceiling.
     """
+
+    confidence: Any = None  # format 1 lacks it
 
     def __init__(
         self,
@@ -57,6 +62,7 @@ class DynamicSelectionClassifier(ClassifierMixin, MetaEstimator):
         n_clusters: int = 8,
         calibration_size: float = 0.25,
         random_state: Any = 0,
+        confidence: Any = None,
     ) -> None:
         self.estimators = estimators
         self.competence = competence
@@ -64,6 +70,7 @@ class DynamicSelectionClassifier(ClassifierMixin, MetaEstimator):
         self.n_clusters = n_clusters
         self.calibration_size = calibration_size
         self.random_state = random_state
+        self.confidence = confidence
 
     @atomic
     def fit(self, X: Table, y: ArrayLike) -> "DynamicSelectionClassifier":
@@ -89,13 +96,7 @@ class DynamicSelectionClassifier(ClassifierMixin, MetaEstimator):
         self._right = self._find_right(rows, labels[held_out])
         self.oracle_accuracy_ = float(self._right.any(axis=1).mean())
         if self.competence == "confidence":
-            self._confidences = [
-                make_confidence(None, X, seed).fit(model, take_rows(X, training))
-                for model in self.estimators_
-            ]
-            self._scores = [
-                confidence.score_samples(rows) for confidence in self._confidences
-            ]
+            self._fit_confidences(take_rows(X, training), rows, labels[held_out], seed)
             return self
         self._places = self._learn_features(rows)
         if self.competence == "clusters":
@@ -144,6 +145,16 @@ class DynamicSelectionClassifier(ClassifierMixin, MetaEstimator):
     def _right_overall(self) -> np.ndarray:
         return self._right.mean(axis=0)
 
+    def _fit_confidences(self, training: Table, held_out: Table, y: Any, seed: int) -> None:
+        self._confidences = []
+        self._scores: list[Any] = []
+        for model in self.estimators_:
+            confidence = make_confidence(self.confidence, training, seed)
+            learns = confidence.requires_labels
+            fit_confidence(confidence, model, held_out if learns else training, y)
+            self._confidences.append(confidence)
+            self._scores.append(None if learns else confidence.score_samples(held_out))
+
     def _summarise_clusters(self, seed: int) -> None:
         """Replace the held-out rows by their clusters' centres and accuracies."""
         n_clusters = min(self.n_clusters, len(np.unique(self._places, axis=0)))
@@ -155,10 +166,10 @@ class DynamicSelectionClassifier(ClassifierMixin, MetaEstimator):
 
     def _competence(self, X: Table) -> np.ndarray:
         if self.competence == "confidence":
-            pairs = zip(self._scores, self._confidences, strict=True)
-            return np.column_stack(
-                [conformal_p_values(known, c.score_samples(X)) for known, c in pairs]
-            )
+            scores = [confidence.score_samples(X) for confidence in self._confidences]
+            if self._scores[0] is not None:  # each model has its own scale
+                scores = list(map(conformal_p_values, self._scores, scores))
+            return np.column_stack(scores)
         count = (
             min(self.n_neighbors, len(self._places))
             if self.competence == "neighbors"

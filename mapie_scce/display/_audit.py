@@ -1,26 +1,28 @@
 """The page for an auditor."""
 
-import base64
-import io
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
 from sklearn.utils import check_consistent_length
 
 from .._calibration import Assessment
-from .._html import deliver, render
+from .._html import deliver, new_figure, render, to_image
 from .._table import Table
 from .._utils import add_legend
 from ..confidence import SoftmaxResponse
 from ..metrics import group_report
-from ..models import reach
+from ..models import innermost, reach
 from ..selective import BaseSelectiveClassifier
-from ._promises import promises
+from ._groupings import find_groupings
+from ._promises import WORDS, check_promises, conclude, not_promised
 from ._risk_coverage import RiskCoverageDisplay
 from ._stability import N_RESAMPLES, bootstrap
+
+_MAX_LABELS = 8
 
 
 def audit_report(
@@ -30,8 +32,10 @@ def audit_report(
     groups: ArrayLike | None = None,
     *,
     path: str | os.PathLike[str] | None = None,
+    title: str | None = None,
+    details: Mapping[str, Any] | str | None = None,
 ) -> str | None:
-    """Make a self-contained page on what a classifier promises, and what it achieves.
+    """Make a self-contained page that says whether a classifier keeps its promises.
 
     Parameters
     ----------
@@ -42,10 +46,18 @@ def audit_report(
     y : array-like
         Their true labels.
     groups : array-like, default=None
-        Each row's group, which need not be an input of the model. By default, the
-        groups of the classifier's `by`, if any.
+        Each row's group, which need not be an input of the model. A Series gives
+        the grouping its name. The groups of the classifier's `by` are always shown.
     path : path, default=None
         Where to write the page. Without one, it is returned as a string.
+    title : str, default=None
+        Its heading.
+    details : dict or str, default=None
+        What it concerns, such as the model's version and the period of the data.
+
+    Returns
+    -------
+    str or None
     """
     rule, X = reach(estimator, X)
     inspection = rule.__capabilities__()
@@ -55,19 +67,27 @@ def audit_report(
     calibration.warn_of_unseen_groups(rows)
     outcome = rows.truth, rows.prediction, calibration.passes(rows)
     overall = group_report(*outcome, np.zeros(len(rows))).iloc[0]
-    groups = rows.group if groups is None else groups
+    promises = inspection.promises()
+    checks = check_promises(promises, calibration, rows)
+    groupings = find_groupings(rule.by, groups, promises, calibration, rows)
+    states = [check.state for check in checks] + [
+        s for own in groupings for s in own.states
+    ]
     intervals, unstable = bootstrap(inspection, rows)
     page = render(
         "audit.html",
-        standalone=True,
-        name=type(rule).__name__,
-        promises=promises(rule),
-        seen=seen,
-        n_calibration=len(rule.calibration_scores_),
+        title=title or "Audit report",
+        details=details,
+        facts=_describe(rule, y),
+        conclusion=conclude(states, groupings, seen),
+        checks=checks,
+        not_promised=not_promised(promises),
+        words=WORDS,
+        n_calibration=len(calibration.rows),
         overall=overall,
         error_of_all=rows.wrong.mean(),
         curve=_draw_curve(rule, X, rows, overall),
-        groups=None if groups is None else list(group_report(*outcome, groups).iterrows()),
+        groupings=groupings,
         intervals=intervals,
         unstable=unstable,
         n_resamples=N_RESAMPLES,
@@ -75,15 +95,29 @@ def audit_report(
     return deliver(page, path)
 
 
+def _describe(rule: BaseSelectiveClassifier, y: Any) -> dict[str, str]:
+    model = innermost(rule.estimator)
+    model = getattr(model, "model", model)
+    labels = ", ".join(map(str, rule.classes_[:_MAX_LABELS])) + ", …" * (
+        len(rule.classes_) > _MAX_LABELS
+    )
+    return {
+        "Model": getattr(model, "__qualname__", type(model).__name__),
+        "Rule": f"{type(rule).__name__}, with {type(rule.confidence_).__name__}",
+        "Data": f"{len(y):,} rows of {rule.n_features_in_:,} columns",
+        "Target": f"{getattr(y, 'name', None) or 'unnamed'} ({labels})",
+    }
+
+
 def _draw_curve(
     rule: BaseSelectiveClassifier, X: Table, rows: Assessment, overall: Any
 ) -> str:
-    figure = Figure(figsize=(7.5, 3.6), layout="constrained")
+    figure = new_figure()
     ax = figure.subplots()
-    scores = {"This classifier's confidence": rows.confidence}
+    scores = {"This classifier": rows.confidence}
     if hasattr(rule, "predict_proba") and not isinstance(rule.confidence_, SoftmaxResponse):
         probabilities = np.asarray(rule.predict_proba(X))
-        scores["The model's probabilities (softmax)"] = probabilities.max(axis=1)
+        scores["By the model's own probabilities"] = probabilities.max(axis=1)
     for name, confidence in scores.items():
         RiskCoverageDisplay.from_predictions(
             np.asarray(rows.truth), rows.prediction, confidence, name=name, ax=ax
@@ -92,6 +126,7 @@ def _draw_curve(
         1 - overall["review_rate"], overall["accepted_error"], "ko", label="As deployed"
     )
     add_legend(ax, list(ax.lines))
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=120)
-    return base64.b64encode(image.getvalue()).decode()
+    ax.set(xlabel="Rows answered", ylabel="Error among the answers")
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    return to_image(figure)

@@ -1,44 +1,102 @@
-"""What each rule guarantees, in plain words."""
+"""Each promise in plain words, and whether labelled rows bear it out."""
 
-from ..selective import (
-    BaseSelectiveClassifier,
-    ConformalSelectiveClassifier,
-    CostSelectiveClassifier,
-    RiskControlledClassifier,
-)
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from .._calibration import Assessment, Calibration, chance_of_rise, interval
+from ..selective import Promises
+
+WORDS = {"held": "Held", "broken": "Broken", "unclear": "Too few rows to tell"}
+RISK = 0.025  # of calling a kept promise broken
+_TOLERANCE = 4 / 3  # a promise holds where the rows rule out so many times its rate
 
 
-def promises(rule: BaseSelectiveClassifier) -> list[str]:
-    if isinstance(rule, RiskControlledClassifier):
-        if rule.error_bound(rule.confidence_level) == 1:
-            return ["No error rate could be certified, so every row goes to review."]
-        return [
-            f"With {rule.confidence_level:.1%} confidence, at most {rule.max_error:.1%} of "
-            "the answers are wrong. The share of rows sent to review is not guaranteed."
-        ]
-    if isinstance(rule, CostSelectiveClassifier):
-        return [
-            "The threshold had the least cost on the calibration rows. Neither the review "
-            "rate nor the error rate is guaranteed."
-        ]
-    if isinstance(rule, ConformalSelectiveClassifier):
-        # The rate of novel rows is controlled only in total.
-        by_group = rule.by is not None and rule.novelty is None
-        where = ", and within each group" if by_group else ""
-        sentences = [
-            f"On average over calibration sets{where}, at least "
-            f"{rule.coverage:.1%} of rows get an answer. That alone says nothing about "
-            "the answers being right."
-        ]
+class Check(NamedTuple):
+    state: str  # a key of WORDS
+    promise: str
+    finding: str
+
+
+def judge(
+    count: int, total: int, limit: float, n_known: int | None = None, risk: float = RISK
+) -> str:
+    """Compare a rate with its limit, which may hold only on average over `n_known` rows."""
+    if n_known is None:
+        chance = stats.binom.sf(count - 1, total, limit)
     else:
-        sentences = [
-            f"The rule aims to answer {rule.coverage:.1%} of rows. That share is an "
-            "estimate, with no guarantee."
-        ]
-    labelled = rule.__capabilities__().calibration.rows.wrong is not None
-    if hasattr(rule, "error_bound") and labelled:
-        sentences.append(
-            f"With 95% confidence, at most {rule.error_bound(0.95):.1%} of the answers are "
-            "wrong, by the labelled calibration rows."
+        chance = chance_of_rise(count, total, int(limit * n_known), n_known)
+    if chance <= risk:
+        return "broken"
+    is_kept = interval(count, total, 0.95)[1] <= _TOLERANCE * limit or limit == count == 0
+    return "held" if is_kept else "unclear"
+
+
+def check_promises(
+    promises: Promises, calibration: Calibration, rows: Assessment
+) -> list[Check]:
+    accepted, n, n_known = calibration.passes(rows), len(rows), len(calibration.rows)
+    n_answers, n_wrong = int(accepted.sum()), int(np.sum(accepted & rows.wrong))
+    checks = []
+    if (rate := promises.review_rate) is not None:
+        promise = f"The rule aims to answer {1 - rate:.1%} of rows, with no guarantee."
+        if promises.is_guaranteed:
+            promise = f"On average, at least {1 - rate:.1%} of all rows get an answer."
+        finding = _measured(n_answers, n)
+        checks.append(Check(judge(n - n_answers, n, rate, n_known), promise, finding))
+    if (bound := promises.error) is not None:
+        promise = (
+            f"With {100 * promises.error_level:g}% confidence, at most {bound:.1%} of the "
+            "answers are wrong."
         )
+        checks.append(
+            Check(judge(n_wrong, n_answers, bound), promise, _measured(n_wrong, n_answers))
+        )
+    if (share := promises.wrong_answers) is not None:
+        promise = f"On average, at most {share:.1%} of all rows get a wrong answer."
+        checks.append(
+            Check(judge(n_wrong, n, share, n_known), promise, _measured(n_wrong, n))
+        )
+    return checks
+
+
+def not_promised(promises: Promises) -> list[str]:
+    sentences = []
+    if promises.review_rate is None:
+        sentences.append("Nothing is promised about the share of rows sent to review.")
+    if promises.error is None and promises.wrong_answers is None:
+        sentences.append("Nothing is promised about the answers being right.")
     return sentences
+
+
+def conclude(states: list[str], groupings: list[Any], is_seen: bool) -> Check:
+    """Sum up the promises' states, in a headline and a sentence."""
+    counts = {state: states.count(state) for state in WORDS}
+    finding = ". ".join(
+        f"{WORDS[state]}: {n}" for state, n in counts.items() if n
+    ) + "." * bool(states)
+    if worse := [str(own.name) for own in groupings if own.worse]:
+        finding += (
+            f" By {' and by '.join(worse)}, a group fares clearly worse than the rest."
+        )
+    if is_seen:
+        finding += " Many of these rows were used in fitting, so the figures are too good."
+    if counts["broken"]:
+        return Check("broken", "A promise is broken.", finding)
+    if is_seen:
+        return Check("unclear", "These rows cannot show that the promises held.", finding)
+    if not states:
+        return Check("unclear", "This rule makes no promise to check.", finding)
+    if counts["unclear"]:
+        headline = "No promise is shown to be broken, but some need more rows to confirm."
+        return Check("unclear", headline, finding)
+    return Check("held", "Every promise held.", finding)
+
+
+def _measured(count: int, total: int) -> str:
+    return (
+        f"Measured: {count / total:.1%}, or {count:,} of {total:,}."
+        if total
+        else "No row got an answer."
+    )

@@ -175,6 +175,7 @@ class BaseExplainer(Estimator):
                 self.verbose,
                 is_metered(self.reference_.model),
             ),
+            constraints_of(self),
             is_overridden=overrides(self, BaseExplainer, "generate"),
         )
 

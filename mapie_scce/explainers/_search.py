@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._reference import Batch, Reference
+from .._reference import Batch, Constraints, Reference
 from .._student import Student
 from .._table import Chunking
 from ..distances import LatentSpace
@@ -23,6 +23,7 @@ class Search:
     describe_failures: Callable[[np.ndarray, Any], str]  # given each row's error, or None
     budget: int  # queries per row
     chunking: Chunking
+    constraints: Constraints  # as the user gave them
     is_overridden: bool  # a subclass's `generate` decides what is found
     # The search of `find`, to be run step by step and stopped early.
     start: Callable[[Batch], Bisection] | None = None

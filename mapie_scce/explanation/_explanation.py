@@ -1,7 +1,6 @@
 """The reason for one decision."""
 
-import copy
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,8 +9,8 @@ import pandas as pd
 from .._saving import Saved
 from .._table import Table, take_rows
 from ._facts import Change, Details, Facts
-from ._page import render_card
-from ._wording import describe
+from ._page import Entry, render_card
+from ._wording import describe, show_value
 
 if TYPE_CHECKING:
     from matplotlib.figure import FigureBase
@@ -112,7 +111,7 @@ class Explanation(Saved):
         return self.text
 
     def _repr_html_(self) -> str:
-        return render_card(self._facts)
+        return render_card(entry_of(self, None))
 
 
 # The rest of this package reads an explanation through these.
@@ -123,11 +122,55 @@ def facts_of(explanation: Explanation) -> Facts:
     return explanation._facts
 
 
-def renamed(explanation: Explanation, row: Any) -> Explanation:
-    """Return a copy whose row has another index label."""
-    twin = copy.copy(explanation)
-    twin._facts = explanation._facts._replace(row=row)
-    return twin
+def entry_of(item: Explanation, columns: Sequence[int] | None) -> Entry:
+    """Return what a page shows, with the values at these positions, or else all."""
+    values, scores = [], item._calibration_scores
+    if details := item._details:
+        cells = details.values[item._position]
+        shown = range(len(cells)) if columns is None else columns
+        values = [(details.labels[j], _cell(cells[j])) for j in shown]
+    return Entry(
+        item._facts,
+        values,
+        float(np.mean(scores < item.confidence)) if len(scores) else np.nan,
+    )
+
+
+def _cell(value: Any) -> str:
+    return value if isinstance(value, str) else show_value(value, 6)
+
+
+def positions_of(
+    items: Sequence[Explanation], columns: Iterable[Hashable] | None
+) -> list[int] | None:
+    if columns is None or not (items and items[0]._details):
+        return None
+    known = items[0]._details.features
+    columns = [columns] if isinstance(columns, str) else list(columns)
+    if unknown := [name for name in columns if name not in known]:
+        raise ValueError(f"columns names the unknown {unknown}. Choose among {known[:50]}.")
+    return list(map(known.index, columns))
+
+
+def classes_of(items: Sequence[Explanation]) -> list[Any]:
+    """Format 1 knows only the labels that its rows mention."""
+    if items and items[0]._details:
+        return items[0]._details.classes
+    labels = {
+        label for item in items for label in (item.prediction, item.counterfactual_label)
+    }
+    return sorted(labels - {None})
+
+
+def amended(item: Explanation, **facts: Any) -> Explanation:
+    """Return a copy with other facts."""
+    return Explanation(
+        item._facts._replace(**facts),
+        item._variants,
+        item._position,
+        item._calibration_scores,
+        item._details,
+    )
 
 
 def change_table(items: Sequence[Explanation]) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -13,13 +13,16 @@ from .._saving import Saved
 from .._table import Table, index_of, take_rows, with_column, with_index
 from ._explanation import (
     Explanation,
+    amended,
     change_table,
+    classes_of,
     counterfactual_table,
+    entry_of,
     factor_table,
     facts_of,
-    renamed,
+    positions_of,
 )
-from ._page import render_review
+from ._page import Entry, in_page_order, render_preview, render_review
 
 _ROWS_IN_NOTEBOOK = 20
 
@@ -75,12 +78,40 @@ class Explanations(Saved, Sequence[Explanation]):
         reasons = np.array([item.text for item in self], dtype=object)
         return with_column(self._decisions, "reason", reasons)
 
-    def to_html(self, path: str | os.PathLike[str] | None = None) -> str | None:
-        """Make a self-contained review page, with the rows for review first.
+    def to_html(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        columns: Iterable[Hashable] | None = None,
+        title: str | None = None,
+        details: Mapping[str, Any] | str | None = None,
+    ) -> str | None:
+        """Make a self-contained page, in which people can work through the queue.
 
-        It is written to `path`, or returned as a string if there is none.
+        Parameters
+        ----------
+        path : path, default=None
+            Where to write the page. Without one, it is returned as a string.
+        columns : list of column names, default=None
+            The values to show for each row; by default all. A reason can still quote
+            others.
+        title : str, default=None
+            Its heading.
+        details : dict or str, default=None
+            What it concerns, such as the model and the night.
+
+        Returns
+        -------
+        str or None
         """
-        return deliver(render_review([facts_of(item) for item in self]), path)
+        entries = self._entries(positions_of(self, columns))
+        return deliver(render_review(entries, classes_of(self), title, details), path)
+
+    def _entries(self, columns: list[int] | None) -> list[Entry]:
+        has_ranks = "p_value" in self._decisions.columns
+        ranks = np.asarray(self._decisions["p_value"]) if has_ranks else np.zeros(len(self))
+        order = in_page_order(list(map(facts_of, self)), ranks)
+        return [entry_of(self[i], columns) for i in order]
 
     def _take(self, rows: np.ndarray) -> "Explanations":
         return Explanations(
@@ -91,13 +122,35 @@ class Explanations(Saved, Sequence[Explanation]):
         return f"Explanations({len(self)} rows, {len(self.rejected())} rejected)"
 
     def _repr_html_(self) -> str:
-        return render_review([facts_of(item) for item in self], limit=_ROWS_IN_NOTEBOOK)
+        return render_preview(self._entries(None), _ROWS_IN_NOTEBOOK)
 
 
 def reindexed(explanations: Explanations, X: Table) -> Explanations:
     """Return the explanations as if X had been the input."""
     other = copy.copy(explanations)
-    items = list(map(renamed, explanations, index_of(X)))
+    items = [
+        amended(item, row=row) for item, row in zip(explanations, index_of(X), strict=True)
+    ]
     decisions = with_index(explanations._decisions, like=X)  # noqa: SLF001
     vars(other).update(_items=items, _decisions=decisions)
+    return other
+
+
+def restated(
+    explanations: Explanations, predictions: list[Any], labels: list[Any]
+) -> Explanations:
+    """Turn reasons for accepting or not into those of a model with these predictions.
+
+    `labels` are its predictions for the rows that have a counterfactual.
+    """
+    other, remaining = copy.copy(explanations), iter(labels)
+    vars(other)["_items"] = [
+        amended(
+            item,
+            kind="handover",
+            prediction=prediction,
+            counterfactual_label=next(remaining) if facts_of(item).changes else None,
+        )
+        for item, prediction in zip(explanations, predictions, strict=True)
+    ]
     return other

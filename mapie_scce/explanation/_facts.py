@@ -36,12 +36,16 @@ class Details(NamedTuple):
     features: list[Any]
     values: np.ndarray
     weights: np.ndarray
+    labels: list[str]  # the columns as people read them
+    classes: list[Any]  # empty for a regressor
 
 
 @saved_as("facts")
 class Facts(NamedTuple):
     row: Any
-    kind: str  # as given to explain, or "none" for a confidence without counterfactuals
+    # As given to explain; "none" for a confidence without counterfactuals; or "handover",
+    # where the change alters the decision and need not alter the label.
+    kind: str
     prediction: Any
     accepted: bool
     confidence: float

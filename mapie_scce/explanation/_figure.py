@@ -9,7 +9,7 @@ from matplotlib import pyplot as plt
 
 from .._utils import literal
 from ._facts import Facts
-from ._wording import describe, factors_title, leaning, show_value, verdict
+from ._wording import describe, factors_title, leaning, outcome_of_change, subject, verdict
 
 _MAX_CHANGES = 40
 _LINE_INCHES = 0.19
@@ -43,7 +43,7 @@ def draw(facts: Facts, calibration_scores: np.ndarray, fig: Any) -> Any:
 
 def _draw_factors(ax: Any, facts: Facts) -> None:
     style = {"va": "center", "size": 9, **literal()}
-    title = f"{factors_title(facts)}, for and against {show_value(facts.prediction)}"
+    title = f"{factors_title(facts)}, for and against {subject(facts)}"
     ax.set_title(_wrap(title, 85, 1), loc="left", size=11, **literal())
     ax.set(xlim=(0, 1), ylim=(len(facts.factors) - 0.5, -1))
     ax.set_axis_off()
@@ -117,20 +117,14 @@ def _table_rows(facts: Facts) -> list[tuple[list[str], float]]:
 def _draw_changes(
     ax: Any, facts: Facts, rows: list[tuple[list[str], float]], lines: list[float]
 ) -> None:
-    label = show_value(facts.counterfactual_label)
-    outcome = {
-        "counterfactual": f"but would say {label}",
-        "acceptance": f"and the row would get the answer {label}",
-        "semifactual": "and the row would still be sent to review",
-    }[facts.kind]
     these = "this change" if len(rows) == 1 else "these changes"
-    title = f"{leaning(facts)}, {outcome} with {these}"
+    title = f"{leaning(facts)}. It {outcome_of_change(facts)} with {these}"
     style = {"va": "center", "size": 9, **literal()}
     ax.set_title(_wrap(f"{title} (not advice)", 85, 2), loc="left", size=11, **literal())
     ax.set(xlim=(0, 1), ylim=(sum(lines) + 1.5, 0))
     starts = (0, 0.31, 0.56, 0.81)
     for x, heading in zip(
-        starts, ("Column", "From", "To", "Share of distance"), strict=True
+        starts, ("Column", "From", "To", "Part of the change"), strict=True
     ):
         ax.text(x, 0.75, heading, color="0.35", **style)
     tops = 1.5 + np.cumsum(lines) - lines

@@ -1,41 +1,180 @@
 """The review page, and the views that notebooks show."""
 
+import hashlib
 from collections import Counter
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, NamedTuple
 
-from .._html import render
+import numpy as np
+
+from .._html import render, render_fragment
 from ._facts import Facts
-from ._wording import describe, verdict
+from ._wording import (
+    at_a_glance,
+    cause_of,
+    describe,
+    factors_title,
+    leaning,
+    outcome_of_change,
+    show_label,
+    subject,
+)
+
+_SECTIONS = {
+    "waiting": (
+        "Waiting for review",
+        "The most urgent come first. Open a row for its values and its reason.",
+    ),
+    "checks": ("Spot checks", "Random answered rows. Their verdicts measure the error."),
+    "answered": ("Answered", "These need no review. The least sure come first."),
+}
 
 
-def render_review(rows: list[Facts], limit: int | None = None) -> str:
-    """Return a whole page, or with `limit` a fragment that holds that many rows."""
-    rejected = [facts for facts in rows if not facts.accepted]
-    causes = Counter(facts.cause for facts in rejected)
-    columns = Counter(column for facts in rejected for column in _blamed(facts))
-    if all(facts.spot_check is None for facts in rows):  # triage has its own order
-        rows = sorted(rows, key=lambda facts: (facts.accepted, facts.confidence))
+class Entry(NamedTuple):
+    facts: Facts
+    values: list[tuple[str, str]]  # the columns to show, as people read them
+    standing: float  # the share of calibration rows that were less sure, or NaN
+
+
+def render_review(
+    entries: Sequence[Entry], classes: list[Any], title: str | None, details: Any
+) -> str:
+    """The entries come in the order of the page."""
+    rows = [entry.facts for entry in entries]
+    leanings, causes = (
+        _numbered([show_label(f.prediction) if classes else "" for f in rows]),
+        _numbered(list(map(cause_of, rows))),
+    )
+    index = [facts.row if isinstance(facts.row, tuple) else (facts.row,) for facts in rows]
+    levels = list(zip(*index, strict=False)) or [()]
+    identity = ascii(
+        [
+            title,
+            details,
+            [(f.row, f.prediction, f.confidence, _section_of(f)) for f in rows],
+            classes,
+        ]
+    )
+    queue = {
+        "id": hashlib.sha256(identity.encode()).hexdigest()[:24],
+        "size": sum(_section_of(facts) != "answered" for facts in rows),
+        "header": ["row"] if len(levels) == 1 else [f"row_{k}" for k in range(len(levels))],
+        "index": [list(map(str, own)) for own in index],
+        "numericIndex": list(map(_are_numbers, levels)),
+        "classes": list(map(str, classes)),
+        "numericClasses": _are_numbers(classes),
+        "leanings": leanings[1],
+        "causes": causes[1],
+    }
+    filters = [
+        ("leaning", "The model's label", leanings[0]),
+        ("cause", "Why it is here", causes[0]),
+    ]
     return render(
         "review.html",
-        standalone=limit is None,
-        n_rows=len(rows),
-        n_rejected=len(rejected),
-        causes=causes,
-        columns=columns.most_common(10),
-        rows=[(facts, verdict(facts), describe(facts)) for facts in rows[:limit]],
+        title=title or "Review queue",
+        details=details,
+        script="review.js",
+        queue=queue,
+        filters=filters,
+        **_contents(entries),
     )
 
 
-def render_card(facts: Facts) -> str:
-    return render(
-        "card.html",
-        standalone=False,
-        facts=facts,
-        verdict=verdict(facts),
-        text=describe(facts),
-    )
+def render_preview(entries: Sequence[Entry], limit: int) -> str:
+    return render_fragment("review.html", **_contents(entries, limit))
+
+
+def render_card(entry: Entry) -> str:
+    return render_fragment("card.html", row=Card.of(entry, 1))
+
+
+def in_page_order(rows: Sequence[Facts], p_values: np.ndarray) -> list[int]:
+    """Triage has its own order. With groups, a p-value is a rank within one."""
+    if any(facts.spot_check is not None for facts in rows):
+        return list(range(len(rows)))
+    keys = [
+        (f.accepted, f.cause != "novel", p, f.confidence)
+        for f, p in zip(rows, p_values, strict=True)
+    ]
+    return sorted(range(len(rows)), key=keys.__getitem__)
+
+
+class Card(NamedTuple):
+    number: int
+    facts: Facts
+    values: list[tuple[str, str]]
+    leaning: str
+    glance: str
+    factors_title: str
+    factors: list[tuple[Any, str, float]]
+    change_title: str
+    text: str
+    standing: str
+
+    @classmethod
+    def of(cls, entry: Entry, number: int) -> "Card":
+        facts, share = entry.facts, entry.standing
+        factors = [
+            (
+                f,
+                f"{'for' if f.weight > 0 else 'against'} {subject(facts)}",
+                abs(f.weight / facts.factors[0].weight),
+            )
+            for f in facts.factors
+        ]
+        return cls(
+            number,
+            facts,
+            entry.values,
+            leaning(facts),
+            at_a_glance(facts),
+            f"{factors_title(facts)}, as a share of the strongest",
+            factors,
+            f"The model {outcome_of_change(facts)} with this change"
+            if facts.changes
+            else "",
+            describe(facts),
+            ""
+            if np.isnan(share)
+            else f"The classifier is surer of this row than of {share:.1%} of past rows.",
+        )
+
+
+def _contents(entries: Sequence[Entry], limit: int | None = None) -> dict[str, Any]:
+    cards = [Card.of(entry, number) for number, entry in enumerate(entries[:limit], 1)]
+    totals = Counter(_section_of(entry.facts) for entry in entries)
+    sections = [
+        {
+            "name": name,
+            "heading": heading,
+            "note": note,
+            "total": totals[name],
+            "rows": [card for card in cards if _section_of(card.facts) == name],
+        }
+        for name, (heading, note) in _SECTIONS.items()
+    ]
+    blamed = Counter(c for e in entries if not e.facts.accepted for c in _blamed(e.facts))
+    return {"sections": sections, "blamed": blamed.most_common()}
+
+
+def _section_of(facts: Facts) -> str:
+    if not facts.accepted:
+        return "waiting"
+    return "checks" if facts.spot_check else "answered"
 
 
 def _blamed(facts: Facts) -> list[str]:
     if facts.cause == "novel":
         return [column for column, _ in facts.unusual]
     return [change.shown_feature for change in facts.shown_changes]
+
+
+def _numbered(texts: list[str]) -> tuple[list[str], list[int]]:
+    distinct = sorted(set(texts))
+    return distinct, list(map(distinct.index, texts))
+
+
+def _are_numbers(values: Sequence[Any]) -> bool:
+    return all(isinstance(value, Real) for value in values)

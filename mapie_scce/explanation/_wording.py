@@ -25,37 +25,83 @@ def show_value(value: Any, digits: int | None = None) -> str:
     return f'"{value}"' if isinstance(value, str) else str(value)
 
 
+def show_label(label: Any) -> str:
+    return show_value(label, 4)  # a regressor's has many digits
+
+
 _WHY = {
     "ambiguous": "too close to call",
     "novel": "unlike the known rows",
     "no_counterfactual": "confidence unknown",
     "outcomes": "past outcomes contradict the model",
     "costly": "an error would be costly",
+    "uncertain": "a large error is likely",
+    "deferred": "a person is likelier to be right",
     "capacity": "among the least sure of its batch",
 }
 
 
 def verdict(facts: Facts) -> str:
     if facts.spot_check:
-        return f"Spot check of the answer {show_value(facts.prediction)}"
+        return f"Spot check of the answer {show_label(facts.prediction)}"
     if facts.accepted:
-        return f"Answer: {show_value(facts.prediction)}"
+        return f"Answer: {show_label(facts.prediction)}"
     is_vague = facts.cause == "ambiguous" and not facts.is_distance
     return f"Sent to review: {'low confidence' if is_vague else _WHY[facts.cause]}"
 
 
 def leaning(facts: Facts) -> str:
     verb = "says" if facts.accepted else "leans to"
-    return f"The model {verb} {show_value(facts.prediction)}"
+    return f"The model {verb} {show_label(facts.prediction)}"
+
+
+def cause_of(facts: Facts) -> str:
+    """Return the verdict without its opening."""
+    if facts.accepted:
+        return "Spot check" if facts.spot_check else "Answered"
+    return verdict(facts).partition(": ")[2].capitalize()
+
+
+def at_a_glance(facts: Facts) -> str:
+    """Return the cause, and the one sentence that says most about it."""
+    if facts.cause == "novel":
+        gist = _novelty(facts)
+    elif facts.cause in ("outcomes", "costly"):
+        against = next((f for f in facts.factors if f.weight < 0), None)
+        gist = f"It has {_risk(facts)}."
+        if against:
+            gist += f" Most against it: {against.shown_feature} is {against.shown_value}."
+    else:
+        gist = "" if facts.kind == "none" else _change(facts)
+    return f"{cause_of(facts)}. {gist}".strip()
+
+
+def outcome_of_change(facts: Facts) -> str:
+    label = show_label(facts.counterfactual_label)
+    return {
+        "counterfactual": f"would say {label}",
+        "acceptance": f"would give the answer {label}",
+        "semifactual": "would still send the row to review",
+        "handover": "would send the row to review"
+        if facts.accepted
+        else f"would give the answer {label}",
+    }[facts.kind]
+
+
+def subject(facts: Facts) -> str:
+    """Return what the factors speak for or against."""
+    if facts.kind == "handover":
+        return "answering" if facts.accepted else "review"
+    return show_label(facts.prediction)
 
 
 def describe(facts: Facts) -> str:
     opening = leaning(facts)
     sentences = [f"{verdict(facts)}.", _novelty(facts) if facts.cause == "novel" else ""]
     if facts.cause in ("outcomes", "costly"):
-        sentences += [f"{opening}, {_risk(facts)}.", _factors(facts), _change(facts)]
+        sentences += [f"{opening}, with {_risk(facts)}.", _factors(facts), _change(facts)]
     elif facts.kind == "counterfactual" and facts.changes:
-        other = show_value(facts.counterfactual_label)
+        other = show_label(facts.counterfactual_label)
         sentences += [
             f"{opening}, but would say {other} if {_conditions(facts)}.",
             _factors(facts),
@@ -70,18 +116,23 @@ def describe(facts: Facts) -> str:
 def _risk(facts: Facts) -> str:
     chance = f"{facts.error_probability:.0%}".replace("100%", "over 99%")
     chance = "under 1%" if chance == "0%" else chance
-    text = f"with an estimated {chance} chance of being wrong"
+    text = f"an estimated {chance} chance of being wrong"
     if facts.cause == "costly":
         text += f" and an expected cost of {show_value(facts.expected_cost, 3)}"
     return text
 
 
 def _change(facts: Facts) -> str:
-    label = show_value(facts.counterfactual_label)
+    label = show_label(facts.counterfactual_label)
     if facts.kind == "none":
         return (
             "This confidence comes from no search, so there is no counterfactual to show."
         )
+    if facts.kind == "handover":
+        if not facts.changes:
+            return "The search found no allowed change that alters this decision."
+        fate = "be sent to review" if facts.accepted else f"get the answer {label}"
+        return f"The row would {fate} if {_conditions(facts)}."
     if facts.kind != "counterfactual" and facts.accepted:
         return "The row gets an answer as it is."
     if not facts.changes:
@@ -115,7 +166,7 @@ def _factors(facts: Facts) -> str:
     if not told:
         return ""
     (side, first), *rest = told[::-1] if facts.cause == "outcomes" else told
-    text = f"{factors_title(facts)} {side} {show_value(facts.prediction)}: {first}."
+    text = f"{factors_title(facts)} {side} {subject(facts)}: {first}."
     return text + "".join(f" {side.capitalize()} it: {parts}." for side, parts in rest)
 
 

@@ -11,6 +11,7 @@ from ._door import (
     ask_values as ask_values,
     has_probabilities as has_probabilities,
     is_cached as is_cached,
+    is_detached as is_detached,
     is_metered as is_metered,
     is_outage as is_outage,
     is_trained as is_trained,
@@ -19,6 +20,7 @@ from ._door import (
     takes_tensors as takes_tensors,
 )
 from ._fitting import clone_parameter as clone_parameter, fit_model as fit_model
+from ._members import ask_members as ask_members, require_members as require_members
 from ._memory import Memory as Memory
 from ._meter import QueryBudgetExceeded
 from ._nested import innermost as innermost, reach as reach

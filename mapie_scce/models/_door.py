@@ -19,6 +19,10 @@ def is_trained(model: Any) -> bool:
     return isinstance(model, BlackBox | FrozenEstimator) or not hasattr(model, "fit")
 
 
+def is_detached(model: Any) -> bool:
+    return isinstance(model, BlackBox) and model.model is None
+
+
 def as_classifier(model: Any) -> Any:
     """Return an object with `predict`."""
     check_model_type(model)
@@ -88,7 +92,7 @@ def ask_bands(model: Any, X: Table) -> Bands:
 
 
 def require_bands(model: Any) -> None:
-    if isinstance(model, BlackBox) and model.model is None:
+    if is_detached(model):
         model.predict(None)  # says how to attach one
     if not isinstance(model, ScoreModel):
         raise TypeError(

@@ -7,13 +7,14 @@ from ._conformal import ConformalSelectiveClassifier
 from ._cost import CostSelectiveClassifier
 from ._decider import Decider
 from ._gamma import GammaSelectiveClassifier
-from ._inspection import Inspection as Inspection
+from ._inspection import Inspection as Inspection, Promises as Promises
 from ._meta import MetaEstimator as MetaEstimator, split_rows as split_rows
 from ._nested import decide, explain
 from ._percentile import PercentileSelectiveClassifier
 from ._plug_in import PlugInRule
 from ._regressor import SelectiveRegressor
 from ._risk import RiskControlledClassifier
+from ._set_size import SetSizeClassifier
 from ._wrapper import ClassifierWrapper as ClassifierWrapper
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "PlugInRuleAUC",
     "RiskControlledClassifier",
     "SelectiveRegressor",
+    "SetSizeClassifier",
     "decide",
     "explain",
 ]

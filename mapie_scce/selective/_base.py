@@ -21,13 +21,13 @@ from .._table import Table, conform, count_rows, index_of, output_table, take_ro
 from ..confidence import Scorer
 from ..explanation import Explanations, Triage
 from ..metrics import find_errors
-from ._calibrating import CalibratingClassifier
 from ._fingerprints import tiebreak
 from ._groups import read_groups
+from ._inspected import InspectedClassifier
 from ._novelty import unusual_values
 
 
-class BaseSelectiveClassifier(CalibratingClassifier):
+class BaseSelectiveClassifier(InspectedClassifier):
     """Decides and explains. A rule supplies `_cutoff`."""
 
     def score_samples(self, X: Table) -> np.ndarray:
@@ -172,7 +172,14 @@ class BaseSelectiveClassifier(CalibratingClassifier):
         search = Scorer(self._explainers_distance or self.confidence_, self._model).search
         lock = lock if isinstance(lock, str | int | None) else list(lock)
         return Reasoner(
-            self._schema, self._scorer, search, self._accept_quietly, kind, names, lock
+            self._schema,
+            self._scorer.can,
+            search,
+            self._accept_quietly,
+            kind,
+            names,
+            lock,
+            self.classes_.tolist(),
         )
 
     def _explain(

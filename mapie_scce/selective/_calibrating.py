@@ -1,6 +1,5 @@
 """Fitting, assessing and calibrating, for every rule."""
 
-from abc import ABCMeta, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -13,7 +12,7 @@ from sklearn.utils import Tags, check_scalar, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._calibration import Assessment, Calibration, Cutoff, warn_if_selected
-from .._table import Table, as_table, conform, count_rows, take_rows
+from .._table import Profile, Table, as_table, conform, count_rows, profile_of, take_rows
 from .._utils import atomic, draw_seed, fill_gaps
 from ..confidence import BaseConfidence, CounterfactualDistance, make_confidence
 from ..metrics import find_errors
@@ -21,13 +20,12 @@ from ..models import as_classifier, is_cached, is_trained
 from ._crossfit import check_cv, split_folds
 from ._fingerprints import fingerprint, tiebreak, warn_if_seen
 from ._groups import check_by, read_groups
-from ._inspection import Inspection
 from ._meta import split_rows
 from ._novelty import fit_detector
 from ._wrapper import ClassifierWrapper
 
 
-class CalibratingClassifier(ClassifierWrapper, metaclass=ABCMeta):
+class CalibratingClassifier(ClassifierWrapper):
     """Turns rows into an `Assessment`, and calibration rows into a `Calibration`."""
 
     # Rules whose constructors lack these do not offer them.
@@ -37,11 +35,12 @@ class CalibratingClassifier(ClassifierWrapper, metaclass=ABCMeta):
     explainer: Any = None
     __metadata_request__fit: ClassVar = {"groups": True}  # as splitters do
     _needs_labels = False
+    _profile: Profile | None = None  # format 1 has none
     _explainers_distance: BaseConfidence | None = None  # fitted, if `explainer` is given
 
-    @abstractmethod
     def _cutoff(self, rows: Assessment) -> Cutoff:
         """Return the least rank to accept, from the calibration rows of one group."""
+        raise NotImplementedError("A rule supplies this, or its own _calibration_of.")
 
     def _calibration_of(self, rows: Assessment) -> Calibration:
         return Calibration.from_rows(rows, self._cutoff, least_group_size=30)
@@ -92,6 +91,7 @@ class CalibratingClassifier(ClassifierWrapper, metaclass=ABCMeta):
             folds = split_folds(self.cv, X, labels, groups, self._seed)
             parts = [self._assess_fold(X, y, *fold, fit_params) for fold in folds]
         self._fit_parts(X, y, training, fit_params)
+        self._profile = profile_of(self._schema, X)
         if self.cv is not None:
             self._calibrate_on(Assessment.join(parts))
         elif len(held_out):
@@ -109,6 +109,7 @@ class CalibratingClassifier(ClassifierWrapper, metaclass=ABCMeta):
         stored = self._stored_rows()
         warn_if_selected(rows, earlier, None if stored is None else stored.answers)
         self._calibrate_on(rows)
+        self._profile = profile_of(self._schema, X)
         return self
 
     @property
@@ -127,18 +128,6 @@ class CalibratingClassifier(ClassifierWrapper, metaclass=ABCMeta):
     def calibration_scores_(self) -> np.ndarray:
         """The confidences of the calibration rows."""
         return self._calibrated.rows.confidence
-
-    def __capabilities__(self) -> Inspection:
-        def assess(X: Table, y: ArrayLike) -> Assessment:
-            X = self._align(X)
-            return self._assess(X, self._check_y(X, y, needed=True))
-
-        return Inspection(
-            self._calibrated,
-            self._calibration_of,
-            assess,
-            lambda X: self._warn_if_seen(self._align(X)),
-        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -238,19 +227,25 @@ class CalibratingClassifier(ClassifierWrapper, metaclass=ABCMeta):
         groups: np.ndarray | None,
         stop_early: bool = False,
     ) -> Assessment:
-        def groups_of(predictions: np.ndarray) -> np.ndarray | None:
-            return predictions if groups is None and self.by is not None else groups
-
         def thresholds(predictions: np.ndarray) -> np.ndarray:
-            return self._calibration.cutoffs(len(predictions), groups_of(predictions)).score
+            own = self._groups_of(groups, predictions)
+            return self._calibration.cutoffs(len(predictions), own).score
 
         rows = self._scorer.assess(
-            conform(self._schema, X),
-            thresholds if stop_early else None,
+            conform(self._schema, X), thresholds if stop_early else None
         )
+        return self._complete(rows, X, groups)
+
+    def _complete(
+        self, rows: Assessment, X: Table, groups: np.ndarray | None
+    ) -> Assessment:
+        """Add what the rule's options need. It costs no query."""
         return replace(
             rows,
-            group=groups_of(rows.prediction),
+            group=self._groups_of(groups, rows.prediction),
             tiebreak=tiebreak(self._schema, X, self._seed) if self.break_ties else None,
             normality=self._detector.score(X) if self._detector else None,
         )
+
+    def _groups_of(self, groups: np.ndarray | None, predictions: np.ndarray) -> Any:
+        return predictions if groups is None and self.by is not None else groups

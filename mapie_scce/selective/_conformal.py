@@ -4,6 +4,7 @@ from typing import Any
 
 from .._calibration import Assessment, Cutoff, conformal_cutoff, rows_needed
 from ._coverage import CoverageRule
+from ._inspection import Promises
 
 
 class ConformalSelectiveClassifier(CoverageRule):
@@ -110,6 +111,11 @@ class ConformalSelectiveClassifier(CoverageRule):
     @property
     def _least_group_size(self) -> int:
         return rows_needed(self._ambiguity_coverage)
+
+    def _promises(self) -> Promises:
+        # The rate of novel rows is controlled only in total.
+        by_group = self.by is not None and self.novelty is None
+        return super()._promises()._replace(is_guaranteed=True, by_group=by_group)
 
     def _cutoff(self, rows: Assessment) -> Cutoff:
         return conformal_cutoff(rows.ranks, self._ambiguity_coverage)

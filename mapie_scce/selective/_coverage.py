@@ -9,6 +9,7 @@ from sklearn.utils.metaestimators import available_if
 from .._calibration import Assessment, Calibration, exact, rows_needed
 from .._utils import check_share
 from ._base import BaseSelectiveClassifier
+from ._inspection import Promises
 from ._novelty import check_novelty
 
 
@@ -65,6 +66,13 @@ class CoverageRule(BaseSelectiveClassifier):
         """
         check_share(confidence_level, "confidence_level")
         return self._calibrated.error_bound(1 - confidence_level)
+
+    def _promises(self) -> Promises:
+        is_bounded = self._bounds_error and self._calibrated.rows.wrong is not None
+        return Promises(
+            float(1 - exact(self.coverage)),
+            error=self.error_bound() if is_bounded else None,
+        )
 
     @property
     def _bounds_error(self) -> bool:

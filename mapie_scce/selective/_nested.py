@@ -55,5 +55,5 @@ def explain(
     Explanations
         One per row, with the index of X.
     """
-    selective, transformed = reach(estimator, X)
+    selective, transformed = reach(estimator, X, "explain")
     return reindexed(selective.explain(transformed, kind, names=names, lock=lock), X)

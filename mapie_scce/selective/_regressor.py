@@ -1,5 +1,8 @@
 """Abstention for regression."""
 
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -8,11 +11,29 @@ from sklearn.base import RegressorMixin, clone
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.model_selection import KFold
 from sklearn.pipeline import Pipeline
+from sklearn.utils import check_scalar
 
-from .._calibration import Assessment, Calibration, decision_columns, exact
+from .._calibration import (
+    Assessment,
+    Calibration,
+    certified_cutoff,
+    decision_columns,
+    exact,
+)
+from .._reasons import SAMPLE_SIZE, Handover
 from .._reference import Replay
-from .._table import Table, as_table, count_rows, output_table, refuse_sparse, take_rows
-from .._utils import atomic, check_scores, draw_seed, seed_unseeded
+from .._table import (
+    Encoded,
+    Table,
+    as_table,
+    count_rows,
+    output_table,
+    refuse_sparse,
+    sample_rows,
+    take_rows,
+)
+from .._utils import atomic, check_scores, check_share, draw_seed, seed_unseeded
+from ..explanation import Explanations
 from ..models import ask_values, fit_model, is_trained
 from ._meta import split_rows
 from ._model_wrapper import ModelWrapper
@@ -40,7 +61,14 @@ class SelectiveRegressor(RegressorMixin, ModelWrapper):
         The share or count of random rows set aside for the threshold.
     random_state : int, RandomState or None, default=0
         Seeds the splits, and a variance estimator that has no seed.
-
+    max_error : float in (0, 1), default=None
+        Instead of aiming at `coverage`, answer as many rows as can be certified to have at
+        most this share off by more than `tolerance`. If none can, all are rejected, with a
+        warning.
+    confidence_level : float in (0, 1), default=0.95
+        The probability, over the calibration rows, that this certificate is true.
+    tolerance : float, default=None
+        The largest absolute error that counts as right. `max_error` needs it.
     Attributes
     ----------
     estimator_, variance_estimator_ : regressor
@@ -51,6 +79,12 @@ class SelectiveRegressor(RegressorMixin, ModelWrapper):
         The confidences of the calibration rows.
     """
 
+    # Format 1 lacks these.
+    max_error: float | None = None
+    confidence_level = 0.95
+    tolerance: float | None = None
+    _sample: np.ndarray | None = None
+
     def __init__(
         self,
         estimator: Any,
@@ -59,25 +93,32 @@ class SelectiveRegressor(RegressorMixin, ModelWrapper):
         coverage: float = 0.9,
         calibration_size: float = 0.25,
         random_state: Any = 0,
+        max_error: float | None = None,
+        confidence_level: float = 0.95,
+        tolerance: float | None = None,
     ) -> None:
         self.estimator = estimator
         self.variance_estimator = variance_estimator
         self.coverage = coverage
         self.calibration_size = calibration_size
         self.random_state = random_state
+        self.max_error = max_error
+        self.confidence_level = confidence_level
+        self.tolerance = tolerance
 
     @atomic
     def fit(self, X: Table, y: ArrayLike) -> "SelectiveRegressor":
         """Set calibration rows aside, fit both models on the rest, and calibrate."""
-        coverage = exact(self.coverage)
+        self._check_params()
         X = as_table(X)
         refuse_sparse(X)
         targets = self._check_y(X, y, needed=True).astype(float)
         seed = draw_seed(self.random_state)
         training, held_out = split_rows(count_rows(X), self.calibration_size, seed, least=1)
-        rows, targets = take_rows(X, training), targets[training]
+        rows, targets, truth = take_rows(X, training), targets[training], targets[held_out]
         self._remember_table(rows)
         self._learn_features(rows)
+        self._sample = Encoded(self._schema, sample_rows(rows, SAMPLE_SIZE)).codes
         self._model, predictions = self._cross_fit(rows, targets, seed)
         self._replay = Replay.record(self._model, self._schema, rows, regresses=True)
         variance = self.variance_estimator
@@ -86,8 +127,9 @@ class SelectiveRegressor(RegressorMixin, ModelWrapper):
             variance = RandomForestRegressor(min_samples_leaf=leaf, max_features=0.5)
         self.variance_estimator_ = seed_unseeded(clone(variance), seed)
         self.variance_estimator_.fit(self._for_variance(rows), (targets - predictions) ** 2)
-        calibration_rows = self._assess(take_rows(X, held_out))
-        self._calibration = Calibration.conformal(calibration_rows, coverage)
+        self._calibration = self._calibration_of(
+            self._assess(take_rows(X, held_out)), truth
+        )
         return self
 
     @property
@@ -117,9 +159,73 @@ class SelectiveRegressor(RegressorMixin, ModelWrapper):
     def decide(self, X: Table) -> Table:
         """Return `prediction`, `accepted`, `confidence`, `threshold` and `p_value`."""
         X = self._align(X)
+        return output_table(self._decide(X), like=X)
+
+    def explain(
+        self,
+        X: Table,
+        kind: str = "counterfactual",
+        *,
+        names: Mapping[Hashable, str] | None = None,
+        lock: Iterable[Hashable] | None = None,
+    ) -> Explanations:
+        """Return the reason for each decision: a small change that would reverse it.
+
+        The search asks the variance model. The model itself is asked twice per row.
+
+        Parameters
+        ----------
+        X : table
+            The rows to explain.
+        kind : {"counterfactual", "acceptance"}, default="counterfactual"
+            Here these are the same.
+        names : dict, default=None
+            The words that people use for columns.
+        lock : list of column names, default=None
+            Columns that the change leaves alone.
+
+        Returns
+        -------
+        Explanations
+        """
+        X = self._align(X)
+        reasons = Handover(
+            self._schema,
+            self._sample,
+            self.accept,
+            self.predict,
+            "uncertain",
+            [],
+            self.calibration_scores_,
+            {},
+        )
+        return reasons.explain(X, self._decide(X), kind, names, lock)
+
+    def _decide(self, X: Table) -> dict[str, np.ndarray]:
         columns = decision_columns(self._calibration, self._assess(X))
         del columns["counterfactual_found"], columns["cause"]
-        return output_table(columns, like=X)
+        return columns
+
+    def _check_params(self) -> None:
+        exact(self.coverage)
+        if (self.max_error is None) != (self.tolerance is None):
+            raise ValueError(
+                "max_error and tolerance go together: at most max_error of the answers are "
+                "off by more than tolerance. Pass both, or neither."
+            )
+        if self.max_error is not None:
+            check_share(self.max_error, "max_error")
+            check_share(self.confidence_level, "confidence_level")
+            check_scalar(self.tolerance, "tolerance", Real, min_val=0)
+
+    def _calibration_of(self, rows: Assessment, truth: np.ndarray) -> Calibration:
+        if (max_error := self.max_error) is None:
+            return Calibration.conformal(rows, exact(self.coverage))
+        rows = replace(rows, wrong=~(np.abs(rows.prediction - truth) <= self.tolerance))
+        risk = 1 - self.confidence_level
+        return Calibration.from_rows(
+            rows, lambda own: certified_cutoff(own, max_error, risk)
+        )
 
     def _assess(self, X: Table) -> Assessment:
         return Assessment(self.predict(X), self.score_samples(X))

@@ -2,11 +2,15 @@
 
 from typing import Any
 
-import numpy as np
-
-from .._calibration import ACCEPT_ALL, REJECT_ALL, Assessment, Cutoff, Ranks, upper_bound
-from .._utils import check_share, warn
+from .._calibration import (
+    Assessment,
+    Cutoff,
+    bound_errors,
+    certified_cutoff,
+)
+from .._utils import check_share
 from ._base import BaseSelectiveClassifier
+from ._inspection import Promises
 
 
 class RiskControlledClassifier(BaseSelectiveClassifier):
@@ -63,40 +67,17 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
         own = bounds[cutoffs.equal(calibration.fallback)]
         return float(max(self.max_error, own[0])) if len(own) else 1.0
 
+    def _promises(self) -> Promises:
+        if self.error_bound(self.confidence_level) == 1:
+            return Promises()
+        return Promises(
+            error=self.max_error, error_level=self.confidence_level, is_certified=True
+        )
+
     def _check_params(self) -> None:
         check_share(self.max_error, "max_error")
         check_share(self.confidence_level, "confidence_level")
         super()._check_params()
 
     def _cutoff(self, rows: Assessment) -> Cutoff:
-        cutoffs, bounds = bound_errors(rows, 1 - self.confidence_level)
-        if np.any(valid := bounds <= self.max_error):
-            return cutoffs.take(valid).at(0)
-        warn(
-            f"Every row is rejected: no threshold certifies max_error={self.max_error:g}. "
-            f"The smallest error that {len(rows)} calibration rows certify "
-            f"is {np.ceil(bounds.min() * 1e4) / 1e4:g}. Raise max_error, or calibrate on "
-            "more rows."
-        )
-        return REJECT_ALL
-
-
-def bound_errors(rows: Assessment, risk: float) -> tuple[Ranks, np.ndarray]:
-    """Return a grid of cutoffs, ascending, and error bounds that hold for all at once.
-
-    This is Learn-then-Test with Bonferroni's correction. Each cutoff lies just above a
-    calibration rank, so that the rows which pass it are a fair sample even with ties.
-    """
-    ranks, n = rows.ranks, len(rows)
-    order, size = ranks.order(), int(np.clip(n // 100, 10, 100))
-    marks = ranks.take(order[np.arange(1, size) * n // size])
-    if rows.tiebreak is None:
-        marks = marks.take(marks.score < np.inf)
-        above = np.nextafter(marks.score, np.inf), marks.tiebreak
-    else:
-        above = marks.score, np.nextafter(marks.tiebreak, 1)
-    cutoffs = Ranks(*map(np.append, ACCEPT_ALL, above))
-    n_rejected = np.append(0, ranks.count_up_to(marks))
-    errors_below = np.append(0, np.cumsum(np.asarray(rows.wrong)[order]))
-    errors = errors_below[-1] - errors_below[n_rejected]
-    return cutoffs, upper_bound(errors, n - n_rejected, risk / size)
+        return certified_cutoff(rows, self.max_error, 1 - self.confidence_level)

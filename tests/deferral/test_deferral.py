@@ -12,6 +12,7 @@ import mapie_scce as ms
 from ..helpers import (
     Spy,
     approve,
+    estimating,
     first_is_positive,
     grade,
     loans,
@@ -172,3 +173,27 @@ def test_the_route_into_cross_conformal_and_mapies_own_scores():
         sets = mapie.predict_set(X)[1][:, :, 0]
         assert sets[np.arange(len(y)), y].mean() == pytest.approx(0.9, abs=0.05)
         assert sets.sum(axis=1).mean() < 1.4
+
+
+def test_a_deferral_has_a_reason_within_the_constraints(X_new):
+    X, y = loans(900)
+    y = np.where(X["age"] > 65, "bad", y)
+    confidence = estimating(fit_queries=1000, immutable=["income"])
+    team = ms.DeferringClassifier(approve, confidence=confidence, expert_cost=0.35)
+    reasons = team.fit(X, y, expert=y).explain(X_new[:40])
+    assert reasons.to_frame()["route"].tolist() == team.route(X_new[:40]).tolist()
+    assert not team.defer(reasons.rejected().counterfactuals).any()
+    assert reasons.rejected().changes["feature"].mode()[0] == "age"
+    assert "income" not in set(reasons.changes["feature"])
+    assert "a person is likelier to be right" in reasons.rejected()[0].text
+
+
+def test_outcomes_tell_which_model_knows_a_row():
+    X = normal(2000)
+    y = np.where(X[:, 0] > 0, X[:, 1] > 0, X[:, 1] < 0)
+    models = [lambda X: X[:, 1] > 0, lambda X: X[:, 1] < 0]
+    confidence = ms.OutcomeConfidence(estimating(fit_queries=500))
+    selector = ms.DynamicSelectionClassifier(
+        models, competence="confidence", confidence=confidence
+    )
+    assert selector.fit(X[:1500], y[:1500]).score(X[1500:], y[1500:]) > 0.85

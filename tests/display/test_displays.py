@@ -1,4 +1,5 @@
 import io
+import re
 
 import numpy as np
 import pandas as pd
@@ -9,9 +10,10 @@ from sklearn.linear_model import LogisticRegression
 import mapie_scce as ms
 from mapie_scce import metrics
 from mapie_scce.display import RejectionRegionDisplay, RiskCoverageDisplay, audit_report
+from mapie_scce.display._promises import judge
 from mapie_scce.display._stability import bootstrap
 
-from ..helpers import FirstColumn, first_is_positive, loans, normal, pipeline
+from ..helpers import FirstColumn, first_is_positive, loans, margin, normal, pipeline
 
 pytestmark = pytest.mark.usefixtures("close_figures")
 
@@ -78,7 +80,7 @@ def test_the_region_of_a_wider_table_needs_two_numeric_columns(clf, X_new):
             "within each group, at least 90.0%",
         ),
         (ms.RiskControlledClassifier, {"max_error": 0.15}, "at most 15.0% of the answers"),
-        (ms.CostSelectiveClassifier, {"rejection_cost": 0.2}, "least cost"),
+        (ms.CostSelectiveClassifier, {"rejection_cost": 0.2}, "no promise to check"),
         (ms.PlugInRuleAUC, {}, "no guarantee"),
     ],
 )
@@ -108,3 +110,51 @@ def test_the_bootstrap_interval_has_the_width_of_a_quantiles():
     (interval,), inside = bootstrap(clf.__capabilities__(), clf._assess(X))
     assert interval.low < clf.threshold_ < interval.high
     assert inside == pytest.approx(2 * 1.96 * np.sqrt(0.25 / 1000), rel=0.3)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "flipped", "states", "headline"),
+    [
+        (3000, 0, ["Held", "Held"], "Every promise held"),
+        (3000, 1 / 3, ["Held", "Broken"], "A promise is broken"),
+        (30, 0, ["Too few rows to tell"] * 2, "need more rows"),
+    ],
+)
+def test_each_promise_gets_a_verdict(n_rows, flipped, states, headline):
+    clf = ms.PlugInRule(pipeline(LogisticRegression()), random_state=0).fit(*loans(4000))
+    X, y = loans(n_rows, seed=4)
+    y = np.where((np.arange(n_rows) < flipped * n_rows) != (y == "good"), "good", "bad")
+    page = audit_report(clf, X, y)
+    assert re.findall("<b>(Held|Broken|Too few rows to tell)</b>", page) == states
+    assert headline in page
+
+
+def test_a_kept_promise_is_seldom_called_broken_nor_a_broken_one_held():
+    rng = np.random.default_rng(0)
+    kept = rng.binomial(5000, rng.beta(30, 171, 300))  # as 200 calibration rows give
+    assert np.mean([judge(count, 5000, 0.15, 200) == "broken" for count in kept]) < 0.05
+    missed = rng.binomial(100, 0.21, 300)
+    assert np.mean([judge(count, 100, 0.15) == "held" for count in missed]) < 0.05
+
+
+def test_groupings_are_named_and_a_worse_group_is_pointed_out():
+    clf = ms.ConformalSelectiveClassifier(
+        pipeline(LogisticRegression()),
+        by="region",
+        confidence=ms.SoftmaxResponse(),
+        random_state=0,
+    ).fit(*loans(2000))
+    X, y = loans(2000, seed=4)
+    side = pd.Series(np.where(abs(margin(X)) < 0.5, "near", "far"), name="side")
+    page = audit_report(
+        clf, X, pd.Series(y, name="repaid"), side, details={"Data": "March"}
+    )
+    by_region, by_side = page.split("Groups by region")[1].split("Groups by side")
+    assert "within each group" in by_region
+    assert "clearly worse" not in by_region
+    assert "not for each of these groups" in by_side
+    assert "In the group &#34;near&#34;" in by_side
+    assert all(
+        text in page for text in ["repaid", "March", "LogisticRegression", ms.__version__]
+    )
+    assert "Groups by the given" not in audit_report(clf, X, y, X["region"].to_numpy())

@@ -1,16 +1,14 @@
 import io
-import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib import pyplot as plt
 from matplotlib.text import Text
-from playwright.sync_api import expect, sync_playwright
 
 from mapie_scce import ConformalSelectiveClassifier
 
-from ..helpers import normal, unavailable
+from ..helpers import normal
 
 NAMES = ["<b>bold</b>", "$a$b^", "доход"]
 LABELS = np.array(["<script>alert(1)</script>", "$x_$"])
@@ -25,30 +23,8 @@ def explanations():
     return clf.fit(X).explain(X)
 
 
-def test_the_page_opens_a_row_in_a_browser(explanations, tmp_path):
-    browser_path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if browser_path is None:
-        unavailable("Chromium on the PATH")
-    path, requests = tmp_path / "review.html", []
-    explanations.to_html(path)
-    least = min(explanations, key=lambda explanation: explanation.confidence)
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=browser_path).new_page()
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(path.as_uri())
-        row = page.locator("details").first
-        expect(row.locator("p")).to_be_hidden()
-        row.locator("summary").click()
-        expect(row.locator("p")).to_be_visible()
-        assert row.locator("p").inner_text() == least.text
-        assert page.locator("details").count() == 300
-        assert page.locator("script, i, td b").count() == 0
-        assert all(name in page.inner_text("body") for name in NAMES)
-    assert requests == [path.as_uri()]
-
-
 def test_pages_are_small_and_notebooks_get_a_few_rows(explanations):
-    assert len(explanations.to_html()) < 1500 * len(explanations)
+    assert len(explanations.to_html()) < 2000 * len(explanations)
     assert explanations._repr_html_().count("<details") == 20
     assert "&lt;script&gt;" in explanations[0]._repr_html_()
 

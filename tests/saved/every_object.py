@@ -12,6 +12,7 @@ import polars as pl
 from mapie.classification import SplitConformalClassifier
 from scipy.special import expit
 from sklearn.base import BaseEstimator
+from sklearn.ensemble import VotingClassifier
 
 import mapie_scce as ms
 from mapie_scce import explainers
@@ -38,6 +39,16 @@ class Scorecard:
 class Trainable(Scorecard, BaseEstimator):
     def fit(self, X, y):
         return self
+
+
+class Positions:
+    """A member of an ensemble."""
+
+    def __init__(self, cutoff=0):
+        self.cutoff = cutoff
+
+    def predict(self, X):
+        return margin(X) > self.cutoff
 
 
 class LeastSquares(BaseEstimator):
@@ -151,6 +162,29 @@ def examples():
     made["triage"] = made["outcomes"].triage(
         loans(12, seed=7)[0], capacity=6, spot_checks=2
     )
+    made["sets"] = ms.SetSizeClassifier(grade, confidence_level=0.7, **cheap).fit(
+        X, grade(X)
+    )
+    made["remote"] = ms.RemoteModel(margin, batch_size=7, max_queries=10**6)
+    made["bands"] = ms.ScoreModel(made["remote"], [0], classes=["bad", "good"])
+    made["score margin"] = ms.ConformalSelectiveClassifier(
+        made["bands"],
+        coverage=0.6,
+        confidence=ms.ScoreMargin(few(fit_queries=300)),
+        **SEEDED,
+    ).fit(X, y)
+    made["decider"] = ms.Decider(made["score margin"])
+    made["certified"] = ms.SelectiveRegressor(
+        age, variance_estimator=LeastSquares(), max_error=0.8, tolerance=20
+    ).fit(X, X["age"] * X["debt"])
+    made["handover"] = made["regressor"].explain(X[:4])
+    voters = VotingClassifier([("a", Trainable())], voting="hard")
+    voters.estimators_, voters.classes_ = [Positions(), Positions(0.5)], Scorecard.classes_
+    made["ensemble"] = ms.EnsembleAgreement().fit(voters, X)
+    monitor = made["monitor"] = ms.Monitor(made["outcomes"], window=50)
+    for rows, truth in (loans(40, seed=5), loans(20, seed=6)):
+        monitor.update(rows, made["outcomes"].decide(rows))
+        monitor.record_outcomes(made["outcomes"].decide(rows), truth)
     made["scorer"] = make_selective_scorer("aurc")
     return made
 
@@ -166,7 +200,12 @@ def outputs(example):
 
 def _tables(example):
     X, y = loans(16, seed=7)
-    if isinstance(example, ms.Triage):
+    if isinstance(example, ms.Monitor):
+        monitor, shifted = copy.copy(example), X.assign(age=900)
+        monitor.update(shifted, monitor.clf.decide(shifted))
+        yield "history", monitor.history
+        yield "recalibrated", monitor.recalibrated().decide(X)
+    elif isinstance(example, ms.Triage):
         yield "batch", example.decisions
         yield "factors", example.queue.factors
         yield from _tables(example.queue)
@@ -190,7 +229,14 @@ def _tables(example):
 
 
 def _methods(example, X):
-    methods = ["predict", "predict_proba", "decision_function", "score_samples", "route"]
+    methods = [
+        "predict",
+        "predict_proba",
+        "decision_function",
+        "score_samples",
+        "route",
+        "predict_set",
+    ]
     if hasattr(example, "calibration_scores_"):
         methods += ["accept", "decide"]
         yield "calibration_scores_", example.calibration_scores_

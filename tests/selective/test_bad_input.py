@@ -70,7 +70,7 @@ def test_bad_models(model, message, X_new):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda X: X[:0], "empty"),
+        (lambda X: X[[]], "empty"),
         (lambda X: X.drop(columns="age"), r"Missing columns: \['age'\]"),
         (lambda X: X.assign(id=1), r"Unknown columns: \['id'\]"),
         (lambda X: X.assign(age="old"), "Column 'age'"),
@@ -105,6 +105,6 @@ def test_a_model_that_refuses_made_up_rows_can_be_kept_from_them():
     with pytest.raises(
         RuntimeError, match=r"(?s)made-up rows.*no such customer.*immutable"
     ):
-        Conformal(strict).fit(X)
+        Conformal(strict, confidence=searching(linked=None)).fit(X)
     clf = Conformal(strict, confidence=searching(immutable=["owner", "region"])).fit(X)
     assert clf.decide(X)["counterfactual_found"].all()

@@ -1,0 +1,171 @@
+"""Read a table of decisions and its outcomes, perhaps back from a file."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._table import Table, as_table, count_rows, mix
+from .._utils import read_labels
+
+_NEEDED = ("prediction", "accepted", "confidence", "threshold", "cause")
+_SKETCH_SIZE = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Decisions:
+    """Columns as arrays. `labels` are positions in `classes`, or else their number."""
+
+    columns: dict[str, np.ndarray]
+    index: pd.Index | None
+    classes: np.ndarray
+
+    @classmethod
+    def read(cls, table: Table, classes: np.ndarray) -> "Decisions":
+        if missing := [
+            name for name in _NEEDED if name not in getattr(table, "columns", ())
+        ]:
+            raise ValueError(
+                f"decisions lacks the columns {missing}. Pass the table of decide, or "
+                "triage(X).decisions."
+            )
+        table = as_table(table, empty_allowed=True)
+        wanted = {*_NEEDED, "spot_check", "error_probability"} & set(table.columns)
+        columns = {name: np.asarray(table[name]) for name in wanted}
+        for name in wanted & {"accepted", "spot_check"}:
+            if (
+                columns[name].dtype != bool
+                and not pd.Series(columns[name]).isin([0, 1]).all()
+            ):
+                raise ValueError(f"decisions[{name!r}] must be True or False in every row.")
+            columns[name] = columns[name].astype(bool)
+        for name in ("confidence", "threshold"):
+            columns[name] = columns[name].astype(float)
+        decisions = cls(columns, getattr(table, "index", None), classes)
+        if np.isnan(columns["confidence"]).any():
+            raise ValueError("decisions['confidence'] has gaps. Pass the table unaltered.")
+        return decisions
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def check_against(self, X: Table) -> None:
+        if len(self) != count_rows(X):
+            raise ValueError(
+                f"X has {count_rows(X)} rows and decisions has {len(self)}. Pass the whole "
+                "batch, with the decisions made for it."
+            )
+        if isinstance(X, pd.DataFrame) and not (
+            self.index is None or X.index.equals(self.index)
+        ):
+            raise ValueError(
+                "X and decisions have different indexes, so they may be different rows. "
+                "Pass the decisions made for X, with its index and in its order."
+            )
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        predictions = self.columns["prediction"]
+        labels = self._positions(predictions)
+        is_foreign = len(labels) and isinstance(predictions[0], str) != isinstance(
+            self.classes[0], str
+        )
+        if is_foreign:
+            raise ValueError(
+                f"decisions predicts {predictions.tolist()[0]!r}, and the classes are "
+                f"{self.classes.tolist()}. Pass this classifier's decisions, with their "
+                "dtypes."
+            )
+        return labels
+
+    @cached_property
+    def below(self) -> np.ndarray:
+        """The rows that the threshold rejects, whatever a capacity has made of them."""
+        confidence, threshold = self.columns["confidence"], self.columns["threshold"]
+        rejected = ~self.columns["accepted"]
+        rejected[rejected] = self.columns["cause"][rejected] != "capacity"
+        return rejected | (confidence < threshold)
+
+    @property
+    def n_unclear(self) -> int:
+        """How many rows at the threshold a capacity may have let through."""
+        accepted = self.columns["accepted"]
+        if not np.any(accepted & self.below):
+            return 0
+        return int(
+            np.sum(accepted & (self.columns["confidence"] == self.columns["threshold"]))
+        )
+
+    @cached_property
+    def _hashes(self) -> np.ndarray:
+        # In single precision, which survives a text file.
+        with np.errstate(over="ignore"):
+            bits = self.columns["confidence"].astype(np.float32).view(np.uint32)
+        return mix(mix(bits) + self.labels.astype(np.uint64))
+
+    @property
+    def key(self) -> int:
+        """Tells batches apart, in whatever order their rows come."""
+        return int(self._hashes.sum())
+
+    @property
+    def index_key(self) -> int:
+        if self.index is None:
+            return 0
+        return int(
+            pd.util.hash_pandas_object(self.index[:100], index=False).to_numpy().sum()
+        )
+
+    @property
+    def sketch(self) -> np.ndarray:
+        """The least hashes of the rows, by which a part of the batch can be known."""
+        size = min(_SKETCH_SIZE, len(self))
+        return np.partition(self._hashes, size - 1)[:size].copy() if size else self._hashes
+
+    def lie_within(self, sketch: np.ndarray) -> bool:
+        own = self._hashes[self._hashes <= sketch.max()]
+        return bool(len(own) and np.isin(own, sketch).all())
+
+    def read_outcomes(self, y: Any) -> np.ndarray:
+        """Return 0 where the prediction was right, 1 where wrong, and 2 where unknown."""
+        if len(y) != len(self):
+            raise ValueError(
+                f"y has {len(y)} outcomes for {len(self)} decisions. Pass one per row, "
+                "with None where it is unknown, as y.reindex(decisions.index) gives them."
+            )
+        if isinstance(y, pd.Series) and self.index is not None:
+            y = self._in_order(y)
+        y = read_labels(y) if len(self) else np.zeros(0)
+        known = ~pd.isna(y)
+        truth = self._positions(y[known])
+        if len(strange := y[known][truth == len(self.classes)]):
+            raise ValueError(
+                f"y holds the unknown label {strange.tolist()[0]!r}. The classes are "
+                f"{self.classes.tolist()}; mark an unknown outcome with None or NaN."
+            )
+        outcomes = np.full(len(self), 2)
+        outcomes[known] = truth != self.labels[known]
+        return outcomes
+
+    def _in_order(self, y: pd.Series) -> pd.Series:
+        index: pd.Index = self.index
+        if y.index.equals(index):
+            return y
+        is_permuted = index.is_unique and y.index.is_unique and y.index.isin(index).all()
+        if is_permuted:
+            return y.reindex(index)
+        if not any(own.equals(pd.RangeIndex(len(y))) for own in (y.index, index)):
+            raise ValueError(
+                "y and decisions have different indexes. Pass y.reindex(decisions.index), "
+                "or y.to_numpy() if its rows are in their order."
+            )
+        return y
+
+    def _positions(self, labels: np.ndarray) -> np.ndarray:
+        index, found = pd.factorize(labels, use_na_sentinel=False)
+        known = {label: k for k, label in enumerate(self.classes.tolist())}
+        return np.array([known.get(label, len(known)) for label in found.tolist()], int)[
+            index
+        ]

@@ -1,0 +1,198 @@
+"""The error among the answers, from outcomes that are rarely a fair sample."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from .._calibration import Calibration, chance_of_rise, interval
+from ..explanation import show_value
+from ..selective import Promises
+from ._decisions import Decisions
+from ._report import Alarm
+
+LEVEL = 0.95
+# Outcomes are counted in an array of these four axes:
+ANSWERED, PROMISED = 0, 1  # all answers, or those that the threshold would give too
+ALL, SPOT_CHECKS = 0, 1
+# then the predicted class, and
+RIGHT, WRONG, UNKNOWN = 0, 1, 2
+
+_RECENT = 10  # batches
+_SHARE_OF_LATEST, _SHARE_OF_OVERALL = 0.6, 0.6
+
+
+class Estimate(NamedTuple):
+    value: float = np.nan  # unknown unless the known outcomes are a fair sample
+    low: float = np.nan
+    high: float = np.nan
+
+    def __str__(self) -> str:
+        span = f"{self.low:.1%} to {self.high:.1%}"
+        return (
+            f"between {span.replace(' to ', ' and ')}"
+            if np.isnan(self.value)
+            else f"{self.value:.1%} ({span})"
+        )
+
+
+def count_outcomes(decisions: Decisions, outcomes: np.ndarray) -> np.ndarray:
+    answered, size = decisions.columns["accepted"], 3 * (len(decisions.classes) + 1)
+    checked = decisions.columns.get("spot_check", False)
+    cells = 3 * decisions.labels + outcomes
+    counts = [
+        np.bincount(cells[scope & sample], minlength=size)
+        for scope in (answered, answered & ~decisions.below)
+        for sample in (True, checked)
+    ]
+    return np.array(counts, dtype=np.int32).reshape(2, 2, -1, 3)
+
+
+def merge_outcomes(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Keep the fuller count of each kind of row, and say if a known outcome was dropped."""
+    old, new = (
+        np.stack([c[:, ALL] - c[:, SPOT_CHECKS], c[:, SPOT_CHECKS]], 1) for c in (old, new)
+    )
+    is_behind = (new[..., UNKNOWN] > old[..., UNKNOWN])[..., None]
+    merged = np.where(is_behind, old, new)
+    merged[:, ALL] += merged[:, SPOT_CHECKS]
+    return merged, bool(np.any(new[..., :UNKNOWN] * is_behind))
+
+
+def measurable(counts: np.ndarray) -> Iterator[tuple[int | None, np.ndarray]]:
+    """Yield the counts of all classes, as None, and of each that has known outcomes."""
+    known, sizes = counts[..., :UNKNOWN].sum(axis=-1), counts.sum(axis=-1)
+    is_covered = np.all((known > 0) | (sizes == 0), axis=1) & known.any(axis=1)
+    if is_covered.any():
+        yield None, counts.sum(axis=1)
+    for k in np.flatnonzero(known[ALL]):
+        yield int(k), counts[:, k]
+
+
+def _samples(counts: np.ndarray) -> np.ndarray:
+    """Of all answers and the spot checks, return those that add to what is known."""
+    known = counts[:, :UNKNOWN].sum(axis=1)
+    if not (counts[ALL, UNKNOWN] and known[SPOT_CHECKS]):
+        return counts[[ALL]]
+    return counts[[SPOT_CHECKS]] if known[ALL] == known[SPOT_CHECKS] else counts
+
+
+def estimate(counts: np.ndarray) -> Estimate:
+    """An unknown outcome counts as right for the lower end, and as wrong for the upper."""
+    samples = _samples(counts)
+    (_, wrong, unknown), sizes = samples.T, samples.sum(axis=1)
+    level = 1 - (1 - LEVEL) / len(samples)
+    ends = (
+        interval(wrong, sizes, level)[0].max(),
+        interval(wrong + unknown, sizes, level)[1].min(),
+    )
+    low, high = sorted(map(float, ends))
+    value = np.nan if unknown[-1] else np.clip(wrong[-1] / sizes[-1], low, high)
+    return Estimate(float(value), low, high)
+
+
+def describe_errors(
+    counts: np.ndarray, classes: np.ndarray, bound: float | None
+) -> list[str]:
+    found = {k: estimate(own) for k, own in measurable(counts[ANSWERED])}
+    if None in found:
+        promise = "No bound was promised" if bound is None else f"Its bound is {bound:.1%}"
+        lines = [
+            f"The error among the answers is {found.pop(None)}, with 95% confidence. "
+            f"{promise}."
+        ]
+    else:
+        lacking = "some predicted classes have" if found else "they have"
+        lines = [
+            f"The error among all answers is not measurable: {lacking} no known outcome. "
+            "Draw a fair sample with triage(spot_checks=), and record its outcomes."
+        ]
+    lines += [
+        f"Among {_answers(k, classes)}, the error is {own}." for k, own in found.items()
+    ]
+    if n_forced := counts[ANSWERED, ALL].sum() - counts[PROMISED, ALL].sum():
+        lines.append(
+            f"No bound covers the {n_forced:,} rows answered for lack of capacity."
+        )
+    return lines
+
+
+def error_alarms(
+    batches: list[np.ndarray],
+    calibration: Calibration,
+    promises: Promises,
+    classes: np.ndarray,
+    risk: float,
+) -> list[Alarm]:
+    """Test the last of these batches, the recent ones and all, and tell of the worst."""
+    if promises.error is None:
+        return []
+    windows = {"this batch": batches[-1:]}
+    for size in sorted({min(_RECENT, len(batches)), len(batches)} - {1}):
+        windows[f"{size} batches"] = batches[-size:]
+    worst, text = 1.0, ""
+    for (scope, own), share in zip(
+        windows.items(), _shares(len(windows), _SHARE_OF_LATEST), strict=True
+    ):
+        parts = list(measurable(np.sum(own, axis=0)[PROMISED]))
+        lead = _SHARE_OF_OVERALL if parts and parts[0][0] is None else None
+        for (k, counts), part in zip(parts, _shares(len(parts), lead), strict=True):
+            chance, promise = _test(counts, k, calibration, promises, classes)
+            if (excess := chance / (risk * share * part)) < worst:
+                worst = excess
+                text = (
+                    f"The error among {_answers(k, classes)} in {scope} is "
+                    f"{estimate(counts)}, against {promise}. The model or the rows have "
+                    "changed: fit again with recent outcomes, and review more rows until "
+                    "then."
+                )
+    return [Alarm("error", None, text)] if text else []
+
+
+def _test(
+    counts: np.ndarray,
+    k: int | None,
+    calibration: Calibration,
+    promises: Promises,
+    classes: np.ndarray,
+) -> tuple[float, str]:
+    """Return the chance of so many known errors if the promise holds, and that promise."""
+    samples = _samples(counts)
+    errors, sizes = samples[:, WRONG], samples.sum(axis=1)
+    if k is None and promises.is_certified:
+        chance = stats.binom.sf(errors - 1, sizes, promises.error).min()
+        return chance * len(samples), f"a certificate of {promises.error:.1%}"
+    rows = calibration.rows
+    peers = calibration.passes(rows) & (True if rows.labelled is None else rows.labelled)
+    if k is not None:
+        peers &= k < len(classes) and rows.prediction == classes[k]
+    known = np.asarray(rows.wrong)[peers]
+    bound = (
+        promises.error if k is None else interval(known.sum(), len(known), 2 * LEVEL - 1)[1]
+    )
+    chances = [
+        chance_of_rise(wrong, size, known.sum(), len(known))
+        if wrong > bound * size
+        else 1.0
+        for wrong, size in zip(errors, sizes, strict=True)
+    ]
+    whose = "" if k is None else " on those answers at calibration"
+    return min(chances) * len(samples), f"a bound of {bound:.1%}{whose}"
+
+
+def _shares(count: int, first: float | None) -> list[float]:
+    """Split a risk evenly, or with that share for the first test."""
+    if first is None or count < 2:
+        return [1 / count for _ in range(count)]
+    return [first] + [(1 - first) / (count - 1)] * (count - 1)
+
+
+def _answers(k: int | None, classes: np.ndarray) -> str:
+    if k is None:
+        return "the answers"
+    return (
+        f"the answers {show_value(classes.tolist()[k])}"
+        if k < len(classes)
+        else "new labels"
+    )

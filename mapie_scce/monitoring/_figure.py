@@ -1,0 +1,104 @@
+"""The monitor's figures over time."""
+
+from typing import Any
+
+import pandas as pd
+from matplotlib import pyplot as plt
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from .._utils import add_legend
+from ..selective import Promises
+
+_MAX_CLASSES = 4
+
+
+def draw(history: pd.DataFrame, promises: Promises, fig: Any) -> Any:
+    fig = plt.figure(figsize=(10, 6.5), layout="constrained") if fig is None else fig
+    for panel, ax in zip(PANELS, fig.subplots(2, 2).ravel(), strict=True):
+        draw_panel(panel, ax, history, promises)
+    return fig
+
+
+def draw_panel(title: str, ax: Any, history: pd.DataFrame, promises: Promises) -> None:
+    kind, draw_series = PANELS[title]
+    handles = draw_series(ax, history, promises)
+    alarmed = [batch for batch, kinds in history["alarms"].items() if kind in kinds]
+    spans = [
+        ax.axvspan(
+            b - 0.5, b + 0.5, ymax=0.76, color="#f3c9a8", lw=0, zorder=0, label="alarm"
+        )
+        for b in alarmed
+    ]
+    ax.set_title(title, loc="left")
+    top = max(ax.get_ylim()[1], 0.02)
+    ax.set(
+        xlabel="Batch",
+        xlim=(0.5, max(len(history), 1) + 0.5),
+        ylim=(-0.04 * top, 1.4 * top),
+    )
+    ax.set_yticks([tick for tick in ax.get_yticks() if 0 <= tick <= min(1, 1.4 * top)])
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.spines[["right", "top"]].set_visible(False)
+    if handles := handles + spans[:1]:
+        add_legend(ax, handles, loc="upper left", ncols=2, frameon=False, fontsize=9)
+
+
+def _line(ax: Any, values: pd.Series, label: str, style: str = ".-") -> list[Any]:
+    return ax.plot(values.index, values, style, label=label) if values.notna().any() else []
+
+
+def _promise(ax: Any, value: float | None, label: str) -> list[Any]:
+    return (
+        [] if value is None else [ax.axhline(value, color="k", ls="--", lw=1, label=label)]
+    )
+
+
+def _review_rate(ax: Any, history: pd.DataFrame, promises: Promises) -> list[Any]:
+    handles = _line(ax, history["review_rate"], "measured")
+    if not history["review_rate"].equals(history["below_threshold"]):
+        handles += _line(ax, history["below_threshold"], "without the capacity", ".:")
+    return handles + _promise(
+        ax, promises.review_rate, "promised" if promises.is_guaranteed else "target"
+    )
+
+
+def _error(ax: Any, history: pd.DataFrame, promises: Promises) -> list[Any]:
+    names = [
+        name[:-4]
+        for name in history
+        if name.endswith("_low") and history[name].notna().any()
+    ]
+    handles: list[Any] = []
+    for name in names[:_MAX_CLASSES]:
+        own = history if name == "error" else history[history["error_low"].isna()]
+        if own[f"{name}_low"].notna().any():
+            label = "measured, 95%" if name == "error" else f"answers {name[6:-1]}"
+            colour = f"C{len(handles)}"
+            ends = own[f"{name}_low"], own[f"{name}_high"]
+            handles.append(ax.vlines(own.index, *ends, color=colour, label=label))
+            ax.plot(own.index, own[name], ".", color=colour)
+    if not names:
+        ax.text(
+            0.5, 0.3, "Not measurable: no outcomes", ha="center", transform=ax.transAxes
+        )
+    handles += _line(ax, history["expected_error"], "expected (an estimate)", "C7:")
+    return handles + _promise(ax, promises.error, "bound")
+
+
+def _model(ax: Any, history: pd.DataFrame, promises: Promises) -> list[Any]:
+    return _line(ax, history["model_changed"], "measured") + _promise(
+        ax, 0, "the same model"
+    )
+
+
+def _columns(ax: Any, history: pd.DataFrame, promises: Promises) -> list[Any]:
+    return _line(ax, history["largest_shift"], "measured")
+
+
+PANELS = {
+    "Rows sent to review": ("review_rate", _review_rate),
+    "Error among the answers": ("error", _error),
+    "Stored rows with another label": ("model", _model),
+    "Largest shift of a column": ("column", _columns),
+}

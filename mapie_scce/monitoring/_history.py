@@ -1,0 +1,142 @@
+"""What the monitor keeps of each batch, and the table of them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .._saving import saved_as
+from ..selective import Promises
+from ._decisions import Decisions
+from ._errors import ANSWERED, Estimate, describe_errors, estimate, measurable
+from ._report import Alarm
+
+FEW_ROWS = 100  # two batches this small can be alike by chance, so their index counts
+_MAX_TEXTS = 6  # of a batch's column alarms
+
+
+@saved_as("batch")
+class Record(NamedTuple):
+    key: int  # of the decisions
+    index_key: int
+    sketch: np.ndarray
+    n_rows: int
+    n_reviewed: int
+    n_below: int
+    expected_error: float
+    rows_key: int | None = None  # of X; None if the batch came only with its outcomes
+    model_changed: float = np.nan
+    largest_shift: float = np.nan
+    kinds: tuple[str, ...] = ()  # of the alarms of update
+    texts: tuple[str, ...] = ()
+    outcomes: np.ndarray | None = None
+    error_alarm: str = ""
+
+
+def tabulate(records: Sequence[Record], classes: np.ndarray) -> pd.DataFrame:
+    names: dict[int | None, str] = {None: "error"}
+    names |= {k: f"error[{label}]" for k, label in enumerate(classes.tolist())}
+    columns = [
+        "rows",
+        "review_rate",
+        "below_threshold",
+        "model_changed",
+        "largest_shift",
+        "expected_error",
+    ]
+    columns += [name + end for name in names.values() for end in ("", "_low", "_high")]
+    rows: list[list[Any]] = []
+    for own in records:
+        found = {} if own.outcomes is None else dict(measurable(own.outcomes[ANSWERED]))
+        errors = [estimate(found[k]) if k in found else Estimate() for k in names]
+        rates = [
+            n / own.n_rows if own.n_rows else np.nan for n in (own.n_reviewed, own.n_below)
+        ]
+        alarms = ", ".join([*own.kinds, *["error"] * bool(own.error_alarm)])
+        rows.append(
+            [
+                own.n_rows,
+                *rates,
+                own.model_changed,
+                own.largest_shift,
+                own.expected_error,
+                *np.ravel(errors),
+                alarms,
+                not alarms,
+            ]
+        )
+    index = pd.RangeIndex(1, len(rows) + 1, name="batch")
+    return pd.DataFrame(rows, index, [*columns, "alarms", "ok"])
+
+
+def summarise(alarms: Sequence[Alarm]) -> tuple[str, ...]:
+    """Return the alarms' texts, but of a wide table's columns only the most surprising."""
+    left_out = [alarm for alarm in alarms if alarm.kind == "column"][_MAX_TEXTS:]
+    more = [f"{len(left_out)} more columns have moved."] * bool(left_out)
+    return (*(alarm.text for alarm in alarms if alarm not in left_out), *more)
+
+
+def record_of(made: Decisions) -> Record:
+    accepted = made.columns["accepted"]
+    chances = made.columns.get("error_probability", np.full(len(made), np.nan))[accepted]
+    counts = len(made), int(np.sum(~accepted)), int(made.below.sum())
+    expected = float(chances.mean()) if len(chances) else np.nan
+    return Record(made.key, made.index_key, made.sketch, *counts, expected)
+
+
+def place_of(records: Sequence[Record], new: Record, made: Decisions) -> int:
+    """Return the position of the same batch, or else the one after the last."""
+    alike = [
+        place
+        for place, old in enumerate(records)
+        if (old.key, old.n_rows) == (new.key, new.n_rows)
+        and (None in (old.rows_key, new.rows_key) or old.rows_key == new.rows_key)
+    ]
+    same = [place for place in alike if records[place].index_key == new.index_key]
+    if same or (alike and (new.n_rows >= FEW_ROWS or new.rows_key is None)):
+        return (same or alike)[-1]
+    for place, old in enumerate(records if new.rows_key is None else ()):
+        if old.n_rows > new.n_rows and made.lie_within(old.sketch):
+            raise ValueError(
+                f"These decisions are a part of batch {place + 1}, and a chosen part would "
+                "bias the error. Pass all its decisions, with None in y where unknown."
+            )
+    return len(records)
+
+
+def with_record(
+    records: Sequence[Record], place: int, record: Record
+) -> tuple[Record, ...]:
+    return (*records[:place], record, *records[place + 1 :])
+
+
+def notes_on(promises: Promises, record: Record, is_repeat: bool) -> list[str]:
+    notes = ["This batch was given before, and is not counted again."] * is_repeat
+    if record.n_rows:
+        aim = promises.review_rate
+        notes.append(
+            f"{record.n_reviewed / record.n_rows:.1%} of the rows went to review"
+            + ("." if aim is None else f", at a target of {aim:.1%}.")
+        )
+    if np.isnan(record.model_changed):
+        notes.append("The model was not checked. Attach it with with_model, or fit again.")
+    if record.n_rows and np.isnan(record.largest_shift):
+        notes.append("The columns were not checked. Fit again, on a dense table.")
+    if not np.isnan(record.expected_error):
+        notes.append(
+            f"The expected error of the answers is {record.expected_error:.1%}: an "
+            "estimate, which assumes that outcomes still follow the columns as they did."
+        )
+    if record.outcomes is None:
+        notes.append("Its error is not measurable until you call record_outcomes.")
+    return notes
+
+
+def notes_on_errors(
+    records: Sequence[Record], classes: np.ndarray, promises: Promises
+) -> list[str]:
+    known = [record.outcomes for record in records if record.outcomes is not None]
+    if not known:
+        return ["The error is not measurable: no outcomes have been recorded."]
+    return describe_errors(np.sum(known, axis=0), classes, promises.error)

@@ -1,0 +1,349 @@
+"""Check, batch by batch, that a classifier's promises still hold."""
+
+import copy
+import os
+import warnings
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.utils import check_scalar
+
+from .._html import deliver
+from .._saving import Saved
+from .._table import (
+    Encoded,
+    Table,
+    hash_rows,
+    is_sparse,
+    read_table,
+    sample_rows,
+    take_rows,
+)
+from .._utils import check_share, warn
+from ..selective import BaseSelectiveClassifier, Inspection, Promises
+from ._columns import largest_shift
+from ._decisions import Decisions
+from ._errors import count_outcomes, describe_errors, error_alarms, merge_outcomes
+from ._history import (
+    FEW_ROWS,
+    Record,
+    notes_on,
+    notes_on_errors,
+    place_of,
+    record_of,
+    summarise,
+    tabulate,
+    with_record,
+)
+from ._report import Alarm, Report
+from ._stream import ERROR, Stream, find_alarms, risk_at
+from ._tally import Tally
+
+
+class Monitor(Saved):
+    """Watch a deployed classifier: its model, its columns, its review rate and its error.
+
+    It can be saved between nights. Of a batch it keeps counts and scores, and no rows.
+
+    Parameters
+    ----------
+    clf : selective classifier
+        Fitted and calibrated. If you calibrate or fit again, start a new monitor.
+    false_alarm : float in (0, 1), default=0.05
+        The most probability of any alarm, over the whole life of an unchanged stream.
+    window : int, default=5000
+        How many recent scores to keep for `recalibrated`. Smaller batches are also tested
+        together, up to this many rows.
+
+    See Also
+    --------
+    ConformalSelectiveClassifier : Makes the promises.
+    mapie_scce.display.audit_report : Checks them once, on labelled rows.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import mapie_scce as ms
+    >>> X = np.random.default_rng(0).normal(size=(3000, 2))
+    >>> clf = ms.ConformalSelectiveClassifier(
+    ...     lambda X: X[:, 0] > 0, confidence=ms.EstimatedDistance(), random_state=0
+    ... ).fit(X[:1000])
+    >>> monitor = ms.Monitor(clf)
+    >>> monitor.update(X[1000:2000], clf.decide(X[1000:2000])).ok
+    True
+    >>> shifted = X[2000:] + [0, 1]
+    >>> [alarm.column for alarm in monitor.update(shifted, clf.decide(shifted)).alarms]
+    [1]
+    """
+
+    def __init__(self, clf: Any, *, false_alarm: float = 0.05, window: int = 5000) -> None:
+        if not isinstance(clf, BaseSelectiveClassifier):
+            raise TypeError(
+                f"Monitor needs a selective classifier; got a {type(clf).__name__}. From a "
+                "search, take best_estimator_. Put a Pipeline inside the classifier."
+            )
+        check_share(false_alarm, "false_alarm")
+        check_scalar(window, "window", Integral, min_val=1)
+        self.clf, self.false_alarm, self.window = copy.copy(clf), false_alarm, window
+        self._promises: Promises = self._inspection.promises()
+        self._records: tuple[Record, ...] = ()
+        self._stream, self._n_error_checks = Stream(window), 0
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """One row per batch, with NaN for what was not measurable.
+
+        `review_rate` is the share sent to review, and `below_threshold` that share without
+        a capacity. `model_changed` is `check_model`. `largest_shift` is the largest gap in
+        any column's shares. `error` is among the answers, and `error[label]` among those of
+        a class, each with the `_low` and `_high` end of a 95% interval. `expected_error` is
+        the answers' mean `error_probability`. `alarms` lists their kinds.
+        """
+        return tabulate(self._records, self.clf.classes_)
+
+    def update(self, X: Table, decisions: Table) -> Report:
+        """Check one batch. It costs the 200 queries of `check_model`, and no more.
+
+        Parameters
+        ----------
+        X : table
+            The whole batch.
+        decisions : DataFrame
+            What `decide` returned for it, or `triage(X).decisions`.
+
+        Returns
+        -------
+        report
+            It has `ok` and `alarms`, and prints as text. An alarm has a `kind`, a `column`
+            and a `text`. A batch given again is checked again, and counted once.
+        """
+        inspection, made = self._inspection, Decisions.read(decisions, self.clf.classes_)
+        X = inspection.schema.align(X, type(self).__name__)
+        made.check_against(X)
+        sample, tally = self._tally(X, made, inspection)
+        record = record_of(made)._replace(rows_key=_key_of_rows(sample, len(made)))
+        place = place_of(self._records, record, made)
+        earlier = self._records[place] if place < len(self._records) else record
+        is_repeat = earlier is not record and earlier.rows_key is not None
+        pooled = tally if is_repeat else self._stream.pooled(tally)
+        risk = risk_at(place + 1, self.false_alarm)
+        alarms = (
+            find_alarms(tally, pooled, sample, inspection, self.clf.classes_, risk)
+            if len(made)
+            else []
+        )
+        check, profile = inspection.check_model(), inspection.profile()
+        if check and check.share:
+            text = (
+                f"The model has changed: {check.share:.1%} of the stored rows, half of "
+                f"them near the boundary, get another label. Fit again. {check.advice}"
+            )
+            alarms.insert(0, Alarm("model", None, text.strip()))
+        record = record._replace(
+            model_changed=check.share if check else np.nan,
+            largest_shift=largest_shift(profile, tally.cells) if profile else np.nan,
+            kinds=tuple(dict.fromkeys(alarm.kind for alarm in alarms)),
+            texts=summarise(alarms),
+            outcomes=earlier.outcomes,
+            error_alarm=earlier.error_alarm,
+        )
+        report = Report(
+            _heading(place, record), alarms, notes_on(self._promises, record, is_repeat)
+        )
+        if not is_repeat:
+            if len(made):
+                self._stream = self._stream_after(X, made, tally, alarms, inspection)
+            self._records = with_record(self._records, place, record)
+        return report
+
+    def record_outcomes(self, decisions: Table, y: ArrayLike) -> Report:
+        """Take the true labels of an earlier batch, and check the error of its answers.
+
+        Parameters
+        ----------
+        decisions : DataFrame
+            That batch's whole table of decisions.
+        y : array-like
+            One outcome per row, with None or NaN where it is unknown. When more arrive,
+            call again with all that are known: none is counted twice.
+
+        Returns
+        -------
+        report
+            As for `update`.
+        """
+        classes = self.clf.classes_
+        made = Decisions.read(decisions, classes)
+        counts, record = count_outcomes(made, made.read_outcomes(y)), record_of(made)
+        place = place_of(self._records, record, made)
+        record = self._records[place] if place < len(self._records) else record
+        if record.outcomes is not None:
+            counts, dropped = merge_outcomes(record.outcomes, counts)
+            if dropped:
+                warn(
+                    "More of these outcomes were known last time, so those were kept and "
+                    "the new ones ignored. Pass all of the batch's known outcomes together."
+                )
+        if np.array_equal(counts, record.outcomes):  # type: ignore[arg-type]
+            alarms = (
+                [Alarm("error", None, record.error_alarm)] if record.error_alarm else []
+            )
+        else:
+            others = [
+                r.outcomes
+                for i, r in enumerate(self._records)
+                if i != place and r.outcomes is not None
+            ]
+            risk = ERROR * risk_at(self._n_error_checks + 1, self.false_alarm)
+            alarms = error_alarms(
+                [*others, counts],
+                self._inspection.calibration,
+                self._promises,
+                classes,
+                risk,
+            )
+            record = record._replace(
+                outcomes=counts, error_alarm=alarms[0].text if alarms else ""
+            )
+            self._records = with_record(self._records, place, record)
+            self._n_error_checks += 1
+        notes = describe_errors(counts, classes, self._promises.error)
+        return Report(f"Outcomes of batch {place + 1}", alarms, notes)
+
+    def recalibrated(self) -> Any:
+        """Return a copy of the classifier, with a threshold from the window, at no query.
+
+        The window starts afresh at the first of a run of review-rate alarms. The copy has
+        no `error_bound`, since the window has no labels. Watch it with a new monitor.
+        """
+        if self._stream.rows is None:
+            raise ValueError("The monitor has seen no rows yet. Call update first.")
+        inspection = self._inspection
+        return inspection.recalibrated(
+            self._stream.rows, self._stream.profile(inspection.profile())
+        )
+
+    def with_model(self, model: Any) -> "Monitor":
+        """Return a copy that asks `model`. None detaches it, so as to save no client.
+
+        The next `update` checks that it is the model of `fit`.
+        """
+        other = copy.copy(self)
+        other.clf = copy.copy(self.clf)
+        other.clf.estimator_ = model
+        return other
+
+    def plot(self, fig: Any = None) -> Any:
+        """Draw each figure over time, beside what was promised.
+
+        Parameters
+        ----------
+        fig : matplotlib Figure or SubFigure, default=None
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib Figure or SubFigure
+        """
+        from ._figure import draw
+
+        return draw(self.history, self._promises, fig)
+
+    def to_html(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        title: str | None = None,
+        details: Mapping[str, Any] | str | None = None,
+    ) -> str | None:
+        """Make a self-contained page of the alarms and the history.
+
+        Parameters
+        ----------
+        path : path, default=None
+            Where to write the page. Without one, it is returned as a string.
+        title : str, default=None
+            Its heading.
+        details : dict or str, default=None
+            What it concerns, such as the model and the data.
+
+        Returns
+        -------
+        str or None
+        """
+        from ._page import render_history
+
+        page = render_history(
+            self.history,
+            self._records,
+            self._promises,
+            notes_on_errors(self._records, self.clf.classes_, self._promises),
+            self.false_alarm,
+            title,
+            details,
+        )
+        return deliver(page, path)
+
+    def __repr__(self) -> str:
+        return f"Monitor({type(self.clf).__name__}, {len(self._records)} batches)"
+
+    @property
+    def _inspection(self) -> Inspection:
+        return self.clf.__capabilities__()
+
+    def _tally(
+        self, X: Table, made: Decisions, inspection: Inspection
+    ) -> tuple[Encoded | None, Tally]:
+        sample, cells = None, np.zeros((1, 1), int)
+        if (profile := inspection.profile()) and len(made) and not is_sparse(X):
+            sample = Encoded(inspection.schema, _reread(inspection, sample_rows(X)))
+            cells = profile.count(sample.codes)
+        labels = np.bincount(made.labels, minlength=len(made.classes) + 1)
+        return sample, Tally(
+            len(made), int(made.below.sum()), made.n_unclear, labels, cells
+        )
+
+    def _stream_after(
+        self,
+        X: Table,
+        made: Decisions,
+        tally: Tally,
+        alarms: list[Alarm],
+        inspection: Inspection,
+    ) -> Stream:
+        # At random, since a batch may be sorted.
+        kept = np.sort(np.random.default_rng(0).permutation(len(made))[: self.window])
+        predictions, scores = (
+            made.columns[name][kept] for name in ("prediction", "confidence")
+        )
+        rows = inspection.recall(
+            _reread(inspection, take_rows(X, kept)), predictions, scores
+        )
+        was_off = bool(self._records) and "review_rate" in self._records[-1].kinds
+        is_off = any(alarm.kind == "review_rate" for alarm in alarms)
+        return self._stream.after(
+            rows, tally, alarms, is_off and not was_off and len(made) >= FEW_ROWS
+        )
+
+
+def _reread(inspection: Inspection, X: Table) -> Table:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # decide has given them
+        return read_table(inspection.schema, X, "Monitor")
+
+
+def _key_of_rows(sample: Encoded | None, n_rows: int) -> int:
+    """A mere sample depends on the order of the rows, so it cannot serve."""
+    return (
+        int(hash_rows(sample.codes, 0).sum())
+        if sample and len(sample.codes) == n_rows
+        else 0
+    )
+
+
+def _heading(place: int, record: Record) -> str:
+    return f"Batch {place + 1}, {record.n_rows:,} rows"

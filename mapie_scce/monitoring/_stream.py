@@ -1,0 +1,87 @@
+"""The recent rows' scores and counts, and the checks of a new batch against the known."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._calibration import Assessment
+from .._saving import saved_as
+from .._table import Encoded, Profile
+from ..selective import Inspection
+from ._columns import column_alarms
+from ._report import Alarm
+from ._tally import Tally, prediction_alarms, review_alarms
+
+# Shares of the risk of a false alarm. A changed model is a fact, and needs none.
+_COLUMNS, _REVIEW_RATE, _PREDICTIONS, ERROR = 0.3, 0.15, 0.1, 0.45
+
+
+def risk_at(turn: int, false_alarm: float) -> float:
+    """Return a check's part of the risk. Over all turns from 1, the parts add up to it."""
+    return false_alarm * (1 / math.log2(turn + 1) - 1 / math.log2(turn + 2))
+
+
+@saved_as("stream")
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """Up to `size` recent rows."""
+
+    size: int
+    rows: Assessment | None = None
+    cells: np.ndarray | None = None  # their bins, of which older batches fade
+    pool: Tally | None = None  # small batches so far, which are tested together too
+
+    def after(
+        self, rows: Assessment, tally: Tally, alarms: list[Alarm], restart: bool
+    ) -> "Stream":
+        """Add a batch. With `restart`, forget the earlier ones."""
+        cells, pool = tally.cells.astype(float), self.pooled(tally)
+        if not (restart or self.rows is None or self.cells is None):
+            room = min(self.size - len(rows), len(self.rows))
+            if self.cells.any():
+                cells += self.cells * min(room / self.cells[0].sum(), 1)
+            rows = Assessment.join([self.rows.take(np.arange(-room, 0)), rows])
+        return replace(
+            self,
+            rows=rows,
+            cells=cells,
+            pool=None if alarms or pool.n_rows >= self.size else pool,
+        )
+
+    def pooled(self, tally: Tally) -> Tally:
+        return tally if self.pool is None else self.pool.plus(tally)
+
+    def profile(self, known: Profile | None) -> Profile | None:
+        if known is None or self.cells is None:
+            return known
+        counts = np.floor(self.cells).astype(int)
+        # Give what rounding has lost to the fullest bin, so that all columns count alike.
+        lost = counts.sum(axis=1).max() - counts.sum(axis=1)
+        counts[np.arange(len(counts)), counts.argmax(axis=1)] += lost
+        return replace(known, counts=counts)
+
+
+def find_alarms(
+    batch: Tally,
+    pooled: Tally,
+    sample: Encoded | None,
+    inspection: Inspection,
+    classes: np.ndarray,
+    risk: float,
+) -> list[Alarm]:
+    """Test a batch alone and with its pool, and keep one alarm per kind and column."""
+    scopes = {"the rows": batch}
+    if pooled.n_rows > batch.n_rows:
+        scopes[f"the last {pooled.n_rows:,} rows"] = pooled
+    alarms, risk = [], risk / len(scopes)
+    profile, calibration = inspection.profile(), inspection.calibration
+    for scope, tally in scopes.items():
+        if profile and sample:
+            alarms += column_alarms(profile, tally.cells, sample, risk * _COLUMNS, scope)
+        alarms += review_alarms(tally, calibration, risk * _REVIEW_RATE, scope)
+        alarms += prediction_alarms(tally, calibration, classes, risk * _PREDICTIONS, scope)
+    first: dict[tuple[object, ...], Alarm] = {}
+    for alarm in alarms:
+        first.setdefault(alarm[:2], alarm)
+    return list(first.values())

@@ -1,0 +1,73 @@
+"""Counts of a batch's rows, and the tests that compare them with the known rows'."""
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._calibration import Calibration, chance_of_rise
+from .._saving import saved_as
+from ..explanation import show_value
+from ._report import Alarm
+
+
+@saved_as("tally")
+class Tally(NamedTuple):
+    n_rows: int
+    n_below: int  # rejected by the threshold
+    n_unclear: int  # perhaps so too
+    labels: np.ndarray  # rows per predicted class, then those of any other label
+    cells: np.ndarray  # sampled rows per column and bin
+
+    def plus(self, other: "Tally") -> "Tally":
+        return Tally(*map(operator.add, self, other))
+
+
+def chance_of_change(count: Any, total: Any, known: Any, known_total: Any) -> float:
+    """Fisher's exact test, two-sided."""
+    if count * known_total < known * total:
+        count, known = total - count, known_total - known
+    return 2 * chance_of_rise(count, total, known, known_total)
+
+
+def review_alarms(
+    tally: Tally, calibration: Calibration, risk: float, scope: str
+) -> list[Alarm]:
+    n, n_known = tally.n_rows, len(calibration.rows)
+    known = int(np.sum(~calibration.passes(calibration.rows)))
+    # Each further threshold lets one calibration row pass that a new row could not match.
+    most = min(known + len(calibration.own_cutoffs), n_known)
+    rise = chance_of_rise(tally.n_below, n, most, n_known)
+    fall = chance_of_rise(n - tally.n_below - tally.n_unclear, n, n_known - known, n_known)
+    if 2 * min(rise, fall) > risk:
+        return []
+    text = (
+        f"The threshold sends {tally.n_below / n:.1%} of {scope} to review, against "
+        f"{known / n_known:.1%} at calibration. If the model and the columns are right, "
+        "recalibrate: monitor.recalibrated(), or calibrate on recent rows."
+    )
+    return [Alarm("review_rate", None, text)]
+
+
+def prediction_alarms(
+    tally: Tally, calibration: Calibration, classes: np.ndarray, risk: float, scope: str
+) -> list[Alarm]:
+    n, n_known = tally.n_rows, len(calibration.rows)
+    known = [np.sum(calibration.rows.prediction == label) for label in classes]
+    known.append(n_known - sum(known))
+    chances = [
+        chance_of_change(now, n, before, n_known)
+        for now, before in zip(tally.labels, known, strict=True)
+    ]
+    k = int(np.argmin(chances))
+    if chances[k] * len(classes) > risk:
+        return []
+    label = (
+        show_value(classes.tolist()[k]) if k < len(classes) else "a label unknown to fit"
+    )
+    text = (
+        f"The model gives {label} to {tally.labels[k] / n:.1%} of {scope}, against "
+        f"{known[k] / n_known:.1%} at calibration. If the model and the columns are right, "
+        "the rows have changed: calibrate on recent ones, with their outcomes."
+    )
+    return [Alarm("predictions", None, text)]

@@ -1,0 +1,98 @@
+"""Rejection by the size of a conformal set."""
+
+from typing import Any, cast
+
+import numpy as np
+
+from .._calibration import Assessment, LabelSets, exact
+from .._table import Table, conform
+from .._utils import check_share, warn
+from ._base import BaseSelectiveClassifier
+from ._inspection import Promises
+
+
+class SetSizeClassifier(BaseSelectiveClassifier):
+    """Answer only where the conformal set of labels is the model's label alone.
+
+    The sets are those of `CounterfactualMarginScore`, and hold the true label with
+    probability `confidence_level` or more. So at most `1 - confidence_level` of all rows
+    get a wrong answer. A set of several labels is rejected, and so is an empty one. It
+    needs the true labels.
+
+    Parameters
+    ----------
+    confidence_level : float in (0, 1), default=0.9
+        The probability that a set holds the true label. Near the model's accuracy, few
+        rows are rejected; above it sets grow, and below it some are empty.
+    confidence : BaseConfidence, default=None
+        By default `CounterfactualDistance()`. With one that has no distance per class,
+        all other classes count as equally far.
+
+    Attributes
+    ----------
+    quantile_ : float
+        A class is in a row's set if its signed distance is at most this.
+    threshold_ : float
+        The least confidence that is accepted. With more than two classes, the set can
+        overrule it, and the `threshold` column of `decide` is then NaN.
+    """
+
+    _needs_labels = True
+    break_ties = False
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        confidence_level: float = 0.9,
+        confidence: Any = None,
+        calibration_size: float = 0.25,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        random_state: Any = None,
+        explainer: Any = None,
+    ) -> None:
+        self.estimator = estimator
+        self.confidence_level = confidence_level
+        self.confidence = confidence
+        self.calibration_size = calibration_size
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+        self.explainer = explainer
+
+    @property
+    def quantile_(self) -> float:
+        """A class is in a row's set if its signed distance is at most this."""
+        return self._sets.quantile
+
+    def predict_set(self, X: Table) -> np.ndarray:
+        """Return a boolean array of rows by `classes_`: the labels in each row's set."""
+        return self._sets.sets(self._assess(self._align(X, empty_allowed=True)))
+
+    @property
+    def _sets(self) -> LabelSets:
+        return cast(LabelSets, self._calibrated)
+
+    def _check_params(self) -> None:
+        check_share(self.confidence_level, "confidence_level")
+
+    def _promises(self) -> Promises:
+        return Promises(wrong_answers=float(1 - exact(self.confidence_level)))
+
+    def _assess_chunk(self, X: Table, groups: Any, stop_early: bool = False) -> Assessment:
+        return self._scorer.assess_by_class(conform(self._schema, X), self.classes_)
+
+    def _calibrate_on(self, rows: Assessment) -> None:
+        # The distances are by class, so the classes must stay those of fit.
+        self._calibration = self._calibration_of(rows.with_known_truth())
+
+    def _calibration_of(self, rows: Assessment) -> LabelSets:
+        sets = LabelSets.at_level(rows, self.classes_, exact(self.confidence_level))
+        if sets.quantile == np.inf:
+            warn(
+                "Every row is rejected: the sets hold every class. There are too few "
+                f"calibration rows, {len(rows)}, or too many have a true class that the "
+                "model cannot be brought to give. Add rows, or lower confidence_level."
+            )
+        return sets

@@ -1,0 +1,135 @@
+import shutil
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+from playwright.sync_api import expect
+
+import mapie_scce as ms
+from mapie_scce.display import audit_report
+
+from ..helpers import estimating, loans, normal, unavailable
+from .test_review import export, give_verdict
+
+MARKUP = "</script><img src=x onerror=alert(1)>'\"&{{1}}"
+LABELS = np.array([f"={MARKUP}", "@доход"])
+PAGES = ["review", "audit", "monitor"]
+
+
+def make_pages(clf, X, y, groups, **about):
+    monitor, shifted = ms.Monitor(clf), X.assign(**{X.columns[0]: X.iloc[:, 0] + 50})
+    for batch in (X, shifted):
+        monitor.update(batch, clf.decide(batch))
+    monitor.record_outcomes(clf.decide(X), y)
+    return {
+        "review": clf.triage(X, capacity=6).queue.to_html(**about),
+        "audit": audit_report(clf, X, y, groups, **about),
+        "monitor": monitor.to_html(**about),
+    }
+
+
+@pytest.fixture(scope="module")
+def plain(clf):
+    X, y = loans(1619, seed=1)
+    return make_pages(clf, X, y, X["owner"])
+
+
+@pytest.fixture(scope="module")
+def hostile():
+    X = pd.DataFrame({MARKUP: normal(600)[:, 0], "$a$b^": np.tile([MARKUP, "-1+1"], 300)})
+    X.index = [f"+{i}{MARKUP}" for i in range(600)]
+    clf = ms.ConformalSelectiveClassifier(
+        lambda X: LABELS[1 * (X[MARKUP] > 0)],
+        confidence=estimating(fit_queries=500),
+        random_state=0,
+    ).fit(X[:300])
+    X = X[300:]
+    return make_pages(
+        clf, X, clf.predict(X), X["$a$b^"], title=MARKUP, details={MARKUP: MARKUP}
+    )
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_users_text_stays_text(visit, hostile, name):
+    page = visit(hostile[name])
+    assert (
+        page.title()
+        == page.inner_text("h1")
+        == page.locator("dt").last.evaluate(
+            "e => e.parentNode.previousElementSibling.lastChild.textContent"
+        )
+        == MARKUP
+    )
+    assert page.text_content("main").count(MARKUP[:30]) > 4
+    assert page.locator("img[onerror]").count() == 0
+    assert page.locator("script").count() == (name == "review")
+
+
+def test_users_text_stays_text_in_the_script_and_the_export(visit, hostile):
+    page = visit(hostile["review"])
+    notes = [f"=1+1,\n{MARKUP}", "-2", "@a", "'quoted"]
+    for position, note in enumerate(notes):
+        give_verdict(page, position, LABELS[position % 2], note)
+    page.reload()
+    table = export(page, dtype=str)[: len(notes)]
+    assert table.stack().str.startswith("'").all()
+    table = table.map(lambda cell: cell.removeprefix("'"))
+    assert table["note"].tolist() == notes
+    assert table["verdict"].tolist() == [*LABELS] * 2
+    assert table["row"].str.endswith(MARKUP).all()
+    assert page.locator("img").count() == 0
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_the_policy_allows_no_other_script(visit, plain, name):
+    page = visit(
+        plain[name].replace("</main>", "</main><script>document.title = 1</script>")
+    )
+    assert page.title() != "1"
+    assert "default-src 'none'" in page.locator("meta[http-equiv]").get_attribute("content")
+
+
+BROKEN_WORDS = """() => {
+  const walker = document.createTreeWalker(document.querySelector("main"), 4), found = [];
+  for (let node; (node = walker.nextNode()); )
+    for (const word of node.data.matchAll(/[\\w.,%]+/g)) {
+      const range = new Range();
+      range.setStart(node, word.index);
+      range.setEnd(node, word.index + word[0].length);
+      const boxes = [...range.getClientRects()];
+      if (boxes.length > 1 || boxes[0]?.right > innerWidth) found.push(word[0]);
+    }
+  return found;
+}"""
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_on_a_phone_in_the_dark(visit, plain, name):
+    page = visit(plain[name], viewport={"width": 390, "height": 800}, color_scheme="dark")
+    page.evaluate("document.querySelector('details')?.toggleAttribute('open')")
+    assert page.evaluate(BROKEN_WORDS) == []
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    expect(page.locator("html")).to_have_css("background-color", "rgb(20, 24, 30)")
+
+
+def printed_sheets(page):
+    if not shutil.which("pdftotext"):
+        unavailable("pdftotext on the PATH")
+    text = subprocess.check_output(["pdftotext", "-", "-"], input=page.pdf()).decode()
+    return text.split("\f")
+
+
+@pytest.mark.parametrize("script", [True, False])
+def test_print_keeps_the_reasons(visit, plain, script):
+    text = "".join(printed_sheets(visit(plain["review"], java_script_enabled=script)))
+    assert text.count("The reason in full") == 6
+    assert "Export" not in text
+
+
+def test_print_keeps_a_table_with_its_heading(visit, plain):
+    page = visit(plain["audit"])
+    for push in range(0, 1000, 100):
+        page.evaluate(f"document.querySelector('h1').style.marginTop = '{push}px'")
+        sheet = next(sheet for sheet in printed_sheets(page) if "Groups by owner" in sheet)
+        assert "True" in sheet.split("Groups by owner")[1]
