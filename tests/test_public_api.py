@@ -23,7 +23,8 @@ def describe():
         module = importlib.import_module(f"mapie_scce{suffix}")
         for name in sorted(module.__all__):
             value, path = getattr(module, name), f"{module.__name__}.{name}"
-            yield path + signature(value)
+            is_error = inspect.isclass(value) and issubclass(value, Exception)
+            yield path if is_error else path + signature(value)
             for attribute in dir(value) if inspect.isclass(value) else ():
                 owner = next(c for c in value.__mro__ if attribute in vars(c))
                 if attribute.startswith("_") or "mapie_scce" not in owner.__module__:

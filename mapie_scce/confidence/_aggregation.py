@@ -40,7 +40,7 @@ def bound_scores(
     def reduce(distances: np.ndarray) -> np.ndarray:
         return aggregate(distances, source, len(thresholds), aggregation)
 
-    lower, upper = np.zeros(len(source)), np.full(len(source), np.inf)
+    lower, upper = np.zeros(len(source)), measure(search.best, source)
     turns = np.zeros(len(source), dtype=np.intp)
     while True:
         least, most = reduce(lower) * (1 - _SAFETY), reduce(upper) * (1 + _SAFETY)
@@ -55,6 +55,4 @@ def bound_scores(
         distances = measure(points, source[paths])
         upper[paths[flipped]] = distances[flipped]
         lower[paths[~flipped]] = distances[~flipped]
-    unmeasured = np.flatnonzero(np.isinf(upper) & ~(above | below)[source])
-    upper[unmeasured] = measure(search.best[unmeasured], source[unmeasured])
     return np.where(above, least, reduce(upper))

@@ -69,6 +69,7 @@ class SelectiveRegressor(RegressorMixin, ModelWrapper):
         The probability, over the calibration rows, that this certificate is true.
     tolerance : float, default=None
         The largest absolute error that counts as right. `max_error` needs it.
+
     Attributes
     ----------
     estimator_, variance_estimator_ : regressor

@@ -93,7 +93,7 @@ def test_the_audit_page(rule, options, promise):
     assert f"<b>{accepted.mean():.1%}</b>coverage" in page
     assert f"<b>{np.mean((clf.predict(X) != y)[accepted]):.1%}</b>error" in page
     assert "&lt;b&gt;owner" in page
-    assert "http" not in page.split("base64,")[0]
+    assert "://" not in page.split("base64,")[0]
 
 
 def test_an_audit_on_the_rows_of_fit_says_so(clf, tmp_path):

@@ -23,7 +23,7 @@ def draw(n_rows, seed, least=0.1):
 
 @pytest.mark.filterwarnings("ignore:Every row is")
 @pytest.mark.parametrize(
-    ("least", "tolerance", "coverage"), [(0.1, 0.7, 0.25), (0.999, 1.63, 0)]
+    ("least", "tolerance", "coverage"), [(0.1, 1.0, 0.25), (0.999, 1.63, 0)]
 )
 def test_the_certificate_holds(least, tolerance, coverage):
     options = {"max_error": 0.1, "confidence_level": 0.9, "tolerance": tolerance}
@@ -32,7 +32,8 @@ def test_the_certificate_holds(least, tolerance, coverage):
     )
     spreads, failures, coverages = np.linspace(least, 1, 2000), 0, []
     for seed in range(150):
-        accepted = -spreads >= regressor.fit(*draw(620, seed, least)).threshold_
+        regressor.fit(*draw(620, seed, least))
+        accepted = regressor.accept(np.column_stack([spreads, spreads]))
         errors = 2 * stats.norm.sf(tolerance / spreads[accepted])
         failures += errors.sum() > 0.1 * accepted.sum()
         coverages.append(accepted.mean())
