@@ -4,15 +4,15 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss, roc_auc_score
-from sklearn.tree import DecisionTreeClassifier
 
 import mapie_scce as ms
 
+from . import models, real_tables, tables
 from .measuring import make_parser, raw_problem, show
+from .quality import VENDORS
 
 
 def cascade(folder) -> dict:
@@ -31,24 +31,27 @@ def cascade(folder) -> dict:
     }
 
 
-def dynamic_selection() -> dict:
-    """The boundary is an oblique plane on the left, and a staircase on the right."""
-    X = np.random.default_rng(0).uniform(-1, 1, (8000, 3))
-    left = X[:, 0] < 0
-    y = np.where(left, X[:, 1] + X[:, 2] > 0, (X[:, 1] > 0.3) == (X[:, 2] > -0.3))
-    specialists = [
-        FrozenEstimator(model.fit(X[:2000][own[:2000]], y[:2000][own[:2000]]))
-        for model, own in [
-            (LogisticRegression(), left),
-            (DecisionTreeClassifier(random_state=0), ~left),
-        ]
-    ]
-    X_fit, y_fit, X, y = X[2000:6000], y[2000:6000], X[6000:], y[6000:]
-    results = {f"model {i}": model.score(X, y) for i, model in enumerate(specialists)}
-    for competence in ("neighbors", "clusters", "confidence"):
-        selector = ms.DynamicSelectionClassifier(specialists, competence=competence)
-        results[competence] = selector.fit(X_fit, y_fit).score(X, y)
-    return results | {"oracle": selector.oracle_score(X, y)}
+def dynamic_selection(table: str, seed: int = 0) -> dict:
+    """Choose among three vendors' models. The rival takes the best on the user's rows."""
+    vendors, known, test = real_tables.thirds(*tables.load(table), seed)
+    trained = [models.fit_vendor(name, table, *vendors, seed) for name in VENDORS]
+    best = max(trained, key=lambda model: model.score(*known))
+    votes = np.mean([model.predict_proba(test[0]) for model in trained], axis=0)
+    results = {
+        "best single model": best.score(*test),
+        "mean probability": np.mean(votes.argmax(axis=1) == test[1]),
+    }
+    for name, options in {
+        "neighbors": {},
+        "clusters": {"competence": "clusters"},
+        "confidence": {"competence": "confidence"},
+        "outcomes": {"competence": "confidence", "confidence": ms.OutcomeConfidence()},
+    }.items():
+        selector = ms.DynamicSelectionClassifier(
+            [model.predict for model in trained], calibration_size=0.75, **options
+        )
+        results[name] = selector.fit(*known).score(*test)
+    return results | {"oracle": selector.oracle_score(*test)}
 
 
 def simulated_expert(folder) -> dict:
@@ -92,28 +95,11 @@ def probabilities(table: str, folder, seed: int) -> dict:
     }
 
 
-def regression() -> dict:
-    rng = np.random.default_rng(0)
-    X = rng.random((8000, 4))
-    y = np.sin(6 * X[:, 0]) + rng.normal(size=8000) * (0.1 + X[:, 1])
-    results = {}
-    for coverage in (1.0, 0.8, 0.6, 0.4):
-        regressor = ms.SelectiveRegressor(
-            HistGradientBoostingRegressor(random_state=0), coverage=coverage
-        )
-        decisions = regressor.fit(X[:4000], y[:4000]).decide(X[4000:])
-        errors = (decisions["prediction"] - y[4000:])[decisions["accepted"]]
-        results[coverage] = {
-            "achieved": decisions["accepted"].mean(),
-            "MSE": np.mean(errors**2),
-        }
-    return results
-
-
 def main() -> None:
     folder = make_parser(__doc__).parse_args().data
     show("Cascade on Adult", {"value": cascade(folder)})
-    show("Dynamic selection", {"accuracy": dynamic_selection()})
+    accuracy = pd.DataFrame({t: dynamic_selection(t) for t in real_tables.SOURCES})
+    show("Dynamic selection", accuracy.assign(mean=accuracy.mean(axis=1)))
     show("A simulated expert on Adult", {"value": simulated_expert(folder)})
     recovered = {
         table: pd.DataFrame(
@@ -122,7 +108,6 @@ def main() -> None:
         for table, n_seeds in [("adult", 3), ("german", 10)]
     }
     show("Probabilities from labels", recovered)
-    show("Selective regression", regression())
 
 
 if __name__ == "__main__":

@@ -14,11 +14,11 @@ GENERATORS = {
     "BoundarySearch": (BoundarySearch(), 2000),
     "GrowingSpheres": (GrowingSpheres(), 1000),
     "ILS": (ILS(), 1000),
-    "DiCE kdtree": (DiCE(), 20),
-    "DiCE random": (DiCE(method="random"), 20),
-    "DiCE genetic": (DiCE(method="genetic"), 20),
-    "LORE genetic": (LORE(), 20),
-    "LORE random": (LORE(neighborhood="random"), 20),
+    "DiCE kdtree": (DiCE(), 100),
+    "DiCE random": (DiCE(method="random"), 100),
+    "DiCE genetic": (DiCE(method="genetic"), 100),
+    "LORE genetic": (LORE(), 10),
+    "LORE random": (LORE(neighborhood="random"), 10),
 }
 
 

@@ -147,9 +147,11 @@ def report(title: str, cells: list[list[dict]]) -> None:
 def main() -> None:
     parts = ["real", "paper", "shapes"]
     parser = make_parser(__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[3, 4, 5])
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    args, parallel = parser.parse_args(), Parallel(-1)
+    parser.add_argument("--jobs", type=int, default=-1)
+    args = parser.parse_args()
+    parallel = Parallel(args.jobs)
     if "real" in args.parts:
         cells = itertools.product(real_tables.SOURCES, VENDORS, args.seeds)
         report("seven real tables", parallel(delayed(real_cell)(*cell) for cell in cells))

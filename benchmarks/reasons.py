@@ -108,7 +108,7 @@ def seconds_on_a_wide_table(n_columns: int) -> float:
 
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("--rival-rows", type=int, default=30)
+    parser.add_argument("--rival-rows", type=int, default=100)
     args, results = parser.parse_args(), {}
     warnings.simplefilter("ignore", UserWarning)  # what is not found is in the table
     for table in TABLES:

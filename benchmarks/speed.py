@@ -24,40 +24,23 @@ def on_adult(folder) -> None:
     clf = ConformalSelectiveClassifier(model.predict, coverage=0.8, random_state=0).fit(
         X_fit
     )
-    large = X.sample(1_000_000, replace=True, random_state=0)
+    large = X.sample(20_000, replace=True, random_state=0)
     clf.set_params(n_jobs=2).decide(X)  # starts the workers
     # In turns, so that a slow spell of the machine falls on both.
     turns = [
-        [timed(clf.set_params(n_jobs=n).decide, large[:50_000])[1] for n in (1, 2)]
+        [timed(clf.set_params(n_jobs=n).decide, large)[1] for n in (1, 2)]
         for _ in range(REPEATS)
     ]
-    ours, two_workers = np.median(turns, axis=0) / 50_000
+    ours, two_workers = np.median(turns, axis=0) / len(large)
     seconds = {
         "decide": ours,
         "decide, two workers": two_workers,
-        "dice-ml kdtree": rivals.dice_seconds_per_row(model, X_fit, X[:10]),
-        "lore-sa genetic": rivals.lore_seconds_per_row(model, X_fit, X.dropna()[:2]),
+        "dice-ml kdtree": rivals.dice_seconds_per_row(model, X_fit, X.dropna()[:100]),
+        "NICE": 1 / rivals.run_nice(model, X_fit, X[:100])[1],
+        "lore-sa genetic": rivals.lore_seconds_per_row(model, X_fit, X.dropna()[:10]),
     }
     rates = 1 / pd.Series(seconds)
     show("Side by side", {"rows per second": rates, "time over decide's": 1 / rates / ours})
-    show("accept", growth_of_accept(clf.set_params(n_jobs=None), large), 1)
-
-
-def growth_of_accept(clf: ConformalSelectiveClassifier, large: pd.DataFrame) -> dict:
-    """Compare a table with its tenths, timed before and after it against drift."""
-    size = len(large) // 10
-    tenths = [large[start : start + size] for start in range(0, len(large), size)]
-    turns = [*tenths[:5], large, *tenths[5:]] * 3
-    seconds = pd.Series(
-        [timed(clf.accept, rows)[1] for rows in turns], index=map(len, turns)
-    )
-    return {
-        len(rows): {
-            "seconds": seconds[len(rows)].mean(),
-            "MB beyond the input": peak_megabytes(clf.accept, rows),
-        }
-        for rows in (tenths[0], large)
-    }
 
 
 def made_up(n_rows: int, n_columns: int, n_categories: int) -> dict:
@@ -85,7 +68,7 @@ def main() -> None:
     if args.part != "adult":
         sizes = [
             (20_000, 30, 500),
-            (200_000, 30, 500),
+            (100_000, 30, 500),
             (20_000, 300, 500),
             (20_000, 30, 5000),
         ]

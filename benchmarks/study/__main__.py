@@ -17,11 +17,11 @@ def run_cell(cell: dict, n_slow: int, folder: Path | None, cache: Path) -> tuple
     warnings.simplefilter("ignore")  # ties and bad Gamma fits show in the coverage
     remember = Memory(cache, verbose=0).cache
     model, X_train, y_train, X, rows = remember(scoring.prepare)(*cell.values(), folder)
-    # DiCE and LORE get only these rows, so they are the ones on which all are ranked.
+    # DiCE and LORE get only these rows, so all are compared on them too.
     common, results = rows.groupby("is_test").head(n_slow), []
     run = remember(_run, ignore=["function", "args"])
     for generator in scoring.GENERATORS:
-        if cell["model"] == "lightgbm" or generator not in scoring.LIGHTGBM_ONLY:
+        if scoring.has_slow_generators(cell) or generator not in scoring.SLOW:
             own = common if generator in scoring.ROW_BY_ROW else rows
             args = generator, cell["table"], model, X_train, X.loc[own.index], cell["seed"]
             key = generator, cell, folder, len(own)
@@ -59,7 +59,7 @@ def main() -> None:
     args = parser.parse_args()
     grid, n_slow = (tables.PAPER, models.MODELS, range(args.seeds)), args.slow_rows
     if args.quick:
-        grid, n_slow = (["moons"], ["lightgbm"], [0, 1]), 5
+        grid, n_slow = (["moons"], ["lightgbm", "forest"], [0]), 5
         scoring.ILS_SETTINGS["moons"]["max_epochs"], args.jobs = 2, 1
     cells = [
         dict(zip(("table", "model", "seed"), c, strict=True))

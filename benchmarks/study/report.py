@@ -9,7 +9,7 @@ from scipy import stats
 
 from ..measuring import show
 from .evaluation import choose
-from .scoring import LIGHTGBM_ONLY, ROW_BY_ROW
+from .scoring import ROW_BY_ROW, SLOW
 
 METRICS = ["NA", "CQ", "RQ"]
 
@@ -23,24 +23,22 @@ def write(records: pd.DataFrame, correlations: pd.DataFrame, folder: Path) -> No
     keys = ["table", "model", "method", "metric", "aggregation"]
     _with_intervals(correlations, keys, ["r"]).to_csv(folder / "correlations.csv")
 
-    lightgbm = correlations.query("model == 'lightgbm' and aggregation == 'min'")
-    lightgbm = lightgbm.query(
+    first = "model == 'lightgbm' and seed == 0"  # where every generator runs
+    cosine = correlations.query(f"{first} and aggregation == 'min'").query(
         "metric == 'cosine' or (metric == 'learned' and method == 'BoundarySearch')"
     )
-    show(
-        "Correlation, LightGBM, min",
-        lightgbm.pivot_table("r", ["method", "metric"], "table"),
-        2,
-    )
-    at_80 = chosen.query("target == 0.8")
-    lightgbm = at_80.query("model == 'lightgbm' and rule == 'percentile'")
-    show("NA (coverage) at 80%, LightGBM, percentile", _cells(lightgbm))
-    everywhere = at_80[~at_80["method"].str.startswith(LIGHTGBM_ONLY)]
-    means = everywhere.groupby(["rule", "method"])[["coverage", *METRICS]].mean()
-    show("Means over all tables and models at 80%", means)
-    wanted = "rule == 'percentile' and model == 'lightgbm'"
-    _draw_curves(chosen.query(wanted), folder / "curves.png")
-    _rank(choose(common).query(wanted), folder / "critical_difference.png")
+    show("Correlation, min", cosine.pivot_table("r", ["method", "metric"], "table"), 2)
+    at_80 = "target == 0.8 and rule == 'percentile'"
+    alike = choose(common.query(first)).query(at_80)
+    show("NA at 80%, on the rows that all share", _cells(alike.assign(table="pooled")))
+    everywhere = chosen[~chosen["method"].str.startswith(SLOW)]
+    lightgbm = everywhere.query(f"{at_80} and model == 'lightgbm'")
+    show("NA at 80%, LightGBM, every seed", _cells(lightgbm))
+    means = everywhere.query("target == 0.8").groupby(["rule", "method"])
+    show("Means over all tables and models at 80%", means[["coverage", *METRICS]].mean())
+    curves = choose(own.query(first)).query("rule == 'percentile'")
+    _draw_curves(curves, folder / "curves.png")
+    _rank(everywhere.query("rule == 'percentile'"), folder / "critical_difference.png")
 
 
 def _with_intervals(
@@ -53,7 +51,7 @@ def _with_intervals(
 
 
 def _cells(records: pd.DataFrame) -> pd.DataFrame:
-    """Pool the answers of all seeds, and give the exact 95% interval of their accuracy."""
+    """Pool the answers, and give the exact 95% interval of their accuracy."""
 
     def describe(own: pd.DataFrame) -> str:
         test = stats.binomtest(
@@ -88,8 +86,8 @@ def _draw_curves(records: pd.DataFrame, path: Path) -> None:
 
 
 def _rank(records: pd.DataFrame, path: Path) -> None:
-    """Friedman's test and Nemenyi's, on NA over all coverages, with a block per split."""
-    blocks = records.pivot_table("NA", ["table", "seed"], "method")
+    """Friedman's test and Nemenyi's, on NA over all coverages, a block per table and model."""
+    blocks = records.pivot_table("NA", ["table", "model"], "method")
     ranks = blocks.rank(axis=1, ascending=False).mean()
     p_value = stats.friedmanchisquare(*blocks.to_numpy().T).pvalue
     show(f"Mean rank; Friedman p = {p_value:.2g}", {"rank": ranks.sort_values()}, 2)

@@ -34,7 +34,11 @@ ILS_SETTINGS = {
 }
 ILS_ROWS = 1_000  # four rows a step are slow
 ROW_BY_ROW = ("DiCE", "LORE")
-LIGHTGBM_ONLY = ("ILS", *ROW_BY_ROW)
+SLOW = ("ILS", *ROW_BY_ROW)
+
+
+def has_slow_generators(cell: dict) -> bool:
+    return cell["model"] == "lightgbm" and cell["seed"] == 0
 
 
 def prepare(table: str, name: str, seed: int, folder: Path | None) -> tuple:
