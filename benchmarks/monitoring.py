@@ -76,7 +76,8 @@ class Deployment:
 def quiet_stream(population: Population, seed: int) -> dict:
     deployment, alarmed = population.deploy(seed, n_rows=2_000), {}
     for size in (50, 20_000):
-        monitor = ms.Monitor(deployment.clf)
+        # An unchanged model gives the same labels, so replaying them could raise no alarm.
+        monitor = ms.Monitor(deployment.clf).with_model(None)
         for _ in range(100):
             X, decisions, y = deployment.draw(size)
             monitor.update(X, decisions)
@@ -86,7 +87,7 @@ def quiet_stream(population: Population, seed: int) -> dict:
 
 
 def after_quiet_batches(deployment: Deployment, count: int) -> ms.Monitor:
-    monitor = ms.Monitor(deployment.clf)
+    monitor = ms.Monitor(deployment.clf).with_model(None)
     for _ in range(count):
         X, decisions, y = deployment.draw()
         monitor.update(X, decisions)

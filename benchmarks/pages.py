@@ -13,6 +13,8 @@ from . import models, real_tables, tables
 from .measuring import REPEATS, show, timed
 
 PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
+SEARCH = """const box = document.querySelector("[type=search]");
+box.value = "car"; box.dispatchEvent(new Event("input", {bubbles: true}))"""
 
 
 def main() -> None:
@@ -31,11 +33,13 @@ def main() -> None:
 
         def open_page(page) -> None:
             page.goto(path.as_uri())
-            page.get_by_text("0 of 5000 done").wait_for()
+            assert (
+                page.evaluate("document.querySelector('output').value") == "0 of 5000 done."
+            )
             page.evaluate(PAINTED)
 
         def search(page) -> None:
-            page.get_by_role("searchbox").fill("car")
+            page.evaluate(SEARCH)
             page.evaluate(PAINTED)
 
         turns = []

@@ -86,7 +86,7 @@ def _draw_curves(records: pd.DataFrame, path: Path) -> None:
 
 
 def _rank(records: pd.DataFrame, path: Path) -> None:
-    """Friedman's test and Nemenyi's, on NA over all coverages, a block per table and model."""
+    """Friedman's test and Nemenyi's, on NA over all coverages, by table and model."""
     blocks = records.pivot_table("NA", ["table", "model"], "method")
     ranks = blocks.rank(axis=1, ascending=False).mean()
     p_value = stats.friedmanchisquare(*blocks.to_numpy().T).pvalue

@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 
 def upper_bound(count: Any, total: Any, risk: float) -> Any:
     """Return a bound that the true rate exceeds with probability at most `risk`."""
-    bound = stats.beta.isf(risk, count + 1, np.maximum(total - count, 1))
+    bound = special.betainccinv(count + 1, np.maximum(total - count, 1), risk)
     return np.where(count < total, bound, 1.0)
 
 
@@ -24,6 +24,8 @@ def chance_of_rise(count: Any, total: Any, known: Any, known_total: Any) -> floa
     """
     if not (total and known_total):
         return 1.0
+    if known < total - count:  # the same test from the other side has fewer terms
+        return chance_of_rise(known_total - known, known_total, total - count, total)
     # This beta-binomial tail equals the hypergeometric one, and is far quicker.
     higher = np.arange(count, total + 1)
     return float(

@@ -1,5 +1,5 @@
 "use strict";
-// Users' text reaches the page only through `value` and `dataset`, and never as markup.
+// Users' text reaches the page through `value` and `dataset`, or in the template's escaped markup.
 const tools = document.getElementById("tools");
 const queue = JSON.parse(tools.dataset.queue);
 const rows = [...document.querySelectorAll("details")];
@@ -21,6 +21,22 @@ function stored(action) {
   }
 }
 
+function unpack(row) {
+  const packed = row.querySelector("noscript");
+  if (packed) packed.outerHTML = packed.textContent;
+}
+
+// Far quicker than unpacking: drop the tags, and undo the template's five escapes.
+function textOf(row) {
+  const escapes = { "&amp;": "&", "&lt;": "<", "&gt;": ">", "&#34;": '"', "&#39;": "'" };
+  const packed = row.querySelector("noscript")?.textContent ?? "";
+  const parts = [...row.querySelectorAll("summary, li, p")].map((part) => part.textContent);
+  for (const [, text] of packed.matchAll(/<(?:li|p)>(.*?)<\/[bp]>/gs)) {
+    parts.push(text.replace("<b>", "").replace(/&[#\w]+;/g, (escape) => escapes[escape]));
+  }
+  return parts.join("\n");
+}
+
 function mark(i) {
   const summary = rows[i].firstElementChild;
   if (isDone(i)) summary.dataset.verdict = verdictOf(i);
@@ -34,7 +50,7 @@ function matches(i) {
   if (cause?.value && queue.causes[i] !== Number(cause.value)) return false;
   const words = search.value.trim().toLowerCase();
   if (!words) return true;
-  searchable[i] ??= [...rows[i].querySelectorAll("summary, li, p")].map((part) => part.textContent).join("\n");
+  searchable[i] ??= textOf(rows[i]);
   return `${searchable[i]}\n${entries[i].note ?? ""}`.toLowerCase().includes(words);
 }
 
@@ -50,7 +66,7 @@ function showProgress() {
 
 function filter() {
   rows.forEach((row, i) => (row.hidden = !matches(i)));
-  for (const section of document.querySelectorAll("section")) {
+  for (const section of document.querySelectorAll("section, .rows")) {
     section.hidden = !section.querySelector("details:not([hidden])");
   }
   showProgress();
@@ -65,6 +81,7 @@ function fill(i) {
 
 function addForm(i) {
   if (rows[i].querySelector("form")) return;
+  unpack(rows[i]);
   const form = document.getElementById("verdict").content.firstElementChild.cloneNode(true);
   const { verdict, note, next } = form.elements;
   form.querySelector("a").href = `#${rows[i].id}`;
@@ -125,6 +142,7 @@ document.addEventListener("toggle", (event) => addForm(rows.indexOf(event.target
 tools.addEventListener("input", filter);
 tools.elements.download.addEventListener("click", download);
 addEventListener("hashchange", followLink);
+addEventListener("beforeprint", () => rows.forEach(unpack));
 addEventListener("storage", (event) => {
   const i = rows.findIndex((_, k) => keyOf(k) === event.key);
   if (i < 0) return;

@@ -53,9 +53,13 @@ def with_error(decisions, rate, seed=0):
     return np.where(flips != (decisions["prediction"] == "good"), "good", "bad")
 
 
-def test_the_exact_test_is_fishers():
-    expected = stats.fisher_exact([[30, 170], [40, 460]], alternative="greater").pvalue
-    assert chance_of_rise(30, 200, 40, 500) == pytest.approx(expected)
+@pytest.mark.parametrize(
+    ("count", "known"), [(30, 40), (170, 380), (0, 0), (0, 9), (9, 0), (200, 500)]
+)
+def test_the_exact_test_is_fishers(count, known):
+    table = [[count, 200 - count], [known, 500 - known]]
+    expected = stats.fisher_exact(table, alternative="greater").pvalue
+    assert chance_of_rise(count, 200, known, 500) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("n_rows", "n_batches"), [(50, 8), (3000, 2)])

@@ -127,6 +127,21 @@ def test_print_keeps_the_reasons(visit, plain, script):
     assert "Export" not in text
 
 
+@pytest.mark.parametrize("script", [True, False])
+def test_the_end_of_a_long_queue_is_read_searched_and_printed(visit, clf, script):
+    X = loans(210, seed=1)[0]
+    queue = clf.triage(X, capacity=210, names={"age": f"</noscript>{MARKUP}"}).queue
+    page = visit(queue.to_html(columns=["age"]), java_script_enabled=script)
+    if script:
+        page.get_by_label("Search").fill(f"{MARKUP} {queue[-1].row['age'].iloc[0]}")
+        assert 0 < page.locator("details:not([hidden])").count() < 30
+    page.locator("summary").last.click()
+    expect(page.locator("details p").last).to_have_text(queue[-1].text)
+    assert page.locator("img").count() == 0
+    page.reload()
+    assert "".join(printed_sheets(page)).count("The reason in full") == 210
+
+
 def test_print_keeps_a_table_with_its_heading(visit, plain):
     page = visit(plain["audit"])
     for push in range(0, 1000, 100):
