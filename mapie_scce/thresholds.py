@@ -17,6 +17,13 @@ __all__ = [
 def percentile_threshold(scores: ArrayLike, coverage: float) -> float:
     """Return the largest threshold that at least `coverage` of the scores reach.
 
+    Parameters
+    ----------
+    scores : array-like
+        The confidences of the calibration rows.
+    coverage : float in (0, 1]
+        The share of rows that get an answer.
+
     Examples
     --------
     >>> percentile_threshold([1, 2, 3, 4, 5], coverage=0.8)
@@ -30,6 +37,13 @@ def gamma_threshold(scores: ArrayLike, coverage: float) -> float:
 
     Zeros and infinities are point masses. There is no guarantee, so this warns when
     the scores' own coverage misses the target by more than sampling error.
+
+    Parameters
+    ----------
+    scores : array-like
+        The confidences of the calibration rows.
+    coverage : float in (0, 1]
+        The share of rows that get an answer.
 
     Examples
     --------
@@ -45,6 +59,13 @@ def conformal_threshold(scores: ArrayLike, coverage: float) -> float:
     It is the `ceil(coverage * (n + 1))`-th largest of the n scores. With too few of
     them it is `-inf`, and a warning says how many are needed.
 
+    Parameters
+    ----------
+    scores : array-like
+        The confidences of the calibration rows.
+    coverage : float in (0, 1]
+        The share of rows that get an answer.
+
     Examples
     --------
     >>> conformal_threshold([1, 2, 3, 4, 5], coverage=0.8)
@@ -58,6 +79,13 @@ def conformal_p_values(calibration_scores: ArrayLike, scores: ArrayLike) -> np.n
 
     The conformal rule accepts iff p > 1 - coverage. In floats `1 - 0.9` is below 0.1,
     so compare with `0.1` as typed, or use `conformal_threshold`.
+
+    Parameters
+    ----------
+    calibration_scores : array-like
+        The confidences of the calibration rows.
+    scores : array-like
+        Those of the new rows.
 
     Examples
     --------

@@ -23,6 +23,25 @@ class BaseConfidence(Estimator, metaclass=ABCMeta):
         Set it to True in a subclass whose `fit` takes `y`, the reference rows' true
         labels, as a third argument. Some may be missing. The model was not fitted on
         these rows.
+
+    See Also
+    --------
+    EstimatedDistance : A built-in one.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import mapie_scce as ms
+    >>> class Depth(ms.BaseConfidence):
+    ...     def fit(self, model, X_reference):
+    ...         return self
+    ...
+    ...     def score_samples(self, X):
+    ...         return np.abs(X[:, 0])
+    >>> X = np.random.default_rng(0).normal(size=(400, 2))
+    >>> clf = ms.ConformalSelectiveClassifier(lambda X: X[:, 0] > 0, confidence=Depth())
+    >>> clf.fit(X).accept([[0.0, 0.0], [2.0, 0.0]]).tolist()
+    [False, True]
     """
 
     requires_labels = False

@@ -60,6 +60,10 @@ class CounterfactualDistance(BaseConfidence):
     explainer_ : BaseExplainer
         The fitted clone of `explainer`.
 
+    See Also
+    --------
+    EstimatedDistance : Estimates it, at one query per row.
+
     Examples
     --------
     >>> import numpy as np

@@ -14,6 +14,10 @@ from ._base import BaseConfidence
 class SoftmaxResponse(BaseConfidence):
     """The largest class probability: the baseline for models that have probabilities.
 
+    See Also
+    --------
+    PlugInRule : The percentile rule on this confidence.
+
     Examples
     --------
     >>> from sklearn.datasets import load_wine

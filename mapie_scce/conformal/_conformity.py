@@ -36,6 +36,25 @@ class CounterfactualConformityScore(CounterfactualScore):
         The fitted confidence.
     quantiles_ : ndarray
         The quantile of S at each level of the last `predict_set`.
+
+    See Also
+    --------
+    CounterfactualMarginScore : Its sets hold the true label.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mapie.classification import SplitConformalClassifier
+    >>> import mapie_scce as ms
+    >>> X = np.random.default_rng(0).normal(size=(600, 2))
+    >>> y = 1 * (X[:, 0] + 0.5 * X[:, 1] > 0)
+    >>> model = ms.BlackBox(lambda X: 1 * (X[:, 0] > 0), classes=[0, 1])
+    >>> score = ms.CounterfactualConformityScore(X[:200], random_state=0)
+    >>> mapie = SplitConformalClassifier(model, 0.8, conformity_score=score)
+    >>> mapie = mapie.conformalize(X[200:], y[200:])
+    >>> _, sets = mapie.predict_set(np.array([[0.01, 0], [2, 0]]))
+    >>> sets[:, :, 0].tolist()
+    [[True, True], [False, True]]
     """
 
     def get_conformity_scores(

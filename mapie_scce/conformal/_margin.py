@@ -26,6 +26,25 @@ class CounterfactualMarginScore(CounterfactualScore):
         By default `CounterfactualDistance()`.
     random_state : int, RandomState or None, default=None
         Seeds an explainer that has no seed.
+
+    See Also
+    --------
+    SetSizeClassifier : Abstains by these sets.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mapie.classification import SplitConformalClassifier
+    >>> import mapie_scce as ms
+    >>> X = np.random.default_rng(0).normal(size=(600, 2))
+    >>> y = 1 * (X[:, 0] + 0.5 * X[:, 1] > 0)
+    >>> model = ms.BlackBox(lambda X: 1 * (X[:, 0] > 0), classes=[0, 1])
+    >>> score = ms.CounterfactualMarginScore(X[:200], random_state=0)
+    >>> mapie = SplitConformalClassifier(model, 0.95, conformity_score=score)
+    >>> mapie = mapie.conformalize(X[200:], y[200:])
+    >>> _, sets = mapie.predict_set(np.array([[0.01, 0], [2, 0]]))
+    >>> sets[:, :, 0].tolist()
+    [[True, True], [False, True]]
     """
 
     _needs_margins = True

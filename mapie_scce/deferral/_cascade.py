@@ -31,6 +31,22 @@ class CascadeClassifier(ClassifierMixin, MetaEstimator):
     ----------
     selective_, fallback_ : classifier
         The fitted parts.
+
+    See Also
+    --------
+    DeferringClassifier : Hands rows to a person.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> import mapie_scce as ms
+    >>> X, y = make_moons(1000, noise=0.3, random_state=0)
+    >>> from sklearn.svm import SVC
+    >>> first = ms.PlugInRule(GaussianNB(), coverage=0.6, random_state=0)
+    >>> cascade = ms.CascadeClassifier(first, SVC()).fit(X[:600], y[:600])
+    >>> print(cascade.route(X[600:]).mean().round(1))  # the share that the SVC answers
+    0.4
     """
 
     def __init__(self, selective: Any, fallback: Any) -> None:

@@ -37,7 +37,9 @@ class DeferringClassifier(ClassifierWrapper):
     Parameters
     ----------
     estimator : classifier, Pipeline or trained model
-        As for `ConformalSelectiveClassifier`.
+        A scikit-learn model is cloned and fitted, even if you have fitted it: to keep it as
+        it is, wrap it in `FrozenEstimator`. A function, `BlackBox`, torch module or object
+        with `predict` and no `fit` is never refitted, altered or copied.
     coverage : float in (0, 1], default=None
         The least share of rows that the model keeps, with the conformal guarantee.
         Within that budget, the rows with most to gain are deferred.
@@ -52,6 +54,20 @@ class DeferringClassifier(ClassifierWrapper):
         With `coverage`, a third of them set the budget's threshold instead.
     random_state : int, RandomState or None, default=0
         Seeds the split, the search and the estimates.
+
+    See Also
+    --------
+    CascadeClassifier : Hands rows to another model.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import mapie_scce as ms
+    >>> X = np.random.default_rng(0).normal(size=(1000, 2))
+    >>> y = (X[:, 0] > 0) & (X[:, 1] < 1)  # the model below misses the second condition
+    >>> team = ms.DeferringClassifier(lambda X: X[:, 0] > 0, expert_cost=0.3)
+    >>> team.fit(X, y, expert=y).defer([[1.0, 2.0], [1.0, -1.0]]).tolist()
+    [True, False]
     """
 
     _sample: np.ndarray | None = None  # format 1 has none

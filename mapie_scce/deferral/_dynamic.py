@@ -43,12 +43,27 @@ class DynamicSelectionClassifier(ClassifierMixin, MetaEstimator):
         For `competence="confidence"`. By default `CounterfactualDistance()`, compared by
         its conformal p-value: in our benchmarks that gains nothing over the best single
         model. One that learns from labels, as `OutcomeConfidence`, is compared directly.
+
     Attributes
     ----------
     estimators_ : list
         The fitted models.
     oracle_accuracy_ : float
         The share of held-out rows that any model gets right: the ceiling.
+
+    See Also
+    --------
+    CascadeClassifier : Asks the models in turn.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import mapie_scce as ms
+    >>> X = np.random.default_rng(0).normal(size=(600, 2))
+    >>> models = [lambda X: X[:, 1] < 0, lambda X: X[:, 1] > 0]
+    >>> selector = ms.DynamicSelectionClassifier(models).fit(X, X[:, 0] * X[:, 1] > 0)
+    >>> selector.route([[-1.0, 1.0], [1.0, 1.0]]).tolist()
+    [0, 1]
     """
 
     confidence: Any = None  # format 1 lacks it

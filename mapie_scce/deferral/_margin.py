@@ -25,11 +25,26 @@ class CounterfactualMarginClassifier(ClassifierMixin, ConfidenceWrapper):
     Parameters
     ----------
     estimator : classifier, Pipeline or trained model
-        As for `ConformalSelectiveClassifier`.
+        A scikit-learn model is cloned and fitted, even if you have fitted it: to keep it as
+        it is, wrap it in `FrozenEstimator`. A function, `BlackBox`, torch module or object
+        with `predict` and no `fit` is never refitted, altered or copied.
     confidence : CounterfactualDistance or EstimatedDistance, default=None
         By default `CounterfactualDistance()`.
     random_state : int, RandomState or None, default=0
         Seeds an explainer that has no seed.
+
+    See Also
+    --------
+    CounterfactualMarginScore : The same distances, for MAPIE.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import mapie_scce as ms
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> margins = ms.CounterfactualMarginClassifier(lambda X: X[:, 0] > 0).fit(X)
+    >>> np.sign(margins.decision_function([[-1.0, 0.0], [2.0, 0.0]])).tolist()
+    [-1.0, 1.0]
     """
 
     def __init__(

@@ -36,6 +36,22 @@ class RejectionRegionDisplay:
     ----------
     ax_, figure_ : matplotlib objects
         Where `plot` drew.
+
+    See Also
+    --------
+    RiskCoverageDisplay : The error against the coverage.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> import mapie_scce as ms
+    >>> X, y = load_iris(return_X_y=True)
+    >>> from mapie_scce.display import RejectionRegionDisplay
+    >>> clf = ms.PlugInRule(GaussianNB(), random_state=0).fit(X[:, :2], y)
+    >>> display = RejectionRegionDisplay.from_estimator(clf, X[:, :2], y)
+    >>> bool(display.accepted.all())
+    False
     """
 
     def __init__(

@@ -45,6 +45,17 @@ class RiskCoverageDisplay:
     ----------
     line_, ax_, figure_ : matplotlib objects
         What `plot` drew, and where.
+
+    See Also
+    --------
+    mapie_scce.metrics.risk_coverage_curve : Computes the curve.
+
+    Examples
+    --------
+    >>> from mapie_scce.display import RiskCoverageDisplay
+    >>> display = RiskCoverageDisplay.from_predictions([0, 1], [0, 0], [0.9, 0.6])
+    >>> display.risk.tolist()
+    [0.0, 0.5]
     """
 
     def __init__(

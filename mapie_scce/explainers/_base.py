@@ -55,6 +55,22 @@ class BaseExplainer(Estimator):
         `{column: "up" or "down"}`: the only way in which a column may move.
     valid : callable, default=None
         From a table to booleans. The model gets no made-up row that fails it.
+
+    See Also
+    --------
+    check_explainer : Tests a subclass.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mapie_scce.explainers import BaseExplainer
+    >>> class Jitter(BaseExplainer):
+    ...     def propose(self, row, target, rng):
+    ...         return row + rng.normal(size=(100, row.shape[1]))
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> search = Jitter(1, random_state=0).fit(lambda X: X[:, 0] > 0, X)
+    >>> search.generate([[-0.5, 0.0]]).labels.tolist()
+    [True]
     """
 
     n_jobs: int | None = None

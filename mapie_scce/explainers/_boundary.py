@@ -50,8 +50,20 @@ class BoundarySearch(BaseExplainer):
         Read once, at fit.
     fit_queries : int, default=None
         The most rows that `fit` asks the model about, real and made up; at least 100.
-    linked, derived, direction, valid
-        More constraints, as for `BaseExplainer`.
+    linked : "auto", list of lists of column names, or None, default="auto"
+        Groups of columns that only take, together, the values of some reference row,
+        and count as one change. "auto" finds one-hot sets and columns that determine
+        others, a list adds to those, and None turns it off.
+    derived : dict, default=None
+        `{column: function of the table}`, recomputed in this order after each change.
+    direction : dict, default=None
+        `{column: "up" or "down"}`: the only way in which a column may move.
+    valid : callable, default=None
+        From a table to booleans. The model gets no made-up row that fails it.
+
+    See Also
+    --------
+    GrowingSpheres : A search that relies on no student.
 
     Examples
     --------

@@ -22,6 +22,11 @@ def check_explainer(explainer: BaseExplainer) -> None:
     constraint, depend on the row alone and stay within the query budget. It must survive
     `clone` and `pickle`.
 
+    Parameters
+    ----------
+    explainer : BaseExplainer
+        An unfitted instance.
+
     Raises
     ------
     AssertionError

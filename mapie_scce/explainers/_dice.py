@@ -18,19 +18,49 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 class DiCE(Adapter):
     """Diverse counterfactual explanations, from dice-ml. Needs the `dice` extra.
 
-    The other parameters are those of `BaseExplainer`.
-
     Parameters
     ----------
+    n_counterfactuals : int, default=4
+        The most counterfactuals to return for a row.
     method : {"kdtree", "random", "genetic"}, default="kdtree"
         "kdtree" returns the nearest reference rows of another label, "random" samples
         changes to a few columns, and "genetic" evolves the rows of "kdtree".
+    immutable : list of column names, default=None
+        Columns that no made-up row may change. Use positions for an array.
+    bounds : dict, default=None
+        The values that a column may change to: `(low, high)` for numbers and dates,
+        with None for an open end, or a list of categories.
     max_queries : int, default=10000
         When they are spent, the closest counterfactuals met so far are returned.
     n_jobs : int, default=None
         The number of worker processes that share the rows.
     verbose : int, default=0
         Show a progress bar.
+    random_state : int, RandomState or None, default=None
+        Read once, at fit. Later randomness comes from that seed and a row's values.
+    linked : "auto", list of lists of column names, or None, default="auto"
+        Groups of columns that only take, together, the values of some reference row,
+        and count as one change. "auto" finds one-hot sets and columns that determine
+        others, a list adds to those, and None turns it off.
+    derived : dict, default=None
+        `{column: function of the table}`, recomputed in this order after each change.
+    direction : dict, default=None
+        `{column: "up" or "down"}`: the only way in which a column may move.
+    valid : callable, default=None
+        From a table to booleans. The model gets no made-up row that fails it.
+
+    See Also
+    --------
+    LORE : Another package's generator.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mapie_scce.explainers import DiCE
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> search = DiCE(1, random_state=0).fit(lambda X: X[:, 0] > 0, X)
+    >>> search.generate([[-0.5, 0.0]]).labels.tolist()
+    [True]
     """
 
     _package, _extra = "dice_ml", "dice"

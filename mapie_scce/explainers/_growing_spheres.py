@@ -23,17 +23,48 @@ class GrowingSpheres(BaseExplainer):
 
     The method of Laugel et al. (2018). Numbers are standardised. A category or a gap
     changes, to the value of a random reference row, where its coordinate exceeds 1/2.
-    The other parameters are those of `BaseExplainer`.
 
     Parameters
     ----------
+    n_counterfactuals : int, default=4
+        The most counterfactuals to return for a row.
     n_samples : int, default=100
         The rows sampled in each shell.
     radius : float, default=0.5
         The first radius, in standard deviations. It is halved while the ball holds
         another label, and otherwise grows by half until a shell does.
+    immutable : list of column names, default=None
+        Columns that no made-up row may change. Use positions for an array.
+    bounds : dict, default=None
+        The values that a column may change to: `(low, high)` for numbers and dates,
+        with None for an open end, or a list of categories.
     max_queries : int, default=2000
         The most rows that the model is asked about, per row explained.
+    random_state : int, RandomState or None, default=None
+        Read once, at fit. Later randomness comes from that seed and a row's values.
+    linked : "auto", list of lists of column names, or None, default="auto"
+        Groups of columns that only take, together, the values of some reference row,
+        and count as one change. "auto" finds one-hot sets and columns that determine
+        others, a list adds to those, and None turns it off.
+    derived : dict, default=None
+        `{column: function of the table}`, recomputed in this order after each change.
+    direction : dict, default=None
+        `{column: "up" or "down"}`: the only way in which a column may move.
+    valid : callable, default=None
+        From a table to booleans. The model gets no made-up row that fails it.
+
+    See Also
+    --------
+    BoundarySearch : The default, at far fewer queries.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mapie_scce.explainers import GrowingSpheres
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> search = GrowingSpheres(1, random_state=0).fit(lambda X: X[:, 0] > 0, X)
+    >>> search.generate([[-0.5, 0.0]]).labels.tolist()
+    [True]
     """
 
     def __init__(

@@ -21,11 +21,12 @@ class ILS(BaseExplainer):
     """Search in an interpretable latent space. Needs the `torch` extra.
 
     By default ILS reads `predict_proba`, and its latent distance contains that
-    probability, so it is not label-only. The other parameters are those of
-    `BaseExplainer`.
+    probability, so it is not label-only.
 
     Parameters
     ----------
+    n_counterfactuals : int, default=4
+        The most counterfactuals to return for a row.
     n_components : int, default=4
         The dimensions of the latent space.
     sigma : float, default=1.0
@@ -41,10 +42,27 @@ class ILS(BaseExplainer):
     response : {"auto", "predict_proba", "predict"}, default="auto"
         The score: the probability, or the hard label. "auto" takes the probability
         where the model has one.
+    immutable : list of column names, default=None
+        Columns that no made-up row may change. Use positions for an array.
+    bounds : dict, default=None
+        The values that a column may change to: `(low, high)` for numbers and dates,
+        with None for an open end, or a list of categories.
     max_queries : int, default=2000
         The most rows that the model is asked about, per row explained.
     device : str, default=None
         The torch device that trains and searches; by default the CPU.
+    random_state : int, RandomState or None, default=None
+        Read once, at fit. Later randomness comes from that seed and a row's values.
+    linked : "auto", list of lists of column names, or None, default="auto"
+        Groups of columns that only take, together, the values of some reference row,
+        and count as one change. "auto" finds one-hot sets and columns that determine
+        others, a list adds to those, and None turns it off.
+    derived : dict, default=None
+        `{column: function of the table}`, recomputed in this order after each change.
+    direction : dict, default=None
+        `{column: "up" or "down"}`: the only way in which a column may move.
+    valid : callable, default=None
+        From a table to booleans. The model gets no made-up row that fails it.
 
     Attributes
     ----------
@@ -52,6 +70,19 @@ class ILS(BaseExplainer):
         The map. Its last rows belong to the scores: one for two classes, else one each.
     response_ : str
         The method that gives the score.
+
+    See Also
+    --------
+    BoundarySearch : The default, which needs only labels.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mapie_scce.explainers import ILS
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> search = ILS(1, random_state=0).fit(lambda X: X[:, 0] > 0, X)
+    >>> search.generate([[-0.5, 0.0]]).labels.tolist()
+    [True]
     """
 
     def __init__(

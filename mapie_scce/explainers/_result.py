@@ -13,7 +13,7 @@ from .._table import Table
 class Counterfactuals:
     """Rows to which the model gives another label than to the rows they vary.
 
-    Attributes
+    Parameters
     ----------
     rows : table
         The counterfactuals, in the user's table type and dtypes.
@@ -21,6 +21,20 @@ class Counterfactuals:
         The position in X that each belongs to, ascending.
     labels : ndarray
         The model's label for each.
+
+    See Also
+    --------
+    BaseExplainer : Its `generate` returns these.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mapie_scce.explainers import GrowingSpheres
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> search = GrowingSpheres(2, random_state=0).fit(lambda X: X[:, 0] > 0, X)
+    >>> found = search.generate([[-0.5, 0.0], [0.5, 0.0]])
+    >>> found.source.tolist(), found.labels.tolist()
+    ([0, 0, 1, 1], [True, True, False, False])
     """
 
     rows: Table

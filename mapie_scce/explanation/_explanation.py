@@ -19,6 +19,19 @@ if TYPE_CHECKING:
 class Explanation(Saved):
     """One decision and its reason. It holds values, never a model.
 
+    Parameters
+    ----------
+    facts : record
+        The decision and its reason. `explain` and `triage` supply this and the rest.
+    variants : table
+        The counterfactuals of the batch.
+    position : int or None
+        This row's place in `variants`.
+    calibration_scores : ndarray
+        The confidences of the calibration rows.
+    details : record, default=None
+        The batch's rows and factors.
+
     Attributes
     ----------
     prediction : label
@@ -29,6 +42,20 @@ class Explanation(Saved):
         As in `decide`.
     counterfactual_label : label or None
         The model's label for `counterfactual`.
+
+    See Also
+    --------
+    Explanations : A sequence of these.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import mapie_scce as ms
+    >>> X = np.random.default_rng(0).normal(size=(400, 2))
+    >>> clf = ms.ConformalSelectiveClassifier(lambda X: X[:, 0] > 0, random_state=0).fit(X)
+    >>> reason = clf.explain([[0.01, 1.0]])[0]
+    >>> reason.accepted, reason.changes["feature"].tolist()
+    (False, [0])
     """
 
     _details: Details | None = None  # format 1 has none

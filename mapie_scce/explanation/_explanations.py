@@ -28,7 +28,32 @@ _ROWS_IN_NOTEBOOK = 20
 
 
 class Explanations(Saved, Sequence[Explanation]):
-    """A sequence with one `Explanation` per row, as `explain` returns it."""
+    """A sequence with one `Explanation` per row, as `explain` returns it.
+
+    Parameters
+    ----------
+    items : sequence of Explanation
+        One per row. `explain` and `triage` supply these and the rest.
+    decisions : DataFrame
+        The table of `decide` for those rows.
+    no_rows : table, default=None
+        An empty table with the columns of X.
+
+    See Also
+    --------
+    Explanation : One item.
+    Triage : Holds those of a queue.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import mapie_scce as ms
+    >>> X = np.random.default_rng(0).normal(size=(400, 2))
+    >>> clf = ms.ConformalSelectiveClassifier(lambda X: X[:, 0] > 0, random_state=0).fit(X)
+    >>> reasons = clf.explain([[2.0, 1.0], [0.01, 1.0]])
+    >>> reasons.rejected().changes[["row", "value"]].to_dict("records")
+    [{'row': 1, 'value': 0.01}]
+    """
 
     _no_rows: Table = None  # format 1 has none
 

@@ -11,13 +11,27 @@ from ._explanations import Explanations
 class Triage(Saved):
     """What `triage` returns.
 
-    Attributes
+    Parameters
     ----------
     decisions : DataFrame
         The table of `decide`, with a boolean `spot_check` column.
     queue : Explanations
         The rows for a person: the rejected ones, most urgent first, then the spot
         checks. It may be empty.
+
+    See Also
+    --------
+    Monitor : Checks the decisions.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import mapie_scce as ms
+    >>> X = np.random.default_rng(0).normal(size=(400, 2))
+    >>> clf = ms.ConformalSelectiveClassifier(lambda X: X[:, 0] > 0, random_state=0).fit(X)
+    >>> tonight = clf.triage(X[:100] + 0.5, capacity=10, spot_checks=2)
+    >>> len(tonight.decisions), len(tonight.queue)
+    (100, 10)
     """
 
     decisions: Table

@@ -14,6 +14,15 @@ def risk_coverage_curve(
 
     Tied rows count as a random order would on average, so row order never matters.
 
+    Parameters
+    ----------
+    y_true : array-like
+        The true labels.
+    y_pred : array-like
+        The model's labels, for rejected rows too.
+    confidence : array-like
+        Higher where the model is surer.
+
     Returns
     -------
     coverage : ndarray
@@ -38,11 +47,31 @@ def risk_coverage_curve(
 
 
 def aurc(y_true: ArrayLike, y_pred: ArrayLike, confidence: ArrayLike) -> float:
-    """Return the error among accepted rows, averaged over coverage. Lower is better."""
+    """Return the error among accepted rows, averaged over coverage. Lower is better.
+
+    Parameters
+    ----------
+    y_true : array-like
+        The true labels.
+    y_pred : array-like
+        The model's labels, for rejected rows too.
+    confidence : array-like
+        Higher where the model is surer.
+    """
     return float(risk_coverage_curve(y_true, y_pred, confidence)[1].mean())
 
 
 def augrc(y_true: ArrayLike, y_pred: ArrayLike, confidence: ArrayLike) -> float:
-    """Return P(wrong and accepted), averaged over coverage. Lower is better."""
+    """Return P(wrong and accepted), averaged over coverage. Lower is better.
+
+    Parameters
+    ----------
+    y_true : array-like
+        The true labels.
+    y_pred : array-like
+        The model's labels, for rejected rows too.
+    confidence : array-like
+        Higher where the model is surer.
+    """
     coverage, risk, _ = risk_coverage_curve(y_true, y_pred, confidence)
     return float(np.mean(coverage * risk))

@@ -10,7 +10,13 @@ from ._checks import check_accepted, find_errors
 
 
 def coverage(accepted: ArrayLike) -> float:
-    """Return the share of rows that get an answer."""
+    """Return the share of rows that get an answer.
+
+    Parameters
+    ----------
+    accepted : array-like of bool
+        Which rows get an answer.
+    """
     return float(check_accepted(accepted).mean())
 
 
@@ -18,6 +24,15 @@ def selective_confusion_matrix(
     y_true: ArrayLike, y_pred: ArrayLike, accepted: ArrayLike
 ) -> np.ndarray:
     """Count the rows: correct then misclassified, by accepted then rejected.
+
+    Parameters
+    ----------
+    y_true : array-like
+        The true labels.
+    y_pred : array-like
+        The model's labels, for rejected rows too.
+    accepted : array-like of bool
+        Which rows get an answer.
 
     Returns
     -------
@@ -44,6 +59,17 @@ def non_rejected_accuracy(
     """Return the accuracy on accepted rows (NA).
 
     With none accepted it is `zero_division`; "warn" gives 0 and a warning.
+
+    Parameters
+    ----------
+    y_true : array-like
+        The true labels.
+    y_pred : array-like
+        The model's labels, for rejected rows too.
+    accepted : array-like of bool
+        Which rows get an answer.
+    zero_division : "warn" or float, default="warn"
+        The result where the ratio is undefined. "warn" gives 0, with a warning.
     """
     (right, _), (wrong, _) = selective_confusion_matrix(y_true, y_pred, accepted)
     if right + wrong == 0:
@@ -54,7 +80,17 @@ def non_rejected_accuracy(
 def classification_quality(
     y_true: ArrayLike, y_pred: ArrayLike, accepted: ArrayLike
 ) -> float:
-    """Return the share of rows that are right and accepted, or wrong and rejected (CQ)."""
+    """Return the share of rows that are right and accepted, or wrong and rejected (CQ).
+
+    Parameters
+    ----------
+    y_true : array-like
+        The true labels.
+    y_pred : array-like
+        The model's labels, for rejected rows too.
+    accepted : array-like of bool
+        Which rows get an answer.
+    """
     counts = selective_confusion_matrix(y_true, y_pred, accepted)
     return float(np.trace(counts) / counts.sum())
 
@@ -70,6 +106,17 @@ def rejection_quality(
 
     A random rejector scores 1, and rejecting only errors gives infinity. Where it is
     undefined the result is `zero_division`; "warn" gives 0 and a warning.
+
+    Parameters
+    ----------
+    y_true : array-like
+        The true labels.
+    y_pred : array-like
+        The model's labels, for rejected rows too.
+    accepted : array-like of bool
+        Which rows get an answer.
+    zero_division : "warn" or float, default="warn"
+        The result where the ratio is undefined. "warn" gives 0, with a warning.
     """
     correct, wrong = selective_confusion_matrix(y_true, y_pred, accepted)
     if correct[1] == 0 and wrong[1] and correct[0]:

@@ -16,16 +16,68 @@ from ._plug_in import PlugInRule
 class PlugInRuleAUC(PlugInRule):
     """Reject a band of positive-class probabilities, chosen to raise the AUC.
 
-    For two classes, and it needs the true labels. The band is closed, so ties at its
-    ends are rejected, and the coverage can fall short: a warning says when. The
-    parameters are those of `PlugInRule`, without `by` and `novelty`. With `cv` it is
-    the method known as AUCross.
+    For two classes, and it needs the true labels. The band is closed, so ties at its ends
+    are rejected, and the coverage can fall short: a warning says when. With `cv` it is
+    close to AUCross, which also blends in the bands of two halves.
+
+    Parameters
+    ----------
+    estimator : classifier, Pipeline or trained model
+        A scikit-learn model is cloned and fitted, even if you have fitted it: to keep it as
+        it is, wrap it in `FrozenEstimator`. A function, `BlackBox`, torch module or object
+        with `predict` and no `fit` is never refitted, altered or copied.
+    coverage : float in (0, 1], default=0.9
+        The share of rows that get an answer.
+    calibration_size : float or int, default=0.25
+        The share or count of random rows that `fit` sets aside for the threshold.
+        With 0, call `calibrate` yourself: the route for grouped or time-ordered data.
+    break_ties : bool, default=False
+        Order rows of equal confidence by a seeded hash of their values. Otherwise all
+        rows at the threshold are accepted, which can overshoot `coverage`.
+    cv : int, splitter or iterable of splits, default=None
+        Set the threshold from out-of-fold scores, then refit on all rows.
+        `calibration_size` is then unused, and there is no finite-sample guarantee.
+    n_jobs : int, default=None
+        The number of joblib workers that share the rows.
+    verbose : int, default=0
+        Show a progress bar.
+    random_state : int, RandomState or None, default=None
+        Seeds the split, the tie-breaking, and an explainer or detector with no seed.
+    explainer : BaseExplainer, default=None
+        Finds the reasons of `explain`, for a confidence that has none of its own, such
+        as `SoftmaxResponse`. It changes no decision.
 
     Attributes
     ----------
+    estimator_ : classifier
+        The fitted model.
+    confidence_ : BaseConfidence
+        The fitted confidence.
+    calibration_scores_ : ndarray
+        The confidences of the calibration rows.
+    classes_ : ndarray
+        The labels.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray
+        Their names, if all are strings.
     band_ : tuple of float
         The least and the greatest rejected probability of `classes_[1]`. It replaces
         `threshold_`, and the `threshold` column of `decide` is NaN.
+
+    See Also
+    --------
+    PlugInRule : Aims at accuracy.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> import mapie_scce as ms
+    >>> X, y = make_moons(1000, noise=0.3, random_state=0)
+    >>> clf = ms.PlugInRuleAUC(GaussianNB(), coverage=0.8, random_state=0)
+    >>> print(clf.fit(X[:600], y[:600]).accept(X[600:]).mean().round(1))
+    0.8
     """
 
     _needs_labels = True

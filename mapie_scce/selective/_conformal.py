@@ -16,8 +16,9 @@ class ConformalSelectiveClassifier(CoverageRule):
     Parameters
     ----------
     estimator : classifier, Pipeline or trained model
-        An unfitted one is cloned and fitted. A function, `BlackBox`, `FrozenEstimator`
-        or object with `predict` and no `fit` is never refitted, altered or copied.
+        A scikit-learn model is cloned and fitted, even if you have fitted it: to keep it as
+        it is, wrap it in `FrozenEstimator`. A function, `BlackBox`, torch module or object
+        with `predict` and no `fit` is never refitted, altered or copied.
     coverage : float in (0, 1], default=0.9
         The share of rows that get an answer.
     confidence : BaseConfidence, default=None
@@ -63,6 +64,11 @@ class ConformalSelectiveClassifier(CoverageRule):
         The number of columns.
     feature_names_in_ : ndarray
         Their names, if all are strings.
+
+    See Also
+    --------
+    RiskControlledClassifier : Certifies the error instead.
+    Monitor : Watches the promises after deployment.
 
     Examples
     --------

@@ -14,17 +14,74 @@ from ._base import BaseSelectiveClassifier
 class CostSelectiveClassifier(BaseSelectiveClassifier):
     """Abstain where that costs less than the errors that it avoids.
 
-    The threshold has the least total cost on the labelled calibration rows. The other
-    parameters and the attributes are those of `ConformalSelectiveClassifier`. Where
-    one kind of error costs more, pass `by="prediction"`.
+    The threshold has the least total cost on the labelled calibration rows. Where one kind
+    of error costs more, pass `by="prediction"`.
 
     Parameters
     ----------
+    estimator : classifier, Pipeline or trained model
+        A scikit-learn model is cloned and fitted, even if you have fitted it: to keep it as
+        it is, wrap it in `FrozenEstimator`. A function, `BlackBox`, torch module or object
+        with `predict` and no `fit` is never refitted, altered or copied.
     rejection_cost : float
         The cost of one abstention.
     error_costs : array-like of shape (n_classes, n_classes), default=None
         `error_costs[i, j]` is the cost of answering `classes_[j]` when the truth is
         `classes_[i]`. A DataFrame is read by its labels. By default, 1 per error.
+    confidence : BaseConfidence, default=None
+        By default `CounterfactualDistance()`, which needs only `predict`.
+    calibration_size : float or int, default=0.25
+        The share or count of random rows that `fit` sets aside for the threshold.
+        With 0, call `calibrate` yourself: the route for grouped or time-ordered data.
+    break_ties : bool, default=False
+        Order rows of equal confidence by a seeded hash of their values. Otherwise all
+        rows at the threshold are accepted, which can overshoot `coverage`.
+    by : "prediction", column name or function of X, default=None
+        Set one threshold per group, so that the coverage holds in each.
+    n_jobs : int, default=None
+        The number of joblib workers that share the rows.
+    verbose : int, default=0
+        Show a progress bar.
+    random_state : int, RandomState or None, default=None
+        Seeds the split, the tie-breaking, and an explainer or detector with no seed.
+    explainer : BaseExplainer, default=None
+        Finds the reasons of `explain`, for a confidence that has none of its own, such
+        as `SoftmaxResponse`. It changes no decision.
+
+    Attributes
+    ----------
+    estimator_ : classifier
+        The fitted model.
+    confidence_ : BaseConfidence
+        The fitted confidence.
+    threshold_ : float
+        The least confidence that is accepted.
+    group_thresholds_ : dict
+        With `by`, the threshold of each group. These are used instead.
+    calibration_scores_ : ndarray
+        The confidences of the calibration rows.
+    classes_ : ndarray
+        The labels.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray
+        Their names, if all are strings.
+
+    See Also
+    --------
+    OutcomeConfidence : Ranks the rows by expected cost.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> import mapie_scce as ms
+    >>> X, y = make_moons(1000, noise=0.3, random_state=0)
+    >>> clf = ms.CostSelectiveClassifier(GaussianNB(), rejection_cost=0.2, random_state=0)
+    >>> decisions = clf.fit(X[:600], y[:600]).decide(X[600:])
+    >>> wrong = decisions["prediction"] != y[600:]
+    >>> bool(wrong[~decisions["accepted"]].mean() > 0.2)  # answering would cost more
+    True
     """
 
     _needs_labels = True

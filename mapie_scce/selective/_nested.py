@@ -47,8 +47,10 @@ def explain(
         The rows, as the outermost estimator takes them.
     kind : {"counterfactual", "acceptance", "semifactual"}, default="counterfactual"
         As in the classifier's own `explain`.
-    names, lock
-        Likewise, for the columns that the classifier gets.
+    names : dict, default=None
+        The words that people use for columns.
+    lock : list of column names, default=None
+        Columns that the change leaves alone.
 
     Returns
     -------

@@ -7,13 +7,74 @@ from ._coverage import CoverageRule
 class PercentileSelectiveClassifier(CoverageRule):
     """Accept the confidences that the top `coverage` of the calibration rows reach.
 
-    It has the parameters and attributes of `ConformalSelectiveClassifier`, and `cv`.
-
     Parameters
     ----------
+    estimator : classifier, Pipeline or trained model
+        A scikit-learn model is cloned and fitted, even if you have fitted it: to keep it as
+        it is, wrap it in `FrozenEstimator`. A function, `BlackBox`, torch module or object
+        with `predict` and no `fit` is never refitted, altered or copied.
+    coverage : float in (0, 1], default=0.9
+        The share of rows that get an answer.
+    confidence : BaseConfidence, default=None
+        By default `CounterfactualDistance()`, which needs only `predict`.
+    calibration_size : float or int, default=0.25
+        The share or count of random rows that `fit` sets aside for the threshold.
+        With 0, call `calibrate` yourself: the route for grouped or time-ordered data.
+    break_ties : bool, default=False
+        Order rows of equal confidence by a seeded hash of their values. Otherwise all
+        rows at the threshold are accepted, which can overshoot `coverage`.
     cv : int, splitter or iterable of splits, default=None
         Set the threshold from out-of-fold scores, then refit on all rows.
         `calibration_size` is then unused, and there is no finite-sample guarantee.
+    by : "prediction", column name or function of X, default=None
+        Set one threshold per group, so that the coverage holds in each.
+    novelty : detector with `score_samples`, default=None
+        Also reject outliers. A plain detector gets the table as numbers, and a
+        Pipeline gets it raw.
+    novelty_rate : float, default=0.01
+        The share of ordinary rows rejected as novel. It is part of `1 - coverage`.
+    n_jobs : int, default=None
+        The number of joblib workers that share the rows.
+    verbose : int, default=0
+        Show a progress bar.
+    random_state : int, RandomState or None, default=None
+        Seeds the split, the tie-breaking, and an explainer or detector with no seed.
+    explainer : BaseExplainer, default=None
+        Finds the reasons of `explain`, for a confidence that has none of its own, such
+        as `SoftmaxResponse`. It changes no decision.
+
+    Attributes
+    ----------
+    estimator_ : classifier
+        The fitted model.
+    confidence_ : BaseConfidence
+        The fitted confidence.
+    threshold_ : float
+        The least confidence that is accepted.
+    group_thresholds_ : dict
+        With `by`, the threshold of each group. These are used instead.
+    calibration_scores_ : ndarray
+        The confidences of the calibration rows.
+    classes_ : ndarray
+        The labels.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray
+        Their names, if all are strings.
+
+    See Also
+    --------
+    ConformalSelectiveClassifier : The same, with a guarantee.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> import mapie_scce as ms
+    >>> X, y = make_moons(1000, noise=0.3, random_state=0)
+    >>> clf = ms.PercentileSelectiveClassifier(GaussianNB(), coverage=0.8, random_state=0)
+    >>> print(clf.fit(X[:600], y[:600]).accept(X[600:]).mean().round(1))
+    0.8
     """
 
     def _cutoff(self, rows: Assessment) -> Cutoff:

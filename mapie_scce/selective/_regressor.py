@@ -50,8 +50,10 @@ class SelectiveRegressor(RegressorMixin, ModelWrapper):
     Parameters
     ----------
     estimator : regressor, Pipeline or trained model
-        An unfitted one is cloned and fitted. A function, `FrozenEstimator` or object
-        with `predict` and no `fit` is used as it is, and must not have seen the rows.
+        A scikit-learn model is cloned and fitted, even if you have fitted it: to keep it as
+        it is, wrap it in `FrozenEstimator`. A function, `BlackBox`, torch module or object
+        with `predict` and no `fit` is never refitted, altered or copied.
+        It must not have seen the rows.
     variance_estimator : regressor, default=None
         Fitted to the squared out-of-fold residuals; by default a random forest. A
         Pipeline gets the raw table, and any other gets it as numbers.
@@ -78,6 +80,22 @@ class SelectiveRegressor(RegressorMixin, ModelWrapper):
         The least confidence that is accepted.
     calibration_scores_ : ndarray
         The confidences of the calibration rows.
+
+    See Also
+    --------
+    ConformalSelectiveClassifier : The same rule, for labels.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.linear_model import LinearRegression
+    >>> import mapie_scce as ms
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.random((600, 2))
+    >>> y = X[:, 0] + X[:, 1] * rng.normal(size=600)  # the second column sets the noise
+    >>> regressor = ms.SelectiveRegressor(LinearRegression(), coverage=0.5).fit(X, y)
+    >>> regressor.accept([[0.5, 0.1], [0.5, 0.9]]).tolist()
+    [True, False]
     """
 
     # Format 1 lacks these.

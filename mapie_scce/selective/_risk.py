@@ -16,17 +16,70 @@ from ._inspection import Promises
 class RiskControlledClassifier(BaseSelectiveClassifier):
     """Answer as many rows as can be certified to have at most `max_error` errors.
 
-    With probability `confidence_level` over the labelled calibration rows, the error
-    among accepted rows is at most `max_error`. If no threshold can be certified, every
-    row is rejected, with a warning. The other parameters and the attributes are those
-    of `ConformalSelectiveClassifier`.
+    With probability `confidence_level` over the labelled calibration rows, the error among
+    accepted rows is at most `max_error`. If no threshold can be certified, every row is
+    rejected, with a warning.
 
     Parameters
     ----------
+    estimator : classifier, Pipeline or trained model
+        A scikit-learn model is cloned and fitted, even if you have fitted it: to keep it as
+        it is, wrap it in `FrozenEstimator`. A function, `BlackBox`, torch module or object
+        with `predict` and no `fit` is never refitted, altered or copied.
     max_error : float in (0, 1)
         The largest tolerable error among the answers.
     confidence_level : float in (0, 1), default=0.95
         The probability that the certificate is true.
+    confidence : BaseConfidence, default=None
+        By default `CounterfactualDistance()`, which needs only `predict`.
+    calibration_size : float or int, default=0.25
+        The share or count of random rows that `fit` sets aside for the threshold.
+        With 0, call `calibrate` yourself: the route for grouped or time-ordered data.
+    break_ties : bool, default=False
+        Order rows of equal confidence by a seeded hash of their values. Otherwise all
+        rows at the threshold are accepted, which can overshoot `coverage`.
+    n_jobs : int, default=None
+        The number of joblib workers that share the rows.
+    verbose : int, default=0
+        Show a progress bar.
+    random_state : int, RandomState or None, default=None
+        Seeds the split, the tie-breaking, and an explainer or detector with no seed.
+    explainer : BaseExplainer, default=None
+        Finds the reasons of `explain`, for a confidence that has none of its own, such
+        as `SoftmaxResponse`. It changes no decision.
+
+    Attributes
+    ----------
+    estimator_ : classifier
+        The fitted model.
+    confidence_ : BaseConfidence
+        The fitted confidence.
+    threshold_ : float
+        The least confidence that is accepted.
+    calibration_scores_ : ndarray
+        The confidences of the calibration rows.
+    classes_ : ndarray
+        The labels.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray
+        Their names, if all are strings.
+
+    See Also
+    --------
+    ConformalSelectiveClassifier : Fixes the review rate instead.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> import mapie_scce as ms
+    >>> X, y = make_moons(4000, noise=0.3, random_state=0)
+    >>> clf = ms.RiskControlledClassifier(GaussianNB(), max_error=0.1, random_state=0)
+    >>> decisions = clf.fit(X[:3000], y[:3000]).decide(X[3000:])
+    >>> wrong = decisions["prediction"] != y[3000:]
+    >>> bool(wrong[decisions["accepted"]].mean() < 0.1 < wrong.mean())
+    True
     """
 
     _needs_labels = True

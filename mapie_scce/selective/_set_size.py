@@ -21,20 +21,61 @@ class SetSizeClassifier(BaseSelectiveClassifier):
 
     Parameters
     ----------
+    estimator : classifier, Pipeline or trained model
+        A scikit-learn model is cloned and fitted, even if you have fitted it: to keep it as
+        it is, wrap it in `FrozenEstimator`. A function, `BlackBox`, torch module or object
+        with `predict` and no `fit` is never refitted, altered or copied.
     confidence_level : float in (0, 1), default=0.9
         The probability that a set holds the true label. Near the model's accuracy, few
         rows are rejected; above it sets grow, and below it some are empty.
     confidence : BaseConfidence, default=None
         By default `CounterfactualDistance()`. With one that has no distance per class,
         all other classes count as equally far.
+    calibration_size : float or int, default=0.25
+        The share or count of random rows that `fit` sets aside for the threshold.
+        With 0, call `calibrate` yourself: the route for grouped or time-ordered data.
+    n_jobs : int, default=None
+        The number of joblib workers that share the rows.
+    verbose : int, default=0
+        Show a progress bar.
+    random_state : int, RandomState or None, default=None
+        Seeds the split, the tie-breaking, and an explainer or detector with no seed.
+    explainer : BaseExplainer, default=None
+        Finds the reasons of `explain`, for a confidence that has none of its own, such
+        as `SoftmaxResponse`. It changes no decision.
 
     Attributes
     ----------
-    quantile_ : float
-        A class is in a row's set if its signed distance is at most this.
+    estimator_ : classifier
+        The fitted model.
+    confidence_ : BaseConfidence
+        The fitted confidence.
     threshold_ : float
         The least confidence that is accepted. With more than two classes, the set can
         overrule it, and the `threshold` column of `decide` is then NaN.
+    calibration_scores_ : ndarray
+        The confidences of the calibration rows.
+    classes_ : ndarray
+        The labels.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray
+        Their names, if all are strings.
+    quantile_ : float
+        A class is in a row's set if its signed distance is at most this.
+
+    See Also
+    --------
+    CounterfactualMarginScore : The same sets, in MAPIE.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import mapie_scce as ms
+    >>> X = np.random.default_rng(0).normal(size=(600, 2))
+    >>> clf = ms.SetSizeClassifier(lambda X: X[:, 0] > 0, random_state=0)
+    >>> clf.fit(X, X.sum(axis=1) > 0).predict_set([[0.01, 0], [2, 0]]).tolist()
+    [[True, True], [False, True]]
     """
 
     _needs_labels = True

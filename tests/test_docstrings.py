@@ -1,0 +1,21 @@
+import inspect
+import pydoc
+
+import pytest
+from numpydoc.validate import validate
+
+from .test_public_api import MODULES
+
+NAMES = [
+    f"mapie_scce{suffix}.{name}"
+    for suffix in MODULES
+    for name in pydoc.locate(f"mapie_scce{suffix}").__all__
+]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_docstring_is_complete(name):
+    optional = {"GL01", "ES01"}  # where the summary starts, and a longer one
+    if not inspect.isclass(pydoc.locate(name)):
+        optional |= {"SA01", "EX01", "RT01", "RT03", "RT04"}
+    assert [error for error in validate(name)["errors"] if error[0] not in optional] == []
