@@ -192,7 +192,7 @@ def cost(population: Population) -> dict:
 
 
 def main() -> None:
-    parts = ["changes", "cost", "quiet"]
+    parts = ["changes", "outcomes", "cost", "quiet"]
     parser = make_parser(__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--jobs", type=int, default=-1)
@@ -206,10 +206,11 @@ def main() -> None:
     if "changes" in args.parts:
         caught = {t: run(changes_caught, t, range(5)).sum() for t in COLUMNS}
         show("Caught on the first batch, of 5, by quiet batches before", caught)
-        binary = ("adult", "mortgages", "email", "spam7")
-        show("Outcomes", {t: run(outcomes, t, range(5)).mean() for t in binary})
         rates = pd.concat([run(recalibration, t, range(5)) for t in COLUMNS])
         show("At a target of 15%", rates.agg(["mean", "min", "max"]))
+    if "outcomes" in args.parts:
+        binary = ("adult", "mortgages", "email", "spam7")
+        show("Outcomes", {t: run(outcomes, t, range(5)).mean() for t in binary})
     if "cost" in args.parts:
         show("200,000 rows", {table: cost(population(table)) for table in COLUMNS})
     if "quiet" in args.parts:

@@ -128,17 +128,16 @@ def error_alarms(
     """Test the last of these batches, the recent ones and all, and tell of the worst."""
     if promises.error is None:
         return []
-    windows = {"this batch": batches[-1:]}
-    for size in sorted({min(_RECENT, len(batches)), len(batches)} - {1}):
-        windows[f"{size} batches"] = batches[-size:]
+    sizes = sorted({1, min(_RECENT, len(batches)), len(batches)})
+    promised = np.array(batches)[:, PROMISED]
     worst, text = 1.0, ""
-    for (scope, own), share in zip(
-        windows.items(), _shares(len(windows), _SHARE_OF_LATEST), strict=True
-    ):
-        parts = list(measurable(np.sum(own, axis=0)[PROMISED]))
+    for size, share in zip(sizes, _shares(len(sizes), _SHARE_OF_LATEST), strict=True):
+        scope = "this batch" if size == 1 else f"{size} batches"
+        parts = list(measurable(promised[-size:].sum(axis=0)))
         lead = _SHARE_OF_OVERALL if parts and parts[0][0] is None else None
         for (k, counts), part in zip(parts, _shares(len(parts), lead), strict=True):
-            chance, promise = _test(counts, k, calibration, promises, classes)
+            earlier = _fully_known(promised[:-size, ALL], k)
+            chance, promise = _test(counts, earlier, k, calibration, promises, classes)
             if (excess := chance / (risk * share * part)) < worst:
                 worst = excess
                 text = (
@@ -150,8 +149,15 @@ def error_alarms(
     return [Alarm("error", None, text)] if text else []
 
 
+def _fully_known(batches: np.ndarray, k: int | None) -> np.ndarray:
+    """Add up the outcomes of a class, or of all, in the batches that lack none of them."""
+    own = batches.sum(axis=1) if k is None else batches[:, k]
+    return own[own[:, UNKNOWN] == 0].sum(axis=0)
+
+
 def _test(
     counts: np.ndarray,
+    earlier: np.ndarray,
     k: int | None,
     calibration: Calibration,
     promises: Promises,
@@ -171,14 +177,19 @@ def _test(
     bound = (
         promises.error if k is None else interval(known.sum(), len(known), 2 * LEVEL - 1)[1]
     )
+    # Earlier batches tell the usual error better than a few calibration rows do. A rise
+    # over them counts only where the error is clearly past the bound too.
+    baselines = [(known.sum(), len(known), errors / np.maximum(sizes, 1))]
+    if earlier.any():
+        least = interval(errors, sizes, LEVEL)[0]
+        baselines.append((known.sum() + earlier[WRONG], len(known) + earlier.sum(), least))
     chances = [
-        chance_of_rise(wrong, size, known.sum(), len(known))
-        if wrong > bound * size
-        else 1.0
-        for wrong, size in zip(errors, sizes, strict=True)
+        chance_of_rise(wrong, size, n_wrong, n_known) if rate > bound else 1.0
+        for n_wrong, n_known, rates in baselines
+        for wrong, size, rate in zip(errors, sizes, rates, strict=True)
     ]
     whose = "" if k is None else " on those answers at calibration"
-    return min(chances) * len(samples), f"a bound of {bound:.1%}{whose}"
+    return min(chances) * len(chances), f"a bound of {bound:.1%}{whose}"
 
 
 def _shares(count: int, first: float | None) -> list[float]:

@@ -141,6 +141,16 @@ def test_a_doubled_error_is_caught_after_fifty_quiet_batches(clf):
     assert kinds(report) == {("error", None)}
 
 
+def test_quiet_batches_make_up_for_few_calibration_rows():
+    clf, (X, y) = fitted(400), loans(42_000, 1)
+    decisions, seasoned = clf.decide(X), ms.Monitor(clf)
+    *quiet, last = np.split(np.arange(len(X)), 21)
+    assert all(seasoned.record_outcomes(decisions.iloc[rows], y[rows]).ok for rows in quiet)
+    worse = with_error(decisions.iloc[last], 1.3 * clf.error_bound())
+    assert ms.Monitor(clf).record_outcomes(decisions.iloc[last], worse).ok
+    assert not seasoned.record_outcomes(decisions.iloc[last], worse).ok
+
+
 def test_a_certificate_is_watched_too():
     clf = fitted(rule=ms.RiskControlledClassifier, max_error=0.1)
     monitor, X = ms.Monitor(clf), loans(2000, 1)[0]
