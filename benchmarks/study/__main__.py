@@ -49,7 +49,7 @@ def _run(key: tuple, function, args: tuple):
 
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument(
         "--slow-rows", type=int, default=100, help="per split, for DiCE and LORE"
     )

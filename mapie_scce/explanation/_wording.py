@@ -116,9 +116,9 @@ def describe(facts: Facts) -> str:
 def _risk(facts: Facts) -> str:
     chance = f"{facts.error_probability:.0%}".replace("100%", "over 99%")
     chance = "under 1%" if chance == "0%" else chance
-    text = f"an estimated {chance} chance of being wrong"
+    text = f"a chance of being wrong estimated at {chance}"
     if facts.cause == "costly":
-        text += f" and an expected cost of {show_value(facts.expected_cost, 3)}"
+        text += f", and an expected cost of {show_value(facts.expected_cost, 3)}"
     return text
 
 

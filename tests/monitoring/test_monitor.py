@@ -146,7 +146,7 @@ def test_quiet_batches_make_up_for_few_calibration_rows():
     decisions, seasoned = clf.decide(X), ms.Monitor(clf)
     *quiet, last = np.split(np.arange(len(X)), 21)
     assert all(seasoned.record_outcomes(decisions.iloc[rows], y[rows]).ok for rows in quiet)
-    worse = with_error(decisions.iloc[last], 1.3 * clf.error_bound())
+    worse = with_error(decisions.iloc[last], 1.2 * clf.error_bound())
     assert ms.Monitor(clf).record_outcomes(decisions.iloc[last], worse).ok
     assert not seasoned.record_outcomes(decisions.iloc[last], worse).ok
 
