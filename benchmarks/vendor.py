@@ -68,7 +68,11 @@ def gains(table: str, folder: Path | None, seed: int) -> dict:
 def main() -> None:
     folder = make_parser(__doc__).parse_args().data
     X = tables.load("adult", folder)[0]
-    show("5,000 rows in requests of 50, at 20 ms", {"seconds": concurrency(X[:5000])}, 2)
+    show(
+        "5,000 rows in requests of 50, at 20 ms",
+        {"seconds": concurrency(X[["age"]][:5000])},
+        2,
+    )
     show("A cache of a million rows", {"value": cache(X)}, 0)
     shares = {}
     for table in ("adult", "german", "mortgages", "email", "spam7"):

@@ -9,6 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pandas as pd
 
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
 
 class Server(ThreadingHTTPServer):
     request_queue_size = 64
@@ -62,9 +64,8 @@ class Client:
 
     def predict(self, X):
         body = json.dumps({name: list(X[name].to_numpy().tolist()) for name in X.columns})
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            with direct.open(self.url, body.encode()) as reply:
+            with DIRECT.open(self.url, body.encode()) as reply:
                 return json.load(reply)
         except urllib.error.HTTPError as error:
             error.close()

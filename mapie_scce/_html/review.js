@@ -41,6 +41,8 @@ function mark(i) {
   const summary = rows[i].firstElementChild;
   if (isDone(i)) summary.dataset.verdict = verdictOf(i);
   else delete summary.dataset.verdict;
+  if (entries[i].note) rows[i].dataset.note = entries[i].note;
+  else delete rows[i].dataset.note;
 }
 
 function matches(i) {
@@ -150,7 +152,7 @@ addEventListener("storage", (event) => {
   refresh(i);
   showProgress();
 });
-rows.forEach((_, i) => isDone(i) && mark(i));
+rows.forEach((_, i) => mark(i));
 tools.hidden = false;
 showProgress();
 followLink();

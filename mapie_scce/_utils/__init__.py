@@ -11,7 +11,14 @@ from ._arrays import (
 )
 from ._checks import check_option, check_scores, check_share
 from ._estimator import Estimator, atomic, overrides
-from ._labels import common_start, fill_gaps, read_labels, sorted_labels, typed_like
+from ._labels import (
+    common_start,
+    fill_gaps,
+    read_labels,
+    sorted_labels,
+    typed_like,
+    warn_if_reordered,
+)
 from ._messages import import_extra, warn
 from ._plotting import add_legend, literal
 from ._seeds import draw_seed, seed_unseeded
@@ -41,4 +48,5 @@ __all__ = [
     "to_numpy",
     "typed_like",
     "warn",
+    "warn_if_reordered",
 ]

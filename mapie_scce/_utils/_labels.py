@@ -9,6 +9,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils import column_or_1d
 
+from ._messages import warn
+
 
 def read_labels(y: ArrayLike) -> np.ndarray:
     if isinstance(y, list | tuple) and pd.isna(np.array(y, dtype=object)).any():
@@ -46,3 +48,13 @@ def sorted_labels(*labels: np.ndarray) -> np.ndarray:
 
 def common_start(names: Sequence[str]) -> str:
     return os.path.commonprefix(list(names))  # noqa: RUF071
+
+
+def warn_if_reordered(X: Any, values: Any, name: str) -> None:
+    if not (isinstance(X, pd.DataFrame) and isinstance(values, pd.Series)):
+        return
+    if not X.index.equals(values.index) and set(X.index) == set(values.index):
+        warn(
+            f"{name} has the index of X in another order, and is read by position. Pass "
+            f"{name}.loc[X.index] to align them, or {name}.to_numpy() if it is right."
+        )

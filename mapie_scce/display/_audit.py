@@ -12,7 +12,7 @@ from sklearn.utils import check_consistent_length
 from .._calibration import Assessment
 from .._html import deliver, new_figure, render, to_image
 from .._table import Table
-from .._utils import add_legend
+from .._utils import add_legend, warn_if_reordered
 from ..confidence import SoftmaxResponse
 from ..metrics import group_report
 from ..models import innermost, reach
@@ -60,12 +60,21 @@ def audit_report(
     str or None
     """
     rule, X = reach(estimator, X)
+    if not isinstance(rule, BaseSelectiveClassifier):
+        raise TypeError(
+            f"audit_report needs a selective classifier; got a {type(rule).__name__}."
+        )
+    if groups is not None and np.ndim(groups) != 1:
+        raise ValueError(
+            "groups must hold one label per row. For a column, pass it as X[name]."
+        )
     inspection = rule.__capabilities__()
     check_consistent_length(y, groups)
+    warn_if_reordered(X, groups, "groups")
     rows, calibration = inspection.assess(X, y), inspection.calibration
     seen = inspection.warn_if_seen(X)
     calibration.warn_of_unseen_groups(rows)
-    outcome = rows.truth, rows.prediction, calibration.passes(rows)
+    outcome = np.asarray(rows.truth), rows.prediction, calibration.passes(rows)
     overall = group_report(*outcome, np.zeros(len(rows))).iloc[0]
     promises = inspection.promises()
     checks = check_promises(promises, calibration, rows)
@@ -85,7 +94,7 @@ def audit_report(
         words=WORDS,
         n_calibration=len(calibration.rows),
         overall=overall,
-        error_of_all=rows.wrong.mean(),
+        error_of_all=np.asarray(rows.wrong).mean(),
         curve=_draw_curve(rule, X, rows, overall),
         groupings=groupings,
         intervals=intervals,

@@ -91,6 +91,8 @@ def conclude(states: list[str], groupings: list[Any], is_seen: bool) -> Check:
     if counts["unclear"]:
         headline = "No promise is shown to be broken, but some need more rows to confirm."
         return Check("unclear", headline, finding)
+    if worse:
+        return Check("unclear", "Every promise held, but a group fares worse.", finding)
     return Check("held", "Every promise held.", finding)
 
 

@@ -136,9 +136,7 @@ class Card(NamedTuple):
             if facts.changes
             else "",
             describe(facts),
-            ""
-            if np.isnan(share)
-            else f"The classifier is surer of this row than of {share:.1%} of past rows.",
+            _standing(share),
         )
 
 
@@ -159,6 +157,13 @@ def _contents(entries: Sequence[Entry], limit: int | None = None) -> dict[str, A
     return {"sections": sections, "blamed": blamed.most_common()}
 
 
+def _standing(share: float) -> str:
+    if share < 0.001:
+        return "The classifier is less sure of this row than of nearly all past rows."
+    known = f"The classifier is surer of this row than of {share:.1%} of past rows."
+    return "" if np.isnan(share) else known
+
+
 def _section_of(facts: Facts) -> str:
     if not facts.accepted:
         return "waiting"
@@ -168,6 +173,8 @@ def _section_of(facts: Facts) -> str:
 def _blamed(facts: Facts) -> list[str]:
     if facts.cause == "novel":
         return [column for column, _ in facts.unusual]
+    if facts.cause in ("outcomes", "costly"):
+        return [factor.shown_feature for factor in facts.factors if factor.weight < 0][:1]
     return [change.shown_feature for change in facts.shown_changes]
 
 

@@ -7,8 +7,10 @@ import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
+from decimal import Decimal
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 _KEYS_PER_QUERY = 30_000  # SQLite takes 32,766 values
@@ -64,6 +66,21 @@ class Cache:
                 "that its folder exists and can be written to. If it is damaged, delete it "
                 "or name another file; its rows will then be asked again."
             ) from error
+
+
+def plain(answer: Any) -> Any:
+    """Return an answer as the cache would."""
+    if isinstance(answer, np.generic):
+        return answer.item()
+    return float(answer) if isinstance(answer, Decimal) else answer
+
+
+def how_to_forget(answer: Any) -> str:
+    stored = json.dumps(answer, default=str).replace("'", "''")
+    return (
+        " If that reply was a passing fault, remove it from the SQLite cache: "
+        f"DELETE FROM answers WHERE answer = '{stored}'"
+    )
 
 
 @contextlib.contextmanager

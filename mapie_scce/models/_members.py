@@ -52,7 +52,11 @@ def ask_members(model: Any, X: Table) -> Iterator[tuple[float, np.ndarray]]:
         # Members know the classes by their positions, and may have missed some.
         shares = np.zeros((count_rows(X), len(model.classes_)))
         if hasattr(member, "predict_proba") and getattr(model, "voting", "soft") == "soft":
-            shares[:, member.classes_.astype(int)] = member.predict_proba(own)
+            has_all = (
+                len(member.classes_) == shares.shape[1]
+            )  # frozen ones keep their names
+            known = slice(None) if has_all else member.classes_.astype(int)
+            shares[:, known] = member.predict_proba(own)
         else:
             shares[np.arange(len(shares)), member.predict(own).astype(int)] = 1
         yield weight / weights.sum(), shares

@@ -17,7 +17,7 @@ from sklearn.utils import check_scalar, gen_batches
 
 from .._table import Table, as_table, count_rows, digest_rows, take_rows
 from ._black_box import BlackBox
-from ._cache import Cache, open_cache
+from ._cache import Cache, open_cache, plain
 from ._meter import Meter
 from ._outputs import as_array, join_answers
 
@@ -132,9 +132,7 @@ class RemoteModel(BlackBox):
         new_keys = list(new)
 
         def keep(rows: slice, answers: np.ndarray) -> None:
-            values = [
-                a.item() if isinstance(a, np.generic) else a for a in answers.tolist()
-            ]
+            values = list(map(plain, answers.tolist()))
             cache.write(new_keys[rows], values)
             known.update(zip(new_keys[rows], values, strict=True))
 

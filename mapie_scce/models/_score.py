@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from .._table import Table
 from ._black_box import BlackBox, network_of
+from ._cache import how_to_forget
 from ._outputs import one_per_row
 
 
@@ -140,12 +141,15 @@ class ScoreModel(BlackBox):
             return self._steps(answers, "The model gave")
         scores = pd.to_numeric(pd.Series(answers), errors="coerce").to_numpy(float)
         if np.isnan(scores).any():
+            strange = answers[np.isnan(scores)].tolist()[0]
             raise ValueError(
-                f"The model gave {answers[np.isnan(scores)].tolist()[0]!r}, which is no "
-                "score. For grades, list them all in order=, from the lowest to the "
-                "highest."
+                f"The model gave {strange!r}, which is no score. For grades, list them all "
+                f"in order=, from the lowest to the highest.{self._on_the_cache(strange)}"
             )
         return scores
+
+    def _on_the_cache(self, answer: Any) -> str:
+        return how_to_forget(answer) if getattr(self.model, "cache", None) else ""
 
     def _steps(self, grades: np.ndarray, source: str) -> np.ndarray:
         order = pd.Index(list(self.order), dtype=object)  # type: ignore[arg-type]
@@ -153,8 +157,9 @@ class ScoreModel(BlackBox):
             raise ValueError(f"order must list each grade once; got {self.order!r}.")
         steps = order.get_indexer(grades.astype(object))
         if np.any(steps < 0):
+            strange = grades[steps < 0].tolist()[0]
             raise ValueError(
-                f"{source} the grade {grades[steps < 0].tolist()[0]!r}, which is not in "
-                f"order={order.tolist()}. Add it there, in its place."
+                f"{source} the grade {strange!r}, which is not in order={order.tolist()}. "
+                f"Add it there, in its place.{self._on_the_cache(strange)}"
             )
         return steps

@@ -12,6 +12,7 @@ from .._utils import read_labels
 
 _NEEDED = ("prediction", "accepted", "confidence", "threshold", "cause")
 _SKETCH_SIZE = 64
+_LEAST_OF_EACH = 12  # two batches then share a pattern less than once in a million
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,15 +86,18 @@ class Decisions:
         """The rows that the threshold rejects, whatever a capacity has made of them."""
         confidence, threshold = self.columns["confidence"], self.columns["threshold"]
         rejected = ~self.columns["accepted"]
-        rejected[rejected] = self.columns["cause"][rejected] != "capacity"
+        cause, passes = self.columns["cause"][rejected], (confidence > threshold)[rejected]
+        rejected[rejected] = np.where(passes, cause == "novel", cause != "capacity")
         return rejected | (confidence < threshold)
 
     @property
     def n_unclear(self) -> int:
-        """How many rows at the threshold a capacity may have let through."""
+        """How many more rows a capacity may have let through: tied ones, or novel ones."""
         accepted = self.columns["accepted"]
         if not np.any(accepted & self.below):
             return 0
+        if set(self.columns["cause"][~accepted]) == {"novel"}:
+            return int(np.sum(~self.below))
         return int(
             np.sum(accepted & (self.columns["confidence"] == self.columns["threshold"]))
         )
@@ -111,12 +115,21 @@ class Decisions:
         return int(self._hashes.sum())
 
     @property
-    def index_key(self) -> int:
-        if self.index is None:
+    def pattern(self) -> int:
+        """Tells batches apart whose rows are in order, if enough of them are rejected."""
+        accepted = self.columns["accepted"]
+        if min(accepted.sum(), np.sum(~accepted)) < _LEAST_OF_EACH:
             return 0
-        return int(
-            pd.util.hash_pandas_object(self.index[:100], index=False).to_numpy().sum()
-        )
+        places = mix(np.arange(len(self), dtype=np.uint64))
+        return int(mix(places + (2 * self.labels + accepted).astype(np.uint64)).sum())
+
+    @property
+    def index_key(self) -> int:
+        return 0 if self.index is None else int(_hash_labels(self.index).sum())
+
+    @property
+    def order_key(self) -> int:
+        return 0 if self.index is None else _order_key(self.index)
 
     @property
     def sketch(self) -> np.ndarray:
@@ -126,17 +139,21 @@ class Decisions:
 
     def lie_within(self, sketch: np.ndarray) -> bool:
         own = self._hashes[self._hashes <= sketch.max()]
-        return bool(len(own) and np.isin(own, sketch).all())
+        is_telling = len(np.unique(sketch)) > len(sketch) // 2  # not with few scores
+        return bool(is_telling and len(own) and np.isin(own, sketch).all())
 
-    def read_outcomes(self, y: Any) -> np.ndarray:
-        """Return 0 where the prediction was right, 1 where wrong, and 2 where unknown."""
+    def read_outcomes(self, y: Any, order_key: int) -> np.ndarray:
+        """Return 0 where the prediction was right, 1 where wrong, and 2 where unknown.
+
+        `order_key` is that of the batch as it first came.
+        """
         if len(y) != len(self):
             raise ValueError(
                 f"y has {len(y)} outcomes for {len(self)} decisions. Pass one per row, "
                 "with None where it is unknown, as y.reindex(decisions.index) gives them."
             )
         if isinstance(y, pd.Series) and self.index is not None:
-            y = self._in_order(y)
+            y = self._in_order(y, order_key)
         y = read_labels(y) if len(self) else np.zeros(0)
         known = ~pd.isna(y)
         truth = self._positions(y[known])
@@ -149,10 +166,17 @@ class Decisions:
         outcomes[known] = truth != self.labels[known]
         return outcomes
 
-    def _in_order(self, y: pd.Series) -> pd.Series:
+    def _in_order(self, y: pd.Series, order_key: int) -> pd.Series:
         index: pd.Index = self.index
         if y.index.equals(index):
             return y
+        if order_key not in (0, self.order_key) and index.equals(pd.RangeIndex(len(y))):
+            if _order_key(y.index) == order_key:
+                return y
+            raise ValueError(
+                "decisions has lost the index that it had at update, so y cannot be "
+                "matched to it. Read it back as pd.read_csv(path, index_col=0) does."
+            )
         is_permuted = index.is_unique and y.index.is_unique and y.index.isin(index).all()
         if is_permuted:
             return y.reindex(index)
@@ -169,3 +193,12 @@ class Decisions:
         return np.array([known.get(label, len(known)) for label in found.tolist()], int)[
             index
         ]
+
+
+def _hash_labels(index: pd.Index) -> np.ndarray:
+    return pd.util.hash_pandas_object(index[:100], index=False).to_numpy()
+
+
+def _order_key(index: pd.Index) -> int:
+    hashes = _hash_labels(index)
+    return int(mix(hashes + np.arange(len(hashes), dtype=np.uint64)).sum())

@@ -51,6 +51,8 @@ def count_outcomes(decisions: Decisions, outcomes: np.ndarray) -> np.ndarray:
 
 def merge_outcomes(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, bool]:
     """Keep the fuller count of each kind of row, and say if a known outcome was dropped."""
+    if not np.array_equal(old.sum(axis=-1), new.sum(axis=-1)):
+        return new, False  # the same rows, triaged anew
     old, new = (
         np.stack([c[:, ALL] - c[:, SPOT_CHECKS], c[:, SPOT_CHECKS]], 1) for c in (old, new)
     )
@@ -60,14 +62,21 @@ def merge_outcomes(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, bool]:
     return merged, bool(np.any(new[..., :UNKNOWN] * is_behind))
 
 
-def measurable(counts: np.ndarray) -> Iterator[tuple[int | None, np.ndarray]]:
-    """Yield the counts of all classes, as None, and of each that has known outcomes."""
+def measurable(batches: np.ndarray) -> Iterator[tuple[int | None, np.ndarray]]:
+    """Pool batches: for all classes, as None, and for each that has known outcomes."""
+    counts = batches.sum(axis=0)
     known, sizes = counts[..., :UNKNOWN].sum(axis=-1), counts.sum(axis=-1)
     is_covered = np.all((known > 0) | (sizes == 0), axis=1) & known.any(axis=1)
     if is_covered.any():
-        yield None, counts.sum(axis=1)
+        yield None, _pool(batches.sum(axis=2))
     for k in np.flatnonzero(known[ALL]):
-        yield int(k), counts[:, k]
+        yield int(k), _pool(batches[:, :, k])
+
+
+def _pool(batches: np.ndarray) -> np.ndarray:
+    """Where every outcome of a batch is known, all are as fair a sample as spot checks."""
+    is_complete = batches[:, [ALL], UNKNOWN, None] == 0
+    return np.where(is_complete, batches[:, [ALL]], batches).sum(axis=0)
 
 
 def _samples(counts: np.ndarray) -> np.ndarray:
@@ -93,9 +102,10 @@ def estimate(counts: np.ndarray) -> Estimate:
 
 
 def describe_errors(
-    counts: np.ndarray, classes: np.ndarray, bound: float | None
+    batches: np.ndarray, classes: np.ndarray, bound: float | None
 ) -> list[str]:
-    found = {k: estimate(own) for k, own in measurable(counts[ANSWERED])}
+    counts = batches.sum(axis=0)
+    found = {k: estimate(own) for k, own in measurable(batches[:, ANSWERED])}
     if None in found:
         promise = "No bound was promised" if bound is None else f"Its bound is {bound:.1%}"
         lines = [
@@ -106,7 +116,8 @@ def describe_errors(
         lacking = "some predicted classes have" if found else "they have"
         lines = [
             f"The error among all answers is not measurable: {lacking} no known outcome. "
-            "Draw a fair sample with triage(spot_checks=), and record its outcomes."
+            "Record the outcomes of a fair sample, as triage(spot_checks=) draws it, and "
+            "check that their index matches the decisions'."
         ]
     lines += [
         f"Among {_answers(k, classes)}, the error is {own}." for k, own in found.items()
@@ -133,7 +144,7 @@ def error_alarms(
     worst, text = 1.0, ""
     for size, share in zip(sizes, _shares(len(sizes), _SHARE_OF_LATEST), strict=True):
         scope = "this batch" if size == 1 else f"{size} batches"
-        parts = list(measurable(promised[-size:].sum(axis=0)))
+        parts = list(measurable(promised[-size:]))
         lead = _SHARE_OF_OVERALL if parts and parts[0][0] is None else None
         for (k, counts), part in zip(parts, _shares(len(parts), lead), strict=True):
             earlier = _fully_known(promised[:-size, ALL], k)
@@ -142,9 +153,9 @@ def error_alarms(
                 worst = excess
                 text = (
                     f"The error among {_answers(k, classes)} in {scope} is "
-                    f"{estimate(counts)}, against {promise}. The model or the rows have "
-                    "changed: fit again with recent outcomes, and review more rows until "
-                    "then."
+                    f"{estimate(counts)}, against {promise}. If a column has an alarm, "
+                    "fix that first. Otherwise fit again with recent outcomes, and review "
+                    "more rows until then."
                 )
     return [Alarm("error", None, text)] if text else []
 

@@ -19,7 +19,9 @@ _MAX_TEXTS = 6  # of a batch's column alarms
 @saved_as("batch")
 class Record(NamedTuple):
     key: int  # of the decisions
+    pattern: int  # of their labels and answers alone, which survive rounding; or 0
     index_key: int
+    order_key: int  # of the index too
     sketch: np.ndarray
     n_rows: int
     n_reviewed: int
@@ -48,7 +50,9 @@ def tabulate(records: Sequence[Record], classes: np.ndarray) -> pd.DataFrame:
     columns += [name + end for name in names.values() for end in ("", "_low", "_high")]
     rows: list[list[Any]] = []
     for own in records:
-        found = {} if own.outcomes is None else dict(measurable(own.outcomes[ANSWERED]))
+        found = (
+            {} if own.outcomes is None else dict(measurable(own.outcomes[None, ANSWERED]))
+        )
         errors = [estimate(found[k]) if k in found else Estimate() for k in names]
         rates = [
             n / own.n_rows if own.n_rows else np.nan for n in (own.n_reviewed, own.n_below)
@@ -82,7 +86,8 @@ def record_of(made: Decisions) -> Record:
     chances = made.columns.get("error_probability", np.full(len(made), np.nan))[accepted]
     counts = len(made), int(np.sum(~accepted)), int(made.below.sum())
     expected = float(chances.mean()) if len(chances) else np.nan
-    return Record(made.key, made.index_key, made.sketch, *counts, expected)
+    keys = made.key, made.pattern, made.index_key, made.order_key
+    return Record(*keys, made.sketch, *counts, expected)
 
 
 def place_of(records: Sequence[Record], new: Record, made: Decisions) -> int:
@@ -90,7 +95,8 @@ def place_of(records: Sequence[Record], new: Record, made: Decisions) -> int:
     alike = [
         place
         for place, old in enumerate(records)
-        if (old.key, old.n_rows) == (new.key, new.n_rows)
+        if old.n_rows == new.n_rows
+        and (old.key == new.key or old.pattern == new.pattern != 0)
         and (None in (old.rows_key, new.rows_key) or old.rows_key == new.rows_key)
     ]
     same = [place for place in alike if records[place].index_key == new.index_key]
@@ -105,6 +111,16 @@ def place_of(records: Sequence[Record], new: Record, made: Decisions) -> int:
     return len(records)
 
 
+def is_off_rate(records: Sequence[Record], window: int) -> bool:
+    """Say whether the review rate had an alarm within the last `window` rows."""
+    for record in reversed(records):
+        if "review_rate" in record.kinds:
+            return True
+        if (window := window - record.n_rows) <= 0:
+            break
+    return False
+
+
 def with_record(
     records: Sequence[Record], place: int, record: Record
 ) -> tuple[Record, ...]:
@@ -115,10 +131,11 @@ def notes_on(promises: Promises, record: Record, is_repeat: bool) -> list[str]:
     notes = ["This batch was given before, and is not counted again."] * is_repeat
     if record.n_rows:
         aim = promises.review_rate
-        notes.append(
-            f"{record.n_reviewed / record.n_rows:.1%} of the rows went to review"
-            + ("." if aim is None else f", at a target of {aim:.1%}.")
-        )
+        note = f"{record.n_reviewed / record.n_rows:.1%} of the rows went to review"
+        if record.n_below != record.n_reviewed:
+            share = record.n_below / record.n_rows
+            note += f", by the capacity. The threshold would send {share:.1%}"
+        notes.append(note + ("." if aim is None else f", at a target of {aim:.1%}."))
     if np.isnan(record.model_changed):
         notes.append("The model was not checked. Attach it with with_model, or fit again.")
     if record.n_rows and np.isnan(record.largest_shift):
@@ -139,4 +156,4 @@ def notes_on_errors(
     known = [record.outcomes for record in records if record.outcomes is not None]
     if not known:
         return ["The error is not measurable: no outcomes have been recorded."]
-    return describe_errors(np.sum(known, axis=0), classes, promises.error)
+    return describe_errors(np.array(known), classes, promises.error)

@@ -29,8 +29,8 @@ from ._columns import largest_shift
 from ._decisions import Decisions
 from ._errors import count_outcomes, describe_errors, error_alarms, merge_outcomes
 from ._history import (
-    FEW_ROWS,
     Record,
+    is_off_rate,
     notes_on,
     notes_on_errors,
     place_of,
@@ -89,7 +89,7 @@ class Monitor(Saved):
         check_share(false_alarm, "false_alarm")
         check_scalar(window, "window", Integral, min_val=1)
         self.clf, self.false_alarm, self.window = copy.copy(clf), false_alarm, window
-        self._promises: Promises = self._inspection.promises()
+        self._promises = _among_answers(self._inspection)
         self._records: tuple[Record, ...] = ()
         self._stream, self._n_error_checks = Stream(window), 0
 
@@ -154,9 +154,9 @@ class Monitor(Saved):
         report = Report(
             _heading(place, record), alarms, notes_on(self._promises, record, is_repeat)
         )
-        if not is_repeat:
-            if len(made):
-                self._stream = self._stream_after(X, made, tally, alarms, inspection)
+        if len(made) and not is_repeat:
+            self._stream = self._stream_after(X, made, tally, alarms, inspection)
+        if not is_repeat or set(record.kinds) - set(earlier.kinds):
             self._records = with_record(self._records, place, record)
         return report
 
@@ -178,9 +178,10 @@ class Monitor(Saved):
         """
         classes = self.clf.classes_
         made = Decisions.read(decisions, classes)
-        counts, record = count_outcomes(made, made.read_outcomes(y)), record_of(made)
+        record = record_of(made)
         place = place_of(self._records, record, made)
         record = self._records[place] if place < len(self._records) else record
+        counts = count_outcomes(made, made.read_outcomes(y, record.order_key))
         if record.outcomes is not None:
             counts, dropped = merge_outcomes(record.outcomes, counts)
             if dropped:
@@ -211,7 +212,9 @@ class Monitor(Saved):
             )
             self._records = with_record(self._records, place, record)
             self._n_error_checks += 1
-        notes = describe_errors(counts, classes, self._promises.error)
+        notes = describe_errors(counts[None], classes, self._promises.error)
+        if record.rows_key is None:
+            notes.append("These decisions were not given to update, so they count as new.")
         return Report(f"Outcomes of batch {place + 1}", alarms, notes)
 
     def recalibrated(self) -> Any:
@@ -323,11 +326,18 @@ class Monitor(Saved):
         rows = inspection.recall(
             _reread(inspection, take_rows(X, kept)), predictions, scores
         )
-        was_off = bool(self._records) and "review_rate" in self._records[-1].kinds
+        was_off = is_off_rate(self._records, self.window)
         is_off = any(alarm.kind == "review_rate" for alarm in alarms)
-        return self._stream.after(
-            rows, tally, alarms, is_off and not was_off and len(made) >= FEW_ROWS
-        )
+        return self._stream.after(rows, tally, alarms, is_off and not was_off)
+
+
+def _among_answers(inspection: Inspection) -> Promises:
+    """Restate a promise on all rows' wrong answers, at the calibration's review rate."""
+    promises, calibration = inspection.promises(), inspection.calibration
+    coverage = calibration.passes(calibration.rows).mean()
+    if promises.wrong_answers is None or not coverage:
+        return promises
+    return promises._replace(error=min(float(promises.wrong_answers / coverage), 1.0))
 
 
 def _reread(inspection: Inspection, X: Table) -> Table:

@@ -1,6 +1,7 @@
 """A classifier's side of the `Inspection`, for the audit page and the monitor."""
 
 import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,10 @@ class InspectedClassifier(CalibratingClassifier):
                 "rows."
             )
         other = copy.copy(self)
-        other._calibrate_on(rows)  # noqa: SLF001
+        columns = {
+            name: np.full(len(rows), np.nan) for name in self._calibrated.rows.columns
+        }
+        other._calibrate_on(replace(rows, columns=columns))  # noqa: SLF001
         other._profile = profile  # noqa: SLF001
         return other
 

@@ -14,7 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from .._table import Encoded, Features, Schema, Table, conform, count_rows, read_table
-from .._utils import Estimator, check_share, fill_gaps, read_labels
+from .._utils import Estimator, check_share, fill_gaps, read_labels, warn_if_reordered
 from ..models import clone_parameter
 
 
@@ -65,6 +65,7 @@ class MetaEstimator(MetaEstimatorMixin, Estimator):
                 f"Found inconsistent numbers of samples: X has {count_rows(X)} rows and "
                 f"y has {len(labels)}. Pass one label per row."
             )
+        warn_if_reordered(X, y, "y")
         filled = fill_gaps(labels)[0] if gaps else labels
         if pd.isna(filled).any() or (filled.dtype.kind == "f" and np.isinf(filled).any()):
             raise ValueError("y contains NaN or infinity. Leave those rows out.")

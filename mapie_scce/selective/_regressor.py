@@ -173,11 +173,14 @@ class SelectiveRegressor(RegressorMixin, ModelWrapper):
 
     def accept(self, X: Table) -> np.ndarray:
         """Return which rows get an answer."""
-        return self.score_samples(X) >= self.threshold_
+        X = self._align(X, empty_allowed=True)
+        return (
+            self.score_samples(X) >= self.threshold_ if count_rows(X) else np.zeros(0, bool)
+        )
 
     def decide(self, X: Table) -> Table:
         """Return `prediction`, `accepted`, `confidence`, `threshold` and `p_value`."""
-        X = self._align(X)
+        X = self._align(X, empty_allowed=True)
         return output_table(self._decide(X), like=X)
 
     def explain(
@@ -247,6 +250,8 @@ class SelectiveRegressor(RegressorMixin, ModelWrapper):
         )
 
     def _assess(self, X: Table) -> Assessment:
+        if not count_rows(X):
+            return Assessment(np.zeros(0), np.zeros(0))
         return Assessment(self.predict(X), self.score_samples(X))
 
     def _cross_fit(self, X: Table, y: np.ndarray, seed: int) -> tuple[Any, np.ndarray]:

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import entropy
 from sklearn import ensemble
+from sklearn.ensemble import VotingClassifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
@@ -58,3 +60,12 @@ def test_hard_votes_and_clear_errors():
         ms.EnsembleAgreement("both").fit(voters, X)
     with pytest.raises(TypeError, match="forest, bagging or voting"):
         ms.EnsembleAgreement().fit(ensemble.AdaBoostClassifier(), X)
+
+
+def test_frozen_voters_keep_their_labels():
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    y = np.where(X[:, 0] > 0, "yes", "no")
+    member = LogisticRegression().fit(X, y)
+    voters = VotingClassifier([("a", FrozenEstimator(member))], voting="soft").fit(X, y)
+    scores = ms.EnsembleAgreement("total").fit(voters, X).score_samples(X)
+    assert scores == pytest.approx(1 - entropy(member.predict_proba(X), base=2, axis=1))

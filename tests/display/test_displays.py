@@ -158,3 +158,12 @@ def test_groupings_are_named_and_a_worse_group_is_pointed_out():
         text in page for text in ["repaid", "March", "LogisticRegression", ms.__version__]
     )
     assert "Groups by the given" not in audit_report(clf, X, y, X["region"].to_numpy())
+
+
+def test_the_audit_says_what_is_wrong_with_its_input(clf):
+    X, y = loans(200, seed=1)
+    with pytest.warns(UserWarning, match=r"y.loc\[X.index\]"):
+        audit_report(clf, X, pd.Series(y).sort_values())
+    for groups in ("region", X[["region"]]):
+        with pytest.raises(ValueError, match=r"X\[name\]"):
+            audit_report(clf, X, y, groups)

@@ -1,3 +1,7 @@
+import contextlib
+import sqlite3
+from decimal import Decimal
+
 import numpy as np
 import pytest
 import torch
@@ -97,3 +101,20 @@ def test_clear_errors(model, message):
 def test_a_bare_score_points_to_score_model(model):
     with pytest.raises(ValueError, match="ScoreModel"):
         ms.ConformalSelectiveClassifier(model).fit(X)
+
+
+def test_decimal_scores_are_cached(tmp_path):
+    vendor = ms.RemoteModel(lambda X: [Decimal("619.5")] * len(X), cache=tmp_path / "a.db")
+    for _ in range(2):
+        assert ms.ScoreModel(vendor, [620]).predict([[1], [2]]).tolist() == [0, 0]
+    assert vendor.n_queries_ == 2
+
+
+def test_the_error_for_a_cached_fault_says_how_to_remove_it(tmp_path):
+    replies = iter([["can't say"], [700]])
+    vendor = ms.RemoteModel(lambda X: next(replies), cache=tmp_path / "a.db")
+    with pytest.raises(ValueError, match="DELETE") as caught:
+        ms.ScoreModel(vendor, [620]).predict([[1]])
+    with contextlib.closing(sqlite3.connect(vendor.cache)) as file, file:
+        file.execute(str(caught.value).partition("cache: ")[2])
+    assert ms.ScoreModel(vendor, [620]).predict([[1]]).tolist() == [1]

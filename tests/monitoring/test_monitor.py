@@ -277,3 +277,65 @@ def test_a_saved_monitor_goes_on_alike_and_grows_slowly(clf):
     pd.testing.assert_frame_equal(monitor.history, kept.history)
     assert np.diff(sizes).max() < 5000
     assert "not checked" in str(pickle.loads(saved).update(X, decisions))
+
+
+def test_batches_known_in_different_ways_are_pooled_fairly(clf):
+    monitor, wrong = ms.Monitor(clf), []
+    for seed in range(1, 5):
+        X, y = loans(500, seed)
+        decisions = clf.triage(X, capacity=80, spot_checks=5).decisions
+        is_known = decisions["spot_check"] | (seed > 1)
+        monitor.record_outcomes(decisions, np.where(is_known, y, None))
+        wrong += list((decisions["prediction"] != y)[decisions["accepted"] & is_known])
+    assert f"among the answers is {np.mean(wrong):.1%}" in monitor.to_html()
+
+
+def test_decisions_back_from_a_spreadsheet(clf):
+    X, y = loans(500, 1)
+    X.index += 1000
+    monitor, decisions, y = ms.Monitor(clf), clf.decide(X), pd.Series(y, X.index)
+    monitor.update(X, decisions)
+    saved = decisions.round(4).reset_index(drop=True)
+    assert monitor.record_outcomes(saved, y).ok
+    assert len(monitor.history) == 1
+    with pytest.raises(ValueError, match="index_col"):
+        monitor.record_outcomes(saved, y[::-1])
+
+
+@pytest.mark.filterwarnings("ignore:.*novel rows get an answer")
+@pytest.mark.parametrize(
+    ("options", "capacity"),
+    [
+        ({"confidence": ms.OutcomeConfidence(Depth(), exposure="age")}, 400),
+        ({"novelty": IsolationForest(n_estimators=10), "novelty_rate": 0.12}, 10),
+    ],
+)
+def test_no_cause_of_review_makes_a_capacity_a_change(options, capacity):
+    clf, X = fitted(2000, **options), loans(1000, 1)[0]
+    report = ms.Monitor(clf).update(X, clf.triage(X, capacity=capacity).decisions)
+    assert report.ok
+    assert "by the capacity" in str(report)
+
+
+def test_the_promise_of_label_sets_is_watched():
+    clf, (X, y) = fitted(rule=ms.SetSizeClassifier, confidence_level=0.95), loans(2000, 1)
+    decisions = clf.decide(X)
+    assert ms.Monitor(clf).record_outcomes(decisions, y).ok
+    assert not ms.Monitor(clf).record_outcomes(decisions, with_error(decisions, 0.15)).ok
+
+
+def test_small_batches_restart_the_window_too(clf):
+    monitor = ms.Monitor(clf)
+    check(monitor, loans(5000, 1)[0])
+    X = loans(6000, 2)[0].loc[lambda X: abs(margin(X)) < 0.5]
+    for start in range(0, 800, 50):
+        check(monitor, X[start : start + 50])
+    assert monitor.recalibrated().accept(X[800:]).mean() == pytest.approx(0.85, abs=0.04)
+
+
+def test_an_alarm_on_a_repeated_batch_is_kept(clf, X_new):
+    monitor, decisions = ms.Monitor(clf), clf.decide(X_new)
+    monitor.update(X_new, decisions)
+    monitor = monitor.with_model(lambda X: approve(X.assign(age=X["age"] + 9)))
+    monitor.update(X_new, decisions)
+    assert monitor.history["alarms"].tolist() == ["model"]

@@ -142,6 +142,14 @@ def test_the_end_of_a_long_queue_is_read_searched_and_printed(visit, clf, script
     assert "".join(printed_sheets(page)).count("The reason in full") == 210
 
 
+def test_print_keeps_verdicts_and_notes(visit, plain):
+    page = visit(plain["review"])
+    give_verdict(page, 0, "good", "called the employer")
+    text = "".join(printed_sheets(page))
+    assert "Verdict: good" in text
+    assert "Note: called the employer" in text
+
+
 def test_print_keeps_a_table_with_its_heading(visit, plain):
     page = visit(plain["audit"])
     for push in range(0, 1000, 100):

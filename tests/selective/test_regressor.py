@@ -65,6 +65,7 @@ def test_a_reason_reverses_the_decision():
     assert "a large error is likely" in first.text
     assert "if noise were" in first.text
     first.plot()
+    assert regressor.decide(X[:0]).columns.equals(regressor.decide(X).columns)
 
 
 def test_where_all_rows_are_answered_there_is_no_change_to_show():
