@@ -12,8 +12,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.utils import gen_batches
 
-_KEYS_PER_QUERY = 30_000  # SQLite takes 32,766 values
+_KEYS_PER_QUERY = 30_000
+# One blob in and two strings out: a Python object per row would take most of the time.
+_LOOK_UP = """
+WITH RECURSIVE places(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM places LIMIT :count)
+SELECT group_concat(i), group_concat(answer)
+FROM places CROSS JOIN answers ON key = substr(:keys, 1 + i * :size, :size)
+"""
 _bypassed: ContextVar[list[str] | None] = ContextVar("bypassed", default=None)
 
 
@@ -25,22 +32,25 @@ class Cache:
         with self._guarded():
             self.file = sqlite3.connect(path, timeout=60, check_same_thread=False)
 
-    def read(self, keys: Sequence[bytes]) -> dict[bytes, Any]:
-        """Return the answers that are known."""
-        keys = sorted(keys)  # in the file's order
-        found: dict[bytes, str] = {}
+    def read(self, keys: Sequence[bytes]) -> np.ndarray:
+        """Return each key's answer, or None. The keys are of one length."""
+        packed = np.array(keys)
+        order = np.argsort(packed.astype("S8").view(">u8"))  # the file's
+        answers = np.full(len(keys), None)
         with self._guarded():
             self.file.execute(
                 "CREATE TABLE IF NOT EXISTS answers (key BLOB PRIMARY KEY, answer TEXT) "
                 "WITHOUT ROWID"
             )
-            for start in range(0, len(keys), _KEYS_PER_QUERY):
-                own = keys[start : start + _KEYS_PER_QUERY]
-                query = f"SELECT * FROM answers WHERE key IN ({','.join('?' * len(own))})"
-                found.update(self.file.execute(query, own))
-            return dict(
-                zip(found, json.loads(f"[{','.join(found.values())}]"), strict=True)
-            )
+            for batch in gen_batches(len(keys), _KEYS_PER_QUERY):
+                own = packed[order[batch]]
+                asked = {"keys": own.tobytes(), "count": len(own), "size": own.itemsize}
+                places, found = (
+                    json.loads(f"[{text or ''}]")
+                    for text in self.file.execute(_LOOK_UP, asked).fetchone()
+                )
+                answers[order[batch][places]] = np.array(found, dtype=object)
+        return answers
 
     def write(self, keys: Sequence[bytes], answers: Sequence[Any]) -> None:
         """Store a reply. A missing or malformed answer is left out, to be asked again."""

@@ -11,6 +11,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import tenacity
 from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar, gen_batches
@@ -128,17 +129,21 @@ class RemoteModel(BlackBox):
     def _recall(self, X: Table, cache: Cache) -> np.ndarray:
         keys = digest_rows(X, str(self.version))
         known = cache.read(keys)
-        new = {key: row for row, key in enumerate(keys) if key not in known}
+        unknown = np.flatnonzero(pd.isna(known)).tolist()
+        new = {keys[row]: row for row in unknown}
         new_keys = list(new)
+        replies: dict[bytes, Any] = {}
 
         def keep(rows: slice, answers: np.ndarray) -> None:
             values = list(map(plain, answers.tolist()))
             cache.write(new_keys[rows], values)
-            known.update(zip(new_keys[rows], values, strict=True))
+            replies.update(zip(new_keys[rows], values, strict=True))
 
         if new:
             self._send(take_rows(X, np.array(list(new.values()))), keep)
-        return as_array([known[key] for key in keys])
+        for row in unknown:
+            known[row] = replies[keys[row]]
+        return as_array(known.tolist())
 
     def _send(self, X: Table, keep: Callable[[slice, np.ndarray], None]) -> list[Any]:
         """Return the replies. After a failure, only the open requests are finished."""
