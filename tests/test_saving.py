@@ -117,15 +117,21 @@ def names_in(saved):
     return {name for name in names if name.startswith("mapie_scce")}
 
 
-@pytest.fixture(scope="module")
-def every_saved_object():
+def load_every_object(version):
+    saved = make.path_of(f"{version}_every_object").read_bytes()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", InconsistentVersionWarning)  # a forest among them
-        return pickle.loads(gzip.decompress(make.path_of("1_every_object").read_bytes()))
+        return pickle.loads(gzip.decompress(saved))
 
 
-def test_every_object_of_format_1_keeps_its_outputs(every_saved_object):
-    for example, expected in every_saved_object.values():
+@pytest.fixture(scope="module")
+def every_saved_object():
+    return load_every_object(1)
+
+
+@pytest.mark.parametrize("version", range(1, _saved.FORMAT_VERSION + 1))
+def test_every_object_of_every_format_keeps_its_outputs(version):
+    for example, expected in load_every_object(version).values():
         assert_same_outputs(example, expected)
 
 

@@ -59,6 +59,9 @@ class Encoded:
         if self._plain_array:
             in_order = np.take(codes, np.argsort(schema.places), axis=1)
             return in_order.astype(self._array_dtype, copy=False)
+        if self._is_all_floats:  # as wide tables tend to be; a Series per column is slow
+            in_order = np.take(codes, np.argsort(schema.places), axis=1)
+            return pd.DataFrame(in_order, columns=pd.Index(schema.table_names), copy=False)
         columns = schema.in_table_order(self.decode_columns(codes, source))
         if schema.container == "pandas":
             frame = pd.DataFrame(dict(enumerate(columns)), copy=False)
@@ -104,6 +107,13 @@ class Encoded:
             else column.tolist()
             for column in columns
         ]
+
+    @cached_property
+    def _is_all_floats(self) -> bool:
+        return self.schema.container == "pandas" and all(
+            isinstance(writer, NumberWriter) and writer.dtype == np.dtype(float)
+            for writer in self._writers
+        )
 
     @cached_property
     def _array_dtype(self) -> np.dtype:

@@ -56,8 +56,8 @@ def read_table(schema: Schema, X: Any, owner: str, *, empty_allowed: bool = Fals
     if respelt:
         more = f", and {len(respelt) - 5} more" * (len(respelt) > 5)
         warn(
-            f"Read {', '.join(respelt[:5])}{more}: they differ only in case or spaces. If "
-            "they are new categories, fit again with them."
+            f"Read {', '.join(respelt[:5])}{more}: they differ only in case, spaces or "
+            "dashes and quotes. If they are new categories, fit again with them."
         )
     return X
 

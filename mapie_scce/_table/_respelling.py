@@ -5,6 +5,9 @@ from datetime import date
 from decimal import Decimal
 from typing import Any
 
+# The quotes and dashes of a word processor.
+_AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
+
 
 class Spellings:
     """The known `levels` of one column, by what survives retyping."""
@@ -51,7 +54,7 @@ class Spellings:
 
 def _as_text(value: Any) -> str:
     text = str(value).removesuffix(" 00:00:00") if isinstance(value, date) else str(value)
-    return text.strip().casefold()
+    return " ".join(text.translate(_AS_TYPED).casefold().split())
 
 
 def _as_number(value: Any) -> Decimal | None:

@@ -78,6 +78,15 @@ def test_case_and_spaces_draw_one_warning(clf, as_frame, spelling):
     assert spelling in list(X["home"])
 
 
+def test_a_word_processors_punctuation_is_read():
+    X = pd.DataFrame({"job": ["driver's mate - nights", "clerk"] * 50, "age": range(100)})
+    clf = ms.ConformalSelectiveClassifier(
+        lambda X: X["job"].str.contains("'"), confidence=estimating(fit_queries=200)
+    ).set_params(calibration_size=0)
+    with pytest.warns(UserWarning, match="dashes and quotes"):
+        assert clf.fit(X).predict(X[:1].assign(job="driver\u2019s\xa0mate \u2013 nights"))
+
+
 @pytest.mark.parametrize(
     ("column", "values", "message"),
     [
