@@ -10,6 +10,7 @@ from ._probing import Probes
 from ._slots import Cells, Slots, one_input_per_column
 from ._training import Penalty, Trainer, additive_scores
 
+_BLOCK_CELLS = 2**20
 _BITS = 12
 _MAX_FLAGS, _LEAST_FLAGGED_ROWS = 128, 50
 # The network earns its full say by cutting this share of errors near the boundary.
@@ -43,7 +44,10 @@ class SmoothStudent:
         features = xp.zeros(
             (n, self.n_features), dtype=xp.float64, device=device(cells.slot)
         )
-        features[:, :d] = on_grid(cells.read(self.inputs), _BITS)
+        step = _BLOCK_CELLS // d + 1  # so that the temporary arrays stay small
+        for start in range(0, n, step):
+            rows = slice(start, start + step)
+            features[rows, :d] = on_grid(cells.take(rows).read(self.inputs), _BITS)
         features[match_device(np.arange(n)[:, None], features), self.flags[cells.slot]] = (
             1.0
         )

@@ -79,8 +79,8 @@ class Student(AnchoredStudent):
 
     def _grow_trees(self, cells: Cells, probes: Probes, rng: Any) -> None:
         """Trees err differently from the smooth part, so their average beats both."""
-        features, d = self.network_inputs(cells)[:, :-1], cells.slot.shape[1]
         sway = sum(cells.read(effects).std(axis=0) for effects in self.effects)
+        features, d = self.network_inputs(cells)[:, :-1], cells.slot.shape[1]
         sway += (
             np.linalg.norm(self.first[:d] @ np.abs(self.second), axis=1) / _HIDDEN_DAMPING
         )
