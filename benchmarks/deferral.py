@@ -105,7 +105,7 @@ def main() -> None:
         table: pd.DataFrame(
             [probabilities(table, folder, s) for s in range(n_seeds)]
         ).mean()
-        for table, n_seeds in [("adult", 3), ("german", 10)]
+        for table, n_seeds in [("adult", 1), ("german", 5)]
     }
     show("Probabilities from labels", recovered)
 

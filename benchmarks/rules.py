@@ -13,7 +13,7 @@ from . import models, real_tables, tables
 from .measuring import show
 from .quality import gain, lightgbm_rival
 
-SEEDS = (3, 4, 5)
+SEEDS = (3, 4)
 LEVEL = 0.95
 
 
