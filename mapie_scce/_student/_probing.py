@@ -35,13 +35,14 @@ def probe(
     def legalise(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
         return batch.apply_functions(rows, reference.domain.project(rows, points), None)
 
-    codes, labels = [rows], [reference.labels[real]]
+    codes, labels, count = [rows], [reference.labels[real]], size // _GENERATIONS
     for generation in range(_GENERATIONS):
-        # Later partners come evenly from the classes, so that a rare one is explored.
-        pool, count = np.concatenate(labels), size // _GENERATIONS
-        chances = _even_chances(pool) if generation else None
         own = rows[rng.integers(n, size=count)]
-        partners = np.vstack(codes)[rng.choice(len(pool), count, p=chances)]
+        if generation:  # evenly from the classes, so that a rare one is explored
+            chances = _even_chances(np.concatenate(labels))
+            partners = np.vstack(codes)[rng.choice(len(chances), count, p=chances)]
+        else:
+            partners = _unusual_rows(rows, count, reference.domain, rng)
         draws = rng.random((count, d))[:, reference.domain.leader]
         crossed = np.where(draws < rng.random((count, 1)), partners, own)
         codes.append(legalise(own, crossed))
@@ -60,6 +61,18 @@ def probe(
     known = np.concatenate(labels) < len(reference.classes)
     n_mixed = int(known[: len(mixed)].sum())
     return Probes(np.vstack(codes)[known], np.concatenate(labels)[known], n_mixed)
+
+
+def _unusual_rows(
+    rows: np.ndarray, count: int, domain: Domain, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw each column on its own, its rare values as often as its common ones.
+
+    A rare label tends to lie among rare values, in more places than real rows show.
+    """
+    values = (np.unique(column, return_inverse=True)[1] for column in rows.T)
+    donors = [rng.choice(len(rows), count, p=_even_chances(own)) for own in values]
+    return np.take_along_axis(rows, np.transpose(donors)[:, domain.leader], axis=0)
 
 
 def _even_chances(labels: np.ndarray) -> np.ndarray:

@@ -103,3 +103,12 @@ def test_rows_keep_their_order_far_from_a_hard_cutoff():
     X = normal(300, 4, seed=1)
     scores = estimating().fit(lambda X: X[:, 0] > 0, normal(600, 4)).score_samples(X)
     assert spearmanr(scores, np.abs(X[:, 0]))[0] > 0.9
+
+
+def test_a_label_seen_once_is_found_among_other_rare_values():
+    X = (np.random.default_rng(0).random((1500, 30)) < 0.04).astype(int)
+    X[0] = np.arange(30) < 10
+    estimate = ms.EstimatedDistance(BoundarySearch(fit_queries=3000, random_state=0))
+    with pytest.warns(UserWarning, match="all but 1 of"):
+        estimate.fit(lambda X: X.sum(axis=1) >= 10, X[:500])
+    assert spearmanr(estimate.score_samples(X[500:]), -X[500:].sum(axis=1))[0] > 0.93
