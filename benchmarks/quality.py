@@ -145,16 +145,17 @@ def report(title: str, cells: list[list[dict]]) -> None:
 
 
 def main() -> None:
-    parts = ["real", "paper", "shapes"]
+    parts = ["real", "held-out", "paper", "shapes"]
     parser = make_parser(__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[3, 4])
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--jobs", type=int, default=-1)
     args = parser.parse_args()
     parallel = Parallel(args.jobs, verbose=10)
-    if "real" in args.parts:
-        cells = itertools.product(real_tables.SOURCES, VENDORS, args.seeds)
-        report("seven real tables", parallel(delayed(real_cell)(*cell) for cell in cells))
+    for part, names in [("real", real_tables.SOURCES), ("held-out", real_tables.HELD_OUT)]:
+        if part in args.parts:
+            cells = itertools.product(names, VENDORS, args.seeds)
+            report(f"{part} tables", parallel(delayed(real_cell)(*cell) for cell in cells))
     if "paper" in args.parts:
         cells = itertools.product(tables.PAPER, models.MODELS, args.seeds, [args.data])
         report("the paper's tables", parallel(delayed(paper_cell)(*cell) for cell in cells))

@@ -30,9 +30,10 @@ def label_sets(table: str, seed: int) -> dict:
             calibration_size=0.5,
             random_state=seed,
         ).fit(*known)
-        accepted = clf.accept(X)
+        accepted, sets = clf.accept(X), clf.predict_set(X)
         results |= {
-            f"holds the truth, {name}": clf.predict_set(X)[np.arange(len(y)), y].mean(),
+            f"holds the truth, {name}": sets[np.arange(len(y)), y].mean(),
+            f"size, {name}": sets.sum(axis=1).mean(),
             f"answered, {name}": accepted.mean(),
             f"wrong answers, {name}": np.mean(accepted & (model.predict(X) != y)),
         }
