@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 
+from .._calibration import Assessment
 from .._html import deliver
 from .._saving import Saved
 from .._table import (
@@ -155,7 +156,11 @@ class Monitor(Saved):
             _heading(place, record), alarms, notes_on(self._promises, record, is_repeat)
         )
         if len(made) and not is_repeat:
-            self._stream = self._stream_after(X, made, tally, alarms, inspection)
+            restart = self._starts_a_run(alarms) or self._stream.holds_mended_fault(
+                profile, tally, sample, alarms, risk
+            )
+            rows = self._recall(X, made, inspection)
+            self._stream = self._stream.after(rows, tally, alarms, restart)
         if not is_repeat or set(record.kinds) - set(earlier.kinds):
             self._records = with_record(self._records, place, record)
         return report
@@ -220,8 +225,9 @@ class Monitor(Saved):
     def recalibrated(self) -> Any:
         """Return a copy of the classifier, with a threshold from the window, at no query.
 
-        The window starts afresh at the first of a run of review-rate alarms. The copy has
-        no `error_bound`, since the window has no labels. Watch it with a new monitor.
+        The window drops its older rows when the review rate begins to alarm, and when a
+        column is back to normal. The copy has no `error_bound`, since the window has no
+        labels. Watch it with a new monitor, which takes the window's columns as normal.
         """
         if self._stream.rows is None:
             raise ValueError("The monitor has seen no rows yet. Call update first.")
@@ -310,25 +316,20 @@ class Monitor(Saved):
             len(made), int(made.below.sum()), made.n_unclear, labels, cells
         )
 
-    def _stream_after(
-        self,
-        X: Table,
-        made: Decisions,
-        tally: Tally,
-        alarms: list[Alarm],
-        inspection: Inspection,
-    ) -> Stream:
+    def _recall(self, X: Table, made: Decisions, inspection: Inspection) -> Assessment:
         # At random, since a batch may be sorted.
         kept = np.sort(np.random.default_rng(0).permutation(len(made))[: self.window])
         predictions, scores = (
             made.columns[name][kept] for name in ("prediction", "confidence")
         )
-        rows = inspection.recall(
+        return inspection.recall(
             _reread(inspection, take_rows(X, kept)), predictions, scores
         )
-        was_off = is_off_rate(self._records, self.window)
+
+    def _starts_a_run(self, alarms: list[Alarm]) -> bool:
+        """Say whether this is the window's first alarm on the review rate."""
         is_off = any(alarm.kind == "review_rate" for alarm in alarms)
-        return self._stream.after(rows, tally, alarms, is_off and not was_off)
+        return is_off and not is_off_rate(self._records, len(self._stream.rows or ()))
 
 
 def _among_answers(inspection: Inspection) -> Promises:

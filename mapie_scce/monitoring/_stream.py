@@ -49,6 +49,20 @@ class Stream:
             pool=None if alarms or pool.n_rows >= self.size else pool,
         )
 
+    def holds_mended_fault(
+        self,
+        known: Profile | None,
+        tally: Tally,
+        sample: Encoded | None,
+        alarms: list[Alarm],
+        risk: float,
+    ) -> bool:
+        """Say whether a column is normal in this batch, and was not in the window."""
+        if not ((own := self.profile(known)) and sample):
+            return False
+        moved = column_alarms(own, tally.cells, sample, risk * _COLUMNS, "")
+        return bool({alarm.column for alarm in moved} - {alarm.column for alarm in alarms})
+
     def pooled(self, tally: Tally) -> Tally:
         return tally if self.pool is None else self.pool.plus(tally)
 

@@ -208,6 +208,26 @@ def test_recalibrated_restores_the_review_rate(options):
     assert check(ms.Monitor(mended), second).ok
 
 
+@pytest.mark.parametrize("factor", [0.8, 1000])
+def test_a_mended_fault_does_not_stay_in_the_window(clf, factor):
+    monitor, X = ms.Monitor(clf), loans(3000, 4)[0]
+    check(monitor, loans(1000, 1)[0])
+    broken = loans(2000, 2)[0].assign(income=lambda X: X["income"] * factor)
+    assert ("column", "income") in kinds(check(monitor, broken))
+    assert check(monitor, loans(1000, 3)[0]).ok
+    mended = monitor.recalibrated()
+    assert mended.accept(X).mean() == pytest.approx(0.85, abs=0.03)
+    assert check(ms.Monitor(mended), X).ok
+
+
+def test_a_column_that_keeps_moving_does_not_empty_the_window(clf):
+    monitor = ms.Monitor(clf)
+    for night in range(1, 4):
+        X = loans(300, night)[0].assign(age=lambda X, night=night: X["age"] + 9 * night)
+        assert ("column", "age") in kinds(check(monitor, X))
+    assert len(monitor._stream.rows) == 900
+
+
 def test_nothing_is_counted_twice_even_from_a_file(clf):
     monitor, (X, y) = ms.Monitor(clf), loans(500, 1)
     decisions = clf.triage(X, spot_checks=30).decisions
