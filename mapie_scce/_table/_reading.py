@@ -42,8 +42,8 @@ def read_table(schema: Schema, X: Any, owner: str, *, empty_allowed: bool = Fals
             and column.isna().all()
         ):
             warn(
-                f"Column {name!r} was complete at fit, and is now all missing. Check "
-                "where the table comes from."
+                f"Column {name!r} was complete in the reference rows, and is now all "
+                "missing. Check where the table comes from."
             )
         if schema.levels[j] and (corrections := _corrections(schema, j, column)):
             cells = [corrections.get(cell, cell) for cell in column.tolist()]

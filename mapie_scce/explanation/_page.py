@@ -159,8 +159,8 @@ def _contents(entries: Sequence[Entry], limit: int | None = None) -> dict[str, A
 
 def _standing(share: float) -> str:
     if share < 0.001:
-        return "The classifier is less sure of this row than of nearly all past rows."
-    known = f"The classifier is surer of this row than of {share:.1%} of past rows."
+        return "Nearly all past rows were safer to answer than this one."
+    known = f"Of past rows, {1 - share:.1%} were safer to answer than this one."
     return "" if np.isnan(share) else known
 
 

@@ -84,7 +84,7 @@ def _describe(
         event = shown(profile.marks[j, k - 1])
     else:
         own = pd.Series(codes[profile.bins(j, codes[:, j]) == k, j]).value_counts()
-        event = "a new or rare value"
+        event = "one of certain new or rare values"
         if len(own) and own.iloc[0] >= _LEAST_SHARED:
             code = own.index[0]
             event += f", most often {shown(code, int(np.argmax(codes[:, j] == code)))},"

@@ -112,12 +112,14 @@ def describe_errors(
             f"The error among the answers is {found.pop(None)}, with 95% confidence. "
             f"{promise}."
         ]
+        if n_unknown := counts[ANSWERED, ALL, :, UNKNOWN].sum():
+            lines[0] += f" The outcomes of {n_unknown:,} answers are unknown."
     else:
         lacking = "some predicted classes have" if found else "they have"
         lines = [
             f"The error among all answers is not measurable: {lacking} no known outcome. "
-            "Record the outcomes of a fair sample, as triage(spot_checks=) draws it, and "
-            "check that their index matches the decisions'."
+            "Record the outcomes of a fair sample, as triage(spot_checks=) draws it. If "
+            "you did, check that their index matches the decisions'."
         ]
     lines += [
         f"Among {_answers(k, classes)}, the error is {own}." for k, own in found.items()

@@ -146,7 +146,7 @@ def notes_on(promises: Promises, record: Record, is_repeat: bool) -> list[str]:
             "estimate, which assumes that outcomes still follow the columns as they did."
         )
     if record.outcomes is None:
-        notes.append("Its error is not measurable until you call record_outcomes.")
+        notes.append("The actual error is not measurable until you call record_outcomes.")
     return notes
 
 

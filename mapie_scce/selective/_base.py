@@ -57,8 +57,9 @@ class BaseSelectiveClassifier(InspectedClassifier):
         DataFrame
             polars for polars input, else pandas with the index of X. The columns are
             `prediction`, `accepted`, `confidence`, `threshold`, `p_value` (of the
-            confidence among the calibration rows), `counterfactual_found` and `cause`:
-            "" if accepted, else "ambiguous", "novel" or "no_counterfactual".
+            confidence among the calibration rows), `counterfactual_found` (by the
+            confidence's own search, so False if it has none) and `cause`: "" if
+            accepted, else "ambiguous", "novel" or "no_counterfactual".
             `OutcomeConfidence` adds two columns, and the causes "outcomes" and "costly".
         """
         calibration, X = self._calibrated, self._align(X, empty_allowed=True)
