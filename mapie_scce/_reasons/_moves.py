@@ -30,8 +30,9 @@ class Moves(NamedTuple):
 class Menu:
     """`offers[m, j]` is column j's m-th value, and `rarities[m, j]` a jump's cost.
 
-    A number's change is measured as its shift in percentile. Neither measure owes
-    anything to the student or the seed. Where there is no offer, the rarity is NaN.
+    A number's change costs its shift in percentile, or its share of the column's stride
+    if that is more: in a tail, percentiles would make a huge change look small. No cost
+    owes anything to the student or the seed. Where there is no offer, the rarity is NaN.
     """
 
     def __init__(self, reference: Reference) -> None:
@@ -44,6 +45,8 @@ class Menu:
         )
         places = np.linspace(0, 1, _QUANTILES + 1)[:, None] * np.maximum(counts - 1, 0)
         self.quantiles = np.take_along_axis(ordered, places.round().astype(int), axis=0)
+        span = self.quantiles[-1 - _QUANTILES // 10] - self.quantiles[_QUANTILES // 10]
+        self.strides = np.where(span > 0, span / 2, np.inf)
         self.offers, self.rarities = np.full((2, _MAX_OFFERS, codes.shape[1]), np.nan)
         for_numbers = slice(len(_NUMBER_OFFERS))
         self.offers[for_numbers] = self.quantiles[(_NUMBER_OFFERS * _QUANTILES).astype(int)]
@@ -88,7 +91,8 @@ class Menu:
         below, above = (
             self.quantiles[f(rank).astype(int), column] for f in (np.floor, np.ceil)
         )
-        value = below + rank % 1 * (above - below)
+        reach = np.where(most[at] < 1, most[at] * self.strides[column], np.inf)
+        value = np.clip(below + rank % 1 * (above - below), own - reach, own + reach)
         points[at, column] = np.where(rises, np.fmax(value, own), np.fmin(value, own))
         return batch.legalise(points, moves.row)
 

@@ -45,6 +45,14 @@ def test_the_least_shift_in_percentile_is_shown_whatever_the_seed():
         assert set(clf.explain(rows).changes["feature"]) == {"strong"}
 
 
+def test_a_leap_through_a_thin_tail_is_no_small_change():
+    X = normal(3000)
+    X[:, 0] = np.exp(1.5 * X[:, 0])
+    start, end = np.quantile(X[:, 0], [0.98, 0.995])
+    clf = fitted(lambda X: (X[:, 0] > end) | (X[:, 1] > 0.15), X)
+    assert clf.explain([[start, 0]])[0].changes["feature"].tolist() == [1]
+
+
 def test_few_queries_beyond_the_confidences_own(X_new):
     spy = Spy(approve)
     clf = fitted(spy, loans(600)[0])
