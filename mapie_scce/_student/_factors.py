@@ -5,8 +5,6 @@ from scipy import special
 
 from ._student import Student
 
-_SHARPNESS = 3.0
-
 
 def find_factors(
     student: Student, codes: np.ndarray, labels: np.ndarray, reference: np.ndarray
@@ -18,7 +16,7 @@ def find_factors(
     """
     slots, d = student.slots, codes.shape[1]
     own = labels[:, None] == np.arange(len(student.effects))
-    others = np.where(own, -np.inf, _SHARPNESS * student.blended_scores(codes))
+    others = np.where(own, -np.inf, student.blended_scores(codes))
     sides = own - special.softmax(others, axis=1)
     cells, known = slots.locate(codes), slots.locate(reference)
     active = np.mean(student.hidden(known) > 0, axis=0)
