@@ -42,7 +42,8 @@ class DynamicSelectionClassifier(ClassifierMixin, MetaEstimator):
     confidence : BaseConfidence, default=None
         For `competence="confidence"`. By default `CounterfactualDistance()`, compared by
         its conformal p-value: in our benchmarks that gains nothing over the best single
-        model. One that learns from labels, as `OutcomeConfidence`, is compared directly.
+        model. One that learns from labels is compared directly: `OutcomeConfidence` gains
+        half a point of accuracy there.
 
     Attributes
     ----------
