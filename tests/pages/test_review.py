@@ -78,7 +78,7 @@ def test_waiting_rows_come_first_whatever_their_confidence(visit):
 def test_every_column_behind_a_review_is_listed(visit):
     X = pd.DataFrame(normal(900, 14))
     clf = ms.ConformalSelectiveClassifier(
-        lambda X: X.sum(axis=1) > 0,
+        lambda X: X.max(axis=1) > 1.7,  # so that each column decides some rows
         coverage=0.7,
         confidence=estimating(fit_queries=900),
         random_state=0,
