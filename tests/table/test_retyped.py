@@ -110,7 +110,7 @@ def test_two_readings():
 
 
 def test_a_column_that_has_gone_missing(clf, as_frame):
-    with pytest.warns(UserWarning, match="'income' was complete in the"):
+    with pytest.warns(UserWarning, match="'income' was complete in the reference rows"):
         clf.decide(as_frame(table(9, 1).assign(income=np.nan)))
 
 
