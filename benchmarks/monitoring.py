@@ -1,5 +1,6 @@
 """The monitor: its false alarms, the changes that it catches, and what it costs."""
 
+import copy
 import functools
 import pickle
 import warnings
@@ -77,7 +78,7 @@ def quiet_stream(population: Population, seed: int) -> dict:
     deployment, alarmed = population.deploy(seed, n_rows=2_000), {}
     for size in (50, 20_000):
         # An unchanged model gives the same labels, so replaying them could raise no alarm.
-        monitor = ms.Monitor(deployment.clf).with_model(None)
+        monitor = ms.Monitor(deployment.clf.with_model(None))
         for _ in range(100):
             X, decisions, y = deployment.draw(size)
             monitor.update(X, decisions)
@@ -87,7 +88,7 @@ def quiet_stream(population: Population, seed: int) -> dict:
 
 
 def after_quiet_batches(deployment: Deployment, count: int) -> ms.Monitor:
-    monitor = ms.Monitor(deployment.clf).with_model(None)
+    monitor = ms.Monitor(deployment.clf.with_model(None))
     for _ in range(count):
         X, decisions, y = deployment.draw()
         monitor.update(X, decisions)
@@ -121,7 +122,9 @@ def changes_caught(population: Population, seed: int) -> dict:
 
         def alarms(model, X, monitor=monitor):
             decisions = deployment.clf.with_model(model).decide(X)
-            report = monitor.with_model(model).update(X, decisions)
+            own = copy.deepcopy(monitor)
+            own.clf.estimator_ = model
+            report = own.update(X, decisions)
             return [alarm[:2] for alarm in report.alarms]
 
         for name, model in updates.items():
@@ -177,11 +180,13 @@ def cost(population: Population) -> dict:
     deployment, turns, sizes = population.deploy(0), [], []
     monitor = ms.Monitor(deployment.clf)
     for _ in range(REPEATS):
+        monitor.clf.estimator_ = deployment.clf.estimator_
         X, _, y = deployment.draw(200_000)
         decisions, seconds = timed(deployment.clf.decide, X)
         turns.append([seconds, timed(monitor.update, X, decisions)[1]])
         monitor.record_outcomes(decisions, y)
-        sizes.append(len(pickle.dumps(monitor.with_model(None))))
+        monitor.clf.estimator_ = None
+        sizes.append(len(pickle.dumps(monitor)))
     deciding, updating = np.median(turns, axis=0)
     return {
         "decide, s": deciding,

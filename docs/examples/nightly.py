@@ -55,22 +55,24 @@ confidence = ms.OutcomeConfidence(error_costs=[[0, 5], [1, 0]], exposure="amount
 clf = ms.ConformalSelectiveClassifier(
     vendor, coverage=0.85, confidence=confidence, random_state=0
 ).fit(X_past, y_past)
-joblib.dump(ms.Monitor(clf).with_model(None), "monitor.joblib")
+joblib.dump(ms.Monitor(clf.with_model(None)), "monitor.joblib")
 print(f"Fitting billed {vendor.n_queries_:,} rows.")
 
 # Every night: load, decide, write the queue, check, and save.
-monitor = joblib.load("monitor.joblib").with_model(vendor)
+monitor = joblib.load("monitor.joblib")
+monitor.clf.estimator_ = vendor
 X = pd.read_parquet("tonight.parquet")
 tonight = monitor.clf.triage(X, spot_checks=50)
 tonight.decisions.to_parquet("decisions.parquet")
 tonight.queue.to_html("review.html")
 print(f"{len(tonight.queue)} rows are queued. The first: {tonight.queue[0].text}")
 print(monitor.update(X, tonight.decisions))
-joblib.dump(monitor.with_model(None), "monitor.joblib")
+monitor.clf.estimator_ = None
+joblib.dump(monitor, "monitor.joblib")
 
 # When outcomes arrive.
 print(monitor.record_outcomes(pd.read_parquet("decisions.parquet"), y_late))
-joblib.dump(monitor.with_model(None), "monitor.joblib")
+joblib.dump(monitor, "monitor.joblib")
 monitor.to_html("monitor.html")
 
 server.shutdown()

@@ -137,7 +137,7 @@ def notes_on(promises: Promises, record: Record, is_repeat: bool) -> list[str]:
             note += f", by the capacity. The threshold would send {share:.1%}"
         notes.append(note + ("." if aim is None else f", at a target of {aim:.1%}."))
     if np.isnan(record.model_changed):
-        notes.append("The model was not checked. Attach it with with_model, or fit again.")
+        notes.append("The model was not checked. Set monitor.clf.estimator_, or fit again.")
     if record.n_rows and np.isnan(record.largest_shift):
         notes.append("The columns were not checked. Fit again, on a dense table.")
     if not np.isnan(record.expected_error):

@@ -53,7 +53,9 @@ class Monitor(Saved):
     Parameters
     ----------
     clf : selective classifier
-        Fitted and calibrated. If you calibrate or fit again, start a new monitor.
+        Fitted and calibrated. If you calibrate or fit again, start a new monitor. A copy
+        is kept as `clf`. Set its `estimator_` to None to save no client, and to the model
+        after loading: the next `update` checks that it is the model of `fit`.
     false_alarm : float in (0, 1), default=0.05
         The most probability of any alarm, over the whole life of an unchanged stream.
     window : int, default=5000
@@ -235,16 +237,6 @@ class Monitor(Saved):
         return inspection.recalibrated(
             self._stream.rows, self._stream.profile(inspection.profile())
         )
-
-    def with_model(self, model: Any) -> "Monitor":
-        """Return a copy that asks `model`. None detaches it, so as to save no client.
-
-        The next `update` checks that it is the model of `fit`.
-        """
-        other = copy.copy(self)
-        other.clf = copy.copy(self.clf)
-        other.clf.estimator_ = model
-        return other
 
     def plot(self, fig: Any = None) -> Any:
         """Draw each figure over time, beside what was promised.

@@ -61,8 +61,6 @@ class SetSizeClassifier(BaseSelectiveClassifier):
         The number of columns.
     feature_names_in_ : ndarray
         Their names, if all are strings.
-    quantile_ : float
-        A class is in a row's set if its signed distance is at most this.
 
     See Also
     --------
@@ -101,11 +99,6 @@ class SetSizeClassifier(BaseSelectiveClassifier):
         self.verbose = verbose
         self.random_state = random_state
         self.explainer = explainer
-
-    @property
-    def quantile_(self) -> float:
-        """A class is in a row's set if its signed distance is at most this."""
-        return self._sets.quantile
 
     def predict_set(self, X: Table) -> np.ndarray:
         """Return a boolean array of rows by `classes_`: the labels in each row's set."""

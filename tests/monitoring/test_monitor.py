@@ -264,11 +264,13 @@ def test_bad_input_leaves_the_monitor_as_it_was(clf, call, message):
     X, y = loans(200, 1)
     monitor, decisions = ms.Monitor(clf), clf.decide(X)
     monitor.update(X, decisions)
-    monitor = monitor.with_model(lambda X: int("vendor is down"))
-    before = pickle.dumps(monitor.with_model(None))
+    monitor.clf.estimator_ = None
+    before = pickle.dumps(monitor)
+    monitor.clf.estimator_ = lambda X: int("vendor is down")
     with pytest.raises(ValueError, match=message):
         call(monitor, X, decisions, y)
-    assert pickle.dumps(monitor.with_model(None)) == before
+    monitor.clf.estimator_ = None
+    assert pickle.dumps(monitor) == before
 
 
 @pytest.mark.usefixtures("close_figures")
@@ -291,8 +293,10 @@ def test_a_saved_monitor_goes_on_alike_and_grows_slowly(clf):
         for own in (monitor, kept):
             own.update(X, decisions)
             own.record_outcomes(decisions, y)
-        saved = pickle.dumps(monitor.with_model(None))
-        monitor = pickle.loads(saved).with_model(approve)
+        monitor.clf.estimator_ = None
+        saved = pickle.dumps(monitor)
+        monitor = pickle.loads(saved)
+        monitor.clf.estimator_ = approve
         sizes.append(len(saved))
     pd.testing.assert_frame_equal(monitor.history, kept.history)
     assert np.diff(sizes).max() < 5000
@@ -356,6 +360,6 @@ def test_small_batches_restart_the_window_too(clf):
 def test_an_alarm_on_a_repeated_batch_is_kept(clf, X_new):
     monitor, decisions = ms.Monitor(clf), clf.decide(X_new)
     monitor.update(X_new, decisions)
-    monitor = monitor.with_model(lambda X: approve(X.assign(age=X["age"] + 9)))
+    monitor.clf.estimator_ = lambda X: approve(X.assign(age=X["age"] + 9))
     monitor.update(X_new, decisions)
     assert monitor.history["alarms"].tolist() == ["model"]
