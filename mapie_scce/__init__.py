@@ -33,6 +33,7 @@ from .selective import (
     SetSizeClassifier,
     decide,
     explain,
+    triage,
 )
 
 __version__ = "0.1.0"
@@ -71,6 +72,7 @@ __all__ = [
     "Triage",
     "decide",
     "explain",
+    "triage",
 ]
 
 

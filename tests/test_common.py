@@ -9,6 +9,7 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import mapie_scce as ms
+from mapie_scce.explainers import BoundarySearch
 
 
 def every_estimator(model, **options):
@@ -56,3 +57,18 @@ def test_import_loads_no_plotting_and_no_extra():
     heavy = ["matplotlib", "torch", "dice_ml", "lore_sa", "dask", "polars", "jinja2"]
     code = f"import sys, mapie_scce; print([m for m in {heavy} if m in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+FEW_QUERIES = ms.EstimatedDistance(BoundarySearch(fit_queries=200))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
+@parametrize_with_checks(
+    [
+        ms.ConformalSelectiveClassifier(TREE, confidence=confidence)
+        for confidence in (FEW_QUERIES, ms.OutcomeConfidence(FEW_QUERIES))
+    ]
+)
+def test_scikit_learn_checks_with_the_one_query_confidences(estimator, check):
+    check(estimator)

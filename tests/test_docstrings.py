@@ -19,3 +19,8 @@ def test_the_docstring_is_complete(name):
     if not inspect.isclass(pydoc.locate(name)):
         optional |= {"SA01", "EX01", "RT01", "RT03", "RT04"}
     assert [error for error in validate(name)["errors"] if error[0] not in optional] == []
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_source_can_be_shown(name):
+    assert f" {name.rpartition('.')[2]}" in inspect.getsource(pydoc.locate(name))

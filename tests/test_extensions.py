@@ -1,14 +1,20 @@
 """What a subclass replaces is obeyed."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.linear_model import LogisticRegression
 
 import mapie_scce as ms
-from mapie_scce.explainers import BoundarySearch, Counterfactuals, GrowingSpheres
+from mapie_scce.explainers import (
+    BaseExplainer,
+    BoundarySearch,
+    Counterfactuals,
+    GrowingSpheres,
+)
 
-from .helpers import approve, loans, pipeline, searching
+from .helpers import Spy, approve, loans, pipeline, searching
 from .saved.every_object import Age
 
 
@@ -78,3 +84,70 @@ def test_an_explainer_changes_no_decision_and_serves_every_kind(X_new):
 def test_a_confidence_is_no_explainer():
     with pytest.raises(TypeError, match="explainer must be"):
         fitted(Age(), explainer=searching())
+
+
+class Unchanged(ms.OutcomeConfidence):
+    def score_samples(self, X):
+        return super().score_samples(X)
+
+
+class OnACopy(ms.OutcomeConfidence):
+    def score_samples(self, X):
+        return super().score_samples(X.copy())
+
+
+@pytest.mark.parametrize(("subclass", "queries"), [(Unchanged, 1), (OnACopy, 2)])
+def test_a_subclass_that_changes_nothing_behaves_as_its_parent(subclass, queries, X_new):
+    spy = Spy(approve)
+    parent, child = (
+        ms.ConformalSelectiveClassifier(
+            model, coverage=0.6, confidence=kind(exposure="age"), random_state=0
+        ).fit(*loans(500))
+        for model, kind in [(approve, ms.OutcomeConfidence), (spy, subclass)]
+    )
+    spy.tables.clear()
+    assert child.decide(X_new).equals(parent.decide(X_new))
+    assert spy.n_rows == queries * len(X_new)
+    assert (
+        child.triage(X_new).queue.to_frame().equals(parent.triage(X_new).queue.to_frame())
+    )
+
+
+def is_adult(X):
+    return X["age"] >= 30
+
+
+@pytest.mark.parametrize(
+    "confidence", [None, ms.EstimatedDistance(), ms.OutcomeConfidence()]
+)
+@pytest.mark.parametrize("kind", [BoundarySearch, GrowingSpheres])
+@pytest.mark.filterwarnings("ignore:.*found no counterfactual")
+def test_the_classifiers_explainer_binds_the_confidence_too(confidence, kind):
+    (X, y), spy = loans(400), Spy(approve)
+    cap = {"fit_queries": 1000} if kind is BoundarySearch else {}
+    clf = ms.ConformalSelectiveClassifier(
+        spy,
+        confidence=confidence,
+        calibration_size=0,
+        explainer=kind(valid=is_adult, **cap),
+    ).fit(X, y)
+    labelled_rows = len(X) * isinstance(confidence, ms.OutcomeConfidence)
+    assert not cap or spy.n_rows <= 1000 + labelled_rows
+    X_later = loans(100, seed=1)[0]
+    clf.calibrate(X_later).triage(X_later)
+    real = set(X["debt"].astype(str) + X["age"].astype(str))
+    real |= set(X_later["debt"].astype(str) + X_later["age"].astype(str))
+    young = pd.concat(spy.tables).query("age < 30")
+    assert set(young["debt"].astype(str) + young["age"].astype(str)) <= real
+
+
+class ByIncome(BaseExplainer):
+    def propose(self, row, target, rng):
+        return pd.concat([row, row]).assign(income=[-500.0, 500.0])
+
+
+def test_reasons_come_from_a_users_propose(X_new):
+    clf = fitted(ms.EstimatedDistance(), explainer=ByIncome())
+    changes = clf.triage(X_new).queue.changes
+    assert set(changes["feature"]) == {"income"}
+    assert (changes["counterfactual"].abs() > 400).all()

@@ -13,7 +13,15 @@ from mapie_scce._student import Student
 from mapie_scce.confidence._aggregation import AGGREGATIONS, aggregate
 from mapie_scce.distances import LatentDistance, fit_distance
 from mapie_scce.distances._choose import METRICS
-from mapie_scce.explainers import ILS, LORE, BoundarySearch, DiCE, GrowingSpheres
+from mapie_scce.explainers import (
+    ILS,
+    LORE,
+    BoundarySearch,
+    DiCE,
+    GrowingSpheres,
+    latent_space_of,
+    student_of,
+)
 
 from .. import models, tables
 
@@ -76,15 +84,16 @@ def search(generator: str, table: str, model, X_train, X, seed: int) -> pd.DataF
         X_train = X_train[:ILS_ROWS]
     explainer.fit(model, X_train)
     batch = Batch(explainer.reference_, X)
-    can = explainer.__capabilities__()
-    points, source, *_ = can.find(batch)
-    student = can.student or Student(batch)
+    points, source, *_ = explainer._find(batch)  # noqa: SLF001
+    student = student_of(explainer) or Student(batch)
     distances = {}
     for metric in METRICS:
-        distance = fit_distance(metric, None, can.reference).using(student)
+        distance = fit_distance(metric, None, batch.reference).using(student)
         distances[generator, metric] = distance(batch, points, source)
         if generator == "ILS":
-            latent = LatentDistance(can.latent_space, metric, None)(batch, points, source)
+            latent = LatentDistance(latent_space_of(explainer), metric, None)(
+                batch, points, source
+            )
             distances["ILS latent", metric] = latent
     scores = {
         (*key, aggregation): np.nan_to_num(aggregate(values, source, len(X), aggregation))

@@ -2,15 +2,31 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._saving import saved_as
-from .._utils import warn
+from .._utils import fill_gaps, find_errors, warn
 from ._ranks import Ranks
 
-CAUSES = ("ambiguous", "outcomes", "costly")
+
+@saved_as("cause")
+class Cause(NamedTuple):
+    """Why a row goes to review. Whoever can give a cause defines it, with its words."""
+
+    name: str  # in the `cause` column of the decisions
+    heading: str  # follows "Sent to review: "
+    # If given, the reason leads with this. It is a template over the confidence's columns,
+    # in which the format `:chance` words a probability.
+    risk: str = ""
+    # If given, the confidence supplies the factors, and this says where they come from.
+    factors_from: str = ""
+
+
+LOW_CONFIDENCE = Cause("ambiguous", "low confidence")
+NOVEL = Cause("novel", "unlike the known rows")
+CAPACITY = Cause("capacity", "among the least sure of its batch")
 
 
 @saved_as("assessment")
@@ -22,14 +38,17 @@ class Assessment:
     confidence: np.ndarray
 
     # From a confidence.
-    failed: np.ndarray | None = None  # the search found no counterfactual
+    found: np.ndarray | None = None  # the score is the distance to a counterfactual
+    failed: np.ndarray | None = None  # a search for one found none
     search_error: np.ndarray | None = None  # and raised this
     unstable: np.ndarray | None = None  # the model contradicted itself
     class_distances: np.ndarray | None = None  # negative for the model's own label
-    cause: np.ndarray | None = None  # should it be rejected: a position in CAUSES
+    causes: tuple[Cause, ...] = (LOW_CONFIDENCE,)  # the usual one first
+    cause: np.ndarray | None = None  # should the row be rejected: a position in `causes`
+    meaning: str = ""  # of the score, for the axis of a figure
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)  # shown by decide
 
-    # From a rule.
+    # From the assessor.
     tiebreak: np.ndarray | None = None
     group: np.ndarray | None = None
     normality: np.ndarray | None = None  # lower is stranger
@@ -46,6 +65,17 @@ class Assessment:
     @property
     def ranks(self) -> Ranks:
         return Ranks.of(self.confidence, self.tiebreak)
+
+    @property
+    def cause_positions(self) -> np.ndarray:
+        """Each row's position in `causes`."""
+        return np.zeros(len(self), np.int8) if self.cause is None else self.cause
+
+    def with_truth(self, y: np.ndarray) -> "Assessment":
+        """Add the true labels, of which some may be missing."""
+        truth, known = fill_gaps(y)
+        wrong = find_errors(truth, self.prediction)
+        return replace(self, truth=truth.copy(), wrong=wrong, labelled=known)
 
     def take(self, rows: np.ndarray) -> "Assessment":
         return self._combine([self], lambda arrays: arrays[0][rows])
@@ -69,6 +99,7 @@ class Assessment:
     def _combine(
         cls, parts: Sequence["Assessment"], merge: Callable[..., Any]
     ) -> "Assessment":
+        """Merge each array of the parts. The other fields are those of the first."""
         arrays = {
             name: merge([getattr(part, name) for part in parts])
             for name, value in vars(parts[0]).items()
@@ -77,4 +108,4 @@ class Assessment:
         columns = {
             name: merge([part.columns[name] for part in parts]) for name in parts[0].columns
         }
-        return cls(**arrays, columns=columns)
+        return replace(parts[0], **arrays, columns=columns)

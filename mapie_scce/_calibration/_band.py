@@ -22,30 +22,33 @@ class Band(Calibration):
     low: Cutoff = ACCEPT_ALL
     high: Cutoff = ACCEPT_ALL
     rejects: bool = True
+    is_positive: np.ndarray | None = None  # the true class of each calibration row
 
     @classmethod
     def for_auc(cls, rows: Assessment, is_positive: np.ndarray, coverage: float) -> "Band":
+        """Place the band as Pugnana and Ruggieri's PlugInRuleAUC does."""
         ranks = Ranks.of(rows.positive, rows.tiebreak)
         n, n_positive = len(rows), int(is_positive.sum())
         # Sorting tied rows by label as well makes the band independent of row order.
         order = np.lexsort([is_positive, ranks.tiebreak, ranks.score])
-        ranks, is_positive = ranks.take(order), is_positive[order]
-        auc = roc_auc_score(is_positive, ranks.score) if 0 < n_positive < n else 1.0
+        ranks, positives = ranks.take(order), is_positive[order]
+        auc = roc_auc_score(positives, ranks.score) if 0 < n_positive < n else 1.0
         upper = math.floor(auc * (n - n_positive))
-        lower = n - int(np.sum(np.cumsum(is_positive[::-1]) <= auc * n_positive + 1))
+        lower = n - int(np.sum(np.cumsum(positives[::-1]) <= auc * n_positive + 1))
         # In floats, as the method's authors do it, so that the bands equal theirs.
         half_width = math.floor(n * (1 - float(exact(coverage))) / 2)
         ends = [round((upper + lower) / 2 + side * half_width) for side in (-1, 1)]
         low, high = (ranks.at(min(max(end, 0), n - 1)) for end in ends)
-        return cls(rows, low=low, high=high, rejects=coverage != 1)
+        return cls(rows, low=low, high=high, rejects=coverage != 1, is_positive=is_positive)
 
     def is_sure(self, rows: Assessment) -> np.ndarray:
         ranks = Ranks.of(rows.positive, rows.tiebreak)
         above = ranks.reach(self.high) & ~ranks.equal(self.high)
         return ~ranks.reach(self.low) | above | (not self.rejects)
 
-    def ranks_from_start(self, rows: Assessment) -> np.ndarray:
-        """Return the share of calibration rows between each row and the band's start."""
+    def ranking(self, rows: Assessment) -> np.ndarray:
+        """Return the share of calibration rows between each row and the band's centre."""
         known = Ranks.of(self.rows.positive, self.rows.tiebreak)
-        start = known.p_values(Ranks(*np.array([self.low]).T))
+        centre = Band.for_auc(self.rows, np.asarray(self.is_positive), coverage=1).low
+        start = known.p_values(Ranks(*np.array([centre]).T))
         return np.abs(known.p_values(Ranks.of(rows.positive, rows.tiebreak)) - start)

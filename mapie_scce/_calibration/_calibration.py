@@ -3,17 +3,33 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import stats
 
 from .._saving import saved_as
+from .._table import Profile
 from .._utils import warn
 from ._assessment import Assessment
+from ._bounds import bound_with_ties
 from ._cutoffs import conformal_cutoff, rows_needed
-from ._error_bound import bound_with_ties
-from ._groups import members
-from ._ranks import ACCEPT_ALL, Cutoff, Ranks
+from ._ranks import ACCEPT_ALL, Cutoff, Ranks, members
+
+_NEARLY_ALL, _CHANCE = 0.95, 1e-5
+
+
+@saved_as("promises")
+class Promises(NamedTuple):
+    """What a rule says of new rows. What it does not say is None."""
+
+    review_rate: float | None = None  # at most
+    is_guaranteed: bool = False  # or else that rate is only an aim
+    by_group: bool = False  # whether it holds within each group too
+    error: float | None = None  # at most, among the answers
+    error_level: float = 0.95  # the confidence in that
+    is_certified: bool = False  # or else it is a bound from the calibration rows
+    wrong_answers: float | None = None  # at most, among all rows
 
 
 @saved_as("calibration")
@@ -28,6 +44,9 @@ class Calibration:
     small_groups: tuple[Any, ...] = ()
     pools: bool = True  # whether `fallback` is the cutoff of all rows together
     least_normality: float = -np.inf
+    stated: Promises = Promises()  # noqa: RUF009
+    bounds_error: bool = False  # whether the cutoffs ignore the labels, as a bound needs
+    profile: Profile | None = None  # of the columns of the rows, unless they were sparse
 
     @classmethod
     def from_rows(
@@ -42,7 +61,9 @@ class Calibration:
         """Find the cutoffs. Small and unseen groups are pooled, or else accepted."""
         overall = find_cutoff(rows)
         groups = {} if rows.group is None else dict(members(rows.group))
-        small = [group for group, own in groups.items() if len(own) < least_group_size]
+        small = [
+            group for group, indices in groups.items() if len(indices) < least_group_size
+        ]
         calibration = cls(
             rows,
             overall.score,
@@ -62,33 +83,40 @@ class Calibration:
 
     @classmethod
     def conformal(cls, rows: Assessment, coverage: Fraction) -> "Calibration":
-        return cls.from_rows(rows, lambda own: conformal_cutoff(own.ranks, coverage))
+        """Apply the split-conformal rule."""
+        return cls.from_rows(
+            rows, lambda group_rows: conformal_cutoff(group_rows.ranks, coverage)
+        )
 
     @property
     def group_thresholds(self) -> dict[Any, float]:
-        own = {group: cutoff.score for group, cutoff in self.own_cutoffs}
-        return own | dict.fromkeys(self.small_groups, self.fallback.score)
+        thresholds = {group: cutoff.score for group, cutoff in self.own_cutoffs}
+        return thresholds | dict.fromkeys(self.small_groups, self.fallback.score)
 
     def cutoffs(self, n_rows: int, groups: np.ndarray | None) -> Ranks:
         """Return the cutoff of each row."""
         table = np.tile(self.fallback, (n_rows, 1))
-        if groups is not None and (own := dict(self.own_cutoffs)):
+        if groups is not None and (by_group := dict(self.own_cutoffs)):
             for group, rows in members(groups):
-                table[rows] = own.get(group, self.fallback)
+                table[rows] = by_group.get(group, self.fallback)
         return Ranks(*table.T)
 
     def thresholds(self, rows: Assessment) -> np.ndarray:
+        """Return the least confidence that each row must have."""
         return self.cutoffs(len(rows), rows.group).score
 
     def is_sure(self, rows: Assessment) -> np.ndarray:
+        """Say which rows reach their threshold."""
         return rows.ranks.reach(self.cutoffs(len(rows), rows.group))
 
     def is_novel(self, rows: Assessment) -> np.ndarray:
+        """Say which rows the novelty detector rejects."""
         if rows.normality is None:
             return np.zeros(len(rows), dtype=bool)
         return rows.normality < self.least_normality
 
     def passes(self, rows: Assessment) -> np.ndarray:
+        """Say which rows get an answer."""
         return self.is_sure(rows) & ~self.is_novel(rows)
 
     def p_values(self, rows: Assessment) -> np.ndarray:
@@ -96,11 +124,21 @@ class Calibration:
         known, ranks = self.rows.ranks, rows.ranks
         values = known.p_values(ranks)
         if rows.group is not None and self.rows.group is not None:
-            peers, own = dict(members(self.rows.group)), dict(self.own_cutoffs)
+            peers, by_group = dict(members(self.rows.group)), dict(self.own_cutoffs)
             for group, at in members(rows.group):
-                if group in own or not self.pools:
+                if group in by_group or not self.pools:
                     values[at] = known.take(peers.get(group, [])).p_values(ranks.take(at))
         return values
+
+    def ranking(self, rows: Assessment) -> np.ndarray:
+        """Return scores in the order in which a falling coverage would reject the rows."""
+        return rows.confidence
+
+    def promises(self) -> Promises:
+        """Return what the rule has `stated`, with the error bound if the rows give one."""
+        if self.bounds_error and self.rows.wrong is not None:
+            return self.stated._replace(error=self.error_bound(1 - self.stated.error_level))
+        return self.stated
 
     def error_bound(self, risk: float) -> float:
         """Bound the error of accepted rows, if the cutoffs were set without labels."""
@@ -134,6 +172,7 @@ class Calibration:
 
 
 def _fate(calibration: Calibration) -> str:
+    """Say what happens to the rows of a group that has no threshold of its own."""
     outcome = "They get the threshold of all groups together."
     if not calibration.pools:
         but = "" if calibration.least_normality == -np.inf else " unless they are novel"
@@ -142,6 +181,7 @@ def _fate(calibration: Calibration) -> str:
 
 
 def _warn_if_failures_pass(calibration: Calibration) -> None:
+    """Warn if so many searches failed that the threshold fell to 0."""
     rows = calibration.rows
     if rows.failed is None:
         return
@@ -168,3 +208,28 @@ def _least_normality(normality: np.ndarray | None, rate: Fraction | None) -> flo
         )
         return -np.inf
     return float(np.sort(normality)[n_rejected - 1])
+
+
+def warn_if_selected(
+    rows: Assessment, earlier: Calibration | None, known_labels: np.ndarray | None
+) -> None:
+    """Compare with an `earlier` calibration, or else with the model's labels at fit."""
+    traits = {}
+    if earlier is not None:
+        now, before = earlier.passes(rows), earlier.passes(earlier.rows)
+        traits = {"were sent to review": (~now, ~before), "were answered": (now, before)}
+        known_labels = earlier.rows.prediction
+    if known_labels is not None:
+        label = rows.prediction[:1].tolist()[0]
+        traits[f"get the label {label!r}"] = rows.prediction == label, known_labels == label
+    for trait, (now, before) in traits.items():
+        counts = [[mask.sum(), (~mask).sum()] for mask in (now, before)]
+        least = max(_NEARLY_ALL, 1 - (1 - before.mean()) / 10)
+        if now.mean() >= least and stats.fisher_exact(counts).pvalue < _CHANCE:
+            warn(
+                f"These calibration rows look selected: {now.mean():.0%} of them {trait}, "
+                f"against {before.mean():.0%} of the earlier rows. The coverage and the "
+                "error bound would not hold for others. Calibrate on a random sample of "
+                "all rows; for late outcomes, use Monitor.record_outcomes."
+            )
+            return

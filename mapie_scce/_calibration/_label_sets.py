@@ -29,6 +29,7 @@ class LabelSets(Calibration):
     def at_level(
         cls, rows: Assessment, classes: np.ndarray, level: Fraction
     ) -> "LabelSets":
+        """Calibrate sets that hold the true class with probability `level`."""
         is_true = np.asarray(rows.truth)[:, None] == classes
         quantile = set_quantile(
             np.where(is_true, np.asarray(rows.class_distances), np.inf).min(axis=1), level
@@ -40,11 +41,12 @@ class LabelSets(Calibration):
         )
 
     def sets(self, rows: Assessment) -> np.ndarray:
+        """Return which classes are in each row's set."""
         return np.asarray(rows.class_distances) <= self.quantile
 
     def is_sure(self, rows: Assessment) -> np.ndarray:
-        own = rows.prediction[:, None] == np.array(self.classes)
-        return own.any(axis=1) & np.all(self.sets(rows) == own, axis=1)
+        is_predicted = rows.prediction[:, None] == np.array(self.classes)
+        return is_predicted.any(axis=1) & np.all(self.sets(rows) == is_predicted, axis=1)
 
     def thresholds(self, rows: Assessment) -> np.ndarray:
         """With more than two classes the set can overrule the confidence: then NaN."""

@@ -1,52 +1,125 @@
-"""Which rows of a batch go to a person, and in what order."""
+"""From assessed rows to their decisions, and to the queue that goes to a person."""
 
 from numbers import Integral
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.utils import check_scalar
 
-from .._utils import warn
-from ._assessment import Assessment
-from ._decisions import causes_of
-from ._groups import members
-from ._ranks import Ranks
+from .._utils import check_share, warn
+from ._assessment import CAPACITY, NOVEL, Assessment, Cause
+from ._calibration import Calibration
+from ._ranks import Ranks, members
 
 
-def check_queue_size(capacity: int | None, spot_checks: int) -> None:
+class Decided(NamedTuple):
+    """The columns of the table of decisions, and the assessment behind them."""
+
+    columns: dict[str, np.ndarray]
+    rows: Assessment
+
+    def take(self, indices: np.ndarray) -> "Decided":
+        columns = {name: values[indices] for name, values in self.columns.items()}
+        return Decided(columns, self.rows.take(indices))
+
+    def causes(self) -> list[Cause | None]:
+        """Return each row's cause with its words, or None if it gets an answer."""
+        causes = [self.rows.causes[position] for position in self.rows.cause_positions]
+        others = {NOVEL.name: NOVEL, CAPACITY.name: CAPACITY}
+        for i, name in enumerate(self.columns.get("cause", ())):
+            causes[i] = others.get(name, causes[i])
+        pairs = zip(causes, self.columns["accepted"], strict=True)
+        return [None if accepted else cause for cause, accepted in pairs]
+
+
+def decide_rows(calibration: Calibration, rows: Assessment) -> Decided:
+    """Decide each row by its threshold."""
+    calibration.warn_of_unseen_groups(rows)
+    accepted = calibration.passes(rows)
+    found = np.zeros(len(rows), dtype=bool) if rows.found is None else rows.found
+    columns = {
+        "prediction": rows.prediction,
+        "accepted": accepted,
+        "confidence": rows.confidence,
+        "threshold": calibration.thresholds(rows),
+        "p_value": calibration.p_values(rows),
+        "counterfactual_found": found,
+        "cause": _cause_names(rows, accepted, calibration.is_novel(rows)),
+        **rows.columns,
+    }
+    return Decided(columns, rows)
+
+
+def queue_length(capacity: float | None, spot_checks: int, n_rows: int) -> int | None:
+    """Check the arguments of `triage`, and return the capacity as a number of rows."""
     check_scalar(spot_checks, "spot_checks", Integral, min_val=0)
-    if capacity is not None:
-        check_scalar(capacity, "capacity", Integral, min_val=0)
-        if spot_checks > capacity:
-            raise ValueError(
-                f"spot_checks={spot_checks} exceeds capacity={capacity}, which includes "
-                "them. Lower the first, or raise the second."
-            )
+    if capacity is None:
+        return None
+    if isinstance(capacity, float | np.floating):
+        check_share(capacity, "capacity, unless it is an integer,", one_allowed=True)
+        length = round(capacity * n_rows)
+    else:
+        length = check_scalar(capacity, "capacity", Integral, min_val=0)
+    if spot_checks > length:
+        raise ValueError(
+            f"spot_checks={spot_checks} exceeds capacity={capacity}, which includes them "
+            f"and comes to {length} rows. Lower the first, or raise the second."
+        )
+    return length
 
 
-def order_by_urgency(
+def fill_queue(
+    calibration: Calibration,
+    decided: Decided,
+    tiebreak: np.ndarray,
+    length: int | None,
+    spot_checks: int,
+) -> np.ndarray:
+    """Return the queue's rows: the rejected ones by urgency, and then the spot checks.
+
+    It adds the `spot_check` column to `decided`, and with a `length` it changes the
+    decisions to fit.
+    """
+    columns, rows = decided
+    ranks = Ranks.of(calibration.ranking(rows), tiebreak)
+    order = _order_by_urgency(ranks, rows.group, calibration.is_novel(rows))
+    if length is not None:
+        _reject_only(order[: length - spot_checks], decided)
+    answered = columns["accepted"][order]
+    # Seeded by the batch: a rerun draws the same rows, and another night others.
+    rng = np.random.default_rng(int(tiebreak.view(np.uint64).sum()))
+    checked = rng.choice(order[answered], min(spot_checks, answered.sum()), replace=False)
+    columns["spot_check"] = np.bincount(checked, minlength=len(rows)) > 0
+    return np.append(order[~answered], checked)
+
+
+def _cause_names(rows: Assessment, accepted: np.ndarray, novel: np.ndarray) -> np.ndarray:
+    names = np.array([*(cause.name for cause in rows.causes), NOVEL.name, ""], dtype=object)
+    return names[np.select([accepted, novel], [-1, -2], rows.cause_positions)]
+
+
+def _order_by_urgency(
     ranks: Ranks, groups: np.ndarray | None, novel: np.ndarray
 ) -> np.ndarray:
     """Put novel rows first, and the others by their rank within their group."""
     order = ranks.order()
     shares = np.zeros(len(order))
-    for _, own in [] if groups is None else members(groups[order]):
-        shares[own] = (np.arange(len(own)) + 0.5) / len(own)
+    for _, indices in [] if groups is None else members(groups[order]):
+        shares[indices] = (np.arange(len(indices)) + 0.5) / len(indices)
     return order[np.lexsort([shares, ~novel[order]])]
 
 
-def fill_capacity(
-    columns: dict[str, np.ndarray], order: np.ndarray, size: int, rows: Assessment
-) -> None:
-    """Change the decisions so that the first `size` rows of `order` are rejected."""
-    accepted = np.ones(len(order), dtype=bool)
-    accepted[order[:size]] = False
-    novel = columns["cause"] == "novel"
+def _reject_only(rejected: np.ndarray, decided: Decided) -> None:
+    """Change the decisions so that these rows are rejected, and no others."""
+    columns, rows = decided
+    accepted = np.bincount(rejected, minlength=len(rows)) == 0
+    novel = columns["cause"] == NOVEL.name
     if np.any(novel & accepted):
         warn(
             f"{np.sum(novel & accepted)} novel rows get an answer, because {novel.sum()} "
-            f"are novel and the queue has room for {size}. Check the table, or raise "
-            "capacity."
+            f"are novel and the queue has room for {len(rejected)}. Check the table, or "
+            "raise capacity."
         )
-    causes = causes_of(rows, accepted, novel & ~accepted)
-    causes[columns["accepted"] & (causes == "ambiguous")] = "capacity"
+    causes = _cause_names(rows, accepted, novel)
+    causes[columns["accepted"] & (causes == rows.causes[0].name)] = CAPACITY.name
     columns.update(accepted=accepted, cause=causes)

@@ -1,9 +1,11 @@
-"""The order of rows: by score, and among equal scores by a tie-breaker in [0, 1)."""
+"""The order of rows, by score and then by a tie-breaker in [0, 1), and their groups."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from .._saving import saved_as
 
@@ -40,9 +42,11 @@ class Ranks:
         return Cutoff(float(self.score[row]), float(self.tiebreak[row]))
 
     def order(self) -> np.ndarray:
+        """Return the positions of the rows, from the least sure."""
         return np.lexsort([self.tiebreak, self.score])
 
     def reach(self, cutoff: "Cutoff | Ranks") -> np.ndarray:
+        """Say which ranks are at or above the cutoff."""
         tied = self.score == cutoff.score
         return np.where(tied, self.tiebreak >= cutoff.tiebreak, self.score > cutoff.score)
 
@@ -57,12 +61,22 @@ class Ranks:
         tiebreaks = np.sort(self.tiebreak)
 
         def as_integers(ranks: Ranks) -> np.ndarray:
-            place = sum(np.searchsorted(scores, ranks.score, s) for s in ("left", "right"))
+            position = sum(
+                np.searchsorted(scores, ranks.score, s) for s in ("left", "right")
+            )
             within = np.searchsorted(tiebreaks, ranks.tiebreak, "right")
-            return place * (len(self) + 1) + within
+            return position * (len(self) + 1) + within
 
         return np.searchsorted(np.sort(as_integers(self)), as_integers(others), "right")
 
     def p_values(self, others: "Ranks") -> np.ndarray:
         """Return the conformal p-value of each of the others, among these."""
         return (self.count_up_to(others) + 1) / (len(self) + 1)
+
+
+def members(groups: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
+    """Yield each group and its rows. Missing values form the group None."""
+    index, names = pd.factorize(groups, use_na_sentinel=False)
+    rows = np.split(np.argsort(index, kind="stable"), np.cumsum(np.bincount(index))[:-1])
+    for name, indices in zip(names.tolist(), rows, strict=False):
+        yield None if pd.isna(name) else name, indices

@@ -4,19 +4,21 @@ import base64
 import datetime
 import functools
 import hashlib
-import os
+import io
 import sys
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from .._utils import FilePath, PageDetails
+
 
 def render(
     template: str,
     *,
     title: str,
-    details: Any,
+    details: PageDetails,
     facts: Mapping[str, str] | None = None,
     script: str = "",
     **values: Any,
@@ -31,10 +33,12 @@ def render(
         f"default-src 'none'; img-src data:; style-src {_source(style)}; "
         f"script-src {_source(script)}; base-uri 'none'; form-action 'none'"
     )
-    made = f"{datetime.date.today()}, by mapie_scce {sys.modules['mapie_scce'].__version__}"
+    stamp = (
+        f"{datetime.date.today()}, by mapie_scce {sys.modules['mapie_scce'].__version__}"
+    )
     given = {"About": details} if isinstance(details, str) else details or {}
     about = {**(facts or {}), **given}  # the caller's words replace ours
-    page = {"title": title, "details": [*about.items(), ("Made", made)], "policy": policy}
+    page = {"title": title, "details": [*about.items(), ("Made", stamp)], "policy": policy}
     return _fill(template, standalone=True, style=style, script=script, **page, **values)
 
 
@@ -43,7 +47,8 @@ def render_fragment(template: str, **values: Any) -> str:
     return _fill(template, standalone=False, style=_read("style.css"), **values)
 
 
-def deliver(page: str, path: str | os.PathLike[str] | None) -> str | None:
+def deliver(page: str, path: FilePath | None) -> str | None:
+    """Write the page to `path`, or return it if there is none."""
     if path is None:
         return page
     Path(path).write_bytes(page.encode("utf-8", "xmlcharrefreplace"))
@@ -59,6 +64,7 @@ def _read(name: str) -> str:
 
 
 def _source(code: str) -> str:
+    """Return the hash by which a content security policy allows this code."""
     digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
     return f"'sha256-{digest}'" if code else "'none'"
 
@@ -78,3 +84,17 @@ def _environment() -> Any:
     environment.filters["number"] = lambda x: f"{x:.3g}" if x == x else "n/a"
     environment.filters["thousands"] = lambda x: f"{int(x):,}"
     return environment
+
+
+def new_figure() -> Any:
+    """Return one that stays legible on a phone."""
+    from matplotlib.figure import Figure
+
+    return Figure(figsize=(4.8, 3.2), layout="constrained")
+
+
+def to_image(figure: Any) -> str:
+    """Return a figure as a data URL."""
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=170)
+    return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()

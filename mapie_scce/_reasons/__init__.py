@@ -1,6 +1,4 @@
-"""Find the change to show for a row."""
+"""Find the change and the factors to show for a row."""
 
-from ._handover import SAMPLE_SIZE, Handover
-from ._reasoner import Reasoner
-
-__all__ = ["SAMPLE_SIZE", "Handover", "Reasoner"]
+from ._decision_search import DECISION_KINDS, SAMPLE_SIZE, search_decisions
+from ._reasoner import Reasoner, Request

@@ -1,4 +1,4 @@
-"""Choose the change to show: a single, sustained and small one where that will do."""
+"""Choose the change to show: single, sustained, small and rounded, where that will do."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -10,7 +10,7 @@ from .._reference import Batch
 from .._student import Student
 from .._table import differs
 from .._utils import least_per_group, positions_within_groups
-from ..confidence import MeasuredSearch
+from ..explainers import Search
 from ._moves import Menu, Moves
 
 # Says which variants of which rows have the property that a reason must keep.
@@ -23,10 +23,11 @@ _LADDER = (0.7, 0.42, 0.25, 0.14, 0.075, 0.04, 0.02, 0.008)
 _TOGETHER = (2, 3, 4, 6, 8, 12, 16)
 _HALVINGS = 5
 _MAX_UNDOS = 64
+_DIGITS_OF_CHANGE = (2, 3, 4, 6)
 
 
 def choose_changes(
-    batch: Batch, menu: Menu, student: Student, search: MeasuredSearch
+    batch: Batch, menu: Menu, student: Student, search: Search
 ) -> np.ndarray:
     """Return a variant of each row that gets another label, or else the row itself."""
     moves = menu.promising(batch, student)
@@ -52,9 +53,9 @@ def choose_changes(
     return _tighten(batch, inner, outer, menu.follows)
 
 
-def closest_found(batch: Batch, search: MeasuredSearch) -> np.ndarray:
+def closest_found(batch: Batch, search: Search) -> np.ndarray:
     """Return the explainer's closest counterfactuals that may be shown, else the rows."""
-    found = search.explainer.find(batch)
+    found = search.find(batch)
     points = batch.legalise(found.points, found.source)
     flips = batch.gets_other_label(points, found.source)
     points, source, result = points[flips], found.source[flips], batch.codes.copy()
@@ -78,12 +79,13 @@ def drop_needless(batch: Batch, holds: Test, points: np.ndarray) -> np.ndarray:
         )
         for turn in range(1, turns.max() + 1):
             at, columns = np.nonzero(turns == turn)
-            own = rows[at]
+            indices = rows[at]
             trial = batch.settle(
-                np.where(leader == columns[:, None], batch.codes[own], points[own]), own
+                np.where(leader == columns[:, None], batch.codes[indices], points[indices]),
+                indices,
             )
-            kept = holds(trial, own)
-            points[own[kept]], shrunk[own[kept]] = trial[kept], True
+            kept = holds(trial, indices)
+            points[indices[kept]], shrunk[indices[kept]] = trial[kept], True
         rows = np.flatnonzero(shrunk)
     return points
 
@@ -144,10 +146,10 @@ def _combine(batch: Batch, menu: Menu, moves: Moves, result: np.ndarray) -> None
     points, turns = batch.codes.copy(), positions_within_groups(moves.row)
     open_rows = np.unique(moves.row)
     for turn in range(_TOGETHER[-1]):
-        own = moves.take((turns == turn) & np.isin(moves.row, open_rows))
-        single = menu.points(batch, own)
-        points[own.row] = np.where(
-            differs(single, batch.codes[own.row]), single, points[own.row]
+        this_turn = moves.take((turns == turn) & np.isin(moves.row, open_rows))
+        single = menu.points(batch, this_turn)
+        points[this_turn.row] = np.where(
+            differs(single, batch.codes[this_turn.row]), single, points[this_turn.row]
         )
         if turn + 1 in _TOGETHER:
             trial = batch.legalise(points[open_rows], open_rows)
@@ -168,3 +170,47 @@ def _tighten(
         outer[rows[flips]] = middle[flips]
         inner[rows[~flips]] = (low / 2 + high / 2)[~flips]
     return outer
+
+
+def round_for_people(
+    holds: Test, batch: Batch, points: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows and their points with as few digits as `holds` allows."""
+    domain, origin = batch.reference.domain, batch.codes
+    with np.errstate(invalid="ignore"):
+        change = points - origin
+    loose = (domain.grid == 0) & differs(origin, points) & np.isfinite(points)
+    loose &= ~(domain.fixed | domain.linked)
+    # A value that fills a gap has no change to go by, so the column's scale serves.
+    size = np.where(np.isfinite(change) & loose, np.abs(change), batch.reference.scale)
+    scale_decimals = np.maximum(3 - np.floor(np.log10(size)).astype(int), 0)
+    leaves = (domain.grid == 0) & np.isfinite(origin) & ~np.isfinite(points)
+    before, after = _round(origin, scale_decimals, leaves, origin), points.copy()
+    rows = np.flatnonzero(loose.any(axis=1))
+    for digits in _DIGITS_OF_CHANGE:
+        decimals = (digits - 1 - np.floor(np.log10(size[rows]))).astype(int)
+        for direction in (1, -1):  # away from the row first: that side has the label
+            nudge = direction * np.sign(np.nan_to_num(change[rows])) * 0.5 * 10.0**-decimals
+            trial = _round(points[rows] + nudge, decimals, loose[rows], points[rows])
+            trial = batch.legalise(trial, rows)
+            done = holds(trial, rows) if len(rows) else np.zeros(0, dtype=bool)
+            after[rows[done]] = trial[done]
+            finished = rows[done]
+            before[finished] = _round(
+                origin[finished],
+                np.maximum(decimals[done], 0),
+                loose[finished],
+                before[finished],
+            )
+            rows, decimals = rows[~done], decimals[~done]
+    return before, after
+
+
+def _round(
+    values: np.ndarray, decimals: np.ndarray, where: np.ndarray, otherwise: np.ndarray
+) -> np.ndarray:
+    """Round the `where` cells to their own decimals, and take `otherwise` elsewhere."""
+    # Python's round gives the float that prints with those decimals; numpy's may not.
+    result = otherwise.copy()
+    result[where] = list(map(round, values[where].tolist(), decimals[where].tolist()))
+    return result + 0.0  # no negative zero

@@ -59,7 +59,9 @@ class Describer:
                     role,
                 )
             )
-        return [tuple(sorted(own, key=lambda change: -change.share)) for own in changes]
+        return [
+            tuple(sorted(of_row, key=lambda change: -change.share)) for of_row in changes
+        ]
 
     def factors(
         self, weights: np.ndarray, changes: Sequence[tuple[Change, ...]]
@@ -71,18 +73,23 @@ class Describer:
             weights[:, link.columns] = 0
             weights[:, unit] = total
         factors = []
-        for values, own, changed in zip(self.values, weights, changes, strict=True):
-            order = np.argsort(-np.abs(own), kind="stable")
-            order = order[np.abs(own[order]) > _LEAST_SHARE * np.abs(own[order[0]])]
-            sides = [order[own[order] * sign > 0][:_FACTORS_PER_SIDE] for sign in (1, -1)]
+        for values, row_weights, changed in zip(self.values, weights, changes, strict=True):
+            order = np.argsort(-np.abs(row_weights), kind="stable")
+            order = order[
+                np.abs(row_weights[order]) > _LEAST_SHARE * np.abs(row_weights[order[0]])
+            ]
+            sides = [
+                order[row_weights[order] * sign > 0][:_FACTORS_PER_SIDE] for sign in (1, -1)
+            ]
             shown = order[np.isin(order, np.concatenate(sides))].tolist()
             # A value is rounded as in the change, so that it never reads two ways.
             told = {change.shown_feature: change.shown_value for change in changed}
-            named = [(*self._tell(j, values, 4), float(own[j])) for j in shown]
+            named = [(*self._tell(j, values, 4), float(row_weights[j])) for j in shown]
             factors.append(tuple(Factor(n, told.get(n, v), w) for n, v, w in named))
         return factors
 
     def _cells(self, codes: np.ndarray) -> np.ndarray:
+        """Return the user's values for these codes, by row and column."""
         cells = np.empty(codes.shape, dtype=object)
         for j, column in enumerate(self.encoded.cell_values(codes)):
             cells[:, j] = list(column)

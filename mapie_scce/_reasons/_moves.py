@@ -62,13 +62,14 @@ class Menu:
         self.drives, self.follows = np.zeros((2, codes.shape[1]), dtype=bool)
         for link in domain.links:
             self._offer(link.columns, link.combinations, link.shares)
-            sizes = [len(np.unique(own)) for own in link.combinations.T]
+            sizes = [len(np.unique(column)) for column in link.combinations.T]
             sizes = np.where(domain.categorical[link.columns], 0, sizes).tolist()
             if max(sizes) > 2:
                 self.drives[link.columns[np.argmax(sizes)]] = True
                 self.follows[link.columns] = ~self.drives[link.columns]
 
     def _offer(self, columns: Any, values: np.ndarray, shares: np.ndarray) -> None:
+        """Offer the commonest values of a category or a link."""
         count = min(len(values), _MAX_OFFERS)
         self.offers[:count, columns] = values[:count]
         self.rarities[:count, columns[0]] = 1 - shares[:count]
@@ -85,15 +86,19 @@ class Menu:
         in_unit = self.domain.leader == moves.column[jumps, None]
         points[jumps] = np.where(in_unit, self.offers[moves.offer[jumps]], points[jumps])
         at, (_, column, offer) = np.flatnonzero(slides), moves.take(slides)
-        own, rises = points[at, column], offer == 1
-        rank = self._rank(own, column) + np.where(rises, 1, -1) * most[at] * _QUANTILES
+        current, rises = points[at, column], offer == 1
+        rank = self._rank(current, column) + np.where(rises, 1, -1) * most[at] * _QUANTILES
         rank = np.clip(rank, 0, _QUANTILES)
         below, above = (
             self.quantiles[f(rank).astype(int), column] for f in (np.floor, np.ceil)
         )
         reach = np.where(most[at] < 1, most[at] * self.strides[column], np.inf)
-        value = np.clip(below + rank % 1 * (above - below), own - reach, own + reach)
-        points[at, column] = np.where(rises, np.fmax(value, own), np.fmin(value, own))
+        value = np.clip(
+            below + rank % 1 * (above - below), current - reach, current + reach
+        )
+        points[at, column] = np.where(
+            rises, np.fmax(value, current), np.fmin(value, current)
+        )
         return batch.legalise(points, moves.row)
 
     def _rank(self, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -155,5 +160,5 @@ class Menu:
             return Moves(rows[:0], rows[:0], rows[:0])
         gains, columns, offers = (np.hstack(part) for part in zip(*parts, strict=True))
         best = np.argsort(-gains, axis=1, kind="stable")[:, :_SHORTLIST]
-        row, place = np.nonzero(np.take_along_axis(gains, best, axis=1) > -np.inf)
-        return Moves(row, columns[row, best[row, place]], offers[row, best[row, place]])
+        row, rank = np.nonzero(np.take_along_axis(gains, best, axis=1) > -np.inf)
+        return Moves(row, columns[row, best[row, rank]], offers[row, best[row, rank]])

@@ -1,202 +1,261 @@
 """Gather the facts behind each decision."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from sklearn.utils import gen_batches
 
-from .._reference import Batch, Reference, positions_of
+from .._calibration import Cause, Decided
+from .._reference import Batch, positions_of
 from .._student import Student, find_factors
-from .._table import Chunking, Encoded, Schema, Table, indexed_as, map_chunks, take_rows
-from .._utils import check_option
-from ..confidence import Capabilities, MeasuredSearch
-from ..explanation import Change, Details, Explanation, Factor, Facts
-from ._changes import changed_units, choose_changes, closest_found, drop_needless
+from .._table import (
+    Chunking,
+    Encoded,
+    Schema,
+    differs,
+    indexed_as,
+    map_chunks,
+    output_table,
+    take_rows,
+)
+from .._utils import ColumnNames, ColumnWords, Label, Table, check_option, overrides
+from ..confidence import BoundConfidence
+from ..explainers import Search
+from ..explanation import Change, Details, Explanation, Explanations, Factor, Facts
+from ._changes import (
+    changed_units,
+    choose_changes,
+    closest_found,
+    drop_needless,
+    round_for_people,
+)
 from ._describing import Describer
 from ._moves import Menu
-from ._rounding import round_for_people
 from ._ways_out import find_way_out
 
 KINDS = ("counterfactual", "acceptance", "semifactual")
 _MAX_ROWS, _LEAST_ROWS, _CELLS = 2_048, 128, 2**18
 _ROWS_FOR_MEANS = 1_000
-_STAND_INS: "WeakKeyDictionary[Reference, Student]" = WeakKeyDictionary()
 
 
-class Reason(NamedTuple):
-    changes: tuple[Change, ...] = ()
-    label: Any = None
-    factors: tuple[Factor, ...] = ()
+class Request(NamedTuple):
+    """The arguments of `explain`."""
+
+    kind: str
+    names: ColumnWords
+    lock: ColumnNames
+
+    def checked(self, schema: Schema, kinds: Sequence[str] = KINDS) -> "Request":
+        """Refuse bad arguments, before the model is asked anything."""
+        check_option(self.kind, "kind", kinds)
+        schema.labels_with(self.names)
+        locked = positions_of(schema, self.lock, "lock")
+        return self._replace(names=self.names or {}, lock=[schema.names[j] for j in locked])
+
+
+class Reasons(NamedTuple):
+    """What was found for some rows. The arrays have the columns in the table's order."""
+
+    changes: list[tuple[Change, ...]]
+    labels: list[Label]  # of the changed rows
+    factors: list[tuple[Factor, ...]]
+    points: np.ndarray  # the changed rows, as codes and so in the schema's order
+    values: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def join(cls, parts: Sequence["Reasons"]) -> "Reasons":
+        fields = list(zip(*parts, strict=True))
+        lists = [list(itertools.chain(*field)) for field in fields[:3]]
+        return cls(*lists, *map(np.vstack, fields[3:]))  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, eq=False)
 class Reasoner:
-    """Finds the reasons for decisions. `accepts` decides a chunk of made-up rows."""
+    """Finds the reasons for decisions."""
 
     schema: Schema
-    can: Capabilities  # of the confidence
-    search: MeasuredSearch | None
-    accepts: Callable[[Table], np.ndarray]
-    kind: str
-    names: Mapping[Hashable, str] | None
-    lock: Any
-    classes: list[Any]
-
-    def __post_init__(self) -> None:
-        check_option(self.kind, "kind", KINDS)
-        self.schema.labels_with(self.names)
-        positions_of(self.schema, self.lock, "lock")
+    request: Request
+    search: Search | None  # without one, a reason has no change
+    classes: list[Label]
+    scores: np.ndarray  # of the calibration rows
+    # For the model's labels: the confidence, and a test of whether made-up rows pass.
+    confidence: BoundConfidence | None = None
+    accepts: Callable[[Table], np.ndarray] | None = None
+    # Or else `search` looks for another decision, and this gives a changed row's label.
+    predict: Callable[[Table], np.ndarray] | None = None
 
     def explain(
         self,
         X: Table,
+        decided: Decided,
         index: pd.Index,
-        decisions: Mapping[str, np.ndarray],
-        unusual: Sequence[Any],
-        scores: np.ndarray,
+        unusual: Mapping[int, tuple[tuple[str, str], ...]] | None = None,
+        n_jobs: int | None = None,
+    ) -> Explanations:
+        """Explain each row of X. `unusual` has the strangest values of the novel rows."""
+        items = self._items(X, decided, index, unusual or {}, n_jobs) if len(index) else []
+        decisions = output_table(decided.columns, given=X, index=index)
+        return Explanations(items, decisions, take_rows(X, np.arange(0)))
+
+    def _items(
+        self,
+        X: Table,
+        decided: Decided,
+        index: pd.Index,
+        unusual: Mapping[int, tuple[tuple[str, str], ...]],
         n_jobs: int | None,
     ) -> list[Explanation]:
-        n_rows = int(np.clip(_CELLS // X.shape[1], _LEAST_ROWS, _MAX_ROWS))
-        own = self.search.chunking if self.search else Chunking()
-        chunking = own._replace(
-            rows=n_rows, n_jobs=own.n_jobs if n_jobs is None else n_jobs
-        )
-        facts = (decisions[name] for name in ("prediction", "accepted", "cause"))
-        parts = map_chunks(
-            self._find, X, *facts, chunking=chunking, student=self._student()
-        )
-        reasons = [reason for part in parts for reason in part[0]]
-        source, variants = np.arange(len(index)), None
+        """Find the reasons, and put each beside its row's decision."""
+        causes, everyone = decided.causes(), np.arange(len(index))
+        found = self._find_all(X, decided, causes, n_jobs)
+        variants, kind = None, "handover" if self.predict else "none"
         if self.search:
-            points = np.vstack([part[1] for part in parts])
-            variants = Encoded(self.search.reference.schema, X).decode_for_user(
-                points, source
+            encoded = Encoded(self.search.reference.schema, X)
+            variants = indexed_as(
+                encoded.decode_for_user(found.points, everyone), X, everyone
             )
-            variants = indexed_as(variants, X, source)
-        values, weights = (np.vstack([part[k] for part in parts]) for k in (2, 3))
-        labels = self.schema.in_table_order(self.schema.labels_with(self.names))
+            if self.predict:
+                found = found._replace(labels=self.predict(variants).tolist())
+            else:
+                kind = self.request.kind
+        words = self.schema.in_table_order(self.schema.labels_with(self.request.names))
         details = Details(
-            take_rows(X, source),
+            take_rows(X, everyone),
             self.schema.table_names,
-            values,
-            weights,
-            labels,
+            found.values,
+            found.weights,
+            words,
             self.classes,
         )
+        columns = {name: values.tolist() for name, values in decided.columns.items()}
+        items = []
+        for i, row in enumerate(index):
+            facts = Facts(
+                row=row,
+                kind=kind,
+                prediction=columns["prediction"][i],
+                accepted=columns["accepted"][i],
+                confidence=columns["confidence"][i],
+                threshold=columns["threshold"][i],
+                cause=causes[i],
+                counterfactual_label=found.labels[i] if found.changes[i] else None,
+                changes=found.changes[i],
+                unusual=unusual.get(i, ()),
+                factors=found.factors[i],
+                columns={name: columns[name][i] for name in decided.rows.columns},
+                spot_check=columns["spot_check"][i] if "spot_check" in columns else None,
+                meaning=decided.rows.meaning,
+            )
+            items.append(Explanation(facts, variants, i, self.scores, details))
+        return items
 
-        def column(name: str) -> list[Any]:
-            return decisions[name].tolist() if name in decisions else [None] * len(index)
-
-        rows = zip(
-            index,
-            [self.kind if self.search else "none"] * len(index),
-            *map(column, ("prediction", "accepted", "confidence", "threshold", "cause")),
-            [reason.label for reason in reasons],
-            [reason.changes for reason in reasons],
-            unusual,
-            [reason.factors for reason in reasons],
-            *map(column, ("error_probability", "expected_cost", "spot_check")),
-            [self.can.is_distance] * len(index),
-            strict=True,
+    def _find_all(
+        self, X: Table, decided: Decided, causes: list[Cause | None], n_jobs: int | None
+    ) -> Reasons:
+        """Run `_find` over X in chunks."""
+        chunking = self.search.chunking if self.search else Chunking()
+        chunking = chunking._replace(
+            rows=int(np.clip(_CELLS // X.shape[1], _LEAST_ROWS, _MAX_ROWS)),
+            n_jobs=chunking.n_jobs if n_jobs is None else n_jobs,
         )
-        return [
-            Explanation(Facts(*row), variants, i, scores, details)
-            for i, row in enumerate(rows)
-        ]
-
-    def _student(self) -> Student | None:
-        """Where the search has none, the reference rows alone teach one, at no query."""
-        if self.search is None or self.search.student:
-            return self.search.student if self.search else None
-        reference = self.search.reference
-        if reference not in _STAND_INS:
-            _STAND_INS[reference] = Student(Batch.for_probing(reference), budget=0)
-        return _STAND_INS[reference]
+        accepted = decided.columns["accepted"]
+        parts = map_chunks(
+            self._find,
+            X,
+            accepted if self.predict else decided.rows.prediction,
+            accepted,
+            np.array([bool(cause and cause.factors_from) for cause in causes]),
+            chunking=chunking,
+            student=self.search.student_for_reasons if self.search else None,
+        )
+        return Reasons.join(parts)
 
     def _find(
         self,
         X: Table,
-        predictions: np.ndarray,
+        labels: np.ndarray,
         accepted: np.ndarray,
-        causes: np.ndarray,
+        has_own_factors: np.ndarray,
         student: Student | None,
-    ) -> tuple[list[Reason], np.ndarray | None, np.ndarray, np.ndarray]:
-        """Return the reasons and the variants, then each cell's value and weight."""
+    ) -> Reasons:
+        """Find the reasons of one chunk, whose `labels` the search tries to change."""
+        names = self.request.names or {}
         if self.search and student:
-            known = self.search.reference
-            lock = positions_of(known.schema, self.lock, "lock")
-            batch = Batch(known.for_reasons(lock), X, predictions=predictions)
-            describer = Describer(batch.encoded, known.domain.links, self.names or {})
-            weights = find_factors(
-                student, batch.codes, batch.labels, known.codes[:_ROWS_FOR_MEANS]
-            )
-            points, changes, labels = self._change(
-                self.search, student, batch, accepted, describer
-            )
+            reference = self.search.reference
+            lock = positions_of(reference.schema, self.request.lock, "lock")
+            batch = Batch(reference.for_reasons(lock), X, predictions=labels)
+            describer = Describer(batch.encoded, reference.domain.links, names)
+            background = reference.codes[:_ROWS_FOR_MEANS]
+            weights = find_factors(student, batch.codes, batch.labels, background)
+            before, points = self._change(self.search, student, batch, accepted)
+            shares = _shares(self.search, batch, points)
+            changes = describer.changes(before, points, shares, batch.reference.domain)
+            positions = batch.ask(points, np.arange(len(points)))
+            new_labels = batch.classes[positions].tolist()
         else:
-            describer = Describer(Encoded(self.schema, X), [], self.names or {})
-            weights, points = np.zeros(X.shape), None
-            changes, labels = [()] * len(causes), [None] * len(causes)
+            describer = Describer(Encoded(self.schema, X), [], names)
+            weights, points = np.zeros(X.shape), describer.encoded.codes
+            changes, new_labels = [()] * len(labels), [None] * len(labels)
         places = describer.schema.places
-        if self.can.outcome_factors and len(at := np.flatnonzero(causes == "outcomes")):
-            weights[at] = self.can.outcome_factors(take_rows(X, at), predictions[at])[
-                :, places
-            ]
-        reasons = list(map(Reason, changes, labels, describer.factors(weights, changes)))
-        order = np.argsort(places)
-        return reasons, points, describer.values[:, order], weights[:, order]
+        if self.confidence and len(at := np.flatnonzero(has_own_factors)):
+            weights[at] = self.confidence.factors(take_rows(X, at), labels[at])[:, places]
+        order, factors = np.argsort(places), describer.factors(weights, changes)
+        return Reasons(
+            changes,
+            new_labels,
+            factors,
+            points,
+            describer.values[:, order],
+            weights[:, order],
+        )
 
     def _change(
-        self,
-        search: MeasuredSearch,
-        student: Student,
-        batch: Batch,
-        accepted: np.ndarray,
-        describer: Describer,
-    ) -> tuple[np.ndarray, list[Any], list[Any]]:
-        """Return the variants as shown, their changes, and the model's labels for them."""
+        self, search: Search, student: Student, batch: Batch, accepted: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows and their changed variants, both rounded for people."""
+        kind = "counterfactual" if self.predict else self.request.kind
 
         def accepts(points: np.ndarray, source: np.ndarray) -> np.ndarray:
+            assert self.accepts is not None
             table = batch.encoded.decode_for_user(batch.settle(points, source), source)
             return self.accepts(indexed_as(table, batch.encoded.table, source))
 
-        def holds(points: np.ndarray, source: np.ndarray) -> np.ndarray:
-            if self.kind == "counterfactual":
-                return batch.gets_other_label(points, source)
-            return accepts(points, source) == (self.kind == "acceptance")
-
-        is_ours = self.kind == "counterfactual" and not search.explainer.is_overridden
-        if self.kind != "counterfactual":
-            points = find_way_out(
-                search, student, batch, accepts, np.flatnonzero(~accepted), self.kind
-            )
-        elif is_ours:
-            points = choose_changes(batch, Menu(batch.reference), student, search)
-        else:
+        if kind != "counterfactual":
+            rejected = np.flatnonzero(~accepted)
+            points = find_way_out(search, student, batch, accepts, rejected, kind)
+            wanted = kind == "acceptance"
+            return round_for_people(lambda *rows: accepts(*rows) == wanted, batch, points)
+        flips = batch.gets_other_label
+        if overrides(search.explainer, "generate"):
+            return round_for_people(flips, batch, closest_found(batch, search))
+        points = batch.codes.copy()
+        if overrides(search.explainer, "propose"):
             points = closest_found(batch, search)
-        before, points = round_for_people(holds, batch, points)
-        if is_ours:
-            points = drop_needless(batch, holds, points)
-        changes = describer.changes(
-            before, points, _shares(search, batch, points), batch.reference.domain
-        )
-        labels = batch.ask(points, np.arange(len(points)))
-        named = zip(batch.classes[labels].tolist(), changes, strict=True)
-        return points, changes, [label if own else None for label, own in named]
+        rest = np.flatnonzero(~differs(batch.codes, points).any(axis=1))
+        if len(rest):
+            unsolved = batch if len(rest) == len(points) else batch.take(rest)
+            points[rest] = choose_changes(unsolved, Menu(batch.reference), student, search)
+        before, points = round_for_people(flips, batch, points)
+        return before, drop_needless(batch, flips, points)
 
 
-def _shares(search: MeasuredSearch, batch: Batch, points: np.ndarray) -> np.ndarray:
+def _shares(search: Search, batch: Batch, points: np.ndarray) -> np.ndarray:
     """Measure each unit's change on its own, as a share of their sum."""
     changed, leader = changed_units(batch, points), batch.reference.domain.leader
     rows, columns = np.nonzero(changed & (changed.sum(axis=1, keepdims=True) > 1))
     sizes = np.zeros(points.shape)
     for block in gen_batches(len(rows), 8 * _LEAST_ROWS) if len(rows) else ():
-        own = rows[block]
-        single = np.where(leader == columns[block, None], points[own], batch.codes[own])
-        sizes[own, columns[block]] = search.measure(batch, batch.settle(single, own), own)
+        indices = rows[block]
+        single = np.where(
+            leader == columns[block, None], points[indices], batch.codes[indices]
+        )
+        sizes[indices, columns[block]] = search.measure(
+            batch, batch.settle(single, indices), indices
+        )
     sizes = np.where(sizes.any(axis=1, keepdims=True), sizes, changed)
     return sizes / np.maximum(sizes.sum(axis=1, keepdims=True), np.finfo(float).tiny)

@@ -5,8 +5,7 @@ import numpy as np
 from .._reference import Batch
 from .._student import Student, StudentView
 from .._utils import least_per_group
-from ..confidence import MeasuredSearch
-from ..explainers import Bisection, plan_paths
+from ..explainers import Bisection, Search, plan_paths
 from ._changes import Test, drop_needless
 
 _PATHS_PER_CLASS = 3
@@ -14,7 +13,7 @@ _STEPS = 7
 
 
 def find_way_out(
-    measured: MeasuredSearch,
+    search: Search,
     student: Student,
     batch: Batch,
     accepts: Test,
@@ -25,16 +24,16 @@ def find_way_out(
     points, sources = [batch.codes[:0]], [rows[:0]]
     # Deeper into the row's own class, and across the boundary into its rival.
     for toward_own in (True, False) if len(rows) else ():
-        search = _plan(student, batch, accepts, rows, toward_own)
-        rejected = batch.codes[search.source]
-        while len(paths := np.flatnonzero(search.steps_left > 0)):
-            probes, accepted = search.step(paths)
-            rejected[paths[~accepted]] = probes[~accepted]
-        points.append(search.best if kind == "acceptance" else rejected)
-        sources.append(search.source)
+        paths = _plan(student, batch, accepts, rows, toward_own)
+        rejected = batch.codes[paths.source]
+        while len(going := np.flatnonzero(paths.steps_left > 0)):
+            probes, accepted = paths.step(going)
+            rejected[going[~accepted]] = probes[~accepted]
+        points.append(paths.best if kind == "acceptance" else rejected)
+        sources.append(paths.source)
     found, source = np.vstack(points), np.concatenate(sources)
     found = batch.settle(found, source)
-    distances = measured.measure(batch, found, source)
+    distances = search.measure(batch, found, source)
     chosen = least_per_group(distances if kind == "acceptance" else -distances, source, 1)
     result = batch.codes.copy()
     result[source[chosen]] = found[chosen]
@@ -44,6 +43,7 @@ def find_way_out(
 def _plan(
     student: Student, batch: Batch, accepts: Test, rows: np.ndarray, toward_own: bool
 ) -> Bisection:
+    """Lay paths from these rows toward their own class, or toward its rival."""
     view = StudentView(student, batch.codes, batch.labels, batch.target)
     if toward_own:
         view = StudentView(student, batch.codes, view.rivals, view.labels)

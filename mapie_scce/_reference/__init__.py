@@ -8,20 +8,3 @@ from ._domain import Domain, snap
 from ._links import Link
 from ._replay import ModelCheck, Replay
 from ._rows import OneClassError, Reference, report_unstable
-
-__all__ = [
-    "ANY_OTHER",
-    "Batch",
-    "Constraints",
-    "Domain",
-    "Link",
-    "ModelCheck",
-    "OneClassError",
-    "Reference",
-    "Replay",
-    "find_identifiers",
-    "positions_of",
-    "report_unstable",
-    "snap",
-    "warn_of_blind_spots",
-]

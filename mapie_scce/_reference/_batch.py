@@ -1,6 +1,7 @@
 """Rows under search, and the questions asked about their variants."""
 
 import copy
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +10,6 @@ import pandas as pd
 
 from .._table import (
     Encoded,
-    Table,
     differs,
     hash_rows,
     mix,
@@ -17,9 +17,8 @@ from .._table import (
     table_from_codes,
     take_rows,
 )
-from .._utils import match_device, to_numpy
+from .._utils import Array, Table, match_device, to_numpy
 from ..models import (
-    Memory,
     ask_labels,
     ask_on_device,
     ask_probabilities,
@@ -32,6 +31,28 @@ from ._rows import Reference
 
 ANY_OTHER = -1
 _RECHECK_STEP, _MAX_RECHECKS = 16, 32
+
+
+class Memory:
+    """Answers by 64-bit key."""
+
+    def __init__(self, keys: np.ndarray, answers: np.ndarray) -> None:
+        first = ~pd.Index(keys).duplicated()
+        self.keys, self.answers = keys[first], answers[first]
+
+    def recall(
+        self, keys: np.ndarray, ask: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """Return each key's answer. `ask` gets the positions of those that are new."""
+        n_known = len(self.keys)
+        index, distinct = pd.factorize(np.concatenate([self.keys, keys]))
+        index = index[n_known:]
+        if len(distinct) > n_known:
+            # Keys are numbered as they first appear, so a new one raises the maximum.
+            highest = np.maximum.accumulate(np.append(n_known - 1, index))
+            answers = ask(np.flatnonzero(np.diff(highest)))
+            self.keys, self.answers = distinct, np.concatenate([self.answers, answers])
+        return self.answers[index]
 
 
 class Batch:
@@ -52,6 +73,7 @@ class Batch:
         self.encoded = Encoded(reference.schema, X)
         self.codes = self.encoded.codes
         self.classes = reference.classes
+        self.view: Any = None  # the student's, once `view_of` has made it
         if predictions is None:
             predictions = ask_labels(
                 reference.model, self.encoded.decode(self.codes, np.arange(len(self.codes)))
@@ -69,7 +91,7 @@ class Batch:
     def aimed_at(self, target: int) -> "Batch":
         """Return the same rows with another target, without asking the model again."""
         other = copy.copy(self)
-        other.target = target
+        other.target, other.view = target, None
         return other
 
     def take(self, rows: np.ndarray) -> "Batch":
@@ -93,7 +115,7 @@ class Batch:
         """The rows to search from: those that do not have the target label already."""
         return np.flatnonzero(self.labels != self.target)
 
-    def flips(self, labels: Any, source: Any) -> Any:
+    def flips(self, labels: Array, source: Array) -> Array:
         """Say which labels make a counterfactual of their `source` row."""
         flipped = labels != match_device(self.labels, labels)[source]
         return flipped if self.target == ANY_OTHER else flipped & (labels == self.target)
@@ -105,12 +127,14 @@ class Batch:
 
     @cached_property
     def hashes(self) -> np.ndarray:
+        """A hash of each row, from which all its randomness comes."""
         return hash_rows(self.codes, self.reference.seed)
 
-    def gets_other_label(self, points: Any, source: Any) -> Any:
+    def gets_other_label(self, points: Array, source: Array) -> Array:
+        """Ask the model, and say which points are counterfactuals of their rows."""
         return self.flips(self.ask(points, source), source)
 
-    def ask(self, points: Any, source: Any = None) -> Any:
+    def ask(self, points: Array, source: Array = None) -> Array:
         """Return the labels of made-up rows; `source` is the row that each one varies.
 
         The model is not asked about a row of this batch, or about a variant, twice.
@@ -122,8 +146,8 @@ class Batch:
         points = self.settle(points, source)
 
         def ask_new(new: np.ndarray) -> np.ndarray:
-            own = None if source is None else source[new]
-            return self._positions(self._query(ask_labels, points[new], own))
+            sources = None if source is None else source[new]
+            return self._positions(self._query(ask_labels, points[new], sources))
 
         return self._memory.recall(self._keys(points, source), ask_new)
 
@@ -173,7 +197,7 @@ class Batch:
             valid &= ask_valid(domain.valid, self._decode(points, source))
         return np.where(valid[:, None], points, rows)
 
-    def remember(self, points: np.ndarray, source: Any, predictions: np.ndarray) -> None:
+    def remember(self, points: np.ndarray, source: Array, predictions: np.ndarray) -> None:
         """Note labels that the model has given already."""
         labels = self._positions(predictions)
         self._memory.recall(self._keys(points, source), labels.take)
@@ -211,7 +235,7 @@ class Batch:
     def _keys(self, points: np.ndarray, source: np.ndarray | None) -> np.ndarray:
         return quick_hash(points) + self._salts[0 if source is None else source]
 
-    def _ask_tensor(self, points: Any, source: Any) -> Any:
+    def _ask_tensor(self, points: Array, source: Array) -> Array:
         """With a torch model, only the distinct labels visit the host."""
         reference = self.reference
         domain = reference.domain
@@ -224,11 +248,13 @@ class Batch:
         return match_device(self.ask(to_numpy(points), to_numpy(source)), points)
 
     def _decode(self, points: np.ndarray, source: np.ndarray | None) -> Table:
+        """Return codes as a table that the model takes."""
         return self.encoded.decode(
             points, np.zeros(len(points), int) if source is None else source
         )
 
     def _query(self, ask: Any, points: np.ndarray, source: np.ndarray | None) -> np.ndarray:
+        """Ask the model about made-up rows. If it fails, say that they were made up."""
         table = self._decode(points, source)
         try:
             return ask(self.reference.model, table)
@@ -246,6 +272,7 @@ class Batch:
             ) from error
 
     def _positions(self, labels: np.ndarray) -> np.ndarray:
+        """Return each label's position in `classes`, which grows for a new one."""
         if len(self.classes) == 2:
             second = labels == self.classes[1]
             if np.all(labels[~second] == self.classes[0]):

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._table import Encoded, Schema, Table, count_rows, spread, take_rows
+from .._table import Encoded, Schema, count_rows, spread, take_rows
+from .._utils import Linked, Table
 
 _CHECKED_ROWS = 200
 
@@ -15,13 +16,22 @@ _CHECKED_ROWS = 200
 class Constraints(NamedTuple):
     immutable: Any = None
     bounds: Any = None
-    linked: Any = None
+    linked: Linked = None
     derived: Any = None
     direction: Any = None
     valid: Any = None
 
+    @property
+    def are_given(self) -> bool:
+        """Whether the user has set any. `linked="auto"` is the default."""
+        return any(
+            not (isinstance(value, str | None) and value in ("auto", None))
+            for value in self
+        )
+
 
 def by_column(schema: Schema, given: Any, name: str, example: str) -> dict[int, Any]:
+    """Key a user's dict by the positions of its columns."""
     if not isinstance(given, Mapping | None):
         raise TypeError(
             f"{name} must map columns to values, as in {example}; got {given!r}."
@@ -30,12 +40,14 @@ def by_column(schema: Schema, given: Any, name: str, example: str) -> dict[int, 
 
 
 def positions_of(schema: Schema, names: Any, parameter: str) -> np.ndarray:
+    """Return the schema's positions for one column name, several, or None."""
     if names is None or isinstance(names, str | int):
         names = [] if names is None else [names]
     return np.array([schema.position(name, parameter) for name in names], dtype=np.intp)
 
 
-def read_linked(schema: Schema, linked: Any) -> list[np.ndarray]:
+def read_linked(schema: Schema, linked: Linked) -> list[np.ndarray]:
+    """Return the user's groups of linked columns, as positions."""
     if linked is None or (isinstance(linked, str) and linked == "auto"):
         return []
     is_group = [
@@ -62,6 +74,7 @@ def derive(schema: Schema, column: int, function: Any, table: Table) -> np.ndarr
 
 
 def ask_valid(valid: Any, table: Table) -> np.ndarray:
+    """Call the user's `valid`, and check that it gave a boolean per row."""
     answers = pd.Series(np.ravel(valid(table))).convert_dtypes()
     if len(answers) != count_rows(table) or answers.dtype.kind != "b":
         raise ValueError(

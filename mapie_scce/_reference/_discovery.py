@@ -35,7 +35,7 @@ def find_groups(schema: Schema, codes: np.ndarray, free: np.ndarray) -> list[np.
     is_flag = free & np.isin(codes, (0, 1)).all(axis=0)
     is_flag &= [set(levels) <= {0, 1} for levels in schema.levels]
     flags = np.flatnonzero(is_flag & codes.any(axis=0) & ~codes.all(axis=0))[:_MAX_COLUMNS]
-    sets = [flags[own] for own in _one_hot_sets(codes[:, flags])]
+    sets = [flags[members] for members in _one_hot_sets(codes[:, flags])]
     unused = np.flatnonzero(is_flag & ~codes.any(axis=0))
     return [*sets, *_place_unused(schema, sets, unused), *_dependent(schema, codes, free)]
 
@@ -49,20 +49,23 @@ def merge(groups: Sequence[np.ndarray], n_columns: int) -> list[np.ndarray]:
 
 
 def _components(graph: Any) -> list[np.ndarray]:
+    """Return the connected groups of two or more columns."""
     index = connected_components(graph, directed=False)[1]
     return [np.flatnonzero(index == k) for k in np.flatnonzero(np.bincount(index) > 1)]
 
 
 def _one_hot_sets(flags: np.ndarray) -> list[np.ndarray]:
+    """Return the groups of 0/1 columns of which no two are ever 1 together."""
     if flags.shape[1] < 2:
         return []
     # A whole set sums to 1, so it is a direction in which the rows do not vary.
     variances, axes = np.linalg.eigh(np.cov(flags.T))
     fixed = axes[:, variances < 1e-10]
     sets = [
-        own
-        for own in _components(np.abs(fixed @ fixed.T) > 1e-7)
-        if np.ptp(flags[:, own].sum(axis=1)) == 0 and len(flags) >= 2 * len(own) + 10
+        members
+        for members in _components(np.abs(fixed @ fixed.T) > 1e-7)
+        if np.ptp(flags[:, members].sum(axis=1)) == 0
+        and len(flags) >= 2 * len(members) + 10
     ]
     # The others lack a level, or have rows with none: their flags only exclude each other.
     counts = flags.sum(axis=0)
@@ -70,16 +73,16 @@ def _one_hot_sets(flags: np.ndarray) -> list[np.ndarray]:
     left = left[~np.isin(left, np.concatenate([left[:0], *sets]))]
     overlaps = flags.T @ flags > 0
     while len(left):
-        own = [left[0]]
+        members = [left[0]]
         for j in left[1:][~overlaps[left[0], left[1:]]]:
-            by_chance = (1 - counts[own].sum() / len(flags)) ** counts[j]
+            by_chance = (1 - counts[members].sum() / len(flags)) ** counts[j]
             if (
-                by_chance < _BY_CHANCE / (len(left) if len(own) == 1 else 0.05)
-                and not overlaps[j, own].any()
+                by_chance < _BY_CHANCE / (len(left) if len(members) == 1 else 0.05)
+                and not overlaps[j, members].any()
             ):
-                own.append(j)
-        sets += [np.array(own)] * (len(own) > 1)
-        left = left[~np.isin(left, own)]
+                members.append(j)
+        sets += [np.array(members)] * (len(members) > 1)
+        left = left[~np.isin(left, members)]
     return sets
 
 
@@ -108,15 +111,15 @@ def _dependent(schema: Schema, codes: np.ndarray, free: np.ndarray) -> Iterator[
     could no longer slide, and a customer's number would tie all their columns together.
     """
     n = len(codes)
-    index = np.array([pd.factorize(own, use_na_sentinel=False)[0] for own in codes.T])
+    index = np.array([pd.factorize(values, use_na_sentinel=False)[0] for values in codes.T])
     sizes, categorical = index.max(axis=1) + 1, schema.categorical
     repeats, is_discrete = n - sizes, categorical | (sizes <= _FEW_VALUES)
     is_shared = sizes <= np.clip(n / _ROWS_PER_VALUE, min(_FEW_VALUES, n / 2), None)
     columns = np.flatnonzero(free & is_shared)[:_MAX_COLUMNS]
     index = index[columns]
-    variety = np.array([1 - np.square(np.bincount(own) / n).sum() for own in index])
-    for j, own in enumerate(index):
-        first = np.unique(own, return_index=True)[1][own]
+    variety = np.array([1 - np.square(np.bincount(values) / n).sum() for values in index])
+    for j, values in enumerate(index):
+        first = np.unique(values, return_index=True)[1][values]
         others, start = np.flatnonzero(variety * repeats[columns[j]] >= _LEAST_EVIDENCE), 0
         column, candidates = columns[j], columns[others]
         is_code = categorical[column] & (sizes[candidates] == sizes[column])

@@ -8,8 +8,8 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from .._saving import saved_as
-from .._table import Schema, Table, differs
-from .._utils import check_option
+from .._table import Schema, differs
+from .._utils import Array, Linked, Table, check_option
 from ._constraints import Constraints, by_column, positions_of, read_linked, try_functions
 from ._discovery import find_groups, find_identifiers, merge
 from ._links import Link
@@ -58,7 +58,7 @@ class Domain:
             raise ValueError("immutable locks every column. Leave one free to change.")
         try_functions(schema, self.derived, self.valid, X)
 
-    def learn(self, schema: Schema, codes: np.ndarray, linked: Any) -> None:
+    def learn(self, schema: Schema, codes: np.ndarray, linked: Linked) -> None:
         """Find the identifiers and the links, from the reference rows."""
         groups = read_linked(schema, linked)
         identifiers = find_identifiers(schema, codes)
@@ -69,7 +69,7 @@ class Domain:
             self.identifiers = identifiers
         if linked is not None:
             groups += find_groups(schema, codes, free)
-        self.links = [Link.observed(own, codes) for own in merge(groups, len(free))]
+        self.links = [Link.observed(columns, codes) for columns in merge(groups, len(free))]
         for link in self.links:
             self.leader[link.columns] = link.columns[0]
 
@@ -86,6 +86,7 @@ class Domain:
         return other
 
     def _bound(self, schema: Schema, column: int, limits: Any) -> None:
+        """Check and note the user's `bounds` for one column."""
         problem = f"bounds[{schema.names[column]!r}] is {limits!r}, but must be"
         listed = list(limits) if np.iterable(limits) and not isinstance(limits, str) else []
         try:
@@ -121,6 +122,7 @@ class Domain:
 
     @property
     def linked(self) -> np.ndarray:
+        """Which columns belong to a link."""
         return np.bincount(self.leader, minlength=len(self.leader))[self.leader] > 1
 
     @property
@@ -156,14 +158,14 @@ class Domain:
         illegal |= self._rules_out(rows, snapped)
         points = np.where(differs(rows, points) & ~illegal, snapped, rows)
         for link in self.links:
-            own, wanted = rows[..., link.columns], points[:, link.columns]
-            own = np.broadcast_to(own, wanted.shape)
-            at = np.flatnonzero(differs(own, wanted).any(axis=1))
+            current, wanted = rows[..., link.columns], points[:, link.columns]
+            current = np.broadcast_to(current, wanted.shape)
+            at = np.flatnonzero(differs(current, wanted).any(axis=1))
             if len(at := at[~link.holds(wanted[at])]):
                 spans = np.ptp(np.nan_to_num(link.combinations), axis=0) + 1e-300
                 spans[self.categorical[link.columns]] = 0.5
                 points[np.ix_(at, link.columns)] = link.nearest(
-                    own[at], wanted[at], spans, self.locked[link.columns]
+                    current[at], wanted[at], spans, self.locked[link.columns]
                 )
         if self.links and self.is_constrained:
             illegal = (
@@ -174,6 +176,7 @@ class Domain:
         return points
 
     def _rules_out(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Mark the cells that a lock, a bound or a direction forbids."""
         illegal = self.fixed | (self.bounded & np.isnan(points))
         for j, allowed in self.allowed.items():
             illegal[:, j] |= ~np.isin(points[:, j], allowed)
@@ -201,12 +204,15 @@ def _read_direction(schema: Schema, column: int, direction: Any) -> np.ndarray:
 
 
 def _height(codes: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    """Return values that rise in the one direction that the column may move."""
     if heights.ndim == 0:
         return heights * codes
     return heights[np.where(codes >= 0, codes, -1).astype(np.intp)]
 
 
-def snap(values: Any, grid: Any, single_precision: Any, low: Any, high: Any) -> Any:
+def snap(
+    values: Array, grid: Array, single_precision: Array, low: Array, high: Array
+) -> Array:
     """Return the nearest values that the columns can hold, within the bounds."""
     xp = array_namespace(values)
     on_grid = grid > 0

@@ -23,6 +23,7 @@ class Link:
 
     @classmethod
     def observed(cls, columns: np.ndarray, codes: np.ndarray) -> "Link":
+        """Collect the combinations that these columns take in the reference rows."""
         counts = pd.DataFrame(codes[:, columns]).value_counts(dropna=False, normalize=True)
         return cls(columns, counts.index.to_frame().to_numpy(float), counts.to_numpy())
 
@@ -32,16 +33,16 @@ class Link:
         return bool(np.isin(values, (0, 1)).all() and values.sum(axis=1).max() == 1)
 
     def nearest(
-        self, own: np.ndarray, wanted: np.ndarray, spans: np.ndarray, locked: np.ndarray
+        self, current: np.ndarray, wanted: np.ndarray, spans: np.ndarray, locked: np.ndarray
     ) -> np.ndarray:
-        """Return the combinations that best keep the changes from `own` to `wanted`.
+        """Return the combinations that best keep the changes from `current` to `wanted`.
 
         A column's gap counts in full from its span on.
         """
-        weights = np.where(locked, 1e6, np.where(differs(own, wanted), 1e3, 1.0))
+        weights = np.where(locked, 1e6, np.where(differs(current, wanted), 1e3, 1.0))
         best = []
-        for rows in gen_batches(len(own), max(_MAX_PAIRS // len(self.combinations), 1)):
-            misfit = np.zeros((len(own[rows]), len(self.combinations)))
+        for rows in gen_batches(len(current), max(_MAX_PAIRS // len(self.combinations), 1)):
+            misfit = np.zeros((len(current[rows]), len(self.combinations)))
             for j, values in enumerate(self.combinations.T):
                 cells = wanted[rows, j, None]
                 with np.errstate(invalid="ignore"):
@@ -51,4 +52,5 @@ class Link:
         return self.combinations[np.concatenate(best)]
 
     def holds(self, values: np.ndarray) -> np.ndarray:
+        """Say which rows of values are known combinations."""
         return np.isin(hash_rows(values, 0), hash_rows(self.combinations, 0))

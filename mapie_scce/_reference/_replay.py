@@ -12,13 +12,13 @@ from .._table import (
     Encoded,
     Features,
     Schema,
-    Table,
     count_rows,
     is_sparse,
     table_from_codes,
     take_rows,
     with_shifted_codes,
 )
+from .._utils import Model, Table
 from ..models import ask_labels, ask_values, without_caches
 
 _MAX_ROWS = 200
@@ -54,7 +54,7 @@ class Replay:
         return cls(schema, codes[kept], labels[kept])
 
     @classmethod
-    def record(cls, model: Any, schema: Schema, X: Table, *, regresses: bool) -> "Replay":
+    def record(cls, model: Model, schema: Schema, X: Table, *, regresses: bool) -> "Replay":
         """Ask the model about a sample of X."""
         size = _MAX_ROWS if regresses or is_sparse(X) else _MAX_CANDIDATES
         X = take_rows(X, np.random.default_rng(0).permutation(count_rows(X))[:size])
@@ -64,14 +64,15 @@ class Replay:
             return cls(schema, rows, answers)
         return cls.near_boundary(schema, rows, answers, None)
 
-    def check(self, model: Any, *, regresses: bool) -> ModelCheck:
+    def check(self, model: Model, *, regresses: bool) -> ModelCheck:
+        """Ask the model about the rows again, past any cache."""
         X = self.rows if is_sparse(self.rows) else table_from_codes(self.schema, self.rows)
         with without_caches() as caches:
             share = float(np.mean(self._changed(model, X, regresses)))
         advice = "Change the RemoteModel's version, or its cache will give the old answers."
         return ModelCheck(share, advice if caches else "")
 
-    def reads_codes(self, model: Any, *, regresses: bool) -> bool:
+    def reads_codes(self, model: Model, *, regresses: bool) -> bool:
         """Say whether the answers change with the codes of a `category` dtype alone."""
         X = table_from_codes(self.schema, self.rows)
         try:
@@ -80,7 +81,8 @@ class Replay:
             return False  # then it will refuse the unseen value too, in its own words
         return bool(shifted.any() and np.any(shifted != self._changed(model, X, regresses)))
 
-    def _changed(self, model: Any, X: Table, regresses: bool) -> np.ndarray:
+    def _changed(self, model: Model, X: Table, regresses: bool) -> np.ndarray:
+        """Say which rows get another answer than at fit."""
         if regresses:
             noise = 1e-6 * np.abs(self.answers).max()
             return ~(np.abs(ask_values(model, X) - self.answers) <= noise)

@@ -1,7 +1,6 @@
 """The reference rows, labelled by the model."""
 
 import copy
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,16 +8,14 @@ import pandas as pd
 from .._saving import saved_as
 from .._table import (
     Encoded,
-    Profile,
     Schema,
-    Table,
     as_table,
     count_rows,
     refuse_sparse,
     spread,
     take_rows,
 )
-from .._utils import warn
+from .._utils import Label, Model, Table, warn
 from ..models import as_classifier, ask_labels
 from ._constraints import Constraints
 from ._domain import Domain
@@ -47,7 +44,7 @@ class Reference:
 
     def __init__(
         self,
-        model: Any,
+        model: Model,
         X: Table,
         seed: int,
         constraints: Constraints = _UNCONSTRAINED,
@@ -120,12 +117,8 @@ class Reference:
                 )
         return again
 
-    def profile(self) -> Profile:
-        """Describe the random rows, and not those added for a rare class."""
-        size = min(_MAX_ROWS, _MAX_CELLS // self.codes.shape[1])
-        return Profile.of(self.codes[:size], self.schema.categorical)
-
-    def class_position(self, label: Any) -> int:
+    def class_position(self, label: Label) -> int:
+        """Return the position of a user's `target` in `classes`."""
         classes = self.classes.tolist()
         if label not in classes:
             raise ValueError(
@@ -142,6 +135,7 @@ class Reference:
 
 
 def report_unstable(unstable: np.ndarray) -> None:
+    """Warn if the model gave some row two different labels."""
     if unstable.any():
         warn(
             f"The model gave different labels for the same row, for {unstable.sum()} of "

@@ -7,39 +7,45 @@ from typing import Any
 
 import numpy as np
 
-from ._parts import KIND, map_items
+from ._format_2 import RULES, WRAPPERS
+from ._parts import KIND, State, class_of, map_items, part
 
-State = dict[str, Any]
-
-# What format 1 names in modules that are gone. List here whatever else moves.
-_MOVED = {
-    "_black_box": {"BlackBox": "mapie_scce"},
-    "_nested": {"decide": "mapie_scce", "explain": "mapie_scce"},
-    "distances._slots": {"Slots": "mapie_scce._student._slots"},
-    "distances._student": {"Student": "mapie_scce._student"},
+# What format 1 names in modules that are gone: public objects, and parts by their kind.
+_MOVED_OBJECTS = {
+    "_black_box": ["BlackBox"],
+    "confidence._softmax": ["SoftmaxResponse"],
+    "_nested": ["decide", "explain"],
+}
+_MOVED_PARTS = {
+    "distances._gower": {"GowerDistance": "gower"},
+    "distances._learned": {"LearnedDistance": "learned"},
+    "distances._slots": {"Slots": "slots"},
+    "distances._standardised": {"StandardisedDistance": "standardised"},
+    "distances._student": {"Student": "student"},
 }
 
 
 def restore_old_paths() -> None:
     """Let pickle import what format 1 names."""
-    for path, homes in _MOVED.items():
+    for path in _MOVED_OBJECTS | _MOVED_PARTS:
         module = sys.modules[f"mapie_scce.{path}"] = ModuleType(f"mapie_scce.{path}")
-        for name, home in homes.items():
-            setattr(module, name, pkgutil.resolve_name(f"{home}:{name}"))
+        for name in _MOVED_OBJECTS.get(path, ()):
+            setattr(module, name, pkgutil.resolve_name(f"mapie_scce:{name}"))
+        for name, kind in _MOVED_PARTS.get(path, {}).items():
+            setattr(module, name, class_of(kind))
 
 
-def upgrade_format_1(cls: type, state: State) -> State:
-    """Return a public object's state in the current format. Its parts are plain data."""
+def upgrade_format_1(ours: set[str], state: State) -> State:
+    """Return a state in format 2. `ours` names the object's public classes."""
     state = dict(_upgrade_parts(state))
-    ours = {c.__name__ for c in cls.__mro__ if c.__module__.startswith("mapie_scce")}
-    if "ModelWrapper" in ours and "estimator_" in state:
+    if ours & WRAPPERS and "estimator_" in state:
         state |= {"_model": state.pop("estimator_"), "_replay": None}
-    if "BaseSelectiveClassifier" in ours:
+    if ours & RULES:
         _upgrade_rule(state, pools="ConformalSelectiveClassifier" not in ours)
     if "SelectiveRegressor" in ours and "threshold_" in state:
         rows = _scores_alone(state.pop("calibration_scores_"))
         threshold = state.pop("threshold_")
-        state["_calibration"] = _part(
+        state["_calibration"] = part(
             "calibration", rows=rows, threshold=threshold, fallback=_cutoff(threshold, 0.0)
         )
     if "CounterfactualConformityScore" in ours and "_calibrations" in state:
@@ -56,6 +62,7 @@ def upgrade_format_1(cls: type, state: State) -> State:
 
 
 def _upgrade_parts(value: Any) -> Any:
+    """Give the parts within a value the fields that format 2 added."""
     value = map_items(_upgrade_parts, value)
     kind = value.get(KIND) if type(value) is dict else None
     if kind == "slots":
@@ -72,7 +79,7 @@ def _upgrade_parts(value: Any) -> Any:
     if kind == "student":
         value = value | {"trees": None}  # so it is searched and measured as it was
     if kind == "student" and "flags" not in value:
-        # It gets one mute flag. Its thresholds were set on a jump's full cost.
+        # It gets one idle flag. Its thresholds were set on a jump's full cost.
         n_features = len(value["first"])
         return value | {
             "first": np.insert(value["first"], -1, 0, axis=0),
@@ -84,26 +91,27 @@ def _upgrade_parts(value: Any) -> Any:
 
 
 def _upgrade_rule(state: State, pools: bool) -> None:
+    """Gather a rule's loose thresholds into a calibration."""
     if "_calibration" not in state:
         return
     evidence = dict(state["_calibration"])
-    rows = _part("assessment", truth=evidence.pop("y", None), columns={}, **evidence)
+    rows = part("assessment", truth=evidence.pop("y", None), columns={}, **evidence)
     del state["calibration_scores_"]
     if "band_" in state:
         low, high = map(_cutoff, state.pop("band_"), state.pop("_band_tiebreaks"))
-        state["_calibration"] = _part(
+        state["_calibration"] = part(
             "band", rows=rows, low=low, high=high, rejects=state["coverage"] != 1
         )
         return
-    own = [(group, _cutoff(*cutoff)) for group, *cutoff in state.pop("_own_cutoffs")]
+    cutoffs = [(group, _cutoff(*cutoff)) for group, *cutoff in state.pop("_own_cutoffs")]
     groups = state.pop("group_thresholds_", {})
-    state["_calibration"] = _part(
+    state["_calibration"] = part(
         "calibration",
         rows=rows,
         threshold=state.pop("threshold_"),
         fallback=_cutoff(*state.pop("_other_cutoff")),
-        own_cutoffs=tuple(own),
-        small_groups=tuple(groups)[len(own) :],
+        own_cutoffs=tuple(cutoffs),
+        small_groups=tuple(groups)[len(cutoffs) :],
         pools=pools,
         least_normality=state.pop("_least_normality", -np.inf),
     )
@@ -111,12 +119,8 @@ def _upgrade_rule(state: State, pools: bool) -> None:
 
 def _scores_alone(scores: np.ndarray) -> State:
     unknown = np.full(len(scores), np.nan)
-    return _part("assessment", prediction=unknown, confidence=scores, columns={})
+    return part("assessment", prediction=unknown, confidence=scores, columns={})
 
 
 def _cutoff(score: float, tiebreak: float) -> State:
-    return _part("cutoff", score=score, tiebreak=tiebreak)
-
-
-def _part(kind: str, **state: Any) -> State:
-    return {KIND: kind, **state}
+    return part("cutoff", score=score, tiebreak=tiebreak)

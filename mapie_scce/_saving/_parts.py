@@ -5,10 +5,12 @@ field names belong to the format. Class names and modules do not.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any, TypeAlias, TypeVar
 
 KIND = "__mapie_scce__"
 
+State: TypeAlias = dict[str, Any]
 Class = TypeVar("Class", bound=type)
 _CLASSES: dict[str, Any] = {}
 _KINDS: dict[type, str] = {}
@@ -24,14 +26,35 @@ def saved_as(kind: str) -> Callable[[Class], Class]:
     return register
 
 
+def part(kind: str, /, **fields: Any) -> State:
+    """Return a part as it is saved."""
+    return {KIND: kind, **fields}
+
+
+def class_of(kind: str) -> Any:
+    """Return today's class for a kind of part."""
+    return _CLASSES[kind]
+
+
+def fields_of(instance: object) -> State:
+    """Return the attributes, without those that a `cached_property` can compute again."""
+    return {
+        name: value
+        for name, value in vars(instance).items()
+        if not isinstance(getattr(type(instance), name, None), cached_property)
+    }
+
+
 def to_plain(value: Any) -> Any:
+    """Turn the parts within a value into dicts."""
     if type(value) not in _KINDS:
         return map_items(to_plain, value)
-    state = value._asdict() if hasattr(value, "_asdict") else vars(value)
+    state = value._asdict() if hasattr(value, "_asdict") else fields_of(value)
     return {KIND: _KINDS[type(value)], **to_plain(state)}
 
 
 def from_plain(value: Any) -> Any:
+    """Undo `to_plain`."""
     value = map_items(from_plain, value)
     if type(value) is not dict or KIND not in value:
         return value
@@ -39,9 +62,9 @@ def from_plain(value: Any) -> Any:
     cls = _CLASSES[state.pop(KIND)]
     if issubclass(cls, tuple):
         return cls(**state)
-    part = object.__new__(cls)
-    vars(part).update(state)
-    return part
+    instance = object.__new__(cls)
+    vars(instance).update(state)
+    return instance
 
 
 def map_items(function: Callable[[Any], Any], value: Any) -> Any:

@@ -1,10 +1,9 @@
 """Rows of each class at which a search path can end, and how to find the near ones."""
 
-from typing import Any
-
 import numpy as np
 from array_api_compat import array_namespace
 
+from .._utils import Array
 from ._probing import Probes
 from ._slots import Cells, Slots
 from ._smooth import SmoothStudent
@@ -19,7 +18,7 @@ _BOUNDARY_ANCHOR_WEIGHT = 0.2
 class AnchoredStudent(SmoothStudent):
     """Keeps the anchors, laid out by how much each column sways their class."""
 
-    def embed(self, cells: Cells, label: int) -> Any:
+    def embed(self, cells: Cells, label: int) -> Array:
         """Return whole-number coordinates in which to look for the anchors of a class."""
         xp = array_namespace(cells.slot)
         return xp.astype(xp.round(cells.read(self.layouts[label])), xp.float32)
@@ -57,7 +56,9 @@ class AnchoredStudent(SmoothStudent):
         per_width = self.visits / np.maximum(self.slots.width, 1e-12)
         return np.bincount(self.slots.column, steps * per_width)
 
-    def _choose_anchors(self, cells: Cells, probes: Probes, rng: Any) -> None:
+    def _choose_anchors(
+        self, cells: Cells, probes: Probes, rng: np.random.Generator
+    ) -> None:
         """Keep them in the order of `Probes`, so that each stretch is of its own sort."""
         n_classes, d = len(self.effects), probes.codes.shape[1]
         most = int(np.clip(_MAX_ANCHOR_CELLS // (n_classes * d), 32, _MAX_ANCHORS))
@@ -71,13 +72,13 @@ class AnchoredStudent(SmoothStudent):
         self.anchor_slots, self.anchor_fractions, self.anchor_beyond = cells.take(rows)
         self.anchor_active = self.hidden(cells.take(rows)) > 0
         self.anchor_places = np.vstack(
-            [self.embed(cells.take(own), k) for k, own in enumerate(chosen)]
+            [self.embed(cells.take(indices), k) for k, indices in enumerate(chosen)]
         )
 
 
 def _fit_in_float32(layout: np.ndarray, slots: Slots) -> np.ndarray:
     """Centre and scale, so that squared distances stay exact whole numbers in float32."""
-    layout[-1] = layout[-2]  # the spare slot holds the intercept
+    layout[-1] = layout[-2]  # the last slot holds the intercept
     centred = (
         layout
         - (np.bincount(slots.column, layout) / np.bincount(slots.column))[slots.column]
@@ -88,6 +89,8 @@ def _fit_in_float32(layout: np.ndarray, slots: Slots) -> np.ndarray:
     return centred * 2000 / (np.linalg.norm(extents) or 1)
 
 
-def _draw(rows: np.ndarray, count: int, probes: Probes, rng: Any) -> np.ndarray:
+def _draw(
+    rows: np.ndarray, count: int, probes: Probes, rng: np.random.Generator
+) -> np.ndarray:
     weights = np.where(rows >= probes.n_mixed, _BOUNDARY_ANCHOR_WEIGHT, 1)
     return np.sort(rows[np.argsort(rng.exponential(size=len(rows)) / weights)[:count]])

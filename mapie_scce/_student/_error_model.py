@@ -1,4 +1,4 @@
-"""The chance that the model is wrong, from a confidence and from past outcomes."""
+"""The one learner of where a model fails, from a confidence and from past outcomes."""
 
 from typing import NamedTuple
 
@@ -6,12 +6,17 @@ import numpy as np
 from scipy import optimize, special
 from threadpoolctl import threadpool_limits
 
+from .._reference import find_identifiers
 from .._saving import saved_as
+from .._table import Schema
+from .._utils import on_grid
 from ._estimate import leads_of
-from ._outcome_model import OutcomeModel, choose_penalty
-from ._slots import Slots
+from ._slots import Cells, Slots, one_input_per_column
+from ._training import Penalty, Trainer, additive_scores
+from ._trees import Boosting, boost
 
 _FOLDS = 4
+_MAX_ROWS, _MAX_CELLS = 20_000, 2_000_000
 _LEAST_ROWS = 20
 _MAX_LEAD = 8.0
 # The weights of the intercept, the base confidence and the two outcome models. Until
@@ -19,6 +24,11 @@ _MAX_LEAD = 8.0
 _PRIOR_MEAN, _PRIOR_SD = np.array([1.5, 1.0, 0.0, 0.0]), np.array([2.0, 0.4, 0.35, 0.35])
 _ROWS_FOR_TRUST = 800  # with far fewer, the outcome models' prior is much narrower
 _BOUNDS = [(None, None), (0.02, None), (0, None), (0, None)]
+_BOOSTING = Boosting(
+    n_trees=200, depth=6, rate=0.1, penalty=5, rows_per_tree=1500, noise=0.5
+)
+_PENALTIES = [Penalty(30.0, 0.3, 1.0), Penalty(8.0, 0.3, 4.0), Penalty(1.5, 0.5, 4.0)]
+_BITS = 12
 
 
 class Doubts(NamedTuple):
@@ -30,13 +40,19 @@ class Doubts(NamedTuple):
     from_outcomes: np.ndarray
 
 
+def rows_to_learn_from(candidates: np.ndarray, n_columns: int) -> np.ndarray:
+    """Return these row positions in random order, and no more than are worth learning."""
+    most = min(_MAX_ROWS, _MAX_CELLS // n_columns)
+    return np.random.default_rng(0).permutation(candidates)[:most]
+
+
 @saved_as("error model")
 class ErrorModel:
     """A logistic model on the base confidence and cross-fitted outcome models."""
 
     def __init__(
         self,
-        slots: Slots,
+        schema: Schema,
         codes: np.ndarray,
         truth: np.ndarray,
         labels: np.ndarray,
@@ -44,6 +60,7 @@ class ErrorModel:
         n_classes: int,
     ) -> None:
         """`truth` and the model's `labels` are class positions, in random order."""
+        slots = Slots(schema, codes, find_identifiers(schema, codes))
         rng, cells, n = np.random.default_rng(0), slots.locate(codes), len(codes)
         finite = base[np.isfinite(base)] if np.isfinite(base).any() else np.zeros(1)
         low, self.centre, high = np.quantile(finite, [0.25, 0.5, 0.75]).tolist()
@@ -60,7 +77,7 @@ class ErrorModel:
         self.typical_leads = np.median(leads, axis=1, keepdims=True)
         inputs = np.vstack([np.ones(n), self._compress(base), leads - self.typical_leads])
         self.weights = _fit_weights(inputs.T, truth == labels)
-        per_row = [cells.read(own) for own in self.outcomes.effects]
+        per_row = [cells.read(table) for table in self.outcomes.effects]
         self.mean_effects = np.mean(per_row, axis=1)
 
     def doubts(self, codes: np.ndarray, labels: np.ndarray, base: np.ndarray) -> Doubts:
@@ -69,14 +86,14 @@ class ErrorModel:
         leads = _leads(scores, labels) - self.typical_leads
         from_base = -self.weights[1] * self._compress(base)
         from_outcomes = -self.weights[2] * leads[0] - self.weights[3] * leads[1]
-        own = labels[:, None] == np.arange(scores.shape[2])
+        is_predicted = labels[:, None] == np.arange(scores.shape[2])
         error = special.expit(from_base + from_outcomes - self.weights[0])
-        error = np.where(own.any(axis=1), error, 1.0)
-        others = np.where(own, -np.inf, scores[0] + scores[1]) / 2
+        error = np.where(is_predicted.any(axis=1), error, 1.0)
+        others = np.where(is_predicted, -np.inf, scores[0] + scores[1]) / 2
         others -= np.logaddexp.reduce(others.T, axis=0)[:, None]
         shares = special.exp2(others / np.log(2))  # numpy's exp can vary with the layout
         return Doubts(
-            np.where(own, 1 - error[:, None], error[:, None] * shares),
+            np.where(is_predicted, 1 - error[:, None], error[:, None] * shares),
             error,
             from_base,
             from_outcomes,
@@ -86,22 +103,27 @@ class ErrorModel:
         """Return how far each cell speaks for the label, against the likeliest other."""
         cells, rows = self.slots.locate(codes), np.arange(len(codes))
         scores = self.outcomes.scores(cells).sum(axis=0)
-        own = labels[:, None] == np.arange(scores.shape[1])
-        effects = np.array([cells.read(own) for own in self.outcomes.effects])
+        mask = labels[:, None] == np.arange(scores.shape[1])
+        effects = np.array([cells.read(mask) for mask in self.outcomes.effects])
         effects -= self.mean_effects[:, None]
-        rivals = np.where(own, -np.inf, scores).argmax(axis=1)
-        return effects[own.argmax(axis=1), rows] - effects[rivals, rows]
+        rivals = np.where(mask, -np.inf, scores).argmax(axis=1)
+        return effects[mask.argmax(axis=1), rows] - effects[rivals, rows]
 
     def _compress(self, base: np.ndarray) -> np.ndarray:
+        """Centre the base confidence, and shrink its tails by a logarithm."""
         spread = np.clip((base - self.centre) / self.scale, -1e9, 1e9)
         return np.sign(spread) * special.log1p(np.abs(spread))
 
 
 def _leads(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    return np.clip([leads_of(own, labels) for own in scores], -_MAX_LEAD, _MAX_LEAD)
+    """Return each outcome model's log-odds for the predicted class."""
+    return np.clip(
+        [leads_of(of_model, labels) for of_model in scores], -_MAX_LEAD, _MAX_LEAD
+    )
 
 
 def _fit_weights(inputs: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Fit the logistic weights, drawn toward a prior that trusts the base alone."""
     trust = np.sqrt(len(right) / (len(right) + _ROWS_FOR_TRUST))
     deviations = _PRIOR_SD * [1, 1, trust, trust]
 
@@ -111,3 +133,51 @@ def _fit_weights(inputs: np.ndarray, right: np.ndarray) -> np.ndarray:
         return loss, (special.expit(odds) - right) @ inputs + surprise / deviations
 
     return optimize.minimize(objective, _PRIOR_MEAN, jac=True, bounds=_BOUNDS).x
+
+
+@saved_as("outcome model")
+class OutcomeModel:
+    """An effect per column and class, and boosted trees."""
+
+    def __init__(
+        self,
+        slots: Slots,
+        cells: Cells,
+        labels: np.ndarray,
+        n_classes: int,
+        penalty: Penalty,
+        rng: np.random.Generator,
+    ) -> None:
+        effects = Trainer(slots, cells, labels, n_classes, penalty).fit_additive()
+        self.inputs = one_input_per_column(slots, effects, cells)
+        self.inputs[(slots.first + slots.sizes)[~slots.categorical]] = -1e3  # gaps go left
+        self.effects = on_grid(effects, _BITS).T.copy()
+        sway = np.sum([cells.read(table).std(axis=0) for table in self.effects], axis=0)
+        targets, weights = np.eye(n_classes)[labels], np.ones(len(labels))
+        importance = sway + 0.3 * sway.mean() + 1e-9
+        self.trees = boost(
+            cells.read(self.inputs), targets, weights, importance, _BOOSTING, rng
+        )
+
+    def scores(self, cells: Cells) -> np.ndarray:
+        """Return the scores of both models, by model, row and class."""
+        trees = self.trees.scores(cells.read(self.inputs))
+        return np.stack([additive_scores(self.effects, cells), trees])
+
+
+def choose_penalty(
+    slots: Slots, cells: Cells, labels: np.ndarray, n_classes: int, folds: list[np.ndarray]
+) -> Penalty:
+    """Return the penalty on the effects that best predicts the rows that `folds` mark."""
+
+    def loss(penalty: Penalty) -> float:
+        total = 0.0
+        for out in folds:
+            effects = Trainer(
+                slots, cells.take(~out), labels[~out], n_classes, penalty
+            ).fit_additive()
+            scores = additive_scores(effects.T.copy(), cells.take(out))
+            total += np.logaddexp(0, -leads_of(scores, labels[out])).sum()
+        return total
+
+    return min(_PENALTIES, key=loss)

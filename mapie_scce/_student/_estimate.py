@@ -1,10 +1,18 @@
-"""From the student's scores to estimated distances, which are never negative."""
+"""What the student's scores say: estimated distances, and how faithful they are."""
+
+import math
+from typing import NamedTuple
 
 import numpy as np
+from scipy import special
+from sklearn.metrics import roc_auc_score
 
 from .._reference import ANY_OTHER
+from .._saving import saved_as
 
 _SHARPNESS = 2.0
+_HELD_OUT_SHARE, _MAX_HELD_OUT = 0.1, 500
+_LEAST_MINORITY, _LEAST_AUC = 8, 0.75
 
 
 def estimate_distances(
@@ -21,9 +29,39 @@ def estimate_distances(
 
 def leads_of(scores: np.ndarray, labels: np.ndarray, target: int = ANY_OTHER) -> np.ndarray:
     """Return the log-odds of each row's label, against `target` or all other classes."""
-    own = labels[:, None] == np.arange(scores.shape[1])
+    is_predicted = labels[:, None] == np.arange(scores.shape[1])
     if target == ANY_OTHER:
-        rivals = np.logaddexp.reduce(np.where(own, -np.inf, scores).T, axis=0)
+        rivals = np.logaddexp.reduce(np.where(is_predicted, -np.inf, scores).T, axis=0)
     else:
         rivals = scores[:, target]
-    return scores[np.arange(len(scores)), own.argmax(axis=1)] - rivals
+    return scores[np.arange(len(scores)), is_predicted.argmax(axis=1)] - rivals
+
+
+@saved_as("fidelity")
+class Fidelity(NamedTuple):
+    agreement: float
+    by_guessing: float  # the agreement of always giving the commonest label
+    is_poor: bool
+
+
+def hold_out(labels: np.ndarray) -> np.ndarray:
+    """Mark the first few of rows in random order, but leave every class a row."""
+    size = min(math.ceil(_HELD_OUT_SHARE * len(labels)), _MAX_HELD_OUT)
+    return (np.arange(len(labels)) < size) & np.isin(labels, labels[size:])
+
+
+def measure_fidelity(scores: np.ndarray, labels: np.ndarray) -> Fidelity:
+    """Compare the student's scores with the model's labels on held-out rows."""
+    if not len(labels):
+        return Fidelity(np.nan, np.nan, False)
+    shares = np.bincount(labels) / len(labels)
+    # Agreement says little where a class is rare, but the order of the rows still tells.
+    leads = scores - special.logsumexp(scores, axis=1, keepdims=True)
+    is_poor = False
+    if len(labels) - np.bincount(labels).max() >= _LEAST_MINORITY:
+        seen = np.flatnonzero(shares)
+        auc = shares[seen] @ [roc_auc_score(labels == k, leads[:, k]) for k in seen]
+        is_poor = bool(auc < _LEAST_AUC)
+    return Fidelity(
+        float(np.mean(scores.argmax(axis=1) == labels)), float(shares.max()), is_poor
+    )

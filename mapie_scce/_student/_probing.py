@@ -37,25 +37,25 @@ def probe(
 
     codes, labels, count = [rows], [reference.labels[real]], size // _GENERATIONS
     for generation in range(_GENERATIONS):
-        own = rows[rng.integers(n, size=count)]
+        origin = rows[rng.integers(n, size=count)]
         if generation:  # evenly from the classes, so that a rare one is explored
             chances = _even_chances(np.concatenate(labels))
             partners = np.vstack(codes)[rng.choice(len(chances), count, p=chances)]
         else:
             partners = _unusual_rows(rows, count, reference.domain, rng)
         draws = rng.random((count, d))[:, reference.domain.leader]
-        crossed = np.where(draws < rng.random((count, 1)), partners, own)
-        codes.append(legalise(own, crossed))
+        crossed = np.where(draws < rng.random((count, 1)), partners, origin)
+        codes.append(legalise(origin, crossed))
         labels.append(batch.ask(codes[-1]))
 
     mixed, mixed_labels = np.vstack(codes), np.concatenate(labels)
     a, b = _unlike_pairs(mixed_labels, (total - size) // _ROUNDS, rng)
-    inner, outer, own = mixed[a], mixed[b], mixed_labels[a]
+    inner, outer, origin = mixed[a], mixed[b], mixed_labels[a]
     for _ in range(_ROUNDS):
         middle = _between(inner, outer, reference.domain, rng)
         codes.append(legalise(inner, middle))
         labels.append(batch.ask(codes[-1]))
-        stays = (labels[-1] == own)[:, None]
+        stays = (labels[-1] == origin)[:, None]
         inner, outer = np.where(stays, codes[-1], inner), np.where(stays, outer, codes[-1])
     # A class that only made-up rows reach is no place to send a user.
     known = np.concatenate(labels) < len(reference.classes)
@@ -71,16 +71,18 @@ def _unusual_rows(
     A rare label tends to lie among rare values, in more places than real rows show.
     """
     values = (np.unique(column, return_inverse=True)[1] for column in rows.T)
-    donors = [rng.choice(len(rows), count, p=_even_chances(own)) for own in values]
+    donors = [rng.choice(len(rows), count, p=_even_chances(levels)) for levels in values]
     return np.take_along_axis(rows, np.transpose(donors)[:, domain.leader], axis=0)
 
 
 def _even_chances(labels: np.ndarray) -> np.ndarray:
+    """Return a chance per row under which every label is drawn equally often."""
     weights = 1 / np.bincount(labels)[labels]
     return weights / weights.sum()
 
 
 def _unlike_pairs(labels: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw pairs of rows that have different labels."""
     pairs = rng.choice(len(labels), size=(2, 4 * size), p=_even_chances(labels))
     return pairs[:, labels[pairs[0]] != labels[pairs[1]]][:, :size]
 
@@ -88,6 +90,7 @@ def _unlike_pairs(labels: np.ndarray, size: int, rng: np.random.Generator) -> np
 def _between(
     a: np.ndarray, b: np.ndarray, domain: Domain, rng: np.random.Generator
 ) -> np.ndarray:
+    """Return a random point between each pair of rows."""
     # Moving columns separately tells their effects apart. Moving them together keeps
     # the correlations of real rows.
     separate = np.clip(rng.uniform(-1, 2, a.shape), 0, 1)[:, domain.leader]

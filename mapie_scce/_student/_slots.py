@@ -1,6 +1,6 @@
 """Each column as a run of slots, over which an effect is piecewise linear."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -8,7 +8,7 @@ from scipy.special import ndtri
 
 from .._saving import saved_as
 from .._table import Schema, spread
-from .._utils import match_device
+from .._utils import Array, match_device
 
 _BLOCK_CELLS = 2**16
 _PIECES = 12
@@ -19,14 +19,14 @@ _SEARCH_WIDTH = 64  # a power of two that no column's number of knots exceeds
 class Cells(NamedTuple):
     """Where values lie: a `fraction` past a `slot`, or `beyond` an end."""
 
-    slot: Any
-    fraction: Any
-    beyond: Any
+    slot: Array
+    fraction: Array
+    beyond: Array
 
-    def take(self, rows: Any) -> "Cells":
+    def take(self, rows: Array) -> "Cells":
         return Cells(*(values[rows] for values in self))
 
-    def read(self, table: Any, offset: Any = None) -> Any:
+    def read(self, table: Array, offset: Array = None) -> Array:
         """Interpolate in a flat table with a value per slot."""
         slot = self.slot if offset is None else self.slot + offset
         start, rise = table[slot], table[1:][slot]
@@ -39,10 +39,10 @@ class Cells(NamedTuple):
 class Slots:
     """A number has a slot per knot, and a category one per level. Then comes "missing".
 
-    Numeric columns take the first `n_numeric_slots`. One spare slot ends the table.
+    Numeric columns take the first `n_numeric_slots`. An extra slot ends the table.
     """
 
-    def __init__(self, schema: Schema, codes: np.ndarray, ignored: Any = False) -> None:
+    def __init__(self, schema: Schema, codes: np.ndarray, ignored: Array = False) -> None:
         """The `ignored` categories count as missing throughout."""
         self.categorical, self.scale = schema.categorical, spread(codes)[2]
         self.knots = np.full((len(self.scale), _SEARCH_WIDTH), np.inf)
@@ -59,11 +59,11 @@ class Slots:
         self.n_numeric_slots = int(np.sum(self.sizes[~self.categorical] + 1))
         # Where each knot stands on a standard scale, and how far it is to the next.
         self.position, self.width = np.zeros((2, len(self.column)))
-        for j, own in positions.items():
-            self.position[self.first[j] :][: len(own)] = own
-            self.width[self.first[j] :][: len(own) - 1] = np.diff(own)
+        for j, knot_positions in positions.items():
+            self.position[self.first[j] :][: len(knot_positions)] = knot_positions
+            self.width[self.first[j] :][: len(knot_positions) - 1] = np.diff(knot_positions)
 
-    def locate(self, values: Any, columns: Any = None) -> Cells:
+    def locate(self, values: Array, columns: Array = None) -> Cells:
         """Locate a matrix of codes, or values from the given columns."""
         xp = array_namespace(values)
         if columns is None:
@@ -98,6 +98,7 @@ class Slots:
 
 
 def _place_knots(codes: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return a number's knots, at its quantiles, and their places on a standard scale."""
     values = np.sort(codes[np.isfinite(codes)])
     if not len(values):
         return np.zeros(1), np.zeros(1)
@@ -116,9 +117,9 @@ def one_input_per_column(slots: Slots, effects: np.ndarray, cells: Cells) -> np.
     inputs = slots.position.copy()
     shares = np.bincount(cells.slot.ravel(), minlength=len(inputs)) / len(cells.slot)
     for j in np.flatnonzero(slots.categorical):
-        own = slice(slots.first[j], slots.first[j] + slots.sizes[j] + 1)
-        centred = effects[own] - shares[own] @ effects[own]
-        weighted = centred * np.sqrt(shares[own])[:, None]
+        span = slice(slots.first[j], slots.first[j] + slots.sizes[j] + 1)
+        centred = effects[span] - shares[span] @ effects[span]
+        weighted = centred * np.sqrt(shares[span])[:, None]
         main = centred @ np.linalg.svd(weighted, full_matrices=False)[2][0]
-        inputs[own] = np.clip(main / (np.sqrt(shares[own] @ main**2) + 1e-9), -8, 8)
+        inputs[span] = np.clip(main / (np.sqrt(shares[span] @ main**2) + 1e-9), -8, 8)
     return inputs

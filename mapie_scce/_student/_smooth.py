@@ -1,11 +1,9 @@
 """The smooth part of the student, along which a search can walk."""
 
-from typing import Any
-
 import numpy as np
 from array_api_compat import array_namespace, device
 
-from .._utils import match_device, on_grid
+from .._utils import Array, match_device, on_grid
 from ._probing import Probes
 from ._slots import Cells, Slots, one_input_per_column
 from ._training import Penalty, Trainer, additive_scores
@@ -23,11 +21,11 @@ class SmoothStudent:
 
     slots: Slots
 
-    def hidden(self, cells: Cells) -> Any:
+    def hidden(self, cells: Cells) -> Array:
         """Return the input to each hidden unit."""
         return self.network_inputs(cells) @ self.first[:-1] + self.first[-1]
 
-    def scores(self, cells: Cells, hidden: Any = None) -> Any:
+    def scores(self, cells: Cells, hidden: Array = None) -> Array:
         """Return a score per class. `hidden` saves computing it."""
         xp = array_namespace(cells.slot)
         hidden = self.hidden(cells) if hidden is None else hidden
@@ -38,8 +36,8 @@ class SmoothStudent:
         network = xp.clip(hidden, 0.0, None) @ self.second
         return xp.stack(sums, axis=1) + self.effects[:, -1] + network
 
-    def network_inputs(self, cells: Cells) -> Any:
-        """Return the network's inputs: one per column, then the flags, then a spare."""
+    def network_inputs(self, cells: Cells) -> Array:
+        """Return the network's inputs: one per column, the flags, and an unused one."""
         xp, (n, d) = array_namespace(cells.slot), cells.slot.shape
         features = xp.zeros(
             (n, self.n_features), dtype=xp.float64, device=device(cells.slot)
@@ -53,7 +51,10 @@ class SmoothStudent:
         )
         return features
 
-    def _train(self, cells: Cells, probes: Probes, n_classes: int, rng: Any) -> None:
+    def _train(
+        self, cells: Cells, probes: Probes, n_classes: int, rng: np.random.Generator
+    ) -> None:
+        """Fit the effects and the network, and weigh the two."""
         trainer = Trainer(self.slots, cells, probes.labels, n_classes)
         additive = trainer.fit_additive()
         self.inputs = one_input_per_column(self.slots, additive, cells)
@@ -61,7 +62,9 @@ class SmoothStudent:
         joint, first, second = trainer.fit_jointly(
             self.network_inputs(cells)[:, :-1], self.slots.column[flagged], rng
         )
-        self.first = on_grid(np.insert(first, -1, 0, axis=0), _BITS)  # the spare is mute
+        self.first = on_grid(
+            np.insert(first, -1, 0, axis=0), _BITS
+        )  # the last input has no weight
 
         def blend(trust: float) -> None:
             self.effects = on_grid((1 - trust) * additive + trust * joint, _BITS).T.copy()

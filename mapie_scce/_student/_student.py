@@ -1,19 +1,18 @@
 """A small imitation of the model, learned from its labels.
 
-It says what a change costs and where to look. It never decides whether a row is a
-counterfactual: only the model does.
+It says what a change costs, where to look, and which factors speak for a label. It never
+decides whether a row is a counterfactual: only the model does.
 """
 
-from typing import Any
-
 import numpy as np
+from scipy import special
 from sklearn.utils import gen_batches
 from threadpoolctl import threadpool_limits
 
 from .._reference import Batch
 from .._saving import saved_as
 from ._anchors import AnchoredStudent
-from ._fidelity import hold_out, measure_fidelity
+from ._estimate import hold_out, measure_fidelity
 from ._probing import Probes, probe
 from ._slots import Cells, Slots
 from ._trees import Boosting, boost
@@ -29,7 +28,7 @@ _TREES_SAY = 0.8  # against 1 for the smooth part
 
 @saved_as("student")
 class Student(AnchoredStudent):
-    """The smooth part and its anchors, and boosted trees, which format 1 lacks."""
+    """The smooth part and its anchors, and boosted trees, unless `trees` is None."""
 
     # A jump cannot stop at the boundary. What it adds beyond the row's margin says little
     # about the row, and costs only this share.
@@ -66,6 +65,7 @@ class Student(AnchoredStudent):
         return np.vstack([self._blend(codes[block]) for block in blocks])
 
     def _blend(self, codes: np.ndarray) -> np.ndarray:
+        """Average the smooth part's scores with those of the trees."""
         cells = self.slots.locate(codes)
         features = self.network_inputs(cells)
         scores = self.scores(cells, features @ self.first[:-1] + self.first[-1]) / self.unit
@@ -77,7 +77,7 @@ class Student(AnchoredStudent):
         """Return by how much each row's best class leads the next."""
         return _margins(self.blended_scores(codes))
 
-    def _grow_trees(self, cells: Cells, probes: Probes, rng: Any) -> None:
+    def _grow_trees(self, cells: Cells, probes: Probes, rng: np.random.Generator) -> None:
         """Trees err differently from the smooth part, so their average beats both."""
         sway = sum(cells.read(effects).std(axis=0) for effects in self.effects)
         features, d = self.network_inputs(cells)[:, :-1], cells.slot.shape[1]
@@ -100,3 +100,33 @@ def _margins(scores: np.ndarray) -> np.ndarray:
 
 def _typical_margin(scores: np.ndarray) -> float:
     return float(np.median(_margins(scores))) or 1.0
+
+
+def find_factors(
+    student: Student, codes: np.ndarray, labels: np.ndarray, reference: np.ndarray
+) -> np.ndarray:
+    """Return each cell's effect, less its mean over the `reference` rows.
+
+    It is the effect on the label's lead over the other classes, of which the likelier
+    count for more, in units of a typical margin.
+    """
+    slots, d = student.slots, codes.shape[1]
+    is_predicted = labels[:, None] == np.arange(len(student.effects))
+    others = np.where(is_predicted, -np.inf, student.blended_scores(codes))
+    sides = is_predicted - special.softmax(others, axis=1)
+    cells, known = slots.locate(codes), slots.locate(reference)
+    active = np.mean(student.hidden(known) > 0, axis=0)
+    factors = np.zeros(codes.shape)
+    for k, effects in enumerate(student.effects):
+        slopes = student.first[:-1] @ (active * student.second[:, k])
+        table = effects + slopes[slots.column] * student.inputs + slopes[student.flags]
+        factors += sides[:, [k]] * (cells.read(table) - known.read(table).mean(axis=0))
+    factors /= student.unit
+    if student.trees is not None:
+        parts = student.trees.contributions(*map(student.network_inputs, (cells, known)))
+        parts = np.einsum("rk,krf->rf", sides, parts) / student.tree_unit
+        factors += parts[:, :d]
+        for slot in np.flatnonzero(student.flags < student.n_features - 1):
+            factors[:, slots.column[slot]] += parts[:, student.flags[slot]]
+        factors /= student.blend_unit
+    return np.where(slots.sizes > 0, np.round(factors, 9), 0)

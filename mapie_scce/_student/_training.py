@@ -28,7 +28,7 @@ _FOR_A_MODEL = Penalty(10.0, 0.1, 10.0)
 class Trainer:
     """Penalised logistic regression on the slots, then the same with a network added.
 
-    Effects come as a table with a row per slot, whose spare last row is the intercept.
+    Effects come as a table with a row per slot, whose extra last row is the intercept.
     """
 
     def __init__(
@@ -45,6 +45,7 @@ class Trainer:
         self.restart(penalty)
 
     def restart(self, penalty: Penalty) -> None:
+        """Forget the coefficients, and take another penalty."""
         n_rows, n_slots = self.design.shape
         self.penalty, self.knee, bend = penalty
         # With few rows per slot, as on a very wide table, bends would mostly fit noise.
@@ -53,6 +54,8 @@ class Trainer:
         self.coefficients = np.zeros((n_slots, self.targets.shape[1]))
 
     def fit_additive(self) -> np.ndarray:
+        """Return the effects, with no network."""
+
         def objective(coefficients: np.ndarray) -> tuple[float, list[np.ndarray]]:
             loss, _, gradient = self._additive_loss(coefficients, 0)
             return loss, [gradient]
@@ -107,6 +110,7 @@ class Trainer:
     def _additive_loss(
         self, coefficients: np.ndarray, offset: np.ndarray | float
     ) -> tuple[float, np.ndarray, np.ndarray]:
+        """Return the penalised log loss, each row's residual, and the gradient."""
         scores = self.design @ (self.basis @ coefficients) + offset
         if scores.shape[1] == 1:
             normaliser, probabilities = np.logaddexp(0, scores), special.expit(scores)
@@ -156,6 +160,7 @@ def _smooth_basis(slots: Slots, bend: float) -> sparse.csr_array:
 
 
 def _every_class(weights: np.ndarray) -> np.ndarray:
+    """With two classes, add the first one's column of zeros."""
     return np.hstack([0 * weights, weights]) if weights.shape[1] == 1 else weights
 
 
@@ -164,6 +169,8 @@ def _minimise(
     start: list[np.ndarray],
     steps: int,
 ) -> list[np.ndarray]:
+    """Run L-BFGS over several arrays at once."""
+
     def unpack(flat: np.ndarray) -> list[np.ndarray]:
         parts = np.split(flat, np.cumsum([array.size for array in start])[:-1])
         return [part.reshape(array.shape) for part, array in zip(parts, start, strict=True)]
@@ -186,5 +193,5 @@ def _minimise(
 def additive_scores(effects: np.ndarray, cells: Cells) -> np.ndarray:
     """Return a score per row and class, from a table of effects per class."""
     return np.column_stack(
-        [on_grid(cells.read(own), _BITS).sum(axis=1) + own[-1] for own in effects]
+        [on_grid(cells.read(table), _BITS).sum(axis=1) + table[-1] for table in effects]
     )

@@ -73,6 +73,7 @@ class Trees:
         return result.transpose(0, 2, 1)
 
     def _leaves_of(self, inputs: np.ndarray) -> np.ndarray:
+        """Return the leaf that each row reaches, by tree and row."""
         by_feature = np.ascontiguousarray(inputs.T, dtype=np.float32)
         leaf = np.zeros((self.leaves.shape[1], len(inputs)), dtype=np.uint8)
         for features, thresholds in zip(self.features, self.thresholds, strict=True):
@@ -124,7 +125,9 @@ def boost(
         features = drawn[features]
         leaf = 2 ** np.arange(settings.depth)[::-1] @ (bins[features] > splits[:, None])
         slope, curvature = (
-            np.array([np.bincount(leaf, own, 2**settings.depth) for own in values])
+            np.array(
+                [np.bincount(leaf, of_class, 2**settings.depth) for of_class in values]
+            )
             for values in (slopes, curvatures)
         )
         # Where a class is rare, the curvature vanishes and a full step would overshoot.
@@ -163,7 +166,7 @@ def _choose_splits(
     values = np.tile(np.vstack([curvatures, slopes]).astype(float), n_features)
     for level in range(settings.depth):
         size = 2**level * n_features * _BINS
-        sums = np.array([np.bincount(cell.ravel(), own, size) for own in values])
+        sums = np.array([np.bincount(cell.ravel(), weights, size) for weights in values])
         left = sums.reshape(len(values), -1, n_features, _BINS).cumsum(axis=3)
         fits: Any = sum(
             (np.square(side[1:]).sum(axis=0) / (side[0] + settings.penalty)).sum(axis=0)

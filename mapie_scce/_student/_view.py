@@ -1,14 +1,11 @@
 """The student as each row of a batch sees it: additive, with the row's own slopes."""
 
-from typing import Any
-from weakref import WeakKeyDictionary
-
 import numpy as np
 from array_api_compat import array_namespace
 
 from .._reference import ANY_OTHER, Batch
 from .._table import differs
-from .._utils import copy_to_device, match_device, on_device, on_grid
+from .._utils import Array, Device, copy_to_device, match_device, on_device, on_grid
 from ._estimate import estimate_distances
 from ._slots import Cells
 from ._student import Student
@@ -22,7 +19,6 @@ _EVEN_SHARE = 0.8
 # The least cost of a change, and of each deviation that a number moves: no column is
 # free, however idle it looks.
 _FLOOR = 0.01
-_VIEWS: "WeakKeyDictionary[Batch, StudentView]" = WeakKeyDictionary()
 
 
 class StudentView:
@@ -33,7 +29,12 @@ class StudentView:
     """
 
     def __init__(
-        self, student: Student, rows: Any, labels: Any, target: Any, estimates: Any = None
+        self,
+        student: Student,
+        rows: Array,
+        labels: Array,
+        target: Array,
+        estimates: Array = None,
     ) -> None:
         self.estimates = estimates
         xp = self.xp = array_namespace(rows)
@@ -47,8 +48,8 @@ class StudentView:
         elif n_classes == 2:
             self.rivals = xp.where(labels == 1, 0, 1)
         else:
-            own = labels[:, None] == match_device(np.arange(n_classes), rows)
-            self.rivals = xp.argmax(xp.where(own, -xp.inf, scores), axis=1)
+            is_predicted = labels[:, None] == match_device(np.arange(n_classes), rows)
+            self.rivals = xp.argmax(xp.where(is_predicted, -xp.inf, scores), axis=1)
         # A label that no reference row had is taken for any class but the rival.
         self.labels = xp.where(labels < n_classes, labels, (self.rivals + 1) % n_classes)
         self.active = xp.astype(hidden > 0, xp.float64)
@@ -64,7 +65,7 @@ class StudentView:
         self.own_effects = self._effects(self.cells, everyone[:, None])
         self.own_places = self._places(self.cells, everyone[:, None], self._columns)
 
-    def nearest_anchors(self, classes: Any, count: int) -> Any:
+    def nearest_anchors(self, classes: Array, count: int) -> Array:
         """Return the nearest anchor in each of `count` stretches of a row's class."""
         xp, student = self.xp, self.student
         nearest = match_device(
@@ -81,53 +82,57 @@ class StudentView:
                 [-2 * places, xp.sum(places**2, axis=1, keepdims=True)], axis=1
             )
             rows = xp.nonzero(classes == label)[0]
-            own = student.embed(self.cells.take(rows), label)
-            own = xp.concat([own, xp.ones_like(own[:, :1])], axis=1)
+            embedded = student.embed(self.cells.take(rows), label)
+            embedded = xp.concat([embedded, xp.ones_like(embedded[:, :1])], axis=1)
             best = [
-                xp.argmin(xp.reshape(own[block] @ weights.T, (-1, count, size)), axis=2)
-                for block in _blocks(own)
+                xp.argmin(
+                    xp.reshape(embedded[block] @ weights.T, (-1, count, size)), axis=2
+                )
+                for block in _blocks(embedded)
             ]
             nearest[rows] = anchors[
                 xp.concat(best) + match_device(np.arange(count) * size, self.rows)
             ]
         return nearest
 
-    def anchor_cells(self, anchors: Any) -> Cells:
+    def anchor_cells(self, anchors: Array) -> Cells:
+        """Return where these anchors' values lie among the slots."""
         student = self.student
         cells = Cells(student.anchor_slots, student.anchor_fractions, student.anchor_beyond)
         return cells.take(anchors)
 
-    def gains(self, cells: Cells, source: Any, anchors: Any) -> Any:
+    def gains(self, cells: Cells, source: Array, anchors: Array) -> Array:
         """Return how far each change toward an anchor moves a row to its rival."""
         return self.xp.concat(
             [self._gains(cells.take(i), source[i], anchors[i]) for i in _blocks(source)]
         )
 
-    def costs(self, points: Any, source: Any, cells: Cells | None = None) -> Any:
+    def costs(self, points: Array, source: Array, cells: Cells | None = None) -> Array:
         """Return the cost of each cell of the points. `cells` saves locating them."""
         xp, origin = self.xp, self.rows[source]
         paths, columns = xp.nonzero(differs(origin, points))
         changed, rows = (paths, columns), source[paths]
         before, after = origin[changed], points[changed]
         cells = self.slots.locate(after, columns) if cells is None else cells.take(changed)
-        own = (rows, columns)
-        costs = xp.abs(self._places(cells, rows, columns) - self.own_places[own])
+        cell = (rows, columns)
+        costs = xp.abs(self._places(cells, rows, columns) - self.own_places[cell])
         jumps = xp.nonzero(self.jumps(before, after, columns))[0]
         costs[jumps] = self._jump_costs(cells.take(jumps), rows[jumps], columns[jumps])
         result = xp.zeros_like(points)
         result[changed] = on_grid(costs + _FLOOR, _BITS)
         return result
 
-    def jumps(self, before: Any, after: Any, columns: Any) -> Any:
+    def jumps(self, before: Array, after: Array, columns: Array) -> Array:
         """Say which changes have no steps in between."""
         finite = self.xp.isfinite(before) & self.xp.isfinite(after)
         return self.slots.categorical[columns] | ~finite
 
     @property
-    def _columns(self) -> Any:
+    def _columns(self) -> Array:
         return match_device(np.arange(self.rows.shape[1]), self.rows)
 
-    def _gains(self, cells: Cells, source: Any, anchors: Any) -> Any:
+    def _gains(self, cells: Cells, source: Array, anchors: Array) -> Array:
+        """Compute `gains` for one block of paths."""
         inputs, xp = self.student.inputs, self.xp
         active = xp.astype(self.student.anchor_active[anchors], xp.float64)
         change = cells.read(inputs) - self.own_inputs[source]
@@ -138,16 +143,17 @@ class StudentView:
         switch = slopes[paths, flags] - slopes[paths, self.own_flags[source]]
         return additive + slopes[:, : change.shape[1]] * change + switch
 
-    def _jump_costs(self, cells: Cells, rows: Any, columns: Any) -> Any:
-        xp, student, own = self.xp, self.student, (rows, columns)
-        effect = self._effects(cells, rows) - self.own_effects[own]
-        effect += self.slopes[own] * (cells.read(student.inputs) - self.own_inputs[own])
+    def _jump_costs(self, cells: Cells, rows: Array, columns: Array) -> Array:
+        """Return the cost of changes that have no steps in between."""
+        xp, student, cell = self.xp, self.student, (rows, columns)
+        effect = self._effects(cells, rows) - self.own_effects[cell]
+        effect += self.slopes[cell] * (cells.read(student.inputs) - self.own_inputs[cell])
         effect += self.slopes[rows, student.flags[cells.slot]]
-        size = xp.abs(effect - self.slopes[rows, self.own_flags[own]])
+        size = xp.abs(effect - self.slopes[rows, self.own_flags[cell]])
         needed = xp.minimum(size, self.margins[rows])
         return (needed + student.overshoot_share * (size - needed)) / student.unit
 
-    def _slopes(self, source: Any, other_active: Any) -> Any:
+    def _slopes(self, source: Array, other_active: Array) -> Array:
         """Return the network's slopes, averaged between the rows and other places."""
         second = self.student.second.T
         readout = second[self.rivals[source]] - second[self.labels[source]]
@@ -155,7 +161,8 @@ class StudentView:
             :-1
         ].T
 
-    def _effects(self, cells: Cells, rows: Any) -> Any:
+    def _effects(self, cells: Cells, rows: Array) -> Array:
+        """Return each cell's additive effect on its row's rival, less that on its label."""
         effects = self.student.effects
         if effects.shape[0] == 2:  # the first class has no effects
             return cells.read(effects[1]) * (self.rivals - self.labels)[rows]
@@ -188,27 +195,27 @@ class StudentView:
             evens.append(even + _FLOOR)
         self.line, self.even = xp.concat(lines), xp.concat(evens)
 
-    def _places(self, cells: Cells, rows: Any, columns: Any) -> Any:
+    def _places(self, cells: Cells, rows: Array, columns: Array) -> Array:
         """Return where numbers lie on their rows' lines. Other cells give no real place."""
         xp, width = self.xp, self.line.shape[1]
         cells = cells._replace(slot=xp.clip(cells.slot, 0, width - 2))
-        place = cells.read(xp.reshape(self.line, (-1,)), rows * width)
-        return place + cells.beyond * self.even[rows, columns]
+        position = cells.read(xp.reshape(self.line, (-1,)), rows * width)
+        return position + cells.beyond * self.even[rows, columns]
 
 
-def _blocks(rows: Any) -> list[slice]:
+def _blocks(rows: Array) -> list[slice]:
     """Split rows so that work on each part stays in the processor's cache."""
     step = _BLOCK_ROWS if isinstance(rows, np.ndarray) else _DEVICE_BLOCK_ROWS
     return [slice(start, start + step) for start in range(0, max(rows.shape[0], 1), step)]
 
 
-def _running_sums(values: Any) -> Any:
+def _running_sums(values: Array) -> Array:
     return array_namespace(values).cumulative_sum(values, axis=1, include_initial=True)
 
 
-def view_of(student: Student, batch: Batch, device: Any = None) -> StudentView:
+def view_of(student: Student, batch: Batch, device: Device = None) -> StudentView:
     """Return the batch's view of the student, which the search and the distance share."""
-    if batch not in _VIEWS:
+    if batch.view is None:
         rows, labels = on_device(batch.codes, device), on_device(batch.labels, device)
         estimates = None
         if student.trees is not None:
@@ -216,5 +223,5 @@ def view_of(student: Student, batch: Batch, device: Any = None) -> StudentView:
             estimates = on_device(
                 estimate_distances(scores, batch.labels, batch.target), device
             )
-        _VIEWS[batch] = StudentView(student, rows, labels, batch.target, estimates)
-    return _VIEWS[batch]
+        batch.view = StudentView(student, rows, labels, batch.target, estimates)
+    return batch.view

@@ -9,7 +9,8 @@ from joblib import effective_n_jobs
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
 
-from ._containers import Table, count_rows, take_rows
+from .._utils import Table
+from ._containers import count_rows, take_rows
 
 # A task carries the fitted object to a worker, so it should hold many chunks.
 _CHUNKS_PER_TASK = 16
@@ -72,6 +73,7 @@ def _run(
 
 
 def _split(tables: tuple[Any, ...], n_parts: int) -> Iterator[list[Any]]:
+    """Yield the same run of rows from each table, in `n_parts` even parts."""
     n_rows = count_rows(tables[0])
     for part in range(n_parts):
         rows = slice(n_rows * part // n_parts, n_rows * (part + 1) // n_parts)

@@ -3,11 +3,11 @@
 import zlib
 from collections.abc import Hashable
 from decimal import Decimal
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from .._utils import Cell
 from ._dtypes import storage
 
 _KIND_OF_INFERRED = {
@@ -27,6 +27,7 @@ _TICKS = (86_400e6, 3_600e6, 60e6, 1e6, 1e3, 1.0)
 
 
 def infer_kind(column: pd.Series, name: Hashable) -> str:
+    """Return "number", "decimal", "category" or one of `TIME_KINDS`."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return "category"
     if storage(column.dtype).kind == "c":
@@ -39,17 +40,17 @@ def infer_kind(column: pd.Series, name: Hashable) -> str:
     return _KIND_OF_INFERRED.get(pd.api.types.infer_dtype(present), "category")
 
 
-def distinct_values(column: pd.Series, name: Hashable) -> list[Any]:
+def distinct_values(column: pd.Series, name: Hashable) -> list[Cell]:
     return _factorize(column, name)[1]
 
 
-def find_levels(column: pd.Series, name: Hashable) -> list[Any]:
+def find_levels(column: pd.Series, name: Hashable) -> list[Cell]:
     """Return the distinct values, in an order that no dtype or row order affects."""
     levels = distinct_values(column, name)
     return sorted(levels, key=lambda level: (str(level), type(level).__name__))
 
 
-def read_categories(column: pd.Series, name: Hashable, levels: list[Any]) -> np.ndarray:
+def read_categories(column: pd.Series, name: Hashable, levels: list[Cell]) -> np.ndarray:
     """Return level positions; NaN if missing; a negative checksum if never seen."""
     positions, values = _factorize(column, name)
     known = dict(zip(levels, range(len(levels)), strict=True))
@@ -124,7 +125,8 @@ def _read_dates(column: pd.Series) -> pd.Series:
     return dates.dt.as_unit("us").fillna(day_first.dt.as_unit("us"))
 
 
-def _factorize(column: pd.Series, name: Hashable) -> tuple[np.ndarray, list[Any]]:
+def _factorize(column: pd.Series, name: Hashable) -> tuple[np.ndarray, list[Cell]]:
+    """Return each cell's position among the distinct values, and those as Python values."""
     try:
         positions, values = column.factorize()
     except (TypeError, NotImplementedError) as error:

@@ -1,18 +1,17 @@
 """Tell numpy, pandas and polars tables apart, and slice or build them."""
 
 import copy
+import sys
 from collections.abc import Hashable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
-import narwhals as nw
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
+from .._utils import Table
 from . import _polars
-
-Table: TypeAlias = Any
 
 
 def is_sparse(X: Table) -> bool:
@@ -29,16 +28,20 @@ def refuse_sparse(X: Table) -> None:
 
 
 def container_of(X: Table) -> str:
+    """Return "pandas", "polars" or "numpy", which also stands for sparse."""
     if isinstance(X, pd.DataFrame):
         return "pandas"
-    return "polars" if nw.dependencies.is_polars_dataframe(X) else "numpy"
+    return "polars" if _is_polars(X, "DataFrame") else "numpy"
 
 
-def as_table(X: Any, *, empty_allowed: bool = False) -> Table:
+def _is_polars(X: Table, class_name: str) -> bool:
+    # Whoever holds a polars frame has imported polars, so nobody else pays for that.
+    return isinstance(X, getattr(sys.modules.get("polars"), class_name, ()))
+
+
+def as_table(X: Table, *, empty_allowed: bool = False) -> Table:
     """Return X as a DataFrame, 2-D array or CSR matrix."""
-    if isinstance(X, nw.DataFrame | nw.LazyFrame):
-        raise TypeError("X is a narwhals frame. Pass X.to_native().")
-    if nw.dependencies.is_polars_lazyframe(X):
+    if _is_polars(X, "LazyFrame"):
         raise TypeError("X is a polars LazyFrame. Pass X.collect().")
     if (
         container_of(X) == "numpy"
@@ -48,7 +51,8 @@ def as_table(X: Any, *, empty_allowed: bool = False) -> Table:
         raise TypeError(
             f"X is a {type(X).__module__.partition('.')[0]} {type(X).__name__}, whose "
             "column names would be lost. Convert it to a pandas or polars DataFrame first: "
-            "X.to_pandas() for pyarrow, or X.compute() for Dask."
+            "X.to_pandas() for pyarrow, X.compute() for Dask, or X.to_native() for "
+            "narwhals."
         )
     first = X[0] if isinstance(X, list | tuple) and len(X) else None
     if not is_sparse(X) and (isinstance(X, pd.Series | dict) or isinstance(first, dict)):
@@ -84,10 +88,11 @@ def names_of(X: Table) -> list[Hashable]:
 
 
 def index_of(X: Table) -> pd.Index:
+    """Return the index of a pandas table, and for any other the row numbers."""
     return X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(np.shape(X)[0])
 
 
-def take_rows(X: Any, rows: np.ndarray | slice) -> Any:
+def take_rows(X: Table, rows: np.ndarray | slice) -> Any:
     """Select rows of a table, series or list by position."""
     if isinstance(X, pd.DataFrame | pd.Series):
         return X.iloc[rows]
@@ -106,22 +111,26 @@ def columns_of(X: Table) -> list[pd.Series]:
 
 
 def column_values(X: Table, position: int) -> np.ndarray:
+    """Return a copy of one column, as objects."""
     if is_sparse(X):
         return X[:, [position]].toarray().ravel().astype(object)
     one = X.iloc[:, [position]] if isinstance(X, pd.DataFrame) else X[:, [position]]
     return columns_of(one)[0].to_numpy(dtype=object, copy=True)
 
 
-def output_table(columns: Mapping[Any, Any], like: Table) -> Table:
-    """Build a result: polars for polars input, else pandas with the input's index."""
-    if container_of(like) == "polars":
+def output_table(
+    columns: Mapping[Any, Any], given: Table, index: pd.Index | None = None
+) -> Table:
+    """Build a result: polars for polars input, else pandas with `index` or the input's."""
+    if container_of(given) == "polars":
         return _polars.frame(columns)
-    return pd.DataFrame(dict(columns)).set_axis(index_of(like))
+    return pd.DataFrame(dict(columns)).set_axis(index_of(given) if index is None else index)
 
 
-def with_index(result: Table, like: Table) -> Table:
-    """Return a result as if `like` had been the input."""
-    return output_table(dict(zip(result.columns, columns_of(result), strict=True)), like)
+def with_index(result: Table, given: Table, index: pd.Index | None = None) -> Table:
+    """Return a result as if `given` had been the input."""
+    columns = dict(zip(result.columns, columns_of(result), strict=True))
+    return output_table(columns, given, index)
 
 
 def with_column(result: Table, name: str, values: np.ndarray) -> Table:

@@ -5,8 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._utils import DType
 
-def describe(dtype: Any) -> tuple[Any, ...]:
+
+def describe(dtype: DType) -> tuple[Any, ...]:
+    """Return a dtype as a tuple of plain values."""
     if isinstance(dtype, pd.CategoricalDtype):
         levels = dtype.categories
         return "category", levels.tolist(), describe(levels.dtype), bool(dtype.ordered)
@@ -20,6 +23,7 @@ def describe(dtype: Any) -> tuple[Any, ...]:
 
 
 def rebuild(description: tuple[Any, ...]) -> Any:
+    """Undo `describe`."""
     family, value, *rest = description
     if family == "category":
         return pd.CategoricalDtype(pd.Index(value, dtype=rebuild(rest[0])), rest[1])
@@ -32,7 +36,7 @@ def rebuild(description: tuple[Any, ...]) -> Any:
     return pd.api.types.pandas_dtype(value)
 
 
-def storage(dtype: Any) -> np.dtype:
+def storage(dtype: DType) -> np.dtype:
     """Return the numpy dtype that holds the values of a pandas dtype."""
     if isinstance(dtype, pd.SparseDtype):
         return np.dtype(dtype.subtype)
@@ -40,11 +44,11 @@ def storage(dtype: Any) -> np.dtype:
     return held if isinstance(held, np.dtype) else np.dtype(object)
 
 
-def zone_of(dtype: Any) -> Any:
+def zone_of(dtype: DType) -> Any:
     return getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None)
 
 
-def holds(dtype: Any, values: np.ndarray) -> bool:
+def holds(dtype: DType, values: np.ndarray) -> bool:
     """Say whether a numeric dtype can hold these numbers unchanged."""
     held = storage(dtype)
     if held.kind not in "iufb" or held == np.float64:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._utils import Table
 from . import _dtypes, _polars
-from ._containers import Table, columns_of, container_of, is_sparse, refuse_sparse
+from ._containers import columns_of, container_of, is_sparse, refuse_sparse
 from ._schema import Schema
 from ._writers import CategoryWriter, NumberWriter
 
@@ -48,7 +49,7 @@ class Encoded:
             self.codes = np.take(X, schema.places, axis=1).astype(float, order="C")
         else:
             columns = columns_of(X)
-            self._columns = [columns[place] for place in schema.places]
+            self._columns = [columns[position] for position in schema.places]
             self.codes = np.column_stack(
                 [schema.read(j, column) for j, column in enumerate(self._columns)]
             )
@@ -89,6 +90,7 @@ class Encoded:
         return frame if container == "pandas" else frame.to_numpy()
 
     def decode_columns(self, codes: np.ndarray, source: np.ndarray) -> list[pd.Series]:
+        """As `decode`, but as pandas columns in the schema's order."""
         if self._plain_array:
             return columns_of(codes.astype(self._array_dtype))
         by_column = np.ascontiguousarray(codes.T)
@@ -122,6 +124,7 @@ class Encoded:
 
     @cached_property
     def _writers(self) -> list[CategoryWriter | NumberWriter]:
+        """For each column, what turns its codes back into values."""
         return [
             (CategoryWriter if kind == "category" else NumberWriter)(
                 self.schema, j, self._columns[j], self.codes[:, j]

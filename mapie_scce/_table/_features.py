@@ -17,10 +17,12 @@ class Features:
 
     def __init__(self, codes: np.ndarray, categorical: np.ndarray) -> None:
         levels = [
-            pd.Series(own).value_counts().index[:_MAX_LEVELS].to_numpy() if c else [np.nan]
-            for own, c in zip(codes.T, categorical, strict=True)
+            pd.Series(column).value_counts().index[:_MAX_LEVELS].to_numpy()
+            if c
+            else [np.nan]
+            for column, c in zip(codes.T, categorical, strict=True)
         ]
-        self.column = np.repeat(np.arange(len(levels)), [len(own) for own in levels])
+        self.column = np.repeat(np.arange(len(levels)), [len(column) for column in levels])
         self.level = np.concatenate(levels)
         self.one_hot = categorical[self.column]
         low, high, scale = (values[self.column] for values in spread(codes))
@@ -28,6 +30,7 @@ class Features:
         self.deviation = np.where(self.one_hot, 1.0, scale / self.span)
 
     def encode(self, codes: np.ndarray) -> np.ndarray:
+        """Return the features, with each number in [0, 1] and a gap in the middle."""
         values = codes[:, self.column]
         scaled = np.nan_to_num((values - self.low) / self.span, nan=0.5, posinf=1, neginf=0)
         return np.ascontiguousarray(np.where(self.one_hot, values == self.level, scaled))

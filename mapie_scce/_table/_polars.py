@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._utils import Table
+
 
 def to_pandas(column: Any) -> pd.Series:
     dtype = column.dtype
@@ -43,7 +45,7 @@ def frame(columns: Mapping[Any, Any]) -> Any:
     )
 
 
-def save_dtypes(X: Any) -> bytes:
+def save_dtypes(X: Table) -> bytes:
     """Store the dtypes as an empty Arrow file, which outlives polars releases."""
     return X.clear().write_ipc(None).getvalue()
 
@@ -70,8 +72,8 @@ def assemble(columns: list[Any], origin: Any, source: np.ndarray) -> Any:
     import polars as pl
 
     for position, column in enumerate(columns):
-        own = origin.get_column(column.name) if origin is not None else None
-        if own is not None and own.dtype.is_float() and own.is_nan().any():
-            was_nan = own.is_nan().fill_null(False).gather(source) & column.is_null()
+        original = origin.get_column(column.name) if origin is not None else None
+        if original is not None and original.dtype.is_float() and original.is_nan().any():
+            was_nan = original.is_nan().fill_null(False).gather(source) & column.is_null()
             columns[position] = column.scatter(was_nan.arg_true(), float("nan"))
     return pl.DataFrame(columns)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._saving import saved_as
-from ._containers import Table, count_rows, is_sparse, take_rows
+from .._utils import Table
+from ._containers import count_rows, is_sparse, take_rows
 from ._encoded import Encoded
 from ._schema import Schema
 
@@ -33,19 +34,22 @@ class Profile:
         """
         choosers, counted = np.split(codes, [len(codes) // 5])
         marks = np.full((codes.shape[1], N_COMMON), np.inf)
-        for j, own in enumerate(choosers.T):
-            own = own[np.isfinite(own)]
+        for j, values in enumerate(choosers.T):
+            values = values[np.isfinite(values)]
             if categorical[j]:
-                levels, sizes = np.unique(own, return_counts=True)
+                levels, sizes = np.unique(values, return_counts=True)
                 order = np.argsort(-sizes, kind="stable")[:N_COMMON]
                 chosen = levels[order[sizes[order] >= _LEAST_COUNT]]
             else:
                 shares = np.linspace(0, 1, N_COMMON - 1)
-                chosen = np.quantile(own, shares, method="lower") if len(own) else own
+                chosen = (
+                    np.quantile(values, shares, method="lower") if len(values) else values
+                )
             marks[j, : len(np.unique(chosen))] = np.unique(chosen)
         return cls(categorical, marks, cls(categorical, marks, np.zeros(0)).count(counted))
 
     def bins(self, column: int, codes: np.ndarray) -> np.ndarray:
+        """Return the bin of each value of one column."""
         marks, known = self.marks[column], np.nan_to_num(codes)
         bins = np.searchsorted(marks, known)
         if self.categorical[column]:
@@ -55,10 +59,11 @@ class Profile:
         return np.where(np.isnan(codes), 0, 1 + bins)
 
     def count(self, codes: np.ndarray) -> np.ndarray:
+        """Return the number of rows in each bin, by column."""
         return np.array(
             [
-                np.bincount(self.bins(j, own), minlength=N_BINS)
-                for j, own in enumerate(codes.T)
+                np.bincount(self.bins(j, values), minlength=N_BINS)
+                for j, values in enumerate(codes.T)
             ]
         )
 
@@ -70,6 +75,7 @@ def sample_rows(X: Table, most: int = _MAX_ROWS) -> Table:
 
 
 def profile_of(schema: Schema, X: Table) -> Profile | None:
+    """Describe a sample of X, unless it is sparse."""
     if is_sparse(X) or not schema.kinds:
         return None
     return Profile.of(Encoded(schema, sample_rows(X)).codes, schema.categorical)

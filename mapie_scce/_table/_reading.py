@@ -1,22 +1,26 @@
 """What a user's table means, given the table of fit."""
 
-from typing import Any
-from weakref import WeakKeyDictionary
-
 import numpy as np
 import pandas as pd
 
-from .._utils import warn
+from .._utils import Cell, Table, warn
 from ._columns import distinct_values
-from ._containers import Table, as_table, columns_of, count_rows, is_sparse, replace_column
-from ._respelling import Spellings
+from ._containers import (
+    as_table,
+    column_values,
+    columns_of,
+    count_rows,
+    is_sparse,
+    replace_column,
+)
 from ._schema import Schema
 
 _LEAST_ROWS_FOR_GAPS = 5
-_SPELLINGS: "WeakKeyDictionary[Schema, dict[int, Spellings]]" = WeakKeyDictionary()
 
 
-def read_table(schema: Schema, X: Any, owner: str, *, empty_allowed: bool = False) -> Table:
+def read_table(
+    schema: Schema, X: Table, owner: str, *, empty_allowed: bool = False
+) -> Table:
     """Return X aligned, with retyped categories restored. X itself is left as it is."""
     X = schema.align(as_table(X, empty_allowed=empty_allowed), owner)
     if not count_rows(X):
@@ -33,8 +37,8 @@ def read_table(schema: Schema, X: Any, owner: str, *, empty_allowed: bool = Fals
     ):
         return X
     columns, respelt = columns_of(X), []
-    for j, place in enumerate(schema.places.tolist()):
-        name, column = schema.names[j], columns[place]
+    for j, position in enumerate(schema.places.tolist()):
+        name, column = schema.names[j], columns[position]
         if (
             len(column) >= _LEAST_ROWS_FOR_GAPS
             and not schema.missing_markers[j]
@@ -45,9 +49,12 @@ def read_table(schema: Schema, X: Any, owner: str, *, empty_allowed: bool = Fals
                 f"Column {name!r} was complete in the reference rows, and is now all "
                 "missing. Check where the table comes from."
             )
-        if schema.levels[j] and (corrections := _corrections(schema, j, column)):
+        spellings = schema.spellings.get(j)
+        if spellings and (
+            corrections := spellings.corrections(distinct_values(column, name))
+        ):
             cells = [corrections.get(cell, cell) for cell in column.tolist()]
-            X = replace_column(X, place, np.array(cells, dtype=object))
+            X = replace_column(X, position, np.array(cells, dtype=object))
             respelt += [
                 f"{value!r} as {level!r} in column {name!r}"
                 for value, level in corrections.items()
@@ -62,8 +69,39 @@ def read_table(schema: Schema, X: Any, owner: str, *, empty_allowed: bool = Fals
     return X
 
 
-def _corrections(schema: Schema, position: int, column: pd.Series) -> dict[Any, Any]:
-    name, by_column = schema.names[position], _SPELLINGS.setdefault(schema, {})
-    if position not in by_column:
-        by_column[position] = Spellings(name, schema.levels[position])
-    return by_column[position].corrections(distinct_values(column, name))
+def unseen_categories(schema: Schema, X: Table) -> dict[int, set[Cell]]:
+    """Return such values, by the position of their column in the schema."""
+    coded = [j for j, dtype in enumerate(schema.dtypes) if dtype[0] == "category"]
+    columns = columns_of(X) if coded and count_rows(X) else []
+    found = {
+        j: set(distinct_values(columns[schema.places[j]], schema.names[j]))
+        - set(schema.dtypes[j][1])
+        for j in (coded if columns else ())
+    }
+    return {j: values for j, values in found.items() if values}
+
+
+def without_unseen(schema: Schema, X: Table, unseen: dict[int, set[Cell]]) -> Table:
+    """Return X with these values made missing, and warn of that."""
+    for j, values in unseen.items():
+        position = int(schema.places[j])
+        cells = column_values(X, position)
+        X = replace_column(
+            X, position, np.where(pd.Series(cells).isin(values), np.nan, cells)
+        )
+    named = {schema.names[j]: sorted(values, key=str)[:5] for j, values in unseen.items()}
+    warn(
+        f"The model reads the codes of categories, and {named} had none at fit. They are "
+        "read as missing. To tell them apart, fit again with them."
+    )
+    return X
+
+
+def with_shifted_codes(X: pd.DataFrame) -> pd.DataFrame:
+    """Return the same values, with an unused category before the others."""
+    X = X.copy()
+    for name, column in X.select_dtypes("category").items():
+        levels = column.cat.categories
+        spare = levels.min() - 1 if levels.dtype.kind in "iuf" else "(unused)"
+        X[name] = column.cat.set_categories([spare, *levels])
+    return X

@@ -3,7 +3,8 @@
 from collections.abc import Hashable, Iterable
 from datetime import date
 from decimal import Decimal
-from typing import Any
+
+from .._utils import Cell
 
 # The quotes and dashes of a word processor.
 _AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
@@ -12,15 +13,15 @@ _AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 class Spellings:
     """The known `levels` of one column, by what survives retyping."""
 
-    def __init__(self, name: Hashable, levels: list[Any]) -> None:
+    def __init__(self, name: Hashable, levels: list[Cell]) -> None:
         self.name, self.known = name, set(levels)
         self.types = {type(level) for level in levels}
-        self.by_key: dict[Any, list[Any]] = {}
+        self.by_key: dict[Cell, list[Cell]] = {}
         for level in levels:
             for key in {_as_text(level), _as_number(level)} - {None}:
                 self.by_key.setdefault(key, []).append(level)
 
-    def corrections(self, values: Iterable[Any]) -> dict[Any, Any]:
+    def corrections(self, values: Iterable[Cell]) -> dict[Cell, Cell]:
         """Map the values that have one known reading. A new category has none."""
         found = {}
         for value in values:
@@ -52,12 +53,14 @@ class Spellings:
         return found
 
 
-def _as_text(value: Any) -> str:
+def _as_text(value: Cell) -> str:
+    """Return a value as text, without what retyping may change."""
     text = str(value).removesuffix(" 00:00:00") if isinstance(value, date) else str(value)
     return " ".join(text.translate(_AS_TYPED).casefold().split())
 
 
-def _as_number(value: Any) -> Decimal | None:
+def _as_number(value: Cell) -> Decimal | None:
+    """Return the number that a value spells, if it does."""
     if (
         isinstance(value, str)
         and not value.strip().lstrip("+-").replace(".", "", 1).isdecimal()

@@ -1,6 +1,7 @@
 """What a table looked like at fit, and the check of later tables against it."""
 
 from collections.abc import Hashable, Mapping
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -8,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from .._saving import saved_as
+from .._utils import ColumnWords, Table
 from . import _columns, _dtypes, _polars
 from ._containers import (
-    Table,
     as_table,
     columns_of,
     container_of,
@@ -19,6 +20,7 @@ from ._containers import (
     take_rows,
 )
 from ._hashing import hash_rows
+from ._respelling import Spellings
 
 MAX_COLUMNS = 10_000
 _ROWS_FOR_ORDER = 2_000
@@ -59,6 +61,7 @@ class Schema:
             self._sort_columns(columns_of(take_rows(X, slice(_ROWS_FOR_ORDER))))
 
     def _sort_columns(self, columns: list[pd.Series]) -> None:
+        """Put the columns in an order that comes from their contents."""
         codes = np.array([self.read(j, column) for j, column in enumerate(columns)])
         self.places = np.argsort(hash_rows(codes, seed=0), kind="stable")
         for name in (
@@ -73,9 +76,11 @@ class Schema:
             setattr(self, name, [getattr(self, name)[j] for j in self.places])
 
     def in_table_order(self, per_column: list[Any]) -> list[Any]:
+        """Reorder a list from the order of the codes to that of the table."""
         return [per_column[j] for j in np.argsort(self.places)]
 
     def _describe(self, name: Hashable, column: pd.Series) -> None:
+        """Append one column's kind, dtype, levels and grid."""
         kind = _columns.infer_kind(column, name)
         if self.container != "numpy" and column.isna().all():
             kind = "category"  # nothing is known of it, so any later value is welcome
@@ -103,6 +108,15 @@ class Schema:
     def categorical(self) -> np.ndarray:
         return np.array([kind == "category" for kind in self.kinds])
 
+    @cached_property
+    def spellings(self) -> dict[int, Spellings]:
+        """The other ways to spell each category, by the position of its column."""
+        return {
+            j: Spellings(self.names[j], levels)
+            for j, levels in enumerate(self.levels)
+            if levels
+        }
+
     @property
     def single_precision(self) -> np.ndarray:
         held = (_dtypes.storage(_dtypes.rebuild(dtype)) for dtype in self.dtypes)
@@ -114,7 +128,7 @@ class Schema:
         prefix = "x" if self.container == "numpy" else ""
         return [f"{prefix}{name}" for name in self.names]
 
-    def labels_with(self, names: Mapping[Hashable, str] | None) -> list[str]:
+    def labels_with(self, names: ColumnWords) -> list[str]:
         """Return the `labels`, with the user's own words where `names` has them."""
         if not isinstance(names, Mapping | None):
             raise TypeError(f"names must map columns to words, as a dict; got {names!r}.")
@@ -124,6 +138,7 @@ class Schema:
         return labels
 
     def position(self, name: Hashable, parameter: str) -> int:
+        """Return a column's position in the codes. An error names `parameter`."""
         if name not in self.names or isinstance(name, bool | np.bool_):
             raise ValueError(
                 f"{parameter} names the unknown column {name!r}. "
@@ -138,7 +153,7 @@ class Schema:
             return description[1]
         return sorted(levels) if all(isinstance(level, Real) for level in levels) else None
 
-    def align(self, X: Any, owner: str = "the estimator") -> Table:
+    def align(self, X: Table, owner: str = "the estimator") -> Table:
         """Validate X, and put its columns in the order of fit."""
         X = as_table(X, empty_allowed=True)
         if "numpy" in (self.container, container_of(X)):

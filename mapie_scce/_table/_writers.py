@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._utils import DType
 from . import _dtypes
 from ._columns import TIME_KINDS
 from ._schema import Schema
@@ -20,32 +21,33 @@ _MARKERS = {"None": None, "<NA>": pd.NA, "NaT": pd.NaT}
 class CategoryWriter:
     """Looks values up in a pool: the known levels, a gap, then the rows' odd cells."""
 
-    def __init__(self, schema: Schema, position: int, own: pd.Series, codes: np.ndarray):
+    def __init__(self, schema: Schema, position: int, column: pd.Series, codes: np.ndarray):
         dtype = _dtypes.rebuild(schema.dtypes[position])
         levels, marker = schema.levels[position], schema.missing_markers[position]
         gap = _MARKERS.get(marker, np.nan)
         odd = ~(codes >= 0)
-        cells = own[odd].to_numpy(dtype=object, copy=True)
-        if not (own.dtype == dtype == np.dtype(object)):
+        cells = column[odd].to_numpy(dtype=object, copy=True)
+        if not (column.dtype == dtype == np.dtype(object)):
             cells[pd.isna(cells)] = gap
         values = [*levels, *([gap] if marker else []), *cells]
         self.gap = len(levels)
         self.slot = np.where(odd, len(values) - len(cells) + np.cumsum(odd) - 1, -1)
-        self.own_codes = codes
+        self.row_codes = codes
         self.pool = _cast_pool(pd.Series(values, dtype=object), dtype)
-        self.widened = not levels and own.notna().any()
+        self.widened = not levels and column.notna().any()
 
     def __call__(self, codes: np.ndarray, source: np.ndarray) -> pd.Series:
         odd = np.flatnonzero(~(codes >= 0))
         with np.errstate(invalid="ignore"):
             index = codes.astype(np.intp)
-        kept = np.isnan(codes[odd]) == np.isnan(self.own_codes[source[odd]])
+        kept = np.isnan(codes[odd]) == np.isnan(self.row_codes[source[odd]])
         slot = self.slot[source[odd]]
         index[odd] = np.where(kept & (slot >= 0), slot, self.gap)
         return pd.Series(self.pool.array.take(index), dtype=self.pool.dtype, copy=False)
 
 
-def _cast_pool(values: pd.Series, dtype: Any) -> pd.Series:
+def _cast_pool(values: pd.Series, dtype: DType) -> pd.Series:
+    """Cast the values to the dtype of fit, unless it cannot hold them."""
     if isinstance(dtype, pd.CategoricalDtype):
         unseen = values[values.notna() & ~values.isin(dtype.categories)].unique()
         if len(unseen):
@@ -62,7 +64,7 @@ def _cast_pool(values: pd.Series, dtype: Any) -> pd.Series:
 class NumberWriter:
     """Casts numbers and times."""
 
-    def __init__(self, schema: Schema, position: int, own: pd.Series, codes: np.ndarray):
+    def __init__(self, schema: Schema, position: int, column: pd.Series, codes: np.ndarray):
         self.kind, self.tick = schema.kinds[position], schema.ticks[position]
         self.grid = schema.grids[position]
         description = schema.dtypes[position]
@@ -71,31 +73,34 @@ class NumberWriter:
         self.gap = _MARKERS.get(schema.missing_markers[position], np.nan)
         self.widened = self.kind == "number" and not _dtypes.holds(self.dtype, codes)
         if self.widened:
-            stays_whole = own.dtype.kind in "iu" and schema.grids[position] > 0
+            stays_whole = column.dtype.kind in "iu" and schema.grids[position] > 0
             self.dtype = pd.Int64Dtype() if stays_whole else np.dtype(float)
         elif _dtypes.storage(self.dtype).kind in "iu" and schema.container == "polars":
             self.dtype = pd.UInt64Dtype() if self.dtype.kind == "u" else pd.Int64Dtype()
-        is_naive = [_dtypes.zone_of(dtype) is None for dtype in (own.dtype, self.dtype)]
-        if own.dtype.kind == self.dtype.kind == "M" and is_naive[0] != is_naive[1]:
+        is_naive = [_dtypes.zone_of(dtype) is None for dtype in (column.dtype, self.dtype)]
+        if column.dtype.kind == self.dtype.kind == "M" and is_naive[0] != is_naive[1]:
             raise ValueError(
-                f"Column {schema.names[position]!r} is {own.dtype}, and was {self.dtype} "
-                "at fit. Add or drop its time zone with tz_localize."
+                f"Column {schema.names[position]!r} is {column.dtype}, and was "
+                f"{self.dtype} at fit. Add or drop its time zone with tz_localize."
             )
         inexact = self.kind != "number" or self.dtype == object
         huge = _dtypes.storage(self.dtype).kind in "iu" and np.any(np.abs(codes) >= 2**53)
-        self.own = own if (inexact or huge) and own.dtype.kind == self.dtype.kind else None
-        self.own_codes = codes
+        self.cells = (
+            column if (inexact or huge) and column.dtype.kind == self.dtype.kind else None
+        )
+        self.row_codes = codes
 
     def __call__(self, codes: np.ndarray, source: np.ndarray) -> pd.Series:
-        if self.own is None:
+        if self.cells is None:
             return self._cast(codes)
-        own_codes = self.own_codes[source]
-        changed = (codes != own_codes) & ~(np.isnan(codes) & np.isnan(own_codes))
-        kept = self.own.astype(self.dtype).array.take(source)
+        row_codes = self.row_codes[source]
+        changed = (codes != row_codes) & ~(np.isnan(codes) & np.isnan(row_codes))
+        kept = self.cells.astype(self.dtype).array.take(source)
         kept[changed] = self._cast(codes[changed]).array
         return pd.Series(kept, dtype=self.dtype, copy=False)
 
     def _cast(self, codes: np.ndarray) -> pd.Series:
+        """Return codes as a column of the writer's dtype."""
         if self.kind in TIME_KINDS:
             return self._cast_times(codes)
         if self.kind == "number" and self.dtype != object:

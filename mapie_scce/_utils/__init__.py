@@ -9,44 +9,34 @@ from ._arrays import (
     positions_within_groups,
     to_numpy,
 )
-from ._checks import check_option, check_scores, check_share
-from ._estimator import Estimator, atomic, overrides
+from ._checks import check_option, check_scores, check_share, import_extra, warn
+from ._estimator import atomic, draw_seed, overrides, seed_unseeded
 from ._labels import (
+    class_positions,
     common_start,
     fill_gaps,
+    find_errors,
+    read_costs,
     read_labels,
     sorted_labels,
     typed_like,
     warn_if_reordered,
 )
-from ._messages import import_extra, warn
 from ._plotting import add_legend, literal
-from ._seeds import draw_seed, seed_unseeded
-
-__all__ = [
-    "Estimator",
-    "add_legend",
-    "atomic",
-    "check_option",
-    "check_scores",
-    "check_share",
-    "common_start",
-    "copy_to_device",
-    "draw_seed",
-    "fill_gaps",
-    "import_extra",
-    "least_per_group",
-    "literal",
-    "match_device",
-    "on_device",
-    "on_grid",
-    "overrides",
-    "positions_within_groups",
-    "read_labels",
-    "seed_unseeded",
-    "sorted_labels",
-    "to_numpy",
-    "typed_like",
-    "warn",
-    "warn_if_reordered",
-]
+from ._types import (
+    Array,
+    Cell,
+    ColumnNames,
+    ColumnOrFunction,
+    ColumnWords,
+    Device,
+    DType,
+    FilePath,
+    Folds,
+    Label,
+    Linked,
+    Model,
+    PageDetails,
+    Seed,
+    Table,
+)

@@ -1,33 +1,36 @@
 """Helpers for numpy arrays, and for tensors on the device that a search runs on."""
 
 import copy
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from array_api_compat import array_namespace, device
 
-from ._messages import import_extra
+from ._checks import import_extra
+from ._types import Array, Device
+
+Holder = TypeVar("Holder")
 
 
-def on_device(values: np.ndarray, name: Any) -> Any:
+def on_device(values: np.ndarray, name: Device) -> Array:
     """Return a torch tensor on the named device, or the array itself for None."""
     if name is None:
         return values
     return import_extra("torch", "torch").tensor(values, device=name)
 
 
-def match_device(values: Any, other: Any) -> Any:
+def match_device(values: Array, other: Array) -> Array:
     """Return values as the kind of array that `other` is, on its device."""
     if isinstance(other, np.ndarray):
         return values
     return array_namespace(other).asarray(values, device=device(other), copy=True)
 
 
-def to_numpy(values: Any) -> np.ndarray:
+def to_numpy(values: Array) -> np.ndarray:
     return values if isinstance(values, np.ndarray) else values.cpu().numpy()
 
 
-def on_grid(values: Any, bits: int) -> Any:
+def on_grid(values: Array, bits: int) -> Array:
     """Round to multiples of 2**-bits.
 
     Sums and matrix products of such numbers are exact, so they depend neither on the
@@ -38,7 +41,7 @@ def on_grid(values: Any, bits: int) -> Any:
     return rounded
 
 
-def copy_to_device(holder: Any, other: Any) -> Any:
+def copy_to_device(holder: Holder, other: Array) -> Holder:
     """Return a copy of an object with its arrays on the device of `other`."""
     twin = copy.copy(holder)
     for name, value in vars(holder).items():
@@ -47,7 +50,7 @@ def copy_to_device(holder: Any, other: Any) -> Any:
     return twin
 
 
-def positions_within_groups(groups: Any) -> Any:
+def positions_within_groups(groups: Array) -> Array:
     """Number the members of each group from 0. `groups` must be in ascending order."""
     positions = match_device(np.arange(groups.shape[0]), groups)
     return positions - array_namespace(groups).searchsorted(groups, groups)

@@ -1,7 +1,11 @@
-"""Checks of parameters."""
+"""Checks of parameters, warnings that point at the user's code, and missing extras."""
 
+import importlib
+import inspect
+import warnings
 from collections.abc import Collection
 from numbers import Real
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,6 +18,7 @@ def check_option(value: Any, name: str, options: Collection[Any]) -> None:
 
 
 def check_share(value: Any, name: str, *, one_allowed: bool = False) -> None:
+    """Refuse what is not a number between 0 and 1."""
     is_number = isinstance(value, Real) and not isinstance(value, bool)
     if not (is_number and (0 < value < 1 or (one_allowed and value == 1))):
         raise ValueError(
@@ -25,6 +30,7 @@ def check_share(value: Any, name: str, *, one_allowed: bool = False) -> None:
 def check_scores(
     scores: ArrayLike, name: str, *, empty_allowed: bool = False
 ) -> np.ndarray:
+    """Return scores as a 1-D array of floats, without NaN."""
     scores = np.asarray(scores, dtype=float)
     if scores.ndim != 1 or not (len(scores) or empty_allowed):
         raise ValueError(
@@ -33,3 +39,22 @@ def check_scores(
     if np.isnan(scores).any():
         raise ValueError(f"{name} holds NaN. Give each row a number; 0 and inf are fine.")
     return scores
+
+
+def warn(message: str) -> None:
+    """Warn at the first line outside this library."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("mapie_scce."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UserWarning, stacklevel=level)
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional module, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ImportError(
+            f"{error.name} is not installed. It comes with mapie-scce[{extra}]: in a "
+            f'clone of the project, run pip install ".[{extra}]".'
+        ) from error

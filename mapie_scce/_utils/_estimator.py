@@ -1,19 +1,17 @@
-"""What all our estimators share: a saved state, and fitting that is all or nothing."""
+"""What our estimators share: seeds, fitting that is all or nothing, and overrides."""
 
 import copy
 import functools
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any, TypeVar, cast
 
-from sklearn.base import BaseEstimator
+import numpy as np
+from sklearn.utils import check_random_state
 
-from .._saving import Saved
+from ._types import Model, Seed
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-
-
-class Estimator(Saved, BaseEstimator):
-    """A scikit-learn estimator with a versioned state."""
 
 
 def atomic(method: Method) -> Method:
@@ -29,7 +27,29 @@ def atomic(method: Method) -> Method:
     return cast(Method, run)
 
 
-def overrides(instance: object, owner: type, method: str) -> bool:
-    """Say whether something has replaced the method that `owner` defines."""
-    function = getattr(getattr(instance, method), "__func__", None)
-    return function is not getattr(owner, method)
+def overrides(instance: object, method: str) -> bool:
+    """Say whether a user has replaced a method of ours, in a subclass or on the object."""
+    ours = next(
+        vars(cls)[method]
+        for cls in type(instance).__mro__
+        if method in vars(cls) and cls.__module__.startswith("mapie_scce.")
+    )
+    return getattr(getattr(instance, method), "__func__", None) is not ours
+
+
+def draw_seed(random_state: Seed) -> int:
+    """Return an integer seed: `random_state` itself, or one drawn from it."""
+    generator = check_random_state(random_state)
+    if isinstance(random_state, Integral):
+        return int(random_state)
+    return int(generator.randint(np.iinfo(np.int32).max))
+
+
+def seed_unseeded(estimator: Model, seed: int) -> Any:
+    """Set every `random_state` that is None, at any depth, and return the estimator."""
+    unseeded = [
+        name
+        for name, value in estimator.get_params().items()
+        if name.rpartition("__")[2] == "random_state" and value is None
+    ]
+    return estimator.set_params(**dict.fromkeys(unseeded, seed))

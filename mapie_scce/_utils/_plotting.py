@@ -1,6 +1,9 @@
 """Users' text in figures: never read as mathematics, and drawn in any script."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # matplotlib's own font lacks most of Asia's scripts. These ship with common systems.
 _WIDE_FONTS = (
@@ -23,7 +26,8 @@ def literal() -> dict[str, Any]:
     return {"parse_math": False, "usetex": False, "fontfamily": families}
 
 
-def add_legend(ax: Any, handles: list[Any], **options: Any) -> None:
+def add_legend(ax: "Axes", handles: list[Any], **options: Any) -> None:
+    """Add a legend that shows users' text as it is."""
     # Labels are set afterwards, because legend hides those that start with "_".
     legend = ax.legend(handles, [" "] * len(handles), **options)
     for text, handle in zip(legend.get_texts(), handles, strict=True):

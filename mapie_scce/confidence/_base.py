@@ -1,17 +1,31 @@
-"""What a confidence is."""
+"""What a confidence is: two methods, and the optional ones that the protocols list.
+
+The optional methods are underscored, since they are no public API. `_using.py` is their
+one caller. Those that return an `Assessment` take one chunk of rows, and never warn,
+because they may run in another process.
+"""
 
 from abc import ABCMeta, abstractmethod
-from typing import Any
+from collections.abc import Callable
+from typing import Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
-from .._table import Table
-from .._utils import Estimator
-from ._capabilities import Capabilities
+from .._calibration import Assessment, Cause
+from .._saving import Saved
+from .._utils import Model, Table
+from ..explainers import BoundarySearch, Search
+
+# From the rows' predictions to the thresholds that their confidences must reach.
+Thresholds: TypeAlias = Callable[[np.ndarray], np.ndarray]
+
+TOO_CLOSE = Cause("ambiguous", "too close to call")
+DISTANCE = "distance to another label"
 
 
-class BaseConfidence(Estimator, metaclass=ABCMeta):
+class BaseConfidence(Saved, BaseEstimator, metaclass=ABCMeta):
     """Base class of confidences: a number per row, higher where the model is surer.
 
     A row's score must not depend on the other rows that come with it, or the
@@ -46,19 +60,67 @@ class BaseConfidence(Estimator, metaclass=ABCMeta):
 
     requires_labels = False
     _takes_sparse = True
+    _is_light = False  # whether a row takes so little work that chunks should be large
 
     @abstractmethod
-    def fit(self, model: Any, X_reference: Table) -> "BaseConfidence":
+    def fit(self, model: Model, X_reference: Table) -> "BaseConfidence":
         """Learn from a trained model and from rows that will not be used to calibrate."""
 
     @abstractmethod
     def score_samples(self, X: Table) -> np.ndarray:
         """Return the confidence of each row."""
 
-    def __capabilities__(self) -> Capabilities:
-        return Capabilities()
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = self._takes_sparse
         return tags
+
+
+@runtime_checkable
+class Prepares(Protocol):
+    def _prepare_for_fit(self, X: Table, explainer: BoundarySearch) -> None:
+        """Refuse what cannot work, and fill in default parts so that they can be seeded.
+
+        This runs before the model is fitted. Take `explainer` if the user named none.
+        """
+
+
+@runtime_checkable
+class Assesses(Protocol):
+    def _assess_rows(self, X: Table) -> Assessment:
+        """Return the predictions and scores in one go, with any causes and columns."""
+
+
+@runtime_checkable
+class StopsEarly(Protocol):
+    def _assess_against(self, X: Table, thresholds: Thresholds) -> Assessment:
+        """As `_assess_rows`, but a score need only be on its side of the threshold."""
+
+
+@runtime_checkable
+class MeasuresClasses(Protocol):
+    def _assess_classes(
+        self, X: Table, classes: np.ndarray
+    ) -> tuple[Assessment, np.ndarray]:
+        """Return the assessment, and each row's distance to each of these classes."""
+
+
+@runtime_checkable
+class Reports(Protocol):
+    def _report_on(self, rows: Assessment) -> None:
+        """Warn or raise, once for all chunks, about what the assessment met."""
+
+
+@runtime_checkable
+class Searches(Protocol):
+    def _search_for_reasons(self) -> Search | None:
+        """Return the search that finds the changes shown in reasons."""
+
+
+@runtime_checkable
+class HasFactors(Protocol):
+    def _factors_of(self, X: Table, predictions: np.ndarray) -> np.ndarray:
+        """Return how far each cell speaks for the prediction, in the table's order.
+
+        It is called for the rows whose `Cause` has `factors_from`.
+        """

@@ -2,33 +2,34 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from .._calibration import Assessment
+from .._calibration import Assessment, Cause
 from .._reference import Batch, report_unstable
 from .._student import Student
-from .._table import Table
-from .._utils import atomic, check_option, overrides, warn
+from .._utils import Model, Table, atomic, check_option, warn
 from ..distances import LatentDistance, check_metric, fit_distance
 from ..explainers import (
     ILS,
     BaseExplainer,
     BoundarySearch,
+    Search,
     check_explainer_type,
     check_searchable,
+    constraints_of,
+    latent_space_of,
+    student_of,
 )
 from ._aggregation import AGGREGATIONS, aggregate, bound_scores
-from ._base import BaseConfidence
-from ._capabilities import Capabilities, Thresholds
-from ._measured_search import MeasuredSearch
-from ._scorer import score_in_chunks
+from ._base import DISTANCE, TOO_CLOSE, BaseConfidence, Thresholds
+from ._using import BoundConfidence, prepare_confidence
 
 _SCORE_OF_MISSING = {"lowest": 0.0, "highest": np.inf, "raise": 0.0}
+_CAUSES = (TOO_CLOSE, Cause("no_counterfactual", "confidence unknown"))
 
 
 class CounterfactualDistance(BaseConfidence):
@@ -76,7 +77,7 @@ class CounterfactualDistance(BaseConfidence):
     True
     """
 
-    _ignores_override = False  # true of files saved before overrides were obeyed
+    _ignores_override = False  # true where a saved threshold rests on our own scores
 
     _takes_sparse = False
 
@@ -98,41 +99,26 @@ class CounterfactualDistance(BaseConfidence):
         self.on_missing = on_missing
 
     @atomic
-    def fit(self, model: Any, X_reference: Table) -> "CounterfactualDistance":
+    def fit(self, model: Model, X_reference: Table) -> "CounterfactualDistance":
         """Fit the explainer and the distance, from a trained model's labels."""
         self._check_params()
         explainer = BoundarySearch() if self.explainer is None else clone(self.explainer)
         explainer.fit(model, X_reference)
-        search, metric = explainer.__capabilities__(), self.metric
+        reference, metric = explainer.reference_, self.metric
         if self.space == "latent":
             metric = "gower"  # unused: the latent space is the explainer's
         self.explainer_, self._ignores_override = explainer, False
-        self._distance = fit_distance(metric, self.metric_params, search.reference)
+        self._distance = fit_distance(metric, self.metric_params, reference)
         self._student = None
-        if metric == "learned" and search.student is None:
-            self._student = Student(Batch.for_probing(search.reference))
+        if metric == "learned" and student_of(explainer) is None:
+            self._student = Student(Batch.for_probing(reference))
         return self
 
     def score_samples(self, X: Table) -> np.ndarray:
         """Return each row's aggregated distance to its counterfactuals."""
         check_is_fitted(self, "explainer_")
-        return score_in_chunks(self, self.explainer_.reference_, self._assess, X)
-
-    def __capabilities__(self) -> Capabilities:
-        return Capabilities(
-            prepare=self._prepare,
-            assess=None if self._is_overridden else self._assess,
-            stop_early=None if self._is_overridden else self._stop_early,
-            class_margins=self._class_margins,
-            report=self._report,
-            is_distance=not self._is_overridden,
-            search=self._measured_search,
-        )
-
-    @property
-    def _is_overridden(self) -> bool:
-        replaced = overrides(self, CounterfactualDistance, "score_samples")
-        return replaced and not self._ignores_override
+        reference = self.explainer_.reference_
+        return BoundConfidence(self, reference.model).built_in_scores(reference.schema, X)
 
     def _check_params(self) -> None:
         check_explainer_type(self.explainer)
@@ -151,50 +137,48 @@ class CounterfactualDistance(BaseConfidence):
                 "columns. Drop them, or use space='input'."
             )
 
-    def _prepare(self, X: Table) -> None:
+    def _prepare_for_fit(self, X: Table, explainer: BoundarySearch) -> None:
         self._check_params()
         if self.explainer is None:
-            self.explainer = BoundarySearch()
+            self.explainer = explainer
         check_searchable(self.explainer, X)
 
-    def _measured_search(self) -> MeasuredSearch:
-        search = self.explainer_.__capabilities__()
-        student = search.student or self._student
+    def _search_for_reasons(self) -> Search:
+        student = student_of(self.explainer_) or self._student
         distance = self._distance.using(student)
-        if self.space == "latent" and search.latent_space:
-            distance = LatentDistance(search.latent_space, self.metric, self.metric_params)
-        return MeasuredSearch(search, distance, student)
+        if self.space == "latent" and (space := latent_space_of(self.explainer_)):
+            distance = LatentDistance(space, self.metric, self.metric_params)
+        return Search(self.explainer_, distance, student)
 
-    def _assess(self, X: Table) -> Assessment:
+    def _assess_rows(self, X: Table) -> Assessment:
         return self._assess_batch(Batch(self.explainer_.reference_, X))
 
     def _assess_batch(self, batch: Batch) -> Assessment:
-        found, distances = self._measured_search().run(batch)
+        """Run the full search, and aggregate each row's distances."""
+        search = self._search_for_reasons()
+        found = search.find(batch)
+        distances = search.measure(batch, found.points, found.source)
         scores = aggregate(distances, found.source, len(batch.codes), self.aggregation)
-        return self._assessment(batch, scores, unstable=found.rechecked(batch))
+        return self._assessment(batch, scores, found.rechecked(batch))
 
-    def _stop_early(self, X: Table, thresholds: Thresholds) -> Assessment:
-        search = self._measured_search()
+    def _assess_against(self, X: Table, thresholds: Thresholds) -> Assessment:
+        search = self._search_for_reasons()
         batch = Batch(search.reference, X)
-        if search.explainer.start is None or not search.distance.monotone:
+        if (paths := search.start(batch)) is None:
             return self._assess_batch(batch)
-        paths = search.explainer.start(batch)
+        measure = functools.partial(search.measure, batch)
         scores = bound_scores(
-            paths,
-            functools.partial(search.measure, batch),
-            self.aggregation,
-            thresholds(batch.predictions),
+            paths, measure, self.aggregation, thresholds(batch.predictions)
         )
         return self._assessment(
-            batch, scores, unstable=batch.find_unstable(paths.best, paths.source)
+            batch, scores, batch.find_unstable(paths.best, paths.source)
         )
 
-    def _class_margins(self, X: Table, classes: np.ndarray) -> Assessment:
+    def _assess_classes(
+        self, X: Table, classes: np.ndarray
+    ) -> tuple[Assessment, np.ndarray]:
         batch = Batch(self.explainer_.reference_, X)
-        if self._is_overridden:
-            rows = Assessment(batch.predictions, np.asarray(self.score_samples(X), float))
-        else:
-            rows = self._assess_batch(batch)
+        rows = self._assess_batch(batch)
         distances = np.full((len(rows), len(classes)), np.inf)
         known = batch.reference.classes.tolist()
         for column, label in enumerate(classes.tolist()):
@@ -203,27 +187,63 @@ class CounterfactualDistance(BaseConfidence):
                 aimed = rows
                 if len(classes) > 2:
                     aimed = self._assess_batch(batch.aimed_at(known.index(label)))
-                failed = False if aimed.failed is None else aimed.failed
-                distances[:, column] = np.where(failed, np.inf, aimed.confidence)
-        own = batch.predictions[:, None] == classes
-        distances = np.where(own, -rows.confidence[:, None], distances)
-        return replace(rows, class_distances=distances)
+                distances[:, column] = np.where(
+                    np.asarray(aimed.failed), np.inf, aimed.confidence
+                )
+        return rows, distances
 
-    def _assessment(self, batch: Batch, scores: np.ndarray, **more: Any) -> Assessment:
+    def _assessment(
+        self, batch: Batch, scores: np.ndarray, unstable: np.ndarray
+    ) -> Assessment:
+        """`scores` are NaN where the search found nothing."""
         failed = np.isnan(scores)
-        scores = np.where(failed, _SCORE_OF_MISSING[self.on_missing], scores)
         return Assessment(
-            batch.predictions, scores, failed, search_error=batch.search_errors, **more
+            batch.predictions,
+            np.where(failed, _SCORE_OF_MISSING[self.on_missing], scores),
+            found=~failed,
+            failed=failed,
+            search_error=batch.search_errors,
+            unstable=unstable,
+            causes=_CAUSES,
+            cause=failed.astype(np.int8),
+            meaning=DISTANCE,
         )
 
-    def _report(self, rows: Assessment) -> None:
+    def _report_on(self, rows: Assessment) -> None:
         if rows.unstable is not None:
             report_unstable(rows.unstable)
         if rows.failed is None or not rows.failed.any():
             return
-        problem = self.explainer_.__capabilities__().describe_failures(
+        problem = self._search_for_reasons().describe_failures(
             rows.failed, rows.search_error
         )
         if self.on_missing == "raise":
             raise ValueError(f"{problem} Or set on_missing='lowest' to reject them.")
         warn(f"{problem} Their confidence is {_SCORE_OF_MISSING[self.on_missing]:g}.")
+
+
+def or_default(confidence: BaseConfidence | None) -> BaseConfidence:
+    """Return what a `confidence` parameter stands for: None is the paper's distance."""
+    return CounterfactualDistance() if confidence is None else confidence
+
+
+def prepare_with_explainer(
+    confidence: BaseConfidence, explainer: BaseExplainer | None, X: Table, seed: int
+) -> tuple[BaseConfidence, BaseConfidence | None]:
+    """Prepare a classifier's confidence, and a search for reasons if it needs another.
+
+    The classifier's `explainer` binds a confidence that names none of its own. A
+    `BoundarySearch` with limits serves both, so that one fit stays within its cap. Any
+    other lends its constraints.
+    """
+    if explainer is None:
+        return prepare_confidence(confidence, X, seed), None
+    for_reasons = prepare_confidence(CounterfactualDistance(explainer), X, seed)
+    constraints = constraints_of(explainer)
+    is_shared = isinstance(explainer, BoundarySearch) and (
+        constraints.are_given or explainer.fit_queries is not None
+    )
+    offered = clone(explainer) if is_shared else BoundarySearch(**constraints._asdict())
+    confidence = prepare_confidence(confidence, X, seed, explainer=offered)
+    is_taken = any(value is offered for value in confidence.get_params().values())
+    return confidence, None if is_shared and is_taken else for_reasons

@@ -1,20 +1,69 @@
-"""The student's estimate of the distance to the boundary, at one query per row."""
+"""Confidences that cost one query per row, since a student estimates the rest."""
 
-from typing import Any
+from typing import cast
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
 
 from .._calibration import Assessment
 from .._reference import Batch
-from .._student import estimate_distances
-from .._table import Table, conform
-from .._utils import atomic, warn
-from ..models import ask_labels
-from ._student_based import StudentConfidence
+from .._student import Student, estimate_distances
+from .._table import conform
+from .._utils import Model, Table, atomic, warn
+from ..distances import fit_distance
+from ..explainers import BoundarySearch, Search, check_searchable, student_of
+from ..models import Bands, ask_bands, ask_labels, require_bands
+from ._base import DISTANCE, TOO_CLOSE, BaseConfidence
+from ._using import BoundConfidence
 
 _FEW_ROWS = 10
+# How far the student may move a row: less than a grade's step, and a negligible
+# share of a score's margin.
+_WITHIN_GRADE, _WITHIN_SCORE = 0.98, 1e-10
+
+
+class StudentConfidence(BaseConfidence):
+    """Its `explainer` trains the student, and searches only to give reasons."""
+
+    explainer_: BoundarySearch
+    _takes_sparse, _is_light = False, True
+
+    def __init__(self, explainer: BoundarySearch | None = None) -> None:
+        self.explainer = explainer
+
+    def score_samples(self, X: Table) -> np.ndarray:
+        """Return each row's distance to another label."""
+        check_is_fitted(self, "explainer_")
+        reference = self.explainer_.reference_
+        return BoundConfidence(self, reference.model).built_in_scores(reference.schema, X)
+
+    @property
+    def _student(self) -> Student:
+        return cast(Student, student_of(self.explainer_))
+
+    def _checked_explainer(self) -> BoundarySearch:
+        """Return the `explainer` parameter, or its default."""
+        if not isinstance(self.explainer, BoundarySearch | None):
+            raise TypeError(
+                "explainer must be a BoundarySearch, which trains the student; got "
+                f"{self.explainer!r}. For reasons from another, pass it as the "
+                "classifier's explainer."
+            )
+        return self.explainer or BoundarySearch()
+
+    def _prepare_for_fit(self, X: Table, explainer: BoundarySearch) -> None:
+        self.explainer = explainer if self.explainer is None else self._checked_explainer()
+        check_searchable(self.explainer, X)
+
+    def _search_for_reasons(self) -> Search:
+        distance = fit_distance("learned", None, self.explainer_.reference_)
+        return Search(self.explainer_, distance.using(self._student), self._student)
+
+
+def _as_distances(predictions: np.ndarray, scores: np.ndarray) -> Assessment:
+    return Assessment(predictions, scores, causes=(TOO_CLOSE,), meaning=DISTANCE)
 
 
 class EstimatedDistance(StudentConfidence):
@@ -56,7 +105,7 @@ class EstimatedDistance(StudentConfidence):
     """
 
     @atomic
-    def fit(self, model: Any, X_reference: Table) -> "EstimatedDistance":
+    def fit(self, model: Model, X_reference: Table) -> "EstimatedDistance":
         """Train the student on a model's labels, and warn if it cannot learn them."""
         explainer = clone(self._checked_explainer())
         explainer.fit(model, X_reference)
@@ -86,11 +135,13 @@ class EstimatedDistance(StudentConfidence):
         batch = Batch(reference, X, predictions=predictions)
         return batch, self._student.blended_scores(batch.codes)
 
-    def _assess(self, X: Table) -> Assessment:
+    def _assess_rows(self, X: Table) -> Assessment:
         batch, scores = self._ask(X)
-        return Assessment(batch.predictions, estimate_distances(scores, batch.labels))
+        return _as_distances(batch.predictions, estimate_distances(scores, batch.labels))
 
-    def _to_classes(self, X: Table, classes: np.ndarray) -> tuple[Assessment, np.ndarray]:
+    def _assess_classes(
+        self, X: Table, classes: np.ndarray
+    ) -> tuple[Assessment, np.ndarray]:
         batch, scores = self._ask(X)
         confidence = estimate_distances(scores, batch.labels)
         distances = np.full((len(scores), len(classes)), np.inf)
@@ -99,4 +150,75 @@ class EstimatedDistance(StudentConfidence):
         ):
             if target >= 0:
                 distances[:, column] = estimate_distances(scores, batch.labels, target)
-        return Assessment(batch.predictions, confidence), distances
+        return _as_distances(batch.predictions, confidence), distances
+
+
+class ScoreMargin(StudentConfidence):
+    """How far a `ScoreModel`'s score or grade is from the nearest cutoff.
+
+    A row costs one query. The confidence is in the score's own points. For grades it is
+    in steps: from 0 to 1 for the grades on either side of a cutoff, from 1 to 2 for the
+    next ones, and so on. A student of the bands orders rows that are equally far.
+
+    Parameters
+    ----------
+    explainer : BoundarySearch, default=None
+        Trains the student, within its `fit_queries`, and finds the reasons. By default,
+        `BoundarySearch()`.
+
+    Attributes
+    ----------
+    explainer_ : BoundarySearch
+        The fitted clone of `explainer`.
+
+    See Also
+    --------
+    ScoreModel : Holds the model and the cutoffs.
+    EstimatedDistance : For a model that gives only labels.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mapie_scce import ScoreMargin, ScoreModel
+    >>> X = np.random.default_rng(0).integers(300, 850, size=(200, 2))
+    >>> policy = ScoreModel(lambda X: X[:, 0], cutoffs=[620])
+    >>> ScoreMargin().fit(policy, X).score_samples([[617, 500], [700, 500]]).round(3)
+    array([ 3., 80.])
+    """
+
+    @atomic
+    def fit(self, model: Model, X_reference: Table) -> "ScoreMargin":
+        """Train the student on the bands of a `ScoreModel`."""
+        require_bands(model)
+        self.explainer_ = clone(self._checked_explainer())
+        self.explainer_.fit(model, X_reference)
+        return self
+
+    def _ask(self, X: Table) -> tuple[Bands, np.ndarray]:
+        """Return the rows' bands, and what the student adds to their distances."""
+        reference = self.explainer_.reference_
+        bands = ask_bands(reference.model, conform(reference.schema, X))
+        batch = Batch(reference, X, predictions=bands.labels)
+        depth = estimate_distances(self._student.blended_scores(batch.codes), batch.labels)
+        share = depth / (1 + depth)
+        if reference.model.order is not None:
+            return bands, _WITHIN_GRADE * (share - 0.5)
+        return bands, _WITHIN_SCORE * share * np.where(
+            bands.margins > 0, bands.margins, 1e-10
+        )
+
+    def _assess_rows(self, X: Table) -> Assessment:
+        bands, nudges = self._ask(X)
+        return _as_distances(bands.labels, bands.margins + nudges)
+
+    def _assess_classes(
+        self, X: Table, classes: np.ndarray
+    ) -> tuple[Assessment, np.ndarray]:
+        bands, nudges = self._ask(X)
+        distances = [
+            bands.distances[:, bands.names == label].min(axis=1, initial=np.inf) + nudges
+            for label in classes
+        ]
+        return _as_distances(bands.labels, bands.margins + nudges), np.column_stack(
+            distances
+        )

@@ -1,7 +1,6 @@
 """A confidence that also learns from true outcomes, and weighs errors by their cost."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,32 +8,47 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
-from .._calibration import Assessment, read_costs
-from .._reference import find_identifiers
-from .._student import Doubts, ErrorModel, Slots
+from .._calibration import Assessment, Cause
+from .._student import Doubts, ErrorModel, rows_to_learn_from
 from .._table import (
     Encoded,
     Schema,
-    Table,
     as_table,
     column_values,
     conform,
     count_rows,
-    read_table,
     refuse_sparse,
     take_rows,
 )
-from .._utils import atomic, fill_gaps, overrides, read_labels, sorted_labels, warn
-from ..metrics import find_errors
+from .._utils import (
+    ColumnOrFunction,
+    Model,
+    Table,
+    atomic,
+    class_positions,
+    fill_gaps,
+    find_errors,
+    read_costs,
+    read_labels,
+    sorted_labels,
+    warn,
+)
+from ..explainers import BoundarySearch, Search
 from ..models import as_classifier
 from ._base import BaseConfidence
-from ._capabilities import Capabilities
-from ._choose import fit_confidence, make_confidence
 from ._estimated import EstimatedDistance
-from ._scorer import Scorer
+from ._using import BoundConfidence, fit_confidence, prepare_confidence
 
-_MAX_ROWS, _MAX_CELLS = 20_000, 2_000_000
 _SUSPICIOUS_RUN = 20  # of right answers, with no wrong one
+_CHANCE = "a chance of being wrong estimated at {error_probability:chance}"
+_CAUSES = (
+    Cause("outcomes", "past outcomes contradict the model", _CHANCE, "past outcomes"),
+    Cause(
+        "costly",
+        "an error would be costly",
+        _CHANCE + ", and an expected cost of {expected_cost}",
+    ),
+)
 
 
 class OutcomeConfidence(BaseConfidence):
@@ -89,8 +103,8 @@ class OutcomeConfidence(BaseConfidence):
         self,
         base: BaseConfidence | None = None,
         *,
-        error_costs: Any = None,
-        exposure: Any = None,
+        error_costs: ArrayLike | None = None,
+        exposure: ColumnOrFunction = None,
     ) -> None:
         self.base = base
         self.error_costs = error_costs
@@ -98,7 +112,7 @@ class OutcomeConfidence(BaseConfidence):
 
     @atomic
     def fit(
-        self, model: Any, X_reference: Table, y: ArrayLike | None = None
+        self, model: Model, X_reference: Table, y: ArrayLike | None = None
     ) -> "OutcomeConfidence":
         """Fit the base on all rows, and the rest on those whose label in `y` is known."""
         if y is None:
@@ -114,8 +128,7 @@ class OutcomeConfidence(BaseConfidence):
         self.base_ = self._make_base(X)
         fit_confidence(self.base_, self._model, X, y)
 
-        most = min(_MAX_ROWS, _MAX_CELLS // X.shape[1])
-        chosen = np.random.default_rng(0).permutation(np.flatnonzero(known))[:most]
+        chosen = rows_to_learn_from(np.flatnonzero(known), X.shape[1])
         X, truth, base = take_rows(X, chosen), truth[chosen], self._base
         rows = base.map(base.assess, X)
         if not find_errors(truth, rows.prediction).any() and len(rows) >= _SUSPICIOUS_RUN:
@@ -131,10 +144,9 @@ class OutcomeConfidence(BaseConfidence):
                 "error_costs must not be negative. Add a constant to them all."
             )
         codes, labels = Encoded(self._schema, X).codes, self._positions(rows.prediction)
-        slots = Slots(self._schema, codes, find_identifiers(self._schema, codes))
         n_classes = max(len(self.classes_), 2)
         self._errors = ErrorModel(
-            slots, codes, self._positions(truth), labels, rows.confidence, n_classes
+            self._schema, codes, self._positions(truth), labels, rows.confidence, n_classes
         )
         doubts, costs = self._weigh(X, rows)
         stakes = costs[costs > 0] / doubts.error[costs > 0]
@@ -144,40 +156,37 @@ class OutcomeConfidence(BaseConfidence):
     def score_samples(self, X: Table) -> np.ndarray:
         """Return one over each row's expected cost."""
         check_is_fitted(self, "base_")
-        X = read_table(self._schema, X, type(self).__name__)
-        return Scorer(self, self._model).map(self._assess, X).confidence
+        return BoundConfidence(self, self._model).built_in_scores(self._schema, X)
 
-    def __capabilities__(self) -> Capabilities:
-        base = self._base.can if hasattr(self, "base_") else Capabilities()
-        is_overridden = overrides(self, OutcomeConfidence, "score_samples")
-        return Capabilities(
-            prepare=self._prepare,
-            assess=None if is_overridden else self._assess,
-            is_distance=base.is_distance and not is_overridden,
-            is_light=base.is_light,
-            report=self._report,
-            search=base.search,
-            outcome_factors=self._factors,
-        )
+    def _search_for_reasons(self) -> Search | None:
+        return self._base.search
 
     @property
-    def _base(self) -> Scorer:
-        return Scorer(self.base_, self._model)
+    def _is_light(self) -> bool:  # type: ignore[override]
+        return self._base.is_light
 
-    def _make_base(self, X: Table) -> BaseConfidence:
+    @property
+    def _base(self) -> BoundConfidence:
+        return BoundConfidence(self.base_, self._model)
+
+    def _make_base(
+        self, X: Table, explainer: BoundarySearch | None = None
+    ) -> BaseConfidence:
+        """Return an unfitted clone of `base`, or of its default."""
         refuse_sparse(X)
-        return make_confidence(EstimatedDistance() if self.base is None else self.base, X)
+        return prepare_confidence(
+            EstimatedDistance() if self.base is None else self.base, X, explainer=explainer
+        )
 
-    def _prepare(self, X: Table) -> None:
-        self.base = self._make_base(X)
+    def _prepare_for_fit(self, X: Table, explainer: BoundarySearch) -> None:
+        self.base = self._make_base(X, explainer)
         if self.exposure is not None:
             self._check_exposures(self._exposures(Schema(as_table(X)), X))
 
     def _positions(self, labels: np.ndarray) -> np.ndarray:
-        positions = pd.Index(self.classes_).get_indexer(labels)
-        return np.where(positions < 0, len(self.classes_), positions)
+        return class_positions(labels, self.classes_)
 
-    def _assess(self, X: Table) -> Assessment:
+    def _assess_rows(self, X: Table) -> Assessment:
         X = conform(self._schema, X)
         rows = self._base.assess(X)
         doubts, costs = self._weigh(X, rows)
@@ -190,11 +199,15 @@ class OutcomeConfidence(BaseConfidence):
             doubts.from_outcomes,
             np.nan_to_num(from_stake),
         ]
+        strongest = np.argmax(raised, axis=0)
+        cause = np.where(strongest, len(rows.causes) + strongest - 1, rows.cause_positions)
         columns = {"error_probability": doubts.error, "expected_cost": costs}
         return replace(
             rows,
             confidence=confidence,
-            cause=np.argmax(raised, axis=0).astype(np.int8),
+            causes=(*rows.causes, *_CAUSES),
+            cause=cause.astype(np.int8),
+            meaning="one over the expected cost",
             columns={**rows.columns, **columns},
         )
 
@@ -210,13 +223,12 @@ class OutcomeConfidence(BaseConfidence):
         exposures = self._exposures(self._schema, X)
         return doubts, np.where(np.isnan(exposures), np.inf, expected * exposures)
 
-    def _factors(self, X: Table, predictions: np.ndarray) -> np.ndarray:
+    def _factors_of(self, X: Table, predictions: np.ndarray) -> np.ndarray:
         codes, labels = Encoded(self._schema, X).codes, self._positions(predictions)
         return self._errors.factors(codes, labels)[:, np.argsort(self._schema.places)]
 
-    def _report(self, rows: Assessment) -> None:
-        if report := self._base.can.report:
-            report(rows)
+    def _report_on(self, rows: Assessment) -> None:
+        self._base.report(rows)
         self._check_exposures(rows.columns.get("expected_cost", np.zeros(0)))
 
     def _exposures(self, schema: Schema, X: Table) -> np.ndarray:
@@ -226,8 +238,8 @@ class OutcomeConfidence(BaseConfidence):
         if callable(self.exposure):
             values = np.ravel(self.exposure(X))
         else:
-            place = schema.places[schema.position(self.exposure, "exposure")]
-            values = column_values(X, int(place))
+            position = schema.places[schema.position(self.exposure, "exposure")]
+            values = column_values(X, int(position))
         if len(values) != count_rows(X):
             raise ValueError(
                 f"exposure must give one number per row; got {len(values)} values for "
@@ -237,6 +249,7 @@ class OutcomeConfidence(BaseConfidence):
         return np.where((numbers >= 0) & (numbers < np.inf), numbers, np.nan)
 
     def _check_exposures(self, amounts: np.ndarray) -> None:
+        """Refuse real rows whose exposure is missing or negative."""
         if n_bad := np.sum(~np.isfinite(amounts)):
             source = "function" if callable(self.exposure) else f"column {self.exposure!r}"
             raise ValueError(

@@ -7,9 +7,8 @@ import numpy as np
 from mapie.conformity_scores import LACConformityScore
 
 from .._saving import Saved
-from .._table import Table
-from .._utils import draw_seed
-from ..confidence import fit_confidence, make_confidence
+from .._utils import Seed, Table, draw_seed
+from ..confidence import BaseConfidence, fit_confidence, or_default, prepare_confidence
 
 
 # MAPIE lets only LAC and its subclasses score binary targets. Nothing of LAC's is used.
@@ -19,7 +18,11 @@ class CounterfactualScore(Saved, LACConformityScore):
     _needs_margins = False
 
     def __init__(
-        self, X_reference: Table, *, confidence: Any = None, random_state: Any = None
+        self,
+        X_reference: Table,
+        *,
+        confidence: BaseConfidence | None = None,
+        random_state: Seed = None,
     ) -> None:
         super().__init__()
         self.X_reference = X_reference
@@ -48,8 +51,11 @@ class CounterfactualScore(Saved, LACConformityScore):
             )
         if not hasattr(self, "confidence_"):
             seed = draw_seed(self.random_state)
-            confidence = make_confidence(
-                self.confidence, self.X_reference, seed, with_margins=self._needs_margins
+            confidence = prepare_confidence(
+                or_default(self.confidence),
+                self.X_reference,
+                seed,
+                by_class=self._needs_margins,
             )
             fit_confidence(confidence, model, self.X_reference, None)
             self.confidence_, self._model = confidence, model

@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 
 from .._calibration import Assessment, Calibration, Ranks, sampling_error
-from .._table import Table
-from .._utils import warn
+from .._utils import Table, warn
 from ..models import ask_labels
 from ._base import CounterfactualScore, levels_of
 
@@ -58,7 +58,7 @@ class CounterfactualConformityScore(CounterfactualScore):
     """
 
     def get_conformity_scores(
-        self, y: Any, y_pred: Any, y_enc: Any = None, **kwargs: Any
+        self, y: Any, y_pred: Any, y_enc: ArrayLike | None = None, **kwargs: Any
     ) -> np.ndarray:
         """Return S for the conformalization rows, as a column."""
         rows = self._assess(kwargs["X"])

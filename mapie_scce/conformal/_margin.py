@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._calibration import set_quantile
-from .._table import Table
-from .._utils import warn
-from ..confidence import Scorer
+from .._utils import Table, warn
+from ..confidence import BoundConfidence
 from ._base import CounterfactualScore, levels_of
 
 
@@ -50,11 +50,11 @@ class CounterfactualMarginScore(CounterfactualScore):
     _needs_margins = True
 
     def get_conformity_scores(
-        self, y: Any, y_pred: Any, y_enc: Any = None, **kwargs: Any
+        self, y: Any, y_pred: Any, y_enc: ArrayLike | None = None, **kwargs: Any
     ) -> np.ndarray:
         """Return the score of each conformalization row's true label, as a column."""
         distances = self._distances(kwargs["X"])
-        return np.take_along_axis(distances, np.reshape(y_enc, (-1, 1)), axis=1)
+        return np.take_along_axis(distances, np.asarray(y_enc).reshape(-1, 1), axis=1)
 
     def get_sets(
         self, X: Table, alpha_np: np.ndarray, conformity_scores: np.ndarray, **kwargs: Any
@@ -72,4 +72,6 @@ class CounterfactualMarginScore(CounterfactualScore):
         return self._distances(X)[:, :, None] <= self.quantiles_
 
     def _distances(self, X: Table) -> np.ndarray:
-        return Scorer(self.confidence_, self._model).class_distances(X, self._classes)
+        return BoundConfidence(self.confidence_, self._model).class_distances(
+            X, self._classes
+        )

@@ -4,17 +4,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags, get_tags
 
-from .._table import Table, as_table, count_rows, take_rows
-from .._utils import atomic, sorted_labels, typed_like
+from .._table import as_table, count_rows, take_rows
+from .._utils import Model, Table, atomic, sorted_labels, typed_like
 from ..models import fit_model, innermost, is_trained, reach
-from ..selective import MetaEstimator
-from ._routing import answer, check_same_labels
+from ..selective import check_y
+from ._routing import ModelRouter, answer, check_same_labels
 
 
-class CascadeClassifier(ClassifierMixin, MetaEstimator):
+class CascadeClassifier(ModelRouter):
     """Let `fallback` answer the rows that `selective` rejects. It sees no others.
 
     A counterfactual search asks the first model several times per row, so the cascade
@@ -49,7 +48,7 @@ class CascadeClassifier(ClassifierMixin, MetaEstimator):
     0.4
     """
 
-    def __init__(self, selective: Any, fallback: Any) -> None:
+    def __init__(self, selective: Model, fallback: Model) -> None:
         self.selective = selective
         self.fallback = fallback
 
@@ -63,7 +62,9 @@ class CascadeClassifier(ClassifierMixin, MetaEstimator):
                 f"ConformalSelectiveClassifier(model); got {self.selective!r}."
             )
         X = as_table(X)
-        y = typed_like(self._check_y(X, y, self.__sklearn_tags__().target_tags.required), y)
+        y = typed_like(
+            check_y(self, X, y, needed=self.__sklearn_tags__().target_tags.required), y
+        )
         self._remember_table(X)
         rows = np.arange(count_rows(X))
         self.selective_ = fit_model(self.selective, X, y, rows)
@@ -80,7 +81,7 @@ class CascadeClassifier(ClassifierMixin, MetaEstimator):
 
         If `fallback` is a cascade, its stages count on from 1.
         """
-        X = self._for_model(X)
+        X = self._read(X)
         route = self._rejected(X).astype(int)
         rest = np.flatnonzero(route)
         if len(rest) and isinstance(innermost(self.fallback_), CascadeClassifier):
@@ -90,9 +91,9 @@ class CascadeClassifier(ClassifierMixin, MetaEstimator):
 
     def predict(self, X: Table) -> np.ndarray:
         """Return the label from whichever model answers each row."""
-        X = self._for_model(X)
+        X = self._read(X)
         models = [self.selective_, self.fallback_]
-        return answer(models, self._rejected(X).astype(int), X, like=self.classes_)
+        return answer(models, self._rejected(X).astype(int), X, classes=self.classes_)
 
     def _rejected(self, X: Table) -> np.ndarray:
         selective, X = reach(self.selective_, X)

@@ -1,37 +1,59 @@
 """Learning to defer to people."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from functools import cached_property
 from numbers import Real
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.ensemble import RandomForestRegressor
+from sklearn.base import ClassifierMixin
 from sklearn.utils import check_scalar
+from sklearn.utils.metadata_routing import MetadataRouter
+from sklearn.utils.metaestimators import available_if
 
-from .._calibration import Ranks, conformal_cutoff, exact
-from .._reasons import SAMPLE_SIZE, Handover
+from .._calibration import Assessment, Cause, Decided, Ranks, conformal_cutoff, exact
+from .._reasons import DECISION_KINDS, SAMPLE_SIZE, Reasoner, Request, search_decisions
 from .._table import (
     Encoded,
-    Table,
+    Schema,
     as_table,
     count_rows,
+    index_of,
     refuse_sparse,
     sample_rows,
     take_rows,
 )
-from .._utils import atomic, draw_seed, sorted_labels, typed_like, warn
-from ..confidence import make_confidence
+from .._utils import (
+    ColumnNames,
+    ColumnWords,
+    Model,
+    Seed,
+    Table,
+    atomic,
+    draw_seed,
+    find_errors,
+    sorted_labels,
+    typed_like,
+    warn,
+)
+from ..confidence import BaseConfidence, or_default, prepare_confidence
+from ..explainers import Search
 from ..explanation import Explanations
-from ..metrics import find_errors
-from ..selective import ClassifierWrapper, split_rows
-from ._experts import read_answers
+from ..selective import (
+    Assessor,
+    ModelWrapper,
+    check_y,
+    note_columns,
+    route_to_model,
+    split_rows,
+)
+from ._experts import Skills, read_answers
 
 MODEL = -1
 _LEAST_ANSWERS = 20
+_DEFERRED = Cause("deferred", "a person is likelier to be right")
 
 
-class DeferringClassifier(ClassifierWrapper):
+class DeferringClassifier(ClassifierMixin, ModelWrapper):
     """Defer the rows that a person is likelier than the model to get right.
 
     Parameters
@@ -70,17 +92,15 @@ class DeferringClassifier(ClassifierWrapper):
     [True, False]
     """
 
-    _sample: np.ndarray | None = None  # format 1 has none
-
     def __init__(
         self,
-        estimator: Any,
+        estimator: Model,
         *,
         coverage: float | None = None,
         expert_cost: float = 0.0,
-        confidence: Any = None,
+        confidence: BaseConfidence | None = None,
         calibration_size: float = 0.4,
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> None:
         self.estimator = estimator
         self.coverage = coverage
@@ -90,7 +110,9 @@ class DeferringClassifier(ClassifierWrapper):
         self.random_state = random_state
 
     @atomic
-    def fit(self, X: Table, y: ArrayLike, expert: Any = None) -> "DeferringClassifier":
+    def fit(
+        self, X: Table, y: ArrayLike, expert: ArrayLike | None = None
+    ) -> "DeferringClassifier":
         """Fit the model, and learn where it and each expert are right.
 
         Parameters
@@ -107,9 +129,9 @@ class DeferringClassifier(ClassifierWrapper):
         coverage = None if self.coverage is None else exact(self.coverage)
         X = as_table(X)
         refuse_sparse(X)
-        labels = self._check_y(X, y, needed=True)
+        labels = check_y(self, X, y, needed=True)
         seed = draw_seed(self.random_state)
-        confidence = make_confidence(self.confidence, X, seed)
+        confidence = prepare_confidence(or_default(self.confidence), X, seed)
         training, held_out = split_rows(count_rows(X), self.calibration_size, seed, least=2)
         held_out = np.random.default_rng(seed).permutation(held_out)
         n_budget = 0 if coverage is None else -(-len(held_out) // 3)
@@ -117,22 +139,19 @@ class DeferringClassifier(ClassifierWrapper):
         right = self._read_experts(expert, labels)
         right[budget_rows] = np.nan
 
-        self._remember_table(X)
-        reference = take_rows(X, training)
-        self._fit_both(confidence, X, typed_like(labels, y), training, seed)
-        self._learn_features(reference)
-        self._sample = Encoded(self._schema, sample_rows(reference, SAMPLE_SIZE)).codes
-        self._expert_skills = [
-            _fit_skill(self._as_features(take_rows(X, asked)), own[asked], seed)
-            for own in right.T
-            for asked in [np.flatnonzero(~np.isnan(own))]
-        ]
-        rows = take_rows(X, held_out)
-        model_right = ~find_errors(labels[held_out], self.predict(rows))
-        self._model_skill = _fit_skill(self._with_confidence(rows), model_right, seed)
+        schema = Schema(X)
+        self._assessor, self.classes_ = Assessor.fit(
+            self.estimator, confidence, schema, X, typed_like(labels, y), training, seed
+        )
+        self.confidence_ = confidence
+        note_columns(self, schema)
+        self._sample = Encoded(
+            schema, sample_rows(take_rows(X, training), SAMPLE_SIZE)
+        ).codes
+        self._skills = Skills(self._assessor, X, labels, held_out, right)
         self._least_gain = float(self.expert_cost)
         if coverage is not None:
-            gains = self._gains(take_rows(X, budget_rows)).max(axis=1)
+            gains = self._assess(take_rows(X, budget_rows))[1].max(axis=1)
             cutoff = conformal_cutoff(Ranks.of(-gains), coverage)
             self._least_gain = max(self._least_gain, -cutoff.score)
         return self
@@ -143,21 +162,21 @@ class DeferringClassifier(ClassifierWrapper):
 
     def route(self, X: Table) -> np.ndarray:
         """Return who answers each row: -1 is the model, and experts count from 0."""
-        return self._route(self._gains(self._align(X)))
+        return self._route(self._assess(self._read(X))[1])
 
     def explain(
         self,
         X: Table,
         kind: str = "counterfactual",
         *,
-        names: Mapping[Hashable, str] | None = None,
-        lock: Iterable[Hashable] | None = None,
+        names: ColumnWords = None,
+        lock: ColumnNames = None,
     ) -> Explanations:
         """Return the reason for each decision: a small change that would reverse it.
 
-        Each call scores about 3,000 rows and then some 25 per row, all at the confidence's
-        queries. In `to_frame`, `confidence` is the model's estimated lead in accuracy
-        over the best expert, and `route` says who answers.
+        The first call scores about 3,000 rows, and each call some 25 per row, at the
+        confidence's queries. In `to_frame`, `confidence` is the model's estimated lead in
+        accuracy over the best expert, and `route` says who answers.
 
         Parameters
         ----------
@@ -174,59 +193,90 @@ class DeferringClassifier(ClassifierWrapper):
         -------
         Explanations
         """
-        X = self._align(X)
-        gains, search = self._gains(X), self._scorer.search
+        X, schema = self._read(X), self._assessor.schema
+        request = Request(kind, names, lock).checked(schema, DECISION_KINDS)
+        rows, gains = self._assess(X)
         columns = {
-            "prediction": self.predict(X),
+            "prediction": rows.prediction,
             "accepted": self._route(gains) == MODEL,
             "confidence": -gains.max(axis=1),
             "threshold": np.full(len(gains), -self._least_gain),
             "route": self._route(gains),
         }
-        reasons = Handover(
-            self._schema,
-            self._sample,
-            lambda X: ~self.defer(X),
-            self.predict,
-            "deferred",
+        rows = Assessment(rows.prediction, columns["confidence"], causes=(_DEFERRED,))
+        reasoner = Reasoner(
+            schema,
+            request,
+            self._search,
             self.classes_.tolist(),
             np.zeros(0),
-            search.explainer.constraints._asdict() if search else {},
+            predict=self.predict,
         )
-        return reasons.explain(X, columns, kind, names, lock)
+        return reasoner.explain(X, Decided(columns, rows), index_of(X))
 
     def score(
-        self, X: Table, y: ArrayLike, expert: Any = None, sample_weight: Any = None
+        self,
+        X: Table,
+        y: ArrayLike,
+        expert: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
     ) -> float:
         """Return the accuracy of model and people, or without `expert` the model's.
 
         A deferred row whose expert gave no answer counts at that expert's accuracy on
         the other rows deferred to them.
         """
+        weights = None if sample_weight is None else np.asarray(sample_weight)
         right = 1.0 - find_errors(y, self.predict(X))
         if expert is None:
-            return float(np.average(right, weights=sample_weight))
+            return float(np.average(right, weights=weights))
         route, labels = self.route(X), np.asarray(y)
         answers = read_answers(expert, labels, sorted_labels(self.classes_, labels))
-        if answers.shape[1] != len(self._expert_skills):
+        if answers.shape[1] != len(self._skills.experts):
             raise ValueError(
                 f"expert has {answers.shape[1]} columns, but fit saw "
-                f"{len(self._expert_skills)}. Pass the same experts, in the same order."
+                f"{len(self._skills.experts)}. Pass the same experts, in the same order."
             )
         for position in np.unique(route[route != MODEL]):
-            own = answers[route == position, position]
-            if np.isnan(own).all():
+            theirs = answers[route == position, position]
+            if np.isnan(theirs).all():
                 raise ValueError(
-                    f"Expert {position} answered none of the {len(own)} rows deferred to "
-                    "them, so the team's accuracy is unknown. Collect some answers."
+                    f"Expert {position} answered none of the {len(theirs)} rows deferred "
+                    "to them, so the team's accuracy is unknown. Collect some answers."
                 )
-            right[route == position] = np.nanmean(own)
-        return float(np.average(right, weights=sample_weight))
+            right[route == position] = np.nanmean(theirs)
+        return float(np.average(right, weights=weights))
+
+    def predict(self, X: Table) -> np.ndarray:
+        """Return the model's label for every row, rejected or not."""
+        X = self._read(X, empty_allowed=True)
+        return self._assessor.predict(X) if count_rows(X) else self.classes_[:0]
+
+    @available_if(lambda self: self._model_has("predict_proba"))
+    def predict_proba(self, X: Table) -> np.ndarray:
+        """Return the model's own probabilities."""
+        return self._fitted.ask("predict_proba", self._read(X))
+
+    @available_if(lambda self: self._model_has("decision_function"))
+    def decision_function(self, X: Table) -> np.ndarray:
+        """Return the model's own decision function."""
+        return self._fitted.ask("decision_function", self._read(X))
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Say where metadata goes: that of `fit` to the model, unless it is trained.
+
+        Returns
+        -------
+        MetadataRouter
+        """
+        return route_to_model(self)
 
     def _route(self, gains: np.ndarray) -> np.ndarray:
+        """Return the expert with most to gain, or `MODEL` if that is too little."""
         return np.where(gains.max(axis=1) > self._least_gain, gains.argmax(axis=1), MODEL)
 
-    def _read_experts(self, expert: Any, y: np.ndarray) -> np.ndarray:
+    def _read_experts(self, expert: ArrayLike | None, y: np.ndarray) -> np.ndarray:
+        """Return where each expert was right, as `read_answers` does."""
         if expert is None:
             warn(
                 "No expert answers were given, so the expert is assumed to be always "
@@ -243,20 +293,18 @@ class DeferringClassifier(ClassifierWrapper):
             )
         return right
 
-    def _with_confidence(self, X: Table) -> np.ndarray:
-        scores = np.clip(self.confidence_.score_samples(X), -1e30, 1e30)
-        return np.column_stack([self._as_features(X), scores])
+    def _assess(self, X: Table) -> tuple[Assessment, np.ndarray]:
+        """Return the assessment, and each expert's expected lead over the model."""
+        rows = self._assessor.assess(X)
+        return rows, self._skills.gains(Encoded(self._assessor.schema, X).codes, rows)
 
-    def _gains(self, X: Table) -> np.ndarray:
-        features = self._with_confidence(X)
-        experts = [skill.predict(features[:, :-1]) for skill in self._expert_skills]
-        return np.column_stack(experts) - self._model_skill.predict(features)[:, None]
+    def _keeps(self, X: Table) -> np.ndarray:
+        return ~self.defer(X)
 
-
-def _fit_skill(features: np.ndarray, right: np.ndarray, seed: int) -> RandomForestRegressor:
-    """Estimate the probability of a right answer. Large leaves smooth it."""
-    leaf = max(int(np.sqrt(len(right)) / 2), 3)
-    forest = RandomForestRegressor(
-        min_samples_leaf=leaf, max_features=0.5, random_state=seed
-    )
-    return forest.fit(features, right)
+    @cached_property
+    def _search(self) -> Search | None:
+        """The search for reasons, fitted at the first call of `explain`."""
+        assessor = self._assessor
+        return search_decisions(
+            self._keeps, assessor.schema, self._sample, assessor.bound.search
+        )

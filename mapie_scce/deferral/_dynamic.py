@@ -6,22 +6,37 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin
 from sklearn.cluster import KMeans
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import check_scalar
 
-from .._table import Table, as_table, count_rows, refuse_sparse, take_rows
-from .._utils import atomic, check_option, draw_seed, sorted_labels, typed_like
-from ..confidence import fit_confidence, make_confidence
-from ..metrics import find_errors
+from .._table import (
+    Encoded,
+    Features,
+    as_table,
+    count_rows,
+    refuse_sparse,
+    take_rows,
+)
+from .._utils import (
+    Model,
+    Seed,
+    Table,
+    atomic,
+    check_option,
+    draw_seed,
+    find_errors,
+    sorted_labels,
+    typed_like,
+)
+from ..confidence import BaseConfidence, fit_confidence, or_default, prepare_confidence
 from ..models import ask_labels, fit_model
-from ..selective import MetaEstimator, split_rows
+from ..selective import check_y, split_rows
 from ..thresholds import conformal_p_values
-from ._routing import answer
+from ._routing import ModelRouter, answer
 
 
-class DynamicSelectionClassifier(ClassifierMixin, MetaEstimator):
+class DynamicSelectionClassifier(ModelRouter):
     """Answer each row with the locally most competent of several models.
 
     Parameters
@@ -67,18 +82,16 @@ class DynamicSelectionClassifier(ClassifierMixin, MetaEstimator):
     [0, 1]
     """
 
-    confidence: Any = None  # format 1 lacks it
-
     def __init__(
         self,
-        estimators: Sequence[Any],
+        estimators: Sequence[Model],
         *,
         competence: str = "neighbors",
         n_neighbors: int = 25,
         n_clusters: int = 8,
         calibration_size: float = 0.25,
-        random_state: Any = 0,
-        confidence: Any = None,
+        random_state: Seed = 0,
+        confidence: BaseConfidence | None = None,
     ) -> None:
         self.estimators = estimators
         self.competence = competence
@@ -100,7 +113,7 @@ class DynamicSelectionClassifier(ClassifierMixin, MetaEstimator):
             )
         X = as_table(X)
         refuse_sparse(X)
-        labels = self._check_y(X, y, needed=True)
+        labels = check_y(self, X, y, needed=True)
         seed = draw_seed(self.random_state)
         training, held_out = split_rows(count_rows(X), self.calibration_size, seed, least=1)
         self._remember_table(X)
@@ -114,7 +127,9 @@ class DynamicSelectionClassifier(ClassifierMixin, MetaEstimator):
         if self.competence == "confidence":
             self._fit_confidences(take_rows(X, training), rows, labels[held_out], seed)
             return self
-        self._places = self._learn_features(rows)
+        codes = Encoded(self._schema, rows).codes
+        self._features = Features(codes, self._schema.categorical)
+        self._places = self._features.standardise(codes)
         if self.competence == "clusters":
             self._summarise_clusters(seed)
         return self
@@ -144,28 +159,29 @@ class DynamicSelectionClassifier(ClassifierMixin, MetaEstimator):
 
     def route(self, X: Table) -> np.ndarray:
         """Return the position in `estimators` of the model that answers each row."""
-        competence = self._competence(self._align(X))
+        competence = self._competence(self._read(X))
         # Of equally competent models, take the one that is best overall.
         return np.argmax(competence + 1e-9 * self._right_overall, axis=1)
 
     def predict(self, X: Table) -> np.ndarray:
         """Return the label from each row's most competent model."""
-        X = self._for_model(X)
-        return answer(self.estimators_, self.route(X), X, like=self.classes_)
+        X = self._read(X)
+        return answer(self.estimators_, self.route(X), X, classes=self.classes_)
 
     def oracle_score(self, X: Table, y: ArrayLike) -> float:
         """Return the share of rows that any model gets right, which no choice can beat."""
-        return float(self._find_right(self._for_model(X), y).any(axis=1).mean())
+        return float(self._find_right(self._read(X), y).any(axis=1).mean())
 
     @property
     def _right_overall(self) -> np.ndarray:
         return self._right.mean(axis=0)
 
     def _fit_confidences(self, training: Table, held_out: Table, y: Any, seed: int) -> None:
+        """Fit a confidence per model, with scores to rank against where scales differ."""
         self._confidences = []
         self._scores: list[Any] = []
         for model in self.estimators_:
-            confidence = make_confidence(self.confidence, training, seed)
+            confidence = prepare_confidence(or_default(self.confidence), training, seed)
             learns = confidence.requires_labels
             fit_confidence(confidence, model, held_out if learns else training, y)
             self._confidences.append(confidence)
@@ -181,6 +197,7 @@ class DynamicSelectionClassifier(ClassifierMixin, MetaEstimator):
         )
 
     def _competence(self, X: Table) -> np.ndarray:
+        """Return a score per row and model; higher is more competent."""
         if self.competence == "confidence":
             scores = [confidence.score_samples(X) for confidence in self._confidences]
             if self._scores[0] is not None:  # each model has its own scale
@@ -192,10 +209,12 @@ class DynamicSelectionClassifier(ClassifierMixin, MetaEstimator):
             else 1
         )
         search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(self._places)
-        nearest = search.kneighbors(self._as_features(X), return_distance=False)
+        features = self._features.standardise(Encoded(self._schema, X).codes)
+        nearest = search.kneighbors(features, return_distance=False)
         return self._right[nearest].mean(axis=1)
 
     def _find_right(self, X: Table, y: ArrayLike) -> np.ndarray:
+        """Say which models are right, by row and model."""
         return ~np.column_stack(
             [find_errors(y, ask_labels(m, X)) for m in self.estimators_]
         )

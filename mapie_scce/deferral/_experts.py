@@ -1,12 +1,20 @@
-"""Read the experts' answers, which are known for only some rows."""
-
-from typing import Any
+"""The experts' answers, which are known for only some rows, and everyone's skill."""
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+
+from .._calibration import Assessment
+from .._saving import saved_as
+from .._student import ErrorModel, rows_to_learn_from
+from .._table import Encoded, take_rows
+from .._utils import Table, class_positions, sorted_labels
+from ..selective import Assessor
 
 
-def read_answers(expert: Any, y: np.ndarray, classes: np.ndarray) -> np.ndarray:
+def read_answers(
+    expert: ArrayLike | None, y: np.ndarray, classes: np.ndarray
+) -> np.ndarray:
     """Return a column per expert: 1 where right, 0 where wrong, NaN where not asked."""
     answers = np.array(expert, dtype=object)
     if answers.ndim not in (1, 2) or len(answers) != len(y):
@@ -23,3 +31,54 @@ def read_answers(expert: Any, y: np.ndarray, classes: np.ndarray) -> np.ndarray:
         )
     answers[missing] = None
     return np.where(missing, np.nan, answers == y[:, None])
+
+
+@saved_as("skills")
+class Skills:
+    """Where the model and each expert are likely to be right, one `ErrorModel` each."""
+
+    def __init__(
+        self,
+        assessor: Assessor,
+        X: Table,
+        y: np.ndarray,
+        held_out: np.ndarray,
+        right: np.ndarray,
+    ) -> None:
+        """The model has not seen the `held_out` rows. `right` is from `read_answers`."""
+        schema = assessor.schema
+        chosen = rows_to_learn_from(held_out, X.shape[1])
+        table = take_rows(X, chosen)
+        rows = assessor.assess(table).with_truth(y[chosen])
+        self.classes = sorted_labels(y, rows.prediction)
+        self.model = ErrorModel(
+            schema,
+            Encoded(schema, table).codes,
+            class_positions(y[chosen], self.classes),
+            class_positions(rows.prediction, self.classes),
+            rows.confidence,
+            max(len(self.classes), 2),
+        )
+        # An expert's answer is unknown until they are asked. So they count as claiming
+        # class 1, "right", on every row, with a constant confidence.
+        self.experts = []
+        for answers in right.T:
+            chosen = rows_to_learn_from(np.flatnonzero(~np.isnan(answers)), X.shape[1])
+            codes, claims = (
+                Encoded(schema, take_rows(X, chosen)).codes,
+                np.ones(len(chosen), int),
+            )
+            self.experts.append(
+                ErrorModel(schema, codes, answers[chosen].astype(int), claims, claims, 2)
+            )
+
+    def gains(self, codes: np.ndarray, rows: Assessment) -> np.ndarray:
+        """Return each expert's lead in accuracy over the model, by row and expert."""
+        labels, claims = (
+            class_positions(rows.prediction, self.classes),
+            np.ones(len(rows), int),
+        )
+        errors = [expert.doubts(codes, claims, claims).error for expert in self.experts]
+        return self.model.doubts(codes, labels, rows.confidence).error[
+            :, None
+        ] - np.transpose(errors)

@@ -6,17 +6,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import MetadataRouter
 
-from .._table import Table, as_table, count_rows, take_rows
-from .._utils import atomic, draw_seed, typed_like
-from ..confidence import make_confidence
-from ..models import ask_labels, is_trained
-from ..selective import ConfidenceWrapper
+from .._table import Schema, as_table, count_rows, take_rows
+from .._utils import Model, Seed, Table, atomic, draw_seed, typed_like
+from ..confidence import BaseConfidence, or_default, prepare_confidence
+from ..models import is_trained
+from ..selective import (
+    Assessor,
+    ModelWrapper,
+    check_y,
+    note_columns,
+    params_for_model,
+    route_to_model,
+)
 
 _ROWS_FOR_SCALE = 50
 
 
-class CounterfactualMarginClassifier(ClassifierMixin, ConfidenceWrapper):
+class CounterfactualMarginClassifier(ClassifierMixin, ModelWrapper):
     """Give a model the signed distance to its boundary as a `decision_function`.
 
     That gives a label-only model ROC curves and, through `CalibratedClassifierCV`,
@@ -48,7 +56,11 @@ class CounterfactualMarginClassifier(ClassifierMixin, ConfidenceWrapper):
     """
 
     def __init__(
-        self, estimator: Any, *, confidence: Any = None, random_state: Any = 0
+        self,
+        estimator: Model,
+        *,
+        confidence: BaseConfidence | None = None,
+        random_state: Seed = 0,
     ) -> None:
         self.estimator = estimator
         self.confidence = confidence
@@ -59,20 +71,31 @@ class CounterfactualMarginClassifier(ClassifierMixin, ConfidenceWrapper):
         """Fit the model, unless it is trained, and the confidence."""
         seed = draw_seed(self.random_state)
         X = as_table(X)
-        confidence = make_confidence(self.confidence, X, seed, with_margins=True)
-        y = typed_like(self._check_y(X, y, needed=not is_trained(self.estimator)), y)
-        self._remember_table(X)
-        rows = np.arange(count_rows(X))
-        self._fit_both(confidence, X, y, rows, seed, self._for_models_fit(fit_params))
+        confidence = prepare_confidence(or_default(self.confidence), X, seed, by_class=True)
+        y = typed_like(check_y(self, X, y, needed=not is_trained(self.estimator)), y)
+        schema, rows = Schema(X), np.arange(count_rows(X))
+        self._assessor, self.classes_ = Assessor.fit(
+            self.estimator,
+            confidence,
+            schema,
+            X,
+            y,
+            rows,
+            seed,
+            params_for_model(self, fit_params),
+        )
+        self.confidence_ = confidence
+        note_columns(self, schema)
         sample = np.random.default_rng(seed).permutation(rows)[:_ROWS_FOR_SCALE]
-        known = np.abs(self._scorer.class_distances(take_rows(X, sample), self.classes_))
+        known = np.abs(
+            self._assessor.bound.class_distances(take_rows(X, sample), self.classes_)
+        )
         self._far = 2 * float(known[np.isfinite(known)].max(initial=0)) or 1.0
         return self
 
     def predict(self, X: Table) -> np.ndarray:
         """Return the model's labels."""
-        X = self._for_model(X)
-        return ask_labels(self.estimator_, X)
+        return self._fitted.predict(self._read(X))
 
     def decision_function(self, X: Table) -> np.ndarray:
         """Return the signed distances: positive for the model's label, else negative.
@@ -80,14 +103,23 @@ class CounterfactualMarginClassifier(ClassifierMixin, ConfidenceWrapper):
         With two classes there is one per row, that of `classes_[1]`. With more, there
         is a column per class. A class that cannot be reached gets a fixed far value.
         """
-        X = self._align(X)
-        distances = self._scorer.class_distances(X, self.classes_)
+        X = self._read(X)
+        distances = self._assessor.bound.class_distances(X, self.classes_)
         is_own = np.signbit(distances)
         sizes = np.where(np.isinf(distances), self._far, np.abs(distances))
         sizes = np.maximum(sizes, np.finfo(float).tiny)  # keep the sign of a zero
         if len(self.classes_) > 2:
             return np.where(is_own, sizes, -sizes)
         return np.where(is_own[:, 1], sizes[:, 1], -sizes[:, 0])
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Say where metadata goes: that of `fit` to the model, unless it is trained.
+
+        Returns
+        -------
+        MetadataRouter
+        """
+        return route_to_model(self)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -4,24 +4,59 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
-from .._table import Table, take_rows
+from .._saving import Saved
+from .._table import Schema, conform, read_table, take_rows
+from .._utils import Model, Table
 from ..models import ask_labels
+from ..selective import allow_nan, clone_sharing_models, note_columns
+
+
+class ModelRouter(ClassifierMixin, MetaEstimatorMixin, Saved, BaseEstimator):
+    """A classifier around several models, which checks each table against that of fit."""
+
+    def _wrapped(self) -> list[Model]:
+        """Return the models among the parameters."""
+        raise NotImplementedError
+
+    def _remember_table(self, X: Table) -> None:
+        self._schema = Schema(X)
+        note_columns(self, self._schema)
+
+    def _read(self, X: Table) -> Table:
+        """Check a user's table, and return it as the models take it."""
+        check_is_fitted(self, "_schema")
+        return conform(self._schema, read_table(self._schema, X, type(self).__name__))
+
+    def __sklearn_clone__(self) -> BaseEstimator:
+        return clone_sharing_models(self)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = allow_nan(self._wrapped())
+        return tags
 
 
 def answer(
-    models: Sequence[Any], route: np.ndarray, X: Table, like: np.ndarray
+    models: Sequence[Any], route: np.ndarray, X: Table, classes: np.ndarray
 ) -> np.ndarray:
-    """Return the labels, in a dtype that holds those of `like` and of every model."""
+    """Return the labels, in a dtype that holds those of `classes` and of every model."""
     rows = {position: np.flatnonzero(route == position) for position in np.unique(route)}
     labels = [
-        ask_labels(models[position], take_rows(X, own)) for position, own in rows.items()
+        ask_labels(models[position], take_rows(X, indices))
+        for position, indices in rows.items()
     ]
-    check_same_labels(like, *labels)
-    return np.concatenate([like[:0], *labels])[np.argsort(np.concatenate([*rows.values()]))]
+    check_same_labels(classes, *labels)
+    return np.concatenate([classes[:0], *labels])[
+        np.argsort(np.concatenate([*rows.values()]))
+    ]
 
 
 def check_same_labels(*label_sets: np.ndarray) -> None:
+    """Refuse models of which some give text and others numbers."""
     if len({isinstance(labels[0], str) for labels in label_sets}) > 1:
         examples = [labels.tolist()[:3] for labels in label_sets]
         raise ValueError(

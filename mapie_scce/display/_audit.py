@@ -1,7 +1,5 @@
 """The page for an auditor."""
 
-import os
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,12 +9,11 @@ from sklearn.utils import check_consistent_length
 
 from .._calibration import Assessment
 from .._html import deliver, new_figure, render, to_image
-from .._table import Table
-from .._utils import add_legend, warn_if_reordered
+from .._utils import FilePath, Model, PageDetails, Table, add_legend, warn_if_reordered
 from ..confidence import SoftmaxResponse
 from ..metrics import group_report
 from ..models import innermost, reach
-from ..selective import BaseSelectiveClassifier
+from ..selective import BaseSelectiveClassifier, assessor_of, calibration_of, check_y
 from ._groupings import find_groupings
 from ._promises import WORDS, check_promises, conclude, not_promised
 from ._risk_coverage import RiskCoverageDisplay
@@ -26,14 +23,14 @@ _MAX_LABELS = 8
 
 
 def audit_report(
-    estimator: Any,
+    estimator: Model,
     X: Table,
     y: ArrayLike,
     groups: ArrayLike | None = None,
     *,
-    path: str | os.PathLike[str] | None = None,
+    path: FilePath | None = None,
     title: str | None = None,
-    details: Mapping[str, Any] | str | None = None,
+    details: PageDetails = None,
 ) -> str | None:
     """Make a self-contained page that says whether a classifier keeps its promises.
 
@@ -68,21 +65,23 @@ def audit_report(
         raise ValueError(
             "groups must hold one label per row. For a column, pass it as X[name]."
         )
-    inspection = rule.__capabilities__()
+    assessor, calibration = assessor_of(rule), calibration_of(rule)
     check_consistent_length(y, groups)
     warn_if_reordered(X, groups, "groups")
-    rows, calibration = inspection.assess(X, y), inspection.calibration
-    seen = inspection.warn_if_seen(X)
+    X = assessor.read(X, type(rule).__name__)
+    truth = check_y(rule, X, y, needed=True)
+    rows = assessor.assess(X, n_jobs=rule.n_jobs, verbose=rule.verbose).with_truth(truth)
+    seen = assessor.warn_if_seen(X)
     calibration.warn_of_unseen_groups(rows)
     outcome = np.asarray(rows.truth), rows.prediction, calibration.passes(rows)
     overall = group_report(*outcome, np.zeros(len(rows))).iloc[0]
-    promises = inspection.promises()
+    promises = calibration.promises()
     checks = check_promises(promises, calibration, rows)
     groupings = find_groupings(rule.by, groups, promises, calibration, rows)
     states = [check.state for check in checks] + [
-        s for own in groupings for s in own.states
+        s for grouping in groupings for s in grouping.states
     ]
-    intervals, unstable = bootstrap(inspection, rows)
+    intervals, unstable = bootstrap(rule, rows)
     page = render(
         "audit.html",
         title=title or "Audit report",
@@ -105,6 +104,7 @@ def audit_report(
 
 
 def _describe(rule: BaseSelectiveClassifier, y: Any) -> dict[str, str]:
+    """Return the facts at the top of the page."""
     model = innermost(rule.estimator)
     model = getattr(model, "model", model)
     labels = ", ".join(map(str, rule.classes_[:_MAX_LABELS])) + ", …" * (
@@ -121,6 +121,7 @@ def _describe(rule: BaseSelectiveClassifier, y: Any) -> dict[str, str]:
 def _draw_curve(
     rule: BaseSelectiveClassifier, X: Table, rows: Assessment, overall: Any
 ) -> str:
+    """Return an image of the error against the coverage."""
     figure = new_figure()
     ax = figure.subplots()
     scores = {"This classifier": rows.confidence}

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .._calibration import Assessment, Calibration, chance_of_rise, members
+from .._calibration import Assessment, Calibration, Promises, chance_of_rise, members
+from .._utils import ColumnOrFunction
 from ..explanation import show_value
 from ..metrics import group_report
-from ..selective import Promises
 from ._promises import RISK, judge
 
 _CLEARLY = 1.25  # times the rate of the other rows
@@ -24,7 +24,7 @@ class Grouping(NamedTuple):
 
 
 def find_groupings(
-    by: Any,
+    by: ColumnOrFunction,
     groups: ArrayLike | None,
     promises: Promises,
     calibration: Calibration,
@@ -56,6 +56,7 @@ def _assess(
     calibration: Calibration,
     rows: Assessment,
 ) -> Grouping:
+    """Measure one grouping, and judge each group's promise if there is one."""
     table = group_report(
         np.asarray(rows.truth), rows.prediction, calibration.passes(rows), groups
     )
@@ -68,7 +69,8 @@ def _assess(
     if is_promised and (rate := promises.review_rate) is not None:
         scope = f"On average and within each group, at least {1 - rate:.1%} get an answer."
         known = {
-            group: len(own) for group, own in members(np.asarray(calibration.rows.group))
+            group: len(indices)
+            for group, indices in members(np.asarray(calibration.rows.group))
         }
         states = [
             judge(
@@ -88,6 +90,7 @@ def _assess(
 
 
 def _worse(counts: pd.Series, totals: pd.Series, what: str) -> list[str]:
+    """Return a sentence for each group whose rate is clearly above that of the rest."""
     sentences = []
     for group, count, total in zip(counts.index, counts, totals, strict=True):
         rest, rest_total = counts.sum() - count, totals.sum() - total

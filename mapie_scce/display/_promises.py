@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-from .._calibration import Assessment, Calibration, chance_of_rise, interval
-from ..selective import Promises
+from .._calibration import Assessment, Calibration, Promises, chance_of_rise, interval
 
 WORDS = {"held": "Held", "broken": "Broken", "unclear": "Too few rows to tell"}
 RISK = 0.025  # of calling a kept promise broken
@@ -36,6 +35,7 @@ def judge(
 def check_promises(
     promises: Promises, calibration: Calibration, rows: Assessment
 ) -> list[Check]:
+    """Word each promise, and judge it on these labelled rows."""
     accepted, n, n_known = calibration.passes(rows), len(rows), len(calibration.rows)
     n_answers, n_wrong = int(accepted.sum()), int(np.sum(accepted & rows.wrong))
     checks = []
@@ -62,6 +62,7 @@ def check_promises(
 
 
 def not_promised(promises: Promises) -> list[str]:
+    """Return a sentence for each thing that the rule does not promise."""
     sentences = []
     if promises.review_rate is None:
         sentences.append("Nothing is promised about the share of rows sent to review.")
@@ -76,7 +77,7 @@ def conclude(states: list[str], groupings: list[Any], is_seen: bool) -> Check:
     finding = ". ".join(
         f"{WORDS[state]}: {n}" for state, n in counts.items() if n
     ) + "." * bool(states)
-    if worse := [str(own.name) for own in groupings if own.worse]:
+    if worse := [str(grouping.name) for grouping in groupings if grouping.worse]:
         finding += (
             f" By {' and by '.join(worse)}, a group fares clearly worse than the rest."
         )

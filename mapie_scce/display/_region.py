@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib import pyplot as plt
+from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 from sklearn.utils import check_consistent_length
 
 from .._reference import snap
-from .._table import Encoded, Schema, Table, as_table, spread
-from .._utils import add_legend, literal
+from .._table import Encoded, Schema, as_table, spread
+from .._utils import Model, Table, add_legend, literal
 from ..models import reach
 
 _MARKERS = "o^sDvP*X<>"
@@ -69,13 +70,13 @@ class RejectionRegionDisplay:
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
+        estimator: Model,
         X: Table,
         y: ArrayLike | None = None,
         *,
         features: Sequence[Hashable] | None = None,
         grid_resolution: int = 100,
-        ax: Any = None,
+        ax: Axes | None = None,
     ) -> "RejectionRegionDisplay":
         """Plot a fitted selective classifier over the range of X.
 
@@ -127,7 +128,7 @@ class RejectionRegionDisplay:
         return display.plot(ax, points=None if y is None else (encoded.codes[:, pair], y))
 
     def plot(
-        self, ax: Any = None, *, points: tuple[np.ndarray, ArrayLike] | None = None
+        self, ax: Axes | None = None, *, points: tuple[np.ndarray, ArrayLike] | None = None
     ) -> "RejectionRegionDisplay":
         """Draw on `ax`, or on a new figure. `points` are coordinates and their labels."""
         ax = plt.subplots(layout="constrained")[1] if ax is None else ax
@@ -146,9 +147,9 @@ class RejectionRegionDisplay:
             labels = np.asarray(points[1])
             for i, label in enumerate(np.unique(labels).tolist()):
                 marker, colour = _MARKERS[i % len(_MARKERS)], colours.get(label, "0.4")
-                own = points[0][labels == label].T
+                x0, x1 = points[0][labels == label].T
                 handles.append(
-                    ax.scatter(*own, 12, colour, marker=marker, label=f"is {label}")
+                    ax.scatter(x0, x1, s=12, c=colour, marker=marker, label=f"is {label}")
                 )
         ax.set_xlabel(self.names[0], **literal())
         ax.set_ylabel(self.names[1], **literal())
@@ -158,6 +159,7 @@ class RejectionRegionDisplay:
 
 
 def _typical_row(encoded: Encoded) -> np.ndarray:
+    """Return the median of each number, and the commonest of each category."""
     table = pd.DataFrame(encoded.codes)
     commonest = table.mode().reindex([0]).iloc[0]
     return np.where(

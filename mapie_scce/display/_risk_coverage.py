@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 from matplotlib import pyplot as plt
+from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from .._table import Table
-from .._utils import add_legend, check_option
+from .._utils import Model, Table, add_legend, check_option
 from ..metrics import ranking_of, risk_coverage_curve
 from ..models import reach
 
@@ -72,13 +72,13 @@ class RiskCoverageDisplay:
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
+        estimator: Model,
         X: Table,
         y: ArrayLike,
         *,
         metric: str = "error",
         name: str | None = None,
-        ax: Any = None,
+        ax: Axes | None = None,
         **line_options: Any,
     ) -> "RiskCoverageDisplay":
         """Plot the ranking of a fitted selective classifier on labelled rows."""
@@ -103,7 +103,7 @@ class RiskCoverageDisplay:
         *,
         metric: str = "error",
         name: str | None = None,
-        ax: Any = None,
+        ax: Axes | None = None,
         **line_options: Any,
     ) -> "RiskCoverageDisplay":
         """Plot any confidence, given the true and the predicted labels."""
@@ -111,7 +111,7 @@ class RiskCoverageDisplay:
         display = cls(coverage=coverage, risk=risk, metric=metric, name=name)
         return display.plot(ax, **line_options)
 
-    def plot(self, ax: Any = None, **line_options: Any) -> "RiskCoverageDisplay":
+    def plot(self, ax: Axes | None = None, **line_options: Any) -> "RiskCoverageDisplay":
         """Draw on `ax`, or on a new figure. Other keywords go to matplotlib's `plot`."""
         ax = plt.subplots(layout="constrained")[1] if ax is None else ax
         self.ax_, self.figure_ = ax, ax.figure
@@ -121,11 +121,12 @@ class RiskCoverageDisplay:
         line_options.setdefault("label", self.name)
         self.line_ = ax.plot(self.coverage, self._values(), **line_options)[0]
         ax.set(xlabel="Achieved coverage", ylabel=_TITLES[self.metric], xlim=(0, 1))
-        if named := [ln for ln in ax.lines if not ln.get_label().startswith("_child")]:
+        if named := [ln for ln in ax.lines if not str(ln.get_label()).startswith("_child")]:
             add_legend(ax, named)
         return self
 
     def _values(self) -> np.ndarray:
+        """Return the chosen metric at each coverage."""
         error, wrong_accepted = self.risk[-1], self.coverage * self.risk
         wrong_rejected = error - wrong_accepted
         right_rejected = 1 - self.coverage - wrong_rejected

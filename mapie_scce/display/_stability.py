@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._calibration import Assessment, Band, Calibration, members
-from ..selective import Inspection
+from ..selective import BaseSelectiveClassifier, calibrated_on, calibration_of
 
 N_RESAMPLES = 200
 
@@ -18,24 +18,28 @@ class Interval(NamedTuple):
     high: float
 
 
-def bootstrap(inspection: Inspection, rows: Assessment) -> tuple[list[Interval], float]:
+def bootstrap(
+    clf: BaseSelectiveClassifier, rows: Assessment
+) -> tuple[list[Interval], float]:
     """Return a 95% interval per threshold, and the share of rows that fall inside one."""
-    rng, known, draws = np.random.default_rng(0), inspection.calibration.rows, []
+    calibration = calibration_of(clf)
+    rng, known, draws = np.random.default_rng(0), calibration.rows, []
     # Resampling within each class keeps both in every draw, which the AUC rule needs.
     strata = np.zeros(len(known)) if rows.positive is None else np.asarray(known.truth)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # resampling makes ties
         for _ in range(N_RESAMPLES):
             drawn = np.concatenate([rng.choice(at, len(at)) for _, at in members(strata)])
-            draws.append(_thresholds(inspection.calibrate(known.take(drawn))))
+            other = calibrated_on(clf, known.take(drawn), None)
+            draws.append(_thresholds(calibration_of(other)))
     values = rows.confidence if rows.positive is None else rows.positive
     groups = None if rows.group is None else dict(members(rows.group))
     intervals, inside = [], np.zeros(len(values), dtype=bool)
-    for name, value in _thresholds(inspection.calibration).items():
+    for name, value in _thresholds(calibration).items():
         ordered = np.sort([draw.get(name, value) for draw in draws])
         low, high = ordered[N_RESAMPLES // 40], ordered[-1 - N_RESAMPLES // 40]
-        own = slice(None) if groups is None else groups.get(name, slice(0))
-        inside[own] |= (low <= values[own]) & (values[own] <= high)
+        indices = slice(None) if groups is None else groups.get(name, slice(0))
+        inside[indices] |= (low <= values[indices]) & (values[indices] <= high)
         intervals.append(
             Interval("missing" if name is None else str(name), value, low, high)
         )
@@ -43,6 +47,7 @@ def bootstrap(inspection: Inspection, rows: Assessment) -> tuple[list[Interval],
 
 
 def _thresholds(calibration: Calibration) -> dict[Any, float]:
+    """Return each threshold under the name that the page gives it."""
     if isinstance(calibration, Band):
         low, high = calibration.low, calibration.high
         return {"Start of the band": low.score, "End of the band": high.score}

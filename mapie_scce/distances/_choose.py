@@ -8,11 +8,8 @@ import numpy as np
 from .._reference import Reference
 from .._table import Schema
 from .._utils import check_option
-from ._base import Distance
 from ._formulas import FORMULAS
-from ._gower import GowerDistance
-from ._learned import LearnedDistance
-from ._standardised import StandardisedDistance
+from ._measures import Distance, GowerDistance, LearnedDistance, StandardisedDistance
 
 METRICS = ("learned", *FORMULAS, "gower")
 
@@ -33,6 +30,7 @@ def check_metric(metric: Any, params: Mapping[str, Any] | None) -> None:
 def fit_distance(
     metric: Any, params: Mapping[str, Any] | None, reference: Reference
 ) -> Distance:
+    """Return the distance that `metric` names, scaled on the reference rows."""
     options = dict(params or {})
     weights = _read_weights(options.pop("weights", None), reference.schema)
     if metric == "learned":
@@ -43,6 +41,7 @@ def fit_distance(
 
 
 def _read_weights(given: Any, schema: Schema) -> np.ndarray:
+    """Return a weight per column, in the schema's order."""
     weights = np.ones(len(schema.names))
     if isinstance(given, Mapping):
         for name, weight in given.items():

@@ -8,8 +8,7 @@ import numpy as np
 
 from .._reference import Batch
 from .._table import Features
-from ._base import Distance
-from ._standardised import apply_formula
+from ._measures import Distance, apply_formula
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +25,7 @@ class LatentSpace:
         return len(self.components) - len(self.features.column)
 
     def embed(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
+        """Return the points' coordinates, for which the model is asked."""
         scores = ask_scores(batch, points, source, self.reads_labels, self.n_scores)
         inputs = np.column_stack([self.features.encode(points), scores])
         # Not a matrix product, whose rounding depends on the number of rows.

@@ -1,16 +1,26 @@
-"""Run another package's generator one row at a time, safely."""
+"""Run another package's generator one row at a time, away from the user's global state."""
 
+import contextlib
+import io
+import logging
+import random
+import threading
+import warnings
 from abc import ABCMeta, abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import sklearn
 
 from .._reference import Batch
 from .._utils import import_extra
 from ..distances import closest_by_gower
 from ._base import BaseExplainer
-from ._isolation import isolated
 from ._shim import OutOfBudget, Shim
+
+# All of that state belongs to the process, so threads must take turns.
+_lock = threading.RLock()
 
 
 class Adapter(BaseExplainer, metaclass=ABCMeta):
@@ -39,6 +49,7 @@ class Adapter(BaseExplainer, metaclass=ABCMeta):
         return np.vstack([batch.codes[:0], *found]), np.repeat(rows, counts)
 
     def _propose_row(self, batch: Batch, row: int) -> np.ndarray:
+        """Run the other package on one row, and return its closest candidates as codes."""
         n_rechecked = min(self.n_counterfactuals, self._budget - 1)
         shim = Shim(batch, row, self._budget - 1 - n_rechecked)
         seed = int(batch.hashes[row]) % 2**32
@@ -58,3 +69,28 @@ class Adapter(BaseExplainer, metaclass=ABCMeta):
         points = np.unique(points, axis=0)
         source = np.full(len(points), row)
         return points[closest_by_gower(batch, points, source, n_rechecked)]
+
+
+@contextlib.contextmanager
+def isolated(seed: int = 0) -> Iterator[None]:
+    """Seed the global generators and silence everything, then put it all back."""
+    root, sink = logging.getLogger(), io.StringIO()
+    with (
+        _lock,
+        sklearn.config_context(transform_output="default", enable_metadata_routing=False),
+        warnings.catch_warnings(),
+        contextlib.redirect_stdout(sink),
+        contextlib.redirect_stderr(sink),
+    ):
+        saved = random.getstate(), np.random.get_state(), root.handlers, root.level
+        try:
+            warnings.simplefilter("ignore")
+            root.handlers = [logging.NullHandler()]
+            random.seed(seed)
+            np.random.seed(seed)
+            yield
+        finally:
+            random.setstate(saved[0])
+            np.random.set_state(saved[1])
+            root.handlers = saved[2]
+            root.setLevel(saved[3])

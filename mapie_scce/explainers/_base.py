@@ -1,11 +1,14 @@
 """The base of every explainer: it owns fitting, and rechecks every counterfactual."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
@@ -13,19 +16,42 @@ from .._reference import (
     ANY_OTHER,
     Batch,
     Constraints,
+    Domain,
     Reference,
     report_unstable,
     warn_of_blind_spots,
 )
-from .._table import Chunking, Encoded, Table, count_rows, map_chunks, read_table
-from .._utils import Estimator, atomic, draw_seed, overrides, warn
+from .._saving import Saved
+from .._student import Student
+from .._table import (
+    Chunking,
+    Encoded,
+    Schema,
+    as_table,
+    count_rows,
+    map_chunks,
+    read_table,
+    refuse_sparse,
+)
+from .._utils import (
+    ColumnNames,
+    ColumnWords,
+    Label,
+    Linked,
+    Model,
+    Seed,
+    Table,
+    atomic,
+    draw_seed,
+    overrides,
+    warn,
+)
 from ..distances import closest_by_gower
 from ..models import is_metered
 from ._result import Counterfactuals, Found
-from ._search import Search
 
 
-class BaseExplainer(Estimator):
+class BaseExplainer(Saved, BaseEstimator):
     """Base class of counterfactual generators.
 
     A subclass implements `propose`. The base rounds its candidates to legal values,
@@ -75,8 +101,8 @@ class BaseExplainer(Estimator):
 
     n_jobs: int | None = None
     verbose = 0
-    # Format 1 lacks these.
-    linked: Any = "auto"
+    # A subclass's constructor need not offer these.
+    linked: Linked = "auto"
     derived: Any = None
     direction: Any = None
     valid: Any = None
@@ -86,14 +112,14 @@ class BaseExplainer(Estimator):
         self,
         n_counterfactuals: int = 4,
         *,
-        immutable: Iterable[Hashable] | None = None,
+        immutable: ColumnNames = None,
         bounds: Mapping[Hashable, Any] | None = None,
         max_queries: Any = 1000,
-        random_state: Any = None,
-        linked: Any = "auto",
-        derived: Mapping[Hashable, Callable[[Table], Any]] | None = None,
-        direction: Mapping[Hashable, str] | None = None,
-        valid: Callable[[Table], Any] | None = None,
+        random_state: Seed = None,
+        linked: Linked = "auto",
+        derived: Mapping[Hashable, Callable[[Table], ArrayLike]] | None = None,
+        direction: ColumnWords = None,
+        valid: Callable[[Table], ArrayLike] | None = None,
     ) -> None:
         self.n_counterfactuals = n_counterfactuals
         self.immutable = immutable
@@ -106,7 +132,7 @@ class BaseExplainer(Estimator):
         self.valid = valid
 
     @atomic
-    def fit(self, model: Any, X_reference: Table) -> "BaseExplainer":
+    def fit(self, model: Model, X_reference: Table) -> "BaseExplainer":
         """Learn the table's columns and the model's labels from reference rows.
 
         Parameters
@@ -129,7 +155,7 @@ class BaseExplainer(Estimator):
         self._prepare(batch)
         return self
 
-    def generate(self, X: Table, target: Any = None) -> Counterfactuals:
+    def generate(self, X: Table, target: Label = None) -> Counterfactuals:
         """Find counterfactuals for each row, and warn of rows that have none.
 
         Parameters
@@ -148,7 +174,7 @@ class BaseExplainer(Estimator):
             self._generate_chunk,
             X,
             np.arange(count_rows(X)),
-            chunking=self.__capabilities__().chunking,
+            chunking=self._chunking,
             target=aim,
         )
         points, source, labels, failed, unstable, errors = map(
@@ -160,7 +186,7 @@ class BaseExplainer(Estimator):
         rows = Encoded(reference.schema, X).decode_for_user(points, source)
         return Counterfactuals(rows, source, labels)
 
-    def propose(self, row: Table, target: Any, rng: np.random.Generator) -> Table:
+    def propose(self, row: Table, target: Label, rng: np.random.Generator) -> Table:
         """Return candidate counterfactuals for one row, the most promising first.
 
         Parameters
@@ -179,21 +205,15 @@ class BaseExplainer(Estimator):
         """
         raise NotImplementedError(f"{type(self).__name__} must implement propose.")
 
-    def __capabilities__(self) -> Search:
-        return Search(
-            self.reference_,
-            self._find,
-            self._describe_failures,
-            self._budget,
-            Chunking(
-                self._chunk_rows,
-                self.n_jobs,
-                self.verbose,
-                is_metered(self.reference_.model),
-            ),
-            constraints_of(self),
-            is_overridden=overrides(self, BaseExplainer, "generate"),
-        )
+    @property
+    def _chunking(self) -> Chunking:
+        threads = is_metered(self.reference_.model)
+        return Chunking(self._chunk_rows, self.n_jobs, self.verbose, threads)
+
+    @cached_property
+    def _stand_in_student(self) -> Student:
+        """For reasons, where the search has no student: the reference rows teach one."""
+        return Student(Batch.for_probing(self.reference_), budget=0)
 
     def _check_params(self) -> None:
         """Refuse a subclass's bad parameters, before the model is asked anything."""
@@ -203,14 +223,17 @@ class BaseExplainer(Estimator):
 
     @property
     def _budget(self) -> int:
+        """The most queries per row."""
         return self.max_queries
 
     @property
     def _fit_budget(self) -> float:
+        """The most queries at fit."""
         return np.inf
 
     @property
     def _chunk_rows(self) -> int:
+        """How many rows to search at once, so that memory stays bounded."""
         return int(np.clip(2**22 // (self._budget * self._n_columns), 1, 256))
 
     @property
@@ -233,7 +256,7 @@ class BaseExplainer(Estimator):
 
     def _find(self, batch: Batch) -> Found:
         """Search for a confidence, through `generate` if a subclass has replaced it."""
-        if not overrides(self, BaseExplainer, "generate"):
+        if not overrides(self, "generate"):
             return self._search(batch)
         result = self.generate(batch.encoded.table, _target_label(batch))
         schema, points = self.reference_.schema, batch.codes[:0]
@@ -244,6 +267,7 @@ class BaseExplainer(Estimator):
     def _generate_chunk(
         self, X: Table, positions: np.ndarray, target: int
     ) -> tuple[np.ndarray, ...]:
+        """Search one chunk, and return the arrays that `generate` joins."""
         batch = Batch(self.reference_, X, target)
         found = self._search(batch)
         missed = np.bincount(found.source, minlength=len(positions)) == 0
@@ -274,6 +298,7 @@ class BaseExplainer(Estimator):
         return Found(points[kept], source[kept], labels[kept], stable)
 
     def _describe_failures(self, failed: np.ndarray, errors: Any) -> str:
+        """Say how many rows have no counterfactual, and what to try."""
         remedy = f"Raise {self._effort}, or give the explainer more varied reference rows."
         if self.reference_.domain.is_constrained:
             remedy = (
@@ -294,3 +319,19 @@ def _target_label(batch: Batch) -> Any:
 
 def constraints_of(explainer: BaseExplainer) -> Constraints:
     return Constraints(*(getattr(explainer, name) for name in Constraints._fields))
+
+
+def check_explainer_type(explainer: Any) -> None:
+    if not isinstance(explainer, BaseExplainer | None):
+        raise TypeError(
+            "explainer must be an instance of a BaseExplainer, such as "
+            f"BoundarySearch(); got {explainer!r}."
+        )
+
+
+def check_searchable(explainer: BaseExplainer, X: Table) -> None:
+    """Refuse a table that cannot be searched, before a model is fitted on it."""
+    refuse_sparse(X)
+    given, X = constraints_of(explainer), as_table(X)
+    if given.are_given:
+        Domain(Schema(X), given, X)

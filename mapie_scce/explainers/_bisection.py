@@ -1,13 +1,12 @@
 """Paths that change one column at a time, and bisection along all of them at once."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from .._reference import Domain, snap
 from .._student import StudentView
-from .._utils import copy_to_device, match_device
+from .._utils import Array, copy_to_device, match_device
 
 _LEAST_GUESS = 0.1
 
@@ -23,12 +22,12 @@ class Bisection:
         self,
         view: StudentView,
         domain: Domain,
-        judge: Callable[[Any, Any], Any],
-        source: Any,
-        ends: Any,
-        costs: Any,
-        priorities: Any,
-        steps_left: Any,
+        judge: Callable[[Array, Array], Array],
+        source: Array,
+        ends: Array,
+        costs: Array,
+        priorities: Array,
+        steps_left: Array,
     ) -> None:
         xp = self.xp = view.xp
         self.view, self.domain, self.judge = view, copy_to_device(domain, ends), judge
@@ -50,12 +49,13 @@ class Bisection:
         self.best = xp.asarray(ends, copy=True)
         self.spare = xp.zeros_like(steps_left)  # steps that a path gains at its first yes
 
-    def run(self) -> Any:
+    def run(self) -> Array:
+        """Take every step that is left, and return each path's best point."""
         while (paths := self.xp.nonzero(self.steps_left > 0)[0]).shape[0]:
             self.step(paths)
         return self.best
 
-    def step(self, paths: Any) -> tuple[Any, Any]:
+    def step(self, paths: Array) -> tuple[Array, Array]:
         """Judge the middle of these paths' brackets. Return the points and the verdicts."""
         xp = self.xp
         low, high = self.low[paths], self.high[paths]
@@ -70,14 +70,14 @@ class Bisection:
         self.steps_left[paths] = xp.where(is_open, self.steps_left[paths] - 1, 0)
         return points, yes
 
-    def _middle(self, paths: Any, low: Any, high: Any) -> Any:
+    def _middle(self, paths: Array, low: Array, high: Array) -> Array:
         """Halve the chance, not the length: the boundary is likely near its estimate."""
         if self.view.estimates is None:
             return (low + high) / 2
         guess = self.view.estimates[self.source[paths]] + _LEAST_GUESS
         return 2 / (1 / (low + guess) + 1 / (high + guess)) - guess
 
-    def _points(self, paths: Any, at: Any) -> tuple[Any, Any, Any]:
+    def _points(self, paths: Array, at: Array) -> tuple[Array, Array, Array]:
         """Return the points, and the stretch of each path that gives the same point."""
         xp, domain = self.xp, self.domain
         done = self.finish[paths] <= at[:, None]

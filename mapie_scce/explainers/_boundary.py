@@ -1,23 +1,32 @@
 """The default search."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Mapping
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 
 from .._reference import Batch
 from .._student import Student, view_of
-from .._table import Table
-from .._utils import match_device, on_device, positions_within_groups, to_numpy
+from .._utils import (
+    ColumnNames,
+    ColumnWords,
+    Device,
+    Linked,
+    Seed,
+    Table,
+    match_device,
+    on_device,
+    positions_within_groups,
+    to_numpy,
+)
 from ._base import BaseExplainer
 from ._bisection import Bisection
 from ._paths import plan_paths
 from ._result import Found
-from ._search import Search
 
 # A path's queries by default: where the student guides it to a known end, and elsewhere.
 _GUIDED_QUERIES, _PLAIN_QUERIES = 4.5, 9
@@ -74,22 +83,20 @@ class BoundarySearch(BaseExplainer):
     [[31, 50]]
     """
 
-    fit_queries: int | None = None  # format 1 lacks it
-
     def __init__(
         self,
         n_counterfactuals: int = 4,
         *,
-        immutable: Iterable[Hashable] | None = None,
+        immutable: ColumnNames = None,
         bounds: Mapping[Hashable, Any] | None = None,
         max_queries: int | None = None,
-        device: Any = None,
-        random_state: Any = None,
+        device: Device = None,
+        random_state: Seed = None,
         fit_queries: int | None = None,
-        linked: Any = "auto",
-        derived: Mapping[Hashable, Callable[[Table], Any]] | None = None,
-        direction: Mapping[Hashable, str] | None = None,
-        valid: Callable[[Table], Any] | None = None,
+        linked: Linked = "auto",
+        derived: Mapping[Hashable, Callable[[Table], ArrayLike]] | None = None,
+        direction: ColumnWords = None,
+        valid: Callable[[Table], ArrayLike] | None = None,
     ) -> None:
         super().__init__(
             n_counterfactuals,
@@ -104,16 +111,6 @@ class BoundarySearch(BaseExplainer):
         )
         self.device = device
         self.fit_queries = fit_queries
-
-    def __capabilities__(self) -> Search:
-        search = replace(super().__capabilities__(), student=self._student)
-        # A step's distance would be no bound where functions move or undo it.
-        is_plain = not (search.is_overridden or self.reference_.domain.has_functions)
-        return (
-            replace(search, start=self._start)
-            if is_plain and self.device is None
-            else search
-        )
 
     def _check_params(self) -> None:
         least = 1 + 2 * self.n_counterfactuals
@@ -141,6 +138,7 @@ class BoundarySearch(BaseExplainer):
 
     @property
     def _is_guided(self) -> bool:
+        """Whether the student's estimate guides the bisection, so that fewer steps do."""
         return (
             hasattr(self, "_student")
             and self._student.trees is not None
@@ -157,7 +155,7 @@ class BoundarySearch(BaseExplainer):
         return max(min(room // cells, most), min(4 * room // cells, 2048), 8)
 
     def _search(self, batch: Batch) -> Found:
-        search = self._start(batch)
+        search = self._start_paths(batch)
         points = search.run()
         labels = to_numpy(batch.ask(points, search.source))
         points, source = to_numpy(points), to_numpy(search.source)
@@ -167,7 +165,8 @@ class BoundarySearch(BaseExplainer):
         unstable = np.bincount(source[~valid], minlength=len(batch.codes)) > 0
         return Found(points[valid], source[valid], labels[valid], unstable)
 
-    def _start(self, batch: Batch) -> Bisection:
+    def _start_paths(self, batch: Batch) -> Bisection:
+        """Lay each row's paths toward the nearest anchors of its rival class."""
         view = view_of(self._student, batch, self.device)
         anchors, count = view.neighbours, self.n_counterfactuals
         if count != anchors.shape[1]:

@@ -72,6 +72,7 @@ def check_explainer(explainer: BaseExplainer) -> None:
 
 
 def _check_valid(found: Counterfactuals, X: pd.DataFrame, reference: pd.DataFrame) -> None:
+    """Check the dtypes and the labels of some counterfactuals."""
     rows = found.rows
     _require(isinstance(rows, pd.DataFrame), "it did not return the table type given")
     _require(rows.dtypes.equals(X.dtypes), "it changed the columns or their dtypes")
@@ -104,6 +105,7 @@ def _check_rules(
 def _check_repeatable(
     explainer: Any, twin: Any, found: Counterfactuals, X: pd.DataFrame
 ) -> None:
+    """Check that a row's result depends on nothing but the row and the seed."""
     expected = found.rows[found.source == 1].reset_index(drop=True)
     for other, rows, position, promise in [
         (explainer, X.iloc[[1]], 0, "a row's result depends on the other rows"),
@@ -112,15 +114,16 @@ def _check_repeatable(
         (pickle.loads(pickle.dumps(explainer)), X.iloc[[1]], 0, "pickling changes it"),
     ]:
         again = other.generate(rows)
-        own = again.rows[again.source == position].reset_index(drop=True)
-        _require(own.equals(expected), promise)
+        actual = again.rows[again.source == position].reset_index(drop=True)
+        _require(actual.equals(expected), promise)
 
 
 def _check_budget(explainer: BaseExplainer, row: pd.DataFrame) -> None:
+    """Check the queries spent on a row that has no counterfactual."""
     model = explainer.reference_.model
     model.n_queries = 0
     _require(len(explainer.generate(row)) == 0, "it claims an impossible counterfactual")
-    budget = explainer.__capabilities__().budget
+    budget = explainer._budget  # noqa: SLF001
     _require(model.n_queries <= budget, f"it exceeded its budget of {budget} queries")
 
 

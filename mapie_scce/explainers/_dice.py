@@ -1,10 +1,11 @@
 """DiCE, through the dice-ml package."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-from .._table import Table
-from .._utils import check_option
+from numpy.typing import ArrayLike
+
+from .._utils import ColumnNames, ColumnWords, Linked, Seed, Table, check_option
 from ._adapter import Adapter
 from ._shim import DECIMALS, Shim
 
@@ -70,16 +71,16 @@ class DiCE(Adapter):
         n_counterfactuals: int = 4,
         *,
         method: str = "kdtree",
-        immutable: Iterable[Hashable] | None = None,
+        immutable: ColumnNames = None,
         bounds: Mapping[Hashable, Any] | None = None,
         max_queries: int = 10_000,
         n_jobs: int | None = None,
         verbose: int = 0,
-        random_state: Any = None,
-        linked: Any = "auto",
-        derived: Mapping[Hashable, Callable[[Table], Any]] | None = None,
-        direction: Mapping[Hashable, str] | None = None,
-        valid: Callable[[Table], Any] | None = None,
+        random_state: Seed = None,
+        linked: Linked = "auto",
+        derived: Mapping[Hashable, Callable[[Table], ArrayLike]] | None = None,
+        direction: ColumnWords = None,
+        valid: Callable[[Table], ArrayLike] | None = None,
     ) -> None:
         super().__init__(
             n_counterfactuals,

@@ -1,16 +1,17 @@
 """Growing Spheres, on all rows of a batch at once."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import ndtri
 from sklearn.utils import check_scalar
 
 from .._reference import Batch
-from .._table import Table, differs, uniform
-from .._utils import least_per_group
+from .._table import differs, uniform
+from .._utils import ColumnNames, ColumnWords, Linked, Seed, Table, least_per_group
 from ._base import BaseExplainer
 
 _GROWTH = 1.5
@@ -73,14 +74,14 @@ class GrowingSpheres(BaseExplainer):
         *,
         n_samples: int = 100,
         radius: float = 0.5,
-        immutable: Iterable[Hashable] | None = None,
+        immutable: ColumnNames = None,
         bounds: Mapping[Hashable, Any] | None = None,
         max_queries: int = 2_000,
-        random_state: Any = None,
-        linked: Any = "auto",
-        derived: Mapping[Hashable, Callable[[Table], Any]] | None = None,
-        direction: Mapping[Hashable, str] | None = None,
-        valid: Callable[[Table], Any] | None = None,
+        random_state: Seed = None,
+        linked: Linked = "auto",
+        derived: Mapping[Hashable, Callable[[Table], ArrayLike]] | None = None,
+        direction: ColumnWords = None,
+        valid: Callable[[Table], ArrayLike] | None = None,
     ) -> None:
         super().__init__(
             n_counterfactuals,
@@ -117,6 +118,7 @@ class GrowingSpheres(BaseExplainer):
         return self._sparsify(batch, points, source, n_steps), source
 
     def _find_enemies(self, batch: Batch, n_shells: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's nearest sampled points with another label, and their rows."""
         rows = batch.open_rows
         inner, outer = np.zeros(len(rows)), np.full(len(rows), float(self.radius))
         met = np.zeros(len(rows), dtype=bool)
@@ -145,6 +147,7 @@ class GrowingSpheres(BaseExplainer):
         outer: np.ndarray,
         shell: int,
     ) -> tuple[np.ndarray, np.ndarray]:
+        """Return random points in each row's shell, and their radii."""
         reference, d = self.reference_, self._n_columns
         draws = uniform(batch.hashes[rows], shell, self.n_samples * (d + 2))
         draws = draws.reshape(-1, d + 2)

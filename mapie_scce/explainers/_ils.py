@@ -1,20 +1,28 @@
 """ILS: counterfactuals from a linear latent space that knows the model's score."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 
 from .._reference import Batch
-from .._table import Features, Table
-from .._utils import check_option, import_extra
+from .._table import Features
+from .._utils import (
+    ColumnNames,
+    ColumnWords,
+    Device,
+    Linked,
+    Seed,
+    Table,
+    check_option,
+    import_extra,
+)
 from ..distances import LatentSpace, ask_scores
 from ..models import has_probabilities
 from ._base import BaseExplainer
-from ._search import Search
 
 
 class ILS(BaseExplainer):
@@ -96,15 +104,15 @@ class ILS(BaseExplainer):
         max_epochs: int = 50,
         patience: int = 5,
         response: str = "auto",
-        immutable: Iterable[Hashable] | None = None,
+        immutable: ColumnNames = None,
         bounds: Mapping[Hashable, Any] | None = None,
         max_queries: int = 2_000,
-        device: Any = None,
-        random_state: Any = None,
-        linked: Any = "auto",
-        derived: Mapping[Hashable, Callable[[Table], Any]] | None = None,
-        direction: Mapping[Hashable, str] | None = None,
-        valid: Callable[[Table], Any] | None = None,
+        device: Device = None,
+        random_state: Seed = None,
+        linked: Linked = "auto",
+        derived: Mapping[Hashable, Callable[[Table], ArrayLike]] | None = None,
+        direction: ColumnWords = None,
+        valid: Callable[[Table], ArrayLike] | None = None,
     ) -> None:
         super().__init__(
             n_counterfactuals,
@@ -167,14 +175,13 @@ class ILS(BaseExplainer):
         from ._ils_search import SubsetSearch
 
         limits = self.n_counterfactuals, self.max_queries
-        return SubsetSearch(self._space, batch, *limits, self.device).run(batch.open_rows)
+        return SubsetSearch(self._latent_space, batch, *limits, self.device).run(
+            batch.open_rows
+        )
 
     @property
-    def _space(self) -> LatentSpace:
+    def _latent_space(self) -> LatentSpace:
         reads_labels = self.response_ == "predict"
         return LatentSpace(
             self._features, reads_labels, self.components_, self.latent_ranges_
         )
-
-    def __capabilities__(self) -> Search:
-        return replace(super().__capabilities__(), latent_space=self._space)

@@ -1,7 +1,6 @@
 """The search of ILS, over all rows and column subsets of a batch at once."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,7 @@ import torch
 
 from .._reference import ANY_OTHER, Batch
 from .._table import differs
-from .._utils import least_per_group, positions_within_groups
+from .._utils import Device, least_per_group, positions_within_groups
 from ..distances import LatentSpace, ask_scores, closest_by_gower
 
 _BEAM = 5
@@ -24,7 +23,7 @@ class SubsetSearch:
     """Tries single columns, then grows the most promising subsets of each row."""
 
     def __init__(
-        self, space: LatentSpace, batch: Batch, count: int, budget: int, device: Any
+        self, space: LatentSpace, batch: Batch, count: int, budget: int, device: Device
     ) -> None:
         self.space, self.batch, self.features = space, batch, space.features
         self.count, self.device = count, device
@@ -41,6 +40,7 @@ class SubsetSearch:
         self.budgets = np.full(len(batch.codes), budget - reserved)
 
     def run(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the closest counterfactuals of these rows, and the row of each."""
         points, sources = [self.batch.codes[:0]], [rows[:0]]
         for aims in self._aims():
             ends, source = self._search(rows, aims)
@@ -62,14 +62,15 @@ class SubsetSearch:
         if len(axes) == 1:
             yield np.tile(axes, (len(labels), 1))
             return
-        own = labels[:, None] == np.arange(len(axes))
+        is_predicted = labels[:, None] == np.arange(len(axes))
         rivals = np.argsort(
-            np.where(own, np.inf, -self.class_scores), axis=1, kind="stable"
+            np.where(is_predicted, np.inf, -self.class_scores), axis=1, kind="stable"
         )
         for rival in rivals.T[:-1] if target == ANY_OTHER else [target]:
-            yield axes[rival] - own @ axes
+            yield axes[rival] - is_predicted @ axes
 
     def _search(self, rows: np.ndarray, aims: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the flips that growing subsets of columns reach in these directions."""
         batch, d = self.batch, self.batch.codes.shape[1]
         order = np.argsort(-np.bincount(self.features.column, self.pull, d), kind="stable")
         singles = order[~self.domain.fixed[order]][:_MAX_SINGLES]
@@ -149,6 +150,7 @@ class SubsetSearch:
         return changes / sizes.clamp(min=1e-12), sizes.cpu().numpy()[:, 0]
 
     def _snap(self, source: np.ndarray, changes: torch.Tensor) -> np.ndarray:
+        """Apply changes of the features, and return the nearest legal rows as codes."""
         features, origin = self.features, self.batch.codes[source]
         start = self.inputs[source]
         moved = torch.clamp(start + changes, start.clamp(max=0), start.clamp(min=1))
@@ -163,8 +165,8 @@ class SubsetSearch:
             block = np.flatnonzero(features.column == column)
             # A level takes over once its own change has come half the way.
             pull, level = (changes[:, block] - 9 * start[:, block]).max(dim=1)
-            own = (changes[:, block] * start[:, block]).sum(dim=1)
-            switches = (pull - own > 0.5).cpu().numpy()
+            current = (changes[:, block] * start[:, block]).sum(dim=1)
+            switches = (pull - current > 0.5).cpu().numpy()
             points[switches, column] = features.level[block[level.cpu().numpy()[switches]]]
         return self.domain.project(origin, points)
 
@@ -202,9 +204,9 @@ def _grow(
     best = least_per_group(-promise, source, _BEAM)
     source, subsets = source[best], subsets[best]
     lacking = ~np.take_along_axis(subsets, ranking[source], axis=1)
-    parent, place = np.nonzero(lacking & (np.cumsum(lacking, axis=1) <= _BEAM))
+    parent, rank = np.nonzero(lacking & (np.cumsum(lacking, axis=1) <= _BEAM))
     source, subsets = source[parent], subsets[parent]
-    subsets[np.arange(len(source)), ranking[source, place]] = True
+    subsets[np.arange(len(source)), ranking[source, rank]] = True
     keys = np.column_stack([source, np.packbits(subsets, axis=1)])
     distinct = ~pd.DataFrame(keys).duplicated().to_numpy()
     return source[distinct], subsets[distinct]

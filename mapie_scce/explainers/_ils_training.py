@@ -1,12 +1,13 @@
 """Learn the linear map of ILS, so that neighbours in the input stay neighbours."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch.nn import functional
 
 from .._table import Features
+from .._utils import Device
 
 _MAX_ROWS = 4_000
 
@@ -20,7 +21,7 @@ class Training(NamedTuple):
     batch_size: int
     max_epochs: int
     patience: int
-    device: Any
+    device: Device
 
 
 def learn_map(
@@ -65,6 +66,7 @@ def _principal_axes(inputs: np.ndarray, n_components: int) -> torch.Tensor:
 
 
 def _input_distances(batch: torch.Tensor, features: Features) -> torch.Tensor:
+    """Return the distances between all pairs of rows, which the map should preserve."""
     one_hot = torch.asarray(features.one_hot, device=batch.device)
     rows, scores = batch[:, : len(one_hot)], batch[:, len(one_hot) :]
     numbers, levels = rows[:, ~one_hot], rows[:, one_hot]

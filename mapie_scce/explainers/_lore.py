@@ -1,14 +1,14 @@
 """LORE, through the lore-sa package."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 
-from .._table import Table
-from .._utils import check_option
+from .._utils import ColumnNames, ColumnWords, Linked, Seed, Table, check_option
 from ._adapter import Adapter
 from ._shim import Shim
 
@@ -76,16 +76,16 @@ class LORE(Adapter):
         neighborhood: str = "genetic",
         n_neighbors: int = 100,
         n_generations: int = 5,
-        immutable: Iterable[Hashable] | None = None,
+        immutable: ColumnNames = None,
         bounds: Mapping[Hashable, Any] | None = None,
         max_queries: int = 25_000,
         n_jobs: int | None = None,
         verbose: int = 0,
-        random_state: Any = None,
-        linked: Any = "auto",
-        derived: Mapping[Hashable, Callable[[Table], Any]] | None = None,
-        direction: Mapping[Hashable, str] | None = None,
-        valid: Callable[[Table], Any] | None = None,
+        random_state: Seed = None,
+        linked: Linked = "auto",
+        derived: Mapping[Hashable, Callable[[Table], ArrayLike]] | None = None,
+        direction: ColumnWords = None,
+        valid: Callable[[Table], ArrayLike] | None = None,
     ) -> None:
         super().__init__(
             n_counterfactuals,

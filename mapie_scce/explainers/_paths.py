@@ -1,24 +1,29 @@
-"""Lay a path from each row to an anchor, and order its moves."""
+"""Lay a path from each row to an anchor, or to a legal end, and order its moves."""
 
 from collections.abc import Callable
-from typing import Any
+from types import ModuleType
+
+import numpy as np
 
 from .._reference import Batch
 from .._student import StudentView
-from .._utils import positions_within_groups
+from .._table import uniform
+from .._utils import Array, match_device, positions_within_groups, to_numpy
 from ._bisection import Bisection
-from ._path_ends import find_ends
 
 _MAX_SMALL_MOVES = 32
+# How many random anchors lend their most helpful values to each retry. The last retry
+# takes one anchor whole, in case the student is wrong about what helps.
+_DONORS = (4, 32, 0)
 
 
 def plan_paths(
     batch: Batch,
     view: StudentView,
-    judge: Callable[[Any, Any], Any],
-    source: Any,
-    anchors: Any,
-    steps_left: Any,
+    judge: Callable[[Array, Array], Array],
+    source: Array,
+    anchors: Array,
+    steps_left: Array,
     *,
     ends_are_known: bool,
     is_guided: bool = False,
@@ -45,7 +50,7 @@ def plan_paths(
     return search
 
 
-def _priorities(xp: Any, source: Any, costs: Any, gains: Any) -> Any:
+def _priorities(xp: ModuleType, source: Array, costs: Array, gains: Array) -> Array:
     """Order the moves of each path. A row's paths take turns among three orders.
 
     Largest gain first gives short reasons. Smallest first does not overshoot at a
@@ -60,3 +65,47 @@ def _priorities(xp: Any, source: Any, costs: Any, gains: Any) -> Any:
     smallest_first = xp.where(gains > least, 1 / (1 + xp.abs(gains)), gains - least)
     best_value = xp.where(turn % 4 == 2, gains / (costs + 0.02), gains)
     return xp.where(turn % 2 == 1, smallest_first, best_value)
+
+
+def find_ends(
+    batch: Batch,
+    view: StudentView,
+    judge: Callable[[Array, Array], Array],
+    source: Array,
+    anchors: Array,
+    n_attempts: int,
+) -> tuple[Array, Array, Array]:
+    """Return legal ends, which of them `judge` approves, and the queries spent on each."""
+    xp, student = view.xp, view.student
+    ends = _legal(batch, student.anchors[anchors], source)
+    reached, spent = judge(ends, source), xp.ones_like(source)
+    rows = to_numpy(source)
+    turn = positions_within_groups(rows)
+    for attempt, n_donors in enumerate(_DONORS[: n_attempts - 1]):
+        paths = np.flatnonzero(~to_numpy(reached))
+        if not len(paths):
+            break
+        hashes = batch.hashes[rows[paths]] + turn[paths].astype(np.uint64)
+        draws = uniform(hashes, attempt, max(n_donors, 1)) * student.anchors.shape[0]
+        paths, donors = (
+            match_device(paths, source),
+            match_device(draws.astype(np.int64).T.copy(), source),
+        )
+        sources = source[paths]
+        if n_donors:
+            best, best_gains = view.rows[sources], xp.zeros_like(ends[paths])
+            for donor in donors:
+                offer = _legal(batch, student.anchors[donor], sources)
+                gains = view.gains(view.slots.locate(offer), sources, anchors[paths])
+                best = xp.where(gains > best_gains, offer, best)
+                best_gains = xp.maximum(gains, best_gains)
+        else:
+            best = _legal(batch, student.anchors[donors[0]], sources)
+        best = _legal(batch, best, sources)
+        ends[paths], reached[paths] = best, judge(best, sources)
+        spent[paths] += 1
+    return ends, reached, spent
+
+
+def _legal(batch: Batch, points: Array, source: Array) -> Array:
+    return match_device(batch.legalise(to_numpy(points), to_numpy(source)), points)

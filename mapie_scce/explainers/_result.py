@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from .._reference import Batch
-from .._table import Table
+from .._saving import Saved
+from .._utils import Table
 
 
 @dataclass(frozen=True, eq=False)
-class Counterfactuals:
+class Counterfactuals(Saved):
     """Rows to which the model gives another label than to the rows they vary.
 
     Parameters

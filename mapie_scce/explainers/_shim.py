@@ -55,6 +55,7 @@ class Shim:
             self.known = dict(zip(keys, wanted.tolist(), strict=True)) | self.known
 
     def predict(self, X: object) -> np.ndarray:
+        """Return 1 for a counterfactual and 0 otherwise, until the budget is spent."""
         clean = self._read(X)
         keys = hash_rows(clean, 0).tolist()
         new = {key: i for i, key in enumerate(keys) if key not in self.known}
@@ -86,6 +87,7 @@ class Shim:
         return np.where(self.categorical, codes, np.nan_to_num(numbers, nan=-1))
 
     def _codes(self, clean: np.ndarray) -> np.ndarray:
+        """Turn clean rows back into legal codes."""
         numbers = np.where(
             clean < -0.5, np.nan, np.maximum(clean, 0) * self.scale + self.low
         )
@@ -95,6 +97,7 @@ class Shim:
         return self.domain.project(self.origin, points)
 
     def _frame(self, clean: np.ndarray) -> pd.DataFrame:
+        """Return clean rows as the DataFrame that the other package takes."""
         columns = {
             name: pd.Series([f"v{v:.0f}" for v in values], dtype=object) if c else values
             for name, values, c in zip(self.names, clean.T, self.categorical, strict=True)
@@ -102,6 +105,7 @@ class Shim:
         return pd.DataFrame(columns).assign(pad=np.arange(len(clean)) % 2 * 1e-3)
 
     def _read(self, X: object) -> np.ndarray:
+        """Undo `_frame`."""
         cells = np.array(X[self.names] if isinstance(X, pd.DataFrame) else X, dtype=object)
         clean = np.empty((len(cells), len(self.names)))
         for j, categorical in enumerate(self.categorical):

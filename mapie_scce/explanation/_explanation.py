@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from .._saving import Saved
-from .._table import Table, take_rows
+from .._table import take_rows
+from .._utils import Table
 from ._facts import Change, Details, Facts
 from ._page import Entry, render_card
 from ._wording import describe, show_value
@@ -57,8 +58,6 @@ class Explanation(Saved):
     >>> reason.accepted, reason.changes["feature"].tolist()
     (False, [0])
     """
-
-    _details: Details | None = None  # format 1 has none
 
     def __init__(
         self,
@@ -170,6 +169,7 @@ def _cell(value: Any) -> str:
 def positions_of(
     items: Sequence[Explanation], columns: Iterable[Hashable] | None
 ) -> list[int] | None:
+    """Return the positions of the `columns` that a page should show, or None for all."""
     if columns is None or not (items and items[0]._details):
         return None
     known = items[0]._details.features
@@ -180,7 +180,7 @@ def positions_of(
 
 
 def classes_of(items: Sequence[Explanation]) -> list[Any]:
-    """Format 1 knows only the labels that its rows mention."""
+    """Return the classes, or without `details` those that the rows mention."""
     if items and items[0]._details:
         return items[0]._details.classes
     labels = {
@@ -206,6 +206,7 @@ def change_table(items: Sequence[Explanation]) -> pd.DataFrame:
 
 
 def factor_table(items: Sequence[Explanation]) -> pd.DataFrame:
+    """Return every factor of every row, the largest first within a row."""
     records = []
     for item in items:
         if details := item._details:

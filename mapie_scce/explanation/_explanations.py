@@ -1,16 +1,18 @@
-"""The reasons for a table of decisions."""
+"""The reasons for a table of decisions, and for the queue of a batch."""
 
 import copy
-import os
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any, overload
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from .._html import deliver
 from .._saving import Saved
-from .._table import Table, index_of, take_rows, with_column, with_index
+from .._table import index_of, take_rows, with_column, with_index
+from .._utils import ColumnNames, FilePath, PageDetails, Table
 from ._explanation import (
     Explanation,
     amended,
@@ -54,8 +56,6 @@ class Explanations(Saved, Sequence[Explanation]):
     >>> reasons.rejected().changes[["row", "value"]].to_dict("records")
     [{'row': 1, 'value': 0.01}]
     """
-
-    _no_rows: Table = None  # format 1 has none
 
     def __init__(
         self, items: list[Explanation], decisions: Table, no_rows: Table = None
@@ -105,11 +105,11 @@ class Explanations(Saved, Sequence[Explanation]):
 
     def to_html(
         self,
-        path: str | os.PathLike[str] | None = None,
+        path: FilePath | None = None,
         *,
-        columns: Iterable[Hashable] | None = None,
+        columns: ColumnNames = None,
         title: str | None = None,
-        details: Mapping[str, Any] | str | None = None,
+        details: PageDetails = None,
     ) -> str | None:
         """Make a self-contained page, in which people can work through the queue.
 
@@ -133,6 +133,7 @@ class Explanations(Saved, Sequence[Explanation]):
         return deliver(render_review(entries, classes_of(self), title, details), path)
 
     def _entries(self, columns: list[int] | None) -> list[Entry]:
+        """Return what a page shows of each row, in the page's order."""
         has_ranks = "p_value" in self._decisions.columns
         ranks = np.asarray(self._decisions["p_value"]) if has_ranks else np.zeros(len(self))
         order = in_page_order(list(map(facts_of, self)), ranks)
@@ -150,32 +151,50 @@ class Explanations(Saved, Sequence[Explanation]):
         return render_preview(self._entries(None), _ROWS_IN_NOTEBOOK)
 
 
-def reindexed(explanations: Explanations, X: Table) -> Explanations:
-    """Return the explanations as if X had been the input."""
+def reindexed(explanations: Explanations, X: Table, positions: ArrayLike) -> Explanations:
+    """Return the explanations as those of the rows of X at these positions."""
+    index = index_of(X)[positions]
+    items = [amended(item, row=row) for item, row in zip(explanations, index, strict=True)]
     other = copy.copy(explanations)
-    items = [
-        amended(item, row=row) for item, row in zip(explanations, index_of(X), strict=True)
-    ]
-    decisions = with_index(explanations._decisions, like=X)  # noqa: SLF001
+    decisions = with_index(explanations._decisions, X, index)  # noqa: SLF001
     vars(other).update(_items=items, _decisions=decisions)
     return other
 
 
-def restated(
-    explanations: Explanations, predictions: list[Any], labels: list[Any]
-) -> Explanations:
-    """Turn reasons for accepting or not into those of a model with these predictions.
+def rows_of(explanations: Explanations) -> list[Hashable]:
+    """Return the index of each explained row."""
+    return [facts_of(item).row for item in explanations]
 
-    `labels` are its predictions for the rows that have a counterfactual.
+
+@dataclass(frozen=True, eq=False)
+class Triage(Saved):
+    """What `triage` returns.
+
+    Parameters
+    ----------
+    decisions : DataFrame
+        The table of `decide`, with a boolean `spot_check` column.
+    queue : Explanations
+        The rows for a person: the rejected ones, most urgent first, then the spot
+        checks. It may be empty.
+
+    See Also
+    --------
+    Monitor : Checks the decisions.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import mapie_scce as ms
+    >>> X = np.random.default_rng(0).normal(size=(400, 2))
+    >>> clf = ms.ConformalSelectiveClassifier(lambda X: X[:, 0] > 0, random_state=0).fit(X)
+    >>> tonight = clf.triage(X[:100] + 0.5, capacity=10, spot_checks=2)
+    >>> len(tonight.decisions), len(tonight.queue)
+    (100, 10)
     """
-    other, remaining = copy.copy(explanations), iter(labels)
-    vars(other)["_items"] = [
-        amended(
-            item,
-            kind="handover",
-            prediction=prediction,
-            counterfactual_label=next(remaining) if facts_of(item).changes else None,
-        )
-        for item, prediction in zip(explanations, predictions, strict=True)
-    ]
-    return other
+
+    decisions: Table
+    queue: Explanations
+
+    def __repr__(self) -> str:
+        return f"Triage({len(self.decisions)} rows, {len(self.queue)} in the queue)"

@@ -1,18 +1,20 @@
 """The values behind one explanation."""
 
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._calibration import NOVEL, Cause
 from .._saving import saved_as
-from .._table import Table
+from .._utils import Cell, Label, Table
 
 
 @saved_as("change")
 class Change(NamedTuple):
-    feature: Any
-    value: Any
-    counterfactual: Any
+    feature: Hashable
+    value: Cell
+    counterfactual: Cell
     share: float
     # As people read them. The model was asked about the rounded value.
     shown_feature: str
@@ -33,32 +35,45 @@ class Details(NamedTuple):
     """What the explanations of one table share: its rows, and by cell, in table order."""
 
     rows: Table
-    features: list[Any]
+    features: list[Hashable]
     values: np.ndarray
     weights: np.ndarray
     labels: list[str]  # the columns as people read them
-    classes: list[Any]  # empty for a regressor
+    classes: list[Label]  # empty for a regressor
 
 
 @saved_as("facts")
 class Facts(NamedTuple):
-    row: Any
+    row: Hashable
     # As given to explain; "none" for a confidence without counterfactuals; or "handover",
     # where the change alters the decision and need not alter the label.
     kind: str
-    prediction: Any
+    prediction: Label
     accepted: bool
     confidence: float
     threshold: float
-    cause: str
-    counterfactual_label: Any
+    cause: Cause | None  # of the rejection
+    counterfactual_label: Label
     changes: tuple[Change, ...]
     unusual: tuple[tuple[str, str], ...]  # of a novel row: column and value, as shown
     factors: tuple[Factor, ...] = ()  # largest in size first
-    error_probability: float | None = None
-    expected_cost: float | None = None
+    columns: Mapping[str, Any] = {}  # the confidence's own, as in the decisions
     spot_check: bool | None = None
-    is_distance: bool = True  # whether the confidence is one
+    meaning: str = ""  # of the confidence
+
+    @property
+    def is_novel(self) -> bool:
+        return self.cause is not None and self.cause.name == NOVEL.name
+
+    @property
+    def risk(self) -> str:
+        """The cause's template, if the reason leads with a risk."""
+        return self.cause.risk if self.cause else ""
+
+    @property
+    def factors_from(self) -> str:
+        """Where the factors come from, unless they are the student's."""
+        return self.cause.factors_from if self.cause else ""
 
     @property
     def shown_changes(self) -> list[Change]:

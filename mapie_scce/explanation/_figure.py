@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 from matplotlib import pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.figure import FigureBase
 
 from .._utils import literal
 from ._facts import Facts
@@ -15,7 +17,7 @@ _MAX_CHANGES = 40
 _LINE_INCHES = 0.19
 
 
-def draw(facts: Facts, calibration_scores: np.ndarray, fig: Any) -> Any:
+def draw(facts: Facts, calibration_scores: np.ndarray, fig: FigureBase | None) -> Any:
     rows = _table_rows(facts)
     lines = [max(cell.count("\n") + 1 for cell in cells) + 0.5 for cells, _ in rows]
     heights = [0.6, 1.5, _LINE_INCHES * (sum(lines) + 1.5 if rows else 5)]
@@ -25,7 +27,7 @@ def draw(facts: Facts, calibration_scores: np.ndarray, fig: Any) -> Any:
         fig = plt.figure(
             figsize=(9, sum(heights) + 0.5 * len(heights)), layout="constrained"
         )
-    spacing = {} if fig.get_constrained_layout() else {"hspace": 0.7}
+    spacing = {} if fig.figure.get_constrained_layout() else {"hspace": 0.7}
     banner, scale, table, *factors = fig.subplots(
         len(heights), height_ratios=heights, gridspec_kw=spacing
     )
@@ -41,7 +43,7 @@ def draw(facts: Facts, calibration_scores: np.ndarray, fig: Any) -> Any:
     return fig
 
 
-def _draw_factors(ax: Any, facts: Facts) -> None:
+def _draw_factors(ax: Axes, facts: Facts) -> None:
     style = {"va": "center", "size": 9, **literal()}
     title = f"{factors_title(facts)}, for and against {subject(facts)}"
     ax.set_title(_wrap(title, 85, 1), loc="left", size=11, **literal())
@@ -60,7 +62,7 @@ def _draw_factors(ax: Any, facts: Facts) -> None:
         )
 
 
-def _draw_banner(ax: Any, facts: Facts) -> None:
+def _draw_banner(ax: Axes, facts: Facts) -> None:
     ax.set(xticks=[], yticks=[], facecolor="#dcefe2" if facts.accepted else "#fbe5d2")
     for spine in ax.spines.values():
         spine.set(linestyle="-" if facts.accepted else "--", linewidth=1.5)
@@ -68,7 +70,7 @@ def _draw_banner(ax: Any, facts: Facts) -> None:
     ax.text(0.5, 0.5, text, ha="center", va="center", size=15, **literal())
 
 
-def _draw_scale(ax: Any, facts: Facts, scores: np.ndarray) -> None:
+def _draw_scale(ax: Axes, facts: Facts, scores: np.ndarray) -> None:
     scores = scores[np.isfinite(scores)]
     marks = [x for x in (facts.confidence, facts.threshold) if np.isfinite(x)]
     extent = [*marks, *(np.quantile(scores, [0, 0.99]) if len(scores) else [0, 1])]
@@ -87,17 +89,14 @@ def _draw_scale(ax: Any, facts: Facts, scores: np.ndarray) -> None:
         lw=3,
         label=f"this row: {facts.confidence:.3g}",
     )
-    label = "Confidence"
-    if facts.expected_cost is not None:
-        label += ": one over the expected cost"
-    elif facts.is_distance and facts.kind != "none":
-        label += ": distance to another label"
+    label = f"Confidence: {facts.meaning}" if facts.meaning else "Confidence"
     ax.set(xlim=(low, high), yticks=[], xlabel=label)
     ax.spines[["left", "right", "top"]].set_visible(False)
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False)
 
 
 def _table_rows(facts: Facts) -> list[tuple[list[str], float]]:
+    """Return the cells of each change, and its share."""
     rows = [
         (
             [
@@ -115,7 +114,7 @@ def _table_rows(facts: Facts) -> list[tuple[list[str], float]]:
 
 
 def _draw_changes(
-    ax: Any, facts: Facts, rows: list[tuple[list[str], float]], lines: list[float]
+    ax: Axes, facts: Facts, rows: list[tuple[list[str], float]], lines: list[float]
 ) -> None:
     these = "this change" if len(rows) == 1 else "these changes"
     title = f"{leaning(facts)}. It {outcome_of_change(facts)} with {these}"
@@ -138,6 +137,7 @@ def _draw_changes(
 
 
 def _wrap(text: str, width: int = 24, max_lines: int = 3) -> str:
+    """Break text into lines, allowing for wide scripts."""
     wide = sum(unicodedata.east_asian_width(char) in "WF" for char in text)
     width = round(width / (1 + 0.7 * wide / max(len(text), 1)))
     lines = textwrap.wrap(text, width)

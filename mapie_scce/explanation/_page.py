@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._html import render, render_fragment
+from .._utils import Label, PageDetails
 from ._facts import Facts
 from ._wording import (
     at_a_glance,
@@ -38,7 +39,7 @@ class Entry(NamedTuple):
 
 
 def render_review(
-    entries: Sequence[Entry], classes: list[Any], title: str | None, details: Any
+    entries: Sequence[Entry], classes: list[Label], title: str | None, details: PageDetails
 ) -> str:
     """The entries come in the order of the page."""
     rows = [entry.facts for entry in entries]
@@ -60,7 +61,7 @@ def render_review(
         "id": hashlib.sha256(identity.encode()).hexdigest()[:24],
         "size": sum(_section_of(facts) != "answered" for facts in rows),
         "header": ["row"] if len(levels) == 1 else [f"row_{k}" for k in range(len(levels))],
-        "index": [list(map(str, own)) for own in index],
+        "index": [list(map(str, key)) for key in index],
         "numericIndex": list(map(_are_numbers, levels)),
         "classes": list(map(str, classes)),
         "numericClasses": _are_numbers(classes),
@@ -95,7 +96,7 @@ def in_page_order(rows: Sequence[Facts], p_values: np.ndarray) -> list[int]:
     if any(facts.spot_check is not None for facts in rows):
         return list(range(len(rows)))
     keys = [
-        (f.accepted, f.cause != "novel", p, f.confidence)
+        (f.accepted, not f.is_novel, p, f.confidence)
         for f, p in zip(rows, p_values, strict=True)
     ]
     return sorted(range(len(rows)), key=keys.__getitem__)
@@ -141,6 +142,7 @@ class Card(NamedTuple):
 
 
 def _contents(entries: Sequence[Entry], limit: int | None = None) -> dict[str, Any]:
+    """Return the page's sections, and the columns behind the reviews."""
     cards = [Card.of(entry, number) for number, entry in enumerate(entries[:limit], 1)]
     totals = Counter(_section_of(entry.facts) for entry in entries)
     sections = [
@@ -158,6 +160,7 @@ def _contents(entries: Sequence[Entry], limit: int | None = None) -> dict[str, A
 
 
 def _standing(share: float) -> str:
+    """Say how a row ranks among the calibration rows."""
     if share < 0.001:
         return "Nearly all past rows were safer to answer than this one."
     known = f"Of past rows, {1 - share:.1%} were safer to answer than this one."
@@ -171,9 +174,10 @@ def _section_of(facts: Facts) -> str:
 
 
 def _blamed(facts: Facts) -> list[str]:
-    if facts.cause == "novel":
+    """Return the columns that a rejected row is counted under."""
+    if facts.is_novel:
         return [column for column, _ in facts.unusual]
-    if facts.cause in ("outcomes", "costly"):
+    if facts.risk:
         return [factor.shown_feature for factor in facts.factors if factor.weight < 0][:1]
     return [change.shown_feature for change in facts.shown_changes]
 

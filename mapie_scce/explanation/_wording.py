@@ -1,16 +1,18 @@
 """Sentences that a loan officer can read."""
 
+import string
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from .._utils import Cell, Label
 from ._facts import Facts
 
 
-def show_value(value: Any, digits: int | None = None) -> str:
+def show_value(value: Cell, digits: int | None = None) -> str:
+    """Write a value as people read it, with a number cut to `digits` significant ones."""
     if pd.isna(value):
         return "missing"
     if isinstance(value, float | np.floating):
@@ -25,32 +27,21 @@ def show_value(value: Any, digits: int | None = None) -> str:
     return f'"{value}"' if isinstance(value, str) else str(value)
 
 
-def show_label(label: Any) -> str:
+def show_label(label: Label) -> str:
     return show_value(label, 4)  # a regressor's has many digits
 
 
-_WHY = {
-    "ambiguous": "too close to call",
-    "novel": "unlike the known rows",
-    "no_counterfactual": "confidence unknown",
-    "outcomes": "past outcomes contradict the model",
-    "costly": "an error would be costly",
-    "uncertain": "a large error is likely",
-    "deferred": "a person is likelier to be right",
-    "capacity": "among the least sure of its batch",
-}
-
-
 def verdict(facts: Facts) -> str:
+    """Return the heading: the answer, or why the row goes to review."""
     if facts.spot_check:
         return f"Spot check of the answer {show_label(facts.prediction)}"
-    if facts.accepted:
+    if facts.cause is None:
         return f"Answer: {show_label(facts.prediction)}"
-    is_vague = facts.cause == "ambiguous" and not facts.is_distance
-    return f"Sent to review: {'low confidence' if is_vague else _WHY[facts.cause]}"
+    return f"Sent to review: {facts.cause.heading}"
 
 
 def leaning(facts: Facts) -> str:
+    """Return the sentence on the model's own label."""
     verb = "says" if facts.accepted else "leans to"
     return f"The model {verb} {show_label(facts.prediction)}"
 
@@ -64,9 +55,9 @@ def cause_of(facts: Facts) -> str:
 
 def at_a_glance(facts: Facts) -> str:
     """Return the cause, and the one sentence that says most about it."""
-    if facts.cause == "novel":
+    if facts.is_novel:
         gist = _novelty(facts)
-    elif facts.cause in ("outcomes", "costly"):
+    elif facts.risk:
         against = next((f for f in facts.factors if f.weight < 0), None)
         gist = f"It has {_risk(facts)}."
         if against:
@@ -77,6 +68,7 @@ def at_a_glance(facts: Facts) -> str:
 
 
 def outcome_of_change(facts: Facts) -> str:
+    """Return what follows from the change, as in "would say 1"."""
     label = show_label(facts.counterfactual_label)
     return {
         "counterfactual": f"would say {label}",
@@ -96,9 +88,10 @@ def subject(facts: Facts) -> str:
 
 
 def describe(facts: Facts) -> str:
+    """Return the whole reason, as a paragraph."""
     opening = leaning(facts)
-    sentences = [f"{verdict(facts)}.", _novelty(facts) if facts.cause == "novel" else ""]
-    if facts.cause in ("outcomes", "costly"):
+    sentences = [f"{verdict(facts)}.", _novelty(facts) if facts.is_novel else ""]
+    if facts.risk:
         sentences += [f"{opening}, with {_risk(facts)}.", _factors(facts), _change(facts)]
     elif facts.kind == "counterfactual" and facts.changes:
         other = show_label(facts.counterfactual_label)
@@ -113,16 +106,22 @@ def describe(facts: Facts) -> str:
     return " ".join(filter(None, sentences))
 
 
+class _RiskFormatter(string.Formatter):
+    """Fills a cause's template, with numbers as people read them."""
+
+    def format_field(self, value: Cell, format_spec: str) -> str:
+        if format_spec != "chance":
+            return show_value(value, 3)
+        chance = f"{value:.0%}"
+        return {"0%": "under 1%", "100%": "over 99%"}.get(chance, chance)
+
+
 def _risk(facts: Facts) -> str:
-    chance = f"{facts.error_probability:.0%}".replace("100%", "over 99%")
-    chance = "under 1%" if chance == "0%" else chance
-    text = f"a chance of being wrong estimated at {chance}"
-    if facts.cause == "costly":
-        text += f", and an expected cost of {show_value(facts.expected_cost, 3)}"
-    return text
+    return _RiskFormatter().format(facts.risk, **facts.columns)
 
 
 def _change(facts: Facts) -> str:
+    """Return the sentence on the change, or on why there is none."""
     label = show_label(facts.counterfactual_label)
     if facts.kind == "none":
         return (
@@ -150,10 +149,11 @@ def _change(facts: Facts) -> str:
 
 
 def factors_title(facts: Facts) -> str:
-    return "Factors in past outcomes" if facts.cause == "outcomes" else "Estimated factors"
+    return f"Factors in {facts.factors_from}" if facts.factors_from else "Estimated factors"
 
 
 def _factors(facts: Facts) -> str:
+    """Return the sentences on what speaks for and against."""
     sides = {
         side: [
             f"{f.shown_feature} is {f.shown_value}"
@@ -165,12 +165,13 @@ def _factors(facts: Facts) -> str:
     told = [(side, _listed(parts)) for side, parts in sides.items() if parts]
     if not told:
         return ""
-    (side, first), *rest = told[::-1] if facts.cause == "outcomes" else told
+    (side, first), *rest = told[::-1] if facts.factors_from else told
     text = f"{factors_title(facts)} {side} {subject(facts)}: {first}."
     return text + "".join(f" {side.capitalize()} it: {parts}." for side, parts in rest)
 
 
 def _novelty(facts: Facts) -> str:
+    """Return the sentence on what is strange about a novel row."""
     if not facts.unusual:
         return "No single value is rare, but their combination is."
     values = [f"{column} is {value}" for column, value in facts.unusual]
@@ -178,6 +179,7 @@ def _novelty(facts: Facts) -> str:
 
 
 def _conditions(facts: Facts) -> str:
+    """Word the changes, to follow "if"."""
     text = _listed(
         [
             f"{c.shown_feature} were {c.shown_counterfactual} instead of {c.shown_value}"

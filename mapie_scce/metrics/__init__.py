@@ -1,7 +1,6 @@
 """Measures of a selective classifier, as functions on arrays and as scorers."""
 
 from .._saving import publish
-from ._checks import find_errors as find_errors
 from ._curves import augrc, aurc, risk_coverage_curve
 from ._decisions import (
     classification_quality,
@@ -11,7 +10,7 @@ from ._decisions import (
     selective_confusion_matrix,
 )
 from ._groups import group_report
-from ._scorer import make_selective_scorer, ranking_of as ranking_of
+from ._scorer import make_selective_scorer, ranking_of
 
 __all__ = [
     "augrc",

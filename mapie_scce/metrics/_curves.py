@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._utils import check_scores
-from ._checks import find_errors
+from .._utils import check_scores, find_errors
 
 
 def risk_coverage_curve(

@@ -3,10 +3,11 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.exceptions import UndefinedMetricWarning
 
-from ._checks import check_accepted, find_errors
+from .._utils import find_errors
 
 
 def coverage(accepted: ArrayLike) -> float:
@@ -128,6 +129,7 @@ def rejection_quality(
 
 
 def _undefined(metric: str, cause: str, zero_division: str | float) -> float:
+    """Return `zero_division`, or 0 with a warning, as scikit-learn's metrics do."""
     if zero_division != "warn":
         return float(zero_division)
     warnings.warn(
@@ -137,3 +139,15 @@ def _undefined(metric: str, cause: str, zero_division: str | float) -> float:
         stacklevel=3,
     )
     return 0.0
+
+
+def check_accepted(accepted: ArrayLike) -> np.ndarray:
+    """Return the decisions as a boolean array."""
+    accepted = np.asarray(accepted)
+    is_mask = accepted.ndim == 1 and pd.Series(accepted).isin([0, 1, False, True]).all()
+    if not (is_mask and len(accepted)):
+        raise ValueError(
+            "accepted must be a 1-D array of booleans that is not empty, as `accept` "
+            f"returns it; got {accepted!r}."
+        )
+    return accepted.astype(bool)

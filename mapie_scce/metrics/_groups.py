@@ -5,8 +5,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from .._calibration import interval
-from .._utils import check_share
-from ._checks import check_accepted, find_errors
+from .._utils import check_share, find_errors
+from ._decisions import check_accepted
 
 
 def group_report(

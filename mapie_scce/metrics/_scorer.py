@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._table import Table
+from .._utils import Model, Table
 from ..models import reach
 from ._curves import augrc, aurc
 from ._decisions import (
@@ -29,7 +29,7 @@ _METRICS: dict[str, Callable[..., float]] = {
 }
 
 
-def ranking_of(selective: Any, X: Table) -> np.ndarray:
+def ranking_of(selective: Model, X: Table) -> np.ndarray:
     """Return scores in the order in which a falling coverage would reject the rows."""
     return getattr(selective, "__ranking__", selective.score_samples)(X)
 
@@ -38,7 +38,7 @@ class _SelectiveScorer:
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def __call__(self, estimator: Any, X: Table, y: ArrayLike | None = None) -> float:
+    def __call__(self, estimator: Model, X: Table, y: ArrayLike | None = None) -> float:
         metric = _METRICS[self.name]
         selective, X = reach(estimator, X)
         if metric is coverage:

@@ -1,22 +1,22 @@
 """A trained model of any kind, as a frozen scikit-learn classifier."""
 
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_scalar, gen_batches
 from sklearn.utils.metaestimators import available_if
 
-from .._table import Table, shielded, take_rows
-from .._utils import Estimator, check_option, overrides
-from ._outputs import check_labels, join_answers, one_per_row
-from ._torch import Network, is_module, labels_at
+from .._saving import Saved
+from .._table import shielded, take_rows
+from .._utils import Device, Model, Table, check_option, overrides
+from ._outputs import check_labels, join_answers, one_per_row, predict_of
+from ._torch import FoundOutput, Network, is_module, labels_at
 
 
-class BlackBox(ClassifierMixin, Estimator):
+class BlackBox(ClassifierMixin, Saved, BaseEstimator):
     """A trained model that gives only labels, as a frozen scikit-learn classifier.
 
     The model is never fitted, altered or copied.
@@ -51,16 +51,16 @@ class BlackBox(ClassifierMixin, Estimator):
     ['yes', 'no']
     """
 
-    # Format 1 lacks these.
-    batch_size: int | None = None
+    batch_size: int | None = None  # not every subclass offers these two
     output: str | None = None
+    _found_output: FoundOutput | None = None
 
     def __init__(
         self,
-        model: Any,
+        model: Model,
         *,
         classes: ArrayLike | None = None,
-        device: Any = None,
+        device: Device = None,
         batch_size: int | None = None,
         output: str | None = None,
     ) -> None:
@@ -98,7 +98,15 @@ class BlackBox(ClassifierMixin, Estimator):
         return join_answers([self._call(take_rows(X, rows)) for rows in batches])
 
     def _call(self, X: Table) -> np.ndarray:
-        return one_per_row(getattr(self.model, "predict", self.model)(shielded(X)), X)
+        return one_per_row(predict_of(self.model)(shielded(X)), X)
+
+    def _network(self) -> Network:
+        """Return the module, with what earlier calls have shown of its output."""
+        if self._found_output is None or self._found_output.module is not self.model:
+            self._found_output = FoundOutput(self.model)
+        return Network(
+            self.model, self.device, self.batch_size, self.output, self._found_output
+        )
 
     def _check_params(self) -> None:
         if self.model is None:
@@ -136,17 +144,18 @@ class BlackBox(ClassifierMixin, Estimator):
         return tags
 
 
-def network_of(model: Any) -> Network | None:
+def network_of(model: Model) -> Network | None:
     """Return the torch module that a model is, or that its `BlackBox` holds."""
     if is_module(model):
         return Network(model)
-    is_plain = isinstance(model, BlackBox) and not overrides(model, BlackBox, "__answers__")
+    is_plain = isinstance(model, BlackBox) and not overrides(model, "__answers__")
     if is_plain and is_module(model.model):
-        return Network(model.model, model.device, model.batch_size, model.output)
+        return model._network()  # noqa: SLF001
     return None
 
 
-def check_model_type(model: Any) -> None:
+def check_model_type(model: Model) -> None:
+    """Refuse what cannot be asked for labels, and say what to pass."""
     if isinstance(model, type):
         raise TypeError(f"Pass an instance, {model.__name__}(), and not the class.")
     if f"{type(model).__module__}.{type(model).__name__}" == "xgboost.core.Booster":

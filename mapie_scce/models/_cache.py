@@ -14,6 +14,8 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import gen_batches
 
+from .._utils import FilePath
+
 _KEYS_PER_QUERY = 30_000
 # One blob in and two strings out: a Python object per row would take most of the time.
 _LOOK_UP = """
@@ -27,7 +29,7 @@ _bypassed: ContextVar[list[str] | None] = ContextVar("bypassed", default=None)
 class Cache:
     """An open cache, which threads may share."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: FilePath) -> None:
         self.path, self.lock = os.fspath(path), threading.Lock()
         with self._guarded():
             self.file = sqlite3.connect(path, timeout=60, check_same_thread=False)
@@ -43,8 +45,12 @@ class Cache:
                 "WITHOUT ROWID"
             )
             for batch in gen_batches(len(keys), _KEYS_PER_QUERY):
-                own = packed[order[batch]]
-                asked = {"keys": own.tobytes(), "count": len(own), "size": own.itemsize}
+                wanted = packed[order[batch]]
+                asked = {
+                    "keys": wanted.tobytes(),
+                    "count": len(wanted),
+                    "size": wanted.itemsize,
+                }
                 places, found = (
                     json.loads(f"[{text or ''}]")
                     for text in self.file.execute(_LOOK_UP, asked).fetchone()
@@ -67,6 +73,7 @@ class Cache:
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
+        """Take the lock, and turn SQLite's errors into advice."""
         try:
             with self.lock:
                 yield
@@ -86,6 +93,7 @@ def plain(answer: Any) -> Any:
 
 
 def how_to_forget(answer: Any) -> str:
+    """Return advice on removing a bad answer from the cache."""
     stored = json.dumps(answer, default=str).replace("'", "''")
     return (
         " If that reply was a passing fault, remove it from the SQLite cache: "
@@ -104,7 +112,8 @@ def without_caches() -> Iterator[list[str]]:
         _bypassed.reset(token)
 
 
-def open_cache(path: str | os.PathLike[str] | None) -> Cache | None:
+def open_cache(path: FilePath | None) -> Cache | None:
+    """Open the cache, unless there is none or `without_caches` is in force."""
     if path is not None and (bypassed := _bypassed.get()) is not None:
         bypassed.append(os.fspath(path))
         return None

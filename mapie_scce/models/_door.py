@@ -5,35 +5,38 @@ from typing import Any, cast
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
-from .._table import Table, count_rows, shielded
+from .._table import count_rows, shielded
+from .._utils import Model, Table
 from ._black_box import BlackBox, check_model_type, network_of
 from ._meter import QueryBudgetExceeded
 from ._nested import innermost
-from ._outputs import check_labels, in_order_of
+from ._outputs import check_labels, in_order_of, predict_of
 from ._remote import RemoteModel
 from ._score import Bands, ScoreModel
 from ._torch import Network, is_module, labels_at
 
 
-def is_trained(model: Any) -> bool:
+def is_trained(model: Model) -> bool:
+    """Say whether the model is used as it is, and never fitted by us."""
     return isinstance(model, BlackBox | FrozenEstimator) or not hasattr(model, "fit")
 
 
-def is_detached(model: Any) -> bool:
+def is_detached(model: Model) -> bool:
+    """Say whether `with_model(None)` has taken the model away."""
     return isinstance(model, BlackBox) and model.model is None
 
 
-def as_classifier(model: Any) -> Any:
+def as_classifier(model: Model) -> Any:
     """Return an object with `predict`."""
     check_model_type(model)
     return model if hasattr(model, "predict") else BlackBox(model)
 
 
-def has_probabilities(model: Any) -> bool:
+def has_probabilities(model: Model) -> bool:
     return hasattr(model, "predict_proba") and not isinstance(innermost(model), BlackBox)
 
 
-def require_probabilities(model: Any) -> None:
+def require_probabilities(model: Model) -> None:
     if not (has_probabilities(model) or network_of(model)):
         raise ValueError(
             "SoftmaxResponse and the plug-in rules need class probabilities, and "
@@ -43,14 +46,16 @@ def require_probabilities(model: Any) -> None:
         )
 
 
-def ask_labels(model: Any, X: Table) -> np.ndarray:
+def ask_labels(model: Model, X: Table) -> np.ndarray:
+    """Return one checked label per row."""
     if isinstance(model, BlackBox):
         return check_labels(model.predict(X), X)
     output = _own_predict(model, X) if is_module(model) else model.predict(shielded(X))
     return check_labels(output, X)
 
 
-def ask_probabilities(model: Any, X: Table) -> np.ndarray:
+def ask_probabilities(model: Model, X: Table) -> np.ndarray:
+    """Return a checked probability per row and class."""
     require_probabilities(model)
     if not has_probabilities(model) and (network := network_of(model)):
         classes = getattr(model, "classes", None)
@@ -69,14 +74,19 @@ def ask_probabilities(model: Any, X: Table) -> np.ndarray:
     return probabilities
 
 
-def ask_values(model: Any, X: Table) -> np.ndarray:
+def ask_unchecked(model: Model, method: str, X: Table) -> Any:
+    """Return what one of the model's own methods gives, as it gives it."""
+    return getattr(model, method)(shielded(X))
+
+
+def ask_values(model: Model, X: Table) -> np.ndarray:
     """Return a regressor's number for each row."""
     if network := network_of(model):
         output = network.run(X).cpu().double().numpy()
     elif isinstance(model, BlackBox):
         output = model.__answers__(X)
     else:
-        output = in_order_of(getattr(model, "predict", model)(shielded(X)), X)
+        output = in_order_of(predict_of(model)(shielded(X)), X)
     values = np.asarray(output, dtype=float)
     if values.size != count_rows(X):
         raise ValueError(
@@ -86,12 +96,13 @@ def ask_values(model: Any, X: Table) -> np.ndarray:
     return values.ravel()
 
 
-def ask_bands(model: Any, X: Table) -> Bands:
+def ask_bands(model: Model, X: Table) -> Bands:
+    """Return where a `ScoreModel` puts each row."""
     require_bands(model)
     return model.__bands__(X)
 
 
-def require_bands(model: Any) -> None:
+def require_bands(model: Model) -> None:
     if is_detached(model):
         model.predict(None)  # says how to attach one
     if not isinstance(model, ScoreModel):
@@ -102,7 +113,7 @@ def require_bands(model: Any) -> None:
         )
 
 
-def remote_in(model: Any) -> RemoteModel | None:
+def remote_in(model: Model) -> RemoteModel | None:
     """Look for a `RemoteModel` through our wrappers and bound methods."""
     model = innermost(getattr(model, "__self__", model))
     if isinstance(model, RemoteModel):
@@ -110,15 +121,16 @@ def remote_in(model: Any) -> RemoteModel | None:
     return remote_in(model.model) if isinstance(model, BlackBox) else None
 
 
-def is_metered(model: Any) -> bool:
+def is_metered(model: Model) -> bool:
+    """Say whether the model counts its queries, and so must stay in this process."""
     return remote_in(model) is not None
 
 
-def is_cached(model: Any) -> bool:
+def is_cached(model: Model) -> bool:
     return (remote := remote_in(model)) is not None and remote.cache is not None
 
 
-def is_outage(error: Exception, model: Any) -> bool:
+def is_outage(error: Exception, model: Model) -> bool:
     """Say whether an error comes from the line or the budget, and not from the rows."""
     remote = remote_in(model)
     return isinstance(
@@ -126,7 +138,7 @@ def is_outage(error: Exception, model: Any) -> bool:
     )
 
 
-def takes_tensors(model: Any) -> bool:
+def takes_tensors(model: Model) -> bool:
     return isinstance(model, BlackBox) and network_of(model) is not None
 
 
@@ -137,7 +149,7 @@ def ask_on_device(model: BlackBox, rows: Any) -> tuple[np.ndarray, Any]:
     return labels_at(positions, model.classes), index.to(rows.device)
 
 
-def _own_predict(module: Any, X: Table) -> Any:
+def _own_predict(module: Model, X: Table) -> Any:
     """A module's own `predict` may take the table, or a tensor."""
     try:
         output = module.predict(shielded(X))

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone, is_classifier
 
-from .._table import Table, count_rows, take_rows
+from .._table import count_rows, take_rows
+from .._utils import Model, Table
 from ._door import as_classifier, is_trained
 
 
 def fit_model(
-    estimator: Any,
+    estimator: Model,
     X: Table,
     y: Any,
     rows: np.ndarray,
@@ -56,6 +57,7 @@ def _lost_classes(y: Any, rows: np.ndarray) -> list[Any]:
 
 
 def _is_per_row(value: Any, n_rows: int) -> bool:
+    """Say whether a fit parameter has an entry per row, and so must be sliced."""
     if isinstance(value, list | tuple):
         return len(value) == n_rows
     return tuple(getattr(value, "shape", ()))[:1] == (n_rows,)

@@ -1,19 +1,19 @@
 """The class probabilities of each member of an ensemble."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from sklearn import ensemble
 from sklearn.utils import check_array
 
-from .._table import Table, count_rows, shielded
+from .._table import count_rows, shielded
+from .._utils import Model, Table
 from ._nested import innermost, reach
 
 _FORESTS = ensemble.RandomForestClassifier, ensemble.ExtraTreesClassifier
 
 
-def require_members(model: Any) -> None:
+def require_members(model: Model) -> None:
     inner = innermost(model)
     if not isinstance(
         inner, (*_FORESTS, ensemble.BaggingClassifier, ensemble.VotingClassifier)
@@ -26,7 +26,7 @@ def require_members(model: Any) -> None:
         )
 
 
-def ask_members(model: Any, X: Table) -> Iterator[tuple[float, np.ndarray]]:
+def ask_members(model: Model, X: Table) -> Iterator[tuple[float, np.ndarray]]:
     """Yield each member's weight and probabilities. One without any casts a vote."""
     require_members(model)
     model, X = reach(model, shielded(X), "estimators_")
@@ -48,7 +48,7 @@ def ask_members(model: Any, X: Table) -> Iterator[tuple[float, np.ndarray]]:
         )
     subsets = getattr(model, "estimators_features_", [None] * len(weights))
     for member, weight, columns in zip(model.estimators_, weights, subsets, strict=True):
-        own = X if columns is None else X[:, columns]
+        inputs = X if columns is None else X[:, columns]
         # Members know the classes by their positions, and may have missed some.
         shares = np.zeros((count_rows(X), len(model.classes_)))
         if hasattr(member, "predict_proba") and getattr(model, "voting", "soft") == "soft":
@@ -56,7 +56,7 @@ def ask_members(model: Any, X: Table) -> Iterator[tuple[float, np.ndarray]]:
                 len(member.classes_) == shares.shape[1]
             )  # frozen ones keep their names
             known = slice(None) if has_all else member.classes_.astype(int)
-            shares[:, known] = member.predict_proba(own)
+            shares[:, known] = member.predict_proba(inputs)
         else:
-            shares[np.arange(len(shares)), member.predict(own).astype(int)] = 1
+            shares[np.arange(len(shares)), member.predict(inputs).astype(int)] = 1
         yield weight / weights.sum(), shares

@@ -5,9 +5,8 @@ import os
 import threading
 import uuid
 from collections.abc import Iterator
+from typing import ClassVar
 from weakref import WeakValueDictionary
-
-_METERS: "WeakValueDictionary[str, Meter]" = WeakValueDictionary()
 
 
 class QueryBudgetExceeded(RuntimeError):
@@ -32,17 +31,21 @@ class QueryBudgetExceeded(RuntimeError):
 class Meter:
     """One for a `RemoteModel` and all its copies in a process."""
 
+    # A copy made by pickle finds its meter here, or it could spend the budget again.
+    by_name: ClassVar["WeakValueDictionary[str, Meter]"] = WeakValueDictionary()
+
     def __init__(self, name: str = "", n_queries: int = 0, n_calls: int = 0) -> None:
         self.name, self.process = name or uuid.uuid4().hex, os.getpid()
         self.n_queries, self.n_calls, self.n_open = n_queries, n_calls, 0
         self.turn = threading.Condition()
-        _METERS[self.name] = self
+        self.by_name[self.name] = self
 
     @classmethod
     def restore(cls, name: str, n_queries: int, n_calls: int) -> "Meter":
-        return _METERS.get(name) or cls(name, n_queries, n_calls)
+        return cls.by_name.get(name) or cls(name, n_queries, n_calls)
 
     def check(self, n_rows: int, budget: int | None) -> None:
+        """Raise if sending this many more rows would pass the budget."""
         if budget is not None and self.n_queries + n_rows > budget:
             raise QueryBudgetExceeded(
                 f"{n_rows:,} more rows would pass max_queries={budget:,}, with "

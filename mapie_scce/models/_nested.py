@@ -6,10 +6,11 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from .._table import Table
+from .._utils import Model, Table
 
 
-def _unwrap(estimator: Any) -> Any:
+def _unwrap(estimator: Model) -> Any:
+    """Return the estimator one level down, or None if there is none."""
     if isinstance(estimator, Pipeline):
         return estimator[-1]
     if isinstance(estimator, FrozenEstimator):
@@ -17,12 +18,13 @@ def _unwrap(estimator: Any) -> Any:
     return getattr(estimator, "best_estimator_", None)
 
 
-def innermost(estimator: Any) -> Any:
+def innermost(estimator: Model) -> Any:
+    """Return the estimator inside any Pipelines, searches and frozen wrappers."""
     inner = _unwrap(estimator)
     return estimator if inner is None else innermost(inner)
 
 
-def reach(estimator: Any, X: Table, method: str = "decide") -> tuple[Any, Table]:
+def reach(estimator: Model, X: Table, method: str = "decide") -> tuple[Any, Table]:
     """Return the selective estimator inside, and X as that estimator gets it."""
     while (inner := _unwrap(estimator)) is not None:
         if isinstance(estimator, Pipeline) and len(estimator) > 1:

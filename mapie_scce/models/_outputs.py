@@ -1,11 +1,12 @@
 """Checks of what a model returns."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .._table import Table
+from .._utils import Model, Table
 
 
 def one_per_row(output: Any, X: Table) -> np.ndarray:
@@ -58,11 +59,11 @@ def in_order_of(output: Any, X: Table) -> Any:
     """Undo a reordering of the rows, where the output's index shows one."""
     if not (isinstance(output, pd.Series | pd.DataFrame) and isinstance(X, pd.DataFrame)):
         return output
-    own, wanted = output.index, X.index
-    if own.equals(wanted) or len(own) != len(wanted) or not own.isin(wanted).all():
+    given, wanted = output.index, X.index
+    if given.equals(wanted) or len(given) != len(wanted) or not given.isin(wanted).all():
         return output
-    if own.equals(pd.RangeIndex(len(own))) or not wanted.is_unique:
-        if isinstance(own, pd.RangeIndex):  # a fresh index, which says nothing
+    if given.equals(pd.RangeIndex(len(given))) or not wanted.is_unique:
+        if isinstance(given, pd.RangeIndex):  # a fresh index, which says nothing
             return output
         raise ValueError(
             "The model returned the index of X in another order, and its rows cannot be "
@@ -72,6 +73,7 @@ def in_order_of(output: Any, X: Table) -> Any:
 
 
 def as_array(output: Any) -> np.ndarray:
+    """Return a model's output as an array, with each answer keeping its type."""
     # Of a list with text in it, numpy would turn the numbers and gaps into text too.
     if isinstance(output, list | tuple) and len({isinstance(v, str) for v in output}) > 1:
         return np.fromiter(output, dtype=object)
@@ -79,3 +81,8 @@ def as_array(output: Any) -> np.ndarray:
         return np.array(output)
     except ValueError:  # lists of different lengths
         return np.fromiter(output, dtype=object)
+
+
+def predict_of(model: Model) -> Callable[[Table], Any]:
+    """Return a model's `predict`, or the model itself if it is a function."""
+    return model.predict if hasattr(model, "predict") else model

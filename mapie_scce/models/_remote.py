@@ -16,7 +16,8 @@ import tenacity
 from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar, gen_batches
 
-from .._table import Table, as_table, count_rows, digest_rows, take_rows
+from .._table import as_table, count_rows, digest_rows, take_rows
+from .._utils import FilePath, Model, Table
 from ._black_box import BlackBox
 from ._cache import Cache, open_cache, plain
 from ._meter import Meter
@@ -80,14 +81,14 @@ class RemoteModel(BlackBox):
 
     def __init__(
         self,
-        model: Any,
+        model: Model,
         *,
         classes: ArrayLike | None = None,
         batch_size: int = 500,
         concurrency: int = 1,
         retries: int = 5,
         retry_on: Any = OSError,
-        cache: str | os.PathLike[str] | None = None,
+        cache: FilePath | None = None,
         version: str = "",
         max_queries: int | None = None,
     ) -> None:
@@ -127,6 +128,7 @@ class RemoteModel(BlackBox):
             return self._recall(X, cache)
 
     def _recall(self, X: Table, cache: Cache) -> np.ndarray:
+        """Answer from the cache, and send only the rows that it lacks."""
         keys = digest_rows(X, str(self.version))
         known = cache.read(keys)
         unknown = np.flatnonzero(pd.isna(known)).tolist()

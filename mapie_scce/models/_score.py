@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .._table import Table
+from .._utils import Model, Table
 from ._black_box import BlackBox, network_of
 from ._cache import how_to_forget
 from ._outputs import one_per_row
@@ -55,7 +55,7 @@ class ScoreModel(BlackBox):
 
     def __init__(
         self,
-        model: Any,
+        model: Model,
         cutoffs: Any,
         *,
         classes: ArrayLike | None = None,
@@ -87,6 +87,7 @@ class ScoreModel(BlackBox):
         )
 
     def _edges(self) -> np.ndarray:
+        """Return the cutoffs as numbers. For grades they lie between two steps."""
         cutoffs = np.ravel(np.array(self.cutoffs, dtype=object))
         if self.order is None:
             edges = pd.to_numeric(pd.Series(cutoffs), errors="coerce").to_numpy(float)
@@ -110,6 +111,7 @@ class ScoreModel(BlackBox):
         return edges
 
     def _names(self, edges: np.ndarray) -> np.ndarray:
+        """Return the label of each band."""
         names = (
             np.arange(len(edges) + 1) if self.classes is None else np.asarray(self.classes)
         )
@@ -121,6 +123,7 @@ class ScoreModel(BlackBox):
         return names
 
     def _values(self, X: Table) -> np.ndarray:
+        """Return each row's score, or the step of its grade."""
         if network := network_of(self.model):
             answers = one_per_row(network.run(X).cpu().numpy(), X)
         else:
@@ -152,6 +155,7 @@ class ScoreModel(BlackBox):
         return how_to_forget(answer) if getattr(self.model, "cache", None) else ""
 
     def _steps(self, grades: np.ndarray, source: str) -> np.ndarray:
+        """Return each grade's position in `order`."""
         order = pd.Index(list(self.order), dtype=object)  # type: ignore[arg-type]
         if order.has_duplicates:
             raise ValueError(f"order must list each grade once; got {self.order!r}.")

@@ -4,21 +4,32 @@ import contextlib
 import sys
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._saving import saved_as
+from .._utils import Array, Device, Model
+
 MAX_ROWS = 32_768  # in one forward pass, by default
 _mode_lock = threading.Lock()
-_OUTPUTS: "WeakKeyDictionary[Any, str]" = WeakKeyDictionary()
 
 
-def is_module(model: Any) -> bool:
+def is_module(model: Model) -> bool:
     # Whoever holds a module has imported torch, so nobody else pays for the import.
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(model, torch.nn.Module)
+
+
+@saved_as("found output")
+@dataclass(eq=False)
+class FoundOutput:
+    """Whether a module's single output has turned out to be a logit or a probability."""
+
+    module: Model
+    kind: str | None = None
 
 
 class Network:
@@ -26,22 +37,24 @@ class Network:
 
     def __init__(
         self,
-        module: Any,
-        device: Any = None,
+        module: Model,
+        device: Device = None,
         batch_size: int | None = None,
         output: str | None = None,
+        found: FoundOutput | None = None,
     ) -> None:
+        self.found = found or FoundOutput(module)
         self.module, self.device, self.output = module, device, output
         self.batch_size = batch_size or MAX_ROWS
 
-    def run(self, rows: Any, method: Callable[..., Any] | None = None) -> Any:
+    def run(self, rows: Array, method: Callable[..., Any] | None = None) -> Array:
         """Return the outputs in evaluation mode, as a tensor on the module's device."""
         import torch
 
         weight = next(self.module.parameters(), torch.empty(0))
         if not isinstance(rows, torch.Tensor):
             rows = np.array(rows, dtype=float)
-        options: dict[str, Any] = {
+        options: dict[str, Array] = {
             "dtype": weight.dtype,
             "device": self.device or weight.device,
             "copy": True,
@@ -63,7 +76,7 @@ class Network:
                     layer.training = True
         return torch.cat([torch.atleast_1d(torch.as_tensor(part)) for part in parts])
 
-    def positions(self, rows: Any, method: Callable[..., Any] | None = None) -> Any:
+    def positions(self, rows: Array, method: Callable[..., Any] | None = None) -> Array:
         """Return the position of each row's class."""
         outputs = self._scores(rows, method)
         if outputs.shape[1] > 1:
@@ -73,7 +86,7 @@ class Network:
             outputs = outputs > (0 if is_logit else 0.5)
         return outputs[:, 0].long()
 
-    def probabilities(self, rows: Any) -> np.ndarray:
+    def probabilities(self, rows: Array) -> np.ndarray:
         """Return a column per output, or two for a single one."""
         outputs = self._scores(rows).cpu().double()
         if outputs.shape[1] == 1:
@@ -82,7 +95,8 @@ class Network:
         are_shares = (outputs >= 0).all(dim=1) & ((outputs.sum(dim=1) - 1).abs() < 1e-5)
         return outputs.where(are_shares[:, None], outputs.softmax(dim=1)).numpy()
 
-    def _scores(self, rows: Any, method: Callable[..., Any] | None = None) -> Any:
+    def _scores(self, rows: Array, method: Callable[..., Any] | None = None) -> Array:
+        """Return the outputs as a matrix with a row per input."""
         outputs = self.run(rows, method)
         if outputs.isnan().any():
             raise ValueError(
@@ -92,7 +106,7 @@ class Network:
         return outputs.reshape(len(outputs), -1)
 
     def _kind(
-        self, rows: Any, outputs: Any, method: Callable[..., Any] | None = None
+        self, rows: Array, outputs: Array, method: Callable[..., Any] | None = None
     ) -> str:
         """Tell a logit from a probability: only a logit can leave [0, 1]."""
         import torch
@@ -102,7 +116,7 @@ class Network:
                 "output='probability', but the module gave a value outside [0, 1]. Pass "
                 "output='logit'."
             )
-        if known := self.output or _OUTPUTS.get(self.module):
+        if known := self.output or self.found.kind:
             return known
         is_logit = _leaves_unit_range(outputs)
         with contextlib.suppress(RuntimeError, IndexError):  # it may refuse such rows
@@ -116,13 +130,14 @@ class Network:
                 "The torch module has one output, between 0 and 1, which could be a logit "
                 "or a probability. Say which: BlackBox(module, output='probability')."
             )
-        return _OUTPUTS.setdefault(self.module, "logit" if is_logit else "probability")
+        self.found.kind = "logit" if is_logit else "probability"
+        return self.found.kind
 
 
-def _leaves_unit_range(outputs: Any) -> bool:
+def _leaves_unit_range(outputs: Array) -> bool:
     return bool(((outputs < 0) | (outputs > 1)).any())
 
 
-def labels_at(positions: Any, classes: ArrayLike | None) -> np.ndarray:
+def labels_at(positions: Array, classes: ArrayLike | None) -> np.ndarray:
     positions = positions.cpu().numpy()
     return positions if classes is None else np.asarray(classes)[positions]

@@ -20,7 +20,9 @@ def largest_shift(profile: Profile, cells: np.ndarray) -> float:
     """Return the largest gap between the shares of known and of new rows."""
     if not (cells.any() and profile.counts.any()):
         return np.nan
-    now, before = (_events(profile, own) / own[0].sum() for own in (cells, profile.counts))
+    now, before = (
+        _events(profile, counts) / counts[0].sum() for counts in (cells, profile.counts)
+    )
     return float(np.abs(now - before).max())
 
 
@@ -66,6 +68,7 @@ def _describe(
     shares: tuple[float, float],
     scope: str,
 ) -> str:
+    """Word the alarm for event k of column j."""
     schema, codes = latest.schema, latest.codes
 
     def shown(code: Any, row: int = 0) -> str:
@@ -83,10 +86,10 @@ def _describe(
     elif k <= N_COMMON:
         event = shown(profile.marks[j, k - 1])
     else:
-        own = pd.Series(codes[profile.bins(j, codes[:, j]) == k, j]).value_counts()
+        frequencies = pd.Series(codes[profile.bins(j, codes[:, j]) == k, j]).value_counts()
         event = "one of certain new or rare values"
-        if len(own) and own.iloc[0] >= _LEAST_SHARED:
-            code = own.index[0]
+        if len(frequencies) and frequencies.iloc[0] >= _LEAST_SHARED:
+            code = frequencies.index[0]
             event += f", most often {shown(code, int(np.argmax(codes[:, j] == code)))},"
     return (
         f"Column {schema.labels[j]!r} is {event} in {shares[0]:.1%} of {scope}, against "

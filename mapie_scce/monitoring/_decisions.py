@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._table import Table, as_table, count_rows, mix
-from .._utils import read_labels
+from .._table import as_table, count_rows, mix
+from .._utils import Table, read_labels
 
 _NEEDED = ("prediction", "accepted", "confidence", "threshold", "cause")
 _SKETCH_SIZE = 64
@@ -25,6 +25,7 @@ class Decisions:
 
     @classmethod
     def read(cls, table: Table, classes: np.ndarray) -> "Decisions":
+        """Check a user's table of decisions, and take the columns needed."""
         if missing := [
             name for name in _NEEDED if name not in getattr(table, "columns", ())
         ]:
@@ -53,6 +54,7 @@ class Decisions:
         return len(self.labels)
 
     def check_against(self, X: Table) -> None:
+        """Refuse an X that is not the rows of these decisions."""
         if len(self) != count_rows(X):
             raise ValueError(
                 f"X has {count_rows(X)} rows and decisions has {len(self)}. Pass the whole "
@@ -138,9 +140,10 @@ class Decisions:
         return np.partition(self._hashes, size - 1)[:size].copy() if size else self._hashes
 
     def lie_within(self, sketch: np.ndarray) -> bool:
-        own = self._hashes[self._hashes <= sketch.max()]
+        """Say whether these rows seem to be a part of the batch with this sketch."""
+        least = self._hashes[self._hashes <= sketch.max()]
         is_telling = len(np.unique(sketch)) > len(sketch) // 2  # not with few scores
-        return bool(is_telling and len(own) and np.isin(own, sketch).all())
+        return bool(is_telling and len(least) and np.isin(least, sketch).all())
 
     def read_outcomes(self, y: Any, order_key: int) -> np.ndarray:
         """Return 0 where the prediction was right, 1 where wrong, and 2 where unknown.
@@ -167,6 +170,7 @@ class Decisions:
         return outcomes
 
     def _in_order(self, y: pd.Series, order_key: int) -> pd.Series:
+        """Return the outcomes in the order of the decisions."""
         index: pd.Index = self.index
         if y.index.equals(index):
             return y
@@ -180,7 +184,7 @@ class Decisions:
         is_permuted = index.is_unique and y.index.is_unique and y.index.isin(index).all()
         if is_permuted:
             return y.reindex(index)
-        if not any(own.equals(pd.RangeIndex(len(y))) for own in (y.index, index)):
+        if not any(labels.equals(pd.RangeIndex(len(y))) for labels in (y.index, index)):
             raise ValueError(
                 "y and decisions have different indexes. Pass y.reindex(decisions.index), "
                 "or y.to_numpy() if its rows are in their order."
@@ -188,6 +192,7 @@ class Decisions:
         return y
 
     def _positions(self, labels: np.ndarray) -> np.ndarray:
+        """Return each label's position in `classes`, or their number for any other."""
         index, found = pd.factorize(labels, use_na_sentinel=False)
         known = {label: k for k, label in enumerate(self.classes.tolist())}
         return np.array([known.get(label, len(known)) for label in found.tolist()], int)[

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from .._calibration import Calibration, chance_of_rise, interval
+from .._calibration import Calibration, Promises, chance_of_rise, interval
 from ..explanation import show_value
-from ..selective import Promises
 from ._decisions import Decisions
 from ._report import Alarm
 
@@ -38,6 +37,7 @@ class Estimate(NamedTuple):
 
 
 def count_outcomes(decisions: Decisions, outcomes: np.ndarray) -> np.ndarray:
+    """Count one batch's outcomes, along the four axes named above."""
     answered, size = decisions.columns["accepted"], 3 * (len(decisions.classes) + 1)
     checked = decisions.columns.get("spot_check", False)
     cells = 3 * decisions.labels + outcomes
@@ -104,8 +104,9 @@ def estimate(counts: np.ndarray) -> Estimate:
 def describe_errors(
     batches: np.ndarray, classes: np.ndarray, bound: float | None
 ) -> list[str]:
+    """Return sentences on the error of these batches together."""
     counts = batches.sum(axis=0)
-    found = {k: estimate(own) for k, own in measurable(batches[:, ANSWERED])}
+    found = {k: estimate(of_class) for k, of_class in measurable(batches[:, ANSWERED])}
     if None in found:
         promise = "No bound was promised" if bound is None else f"Its bound is {bound:.1%}"
         lines = [
@@ -122,7 +123,8 @@ def describe_errors(
             "you did, check that their index matches the decisions'."
         ]
     lines += [
-        f"Among {_answers(k, classes)}, the error is {own}." for k, own in found.items()
+        f"Among {_answers(k, classes)}, the error is {of_class}."
+        for k, of_class in found.items()
     ]
     if n_forced := counts[ANSWERED, ALL].sum() - counts[PROMISED, ALL].sum():
         lines.append(
@@ -164,8 +166,8 @@ def error_alarms(
 
 def _fully_known(batches: np.ndarray, k: int | None) -> np.ndarray:
     """Add up the outcomes of a class, or of all, in the batches that lack none of them."""
-    own = batches.sum(axis=1) if k is None else batches[:, k]
-    return own[own[:, UNKNOWN] == 0].sum(axis=0)
+    counts = batches.sum(axis=1) if k is None else batches[:, k]
+    return counts[counts[:, UNKNOWN] == 0].sum(axis=0)
 
 
 def _test(

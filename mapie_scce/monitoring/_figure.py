@@ -4,22 +4,24 @@ from typing import Any
 
 import pandas as pd
 from matplotlib import pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.figure import FigureBase
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from .._calibration import Promises
 from .._utils import add_legend
-from ..selective import Promises
 
 _MAX_CLASSES = 4
 
 
-def draw(history: pd.DataFrame, promises: Promises, fig: Any) -> Any:
+def draw(history: pd.DataFrame, promises: Promises, fig: FigureBase | None) -> Any:
     fig = plt.figure(figsize=(10, 6.5), layout="constrained") if fig is None else fig
     for panel, ax in zip(PANELS, fig.subplots(2, 2).ravel(), strict=True):
         draw_panel(panel, ax, history, promises)
     return fig
 
 
-def draw_panel(title: str, ax: Any, history: pd.DataFrame, promises: Promises) -> None:
+def draw_panel(title: str, ax: Axes, history: pd.DataFrame, promises: Promises) -> None:
     kind, draw_series = PANELS[title]
     handles = draw_series(ax, history, promises)
     alarmed = [batch for batch, kinds in history["alarms"].items() if kind in kinds]
@@ -44,17 +46,17 @@ def draw_panel(title: str, ax: Any, history: pd.DataFrame, promises: Promises) -
         add_legend(ax, handles, loc="upper left", ncols=2, frameon=False, fontsize=9)
 
 
-def _line(ax: Any, values: pd.Series, label: str, style: str = ".-") -> list[Any]:
+def _line(ax: Axes, values: pd.Series, label: str, style: str = ".-") -> list[Any]:
     return ax.plot(values.index, values, style, label=label) if values.notna().any() else []
 
 
-def _promise(ax: Any, value: float | None, label: str) -> list[Any]:
+def _promise(ax: Axes, value: float | None, label: str) -> list[Any]:
     return (
         [] if value is None else [ax.axhline(value, color="k", ls="--", lw=1, label=label)]
     )
 
 
-def _review_rate(ax: Any, history: pd.DataFrame, promises: Promises) -> list[Any]:
+def _review_rate(ax: Axes, history: pd.DataFrame, promises: Promises) -> list[Any]:
     handles = _line(ax, history["review_rate"], "measured")
     if not history["review_rate"].equals(history["below_threshold"]):
         handles += _line(ax, history["below_threshold"], "without the capacity", ".:")
@@ -63,7 +65,7 @@ def _review_rate(ax: Any, history: pd.DataFrame, promises: Promises) -> list[Any
     )
 
 
-def _error(ax: Any, history: pd.DataFrame, promises: Promises) -> list[Any]:
+def _error(ax: Axes, history: pd.DataFrame, promises: Promises) -> list[Any]:
     names = [
         name[:-4]
         for name in history
@@ -71,13 +73,13 @@ def _error(ax: Any, history: pd.DataFrame, promises: Promises) -> list[Any]:
     ]
     handles: list[Any] = []
     for name in names[:_MAX_CLASSES]:
-        own = history if name == "error" else history[history["error_low"].isna()]
-        if own[f"{name}_low"].notna().any():
+        shown = history if name == "error" else history[history["error_low"].isna()]
+        if shown[f"{name}_low"].notna().any():
             label = "measured, 95%" if name == "error" else f"answers {name[6:-1]}"
             colour = f"C{len(handles)}"
-            ends = own[f"{name}_low"], own[f"{name}_high"]
-            handles.append(ax.vlines(own.index, *ends, color=colour, label=label))
-            ax.plot(own.index, own[name], ".", color=colour)
+            ends = shown[f"{name}_low"], shown[f"{name}_high"]
+            handles.append(ax.vlines(shown.index, *ends, color=colour, label=label))
+            ax.plot(shown.index, shown[name], ".", color=colour)
     if not names:
         ax.text(
             0.5, 0.3, "Not measurable: no outcomes", ha="center", transform=ax.transAxes
@@ -86,13 +88,13 @@ def _error(ax: Any, history: pd.DataFrame, promises: Promises) -> list[Any]:
     return handles + _promise(ax, promises.error, "bound")
 
 
-def _model(ax: Any, history: pd.DataFrame, promises: Promises) -> list[Any]:
+def _model(ax: Axes, history: pd.DataFrame, promises: Promises) -> list[Any]:
     return _line(ax, history["model_changed"], "measured") + _promise(
         ax, 0, "the same model"
     )
 
 
-def _columns(ax: Any, history: pd.DataFrame, promises: Promises) -> list[Any]:
+def _columns(ax: Axes, history: pd.DataFrame, promises: Promises) -> list[Any]:
     return _line(ax, history["largest_shift"], "measured")
 
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from .._calibration import Promises
 from .._saving import saved_as
-from ..selective import Promises
 from ._decisions import Decisions
 from ._errors import ANSWERED, Estimate, describe_errors, estimate, measurable
 from ._report import Alarm
@@ -37,6 +37,7 @@ class Record(NamedTuple):
 
 
 def tabulate(records: Sequence[Record], classes: np.ndarray) -> pd.DataFrame:
+    """Return the table of `Monitor.history`."""
     names: dict[int | None, str] = {None: "error"}
     names |= {k: f"error[{label}]" for k, label in enumerate(classes.tolist())}
     columns = [
@@ -49,22 +50,25 @@ def tabulate(records: Sequence[Record], classes: np.ndarray) -> pd.DataFrame:
     ]
     columns += [name + end for name in names.values() for end in ("", "_low", "_high")]
     rows: list[list[Any]] = []
-    for own in records:
+    for record in records:
         found = (
-            {} if own.outcomes is None else dict(measurable(own.outcomes[None, ANSWERED]))
+            {}
+            if record.outcomes is None
+            else dict(measurable(record.outcomes[None, ANSWERED]))
         )
         errors = [estimate(found[k]) if k in found else Estimate() for k in names]
         rates = [
-            n / own.n_rows if own.n_rows else np.nan for n in (own.n_reviewed, own.n_below)
+            n / record.n_rows if record.n_rows else np.nan
+            for n in (record.n_reviewed, record.n_below)
         ]
-        alarms = ", ".join([*own.kinds, *["error"] * bool(own.error_alarm)])
+        alarms = ", ".join([*record.kinds, *["error"] * bool(record.error_alarm)])
         rows.append(
             [
-                own.n_rows,
+                record.n_rows,
                 *rates,
-                own.model_changed,
-                own.largest_shift,
-                own.expected_error,
+                record.model_changed,
+                record.largest_shift,
+                record.expected_error,
                 *np.ravel(errors),
                 alarms,
                 not alarms,
@@ -81,32 +85,36 @@ def summarise(alarms: Sequence[Alarm]) -> tuple[str, ...]:
     return (*(alarm.text for alarm in alarms if alarm not in left_out), *more)
 
 
-def record_of(made: Decisions) -> Record:
-    accepted = made.columns["accepted"]
-    chances = made.columns.get("error_probability", np.full(len(made), np.nan))[accepted]
-    counts = len(made), int(np.sum(~accepted)), int(made.below.sum())
+def record_of(decided: Decisions) -> Record:
+    """Return a batch's record, with what its decisions alone can tell."""
+    accepted = decided.columns["accepted"]
+    chances = decided.columns.get("error_probability", np.full(len(decided), np.nan))[
+        accepted
+    ]
+    counts = len(decided), int(np.sum(~accepted)), int(decided.below.sum())
     expected = float(chances.mean()) if len(chances) else np.nan
-    keys = made.key, made.pattern, made.index_key, made.order_key
-    return Record(*keys, made.sketch, *counts, expected)
+    keys = decided.key, decided.pattern, decided.index_key, decided.order_key
+    return Record(*keys, decided.sketch, *counts, expected)
 
 
-def place_of(records: Sequence[Record], new: Record, made: Decisions) -> int:
+def position_of(records: Sequence[Record], new: Record, decided: Decisions) -> int:
     """Return the position of the same batch, or else the one after the last."""
     alike = [
-        place
-        for place, old in enumerate(records)
+        position
+        for position, old in enumerate(records)
         if old.n_rows == new.n_rows
         and (old.key == new.key or old.pattern == new.pattern != 0)
         and (None in (old.rows_key, new.rows_key) or old.rows_key == new.rows_key)
     ]
-    same = [place for place in alike if records[place].index_key == new.index_key]
+    same = [position for position in alike if records[position].index_key == new.index_key]
     if same or (alike and (new.n_rows >= FEW_ROWS or new.rows_key is None)):
         return (same or alike)[-1]
-    for place, old in enumerate(records if new.rows_key is None else ()):
-        if old.n_rows > new.n_rows and made.lie_within(old.sketch):
+    for position, old in enumerate(records if new.rows_key is None else ()):
+        if old.n_rows > new.n_rows and decided.lie_within(old.sketch):
             raise ValueError(
-                f"These decisions are a part of batch {place + 1}, and a chosen part would "
-                "bias the error. Pass all its decisions, with None in y where unknown."
+                f"These decisions are a part of batch {position + 1}, and a chosen part "
+                "would bias the error. Pass all its decisions, with None in y where "
+                "unknown."
             )
     return len(records)
 
@@ -122,12 +130,13 @@ def is_off_rate(records: Sequence[Record], window: int) -> bool:
 
 
 def with_record(
-    records: Sequence[Record], place: int, record: Record
+    records: Sequence[Record], position: int, record: Record
 ) -> tuple[Record, ...]:
-    return (*records[:place], record, *records[place + 1 :])
+    return (*records[:position], record, *records[position + 1 :])
 
 
 def notes_on(promises: Promises, record: Record, is_repeat: bool) -> list[str]:
+    """Return sentences on what `update` measured, and what it could not."""
     notes = ["This batch was given before, and is not counted again."] * is_repeat
     if record.n_rows:
         aim = promises.review_rate
@@ -137,7 +146,7 @@ def notes_on(promises: Promises, record: Record, is_repeat: bool) -> list[str]:
             note += f", by the capacity. The threshold would send {share:.1%}"
         notes.append(note + ("." if aim is None else f", at a target of {aim:.1%}."))
     if np.isnan(record.model_changed):
-        notes.append("The model was not checked. Set monitor.clf.estimator_, or fit again.")
+        notes.append("The model was not checked. Attach it with with_model, or fit again.")
     if record.n_rows and np.isnan(record.largest_shift):
         notes.append("The columns were not checked. Fit again, on a dense table.")
     if not np.isnan(record.expected_error):

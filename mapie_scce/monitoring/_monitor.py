@@ -1,31 +1,38 @@
 """Check, batch by batch, that a classifier's promises still hold."""
 
 import copy
-import os
 import warnings
-from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 
-from .._calibration import Assessment
+from .._calibration import Assessment, Calibration, Promises
 from .._html import deliver
 from .._saving import Saved
 from .._table import (
     Encoded,
-    Table,
+    Profile,
+    Schema,
     hash_rows,
     is_sparse,
     read_table,
     sample_rows,
     take_rows,
 )
-from .._utils import check_share, warn
-from ..selective import BaseSelectiveClassifier, Inspection, Promises
+from .._utils import FilePath, Model, PageDetails, Table, check_share, warn
+from ..models import is_detached
+from ..selective import (
+    Assessor,
+    BaseSelectiveClassifier,
+    assessor_of,
+    calibrated_on,
+    calibration_of,
+)
 from ._columns import largest_shift
 from ._decisions import Decisions
 from ._errors import count_outcomes, describe_errors, error_alarms, merge_outcomes
@@ -34,7 +41,7 @@ from ._history import (
     is_off_rate,
     notes_on,
     notes_on_errors,
-    place_of,
+    position_of,
     record_of,
     summarise,
     tabulate,
@@ -43,6 +50,9 @@ from ._history import (
 from ._report import Alarm, Report
 from ._stream import ERROR, Stream, find_alarms, risk_at
 from ._tally import Tally
+
+if TYPE_CHECKING:
+    from matplotlib.figure import FigureBase
 
 
 class Monitor(Saved):
@@ -54,8 +64,7 @@ class Monitor(Saved):
     ----------
     clf : selective classifier
         Fitted and calibrated. If you calibrate or fit again, start a new monitor. A copy
-        is kept as `clf`. Set its `estimator_` to None to save no client, and to the model
-        after loading: the next `update` checks that it is the model of `fit`.
+        is kept as `clf`.
     false_alarm : float in (0, 1), default=0.05
         The most probability of any alarm, over the whole life of an unchanged stream.
     window : int, default=5000
@@ -83,7 +92,9 @@ class Monitor(Saved):
     [1]
     """
 
-    def __init__(self, clf: Any, *, false_alarm: float = 0.05, window: int = 5000) -> None:
+    def __init__(
+        self, clf: Model, *, false_alarm: float = 0.05, window: int = 5000
+    ) -> None:
         if not isinstance(clf, BaseSelectiveClassifier):
             raise TypeError(
                 f"Monitor needs a selective classifier; got a {type(clf).__name__}. From a "
@@ -92,7 +103,7 @@ class Monitor(Saved):
         check_share(false_alarm, "false_alarm")
         check_scalar(window, "window", Integral, min_val=1)
         self.clf, self.false_alarm, self.window = copy.copy(clf), false_alarm, window
-        self._promises = _among_answers(self._inspection)
+        self._promises = _among_answers(calibration_of(clf))
         self._records: tuple[Record, ...] = ()
         self._stream, self._n_error_checks = Stream(window), 0
 
@@ -124,22 +135,24 @@ class Monitor(Saved):
             It has `ok` and `alarms`, and prints as text. An alarm has a `kind`, a `column`
             and a `text`. A batch given again is checked again, and counted once.
         """
-        inspection, made = self._inspection, Decisions.read(decisions, self.clf.classes_)
-        X = inspection.schema.align(X, type(self).__name__)
-        made.check_against(X)
-        sample, tally = self._tally(X, made, inspection)
-        record = record_of(made)._replace(rows_key=_key_of_rows(sample, len(made)))
-        place = place_of(self._records, record, made)
-        earlier = self._records[place] if place < len(self._records) else record
+        assessor, calibration = assessor_of(self.clf), calibration_of(self.clf)
+        decided = Decisions.read(decisions, self.clf.classes_)
+        X = assessor.schema.align(X, type(self).__name__)
+        decided.check_against(X)
+        sample, tally = _tally(X, decided, assessor.schema, calibration.profile)
+        record = record_of(decided)._replace(rows_key=_key_of_rows(sample, len(decided)))
+        position = position_of(self._records, record, decided)
+        earlier = self._records[position] if position < len(self._records) else record
         is_repeat = earlier is not record and earlier.rows_key is not None
         pooled = tally if is_repeat else self._stream.pooled(tally)
-        risk = risk_at(place + 1, self.false_alarm)
+        risk = risk_at(position + 1, self.false_alarm)
         alarms = (
-            find_alarms(tally, pooled, sample, inspection, self.clf.classes_, risk)
-            if len(made)
+            find_alarms(tally, pooled, sample, calibration, self.clf.classes_, risk)
+            if len(decided)
             else []
         )
-        check, profile = inspection.check_model(), inspection.profile()
+        check = None if is_detached(assessor.model) else assessor.check_model()
+        profile = calibration.profile
         if check and check.share:
             text = (
                 f"The model has changed: {check.share:.1%} of the stored rows, half of "
@@ -155,16 +168,16 @@ class Monitor(Saved):
             error_alarm=earlier.error_alarm,
         )
         report = Report(
-            _heading(place, record), alarms, notes_on(self._promises, record, is_repeat)
+            _heading(position, record), alarms, notes_on(self._promises, record, is_repeat)
         )
-        if len(made) and not is_repeat:
+        if len(decided) and not is_repeat:
             restart = self._starts_a_run(alarms) or self._stream.holds_mended_fault(
                 profile, tally, sample, alarms, risk
             )
-            rows = self._recall(X, made, inspection)
+            rows = self._recall(X, decided, assessor)
             self._stream = self._stream.after(rows, tally, alarms, restart)
         if not is_repeat or set(record.kinds) - set(earlier.kinds):
-            self._records = with_record(self._records, place, record)
+            self._records = with_record(self._records, position, record)
         return report
 
     def record_outcomes(self, decisions: Table, y: ArrayLike) -> Report:
@@ -184,11 +197,11 @@ class Monitor(Saved):
             As for `update`.
         """
         classes = self.clf.classes_
-        made = Decisions.read(decisions, classes)
-        record = record_of(made)
-        place = place_of(self._records, record, made)
-        record = self._records[place] if place < len(self._records) else record
-        counts = count_outcomes(made, made.read_outcomes(y, record.order_key))
+        decided = Decisions.read(decisions, classes)
+        record = record_of(decided)
+        position = position_of(self._records, record, decided)
+        record = self._records[position] if position < len(self._records) else record
+        counts = count_outcomes(decided, decided.read_outcomes(y, record.order_key))
         if record.outcomes is not None:
             counts, dropped = merge_outcomes(record.outcomes, counts)
             if dropped:
@@ -204,12 +217,12 @@ class Monitor(Saved):
             others = [
                 r.outcomes
                 for i, r in enumerate(self._records)
-                if i != place and r.outcomes is not None
+                if i != position and r.outcomes is not None
             ]
             risk = ERROR * risk_at(self._n_error_checks + 1, self.false_alarm)
             alarms = error_alarms(
                 [*others, counts],
-                self._inspection.calibration,
+                calibration_of(self.clf),
                 self._promises,
                 classes,
                 risk,
@@ -217,12 +230,12 @@ class Monitor(Saved):
             record = record._replace(
                 outcomes=counts, error_alarm=alarms[0].text if alarms else ""
             )
-            self._records = with_record(self._records, place, record)
+            self._records = with_record(self._records, position, record)
             self._n_error_checks += 1
         notes = describe_errors(counts[None], classes, self._promises.error)
         if record.rows_key is None:
             notes.append("These decisions were not given to update, so they count as new.")
-        return Report(f"Outcomes of batch {place + 1}", alarms, notes)
+        return Report(f"Outcomes of batch {position + 1}", alarms, notes)
 
     def recalibrated(self) -> Any:
         """Return a copy of the classifier, with a threshold from the window, at no query.
@@ -233,12 +246,31 @@ class Monitor(Saved):
         """
         if self._stream.rows is None:
             raise ValueError("The monitor has seen no rows yet. Call update first.")
-        inspection = self._inspection
-        return inspection.recalibrated(
-            self._stream.rows, self._stream.profile(inspection.profile())
-        )
+        calibration, rows = calibration_of(self.clf), self._stream.rows
+        # The window lacks the confidence's own columns, which an empty batch must show.
+        columns = {name: np.full(len(rows), np.nan) for name in calibration.rows.columns}
+        profile = self._stream.profile(calibration.profile)
+        return calibrated_on(self.clf, replace(rows, columns=columns), profile)
 
-    def plot(self, fig: Any = None) -> Any:
+    def with_model(self, model: Model) -> "Monitor":
+        """Return a copy whose classifier asks `model`, and warn if it answers differently.
+
+        Parameters
+        ----------
+        model : trained model or None
+            The model of `fit`, such as a new client for it. None detaches the model, so
+            that a saved file holds no client, token or lambda.
+
+        Returns
+        -------
+        Monitor
+            It has the history of this one, which is left as it is.
+        """
+        other = copy.copy(self)
+        other.clf = self.clf.with_model(model)
+        return other
+
+    def plot(self, fig: "FigureBase | None" = None) -> Any:
         """Draw each figure over time, beside what was promised.
 
         Parameters
@@ -256,10 +288,10 @@ class Monitor(Saved):
 
     def to_html(
         self,
-        path: str | os.PathLike[str] | None = None,
+        path: FilePath | None = None,
         *,
         title: str | None = None,
-        details: Mapping[str, Any] | str | None = None,
+        details: PageDetails = None,
     ) -> str | None:
         """Make a self-contained page of the alarms and the history.
 
@@ -292,30 +324,15 @@ class Monitor(Saved):
     def __repr__(self) -> str:
         return f"Monitor({type(self.clf).__name__}, {len(self._records)} batches)"
 
-    @property
-    def _inspection(self) -> Inspection:
-        return self.clf.__capabilities__()
-
-    def _tally(
-        self, X: Table, made: Decisions, inspection: Inspection
-    ) -> tuple[Encoded | None, Tally]:
-        sample, cells = None, np.zeros((1, 1), int)
-        if (profile := inspection.profile()) and len(made) and not is_sparse(X):
-            sample = Encoded(inspection.schema, _reread(inspection, sample_rows(X)))
-            cells = profile.count(sample.codes)
-        labels = np.bincount(made.labels, minlength=len(made.classes) + 1)
-        return sample, Tally(
-            len(made), int(made.below.sum()), made.n_unclear, labels, cells
-        )
-
-    def _recall(self, X: Table, made: Decisions, inspection: Inspection) -> Assessment:
+    def _recall(self, X: Table, decided: Decisions, assessor: Assessor) -> Assessment:
+        """Assess as many of the batch's rows as the window holds, at no query."""
         # At random, since a batch may be sorted.
-        kept = np.sort(np.random.default_rng(0).permutation(len(made))[: self.window])
+        kept = np.sort(np.random.default_rng(0).permutation(len(decided))[: self.window])
         predictions, scores = (
-            made.columns[name][kept] for name in ("prediction", "confidence")
+            decided.columns[name][kept] for name in ("prediction", "confidence")
         )
-        return inspection.recall(
-            _reread(inspection, take_rows(X, kept)), predictions, scores
+        return assessor.recall(
+            _reread(assessor.schema, take_rows(X, kept)), predictions, scores
         )
 
     def _starts_a_run(self, alarms: list[Alarm]) -> bool:
@@ -324,19 +341,34 @@ class Monitor(Saved):
         return is_off and not is_off_rate(self._records, len(self._stream.rows or ()))
 
 
-def _among_answers(inspection: Inspection) -> Promises:
+def _among_answers(calibration: Calibration) -> Promises:
     """Restate a promise on all rows' wrong answers, at the calibration's review rate."""
-    promises, calibration = inspection.promises(), inspection.calibration
+    promises = calibration.promises()
     coverage = calibration.passes(calibration.rows).mean()
     if promises.wrong_answers is None or not coverage:
         return promises
     return promises._replace(error=min(float(promises.wrong_answers / coverage), 1.0))
 
 
-def _reread(inspection: Inspection, X: Table) -> Table:
+def _tally(
+    X: Table, decided: Decisions, schema: Schema, profile: Profile | None
+) -> tuple[Encoded | None, Tally]:
+    """Return a sample of the batch's rows, and the batch's counts."""
+    sample, cells = None, np.zeros((1, 1), int)
+    if profile and len(decided) and not is_sparse(X):
+        sample = Encoded(schema, _reread(schema, sample_rows(X)))
+        cells = profile.count(sample.codes)
+    labels = np.bincount(decided.labels, minlength=len(decided.classes) + 1)
+    return sample, Tally(
+        len(decided), int(decided.below.sum()), decided.n_unclear, labels, cells
+    )
+
+
+def _reread(schema: Schema, X: Table) -> Table:
+    """Read rows as `decide` did, without repeating its warnings."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # decide has given them
-        return read_table(inspection.schema, X, "Monitor")
+        return read_table(schema, X, "Monitor")
 
 
 def _key_of_rows(sample: Encoded | None, n_rows: int) -> int:
@@ -348,5 +380,5 @@ def _key_of_rows(sample: Encoded | None, n_rows: int) -> int:
     )
 
 
-def _heading(place: int, record: Record) -> str:
-    return f"Batch {place + 1}, {record.n_rows:,} rows"
+def _heading(position: int, record: Record) -> str:
+    return f"Batch {position + 1}, {record.n_rows:,} rows"

@@ -1,12 +1,12 @@
 """The monitor's page."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import pandas as pd
 
+from .._calibration import Promises
 from .._html import new_figure, render, to_image
-from ..selective import Promises
+from .._utils import PageDetails
 from ._figure import PANELS, draw_panel
 from ._history import Record
 
@@ -18,7 +18,7 @@ def render_history(
     error_notes: list[str],
     false_alarm: float,
     title: str | None,
-    details: Any,
+    details: PageDetails,
 ) -> str:
     images = {}
     for panel in PANELS:

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._calibration import Assessment
+from .._calibration import Assessment, Calibration
 from .._saving import saved_as
 from .._table import Encoded, Profile
-from ..selective import Inspection
 from ._columns import column_alarms
 from ._report import Alarm
 from ._tally import Tally, prediction_alarms, review_alarms
@@ -58,15 +57,17 @@ class Stream:
         risk: float,
     ) -> bool:
         """Say whether a column is normal in this batch, and was not in the window."""
-        if not ((own := self.profile(known)) and sample):
+        if not ((window := self.profile(known)) and sample):
             return False
-        moved = column_alarms(own, tally.cells, sample, risk * _COLUMNS, "")
+        moved = column_alarms(window, tally.cells, sample, risk * _COLUMNS, "")
         return bool({alarm.column for alarm in moved} - {alarm.column for alarm in alarms})
 
     def pooled(self, tally: Tally) -> Tally:
+        """Add a batch's counts to those of the small batches before it."""
         return tally if self.pool is None else self.pool.plus(tally)
 
     def profile(self, known: Profile | None) -> Profile | None:
+        """Return the window's columns, in the bins of the `known` profile."""
         if known is None or self.cells is None:
             return known
         counts = np.floor(self.cells).astype(int)
@@ -80,7 +81,7 @@ def find_alarms(
     batch: Tally,
     pooled: Tally,
     sample: Encoded | None,
-    inspection: Inspection,
+    calibration: Calibration,
     classes: np.ndarray,
     risk: float,
 ) -> list[Alarm]:
@@ -89,7 +90,7 @@ def find_alarms(
     if pooled.n_rows > batch.n_rows:
         scopes[f"the last {pooled.n_rows:,} rows"] = pooled
     alarms, risk = [], risk / len(scopes)
-    profile, calibration = inspection.profile(), inspection.calibration
+    profile = calibration.profile
     for scope, tally in scopes.items():
         if profile and sample:
             alarms += column_alarms(profile, tally.cells, sample, risk * _COLUMNS, scope)

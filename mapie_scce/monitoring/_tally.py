@@ -1,7 +1,7 @@
 """Counts of a batch's rows, and the tests that compare them with the known rows'."""
 
 import operator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ class Tally(NamedTuple):
         return Tally(*map(operator.add, self, other))
 
 
-def chance_of_change(count: Any, total: Any, known: Any, known_total: Any) -> float:
+def chance_of_change(count: int, total: int, known: int, known_total: int) -> float:
     """Fisher's exact test, two-sided."""
     if count * known_total < known * total:
         count, known = total - count, known_total - known
@@ -33,6 +33,7 @@ def chance_of_change(count: Any, total: Any, known: Any, known_total: Any) -> fl
 def review_alarms(
     tally: Tally, calibration: Calibration, risk: float, scope: str
 ) -> list[Alarm]:
+    """Test the share of rows below the threshold against that at calibration."""
     n, n_known = tally.n_rows, len(calibration.rows)
     known = int(np.sum(~calibration.passes(calibration.rows)))
     # Each further threshold lets one calibration row pass that a new row could not match.
@@ -52,6 +53,7 @@ def review_alarms(
 def prediction_alarms(
     tally: Tally, calibration: Calibration, classes: np.ndarray, risk: float, scope: str
 ) -> list[Alarm]:
+    """Test each label's share against that at calibration."""
     n, n_known = tally.n_rows, len(calibration.rows)
     known = [np.sum(calibration.rows.prediction == label) for label in classes]
     known.append(n_known - sum(known))

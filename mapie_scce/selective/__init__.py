@@ -1,21 +1,28 @@
-"""Classifiers that abstain: a base that fits and decides, and one file per rule."""
+"""Classifiers that abstain: an assessor, one base, and one file per rule."""
 
+from ._assessor import Assessor
 from ._auc import PlugInRuleAUC
-from ._base import BaseSelectiveClassifier as BaseSelectiveClassifier
-from ._confidence_wrapper import ConfidenceWrapper as ConfidenceWrapper
+from ._base import BaseSelectiveClassifier, calibrated_on, calibration_of
 from ._conformal import ConformalSelectiveClassifier
 from ._cost import CostSelectiveClassifier
 from ._decider import Decider
+from ._fitting import (
+    allow_nan,
+    check_y,
+    clone_sharing_models,
+    note_columns,
+    params_for_model,
+    route_to_model,
+    split_rows,
+)
 from ._gamma import GammaSelectiveClassifier
-from ._inspection import Inspection as Inspection, Promises as Promises
-from ._meta import MetaEstimator as MetaEstimator, split_rows as split_rows
-from ._nested import decide, explain
+from ._nested import decide, explain, triage
 from ._percentile import PercentileSelectiveClassifier
 from ._plug_in import PlugInRule
 from ._regressor import SelectiveRegressor
 from ._risk import RiskControlledClassifier
 from ._set_size import SetSizeClassifier
-from ._wrapper import ClassifierWrapper as ClassifierWrapper
+from ._wrapper import ModelWrapper, assessor_of
 
 __all__ = [
     "ConformalSelectiveClassifier",
@@ -30,4 +37,5 @@ __all__ = [
     "SetSizeClassifier",
     "decide",
     "explain",
+    "triage",
 ]

@@ -1,15 +1,13 @@
 """The probability baseline that aims at the AUC of the accepted rows."""
 
-from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 from sklearn.utils import Tags
 
 from .._calibration import Assessment, Band
-from .._table import Table, conform
-from .._utils import warn
-from ..models import ask_probabilities
+from .._utils import Folds, Model, Seed, Table, warn
+from ..explainers import BaseExplainer
 from ._plug_in import PlugInRule
 
 
@@ -85,16 +83,16 @@ class PlugInRuleAUC(PlugInRule):
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: Model,
         *,
         coverage: float = 0.9,
         calibration_size: float = 0.25,
         break_ties: bool = False,
-        cv: Any = None,
+        cv: Folds = None,
         n_jobs: int | None = None,
         verbose: int = 0,
-        random_state: Any = None,
-        explainer: Any = None,
+        random_state: Seed = None,
+        explainer: BaseExplainer | None = None,
     ) -> None:
         self.estimator = estimator
         self.coverage = coverage
@@ -117,18 +115,11 @@ class PlugInRuleAUC(PlugInRule):
         """Absent: see `band_`."""
         raise AttributeError("PlugInRuleAUC has a band_, and no threshold_.")
 
-    def _assess_chunk(self, X: Table, *args: Any, **options: Any) -> Assessment:
-        rows = super()._assess_chunk(X, *args, **options)
-        probabilities = ask_probabilities(self.estimator_, conform(self._schema, X))
-        if probabilities.shape[1] != 2:
-            raise ValueError(
-                f"PlugInRuleAUC needs a model of two classes, and this one has "
-                f"{probabilities.shape[1]}. Use PlugInRule."
-            )
-        return replace(rows, positive=probabilities[:, 1])
+    def _assessor_options(self) -> dict[str, Any]:
+        return {"adds_positive": True}
 
-    def _check_y(self, X: Table, y: Any, needed: bool, gaps: bool = False) -> Any:
-        y = super()._check_y(X, y, needed)
+    def _check_y(self, X: Table, y: Any, *, needed: bool) -> Any:
+        y = super()._check_y(X, y, needed=needed)
         known = getattr(self.estimator, "classes_", None)
         classes = set(y.tolist()) | set(() if known is None else known)
         if len(classes) > 2:
@@ -157,12 +148,7 @@ class PlugInRuleAUC(PlugInRule):
         return band
 
     def __ranking__(self, X: Table) -> np.ndarray:
-        return self._ranking(self._assess(self._align(X)))
-
-    def _ranking(self, rows: Assessment) -> np.ndarray:
-        known = self._calibrated.rows
-        centre = Band.for_auc(known, known.truth == self.classes_[1], coverage=1)
-        return centre.ranks_from_start(rows)
+        return self._calibrated.ranking(self._assess(self._read(X)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,53 +1,238 @@
-"""Deciding and explaining, for every rule."""
+"""The one base of every rule. It fits, calibrates, decides and explains."""
 
-from collections.abc import Hashable, Iterable, Mapping
-from typing import Any, cast
+import copy
+from dataclasses import replace
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags, check_scalar, get_tags
+from sklearn.utils.metadata_routing import MetadataRouter
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .._calibration import (
     Assessment,
-    Ranks,
-    check_queue_size,
-    decision_columns,
-    fill_capacity,
-    order_by_urgency,
+    Calibration,
+    Cutoff,
+    Decided,
+    Promises,
+    decide_rows,
+    fill_queue,
+    queue_length,
+    warn_if_selected,
 )
-from .._reasons import Reasoner
-from .._table import Table, conform, count_rows, index_of, output_table, take_rows
-from ..confidence import Scorer
+from .._reasons import Request
+from .._table import (
+    Profile,
+    Schema,
+    as_table,
+    count_rows,
+    index_of,
+    output_table,
+    profile_of,
+    take_rows,
+)
+from .._utils import (
+    ColumnNames,
+    ColumnOrFunction,
+    ColumnWords,
+    Folds,
+    Label,
+    Table,
+    atomic,
+    draw_seed,
+    find_errors,
+)
+from ..confidence import BaseConfidence, or_default, prepare_with_explainer
+from ..explainers import BaseExplainer
 from ..explanation import Explanations, Triage
-from ..metrics import find_errors
-from ._fingerprints import tiebreak
-from ._groups import read_groups
-from ._inspected import InspectedClassifier
-from ._novelty import unusual_values
+from ..models import as_classifier, is_cached, is_trained
+from ._assessor import Assessor, check_by
+from ._fingerprints import fingerprint
+from ._fitting import (
+    check_cv,
+    check_y,
+    note_columns,
+    params_for_model,
+    route_to_model,
+    split_folds,
+    split_rows,
+)
+from ._novelty import fit_detector
+from ._wrapper import ModelWrapper
+
+Classifier = TypeVar("Classifier", bound="BaseSelectiveClassifier")
 
 
-class BaseSelectiveClassifier(InspectedClassifier):
-    """Decides and explains. A rule supplies `_cutoff`."""
+class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
+    """Once fitted, it holds an `Assessor` and a `Calibration`.
 
-    def score_samples(self, X: Table) -> np.ndarray:
-        """Return each row's confidence; higher is surer."""
-        X = self._align(X, empty_allowed=True)
-        return self._map(self._score_chunk, X).confidence if count_rows(X) else np.zeros(0)
+    The first turns rows into an `Assessment`, and the second decides them. A rule
+    supplies `_cutoff`, and `_promises` if it makes any.
+    """
 
-    def accept(self, X: Table) -> np.ndarray:
-        """Return which rows get an answer: as `decide`, with fewer model queries."""
-        return self._accept(X)[1]
+    # A rule whose constructor lacks one of these does not offer it.
+    cv: Folds = None
+    by: ColumnOrFunction = None
+    break_ties = False
+    novelty: BaseEstimator | None = None
+    explainer: BaseExplainer | None = None
 
-    def predict_or_abstain(self, X: Table, label: Any = None) -> np.ndarray:
-        """Return the model's labels, with `label` on rejected rows, as objects."""
-        check_is_fitted(self, "_model")
-        _refuse_real_class(label, self.classes_)
-        predictions, accepted = self._accept(X)
-        _refuse_real_class(label, predictions)
-        answers = predictions.astype(object)
-        answers[~accepted] = label
-        return answers
+    __metadata_request__fit: ClassVar = {"groups": True}  # as splitters do
+    _needs_labels = False  # to set the cutoff
+    _bounds_error = False  # whether the calibration rows bound the error of the answers
+
+    # What a rule supplies.
+
+    def _cutoff(self, rows: Assessment) -> Cutoff:
+        """Return the least rank to accept, from the calibration rows of one group."""
+        raise NotImplementedError("A rule supplies this, or its own _calibration_of.")
+
+    def _calibration_of(self, rows: Assessment) -> Calibration:
+        """Apply `_cutoff` to each group. A rule with no single cutoff replaces this."""
+        return Calibration.from_rows(rows, self._cutoff, least_group_size=30)
+
+    def _promises(self, calibration: Calibration) -> Promises:
+        """Return what the rule says of new rows."""
+        return Promises()
+
+    def _check_params(self) -> None:
+        check_scalar(self.break_ties, "break_ties", (bool, np.bool_))
+
+    # Fitting.
+
+    @atomic
+    def fit(
+        self: Classifier,
+        X: Table,
+        y: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        **fit_params: Any,
+    ) -> Classifier:
+        """Set calibration rows aside, fit on the rest, and calibrate.
+
+        Parameters
+        ----------
+        X : array, pandas or polars DataFrame
+            The raw table, as the model takes it.
+        y : array-like, default=None
+            The true labels. A trained model needs none, unless the rule or the
+            confidence does. With `OutcomeConfidence`, some may be missing.
+        groups : array-like, default=None
+            Rows that belong together, such as those of one customer, stay on one side of
+            every split. The coverage then holds for new groups, and only approximately.
+        **fit_params
+            Passed to the model's `fit`. Those with a value per row are sliced.
+
+        Returns
+        -------
+        self
+        """
+        self._check_params()
+        as_classifier(self.estimator)  # refuses what is no model
+        check_cv(self.cv, self.estimator)
+        X = as_table(X)
+        labels = self._check_y(X, y, needed=self.__sklearn_tags__().target_tags.required)
+        y = y if isinstance(y, pd.Series) else labels  # a model may read its index
+        fit_params = params_for_model(self, fit_params, groups)
+        # A rerun can resume from a cache only if it asks the same questions.
+        resumes = self.random_state is None and is_cached(self.estimator)
+        seed = draw_seed(0 if resumes else self.random_state)
+        self.__dict__.pop("_calibration", None)
+
+        def fit_and_assess(training: np.ndarray, held_out: np.ndarray) -> list[Assessment]:
+            self._fit_assessor(X, y, training, seed, fit_params)
+            if not len(held_out):
+                return []
+            truth = None if labels is None else labels[held_out]
+            return [self._assess_labelled(take_rows(X, held_out), truth)]
+
+        if self.cv is None:
+            splits = [split_rows(count_rows(X), self.calibration_size, seed, groups=groups)]
+        else:  # the last fit, on all rows, is the one that stays
+            everything = np.arange(count_rows(X)), np.arange(0)
+            splits = [*split_folds(self.cv, X, labels, groups, seed), everything]
+        if parts := [rows for split in splits for rows in fit_and_assess(*split)]:
+            self._calibrate_on(Assessment.join(parts), profile_of(self._assessor.schema, X))
+        return self
+
+    @atomic
+    def calibrate(self: Classifier, X: Table, y: ArrayLike | None = None) -> Classifier:
+        """Set the threshold from these rows only. They must be new to `fit`."""
+        assessor, X = self._fitted, self._read(X)
+        y = self._check_y(X, y, needed=self._needs_labels)
+        assessor.warn_if_seen(X)
+        rows, stored = self._assess_labelled(X, y), assessor.stored_rows
+        earlier = getattr(self, "_calibration", None)
+        warn_if_selected(rows, earlier, None if stored is None else stored.answers)
+        self._calibrate_on(rows, profile_of(assessor.schema, X))
+        return self
+
+    def _fit_assessor(
+        self,
+        X: Table,
+        y: ArrayLike | None,
+        rows: np.ndarray,
+        seed: int,
+        fit_params: dict[str, Any],
+    ) -> None:
+        """Fit all but the threshold, on these rows of X."""
+        reference = take_rows(X, rows)
+        schema = Schema(reference)
+        check_by(self.by, schema)
+        confidence, for_reasons = prepare_with_explainer(
+            or_default(self._confidence), self.explainer, reference, seed
+        )
+        assessor, self.classes_ = Assessor.fit(
+            self.estimator, confidence, schema, X, y, rows, seed, fit_params
+        )
+        self._assessor = replace(
+            assessor,
+            fingerprints=fingerprint(schema, reference),
+            for_reasons=for_reasons and for_reasons.fit(assessor.model, reference),
+            by=self.by,
+            break_ties=self.break_ties,
+            detector=fit_detector(self.novelty, schema, reference, seed),
+            **self._assessor_options(),
+        )
+        self.confidence_ = confidence
+        note_columns(self, schema)
+
+    def _assessor_options(self) -> dict[str, Any]:
+        """Return what else the rule needs the assessor to add to each row."""
+        return {}
+
+    def _calibrate_on(self, rows: Assessment, profile: Profile | None) -> None:
+        """Set the calibration from assessed rows."""
+        # A bare function may give a label that fit has not seen. Label sets have no room.
+        if not hasattr(self.estimator_, "classes_") and rows.class_distances is None:
+            self.classes_ = np.union1d(self.classes_, rows.prediction)
+        calibration = self._calibration_of(
+            rows.with_known_truth() if self._needs_labels else rows
+        )
+        self._calibration = replace(
+            calibration,
+            stated=self._promises(calibration),
+            bounds_error=self._bounds_error,
+            profile=profile,
+        )
+
+    def _check_y(self, X: Table, y: ArrayLike | None, *, needed: bool) -> Any:
+        return check_y(self, X, y, needed=needed, gaps=self._learns_from_labels)
+
+    def _assess_labelled(self, X: Table, y: np.ndarray | None) -> Assessment:
+        """Assess the rows, and add their true labels if there are any."""
+        rows = self._assess(X)
+        if y is None or (pd.isna(y).all() and not self._needs_labels):
+            return rows
+        return rows.with_truth(y)
+
+    # Deciding.
 
     def decide(self, X: Table) -> Table:
         """Return one row of decision per row of X.
@@ -59,19 +244,63 @@ class BaseSelectiveClassifier(InspectedClassifier):
             `prediction`, `accepted`, `confidence`, `threshold`, `p_value` (of the
             confidence among the calibration rows), `counterfactual_found` (by the
             confidence's own search, so False if it has none) and `cause`: "" if
-            accepted, else "ambiguous", "novel" or "no_counterfactual".
-            `OutcomeConfidence` adds two columns, and the causes "outcomes" and "costly".
+            accepted, else "ambiguous", "novel" or one that the confidence names. A
+            confidence may add columns of its own.
         """
-        calibration, X = self._calibrated, self._align(X, empty_allowed=True)
-        return output_table(decision_columns(calibration, self._assess(X)), like=X)
+        calibration, X = self._calibrated, self._read(X, empty_allowed=True)
+        return output_table(decide_rows(calibration, self._assess(X)).columns, given=X)
+
+    def triage(
+        self,
+        X: Table,
+        *,
+        capacity: float | None = None,
+        spot_checks: int = 0,
+        names: ColumnWords = None,
+        lock: ColumnNames = None,
+    ) -> Triage:
+        """Decide every row, and explain only those that go to a person.
+
+        Parameters
+        ----------
+        X : table
+            The batch.
+        capacity : int or float, default=None
+            The exact length of the queue, spot checks included, if there are that many
+            rows. A float is a share of the batch, rounded to the nearest row.
+            Novel rows come first, then the least confident; with `by`, the least
+            confident within each group. That is a count and no conformal guarantee, and
+            a row's fate then depends on its batch. By default the threshold decides.
+        spot_checks : int, default=0
+            How many random answered rows to add to the queue. They stay accepted, and
+            their outcomes are a fair sample of the error.
+        names, lock
+            As for `explain`.
+
+        Returns
+        -------
+        Triage
+            Its `decisions` for all rows, and the `queue`.
+        """
+        calibration, X = self._calibrated, self._read(X, empty_allowed=True)
+        length = queue_length(capacity, spot_checks, count_rows(X))
+        request = Request("counterfactual", names, lock).checked(self._assessor.schema)
+        decided = decide_rows(calibration, self._assess(X))
+        queued = fill_queue(
+            calibration, decided, self._assessor.tiebreak(X), length, spot_checks
+        )
+        queue = self._explain(
+            take_rows(X, queued), decided.take(queued), index_of(X)[queued], request
+        )
+        return Triage(output_table(decided.columns, given=X), queue)
 
     def explain(
         self,
         X: Table,
         kind: str = "counterfactual",
         *,
-        names: Mapping[Hashable, str] | None = None,
-        lock: Iterable[Hashable] | None = None,
+        names: ColumnWords = None,
+        lock: ColumnNames = None,
     ) -> Explanations:
         """Return the reason for each decision, on accepted and rejected rows alike.
 
@@ -87,72 +316,30 @@ class BaseSelectiveClassifier(InspectedClassifier):
         lock : list of column names, default=None
             Columns that the change leaves alone. It changes no decision.
         """
-        calibration, X = self._calibrated, self._align(X, empty_allowed=True)
-        reasoner = self._reasoner(kind, names, lock)
-        rows = self._assess(X)
-        columns = decision_columns(calibration, rows)
-        return self._explain(
-            reasoner, X, columns, output_table(columns, like=X), index_of(X)
-        )
+        calibration, X = self._calibrated, self._read(X, empty_allowed=True)
+        request = Request(kind, names, lock).checked(self._assessor.schema)
+        decided = decide_rows(calibration, self._assess(X))
+        return self._explain(X, decided, index_of(X), request)
 
-    def triage(
-        self,
-        X: Table,
-        *,
-        capacity: int | None = None,
-        spot_checks: int = 0,
-        names: Mapping[Hashable, str] | None = None,
-        lock: Iterable[Hashable] | None = None,
-    ) -> Triage:
-        """Decide every row, and explain only those that go to a person.
+    def accept(self, X: Table) -> np.ndarray:
+        """Return which rows get an answer: as `decide`, with fewer model queries."""
+        return self._accept(X)[1]
 
-        Parameters
-        ----------
-        X : table
-            The batch.
-        capacity : int, default=None
-            The exact length of the queue, spot checks included, if there are that many
-            rows. Novel rows come first, then the least confident; with `by`, the least
-            confident within each group. That is a count and no conformal guarantee, and
-            a row's fate then depends on its batch. By default the threshold decides.
-        spot_checks : int, default=0
-            How many random answered rows to add to the queue. They stay accepted, and
-            their outcomes are a fair sample of the error.
-        names, lock
-            As for `explain`.
+    def predict_or_abstain(self, X: Table, label: Label = None) -> np.ndarray:
+        """Return the model's labels, with `label` on rejected rows, as objects."""
+        check_is_fitted(self, "_assessor")
+        _refuse_real_class(label, self.classes_)
+        predictions, accepted = self._accept(X)
+        _refuse_real_class(label, predictions)
+        answers = predictions.astype(object)
+        answers[~accepted] = label
+        return answers
 
-        Returns
-        -------
-        Triage
-            Its `decisions` for all rows, and the `queue`.
-        """
-        calibration, X = self._calibrated, self._align(X, empty_allowed=True)
-        check_queue_size(capacity, spot_checks)
-        reasoner = self._reasoner("counterfactual", names, lock)
-        rows = self._assess(X)
-        columns = decision_columns(calibration, rows)
-        ties = (
-            tiebreak(self._schema, X, self._seed)
-            if rows.tiebreak is None
-            else rows.tiebreak
-        )
-        ranks = Ranks.of(self._ranking(rows), ties)
-        order = order_by_urgency(ranks, rows.group, calibration.is_novel(rows))
-        if capacity is not None:
-            fill_capacity(columns, order, capacity - spot_checks, rows)
-        answered = columns["accepted"][order]
-        # Seeded by the batch: a rerun draws the same rows, and another night others.
-        rng = np.random.default_rng(int(ties.view(np.uint64).sum()))
-        checked = rng.choice(
-            order[answered], min(spot_checks, answered.sum()), replace=False
-        )
-        columns["spot_check"] = np.bincount(checked, minlength=len(rows)) > 0
-        at, decisions = np.append(order[~answered], checked), output_table(columns, like=X)
-        queued = {name: values[at] for name, values in columns.items()}
-        queue = self._explain(
-            reasoner, take_rows(X, at), queued, take_rows(decisions, at), index_of(X)[at]
-        )
-        return Triage(decisions, queue)
+    def score_samples(self, X: Table) -> np.ndarray:
+        """Return each row's confidence; higher is surer."""
+        if not count_rows(X := self._read(X, empty_allowed=True)):
+            return np.zeros(0)
+        return self._assessor.score(X, n_jobs=self.n_jobs, verbose=self.verbose)
 
     def score(
         self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -165,60 +352,128 @@ class BaseSelectiveClassifier(InspectedClassifier):
             )
         )
 
-    def _ranking(self, rows: Assessment) -> np.ndarray:
-        """Return scores in the order in which a falling coverage would reject the rows."""
-        return rows.confidence
-
-    def _reasoner(self, kind: str, names: Any, lock: Any) -> Reasoner:
-        search = Scorer(self._explainers_distance or self.confidence_, self._model).search
-        lock = lock if isinstance(lock, str | int | None) else list(lock)
-        return Reasoner(
-            self._schema,
-            self._scorer.can,
-            search,
-            self._accept_quietly,
-            kind,
-            names,
-            lock,
-            self.classes_.tolist(),
+    def _assess(self, X: Table, stop_at: Calibration | None = None) -> Assessment:
+        if not count_rows(X):
+            return self._calibrated.rows.take(np.arange(0))
+        return self._assessor.assess(
+            X, stop_at=stop_at, n_jobs=self.n_jobs, verbose=self.verbose
         )
 
-    def _explain(
-        self,
-        reasoner: Reasoner,
-        X: Table,
-        columns: Mapping[str, np.ndarray],
-        decisions: Table,
-        index: pd.Index,
-    ) -> Explanations:
-        items = []
-        if len(index):
-            unusual = unusual_values(
-                self._detector, X, columns["cause"] == "novel", reasoner.names
-            )
-            items = reasoner.explain(
-                X, index, columns, unusual, self.calibration_scores_, self.n_jobs
-            )
-        return Explanations(items, decisions, take_rows(X, np.arange(0)))
-
-    def _score_chunk(self, X: Table) -> Assessment:
-        return self._scorer.assess(conform(self._schema, X))
-
     def _accept(self, X: Table) -> tuple[np.ndarray, np.ndarray]:
+        """Return the predictions, and which get an answer."""
         calibration = self._calibrated
-        rows = self._assess(self._align(X, empty_allowed=True), stop_early=True)
+        rows = self._assess(self._read(X, empty_allowed=True), stop_at=calibration)
         calibration.warn_of_unseen_groups(rows)
         return rows.prediction, calibration.passes(rows)
 
-    def _accept_quietly(self, X: Table) -> np.ndarray:
-        """Like `accept` on one chunk, without warnings: the rows are made up."""
-        groups = read_groups(self.by, self._schema, X)
-        return self._calibration.passes(self._assess_chunk(X, groups, stop_early=True))
+    def _explain(
+        self, X: Table, decided: Decided, index: pd.Index, request: Request
+    ) -> Explanations:
+        return self._assessor.explain(
+            X, decided, index, request, self._calibration, self.classes_, self.n_jobs
+        )
+
+    # The model's own answers, on every row, as scikit-learn expects.
+
+    def predict(self, X: Table) -> np.ndarray:
+        """Return the model's label for every row, rejected or not."""
+        X = self._read(X, empty_allowed=True)
+        return self._assessor.predict(X) if count_rows(X) else self.classes_[:0]
+
+    @available_if(lambda self: self._model_has("predict_proba"))
+    def predict_proba(self, X: Table) -> np.ndarray:
+        """Return the model's own probabilities."""
+        return self._fitted.ask("predict_proba", self._read(X))
+
+    @available_if(lambda self: self._model_has("decision_function"))
+    def decision_function(self, X: Table) -> np.ndarray:
+        """Return the model's own decision function."""
+        return self._fitted.ask("decision_function", self._read(X))
+
+    # What has been fitted, and what scikit-learn asks.
+
+    @property
+    def threshold_(self) -> float:
+        """The least confidence that is accepted."""
+        return self._calibrated.threshold
+
+    @property
+    def group_thresholds_(self) -> dict[Any, float]:
+        """With `by`, the threshold of each group. These are used instead."""
+        if self._calibrated.rows.group is None:
+            raise AttributeError("group_thresholds_ exists only with by=.")
+        return self._calibrated.group_thresholds
+
+    @property
+    def calibration_scores_(self) -> np.ndarray:
+        """The confidences of the calibration rows."""
+        return self._calibrated.rows.confidence
+
+    @property
+    def _calibrated(self) -> Calibration:
+        """The calibration, or a `NotFittedError`."""
+        check_is_fitted(self, "_assessor")
+        if not hasattr(self, "_calibration"):
+            raise NotFittedError(
+                f"This {type(self).__name__} was fitted with calibration_size=0, so it has "
+                "no threshold yet. Call calibrate on rows that fit has not seen."
+            )
+        return self._calibration
+
+    @property
+    def _confidence(self) -> BaseConfidence | None:
+        """The `confidence` parameter, which the plug-in rules fix."""
+        return self.confidence
+
+    @property
+    def _learns_from_labels(self) -> bool:
+        return getattr(self._confidence, "requires_labels", False)
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Say where metadata goes: that of `fit` to the model, unless it is trained.
+
+        Returns
+        -------
+        MetadataRouter
+        """
+        return route_to_model(self)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = (
+            self._needs_labels or self._learns_from_labels or not is_trained(self.estimator)
+        )
+        tags.input_tags.sparse = self.novelty is self.explainer is None and all(
+            hasattr(part, "__sklearn_tags__") and get_tags(part).input_tags.sparse
+            for part in (self._confidence, self.estimator)
+        )
+        return tags
 
 
-def _refuse_real_class(label: Any, classes: np.ndarray) -> None:
+def _refuse_real_class(label: Label, classes: np.ndarray) -> None:
+    """Refuse a marker of abstention that is also a class."""
     if label in set(classes.tolist()):
         raise ValueError(
             f"label={label!r} is one of the model's classes, so abstentions could not "
             "be told from answers. Choose another, such as None or 'review'."
         )
+
+
+# The audit and the monitor get a classifier's parts through `assessor_of` and these.
+
+
+def calibration_of(clf: BaseSelectiveClassifier) -> Calibration:
+    """Hand a classifier's calibration to another package."""
+    return clf._calibrated  # noqa: SLF001
+
+
+def calibrated_on(clf: Classifier, rows: Assessment, profile: Profile | None) -> Classifier:
+    """Return a copy of a classifier whose rule is applied to other assessed rows."""
+    if clf._needs_labels and rows.truth is None:  # noqa: SLF001
+        raise ValueError(
+            f"{type(clf).__name__} sets its threshold by true labels, which the monitor "
+            "does not keep. Call calibrate(X, y) on a random sample of recent rows."
+        )
+    other = copy.copy(clf)
+    other._calibrate_on(rows, profile)  # noqa: SLF001
+    return other

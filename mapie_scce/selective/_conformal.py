@@ -1,10 +1,19 @@
 """The split-conformal rule."""
 
-from typing import Any
+from sklearn.base import BaseEstimator
 
-from .._calibration import Assessment, Cutoff, conformal_cutoff, rows_needed
+from .._calibration import (
+    Assessment,
+    Calibration,
+    Cutoff,
+    Promises,
+    conformal_cutoff,
+    rows_needed,
+)
+from .._utils import ColumnOrFunction, Model, Seed
+from ..confidence import BaseConfidence
+from ..explainers import BaseExplainer
 from ._coverage import CoverageRule
-from ._inspection import Promises
 
 
 class ConformalSelectiveClassifier(CoverageRule):
@@ -87,19 +96,19 @@ class ConformalSelectiveClassifier(CoverageRule):
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: Model,
         *,
         coverage: float = 0.9,
-        confidence: Any = None,
+        confidence: BaseConfidence | None = None,
         calibration_size: float = 0.25,
         break_ties: bool = False,
-        by: Any = None,
-        novelty: Any = None,
+        by: ColumnOrFunction = None,
+        novelty: BaseEstimator | None = None,
         novelty_rate: float = 0.01,
         n_jobs: int | None = None,
         verbose: int = 0,
-        random_state: Any = None,
-        explainer: Any = None,
+        random_state: Seed = None,
+        explainer: BaseExplainer | None = None,
     ) -> None:
         self.estimator = estimator
         self.coverage = coverage
@@ -118,10 +127,12 @@ class ConformalSelectiveClassifier(CoverageRule):
     def _least_group_size(self) -> int:
         return rows_needed(self._ambiguity_coverage)
 
-    def _promises(self) -> Promises:
+    def _promises(self, calibration: Calibration) -> Promises:
         # The rate of novel rows is controlled only in total.
         by_group = self.by is not None and self.novelty is None
-        return super()._promises()._replace(is_guaranteed=True, by_group=by_group)
+        return (
+            super()._promises(calibration)._replace(is_guaranteed=True, by_group=by_group)
+        )
 
     def _cutoff(self, rows: Assessment) -> Cutoff:
         return conformal_cutoff(rows.ranks, self._ambiguity_coverage)

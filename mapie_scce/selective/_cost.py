@@ -1,13 +1,15 @@
 """Chow's rule."""
 
 from numbers import Real
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from .._calibration import ACCEPT_ALL, REJECT_ALL, Assessment, Cutoff, read_costs
-from .._utils import warn
+from .._calibration import ACCEPT_ALL, REJECT_ALL, Assessment, Cutoff
+from .._utils import ColumnOrFunction, Model, Seed, read_costs, warn
+from ..confidence import BaseConfidence
+from ..explainers import BaseExplainer
 from ._base import BaseSelectiveClassifier
 
 
@@ -88,18 +90,18 @@ class CostSelectiveClassifier(BaseSelectiveClassifier):
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: Model,
         *,
         rejection_cost: float,
-        error_costs: Any = None,
-        confidence: Any = None,
+        error_costs: ArrayLike | None = None,
+        confidence: BaseConfidence | None = None,
         calibration_size: float = 0.25,
         break_ties: bool = False,
-        by: Any = None,
+        by: ColumnOrFunction = None,
         n_jobs: int | None = None,
         verbose: int = 0,
-        random_state: Any = None,
-        explainer: Any = None,
+        random_state: Seed = None,
+        explainer: BaseExplainer | None = None,
     ) -> None:
         self.estimator = estimator
         self.rejection_cost = rejection_cost
@@ -120,6 +122,7 @@ class CostSelectiveClassifier(BaseSelectiveClassifier):
         super()._check_params()
 
     def _cutoff(self, rows: Assessment) -> Cutoff:
+        """Return the cutoff with the least total cost."""
         ranks = rows.ranks
         _, firsts, level_of = np.unique(
             ranks.count_up_to(ranks), return_index=True, return_inverse=True
@@ -136,6 +139,7 @@ class CostSelectiveClassifier(BaseSelectiveClassifier):
         return REJECT_ALL
 
     def _answer_costs(self, rows: Assessment) -> np.ndarray:
+        """Return what answering each row would cost, given its true label."""
         if self.error_costs is None:
             return np.asarray(rows.wrong, dtype=float)
         classes, costs = (

@@ -2,14 +2,15 @@
 
 import copy
 from fractions import Fraction
-from typing import Any
 
+from sklearn.base import BaseEstimator
 from sklearn.utils.metaestimators import available_if
 
-from .._calibration import Assessment, Calibration, exact, rows_needed
-from .._utils import check_share
-from ._base import BaseSelectiveClassifier
-from ._inspection import Promises
+from .._calibration import Assessment, Calibration, Promises, exact, rows_needed
+from .._utils import ColumnOrFunction, Folds, Model, Seed, check_share
+from ..confidence import BaseConfidence
+from ..explainers import BaseExplainer
+from ._base import BaseSelectiveClassifier, calibrated_on
 from ._novelty import check_novelty
 
 
@@ -20,20 +21,20 @@ class CoverageRule(BaseSelectiveClassifier):
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: Model,
         *,
         coverage: float = 0.9,
-        confidence: Any = None,
+        confidence: BaseConfidence | None = None,
         calibration_size: float = 0.25,
         break_ties: bool = False,
-        cv: Any = None,
-        by: Any = None,
-        novelty: Any = None,
+        cv: Folds = None,
+        by: ColumnOrFunction = None,
+        novelty: BaseEstimator | None = None,
         novelty_rate: float = 0.01,
         n_jobs: int | None = None,
         verbose: int = 0,
-        random_state: Any = None,
-        explainer: Any = None,
+        random_state: Seed = None,
+        explainer: BaseExplainer | None = None,
     ) -> None:
         self.estimator = estimator
         self.coverage = coverage
@@ -49,13 +50,12 @@ class CoverageRule(BaseSelectiveClassifier):
         self.random_state = random_state
         self.explainer = explainer
 
-    def with_coverage(self, coverage: float) -> Any:
+    def with_coverage(self, coverage: float) -> "CoverageRule":
         """Return a copy at another coverage, from the stored scores: no model call."""
-        rows, other = self._calibrated.rows, copy.copy(self)
+        calibration, other = self._calibrated, copy.copy(self)
         other.coverage = coverage
         other._check_params()  # noqa: SLF001
-        other._calibrate_on(rows)  # noqa: SLF001
-        return other
+        return calibrated_on(other, calibration.rows, calibration.profile)
 
     @available_if(lambda self: self._bounds_error)
     def error_bound(self, confidence_level: float = 0.95) -> float:
@@ -67,15 +67,11 @@ class CoverageRule(BaseSelectiveClassifier):
         check_share(confidence_level, "confidence_level")
         return self._calibrated.error_bound(1 - confidence_level)
 
-    def _promises(self) -> Promises:
-        is_bounded = self._bounds_error and self._calibrated.rows.wrong is not None
-        return Promises(
-            float(1 - exact(self.coverage)),
-            error=self.error_bound() if is_bounded else None,
-        )
+    def _promises(self, calibration: Calibration) -> Promises:
+        return Promises(review_rate=float(1 - exact(self.coverage)))
 
     @property
-    def _bounds_error(self) -> bool:
+    def _bounds_error(self) -> bool:  # type: ignore[override]
         return self.cv is None
 
     @property

@@ -1,18 +1,19 @@
 """The whole decision behind `predict`, for servers that call nothing else."""
 
 import copy
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
-from .._table import Table, as_table, take_rows, with_column
-from .._utils import Estimator
+from .._saving import Saved
+from .._table import as_table, take_rows, with_column
+from .._utils import Model, Table
 from ._nested import decide, explain
 
 
-class Decider(Estimator):
+class Decider(Saved, BaseEstimator):
     """A fitted estimator whose `predict` returns the table of `decide`.
 
     Model servers and registries call only `predict`, which on a selective classifier
@@ -43,7 +44,7 @@ class Decider(Estimator):
     1           0      True
     """
 
-    def __init__(self, clf: Any, *, reasons: bool = False) -> None:
+    def __init__(self, clf: Model, *, reasons: bool = False) -> None:
         self.clf = clf
         self.reasons = reasons
 

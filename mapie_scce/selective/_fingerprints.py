@@ -6,27 +6,29 @@ from sklearn.utils import gen_batches
 from .._table import (
     Encoded,
     Schema,
-    Table,
     count_rows,
     hash_rows,
     is_sparse,
     take_rows,
     uniform,
 )
-from .._utils import warn
+from .._utils import Table, warn
 
 _TIE_STREAM = 1
 
 
 def tiebreak(schema: Schema, X: Table, seed: int) -> np.ndarray:
+    """Return a number in (0, 1) for each row, from its values and the seed."""
     return uniform(_hash_table(schema, X, seed), _TIE_STREAM, 1)[:, 0]
 
 
 def fingerprint(schema: Schema, X: Table) -> np.ndarray:
+    """Return the sorted hashes of the rows."""
     return np.sort(_hash_table(schema, X, 0))
 
 
 def warn_if_seen(schema: Schema, seen: np.ndarray, X: Table) -> bool:
+    """Say, with a warning, whether more of X's rows were `seen` than chance explains."""
     hashes = fingerprint(schema, X)
     overlap = np.isin(hashes, seen).mean()
     # Fresh rows repeat old ones about as often as the old ones repeat each other.

@@ -1,14 +1,17 @@
-"""`decide` and `explain` for a classifier inside a Pipeline or a search."""
+"""`decide`, `explain` and `triage` for a classifier inside a Pipeline or a search."""
 
-from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
-from .._table import Table, with_index
-from ..explanation import reindexed
+import numpy as np
+import pandas as pd
+
+from .._table import with_index
+from .._utils import ColumnNames, ColumnWords, Model, Table
+from ..explanation import Triage, reindexed, rows_of
 from ..models import reach
 
 
-def decide(estimator: Any, X: Table) -> Table:
+def decide(estimator: Model, X: Table) -> Table:
     """Call `decide` on the selective classifier inside a fitted Pipeline or search.
 
     Parameters
@@ -24,16 +27,16 @@ def decide(estimator: Any, X: Table) -> Table:
         The decisions, with the index of X.
     """
     selective, transformed = reach(estimator, X)
-    return with_index(selective.decide(transformed), like=X)
+    return with_index(selective.decide(transformed), given=X)
 
 
 def explain(
-    estimator: Any,
+    estimator: Model,
     X: Table,
     kind: str = "counterfactual",
     *,
-    names: Mapping[Hashable, str] | None = None,
-    lock: Iterable[Hashable] | None = None,
+    names: ColumnWords = None,
+    lock: ColumnNames = None,
 ) -> Any:
     """Call `explain` on the selective classifier inside a fitted Pipeline or search.
 
@@ -58,4 +61,55 @@ def explain(
         One per row, with the index of X.
     """
     selective, transformed = reach(estimator, X, "explain")
-    return reindexed(selective.explain(transformed, kind, names=names, lock=lock), X)
+    explanations = selective.explain(transformed, kind, names=names, lock=lock)
+    return reindexed(explanations, X, np.arange(len(explanations)))
+
+
+def triage(
+    estimator: Model,
+    X: Table,
+    *,
+    capacity: float | None = None,
+    spot_checks: int = 0,
+    names: ColumnWords = None,
+    lock: ColumnNames = None,
+) -> Triage:
+    """Call `triage` on the selective classifier inside a fitted Pipeline or search.
+
+    Reasons are in the columns that the selective classifier gets.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A selective classifier, or Pipelines and searches around one.
+    X : table
+        The batch, as the outermost estimator takes it.
+    capacity : int or float, default=None
+        The length of the queue, as a number of rows or a share of the batch. By default
+        the threshold decides.
+    spot_checks : int, default=0
+        How many random answered rows to add to the queue.
+    names : dict, default=None
+        The words that people use for columns.
+    lock : list of column names, default=None
+        Columns that the change leaves alone.
+
+    Returns
+    -------
+    Triage
+        The decisions and the queue, with the index of X.
+    """
+    selective, transformed = reach(estimator, X, "triage")
+    options = {
+        "capacity": capacity,
+        "spot_checks": spot_checks,
+        "names": names,
+        "lock": lock,
+    }
+    if isinstance(transformed, pd.DataFrame):
+        if isinstance(X, pd.DataFrame) and transformed.index.equals(X.index):
+            return selective.triage(transformed, **options)
+        transformed = transformed.reset_index(drop=True)
+    result = selective.triage(transformed, **options)
+    queue = reindexed(result.queue, X, np.array(rows_of(result.queue), dtype=int))
+    return Triage(with_index(result.decisions, given=X), queue)

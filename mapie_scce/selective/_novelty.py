@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
 from .._calibration import exact
 from .._saving import saved_as
-from .._table import Encoded, Schema, Table, conform, count_rows, take_rows
-from .._utils import check_scores, check_share, seed_unseeded
+from .._table import Encoded, Schema, conform, count_rows, take_rows
+from .._utils import ColumnWords, Table, check_scores, check_share, seed_unseeded
 from ..explanation import show_value
 
 _MAX_ROWS = 20_000
@@ -26,7 +26,7 @@ class Detector:
     and each number gets a second such column for being missing.
     """
 
-    def __init__(self, detector: Any, schema: Schema, X: Table) -> None:
+    def __init__(self, detector: BaseEstimator, schema: Schema, X: Table) -> None:
         self.schema = schema
         codes = Encoded(schema, X).codes
         numbers = pd.DataFrame(np.where(np.isfinite(codes), codes, np.nan))
@@ -47,7 +47,18 @@ class Detector:
         scores = self.detector.score_samples(self._features(X))
         return check_scores(scores, "The output of novelty.score_samples")
 
-    def unusual_columns(self, codes: np.ndarray) -> list[list[int]]:
+    def unusual_values(
+        self, X: Table, names: ColumnWords
+    ) -> list[tuple[tuple[str, str], ...]]:
+        """Return each row's strangest columns and values, as people read them."""
+        words, encoded = self.schema.labels_with(names), Encoded(self.schema, X)
+        values = encoded.cell_values(encoded.codes)
+        return [
+            tuple((words[j], show_value(values[j][i], 6)) for j in columns)
+            for i, columns in enumerate(self._unusual_columns(encoded.codes))
+        ]
+
+    def _unusual_columns(self, codes: np.ndarray) -> list[list[int]]:
         """Return each row's rarest columns, at most three, the strangest first."""
         shares = self._shares(codes)
         outside = ~self.schema.categorical & (
@@ -67,12 +78,14 @@ class Detector:
         return np.where(np.isnan(codes), 0, present).astype(np.intp).T
 
     def _shares(self, codes: np.ndarray) -> np.ndarray:
+        """Return how common each cell's category or gap was at fit."""
         pairs = zip(self.shares, self._slots(codes), strict=True)
         return np.maximum(
             np.column_stack([share[slots] for share, slots in pairs]), self.floor
         )
 
     def _features(self, X: Table) -> Any:
+        """Return the rows as the detector takes them."""
         if isinstance(self.detector, Pipeline):
             return conform(self.schema, X)  # it brings its own preprocessing
         codes, categorical = Encoded(self.schema, X).codes, self.schema.categorical
@@ -85,7 +98,7 @@ class Detector:
         )
 
 
-def check_novelty(detector: Any, rate: float, coverage: Fraction) -> None:
+def check_novelty(detector: BaseEstimator, rate: float, coverage: Fraction) -> None:
     if not (hasattr(detector, "fit") and hasattr(detector, "score_samples")):
         raise TypeError(
             "novelty must be a detector with fit and score_samples, such as "
@@ -99,24 +112,11 @@ def check_novelty(detector: Any, rate: float, coverage: Fraction) -> None:
         )
 
 
-def fit_detector(detector: Any, schema: Schema, X: Table, seed: int) -> Detector | None:
+def fit_detector(
+    detector: BaseEstimator, schema: Schema, X: Table, seed: int
+) -> Detector | None:
+    """Fit a clone of the user's detector on a sample of X, if there is one."""
     if detector is None:
         return None
     rows = np.random.default_rng(seed).permutation(count_rows(X))[:_MAX_ROWS]
     return Detector(seed_unseeded(clone(detector), seed), schema, take_rows(X, rows))
-
-
-def unusual_values(
-    detector: Detector | None, X: Table, novel: np.ndarray, words: Any
-) -> list[Any]:
-    """Return, for each novel row, its strangest columns and values as people read them."""
-    unusual: list[Any] = [()] * len(novel)
-    if detector and novel.any():
-        rows, names = np.flatnonzero(novel), detector.schema.labels_with(words)
-        encoded = Encoded(detector.schema, take_rows(X, rows))
-        values = encoded.cell_values(encoded.codes)
-        for i, columns in enumerate(detector.unusual_columns(encoded.codes)):
-            unusual[rows[i]] = tuple(
-                (names[j], show_value(values[j][i], 6)) for j in columns
-            )
-    return unusual

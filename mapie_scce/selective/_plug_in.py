@@ -1,8 +1,10 @@
 """The probability baseline."""
 
-from typing import Any
+from sklearn.base import BaseEstimator
 
+from .._utils import ColumnOrFunction, Folds, Model, Seed
 from ..confidence import SoftmaxResponse
+from ..explainers import BaseExplainer
 from ._percentile import PercentileSelectiveClassifier
 
 
@@ -81,19 +83,19 @@ class PlugInRule(PercentileSelectiveClassifier):
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: Model,
         *,
         coverage: float = 0.9,
         calibration_size: float = 0.25,
         break_ties: bool = False,
-        cv: Any = None,
-        by: Any = None,
-        novelty: Any = None,
+        cv: Folds = None,
+        by: ColumnOrFunction = None,
+        novelty: BaseEstimator | None = None,
         novelty_rate: float = 0.01,
         n_jobs: int | None = None,
         verbose: int = 0,
-        random_state: Any = None,
-        explainer: Any = None,
+        random_state: Seed = None,
+        explainer: BaseExplainer | None = None,
     ) -> None:
         self.estimator = estimator
         self.coverage = coverage

@@ -1,7 +1,7 @@
 """Abstention for regression."""
 
-from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -16,29 +16,76 @@ from sklearn.utils import check_scalar
 from .._calibration import (
     Assessment,
     Calibration,
+    Cause,
+    Decided,
     certified_cutoff,
-    decision_columns,
+    decide_rows,
     exact,
 )
-from .._reasons import SAMPLE_SIZE, Handover
+from .._reasons import DECISION_KINDS, SAMPLE_SIZE, Reasoner, Request, search_decisions
 from .._reference import Replay
+from .._saving import saved_as
 from .._table import (
     Encoded,
-    Table,
+    Features,
+    Schema,
     as_table,
+    conform,
     count_rows,
+    index_of,
     output_table,
     refuse_sparse,
     sample_rows,
     take_rows,
 )
-from .._utils import atomic, check_scores, check_share, draw_seed, seed_unseeded
+from .._utils import (
+    ColumnNames,
+    ColumnWords,
+    Model,
+    Seed,
+    Table,
+    atomic,
+    check_scores,
+    check_share,
+    draw_seed,
+    seed_unseeded,
+)
+from ..explainers import Search
 from ..explanation import Explanations
 from ..models import ask_values, fit_model, is_trained
-from ._meta import split_rows
-from ._model_wrapper import ModelWrapper
+from ._assessor import Assessor
+from ._fitting import check_y, note_columns, split_rows
+from ._wrapper import ModelWrapper
 
 _FOLDS = 3
+_UNCERTAIN = Cause("uncertain", "a large error is likely")
+
+
+@saved_as("variance")
+@dataclass(frozen=True, eq=False)
+class VarianceConfidence:
+    """The regressor's confidence: minus the squared error that `estimator` expects."""
+
+    model: Model
+    schema: Schema
+    features: Features
+    estimator: Model
+
+    _is_light = True
+
+    def inputs(self, X: Table) -> Table:
+        """Return what the estimator takes: a Pipeline the raw table, and others numbers."""
+        if isinstance(self.estimator, Pipeline):
+            return conform(self.schema, X)
+        return self.features.standardise(Encoded(self.schema, X).codes)
+
+    def score_samples(self, X: Table) -> np.ndarray:
+        return -check_scores(self.estimator.predict(self.inputs(X)), "The variance")
+
+    def _assess_rows(self, X: Table) -> Assessment:
+        return Assessment(
+            ask_values(self.model, X), self.score_samples(X), causes=(_UNCERTAIN,)
+        )
 
 
 class SelectiveRegressor(RegressorMixin, ModelWrapper):
@@ -98,20 +145,14 @@ class SelectiveRegressor(RegressorMixin, ModelWrapper):
     [True, False]
     """
 
-    # Format 1 lacks these.
-    max_error: float | None = None
-    confidence_level = 0.95
-    tolerance: float | None = None
-    _sample: np.ndarray | None = None
-
     def __init__(
         self,
-        estimator: Any,
+        estimator: Model,
         *,
-        variance_estimator: Any = None,
+        variance_estimator: Model = None,
         coverage: float = 0.9,
         calibration_size: float = 0.25,
-        random_state: Any = 0,
+        random_state: Seed = 0,
         max_error: float | None = None,
         confidence_level: float = 0.95,
         tolerance: float | None = None,
@@ -131,24 +172,29 @@ class SelectiveRegressor(RegressorMixin, ModelWrapper):
         self._check_params()
         X = as_table(X)
         refuse_sparse(X)
-        targets = self._check_y(X, y, needed=True).astype(float)
+        targets = check_y(self, X, y, needed=True).astype(float)
         seed = draw_seed(self.random_state)
         training, held_out = split_rows(count_rows(X), self.calibration_size, seed, least=1)
         rows, targets, truth = take_rows(X, training), targets[training], targets[held_out]
-        self._remember_table(rows)
-        self._learn_features(rows)
-        self._sample = Encoded(self._schema, sample_rows(rows, SAMPLE_SIZE)).codes
-        self._model, predictions = self._cross_fit(rows, targets, seed)
-        self._replay = Replay.record(self._model, self._schema, rows, regresses=True)
+        schema = Schema(rows)
+        features = Features(Encoded(schema, rows).codes, schema.categorical)
+        model, predictions = self._cross_fit(rows, targets, seed)
         variance = self.variance_estimator
         if variance is None:
             leaf = max(int(np.sqrt(len(targets)) / 2), 2)
             variance = RandomForestRegressor(min_samples_leaf=leaf, max_features=0.5)
         self.variance_estimator_ = seed_unseeded(clone(variance), seed)
-        self.variance_estimator_.fit(self._for_variance(rows), (targets - predictions) ** 2)
+        confidence: Any = VarianceConfidence(
+            model, schema, features, self.variance_estimator_
+        )
+        self.variance_estimator_.fit(confidence.inputs(rows), (targets - predictions) ** 2)
+        replay = Replay.record(model, schema, rows, regresses=True)
+        self._assessor = Assessor(model, schema, confidence, replay, regresses=True)
+        self._sample = Encoded(schema, sample_rows(rows, SAMPLE_SIZE)).codes
         self._calibration = self._calibration_of(
             self._assess(take_rows(X, held_out)), truth
         )
+        note_columns(self, schema)
         return self
 
     @property
@@ -163,33 +209,31 @@ class SelectiveRegressor(RegressorMixin, ModelWrapper):
 
     def predict(self, X: Table) -> np.ndarray:
         """Return the model's prediction for every row, rejected or not."""
-        X = self._for_model(X)
-        return ask_values(self.estimator_, X)
+        return self._fitted.predict(self._read(X))
 
     def score_samples(self, X: Table) -> np.ndarray:
         """Return minus the estimated variance; higher is surer."""
-        inputs = self._for_variance(self._align(X))
-        return -check_scores(self.variance_estimator_.predict(inputs), "The variance")
+        return self._fitted.confidence.score_samples(self._read(X))
 
     def accept(self, X: Table) -> np.ndarray:
         """Return which rows get an answer."""
-        X = self._align(X, empty_allowed=True)
+        X = self._read(X, empty_allowed=True)
         return (
             self.score_samples(X) >= self.threshold_ if count_rows(X) else np.zeros(0, bool)
         )
 
     def decide(self, X: Table) -> Table:
         """Return `prediction`, `accepted`, `confidence`, `threshold` and `p_value`."""
-        X = self._align(X, empty_allowed=True)
-        return output_table(self._decide(X), like=X)
+        X = self._read(X, empty_allowed=True)
+        return output_table(self._decide(X).columns, given=X)
 
     def explain(
         self,
         X: Table,
         kind: str = "counterfactual",
         *,
-        names: Mapping[Hashable, str] | None = None,
-        lock: Iterable[Hashable] | None = None,
+        names: ColumnWords = None,
+        lock: ColumnNames = None,
     ) -> Explanations:
         """Return the reason for each decision: a small change that would reverse it.
 
@@ -210,23 +254,27 @@ class SelectiveRegressor(RegressorMixin, ModelWrapper):
         -------
         Explanations
         """
-        X = self._align(X)
-        reasons = Handover(
-            self._schema,
-            self._sample,
-            self.accept,
-            self.predict,
-            "uncertain",
+        X, schema = self._read(X), self._assessor.schema
+        request = Request(kind, names, lock).checked(schema, DECISION_KINDS)
+        reasoner = Reasoner(
+            schema,
+            request,
+            self._search,
             [],
             self.calibration_scores_,
-            {},
+            predict=self.predict,
         )
-        return reasons.explain(X, self._decide(X), kind, names, lock)
+        return reasoner.explain(X, self._decide(X), index_of(X))
 
-    def _decide(self, X: Table) -> dict[str, np.ndarray]:
-        columns = decision_columns(self._calibration, self._assess(X))
-        del columns["counterfactual_found"], columns["cause"]
-        return columns
+    @cached_property
+    def _search(self) -> Search | None:
+        """The search for reasons, fitted at the first call of `explain`."""
+        return search_decisions(self.accept, self._assessor.schema, self._sample)
+
+    def _decide(self, X: Table) -> Decided:
+        decided = decide_rows(self._calibration, self._assess(X))
+        del decided.columns["counterfactual_found"], decided.columns["cause"]
+        return decided
 
     def _check_params(self) -> None:
         exact(self.coverage)
@@ -241,18 +289,19 @@ class SelectiveRegressor(RegressorMixin, ModelWrapper):
             check_scalar(self.tolerance, "tolerance", Real, min_val=0)
 
     def _calibration_of(self, rows: Assessment, truth: np.ndarray) -> Calibration:
+        """Aim at `coverage`, or else certify `max_error`."""
         if (max_error := self.max_error) is None:
             return Calibration.conformal(rows, exact(self.coverage))
         rows = replace(rows, wrong=~(np.abs(rows.prediction - truth) <= self.tolerance))
         risk = 1 - self.confidence_level
         return Calibration.from_rows(
-            rows, lambda own: certified_cutoff(own, max_error, risk)
+            rows, lambda assessed: certified_cutoff(assessed, max_error, risk)
         )
 
     def _assess(self, X: Table) -> Assessment:
         if not count_rows(X):
             return Assessment(np.zeros(0), np.zeros(0))
-        return Assessment(self.predict(X), self.score_samples(X))
+        return self._assessor.assess(X)
 
     def _cross_fit(self, X: Table, y: np.ndarray, seed: int) -> tuple[Any, np.ndarray]:
         """Return the model, and predictions from models that did not see the row."""
@@ -263,7 +312,3 @@ class SelectiveRegressor(RegressorMixin, ModelWrapper):
             model = fit_model(self.estimator, X, y, training)
             predictions[held_out] = ask_values(model, take_rows(X, held_out))
         return fit_model(self.estimator, X, y, np.arange(len(y))), predictions
-
-    def _for_variance(self, X: Table) -> Table:
-        takes_raw = isinstance(self.variance_estimator_, Pipeline)
-        return self._for_model(X) if takes_raw else self._as_features(X)

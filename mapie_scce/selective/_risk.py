@@ -1,16 +1,18 @@
 """The rule that certifies an error rate."""
 
-from typing import Any
-
 from .._calibration import (
+    REJECT_ALL,
     Assessment,
+    Calibration,
     Cutoff,
+    Promises,
     bound_errors,
     certified_cutoff,
 )
-from .._utils import check_share
+from .._utils import Model, Seed, check_share
+from ..confidence import BaseConfidence
+from ..explainers import BaseExplainer
 from ._base import BaseSelectiveClassifier
-from ._inspection import Promises
 
 
 class RiskControlledClassifier(BaseSelectiveClassifier):
@@ -86,17 +88,17 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: Model,
         *,
         max_error: float,
         confidence_level: float = 0.95,
-        confidence: Any = None,
+        confidence: BaseConfidence | None = None,
         calibration_size: float = 0.25,
         break_ties: bool = False,
         n_jobs: int | None = None,
         verbose: int = 0,
-        random_state: Any = None,
-        explainer: Any = None,
+        random_state: Seed = None,
+        explainer: BaseExplainer | None = None,
     ) -> None:
         self.estimator = estimator
         self.max_error = max_error
@@ -117,11 +119,11 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
         calibration = self._calibrated
         check_share(confidence_level, "confidence_level")
         cutoffs, bounds = bound_errors(calibration.rows, 1 - confidence_level)
-        own = bounds[cutoffs.equal(calibration.fallback)]
-        return float(max(self.max_error, own[0])) if len(own) else 1.0
+        at_threshold = bounds[cutoffs.equal(calibration.fallback)]
+        return float(max(self.max_error, at_threshold[0])) if len(at_threshold) else 1.0
 
-    def _promises(self) -> Promises:
-        if self.error_bound(self.confidence_level) == 1:
+    def _promises(self, calibration: Calibration) -> Promises:
+        if calibration.fallback == REJECT_ALL:
             return Promises()
         return Promises(
             error=self.max_error, error_level=self.confidence_level, is_certified=True

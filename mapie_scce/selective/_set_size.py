@@ -4,11 +4,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from .._calibration import Assessment, LabelSets, exact
-from .._table import Table, conform
-from .._utils import check_share, warn
+from .._calibration import Assessment, Calibration, LabelSets, Promises, exact
+from .._utils import Model, Seed, Table, check_share, warn
+from ..confidence import BaseConfidence
+from ..explainers import BaseExplainer
 from ._base import BaseSelectiveClassifier
-from ._inspection import Promises
 
 
 class SetSizeClassifier(BaseSelectiveClassifier):
@@ -77,19 +77,18 @@ class SetSizeClassifier(BaseSelectiveClassifier):
     """
 
     _needs_labels = True
-    break_ties = False
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: Model,
         *,
         confidence_level: float = 0.9,
-        confidence: Any = None,
+        confidence: BaseConfidence | None = None,
         calibration_size: float = 0.25,
         n_jobs: int | None = None,
         verbose: int = 0,
-        random_state: Any = None,
-        explainer: Any = None,
+        random_state: Seed = None,
+        explainer: BaseExplainer | None = None,
     ) -> None:
         self.estimator = estimator
         self.confidence_level = confidence_level
@@ -102,7 +101,7 @@ class SetSizeClassifier(BaseSelectiveClassifier):
 
     def predict_set(self, X: Table) -> np.ndarray:
         """Return a boolean array of rows by `classes_`: the labels in each row's set."""
-        return self._sets.sets(self._assess(self._align(X, empty_allowed=True)))
+        return self._sets.sets(self._assess(self._read(X, empty_allowed=True)))
 
     @property
     def _sets(self) -> LabelSets:
@@ -111,15 +110,11 @@ class SetSizeClassifier(BaseSelectiveClassifier):
     def _check_params(self) -> None:
         check_share(self.confidence_level, "confidence_level")
 
-    def _promises(self) -> Promises:
+    def _promises(self, calibration: Calibration) -> Promises:
         return Promises(wrong_answers=float(1 - exact(self.confidence_level)))
 
-    def _assess_chunk(self, X: Table, groups: Any, stop_early: bool = False) -> Assessment:
-        return self._scorer.assess_by_class(conform(self._schema, X), self.classes_)
-
-    def _calibrate_on(self, rows: Assessment) -> None:
-        # The distances are by class, so the classes must stay those of fit.
-        self._calibration = self._calibration_of(rows.with_known_truth())
+    def _assessor_options(self) -> dict[str, Any]:
+        return {"set_classes": self.classes_}
 
     def _calibration_of(self, rows: Assessment) -> LabelSets:
         sets = LabelSets.at_level(rows, self.classes_, exact(self.confidence_level))

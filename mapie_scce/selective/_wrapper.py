@@ -1,39 +1,126 @@
-"""A classifier that answers with the labels of the model it wraps."""
+"""What every estimator around one model offers: checking and exchanging that model."""
 
-from typing import Any
+import copy
+from typing import TypeVar
 
-import numpy as np
-from sklearn.base import ClassifierMixin
-from sklearn.utils.metaestimators import available_if
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, is_regressor
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
-from .._table import Table, conform, count_rows, shielded
-from ..models import ask_labels, has_probabilities
-from ._confidence_wrapper import ConfidenceWrapper
+from .._saving import Saved
+from .._utils import Model, Table, warn
+from ..models import BlackBox, as_classifier, has_probabilities
+from ._assessor import Assessor
+from ._fitting import allow_nan, clone_sharing_models
+
+_NO_ROWS = "This object is from a release that stored no rows for that. Fit it again."
+
+Wrapper = TypeVar("Wrapper", bound="ModelWrapper")
 
 
-def _model_of(wrapper: ConfidenceWrapper) -> Any:
-    return getattr(wrapper, "estimator_", wrapper.estimator)
+class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
+    """Once fitted, it holds an `Assessor`, which holds the model."""
+
+    estimator: Model
+    _assessor: Assessor
+
+    @property
+    def estimator_(self) -> Model:
+        """The fitted model. Assigning one is `with_model` in place, without the check."""
+        if "_assessor" not in vars(self) and "estimator_" in vars(self):
+            return vars(self)["estimator_"]  # set by a subclass with a fit of its own
+        return self._assessor.model
+
+    @estimator_.setter
+    def estimator_(self, model: Model) -> None:
+        if "_assessor" in vars(self):
+            self.__dict__ = self._copy_with(model).__dict__
+        else:
+            self.__dict__["estimator_"] = model
+
+    def with_model(self: Wrapper, model: Model) -> Wrapper:
+        """Return a fitted copy that asks `model`, and warn if it answers differently.
+
+        Parameters
+        ----------
+        model : trained model or None
+            The model of `fit`, such as a new client for it. None detaches the model, so
+            that a saved file holds no client, token or lambda.
+
+        Returns
+        -------
+        estimator
+            It has the scores and the threshold of this one, which is left as it is.
+        """
+        other = self._copy_with(model)
+        if model is None:
+            return other
+        if (check := assessor_of(other).check_model()) is None:
+            warn(f"The new model was not compared with the old one. {_NO_ROWS}")
+        elif check.share:
+            warn(
+                f"The new model answers {check.share:.1%} of the stored rows differently "
+                "from the model of fit, so the guarantees may not hold. Attach that model, "
+                f"or fit again with this one. {check.advice}".strip()
+            )
+        return other
+
+    def check_model(self) -> float:
+        """Return the share of stored rows whose answer has changed since `fit`.
+
+        The model is asked about 200 rows at most. For a classifier, half of them lie near
+        the boundary, so the share is larger than it would be among new rows. No cache
+        is used, and if the model has one that is out of date, a warning says so.
+        """
+        if (check := self._fitted.check_model()) is None:
+            raise ValueError(f"The model cannot be checked. {_NO_ROWS}")
+        if check.share and check.advice:
+            warn(
+                f"The model has changed, on {check.share:.1%} of the stored rows. "
+                f"{check.advice}"
+            )
+        return check.share
+
+    @property
+    def _fitted(self) -> Assessor:
+        """The assessor, or a `NotFittedError`."""
+        check_is_fitted(self, "_assessor")
+        return self._assessor
+
+    def _read(self, X: Table, *, empty_allowed: bool = False) -> Table:
+        return self._fitted.read(X, type(self).__name__, empty_allowed=empty_allowed)
+
+    def _model_has(self, method: str) -> bool:
+        """Say whether the model has this method. A `BlackBox`'s one-hot does not count."""
+        model = getattr(self, "estimator_", self.estimator)
+        return (
+            has_probabilities(model)
+            if method == "predict_proba"
+            else hasattr(model, method)
+        )
+
+    def _copy_with(self: Wrapper, model: Model) -> Wrapper:
+        """Return a deep copy that holds another model."""
+        if model is None:
+            new = BlackBox(None)
+        else:
+            new = model if is_regressor(self) else as_classifier(model)
+        draft = copy.copy(self)
+        draft.estimator = None
+        # The memo puts the new model wherever the old one was, in users' own parts too.
+        other = copy.deepcopy(draft, {id(self._fitted.model): new})
+        other.estimator = model
+        return other
+
+    def __sklearn_clone__(self) -> BaseEstimator:
+        return clone_sharing_models(self)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = allow_nan([self.estimator])
+        return tags
 
 
-class ClassifierWrapper(ClassifierMixin, ConfidenceWrapper):
-    """Passes predictions through, on every row, as scikit-learn expects."""
-
-    def predict(self, X: Table) -> np.ndarray:
-        """Return the model's label for every row, rejected or not."""
-        X = self._align(X, empty_allowed=True)
-        if not count_rows(X):
-            return self.classes_[:0]
-        X = conform(self._schema, X)
-        return ask_labels(self.estimator_, X)
-
-    @available_if(lambda self: has_probabilities(_model_of(self)))
-    def predict_proba(self, X: Table) -> np.ndarray:
-        """Return the model's own probabilities."""
-        X = self._for_model(X)
-        return self.estimator_.predict_proba(shielded(X))
-
-    @available_if(lambda self: hasattr(_model_of(self), "decision_function"))
-    def decision_function(self, X: Table) -> np.ndarray:
-        """Return the model's own decision function."""
-        X = self._for_model(X)
-        return self.estimator_.decision_function(shielded(X))
+def assessor_of(estimator: ModelWrapper) -> Assessor:
+    """Hand a fitted estimator's assessor to another package."""
+    return estimator._fitted  # noqa: SLF001

@@ -107,7 +107,7 @@ def test_the_bootstrap_interval_has_the_width_of_a_quantiles():
     clf = ms.ConformalSelectiveClassifier(
         first_is_positive, coverage=0.5, confidence=FirstColumn(), random_state=0
     ).fit(X)
-    (interval,), inside = bootstrap(clf.__capabilities__(), clf._assess(X))
+    (interval,), inside = bootstrap(clf, clf._assess(X))
     assert interval.low < clf.threshold_ < interval.high
     assert inside == pytest.approx(2 * 1.96 * np.sqrt(0.25 / 1000), rel=0.3)
 

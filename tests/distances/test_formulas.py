@@ -6,7 +6,7 @@ from scipy.spatial import distance
 
 from mapie_scce._reference import Batch, Reference
 from mapie_scce.distances._formulas import FORMULAS
-from mapie_scce.distances._gower import GowerDistance
+from mapie_scce.distances._measures import GowerDistance
 
 from ..helpers import normal
 

@@ -109,7 +109,7 @@ def test_the_auc_rule_queues_its_band(X_new):
 
 
 @pytest.mark.parametrize(
-    "options", [{"capacity": -1}, {"capacity": 0.15}, {"capacity": 2, "spot_checks": 3}]
+    "options", [{"capacity": -1}, {"capacity": 15.0}, {"capacity": 2, "spot_checks": 3}]
 )
 def test_bad_sizes_cost_no_query(nightly, X_new, options):
     nightly.estimator_.tables.clear()

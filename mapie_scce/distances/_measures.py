@@ -1,20 +1,98 @@
-"""A formula applied to standardised, target-encoded rows."""
+"""How a change is measured: as learned, by Gower, or by a formula on standardised rows."""
 
 import functools
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from .._reference import Batch, Reference
 from .._saving import saved_as
-from ._base import Distance
+from .._student import Student, view_of
+from .._table import differs
+from .._utils import least_per_group, match_device, on_grid, to_numpy
 from ._formulas import FORMULAS, MONOTONE
+
+_LEAST_ESTIMATE = 0.01
+_ROUGH = 0.06  # the roughness from which the estimate has its full say
+
+
+class Distance(ABC):
+    """A distance from the rows of a batch to variants of them."""
+
+    # Whether moving any column further from the row never shortens the distance.
+    # Only then do the brackets of a bisection bound the confidence.
+    monotone = True
+
+    def using(self, student: Student | None) -> "Distance":
+        """Return the distance, ready to measure with this student if it needs one."""
+        return self
+
+    @abstractmethod
+    def __call__(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
+        """Measure each point against its `source` row."""
+
+
+@saved_as("learned")
+class LearnedDistance(Distance):
+    """It is measured toward the row's rival class."""
+
+    def __init__(self, weights: np.ndarray, student: Any = None) -> None:
+        self.weights, self.student = weights, student
+
+    def using(self, student: Student | None) -> "LearnedDistance":
+        return LearnedDistance(self.weights, student)
+
+    def __call__(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
+        view = view_of(self.student, batch)
+        costs = view.costs(match_device(points, view.rows), match_device(source, view.rows))
+        total = weighted = to_numpy(view.xp.sum(costs, axis=1))
+        if np.any(self.weights != 1):
+            costs = on_grid(costs * match_device(self.weights, costs), 40)
+            weighted = to_numpy(view.xp.sum(costs, axis=1))
+        if view.estimates is None:
+            return weighted
+        # A rough model's bumps make the measured cost noisy, and the estimate errs in
+        # other ways. A geometric mean of the two is still 0 on the boundary.
+        say = 0.5 * min(self.student.roughness / _ROUGH, 1)
+        estimates = to_numpy(view.estimates)[source] + _LEAST_ESTIMATE
+        ratios = estimates / np.where(total > 0, total, 1)
+        # Not numpy's power, whose last digit can depend on the size of the batch.
+        return weighted * special.exp2(special.xlogy(say / np.log(2), ratios))
+
+
+@saved_as("gower")
+class GowerDistance(Distance):
+    """The mean over columns of the change as a share of the range, at most 1."""
+
+    def __init__(self, reference: Reference, weights: np.ndarray) -> None:
+        low, high = reference.low, reference.high
+        self.ranges = np.where(high > low, high - low, 1.0)
+        self.categorical = reference.domain.categorical
+        self.weights = weights / weights.sum()
+
+    def __call__(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
+        rows = batch.codes[source]
+        with np.errstate(invalid="ignore"):
+            changes = np.fmin(np.abs(rows - points) / self.ranges, 1)
+        changes = np.where(self.categorical, 1, changes) * differs(rows, points)
+        return np.ascontiguousarray(changes * self.weights).sum(axis=1)
+
+
+def closest_by_gower(
+    batch: Batch, points: np.ndarray, source: np.ndarray, count: int
+) -> np.ndarray:
+    """Return the positions of each source row's `count` closest points, by source."""
+    distance = GowerDistance(batch.reference, np.ones(points.shape[1]))
+    return least_per_group(distance(batch, points, source), source, count)
 
 
 def apply_formula(
     metric: str | Callable[..., Any], options: dict[str, Any], a: np.ndarray, b: np.ndarray
 ) -> np.ndarray:
+    """Apply a named or a user's formula to paired rows, and check what it gives."""
     formula = FORMULAS[metric] if isinstance(metric, str) else metric
     pair = np.ascontiguousarray(a), np.ascontiguousarray(b)
     distances = np.asarray(functools.partial(formula, **options)(*pair), dtype=float)
@@ -76,6 +154,7 @@ def _slots(codes: np.ndarray, n_levels: int) -> np.ndarray:
 
 
 def _target_encoding(codes: np.ndarray, n_levels: int, targets: np.ndarray) -> np.ndarray:
+    """Return, for each level, the standardised shares of the model's labels."""
     slots = _slots(codes, n_levels)
     sums = np.zeros((n_levels + 2, targets.shape[1]))
     np.add.at(sums, slots, targets - targets.mean(axis=0))

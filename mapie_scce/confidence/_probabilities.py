@@ -1,4 +1,4 @@
-"""The agreement of an ensemble's members as the confidence."""
+"""Confidences from the model's own probabilities, or from those of its members."""
 
 from typing import Any
 
@@ -6,10 +6,41 @@ import numpy as np
 from scipy.special import entr
 from sklearn.utils.validation import check_is_fitted
 
-from .._table import Schema, Table, as_table, conform, read_table
-from .._utils import atomic, check_option
-from ..models import ask_members, require_members
+from .._table import Schema, as_table, conform, read_table
+from .._utils import Model, Table, atomic, check_option
+from ..models import ask_members, ask_probabilities, require_members, require_probabilities
 from ._base import BaseConfidence
+
+
+class SoftmaxResponse(BaseConfidence):
+    """The largest class probability: the baseline for models that have probabilities.
+
+    See Also
+    --------
+    PlugInRule : The percentile rule on this confidence.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> X, y = load_wine(return_X_y=True)
+    >>> SoftmaxResponse().fit(GaussianNB().fit(X, y), X).score_samples(X[:1]).round(2)
+    array([1.])
+    """
+
+    @atomic
+    def fit(self, model: Model, X_reference: Table) -> "SoftmaxResponse":
+        """Remember the model, and the columns of the table."""
+        require_probabilities(model)
+        self.model_ = model
+        self._schema = Schema(as_table(X_reference))
+        return self
+
+    def score_samples(self, X: Table) -> np.ndarray:
+        """Return each row's largest class probability."""
+        check_is_fitted(self)
+        X = conform(self._schema, read_table(self._schema, X, type(self).__name__))
+        return ask_probabilities(self.model_, X).max(axis=1)
 
 
 class EnsembleAgreement(BaseConfidence):
@@ -49,7 +80,7 @@ class EnsembleAgreement(BaseConfidence):
         self.kind = kind
 
     @atomic
-    def fit(self, model: Any, X_reference: Table) -> "EnsembleAgreement":
+    def fit(self, model: Model, X_reference: Table) -> "EnsembleAgreement":
         """Remember the ensemble, and the columns of the table."""
         check_option(self.kind, "kind", ("epistemic", "aleatoric", "total"))
         require_members(model)

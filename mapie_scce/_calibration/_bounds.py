@@ -1,0 +1,66 @@
+"""Exact bounds on a rate, and on the error of accepted rows."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import special, stats
+
+# One number, or an array of them.
+Counts: TypeAlias = Any
+
+
+def upper_bound(count: Counts, total: Counts, risk: float) -> Counts:
+    """Return a bound that the true rate exceeds with probability at most `risk`."""
+    bound = special.betainccinv(count + 1, np.maximum(total - count, 1), risk)
+    return np.where(count < total, bound, 1.0)
+
+
+def interval(
+    count: Counts, total: Counts, confidence_level: float
+) -> tuple[Counts, Counts]:
+    """Return the two-sided Clopper-Pearson interval."""
+    risk = (1 - confidence_level) / 2
+    return 1 - upper_bound(total - count, total, risk), upper_bound(count, total, risk)
+
+
+def chance_of_rise(
+    count: Counts, total: Counts, known: Counts, known_total: Counts
+) -> float:
+    """Return how likely so high a `count` is, if its rate is that of the known sample.
+
+    This is Fisher's exact test, one-sided. It allows for the error of both samples.
+    """
+    if not (total and known_total):
+        return 1.0
+    if known < total - count:  # the same test from the other side has fewer terms
+        return chance_of_rise(known_total - known, known_total, total - count, total)
+    # This beta-binomial tail equals the hypergeometric one, and is far quicker.
+    higher = np.arange(count, total + 1)
+    return float(
+        stats.betabinom.pmf(higher, total, known + 1, max(known_total - known, 1e-9)).sum()
+    )
+
+
+def bound_with_ties(
+    wrong: np.ndarray, accepted: np.ndarray, edges: list[np.ndarray], risk: float
+) -> float:
+    """Bound the error of accepted rows; `edges` mark those exactly at a threshold.
+
+    Rows strictly inside are a fair sample of such rows. Tied rows are too few or too
+    many, because they were chosen by the threshold, so they get a bound of their own.
+    It counts in proportion to the most that they can weigh.
+    """
+    tied = accepted & np.any(edges, axis=0)
+    strict, n = accepted & ~tied, len(wrong)
+    if all(edge.sum() <= 1 for edge in edges):
+        return float(upper_bound(wrong[strict].sum(), strict.sum(), risk))
+    strict_error = upper_bound(wrong[strict].sum(), strict.sum(), risk / 2)
+    tied_error = upper_bound(wrong[tied].sum(), tied.sum(), risk / 6)
+    if not strict.any():
+        # Rows above the threshold can still turn up, and could all be wrong.
+        strict_error = min(tied_error + upper_bound(0, n, risk / 2) / accepted.mean(), 1)
+    # Counts of up to n tied values could have been the threshold, hence risk / n.
+    most_tied = upper_bound(tied.sum(), n, risk / 6 / n)
+    least_accepted = accepted.mean() - np.sqrt(np.log(6 / risk) / (2 * n))  # DKW
+    weight = most_tied / max(least_accepted, most_tied)
+    return float(strict_error + weight * max(tied_error - strict_error, 0))

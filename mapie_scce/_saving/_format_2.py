@@ -1,0 +1,184 @@
+"""Open format 2, whose estimators hold no assessor. Parts come and go as plain data."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from ._parts import State, class_of, part, saved_as, to_plain
+
+_COVERAGE_RULES = {
+    "ConformalSelectiveClassifier",
+    "GammaSelectiveClassifier",
+    "PercentileSelectiveClassifier",
+}
+RULES = _COVERAGE_RULES | {
+    "CostSelectiveClassifier",
+    "RiskControlledClassifier",
+    "SetSizeClassifier",
+}
+WRAPPERS = RULES | {
+    "CounterfactualMarginClassifier",
+    "DeferringClassifier",
+    "SelectiveRegressor",
+}
+# Attributes that an older file may lack, by class.
+_DEFAULTS: dict[str, State] = {
+    "BoundarySearch": {"fit_queries": None},
+    "DeferringClassifier": {"_sample": None},
+    "DynamicSelectionClassifier": {"confidence": None},
+    "Explanation": {"_details": None},
+    "Explanations": {"_no_rows": None},
+    "SelectiveRegressor": {
+        "max_error": None,
+        "confidence_level": 0.95,
+        "tolerance": None,
+        "_sample": None,
+    },
+}
+_CHANCE = "a chance of being wrong estimated at {error_probability:chance}"
+_CAUSES: dict[str, State] = {
+    "ambiguous": {"heading": "too close to call"},
+    "capacity": {"heading": "among the least sure of its batch"},
+    "costly": {
+        "heading": "an error would be costly",
+        "risk": _CHANCE + ", and an expected cost of {expected_cost}",
+    },
+    "deferred": {"heading": "a person is likelier to be right"},
+    "no_counterfactual": {"heading": "confidence unknown"},
+    "novel": {"heading": "unlike the known rows"},
+    "outcomes": {
+        "heading": "past outcomes contradict the model",
+        "risk": _CHANCE,
+        "factors_from": "past outcomes",
+    },
+    "uncertain": {"heading": "a large error is likely"},
+}
+
+
+def upgrade_format_2(ours: set[str], state: State) -> State:
+    """Return a state in format 3. `ours` names the object's public classes."""
+    state = dict(state)
+    for name in ours:
+        state = _DEFAULTS.get(name, {}) | state
+    if ours & WRAPPERS and "_model" in state:
+        _gather_assessor(ours, state)
+    if ours & RULES and "_calibration" in state:
+        state["_calibration"] = _upgrade_calibration(ours, state)
+    state.pop("_profile", None)
+    if "DeferringClassifier" in ours and "_model_skill" in state:
+        state["_skills"] = part(
+            "forest skills",
+            features=state.pop("_features"),
+            model=state.pop("_model_skill"),
+            experts=state.pop("_expert_skills"),
+        )
+    if "Explanation" in ours:
+        state["_facts"] = _upgrade_facts(state["_facts"])
+    return state
+
+
+def _gather_assessor(ours: set[str], state: State) -> None:
+    """Move the estimator's fitted parts into an assessor."""
+    model, schema = state.pop("_model"), state.pop("_schema")
+    confidence = state.get("confidence_")
+    if "SelectiveRegressor" in ours:
+        confidence = part(
+            "variance",
+            model=model,
+            schema=schema,
+            features=state.pop("_features"),
+            estimator=state["variance_estimator_"],
+        )
+    state["_assessor"] = part(
+        "assessor",
+        model=model,
+        schema=schema,
+        confidence=confidence,
+        replay=state.pop("_replay"),
+        fingerprints=state.pop("_fingerprints", np.zeros(0, np.uint64)),
+        regresses="SelectiveRegressor" in ours,
+        seed=state.pop("_seed", 0),
+        by=state.get("by"),
+        break_ties=state.get("break_ties", False),
+        detector=state.pop("_detector", None),
+        for_reasons=state.pop("_explainers_distance", None),
+        set_classes=state["classes_"] if "SetSizeClassifier" in ours else None,
+        adds_positive="PlugInRuleAUC" in ours,
+    )
+
+
+def _upgrade_calibration(ours: set[str], state: State) -> State:
+    """The calibration takes over the promises, and the profile of the columns."""
+    calibration: State = dict(state["_calibration"], profile=_profile(state))
+    rows = calibration["rows"]
+    calibration["rows"] = rows | {"cause": None}  # no decision reads it
+    if "PlugInRuleAUC" in ours:
+        calibration["is_positive"] = rows["truth"] == state["classes_"][1]
+    promises: State = {}
+    if ours & _COVERAGE_RULES:
+        is_conformal = "ConformalSelectiveClassifier" in ours
+        promises = {
+            "review_rate": float(1 - Fraction(str(state["coverage"]))),
+            "is_guaranteed": is_conformal,
+            "by_group": is_conformal
+            and state["by"] is not None
+            and state["novelty"] is None,
+        }
+        calibration["bounds_error"] = (
+            state.get("cv") is None and "PlugInRuleAUC" not in ours
+        )
+    elif "SetSizeClassifier" in ours:
+        promises = {"wrong_answers": float(1 - Fraction(str(state["confidence_level"])))}
+    elif "RiskControlledClassifier" in ours and calibration["fallback"]["tiebreak"] < 1:
+        promises = {
+            "error": state["max_error"],
+            "error_level": state["confidence_level"],
+            "is_certified": True,
+        }
+    return calibration | {"stated": part("promises", **promises)}
+
+
+def _profile(state: State) -> State | None:
+    """Format 1 has no profile, but a search has its random reference rows."""
+    explainer: Any = getattr(state["confidence_"], "explainer_", None)
+    if state.get("_profile") is not None or not hasattr(explainer, "reference_"):
+        return state.get("_profile")
+    reference = explainer.reference_
+    codes = reference.codes[: min(8_000, 2_000_000 // reference.codes.shape[1])]
+    return to_plain(class_of("profile").of(codes, reference.schema.categorical))
+
+
+def _upgrade_facts(facts: State) -> State:
+    """A cause now carries its own words."""
+    facts = dict(facts)
+    name, is_distance = facts["cause"] or "ambiguous", facts.pop("is_distance", True)
+    words = _CAUSES[name]
+    if name == "ambiguous" and not is_distance:
+        words = {"heading": "low confidence"}
+    columns = {key: facts.pop(key, None) for key in ("error_probability", "expected_cost")}
+    meaning = "distance to another label" if is_distance and facts["kind"] != "none" else ""
+    if columns["expected_cost"] is None:
+        columns = {}
+    else:
+        meaning = "one over the expected cost"
+    cause = part("cause", name=name, **words) if facts["cause"] else None
+    return facts | {"cause": cause, "columns": columns, "meaning": meaning}
+
+
+@saved_as("forest skills")
+@dataclass(frozen=True, eq=False)
+class ForestSkills:
+    """The skills of a `DeferringClassifier` as forests, on which its threshold was set."""
+
+    features: Any
+    model: Any
+    experts: list[Any]
+
+    def gains(self, codes: np.ndarray, rows: Any) -> np.ndarray:
+        """Return each expert's lead in accuracy over the model, by row and expert."""
+        inputs = self.features.standardise(codes)
+        experts = np.column_stack([forest.predict(inputs) for forest in self.experts])
+        inputs = np.column_stack([inputs, np.clip(rows.confidence, -1e30, 1e30)])
+        return experts - self.model.predict(inputs)[:, None]

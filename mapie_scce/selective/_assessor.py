@@ -1,0 +1,301 @@
+"""The assessor: all that is needed to turn rows into an `Assessment`, and no threshold."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from .._calibration import NOVEL, Assessment, Calibration, Decided
+from .._reasons import Reasoner, Request
+from .._reference import ModelCheck, Replay
+from .._saving import saved_as
+from .._table import (
+    Schema,
+    column_values,
+    conform,
+    count_rows,
+    read_table,
+    take_rows,
+    unseen_categories,
+    without_unseen,
+)
+from .._utils import ColumnOrFunction, Model, Table, fill_gaps, typed_like
+from ..confidence import BaseConfidence, BoundConfidence, fit_confidence
+from ..explanation import Explanations
+from ..models import (
+    ask_labels,
+    ask_probabilities,
+    ask_unchecked,
+    ask_values,
+    fit_model,
+    is_trained,
+)
+from ._fingerprints import tiebreak, warn_if_seen
+from ._fitting import split_rows
+from ._novelty import Detector
+
+# Of the labelled rows, for a confidence that learns from the model's errors.
+_KEPT_FROM_MODEL = 0.4
+
+
+@saved_as("assessor")
+@dataclass(frozen=True, eq=False)
+class Assessor:
+    """A model, the schema of its table, a fitted confidence, and what else a rule reads.
+
+    The confidence refers to this one model object, and to no copy of it.
+    """
+
+    model: Model
+    schema: Schema
+    confidence: BaseConfidence
+    replay: Replay | None = None  # to check the model, unless a search keeps such rows
+    regresses: bool = False
+    # Hashes of the rows of fit, to notice them among calibration rows.
+    fingerprints: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
+    # A search for reasons, fitted from the classifier's `explainer`.
+    for_reasons: BaseConfidence | None = None
+    # Options that add to each row's assessment.
+    seed: int = 0
+    by: ColumnOrFunction = None
+    break_ties: bool = False
+    detector: Detector | None = None
+    set_classes: np.ndarray | None = None  # add the distance to each of these
+    adds_positive: bool = False  # add the probability of the second class
+
+    @classmethod
+    def fit(
+        cls,
+        estimator: Model,
+        confidence: BaseConfidence,
+        schema: Schema,
+        X: Table,
+        y: ArrayLike | None,
+        rows: np.ndarray,
+        seed: int,
+        fit_params: Mapping[str, Any] | None = None,
+    ) -> tuple["Assessor", np.ndarray]:
+        """Fit the model, unless it is trained, and the confidence, on these rows of X.
+
+        Return the assessor and the model's classes.
+        """
+        labels = for_model = None if y is None else np.asarray(y)
+        model_rows = rows
+        if confidence.requires_labels and not is_trained(estimator):
+            # Its errors on its own training rows would say nothing.
+            for_model, known = fill_gaps(np.asarray(y))
+            labelled = rows[known[rows]]
+            model_rows = labelled[split_rows(len(labelled), _KEPT_FROM_MODEL, seed)[0]]
+            rows = np.setdiff1d(rows, model_rows)
+        model = fit_model(estimator, X, typed_like(for_model, y), model_rows, fit_params)
+        reference = take_rows(X, rows)
+        fit_confidence(
+            confidence, model, reference, None if labels is None else labels[rows]
+        )
+        bound = BoundConfidence(confidence, model)
+        classes = bound.classes(reference, labels)
+        replay = (
+            None
+            if bound.search
+            else Replay.record(model, schema, reference, regresses=False)
+        )
+        return cls(model, schema, confidence, replay, seed=seed), classes
+
+    @property
+    def bound(self) -> BoundConfidence:
+        return BoundConfidence(self.confidence, self.model)
+
+    def read(self, X: Table, owner: str, *, empty_allowed: bool = False) -> Table:
+        """Check a user's table, and return it aligned with that of fit.
+
+        The other methods take such rows. `owner` names the estimator in errors.
+        """
+        X = read_table(self.schema, X, owner, empty_allowed=empty_allowed)
+        unseen = unseen_categories(self.schema, X)
+        return without_unseen(self.schema, X, unseen) if unseen and self._reads_codes else X
+
+    def predict(self, X: Table) -> np.ndarray:
+        """Return the model's label, or a regressor's number, for each row."""
+        ask = ask_values if self.regresses else ask_labels
+        return ask(self.model, conform(self.schema, X))
+
+    def ask(self, method: str, X: Table) -> np.ndarray:
+        """Return what another method of the model gives, such as `predict_proba`."""
+        return ask_unchecked(self.model, method, conform(self.schema, X))
+
+    def assess(
+        self,
+        X: Table,
+        *,
+        stop_at: Calibration | None = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> Assessment:
+        """Return all that a rule needs to know of these rows.
+
+        With `stop_at`, a score need only be on the right side of its threshold there.
+        """
+        groups = self._given_groups(X)
+        return self.bound.map(
+            self._assess_chunk, X, groups, stop_at=stop_at, n_jobs=n_jobs, verbose=verbose
+        )
+
+    def score(self, X: Table, *, n_jobs: int | None = None, verbose: int = 0) -> np.ndarray:
+        """Return the confidence of each row, and nothing else."""
+        return self.bound.map(
+            self._score_chunk, X, n_jobs=n_jobs, verbose=verbose
+        ).confidence
+
+    def recall(self, X: Table, predictions: np.ndarray, scores: np.ndarray) -> Assessment:
+        """Assess rows whose predictions and confidences are known, with no query."""
+        return self._add_options(Assessment(predictions, scores), X, self._given_groups(X))
+
+    def accepts(self, calibration: Calibration, X: Table) -> np.ndarray:
+        """Say which of one chunk of made-up rows would get an answer. It never warns."""
+        return calibration.passes(self._assess_chunk(X, self._given_groups(X), calibration))
+
+    def tiebreak(self, X: Table) -> np.ndarray:
+        """Return a number in [0, 1) for each row, from its values and the seed."""
+        return tiebreak(self.schema, X, self.seed)
+
+    def explain(
+        self,
+        X: Table,
+        decided: Decided,
+        index: pd.Index,
+        request: Request,
+        calibration: Calibration,
+        classes: np.ndarray,
+        n_jobs: int | None = None,
+    ) -> Explanations:
+        """Return the reasons for these rows' decisions."""
+        reasoner = Reasoner(
+            self.schema,
+            request,
+            BoundConfidence(self.for_reasons or self.confidence, self.model).search,
+            classes.tolist(),
+            calibration.rows.confidence,
+            confidence=self.bound,
+            accepts=functools.partial(self.accepts, calibration),
+        )
+        novel = np.flatnonzero(decided.columns["cause"] == NOVEL.name)
+        unusual = {}
+        if self.detector and len(novel):
+            values = self.detector.unusual_values(take_rows(X, novel), request.names)
+            unusual = dict(zip(novel.tolist(), values, strict=True))
+        return reasoner.explain(X, decided, index, unusual, n_jobs)
+
+    def warn_if_seen(self, X: Table) -> bool:
+        """Say, with a warning, whether these rows were given to fit."""
+        return warn_if_seen(self.schema, self.fingerprints, X)
+
+    @cached_property
+    def stored_rows(self) -> Replay | None:
+        """Some rows of fit, with the model's answers at that time."""
+        search = self.bound.search
+        return search.replay() if search else self.replay
+
+    def check_model(self) -> ModelCheck | None:
+        """Ask the model about the stored rows again. Return None if there are none."""
+        if self.stored_rows is None:
+            return None
+        return self.stored_rows.check(self.model, regresses=self.regresses)
+
+    @cached_property
+    def _reads_codes(self) -> bool:
+        """Whether the model reads the codes of a `category` dtype, and not its values."""
+        rows = self.stored_rows
+        return rows is not None and rows.reads_codes(self.model, regresses=self.regresses)
+
+    def _score_chunk(self, X: Table) -> Assessment:
+        return self.bound.assess(conform(self.schema, X))
+
+    def _assess_chunk(
+        self, X: Table, groups: np.ndarray | None, stop_at: Calibration | None
+    ) -> Assessment:
+        """Ask the confidence about one chunk, and add what the rule reads."""
+
+        def thresholds(predictions: np.ndarray) -> np.ndarray:
+            assert stop_at is not None
+            return stop_at.cutoffs(
+                len(predictions), self._groups(groups, predictions)
+            ).score
+
+        table = conform(self.schema, X)
+        if self.set_classes is None:
+            rows = self.bound.assess(table, thresholds if stop_at else None)
+        else:
+            rows = self.bound.assess_by_class(table, self.set_classes)
+        if self.adds_positive:
+            rows = replace(rows, positive=_positive(ask_probabilities(self.model, table)))
+        return self._add_options(rows, X, groups)
+
+    def _add_options(
+        self, rows: Assessment, X: Table, groups: np.ndarray | None
+    ) -> Assessment:
+        """Add the group, the tiebreak and the normality, none of which costs a query."""
+        return replace(
+            rows,
+            group=self._groups(groups, rows.prediction),
+            tiebreak=self.tiebreak(X) if self.break_ties else None,
+            normality=self.detector.score(X) if self.detector else None,
+        )
+
+    def _given_groups(self, X: Table) -> np.ndarray | None:
+        return read_groups(self.by, self.schema, X)
+
+    def _groups(
+        self, given: np.ndarray | None, predictions: np.ndarray
+    ) -> np.ndarray | None:
+        return predictions if given is None and self.by is not None else given
+
+    def __sizeof__(self) -> int:
+        # Under joblib, Dask sends an argument to each worker once only if it looks large.
+        return super().__sizeof__() + self.fingerprints.nbytes
+
+
+def _positive(probabilities: np.ndarray) -> np.ndarray:
+    """Return the probability of the second of two classes."""
+    if probabilities.shape[1] != 2:
+        raise ValueError(
+            f"PlugInRuleAUC needs a model of two classes, and this one has "
+            f"{probabilities.shape[1]}. Use PlugInRule."
+        )
+    return probabilities[:, 1]
+
+
+def check_by(by: ColumnOrFunction, schema: Schema) -> None:
+    if not (by is None or callable(by) or _is_prediction(by)):
+        if not isinstance(by, str | int | np.integer):
+            raise TypeError(
+                "by must be 'prediction', a column name or a function of X; got a "
+                f"{type(by).__name__}. For groups kept outside X, pass a function "
+                "that looks them up by X's index."
+            )
+        schema.position(by, "by")
+
+
+def read_groups(by: ColumnOrFunction, schema: Schema, X: Table) -> np.ndarray | None:
+    """Return the groups, unless there are none or they wait for the predictions."""
+    if by is None or _is_prediction(by):
+        return None
+    if not callable(by):
+        return column_values(X, int(schema.places[schema.position(by, "by")]))
+    groups = np.array(
+        by(conform(schema, X) if isinstance(X, np.ndarray) else X), dtype=object
+    )
+    if groups.shape != (count_rows(X),):
+        raise ValueError(
+            f"by must return one group per row; it returned the shape {groups.shape} "
+            f"for {count_rows(X)} rows."
+        )
+    return groups
+
+
+def _is_prediction(by: ColumnOrFunction) -> bool:
+    return isinstance(by, str) and by == "prediction"
