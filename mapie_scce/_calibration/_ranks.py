@@ -57,7 +57,10 @@ class Ranks:
         """Return how many of these ranks lie at or below each of the others."""
         scores = np.sort(self.score)
         if not self.tiebreak.any():
-            return np.searchsorted(scores, others.score, "right")
+            order = np.argsort(others.score)  # a search for sorted values is far quicker
+            counts = np.empty(len(others), dtype=np.intp)
+            counts[order] = np.searchsorted(scores, others.score[order], "right")
+            return counts
         tiebreaks = np.sort(self.tiebreak)
 
         def as_integers(ranks: Ranks) -> np.ndarray:

@@ -18,13 +18,7 @@ from .._table import (
     take_rows,
 )
 from .._utils import Array, Table, match_device, to_numpy
-from ..models import (
-    ask_labels,
-    ask_on_device,
-    ask_probabilities,
-    is_outage,
-    takes_tensors,
-)
+from ..models import ask_labels, ask_on_device, ask_probabilities, is_outage, takes_tensors
 from ._constraints import ask_valid, derive
 from ._domain import snap
 from ._rows import Reference

@@ -6,15 +6,7 @@ import numpy as np
 import pandas as pd
 
 from .._saving import saved_as
-from .._table import (
-    Encoded,
-    Schema,
-    as_table,
-    count_rows,
-    refuse_sparse,
-    spread,
-    take_rows,
-)
+from .._table import Encoded, Schema, as_table, count_rows, refuse_sparse, spread, take_rows
 from .._utils import Label, Model, Table, warn
 from ..models import as_classifier, ask_labels
 from ._constraints import Constraints

@@ -82,7 +82,7 @@ class ErrorModel:
 
     def doubts(self, codes: np.ndarray, labels: np.ndarray, base: np.ndarray) -> Doubts:
         """A label that is no known class counts as surely wrong."""
-        scores = self.outcomes.scores(self.slots.locate(codes))
+        scores = self.outcomes.scores(self.slots.locate_rows(codes))
         leads = _leads(scores, labels) - self.typical_leads
         from_base = -self.weights[1] * self._compress(base)
         from_outcomes = -self.weights[2] * leads[0] - self.weights[3] * leads[1]
@@ -101,7 +101,7 @@ class ErrorModel:
 
     def factors(self, codes: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Return how far each cell speaks for the label, against the likeliest other."""
-        cells, rows = self.slots.locate(codes), np.arange(len(codes))
+        cells, rows = self.slots.locate_rows(codes), np.arange(len(codes))
         scores = self.outcomes.scores(cells).sum(axis=0)
         mask = labels[:, None] == np.arange(scores.shape[1])
         effects = np.array([cells.read(mask) for mask in self.outcomes.effects])

@@ -72,7 +72,8 @@ class Slots:
         start = columns * _SEARCH_WIDTH
         missing = xp.isnan(values)
         number = xp.clip(xp.where(missing, 0.0, values), -1e300, 1e300)
-        at, step = start, _SEARCH_WIDTH // 2
+        most_knots = int(xp.max(xp.where(self.categorical, 1, self.sizes)))
+        at, step = start, 2 ** (most_knots - 1).bit_length() // 2
         while step:
             at = at + step * (knots[at + step] <= number)
             step //= 2
@@ -90,6 +91,26 @@ class Slots:
         # An unseen category counts as a missing one.
         index = xp.where(missing | (index < 0) | (index > sizes), sizes, index)
         return Cells(self.first[columns] + index, fraction, beyond)
+
+    def locate_rows(self, codes: np.ndarray) -> Cells:
+        """As `locate` for a numpy matrix, but a column at a time, which is quicker."""
+        if codes.shape[1] > len(codes) // 16:  # the loop would cost more than it saves
+            return self.locate(codes)
+        index, (fraction, beyond) = (
+            np.empty(codes.T.shape, np.int64),
+            np.zeros((2, *codes.T.shape)),
+        )
+        for j, values in enumerate(np.ascontiguousarray(codes.T)):
+            size, knots = self.sizes[j], self.knots[j]
+            if self.categorical[j]:
+                index[j] = np.where((values >= 0) & (values <= size), values, size)
+            elif values.min() >= knots[0] and values.max() <= knots[size - 1]:  # so no gap
+                index[j] = at = knots[:size].searchsorted(values, "right") - 1
+                fraction[j] = (values - knots[at]) / np.diff(knots[: size + 1])[at]
+            else:
+                slot, fraction[j], beyond[j] = self.locate(values, np.array([j]))
+                index[j] = slot - self.first[j]
+        return Cells((index + self.first[:, None]).T, fraction.T, beyond.T)
 
     def locate_all(self, codes: np.ndarray) -> Cells:
         """As `locate`, a block at a time, so that its temporary arrays stay small."""

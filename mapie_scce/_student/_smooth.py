@@ -29,11 +29,14 @@ class SmoothStudent:
         """Return a score per class. `hidden` saves computing it."""
         xp = array_namespace(cells.slot)
         hidden = self.hidden(cells) if hidden is None else hidden
+        n_classes = self.effects.shape[0]
         sums = [
             xp.sum(on_grid(cells.read(self.effects[k]), _BITS), axis=1)
-            for k in range(self.effects.shape[0])
+            for k in range(int(n_classes == 2), n_classes)
         ]
-        network = xp.clip(hidden, 0.0, None) @ self.second
+        if n_classes == 2:  # the first class has no effects
+            sums.insert(0, xp.zeros_like(sums[0]))
+        network = xp.maximum(hidden, xp.zeros_like(hidden[:1])) @ self.second
         return xp.stack(sums, axis=1) + self.effects[:, -1] + network
 
     def network_inputs(self, cells: Cells) -> Array:

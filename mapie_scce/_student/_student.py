@@ -17,7 +17,7 @@ from ._probing import Probes, probe
 from ._slots import Cells, Slots
 from ._trees import Boosting, boost
 
-_BLOCK_ROWS = 1_024  # so that the work stays in the processor's cache
+_BLOCK_ROWS = 2_048  # so that the work stays in the processor's cache
 _BOOSTING = Boosting(
     n_trees=80, depth=5, rate=0.3, penalty=10, rows_per_tree=4096, noise=0.1
 )
@@ -66,9 +66,11 @@ class Student(AnchoredStudent):
 
     def _blend(self, codes: np.ndarray) -> np.ndarray:
         """Average the smooth part's scores with those of the trees."""
-        cells = self.slots.locate(codes)
+        cells = self.slots.locate_rows(codes)
         features = self.network_inputs(cells)
-        scores = self.scores(cells, features @ self.first[:-1] + self.first[-1]) / self.unit
+        hidden = features @ self.first[:-1]
+        hidden += self.first[-1]
+        scores = self.scores(cells, hidden) / self.unit
         if self.trees is None:
             return scores
         return (scores + self.trees.scores(features) / self.tree_unit) / self.blend_unit

@@ -5,6 +5,7 @@ array operations score them.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,12 +41,12 @@ class Trees:
     def scores(self, inputs: np.ndarray) -> np.ndarray:
         """Return a score per row and class. Of two classes, the first scores 0."""
         n_classes, n_trees, n_leaves = self.leaves.shape
-        starts = np.arange(n_trees)[:, None] * n_leaves
+        starts = np.arange(n_trees, dtype=np.uint16)[:, None] * n_leaves
         scores = np.zeros((len(inputs), max(n_classes, 2)))
         for rows in gen_batches(len(inputs), _BLOCK_ROWS):
             index = starts + self._leaves_of(inputs[rows])
             for k, leaves in enumerate(self.leaves):
-                scores[rows, k - n_classes] = leaves.take(index).sum(axis=0)
+                scores[rows, k - n_classes] = leaves.take(index, mode="wrap").sum(axis=0)
         return scores
 
     def contributions(self, inputs: np.ndarray, background: np.ndarray) -> np.ndarray:
@@ -74,12 +75,26 @@ class Trees:
 
     def _leaves_of(self, inputs: np.ndarray) -> np.ndarray:
         """Return the leaf that each row reaches, by tree and row."""
-        by_feature = np.ascontiguousarray(inputs.T, dtype=np.float32)
+        features, thresholds, split_of = self._splits
+        used, features = np.unique(features, return_inverse=True)
+        by_feature = inputs.T[used].astype(np.float32)
+        goes_right = (by_feature[features] > thresholds[:, None]).view(np.uint8)
         leaf = np.zeros((self.leaves.shape[1], len(inputs)), dtype=np.uint8)
-        for features, thresholds in zip(self.features, self.thresholds, strict=True):
+        for splits in split_of:
             leaf += leaf
-            leaf += (by_feature[features] > thresholds[:, None]).view(np.uint8)
+            leaf += goes_right[splits]
         return leaf
+
+    @cached_property
+    def _splits(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The distinct splits, which many trees share, and which one each level uses."""
+        pairs = np.stack([self.features.ravel(), self.thresholds.ravel()])
+        (features, thresholds), index = np.unique(pairs, axis=1, return_inverse=True)
+        return (
+            features.astype(np.intp),
+            thresholds.astype(self.thresholds.dtype),
+            index.reshape(self.features.shape),
+        )
 
 
 def boost(

@@ -41,6 +41,8 @@ def infer_kind(column: pd.Series, name: Hashable) -> str:
 
 
 def distinct_values(column: pd.Series, name: Hashable) -> list[Cell]:
+    if isinstance(column.dtype, pd.StringDtype):  # twice as quick
+        return [value for value in column.unique().tolist() if isinstance(value, str)]
     return _factorize(column, name)[1]
 
 

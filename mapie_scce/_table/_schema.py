@@ -11,14 +11,7 @@ import pandas as pd
 from .._saving import saved_as
 from .._utils import ColumnWords, Table
 from . import _columns, _dtypes, _polars
-from ._containers import (
-    as_table,
-    columns_of,
-    container_of,
-    is_sparse,
-    names_of,
-    take_rows,
-)
+from ._containers import as_table, columns_of, container_of, is_sparse, names_of, take_rows
 from ._hashing import hash_rows
 from ._respelling import Spellings
 

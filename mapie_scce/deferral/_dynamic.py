@@ -10,14 +10,7 @@ from sklearn.cluster import KMeans
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import check_scalar
 
-from .._table import (
-    Encoded,
-    Features,
-    as_table,
-    count_rows,
-    refuse_sparse,
-    take_rows,
-)
+from .._table import Encoded, Features, as_table, count_rows, refuse_sparse, take_rows
 from .._utils import (
     Model,
     Seed,

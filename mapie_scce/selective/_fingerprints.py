@@ -3,15 +3,7 @@
 import numpy as np
 from sklearn.utils import gen_batches
 
-from .._table import (
-    Encoded,
-    Schema,
-    count_rows,
-    hash_rows,
-    is_sparse,
-    take_rows,
-    uniform,
-)
+from .._table import Encoded, Schema, count_rows, hash_rows, is_sparse, take_rows, uniform
 from .._utils import Table, warn
 
 _TIE_STREAM = 1

@@ -41,8 +41,8 @@ class SetSizeClassifier(BaseSelectiveClassifier):
     random_state : int, RandomState or None, default=None
         Seeds the split, the tie-breaking, and an explainer or detector with no seed.
     explainer : BaseExplainer, default=None
-        Finds the reasons of `explain`, for a confidence that has none of its own, such
-        as `SoftmaxResponse`. It changes no decision.
+        Finds the reasons. Its constraints and `fit_queries` also bind a confidence that
+        names no explainer of its own.
 
     Attributes
     ----------
