@@ -18,6 +18,7 @@ from .deferral import (
     DynamicSelectionClassifier,
 )
 from .explanation import Explanation, Explanations, Triage
+from .ledger import Ledger
 from .models import BlackBox, QueryBudgetExceeded, RemoteModel, ScoreModel
 from .monitoring import Monitor
 from .selective import (
@@ -56,6 +57,7 @@ __all__ = [
     "Explanation",
     "Explanations",
     "GammaSelectiveClassifier",
+    "Ledger",
     "Monitor",
     "OutcomeConfidence",
     "PercentileSelectiveClassifier",

@@ -1,4 +1,4 @@
-"""A nightly job, end to end. It needs pyarrow, and writes to the current folder."""
+"""A nightly job, end to end. It writes to the current folder."""
 
 import io
 import json
@@ -28,15 +28,16 @@ def make_loans(n_rows, seed):
     income, amount = rng.normal(50, 15, n_rows).round(1), rng.integers(1, 40, n_rows) * 500
     sector = rng.choice(["farming", "retail", "health"], n_rows, p=[0.1, 0.5, 0.4])
     means = income - amount / 1000 - 15 * (sector == "farming") + rng.normal(0, 5, n_rows)
-    X = pd.DataFrame({"income": income, "amount": amount, "sector": sector})
-    return X, np.where(means > 30, "repays", "defaults")
+    ids = [f"APP-{seed}-{i:04}" for i in range(n_rows)]
+    X = pd.DataFrame({"income": income, "amount": amount, "sector": sector}, ids)
+    return X, pd.Series(np.where(means > 30, "repays", "defaults"), ids)
 
 
 server = ThreadingHTTPServer(("127.0.0.1", 0), Vendor)
 threading.Thread(target=server.serve_forever, daemon=True).start()
 X_past, y_past = make_loans(4000, seed=0)
 X_new, y_late = make_loans(5000, seed=1)
-X_new.to_parquet("tonight.parquet")
+X_new.to_csv("tonight.csv", index_label="applicant")
 
 
 def ask_vendor(X):
@@ -55,25 +56,25 @@ confidence = ms.OutcomeConfidence(error_costs=[[0, 5], [1, 0]], exposure="amount
 clf = ms.ConformalSelectiveClassifier(
     vendor, coverage=0.85, confidence=confidence, random_state=0
 ).fit(X_past, y_past)
-joblib.dump(ms.Monitor(clf.with_model(None)), "monitor.joblib")
+joblib.dump(ms.Monitor(clf).with_model(None), "monitor.joblib")
 print(f"Fitting billed {vendor.n_queries_:,} rows.")
 
-# Every night: load, decide, write the queue, check, and save.
-monitor = joblib.load("monitor.joblib")
-monitor.clf.estimator_ = vendor
-X = pd.read_parquet("tonight.parquet")
-tonight = monitor.clf.triage(X, spot_checks=50)
-tonight.decisions.to_parquet("decisions.parquet")
+# Every night: load, decide, record, write the queue, check, and save.
+monitor = joblib.load("monitor.joblib").with_model(vendor)
+ledger = ms.Ledger("lending.db")
+X = pd.read_csv("tonight.csv", index_col="applicant")
+tonight = monitor.clf.triage(X, spot_checks=50, batch="2027-03-03")
+ledger.record(X, tonight, model="v7")
 tonight.queue.to_html("review.html")
-print(f"{len(tonight.queue)} rows are queued. The first: {tonight.queue[0].text}")
-print(monitor.update(X, tonight.decisions))
-monitor.clf.estimator_ = None
-joblib.dump(monitor, "monitor.joblib")
+print(monitor.sync(ledger))
+joblib.dump(monitor.with_model(None), "monitor.joblib")
 
-# When outcomes arrive.
-print(monitor.record_outcomes(pd.read_parquet("decisions.parquet"), y_late))
-joblib.dump(monitor, "monitor.joblib")
+# When outcomes arrive: by ID, of any nights, in any order.
+ledger.add_outcomes(y_late.sample(frac=1, random_state=0))
+print(monitor.sync(ledger))
 monitor.to_html("monitor.html")
+first = tonight.queue.to_frame().index[0]
+print(first, *ledger.lookup(first)["text"])
 
 server.shutdown()
 server.server_close()

@@ -1,6 +1,6 @@
 """Arrays only: ranks, cutoffs, groups, p-values and bounds."""
 
-from ._assessment import LOW_CONFIDENCE, NOVEL, Assessment, Cause
+from ._assessment import CAPACITY, INVALID, LOW_CONFIDENCE, NOVEL, Assessment, Cause
 from ._band import Band
 from ._bounds import chance_of_rise, interval, upper_bound
 from ._calibration import Calibration, Promises, warn_if_selected

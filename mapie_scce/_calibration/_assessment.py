@@ -26,6 +26,7 @@ class Cause(NamedTuple):
 
 LOW_CONFIDENCE = Cause("ambiguous", "low confidence")
 NOVEL = Cause("novel", "unlike the known rows")
+INVALID = Cause("invalid_label", "the model gave no valid label")
 CAPACITY = Cause("capacity", "among the least sure of its batch")
 
 
@@ -38,7 +39,7 @@ class Assessment:
     confidence: np.ndarray
 
     # From a confidence.
-    found: np.ndarray | None = None  # the score is the distance to a counterfactual
+    found: np.ndarray | None = None  # the score rests on a counterfactual
     failed: np.ndarray | None = None  # a search for one found none
     search_error: np.ndarray | None = None  # and raised this
     unstable: np.ndarray | None = None  # the model contradicted itself
@@ -49,6 +50,7 @@ class Assessment:
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)  # shown by decide
 
     # From the assessor.
+    invalid: np.ndarray | None = None  # the prediction is none of the declared classes
     tiebreak: np.ndarray | None = None
     group: np.ndarray | None = None
     normality: np.ndarray | None = None  # lower is stranger
@@ -57,6 +59,7 @@ class Assessment:
     # From the true labels.
     truth: np.ndarray | None = None
     wrong: np.ndarray | None = None
+    unit: np.ndarray | None = None  # rows with the same one are not independent
     labelled: np.ndarray | None = None  # elsewhere, truth and wrong mean nothing
 
     def __len__(self) -> int:
@@ -70,6 +73,10 @@ class Assessment:
     def cause_positions(self) -> np.ndarray:
         """Each row's position in `causes`."""
         return np.zeros(len(self), np.int8) if self.cause is None else self.cause
+
+    @property
+    def is_invalid(self) -> np.ndarray:
+        return np.zeros(len(self), dtype=bool) if self.invalid is None else self.invalid
 
     def with_truth(self, y: np.ndarray) -> "Assessment":
         """Add the true labels, of which some may be missing."""

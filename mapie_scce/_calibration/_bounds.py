@@ -42,7 +42,11 @@ def chance_of_rise(
 
 
 def bound_with_ties(
-    wrong: np.ndarray, accepted: np.ndarray, edges: list[np.ndarray], risk: float
+    wrong: np.ndarray,
+    accepted: np.ndarray,
+    edges: list[np.ndarray],
+    risk: float,
+    units: np.ndarray | None = None,
 ) -> float:
     """Bound the error of accepted rows; `edges` mark those exactly at a threshold.
 
@@ -52,10 +56,14 @@ def bound_with_ties(
     """
     tied = accepted & np.any(edges, axis=0)
     strict, n = accepted & ~tied, len(wrong)
+    worth = 1 if units is None else _worth_of_a_row(wrong[accepted], units[accepted])
+
+    def error_of(rows: np.ndarray, risk: float) -> float:
+        return float(upper_bound(worth * wrong[rows].sum(), worth * rows.sum(), risk))
+
     if all(edge.sum() <= 1 for edge in edges):
-        return float(upper_bound(wrong[strict].sum(), strict.sum(), risk))
-    strict_error = upper_bound(wrong[strict].sum(), strict.sum(), risk / 2)
-    tied_error = upper_bound(wrong[tied].sum(), tied.sum(), risk / 6)
+        return error_of(strict, risk)
+    strict_error, tied_error = error_of(strict, risk / 2), error_of(tied, risk / 6)
     if not strict.any():
         # Rows above the threshold can still turn up, and could all be wrong.
         strict_error = min(tied_error + upper_bound(0, n, risk / 2) / accepted.mean(), 1)
@@ -64,3 +72,12 @@ def bound_with_ties(
     least_accepted = accepted.mean() - np.sqrt(np.log(6 / risk) / (2 * n))  # DKW
     weight = most_tied / max(least_accepted, most_tied)
     return float(strict_error + weight * max(tied_error - strict_error, 0))
+
+
+def _worth_of_a_row(wrong: np.ndarray, units: np.ndarray) -> float:
+    """Return one over the design effect: below 1 where a unit's rows err together."""
+    if not wrong.any() or wrong.all():
+        return len(np.unique(units)) / max(len(units), 1)
+    residuals = wrong - wrong.mean()
+    together = np.square(np.bincount(units, residuals)).sum()
+    return float(residuals @ residuals / max(together, residuals @ residuals))

@@ -1,8 +1,10 @@
 """A rule applied to calibration rows. It knows no model and no estimator."""
 
+import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +16,7 @@ from .._utils import warn
 from ._assessment import Assessment
 from ._bounds import bound_with_ties
 from ._cutoffs import conformal_cutoff, rows_needed
-from ._ranks import ACCEPT_ALL, Cutoff, Ranks, members
+from ._ranks import ACCEPT_ALL, REJECT_ALL, Cutoff, Ranks, members
 
 _NEARLY_ALL, _CHANCE = 0.95, 1e-5
 
@@ -29,6 +31,7 @@ class Promises(NamedTuple):
     error: float | None = None  # at most, among the answers
     error_level: float = 0.95  # the confidence in that
     is_certified: bool = False  # or else it is a bound from the calibration rows
+    is_users_limit: bool = False  # the monitor's `max_error`, and so no promise of ours
     wrong_answers: float | None = None  # at most, among all rows
 
 
@@ -46,6 +49,7 @@ class Calibration:
     least_normality: float = -np.inf
     stated: Promises = Promises()  # noqa: RUF009
     bounds_error: bool = False  # whether the cutoffs ignore the labels, as a bound needs
+    void: str = ""  # why the rows no longer bound the error, if they do not
     profile: Profile | None = None  # of the columns of the rows, unless they were sparse
 
     @classmethod
@@ -91,7 +95,38 @@ class Calibration:
     @property
     def group_thresholds(self) -> dict[Any, float]:
         thresholds = {group: cutoff.score for group, cutoff in self.own_cutoffs}
-        return thresholds | dict.fromkeys(self.small_groups, self.fallback.score)
+        small = [group for group in self.small_groups if group not in thresholds]
+        return thresholds | dict.fromkeys(small, self.fallback.score)
+
+    @cached_property
+    def digest(self) -> str:
+        """Tells this fit and calibration from others. Adapting the threshold keeps it."""
+        contents = self.rows.confidence.astype("<f8").tobytes()
+        aims = self.stated.review_rate, self.stated.error, self.stated.wrong_answers
+        return hashlib.sha256(contents + ascii(aims).encode()).hexdigest()[:16]
+
+    def adapted(self, recent: Assessment, level: float) -> "Calibration":
+        """Return a copy that rejects the least sure `level` of these rows, by group."""
+
+        def cutoff(rows: Assessment) -> Cutoff:
+            if not 0 < level < 1:
+                return ACCEPT_ALL if level <= 0 else REJECT_ALL
+            return rows.ranks.at(rows.ranks.order()[int(level * len(rows))])
+
+        groups = [] if recent.group is None else members(recent.group)
+        return replace(
+            self,
+            threshold=cutoff(recent).score,
+            fallback=cutoff(recent),
+            own_cutoffs=tuple(
+                (g, cutoff(recent.take(at))) for g, at in groups if len(at) >= 30
+            ),
+            small_groups=tuple(self.group_thresholds),
+            pools=True,
+            least_normality=self.least_normality if level > 0 else -np.inf,
+            stated=self.stated._replace(is_guaranteed=False, by_group=False),
+            void="the monitor has moved the threshold. Measure the error with spot checks.",
+        )
 
     def cutoffs(self, n_rows: int, groups: np.ndarray | None) -> Ranks:
         """Return the cutoff of each row."""
@@ -117,7 +152,7 @@ class Calibration:
 
     def passes(self, rows: Assessment) -> np.ndarray:
         """Say which rows get an answer."""
-        return self.is_sure(rows) & ~self.is_novel(rows)
+        return self.is_sure(rows) & ~self.is_novel(rows) & ~rows.is_invalid
 
     def p_values(self, rows: Assessment) -> np.ndarray:
         """Rank each row among the calibration rows that set its threshold."""
@@ -136,12 +171,15 @@ class Calibration:
 
     def promises(self) -> Promises:
         """Return what the rule has `stated`, with the error bound if the rows give one."""
+        if self.void:
+            return self.stated._replace(error=None, is_certified=False, wrong_answers=None)
         if self.bounds_error and self.rows.wrong is not None:
             return self.stated._replace(error=self.error_bound(1 - self.stated.error_level))
         return self.stated
 
     def error_bound(self, risk: float) -> float:
         """Bound the error of accepted rows, if the cutoffs were set without labels."""
+        self.refuse_if_void()
         rows = self.rows.with_known_truth()
         if rows.wrong is None:
             raise ValueError(
@@ -160,9 +198,14 @@ class Calibration:
                 accepted[at],
                 [edge[at] for edge in edges],
                 risk / len(groups),
+                None if rows.unit is None else rows.unit[at],
             )
             for at in groups.values()
         )
+
+    def refuse_if_void(self) -> None:
+        if self.void:
+            raise ValueError(f"There is no error bound: {self.void}")
 
     def warn_of_unseen_groups(self, rows: Assessment) -> None:
         if rows.group is not None:

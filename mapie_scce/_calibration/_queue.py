@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils import check_scalar
 
 from .._utils import check_share, warn
-from ._assessment import CAPACITY, NOVEL, Assessment, Cause
+from ._assessment import CAPACITY, INVALID, NOVEL, Assessment, Cause
 from ._calibration import Calibration
 from ._ranks import Ranks, members
 
@@ -25,7 +25,7 @@ class Decided(NamedTuple):
     def causes(self) -> list[Cause | None]:
         """Return each row's cause with its words, or None if it gets an answer."""
         causes = [self.rows.causes[position] for position in self.rows.cause_positions]
-        others = {NOVEL.name: NOVEL, CAPACITY.name: CAPACITY}
+        others = {cause.name: cause for cause in (NOVEL, INVALID, CAPACITY)}
         for i, name in enumerate(self.columns.get("cause", ())):
             causes[i] = others.get(name, causes[i])
         pairs = zip(causes, self.columns["accepted"], strict=True)
@@ -83,8 +83,9 @@ def fill_queue(
     columns, rows = decided
     ranks = Ranks.of(calibration.ranking(rows), tiebreak)
     order = _order_by_urgency(ranks, rows.group, calibration.is_novel(rows))
-    if length is not None:
-        _reject_only(order[: length - spot_checks], decided)
+    order = order[np.argsort(~rows.is_invalid[order], kind="stable")]
+    if length is not None:  # a row with no valid label can never get an answer
+        _reject_only(order[: max(length - spot_checks, rows.is_invalid.sum())], decided)
     answered = columns["accepted"][order]
     # Seeded by the batch: a rerun draws the same rows, and another night others.
     rng = np.random.default_rng(int(tiebreak.view(np.uint64).sum()))
@@ -94,8 +95,12 @@ def fill_queue(
 
 
 def _cause_names(rows: Assessment, accepted: np.ndarray, novel: np.ndarray) -> np.ndarray:
-    names = np.array([*(cause.name for cause in rows.causes), NOVEL.name, ""], dtype=object)
-    return names[np.select([accepted, novel], [-1, -2], rows.cause_positions)]
+    causes = (*rows.causes, NOVEL, INVALID)
+    names = np.array([*(cause.name for cause in causes), ""], dtype=object)
+    chosen = np.select(
+        [accepted, rows.is_invalid, novel], [-1, -2, -3], rows.cause_positions
+    )
+    return names[chosen]
 
 
 def _order_by_urgency(

@@ -4,6 +4,7 @@ const tools = document.getElementById("tools");
 const queue = JSON.parse(tools.dataset.queue);
 const rows = [...document.querySelectorAll("details")];
 const searchable = [];
+const reviewer = tools.elements.reviewer;
 let isSaved = true;
 
 // One entry per row, so that two tabs do not overwrite each other.
@@ -88,7 +89,7 @@ function addForm(i) {
   const { verdict, note, next } = form.elements;
   form.querySelector("a").href = `#${rows[i].id}`;
   form.addEventListener("input", () => {
-    entries[i] = { verdict: verdict.value, note: note.value };
+    entries[i] = { verdict: verdict.value, note: note.value, reviewer: reviewer.value.trim(), time: new Date().toISOString() };
     stored(() => localStorage.setItem(keyOf(i), JSON.stringify(entries[i])));
     mark(i);
     showProgress();
@@ -129,9 +130,10 @@ function download() {
   const lines = rows.flatMap((_, i) => {
     if (i >= queue.size && !isDone(i) && !entries[i].note) return [];
     const index = queue.index[i].map((text, level) => cell(text, queue.numericIndex[level]));
-    return [[...index, cell(verdictOf(i), queue.numericClasses), cell(entries[i].note ?? "")]];
+    const signature = [queue.batch, entries[i].reviewer || reviewer.value.trim(), entries[i].time ?? ""].map((text) => cell(text));
+    return [[...index, cell(verdictOf(i), queue.numericClasses), cell(entries[i].note ?? ""), ...signature]];
   });
-  const text = [[...queue.header, "verdict", "note"], ...lines].map((line) => `${line}\r\n`).join("");
+  const text = [[...queue.header, "verdict", "note", "batch", "reviewer", "time"], ...lines].map((line) => `${line}\r\n`).join("");
   const link = document.createElement("a");
   link.href = URL.createObjectURL(new Blob(["\ufeff", text], { type: "text/csv" }));
   link.download = `verdicts-${queue.id.slice(0, 8)}.csv`;
@@ -142,6 +144,11 @@ const refresh = (i) => [mark, fill].forEach((show) => show(i));
 document.addEventListener("submit", (event) => event.preventDefault());
 document.addEventListener("toggle", (event) => addForm(rows.indexOf(event.target)), true);
 tools.addEventListener("input", filter);
+reviewer.defaultValue = stored(() => localStorage.getItem("mapie_scce:reviewer")) ?? "";
+reviewer.addEventListener("input", () => {
+  reviewer.defaultValue = reviewer.value; // so that clearing the filters keeps it
+  stored(() => localStorage.setItem("mapie_scce:reviewer", reviewer.value));
+});
 tools.elements.download.addEventListener("click", download);
 addEventListener("hashchange", followLink);
 addEventListener("beforeprint", () => rows.forEach(unpack));

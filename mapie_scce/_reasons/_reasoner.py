@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import gen_batches
 
-from .._calibration import Cause, Decided
+from .._calibration import INVALID, Cause, Decided
 from .._reference import Batch, positions_of
 from .._student import Student, find_factors
 from .._table import (
@@ -26,6 +26,7 @@ from .._utils import ColumnNames, ColumnWords, Label, Table, check_option, overr
 from ..confidence import BoundConfidence
 from ..explainers import Search
 from ..explanation import Change, Details, Explanation, Explanations, Factor, Facts
+from ..models import is_metered
 from ._changes import (
     changed_units,
     choose_changes,
@@ -151,6 +152,8 @@ class Reasoner:
                 spot_check=columns["spot_check"][i] if "spot_check" in columns else None,
                 meaning=decided.rows.meaning,
             )
+            if facts.cause == INVALID:  # there is no label to explain
+                facts = facts._replace(changes=(), factors=(), counterfactual_label=None)
             items.append(Explanation(facts, variants, i, self.scores, details))
         return items
 
@@ -163,6 +166,8 @@ class Reasoner:
             rows=int(np.clip(_CELLS // X.shape[1], _LEAST_ROWS, _MAX_ROWS)),
             n_jobs=chunking.n_jobs if n_jobs is None else n_jobs,
         )
+        if self.confidence and is_metered(self.confidence.model):
+            chunking = chunking._replace(threads=True)
         accepted = decided.columns["accepted"]
         parts = map_chunks(
             self._find,

@@ -18,7 +18,14 @@ from .._table import (
     take_rows,
 )
 from .._utils import Array, Table, match_device, to_numpy
-from ..models import ask_labels, ask_on_device, ask_probabilities, is_outage, takes_tensors
+from ..models import (
+    ask_labels,
+    ask_on_device,
+    ask_probabilities,
+    invalid_labels,
+    is_outage,
+    takes_tensors,
+)
 from ._constraints import ask_valid, derive
 from ._domain import snap
 from ._rows import Reference
@@ -112,6 +119,9 @@ class Batch:
     def flips(self, labels: Array, source: Array) -> Array:
         """Say which labels make a counterfactual of their `source` row."""
         flipped = labels != match_device(self.labels, labels)[source]
+        if len(self.classes) > len(self.reference.classes):  # some may be no labels at all
+            is_valid = ~invalid_labels(self.reference.model, self.classes)
+            flipped = flipped & match_device(is_valid, labels)[labels]
         return flipped if self.target == ANY_OTHER else flipped & (labels == self.target)
 
     @cached_property

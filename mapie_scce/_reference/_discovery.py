@@ -8,10 +8,9 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from .._table import Schema, quick_hash
+from .._table import Schema, has_many_values, quick_hash
 from .._utils import common_start
 
-_LEAST_IDENTIFIERS, _IDENTIFIER_SHARE = 20, 0.2
 _MAX_COLUMNS = 1_000  # the work grows with their square
 _LEAST_EVIDENCE = 30  # the contradictions that unrelated columns would show
 _FEW_VALUES, _ROWS_PER_VALUE = 20, 10
@@ -23,9 +22,7 @@ def find_identifiers(schema: Schema, codes: np.ndarray) -> np.ndarray:
     found = np.zeros(codes.shape[1], dtype=bool)
     for j in np.flatnonzero(schema.categorical):
         values = codes[~np.isnan(codes[:, j]), j]
-        found[j] = len(np.unique(values)) > max(
-            _LEAST_IDENTIFIERS, _IDENTIFIER_SHARE * len(values)
-        )
+        found[j] = has_many_values(len(np.unique(values)), len(values))
     return found
 
 

@@ -9,7 +9,7 @@ from array_api_compat import array_namespace
 
 from .._saving import saved_as
 from .._table import Schema, differs
-from .._utils import Array, Linked, Table, check_option
+from .._utils import Array, Linked, Table, check_option, warn
 from ._constraints import Constraints, by_column, positions_of, read_linked, try_functions
 from ._discovery import find_groups, find_identifiers, merge
 from ._links import Link
@@ -67,6 +67,13 @@ class Domain:
         identifiers[np.concatenate([np.flatnonzero(self.bounded), *groups])] = False
         if not np.all(identifiers | self.fixed):
             self.identifiers = identifiers
+        elif identifiers.any():
+            names = [schema.names[j] for j in np.flatnonzero(identifiers)]
+            warn(
+                f"The columns {names} hold free text or identifiers, and no other can be "
+                "changed, so a distance between rows says little. For text, use "
+                "confidence=TextDistance()."
+            )
         if linked is not None:
             groups += find_groups(schema, codes, free)
         self.links = [Link.observed(columns, codes) for columns in merge(groups, len(free))]

@@ -8,7 +8,7 @@ import pandas as pd
 from .._saving import saved_as
 from .._table import Encoded, Schema, as_table, count_rows, refuse_sparse, spread, take_rows
 from .._utils import Label, Model, Table, warn
-from ..models import as_classifier, ask_labels
+from ..models import as_classifier, ask_labels, invalid_labels
 from ._constraints import Constraints
 from ._domain import Domain
 
@@ -48,13 +48,21 @@ class Reference:
         self.schema = Schema(X)
         self.domain = Domain(self.schema, constraints, X)
         rows, predictions = self._sample(X, budget)
+        if (invalid := invalid_labels(self.model, predictions)).all():
+            raise ValueError(
+                f"The model gave {predictions.tolist()[0]!r}, and no label that is among "
+                "its classes=. List the labels as the model spells them."
+            )
+        if invalid.any():
+            rows, predictions = rows[~invalid], np.array(predictions[~invalid].tolist())
         self.labels, self.classes = pd.factorize(predictions)
         self.classes = self.classes.astype(predictions.dtype)
         if len(self.classes) < 2:
             raise OneClassError(
                 f"The model predicts one class, {self.classes.tolist()[0]!r}, on every "
-                "reference row, so there is no counterfactual to find. Pass rows on "
-                "which its labels differ, or check the model's threshold and sample_weight."
+                f"reference row (n_features={X.shape[1]}), so there is no counterfactual "
+                "to find. Pass rows on which its labels differ, or check the model's "
+                "threshold and sample_weight."
             )
         if len(self.classes) > MAX_CLASSES:
             raise ValueError(

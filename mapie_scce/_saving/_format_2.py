@@ -30,6 +30,14 @@ _DEFAULTS: dict[str, State] = {
     "DynamicSelectionClassifier": {"confidence": None},
     "Explanation": {"_details": None},
     "Explanations": {"_no_rows": None},
+    "Monitor": {
+        "adapt": False,
+        "max_error": None,
+        "ignore": [],
+        "min_shift": 0.0,
+        "_adapter": None,
+        "_marks": {},
+    },
     "SelectiveRegressor": {
         "max_error": None,
         "confidence_level": 0.95,
@@ -66,7 +74,8 @@ def upgrade_format_2(ours: set[str], state: State) -> State:
         _gather_assessor(ours, state)
     if ours & RULES and "_calibration" in state:
         state["_calibration"] = _upgrade_calibration(ours, state)
-    state.pop("_profile", None)
+    if ours & RULES:
+        state.pop("_profile", None)
     if "DeferringClassifier" in ours and "_model_skill" in state:
         state["_skills"] = part(
             "forest skills",

@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import optimize, special
 from threadpoolctl import threadpool_limits
 
 from .._reference import find_identifiers
 from .._saving import saved_as
-from .._table import Schema
+from .._table import Schema, hash_rows
 from .._utils import on_grid
 from ._estimate import leads_of
 from ._slots import Cells, Slots, one_input_per_column
@@ -58,15 +59,21 @@ class ErrorModel:
         labels: np.ndarray,
         base: np.ndarray,
         n_classes: int,
+        groups: np.ndarray | None = None,
     ) -> None:
-        """`truth` and the model's `labels` are class positions, in random order."""
+        """`truth` and the model's `labels` are class positions, in random order.
+
+        The rows of a group, and exact copies of a row, stay on one side of each fold.
+        """
         slots = Slots(schema, codes, find_identifiers(schema, codes))
         rng, cells, n = np.random.default_rng(0), slots.locate(codes), len(codes)
         finite = base[np.isfinite(base)] if np.isfinite(base).any() else np.zeros(1)
         low, self.centre, high = np.quantile(finite, [0.25, 0.5, 0.75]).tolist()
         self.slots, self.scale = slots, (high - low) / 2 or float(finite.std()) or 1.0
         scores = np.zeros((2, n, n_classes))
-        folds = [np.arange(n) % _FOLDS == k for k in range(_FOLDS) if n >= _LEAST_ROWS]
+        units = _units(codes, groups)
+        n_folds = min(_FOLDS, units.max() + 1) if n >= _LEAST_ROWS and units.any() else 0
+        folds = [units % n_folds == k for k in range(n_folds)]
         with threadpool_limits(1, "blas"):
             settings = n_classes, choose_penalty(slots, cells, truth, n_classes, folds), rng
             for out in folds:
@@ -120,6 +127,12 @@ def _leads(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.clip(
         [leads_of(of_model, labels) for of_model in scores], -_MAX_LEAD, _MAX_LEAD
     )
+
+
+def _units(codes: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """Number the groups, or else the distinct rows, in the order in which they appear."""
+    keys = hash_rows(codes, 0) if groups is None else groups
+    return pd.factorize(keys, use_na_sentinel=False)[0]
 
 
 def _fit_weights(inputs: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -1,9 +1,11 @@
 """The only code that knows table types and dtypes."""
 
 from ._chunks import Chunking, map_chunks
+from ._columns import has_many_values
 from ._containers import (
     as_table,
     column_values,
+    columns_of,
     count_rows,
     index_of,
     indexed_as,
@@ -17,7 +19,17 @@ from ._containers import (
 )
 from ._encoded import Encoded, conform, differs, table_from_codes
 from ._features import Features, spread
-from ._hashing import digest_rows, hash_rows, mix, quick_hash, uniform
-from ._profile import N_COMMON, Profile, profile_of, sample_rows
+from ._hashing import digest_rows, has_object_columns, hash_rows, mix, quick_hash, uniform
+from ._plain import (
+    as_key,
+    cell_texts,
+    from_json,
+    from_lines,
+    in_container,
+    layout_of,
+    to_json,
+    to_lines,
+)
+from ._profile import Profile, profile_of, sample_rows
 from ._reading import read_table, unseen_categories, with_shifted_codes, without_unseen
 from ._schema import Schema

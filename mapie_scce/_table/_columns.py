@@ -21,6 +21,7 @@ _KIND_OF_INFERRED = {
     "timedelta": "duration",
     "timedelta64": "duration",
 }
+_ZONE = r":\d\d(?:\.\d+)?\s*(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"  # after a time of day
 TIME_KINDS = ("date", "datetime", "duration")
 # Microseconds in a day, an hour, a minute, a second, a millisecond and itself.
 _TICKS = (86_400e6, 3_600e6, 60e6, 1e6, 1e3, 1.0)
@@ -70,6 +71,8 @@ def read_numbers(column: pd.Series, name: Hashable, kind: str) -> np.ndarray:
             return _read_microseconds(column, kind)
         if column.dtype.kind in "mM" and column.notna().any():
             raise ValueError(f"it holds times, such as {column.dropna().iloc[0]}")
+        if isinstance(column.dtype, pd.SparseDtype):
+            column = column.sparse.to_dense()
         if column.dtype == object:
             column = column.where(column.notna(), np.nan)
         if isinstance(column.dtype, np.dtype):
@@ -137,3 +140,21 @@ def _factorize(column: pd.Series, name: Hashable) -> tuple[np.ndarray, list[Cell
             "the X argument must be a string, a number, a boolean or a date."
         ) from error
     return positions, [v.item() if isinstance(v, np.generic) else v for v in values]
+
+
+def has_many_values(n_values: int, n_rows: float) -> bool:
+    """Say whether a category has so many values that they are names or free text."""
+    return n_values > max(20, 0.2 * n_rows)
+
+
+def check_zone(column: pd.Series, name: Hashable, had_zone: bool) -> None:
+    """Refuse times, as text or objects, that have a zone where those of fit had none."""
+    if column.dtype.kind == "M" or not len(texts := column.dropna().astype(str)):
+        return
+    has_zone = texts.str.contains(_ZONE).to_numpy(bool)
+    if (has_zone != had_zone).any():
+        raise ValueError(
+            f"Column {name!r} holds {texts[has_zone != had_zone].iloc[0]!r}, and had "
+            f"{'a' if had_zone else 'no'} time zone at fit. Parse it with pd.to_datetime, "
+            "and add or drop its time zone with tz_localize."
+        )

@@ -135,7 +135,7 @@ def with_index(result: Table, given: Table, index: pd.Index | None = None) -> Ta
 
 def with_column(result: Table, name: str, values: np.ndarray) -> Table:
     if container_of(result) == "polars":
-        return result.hstack(_polars.frame({name: values}))
+        return result.with_columns(_polars.frame({name: values}))
     return result.assign(**{name: values})
 
 

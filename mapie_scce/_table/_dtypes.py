@@ -1,5 +1,6 @@
 """Describe pandas dtypes in plain values, so that saved files hold no pandas object."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,16 @@ def describe(dtype: DType) -> tuple[Any, ...]:
         import pyarrow as pa
 
         return "arrow", pa.schema([("", dtype.pyarrow_dtype)]).serialize().to_pybytes()
+    if isinstance(dtype, pd.DatetimeTZDtype) and not _is_zone_name(dtype.tz):
+        return "zoned", dtype.unit, dtype.tz
+    if isinstance(dtype, pd.SparseDtype):
+        return "sparse", str(dtype.subtype), dtype.fill_value, None
     return "named", str(dtype)
+
+
+def _is_zone_name(zone: object) -> bool:
+    """Say whether `str(zone)` names the zone, which for dateutil's it does not."""
+    return re.fullmatch(r"[\w/+:-]+", str(zone)) is not None
 
 
 def rebuild(description: tuple[Any, ...]) -> Any:
@@ -33,7 +43,13 @@ def rebuild(description: tuple[Any, ...]) -> Any:
         import pyarrow as pa
 
         return pd.ArrowDtype(pa.ipc.read_schema(pa.py_buffer(value)).types[0])
-    return pd.api.types.pandas_dtype(value)
+    if family == "zoned":
+        return pd.DatetimeTZDtype(value, rest[0])
+    if family == "sparse":
+        return pd.SparseDtype(value, rest[0])
+    dtype = pd.api.types.pandas_dtype(value)
+    # Before pandas 3, "str" is numpy's text, in which a gap would become "nan".
+    return np.dtype(object) if dtype.kind == "U" else dtype
 
 
 def storage(dtype: DType) -> np.dtype:
@@ -57,3 +73,32 @@ def holds(dtype: DType, values: np.ndarray) -> bool:
         values = values[~np.isnan(values)]
     with np.errstate(invalid="ignore", over="ignore"):
         return np.array_equal(values.astype(held).astype(float), values, equal_nan=True)
+
+
+def at_width(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Return floats as float64, as a column that had this dtype at fit would hold them.
+
+    A number is what it prints as: 0.1 in single precision is 0.1, and not 0.10000000149.
+    """
+    if dtype.kind != "f" or values.dtype == dtype:
+        return values.astype(float, copy=False)
+    if values.dtype.itemsize < dtype.itemsize:
+        return as_printed(values).astype(dtype).astype(float, copy=False)
+    with np.errstate(over="ignore"):
+        narrow = values.astype(dtype)
+    return np.where(as_printed(narrow) == values, narrow, values).astype(float, copy=False)
+
+
+def as_printed(values: np.ndarray) -> np.ndarray:
+    """Return narrow floats as the float64 numbers that print the same."""
+    distinct, index = np.unique(values, return_inverse=True)
+    return distinct.astype(str).astype(float)[index].reshape(values.shape)
+
+
+def widen(codes: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Undo `at_width`, for a column that must be wider than its `dtype` at fit."""
+    if dtype.kind != "f":
+        return codes
+    with np.errstate(over="ignore"):
+        narrow = codes.astype(dtype)
+    return np.where(narrow == codes, as_printed(narrow), codes)

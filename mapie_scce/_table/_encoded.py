@@ -46,7 +46,9 @@ class Encoded:
             self.codes = codes
             self._columns = [pd.Series(np.full(len(codes), np.nan))] * codes.shape[1]
         elif self._plain_array:
-            self.codes = np.take(X, schema.places, axis=1).astype(float, order="C")
+            values = np.ascontiguousarray(np.take(X, schema.places, axis=1))
+            fitted = np.dtype(schema.array_dtype) if X.dtype.kind == "f" else X.dtype
+            self.codes = _dtypes.at_width(values, fitted)
         else:
             columns = columns_of(X)
             self._columns = [columns[position] for position in schema.places]
@@ -59,7 +61,9 @@ class Encoded:
         schema = self.schema
         if self._plain_array:
             in_order = np.take(codes, np.argsort(schema.places), axis=1)
-            return in_order.astype(self._array_dtype, copy=False)
+            if (fitted := np.dtype(schema.array_dtype)) != self._array_dtype:
+                return _dtypes.widen(in_order, fitted)
+            return in_order.astype(fitted, copy=False)
         if self._is_all_floats:  # as wide tables tend to be; a Series per column is slow
             in_order = np.take(codes, np.argsort(schema.places), axis=1)
             return pd.DataFrame(in_order, columns=pd.Index(schema.table_names), copy=False)
@@ -113,7 +117,8 @@ class Encoded:
     @cached_property
     def _is_all_floats(self) -> bool:
         return self.schema.container == "pandas" and all(
-            isinstance(writer, NumberWriter) and writer.dtype == np.dtype(float)
+            isinstance(writer, NumberWriter)
+            and writer.dtype == writer.fitted == np.dtype(float)
             for writer in self._writers
         )
 

@@ -1,14 +1,14 @@
 """Hashes and digests of rows: they come from the values, never from the position."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.utils import gen_batches
 
-from .._utils import Table
+from .._utils import Cell, Table
 from ._containers import columns_of, count_rows, names_of, refuse_sparse, take_rows
 
 _SIZE = 16  # bytes
@@ -54,12 +54,20 @@ def quick_hash(codes: np.ndarray) -> np.ndarray:
     return cells @ (salts | np.uint64(1))
 
 
-def digest_rows(X: Table, salt: str) -> list[bytes]:
-    """Digest the values and column names. Neither the index nor other rows count."""
+def digest_rows(X: Table, salt: str, *, raw: bool = False) -> list[bytes]:
+    """Digest the values and column names. Neither the index nor other rows count.
+
+    With `raw`, a numpy scalar in an object column is spelt as this numpy spells it.
+    """
     refuse_sparse(X)
     key, digests = _digest(ascii([salt, [str(name) for name in names_of(X)]])), []
     for rows in gen_batches(count_rows(X), max(_BLOCK_CELLS // X.shape[1], 1)):
-        cells = np.hstack([_cells(column) for column in columns_of(take_rows(X, rows))])
+        cells = np.hstack(
+            [
+                _cells(column, ascii if raw else _spelling)
+                for column in columns_of(take_rows(X, rows))
+            ]
+        )
         packed = np.ascontiguousarray(cells).view(f"V{cells[0].nbytes}").ravel().tolist()
         digests += [
             hashlib.blake2b(key + row, digest_size=_SIZE).digest() for row in packed
@@ -67,7 +75,7 @@ def digest_rows(X: Table, salt: str) -> list[bytes]:
     return digests
 
 
-def _cells(column: pd.Series) -> np.ndarray:
+def _cells(column: pd.Series, spell: Callable[[Cell], str]) -> np.ndarray:
     """Return two 64-bit words per cell."""
     if column.dtype.kind in "iuf":
         # As floats, because a gap in another row turns a column of integers into those.
@@ -75,19 +83,32 @@ def _cells(column: pd.Series) -> np.ndarray:
         bits = np.where(np.isnan(numbers), np.nan, numbers).view(np.uint64)
         cells = np.column_stack([bits, np.zeros_like(bits)])
         if (huge := np.abs(numbers) >= 2**53).any():
-            cells[huge] = _words(column[huge].tolist())
+            cells[huge] = _words(column[huge].tolist(), spell)
         return cells
     if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
         # One by one, since factorize would merge 1 and True.
-        return _words(column.where(column.notna(), None))
+        return _words(column.where(column.notna(), None), spell)
     index, values = column.factorize()
-    return _words([*values.tolist(), None])[index]
+    return _words([*values.tolist(), None], spell)[index]
 
 
-def _words(values: Iterable[Any]) -> np.ndarray:
-    digests = b"".join(_digest(ascii(value)) for value in values)
+def _words(values: Iterable[Cell], spell: Callable[[Cell], str]) -> np.ndarray:
+    digests = b"".join(_digest(spell(value)) for value in values)
     return np.frombuffer(digests, np.uint64).reshape(-1, 2)
 
 
 def _digest(text: str) -> bytes:
     return hashlib.blake2b(text.encode(), digest_size=_SIZE).digest()
+
+
+def _spelling(value: Cell) -> str:
+    """Return `ascii(value)`, with a numpy scalar as numpy 1 spelt it."""
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return "numpy." + repr(value).partition(".")[2]
+    if isinstance(value, np.number | np.bool_):
+        return str(value)
+    return ascii(value.item() if isinstance(value, np.generic) else value)
+
+
+def has_object_columns(X: Table) -> bool:
+    return any(column.dtype == object for column in columns_of(take_rows(X, slice(1))))

@@ -11,6 +11,16 @@ from .._utils import Table
 
 
 def to_pandas(column: Any) -> pd.Series:
+    if str(column.dtype).endswith("Int128"):  # numpy has no such type
+        import polars as pl
+
+        narrow = column.cast(pl.Int64, strict=False)
+        if narrow.null_count() > column.null_count():
+            raise ValueError(
+                f"Column {column.name!r} holds integers beyond 64 bits. Cast it to Float64 "
+                "or String."
+            )
+        column = narrow
     dtype = column.dtype
     if dtype.is_integer() and column.has_nulls():
         values, missing = column.fill_null(0).to_numpy(), column.is_null().to_numpy()

@@ -1,6 +1,6 @@
 """How a table's values are spread, in a few bins per column."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,21 +10,26 @@ from ._containers import count_rows, is_sparse, take_rows
 from ._encoded import Encoded
 from ._schema import Schema
 
-# A column's bins: its gaps, then 32 ranges or common categories, then rare categories.
-N_COMMON, _N_RARE = 32, 8
-N_BINS = 1 + N_COMMON + _N_RARE
+_N_MARKS, _N_QUANTILES, _N_COMMON, _N_NEW = 64, 31, 32, 8
 _MAX_ROWS, _MAX_CELLS = 20_000, 2_000_000
 _LEAST_COUNT = 5  # among the rows that choose the bins, for a category to have its own
+_WIDTH_SLACK = 2.0**-22  # a number may move by this share between float widths
 
 
 @saved_as("profile")
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """By column: the `marks` that end a range or name a category, and the rows per bin."""
+    """By column: the `marks` that end a range or name a category, and the rows per bin.
+
+    A column's first bin holds its gaps, and then comes a bin per mark. A category's last
+    mark stands for its `rare` values. Values that are new to it are spread over the bins
+    after that, so that a common new one stands out.
+    """
 
     categorical: np.ndarray
     marks: np.ndarray
     counts: np.ndarray
+    rare: list[np.ndarray] | None = None  # without them, a rare value counts as new
 
     @classmethod
     def of(cls, codes: np.ndarray, categorical: np.ndarray) -> "Profile":
@@ -33,39 +38,74 @@ class Profile:
         Only the others are counted: bins would look too full among those that chose them.
         """
         choosers, counted = np.split(codes, [len(codes) // 5])
-        marks = np.full((codes.shape[1], N_COMMON), np.inf)
+        marks, rare = np.full((codes.shape[1], _N_MARKS), np.inf), []
         for j, values in enumerate(choosers.T):
             values = values[np.isfinite(values)]
-            if categorical[j]:
-                levels, sizes = np.unique(values, return_counts=True)
-                order = np.argsort(-sizes, kind="stable")[:N_COMMON]
-                chosen = levels[order[sizes[order] >= _LEAST_COUNT]]
-            else:
-                shares = np.linspace(0, 1, N_COMMON - 1)
-                chosen = (
-                    np.quantile(values, shares, method="lower") if len(values) else values
-                )
-            marks[j, : len(np.unique(chosen))] = np.unique(chosen)
-        return cls(categorical, marks, cls(categorical, marks, np.zeros(0)).count(counted))
+            chosen = _common(values) if categorical[j] else _range_ends(values)
+            marks[j, : len(chosen)] = chosen
+            rare.append(np.setdiff1d(values, chosen) if categorical[j] else values[:0])
+        empty = cls(categorical, marks, np.zeros(0), rare)
+        return replace(empty, counts=empty.count(counted))
 
     def bins(self, column: int, codes: np.ndarray) -> np.ndarray:
         """Return the bin of each value of one column."""
         marks, known = self.marks[column], np.nan_to_num(codes)
         bins = np.searchsorted(marks, known)
         if self.categorical[column]:
-            # Rare ones are spread over several bins, so that a new common one stands out.
-            is_common = marks[np.minimum(bins, N_COMMON - 1)] == known
-            bins = np.where(is_common, bins, N_COMMON + known.astype(np.int64) % _N_RARE)
+            is_common = marks[np.minimum(bins, len(marks) - 1)] == known
+            bins = np.where(is_common, bins, len(marks) + known.astype(np.int64) % _N_NEW)
+            if self.rare is not None:
+                bins[np.isin(known, self.rare[column])] = len(marks) - 1
         return np.where(np.isnan(codes), 0, 1 + bins)
 
     def count(self, codes: np.ndarray) -> np.ndarray:
         """Return the number of rows in each bin, by column."""
+        n_bins = 1 + self.marks.shape[1] + _N_NEW
         return np.array(
-            [
-                np.bincount(self.bins(j, values), minlength=N_BINS)
-                for j, values in enumerate(codes.T)
-            ]
+            [np.bincount(self.bins(j, v), minlength=n_bins) for j, v in enumerate(codes.T)]
         )
+
+    def describe_mark(self, column: int, mark: int) -> tuple[float, bool]:
+        """Return the number at a mark, and whether it is counted among those above it."""
+        end, following = np.append(self.marks[column], np.inf)[mark : mark + 2]
+        middle = end / 2 + following / 2
+        if np.isfinite(middle) and following - end <= 3 * _slack(np.array(middle)):
+            return float(middle), True
+        return float(
+            np.round(end)
+            if abs(end - np.round(end)) <= 2 * _slack(np.array(np.round(end)))
+            else end
+        ), False
+
+
+def _common(values: np.ndarray) -> np.ndarray:
+    """Return the categories that get a bin each, in ascending order."""
+    levels, sizes = np.unique(values, return_counts=True)
+    order = np.argsort(-sizes, kind="stable")[:_N_COMMON]
+    return np.sort(levels[order[sizes[order] >= _LEAST_COUNT]])
+
+
+def _range_ends(values: np.ndarray) -> np.ndarray:
+    """Return a number's quantiles, with a mark on both sides of each that repeats.
+
+    So a repeated value has a bin of its own, and a move away from it shows, either way.
+    """
+    if not len(values):
+        return values
+    quantiles = np.unique(
+        np.quantile(values, np.linspace(0, 1, _N_QUANTILES), method="lower")
+    )
+    ordered = np.sort(values)
+    repeats = ordered.searchsorted(quantiles, "right") - ordered.searchsorted(quantiles) > 1
+    slack = _slack(quantiles)
+    return np.union1d(quantiles + slack, (quantiles - slack)[repeats])
+
+
+def _slack(values: np.ndarray) -> np.ndarray:
+    """Return how far a value may be off and still be the same. A whole one is exact."""
+    return np.where(
+        values % 1 == 0, np.spacing(np.abs(values) + 1), _WIDTH_SLACK * np.abs(values)
+    )
 
 
 def sample_rows(X: Table, most: int = _MAX_ROWS) -> Table:

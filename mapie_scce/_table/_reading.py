@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from .._utils import Cell, Table, warn
-from ._columns import distinct_values
+from ._columns import check_zone, distinct_values
 from ._containers import (
     as_table,
     column_values,
@@ -16,6 +16,7 @@ from ._containers import (
 from ._schema import Schema
 
 _LEAST_ROWS_FOR_GAPS = 5
+_FEW_ODD_CELLS = 0.05  # a share of the column
 
 
 def read_table(
@@ -49,10 +50,9 @@ def read_table(
                 f"Column {name!r} was complete in the reference rows, and is now all "
                 "missing. Check where the table comes from."
             )
-        spellings = schema.spellings.get(j)
-        if spellings and (
-            corrections := spellings.corrections(distinct_values(column, name))
-        ):
+        if schema.kinds[j] in ("date", "datetime"):
+            check_zone(column, name, schema.has_zone(j))
+        if j in schema.spellings and (corrections := _corrections(schema, j, column)):
             cells = [corrections.get(cell, cell) for cell in column.tolist()]
             X = replace_column(X, position, np.array(cells, dtype=object))
             respelt += [
@@ -63,10 +63,32 @@ def read_table(
     if respelt:
         more = f", and {len(respelt) - 5} more" * (len(respelt) > 5)
         warn(
-            f"Read {', '.join(respelt[:5])}{more}: they differ only in case, spaces or "
-            "dashes and quotes. If they are new categories, fit again with them."
+            f"Read {', '.join(respelt[:5])}{more}: they differ only in case, spaces, "
+            "dashes, quotes or Unicode form. If they are new categories, fit again with "
+            "them."
         )
     return X
+
+
+def _corrections(schema: Schema, position: int, column: pd.Series) -> dict[Cell, Cell]:
+    """Map retyped categories to those of fit. A few odd cells go to the model as they are.
+
+    Many cells of the wrong type mean that the whole column was read wrongly.
+    """
+    name = schema.names[position]
+    corrections, odd = schema.spellings[position].read(distinct_values(column, name))
+    if odd:
+        value, problem = next(iter(odd.items()))
+        message = f"Column {name!r} holds {value!r}, which {problem}."
+        remedy = (
+            "Spell and type the column as at fit; when reading a file, give it that dtype."
+        )
+        is_text = schema.spellings[position].types == {str}
+        mistyped = [value for value in odd if not (is_text and isinstance(value, str))]
+        if column.isin(mistyped).sum() > max(1, _FEW_ODD_CELLS * len(column)):
+            raise ValueError(f"{message} {remedy}")
+        warn(f"{message} The model gets it as it is. {remedy}")
+    return corrections
 
 
 def unseen_categories(schema: Schema, X: Table) -> dict[int, set[Cell]]:

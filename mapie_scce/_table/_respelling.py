@@ -1,10 +1,12 @@
 """Read categories that a file or a person has retyped, as they were spelt at fit."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from datetime import date
 from decimal import Decimal
 
-from .._utils import Cell
+import numpy as np
+
+from .._utils import Cell, fold_text
 
 # The quotes and dashes of a word processor.
 _AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
@@ -13,17 +15,20 @@ _AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 class Spellings:
     """The known `levels` of one column, by what survives retyping."""
 
-    def __init__(self, name: Hashable, levels: list[Cell]) -> None:
-        self.name, self.known = name, set(levels)
+    def __init__(self, levels: list[Cell]) -> None:
+        self.known = set(levels)
         self.types = {type(level) for level in levels}
         self.by_key: dict[Cell, list[Cell]] = {}
         for level in levels:
             for key in {_as_text(level), _as_number(level)} - {None}:
                 self.by_key.setdefault(key, []).append(level)
 
-    def corrections(self, values: Iterable[Cell]) -> dict[Cell, Cell]:
-        """Map the values that have one known reading. A new category has none."""
-        found = {}
+    def read(self, values: Iterable[Cell]) -> tuple[dict[Cell, Cell], dict[Cell, str]]:
+        """Map the values that have one known reading, and say what is odd about others.
+
+        A value with no reading is a new category, and odd only if its type is.
+        """
+        found, odd = {}, {}
         for value in values:
             if value in self.known:
                 continue
@@ -40,23 +45,19 @@ class Spellings:
             )
             if len(readings) == 1:
                 found[value] = readings[0]
-            elif readings or (
-                is_foreign and not (isinstance(value, bool) and bool in self.types)
-            ):
-                could_be = (
-                    f"could be any of {readings}" if readings else "is none of its values"
-                )
-                raise ValueError(
-                    f"Column {self.name!r} holds {value!r}, which {could_be}. Spell and "
-                    "type the column as at fit; when reading a file, give it that dtype."
-                )
-        return found
+            elif readings:
+                odd[value] = f"could be any of {readings}"
+            elif is_foreign and not (isinstance(value, bool) and bool in self.types):
+                odd[value] = "is none of its values"
+        return found, odd
 
 
 def _as_text(value: Cell) -> str:
     """Return a value as text, without what retyping may change."""
+    if isinstance(value, float) and abs(value) < 1e7:
+        value = np.float32(value)  # so that it matches across float widths
     text = str(value).removesuffix(" 00:00:00") if isinstance(value, date) else str(value)
-    return " ".join(text.translate(_AS_TYPED).casefold().split())
+    return fold_text(text.translate(_AS_TYPED))
 
 
 def _as_number(value: Cell) -> Decimal | None:

@@ -11,6 +11,7 @@ import pandas as pd
 from .._saving import saved_as
 from .._utils import ColumnWords, Table
 from . import _columns, _dtypes, _polars
+from ._columns import has_many_values
 from ._containers import as_table, columns_of, container_of, is_sparse, names_of, take_rows
 from ._hashing import hash_rows
 from ._respelling import Spellings
@@ -31,6 +32,8 @@ class Schema:
     result. Column `j` of the codes is column `places[j]` of the table.
     """
 
+    n_rows = np.inf  # where it is not known, no column counts as free text
+
     def __init__(self, X: Table) -> None:
         self.container = container_of(X)
         self.table_names = self.names = names_of(X)
@@ -48,6 +51,7 @@ class Schema:
         self.ticks: list[float] = []
         self.grids: list[float] = []
         self.missing_markers: list[str] = []
+        self.n_rows = X.shape[0]
         if not is_sparse(X):
             for name, column in zip(self.names, columns_of(X), strict=True):
                 self._describe(name, column)
@@ -67,6 +71,7 @@ class Schema:
             "missing_markers",
         ):
             setattr(self, name, [getattr(self, name)[j] for j in self.places])
+        self.__dict__.pop("storages", None)  # cached in the old order
 
     def in_table_order(self, per_column: list[Any]) -> list[Any]:
         """Reorder a list from the order of the codes to that of the table."""
@@ -88,7 +93,7 @@ class Schema:
         dtype = _dtypes.describe(column.dtype)
         if kind == "datetime" and column.dtype == object:
             zone = pd.Timestamp(column.dropna().iloc[0]).tz
-            dtype = (*dtype, None if zone is None else str(zone))
+            dtype = (*dtype, None if zone is None else zone)
         self.kinds.append(kind)
         self.dtypes.append(dtype)
         self.levels.append(levels)
@@ -103,17 +108,21 @@ class Schema:
 
     @cached_property
     def spellings(self) -> dict[int, Spellings]:
-        """The other ways to spell each category, by the position of its column."""
+        """The other ways to spell each category, by column. Free text has none."""
         return {
-            j: Spellings(self.names[j], levels)
+            j: Spellings(levels)
             for j, levels in enumerate(self.levels)
-            if levels
+            if levels and not has_many_values(len(levels), self.n_rows)
         }
 
     @property
     def single_precision(self) -> np.ndarray:
-        held = (_dtypes.storage(_dtypes.rebuild(dtype)) for dtype in self.dtypes)
-        return np.array([dtype == np.float32 for dtype in held])
+        return np.array([dtype == np.float32 for dtype in self.storages])
+
+    @cached_property
+    def storages(self) -> list[np.dtype]:
+        """The numpy dtype that held each column at fit."""
+        return [_dtypes.storage(_dtypes.rebuild(dtype)) for dtype in self.dtypes]
 
     @property
     def labels(self) -> list[str]:
@@ -175,7 +184,18 @@ class Schema:
         name, kind = self.names[position], self.kinds[position]
         if kind == "category":
             return _columns.read_categories(column, name, self.levels[position])
-        return _columns.read_numbers(column, name, kind) / self.ticks[position]
+        codes = _columns.read_numbers(column, name, kind) / self.ticks[position]
+        if kind == "number" and (given := _dtypes.storage(column.dtype)).kind == "f":
+            return _dtypes.at_width(
+                codes.astype(given, copy=False), self.storages[position]
+            )
+        return codes
+
+    def has_zone(self, position: int) -> bool:
+        """Say whether a column of times had a time zone at fit."""
+        description = self.dtypes[position]
+        in_objects = description[0] == "named" and len(description) == 3 and description[2]
+        return bool(in_objects or _dtypes.zone_of(_dtypes.rebuild(description)))
 
     def read_values(self, position: int, values: list[Any]) -> np.ndarray:
         """Return the codes of a user's values. Naive times take the column's zone."""

@@ -69,6 +69,7 @@ class NumberWriter:
         self.grid = schema.grids[position]
         description = schema.dtypes[position]
         self.dtype = _dtypes.rebuild(description)
+        self.fitted = _dtypes.storage(self.dtype)
         self.zone = description[2] if len(description) == 3 else None
         self.gap = _MARKERS.get(schema.missing_markers[position], np.nan)
         self.widened = self.kind == "number" and not _dtypes.holds(self.dtype, codes)
@@ -104,6 +105,7 @@ class NumberWriter:
         if self.kind in TIME_KINDS:
             return self._cast_times(codes)
         if self.kind == "number" and self.dtype != object:
+            codes = _dtypes.widen(codes, self.fitted) if self.widened else codes
             if isinstance(self.dtype, np.dtype):
                 return pd.Series(codes.astype(self.dtype), copy=False)
             return pd.Series(codes).astype(self.dtype)

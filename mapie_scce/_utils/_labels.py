@@ -1,6 +1,8 @@
 """Labels, of which some may be unknown, and names."""
 
+import datetime
 import os
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,19 +12,54 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_consistent_length, column_or_1d
 
 from ._checks import warn
-from ._types import Table
+from ._types import Label, Table
+
+_GAP_WORDS = {"?", "-", "na", "n/a", "nan", "none", "null", "unknown"}
 
 
 def read_labels(y: ArrayLike) -> np.ndarray:
     """Return labels as a 1-D array, in which a gap stays a gap."""
     if isinstance(y, list | tuple) and pd.isna(np.array(y, dtype=object)).any():
         y = np.array(y, dtype=object)  # among text, numpy would write NaN as "nan"
-    return column_or_1d(np.asarray(y), warn=True)
+    return column_or_1d(np.asarray(as_series(y)), warn=True)
+
+
+def as_series(y: Any) -> Any:
+    """Return a DataFrame of one column as that column, and anything else as it is."""
+    return y.iloc[:, 0] if isinstance(y, pd.DataFrame) and y.shape[1] == 1 else y
+
+
+def check_spelling(y: np.ndarray, classes: np.ndarray) -> None:
+    """Refuse true labels that are blank, or a class of the model spelt another way.
+
+    Any other new label is welcome: the model may never predict a rare class.
+    """
+    known = {fold_text(label) for label in classes.tolist() if isinstance(label, str)}
+    for label in set(pd.unique(y).tolist()) - set(classes.tolist()):
+        if isinstance(label, str) and fold_text(label) in known | {""}:
+            raise unknown_label(label, classes)
+        if isinstance(label, str) and fold_text(label) in _GAP_WORDS:
+            warn(
+                f"y holds {label!r}, which the model never predicts, so those rows count "
+                "as errors. If it means an unknown outcome, replace it with None or NaN."
+            )
+
+
+def unknown_label(label: Label, classes: np.ndarray) -> ValueError:
+    return ValueError(
+        f"y holds the unknown label {label!r}. The classes are {classes.tolist()}; mark an "
+        "unknown outcome with None or NaN."
+    )
+
+
+def fold_text(text: str) -> str:
+    """Return text without what retyping may change: case, spaces and Unicode form."""
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
 def typed_like(labels: Any, given: Any) -> Any:
     """Return labels as the Series that they came in, since a model may read its index."""
-    if isinstance(given, pd.Series):
+    if isinstance(given := as_series(given), pd.Series):
         return (
             given
             if given.notna().all()
@@ -55,6 +92,7 @@ def common_start(names: Sequence[str]) -> str:
 
 def warn_if_reordered(X: Table, values: Any, name: str) -> None:
     """Warn if a Series that is read by position has X's index in another order."""
+    values = as_series(values)
     if not (isinstance(X, pd.DataFrame) and isinstance(values, pd.Series)):
         return
     if not X.index.equals(values.index) and set(X.index) == set(values.index):
@@ -71,7 +109,7 @@ def find_errors(y_true: ArrayLike, y_pred: ArrayLike, *others: ArrayLike) -> np.
     if pd.isna(truth).any():
         raise ValueError("The true labels hold missing values. Leave those rows out.")
     given = predicted[~pd.isna(predicted)]
-    if len(given) and isinstance(truth[0], str) != isinstance(given[0], str):
+    if len(given) and not any_of_type(given, text=isinstance(truth[0], str)):
         raise ValueError(
             f"The true labels are like {truth.tolist()[0]!r} and the predicted ones like "
             f"{given.tolist()[0]!r}, so none can match. Give both in the same form."
@@ -99,3 +137,24 @@ def class_positions(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Return each label's position in `classes`, or `len(classes)` for any other."""
     positions = pd.Index(classes).get_indexer(labels)
     return np.where(positions < 0, len(classes), positions)
+
+
+def any_of_type(labels: np.ndarray, *, text: bool) -> bool:
+    """Say whether any label is text, or with `text=False` whether any is not."""
+    return any(isinstance(label, str) == text for label in labels)
+
+
+def batch_name(batch: Any) -> str:
+    """Return a batch's name as text, which is alike for a date in any of its types."""
+    if isinstance(batch, datetime.date | np.datetime64):
+        return str(pd.Timestamp(batch)).removesuffix(" 00:00:00")
+    return str(batch)
+
+
+def check_batch(batch: Any) -> None:
+    """Refuse what is no name for a batch."""
+    is_name = isinstance(batch, str | datetime.date | np.datetime64)
+    if not is_name or pd.isna(batch) or not batch_name(batch).strip():
+        raise TypeError(
+            f'batch must be text or a date, such as "2027-03-03"; got {batch!r}.'
+        )

@@ -1,5 +1,6 @@
 """Names for the kinds of value that no single class describes."""
 
+import datetime
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeAlias
@@ -25,6 +26,7 @@ Cell: TypeAlias = Any
 Folds: TypeAlias = Any
 
 Seed: TypeAlias = int | np.random.RandomState | None
+BatchName: TypeAlias = str | datetime.date | np.datetime64
 FilePath: TypeAlias = str | os.PathLike[str]
 # A column's name, or a function from a table to a value per row.
 ColumnOrFunction: TypeAlias = Hashable | Callable[..., Any]

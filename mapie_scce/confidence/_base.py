@@ -88,7 +88,10 @@ class Prepares(Protocol):
 @runtime_checkable
 class Assesses(Protocol):
     def _assess_rows(self, X: Table) -> Assessment:
-        """Return the predictions and scores in one go, with any causes and columns."""
+        """Return the predictions and scores in one go, with any causes and columns.
+
+        The class's `score_samples` then returns `BoundConfidence.built_in_scores`.
+        """
 
 
 @runtime_checkable

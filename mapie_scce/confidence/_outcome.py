@@ -34,7 +34,7 @@ from .._utils import (
     warn,
 )
 from ..explainers import BoundarySearch, Search
-from ..models import as_classifier
+from ..models import as_classifier, invalid_labels
 from ._base import BaseConfidence
 from ._estimated import EstimatedDistance
 from ._using import BoundConfidence, fit_confidence, prepare_confidence
@@ -112,16 +112,24 @@ class OutcomeConfidence(BaseConfidence):
 
     @atomic
     def fit(
-        self, model: Model, X_reference: Table, y: ArrayLike | None = None
+        self,
+        model: Model,
+        X_reference: Table,
+        y: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
     ) -> "OutcomeConfidence":
-        """Fit the base on all rows, and the rest on those whose label in `y` is known."""
+        """Fit the base on all rows, and the rest on those whose label in `y` is known.
+
+        Rows with the same value in `groups` stay on one side of every fold.
+        """
         if y is None:
             raise ValueError(
                 "OutcomeConfidence needs y, the true labels, with None or NaN where they "
                 "are unknown. Until there are any, use EstimatedDistance()."
             )
         X, y = as_table(X_reference), read_labels(y)
-        check_consistent_length(X, y)
+        check_consistent_length(X, y, groups)
         truth, known = fill_gaps(y)
         self._model, self._schema = as_classifier(model), Schema(X)
         self._check_exposures(self._exposures(self._schema, X))
@@ -131,13 +139,20 @@ class OutcomeConfidence(BaseConfidence):
         chosen = rows_to_learn_from(np.flatnonzero(known), X.shape[1])
         X, truth, base = take_rows(X, chosen), truth[chosen], self._base
         rows = base.map(base.assess, X)
+        valid = np.flatnonzero(~invalid_labels(self._model, rows.prediction))
+        X, truth, rows, chosen = (
+            take_rows(X, valid),
+            truth[valid],
+            rows.take(valid),
+            chosen[valid],
+        )
         if not find_errors(truth, rows.prediction).any() and len(rows) >= _SUSPICIOUS_RUN:
             warn(
                 f"The model is right on all {len(rows)} labelled rows, so they cannot show "
                 "where it errs. It may have been trained on them: pass rows that are new "
                 "to it."
             )
-        self.classes_ = sorted_labels(base.classes(X, truth), rows.prediction, truth)
+        self.classes_ = sorted_labels(base.classes(X, y[known]), rows.prediction, truth)
         self._costs = read_costs(self.error_costs, self.classes_)
         if np.any(self._costs < 0):
             raise ValueError(
@@ -146,7 +161,13 @@ class OutcomeConfidence(BaseConfidence):
         codes, labels = Encoded(self._schema, X).codes, self._positions(rows.prediction)
         n_classes = max(len(self.classes_), 2)
         self._errors = ErrorModel(
-            self._schema, codes, self._positions(truth), labels, rows.confidence, n_classes
+            self._schema,
+            codes,
+            self._positions(truth),
+            labels,
+            rows.confidence,
+            n_classes,
+            None if groups is None else np.ravel(groups)[chosen],
         )
         doubts, costs = self._weigh(X, rows)
         stakes = costs[costs > 0] / doubts.error[costs > 0]
@@ -193,7 +214,8 @@ class OutcomeConfidence(BaseConfidence):
         with np.errstate(divide="ignore", invalid="ignore"):
             from_stake = np.log(costs / doubts.error / self._typical_stake)
             confidence = 1 / costs
-        # The cause is what raises the expected cost most above a typical row's.
+        # The cause is what raises the expected cost most above a typical row's: the
+        # base's own cause, or else one of `_CAUSES`, in this order.
         raised = [
             np.maximum(doubts.from_base, 1e-9),
             doubts.from_outcomes,

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
 
 from .._calibration import LOW_CONFIDENCE, Assessment
 from .._table import Chunking, Schema, as_table, map_chunks, read_table, take_rows
@@ -17,6 +18,7 @@ from .._utils import (
     Model,
     Table,
     check_scores,
+    check_spelling,
     fill_gaps,
     overrides,
     seed_unseeded,
@@ -74,7 +76,11 @@ def prepare_confidence(
 
 
 def fit_confidence(
-    confidence: BaseConfidence, model: Model, X: Table, y: np.ndarray | None
+    confidence: BaseConfidence,
+    model: Model,
+    X: Table,
+    y: np.ndarray | None,
+    groups: np.ndarray | None = None,
 ) -> None:
     """Fit it, with the true labels only if it asks for them."""
     if not confidence.requires_labels:
@@ -85,7 +91,10 @@ def fit_confidence(
             "Use it in a selective classifier, with y, or take EstimatedDistance()."
         )
     else:
-        cast(Any, confidence).fit(model, X, y)
+        takes_groups = groups is not None and has_fit_parameter(confidence, "groups")
+        cast(Any, confidence).fit(
+            model, X, y, **({"groups": groups} if takes_groups else {})
+        )
 
 
 class BoundConfidence:
@@ -160,11 +169,15 @@ class BoundConfidence:
     def classes(self, X: Table, y: np.ndarray | None) -> np.ndarray:
         """Return the model's classes. A bare function has none, so collect its labels."""
         if hasattr(self.model, "classes_"):
-            return np.asarray(self.model.classes_)
-        if self.search:
+            labels = np.asarray(self.model.classes_)
+        elif self.search:
             labels = self.search.reference.classes
         else:
             labels = ask_labels(self.model, take_rows(X, slice(10_000)))
+        if y is not None:
+            check_spelling(y, np.unique(labels))
+        if hasattr(self.model, "classes_"):
+            return labels
         y = None if y is None else fill_gaps(y)[0]
         if y is None or isinstance(y[0], str) != isinstance(labels[0], str):
             return sorted_labels(labels)

@@ -9,7 +9,7 @@ from sklearn.exceptions import NotFittedError
 
 from .._calibration import Assessment, Calibration, Ranks, sampling_error
 from .._utils import Table, warn
-from ..models import ask_labels
+from ..confidence import BoundConfidence
 from ._base import CounterfactualScore, levels_of
 
 
@@ -103,8 +103,8 @@ class CounterfactualConformityScore(CounterfactualScore):
         return self._assessments[-1].ranks.p_values(scores)
 
     def _assess(self, X: Table) -> Assessment:
-        scores = np.asarray(self.confidence_.score_samples(X), dtype=float)
-        return Assessment(ask_labels(self._model, X), scores)
+        bound = BoundConfidence(self.confidence_, self._model)
+        return bound.map(bound.assess, bound.read(X))
 
 
 def _inverse(values: np.ndarray) -> np.ndarray:

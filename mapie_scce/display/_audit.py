@@ -9,7 +9,16 @@ from sklearn.utils import check_consistent_length
 
 from .._calibration import Assessment
 from .._html import deliver, new_figure, render, to_image
-from .._utils import FilePath, Model, PageDetails, Table, add_legend, warn_if_reordered
+from .._utils import (
+    FilePath,
+    Model,
+    PageDetails,
+    Table,
+    add_legend,
+    as_series,
+    check_spelling,
+    warn_if_reordered,
+)
 from ..confidence import SoftmaxResponse
 from ..metrics import group_report
 from ..models import innermost, reach
@@ -61,6 +70,7 @@ def audit_report(
         raise TypeError(
             f"audit_report needs a selective classifier; got a {type(rule).__name__}."
         )
+    y, groups = as_series(y), as_series(groups)
     if groups is not None and np.ndim(groups) != 1:
         raise ValueError(
             "groups must hold one label per row. For a column, pass it as X[name]."
@@ -70,6 +80,7 @@ def audit_report(
     warn_if_reordered(X, groups, "groups")
     X = assessor.read(X, type(rule).__name__)
     truth = check_y(rule, X, y, needed=True)
+    check_spelling(truth, rule.classes_)
     rows = assessor.assess(X, n_jobs=rule.n_jobs, verbose=rule.verbose).with_truth(truth)
     seen = assessor.warn_if_seen(X)
     calibration.warn_of_unseen_groups(rows)

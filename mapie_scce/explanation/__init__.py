@@ -1,8 +1,9 @@
 """The reasons for decisions, with their wording, figure and page."""
 
 from ._explanation import Explanation
-from ._explanations import Explanations, Triage, reindexed, rows_of
-from ._facts import Change, Details, Factor, Facts
+from ._explanations import Explanations, Triage, origin_of, reindexed, rows_of, signed
+from ._facts import Change, Details, Factor, Facts, Origin
+from ._verdicts import Export, read_export, read_labels_of, row_text, unknown_rows
 from ._wording import show_value
 
 __all__ = ["Explanation", "Explanations", "Triage"]

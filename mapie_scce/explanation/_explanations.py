@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from .._html import deliver
 from .._saving import Saved
 from .._table import index_of, take_rows, with_column, with_index
-from .._utils import ColumnNames, FilePath, PageDetails, Table
+from .._utils import ColumnNames, FilePath, PageDetails, Table, batch_name, warn
 from ._explanation import (
     Explanation,
     amended,
@@ -24,7 +24,9 @@ from ._explanation import (
     facts_of,
     positions_of,
 )
+from ._facts import Origin
 from ._page import Entry, in_page_order, render_preview, render_review
+from ._verdicts import Export, read_export, read_labels_of, row_text, unknown_rows
 
 _ROWS_IN_NOTEBOOK = 20
 
@@ -57,6 +59,8 @@ class Explanations(Saved, Sequence[Explanation]):
     [{'row': 1, 'value': 0.01}]
     """
 
+    _origin: Origin | None = None  # of a queue
+
     def __init__(
         self, items: list[Explanation], decisions: Table, no_rows: Table = None
     ) -> None:
@@ -77,7 +81,12 @@ class Explanations(Saved, Sequence[Explanation]):
 
     @property
     def changes(self) -> pd.DataFrame:
-        """Every row's `changes` in one table, with the index of X in a `row` column."""
+        """Every row's `changes` in one table, with the index of X in a `row` column.
+
+        Values keep their own types, so a column can mix them. For Parquet, make them text:
+        `changes.astype({"value": str, "counterfactual": str})`. The same goes for
+        `factors`.
+        """
         return change_table(self)
 
     @property
@@ -129,8 +138,61 @@ class Explanations(Saved, Sequence[Explanation]):
         -------
         str or None
         """
+        if len(set(rows_of(self))) < len(self):
+            warn(
+                "The index repeats among these rows, so exported verdicts could not be "
+                "told apart. Give X a unique index, such as an ID or "
+                "X.reset_index(drop=True)."
+            )
         entries = self._entries(positions_of(self, columns))
-        return deliver(render_review(entries, classes_of(self), title, details), path)
+        return deliver(
+            render_review(entries, classes_of(self), title, details, self._batch), path
+        )
+
+    def read_verdicts(self, path: Export) -> pd.DataFrame:
+        """Read what the page of `to_html` has exported.
+
+        Parameters
+        ----------
+        path : path or open file
+            The CSV file.
+
+        Returns
+        -------
+        DataFrame
+            `verdict`, `note`, `batch`, `reviewer` and `time`, with the index of X. A
+            verdict is one of the classes, or None where the reviewer gave none.
+        """
+        table, rows = read_export(path), rows_of(self)
+        positions = {row_text(row): i for i, row in enumerate(rows)}
+        if len(positions) < len(rows):
+            raise ValueError(
+                "The index repeats among these rows. Triage them with a unique one."
+            )
+        if others := set(table["batch"]) - {"", self._batch}:
+            raise ValueError(
+                f"These verdicts are of the batch {min(others)!r}, and this queue is of "
+                f"{self._batch or None!r}. Read them with their own queue, or with a "
+                "Ledger."
+            )
+        if unknown := [row for row in table["row"] if row not in positions]:
+            raise unknown_rows(unknown, "this queue")
+        index = (
+            self._decisions.index
+            if isinstance(self._decisions, pd.DataFrame)
+            else pd.Index(rows)
+        )
+        labels = np.array(read_labels_of(table["verdict"], classes_of(self)), dtype=object)
+        table = table.assign(verdict=pd.Series(labels, table.index, dtype=object))
+        return table.set_axis(index[[positions[row] for row in table["row"]]]).drop(
+            columns="row"
+        )
+
+    @property
+    def _batch(self) -> str:
+        """The batch's name, or "" if it has none."""
+        is_named = len(self) and "batch" in self._decisions.columns
+        return batch_name(next(iter(self._decisions["batch"]))) if is_named else ""
 
     def _entries(self, columns: list[int] | None) -> list[Entry]:
         """Return what a page shows of each row, in the page's order."""
@@ -198,3 +260,13 @@ class Triage(Saved):
 
     def __repr__(self) -> str:
         return f"Triage({len(self.decisions)} rows, {len(self.queue)} in the queue)"
+
+
+def signed(queue: Explanations, origin: Origin) -> Explanations:
+    """Note on a new queue which classifier made it."""
+    queue._origin = origin  # noqa: SLF001
+    return queue
+
+
+def origin_of(queue: Explanations) -> Origin:
+    return queue._origin or Origin("", classes_of(queue))  # noqa: SLF001

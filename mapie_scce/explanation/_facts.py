@@ -78,3 +78,11 @@ class Facts(NamedTuple):
     @property
     def shown_changes(self) -> list[Change]:
         return [change for change in self.changes if change.role == "change"]
+
+
+@saved_as("origin")
+class Origin(NamedTuple):
+    """The classifier that made a queue."""
+
+    digest: str
+    classes: list[Label]

@@ -39,7 +39,11 @@ class Entry(NamedTuple):
 
 
 def render_review(
-    entries: Sequence[Entry], classes: list[Label], title: str | None, details: PageDetails
+    entries: Sequence[Entry],
+    classes: list[Label],
+    title: str | None,
+    details: PageDetails,
+    batch: str,
 ) -> str:
     """The entries come in the order of the page."""
     rows = [entry.facts for entry in entries]
@@ -55,10 +59,12 @@ def render_review(
             details,
             [(f.row, f.prediction, f.confidence, _section_of(f)) for f in rows],
             classes,
+            *filter(None, [batch]),
         ]
     )
     queue = {
         "id": hashlib.sha256(identity.encode()).hexdigest()[:24],
+        "batch": batch,
         "size": sum(_section_of(facts) != "answered" for facts in rows),
         "header": ["row"] if len(levels) == 1 else [f"row_{k}" for k in range(len(levels))],
         "index": [list(map(str, key)) for key in index],
@@ -76,6 +82,7 @@ def render_review(
         "review.html",
         title=title or "Review queue",
         details=details,
+        facts={"Batch": batch} if batch else None,
         script="review.js",
         queue=queue,
         filters=filters,

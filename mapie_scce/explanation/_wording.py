@@ -7,6 +7,7 @@ from datetime import datetime
 import numpy as np
 import pandas as pd
 
+from .._calibration import INVALID
 from .._utils import Cell, Label
 from ._facts import Facts
 
@@ -42,6 +43,8 @@ def verdict(facts: Facts) -> str:
 
 def leaning(facts: Facts) -> str:
     """Return the sentence on the model's own label."""
+    if facts.cause == INVALID:
+        return f"The model replied {show_label(facts.prediction)}"
     verb = "says" if facts.accepted else "leans to"
     return f"The model {verb} {show_label(facts.prediction)}"
 
@@ -123,6 +126,8 @@ def _risk(facts: Facts) -> str:
 def _change(facts: Facts) -> str:
     """Return the sentence on the change, or on why there is none."""
     label = show_label(facts.counterfactual_label)
+    if facts.cause == INVALID:
+        return "That is none of its classes, so it counts as no answer."
     if facts.kind == "none":
         return (
             "This confidence comes from no search, so there is no counterfactual to show."

@@ -9,6 +9,7 @@ from ._decisions import (
     rejection_quality,
     selective_confusion_matrix,
 )
+from ._errors import ALL, RIGHT, SPOT_CHECKS, UNKNOWN, WRONG, Estimate, estimate_error
 from ._groups import group_report
 from ._scorer import make_selective_scorer, ranking_of
 

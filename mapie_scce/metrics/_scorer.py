@@ -47,6 +47,10 @@ class _SelectiveScorer:
             return -metric(y, selective.predict(X), ranking_of(selective, X))
         return metric(y, selective.predict(X), selective.accept(X))
 
+    def _accept_sample_weight(self) -> bool:
+        """scikit-learn's searches ask this of each scorer in a dict."""
+        return False
+
     def __reduce__(self) -> tuple[Any, ...]:
         return make_selective_scorer, (self.name,)
 

@@ -11,6 +11,7 @@ from ._door import (
     ask_unchecked,
     ask_values,
     has_probabilities,
+    invalid_labels,
     is_cached,
     is_detached,
     is_metered,

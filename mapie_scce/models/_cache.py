@@ -14,9 +14,10 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import gen_batches
 
-from .._utils import FilePath
+from .._utils import FilePath, warn
 
 _KEYS_PER_QUERY = 30_000
+_LOCK_WAIT = 60  # seconds
 # One blob in and two strings out: a Python object per row would take most of the time.
 _LOOK_UP = """
 WITH RECURSIVE places(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM places LIMIT :count)
@@ -26,13 +27,22 @@ FROM places CROSS JOIN answers ON key = substr(:keys, 1 + i * :size, :size)
 _bypassed: ContextVar[list[str] | None] = ContextVar("bypassed", default=None)
 
 
+class CacheError(ValueError):
+    """The cache's file cannot be used."""
+
+
+class CacheLocked(CacheError):
+    """Another process holds the file."""
+
+
 class Cache:
     """An open cache, which threads may share."""
 
     def __init__(self, path: FilePath) -> None:
         self.path, self.lock = os.fspath(path), threading.Lock()
+        self.unwritten: list[tuple[bytes, str]] = []  # replies that met a lock
         with self._guarded():
-            self.file = sqlite3.connect(path, timeout=60, check_same_thread=False)
+            self.file = sqlite3.connect(path, timeout=_LOCK_WAIT, check_same_thread=False)
 
     def read(self, keys: Sequence[bytes]) -> np.ndarray:
         """Return each key's answer, or None. The keys are of one length."""
@@ -65,11 +75,27 @@ class Cache:
             for key, answer in zip(keys, answers, strict=True)
             if isinstance(answer, str | int | float) and not pd.isna(answer)
         ]
-        with self._guarded(), self.file:
-            self.file.executemany("INSERT OR REPLACE INTO answers VALUES (?, ?)", rows)
+        if self.unwritten:  # do not wait for the lock again at every reply
+            self.unwritten += rows
+            return
+        try:
+            self._insert(rows)
+        except CacheLocked:
+            self.unwritten += rows
 
     def close(self) -> None:
-        self.file.close()
+        """Close the file, after a last try at the replies that met a lock."""
+        try:
+            if self.unwritten:
+                self._insert(self.unwritten)
+        except CacheLocked as error:
+            warn(f"{error} {len(self.unwritten):,} answers are used, but were not cached.")
+        finally:
+            self.file.close()
+
+    def _insert(self, rows: list[tuple[bytes, str]]) -> None:
+        with self._guarded(), self.file:
+            self.file.executemany("INSERT OR REPLACE INTO answers VALUES (?, ?)", rows)
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -78,7 +104,12 @@ class Cache:
             with self.lock:
                 yield
         except (sqlite3.Error, TypeError, ValueError) as error:
-            raise ValueError(
+            if isinstance(error, sqlite3.OperationalError) and "locked" in str(error):
+                raise CacheLocked(
+                    f"The cache {self.path!r} was locked by another process for "
+                    f"{_LOCK_WAIT} seconds. Let that finish, or give each its own cache."
+                ) from error
+            raise CacheError(
                 f"The cache {self.path!r} is damaged or cannot be used ({error}). Check "
                 "that its folder exists and can be written to. If it is damaged, delete it "
                 "or name another file; its rows will then be asked again."

@@ -8,9 +8,11 @@ from sklearn.frozen import FrozenEstimator
 from .._table import count_rows, shielded
 from .._utils import Model, Table
 from ._black_box import BlackBox, check_model_type, network_of
+from ._cache import CacheError
+from ._failures import may_be_about_the_rows
 from ._meter import QueryBudgetExceeded
 from ._nested import innermost
-from ._outputs import check_labels, in_order_of, predict_of
+from ._outputs import check_labels, in_order_of, outside, predict_of
 from ._remote import RemoteModel
 from ._score import Bands, ScoreModel
 from ._torch import Network, is_module, labels_at
@@ -49,9 +51,21 @@ def require_probabilities(model: Model) -> None:
 def ask_labels(model: Model, X: Table) -> np.ndarray:
     """Return one checked label per row."""
     if isinstance(model, BlackBox):
-        return check_labels(model.predict(X), X)
+        labels = check_labels(model.predict(X), X)
+        # As objects, or joining "error" to other batches' numbers would make them text.
+        return labels.astype(object) if invalid_labels(model, labels).any() else labels
     output = _own_predict(model, X) if is_module(model) else model.predict(shielded(X))
     return check_labels(output, X)
+
+
+def invalid_labels(model: Model, labels: np.ndarray) -> np.ndarray:
+    """Say which of a model's answers are outside the `classes=` that the user declared."""
+    box = innermost(getattr(model, "__self__", model))
+    if isinstance(box, ScoreModel):  # it checks the scores itself
+        return outside(labels, None)
+    if isinstance(box, BlackBox) and box.classes is None and box.model is not None:
+        return invalid_labels(box.model, labels)
+    return outside(labels, box.classes if isinstance(box, BlackBox) else None)
 
 
 def ask_probabilities(model: Model, X: Table) -> np.ndarray:
@@ -131,10 +145,10 @@ def is_cached(model: Model) -> bool:
 
 
 def is_outage(error: Exception, model: Model) -> bool:
-    """Say whether an error comes from the line or the budget, and not from the rows."""
+    """Say whether an error comes from the line, the budget or the cache, not the rows."""
     remote = remote_in(model)
-    return isinstance(
-        error, (OSError, QueryBudgetExceeded, remote.retry_on if remote else ())
+    return isinstance(error, QueryBudgetExceeded | CacheError) or not may_be_about_the_rows(
+        error, remote.retry_on if remote else OSError
     )
 
 

@@ -27,8 +27,9 @@ def innermost(estimator: Model) -> Any:
 def reach(estimator: Model, X: Table, method: str = "decide") -> tuple[Any, Table]:
     """Return the selective estimator inside, and X as that estimator gets it."""
     while (inner := _unwrap(estimator)) is not None:
-        if isinstance(estimator, Pipeline) and len(estimator) > 1:
-            X = estimator[:-1].transform(X)
+        # Step by step: a sliced Pipeline that ends in a stateless step looks unfitted.
+        for _, step in estimator.steps[:-1] if isinstance(estimator, Pipeline) else ():
+            X = X if step is None or step == "passthrough" else step.transform(X)
         estimator = inner
     if not hasattr(estimator, method):
         if hasattr(estimator, "fit"):

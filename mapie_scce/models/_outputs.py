@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from .._utils import Model, Table
 
@@ -86,3 +87,10 @@ def as_array(output: Any) -> np.ndarray:
 def predict_of(model: Model) -> Callable[[Table], Any]:
     """Return a model's `predict`, or the model itself if it is a function."""
     return model.predict if hasattr(model, "predict") else model
+
+
+def outside(labels: np.ndarray, classes: ArrayLike | None) -> np.ndarray:
+    """Say which labels are none of the `classes`, if any were declared."""
+    if classes is None:
+        return np.zeros(len(labels), dtype=bool)
+    return ~pd.Series(labels, dtype=object).isin(np.asarray(classes).tolist()).to_numpy()

@@ -2,11 +2,13 @@
 
 import contextlib
 import copy
+import hashlib
 import multiprocessing
 import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import compress
 from numbers import Integral
 from typing import Any
 
@@ -16,12 +18,13 @@ import tenacity
 from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar, gen_batches
 
-from .._table import as_table, count_rows, digest_rows, take_rows
+from .._table import as_table, count_rows, digest_rows, has_object_columns, take_rows
 from .._utils import FilePath, Model, Table
 from ._black_box import BlackBox
 from ._cache import Cache, open_cache, plain
+from ._failures import RetryOn, is_worth_retrying, wait_asked
 from ._meter import Meter
-from ._outputs import as_array, join_answers
+from ._outputs import as_array, join_answers, outside
 
 _BACKOFF = tenacity.wait_random_exponential(multiplier=0.25, max=30)  # seconds
 
@@ -37,16 +40,20 @@ class RemoteModel(BlackBox):
     model : callable or object with `predict`
         From a table to one label, score or grade per row.
     classes : array-like, default=None
-        The labels that the model can give, as for `BlackBox`.
+        The labels that the model can give, as for `BlackBox`. A row with any other reply
+        goes to review, and that reply is not cached.
     batch_size : int, default=500
         The most rows in one request.
     concurrency : int, default=1
         The most requests at a time. Above 1, the model is called from threads.
     retries : int, default=5
         How often a failed request is sent again. The random wait before it is at most
-        0.25 s at first, and doubles up to 30 s. Then the model's own error is raised.
-    retry_on : exception class or tuple of them, default=OSError
-        The errors that are worth another try. Those of urllib and requests are `OSError`.
+        0.25 s at first, and doubles up to 30 s. A reply's `Retry-After` is obeyed, up to
+        five minutes. Then the model's own error is raised.
+    retry_on : exception class, tuple of them, or function, default=OSError
+        The errors that are worth another try. The default also covers the timeouts, cut
+        replies and throttling of httpx and botocore. A status from 400 to 499 is never
+        retried, except 408, 425 and 429. A function gets the error, and decides alone.
     cache : path, default=None
         An SQLite file that keeps each reply as it arrives, so that no row is paid for
         twice. It holds digests and answers, and no row's values.
@@ -77,7 +84,7 @@ class RemoteModel(BlackBox):
 
     batch_size: int
     device = None
-    _saved_by: int | None = None  # a process
+    _saved_by: tuple[int, str] | None = None  # the process that pickled it
 
     def __init__(
         self,
@@ -87,7 +94,7 @@ class RemoteModel(BlackBox):
         batch_size: int = 500,
         concurrency: int = 1,
         retries: int = 5,
-        retry_on: Any = OSError,
+        retry_on: RetryOn = OSError,
         cache: FilePath | None = None,
         version: str = "",
         max_queries: int | None = None,
@@ -131,6 +138,14 @@ class RemoteModel(BlackBox):
         """Answer from the cache, and send only the rows that it lacks."""
         keys = digest_rows(X, str(self.version))
         known = cache.read(keys)
+        # Before numpy's scalars had one spelling in the keys, numpy 2 gave them another.
+        if pd.isna(known).any() and has_object_columns(X):
+            known = np.where(
+                pd.isna(known),
+                cache.read(digest_rows(X, str(self.version), raw=True)),
+                known,
+            )
+        known[outside(known, self.classes)] = None
         unknown = np.flatnonzero(pd.isna(known)).tolist()
         new = {keys[row]: row for row in unknown}
         new_keys = list(new)
@@ -138,7 +153,10 @@ class RemoteModel(BlackBox):
 
         def keep(rows: slice, answers: np.ndarray) -> None:
             values = list(map(plain, answers.tolist()))
-            cache.write(new_keys[rows], values)
+            is_valid = ~outside(answers, self.classes)
+            cache.write(
+                list(compress(new_keys[rows], is_valid)), list(compress(values, is_valid))
+            )
             replies.update(zip(new_keys[rows], values, strict=True))
 
         if new:
@@ -150,30 +168,41 @@ class RemoteModel(BlackBox):
     def _send(self, X: Table, keep: Callable[[slice, np.ndarray], None]) -> list[Any]:
         """Return the replies. After a failure, only the open requests are finished."""
         self._meter.check(count_rows(X), self.max_queries)
-        failed = threading.Event()
+        stopped = threading.Event()
+
+        def attempt(rows: slice) -> np.ndarray | None:
+            return None if stopped.is_set() else self._request(take_rows(X, rows))
 
         def send(rows: slice) -> np.ndarray | None:
-            if failed.is_set():
-                return None
             retrying = tenacity.Retrying(
-                retry=tenacity.retry_if_exception_type(self.retry_on),
+                retry=tenacity.retry_if_exception(
+                    lambda error: is_worth_retrying(error, self.retry_on)
+                ),
                 stop=tenacity.stop_after_attempt(1 + self.retries),
-                wait=_BACKOFF,
+                wait=_wait,
+                sleep=stopped.wait,  # type: ignore[arg-type]
                 reraise=True,
             )
             try:
-                answers = retrying(self._request, take_rows(X, rows))
-                keep(rows, answers)
+                if (answers := retrying(attempt, rows)) is not None:
+                    keep(rows, answers)
             except BaseException:
-                failed.set()
+                stopped.set()
                 raise
             return answers
 
         batches = gen_batches(count_rows(X), self.batch_size)
         if self.concurrency == 1:
             return list(map(send, batches))
-        with ThreadPoolExecutor(self.concurrency) as pool:
+        pool = ThreadPoolExecutor(self.concurrency)
+        try:
             return list(pool.map(send, batches))
+        except Exception:
+            pool.shutdown()  # the open requests are paid for, so let them reach the cache
+            raise
+        finally:  # at Ctrl-C, do not wait even for those
+            stopped.set()
+            pool.shutdown(wait=False, cancel_futures=True)
 
     def _request(self, X: Table) -> np.ndarray:
         with self._meter.request(count_rows(X), self.max_queries, self.concurrency):
@@ -186,14 +215,18 @@ class RemoteModel(BlackBox):
         if self.max_queries is not None:
             check_scalar(self.max_queries, "max_queries", Integral, min_val=0)
         kinds = self.retry_on if isinstance(self.retry_on, tuple) else [self.retry_on]
-        if not all(isinstance(k, type) and issubclass(k, Exception) for k in kinds):
+        is_function = callable(self.retry_on) and not isinstance(self.retry_on, type)
+        if not (
+            is_function
+            or all(isinstance(k, type) and issubclass(k, Exception) for k in kinds)
+        ):
             raise TypeError(
-                "retry_on must be an exception class or a tuple of them; got "
+                "retry_on must be an exception class, a tuple of them or a function; got "
                 f"{self.retry_on!r}."
             )
         parent = multiprocessing.parent_process()
         is_forked = self._meter.process != os.getpid() and self.max_queries is not None
-        if is_forked or (parent is not None and parent.pid == self._saved_by):
+        if is_forked or (parent is not None and _identity(parent.pid) == self._saved_by):
             raise RuntimeError(
                 "This RemoteModel was copied to a worker process, where its counts and its "
                 "budget would be lost. Use concurrency=, or threads: "
@@ -205,7 +238,25 @@ class RemoteModel(BlackBox):
 
     def __getstate__(self) -> dict[str, Any]:
         counts = self._meter.name, self.n_queries_, self.n_calls_
-        return super().__getstate__() | {"_meter": counts, "_saved_by": os.getpid()}
+        return super().__getstate__() | {
+            "_meter": counts,
+            "_saved_by": _identity(os.getpid()),
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state | {"_meter": Meter.restore(*state["_meter"])})
+
+
+def _wait(state: tenacity.RetryCallState) -> float:
+    """Return the seconds before the next try."""
+    return wait_asked(state.outcome.exception() if state.outcome else None) + _BACKOFF(
+        state
+    )
+
+
+def _identity(pid: int | None) -> tuple[int | None, str]:
+    """Tell a process from one of another run that had the same id, as in a container.
+
+    A main process draws its `authkey` at random, and its workers inherit it.
+    """
+    return pid, hashlib.sha256(multiprocessing.current_process().authkey).hexdigest()[:16]

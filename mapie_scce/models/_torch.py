@@ -51,7 +51,7 @@ class Network:
         """Return the outputs in evaluation mode, as a tensor on the module's device."""
         import torch
 
-        weight = next(self.module.parameters(), torch.empty(0))
+        weight = self._any_weight()
         if not isinstance(rows, torch.Tensor):
             rows = np.array(rows, dtype=float)
         options: dict[str, Array] = {
@@ -88,11 +88,16 @@ class Network:
 
     def probabilities(self, rows: Array) -> np.ndarray:
         """Return a column per output, or two for a single one."""
-        outputs = self._scores(rows).cpu().double()
+        import torch
+
+        raw = self._scores(rows).cpu()
+        outputs = raw.double()
         if outputs.shape[1] == 1:
             second = outputs.sigmoid() if self._kind(rows, outputs) == "logit" else outputs
             return np.hstack([1 - second.numpy(), second.numpy()])
-        are_shares = (outputs >= 0).all(dim=1) & ((outputs.sum(dim=1) - 1).abs() < 1e-5)
+        dtypes = [t.dtype for t in (raw, self._any_weight()) if t.is_floating_point()]
+        slack = max([1e-5, *(2 * torch.finfo(dtype).eps for dtype in dtypes)])
+        are_shares = (outputs >= 0).all(dim=1) & ((outputs.sum(dim=1) - 1).abs() < slack)
         return outputs.where(are_shares[:, None], outputs.softmax(dim=1)).numpy()
 
     def _scores(self, rows: Array, method: Callable[..., Any] | None = None) -> Array:
@@ -104,6 +109,35 @@ class Network:
                 "values, wrap the module in a function that fills them."
             )
         return outputs.reshape(len(outputs), -1)
+
+    def _any_weight(self) -> Array:
+        """Return a tensor with the module's float type and device."""
+        import torch
+
+        tensors = [*self.module.parameters(), *self.module.buffers()]
+        if not tensors and isinstance(self.module, torch.jit.ScriptModule):  # a frozen one
+            tensors = list(self.module.code_with_constants[1].const_mapping.values())
+        floats = (t for t in tensors if torch.is_tensor(t) and t.is_floating_point())
+        return next(floats, torch.empty(0))
+
+    def _far_rows(self, rows: Array) -> np.ndarray:
+        """Return extreme rows, on which a logit would leave [0, 1].
+
+        Whole numbers stay as they are where they may be indexes, or on a GPU, where a
+        bad index ends the process.
+        """
+        real = np.array(rows.cpu().double() if hasattr(rows, "cpu") else rows, dtype=float)
+        noise = np.random.default_rng(0).normal(size=(64, real.shape[1]))
+        far = noise * np.geomspace(1, 1e4, 64)[:, None]
+        layers = [
+            getattr(m, "original_name", type(m).__name__) for m in self.module.modules()
+        ]
+        looks_up = "Embedding" in str(layers) or "embedding" in getattr(
+            self.module, "code", ""
+        )
+        if looks_up or str(self.device or self._any_weight().device) != "cpu":
+            return np.where(np.all(real % 1 == 0, axis=0), np.resize(real, far.shape), far)
+        return far
 
     def _kind(
         self, rows: Array, outputs: Array, method: Callable[..., Any] | None = None
@@ -120,9 +154,9 @@ class Network:
             return known
         is_logit = _leaves_unit_range(outputs)
         with contextlib.suppress(RuntimeError, IndexError):  # it may refuse such rows
-            noise = np.random.default_rng(0).normal(size=(64, rows.shape[1]))
-            far = noise * np.geomspace(1, 1e4, 64)[:, None]
-            is_logit = is_logit or _leaves_unit_range(self.run(far, method))
+            is_logit = is_logit or _leaves_unit_range(
+                self.run(self._far_rows(rows), method)
+            )
         if not (
             is_logit or method or isinstance([*self.module.modules()][-1], torch.nn.Sigmoid)
         ):

@@ -1,12 +1,12 @@
 """Has a column moved, and how?"""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import rel_entr
 
-from .._table import N_COMMON, Encoded, Profile
+from .._table import Encoded, Profile
 from ..explanation import show_value
 from ._report import Alarm
 from ._tally import chance_of_change
@@ -16,18 +16,30 @@ _EVIDENT = 3.0  # a smaller log-likelihood ratio is never significant
 _SEVERE = 0.5  # a gap in shares that suggests another unit
 
 
-def largest_shift(profile: Profile, cells: np.ndarray) -> float:
+class Tolerance(NamedTuple):
+    """The changes of columns that the user does not want to hear of."""
+
+    ignored: np.ndarray  # positions in the schema
+    min_shift: float
+
+
+def largest_shift(profile: Profile, cells: np.ndarray, tolerance: Tolerance) -> float:
     """Return the largest gap between the shares of known and of new rows."""
     if not (cells.any() and profile.counts.any()):
         return np.nan
     now, before = (
         _events(profile, counts) / counts[0].sum() for counts in (cells, profile.counts)
     )
-    return float(np.abs(now - before).max())
+    return float(np.delete(np.abs(now - before), tolerance.ignored, axis=0).max(initial=0))
 
 
 def column_alarms(
-    profile: Profile, cells: np.ndarray, latest: Encoded, risk: float, scope: str
+    profile: Profile,
+    cells: np.ndarray,
+    latest: Encoded,
+    risk: float,
+    scope: str,
+    tolerance: Tolerance,
 ) -> list[Alarm]:
     """Test each column's most surprising event. `latest` are rows to quote from."""
     n, n_known = cells[0].sum(), profile.counts[0].sum()
@@ -39,6 +51,8 @@ def column_alarms(
         rel_entr(count, total * pooled) + rel_entr(total - count, total * (1 - pooled))
         for count, total in [(now, n), (before, n_known)]
     )
+    evidence[tolerance.ignored] = 0
+    evidence[np.abs(now / n - before / n_known) < tolerance.min_shift] = 0
     alarms = []
     for j in np.argsort(-np.max(evidence, axis=1), kind="stable"):
         k = int(np.argmax(evidence[j]))
@@ -80,10 +94,11 @@ def _describe(
     if k == 0:
         event = "missing"
     elif not profile.categorical[j]:
-        event = f"above {shown(profile.marks[j, k - 1])}"
+        value, is_included = profile.describe_mark(j, k - 1)
+        event = f"{shown(value)} or more" if is_included else f"above {shown(value)}"
         if abs(shares[0] - shares[1]) > _SEVERE or shares[0] in (0, 1):
             hint = "its source and its unit"
-    elif k <= N_COMMON:
+    elif k <= len(profile.marks[j]) and np.isfinite(profile.marks[j, k - 1]):
         event = shown(profile.marks[j, k - 1])
     else:
         frequencies = pd.Series(codes[profile.bins(j, codes[:, j]) == k, j]).value_counts()

@@ -1,14 +1,15 @@
 """Read a table of decisions and its outcomes, perhaps back from a file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from .._calibration import CAPACITY, INVALID, NOVEL, members
 from .._table import as_table, count_rows, mix
-from .._utils import Table, read_labels
+from .._utils import Table, any_of_type, as_series, batch_name, read_labels, unknown_label
 
 _NEEDED = ("prediction", "accepted", "confidence", "threshold", "cause")
 _SKETCH_SIZE = 64
@@ -22,6 +23,7 @@ class Decisions:
     columns: dict[str, np.ndarray]
     index: pd.Index | None
     classes: np.ndarray
+    batch: np.ndarray | None = None  # each row's batch, by name
 
     @classmethod
     def read(cls, table: Table, classes: np.ndarray) -> "Decisions":
@@ -45,13 +47,44 @@ class Decisions:
             columns[name] = columns[name].astype(bool)
         for name in ("confidence", "threshold"):
             columns[name] = columns[name].astype(float)
-        decisions = cls(columns, getattr(table, "index", None), classes)
+        batch = None
+        if "batch" in table.columns:
+            positions, names = pd.factorize(np.asarray(table["batch"], dtype=object))
+            if np.any(positions < 0):
+                raise ValueError("decisions['batch'] has gaps. Name every batch, or none.")
+            batch = np.array(list(map(batch_name, names)), dtype=object)[positions]
+        decisions = cls(columns, getattr(table, "index", None), classes, batch)
         if np.isnan(columns["confidence"]).any():
             raise ValueError("decisions['confidence'] has gaps. Pass the table unaltered.")
         return decisions
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def name(self) -> str | None:
+        """The name of the batch, once `by_batch` has parted them."""
+        return self.batch[0] if self.batch is not None and len(self) else None
+
+    def by_batch(self) -> list[tuple[np.ndarray, "Decisions"]]:
+        """Return each named batch's positions and decisions. Without names, all are one."""
+        if self.batch is None or not len(self):
+            return [(np.arange(len(self)), self)]
+        return [(at, self._take(at)) for _, at in members(self.batch)]
+
+    def _take(self, rows: np.ndarray) -> "Decisions":
+        return Decisions(
+            {name: values[rows] for name, values in self.columns.items()},
+            None if self.index is None else self.index[rows],
+            self.classes,
+            np.asarray(self.batch)[rows],
+        )
+
+    def against(self, passes: np.ndarray) -> "Decisions":
+        """Return a copy whose `below` is by another threshold, which these rows pass."""
+        other = replace(self)
+        other.__dict__["below"] = ~passes
+        return other
 
     def check_against(self, X: Table) -> None:
         """Refuse an X that is not the rows of these decisions."""
@@ -72,8 +105,8 @@ class Decisions:
     def labels(self) -> np.ndarray:
         predictions = self.columns["prediction"]
         labels = self._positions(predictions)
-        is_foreign = len(labels) and isinstance(predictions[0], str) != isinstance(
-            self.classes[0], str
+        is_foreign = len(labels) and not any_of_type(
+            predictions, text=isinstance(self.classes[0], str)
         )
         if is_foreign:
             raise ValueError(
@@ -89,7 +122,9 @@ class Decisions:
         confidence, threshold = self.columns["confidence"], self.columns["threshold"]
         rejected = ~self.columns["accepted"]
         cause, passes = self.columns["cause"][rejected], (confidence > threshold)[rejected]
-        rejected[rejected] = np.where(passes, cause == "novel", cause != "capacity")
+        rejected[rejected] = np.where(
+            passes, np.isin(cause, [NOVEL.name, INVALID.name]), cause != CAPACITY.name
+        )
         return rejected | (confidence < threshold)
 
     @property
@@ -98,7 +133,7 @@ class Decisions:
         accepted = self.columns["accepted"]
         if not np.any(accepted & self.below):
             return 0
-        if set(self.columns["cause"][~accepted]) == {"novel"}:
+        if set(self.columns["cause"][~accepted]) <= {NOVEL.name, INVALID.name}:
             return int(np.sum(~self.below))
         return int(
             np.sum(accepted & (self.columns["confidence"] == self.columns["threshold"]))
@@ -142,8 +177,11 @@ class Decisions:
     def lie_within(self, sketch: np.ndarray) -> bool:
         """Say whether these rows seem to be a part of the batch with this sketch."""
         least = self._hashes[self._hashes <= sketch.max()]
-        is_telling = len(np.unique(sketch)) > len(sketch) // 2  # not with few scores
-        return bool(is_telling and len(least) and np.isin(least, sketch).all())
+        return bool(_is_telling(sketch) and len(least) and np.isin(least, sketch).all())
+
+    def contain(self, sketch: np.ndarray) -> bool:
+        """Say whether these rows seem to include the whole batch with this sketch."""
+        return _is_telling(sketch) and bool(np.isin(sketch, self._hashes).all())
 
     def read_outcomes(self, y: Any, order_key: int) -> np.ndarray:
         """Return 0 where the prediction was right, 1 where wrong, and 2 where unknown.
@@ -155,16 +193,13 @@ class Decisions:
                 f"y has {len(y)} outcomes for {len(self)} decisions. Pass one per row, "
                 "with None where it is unknown, as y.reindex(decisions.index) gives them."
             )
-        if isinstance(y, pd.Series) and self.index is not None:
+        if isinstance(y := as_series(y), pd.Series) and self.index is not None:
             y = self._in_order(y, order_key)
         y = read_labels(y) if len(self) else np.zeros(0)
         known = ~pd.isna(y)
         truth = self._positions(y[known])
         if len(strange := y[known][truth == len(self.classes)]):
-            raise ValueError(
-                f"y holds the unknown label {strange.tolist()[0]!r}. The classes are "
-                f"{self.classes.tolist()}; mark an unknown outcome with None or NaN."
-            )
+            raise unknown_label(strange.tolist()[0], self.classes)
         outcomes = np.full(len(self), 2)
         outcomes[known] = truth != self.labels[known]
         return outcomes
@@ -200,8 +235,20 @@ class Decisions:
         ]
 
 
+def _is_telling(sketch: np.ndarray) -> bool:
+    """A sketch says little of a batch that has few different scores."""
+    return len(np.unique(sketch)) > len(sketch) // 2
+
+
 def _hash_labels(index: pd.Index) -> np.ndarray:
-    return pd.util.hash_pandas_object(index[:100], index=False).to_numpy()
+    """Hash the first labels of an index. A time hashes alike in any unit."""
+    levels = index[:100].to_frame(index=False).items()
+    alike = {
+        i: level.dt.as_unit("us") if level.dtype.kind in "mM" else level
+        for i, (_, level) in enumerate(levels)
+    }
+    table = pd.DataFrame(alike) if index.nlevels > 1 else alike[0]
+    return pd.util.hash_pandas_object(table, index=False).to_numpy()
 
 
 def _order_key(index: pd.Index) -> int:

@@ -1,39 +1,23 @@
 """The error among the answers, from outcomes that are rarely a fair sample."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
 
 from .._calibration import Calibration, Promises, chance_of_rise, interval
+from .._utils import warn
 from ..explanation import show_value
+from ..metrics import ALL, SPOT_CHECKS, UNKNOWN, WRONG, estimate_error
 from ._decisions import Decisions
-from ._report import Alarm
 
 LEVEL = 0.95
-# Outcomes are counted in an array of these four axes:
-ANSWERED, PROMISED = 0, 1  # all answers, or those that the threshold would give too
-ALL, SPOT_CHECKS = 0, 1
-# then the predicted class, and
-RIGHT, WRONG, UNKNOWN = 0, 1, 2
+# A batch's outcomes are counted by scope, sample, predicted class and outcome. The scope
+# is all answers, or those that the threshold would give too.
+ANSWERED, PROMISED = 0, 1
 
 _RECENT = 10  # batches
 _SHARE_OF_LATEST, _SHARE_OF_OVERALL = 0.6, 0.6
-
-
-class Estimate(NamedTuple):
-    value: float = np.nan  # unknown unless the known outcomes are a fair sample
-    low: float = np.nan
-    high: float = np.nan
-
-    def __str__(self) -> str:
-        span = f"{self.low:.1%} to {self.high:.1%}"
-        return (
-            f"between {span.replace(' to ', ' and ')}"
-            if np.isnan(self.value)
-            else f"{self.value:.1%} ({span})"
-        )
 
 
 def count_outcomes(decisions: Decisions, outcomes: np.ndarray) -> np.ndarray:
@@ -49,32 +33,40 @@ def count_outcomes(decisions: Decisions, outcomes: np.ndarray) -> np.ndarray:
     return np.array(counts, dtype=np.int32).reshape(2, 2, -1, 3)
 
 
-def merge_outcomes(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, bool]:
-    """Keep the fuller count of each kind of row, and say if a known outcome was dropped."""
+def merge_outcomes(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """Keep the fuller count of each kind of row, and warn if a known outcome is dropped."""
     if not np.array_equal(old.sum(axis=-1), new.sum(axis=-1)):
-        return new, False  # the same rows, triaged anew
+        return new  # the same rows, triaged anew
     old, new = (
         np.stack([c[:, ALL] - c[:, SPOT_CHECKS], c[:, SPOT_CHECKS]], 1) for c in (old, new)
     )
     is_behind = (new[..., UNKNOWN] > old[..., UNKNOWN])[..., None]
     merged = np.where(is_behind, old, new)
     merged[:, ALL] += merged[:, SPOT_CHECKS]
-    return merged, bool(np.any(new[..., :UNKNOWN] * is_behind))
+    if np.any(new[..., :UNKNOWN] * is_behind):
+        warn(
+            "More of these outcomes were known last time, so those were kept and the new "
+            "ones ignored. Pass all of the batch's known outcomes together."
+        )
+    return merged
 
 
 def measurable(batches: np.ndarray) -> Iterator[tuple[int | None, np.ndarray]]:
-    """Pool batches: for all classes, as None, and for each that has known outcomes."""
+    """Yield the batches' counts for all classes, as None, and for each with outcomes."""
     counts = batches.sum(axis=0)
     known, sizes = counts[..., :UNKNOWN].sum(axis=-1), counts.sum(axis=-1)
     is_covered = np.all((known > 0) | (sizes == 0), axis=1) & known.any(axis=1)
     if is_covered.any():
-        yield None, _pool(batches.sum(axis=2))
+        yield None, batches.sum(axis=2)
     for k in np.flatnonzero(known[ALL]):
-        yield int(k), _pool(batches[:, :, k])
+        yield int(k), batches[:, :, k]
 
 
 def _pool(batches: np.ndarray) -> np.ndarray:
-    """Where every outcome of a batch is known, all are as fair a sample as spot checks."""
+    """Add up the samples, for a test of a bound that every batch should keep.
+
+    Where every outcome of a batch is known, all are as fair a sample as spot checks.
+    """
     is_complete = batches[:, [ALL], UNKNOWN, None] == 0
     return np.where(is_complete, batches[:, [ALL]], batches).sum(axis=0)
 
@@ -87,26 +79,14 @@ def _samples(counts: np.ndarray) -> np.ndarray:
     return counts[[SPOT_CHECKS]] if known[ALL] == known[SPOT_CHECKS] else counts
 
 
-def estimate(counts: np.ndarray) -> Estimate:
-    """An unknown outcome counts as right for the lower end, and as wrong for the upper."""
-    samples = _samples(counts)
-    (_, wrong, unknown), sizes = samples.T, samples.sum(axis=1)
-    level = 1 - (1 - LEVEL) / len(samples)
-    ends = (
-        interval(wrong, sizes, level)[0].max(),
-        interval(wrong + unknown, sizes, level)[1].min(),
-    )
-    low, high = sorted(map(float, ends))
-    value = np.nan if unknown[-1] else np.clip(wrong[-1] / sizes[-1], low, high)
-    return Estimate(float(value), low, high)
-
-
 def describe_errors(
     batches: np.ndarray, classes: np.ndarray, bound: float | None
 ) -> list[str]:
     """Return sentences on the error of these batches together."""
     counts = batches.sum(axis=0)
-    found = {k: estimate(of_class) for k, of_class in measurable(batches[:, ANSWERED])}
+    found = {
+        k: estimate_error(of_class) for k, of_class in measurable(batches[:, ANSWERED])
+    }
     if None in found:
         promise = "No bound was promised" if bound is None else f"Its bound is {bound:.1%}"
         lines = [
@@ -128,40 +108,47 @@ def describe_errors(
     ]
     if n_forced := counts[ANSWERED, ALL].sum() - counts[PROMISED, ALL].sum():
         lines.append(
-            f"No bound covers the {n_forced:,} rows answered for lack of capacity."
+            f"No bound covers the {n_forced:,} rows answered below the calibrated "
+            "threshold, for lack of capacity or by adapting."
         )
     return lines
 
 
-def error_alarms(
+def error_alarm(
     batches: list[np.ndarray],
     calibration: Calibration,
     promises: Promises,
     classes: np.ndarray,
     risk: float,
-) -> list[Alarm]:
-    """Test the last of these batches, the recent ones and all, and tell of the worst."""
+) -> str:
+    """Test the last of these batches, the recent ones and all, and word the worst."""
     if promises.error is None:
-        return []
+        return ""
     sizes = sorted({1, min(_RECENT, len(batches)), len(batches)})
     promised = np.array(batches)[:, PROMISED]
     worst, text = 1.0, ""
     for size, share in zip(sizes, _shares(len(sizes), _SHARE_OF_LATEST), strict=True):
         scope = "this batch" if size == 1 else f"{size} batches"
         parts = list(measurable(promised[-size:]))
+        if promises.is_users_limit and parts and parts[0][0] is None:
+            parts = parts[
+                :1
+            ]  # a class is held to the limit only where the whole is unknown
         lead = _SHARE_OF_OVERALL if parts and parts[0][0] is None else None
         for (k, counts), part in zip(parts, _shares(len(parts), lead), strict=True):
             earlier = _fully_known(promised[:-size, ALL], k)
-            chance, promise = _test(counts, earlier, k, calibration, promises, classes)
+            chance, promise = _test(
+                _pool(counts), earlier, k, calibration, promises, classes
+            )
             if (excess := chance / (risk * share * part)) < worst:
                 worst = excess
                 text = (
                     f"The error among {_answers(k, classes)} in {scope} is "
-                    f"{estimate(counts)}, against {promise}. If a column has an alarm, "
-                    "fix that first. Otherwise fit again with recent outcomes, and review "
-                    "more rows until then."
+                    f"{estimate_error(counts)}, against {promise}. If a column has an "
+                    "alarm, fix that first. Otherwise fit again with recent outcomes, and "
+                    "review more rows until then."
                 )
-    return [Alarm("error", None, text)] if text else []
+    return text
 
 
 def _fully_known(batches: np.ndarray, k: int | None) -> np.ndarray:
@@ -181,9 +168,10 @@ def _test(
     """Return the chance of so many known errors if the promise holds, and that promise."""
     samples = _samples(counts)
     errors, sizes = samples[:, WRONG], samples.sum(axis=1)
-    if k is None and promises.is_certified:
+    if promises.is_users_limit or (k is None and promises.is_certified):
+        what = "your limit" if promises.is_users_limit else "a certificate"
         chance = stats.binom.sf(errors - 1, sizes, promises.error).min()
-        return chance * len(samples), f"a certificate of {promises.error:.1%}"
+        return chance * len(samples), f"{what} of {promises.error:.1%}"
     rows = calibration.rows
     peers = calibration.passes(rows) & (True if rows.labelled is None else rows.labelled)
     if k is not None:

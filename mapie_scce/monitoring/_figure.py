@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
@@ -9,7 +10,7 @@ from matplotlib.figure import FigureBase
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from .._calibration import Promises
-from .._utils import add_legend
+from .._utils import add_legend, literal
 
 _MAX_CLASSES = 4
 
@@ -23,6 +24,7 @@ def draw(history: pd.DataFrame, promises: Promises, fig: FigureBase | None) -> A
 
 def draw_panel(title: str, ax: Axes, history: pd.DataFrame, promises: Promises) -> None:
     kind, draw_series = PANELS[title]
+    names, history = history.index, history.set_axis(range(1, len(history) + 1))
     handles = draw_series(ax, history, promises)
     alarmed = [batch for batch, kinds in history["alarms"].items() if kind in kinds]
     spans = [
@@ -40,6 +42,9 @@ def draw_panel(title: str, ax: Axes, history: pd.DataFrame, promises: Promises) 
     )
     ax.set_yticks([tick for tick in ax.get_yticks() if 0 <= tick <= min(1, 1.4 * top)])
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    if names.dtype.kind != "i":
+        ticks = np.unique(np.linspace(0, len(names) - 1, 3).round().astype(int))
+        ax.set_xticks(ticks + 1, [name[:19] for name in names[ticks]], **literal())
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.spines[["right", "top"]].set_visible(False)
     if handles := handles + spans[:1]:
@@ -59,7 +64,9 @@ def _promise(ax: Axes, value: float | None, label: str) -> list[Any]:
 def _review_rate(ax: Axes, history: pd.DataFrame, promises: Promises) -> list[Any]:
     handles = _line(ax, history["review_rate"], "measured")
     if not history["review_rate"].equals(history["below_threshold"]):
-        handles += _line(ax, history["below_threshold"], "without the capacity", ".:")
+        handles += _line(
+            ax, history["below_threshold"], "by the calibrated threshold", ".:"
+        )
     return handles + _promise(
         ax, promises.review_rate, "promised" if promises.is_guaranteed else "target"
     )

@@ -8,11 +8,15 @@ import pandas as pd
 
 from .._calibration import Promises
 from .._saving import saved_as
+from .._utils import warn
+from ..metrics import Estimate, estimate_error
 from ._decisions import Decisions
-from ._errors import ANSWERED, Estimate, describe_errors, estimate, measurable
+from ._errors import ANSWERED, describe_errors, measurable
 from ._report import Alarm
 
 FEW_ROWS = 100  # two batches this small can be alike by chance, so their index counts
+_NAME_THEM = "Name each batch, with triage(batch=) or a batch column in the decisions."
+NO_OUTCOMES = "The actual error is not measurable until you call record_outcomes."
 _MAX_TEXTS = 6  # of a batch's column alarms
 
 
@@ -34,6 +38,7 @@ class Record(NamedTuple):
     texts: tuple[str, ...] = ()
     outcomes: np.ndarray | None = None
     error_alarm: str = ""
+    name: str | None = None
 
 
 def tabulate(records: Sequence[Record], classes: np.ndarray) -> pd.DataFrame:
@@ -56,7 +61,7 @@ def tabulate(records: Sequence[Record], classes: np.ndarray) -> pd.DataFrame:
             if record.outcomes is None
             else dict(measurable(record.outcomes[None, ANSWERED]))
         )
-        errors = [estimate(found[k]) if k in found else Estimate() for k in names]
+        errors = [estimate_error(found[k]) if k in found else Estimate() for k in names]
         rates = [
             n / record.n_rows if record.n_rows else np.nan
             for n in (record.n_reviewed, record.n_below)
@@ -74,7 +79,10 @@ def tabulate(records: Sequence[Record], classes: np.ndarray) -> pd.DataFrame:
                 not alarms,
             ]
         )
-    index = pd.RangeIndex(1, len(rows) + 1, name="batch")
+    is_named = any(record.name for record in records)
+    index = pd.Index(
+        names_of_batches(records) if is_named else range(1, len(rows) + 1), name="batch"
+    )
     return pd.DataFrame(rows, index, [*columns, "alarms", "ok"])
 
 
@@ -94,11 +102,13 @@ def record_of(decided: Decisions) -> Record:
     counts = len(decided), int(np.sum(~accepted)), int(decided.below.sum())
     expected = float(chances.mean()) if len(chances) else np.nan
     keys = decided.key, decided.pattern, decided.index_key, decided.order_key
-    return Record(*keys, decided.sketch, *counts, expected)
+    return Record(*keys, decided.sketch, *counts, expected, name=decided.name)
 
 
 def position_of(records: Sequence[Record], new: Record, decided: Decisions) -> int:
     """Return the position of the same batch, or else the one after the last."""
+    if new.name is not None:
+        return _position_by_name(records, new)
     alike = [
         position
         for position, old in enumerate(records)
@@ -107,6 +117,11 @@ def position_of(records: Sequence[Record], new: Record, decided: Decisions) -> i
         and (None in (old.rows_key, new.rows_key) or old.rows_key == new.rows_key)
     ]
     same = [position for position in alike if records[position].index_key == new.index_key]
+    if len(same or alike) > 1 and new.rows_key is None:
+        warn(
+            f"These decisions fit {len(same or alike)} batches, and count as the last. "
+            f"{_NAME_THEM}"
+        )
     if same or (alike and (new.n_rows >= FEW_ROWS or new.rows_key is None)):
         return (same or alike)[-1]
     for position, old in enumerate(records if new.rows_key is None else ()):
@@ -116,7 +131,32 @@ def position_of(records: Sequence[Record], new: Record, decided: Decisions) -> i
                 "would bias the error. Pass all its decisions, with None in y where "
                 "unknown."
             )
+    if any(old.n_rows < new.n_rows and decided.contain(old.sketch) for old in records):
+        warn(
+            "These decisions seem to include an earlier batch, which now counts twice. "
+            f"{_NAME_THEM}"
+        )
     return len(records)
+
+
+def _position_by_name(records: Sequence[Record], new: Record) -> int:
+    for position, old in enumerate(records):
+        if old.name == new.name:
+            keys = {old.rows_key, new.rows_key} - {None, 0}
+            if old.n_rows != new.n_rows or len(keys) > 1:
+                raise ValueError(
+                    f"The batch {new.name!r} came before, with {old.n_rows:,} rows, and "
+                    f"these {new.n_rows:,} are not the same. Pass all of its decisions, "
+                    "with None in y where unknown. If this is a new batch, give it another "
+                    "name."
+                )
+            return position
+    return len(records)
+
+
+def names_of_batches(records: Sequence[Record]) -> list[str]:
+    """Return each batch's name, or else its number."""
+    return [record.name or str(number) for number, record in enumerate(records, 1)]
 
 
 def is_off_rate(records: Sequence[Record], window: int) -> bool:
@@ -135,7 +175,9 @@ def with_record(
     return (*records[:position], record, *records[position + 1 :])
 
 
-def notes_on(promises: Promises, record: Record, is_repeat: bool) -> list[str]:
+def notes_on(
+    promises: Promises, record: Record, is_repeat: bool, adapts: bool
+) -> list[str]:
     """Return sentences on what `update` measured, and what it could not."""
     notes = ["This batch was given before, and is not counted again."] * is_repeat
     if record.n_rows:
@@ -143,7 +185,12 @@ def notes_on(promises: Promises, record: Record, is_repeat: bool) -> list[str]:
         note = f"{record.n_reviewed / record.n_rows:.1%} of the rows went to review"
         if record.n_below != record.n_reviewed:
             share = record.n_below / record.n_rows
-            note += f", by the capacity. The threshold would send {share:.1%}"
+            cause = (
+                "adapted threshold. That of calibration"
+                if adapts
+                else "capacity. The threshold"
+            )
+            note += f", by the {cause} would send {share:.1%}"
         notes.append(note + ("." if aim is None else f", at a target of {aim:.1%}."))
     if np.isnan(record.model_changed):
         notes.append("The model was not checked. Attach it with with_model, or fit again.")
@@ -155,7 +202,7 @@ def notes_on(promises: Promises, record: Record, is_repeat: bool) -> list[str]:
             "estimate, which assumes that outcomes still follow the columns as they did."
         )
     if record.outcomes is None:
-        notes.append("The actual error is not measurable until you call record_outcomes.")
+        notes.append(NO_OUTCOMES)
     return notes
 
 

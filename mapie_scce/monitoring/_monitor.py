@@ -1,9 +1,12 @@
 """Check, batch by batch, that a classifier's promises still hold."""
 
+import contextlib
 import copy
+import functools
 import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,32 +14,39 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 
-from .._calibration import Assessment, Calibration, Promises
+from .._calibration import Assessment, Band, Calibration, Promises
 from .._html import deliver
+from .._reference import ModelCheck, positions_of
 from .._saving import Saved
 from .._table import (
     Encoded,
     Profile,
     Schema,
+    count_rows,
     hash_rows,
+    in_container,
     is_sparse,
     read_table,
     sample_rows,
     take_rows,
 )
-from .._utils import FilePath, Model, PageDetails, Table, check_share, warn
+from .._utils import ColumnNames, FilePath, Model, PageDetails, Table, check_share
+from ..ledger import Ledger, StoredBatch, news_of
+from ..metrics import UNKNOWN
 from ..models import is_detached
 from ..selective import (
-    Assessor,
     BaseSelectiveClassifier,
     assessor_of,
     calibrated_on,
     calibration_of,
+    with_calibration,
 )
-from ._columns import largest_shift
+from ._adapting import Adapter
+from ._columns import Tolerance, largest_shift
 from ._decisions import Decisions
-from ._errors import count_outcomes, describe_errors, error_alarms, merge_outcomes
+from ._errors import count_outcomes, describe_errors, error_alarm, merge_outcomes
 from ._history import (
+    NO_OUTCOMES,
     Record,
     is_off_rate,
     notes_on,
@@ -47,7 +57,7 @@ from ._history import (
     tabulate,
     with_record,
 )
-from ._report import Alarm, Report
+from ._report import Alarm, Report, join_reports
 from ._stream import ERROR, Stream, find_alarms, risk_at
 from ._tally import Tally
 
@@ -70,6 +80,18 @@ class Monitor(Saved):
     window : int, default=5000
         How many recent scores to keep for `recalibrated`. Smaller batches are also tested
         together, up to this many rows.
+    adapt : bool, default=False
+        After each batch, give `clf` the threshold for the next one, so that the share sent
+        to review keeps to its target whatever the rows do. That holds the workload, and
+        not the error. Alarms still compare with calibration.
+    max_error : float in (0, 1), default=None
+        Your own limit on the error of the answers, in place of `clf.error_bound()`. Where
+        the error is known only for some predicted classes, each of those is held to it.
+    ignore : list of column names, default=None
+        Columns never to raise an alarm on, such as dates and running numbers.
+    min_shift : float in [0, 1], default=0.0
+        The least gap between a column's shares, then and now, that is worth an alarm. With
+        0.1, a category must go from 30% of the rows to 40% or to 20%.
 
     See Also
     --------
@@ -93,7 +115,15 @@ class Monitor(Saved):
     """
 
     def __init__(
-        self, clf: Model, *, false_alarm: float = 0.05, window: int = 5000
+        self,
+        clf: Model,
+        *,
+        false_alarm: float = 0.05,
+        window: int = 5000,
+        adapt: bool = False,
+        max_error: float | None = None,
+        ignore: ColumnNames = None,
+        min_shift: float = 0.0,
     ) -> None:
         if not isinstance(clf, BaseSelectiveClassifier):
             raise TypeError(
@@ -101,9 +131,28 @@ class Monitor(Saved):
                 "search, take best_estimator_. Put a Pipeline inside the classifier."
             )
         check_share(false_alarm, "false_alarm")
+        check_scalar(min_shift, "min_shift", Real, min_val=0, max_val=1)
         check_scalar(window, "window", Integral, min_val=1)
         self.clf, self.false_alarm, self.window = copy.copy(clf), false_alarm, window
+        self.adapt, self.max_error, self.min_shift = adapt, max_error, min_shift
+        schema = assessor_of(clf).schema
+        self.ignore = [schema.names[j] for j in positions_of(schema, ignore, "ignore")]
         self._promises = _among_answers(calibration_of(clf))
+        if max_error is not None:
+            check_share(max_error, "max_error")
+            self._promises = self._promises._replace(error=max_error, is_users_limit=True)
+        if adapt and (
+            self._promises.review_rate is None or isinstance(calibration_of(clf), Band)
+        ):
+            raise ValueError(
+                "adapt=True keeps a threshold to a target coverage, and "
+                f"{type(clf).__name__} has none. Use ConformalSelectiveClassifier, or "
+                "leave adapt out."
+            )
+        self._adapter = (
+            Adapter(calibration_of(clf), self._promises.review_rate or 0) if adapt else None
+        )
+        self._marks: dict[str, int] = {}  # how far each ledger has been read
         self._records: tuple[Record, ...] = ()
         self._stream, self._n_error_checks = Stream(window), 0
 
@@ -127,7 +176,8 @@ class Monitor(Saved):
         X : table
             The whole batch.
         decisions : DataFrame
-            What `decide` returned for it, or `triage(X).decisions`.
+            What `decide` returned for it, or `triage(X).decisions`. Its `batch` column, if
+            it has one, says which batch each row is of.
 
         Returns
         -------
@@ -135,58 +185,27 @@ class Monitor(Saved):
             It has `ok` and `alarms`, and prints as text. An alarm has a `kind`, a `column`
             and a `text`. A batch given again is checked again, and counted once.
         """
-        assessor, calibration = assessor_of(self.clf), calibration_of(self.clf)
         decided = Decisions.read(decisions, self.clf.classes_)
-        X = assessor.schema.align(X, type(self).__name__)
+        X = assessor_of(self.clf).schema.align(X, type(self).__name__)
         decided.check_against(X)
-        sample, tally = _tally(X, decided, assessor.schema, calibration.profile)
-        record = record_of(decided)._replace(rows_key=_key_of_rows(sample, len(decided)))
-        position = position_of(self._records, record, decided)
-        earlier = self._records[position] if position < len(self._records) else record
-        is_repeat = earlier is not record and earlier.rows_key is not None
-        pooled = tally if is_repeat else self._stream.pooled(tally)
-        risk = risk_at(position + 1, self.false_alarm)
-        alarms = (
-            find_alarms(tally, pooled, sample, calibration, self.clf.classes_, risk)
-            if len(decided)
-            else []
-        )
-        check = None if is_detached(assessor.model) else assessor.check_model()
-        profile = calibration.profile
-        if check and check.share:
-            text = (
-                f"The model has changed: {check.share:.1%} of the stored rows, half of "
-                f"them near the boundary, get another label. Fit again. {check.advice}"
-            )
-            alarms.insert(0, Alarm("model", None, text.strip()))
-        record = record._replace(
-            model_changed=check.share if check else np.nan,
-            largest_shift=largest_shift(profile, tally.cells) if profile else np.nan,
-            kinds=tuple(dict.fromkeys(alarm.kind for alarm in alarms)),
-            texts=summarise(alarms),
-            outcomes=earlier.outcomes,
-            error_alarm=earlier.error_alarm,
-        )
-        report = Report(
-            _heading(position, record), alarms, notes_on(self._promises, record, is_repeat)
-        )
-        if len(decided) and not is_repeat:
-            restart = self._starts_a_run(alarms) or self._stream.holds_mended_fault(
-                profile, tally, sample, alarms, risk
-            )
-            rows = self._recall(X, decided, assessor)
-            self._stream = self._stream.after(rows, tally, alarms, restart)
-        if not is_repeat or set(record.kinds) - set(earlier.kinds):
-            self._records = with_record(self._records, position, record)
-        return report
+        check = self._check_model()
+        with self._all_or_nothing():
+            batches = decided.by_batch()
+            reports = [
+                self._check_batch(
+                    X if len(batches) == 1 else take_rows(X, at), batch, check
+                )
+                for at, batch in batches
+            ]
+        return join_reports(reports, f"{len(reports)} batches")
 
     def record_outcomes(self, decisions: Table, y: ArrayLike) -> Report:
-        """Take the true labels of an earlier batch, and check the error of its answers.
+        """Take the true labels of earlier batches, and check the error of their answers.
 
         Parameters
         ----------
         decisions : DataFrame
-            That batch's whole table of decisions.
+            That batch's whole table of decisions. With a `batch` column, it may hold many.
         y : array-like
             One outcome per row, with None or NaN where it is unknown. When more arrive,
             call again with all that are known: none is counted twice.
@@ -196,46 +215,54 @@ class Monitor(Saved):
         report
             As for `update`.
         """
-        classes = self.clf.classes_
-        decided = Decisions.read(decisions, classes)
-        record = record_of(decided)
-        position = position_of(self._records, record, decided)
-        record = self._records[position] if position < len(self._records) else record
-        counts = count_outcomes(decided, decided.read_outcomes(y, record.order_key))
-        if record.outcomes is not None:
-            counts, dropped = merge_outcomes(record.outcomes, counts)
-            if dropped:
-                warn(
-                    "More of these outcomes were known last time, so those were kept and "
-                    "the new ones ignored. Pass all of the batch's known outcomes together."
+        decided, reports = Decisions.read(decisions, self.clf.classes_), []
+        batches = decided.by_batch()
+        outcomes = decided.read_outcomes(y, 0) if len(batches) > 1 else None
+        with self._all_or_nothing():
+            for at, batch in batches:
+                position, record = self._find(batch)
+                known = (
+                    batch.read_outcomes(y, record.order_key)
+                    if outcomes is None
+                    else outcomes[at]
                 )
-        if np.array_equal(counts, record.outcomes):  # type: ignore[arg-type]
-            alarms = (
-                [Alarm("error", None, record.error_alarm)] if record.error_alarm else []
-            )
-        else:
-            others = [
-                r.outcomes
-                for i, r in enumerate(self._records)
-                if i != position and r.outcomes is not None
+                reports.append(
+                    self._check_outcomes(position, record, batch, known, replaces=False)
+                )
+        return join_reports(reports, f"Outcomes of {len(reports)} batches")
+
+    def sync(self, ledger: Ledger) -> Report:
+        """Check the batches and outcomes that are new in a ledger since the last call.
+
+        A verdict counts as an outcome until a true one comes. Batches that another
+        classifier decided, such as those from before a refit, are left out.
+
+        Parameters
+        ----------
+        ledger : Ledger
+            The record of this classifier's batches.
+
+        Returns
+        -------
+        report
+            As for `update`, for all of them together.
+        """
+        with self._all_or_nothing(), news_of(ledger, self._marks) as news:
+            digests = "", self._calibration.digest
+            ours = [batch for batch in news.batches if batch.record.classifier in digests]
+            check_model = functools.cache(self._check_model)
+            reports = [
+                report for batch in ours for report in self._take(batch, check_model)
             ]
-            risk = ERROR * risk_at(self._n_error_checks + 1, self.false_alarm)
-            alarms = error_alarms(
-                [*others, counts],
-                calibration_of(self.clf),
-                self._promises,
-                classes,
-                risk,
+            self._marks = news.marks
+        notes = notes_on_errors(self._records, self.clf.classes_, self._promises)
+        if others := len(news.batches) - len(ours):
+            notes.append(
+                f"Batches left out, since another classifier decided them: {others}."
             )
-            record = record._replace(
-                outcomes=counts, error_alarm=alarms[0].text if alarms else ""
-            )
-            self._records = with_record(self._records, position, record)
-            self._n_error_checks += 1
-        notes = describe_errors(counts[None], classes, self._promises.error)
-        if record.rows_key is None:
-            notes.append("These decisions were not given to update, so they count as new.")
-        return Report(f"Outcomes of batch {position + 1}", alarms, notes)
+        return join_reports(
+            reports, f"News of {len(ours)} batch{'es' * (len(ours) != 1)}", notes
+        )
 
     def recalibrated(self) -> Any:
         """Return a copy of the classifier, with a threshold from the window, at no query.
@@ -246,7 +273,7 @@ class Monitor(Saved):
         """
         if self._stream.rows is None:
             raise ValueError("The monitor has seen no rows yet. Call update first.")
-        calibration, rows = calibration_of(self.clf), self._stream.rows
+        calibration, rows = self._calibration, self._stream.rows
         # The window lacks the confidence's own columns, which an empty batch must show.
         columns = {name: np.full(len(rows), np.nan) for name in calibration.rows.columns}
         profile = self._stream.profile(calibration.profile)
@@ -324,21 +351,178 @@ class Monitor(Saved):
     def __repr__(self) -> str:
         return f"Monitor({type(self.clf).__name__}, {len(self._records)} batches)"
 
-    def _recall(self, X: Table, decided: Decisions, assessor: Assessor) -> Assessment:
-        """Assess as many of the batch's rows as the window holds, at no query."""
-        # At random, since a batch may be sorted.
-        kept = np.sort(np.random.default_rng(0).permutation(len(decided))[: self.window])
-        predictions, scores = (
-            decided.columns[name][kept] for name in ("prediction", "confidence")
+    @property
+    def _calibration(self) -> Calibration:
+        """What the alarms compare with, however the threshold has been adapted."""
+        return self._adapter.calibration if self._adapter else calibration_of(self.clf)
+
+    @contextlib.contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """Put the state back if anything fails. No attribute is altered in place."""
+        before = self.__dict__.copy()
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _check_model(self) -> ModelCheck | None:
+        assessor = assessor_of(self.clf)
+        return None if is_detached(assessor.model) else assessor.check_model()
+
+    def _find(self, decided: Decisions, rows_key: int | None = None) -> tuple[int, Record]:
+        """Return a batch's position in the history, and its record or a new one."""
+        record = record_of(decided)._replace(rows_key=rows_key)
+        position = position_of(self._records, record, decided)
+        return position, self._records[position] if position < len(
+            self._records
+        ) else record
+
+    def _take(
+        self, stored: StoredBatch, check_model: Callable[[], ModelCheck | None]
+    ) -> Iterator[Report]:
+        """Check a ledger's batch unless it is known, and then its labels."""
+        decided = Decisions.read(stored.decisions(), self.clf.classes_)
+        if self._find(decided)[1].rows_key is None:
+            X = assessor_of(self.clf).schema.align(
+                in_container(stored.rows(), stored.layout["rows"])
+            )
+            report = self._check_batch(X, decided, check_model(), stored.kept)
+            yield replace(
+                report, notes=[note for note in report.notes if note != NO_OUTCOMES]
+            )
+        position, record = self._find(decided)
+        known = decided.read_outcomes(stored.standing().truth, 0)
+        if record.outcomes is not None or np.any(
+            known[decided.columns["accepted"]] != UNKNOWN
+        ):
+            report = self._check_outcomes(position, record, decided, known, replaces=True)
+            yield replace(
+                report, notes=[]
+            )  # `sync` tells the error of all batches together
+
+    def _check_batch(
+        self,
+        X: Table,
+        decided: Decisions,
+        check: ModelCheck | None,
+        kept: np.ndarray | None = None,
+    ) -> Report:
+        """Test one batch and note it. X holds its `kept` rows: by default, all."""
+        assessor, calibration = assessor_of(self.clf), self._calibration
+        kept = np.arange(len(decided)) if kept is None else kept
+        rows, as_deployed = None, decided
+        if len(kept):
+            rows, passes = self._recall(X, decided, kept)
+            decided = decided if passes is None else decided.against(passes)
+        sample, tally = _tally(X, decided, assessor.schema, calibration.profile)
+        rows_key = _key_of_rows(sample, len(decided))
+        position, earlier = self._find(decided, rows_key)
+        is_repeat = position < len(self._records) and earlier.rows_key is not None
+        risk = risk_at(position + 1, self.false_alarm)
+        tolerance = Tolerance(
+            positions_of(assessor.schema, self.ignore, "ignore"), self.min_shift
         )
-        return assessor.recall(
-            _reread(assessor.schema, take_rows(X, kept)), predictions, scores
+        alarms = _model_alarms(check)
+        if len(decided):
+            pooled = tally if is_repeat else self._stream.pooled(tally)
+            alarms += find_alarms(
+                tally, pooled, sample, calibration, self.clf.classes_, risk, tolerance
+            )
+        profile = calibration.profile
+        record = record_of(decided)._replace(
+            rows_key=rows_key,
+            model_changed=check.share if check else np.nan,
+            largest_shift=largest_shift(profile, tally.cells, tolerance)
+            if profile
+            else np.nan,
+            kinds=tuple(dict.fromkeys(alarm.kind for alarm in alarms)),
+            texts=summarise(alarms),
+            outcomes=earlier.outcomes,
+            error_alarm=earlier.error_alarm,
+        )
+        if rows is not None and not is_repeat:
+            is_off = "review_rate" in record.kinds
+            restart = is_off and not is_off_rate(
+                self._records, len(self._stream.rows or ())
+            )
+            restart = restart or self._stream.holds_mended_fault(
+                profile, tally, sample, alarms, risk, tolerance
+            )
+            self._stream = self._stream.after(rows, tally, alarms, restart)
+            self._adapt(as_deployed)
+        if not is_repeat or set(record.kinds) - set(earlier.kinds):
+            self._records = with_record(self._records, position, record)
+        heading = f"Batch {record.name or position + 1}, {record.n_rows:,} rows"
+        return Report(
+            heading, alarms, notes_on(self._promises, record, is_repeat, self.adapt)
         )
 
-    def _starts_a_run(self, alarms: list[Alarm]) -> bool:
-        """Say whether this is the window's first alarm on the review rate."""
-        is_off = any(alarm.kind == "review_rate" for alarm in alarms)
-        return is_off and not is_off_rate(self._records, len(self._stream.rows or ()))
+    def _recall(
+        self, X: Table, decided: Decisions, kept: np.ndarray
+    ) -> tuple[Assessment, np.ndarray | None]:
+        """Assess as many of the batch's rows as the window holds, at no query.
+
+        If the threshold adapts, also say which rows that of calibration would pass.
+        """
+        assessor = assessor_of(self.clf)
+        # At random, since a batch may be sorted.
+        sample = np.sort(np.random.default_rng(0).permutation(len(kept))[: self.window])
+        chosen = np.arange(len(kept)) if self.adapt else sample
+        predictions, scores = (
+            decided.columns[name][kept[chosen]] for name in ("prediction", "confidence")
+        )
+        rows = assessor.recall(
+            _reread(assessor.schema, take_rows(X, chosen)), predictions, scores
+        )
+        if not self.adapt:
+            return rows, None
+        passes = ~decided.below
+        passes[kept] = self._calibration.passes(rows)
+        return rows.take(sample), passes
+
+    def _adapt(self, decided: Decisions) -> None:
+        """Give `clf` the threshold for the next batch."""
+        if self._adapter and self._stream.rows:
+            deployed = calibration_of(self.clf)
+            self._adapter = self._adapter.after(decided, deployed)
+            adapted = self._calibration.adapted(self._stream.rows, self._adapter.level)
+            self.clf = with_calibration(self.clf, adapted)
+
+    def _check_outcomes(
+        self,
+        position: int,
+        record: Record,
+        decided: Decisions,
+        known: np.ndarray,
+        *,
+        replaces: bool,
+    ) -> Report:
+        """Note a batch's outcomes, beside or in place of earlier ones, and test them."""
+        classes = self.clf.classes_
+        if self._adapter:
+            decided = decided.against(self._adapter.surely_passes(decided))
+        counts = count_outcomes(decided, known)
+        if record.outcomes is not None and not replaces:
+            counts = merge_outcomes(record.outcomes, counts)
+        if record.outcomes is None or not np.array_equal(counts, record.outcomes):
+            others = [
+                r.outcomes
+                for r in self._records
+                if r is not record and r.outcomes is not None
+            ]
+            risk = ERROR * risk_at(self._n_error_checks + 1, self.false_alarm)
+            text = error_alarm(
+                [*others, counts], self._calibration, self._promises, classes, risk
+            )
+            record = record._replace(outcomes=counts, error_alarm=text)
+            self._records = with_record(self._records, position, record)
+            self._n_error_checks += 1
+        alarms = [Alarm("error", None, record.error_alarm)] if record.error_alarm else []
+        notes = describe_errors(counts[None], classes, self._promises.error)
+        if record.rows_key is None:
+            notes.append("These decisions were not given to update, so they count as new.")
+        return Report(f"Outcomes of batch {record.name or position + 1}", alarms, notes)
 
 
 def _among_answers(calibration: Calibration) -> Promises:
@@ -355,7 +539,7 @@ def _tally(
 ) -> tuple[Encoded | None, Tally]:
     """Return a sample of the batch's rows, and the batch's counts."""
     sample, cells = None, np.zeros((1, 1), int)
-    if profile and len(decided) and not is_sparse(X):
+    if profile and count_rows(X) and not is_sparse(X):
         sample = Encoded(schema, _reread(schema, sample_rows(X)))
         cells = profile.count(sample.codes)
     labels = np.bincount(decided.labels, minlength=len(decided.classes) + 1)
@@ -380,5 +564,11 @@ def _key_of_rows(sample: Encoded | None, n_rows: int) -> int:
     )
 
 
-def _heading(position: int, record: Record) -> str:
-    return f"Batch {position + 1}, {record.n_rows:,} rows"
+def _model_alarms(check: ModelCheck | None) -> list[Alarm]:
+    if not (check and check.share):
+        return []
+    text = (
+        f"The model has changed: {check.share:.1%} of the stored rows, half of them near "
+        f"the boundary, get another label. Fit again. {check.advice}"
+    )
+    return [Alarm("model", None, text.strip())]

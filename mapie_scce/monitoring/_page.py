@@ -27,7 +27,7 @@ def render_history(
         images[panel] = to_image(figure)
     alarms = {
         batch: [*record.texts, *filter(None, [record.error_alarm])]
-        for batch, record in enumerate(records, 1)
+        for batch, record in zip(history.index, records, strict=True)
     }
     return render(
         "monitor.html",

@@ -30,3 +30,14 @@ class Report:
         outcome = f"{count} alarm{'s' * (count > 1)}" if count else "no alarm"
         alarms = [f"ALARM: {alarm.text}" for alarm in self.alarms]
         return "\n- ".join([f"{self.heading}: {outcome}.", *alarms, *self.notes])
+
+
+def join_reports(
+    reports: list[Report], heading: str, notes: list[str] | None = None
+) -> Report:
+    """Return one report for several, with each alarm and note under its batch's name."""
+    if len(reports) == 1 and not notes:
+        return reports[0]
+    alarms = [a._replace(text=f"{r.heading}: {a.text}") for r in reports for a in r.alarms]
+    told = [f"{report.heading}: {note}" for report in reports for note in report.notes]
+    return Report(heading, alarms, told + (notes or []))

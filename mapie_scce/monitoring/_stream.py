@@ -8,7 +8,7 @@ import numpy as np
 from .._calibration import Assessment, Calibration
 from .._saving import saved_as
 from .._table import Encoded, Profile
-from ._columns import column_alarms
+from ._columns import Tolerance, column_alarms
 from ._report import Alarm
 from ._tally import Tally, prediction_alarms, review_alarms
 
@@ -55,11 +55,12 @@ class Stream:
         sample: Encoded | None,
         alarms: list[Alarm],
         risk: float,
+        tolerance: Tolerance,
     ) -> bool:
         """Say whether a column is normal in this batch, and was not in the window."""
         if not ((window := self.profile(known)) and sample):
             return False
-        moved = column_alarms(window, tally.cells, sample, risk * _COLUMNS, "")
+        moved = column_alarms(window, tally.cells, sample, risk * _COLUMNS, "", tolerance)
         return bool({alarm.column for alarm in moved} - {alarm.column for alarm in alarms})
 
     def pooled(self, tally: Tally) -> Tally:
@@ -84,6 +85,7 @@ def find_alarms(
     calibration: Calibration,
     classes: np.ndarray,
     risk: float,
+    tolerance: Tolerance,
 ) -> list[Alarm]:
     """Test a batch alone and with its pool, and keep one alarm per kind and column."""
     scopes = {"the rows": batch}
@@ -93,7 +95,9 @@ def find_alarms(
     profile = calibration.profile
     for scope, tally in scopes.items():
         if profile and sample:
-            alarms += column_alarms(profile, tally.cells, sample, risk * _COLUMNS, scope)
+            alarms += column_alarms(
+                profile, tally.cells, sample, risk * _COLUMNS, scope, tolerance
+            )
         alarms += review_alarms(tally, calibration, risk * _REVIEW_RATE, scope)
         alarms += prediction_alarms(tally, calibration, classes, risk * _PREDICTIONS, scope)
     first: dict[tuple[object, ...], Alarm] = {}

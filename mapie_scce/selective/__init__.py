@@ -2,7 +2,7 @@
 
 from ._assessor import Assessor
 from ._auc import PlugInRuleAUC
-from ._base import BaseSelectiveClassifier, calibrated_on, calibration_of
+from ._base import BaseSelectiveClassifier, calibrated_on, calibration_of, with_calibration
 from ._conformal import ConformalSelectiveClassifier
 from ._cost import CostSelectiveClassifier
 from ._decider import Decider

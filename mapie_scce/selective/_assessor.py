@@ -33,6 +33,7 @@ from ..models import (
     ask_unchecked,
     ask_values,
     fit_model,
+    invalid_labels,
     is_trained,
 )
 from ._fingerprints import tiebreak, warn_if_seen
@@ -79,6 +80,7 @@ class Assessor:
         rows: np.ndarray,
         seed: int,
         fit_params: Mapping[str, Any] | None = None,
+        groups: np.ndarray | None = None,
     ) -> tuple["Assessor", np.ndarray]:
         """Fit the model, unless it is trained, and the confidence, on these rows of X.
 
@@ -90,13 +92,15 @@ class Assessor:
             # Its errors on its own training rows would say nothing.
             for_model, known = fill_gaps(np.asarray(y))
             labelled = rows[known[rows]]
-            model_rows = labelled[split_rows(len(labelled), _KEPT_FROM_MODEL, seed)[0]]
+            model_rows = labelled[
+                split_rows(
+                    len(labelled), _KEPT_FROM_MODEL, seed, groups=_of(groups, labelled)
+                )[0]
+            ]
             rows = np.setdiff1d(rows, model_rows)
         model = fit_model(estimator, X, typed_like(for_model, y), model_rows, fit_params)
         reference = take_rows(X, rows)
-        fit_confidence(
-            confidence, model, reference, None if labels is None else labels[rows]
-        )
+        fit_confidence(confidence, model, reference, _of(labels, rows), _of(groups, rows))
         bound = BoundConfidence(confidence, model)
         classes = bound.classes(reference, labels)
         replay = (
@@ -213,7 +217,7 @@ class Assessor:
         return rows is not None and rows.reads_codes(self.model, regresses=self.regresses)
 
     def _score_chunk(self, X: Table) -> Assessment:
-        return self.bound.assess(conform(self.schema, X))
+        return self._mark_invalid(self.bound.assess(conform(self.schema, X)))
 
     def _assess_chunk(
         self, X: Table, groups: np.ndarray | None, stop_at: Calibration | None
@@ -238,13 +242,21 @@ class Assessor:
     def _add_options(
         self, rows: Assessment, X: Table, groups: np.ndarray | None
     ) -> Assessment:
-        """Add the group, the tiebreak and the normality, none of which costs a query."""
+        """Add the validity, the group, the tiebreak and the normality, at no query."""
         return replace(
-            rows,
+            self._mark_invalid(rows),
             group=self._groups(groups, rows.prediction),
             tiebreak=self.tiebreak(X) if self.break_ties else None,
             normality=self.detector.score(X) if self.detector else None,
         )
+
+    def _mark_invalid(self, rows: Assessment) -> Assessment:
+        """Mark the rows whose label is none of the declared classes, as the least sure."""
+        if self.regresses:
+            return rows
+        invalid = invalid_labels(self.model, rows.prediction)
+        confidence = np.where(invalid, np.minimum(rows.confidence, 0), rows.confidence)
+        return replace(rows, invalid=invalid, confidence=confidence)
 
     def _given_groups(self, X: Table) -> np.ndarray | None:
         return read_groups(self.by, self.schema, X)
@@ -257,6 +269,10 @@ class Assessor:
     def __sizeof__(self) -> int:
         # Under joblib, Dask sends an argument to each worker once only if it looks large.
         return super().__sizeof__() + self.fingerprints.nbytes
+
+
+def _of(values: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
+    return None if values is None else values[rows]
 
 
 def _positive(probabilities: np.ndarray) -> np.ndarray:

@@ -79,7 +79,6 @@ class PlugInRuleAUC(PlugInRule):
     """
 
     _needs_labels = True
-    _bounds_error = False
 
     def __init__(
         self,

@@ -37,22 +37,26 @@ from .._table import (
     take_rows,
 )
 from .._utils import (
+    BatchName,
     ColumnNames,
     ColumnOrFunction,
     ColumnWords,
     Folds,
     Label,
     Table,
+    as_series,
     atomic,
+    check_batch,
+    check_spelling,
     draw_seed,
     find_errors,
 )
 from ..confidence import BaseConfidence, or_default, prepare_with_explainer
 from ..explainers import BaseExplainer
-from ..explanation import Explanations, Triage
+from ..explanation import Explanations, Origin, Triage, signed
 from ..models import as_classifier, is_cached, is_trained
 from ._assessor import Assessor, check_by
-from ._fingerprints import fingerprint
+from ._fingerprints import fingerprint, warn_of_copies
 from ._fitting import (
     check_cv,
     check_y,
@@ -64,6 +68,11 @@ from ._fitting import (
 )
 from ._novelty import fit_detector
 from ._wrapper import ModelWrapper
+
+_OTHER_MODEL = (
+    "the attached model answers differently from the one that was calibrated. Attach that "
+    "one, or call calibrate(X, y) again."
+)
 
 Classifier = TypeVar("Classifier", bound="BaseSelectiveClassifier")
 
@@ -138,27 +147,39 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         check_cv(self.cv, self.estimator)
         X = as_table(X)
         labels = self._check_y(X, y, needed=self.__sklearn_tags__().target_tags.required)
-        y = y if isinstance(y, pd.Series) else labels  # a model may read its index
+        y = (
+            as_series(y) if isinstance(as_series(y), pd.Series) else labels
+        )  # a model may read its index
         fit_params = params_for_model(self, fit_params, groups)
         # A rerun can resume from a cache only if it asks the same questions.
         resumes = self.random_state is None and is_cached(self.estimator)
         seed = draw_seed(0 if resumes else self.random_state)
         self.__dict__.pop("_calibration", None)
-
-        def fit_and_assess(training: np.ndarray, held_out: np.ndarray) -> list[Assessment]:
-            self._fit_assessor(X, y, training, seed, fit_params)
-            if not len(held_out):
-                return []
-            truth = None if labels is None else labels[held_out]
-            return [self._assess_labelled(take_rows(X, held_out), truth)]
+        units = (
+            None
+            if groups is None
+            else pd.factorize(np.ravel(groups), use_na_sentinel=False)[0]
+        )
 
         if self.cv is None:
             splits = [split_rows(count_rows(X), self.calibration_size, seed, groups=groups)]
         else:  # the last fit, on all rows, is the one that stays
             everything = np.arange(count_rows(X)), np.arange(0)
             splits = [*split_folds(self.cv, X, labels, groups, seed), everything]
-        if parts := [rows for split in splits for rows in fit_and_assess(*split)]:
-            self._calibrate_on(Assessment.join(parts), profile_of(self._assessor.schema, X))
+        parts = []
+        for training, held_out in splits:
+            self._fit_assessor(X, y, training, seed, fit_params, units)
+            if len(held_out):
+                parts.append(self._assess(take_rows(X, held_out)))
+        if parts:
+            held_out = np.concatenate([indices for _, indices in splits])
+            rows = replace(
+                Assessment.join(parts), unit=None if units is None else units[held_out]
+            )
+            rows = self._with_labels(rows, None if labels is None else labels[held_out])
+            self._calibrate_on(rows, profile_of(self._assessor.schema, X))
+            if labels is not None and groups is None:
+                warn_of_copies(self._assessor.schema, X, labels)
         return self
 
     @atomic
@@ -167,7 +188,9 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         assessor, X = self._fitted, self._read(X)
         y = self._check_y(X, y, needed=self._needs_labels)
         assessor.warn_if_seen(X)
-        rows, stored = self._assess_labelled(X, y), assessor.stored_rows
+        if y is not None:
+            warn_of_copies(assessor.schema, X, y)
+        rows, stored = self._with_labels(self._assess(X), y), assessor.stored_rows
         earlier = getattr(self, "_calibration", None)
         warn_if_selected(rows, earlier, None if stored is None else stored.answers)
         self._calibrate_on(rows, profile_of(assessor.schema, X))
@@ -180,6 +203,7 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         rows: np.ndarray,
         seed: int,
         fit_params: dict[str, Any],
+        groups: np.ndarray | None,
     ) -> None:
         """Fit all but the threshold, on these rows of X."""
         reference = take_rows(X, rows)
@@ -189,7 +213,7 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
             or_default(self._confidence), self.explainer, reference, seed
         )
         assessor, self.classes_ = Assessor.fit(
-            self.estimator, confidence, schema, X, y, rows, seed, fit_params
+            self.estimator, confidence, schema, X, y, rows, seed, fit_params, groups
         )
         self._assessor = replace(
             assessor,
@@ -211,7 +235,7 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         """Set the calibration from assessed rows."""
         # A bare function may give a label that fit has not seen. Label sets have no room.
         if not hasattr(self.estimator_, "classes_") and rows.class_distances is None:
-            self.classes_ = np.union1d(self.classes_, rows.prediction)
+            self.classes_ = np.union1d(self.classes_, rows.prediction[~rows.is_invalid])
         calibration = self._calibration_of(
             rows.with_known_truth() if self._needs_labels else rows
         )
@@ -222,14 +246,18 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
             profile=profile,
         )
 
+    def _note_model(self, *, has_changed: bool) -> None:
+        if hasattr(self, "_calibration") and self._calibration.void in ("", _OTHER_MODEL):
+            self._calibration = replace(self._calibration, void=_OTHER_MODEL * has_changed)
+
     def _check_y(self, X: Table, y: ArrayLike | None, *, needed: bool) -> Any:
         return check_y(self, X, y, needed=needed, gaps=self._learns_from_labels)
 
-    def _assess_labelled(self, X: Table, y: np.ndarray | None) -> Assessment:
-        """Assess the rows, and add their true labels if there are any."""
-        rows = self._assess(X)
+    def _with_labels(self, rows: Assessment, y: np.ndarray | None) -> Assessment:
+        """Add the rows' true labels, if there are any."""
         if y is None or (pd.isna(y).all() and not self._needs_labels):
             return rows
+        check_spelling(y, self.classes_)
         return rows.with_truth(y)
 
     # Deciding.
@@ -258,6 +286,7 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         spot_checks: int = 0,
         names: ColumnWords = None,
         lock: ColumnNames = None,
+        batch: BatchName | None = None,
     ) -> Triage:
         """Decide every row, and explain only those that go to a person.
 
@@ -276,6 +305,9 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
             their outcomes are a fair sample of the error.
         names, lock
             As for `explain`.
+        batch : str, date or timestamp, default=None
+            The batch's name. It becomes the column `batch`, by which the page, the monitor
+            and the ledger know these rows.
 
         Returns
         -------
@@ -285,14 +317,22 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         calibration, X = self._calibrated, self._read(X, empty_allowed=True)
         length = queue_length(capacity, spot_checks, count_rows(X))
         request = Request("counterfactual", names, lock).checked(self._assessor.schema)
+        if batch is not None:
+            check_batch(batch)
         decided = decide_rows(calibration, self._assess(X))
+        # This adds `spot_check` to the decisions, and fits them to the capacity.
         queued = fill_queue(
             calibration, decided, self._assessor.tiebreak(X), length, spot_checks
         )
+        if batch is not None:
+            decided.columns["batch"] = np.full(
+                count_rows(X), batch, dtype=getattr(batch, "dtype", object)
+            )
         queue = self._explain(
             take_rows(X, queued), decided.take(queued), index_of(X)[queued], request
         )
-        return Triage(output_table(decided.columns, given=X), queue)
+        origin = Origin(calibration.digest, self.classes_.tolist())
+        return Triage(output_table(decided.columns, given=X), signed(queue, origin))
 
     def explain(
         self,
@@ -476,4 +516,11 @@ def calibrated_on(clf: Classifier, rows: Assessment, profile: Profile | None) ->
         )
     other = copy.copy(clf)
     other._calibrate_on(rows, profile)  # noqa: SLF001
+    return other
+
+
+def with_calibration(clf: Classifier, calibration: Calibration) -> Classifier:
+    """Return a copy of a classifier that decides by another calibration."""
+    other = copy.copy(clf)
+    other._calibration = calibration  # noqa: SLF001
     return other

@@ -1,6 +1,7 @@
 """What the rules that aim at a coverage share."""
 
 import copy
+from dataclasses import replace
 from fractions import Fraction
 
 from sklearn.base import BaseEstimator
@@ -10,7 +11,7 @@ from .._calibration import Assessment, Calibration, Promises, exact, rows_needed
 from .._utils import ColumnOrFunction, Folds, Model, Seed, check_share
 from ..confidence import BaseConfidence
 from ..explainers import BaseExplainer
-from ._base import BaseSelectiveClassifier, calibrated_on
+from ._base import BaseSelectiveClassifier, calibrated_on, calibration_of, with_calibration
 from ._novelty import check_novelty
 
 
@@ -55,7 +56,10 @@ class CoverageRule(BaseSelectiveClassifier):
         calibration, other = self._calibrated, copy.copy(self)
         other.coverage = coverage
         other._check_params()  # noqa: SLF001
-        return calibrated_on(other, calibration.rows, calibration.profile)
+        other = calibrated_on(other, calibration.rows, calibration.profile)
+        return with_calibration(
+            other, replace(calibration_of(other), void=calibration.void)
+        )
 
     @available_if(lambda self: self._bounds_error)
     def error_bound(self, confidence_level: float = 0.95) -> float:
@@ -72,7 +76,7 @@ class CoverageRule(BaseSelectiveClassifier):
 
     @property
     def _bounds_error(self) -> bool:  # type: ignore[override]
-        return self.cv is None
+        return self.cv is None and not self._needs_labels
 
     @property
     def _ambiguity_coverage(self) -> Fraction:

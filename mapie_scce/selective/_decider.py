@@ -1,6 +1,7 @@
 """The whole decision behind `predict`, for servers that call nothing else."""
 
 import copy
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +18,8 @@ class Decider(Saved, BaseEstimator):
     """A fitted estimator whose `predict` returns the table of `decide`.
 
     Model servers and registries call only `predict`, which on a selective classifier
-    gives a label for every row, rejected or not.
+    gives a label for every row, rejected or not. JSON has no infinity or NaN, so here the
+    first becomes the largest float, and the second None.
 
     Parameters
     ----------
@@ -54,7 +56,7 @@ class Decider(Saved, BaseEstimator):
 
     def predict(self, X: Table) -> Table:
         """Return one row of decision per row of X."""
-        decisions = decide(self.clf, X)
+        decisions = _fit_for_json(decide(self.clf, X))
         if not self.reasons:
             return decisions
         rejected = np.flatnonzero(~np.asarray(decisions["accepted"]))
@@ -76,3 +78,14 @@ class Decider(Saved, BaseEstimator):
         tags.requires_fit = False
         tags.no_validation = tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
+
+
+def _fit_for_json(decisions: Table) -> Table:
+    for name in decisions.columns:
+        values = np.asarray(decisions[name])
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            finite: Any = np.nan_to_num(values)
+            if np.isnan(values).any():
+                finite = np.where(np.isnan(values), np.array(None), finite)
+            decisions = with_column(decisions, name, finite)
+    return decisions

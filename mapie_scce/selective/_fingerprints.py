@@ -1,12 +1,14 @@
-"""Hashes of rows: to break ties, and to notice calibration on rows that fit has seen."""
+"""Hashes of rows: to break ties, and to notice rows that are no new evidence."""
 
 import numpy as np
+import pandas as pd
 from sklearn.utils import gen_batches
 
 from .._table import Encoded, Schema, count_rows, hash_rows, is_sparse, take_rows, uniform
 from .._utils import Table, warn
 
 _TIE_STREAM = 1
+_LEAST_CHECKED, _MAX_CHECKED, _MANY_REPEATS = 100, 50_000, 0.15
 
 
 def tiebreak(schema: Schema, X: Table, seed: int) -> np.ndarray:
@@ -48,3 +50,32 @@ def _hash_chunk(schema: Schema, X: Table, seed: int) -> np.ndarray:
         return hash_rows(X[:, schema.places], seed)
     codes = Encoded(schema, X).codes if schema.kinds else np.asarray(X, dtype=float)
     return hash_rows(codes, seed)
+
+
+def warn_of_copies(schema: Schema, X: Table, y: np.ndarray) -> None:
+    """Warn if rows seem to have been copied, with their true labels.
+
+    Rows that are alike by chance are fine. Those are common only where the columns have
+    few values, and their labels then differ now and then.
+    """
+    known = np.flatnonzero(~pd.isna(y))[:_MAX_CHECKED]
+    if is_sparse(X) or not schema.kinds or len(known) < _LEAST_CHECKED:
+        return
+    rows = pd.DataFrame(
+        {"hash": _hash_table(schema, take_rows(X, known), 0), "y": y[known]}
+    )
+    repeats = rows.duplicated("hash")
+    if (
+        repeats.mean() < _MANY_REPEATS
+        or np.sum(repeats & ~rows.duplicated()) > 0.005 * repeats.sum()
+    ):
+        return
+    codes = Encoded(schema, take_rows(X, known)).codes
+    shuffled = np.random.default_rng(0).permuted(codes, axis=0)
+    if pd.Index(hash_rows(shuffled, 0)).duplicated().mean() < repeats.mean() / 2:
+        warn(
+            f"{repeats.mean():.0%} of the labelled rows are copies of others, with the "
+            "same true label. A copy is no new evidence, so the error bound is too "
+            "optimistic. Drop the copies, or pass groups= to fit, with one value per "
+            "original row."
+        )

@@ -23,7 +23,10 @@ from .._utils import (
     Table,
     check_share,
     fill_gaps,
+    fold_text,
     read_labels,
+    unknown_label,
+    warn,
     warn_if_reordered,
 )
 from ..models import clone_parameter, is_trained
@@ -54,7 +57,23 @@ def check_y(
         raise ValueError("y contains NaN or infinity. Leave those rows out.")
     if is_classifier(owner):
         check_classification_targets(filled)
+        if not is_trained(getattr(owner, "estimator", None)):  # it would learn them all
+            _refuse_stray_spaces(filled)
     return labels
+
+
+def _refuse_stray_spaces(y: np.ndarray) -> None:
+    """Refuse a blank label, or two that differ only in spaces. Warn of two in two cases."""
+    texts = sorted(label for label in pd.unique(y).tolist() if isinstance(label, str))
+    for label in texts:
+        if not label.strip() or (label != label.strip() and label.strip() in texts):
+            raise unknown_label(label, np.unique([t.strip() for t in texts if t.strip()]))
+    words = pd.Series([label for label in texts if len(label) > 1], dtype=object)
+    if len(alike := words[words.map(fold_text).duplicated(keep=False)]):
+        warn(
+            f"y holds {alike.tolist()[:6]} as different classes. If they are not, spell "
+            "them alike."
+        )
 
 
 def note_columns(owner: BaseEstimator, schema: Schema) -> None:
@@ -99,9 +118,7 @@ def params_for_model(
         return params
     if get_config()["enable_metadata_routing"]:
         return dict(process_routing(owner, "fit", **params, **grouped).estimator.fit)
-    is_search = isinstance(
-        model, model_selection.GridSearchCV | model_selection.RandomizedSearchCV
-    )
+    is_search = any(cls.__name__ == "BaseSearchCV" for cls in type(model).__mro__)
     return params | (grouped if is_search or has_fit_parameter(model, "groups") else {})
 
 

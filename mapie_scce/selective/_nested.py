@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from .._table import with_index
-from .._utils import ColumnNames, ColumnWords, Model, Table
+from .._utils import BatchName, ColumnNames, ColumnWords, Model, Table
 from ..explanation import Triage, reindexed, rows_of
 from ..models import reach
 
@@ -73,6 +73,7 @@ def triage(
     spot_checks: int = 0,
     names: ColumnWords = None,
     lock: ColumnNames = None,
+    batch: BatchName | None = None,
 ) -> Triage:
     """Call `triage` on the selective classifier inside a fitted Pipeline or search.
 
@@ -93,6 +94,8 @@ def triage(
         The words that people use for columns.
     lock : list of column names, default=None
         Columns that the change leaves alone.
+    batch : str, date or timestamp, default=None
+        The batch's name.
 
     Returns
     -------
@@ -105,6 +108,7 @@ def triage(
         "spot_checks": spot_checks,
         "names": names,
         "lock": lock,
+        "batch": batch,
     }
     if isinstance(transformed, pd.DataFrame):
         if isinstance(X, pd.DataFrame) and transformed.index.equals(X.index):

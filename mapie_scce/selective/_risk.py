@@ -117,6 +117,7 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
         At a level above the classifier's own, the bound may be larger.
         """
         calibration = self._calibrated
+        calibration.refuse_if_void()
         check_share(confidence_level, "confidence_level")
         cutoffs, bounds = bound_errors(calibration.rows, 1 - confidence_level)
         at_threshold = bounds[cutoffs.equal(calibration.fallback)]

@@ -57,7 +57,9 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
             return other
         if (check := assessor_of(other).check_model()) is None:
             warn(f"The new model was not compared with the old one. {_NO_ROWS}")
-        elif check.share:
+            return other
+        other._note_model(has_changed=check.share > 0)  # noqa: SLF001
+        if check.share:
             warn(
                 f"The new model answers {check.share:.1%} of the stored rows differently "
                 "from the model of fit, so the guarantees may not hold. Attach that model, "
@@ -86,6 +88,9 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
         """The assessor, or a `NotFittedError`."""
         check_is_fitted(self, "_assessor")
         return self._assessor
+
+    def _note_model(self, *, has_changed: bool) -> None:
+        """Hear whether a newly attached model differs from that of fit."""
 
     def _read(self, X: Table, *, empty_allowed: bool = False) -> Table:
         return self._fitted.read(X, type(self).__name__, empty_allowed=empty_allowed)

@@ -1,0 +1,143 @@
+"""Tables as lines of JSON, and back with their dtypes. The ledger stores them so."""
+
+import base64
+import datetime
+import json
+import re
+import uuid
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._utils import Cell, Table
+from . import _dtypes, _polars
+from ._containers import columns_of, container_of, names_of
+
+# How each type that JSON lacks is written and read. The first match counts.
+_TAGGED: dict[str, tuple[Any, Any, Any]] = {
+    "datetime": (datetime.datetime, lambda v: v.isoformat(), pd.Timestamp),
+    "date": (datetime.date, str, datetime.date.fromisoformat),
+    "time": (datetime.time, str, datetime.time.fromisoformat),
+    "duration": (datetime.timedelta, lambda v: str(pd.Timedelta(v)), pd.Timedelta),
+    "period": (pd.Period, lambda v: [str(v), v.freqstr], lambda v: pd.Period(*v)),
+    "interval": (
+        pd.Interval,
+        lambda v: [v.left, v.right, v.closed],
+        lambda v: pd.Interval(*v),
+    ),
+    "decimal": (Decimal, str, Decimal),
+    "uuid": (uuid.UUID, str, uuid.UUID),
+    "bytes": (bytes, lambda v: base64.b64encode(v).decode(), base64.b64decode),
+    "zone": (datetime.tzinfo, lambda v: _zone_name(v), str),
+}
+
+
+def to_json(value: Any) -> str:
+    """Write a cell, or a list of them. The text is ASCII, so any database can hold it."""
+    return _ENCODER.encode(value)
+
+
+def from_json(text: str | None) -> Any:
+    """Undo `to_json`. A tuple comes back as a list."""
+    return None if text is None else _DECODER.decode(text)
+
+
+def as_key(value: Any) -> Any:
+    """Return a decoded list as a tuple, as an index or a column's name needs it."""
+    return tuple(map(as_key, value)) if isinstance(value, list) else value
+
+
+def layout_of(X: Table) -> dict[str, Any]:
+    """Describe a table's type, columns and dtypes in plain values."""
+    container = container_of(X)
+    return {
+        "container": container,
+        "names": names_of(X),
+        "dtypes": [_dtypes.describe(column.dtype) for column in columns_of(X)],
+        "polars": _polars.save_dtypes(X) if container == "polars" else None,
+    }
+
+
+def to_lines(columns: Sequence[pd.Series]) -> list[str]:
+    """Write each row as a JSON list."""
+    return [f"[{','.join(cells)}]" for cells in zip(*map(cell_texts, columns), strict=True)]
+
+
+def cell_texts(column: pd.Series) -> list[str]:
+    """Write each cell of a column, and each distinct value only once."""
+    if (
+        column.dtype == object
+        and pd.api.types.infer_dtype(column, skipna=False) != "string"
+    ):
+        return list(map(to_json, column))  # factorize would merge 1 and True, None and NaN
+    index, values = column.factorize()
+    cells = values.tolist()
+    texts = (
+        to_json(cells)[1:-1].split(",")
+        if cells and values.dtype.kind in "iufb"
+        else map(to_json, cells)
+    )
+    return np.array([*texts, "null"], dtype=object)[index].tolist()
+
+
+def from_lines(lines: Sequence[str], layout: dict[str, Any]) -> pd.DataFrame:
+    """Undo `to_lines`, into a pandas table."""
+    rows = from_json(f"[{','.join(lines)}]")
+    cells = zip(*rows, strict=True) if rows else [()] * len(layout["names"])
+    columns = map(typed_column, cells, layout["dtypes"])
+    names = pd.Index(list(map(as_key, layout["names"])))
+    return pd.DataFrame(dict(enumerate(columns))).set_axis(names, axis=1)
+
+
+def typed_column(cells: Sequence[Cell], description: Sequence[Any]) -> pd.Series:
+    """Return cells as a column of the described dtype."""
+    dtype, column = _dtypes.rebuild(tuple(description)), pd.Series(cells, dtype=object)
+    if zone := _dtypes.zone_of(dtype):
+        column = pd.to_datetime(column, utc=True).dt.tz_convert(zone)
+    return column.astype(dtype)
+
+
+def in_container(table: pd.DataFrame, layout: dict[str, Any]) -> Table:
+    """Return a pandas table as the type of table that the layout was taken from."""
+    if layout["container"] == "polars":
+        columns = _polars.restore(
+            columns_of(table), layout["polars"], [False] * table.shape[1]
+        )
+        return _polars.assemble(columns, None, np.zeros(0))
+    return table.to_numpy() if layout["container"] == "numpy" else table
+
+
+def _tagged(value: Any) -> Any:
+    if value is pd.NA or value is pd.NaT:
+        return None
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return pd.Series([value]).iloc[0]
+    if isinstance(value, np.generic):
+        return value.item()
+    for tag, (kind, write, _) in _TAGGED.items():
+        if isinstance(value, kind):
+            return {"type": tag, "value": write(value)}
+    raise TypeError(
+        f"{value!r} is a {type(value).__name__}, which cannot be stored. Make it text, a "
+        "number or a date."
+    )
+
+
+def _untagged(record: dict[str, Any]) -> Any:
+    if record.keys() == {"type", "value"}:
+        return _TAGGED[record["type"]][2](record["value"])
+    return record
+
+
+def _zone_name(zone: datetime.tzinfo) -> str:
+    """Name a zone that `str` does not: by its file, or else by its offset."""
+    if in_file := re.search(r"zoneinfo/([\w/+-]+)", repr(zone)):
+        return f"dateutil/{in_file[1]}"
+    return str(datetime.timezone(zone.utcoffset(None) or datetime.timedelta()))
+
+
+_ENCODER = json.JSONEncoder(separators=(",", ":"), default=_tagged)
+_DECODER = json.JSONDecoder(object_hook=_untagged)

@@ -1,0 +1,6 @@
+"""Keep what was decided, and what came of it."""
+
+from ._batches import StoredBatch
+from ._ledger import Ledger, news_of
+
+__all__ = ["Ledger"]

@@ -1,0 +1,269 @@
+"""A batch as the ledger's rows, and back as tables."""
+
+import datetime
+import hashlib
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import sqlalchemy as sa
+
+from .._table import (
+    as_key,
+    cell_texts,
+    columns_of,
+    from_json,
+    from_lines,
+    index_of,
+    layout_of,
+    to_json,
+    to_lines,
+)
+from .._utils import BatchName, Table, batch_name
+from ..explanation import Triage, origin_of, rows_of
+from ._database import BATCHES, DECISIONS, ENTRIES
+
+
+class Contents(NamedTuple):
+    """What `record` stores of a batch, as JSON, with an entry per row."""
+
+    name: str
+    layout: str
+    ids: list[str]
+    cells: list[str]
+    decisions: list[str]
+    reasons: list[str | None]
+
+    @classmethod
+    def of(cls, X: Table, triage: Triage) -> "Contents":
+        """Check that the triage is a named one of these rows, and write both down."""
+        decisions, index = triage.decisions, index_of(X)
+        names = (
+            {batch_name(name) for name in set(decisions["batch"])}
+            if "batch" in decisions.columns
+            else set()
+        )
+        if len(names) != 1:
+            raise ValueError(
+                "The ledger needs the name of the batch. Pass it to triage, as in "
+                'triage(X, batch="2027-03-03").'
+            )
+        if len(index) != len(decisions) or (
+            isinstance(X, pd.DataFrame) and not index.equals(index_of(decisions))
+        ):
+            raise ValueError(
+                "These decisions are not those of X. Pass the X that triage got."
+            )
+        levels = [pd.Series(index.get_level_values(k)) for k in range(index.nlevels)]
+        if index.has_duplicates or any(level.isna().any() for level in levels):
+            raise ValueError(
+                "A row's ID is its index, and that of X has gaps or repeats, such as "
+                f"{index[index.duplicated()].tolist()[:5]}. Give each row an ID of its own."
+            )
+        # A category's dtype would list every ID, even after `forget`.
+        levels = [
+            pd.Series(level.tolist()) if level.dtype == "category" else level
+            for level in levels
+        ]
+        layout = {
+            "rows": layout_of(X),
+            "index": layout_of(pd.DataFrame(dict(enumerate(levels))))
+            | {"levels": list(index.names)},
+            "decisions": layout_of(decisions),
+            "classes": origin_of(triage.queue).classes,
+        }
+        ids = id_keys(index)
+        reasons = {
+            id_key(row): to_json(item.text)
+            for row, item in zip(rows_of(triage.queue), triage.queue, strict=True)
+        }
+        lines = to_lines(columns_of(X)), to_lines(columns_of(decisions))
+        return cls(
+            to_json(names.pop()), to_json(layout), ids, *lines, list(map(reasons.get, ids))
+        )
+
+    def digest(self, model: str) -> str:
+        """Tell these contents from any others under the same name."""
+        texts = [
+            model,
+            *self.ids,
+            *self.cells,
+            *self.decisions,
+            *filter(None, self.reasons),
+        ]
+        return hashlib.sha256("\n".join(texts).encode()).hexdigest()
+
+
+def id_key(row: Hashable) -> str:
+    """Return an ID as it is stored, which is alike for 7 and 7.0, or a time in any zone."""
+
+    def usual(value: Any) -> Any:
+        if isinstance(value, float) and value.is_integer():
+            return int(value)
+        if isinstance(value, datetime.date | np.datetime64):
+            time = pd.Timestamp(value)
+            return time.tz_convert("UTC") if time.tz else time
+        return value
+
+    return to_json(list(map(usual, row)) if isinstance(row, tuple) else usual(row))
+
+
+def id_keys(index: pd.Index) -> list[str]:
+    """Return the `id_key` of each entry of an index."""
+    is_plain = index.inferred_type in ("integer", "string")
+    return cell_texts(index.to_series()) if is_plain else list(map(id_key, index))
+
+
+def now() -> str:
+    return time_text(pd.Timestamp.now("UTC"))
+
+
+def time_text(time: pd.Timestamp) -> str:
+    """Write a time in UTC so that text sorts as time does."""
+    return time.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+@dataclass(frozen=True, eq=False)
+class StoredBatch:
+    """A recorded batch. Each table is read when it is first needed."""
+
+    connection: sa.Connection
+    record: sa.Row  # of BATCHES
+
+    @classmethod
+    def where(cls, connection: sa.Connection, *conditions: Any) -> list["StoredBatch"]:
+        """Return the batches that meet these conditions, as they were recorded."""
+        query = BATCHES.select().where(*conditions).order_by(BATCHES.c.id)
+        return [cls(connection, record) for record in connection.execute(query).all()]
+
+    @property
+    def name(self) -> str:
+        return from_json(self.record.name)
+
+    @cached_property
+    def layout(self) -> dict[str, Any]:
+        return from_json(self.record.layout)
+
+    @cached_property
+    def ids(self) -> list[str | None]:
+        """Each row's `id_key`, or None where it has been forgotten."""
+        return self._column(DECISIONS.c.row_id)
+
+    @cached_property
+    def kept(self) -> np.ndarray:
+        """The positions of the rows that have not been forgotten."""
+        return np.flatnonzero([key is not None for key in self.ids])
+
+    @cached_property
+    def kept_index(self) -> pd.Index:
+        """The IDs of the `kept` rows, in the user's types."""
+        layout = self.layout["index"]
+        is_multi = len(layout["names"]) > 1
+        lines = [key if is_multi else f"[{key}]" for key in self.ids if key is not None]
+        levels, names = from_lines(lines, layout), list(map(as_key, layout["levels"]))
+        if is_multi:
+            return pd.MultiIndex.from_frame(levels, names=names)
+        return pd.Index(levels[0]).rename(names[0])
+
+    @property
+    def index(self) -> pd.Index:
+        """The IDs of all rows, with a gap for a forgotten one."""
+        known = self.kept_index
+        if len(known) == len(self.ids):
+            return known
+        levels = (
+            known.to_frame()
+            .set_axis(self.kept)
+            .astype(object)
+            .reindex(range(len(self.ids)))
+        )
+        if known.nlevels > 1:
+            return pd.MultiIndex.from_frame(levels, names=known.names)
+        return pd.Index(levels.iloc[:, 0]).rename(known.name)
+
+    def rows(self) -> pd.DataFrame:
+        """Return the values of the `kept` rows."""
+        lines = [line for line in self._column(DECISIONS.c.cells) if line is not None]
+        return from_lines(lines, self.layout["rows"]).set_axis(self.kept_index)
+
+    def decisions(self) -> pd.DataFrame:
+        lines = self._column(DECISIONS.c.decision)
+        return from_lines(lines, self.layout["decisions"]).set_axis(self.index)
+
+    def reasons(self) -> list[str]:
+        return [from_json(text) or "" for text in self._column(DECISIONS.c.reason)]
+
+    def entries(self) -> list[sa.Row]:
+        """Return the verdicts and outcomes, oldest first."""
+        query = ENTRIES.select().where(ENTRIES.c.batch == self.record.id)
+        return list(self.connection.execute(query.order_by(ENTRIES.c.time, ENTRIES.c.id)))
+
+    def standing(self) -> "Standing":
+        """Work out what stands for each row, after all corrections."""
+        latest = {(e.position, e.event, e.reviewer): e.label for e in self.entries()}
+        labels = {text: from_json(text) for text in set(latest.values())}
+        verdicts, outcomes = np.full((2, len(self.ids)), None)
+        disputed = np.zeros(len(self.ids), dtype=bool)
+        for (position, event, _), text in latest.items():
+            if event == "outcome":
+                outcomes[position] = labels[text]
+            elif labels[text] is not None:
+                disputed[position] |= verdicts[position] not in (None, labels[text])
+                verdicts[position] = labels[text]
+        verdicts[disputed] = None
+        return Standing(verdicts, disputed, outcomes)
+
+    def _column(self, column: sa.Column[Any]) -> list[Any]:
+        query = sa.select(column).where(DECISIONS.c.batch == self.record.id)
+        return list(self.connection.execute(query.order_by(DECISIONS.c.position)).scalars())
+
+
+class Standing(NamedTuple):
+    """Arrays with an entry per row of a batch, and None where there is no label."""
+
+    verdict: np.ndarray
+    disputed: np.ndarray
+    outcome: np.ndarray
+
+    @property
+    def truth(self) -> np.ndarray:
+        """The outcome, or else the verdict."""
+        return np.where(pd.isna(self.outcome), self.verdict, self.outcome)
+
+
+def since(batches: list[StoredBatch], start: BatchName | None) -> list[StoredBatch]:
+    """Return the batches from a date on, or from the one with that name on."""
+    if start is None:
+        return batches
+    if not pd.isna(first := _as_time(batch_name(start))):
+        named = [_as_time(batch.name) for batch in batches]
+        times = [
+            _as_time(b.record.time) if pd.isna(t) else t
+            for b, t in zip(batches, named, strict=True)
+        ]
+        return [batch for batch, time in zip(batches, times, strict=True) if time >= first]
+    if start not in (names := [batch.name for batch in batches]):
+        raise ValueError(
+            f"since must be a date in ISO form, or the name of a batch; got {start!r}."
+        )
+    return batches[names.index(str(start)) :]
+
+
+def _as_time(text: str) -> pd.Timestamp:
+    return pd.to_datetime(text, utc=True, format="ISO8601", errors="coerce")
+
+
+def join_tables(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """Concatenate. A column that is a category in every batch stays one."""
+    tables = list(tables)
+    joined = pd.concat(tables)
+    for name in joined:
+        dtypes = [table[name].dtype for table in tables if name in table]
+        if all(isinstance(dtype, pd.CategoricalDtype) for dtype in dtypes):
+            levels = dict.fromkeys(level for dtype in dtypes for level in dtype.categories)
+            if joined[name].dtype != "category":
+                joined[name] = pd.Categorical(joined[name], list(levels), dtypes[0].ordered)
+    return joined
