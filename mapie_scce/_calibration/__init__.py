@@ -3,7 +3,13 @@
 from ._assessment import CAPACITY, INVALID, LOW_CONFIDENCE, NOVEL, Assessment, Cause
 from ._band import Band
 from ._bounds import chance_of_rise, interval, upper_bound
-from ._calibration import Calibration, Promises, warn_if_selected
+from ._calibration import (
+    Calibration,
+    Promises,
+    are_selected,
+    warn_if_selected,
+    why_no_bound,
+)
 from ._cutoffs import (
     bound_errors,
     certified_cutoff,

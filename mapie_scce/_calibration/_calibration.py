@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from .._saving import saved_as
@@ -18,7 +19,7 @@ from ._bounds import bound_with_ties
 from ._cutoffs import conformal_cutoff, rows_needed
 from ._ranks import ACCEPT_ALL, REJECT_ALL, Cutoff, Ranks, members
 
-_NEARLY_ALL, _CHANCE = 0.95, 1e-5
+_NEARLY_ALL, _CHANCE, _CHANCE_OF_SELECTION = 0.95, 1e-5, 0.002
 
 
 @saved_as("promises")
@@ -276,3 +277,38 @@ def warn_if_selected(
                 "all rows; for late outcomes, use Monitor.record_outcomes."
             )
             return
+
+
+def are_selected(rows: Assessment, labelled: np.ndarray) -> bool:
+    """Say whether having a true label clearly depends on the prediction or the confidence.
+
+    So it does for a review queue, and for the loans that were approved.
+    """
+    if labelled.all() or not labelled.any():
+        return False
+    ranks = stats.rankdata(rows.confidence) / len(rows)
+    traits = np.digitize(ranks, [0.15, 0.5]), pd.factorize(rows.prediction)[0]
+    return any(
+        stats.chi2_contingency(pd.crosstab(trait, labelled)).pvalue < _CHANCE_OF_SELECTION
+        for trait in traits
+    )
+
+
+def why_no_bound(rows: Assessment, accepted: np.ndarray) -> str:
+    """Return why the known labels of these rows bound no error, or "" if they do."""
+    if rows.labelled is None or not are_selected(rows, rows.labelled):
+        return ""
+    shares = (
+        pd.Series(rows.labelled[accepted])
+        .groupby(rows.prediction[accepted], sort=False)
+        .mean()
+    )
+    classes = shares.index[shares >= _NEARLY_ALL].tolist()
+    measurable = (
+        f"only among the answers {classes}" if classes else "for no predicted class"
+    )
+    return (
+        f"the {rows.labelled.sum():,} of {len(rows):,} calibration rows that have a true "
+        f"label are no fair sample. From such labels the error is measurable {measurable}. "
+        "To measure it, use triage(spot_checks=), and to watch it, Monitor(max_error=)."
+    )

@@ -23,6 +23,9 @@ _MAX_LEAD = 8.0
 # The weights of the intercept, the base confidence and the two outcome models. Until
 # the labels say otherwise, the base alone orders the rows, and it always counts a little.
 _PRIOR_MEAN, _PRIOR_SD = np.array([1.5, 1.0, 0.0, 0.0]), np.array([2.0, 0.4, 0.35, 0.35])
+# Labels of a review queue span a narrow range of the base confidence, and say little of its
+# weight elsewhere. Where the labelled rows are no fair sample, the base is held firmly.
+_FIRM_MEAN, _FIRM_SD = np.array([1.5, 2.0, 0.15, 0.15]), np.array([2.0, 0.15, 0.35, 0.35])
 _ROWS_FOR_TRUST = 800  # with far fewer, the outcome models' prior is much narrower
 _BOUNDS = [(None, None), (0.02, None), (0, None), (0, None)]
 _BOOSTING = Boosting(
@@ -60,14 +63,17 @@ class ErrorModel:
         base: np.ndarray,
         n_classes: int,
         groups: np.ndarray | None = None,
+        population: np.ndarray | None = None,
     ) -> None:
         """`truth` and the model's `labels` are class positions, in random order.
 
-        The rows of a group, and exact copies of a row, stay on one side of each fold.
+        The rows of a group, and exact copies of a row, stay on one side of each fold. If
+        these rows are no fair sample, `population` holds the base confidences of one.
         """
         slots = Slots(schema, codes, find_identifiers(schema, codes))
         rng, cells, n = np.random.default_rng(0), slots.locate(codes), len(codes)
-        finite = base[np.isfinite(base)] if np.isfinite(base).any() else np.zeros(1)
+        usual = base if population is None else population
+        finite = usual[np.isfinite(usual)] if np.isfinite(usual).any() else np.zeros(1)
         low, self.centre, high = np.quantile(finite, [0.25, 0.5, 0.75]).tolist()
         self.slots, self.scale = slots, (high - low) / 2 or float(finite.std()) or 1.0
         scores = np.zeros((2, n, n_classes))
@@ -83,7 +89,8 @@ class ErrorModel:
         leads = _leads(scores, labels)
         self.typical_leads = np.median(leads, axis=1, keepdims=True)
         inputs = np.vstack([np.ones(n), self._compress(base), leads - self.typical_leads])
-        self.weights = _fit_weights(inputs.T, truth == labels)
+        prior = (_PRIOR_MEAN, _PRIOR_SD) if population is None else (_FIRM_MEAN, _FIRM_SD)
+        self.weights = _fit_weights(inputs.T, truth == labels, *prior)
         per_row = [cells.read(table) for table in self.outcomes.effects]
         self.mean_effects = np.mean(per_row, axis=1)
 
@@ -135,17 +142,19 @@ def _units(codes: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     return pd.factorize(keys, use_na_sentinel=False)[0]
 
 
-def _fit_weights(inputs: np.ndarray, right: np.ndarray) -> np.ndarray:
+def _fit_weights(
+    inputs: np.ndarray, right: np.ndarray, mean: np.ndarray, sd: np.ndarray
+) -> np.ndarray:
     """Fit the logistic weights, drawn toward a prior that trusts the base alone."""
     trust = np.sqrt(len(right) / (len(right) + _ROWS_FOR_TRUST))
-    deviations = _PRIOR_SD * [1, 1, trust, trust]
+    deviations = sd * [1, 1, trust, trust]
 
     def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        odds, surprise = inputs @ weights, (weights - _PRIOR_MEAN) / deviations
+        odds, surprise = inputs @ weights, (weights - mean) / deviations
         loss = np.sum(np.logaddexp(0, odds) - right * odds) + surprise @ surprise / 2
         return loss, (special.expit(odds) - right) @ inputs + surprise / deviations
 
-    return optimize.minimize(objective, _PRIOR_MEAN, jac=True, bounds=_BOUNDS).x
+    return optimize.minimize(objective, mean, jac=True, bounds=_BOUNDS).x
 
 
 @saved_as("outcome model")

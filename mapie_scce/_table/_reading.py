@@ -63,8 +63,8 @@ def read_table(
     if respelt:
         more = f", and {len(respelt) - 5} more" * (len(respelt) > 5)
         warn(
-            f"Read {', '.join(respelt[:5])}{more}: they differ only in case, spaces, "
-            "dashes, quotes or Unicode form. If they are new categories, fit again with "
+            f"Read {', '.join(respelt[:5])}{more}: they differ only in Unicode form, case, "
+            "spaces or dashes and quotes. If they are new categories, fit again with "
             "them."
         )
     return X
@@ -85,7 +85,8 @@ def _corrections(schema: Schema, position: int, column: pd.Series) -> dict[Cell,
         )
         is_text = schema.spellings[position].types == {str}
         mistyped = [value for value in odd if not (is_text and isinstance(value, str))]
-        if column.isin(mistyped).sum() > max(1, _FEW_ODD_CELLS * len(column)):
+        few = min(np.ceil(_FEW_ODD_CELLS * len(column)), (len(column) - 1) // 2)
+        if column.isin(mistyped).sum() > few:
             raise ValueError(f"{message} {remedy}")
         warn(f"{message} The model gets it as it is. {remedy}")
     return corrections

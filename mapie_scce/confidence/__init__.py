@@ -5,7 +5,7 @@ from ._counterfactual import CounterfactualDistance, or_default, prepare_with_ex
 from ._estimated import EstimatedDistance, ScoreMargin
 from ._outcome import OutcomeConfidence
 from ._probabilities import EnsembleAgreement, SoftmaxResponse
-from ._using import BoundConfidence, fit_confidence, prepare_confidence
+from ._using import BoundConfidence, fit_confidence, learns_out_of_fold, prepare_confidence
 
 __all__ = [
     "BaseConfidence",

@@ -6,7 +6,7 @@ because they may run in another process.
 """
 
 from abc import ABCMeta, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
@@ -126,4 +126,21 @@ class HasFactors(Protocol):
         """Return how far each cell speaks for the prediction, in the table's order.
 
         It is called for the rows whose `Cause` has `factors_from`.
+        """
+
+
+@runtime_checkable
+class LearnsOutOfFold(Protocol):
+    def _fit_out_of_fold(
+        self,
+        model: Model,
+        X: Table,
+        y: np.ndarray,
+        groups: np.ndarray | None,
+        folds: Iterable[tuple[Model, np.ndarray]],
+    ) -> None:
+        """Fit to a model that has seen these rows.
+
+        `folds` yields copies of it, each with the positions of labelled rows that it has
+        not.
         """

@@ -1,14 +1,16 @@
 """A confidence that also learns from true outcomes, and weighs errors by their cost."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import special
 from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
-from .._calibration import Assessment, Cause
+from .._calibration import Assessment, Cause, are_selected
 from .._student import Doubts, ErrorModel, rows_to_learn_from
 from .._table import (
     Encoded,
@@ -34,12 +36,19 @@ from .._utils import (
     warn,
 )
 from ..explainers import BoundarySearch, Search
-from ..models import as_classifier, invalid_labels
+from ..models import (
+    as_classifier,
+    ask_labels,
+    ask_probabilities,
+    has_probabilities,
+    invalid_labels,
+)
 from ._base import BaseConfidence
 from ._estimated import EstimatedDistance
 from ._using import BoundConfidence, fit_confidence, prepare_confidence
 
 _SUSPICIOUS_RUN = 20  # of right answers, with no wrong one
+_POPULATION_ROWS = 1_000
 _CHANCE = "a chance of being wrong estimated at {error_probability:chance}"
 _CAUSES = (
     Cause("outcomes", "past outcomes contradict the model", _CHANCE, "past outcomes"),
@@ -59,14 +68,16 @@ class OutcomeConfidence(BaseConfidence):
     of an error. With few labels it leans on the base. `decide` gains the columns
     `error_probability` and `expected_cost`, which are estimates.
 
-    A row costs its base's queries. At `fit`, so does each labelled row, up to 20,000.
-    Those rows must be new to the model: a classifier that fits the model itself keeps
-    40% of its labelled training rows from it.
+    A row costs its base's queries. At `fit`, so does each labelled row, up to 20,000, and
+    up to 1,000 others, to see whether the labelled ones are a fair sample. They must be new
+    to the model. A classifier that fits the model itself therefore fits it five more times,
+    and learns the errors from out-of-fold predictions.
 
     Parameters
     ----------
     base : BaseConfidence, default=None
-        By default `EstimatedDistance()`. It also finds the counterfactuals.
+        By default `EstimatedDistance()`. It also finds the counterfactuals. For a model
+        that the classifier fits, the default scores by the model's own probabilities.
     error_costs : array-like of shape (n_classes, n_classes), default=None
         `error_costs[i, j]` is the cost of answering `classes_[j]` when the truth is
         `classes_[i]`. A DataFrame is read by its labels. By default, 1 per error.
@@ -98,6 +109,7 @@ class OutcomeConfidence(BaseConfidence):
 
     requires_labels = True
     _takes_sparse = False
+    _is_base_ours = _reads_probabilities = False
 
     def __init__(
         self,
@@ -130,49 +142,119 @@ class OutcomeConfidence(BaseConfidence):
             )
         X, y = as_table(X_reference), read_labels(y)
         check_consistent_length(X, y, groups)
-        truth, known = fill_gaps(y)
+        known = fill_gaps(y)[1]
+        self._fit_base(model, X, y, reads_probabilities=False)
+        chosen = rows_to_learn_from(np.flatnonzero(known), X.shape[1])
+        rows = self._base.map(self._base.assess, take_rows(X, chosen))
+        self._learn(X, y, groups, chosen, rows)
+        return self
+
+    def _fit_out_of_fold(
+        self,
+        model: Model,
+        X: Table,
+        y: np.ndarray,
+        groups: np.ndarray | None,
+        folds: Iterable[tuple[Model, np.ndarray]],
+    ) -> None:
+        # A model's own probabilities are a better base than our estimate of them.
+        self._fit_base(
+            model, X, y, reads_probabilities=self._is_base_ours and has_probabilities(model)
+        )
+        parts, held_out = [], []
+        for fold_model, indices in folds:
+            table = take_rows(X, indices)
+            if self._reads_probabilities:
+                rows = Assessment(
+                    ask_labels(fold_model, table), _log_odds(fold_model, table)
+                )
+            else:
+                base, others = self._make_base(X), np.setdiff1d(np.arange(len(y)), indices)
+                fit_confidence(base, fold_model, take_rows(X, others), y[others])
+                bound = BoundConfidence(base, fold_model)
+                rows = bound.map(bound.assess, table)
+            parts.append(Assessment(rows.prediction, rows.confidence))
+            held_out.append(indices)
+        everyone = np.concatenate(held_out)
+        order = rows_to_learn_from(np.arange(len(everyone)), X.shape[1])
+        self._learn(X, y, groups, everyone[order], Assessment.join(parts).take(order))
+
+    def _fit_base(
+        self, model: Model, X: Table, y: np.ndarray, *, reads_probabilities: bool
+    ) -> None:
         self._model, self._schema = as_classifier(model), Schema(X)
+        self._reads_probabilities = reads_probabilities
         self._check_exposures(self._exposures(self._schema, X))
         self.base_ = self._make_base(X)
         fit_confidence(self.base_, self._model, X, y)
 
-        chosen = rows_to_learn_from(np.flatnonzero(known), X.shape[1])
-        X, truth, base = take_rows(X, chosen), truth[chosen], self._base
-        rows = base.map(base.assess, X)
-        valid = np.flatnonzero(~invalid_labels(self._model, rows.prediction))
-        X, truth, rows, chosen = (
-            take_rows(X, valid),
-            truth[valid],
-            rows.take(valid),
-            chosen[valid],
-        )
+    def _learn(
+        self,
+        X: Table,
+        y: np.ndarray,
+        groups: ArrayLike | None,
+        chosen: np.ndarray,
+        rows: Assessment,
+    ) -> None:
+        """Learn the errors of the `chosen` rows of X, which the base has assessed."""
+        is_valid = np.flatnonzero(~invalid_labels(self._model, rows.prediction))
+        chosen, rows = chosen[is_valid], rows.take(is_valid)
+        (filled, known), table = fill_gaps(y), take_rows(X, chosen)
+        truth = filled[chosen]
         if not find_errors(truth, rows.prediction).any() and len(rows) >= _SUSPICIOUS_RUN:
             warn(
                 f"The model is right on all {len(rows)} labelled rows, so they cannot show "
                 "where it errs. It may have been trained on them: pass rows that are new "
                 "to it."
             )
-        self.classes_ = sorted_labels(base.classes(X, y[known]), rows.prediction, truth)
+        self.classes_ = sorted_labels(
+            self._base.classes(table, y[known]), rows.prediction, truth
+        )
         self._costs = read_costs(self.error_costs, self.classes_)
         if np.any(self._costs < 0):
             raise ValueError(
                 "error_costs must not be negative. Add a constant to them all."
             )
-        codes, labels = Encoded(self._schema, X).codes, self._positions(rows.prediction)
-        n_classes = max(len(self.classes_), 2)
         self._errors = ErrorModel(
             self._schema,
-            codes,
+            Encoded(self._schema, table).codes,
             self._positions(truth),
-            labels,
+            self._positions(rows.prediction),
             rows.confidence,
-            n_classes,
-            None if groups is None else np.ravel(groups)[chosen],
+            max(len(self.classes_), 2),
+            groups=None if groups is None else np.ravel(groups)[chosen],
+            population=self._population(X, known, rows),
         )
-        doubts, costs = self._weigh(X, rows)
+        doubts, costs = self._weigh(table, rows)
         stakes = costs[costs > 0] / doubts.error[costs > 0]
         self._typical_stake = float(np.median(stakes)) if len(stakes) else 1.0
-        return self
+
+    def _population(
+        self, X: Table, known: np.ndarray, labelled: Assessment
+    ) -> np.ndarray | None:
+        """Return a fair sample of base confidences, unless the labelled rows are one."""
+        if known.all():
+            return None
+        sample = np.random.default_rng(0).permutation(len(known))[:_POPULATION_ROWS]
+        unlabelled = sample[~known[sample]]
+        if not len(unlabelled):
+            return None
+        others = self._base.map(self._assess_base, take_rows(X, unlabelled))
+        labelled = labelled.take(np.arange(min(known[sample].sum(), len(labelled))))
+        rows = Assessment.join(
+            [Assessment(part.prediction, part.confidence) for part in (labelled, others)]
+        )
+        return (
+            rows.confidence
+            if are_selected(rows, np.arange(len(rows)) < len(labelled))
+            else None
+        )
+
+    def _assess_base(self, X: Table) -> Assessment:
+        rows = self._base.assess(X)
+        if self._reads_probabilities:
+            return replace(rows, confidence=_log_odds(self._model, X))
+        return rows
 
     def score_samples(self, X: Table) -> np.ndarray:
         """Return one over each row's expected cost."""
@@ -200,6 +282,7 @@ class OutcomeConfidence(BaseConfidence):
         )
 
     def _prepare_for_fit(self, X: Table, explainer: BoundarySearch) -> None:
+        self._is_base_ours = self.base is None
         self.base = self._make_base(X, explainer)
         if self.exposure is not None:
             self._check_exposures(self._exposures(Schema(as_table(X)), X))
@@ -209,7 +292,7 @@ class OutcomeConfidence(BaseConfidence):
 
     def _assess_rows(self, X: Table) -> Assessment:
         X = conform(self._schema, X)
-        rows = self._base.assess(X)
+        rows = self._assess_base(X)
         doubts, costs = self._weigh(X, rows)
         with np.errstate(divide="ignore", invalid="ignore"):
             from_stake = np.log(costs / doubts.error / self._typical_stake)
@@ -279,3 +362,11 @@ class OutcomeConfidence(BaseConfidence):
                 f"not for {n_bad} rows. To fill gaps or convert values, pass a function "
                 "of X as exposure."
             )
+
+
+def _log_odds(model: Model, X: Table) -> np.ndarray:
+    """Return the log-odds of the model's likeliest class."""
+    # Rounded, since the last digits can depend on the size of the batch.
+    return special.logit(
+        ask_probabilities(model, X).max(axis=1).round(9).clip(1e-6, 1 - 1e-6)
+    )

@@ -3,7 +3,7 @@
 # This module is the one caller of those methods, which `_base.py` lists.
 # ruff: noqa: SLF001
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, TypeAlias, cast
@@ -30,6 +30,7 @@ from ._base import (
     Assesses,
     BaseConfidence,
     HasFactors,
+    LearnsOutOfFold,
     MeasuresClasses,
     Prepares,
     Reports,
@@ -75,12 +76,18 @@ def prepare_confidence(
     return confidence if seed is None else seed_unseeded(confidence, seed)
 
 
+def learns_out_of_fold(confidence: BaseConfidence) -> bool:
+    """Say whether it can learn from the rows that the model was trained on."""
+    return isinstance(confidence, LearnsOutOfFold) and not overrides(confidence, "fit")
+
+
 def fit_confidence(
     confidence: BaseConfidence,
     model: Model,
     X: Table,
     y: np.ndarray | None,
     groups: np.ndarray | None = None,
+    folds: Iterable[tuple[Model, np.ndarray]] | None = None,
 ) -> None:
     """Fit it, with the true labels only if it asks for them."""
     if not confidence.requires_labels:
@@ -90,6 +97,8 @@ def fit_confidence(
             f"{type(confidence).__name__} learns from true labels, and gets none here. "
             "Use it in a selective classifier, with y, or take EstimatedDistance()."
         )
+    elif folds is not None:
+        cast(LearnsOutOfFold, confidence)._fit_out_of_fold(model, X, y, groups, folds)
     else:
         takes_groups = groups is not None and has_fit_parameter(confidence, "groups")
         cast(Any, confidence).fit(

@@ -188,7 +188,7 @@ class Monitor(Saved):
         decided = Decisions.read(decisions, self.clf.classes_)
         X = assessor_of(self.clf).schema.align(X, type(self).__name__)
         decided.check_against(X)
-        check = self._check_model()
+        check = functools.cache(self._check_model)
         with self._all_or_nothing():
             batches = decided.by_batch()
             reports = [
@@ -387,7 +387,7 @@ class Monitor(Saved):
             X = assessor_of(self.clf).schema.align(
                 in_container(stored.rows(), stored.layout["rows"])
             )
-            report = self._check_batch(X, decided, check_model(), stored.kept)
+            report = self._check_batch(X, decided, check_model, stored.kept)
             yield replace(
                 report, notes=[note for note in report.notes if note != NO_OUTCOMES]
             )
@@ -405,7 +405,7 @@ class Monitor(Saved):
         self,
         X: Table,
         decided: Decisions,
-        check: ModelCheck | None,
+        check_model: Callable[[], ModelCheck | None],
         kept: np.ndarray | None = None,
     ) -> Report:
         """Test one batch and note it. X holds its `kept` rows: by default, all."""
@@ -423,7 +423,7 @@ class Monitor(Saved):
         tolerance = Tolerance(
             positions_of(assessor.schema, self.ignore, "ignore"), self.min_shift
         )
-        alarms = _model_alarms(check)
+        alarms = _model_alarms(check := check_model())
         if len(decided):
             pooled = tally if is_repeat else self._stream.pooled(tally)
             alarms += find_alarms(

@@ -25,7 +25,7 @@ from .._table import (
     without_unseen,
 )
 from .._utils import ColumnOrFunction, Model, Table, fill_gaps, typed_like
-from ..confidence import BaseConfidence, BoundConfidence, fit_confidence
+from ..confidence import BaseConfidence, BoundConfidence, fit_confidence, learns_out_of_fold
 from ..explanation import Explanations
 from ..models import (
     ask_labels,
@@ -36,11 +36,11 @@ from ..models import (
     invalid_labels,
     is_trained,
 )
-from ._fingerprints import tiebreak, warn_if_seen
-from ._fitting import split_rows
+from ._fingerprints import row_hashes, tiebreak, warn_if_seen
+from ._fitting import deal_folds, split_rows
 from ._novelty import Detector
 
-# Of the labelled rows, for a confidence that learns from the model's errors.
+# Of the labelled rows, for a user's confidence that learns from the model's errors.
 _KEPT_FROM_MODEL = 0.4
 
 
@@ -87,20 +87,35 @@ class Assessor:
         Return the assessor and the model's classes.
         """
         labels = for_model = None if y is None else np.asarray(y)
-        model_rows = rows
-        if confidence.requires_labels and not is_trained(estimator):
-            # Its errors on its own training rows would say nothing.
+        model_rows, learns = rows, confidence.requires_labels and not is_trained(estimator)
+        is_cross_fitted = learns and learns_out_of_fold(confidence)
+        if learns:  # the model's errors on its own training rows would say nothing
             for_model, known = fill_gaps(np.asarray(y))
-            labelled = rows[known[rows]]
-            model_rows = labelled[
-                split_rows(
-                    len(labelled), _KEPT_FROM_MODEL, seed, groups=_of(groups, labelled)
+            model_rows = rows[known[rows]]
+            if not is_cross_fitted:
+                kept = split_rows(
+                    len(model_rows), _KEPT_FROM_MODEL, seed, groups=_of(groups, model_rows)
                 )[0]
-            ]
-            rows = np.setdiff1d(rows, model_rows)
-        model = fit_model(estimator, X, typed_like(for_model, y), model_rows, fit_params)
-        reference = take_rows(X, rows)
-        fit_confidence(confidence, model, reference, _of(labels, rows), _of(groups, rows))
+                model_rows = model_rows[kept]
+                rows = np.setdiff1d(rows, model_rows)
+
+        def fit_on(indices: np.ndarray) -> Model:
+            return fit_model(estimator, X, typed_like(for_model, y), indices, fit_params)
+
+        model, reference, folds = fit_on(model_rows), take_rows(X, rows), None
+        if is_cross_fitted:
+            units = (
+                row_hashes(schema, take_rows(X, model_rows))
+                if groups is None
+                else groups[model_rows]
+            )
+            folds = (
+                (fit_on(model_rows[~out]), pd.Index(rows).get_indexer(model_rows[out]))
+                for out in deal_folds(np.asarray(for_model)[model_rows], units, seed)
+            )
+        fit_confidence(
+            confidence, model, reference, _of(labels, rows), _of(groups, rows), folds
+        )
         bound = BoundConfidence(confidence, model)
         classes = bound.classes(reference, labels)
         replay = (

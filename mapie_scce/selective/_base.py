@@ -24,6 +24,7 @@ from .._calibration import (
     fill_queue,
     queue_length,
     warn_if_selected,
+    why_no_bound,
 )
 from .._reasons import Request
 from .._table import (
@@ -50,6 +51,7 @@ from .._utils import (
     check_spelling,
     draw_seed,
     find_errors,
+    warn,
 )
 from ..confidence import BaseConfidence, or_default, prepare_with_explainer
 from ..explainers import BaseExplainer
@@ -69,7 +71,7 @@ from ._fitting import (
 from ._novelty import fit_detector
 from ._wrapper import ModelWrapper
 
-_OTHER_MODEL = (
+OTHER_MODEL = (
     "the attached model answers differently from the one that was calibrated. Attach that "
     "one, or call calibrate(X, y) again."
 )
@@ -239,16 +241,23 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         calibration = self._calibration_of(
             rows.with_known_truth() if self._needs_labels else rows
         )
+        stated, void = (
+            self._promises(calibration),
+            why_no_bound(rows, calibration.passes(rows)),
+        )
+        if void and (self._bounds_error or stated.error or stated.wrong_answers):
+            warn(f"There is no error bound: {void}")
         self._calibration = replace(
             calibration,
-            stated=self._promises(calibration),
+            stated=stated,
+            void=void,
             bounds_error=self._bounds_error,
             profile=profile,
         )
 
     def _note_model(self, *, has_changed: bool) -> None:
-        if hasattr(self, "_calibration") and self._calibration.void in ("", _OTHER_MODEL):
-            self._calibration = replace(self._calibration, void=_OTHER_MODEL * has_changed)
+        if hasattr(self, "_calibration") and self._calibration.void in ("", OTHER_MODEL):
+            self._calibration = replace(self._calibration, void=OTHER_MODEL * has_changed)
 
     def _check_y(self, X: Table, y: ArrayLike | None, *, needed: bool) -> Any:
         return check_y(self, X, y, needed=needed, gaps=self._learns_from_labels)

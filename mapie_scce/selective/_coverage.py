@@ -1,7 +1,6 @@
 """What the rules that aim at a coverage share."""
 
 import copy
-from dataclasses import replace
 from fractions import Fraction
 
 from sklearn.base import BaseEstimator
@@ -11,7 +10,11 @@ from .._calibration import Assessment, Calibration, Promises, exact, rows_needed
 from .._utils import ColumnOrFunction, Folds, Model, Seed, check_share
 from ..confidence import BaseConfidence
 from ..explainers import BaseExplainer
-from ._base import BaseSelectiveClassifier, calibrated_on, calibration_of, with_calibration
+from ._base import (
+    OTHER_MODEL,
+    BaseSelectiveClassifier,
+    calibrated_on,
+)
 from ._novelty import check_novelty
 
 
@@ -57,9 +60,8 @@ class CoverageRule(BaseSelectiveClassifier):
         other.coverage = coverage
         other._check_params()  # noqa: SLF001
         other = calibrated_on(other, calibration.rows, calibration.profile)
-        return with_calibration(
-            other, replace(calibration_of(other), void=calibration.void)
-        )
+        other._note_model(has_changed=calibration.void == OTHER_MODEL)  # noqa: SLF001
+        return other
 
     @available_if(lambda self: self._bounds_error)
     def error_bound(self, confidence_level: float = 0.95) -> float:

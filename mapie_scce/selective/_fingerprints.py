@@ -13,12 +13,12 @@ _LEAST_CHECKED, _MAX_CHECKED, _MANY_REPEATS = 100, 50_000, 0.15
 
 def tiebreak(schema: Schema, X: Table, seed: int) -> np.ndarray:
     """Return a number in (0, 1) for each row, from its values and the seed."""
-    return uniform(_hash_table(schema, X, seed), _TIE_STREAM, 1)[:, 0]
+    return uniform(row_hashes(schema, X, seed), _TIE_STREAM, 1)[:, 0]
 
 
 def fingerprint(schema: Schema, X: Table) -> np.ndarray:
     """Return the sorted hashes of the rows."""
-    return np.sort(_hash_table(schema, X, 0))
+    return np.sort(row_hashes(schema, X, 0))
 
 
 def warn_if_seen(schema: Schema, seen: np.ndarray, X: Table) -> bool:
@@ -38,7 +38,7 @@ def warn_if_seen(schema: Schema, seen: np.ndarray, X: Table) -> bool:
     return bool(reused)
 
 
-def _hash_table(schema: Schema, X: Table, seed: int) -> np.ndarray:
+def row_hashes(schema: Schema, X: Table, seed: int = 0) -> np.ndarray:
     if not count_rows(X):
         return np.zeros(0, np.uint64)
     chunks = gen_batches(count_rows(X), max(2**19 // X.shape[1], 256))
@@ -61,9 +61,7 @@ def warn_of_copies(schema: Schema, X: Table, y: np.ndarray) -> None:
     known = np.flatnonzero(~pd.isna(y))[:_MAX_CHECKED]
     if is_sparse(X) or not schema.kinds or len(known) < _LEAST_CHECKED:
         return
-    rows = pd.DataFrame(
-        {"hash": _hash_table(schema, take_rows(X, known), 0), "y": y[known]}
-    )
+    rows = pd.DataFrame({"hash": row_hashes(schema, take_rows(X, known), 0), "y": y[known]})
     repeats = rows.duplicated("hash")
     if (
         repeats.mean() < _MANY_REPEATS

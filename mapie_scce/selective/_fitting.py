@@ -177,3 +177,22 @@ def split_folds(
     if pd.isna(y).any():
         y = pd.factorize(y)[0]  # the unlabelled rows are a stratum too
     return model_selection.check_cv(cv).split(X, y, groups)
+
+
+def deal_folds(
+    y: np.ndarray, units: np.ndarray, seed: int, n_folds: int = 5
+) -> list[np.ndarray]:
+    """Return a mask per fold. A unit stays whole, and each class is dealt evenly.
+
+    A class of one unit is in no fold, so that every fold's model knows every class.
+    """
+    unit = pd.factorize(units, use_na_sentinel=False)[0]
+    label = pd.factorize(y)[0][np.unique(unit, return_index=True)[1]]
+    order = np.lexsort([np.random.default_rng(seed).random(len(label)), label])
+    fold = np.where(np.bincount(label)[label] > 1, np.argsort(order) % n_folds, -1)[unit]
+    if np.all(fold < 0):
+        raise ValueError(
+            f"With n_samples={len(y)} labelled rows, no class has two, so the model's "
+            "errors cannot be learned. Pass more."
+        )
+    return [fold == k for k in np.unique(fold[fold >= 0])]

@@ -184,3 +184,49 @@ def test_only_a_real_row_must_have_a_possible_exposure(X_new):
     assert len(clf.explain(with_limit(X_new[:40]), kind="acceptance").changes) > 0
     with pytest.raises(ValueError, match="0 or more, and does not for 200 rows"):
         clf.decide(X_new.assign(limit=0.0))
+
+
+def queue_labels(X, y, and_class=None):
+    scores = estimating(fit_queries=2000).fit(approve, X).score_samples(X)
+    return np.where(
+        (scores < np.quantile(scores, 0.15)) | (approve(X) == and_class), y, None
+    )
+
+
+def test_labels_of_the_queue_alone_do_not_spoil_the_order():
+    X_new, y_new = loans(6000, seed=9)
+    changes = []
+    for seed in range(3):
+        X, y = loans(1500, seed)
+        learned = ms.OutcomeConfidence(estimating(fit_queries=2000)).fit(
+            approve, X, queue_labels(X, y)
+        )
+        risks = [
+            aurc(y_new, approve(X_new), c.score_samples(X_new))
+            for c in (learned, learned.base_)
+        ]
+        changes.append(risks[0] / risks[1])
+    assert max(changes) < 1.03
+
+
+@pytest.mark.parametrize(
+    ("and_class", "words"),
+    [(None, "for no predicted class"), ("good", "only among the answers ['good']")],
+)
+def test_selected_labels_give_no_error_bound(and_class, words):
+    X, y = loans(1500)
+    confidence = ms.OutcomeConfidence(estimating(fit_queries=600))
+    clf = ms.ConformalSelectiveClassifier(
+        approve, coverage=0.7, confidence=confidence, random_state=0
+    )
+    with pytest.warns(
+        UserWarning, match="no fair sample.*spot_checks.*max_error"
+    ) as caught:
+        clf.fit(X, queue_labels(X, y, and_class))
+    assert words in str(caught[0].message)
+    with pytest.raises(ValueError, match="no error bound"):
+        clf.error_bound()
+    assert (
+        "bound"
+        not in ms.Monitor(clf).to_html().split("<h2>Over time")[0].split("</style>")[1]
+    )

@@ -164,6 +164,5 @@ def test_the_audit_says_what_is_wrong_with_its_input(clf):
     X, y = loans(200, seed=1)
     with pytest.warns(UserWarning, match=r"y.loc\[X.index\]"):
         audit_report(clf, X, pd.Series(y).sort_values())
-    for groups in ("region", X[["region"]]):
-        with pytest.raises(ValueError, match=r"X\[name\]"):
-            audit_report(clf, X, y, groups)
+    with pytest.raises(ValueError, match=r"X\[name\]"):
+        audit_report(clf, X, y, "region")

@@ -93,7 +93,9 @@ def test_every_dtype_and_any_text_comes_back(storage):
             "money": [Decimal("1.10"), None, Decimal(3), Decimal(4)],
         }
     ).set_axis(
-        pd.MultiIndex.from_arrays([["00096", "a", "b", "c"], list(days)], names=["id", None])
+        pd.MultiIndex.from_arrays(
+            [["00096", "a", "b", "c"], list(days)], names=["id", None]
+        )
     )
     ledger = ms.Ledger(storage)
     ledger.record(

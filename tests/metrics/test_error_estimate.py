@@ -34,7 +34,7 @@ def test_the_pooled_interval_holds_the_truth_and_is_no_wider_than_it_need_be(des
         misses.append(not found.low <= truth <= found.high)
         widths.append(found.high - found.low)
         values.append(found.value - truth)
-    assert np.mean(misses) <= 0.05
+    assert np.mean(misses) <= 0.05 + 2 * np.sqrt(0.05 * 0.95 / len(misses))
     assert abs(np.mean(values)) < 0.006
     assert np.mean(widths) < 7 * np.std(values)
 

@@ -310,7 +310,10 @@ def test_batches_known_in_different_ways_are_pooled_fairly(clf):
         decisions = clf.triage(X, capacity=80, spot_checks=5).decisions
         is_known = decisions["spot_check"] | (seed > 1)
         monitor.record_outcomes(decisions, np.where(is_known, y, None))
-        wrong += list((decisions["prediction"] != y)[decisions["accepted"] & is_known])
+        # Each batch has as many answers, and so weighs the same, however few are known.
+        wrong.append(
+            (decisions["prediction"] != y)[decisions["accepted"] & is_known].mean()
+        )
     assert f"among the answers is {np.mean(wrong):.1%}" in monitor.to_html()
 
 

@@ -72,7 +72,7 @@ def test_users_text_stays_text_in_the_script_and_the_export(visit, hostile):
     for position, note in enumerate(notes):
         give_verdict(page, position, LABELS[position % 2], note)
     page.reload()
-    table = export(page, dtype=str)[: len(notes)]
+    table = export(page, dtype=str).iloc[: len(notes), :3]
     assert table.stack().str.startswith("'").all()
     table = table.map(lambda cell: cell.removeprefix("'"))
     assert table["note"].tolist() == notes

@@ -126,7 +126,7 @@ def test_the_keyboard_suffices(visit, tonight):
     for key in ["Tab", "ArrowLeft", "Tab", "x", "Tab", "Enter"]:
         page.keyboard.press(key)
     expect(page.locator("#row-2 summary")).to_be_focused()
-    assert export(page).iloc[0, 1:].tolist() == ["good", "x"]
+    assert export(page).iloc[0, 1:3].tolist() == ["good", "x"]
 
 
 def test_verdicts_survive_a_reload_and_stay_with_their_queue(visit, tonight):

@@ -1,6 +1,7 @@
 import pickle
 import re
 import tracemalloc
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -72,7 +73,9 @@ def test_the_queue_has_exactly_capacity_rows(nightly, X_new, as_frame, capacity,
     assert_array_equal(decisions["cause"] != "", rejected)
     above = confidence >= decisions["threshold"]
     assert_array_equal(decisions["cause"] == "capacity", rejected & above)
-    assert "Review queue" in tonight.queue.to_html()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The index repeats")
+        assert "Review queue" in tonight.queue.to_html()
 
 
 def test_groups_share_the_capacity_and_novel_rows_come_first(X_new):
