@@ -81,3 +81,10 @@ def _worth_of_a_row(wrong: np.ndarray, units: np.ndarray) -> float:
     residuals = wrong - wrong.mean()
     together = np.square(np.bincount(units, residuals)).sum()
     return float(residuals @ residuals / max(together, residuals @ residuals))
+
+
+def chance_of_change(count: int, total: int, known: int, known_total: int) -> float:
+    """Fisher's exact test, two-sided."""
+    if count * known_total < known * total:
+        count, known = total - count, known_total - known
+    return 2 * chance_of_rise(count, total, known, known_total)

@@ -125,12 +125,16 @@ class Reasoner:
             else:
                 kind = self.request.kind
         words = self.schema.in_table_order(self.schema.labels_with(self.request.names))
+        names = self.schema.table_names
+        shown = [
+            j for j, name in enumerate(names) if name not in self.schema.protected_names
+        ]
         details = Details(
             take_rows(X, everyone),
-            self.schema.table_names,
-            found.values,
-            found.weights,
-            words,
+            [names[j] for j in shown],
+            found.values[:, shown],
+            found.weights[:, shown],
+            [words[j] for j in shown],
             self.classes,
         )
         columns = {name: values.tolist() for name, values in decided.columns.items()}

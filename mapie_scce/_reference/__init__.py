@@ -6,5 +6,6 @@ from ._constraints import Constraints, positions_of
 from ._discovery import find_identifiers
 from ._domain import Domain, snap
 from ._links import Link
+from ._protection import Protection
 from ._replay import ModelCheck, Replay
 from ._rows import OneClassError, Reference, report_unstable

@@ -84,10 +84,17 @@ class Batch:
     @classmethod
     def for_probing(cls, reference: Reference) -> "Batch":
         """Return a batch through which to ask about any mixture of reference rows."""
+        if reference.schema.protected_names:  # each mixture needs those of its own row
+            rows = table_from_codes(reference.schema, reference.true_codes)
+            return cls(reference, rows, predictions=reference.classes[reference.labels])
         row = table_from_codes(reference.schema, reference.codes[:1])
         batch = cls(reference, row, predictions=reference.classes[reference.labels[:1]])
         batch.remember(reference.codes, None, reference.classes[reference.labels])
         return batch
+
+    def probe_source(self, rows: np.ndarray) -> np.ndarray | None:
+        """In a batch `for_probing`, return the `source` for mixtures of these rows."""
+        return rows if self.reference.schema.protected_names else None
 
     def aimed_at(self, target: int) -> "Batch":
         """Return the same rows with another target, without asking the model again."""
@@ -232,9 +239,13 @@ class Batch:
 
     @cached_property
     def _salts(self) -> np.ndarray:
-        """Set apart the variants of each row that has more digits than codes can hold."""
+        """Set apart the variants of rows that differ in what codes do not hold.
+
+        That is the last digits of a huge number, and the protected columns.
+        """
         inexact = (np.abs(self.codes) >= 2**53).any(axis=1)
-        return np.where(inexact, mix(np.arange(len(inexact))), np.uint64(0))
+        hidden = hash_rows(self.encoded.true_codes[:, self.reference.schema.protected], 0)
+        return np.where(inexact, mix(np.arange(len(inexact))), hidden)
 
     def _keys(self, points: np.ndarray, source: np.ndarray | None) -> np.ndarray:
         return quick_hash(points) + self._salts[0 if source is None else source]
@@ -244,7 +255,9 @@ class Batch:
         reference = self.reference
         domain = reference.domain
         if takes_tensors(reference.model) and not (
-            domain.categorical.any() or domain.has_functions
+            domain.categorical.any()
+            or domain.has_functions
+            or reference.schema.protected_names
         ):
             rows = points[:, np.argsort(reference.schema.places).tolist()]
             found, index = ask_on_device(reference.model, rows)

@@ -20,7 +20,8 @@ def warn_of_blind_spots(batch: Batch, budget: float) -> int:
     for j in columns if size else ():
         points = rows.copy()
         points[:, j] = np.roll(rows[:, j], 1)
-        changed = batch.ask(batch.apply_functions(rows, points, None)) != labels
+        source = batch.probe_source(np.arange(len(rows)))
+        changed = batch.ask(batch.apply_functions(rows, points, source), source) != labels
         if changed.sum() >= _LEAST_CHANGED:
             warn(
                 f"The model depends on the column {reference.schema.names[j]!r}: another "

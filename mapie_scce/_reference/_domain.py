@@ -44,6 +44,9 @@ class Domain:
         directions = by_column(schema, given.direction, "direction", "{'age': 'up'}")
         self.directions = {j: _read_direction(schema, j, d) for j, d in directions.items()}
         self.derived = by_column(schema, given.derived, "derived", "{'total': function}")
+        # A protected column keeps the row's own value, even where it is derived.
+        self.derived = {j: f for j, f in self.derived.items() if j not in schema.protected}
+        self.locked[schema.protected] = True
         self.valid = given.valid
         self.links: list[Link] = []
         self.leader = np.arange(n_columns)
@@ -63,6 +66,7 @@ class Domain:
         groups = read_linked(schema, linked)
         identifiers = find_identifiers(schema, codes)
         free = ~identifiers
+        free[schema.protected] = False
         free[list(self.derived)] = False
         identifiers[np.concatenate([np.flatnonzero(self.bounded), *groups])] = False
         if not np.all(identifiers | self.fixed):

@@ -59,7 +59,7 @@ class Replay:
         size = _MAX_ROWS if regresses or is_sparse(X) else _MAX_CANDIDATES
         X = take_rows(X, np.random.default_rng(0).permutation(count_rows(X))[:size])
         answers = (ask_values if regresses else ask_labels)(model, X)
-        rows = X if is_sparse(X) else Encoded(schema, X).codes
+        rows = X if is_sparse(X) else Encoded(schema, X).true_codes
         if size == _MAX_ROWS:
             return cls(schema, rows, answers)
         return cls.near_boundary(schema, rows, answers, None)

@@ -70,7 +70,9 @@ class Reference:
                 f"{MAX_CLASSES}. If it gives a score that you cut into decisions, wrap it "
                 "as ScoreModel(model, cutoffs). For a quantity, use SelectiveRegressor."
             )
-        self.codes = Encoded(self.schema, take_rows(X, rows)).codes
+        encoded = Encoded(self.schema, take_rows(X, rows))
+        self.codes = encoded.codes
+        self.protected_codes = encoded.true_codes[:, self.schema.protected]
         self.domain.learn(self.schema, self.codes, constraints.linked)
         self.low, self.high, self.scale = spread(self.codes)
         size = int(min(200, budget // 20))
@@ -116,6 +118,14 @@ class Reference:
                     "that, and list it in the explainer's immutable."
                 )
         return again
+
+    @property
+    def true_codes(self) -> np.ndarray:
+        """The codes with the protected values, from which to make rows for the model."""
+        codes = self.codes.copy()
+        if self.schema.protected_names:
+            codes[:, self.schema.protected] = self.protected_codes
+        return codes
 
     def class_position(self, label: Label) -> int:
         """Return the position of a user's `target` in `classes`."""

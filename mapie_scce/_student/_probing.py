@@ -32,12 +32,20 @@ def probe(
     total = int(min(wanted, _MAX_PROBES_PER_ROW * n, _MAX_CELLS // d, budget))
     size = int(total * _CROSSOVER_SHARE)
 
-    def legalise(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
-        return batch.apply_functions(rows, reference.domain.project(rows, points), None)
+    def ask(rows: np.ndarray, points: np.ndarray, origins: np.ndarray) -> None:
+        """Make the points legal variants of the rows, and note them with their labels."""
+        source = batch.probe_source(origins)
+        codes.append(
+            batch.apply_functions(rows, reference.domain.project(rows, points), source)
+        )
+        labels.append(batch.ask(codes[-1], source))
 
     codes, labels, count = [rows], [reference.labels[real]], size // _GENERATIONS
+    origins = [np.flatnonzero(real)]  # the reference row that each point is made for
     for generation in range(_GENERATIONS):
-        origin = rows[rng.integers(n, size=count)]
+        drawn = rng.integers(n, size=count)
+        origin = rows[drawn]
+        origins.append(origins[0][drawn])
         if generation:  # evenly from the classes, so that a rare one is explored
             chances = _even_chances(np.concatenate(labels))
             partners = np.vstack(codes)[rng.choice(len(chances), count, p=chances)]
@@ -45,16 +53,14 @@ def probe(
             partners = _unusual_rows(rows, count, reference.domain, rng)
         draws = rng.random((count, d))[:, reference.domain.leader]
         crossed = np.where(draws < rng.random((count, 1)), partners, origin)
-        codes.append(legalise(origin, crossed))
-        labels.append(batch.ask(codes[-1]))
+        ask(origin, crossed, origins[-1])
 
     mixed, mixed_labels = np.vstack(codes), np.concatenate(labels)
     a, b = _unlike_pairs(mixed_labels, (total - size) // _ROUNDS, rng)
     inner, outer, origin = mixed[a], mixed[b], mixed_labels[a]
     for _ in range(_ROUNDS):
         middle = _between(inner, outer, reference.domain, rng)
-        codes.append(legalise(inner, middle))
-        labels.append(batch.ask(codes[-1]))
+        ask(inner, middle, np.concatenate(origins)[a])
         stays = (labels[-1] == origin)[:, None]
         inner, outer = np.where(stays, codes[-1], inner), np.where(stays, outer, codes[-1])
     # A class that only made-up rows reach is no place to send a user.

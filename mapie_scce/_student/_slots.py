@@ -48,6 +48,7 @@ class Slots:
         self.knots = np.full((len(self.scale), _SEARCH_WIDTH), np.inf)
         self.sizes = np.array([len(levels) for levels in schema.levels])
         self.sizes[np.flatnonzero(ignored)] = 0
+        self.sizes[schema.protected] = 0
         positions = {}
         for j in np.flatnonzero(~self.categorical):
             knots, positions[j] = _place_knots(codes[:, j], self.scale[j])

@@ -10,14 +10,16 @@ from ._containers import (
     index_of,
     indexed_as,
     is_sparse,
+    names_of,
     output_table,
     refuse_sparse,
+    replace_column,
     shielded,
     take_rows,
     with_column,
     with_index,
 )
-from ._encoded import Encoded, conform, differs, table_from_codes
+from ._encoded import Encoded, blanked, conform, differs, table_from_codes
 from ._features import Features, spread
 from ._hashing import digest_rows, has_object_columns, hash_rows, mix, quick_hash, uniform
 from ._plain import (
@@ -32,4 +34,4 @@ from ._plain import (
 )
 from ._profile import Profile, profile_of, sample_rows
 from ._reading import read_table, unseen_categories, with_shifted_codes, without_unseen
-from ._schema import Schema
+from ._schema import Schema, protecting

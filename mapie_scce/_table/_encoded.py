@@ -55,10 +55,14 @@ class Encoded:
             self.codes = np.column_stack(
                 [schema.read(j, column) for j, column in enumerate(self._columns)]
             )
+        self.true_codes = self.codes  # which only the model, and the audit, may read
+        if schema.protected_names:
+            self.codes = self.codes.copy()
+            self.codes[:, schema.protected] = 0
 
     def decode(self, codes: np.ndarray, source: np.ndarray) -> Table:
         """Return a table like that of fit; `source` is the row that each one varies."""
-        schema = self.schema
+        schema, codes = self.schema, self._unmasked(codes, source)
         if self._plain_array:
             in_order = np.take(codes, np.argsort(schema.places), axis=1)
             if (fitted := np.dtype(schema.array_dtype)) != self._array_dtype:
@@ -95,6 +99,7 @@ class Encoded:
 
     def decode_columns(self, codes: np.ndarray, source: np.ndarray) -> list[pd.Series]:
         """As `decode`, but as pandas columns in the schema's order."""
+        codes = self._unmasked(codes, source)
         if self._plain_array:
             return columns_of(codes.astype(self._array_dtype))
         by_column = np.ascontiguousarray(codes.T)
@@ -114,6 +119,13 @@ class Encoded:
             for column in columns
         ]
 
+    def _unmasked(self, codes: np.ndarray, source: np.ndarray) -> np.ndarray:
+        """Give each point the protected values of the row that it varies."""
+        if self.schema.protected_names:
+            codes, protected = codes.copy(), self.schema.protected
+            codes[:, protected] = self.true_codes[np.ix_(source, protected)]
+        return codes
+
     @cached_property
     def _is_all_floats(self) -> bool:
         return self.schema.container == "pandas" and all(
@@ -125,14 +137,14 @@ class Encoded:
     @cached_property
     def _array_dtype(self) -> np.dtype:
         dtype = np.dtype(self.schema.array_dtype)
-        return dtype if _dtypes.holds(dtype, self.codes) else np.dtype(float)
+        return dtype if _dtypes.holds(dtype, self.true_codes) else np.dtype(float)
 
     @cached_property
     def _writers(self) -> list[CategoryWriter | NumberWriter]:
         """For each column, what turns its codes back into values."""
         return [
             (CategoryWriter if kind == "category" else NumberWriter)(
-                self.schema, j, self._columns[j], self.codes[:, j]
+                self.schema, j, self._columns[j], self.true_codes[:, j]
             )
             for j, kind in enumerate(self.schema.kinds)
         ]
@@ -141,6 +153,15 @@ class Encoded:
 def table_from_codes(schema: Schema, codes: np.ndarray) -> Table:
     """Return rows that were kept as codes, in the table type and dtypes of fit."""
     return Encoded(schema, None, codes).decode(codes, np.arange(len(codes)))
+
+
+def blanked(schema: Schema, X: Table) -> Table:
+    """As `conform`, but with one value in all rows of each protected column."""
+    if not schema.protected_names:
+        return conform(schema, X)
+    encoded = Encoded(schema, X)
+    encoded.true_codes = encoded.codes
+    return encoded.decode(encoded.codes, np.arange(len(encoded.codes)))
 
 
 def _floats_can_hold(X: np.ndarray) -> bool:

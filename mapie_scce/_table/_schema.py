@@ -1,6 +1,8 @@
 """What a table looked like at fit, and the check of later tables against it."""
 
-from collections.abc import Hashable, Mapping
+import contextlib
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from contextvars import ContextVar
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -19,6 +21,21 @@ from ._respelling import Spellings
 MAX_COLUMNS = 10_000
 _ROWS_FOR_ORDER = 2_000
 
+_protected: ContextVar[Collection[Hashable]] = ContextVar("protected", default=())
+
+
+@contextlib.contextmanager
+def protecting(names: Collection[Hashable]) -> Iterator[None]:
+    """Protect these columns in every schema that is made meanwhile.
+
+    A confidence makes its own schema, in a `fit` whose signature is the user's to keep.
+    """
+    token = _protected.set(names)
+    try:
+        yield
+    finally:
+        _protected.reset(token)
+
 
 @saved_as("schema")
 class Schema:
@@ -30,8 +47,12 @@ class Schema:
     Columns of codes, and every per-column list here, stand in an order that comes from
     the columns' contents. So neither their names nor their order at fit can sway a
     result. Column `j` of the codes is column `places[j]` of the table.
+
+    The code of a *protected* column is 0 in every row, so nothing of ours can read it.
+    `Encoded` puts the row's own value back into each table that the model gets.
     """
 
+    protected_names: tuple[Hashable, ...] = ()
     n_rows = np.inf  # where it is not known, no column counts as free text
 
     def __init__(self, X: Table) -> None:
@@ -52,6 +73,9 @@ class Schema:
         self.grids: list[float] = []
         self.missing_markers: list[str] = []
         self.n_rows = X.shape[0]
+        self.protected_names = tuple(
+            name for name in self.names if name in _protected.get()
+        )
         if not is_sparse(X):
             for name, column in zip(self.names, columns_of(X), strict=True):
                 self._describe(name, column)
@@ -60,6 +84,7 @@ class Schema:
     def _sort_columns(self, columns: list[pd.Series]) -> None:
         """Put the columns in an order that comes from their contents."""
         codes = np.array([self.read(j, column) for j, column in enumerate(columns)])
+        codes[self.protected] = 0
         self.places = np.argsort(hash_rows(codes, seed=0), kind="stable")
         for name in (
             "names",
@@ -105,6 +130,13 @@ class Schema:
     @property
     def categorical(self) -> np.ndarray:
         return np.array([kind == "category" for kind in self.kinds])
+
+    @property
+    def protected(self) -> np.ndarray:
+        """The positions of the protected columns."""
+        return np.array(
+            [self.names.index(name) for name in self.protected_names], dtype=np.intp
+        )
 
     @cached_property
     def spellings(self) -> dict[int, Spellings]:

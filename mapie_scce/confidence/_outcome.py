@@ -16,6 +16,7 @@ from .._table import (
     Encoded,
     Schema,
     as_table,
+    blanked,
     column_values,
     conform,
     count_rows,
@@ -285,7 +286,20 @@ class OutcomeConfidence(BaseConfidence):
         self._is_base_ours = self.base is None
         self.base = self._make_base(X, explainer)
         if self.exposure is not None:
-            self._check_exposures(self._exposures(Schema(as_table(X)), X))
+            schema = Schema(as_table(X))
+            amounts = self._exposures(schema, X)
+            self._check_exposures(amounts)
+            is_named = (
+                not callable(self.exposure) and self.exposure in schema.protected_names
+            )
+            if is_named or not np.array_equal(
+                amounts, self._exposures(schema, blanked(schema, X))
+            ):
+                raise ValueError(
+                    "exposure reads a protected column, of "
+                    f"{list(schema.protected_names)}, and so would let it decide who is "
+                    "reviewed. Choose another exposure."
+                )
 
     def _positions(self, labels: np.ndarray) -> np.ndarray:
         return class_positions(labels, self.classes_)

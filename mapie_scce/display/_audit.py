@@ -1,14 +1,27 @@
 """The page for an auditor."""
 
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
 from sklearn.utils import check_consistent_length
 
-from .._calibration import Assessment
+from .._calibration import Assessment, Calibration, Tolerance, find_shifts
 from .._html import deliver, new_figure, render, to_image
+from .._table import (
+    Encoded,
+    Schema,
+    as_table,
+    column_values,
+    columns_of,
+    is_sparse,
+    names_of,
+    sample_rows,
+    take_rows,
+)
 from .._utils import (
     FilePath,
     Model,
@@ -17,14 +30,30 @@ from .._utils import (
     add_legend,
     as_series,
     check_spelling,
+    read_labels,
     warn_if_reordered,
 )
 from ..confidence import SoftmaxResponse
-from ..metrics import group_report
+from ..explanation import show_value
+from ..metrics import (
+    UNKNOWN,
+    WRONG,
+    Answers,
+    check_accepted,
+    outcomes_of,
+    report_groups,
+    weak_segments,
+)
 from ..models import innermost, reach
-from ..selective import BaseSelectiveClassifier, assessor_of, calibration_of, check_y
-from ._groupings import find_groupings
+from ..selective import (
+    Assessor,
+    BaseSelectiveClassifier,
+    assessor_of,
+    calibration_of,
+)
+from ._groupings import Grouping, find_groupings, measure
 from ._promises import WORDS, check_promises, conclude, not_promised
+from ._protected import disclose, protected_groups
 from ._risk_coverage import RiskCoverageDisplay
 from ._stability import N_RESAMPLES, bootstrap
 
@@ -40,6 +69,7 @@ def audit_report(
     path: FilePath | None = None,
     title: str | None = None,
     details: PageDetails = None,
+    decisions: Table | None = None,
 ) -> str | None:
     """Make a self-contained page that says whether a classifier keeps its promises.
 
@@ -50,16 +80,20 @@ def audit_report(
     X : table
         Rows used neither to fit nor to calibrate.
     y : array-like
-        Their true labels.
-    groups : array-like, default=None
-        Each row's group, which need not be an input of the model. A Series gives
-        the grouping its name. The groups of the classifier's `by` are always shown.
+        Their true labels, with None or NaN where unknown. Do not leave such rows out: that
+        would bias every figure.
+    groups : array-like or table, default=None
+        Each row's group, which need not be an input of the model, or a table with a column
+        per attribute. The classifier's `by` and its protected columns are always shown.
     path : path, default=None
         Where to write the page. Without one, it is returned as a string.
     title : str, default=None
         Its heading.
     details : dict or str, default=None
         What it concerns, such as the model's version and the period of the data.
+    decisions : DataFrame, default=None
+        What was really decided for these rows, such as `ledger.to_frame()`. Its spot checks
+        then estimate the error. By default the classifier decides them now.
 
     Returns
     -------
@@ -70,48 +104,172 @@ def audit_report(
         raise TypeError(
             f"audit_report needs a selective classifier; got a {type(rule).__name__}."
         )
-    y, groups = as_series(y), as_series(groups)
-    if groups is not None and np.ndim(groups) != 1:
-        raise ValueError(
-            "groups must hold one label per row. For a column, pass it as X[name]."
-        )
     assessor, calibration = assessor_of(rule), calibration_of(rule)
-    check_consistent_length(y, groups)
-    warn_if_reordered(X, groups, "groups")
-    X = assessor.read(X, type(rule).__name__)
-    truth = check_y(rule, X, y, needed=True)
+    X, y = assessor.read(X, type(rule).__name__), as_series(y)
+    attributes = protected_groups(assessor, X) | _read_groups(groups, X)
+    truth = read_labels(y)
+    check_consistent_length(X, truth, *attributes.values())
+    warn_if_reordered(X, y, "y")
     check_spelling(truth, rule.classes_)
-    rows = assessor.assess(X, n_jobs=rule.n_jobs, verbose=rule.verbose).with_truth(truth)
-    seen = assessor.warn_if_seen(X)
-    calibration.warn_of_unseen_groups(rows)
-    outcome = np.asarray(rows.truth), rows.prediction, calibration.passes(rows)
-    overall = group_report(*outcome, np.zeros(len(rows))).iloc[0]
-    promises = calibration.promises()
-    checks = check_promises(promises, calibration, rows)
-    groupings = find_groupings(rule.by, groups, promises, calibration, rows)
-    states = [check.state for check in checks] + [
-        s for grouping in groupings for s in grouping.states
-    ]
-    intervals, unstable = bootstrap(rule, rows)
+    if decisions is None:
+        rows = assessor.assess(X, n_jobs=rule.n_jobs, verbose=rule.verbose)
+        calibration.warn_of_unseen_groups(rows)
+        answers = Answers.unsampled(
+            outcomes_of(truth, rows.prediction), calibration.passes(rows)
+        )
+    else:
+        rows, answers = _as_decided(assessor, X, truth, decisions)
+    seen, promises = decisions is None and assessor.warn_if_seen(X), calibration.promises()
+    checks = check_promises(promises, len(calibration.rows), answers)
+    groupings = find_groupings(rule.by, attributes, calibration, rows, answers)
+    is_complete, fair = not np.any(answers.outcome == UNKNOWN), _fully_known(rows, answers)
+    if not is_complete:
+        groupings += _by_prediction(attributes, rows, answers, fair)
+    states = [check.state for check in checks] + [s for g in groupings for s in g.states]
+    overall = report_groups(answers, np.zeros(len(rows))).iloc[0]
     page = render(
         "audit.html",
         title=title or "Audit report",
         details=details,
         facts=_describe(rule, y),
         conclusion=conclude(states, groupings, seen),
+        shifted=_shifted_columns(assessor.schema, calibration, X),
         checks=checks,
         not_promised=not_promised(promises),
         words=WORDS,
         n_calibration=len(calibration.rows),
+        n_known=int(np.sum(answers.outcome != UNKNOWN)),
         overall=overall,
-        error_of_all=np.asarray(rows.wrong).mean(),
-        curve=_draw_curve(rule, X, rows, overall),
+        error_of_all=np.mean(answers.outcome == WRONG) if is_complete else None,
+        curve=_draw_curve(rule, X, rows.with_truth(truth), overall, decisions is None)
+        if is_complete
+        else None,
         groupings=groupings,
-        intervals=intervals,
-        unstable=unstable,
+        disclosures=disclose(assessor, X),
+        segments=_segments(X, truth, rows, answers, fair),
+        n_fair=int(fair.sum()),
+        stability=bootstrap(rule, rows) if decisions is None else None,
         n_resamples=N_RESAMPLES,
     )
     return deliver(page, path)
+
+
+def _read_groups(groups: ArrayLike | None, X: Table) -> dict[Hashable, np.ndarray]:
+    """Return the auditor's attributes, by name."""
+    if groups is None:
+        return {}
+    if np.ndim(groups) == 1:
+        warn_if_reordered(X, groups, "groups")
+        name = getattr(groups, "name", None) or "the given labels"
+        return {name: np.asarray(groups, dtype=object)}
+    if np.ndim(groups) != 2:
+        raise ValueError(
+            "groups must hold one label per row. For a column, pass it as X[name]."
+        )
+    table = as_table(groups)
+    warn_if_reordered(X, columns_of(table)[0], "groups")
+    return {name: column_values(table, j) for j, name in enumerate(names_of(table))}
+
+
+def _as_decided(
+    assessor: Assessor, X: Table, truth: np.ndarray, decisions: Table
+) -> tuple[Assessment, Answers]:
+    """Read what was really decided for the rows of X. It costs no query."""
+    needed = {"prediction", "accepted", "confidence"}
+    if missing := needed - set(getattr(decisions, "columns", ())):
+        raise ValueError(
+            f"decisions lacks the columns {sorted(missing)}. Pass ledger.to_frame(), or "
+            "the table of decide or triage."
+        )
+    if isinstance(decisions, pd.DataFrame) and len(decisions) > len(truth):
+        decisions = decisions[
+            decisions.index.get_level_values(0).notna()
+        ]  # not the forgotten
+    has_ids = isinstance(X, pd.DataFrame) and isinstance(decisions, pd.DataFrame)
+    if len(decisions) != len(truth) or (has_ids and not X.index.equals(decisions.index)):
+        raise ValueError(
+            "decisions must have the rows of X, in their order. From a ledger, pass the X "
+            "of training_data and the table of to_frame, with the same since."
+        )
+
+    def column(name: str, default: object) -> np.ndarray:
+        return (
+            np.asarray(decisions[name])
+            if name in decisions.columns
+            else np.full(len(truth), default)
+        )
+
+    predictions = np.asarray(decisions["prediction"])
+    rows = assessor.recall(X, predictions, np.asarray(decisions["confidence"], dtype=float))
+    return rows, Answers(
+        outcomes_of(truth, predictions),
+        check_accepted(decisions["accepted"]),
+        check_accepted(column("spot_check", False)),
+        pd.factorize(column("batch", 0), use_na_sentinel=False)[0],
+    )
+
+
+def _fully_known(rows: Assessment, answers: Answers) -> np.ndarray:
+    """Mark rows whose outcomes are a fair sample of their kind.
+
+    Those are all rows, or else the answers of each predicted class that lacks no outcome.
+    """
+    is_unknown = answers.outcome == UNKNOWN
+    if not is_unknown.any():
+        return ~is_unknown
+    lacking = pd.unique(rows.prediction[is_unknown & answers.accepted])
+    return answers.accepted & ~pd.Series(rows.prediction).isin(lacking).to_numpy()
+
+
+def _by_prediction(
+    attributes: Mapping[Hashable, np.ndarray],
+    rows: Assessment,
+    answers: Answers,
+    fair: np.ndarray,
+) -> list[Grouping]:
+    """Measure each predicted class, and the groups within one that lacks no outcome."""
+    by_label = measure("the model's label", rows.prediction, answers)._replace(worse=[])
+    groupings = [
+        by_label._replace(scope="Outcomes may be known for only one of its labels.")
+    ]
+    for label in (
+        pd.unique(rows.prediction[fair]).tolist()
+        if np.any(answers.accepted & ~fair)
+        else ()
+    ):
+        at = rows.prediction == label
+        groupings += [
+            measure(
+                f"{name}, where the model says {show_value(label)}",
+                groups[at],
+                answers.take(at),
+            )
+            for name, groups in attributes.items()
+        ]
+    return groupings
+
+
+def _segments(
+    X: Table, truth: np.ndarray, rows: Assessment, answers: Answers, fair: np.ndarray
+) -> pd.DataFrame | None:
+    """Return the weak segments among the `fair` rows, or None if there are no such rows."""
+    if is_sparse(X) or not fair.any():
+        return None
+    at = np.flatnonzero(fair)
+    return weak_segments(
+        take_rows(X, at), truth[at], rows.prediction[at], answers.accepted[at]
+    )
+
+
+def _shifted_columns(schema: Schema, calibration: Calibration, X: Table) -> list[str]:
+    """Name the columns in which these rows differ from those that set the threshold."""
+    if calibration.profile is None or is_sparse(X):
+        return []
+    cells = calibration.profile.count(Encoded(schema, sample_rows(X)).codes)
+    shifts = find_shifts(
+        calibration.profile, cells, 0.01, Tolerance(np.zeros(0, int), 0.02)
+    )
+    return [schema.labels[shift.column] for shift in shifts]
 
 
 def _describe(rule: BaseSelectiveClassifier, y: Any) -> dict[str, str]:
@@ -130,13 +288,17 @@ def _describe(rule: BaseSelectiveClassifier, y: Any) -> dict[str, str]:
 
 
 def _draw_curve(
-    rule: BaseSelectiveClassifier, X: Table, rows: Assessment, overall: Any
+    rule: BaseSelectiveClassifier, X: Table, rows: Assessment, overall: Any, may_ask: bool
 ) -> str:
     """Return an image of the error against the coverage."""
     figure = new_figure()
     ax = figure.subplots()
     scores = {"This classifier": rows.confidence}
-    if hasattr(rule, "predict_proba") and not isinstance(rule.confidence_, SoftmaxResponse):
+    if (
+        may_ask
+        and hasattr(rule, "predict_proba")
+        and not isinstance(rule.confidence_, SoftmaxResponse)
+    ):
         probabilities = np.asarray(rule.predict_proba(X))
         scores["By the model's own probabilities"] = probabilities.max(axis=1)
     for name, confidence in scores.items():

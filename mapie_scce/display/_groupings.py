@@ -1,22 +1,22 @@
 """How groups of rows fare, and whether the promise covers them."""
 
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
-from .._calibration import Assessment, Calibration, Promises, chance_of_rise, members
+from .._calibration import Assessment, Calibration, chance_of_rise, members
 from .._utils import ColumnOrFunction
 from ..explanation import show_value
-from ..metrics import group_report
+from ..metrics import Answers, report_groups
 from ._promises import RISK, judge
 
 _CLEARLY = 1.25  # times the rate of the other rows
 
 
 class Grouping(NamedTuple):
-    name: Any
+    name: Hashable
     table: pd.DataFrame
     scope: str
     states: list[str]  # of each group's promise, if there is one
@@ -25,68 +25,58 @@ class Grouping(NamedTuple):
 
 def find_groupings(
     by: ColumnOrFunction,
-    groups: ArrayLike | None,
-    promises: Promises,
+    attributes: Mapping[Hashable, np.ndarray],
     calibration: Calibration,
     rows: Assessment,
+    answers: Answers,
 ) -> list[Grouping]:
-    """Return that of the classifier's `by`, and the auditor's unless it is the same."""
+    """Return that of the classifier's `by`, and one per attribute unless it is the same."""
     groupings = []
     if rows.group is not None:
         name = "the model's label" if by == "prediction" else getattr(by, "__name__", by)
         name = "the classifier's function" if name == "<lambda>" else name
-        groupings.append(
-            _assess(name, rows.group, promises.by_group, promises, calibration, rows)
-        )
-    if groups is not None:
-        labels = np.asarray(groups, dtype=object)
+        groupings.append(_with_promise(measure(name, rows.group, answers), calibration))
+    for name, groups in attributes.items():
         if rows.group is None or not np.array_equal(
-            *(pd.factorize(g)[0] for g in (labels, rows.group))
+            *(pd.factorize(g)[0] for g in (groups, rows.group))
         ):
-            name = getattr(groups, "name", None) or "the given labels"
-            groupings.append(_assess(name, labels, False, promises, calibration, rows))
+            groupings.append(measure(name, groups, answers))
     return groupings
 
 
-def _assess(
-    name: Any,
-    groups: np.ndarray,
-    is_promised: bool,
-    promises: Promises,
-    calibration: Calibration,
-    rows: Assessment,
-) -> Grouping:
-    """Measure one grouping, and judge each group's promise if there is one."""
-    table = group_report(
-        np.asarray(rows.truth), rows.prediction, calibration.passes(rows), groups
+def measure(name: Hashable, groups: np.ndarray, answers: Answers) -> Grouping:
+    """Measure one grouping, and point out the groups that fare clearly worse."""
+    table = report_groups(answers, groups)
+    worse = _worse(
+        table["rows"] - table["accepted"], table["rows"], "of the rows go to review"
     )
-    n_reviewed = table["rows"] - table["accepted"]
-    n_wrong = (table["accepted_error"] * table["accepted"]).fillna(0).round().astype(int)
-    scope, states = (
-        "The promises are for all rows together, and not for each of these groups.",
-        [],
-    )
-    if is_promised and (rate := promises.review_rate) is not None:
-        scope = f"On average and within each group, at least {1 - rate:.1%} get an answer."
-        known = {
-            group: len(indices)
-            for group, indices in members(np.asarray(calibration.rows.group))
-        }
-        states = [
-            judge(
-                count,
-                total,
-                rate,
-                known.get(None if pd.isna(group) else group, 0),
-                RISK / len(table),
-            )
-            for group, count, total in zip(
-                table.index, n_reviewed, table["rows"], strict=True
-            )
-        ]
-    worse = _worse(n_reviewed, table["rows"], "of the rows go to review")
-    worse += _worse(n_wrong, table["accepted"], "of the answers are wrong")
-    return Grouping(name, table, scope, states, worse)
+    measured = table[table["evidence"] == "measured"]
+    n_wrong = (measured["accepted_error"] * measured["accepted"]).round().astype(int)
+    worse += _worse(n_wrong, measured["accepted"], "of the answers are wrong")
+    scope = "The promises are for all rows together, and not for each of these groups."
+    return Grouping(name, table, scope, [], worse)
+
+
+def _with_promise(grouping: Grouping, calibration: Calibration) -> Grouping:
+    """Judge each group's review rate, if the rule promises one."""
+    table, rate = grouping.table, calibration.stated.review_rate
+    if rate is None or not calibration.stated.by_group:
+        return grouping
+    known = {group: len(at) for group, at in members(np.asarray(calibration.rows.group))}
+    states = [
+        judge(
+            total - accepted,
+            total,
+            rate,
+            known.get(None if pd.isna(group) else group, 0),
+            RISK / len(table),
+        )
+        for group, total, accepted in zip(
+            table.index, table["rows"], table["accepted"], strict=True
+        )
+    ]
+    scope = f"On average and within each group, at least {1 - rate:.1%} get an answer."
+    return grouping._replace(scope=scope, states=states)
 
 
 def _worse(counts: pd.Series, totals: pd.Series, what: str) -> list[str]:

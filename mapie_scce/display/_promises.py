@@ -1,11 +1,13 @@
 """Each promise in plain words, and whether labelled rows bear it out."""
 
+import bisect
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
 
-from .._calibration import Assessment, Calibration, Promises, chance_of_rise, interval
+from .._calibration import Promises, chance_of_rise, interval
+from ..metrics import UNKNOWN, WRONG, Answers, Estimate
 
 WORDS = {"held": "Held", "broken": "Broken", "unclear": "Too few rows to tell"}
 RISK = 0.025  # of calling a kept promise broken
@@ -32,33 +34,81 @@ def judge(
     return "held" if is_kept else "unclear"
 
 
-def check_promises(
-    promises: Promises, calibration: Calibration, rows: Assessment
-) -> list[Check]:
-    """Word each promise, and judge it on these labelled rows."""
-    accepted, n, n_known = calibration.passes(rows), len(rows), len(calibration.rows)
-    n_answers, n_wrong = int(accepted.sum()), int(np.sum(accepted & rows.wrong))
-    checks = []
+def check_promises(promises: Promises, n_known: int, answers: Answers) -> list[Check]:
+    """Word each promise, and judge it on these rows. `n_known` rows set the threshold."""
+    n, n_answers, checks = len(answers.outcome), int(answers.accepted.sum()), []
+    n_wrong, error = (
+        int(np.sum(answers.accepted & (answers.outcome == WRONG))),
+        answers.error(),
+    )
+    is_measured = not np.any(answers.outcome[answers.accepted] == UNKNOWN)
     if (rate := promises.review_rate) is not None:
         promise = f"The rule aims to answer {1 - rate:.1%} of rows, with no guarantee."
         if promises.is_guaranteed:
             promise = f"On average, at least {1 - rate:.1%} of all rows get an answer."
-        finding = _measured(n_answers, n)
+        least = 1 - _most_by_chance(n, rate, n_known) / n
+        finding = (
+            f"{_measured(n_answers, n)} Chance alone allows as little as {least:.1%}, "
+            f"since both these rows and the {n_known:,} that set the threshold are samples."
+        )
         checks.append(Check(judge(n - n_answers, n, rate, n_known), promise, finding))
     if (bound := promises.error) is not None:
         promise = (
             f"With {100 * promises.error_level:g}% confidence, at most {bound:.1%} of the "
             "answers are wrong."
         )
-        checks.append(
-            Check(judge(n_wrong, n_answers, bound), promise, _measured(n_wrong, n_answers))
-        )
+        if is_measured:
+            finding = _measured(n_wrong, n_answers) + _allowance(n_answers, bound, None)
+            checks.append(Check(judge(n_wrong, n_answers, bound), promise, finding))
+        else:
+            checks.append(_judge_estimate(error, bound, promise))
     if (share := promises.wrong_answers) is not None:
         promise = f"On average, at most {share:.1%} of all rows get a wrong answer."
-        checks.append(
-            Check(judge(n_wrong, n, share, n_known), promise, _measured(n_wrong, n))
-        )
+        if is_measured:
+            finding = _measured(n_wrong, n) + _allowance(n, share, n_known)
+            checks.append(Check(judge(n_wrong, n, share, n_known), promise, finding))
+        else:
+            of_all_rows = Estimate(*(end * n_answers / n for end in error))
+            checks.append(_judge_estimate(of_all_rows, share, promise))
     return checks
+
+
+def _most_by_chance(total: int, limit: float, n_known: int | None) -> int:
+    """Return the greatest count that `judge` does not call broken."""
+    return (
+        bisect.bisect(
+            range(total + 1),
+            False,
+            key=lambda count: judge(count, total, limit, n_known) == "broken",
+        )
+        - 1
+    )
+
+
+def _allowance(total: int, limit: float, n_known: int | None) -> str:
+    if not total:
+        return ""
+    most = _most_by_chance(total, limit, n_known) / total
+    return f" Chance alone allows as much as {most:.1%}."
+
+
+def _judge_estimate(error: Estimate, limit: float, promise: str) -> Check:
+    """Judge a promise on the error, where some outcomes are unknown."""
+    if np.isnan(error.low):
+        return Check("unclear", promise, "Not measurable: no answer has a known outcome.")
+    state = (
+        "broken"
+        if error.low > limit
+        else "held"
+        if error.high <= _TOLERANCE * limit
+        else "unclear"
+    )
+    source = (
+        "Bounded, as many outcomes are unknown"
+        if np.isnan(error.value)
+        else "Estimated from spot checks"
+    )
+    return Check(state, promise, f"{source}: {error}.")
 
 
 def not_promised(promises: Promises) -> list[str]:
@@ -74,9 +124,13 @@ def not_promised(promises: Promises) -> list[str]:
 def conclude(states: list[str], groupings: list[Any], is_seen: bool) -> Check:
     """Sum up the promises' states, in a headline and a sentence."""
     counts = {state: states.count(state) for state in WORDS}
-    finding = ". ".join(
-        f"{WORDS[state]}: {n}" for state, n in counts.items() if n
-    ) + "." * bool(states)
+    told = {
+        "held": "held",
+        "broken": "broken",
+        "unclear": "in need of more rows or outcomes",
+    }
+    parts = [f"{n} {told[state]}" for state, n in counts.items() if n]
+    finding = f"Promises checked: {', '.join(parts)}." if states else ""
     if worse := [str(grouping.name) for grouping in groupings if grouping.worse]:
         finding += (
             f" By {' and by '.join(worse)}, a group fares clearly worse than the rest."

@@ -159,7 +159,13 @@ class ILS(BaseExplainer):
         self._features = Features(reference.codes, reference.domain.categorical)
         is_binary = len(getattr(reference.model, "classes_", reference.classes)) <= 2
         n_scores = 1 if is_binary else len(reference.classes)
-        scores = ask_scores(batch, reference.codes, None, use_labels, n_scores)
+        scores = ask_scores(
+            batch,
+            reference.codes,
+            batch.probe_source(np.arange(len(reference.codes))),
+            use_labels,
+            n_scores,
+        )
         rows = np.column_stack([self._features.encode(reference.codes), scores])
         training = Training(*(getattr(self, name) for name in Training._fields))
         self.components_ = learn_map(rows, self._features, training, reference.seed)

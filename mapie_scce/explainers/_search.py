@@ -92,4 +92,4 @@ class Search:
         known = self.reference
         margins = self.student.margins(known.codes) if self.student else None
         labels = known.classes[known.labels]
-        return Replay.near_boundary(known.schema, known.codes, labels, margins)
+        return Replay.near_boundary(known.schema, known.true_codes, labels, margins)

@@ -175,7 +175,9 @@ def positions_of(
     known = items[0]._details.features
     columns = [columns] if isinstance(columns, str) else list(columns)
     if unknown := [name for name in columns if name not in known]:
-        raise ValueError(f"columns names the unknown {unknown}. Choose among {known[:50]}.")
+        raise ValueError(
+            f"columns names the unknown or protected {unknown}. Choose among {known[:50]}."
+        )
     return list(map(known.index, columns))
 
 

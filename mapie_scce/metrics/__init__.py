@@ -3,15 +3,27 @@
 from .._saving import publish
 from ._curves import augrc, aurc, risk_coverage_curve
 from ._decisions import (
+    check_accepted,
     classification_quality,
     coverage,
     non_rejected_accuracy,
     rejection_quality,
     selective_confusion_matrix,
 )
-from ._errors import ALL, RIGHT, SPOT_CHECKS, UNKNOWN, WRONG, Estimate, estimate_error
-from ._groups import group_report
+from ._errors import (
+    ALL,
+    RIGHT,
+    SPOT_CHECKS,
+    UNKNOWN,
+    WRONG,
+    Answers,
+    Estimate,
+    estimate_error,
+    outcomes_of,
+)
+from ._groups import group_report, report_groups
 from ._scorer import make_selective_scorer, ranking_of
+from ._segments import weak_segments
 
 __all__ = [
     "augrc",
@@ -24,6 +36,7 @@ __all__ = [
     "rejection_quality",
     "risk_coverage_curve",
     "selective_confusion_matrix",
+    "weak_segments",
 ]
 
 publish(__name__)

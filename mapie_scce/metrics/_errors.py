@@ -7,7 +7,12 @@ Outcomes are counted in an array by stratum, by sample and by outcome.
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import special
+from sklearn.utils import check_consistent_length
+
+from .._utils import find_errors, read_labels
 
 ALL, SPOT_CHECKS = 0, 1  # the samples: a stratum's answers, and a random few of those
 RIGHT, WRONG, UNKNOWN = 0, 1, 2
@@ -24,6 +29,51 @@ class Estimate(NamedTuple):
         if np.isnan(self.value):
             return f"between {self.low:.1%} and {self.high:.1%}"
         return f"{self.value:.1%} ({self.low:.1%} to {self.high:.1%})"
+
+
+def outcomes_of(y_true: ArrayLike, y_pred: ArrayLike) -> np.ndarray:
+    """Return `RIGHT`, `WRONG` or, where the true label is missing, `UNKNOWN`."""
+    check_consistent_length(y_true, y_pred)
+    truth = read_labels(y_true)
+    outcomes, known = np.full(len(truth), UNKNOWN), ~pd.isna(truth)
+    if known.any():
+        outcomes[known] = find_errors(truth[known], read_labels(y_pred)[known])
+    return outcomes
+
+
+class Answers(NamedTuple):
+    """Rows with their outcomes, and how those were sampled."""
+
+    outcome: np.ndarray
+    accepted: np.ndarray
+    spot_check: np.ndarray
+    stratum: np.ndarray  # numbered from 0
+
+    @classmethod
+    def unsampled(cls, outcome: np.ndarray, accepted: np.ndarray) -> "Answers":
+        """Return one stratum, with no spot checks."""
+        return cls(
+            outcome, accepted, np.zeros(len(outcome), bool), np.zeros(len(outcome), int)
+        )
+
+    def take(self, rows: np.ndarray) -> "Answers":
+        return Answers(*(values[rows] for values in self))
+
+    def error(self, level: float = 0.95) -> Estimate:
+        """Estimate the error among the accepted rows."""
+        cells, size = 3 * self.stratum + self.outcome, 3 * (self.stratum.max(initial=0) + 1)
+        samples = self.accepted, self.accepted & self.spot_check
+        counts = [
+            np.bincount(cells[sample], minlength=size).reshape(-1, 3) for sample in samples
+        ]
+        return estimate_error(np.stack(counts, axis=1), level)
+
+    def evidence(self) -> str:
+        """Say whether `error` is measured, estimated, bounded or not measurable."""
+        found = self.error()
+        if np.isnan(found.value):
+            return "not measurable" if np.isnan(found.low) else "bounded"
+        return "estimated" if np.any(self.outcome[self.accepted] == UNKNOWN) else "measured"
 
 
 def estimate_error(strata: np.ndarray, level: float = 0.95) -> Estimate:

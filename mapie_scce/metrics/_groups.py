@@ -3,10 +3,12 @@
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.utils import check_consistent_length
 
 from .._calibration import interval
-from .._utils import check_share, find_errors
+from .._utils import as_series, check_share
 from ._decisions import check_accepted
+from ._errors import Answers, outcomes_of
 
 
 def group_report(
@@ -22,7 +24,8 @@ def group_report(
     Parameters
     ----------
     y_true, y_pred, accepted : array-like of shape (n_rows,)
-        The true labels, the model's labels and the decisions.
+        The true labels, with None or NaN where unknown; the model's labels; and the
+        decisions.
     groups : array-like of shape (n_rows,)
         Each row's group, which need not be an input of the model. Missing values
         form a group of their own.
@@ -33,20 +36,30 @@ def group_report(
     -------
     DataFrame
         One row per group: `rows`, `accepted`, `review_rate` and `accepted_error`, the
-        last two each with a `_low` and a `_high` column.
+        last two each with a `_low` and a `_high` column. Where some answers have no known
+        outcome, the error is NaN, and its ends count those as right and as wrong.
     """
     check_share(confidence_level, "confidence_level")
-    accepted = check_accepted(accepted)
-    wrong = find_errors(y_true, y_pred, accepted, groups)
-    rows = pd.DataFrame({"rows": 1, "accepted": accepted, "errors": wrong & accepted})
-    keys = pd.Series(np.asarray(groups, dtype=object), name="group")
-    report = rows.groupby(keys, dropna=False).sum()
-    for name, count, total in [
-        ("review_rate", report["rows"] - report["accepted"], report["rows"]),
-        ("accepted_error", report.pop("errors"), report["accepted"]),
-    ]:
-        report[name] = count / total
-        report[f"{name}_low"], report[f"{name}_high"] = interval(
-            count, total, confidence_level
-        )
-    return report
+    check_consistent_length(y_true, y_pred, accepted, groups)
+    answers = Answers.unsampled(outcomes_of(y_true, y_pred), check_accepted(accepted))
+    return report_groups(answers, groups, confidence_level).drop(columns="evidence")
+
+
+def report_groups(answers: Answers, groups: ArrayLike, level: float = 0.95) -> pd.DataFrame:
+    """Return the table of `group_report`, with what each error rests on as `evidence`."""
+    keys = pd.Series(np.asarray(as_series(groups), dtype=object), name="group")
+    grouped = pd.DataFrame({"rows": 1, "accepted": answers.accepted}).groupby(
+        keys, dropna=False
+    )
+    report = grouped.sum()
+    n_reviewed = report["rows"] - report["accepted"]
+    report["review_rate"] = n_reviewed / report["rows"]
+    report["review_rate_low"], report["review_rate_high"] = interval(
+        n_reviewed, report["rows"], level
+    )
+    parts = [answers.take(rows.index.to_numpy()) for _, rows in grouped]
+    errors = np.array([part.error(level) for part in parts])
+    report["accepted_error"] = errors[:, 0]
+    report["accepted_error_low"] = np.nan_to_num(errors[:, 1], nan=0)
+    report["accepted_error_high"] = np.nan_to_num(errors[:, 2], nan=1)
+    return report.assign(evidence=[part.evidence() for part in parts])

@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 
-from .._calibration import Assessment, Band, Calibration, Promises
+from .._calibration import Assessment, Band, Calibration, Promises, Tolerance, largest_shift
 from .._html import deliver
 from .._reference import ModelCheck, positions_of
 from .._saving import Saved
@@ -42,7 +42,6 @@ from ..selective import (
     with_calibration,
 )
 from ._adapting import Adapter
-from ._columns import Tolerance, largest_shift
 from ._decisions import Decisions
 from ._errors import count_outcomes, describe_errors, error_alarm, merge_outcomes
 from ._history import (

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._calibration import Assessment, Calibration
+from .._calibration import Assessment, Calibration, Tolerance
 from .._saving import saved_as
 from .._table import Encoded, Profile
-from ._columns import Tolerance, column_alarms
+from ._columns import column_alarms
 from ._report import Alarm
 from ._tally import Tally, prediction_alarms, review_alarms
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._calibration import Calibration, chance_of_rise
+from .._calibration import Calibration, chance_of_change, chance_of_rise
 from .._saving import saved_as
 from ..explanation import show_value
 from ._report import Alarm
@@ -21,13 +21,6 @@ class Tally(NamedTuple):
 
     def plus(self, other: "Tally") -> "Tally":
         return Tally(*map(operator.add, self, other))
-
-
-def chance_of_change(count: int, total: int, known: int, known_total: int) -> float:
-    """Fisher's exact test, two-sided."""
-    if count * known_total < known * total:
-        count, known = total - count, known_total - known
-    return 2 * chance_of_rise(count, total, known, known_total)
 
 
 def review_alarms(

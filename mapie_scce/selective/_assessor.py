@@ -12,13 +12,14 @@ from numpy.typing import ArrayLike
 
 from .._calibration import NOVEL, Assessment, Calibration, Decided
 from .._reasons import Reasoner, Request
-from .._reference import ModelCheck, Replay
+from .._reference import ModelCheck, Protection, Replay
 from .._saving import saved_as
 from .._table import (
     Schema,
     column_values,
     conform,
     count_rows,
+    protecting,
     read_table,
     take_rows,
     unseen_categories,
@@ -61,6 +62,7 @@ class Assessor:
     fingerprints: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
     # A search for reasons, fitted from the classifier's `explainer`.
     for_reasons: BaseConfidence | None = None
+    protection: Protection = Protection()  # noqa: RUF009
     # Options that add to each row's assessment.
     seed: int = 0
     by: ColumnOrFunction = None
@@ -100,7 +102,10 @@ class Assessor:
                 rows = np.setdiff1d(rows, model_rows)
 
         def fit_on(indices: np.ndarray) -> Model:
-            return fit_model(estimator, X, typed_like(for_model, y), indices, fit_params)
+            with protecting(()):  # the model may read every column, even if it is ours
+                return fit_model(
+                    estimator, X, typed_like(for_model, y), indices, fit_params
+                )
 
         model, reference, folds = fit_on(model_rows), take_rows(X, rows), None
         if is_cross_fitted:

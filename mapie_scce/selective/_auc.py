@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils import Tags
 
 from .._calibration import Assessment, Band
-from .._utils import Folds, Model, Seed, Table, warn
+from .._utils import ColumnNames, Folds, Model, Seed, Table, warn
 from ..explainers import BaseExplainer
 from ._plug_in import PlugInRule
 
@@ -44,6 +44,9 @@ class PlugInRuleAUC(PlugInRule):
     explainer : BaseExplainer, default=None
         Finds the reasons. Its constraints and `fit_queries` also bind a confidence that
         names no explainer of its own.
+    protected : list of column names, default=None
+        Columns that the model gets as they are, and that no confidence of ours reads and no
+        reason shows. Columns that are linked to them or derived from them count too.
 
     Attributes
     ----------
@@ -92,6 +95,7 @@ class PlugInRuleAUC(PlugInRule):
         verbose: int = 0,
         random_state: Seed = None,
         explainer: BaseExplainer | None = None,
+        protected: ColumnNames = None,
     ) -> None:
         self.estimator = estimator
         self.coverage = coverage
@@ -102,6 +106,7 @@ class PlugInRuleAUC(PlugInRule):
         self.verbose = verbose
         self.random_state = random_state
         self.explainer = explainer
+        self.protected = protected
 
     @property
     def band_(self) -> tuple[float, float]:

@@ -27,6 +27,7 @@ from .._calibration import (
     why_no_bound,
 )
 from .._reasons import Request
+from .._reference import Protection
 from .._table import (
     Profile,
     Schema,
@@ -35,6 +36,7 @@ from .._table import (
     index_of,
     output_table,
     profile_of,
+    protecting,
     take_rows,
 )
 from .._utils import (
@@ -54,7 +56,7 @@ from .._utils import (
     warn,
 )
 from ..confidence import BaseConfidence, or_default, prepare_with_explainer
-from ..explainers import BaseExplainer
+from ..explainers import BaseExplainer, constraints_of
 from ..explanation import Explanations, Origin, Triage, signed
 from ..models import as_classifier, is_cached, is_trained
 from ._assessor import Assessor, check_by
@@ -92,6 +94,7 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
     break_ties = False
     novelty: BaseEstimator | None = None
     explainer: BaseExplainer | None = None
+    protected: ColumnNames = None
 
     __metadata_request__fit: ClassVar = {"groups": True}  # as splitters do
     _needs_labels = False  # to set the cutoff
@@ -168,9 +171,15 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         else:  # the last fit, on all rows, is the one that stays
             everything = np.arange(count_rows(X)), np.arange(0)
             splits = [*split_folds(self.cv, X, labels, groups, seed), everything]
-        parts = []
+        constraints = [
+            constraints_of(part)
+            for part in self.get_params().values()
+            if isinstance(part, BaseExplainer)
+        ]
+        protection, parts = Protection.of(self.protected, X, splits[-1][0], constraints), []
         for training, held_out in splits:
-            self._fit_assessor(X, y, training, seed, fit_params, units)
+            with protecting(protection.names):
+                self._fit_assessor(X, y, training, seed, fit_params, units, protection)
             if len(held_out):
                 parts.append(self._assess(take_rows(X, held_out)))
         if parts:
@@ -206,6 +215,7 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         seed: int,
         fit_params: dict[str, Any],
         groups: np.ndarray | None,
+        protection: Protection,
     ) -> None:
         """Fit all but the threshold, on these rows of X."""
         reference = take_rows(X, rows)
@@ -221,6 +231,7 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
             assessor,
             fingerprints=fingerprint(schema, reference),
             for_reasons=for_reasons and for_reasons.fit(assessor.model, reference),
+            protection=protection,
             by=self.by,
             break_ties=self.break_ties,
             detector=fit_detector(self.novelty, schema, reference, seed),
@@ -459,6 +470,15 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         return self._calibrated.rows.confidence
 
     @property
+    def proxies_(self) -> pd.DataFrame:
+        """The columns that give a protected one away: `protected`, `column` and `strength`.
+
+        The strength is Theil's U, from 0 to 1. Those from 0.1 are listed.
+        """
+        proxies = self._fitted.protection.proxies
+        return pd.DataFrame(proxies, columns=["protected", "column", "strength"])
+
+    @property
     def _calibrated(self) -> Calibration:
         """The calibration, or a `NotFittedError`."""
         check_is_fitted(self, "_assessor")
@@ -492,9 +512,12 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         tags.target_tags.required = (
             self._needs_labels or self._learns_from_labels or not is_trained(self.estimator)
         )
-        tags.input_tags.sparse = self.novelty is self.explainer is None and all(
-            hasattr(part, "__sklearn_tags__") and get_tags(part).input_tags.sparse
-            for part in (self._confidence, self.estimator)
+        tags.input_tags.sparse = (
+            self.novelty is self.explainer is self.protected is None
+            and all(
+                hasattr(part, "__sklearn_tags__") and get_tags(part).input_tags.sparse
+                for part in (self._confidence, self.estimator)
+            )
         )
         return tags
 

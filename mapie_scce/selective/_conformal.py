@@ -10,7 +10,7 @@ from .._calibration import (
     conformal_cutoff,
     rows_needed,
 )
-from .._utils import ColumnOrFunction, Model, Seed
+from .._utils import ColumnNames, ColumnOrFunction, Model, Seed
 from ..confidence import BaseConfidence
 from ..explainers import BaseExplainer
 from ._coverage import CoverageRule
@@ -54,6 +54,9 @@ class ConformalSelectiveClassifier(CoverageRule):
     explainer : BaseExplainer, default=None
         Finds the reasons. Its constraints and `fit_queries` also bind a confidence that
         names no explainer of its own.
+    protected : list of column names, default=None
+        Columns that the model gets as they are, and that no confidence of ours reads and no
+        reason shows. Columns that are linked to them or derived from them count too.
 
     Attributes
     ----------
@@ -109,6 +112,7 @@ class ConformalSelectiveClassifier(CoverageRule):
         verbose: int = 0,
         random_state: Seed = None,
         explainer: BaseExplainer | None = None,
+        protected: ColumnNames = None,
     ) -> None:
         self.estimator = estimator
         self.coverage = coverage
@@ -122,6 +126,7 @@ class ConformalSelectiveClassifier(CoverageRule):
         self.verbose = verbose
         self.random_state = random_state
         self.explainer = explainer
+        self.protected = protected
 
     @property
     def _least_group_size(self) -> int:

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from .._calibration import ACCEPT_ALL, REJECT_ALL, Assessment, Cutoff
-from .._utils import ColumnOrFunction, Model, Seed, read_costs, warn
+from .._utils import ColumnNames, ColumnOrFunction, Model, Seed, read_costs, warn
 from ..confidence import BaseConfidence
 from ..explainers import BaseExplainer
 from ._base import BaseSelectiveClassifier
@@ -49,6 +49,9 @@ class CostSelectiveClassifier(BaseSelectiveClassifier):
     explainer : BaseExplainer, default=None
         Finds the reasons. Its constraints and `fit_queries` also bind a confidence that
         names no explainer of its own.
+    protected : list of column names, default=None
+        Columns that the model gets as they are, and that no confidence of ours reads and no
+        reason shows. Columns that are linked to them or derived from them count too.
 
     Attributes
     ----------
@@ -102,6 +105,7 @@ class CostSelectiveClassifier(BaseSelectiveClassifier):
         verbose: int = 0,
         random_state: Seed = None,
         explainer: BaseExplainer | None = None,
+        protected: ColumnNames = None,
     ) -> None:
         self.estimator = estimator
         self.rejection_cost = rejection_cost
@@ -114,6 +118,7 @@ class CostSelectiveClassifier(BaseSelectiveClassifier):
         self.verbose = verbose
         self.random_state = random_state
         self.explainer = explainer
+        self.protected = protected
 
     def _check_params(self) -> None:
         cost = self.rejection_cost

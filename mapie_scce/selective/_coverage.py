@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.metaestimators import available_if
 
 from .._calibration import Assessment, Calibration, Promises, exact, rows_needed
-from .._utils import ColumnOrFunction, Folds, Model, Seed, check_share
+from .._utils import ColumnNames, ColumnOrFunction, Folds, Model, Seed, check_share
 from ..confidence import BaseConfidence
 from ..explainers import BaseExplainer
 from ._base import (
@@ -39,6 +39,7 @@ class CoverageRule(BaseSelectiveClassifier):
         verbose: int = 0,
         random_state: Seed = None,
         explainer: BaseExplainer | None = None,
+        protected: ColumnNames = None,
     ) -> None:
         self.estimator = estimator
         self.coverage = coverage
@@ -53,6 +54,7 @@ class CoverageRule(BaseSelectiveClassifier):
         self.verbose = verbose
         self.random_state = random_state
         self.explainer = explainer
+        self.protected = protected
 
     def with_coverage(self, coverage: float) -> "CoverageRule":
         """Return a copy at another coverage, from the stored scores: no model call."""

@@ -44,6 +44,9 @@ class GammaSelectiveClassifier(CoverageRule):
     explainer : BaseExplainer, default=None
         Finds the reasons. Its constraints and `fit_queries` also bind a confidence that
         names no explainer of its own.
+    protected : list of column names, default=None
+        Columns that the model gets as they are, and that no confidence of ours reads and no
+        reason shows. Columns that are linked to them or derived from them count too.
 
     Attributes
     ----------

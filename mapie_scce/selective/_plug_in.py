@@ -2,7 +2,7 @@
 
 from sklearn.base import BaseEstimator
 
-from .._utils import ColumnOrFunction, Folds, Model, Seed
+from .._utils import ColumnNames, ColumnOrFunction, Folds, Model, Seed
 from ..confidence import SoftmaxResponse
 from ..explainers import BaseExplainer
 from ._percentile import PercentileSelectiveClassifier
@@ -46,6 +46,9 @@ class PlugInRule(PercentileSelectiveClassifier):
     explainer : BaseExplainer, default=None
         Finds the reasons. Its constraints and `fit_queries` also bind a confidence that
         names no explainer of its own.
+    protected : list of column names, default=None
+        Columns that the model gets as they are, and that no confidence of ours reads and no
+        reason shows. Columns that are linked to them or derived from them count too.
 
     Attributes
     ----------
@@ -96,6 +99,7 @@ class PlugInRule(PercentileSelectiveClassifier):
         verbose: int = 0,
         random_state: Seed = None,
         explainer: BaseExplainer | None = None,
+        protected: ColumnNames = None,
     ) -> None:
         self.estimator = estimator
         self.coverage = coverage
@@ -109,6 +113,7 @@ class PlugInRule(PercentileSelectiveClassifier):
         self.verbose = verbose
         self.random_state = random_state
         self.explainer = explainer
+        self.protected = protected
 
     @property
     def _confidence(self) -> SoftmaxResponse:

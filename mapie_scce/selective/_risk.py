@@ -9,7 +9,7 @@ from .._calibration import (
     bound_errors,
     certified_cutoff,
 )
-from .._utils import Model, Seed, check_share
+from .._utils import ColumnNames, Model, Seed, check_share
 from ..confidence import BaseConfidence
 from ..explainers import BaseExplainer
 from ._base import BaseSelectiveClassifier
@@ -49,6 +49,9 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
     explainer : BaseExplainer, default=None
         Finds the reasons. Its constraints and `fit_queries` also bind a confidence that
         names no explainer of its own.
+    protected : list of column names, default=None
+        Columns that the model gets as they are, and that no confidence of ours reads and no
+        reason shows. Columns that are linked to them or derived from them count too.
 
     Attributes
     ----------
@@ -99,6 +102,7 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
         verbose: int = 0,
         random_state: Seed = None,
         explainer: BaseExplainer | None = None,
+        protected: ColumnNames = None,
     ) -> None:
         self.estimator = estimator
         self.max_error = max_error
@@ -110,6 +114,7 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
         self.verbose = verbose
         self.random_state = random_state
         self.explainer = explainer
+        self.protected = protected
 
     def error_bound(self, confidence_level: float = 0.95) -> float:
         """Return the certificate, `max_error`, or 1 if nothing could be certified.

@@ -5,7 +5,7 @@ from typing import Any, cast
 import numpy as np
 
 from .._calibration import Assessment, Calibration, LabelSets, Promises, exact
-from .._utils import Model, Seed, Table, check_share, warn
+from .._utils import ColumnNames, Model, Seed, Table, check_share, warn
 from ..confidence import BaseConfidence
 from ..explainers import BaseExplainer
 from ._base import BaseSelectiveClassifier
@@ -43,6 +43,9 @@ class SetSizeClassifier(BaseSelectiveClassifier):
     explainer : BaseExplainer, default=None
         Finds the reasons. Its constraints and `fit_queries` also bind a confidence that
         names no explainer of its own.
+    protected : list of column names, default=None
+        Columns that the model gets as they are, and that no confidence of ours reads and no
+        reason shows. Columns that are linked to them or derived from them count too.
 
     Attributes
     ----------
@@ -89,6 +92,7 @@ class SetSizeClassifier(BaseSelectiveClassifier):
         verbose: int = 0,
         random_state: Seed = None,
         explainer: BaseExplainer | None = None,
+        protected: ColumnNames = None,
     ) -> None:
         self.estimator = estimator
         self.confidence_level = confidence_level
@@ -98,6 +102,7 @@ class SetSizeClassifier(BaseSelectiveClassifier):
         self.verbose = verbose
         self.random_state = random_state
         self.explainer = explainer
+        self.protected = protected
 
     def predict_set(self, X: Table) -> np.ndarray:
         """Return a boolean array of rows by `classes_`: the labels in each row's set."""
