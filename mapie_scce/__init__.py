@@ -1,5 +1,6 @@
-"""Let any tabular classifier say "I don't know, and here is why"."""
+"""Let any classifier say "I don't know, and here is why"."""
 
+from . import nn as nn
 from ._saving import publish, restore_old_paths
 from .confidence import (
     BaseConfidence,
@@ -9,6 +10,7 @@ from .confidence import (
     OutcomeConfidence,
     ScoreMargin,
     SoftmaxResponse,
+    TextDistance,
 )
 from .conformal import CounterfactualConformityScore, CounterfactualMarginScore
 from .deferral import (
@@ -71,6 +73,7 @@ __all__ = [
     "SelectiveRegressor",
     "SetSizeClassifier",
     "SoftmaxResponse",
+    "TextDistance",
     "Triage",
     "decide",
     "explain",

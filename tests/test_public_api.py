@@ -10,7 +10,7 @@ from pathlib import Path
 
 import mapie_scce
 
-MODULES = ["", ".display", ".explainers", ".metrics", ".thresholds"]
+MODULES = ["", ".display", ".explainers", ".metrics", ".nn", ".thresholds"]
 
 
 def signature(function):

@@ -17,6 +17,12 @@ class Tolerance(NamedTuple):
     ignored: np.ndarray  # positions in the schema
     min_shift: float
 
+    def ignored_in(self, profile: Profile) -> list[int]:
+        """Return the profile's columns to leave out: these, and their text's traits."""
+        return [
+            j for j in range(len(profile.marks)) if profile.column_of(j)[0] in self.ignored
+        ]
+
 
 class Shift(NamedTuple):
     """An event of a column, as `_events` numbers them, and its shares of the rows."""
@@ -34,7 +40,11 @@ def largest_shift(profile: Profile, cells: np.ndarray, tolerance: Tolerance) -> 
     now, before = (
         _events(profile, counts) / counts[0].sum() for counts in (cells, profile.counts)
     )
-    return float(np.delete(np.abs(now - before), tolerance.ignored, axis=0).max(initial=0))
+    return float(
+        np.delete(np.abs(now - before), tolerance.ignored_in(profile), axis=0).max(
+            initial=0
+        )
+    )
 
 
 def find_shifts(
@@ -50,7 +60,7 @@ def find_shifts(
         rel_entr(count, total * pooled) + rel_entr(total - count, total * (1 - pooled))
         for count, total in [(now, n), (before, n_known)]
     )
-    evidence[tolerance.ignored] = 0
+    evidence[tolerance.ignored_in(profile)] = 0
     evidence[np.abs(now / n - before / n_known) < tolerance.min_shift] = 0
     shifts = []
     for j in np.argsort(-np.max(evidence, axis=1), kind="stable"):

@@ -37,6 +37,7 @@ from ._changes import (
 from ._describing import Describer
 from ._moves import Menu
 from ._ways_out import find_way_out
+from ._words import changed_rows, reasons_in_words
 
 KINDS = ("counterfactual", "acceptance", "semifactual")
 _MAX_ROWS, _LEAST_ROWS, _CELLS = 2_048, 128, 2**18
@@ -125,6 +126,17 @@ class Reasoner:
             else:
                 kind = self.request.kind
         words = self.schema.in_table_order(self.schema.labels_with(self.request.names))
+        in_words = None
+        if self.search is None and self.confidence and (reader := self.confidence.text):
+            in_words = reasons_in_words(
+                reader, X, decided.rows.prediction, words, self.request.lock
+            )
+            variants, kind = changed_rows(reader, X, in_words), "counterfactual"
+            found = found._replace(
+                changes=[reason.changes for reason in in_words],
+                labels=[reason.deletion.label for reason in in_words],
+                factors=[reason.factors for reason in in_words],
+            )
         names = self.schema.table_names
         shown = [
             j for j, name in enumerate(names) if name not in self.schema.protected_names
@@ -155,6 +167,7 @@ class Reasoner:
                 columns={name: columns[name][i] for name in decided.rows.columns},
                 spot_check=columns["spot_check"][i] if "spot_check" in columns else None,
                 meaning=decided.rows.meaning,
+                words=in_words[i].words if in_words else None,
             )
             if facts.cause == INVALID:  # there is no label to explain
                 facts = facts._replace(changes=(), factors=(), counterfactual_label=None)

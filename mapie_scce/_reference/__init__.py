@@ -8,4 +8,4 @@ from ._domain import Domain, snap
 from ._links import Link
 from ._protection import Protection
 from ._replay import ModelCheck, Replay
-from ._rows import OneClassError, Reference, report_unstable
+from ._rows import OneClassError, Reference, label_positions, report_unstable

@@ -55,21 +55,9 @@ class Reference:
             )
         if invalid.any():
             rows, predictions = rows[~invalid], np.array(predictions[~invalid].tolist())
-        self.labels, self.classes = pd.factorize(predictions)
-        self.classes = self.classes.astype(predictions.dtype)
-        if len(self.classes) < 2:
-            raise OneClassError(
-                f"The model predicts one class, {self.classes.tolist()[0]!r}, on every "
-                f"reference row (n_features={X.shape[1]}), so there is no counterfactual "
-                "to find. Pass rows on which its labels differ, or check the model's "
-                "threshold and sample_weight."
-            )
-        if len(self.classes) > MAX_CLASSES:
-            raise ValueError(
-                f"The model gave {len(self.classes)} different labels, and the limit is "
-                f"{MAX_CLASSES}. If it gives a score that you cut into decisions, wrap it "
-                "as ScoreModel(model, cutoffs). For a quantity, use SelectiveRegressor."
-            )
+        self.labels, self.classes = label_positions(
+            predictions, f" (n_features={X.shape[1]})"
+        )
         encoded = Encoded(self.schema, take_rows(X, rows))
         self.codes = encoded.codes
         self.protected_codes = encoded.true_codes[:, self.schema.protected]
@@ -153,3 +141,25 @@ def report_unstable(unstable: np.ndarray) -> None:
             "may not hold. If the model is random, fix its seed. If it was retrained, "
             "which check_model() shows, fit again."
         )
+
+
+def label_positions(
+    predictions: np.ndarray, about: str = ""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Number the labels as they first appear. Refuse too few classes, or too many."""
+    labels, classes = pd.factorize(predictions)
+    classes = classes.astype(predictions.dtype)
+    if len(classes) < 2:
+        raise OneClassError(
+            f"The model predicts one class, {classes.tolist()[0]!r}, on every "
+            f"reference row{about}, so there is no counterfactual "
+            "to find. Pass rows on which its labels differ, or check the model's "
+            "threshold and sample_weight."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"The model gave {len(classes)} different labels, and the limit is "
+            f"{MAX_CLASSES}. If it gives a score that you cut into decisions, wrap it "
+            "as ScoreModel(model, cutoffs). For a quantity, use SelectiveRegressor."
+        )
+    return labels, classes

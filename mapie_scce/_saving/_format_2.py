@@ -27,7 +27,7 @@ WRAPPERS = RULES | {
 _DEFAULTS: dict[str, State] = {
     "BoundarySearch": {"fit_queries": None},
     "DeferringClassifier": {"_sample": None},
-    "DynamicSelectionClassifier": {"confidence": None},
+    "DynamicSelectionClassifier": {"confidence": None, "n_selected": 1},
     "Explanation": {"_details": None},
     "Explanations": {"_no_rows": None},
     "Monitor": {

@@ -1,6 +1,6 @@
 """The one learner of where a model fails, from a confidence and from past outcomes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,9 @@ from ._estimate import leads_of
 from ._slots import Cells, Slots, one_input_per_column
 from ._training import Penalty, Trainer, additive_scores
 from ._trees import Boosting, boost
+
+# What the outcome models read: the rows' codes, unless a subclass says otherwise.
+Inputs: TypeAlias = Any
 
 _FOLDS = 4
 _MAX_ROWS, _MAX_CELLS = 20_000, 2_000_000
@@ -57,46 +60,67 @@ class ErrorModel:
     def __init__(
         self,
         schema: Schema,
-        codes: np.ndarray,
+        rows: Inputs,
         truth: np.ndarray,
         labels: np.ndarray,
         base: np.ndarray,
         n_classes: int,
-        groups: np.ndarray | None = None,
+        units: np.ndarray | None = None,
         population: np.ndarray | None = None,
     ) -> None:
         """`truth` and the model's `labels` are class positions, in random order.
 
-        The rows of a group, and exact copies of a row, stay on one side of each fold. If
-        these rows are no fair sample, `population` holds the base confidences of one.
+        Rows with the same value in `units`, or else exact copies, stay on one side of each
+        fold. If the rows are no fair sample, `population` holds the base confidences of
+        one.
         """
-        slots = Slots(schema, codes, find_identifiers(schema, codes))
-        rng, cells, n = np.random.default_rng(0), slots.locate(codes), len(codes)
         usual = base if population is None else population
         finite = usual[np.isfinite(usual)] if np.isfinite(usual).any() else np.zeros(1)
         low, self.centre, high = np.quantile(finite, [0.25, 0.5, 0.75]).tolist()
-        self.slots, self.scale = slots, (high - low) / 2 or float(finite.std()) or 1.0
-        scores = np.zeros((2, n, n_classes))
-        units = _units(codes, groups)
+        self.scale = (high - low) / 2 or float(finite.std()) or 1.0
+        units = pd.factorize(
+            hash_rows(rows, 0) if units is None else units, use_na_sentinel=False
+        )[0]
+        leads = _leads(self._fit_outcomes(schema, rows, truth, n_classes, units), labels)
+        self.typical_leads = np.median(leads, axis=1, keepdims=True)
+        inputs = np.vstack(
+            [np.ones(len(base)), self._compress(base), leads - self.typical_leads]
+        )
+        prior = (_PRIOR_MEAN, _PRIOR_SD) if population is None else (_FIRM_MEAN, _FIRM_SD)
+        self.weights = _fit_weights(inputs.T, truth == labels, *prior)
+
+    def _fit_outcomes(
+        self,
+        schema: Schema,
+        rows: Inputs,
+        truth: np.ndarray,
+        n_classes: int,
+        units: np.ndarray,
+    ) -> np.ndarray:
+        """Fit two models of the true label, and return their out-of-fold scores."""
+        slots = self.slots = Slots(schema, rows, find_identifiers(schema, rows))
+        rng, cells, n = np.random.default_rng(0), slots.locate(rows), len(rows)
         n_folds = min(_FOLDS, units.max() + 1) if n >= _LEAST_ROWS and units.any() else 0
         folds = [units % n_folds == k for k in range(n_folds)]
+        scores = np.zeros((2, n, n_classes))
         with threadpool_limits(1, "blas"):
             settings = n_classes, choose_penalty(slots, cells, truth, n_classes, folds), rng
             for out in folds:
                 model = OutcomeModel(slots, cells.take(~out), truth[~out], *settings)
                 scores[:, out] = model.scores(cells.take(out))
             self.outcomes = OutcomeModel(slots, cells, truth, *settings)
-        leads = _leads(scores, labels)
-        self.typical_leads = np.median(leads, axis=1, keepdims=True)
-        inputs = np.vstack([np.ones(n), self._compress(base), leads - self.typical_leads])
-        prior = (_PRIOR_MEAN, _PRIOR_SD) if population is None else (_FIRM_MEAN, _FIRM_SD)
-        self.weights = _fit_weights(inputs.T, truth == labels, *prior)
-        per_row = [cells.read(table) for table in self.outcomes.effects]
-        self.mean_effects = np.mean(per_row, axis=1)
+        self.mean_effects = np.mean(
+            [cells.read(table) for table in self.outcomes.effects], axis=1
+        )
+        return scores
 
-    def doubts(self, codes: np.ndarray, labels: np.ndarray, base: np.ndarray) -> Doubts:
+    def _outcome_scores(self, rows: Inputs) -> np.ndarray:
+        """Return the scores of both models, by model, row and class."""
+        return self.outcomes.scores(self.slots.locate_rows(rows))
+
+    def doubts(self, rows: Inputs, labels: np.ndarray, base: np.ndarray) -> Doubts:
         """A label that is no known class counts as surely wrong."""
-        scores = self.outcomes.scores(self.slots.locate_rows(codes))
+        scores = self._outcome_scores(rows)
         leads = _leads(scores, labels) - self.typical_leads
         from_base = -self.weights[1] * self._compress(base)
         from_outcomes = -self.weights[2] * leads[0] - self.weights[3] * leads[1]
@@ -134,12 +158,6 @@ def _leads(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.clip(
         [leads_of(of_model, labels) for of_model in scores], -_MAX_LEAD, _MAX_LEAD
     )
-
-
-def _units(codes: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
-    """Number the groups, or else the distinct rows, in the order in which they appear."""
-    keys = hash_rows(codes, 0) if groups is None else groups
-    return pd.factorize(keys, use_na_sentinel=False)[0]
 
 
 def _fit_weights(

@@ -3,6 +3,7 @@
 from ._chunks import Chunking, map_chunks
 from ._columns import has_many_values
 from ._containers import (
+    as_given,
     as_table,
     column_values,
     columns_of,
@@ -35,3 +36,4 @@ from ._plain import (
 from ._profile import Profile, profile_of, sample_rows
 from ._reading import read_table, unseen_categories, with_shifted_codes, without_unseen
 from ._schema import Schema, protecting
+from ._words import WORD, texts_of

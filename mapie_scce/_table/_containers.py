@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,10 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from .._utils import Table
-from . import _polars
+from . import _dtypes, _polars
+
+# In the `attrs` of a table made of a sequence of texts: the type, name and dtype of that.
+_TEXTS = "mapie_scce_texts"
 
 
 def is_sparse(X: Table) -> bool:
@@ -40,7 +43,13 @@ def _is_polars(X: Table, class_name: str) -> bool:
 
 
 def as_table(X: Table, *, empty_allowed: bool = False) -> Table:
-    """Return X as a DataFrame, 2-D array or CSR matrix."""
+    """Return X as a DataFrame, 2-D array or CSR matrix.
+
+    A sequence of texts becomes a table of one column, which `as_given` undoes.
+    """
+    if isinstance(X, str):
+        raise TypeError("X is one string. Pass a table, or a list of texts, such as [X].")
+    X = _table_of_texts(X) if _is_texts(X) else X
     if _is_polars(X, "LazyFrame"):
         raise TypeError("X is a polars LazyFrame. Pass X.collect().")
     if (
@@ -79,8 +88,71 @@ def as_table(X: Table, *, empty_allowed: bool = False) -> Table:
     return X
 
 
+def _is_texts(X: Any) -> bool:
+    """Say whether X is a list, Series or 1-D array of nothing but strings and gaps."""
+    if _is_polars(X, "Series"):
+        return str(X.dtype) == "String"
+    if isinstance(X, np.ndarray | pd.Series):
+        if X.ndim != 1 or X.dtype.kind not in "OUT":
+            return False
+    elif not isinstance(X, list | tuple):
+        return False
+    return all(
+        isinstance(cell, str)
+        or cell is None
+        or cell is pd.NA
+        or (isinstance(cell, float) and cell != cell)
+        for cell in X
+    )
+
+
+def _table_of_texts(texts: Any) -> pd.DataFrame:
+    index = texts.index if isinstance(texts, pd.Series) else None
+    cells = texts.tolist() if hasattr(texts, "tolist") else list(texts)
+    table = pd.DataFrame({"text": pd.Series(cells, index, dtype=object)})
+    kind = (
+        "list"
+        if isinstance(texts, list | tuple)
+        else type(texts).__module__.partition(".")[0]
+    )
+    dtype = (
+        "str"
+        if kind == "numpy" and texts.dtype.kind == "U"
+        else str(getattr(texts, "dtype", ""))
+    )
+    return marked_as_texts(table, (kind, getattr(texts, "name", None), dtype))
+
+
+def texts_mark(X: Table) -> tuple[Any, ...] | None:
+    """Return what X was made of, if that was a sequence of texts."""
+    return X.attrs.get(_TEXTS) if isinstance(X, pd.DataFrame) and X.shape[1] == 1 else None
+
+
+def marked_as_texts(table: pd.DataFrame, mark: Sequence[Any] | None) -> pd.DataFrame:
+    """Note on a new table what `texts_mark` gave for another."""
+    if mark:
+        table.attrs[_TEXTS] = tuple(mark)
+    return table
+
+
+def as_given(X: Table) -> Any:
+    """Return a table that was made of a sequence of texts as such a sequence again."""
+    if not (mark := texts_mark(X)):
+        return X
+    (kind, name, dtype), cells = mark, X.iloc[:, 0].tolist()
+    if kind == "pandas":
+        return pd.Series(cells, X.index, _dtypes.rebuild(("named", dtype)), name)
+    if kind == "polars":
+        return _polars.from_pandas(name, X.iloc[:, 0]).cast(str)
+    return (
+        np.array(cells, dtype=str if dtype == "str" else object)
+        if kind == "numpy"
+        else cells
+    )
+
+
 def count_rows(X: Table) -> int:
-    return int(X.shape[0])
+    return int(X.shape[0]) if hasattr(X, "shape") else len(X)
 
 
 def names_of(X: Table) -> list[Hashable]:
@@ -89,14 +161,22 @@ def names_of(X: Table) -> list[Hashable]:
 
 def index_of(X: Table) -> pd.Index:
     """Return the index of a pandas table, and for any other the row numbers."""
-    return X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(np.shape(X)[0])
+    return (
+        X.index if isinstance(X, pd.DataFrame | pd.Series) else pd.RangeIndex(count_rows(X))
+    )
 
 
 def take_rows(X: Table, rows: np.ndarray | slice) -> Any:
     """Select rows of a table, series or list by position."""
     if isinstance(X, pd.DataFrame | pd.Series):
         return X.iloc[rows]
-    return np.asarray(X)[rows] if isinstance(X, list | tuple) else X[rows]
+    if isinstance(X, list | tuple):
+        return (
+            np.array(X, dtype=object)[rows].tolist()
+            if _is_texts(X)
+            else np.asarray(X)[rows]
+        )
+    return X[rows]
 
 
 def columns_of(X: Table) -> list[pd.Series]:
@@ -158,7 +238,8 @@ def indexed_as(table: Table, X: Table, rows: np.ndarray) -> Table:
 
 
 def shielded(X: Table) -> Table:
-    """Return a copy that a model may alter."""
+    """Return a copy that a model may alter, in the container that the user gave."""
+    X = as_given(X)
     if container_of(X) == "polars":
         return X.clone()
     return X.copy() if isinstance(X, pd.DataFrame) or is_sparse(X) else copy.copy(X)

@@ -8,7 +8,14 @@ import pandas as pd
 
 from .._utils import Table
 from . import _dtypes, _polars
-from ._containers import columns_of, container_of, is_sparse, refuse_sparse
+from ._containers import (
+    columns_of,
+    container_of,
+    is_sparse,
+    marked_as_texts,
+    refuse_sparse,
+    texts_mark,
+)
 from ._schema import Schema
 from ._writers import CategoryWriter, NumberWriter
 
@@ -25,7 +32,9 @@ def conform(schema: Schema, X: Table) -> Table:
         return X
     if container == schema.container == "pandas":
         known = (dtype if dtype[0] != "named" else dtype[:2] for dtype in schema.dtypes)
-        if list(map(_dtypes.describe, X.dtypes)) == schema.in_table_order(list(known)):
+        if texts_mark(X) or list(map(_dtypes.describe, X.dtypes)) == schema.in_table_order(
+            list(known)
+        ):
             return X
     encoded = Encoded(schema, X)
     return encoded.decode(encoded.codes, np.arange(len(encoded.codes)))
@@ -75,7 +84,7 @@ class Encoded:
         if schema.container == "pandas":
             frame = pd.DataFrame(dict(enumerate(columns)), copy=False)
             frame.columns = pd.Index(schema.table_names)
-            return frame
+            return marked_as_texts(frame, texts_mark(self.table) or schema.texts_mark)
         if schema.container == "polars":
             widened = schema.in_table_order([writer.widened for writer in self._writers])
             origin = self.table if container_of(self.table) == "polars" else None

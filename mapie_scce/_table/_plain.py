@@ -14,7 +14,14 @@ import pandas as pd
 
 from .._utils import Cell, Table
 from . import _dtypes, _polars
-from ._containers import columns_of, container_of, names_of
+from ._containers import (
+    as_given,
+    columns_of,
+    container_of,
+    marked_as_texts,
+    names_of,
+    texts_mark,
+)
 
 # How each type that JSON lacks is written and read. The first match counts.
 _TAGGED: dict[str, tuple[Any, Any, Any]] = {
@@ -55,6 +62,7 @@ def layout_of(X: Table) -> dict[str, Any]:
     container = container_of(X)
     return {
         "container": container,
+        "texts": texts_mark(X),
         "names": names_of(X),
         "dtypes": [_dtypes.describe(column.dtype) for column in columns_of(X)],
         "polars": _polars.save_dtypes(X) if container == "polars" else None,
@@ -107,7 +115,11 @@ def in_container(table: pd.DataFrame, layout: dict[str, Any]) -> Table:
             columns_of(table), layout["polars"], [False] * table.shape[1]
         )
         return _polars.assemble(columns, None, np.zeros(0))
-    return table.to_numpy() if layout["container"] == "numpy" else table
+    return (
+        table.to_numpy()
+        if layout["container"] == "numpy"
+        else as_given(marked_as_texts(table, layout["texts"]))
+    )
 
 
 def _tagged(value: Any) -> Any:

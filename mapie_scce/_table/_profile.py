@@ -6,9 +6,10 @@ import numpy as np
 
 from .._saving import saved_as
 from .._utils import Table
-from ._containers import count_rows, is_sparse, take_rows
+from ._containers import columns_of, count_rows, is_sparse, take_rows
 from ._encoded import Encoded
 from ._schema import Schema
+from ._words import TRAITS, TextTraits, texts_of
 
 _N_MARKS, _N_QUANTILES, _N_COMMON, _N_NEW = 64, 31, 32, 8
 _MAX_ROWS, _MAX_CELLS = 20_000, 2_000_000
@@ -30,6 +31,8 @@ class Profile:
     marks: np.ndarray
     counts: np.ndarray
     rare: list[np.ndarray] | None = None  # without them, a rare value counts as new
+    # For columns of free text, by position. Their traits follow the table's own columns.
+    texts: tuple[tuple[int, TextTraits], ...] = ()
 
     @classmethod
     def of(cls, codes: np.ndarray, categorical: np.ndarray) -> "Profile":
@@ -57,6 +60,16 @@ class Profile:
             if self.rare is not None:
                 bins[np.isin(known, self.rare[column])] = len(marks) - 1
         return np.where(np.isnan(codes), 0, 1 + bins)
+
+    def codes_of(self, rows: Encoded) -> np.ndarray:
+        """Return the codes that `count` takes. A text counts only through its traits."""
+        return _with_traits(rows, self.texts)
+
+    def column_of(self, j: int) -> tuple[int, str]:
+        """Return the table's column behind one of the profile's, and the trait if any."""
+        if (extra := j - len(self.marks) + len(TRAITS) * len(self.texts)) < 0:
+            return j, ""
+        return self.texts[extra // len(TRAITS)][0], TRAITS[extra % len(TRAITS)]
 
     def count(self, codes: np.ndarray) -> np.ndarray:
         """Return the number of rows in each bin, by column."""
@@ -118,4 +131,23 @@ def profile_of(schema: Schema, X: Table) -> Profile | None:
     """Describe a sample of X, unless it is sparse."""
     if is_sparse(X) or not schema.kinds:
         return None
-    return Profile.of(Encoded(schema, sample_rows(X)).codes, schema.categorical)
+    rows = Encoded(schema, sample_rows(X))
+    choosers = take_rows(rows.table, slice(len(rows.codes) // 5))
+    texts = tuple(
+        (j, TextTraits.of(texts_of(columns_of(choosers)[schema.places[j]])))
+        for j in map(schema.names.index, schema.text_names)
+    )
+    categorical = np.append(
+        schema.categorical, [trait == "topic" for trait in TRAITS] * len(texts)
+    ).astype(bool)
+    return replace(Profile.of(_with_traits(rows, texts), categorical), texts=texts)
+
+
+def _with_traits(rows: Encoded, texts: tuple[tuple[int, TextTraits], ...]) -> np.ndarray:
+    if not texts:
+        return rows.codes
+    codes, columns = rows.codes.copy(), columns_of(rows.table)
+    codes[:, [j for j, _ in texts]] = 0
+    return np.hstack(
+        [codes, *(traits.codes(columns[rows.schema.places[j]]) for j, traits in texts)]
+    )

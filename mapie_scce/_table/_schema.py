@@ -14,9 +14,18 @@ from .._saving import saved_as
 from .._utils import ColumnWords, Table
 from . import _columns, _dtypes, _polars
 from ._columns import has_many_values
-from ._containers import as_table, columns_of, container_of, is_sparse, names_of, take_rows
+from ._containers import (
+    as_table,
+    columns_of,
+    container_of,
+    is_sparse,
+    names_of,
+    take_rows,
+    texts_mark,
+)
 from ._hashing import hash_rows
 from ._respelling import Spellings
+from ._words import is_free_text
 
 MAX_COLUMNS = 10_000
 _ROWS_FOR_ORDER = 2_000
@@ -53,6 +62,8 @@ class Schema:
     """
 
     protected_names: tuple[Hashable, ...] = ()
+    texts_mark: tuple[Any, ...] | None = None  # if X was a sequence of texts
+    text_names: tuple[Hashable, ...] = ()  # of the columns of free text
     n_rows = np.inf  # where it is not known, no column counts as free text
 
     def __init__(self, X: Table) -> None:
@@ -72,13 +83,19 @@ class Schema:
         self.ticks: list[float] = []
         self.grids: list[float] = []
         self.missing_markers: list[str] = []
-        self.n_rows = X.shape[0]
+        self.n_rows, self.texts_mark = X.shape[0], texts_mark(X)
         self.protected_names = tuple(
             name for name in self.names if name in _protected.get()
         )
         if not is_sparse(X):
             for name, column in zip(self.names, columns_of(X), strict=True):
                 self._describe(name, column)
+            self.text_names = tuple(
+                name
+                for name, levels in zip(self.names, self.levels, strict=True)
+                if name not in self.protected_names
+                and (self.texts_mark or is_free_text(levels, X.shape[0]))
+            )
             self._sort_columns(columns_of(take_rows(X, slice(_ROWS_FOR_ORDER))))
 
     def _sort_columns(self, columns: list[pd.Series]) -> None:
@@ -144,7 +161,9 @@ class Schema:
         return {
             j: Spellings(levels)
             for j, levels in enumerate(self.levels)
-            if levels and not has_many_values(len(levels), self.n_rows)
+            if levels
+            and not self.texts_mark
+            and not has_many_values(len(levels), self.n_rows)
         }
 
     @property

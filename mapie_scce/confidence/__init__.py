@@ -5,6 +5,7 @@ from ._counterfactual import CounterfactualDistance, or_default, prepare_with_ex
 from ._estimated import EstimatedDistance, ScoreMargin
 from ._outcome import OutcomeConfidence
 from ._probabilities import EnsembleAgreement, SoftmaxResponse
+from ._text import TextDistance
 from ._using import BoundConfidence, fit_confidence, learns_out_of_fold, prepare_confidence
 
 __all__ = [
@@ -15,4 +16,5 @@ __all__ = [
     "OutcomeConfidence",
     "ScoreMargin",
     "SoftmaxResponse",
+    "TextDistance",
 ]

@@ -15,6 +15,7 @@ from sklearn.utils import Tags
 
 from .._calibration import Assessment, Cause
 from .._saving import Saved
+from .._text import TextReader
 from .._utils import Model, Table
 from ..explainers import BoundarySearch, Search
 
@@ -144,3 +145,9 @@ class LearnsOutOfFold(Protocol):
         `folds` yields copies of it, each with the positions of labelled rows that it has
         not.
         """
+
+
+@runtime_checkable
+class ReadsText(Protocol):
+    def _text_reader(self) -> TextReader | None:
+        """Return what reads the rows' words, for reasons and for the models of outcomes."""

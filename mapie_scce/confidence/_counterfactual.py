@@ -26,6 +26,7 @@ from ..explainers import (
 )
 from ._aggregation import AGGREGATIONS, aggregate, bound_scores
 from ._base import DISTANCE, TOO_CLOSE, BaseConfidence, Thresholds
+from ._text import TextDistance, is_text_alone
 from ._using import BoundConfidence, prepare_confidence
 
 _SCORE_OF_MISSING = {"lowest": 0.0, "highest": np.inf, "raise": 0.0}
@@ -222,9 +223,11 @@ class CounterfactualDistance(BaseConfidence):
         warn(f"{problem} Their confidence is {_SCORE_OF_MISSING[self.on_missing]:g}.")
 
 
-def or_default(confidence: BaseConfidence | None) -> BaseConfidence:
-    """Return what a `confidence` parameter stands for: None is the paper's distance."""
-    return CounterfactualDistance() if confidence is None else confidence
+def or_default(confidence: BaseConfidence | None, X: Table) -> BaseConfidence:
+    """Return what a `confidence` parameter stands for: by default, the paper's distance."""
+    if confidence is not None:
+        return confidence
+    return TextDistance() if is_text_alone(X) else CounterfactualDistance()
 
 
 def prepare_with_explainer(

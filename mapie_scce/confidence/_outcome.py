@@ -11,18 +11,21 @@ from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
 from .._calibration import Assessment, Cause, are_selected
-from .._student import Doubts, ErrorModel, rows_to_learn_from
+from .._student import Doubts, ErrorModel, Inputs, rows_to_learn_from
 from .._table import (
     Encoded,
     Schema,
+    as_given,
     as_table,
     blanked,
     column_values,
     conform,
     count_rows,
+    hash_rows,
     refuse_sparse,
     take_rows,
 )
+from .._text import MAX_TEXTS, TextErrorModel, TextReader
 from .._utils import (
     ColumnOrFunction,
     Model,
@@ -46,6 +49,7 @@ from ..models import (
 )
 from ._base import BaseConfidence
 from ._estimated import EstimatedDistance
+from ._text import TextDistance, is_text_alone
 from ._using import BoundConfidence, fit_confidence, prepare_confidence
 
 _SUSPICIOUS_RUN = 20  # of right answers, with no wrong one
@@ -59,6 +63,8 @@ _CAUSES = (
         _CHANCE + ", and an expected cost of {expected_cost}",
     ),
 )
+# The factors of a text are always its words, as the student weighs them.
+_TEXT_CAUSES = tuple(cause._replace(factors_from="") for cause in _CAUSES)
 
 
 class OutcomeConfidence(BaseConfidence):
@@ -77,8 +83,9 @@ class OutcomeConfidence(BaseConfidence):
     Parameters
     ----------
     base : BaseConfidence, default=None
-        By default `EstimatedDistance()`. It also finds the counterfactuals. For a model
-        that the classifier fits, the default scores by the model's own probabilities.
+        By default `EstimatedDistance()`, or for text alone `TextDistance()`. It also finds
+        the counterfactuals. For a model that the classifier fits, the default scores by the
+        model's own probabilities.
     error_costs : array-like of shape (n_classes, n_classes), default=None
         `error_costs[i, j]` is the cost of answering `classes_[j]` when the truth is
         `classes_[i]`. A DataFrame is read by its labels. By default, 1 per error.
@@ -199,6 +206,7 @@ class OutcomeConfidence(BaseConfidence):
     ) -> None:
         """Learn the errors of the `chosen` rows of X, which the base has assessed."""
         is_valid = np.flatnonzero(~invalid_labels(self._model, rows.prediction))
+        is_valid = is_valid[: MAX_TEXTS if self._base.text else None]
         chosen, rows = chosen[is_valid], rows.take(is_valid)
         (filled, known), table = fill_gaps(y), take_rows(X, chosen)
         truth = filled[chosen]
@@ -216,14 +224,17 @@ class OutcomeConfidence(BaseConfidence):
             raise ValueError(
                 "error_costs must not be negative. Add a constant to them all."
             )
-        self._errors = ErrorModel(
+        text, codes = self._base.text, Encoded(self._schema, table).codes
+        if text and not self._reads_probabilities:
+            rows = replace(rows, confidence=text.as_if_new(table, rows.confidence))
+        self._errors = (TextErrorModel if text else ErrorModel)(
             self._schema,
-            Encoded(self._schema, table).codes,
+            self._inputs(table),
             self._positions(truth),
             self._positions(rows.prediction),
             rows.confidence,
             max(len(self.classes_), 2),
-            groups=None if groups is None else np.ravel(groups)[chosen],
+            units=hash_rows(codes, 0) if groups is None else np.ravel(groups)[chosen],
             population=self._population(X, known, rows),
         )
         doubts, costs = self._weigh(table, rows)
@@ -241,6 +252,9 @@ class OutcomeConfidence(BaseConfidence):
         if not len(unlabelled):
             return None
         others = self._base.map(self._assess_base, take_rows(X, unlabelled))
+        if (text := self._base.text) and not self._reads_probabilities:
+            confidence = text.as_if_new(take_rows(X, unlabelled), others.confidence)
+            others = replace(others, confidence=confidence)
         labelled = labelled.take(np.arange(min(known[sample].sum(), len(labelled))))
         rows = Assessment.join(
             [Assessment(part.prediction, part.confidence) for part in (labelled, others)]
@@ -265,6 +279,14 @@ class OutcomeConfidence(BaseConfidence):
     def _search_for_reasons(self) -> Search | None:
         return self._base.search
 
+    def _text_reader(self) -> TextReader | None:
+        return self._base.text
+
+    def _inputs(self, X: Table) -> Inputs:
+        """Return the rows as the outcome models read them."""
+        text = self._base.text
+        return text.views(X) if text else Encoded(self._schema, X).codes
+
     @property
     def _is_light(self) -> bool:  # type: ignore[override]
         return self._base.is_light
@@ -279,7 +301,9 @@ class OutcomeConfidence(BaseConfidence):
         """Return an unfitted clone of `base`, or of its default."""
         refuse_sparse(X)
         return prepare_confidence(
-            EstimatedDistance() if self.base is None else self.base, X, explainer=explainer
+            self.base or (TextDistance() if is_text_alone(X) else EstimatedDistance()),
+            X,
+            explainer=explainer,
         )
 
     def _prepare_for_fit(self, X: Table, explainer: BoundarySearch) -> None:
@@ -324,7 +348,7 @@ class OutcomeConfidence(BaseConfidence):
         return replace(
             rows,
             confidence=confidence,
-            causes=(*rows.causes, *_CAUSES),
+            causes=(*rows.causes, *(_TEXT_CAUSES if self._base.text else _CAUSES)),
             cause=cause.astype(np.int8),
             meaning="one over the expected cost",
             columns={**rows.columns, **columns},
@@ -333,9 +357,7 @@ class OutcomeConfidence(BaseConfidence):
     def _weigh(self, X: Table, rows: Assessment) -> tuple[Doubts, np.ndarray]:
         """Return the doubts about each row, and its expected cost."""
         labels = self._positions(rows.prediction)
-        doubts = self._errors.doubts(
-            Encoded(self._schema, X).codes, labels, rows.confidence
-        )
+        doubts = self._errors.doubts(self._inputs(X), labels, rows.confidence)
         # An unknown label costs the most that any answer can.
         costs = np.column_stack([self._costs, self._costs.max(axis=1)])[:, labels]
         expected = sum(c * p for c, p in zip(costs, doubts.probabilities.T, strict=False))
@@ -355,7 +377,7 @@ class OutcomeConfidence(BaseConfidence):
         if self.exposure is None:
             return np.ones(count_rows(X))
         if callable(self.exposure):
-            values = np.ravel(self.exposure(X))
+            values = np.ravel(self.exposure(as_given(X)))
         else:
             position = schema.places[schema.position(self.exposure, "exposure")]
             values = column_values(X, int(position))

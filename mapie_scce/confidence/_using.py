@@ -13,7 +13,7 @@ from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
 from .._calibration import LOW_CONFIDENCE, Assessment
-from .._table import Chunking, Schema, as_table, map_chunks, read_table, take_rows
+from .._table import Chunking, Schema, as_given, as_table, map_chunks, read_table, take_rows
 from .._utils import (
     Model,
     Table,
@@ -33,13 +33,14 @@ from ._base import (
     LearnsOutOfFold,
     MeasuresClasses,
     Prepares,
+    ReadsText,
     Reports,
     Searches,
     StopsEarly,
     Thresholds,
 )
 
-_LIGHT_ROWS, _LIGHT_CELLS = 32_768, 2**20
+_LIGHT_ROWS, _LIGHT_CELLS, _TEXT_ROWS = 32_768, 2**20, 1_024
 
 # While a subclass's `score_samples` runs, this notes what its calls to `super()` assess,
 # so that the model need not be asked again for the predictions, causes and columns.
@@ -67,8 +68,8 @@ def prepare_confidence(
         )
     if by_class and not isinstance(confidence, MeasuresClasses):
         raise TypeError(
-            "confidence must be a CounterfactualDistance, EstimatedDistance or "
-            f"ScoreMargin, which give the distance to each class; got {confidence!r}."
+            "confidence must be a CounterfactualDistance, EstimatedDistance, TextDistance "
+            f"or ScoreMargin, which give the distance to each class; got {confidence!r}."
         )
     confidence = clone(confidence)
     if isinstance(confidence, Prepares):
@@ -91,7 +92,7 @@ def fit_confidence(
 ) -> None:
     """Fit it, with the true labels only if it asks for them."""
     if not confidence.requires_labels:
-        confidence.fit(model, X)
+        confidence.fit(model, as_given(X))
     elif y is None:
         raise ValueError(
             f"{type(confidence).__name__} learns from true labels, and gets none here. "
@@ -102,7 +103,7 @@ def fit_confidence(
     else:
         takes_groups = groups is not None and has_fit_parameter(confidence, "groups")
         cast(Any, confidence).fit(
-            model, X, y, **({"groups": groups} if takes_groups else {})
+            model, as_given(X), y, **({"groups": groups} if takes_groups else {})
         )
 
 
@@ -114,6 +115,7 @@ class BoundConfidence:
         self.search = (
             confidence._search_for_reasons() if isinstance(confidence, Searches) else None
         )
+        self.text = confidence._text_reader() if isinstance(confidence, ReadsText) else None
         self.is_rescored = (
             isinstance(confidence, BaseConfidence)
             and overrides(confidence, "score_samples")
@@ -181,6 +183,8 @@ class BoundConfidence:
             labels = np.asarray(self.model.classes_)
         elif self.search:
             labels = self.search.reference.classes
+        elif self.text:
+            labels = self.text.student.classes
         else:
             labels = ask_labels(self.model, take_rows(X, slice(10_000)))
         if y is not None:
@@ -217,7 +221,13 @@ class BoundConfidence:
 
     def _chunking(self, X: Table, n_jobs: int | None = None, verbose: int = 0) -> Chunking:
         """Share out the rows as the explainer asks, unless the arguments differ."""
-        asked = self.search.chunking if self.search else Chunking()
+        asked = (
+            self.search.chunking
+            if self.search
+            else Chunking(_TEXT_ROWS)
+            if self.text
+            else Chunking()
+        )
         n_rows = asked.rows
         if self.is_light:
             n_rows = max(min(_LIGHT_CELLS // X.shape[1], _LIGHT_ROWS), n_rows)
@@ -233,16 +243,17 @@ class BoundConfidence:
         scores, ours = self._users_scores(X)
         if not ours:
             return Assessment(ask_labels(self.model, X), scores)
-        rows = ours.get(id(X)) or cast(Assesses, self.confidence)._assess_rows(X)
+        rows = ours.get(True) or cast(Assesses, self.confidence)._assess_rows(X)
         return _rescored(rows, scores)
 
-    def _users_scores(self, X: Table) -> tuple[np.ndarray, dict[int, Assessment]]:
-        """Return the checked scores, and what `super()` assessed, by the table's id."""
+    def _users_scores(self, X: Table) -> tuple[np.ndarray, dict[bool, Assessment]]:
+        """Return the checked scores, and what `super()` assessed: under True, X itself."""
         name = f"The output of {type(self.confidence).__name__}.score_samples"
+        given = as_given(X)
         calls: list[_Call] = []
         token = _super_calls.set(calls)
         try:
-            scores = check_scores(self.confidence.score_samples(X), name)
+            scores = check_scores(self.confidence.score_samples(given), name)
         finally:
             _super_calls.reset(token)
         if len(scores) != X.shape[0]:
@@ -250,7 +261,7 @@ class BoundConfidence:
         ours = {}
         for confidence, table, rows in calls:
             if confidence is self.confidence:
-                ours[id(table)] = rows
+                ours[table is given] = rows
             else:  # one of ours, held inside the user's own
                 BoundConfidence(confidence, self.model).report(rows)
         return scores, ours

@@ -52,7 +52,7 @@ class CounterfactualScore(Saved, LACConformityScore):
         if not hasattr(self, "confidence_"):
             seed = draw_seed(self.random_state)
             confidence = prepare_confidence(
-                or_default(self.confidence),
+                or_default(self.confidence, self.X_reference),
                 self.X_reference,
                 seed,
                 by_class=self._needs_margins,

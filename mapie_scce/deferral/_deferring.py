@@ -131,7 +131,7 @@ class DeferringClassifier(ClassifierMixin, ModelWrapper):
         refuse_sparse(X)
         labels = check_y(self, X, y, needed=True)
         seed = draw_seed(self.random_state)
-        confidence = prepare_confidence(or_default(self.confidence), X, seed)
+        confidence = prepare_confidence(or_default(self.confidence, X), X, seed)
         training, held_out = split_rows(count_rows(X), self.calibration_size, seed, least=2)
         held_out = np.random.default_rng(seed).permutation(held_out)
         n_budget = 0 if coverage is None else -(-len(held_out) // 3)

@@ -52,6 +52,9 @@ class DynamicSelectionClassifier(ModelRouter):
         its conformal p-value: in our benchmarks that gains nothing over the best single
         model. One that learns from labels is compared directly: `OutcomeConfidence` gains
         half a point of accuracy there.
+    n_selected : int, default=1
+        How many of a row's most competent models vote. A tie goes to the most competent, so
+        it takes three to make a difference.
 
     Attributes
     ----------
@@ -85,6 +88,7 @@ class DynamicSelectionClassifier(ModelRouter):
         calibration_size: float = 0.25,
         random_state: Seed = 0,
         confidence: BaseConfidence | None = None,
+        n_selected: int = 1,
     ) -> None:
         self.estimators = estimators
         self.competence = competence
@@ -93,6 +97,7 @@ class DynamicSelectionClassifier(ModelRouter):
         self.calibration_size = calibration_size
         self.random_state = random_state
         self.confidence = confidence
+        self.n_selected = n_selected
 
     @atomic
     def fit(self, X: Table, y: ArrayLike) -> "DynamicSelectionClassifier":
@@ -104,6 +109,9 @@ class DynamicSelectionClassifier(ModelRouter):
             raise ValueError(
                 f"estimators must be a list of models; got {self.estimators!r}."
             )
+        check_scalar(
+            self.n_selected, "n_selected", Integral, min_val=1, max_val=len(self._wrapped())
+        )
         X = as_table(X)
         refuse_sparse(X)
         labels = check_y(self, X, y, needed=True)
@@ -151,30 +159,36 @@ class DynamicSelectionClassifier(ModelRouter):
         return dict(item for item in listed if isinstance(item, tuple))
 
     def route(self, X: Table) -> np.ndarray:
-        """Return the position in `estimators` of the model that answers each row."""
-        competence = self._competence(self._read(X))
-        # Of equally competent models, take the one that is best overall.
-        return np.argmax(competence + 1e-9 * self._right_overall, axis=1)
+        """Return the position in `estimators` of each row's most competent model."""
+        return self._ranking(self._read(X))[0]
 
     def predict(self, X: Table) -> np.ndarray:
-        """Return the label from each row's most competent model."""
+        """Return the commonest label among a row's `n_selected` most competent models."""
         X = self._read(X)
-        return answer(self.estimators_, self.route(X), X, classes=self.classes_)
+        routes = self._ranking(X)[: self.n_selected]
+        votes = np.array(
+            [answer(self.estimators_, route, X, self.classes_) for route in routes]
+        )
+        support = (votes[:, None] == votes).sum(axis=0)
+        return np.take_along_axis(votes, support.argmax(axis=0)[None], axis=0)[0]
 
     def oracle_score(self, X: Table, y: ArrayLike) -> float:
         """Return the share of rows that any model gets right, which no choice can beat."""
         return float(self._find_right(self._read(X), y).any(axis=1).mean())
 
-    @property
-    def _right_overall(self) -> np.ndarray:
-        return self._right.mean(axis=0)
+    def _ranking(self, X: Table) -> np.ndarray:
+        """Return the models' positions, by rank and row. Ties go to the best overall."""
+        competence = self._competence(X) + 1e-9 * self._right.mean(axis=0)
+        return np.argsort(-competence, axis=1, kind="stable").T
 
     def _fit_confidences(self, training: Table, held_out: Table, y: Any, seed: int) -> None:
         """Fit a confidence per model, with scores to rank against where scales differ."""
         self._confidences = []
         self._scores: list[Any] = []
         for model in self.estimators_:
-            confidence = prepare_confidence(or_default(self.confidence), training, seed)
+            confidence = prepare_confidence(
+                or_default(self.confidence, training), training, seed
+            )
             learns = confidence.requires_labels
             fit_confidence(confidence, model, held_out if learns else training, y)
             self._confidences.append(confidence)

@@ -71,7 +71,9 @@ class CounterfactualMarginClassifier(ClassifierMixin, ModelWrapper):
         """Fit the model, unless it is trained, and the confidence."""
         seed = draw_seed(self.random_state)
         X = as_table(X)
-        confidence = prepare_confidence(or_default(self.confidence), X, seed, by_class=True)
+        confidence = prepare_confidence(
+            or_default(self.confidence, X), X, seed, by_class=True
+        )
         y = typed_like(check_y(self, X, y, needed=not is_trained(self.estimator)), y)
         schema, rows = Schema(X), np.arange(count_rows(X))
         self._assessor, self.classes_ = Assessor.fit(

@@ -265,11 +265,17 @@ def _shifted_columns(schema: Schema, calibration: Calibration, X: Table) -> list
     """Name the columns in which these rows differ from those that set the threshold."""
     if calibration.profile is None or is_sparse(X):
         return []
-    cells = calibration.profile.count(Encoded(schema, sample_rows(X)).codes)
+    cells = calibration.profile.count(
+        calibration.profile.codes_of(Encoded(schema, sample_rows(X)))
+    )
     shifts = find_shifts(
         calibration.profile, cells, 0.01, Tolerance(np.zeros(0, int), 0.02)
     )
-    return [schema.labels[shift.column] for shift in shifts]
+    return list(
+        dict.fromkeys(
+            schema.labels[calibration.profile.column_of(s.column)[0]] for s in shifts
+        )
+    )
 
 
 def _describe(rule: BaseSelectiveClassifier, y: Any) -> dict[str, str]:

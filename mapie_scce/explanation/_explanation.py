@@ -1,5 +1,6 @@
 """The reason for one decision."""
 
+import itertools
 from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -7,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from .._saving import Saved
-from .._table import take_rows
-from .._utils import Table
+from .._table import WORD, take_rows
+from .._utils import Cell, Table
 from ._facts import Change, Details, Facts
 from ._page import Entry, render_card
 from ._wording import describe, show_value
@@ -105,7 +106,8 @@ class Explanation(Saved):
     def factors(self) -> pd.DataFrame:
         """Each `feature`, its `value`, and its estimated `weight`, the largest first.
 
-        A positive weight speaks for the prediction, and a negative one against it.
+        A positive weight speaks for the prediction, and a negative one against it. For text
+        there is a row per word, with the word as its `value`.
         """
         return factor_table([self]).drop(columns="row")
 
@@ -154,7 +156,16 @@ def entry_of(item: Explanation, columns: Sequence[int] | None) -> Entry:
     if details := item._details:
         cells = details.values[item._position]
         shown = range(len(cells)) if columns is None else columns
-        values = [(details.labels[j], _cell(cells[j])) for j in shown]
+        words = [word for word in item._facts.words or () if word.is_deleted]
+        values = [
+            (
+                details.labels[j],
+                _marked(
+                    cells[j], {w.text for w in words if w.feature == details.features[j]}
+                ),
+            )
+            for j in shown
+        ]
     return Entry(
         item._facts,
         values,
@@ -162,8 +173,15 @@ def entry_of(item: Explanation, columns: Sequence[int] | None) -> Entry:
     )
 
 
-def _cell(value: Any) -> str:
-    return value if isinstance(value, str) else show_value(value, 6)
+def _marked(value: Cell, words: set[str]) -> list[str]:
+    """Return a cell's text in pieces, of which every second is one of these words."""
+    text = value if isinstance(value, str) else show_value(value, 6)
+    ends = (
+        [end for match in WORD.finditer(text) if match[0] in words for end in match.span()]
+        if words
+        else []
+    )
+    return [text[start:stop] for start, stop in itertools.pairwise([0, *ends, len(text)])]
 
 
 def positions_of(
@@ -211,6 +229,7 @@ def factor_table(items: Sequence[Explanation]) -> pd.DataFrame:
     """Return every factor of every row, the largest first within a row."""
     records = []
     for item in items:
+        records += [(item._facts.row, *word[:3]) for word in item._facts.words or ()]
         if details := item._details:
             values, weights = (
                 details.values[item._position],

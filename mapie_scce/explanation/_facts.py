@@ -20,7 +20,7 @@ class Change(NamedTuple):
     shown_feature: str
     shown_value: str
     shown_counterfactual: str
-    role: str = "change"  # or "linked" to a change that tells of it, or "derived"
+    role: str = "change"  # or "linked" to a change that tells of it, "derived" or "words"
 
 
 @saved_as("factor")
@@ -28,6 +28,14 @@ class Factor(NamedTuple):
     shown_feature: str
     shown_value: str
     weight: float  # positive for the prediction
+
+
+@saved_as("word")
+class Word(NamedTuple):
+    feature: Hashable
+    text: str
+    weight: float  # positive for the prediction
+    is_deleted: bool  # in the change
 
 
 @saved_as("details")
@@ -60,6 +68,7 @@ class Facts(NamedTuple):
     columns: Mapping[str, Any] = {}  # the confidence's own, as in the decisions
     spot_check: bool | None = None
     meaning: str = ""  # of the confidence
+    words: tuple[Word, ...] | None = None  # of its text, if the reason is in words
 
     @property
     def is_novel(self) -> bool:
@@ -77,7 +86,7 @@ class Facts(NamedTuple):
 
     @property
     def shown_changes(self) -> list[Change]:
-        return [change for change in self.changes if change.role == "change"]
+        return [change for change in self.changes if change.role in ("change", "words")]
 
 
 @saved_as("origin")

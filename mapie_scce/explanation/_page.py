@@ -34,7 +34,7 @@ _SECTIONS = {
 
 class Entry(NamedTuple):
     facts: Facts
-    values: list[tuple[str, str]]  # the columns to show, as people read them
+    values: list[tuple[str, list[str]]]  # the columns to show, as people read them
     standing: float  # the share of calibration rows that were less sure, or NaN
 
 
@@ -112,7 +112,7 @@ def in_page_order(rows: Sequence[Facts], p_values: np.ndarray) -> list[int]:
 class Card(NamedTuple):
     number: int
     facts: Facts
-    values: list[tuple[str, str]]
+    values: list[tuple[str, list[str]]]
     leaning: str
     glance: str
     factors_title: str

@@ -99,7 +99,7 @@ def describe(facts: Facts) -> str:
     elif facts.kind == "counterfactual" and facts.changes:
         other = show_label(facts.counterfactual_label)
         sentences += [
-            f"{opening}, but would say {other} if {_conditions(facts)}.",
+            f"{opening}, but would say {other} {_if(facts)}.",
             _factors(facts),
         ]
     else:
@@ -139,6 +139,8 @@ def _change(facts: Facts) -> str:
         return f"The row would {fate} if {_conditions(facts)}."
     if facts.kind != "counterfactual" and facts.accepted:
         return "The row gets an answer as it is."
+    if not facts.changes and facts.words is not None:
+        return "The search found no words without which the model gives another label."
     if not facts.changes:
         goal = {
             "counterfactual": "gives another label",
@@ -147,7 +149,7 @@ def _change(facts: Facts) -> str:
         }
         return f"The search found no allowed change that {goal[facts.kind]}."
     return {
-        "counterfactual": f"It would say {label} if {_conditions(facts)}.",
+        "counterfactual": f"It would say {label} {_if(facts)}.",
         "acceptance": f"The row would get the answer {label} if {_conditions(facts)}.",
         "semifactual": f"Even if {_conditions(facts)}, it would still be sent to review.",
     }[facts.kind]
@@ -161,13 +163,13 @@ def _factors(facts: Facts) -> str:
     """Return the sentences on what speaks for and against."""
     sides = {
         side: [
-            f"{f.shown_feature} is {f.shown_value}"
+            f.shown_value if facts.words else f"{f.shown_feature} is {f.shown_value}"
             for f in facts.factors
             if f.weight * sign > 0
         ]
         for side, sign in (("for", 1), ("against", -1))
     }
-    told = [(side, _listed(parts)) for side, parts in sides.items() if parts]
+    told = [(side, listed(parts)) for side, parts in sides.items() if parts]
     if not told:
         return ""
     (side, first), *rest = told[::-1] if facts.factors_from else told
@@ -180,12 +182,25 @@ def _novelty(facts: Facts) -> str:
     if not facts.unusual:
         return "No single value is rare, but their combination is."
     values = [f"{column} is {value}" for column, value in facts.unusual]
-    return f"It is unusual that {_listed(values)}."
+    return f"It is unusual that {listed(values)}."
+
+
+def _if(facts: Facts) -> str:
+    """Word the changes, to follow "would say another label"."""
+    if facts.words is None:
+        return f"if {_conditions(facts)}"
+    n_words = sum(word.is_deleted for word in facts.words)
+    is_alone = len({word.feature for word in facts.words}) == 1
+    parts = [
+        c.shown_value + ("" if is_alone else f" in {c.shown_feature}")
+        for c in facts.changes
+    ]
+    return f"without the word{'s' * (n_words > 1)} {listed(parts)}"
 
 
 def _conditions(facts: Facts) -> str:
     """Word the changes, to follow "if"."""
-    text = _listed(
+    text = listed(
         [
             f"{c.shown_feature} were {c.shown_counterfactual} instead of {c.shown_value}"
             for c in facts.shown_changes
@@ -196,8 +211,8 @@ def _conditions(facts: Facts) -> str:
         for c in facts.changes
         if c.role == "derived"
     ]
-    return f"{text} (which makes {_listed(derived)})" if derived else text
+    return f"{text} (which makes {listed(derived)})" if derived else text
 
 
-def _listed(parts: Sequence[str]) -> str:
+def listed(parts: Sequence[str]) -> str:
     return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}"

@@ -10,7 +10,7 @@ from sklearn.utils import Tags, check_scalar, gen_batches
 from sklearn.utils.metaestimators import available_if
 
 from .._saving import Saved
-from .._table import shielded, take_rows
+from .._table import count_rows, shielded, take_rows
 from .._utils import Device, Model, Table, check_option, overrides
 from ._outputs import check_labels, join_answers, one_per_row, predict_of
 from ._torch import FoundOutput, Network, is_module, labels_at
@@ -94,7 +94,7 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
             return labels_at(network.positions(X), self.classes)
         if self.batch_size is None:
             return self._call(X)
-        batches = gen_batches(np.shape(X)[0], self.batch_size)
+        batches = gen_batches(count_rows(X), self.batch_size)
         return join_answers([self._call(take_rows(X, rows)) for rows in batches])
 
     def _call(self, X: Table) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone, is_classifier
 
-from .._table import count_rows, take_rows
+from .._table import as_given, count_rows, take_rows
 from .._utils import Model, Table
 from ._door import as_classifier, is_trained
 
@@ -39,7 +39,11 @@ def fit_model(
         )
     model = clone_parameter(model)
     try:
-        model.fit(take_rows(X, rows), None if y is None else take_rows(y, rows), **sliced)
+        model.fit(
+            as_given(take_rows(X, rows)),
+            None if y is None else take_rows(y, rows),
+            **sliced,
+        )
     except ValueError as error:
         if is_classifier(model) and y is not None and (lost := _lost_classes(y, rows)):
             raise ValueError(

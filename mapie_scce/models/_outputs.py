@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from .._table import count_rows
 from .._utils import Model, Table
 
 
 def one_per_row(output: Any, X: Table) -> np.ndarray:
     """Return one answer per row of X, in its order."""
-    n_rows = np.shape(X)[0]
+    n_rows = count_rows(X)
     answers = as_array(in_order_of(output, X))
     if answers.ndim == 2 and answers.shape[1] == 1:
         answers = answers[:, 0]

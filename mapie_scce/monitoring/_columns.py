@@ -26,7 +26,7 @@ def column_alarms(
     return [
         Alarm(
             "column",
-            latest.schema.names[j],
+            latest.schema.names[profile.column_of(j)[0]],
             _describe(profile, j, k, latest, (now, before), scope),
         )
         for j, k, now, before in find_shifts(profile, cells, risk, tolerance)
@@ -50,8 +50,11 @@ def _describe(
         return show_value(latest.decode_columns(variant, np.array([row]))[j].tolist()[0], 4)
 
     hint = "its source"
+    column, trait = profile.column_of(j)
     if k == 0:
         event = "missing"
+    elif trait:
+        event = _describe_trait(profile, j, k, trait)
     elif not profile.categorical[j]:
         value, is_included = profile.describe_mark(j, k - 1)
         event = f"{shown(value)} or more" if is_included else f"above {shown(value)}"
@@ -66,7 +69,17 @@ def _describe(
             code = frequencies.index[0]
             event += f", most often {shown(code, int(np.argmax(codes[:, j] == code)))},"
     return (
-        f"Column {schema.labels[j]!r} is {event} in {shares[0]:.1%} of {scope}, against "
-        f"{shares[1]:.1%} before. Check {hint}, and fix the column. If the change is real, "
-        "fit again on recent rows."
+        f"Column {schema.labels[column]!r} is {event} in {shares[0]:.1%} of {scope}, "
+        f"against {shares[1]:.1%} before. Check {hint}, and fix the column. If the change "
+        "is real, fit again on recent rows."
     )
+
+
+def _describe_trait(profile: Profile, j: int, k: int, trait: str) -> str:
+    """Word an event of a text's trait, to follow "is"."""
+    if trait == "topic":
+        return "on one of its topics"
+    value = profile.describe_mark(j, k - 1)[0]
+    if trait == "length":
+        return f"longer than about {value:.0f} characters"
+    return f"made of familiar words, for about {value:.0%} of them or more,"

@@ -30,6 +30,7 @@ from .._table import (
     sample_rows,
     take_rows,
 )
+from .._text import Encoder
 from .._utils import ColumnNames, FilePath, Model, PageDetails, Table, check_share
 from ..ledger import Ledger, StoredBatch, news_of
 from ..metrics import UNKNOWN
@@ -278,7 +279,7 @@ class Monitor(Saved):
         profile = self._stream.profile(calibration.profile)
         return calibrated_on(self.clf, replace(rows, columns=columns), profile)
 
-    def with_model(self, model: Model) -> "Monitor":
+    def with_model(self, model: Model, *, encoder: Encoder = "keep") -> "Monitor":
         """Return a copy whose classifier asks `model`, and warn if it answers differently.
 
         Parameters
@@ -286,6 +287,8 @@ class Monitor(Saved):
         model : trained model or None
             The model of `fit`, such as a new client for it. None detaches the model, so
             that a saved file holds no client, token or lambda.
+        encoder : encoder, None or "keep", default="keep"
+            The same for the encoder of a `TextDistance`. By default the copy shares it.
 
         Returns
         -------
@@ -293,7 +296,7 @@ class Monitor(Saved):
             It has the history of this one, which is left as it is.
         """
         other = copy.copy(self)
-        other.clf = self.clf.with_model(model)
+        other.clf = self.clf.with_model(model, encoder=encoder)
         return other
 
     def plot(self, fig: "FigureBase | None" = None) -> Any:
@@ -540,7 +543,7 @@ def _tally(
     sample, cells = None, np.zeros((1, 1), int)
     if profile and count_rows(X) and not is_sparse(X):
         sample = Encoded(schema, _reread(schema, sample_rows(X)))
-        cells = profile.count(sample.codes)
+        cells = profile.count(profile.codes_of(sample))
     labels = np.bincount(decided.labels, minlength=len(decided.classes) + 1)
     return sample, Tally(
         len(decided), int(decided.below.sum()), decided.n_unclear, labels, cells

@@ -11,11 +11,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from .._calibration import NOVEL, Assessment, Calibration, Decided
-from .._reasons import Reasoner, Request
+from .._reasons import KINDS, Reasoner, Request
 from .._reference import ModelCheck, Protection, Replay
 from .._saving import saved_as
 from .._table import (
     Schema,
+    as_given,
     column_values,
     conform,
     count_rows,
@@ -123,16 +124,19 @@ class Assessor:
         )
         bound = BoundConfidence(confidence, model)
         classes = bound.classes(reference, labels)
-        replay = (
-            None
-            if bound.search
-            else Replay.record(model, schema, reference, regresses=False)
-        )
+        replay = bound.text.student.replay if bound.text else None
+        if not (bound.search or replay):
+            replay = Replay.record(model, schema, reference, regresses=False)
         return cls(model, schema, confidence, replay, seed=seed), classes
 
     @property
     def bound(self) -> BoundConfidence:
         return BoundConfidence(self.confidence, self.model)
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """The kinds of change that `explain` can show. For text there is only the first."""
+        return KINDS[:1] if self.bound.text and not self.for_reasons else KINDS
 
     def read(self, X: Table, owner: str, *, empty_allowed: bool = False) -> Table:
         """Check a user's table, and return it aligned with that of fit.
@@ -323,7 +327,7 @@ def read_groups(by: ColumnOrFunction, schema: Schema, X: Table) -> np.ndarray | 
     if not callable(by):
         return column_values(X, int(schema.places[schema.position(by, "by")]))
     groups = np.array(
-        by(conform(schema, X) if isinstance(X, np.ndarray) else X), dtype=object
+        by(conform(schema, X) if isinstance(X, np.ndarray) else as_given(X)), dtype=object
     )
     if groups.shape != (count_rows(X),):
         raise ValueError(

@@ -222,7 +222,7 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         schema = Schema(reference)
         check_by(self.by, schema)
         confidence, for_reasons = prepare_with_explainer(
-            or_default(self._confidence), self.explainer, reference, seed
+            or_default(self._confidence, reference), self.explainer, reference, seed
         )
         assessor, self.classes_ = Assessor.fit(
             self.estimator, confidence, schema, X, y, rows, seed, fit_params, groups
@@ -377,7 +377,9 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
             Columns that the change leaves alone. It changes no decision.
         """
         calibration, X = self._calibrated, self._read(X, empty_allowed=True)
-        request = Request(kind, names, lock).checked(self._assessor.schema)
+        request = Request(kind, names, lock).checked(
+            self._assessor.schema, self._assessor.kinds
+        )
         decided = decide_rows(calibration, self._assess(X))
         return self._explain(X, decided, index_of(X), request)
 

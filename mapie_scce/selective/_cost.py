@@ -31,7 +31,8 @@ class CostSelectiveClassifier(BaseSelectiveClassifier):
         `error_costs[i, j]` is the cost of answering `classes_[j]` when the truth is
         `classes_[i]`. A DataFrame is read by its labels. By default, 1 per error.
     confidence : BaseConfidence, default=None
-        By default `CounterfactualDistance()`, which needs only `predict`.
+        By default `CounterfactualDistance()`, or for text alone `TextDistance()`. Both
+        need only `predict`.
     calibration_size : float or int, default=0.25
         The share or count of random rows that `fit` sets aside for the threshold.
         With 0, call `calibrate` yourself: the route for grouped or time-ordered data.

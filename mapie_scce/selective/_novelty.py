@@ -10,7 +10,7 @@ from sklearn.pipeline import Pipeline
 
 from .._calibration import exact
 from .._saving import saved_as
-from .._table import Encoded, Schema, blanked, count_rows, take_rows
+from .._table import Encoded, Schema, as_given, blanked, count_rows, take_rows
 from .._utils import ColumnWords, Table, check_scores, check_share, seed_unseeded
 from ..explanation import show_value
 
@@ -87,7 +87,7 @@ class Detector:
     def _features(self, X: Table) -> Any:
         """Return the rows as the detector takes them."""
         if isinstance(self.detector, Pipeline):
-            return blanked(self.schema, X)  # it brings its own preprocessing
+            return as_given(blanked(self.schema, X))  # it brings its own preprocessing
         codes, categorical = Encoded(self.schema, X).codes, self.schema.categorical
         numbers = np.nan_to_num(np.clip((codes - self.centre) / self.scale, -_FAR, _FAR))
         surprise = -np.log(self._shares(codes))

@@ -16,7 +16,8 @@ class PercentileSelectiveClassifier(CoverageRule):
     coverage : float in (0, 1], default=0.9
         The share of rows that get an answer.
     confidence : BaseConfidence, default=None
-        By default `CounterfactualDistance()`, which needs only `predict`.
+        By default `CounterfactualDistance()`, or for text alone `TextDistance()`. Both
+        need only `predict`.
     calibration_size : float or int, default=0.25
         The share or count of random rows that `fit` sets aside for the threshold.
         With 0, call `calibrate` yourself: the route for grouped or time-ordered data.

@@ -29,6 +29,7 @@ from .._table import (
     Encoded,
     Features,
     Schema,
+    as_given,
     as_table,
     conform,
     count_rows,
@@ -76,7 +77,7 @@ class VarianceConfidence:
     def inputs(self, X: Table) -> Table:
         """Return what the estimator takes: a Pipeline the raw table, and others numbers."""
         if isinstance(self.estimator, Pipeline):
-            return conform(self.schema, X)
+            return as_given(conform(self.schema, X))
         return self.features.standardise(Encoded(self.schema, X).codes)
 
     def score_samples(self, X: Table) -> np.ndarray:

@@ -8,6 +8,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._saving import Saved
+from .._text import Encoder
 from .._utils import Model, Table, warn
 from ..models import BlackBox, as_classifier, has_probabilities
 from ._assessor import Assessor
@@ -38,7 +39,7 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
         else:
             self.__dict__["estimator_"] = model
 
-    def with_model(self: Wrapper, model: Model) -> Wrapper:
+    def with_model(self: Wrapper, model: Model, *, encoder: Encoder = "keep") -> Wrapper:
         """Return a fitted copy that asks `model`, and warn if it answers differently.
 
         Parameters
@@ -46,13 +47,15 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
         model : trained model or None
             The model of `fit`, such as a new client for it. None detaches the model, so
             that a saved file holds no client, token or lambda.
+        encoder : encoder, None or "keep", default="keep"
+            The same for the encoder of a `TextDistance`. By default the copy shares it.
 
         Returns
         -------
         estimator
             It has the scores and the threshold of this one, which is left as it is.
         """
-        other = self._copy_with(model)
+        other = self._copy_with(model, encoder)
         if model is None:
             return other
         if (check := assessor_of(other).check_model()) is None:
@@ -104,7 +107,7 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
             else hasattr(model, method)
         )
 
-    def _copy_with(self: Wrapper, model: Model) -> Wrapper:
+    def _copy_with(self: Wrapper, model: Model, encoder: Encoder = "keep") -> Wrapper:
         """Return a deep copy that holds another model."""
         if model is None:
             new = BlackBox(None)
@@ -113,7 +116,11 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
         draft = copy.copy(self)
         draft.estimator = None
         # The memo puts the new model wherever the old one was, in users' own parts too.
-        other = copy.deepcopy(draft, {id(self._fitted.model): new})
+        memo, text = {id(self._fitted.model): new}, self._fitted.bound.text
+        if text and text.encoder is not None:
+            encoder = text.encoder if isinstance(encoder, str) else encoder
+            memo[id(text.encoder)] = BlackBox(None) if encoder is None else encoder
+        other = copy.deepcopy(draft, memo)
         other.estimator = model
         return other
 

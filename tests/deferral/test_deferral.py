@@ -197,3 +197,30 @@ def test_outcomes_tell_which_model_knows_a_row():
         models, competence="confidence", confidence=confidence
     )
     assert selector.fit(X[:1500], y[:1500]).score(X[1500:], y[1500:]) > 0.85
+
+
+def test_the_most_competent_models_vote_and_the_others_are_not_asked():
+    X = np.random.default_rng(0).random((1500, 5))
+    asked = []
+
+    def wrong_on(column, share):
+        def model(X):
+            asked.append(column)
+            return (X[:, 0] > 0.5) ^ (X[:, column] < share)
+
+        return model
+
+    models = [wrong_on(1, 0.2), wrong_on(2, 0.2), wrong_on(3, 0.2), wrong_on(4, 0.9)]
+    options = {"competence": "clusters", "n_clusters": 1}
+    one, two, three = (
+        ms.DynamicSelectionClassifier(models, n_selected=n, **options).fit(X, X[:, 0] > 0.5)
+        for n in (1, 2, 3)
+    )
+    asked.clear()
+    assert np.array_equal(
+        three.predict(X) != (X[:, 0] > 0.5), (X[:, 1:4] < 0.2).sum(axis=1) >= 2
+    )
+    assert np.array_equal(two.predict(X), one.predict(X))
+    assert 4 not in asked
+    with pytest.raises(ValueError, match="n_selected"):
+        ms.DynamicSelectionClassifier(models, n_selected=5).fit(X, X[:, 0] > 0.5)

@@ -1,0 +1,85 @@
+"""Reasons for text: the words that decide a label."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._table import WORD, indexed_as
+from .._text import Deletion, TextReader, find_deletions, with_texts
+from .._utils import ColumnNames, Table
+from ..explanation import Change, Factor, Word, listed, show_value
+
+_FACTORS_PER_SIDE = 3
+_LEAST_SHARE = 0.1  # of the strongest factor, for another to be worth telling
+
+
+class WordReason(NamedTuple):
+    changes: tuple[Change, ...]
+    factors: tuple[Factor, ...]
+    words: tuple[Word, ...]
+    deletion: Deletion
+
+
+def reasons_in_words(
+    reader: TextReader,
+    X: Table,
+    predictions: np.ndarray,
+    labels: list[str],
+    lock: ColumnNames,
+) -> list[WordReason]:
+    """Return each row's reason. `labels` are the table's columns as people read them."""
+    features = reader.student.features
+    names = [features.schema.table_names[position] for position in features.columns]
+    labels = [labels[position] for position in features.columns]
+    free = [k for k, name in enumerate(names) if name not in (lock or ())]
+    deletions, reasons = find_deletions(reader, X, predictions, free), []
+    for deletion, *texts in zip(deletions, *features.texts(X), strict=True):
+        changes = []
+        for k, name in enumerate(names):
+            gone = {word.text for word in deletion.deleted if word.column == k}
+            if in_order := [
+                word for word in dict.fromkeys(WORD.findall(texts[k])) if word in gone
+            ]:
+                share, shown = (
+                    len(gone) / len(deletion.deleted),
+                    listed(list(map(show_value, in_order))),
+                )
+                changes.append(
+                    Change(
+                        name,
+                        texts[k],
+                        deletion.texts[k],
+                        share,
+                        labels[k],
+                        shown,
+                        "(left out)",
+                        "words",
+                    )
+                )
+        ranked = sorted(deletion.words, key=lambda word: -abs(word.weight))
+        strong = [
+            word
+            for word in ranked
+            if abs(word.weight) > _LEAST_SHARE * abs(ranked[0].weight)
+        ]
+        sides = [
+            [w for w in strong if w.weight * sign > 0][:_FACTORS_PER_SIDE]
+            for sign in (1, -1)
+        ]
+        factors = [
+            Factor(labels[w.column], show_value(w.text), w.weight)
+            for w in strong
+            if w in sides[0] + sides[1]
+        ]
+        words = [
+            Word(names[w.column], w.text, w.weight, w in deletion.deleted) for w in ranked
+        ]
+        reasons.append(WordReason(tuple(changes), tuple(factors), tuple(words), deletion))
+    return reasons
+
+
+def changed_rows(reader: TextReader, X: Table, reasons: list[WordReason]) -> Table:
+    """Return the rows without the words of their reasons."""
+    texts = [reason.deletion.texts for reason in reasons]
+    everyone = np.arange(len(texts))
+    return indexed_as(with_texts(reader.student.features, X, everyone, texts), X, everyone)

@@ -1,0 +1,172 @@
+"""Find the fewest of a row's own words without which the model gives another label."""
+
+from collections.abc import Generator
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from .._table import WORD, column_values, conform, replace_column, take_rows
+from .._utils import Label, Table, class_positions
+from ..models import ask_labels, invalid_labels
+from ._features import TextFeatures
+from ._student import TextReader
+
+_MAX_WORDS = 60  # of a row, that are weighed and may be deleted
+_MAX_WEIGHED_LENGTH = 2_000  # characters; in a longer text, each word is weighed alone
+_SINGLES = (slice(0, 1), slice(1, 3), slice(3, 6))  # of the ranking, tried in turn
+_TOGETHER = (2, 3, 4, 6, 9, 14, 24, _MAX_WORDS)
+_MAX_PUT_BACK = 80  # queries
+
+
+class Weighed(NamedTuple):
+    """One spelling, wherever it stands in one text column of a row."""
+
+    column: int  # among the text columns
+    text: str
+    weight: float  # how far it speaks for the model's label
+
+
+class Deletion(NamedTuple):
+    """A row's words, the weightiest first, and the ones that change its label."""
+
+    words: list[Weighed]
+    deleted: list[Weighed]  # empty if the search found none
+    texts: list[str]  # of each text column, without those
+    label: Label  # the model's, for that
+
+
+# It yields sets of words to delete, is sent which of them flip, and returns one or none.
+_Search: TypeAlias = Generator[list[frozenset[int]], list[bool], frozenset[int]]
+
+
+def find_deletions(
+    reader: TextReader, X: Table, predictions: np.ndarray, free: list[int]
+) -> list[Deletion]:
+    """Search all rows in step, with one call to the model per round.
+
+    Only words in the `free` text columns are deleted.
+    """
+    features = reader.student.features
+    texts = list(map(list, zip(*features.texts(X), strict=True)))
+    words = _weigh(reader, X, texts, predictions)
+    offered = [[word for word in row if word.column in free] for row in words]
+    searches = {
+        i: _search(
+            len(row),
+            may_empty=len(row) < len(words[i]) or len(row) == _MAX_WORDS or X.shape[1] > 1,
+        )
+        for i, row in enumerate(offered)
+    }
+    replies: dict[int, Any] = dict.fromkeys(searches)
+    labels: dict[tuple[int, frozenset[int]], Label] = {}
+    found: dict[int, frozenset[int]] = {}
+    while replies:
+        asked = {}
+        for i, reply in replies.items():
+            try:
+                asked[i] = searches[i].send(reply)
+            except StopIteration as stop:
+                found[i] = stop.value
+        if new := [
+            (i, s) for i, sets in asked.items() for s in sets if (i, s) not in labels
+        ]:
+            variants = [
+                without(texts[i], [offered[i][k] for k in chosen]) for i, chosen in new
+            ]
+            answers = ask_labels(
+                reader.model,
+                with_texts(features, X, np.array([i for i, _ in new]), variants),
+            )
+            is_valid = ~invalid_labels(reader.model, answers)
+            for key, answer, valid in zip(new, answers.tolist(), is_valid, strict=True):
+                labels[key] = answer if valid else predictions[key[0]]
+        replies = {
+            i: [labels[i, s] != predictions[i] for s in sets] for i, sets in asked.items()
+        }
+    deleted = [[offered[i][k] for k in sorted(found[i])] for i in range(len(texts))]
+    return [
+        Deletion(words[i], chosen, without(texts[i], chosen), labels.get((i, found[i])))
+        for i, chosen in enumerate(deleted)
+    ]
+
+
+def without(texts: list[str], words: list[Weighed]) -> list[str]:
+    """Delete these words. Every other character stays, the spaces around them too."""
+    gone = {word[:2] for word in words}
+    return [
+        WORD.sub(lambda match, k=k: "" if (k, match[0]) in gone else match[0], text)  # type: ignore[misc]
+        for k, text in enumerate(texts)
+    ]
+
+
+def with_texts(
+    features: TextFeatures, X: Table, rows: np.ndarray, texts: list[list[str]]
+) -> Table:
+    """Return these rows of X with other texts, as the model takes them. A gap stays one."""
+    table = take_rows(X, rows)
+    for position, column in zip(features.columns, zip(*texts, strict=True), strict=True):
+        cells = column_values(table, position)
+        table = replace_column(
+            table, position, np.where(pd.isna(cells), cells, np.array(column, dtype=object))
+        )
+    return conform(features.schema, table)
+
+
+def _search(n_words: int, *, may_empty: bool) -> _Search:
+    """Try the likeliest words alone, then ever more together, and put back the needless."""
+    most = n_words if may_empty else n_words - 1
+    for turn in _SINGLES if most > 0 else ():
+        if singles := [frozenset([k]) for k in range(n_words)[turn]]:
+            flips = yield singles
+            if any(flips):
+                return singles[flips.index(True)]
+    for size in sorted({min(size, most) for size in _TOGETHER if most > 1}):
+        if (yield [frozenset(range(size))])[0]:
+            return (yield from _put_back(frozenset(range(size))))
+    return frozenset()
+
+
+def _put_back(chosen: frozenset[int]) -> _Search:
+    """Put words back, one at a time, for as long as the label still flips."""
+    needed: set[int] = set()
+    for _ in range(_MAX_PUT_BACK):
+        if len(chosen) == 1 or needed == chosen:
+            return chosen
+        word = max(chosen - needed)
+        if (yield [chosen - {word}])[0]:
+            chosen, needed = chosen - {word}, set()
+        else:
+            needed.add(word)
+    return frozenset()  # no reason is better than one with a needless word
+
+
+def _weigh(
+    reader: TextReader, X: Table, texts: list[list[str]], predictions: np.ndarray
+) -> list[list[Weighed]]:
+    """Weigh each word by how far the student's lead for the label falls without it."""
+    student, features = reader.student, reader.student.features
+    labels = class_positions(predictions, student.classes)
+    scores = student.scores(reader.views(X))
+    sizes = [sum(len(terms.kept) for terms in column) for column in features.terms]
+    weights = np.split(student.models[0].weights, np.cumsum(sizes))
+    result = []
+    for row, label, row_scores in zip(texts, labels, scores, strict=True):
+        is_label = np.arange(len(row_scores)) == label
+        sides = is_label - special.softmax(np.where(is_label, -np.inf, row_scores))
+        words = []
+        for k, text in enumerate(row):
+            if spellings := list(dict.fromkeys(WORD.findall(text))):
+                if len(spellings) > _MAX_WORDS or len(text) > _MAX_WEIGHED_LENGTH:
+                    effects = features.words(k, spellings) @ weights[k]  # each word alone
+                else:
+                    variants = [
+                        without([text], [Weighed(0, word, 0)])[0] for word in spellings
+                    ]
+                    effects = features.words(k, [text, *variants]) @ weights[k]
+                    effects = effects[0] - effects[1:]
+                falls = np.round(effects @ sides / student.unit, 9).tolist()
+                words += [Weighed(k, *pair) for pair in zip(spellings, falls, strict=True)]
+        result.append(sorted(words, key=lambda word: -word.weight)[:_MAX_WORDS])
+    return result

@@ -1,0 +1,180 @@
+"""Rows with text as matrices of numbers, and linear models of them."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import optimize, sparse, special
+from sklearn.exceptions import NotFittedError
+from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.preprocessing import normalize
+from sklearn.svm import LinearSVC
+
+from .._reference import find_identifiers
+from .._saving import saved_as
+from .._table import WORD, Encoded, Features, Schema, columns_of, count_rows, texts_of
+from .._utils import Table, on_grid
+from ..models import is_detached
+
+# A function from a list of strings to vectors, or an object with `encode` or `transform`.
+Encoder: TypeAlias = Any
+# The rows as each model reads them: by their words, and by the encoder if there is one.
+Views: TypeAlias = list[Any]
+
+_HASHING: dict[str, Any] = {"alternate_sign": False, "norm": None, "n_features": 2**20}
+_COUNTERS = (
+    HashingVectorizer(token_pattern=WORD.pattern, ngram_range=(1, 2), **_HASHING),
+    HashingVectorizer(analyzer="char_wb", ngram_range=(2, 4), **_HASHING),
+)
+_FOLDS, _COST_OF_WORDS, _COST_OF_VECTORS = 5, 0.5, 1.0
+_MAX_TERMS = 30_000  # of each counter, for each column
+_BITS = 10  # of an embedding that are kept: the last ones vary with the size of the batch
+
+
+@saved_as("terms")
+class Terms(NamedTuple):
+    """The hashed terms that one counter keeps for one column, and their weights."""
+
+    kept: np.ndarray
+    idf: np.ndarray
+
+
+@saved_as("text features")
+class TextFeatures:
+    """TF-IDF of words, word pairs and runs of letters, beside the table's other columns."""
+
+    def __init__(self, schema: Schema, X: Table, columns: Sequence[int]) -> None:
+        """`columns` are the positions of the text in the table."""
+        self.schema, self.columns = schema, list(columns)
+        self.terms = [
+            [_common_terms(counter.transform(texts)) for counter in _COUNTERS]
+            for texts in self.texts(X)
+        ]
+        codes = Encoded(schema, X).codes
+        is_other = ~np.isin(schema.places, self.columns) & ~find_identifiers(schema, codes)
+        is_other[schema.protected] = False
+        self.others, self.features = np.flatnonzero(is_other), None
+        if is_other.any():
+            self.features = Features(codes[:, is_other], schema.categorical[is_other])
+            self.centre = self.features.standardise(codes[:, is_other]).mean(axis=0)
+
+    def texts(self, X: Table) -> list[list[str]]:
+        """Return the cells of each text column."""
+        columns = columns_of(X)
+        return [texts_of(columns[position]) for position in self.columns]
+
+    def words(self, column: int, texts: list[str]) -> sparse.csr_matrix:
+        """Return the features of texts from one of the text columns."""
+        blocks = []
+        for counter, terms in zip(_COUNTERS, self.terms[column], strict=True):
+            counts = counter.transform(texts)[:, terms.kept]
+            counts.data = (1 + np.log(counts.data)) * terms.idf[counts.indices]
+            blocks.append(normalize(counts))
+        return sparse.hstack(blocks, format="csr")
+
+    def views(self, X: Table, encoder: Encoder) -> Views:
+        """Return a sparse matrix of the words, and a dense one of the encoder's vectors."""
+        texts, others = self.texts(X), self._other_columns(X)
+        words = [self.words(k, column) for k, column in enumerate(texts)]
+        views = [sparse.hstack([*words, others], format="csr")]
+        if encoder is not None:
+            views.append(
+                np.hstack([*(_embed(encoder, column) for column in texts), others])
+            )
+        return views
+
+    def _other_columns(self, X: Table) -> np.ndarray:
+        if self.features is None:
+            return np.zeros((count_rows(X), 0))
+        numbers = self.features.standardise(Encoded(self.schema, X).codes[:, self.others])
+        return on_grid(
+            np.clip(numbers - self.centre, -4, 4) / np.sqrt(len(self.others)), _BITS
+        )
+
+
+def _common_terms(counts: sparse.csr_matrix) -> Terms:
+    n_rows = np.bincount(counts.indices, minlength=counts.shape[1])
+    kept = np.sort(
+        np.argsort(-n_rows, kind="stable")[
+            : np.clip(np.count_nonzero(n_rows), 1, _MAX_TERMS)
+        ]
+    )
+    return Terms(kept, 1 + np.log((1 + counts.shape[0]) / (1 + n_rows[kept])))
+
+
+def _embed(encoder: Encoder, texts: list[str]) -> np.ndarray:
+    """Return the encoder's vectors, at unit length."""
+    if is_detached(encoder):
+        raise NotFittedError(
+            "No encoder is attached. Attach the one of fit: with_model(model, "
+            "encoder=encoder)."
+        )
+    methods = [getattr(encoder, name, None) for name in ("encode", "transform")]
+    vectors = next(filter(None, methods), encoder)(texts)
+    vectors = vectors.toarray() if sparse.issparse(vectors) else vectors
+    vectors = np.asarray(
+        vectors.detach().cpu() if hasattr(vectors, "detach") else vectors, dtype=float
+    )
+    if vectors.ndim != 2 or len(vectors) != len(texts) or not np.isfinite(vectors).all():
+        raise ValueError(
+            "encoder must return a vector of finite numbers for each text; for "
+            f"{len(texts)} texts it returned the shape {vectors.shape}."
+        )
+    return on_grid(normalize(vectors), _BITS)
+
+
+@saved_as("linear")
+class Linear(NamedTuple):
+    """A score per class, scaled to be a logit."""
+
+    weights: np.ndarray
+    intercepts: np.ndarray
+
+    def scores(self, view: Any) -> np.ndarray:
+        return view @ self.weights + self.intercepts
+
+
+def fit_linear(
+    view: Any, labels: np.ndarray, n_classes: int, units: np.ndarray
+) -> tuple[Linear, np.ndarray]:
+    """Fit a support vector machine. Also return each row's out-of-fold scores.
+
+    Rows with the same value in `units` share a fold.
+    """
+    folds = np.random.default_rng(0).permutation(units.max() + 1)[units] % _FOLDS
+    held_out = np.zeros((len(labels), n_classes))
+    for fold in np.unique(folds):
+        out = folds == fold
+        held_out[out] = _fit_machine(view[~out], labels[~out], n_classes).scores(view[out])
+
+    def log_loss(scale: float) -> float:
+        return -special.log_softmax(scale * held_out, axis=1)[
+            np.arange(len(labels)), labels
+        ].mean()
+
+    scale = optimize.minimize_scalar(log_loss, bounds=(0.5, 10), method="bounded").x
+    weights, intercepts = _fit_machine(view, labels, n_classes)
+    return Linear(
+        on_grid(scale * weights, 12).astype(np.float32), scale * intercepts
+    ), scale * held_out
+
+
+def _fit_machine(view: Any, labels: np.ndarray, n_classes: int) -> Linear:
+    """Balance the classes, or every label that the model seldom gives looks doubtful."""
+    seen = np.unique(labels)
+    weights, intercepts = np.zeros((view.shape[1], n_classes)), np.full(n_classes, -1.0)
+    intercepts[seen] = 1
+    if len(seen) > 1:
+        cost = _COST_OF_WORDS if sparse.issparse(view) else _COST_OF_VECTORS
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)  # of many classes, or a loose fit
+            machine = LinearSVC(
+                C=cost, tol=0.01, dual=True, class_weight="balanced", random_state=0
+            ).fit(view, labels)
+        signs = np.array([-1, 1]) if len(seen) == 2 else 1  # two classes share one score
+        weights[:, seen], intercepts[seen] = (
+            machine.coef_.T * signs,
+            machine.intercept_ * signs,
+        )
+    return Linear(weights, intercepts)

@@ -1,0 +1,135 @@
+"""Linear imitations of a model that reads text, and linear models of its errors."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .._reference import ANY_OTHER, Replay, label_positions
+from .._saving import saved_as
+from .._student import ErrorModel, leads_of, measure_fidelity
+from .._table import Encoded, Schema, count_rows, hash_rows, take_rows
+from .._utils import Model, Table, class_positions
+from ..models import ask_labels, invalid_labels
+from ._features import Encoder, Linear, TextFeatures, Views, fit_linear
+
+MAX_TEXTS = 10_000
+
+
+@saved_as("text student")
+class TextStudent:
+    """Learns the model's labels for the reference rows. It makes up no row."""
+
+    def __init__(
+        self, model: Model, features: TextFeatures, X: Table, encoder: Encoder
+    ) -> None:
+        self.features, schema = features, features.schema
+        rows = np.sort(np.random.default_rng(0).permutation(count_rows(X))[:MAX_TEXTS])
+        predictions = ask_labels(model, take_rows(X, rows))
+        is_valid = ~invalid_labels(model, predictions)
+        X, predictions = (
+            take_rows(X, rows[is_valid]),
+            np.array(predictions[is_valid].tolist()),
+        )
+        labels, self.classes = label_positions(predictions)
+        encoded = Encoded(schema, X)
+        units = pd.factorize(hash_rows(encoded.codes, 0))[0]
+        self.models, left_out = _fit_views(
+            features.views(X, encoder), labels, len(self.classes), units
+        )
+        scores = np.mean(left_out, axis=0)
+        self.unit = float(np.median(np.abs(leads_of(scores, labels)))) or 1.0
+        self.fidelity = measure_fidelity(scores, labels)
+        # It has learned these rows by heart, so keep the scores that they would get if new.
+        self.seen = hash_rows(encoded.codes, 0)
+        self.seen_confidence = self.distances(scores, labels)
+        order = np.random.default_rng(0).permutation(len(labels))
+        self.replay = Replay.near_boundary(
+            schema,
+            encoded.true_codes[order],
+            predictions[order],
+            self.seen_confidence[order],
+        )
+
+    def scores(self, views: Views) -> np.ndarray:
+        """Return a score per row and class."""
+        return np.mean(
+            [model.scores(view) for model, view in zip(self.models, views, strict=True)],
+            axis=0,
+        )
+
+    @cached_property
+    def last_views(self) -> list[Any]:
+        """A slot for the last rows that were read, and their views. It is not saved."""
+        return [None]
+
+    def distances(
+        self, scores: np.ndarray, labels: np.ndarray, target: int = ANY_OTHER
+    ) -> np.ndarray:
+        """Return each label's lead over `target`, or over all others, as a distance."""
+        leads = leads_of(scores, labels, target) / self.unit
+        return np.logaddexp(0, 2 * leads) / 2 * (labels < len(self.classes))
+
+
+class TextReader(NamedTuple):
+    """A student, with the model and the encoder that a saved file may lack."""
+
+    student: TextStudent
+    model: Model
+    encoder: Encoder
+
+    def views(self, X: Table) -> Views:
+        """Return the rows' features. The last are kept, for the outcome models."""
+        features = self.student.features
+        key = (
+            features.texts(X),
+            Encoded(features.schema, X).codes.tobytes(),
+            id(self.encoder),
+        )
+        if (last := self.student.last_views[0]) is None or last[0] != key:
+            last = self.student.last_views[0] = key, features.views(X, self.encoder)
+        return last[1]
+
+    def assess(self, X: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the predictions, their positions among the classes, and the scores."""
+        predictions = ask_labels(self.model, X)
+        scores = self.student.scores(self.views(X))
+        return predictions, class_positions(predictions, self.student.classes), scores
+
+    def as_if_new(self, X: Table, confidence: np.ndarray) -> np.ndarray:
+        """Replace the confidence of rows that the student has learned by heart."""
+        student = self.student
+        seen = pd.Series(student.seen_confidence, student.seen).groupby(level=0).first()
+        kept = seen.reindex(
+            hash_rows(Encoded(student.features.schema, X).codes, 0)
+        ).to_numpy()
+        return np.where(np.isnan(kept), confidence, kept)
+
+
+@saved_as("text error model")
+class TextErrorModel(ErrorModel):
+    """Its outcome models read the rows' views, and not their codes."""
+
+    def _fit_outcomes(
+        self,
+        schema: Schema,
+        rows: Views,
+        truth: np.ndarray,
+        n_classes: int,
+        units: np.ndarray,
+    ) -> np.ndarray:
+        self.models, left_out = _fit_views(rows, truth, n_classes, units)
+        return np.array([left_out[0], left_out[-1]])
+
+    def _outcome_scores(self, rows: Views) -> np.ndarray:
+        scores = [model.scores(view) for model, view in zip(self.models, rows, strict=True)]
+        return np.array([scores[0], scores[-1]])
+
+
+def _fit_views(
+    views: Views, labels: np.ndarray, n_classes: int, units: np.ndarray
+) -> tuple[list[Linear], list[np.ndarray]]:
+    """Return a model of each view, and each one's out-of-sample scores."""
+    fits = [fit_linear(view, labels, n_classes, units) for view in views]
+    return [model for model, _ in fits], [scores for _, scores in fits]

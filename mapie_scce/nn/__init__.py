@@ -1,0 +1,8 @@
+"""Networks that are trained to abstain. Fitting one needs the `torch` extra."""
+
+from .._saving import publish
+from ._classifier import SelectionHead, SelectiveNetClassifier
+
+__all__ = ["SelectionHead", "SelectiveNetClassifier"]
+
+publish(__name__)

@@ -1,0 +1,288 @@
+"""A network that learns its labels and its selection together, and its confidence."""
+
+import copy
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import special
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_scalar, gen_batches
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .._saving import Saved
+from .._table import Schema, as_table, conform, read_table, shielded
+from .._utils import (
+    Device,
+    Model,
+    Seed,
+    Table,
+    atomic,
+    check_option,
+    draw_seed,
+    import_extra,
+)
+from ..confidence import BaseConfidence
+from ..models import innermost, reach
+
+_WIDTH, _DROPOUT, _WEIGHT_DECAY = 64, 0.2, 1e-3
+_ROWS_AT_ONCE = 8_192
+
+
+class SelectiveNetClassifier(ClassifierMixin, Saved, BaseEstimator):
+    """A neural network that is trained to know which rows to answer.
+
+    It takes numbers, best scaled. `predict` gives every row a label. To abstain, wrap it in
+    a selective classifier with `confidence=SelectionHead()`: alone it promises no coverage.
+
+    Parameters
+    ----------
+    module : torch.nn.Module, default=None
+        From a float32 batch of rows to a vector of features each. A copy is trained, with a
+        linear layer added. By default, two layers of 64 units with dropout.
+    loss : {"selectivenet", "self_adaptive", "defer"}, default="selectivenet"
+        Minimise the loss on a share `coverage` of the rows; abstain on rows that stay hard
+        to learn; or hand over rows that an expert gets right more often.
+    coverage : float in (0, 1], default=0.9
+        The share of rows that "selectivenet" is trained to answer.
+    device : str or torch.device, default=None
+        Where to train, by default the CPU. The fitted network is kept on the CPU.
+    random_state : int, RandomState or None, default=None
+        Seeds the new weights, the dropout and the order of the rows.
+    max_epochs : int, default=40
+        The passes over the rows. "self_adaptive" warms up for the first fifth.
+    batch_size : int, default=128
+        The rows in each step.
+    learning_rate : float, default=0.003
+        Adam's step size.
+
+    Attributes
+    ----------
+    module_ : torch.nn.Module
+        The fitted network, in float64. Its first outputs are the logits of the classes.
+    classes_ : ndarray
+        The labels.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray
+        Their names, if all are strings.
+
+    See Also
+    --------
+    SelectionHead : Reads its selection.
+    mapie_scce.DeferringClassifier : Defers for a model that is already trained.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> X, y = make_moons(600, noise=0.2, random_state=0)
+    >>> network = SelectiveNetClassifier(random_state=0).fit(X[:400], y[:400])
+    >>> network.score(X[400:], y[400:]) > 0.85
+    True
+    """
+
+    def __init__(
+        self,
+        module: Model = None,
+        *,
+        loss: str = "selectivenet",
+        coverage: float = 0.9,
+        device: Device = None,
+        random_state: Seed = None,
+        max_epochs: int = 40,
+        batch_size: int = 128,
+        learning_rate: float = 0.003,
+    ) -> None:
+        self.module = module
+        self.loss = loss
+        self.coverage = coverage
+        self.device = device
+        self.random_state = random_state
+        self.max_epochs = max_epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+
+    @atomic
+    def fit(
+        self, X: Table, y: ArrayLike, expert: ArrayLike | None = None
+    ) -> "SelectiveNetClassifier":
+        """Train the network. "defer" needs `expert`, the expert's label for every row."""
+        torch, skorch = import_extra("torch", "torch"), import_extra("skorch", "torch")
+        self._check_parameters(torch)
+        X, y = validate_data(self, X, y, dtype=np.float32, copy=True)
+        check_classification_targets(y)
+        self.classes_, truth = np.unique(y, return_inverse=True)
+        criterion, second_target = self._criterion(np.asarray(y), expert)
+        is_cuda = torch.device(self.device or "cpu").type == "cuda"
+        with torch.random.fork_rng(devices=None if is_cuda else []):
+            torch.manual_seed(draw_seed(self.random_state))
+            trainer = skorch.NeuralNet(
+                self._network(torch, X, criterion.n_outputs),
+                criterion,
+                optimizer=torch.optim.Adam,
+                optimizer__weight_decay=_WEIGHT_DECAY,
+                lr=self.learning_rate,
+                max_epochs=self.max_epochs,
+                batch_size=self.batch_size,
+                iterator_train__shuffle=True,
+                iterator_train__drop_last=len(X) > 1
+                and len(X) % self.batch_size == 1,  # for BatchNorm
+                train_split=None,
+                callbacks="disable",
+                device=self.device or "cpu",
+            ).fit(X, np.column_stack([truth, second_target]).astype(np.int64))
+        # In float32, a row's last digits would depend on the size of its batch.
+        self.module_, self._loss = trainer.module_.cpu().double().eval(), self.loss
+        self.module_.zero_grad()
+        if not all(weights.isfinite().all() for weights in self.module_.parameters()):
+            raise ValueError(
+                "Training diverged. Scale the columns, as StandardScaler does, or lower "
+                "learning_rate."
+            )
+        return self
+
+    def predict_proba(self, X: Table) -> np.ndarray:
+        """Return each row's class probabilities, whether or not it is selected."""
+        return special.softmax(self._outputs(X)[0], axis=1)
+
+    def predict(self, X: Table) -> np.ndarray:
+        """Return each row's likeliest label."""
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def _selection(self, X: Table) -> np.ndarray:
+        """Return the log odds of answering, as the loss defines them."""
+        logits, extra = self._outputs(X)
+        return {
+            "selectivenet": extra,
+            "self_adaptive": special.logsumexp(logits, axis=1) - extra,
+            "defer": logits.max(axis=1) - extra,
+        }[self._loss]
+
+    def _outputs(self, X: Table) -> tuple[np.ndarray, np.ndarray]:
+        """Return the logits of the classes, and the one output that follows them."""
+        check_is_fitted(self, "module_")
+        torch, X = (
+            import_extra("torch", "torch"),
+            validate_data(self, X, dtype=np.float64, reset=False),
+        )
+        with torch.no_grad():
+            blocks = [
+                self.module_(torch.tensor(X[rows].copy())).numpy()
+                for rows in gen_batches(len(X), _ROWS_AT_ONCE)
+            ]
+        outputs, n_classes = np.vstack(blocks), len(self.classes_)
+        return outputs[:, :n_classes], outputs[:, n_classes]
+
+    def _check_parameters(self, torch: Any) -> None:
+        check_option(self.loss, "loss", ("selectivenet", "self_adaptive", "defer"))
+        check_scalar(
+            self.coverage,
+            "coverage",
+            Real,
+            min_val=0,
+            max_val=1,
+            include_boundaries="right",
+        )
+        check_scalar(
+            self.learning_rate,
+            "learning_rate",
+            Real,
+            min_val=0,
+            include_boundaries="neither",
+        )
+        check_scalar(self.max_epochs, "max_epochs", Integral, min_val=1)
+        check_scalar(self.batch_size, "batch_size", Integral, min_val=2)
+        if self.module is not None and not isinstance(self.module, torch.nn.Module):
+            raise TypeError(
+                f"module must be an instance of torch.nn.Module; got {self.module!r}."
+            )
+
+    def _criterion(self, y: np.ndarray, expert: ArrayLike | None) -> tuple[Any, np.ndarray]:
+        """Return the loss, and what it needs of each row beside the true class."""
+        from ._losses import DeferLoss, SelectiveNetLoss, SelfAdaptiveLoss
+
+        n_classes, rows = len(self.classes_), np.arange(len(y))
+        if (expert is None) == (self.loss == "defer"):
+            raise ValueError(
+                'loss="defer" needs fit(X, y, expert=...), and no other loss takes expert.'
+            )
+        if self.loss == "selectivenet":
+            return SelectiveNetLoss(n_classes, self.coverage), rows
+        if self.loss == "self_adaptive":
+            return SelfAdaptiveLoss(n_classes, len(y), self.max_epochs // 5), rows
+        answers = np.asarray(expert, dtype=object)
+        if answers.shape != y.shape or not pd.Series(answers).isin(self.classes_).all():
+            raise ValueError(
+                f"expert must hold one of the labels {self.classes_.tolist()} for each of "
+                f"the {len(y)} rows. DeferringClassifier learns from answers with gaps."
+            )
+        return DeferLoss(n_classes), answers == y
+
+    def _network(self, torch: Any, X: np.ndarray, n_outputs: int) -> Any:
+        nn = torch.nn
+        if self.module is None:
+            body = nn.Sequential(
+                *(nn.Linear(X.shape[1], _WIDTH), nn.ReLU(), nn.Dropout(_DROPOUT)),
+                *(nn.Linear(_WIDTH, _WIDTH), nn.ReLU()),
+            )
+        else:
+            body = copy.deepcopy(self.module).cpu().float()
+        features = body.eval()(torch.tensor(X[:2]))
+        if features.ndim != 2:
+            raise ValueError(
+                "module must return a vector for each row; got the shape "
+                f"{tuple(features.shape)} for {len(X[:2])} rows."
+            )
+        return nn.Sequential(body, nn.Linear(features.shape[1], n_outputs))
+
+
+class SelectionHead(BaseConfidence):
+    """The selection that a `SelectiveNetClassifier` has learned, as log odds of answering.
+
+    Above 0 the network itself would answer. A rule sets its own threshold on this score.
+
+    Attributes
+    ----------
+    model_ : classifier
+        The network, or a Pipeline that ends in one.
+
+    See Also
+    --------
+    mapie_scce.SoftmaxResponse : The same network's largest probability, often as good.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> import mapie_scce as ms
+    >>> X, y = make_moons(1000, noise=0.3, random_state=0)
+    >>> clf = ms.ConformalSelectiveClassifier(
+    ...     SelectiveNetClassifier(coverage=0.8, random_state=0),
+    ...     coverage=0.8,
+    ...     confidence=SelectionHead(),
+    ...     random_state=0,
+    ... )
+    >>> bool(0.7 < clf.fit(X[:600], y[:600]).accept(X[600:]).mean() < 0.9)
+    True
+    """
+
+    @atomic
+    def fit(self, model: Model, X_reference: Table) -> "SelectionHead":
+        """Remember the network, and the columns of the table."""
+        if not isinstance(inner := innermost(model), SelectiveNetClassifier):
+            raise TypeError(
+                "SelectionHead needs a SelectiveNetClassifier, or a Pipeline that ends in "
+                f"one; got a {type(inner).__name__}. For other models, use SoftmaxResponse."
+            )
+        self.model_, self._schema = model, Schema(as_table(X_reference))
+        return self
+
+    def score_samples(self, X: Table) -> np.ndarray:
+        """Return each row's log odds of being answered."""
+        check_is_fitted(self)
+        X = conform(self._schema, read_table(self._schema, X, type(self).__name__))
+        network, X = reach(self.model_, shielded(X), "_selection")
+        return np.round(network._selection(X), 9)  # noqa: SLF001
