@@ -85,7 +85,7 @@ def rivals(texts, labels, X, predictions) -> dict:
         TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True),
         TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4), sublinear_tf=True),
     )
-    svm = make_pipeline(both, LinearSVC()).fit(texts, labels)
+    svm = make_pipeline(both, LinearSVC(class_weight="balanced")).fit(texts, labels)
     logistic = fit_vendor("TF-IDF", texts, labels)
     is_said, scores = predictions[:, None] == svm.classes_, svm.decision_function(X)
     margin = np.where(is_said, scores, -9).max(axis=1) - np.where(is_said, -9, scores).max(
@@ -108,6 +108,10 @@ def cell(folder: Path, data: str, name: str, seed: int) -> tuple[dict, list[dict
         scores |= {
             f"{kind}, {k}": s for k, s in rivals(X_fit, labels, X, predictions).items()
         }
+    own = fit_vendor("embeddings", X_fit, y_fit)
+    scores["own model, embeddings"] = (
+        own.predict_proba(X) * (predictions[:, None] == own.classes_)
+    ).sum(axis=1)
     reasons = []
     for method, confidence in {
         "TextDistance": ms.TextDistance(),

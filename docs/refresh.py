@@ -3,7 +3,8 @@
 python docs/refresh.py [PAGE ...]
 
 A `text` block after an example gets its output. An image after that gets its figure,
-or a screenshot of the HTML file of the same name.
+or a screenshot of the HTML file of the same name. The page on text needs banking77.csv,
+in the folder of public tables that CONTRIBUTING.md describes.
 """
 
 import contextlib
@@ -20,13 +21,16 @@ from pathlib import Path
 from matplotlib import pyplot as plt
 
 ROOT = Path(__file__).resolve().parents[1]
+SHARED = Path(os.environ.get("MAPIE_SCCE_SHARED", ROOT.parent / "shared")).resolve()
 PAGES = [
     page
     for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
     if "```python" in page.read_text("utf-8")
 ]
+SELF_CONTAINED = {"gallery.md", "index.md"}  # each example there runs when copied alone
 EXAMPLE = re.compile(
-    r"(?P<source>```python\n(?P<code>.*?)```\n)(?:\n```text\n.*?```\n)?"
+    r"(?P<source>```(?:python|\{literalinclude\} (?P<file>\S+))\n(?P<code>.*?)```\n)"
+    r"(?:\n```text\n.*?```\n)?"
     r"(?P<image>\n!\[[^\n]*\]\((?P<path>[^)]*)\)\n)?",
     re.DOTALL,
 )
@@ -38,9 +42,16 @@ def run_examples(page: Path, save_image: Callable[[Path], None]) -> str:
     sys.modules["example"] = module
 
     def run(example: re.Match) -> str:
-        included = re.fullmatch(r'--8<-- "(.*)"\n', code := example["code"])
+        if page.name in SELF_CONTAINED:
+            vars(module).clear()
+            module.__name__ = "example"
+        code = (
+            (page.parent / example["file"]).read_text()
+            if example["file"]
+            else example["code"]
+        )
         with contextlib.redirect_stdout(io.StringIO()) as printed:
-            exec((ROOT / included[1]).read_text() if included else code, vars(module))
+            exec(code, vars(module))
         if example["image"]:
             save_image(page.parent / example["path"])
         plt.close("all")
@@ -60,7 +71,9 @@ def save_image(path: Path) -> None:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 900, "height": 1220})
-        page.goto(Path(f"{path.stem}.html").resolve().as_uri() + "#row-1")
+        page.goto(Path(f"{path.stem}.html").resolve().as_uri())
+        for summary in page.locator("summary").all()[:1]:
+            summary.click()
         page.evaluate("scrollTo(0, 0)")
         page.screenshot(path=path)
 
@@ -69,5 +82,7 @@ if __name__ == "__main__":
     for page in [Path(name).resolve() for name in sys.argv[1:]] or PAGES:
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)
+            if page.name == "text.md":
+                shutil.copy(SHARED / "data" / "banking77.csv", folder)
             page.write_text(run_examples(page, save_image), "utf-8")
             os.chdir(ROOT)

@@ -1,10 +1,13 @@
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 from matplotlib import pyplot as plt
 
-from docs.refresh import PAGES, run_examples
+from docs.refresh import PAGES, ROOT, run_examples
+
+from .test_docstrings import NAMES
 
 
 def without_outputs(text):
@@ -18,7 +21,18 @@ def check_image(path):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_run_without_warnings_and_show_output(page, tmp_path, monkeypatch):
+def test_the_examples_run_without_warnings_and_show_output(
+    page, tmp_path, monkeypatch, request
+):
+    if page.name == "text.md":
+        shutil.copy(request.getfixturevalue("shared") / "data" / "banking77.csv", tmp_path)
     monkeypatch.chdir(tmp_path)
     fresh = run_examples(page, check_image)
     assert without_outputs(fresh) == without_outputs(page.read_text("utf-8"))
+
+
+def test_every_public_name_has_a_page():
+    listed = re.findall(
+        r"^   (\w+)$", (ROOT / "docs" / "api.md").read_text("utf-8"), re.MULTILINE
+    )
+    assert sorted(listed) == sorted(name.rpartition(".")[2] for name in NAMES)

@@ -17,11 +17,11 @@ class Cause(NamedTuple):
 
     name: str  # in the `cause` column of the decisions
     heading: str  # follows "Sent to review: "
-    # If given, the reason leads with this. It is a template over the confidence's columns,
-    # in which the format `:chance` words a probability.
-    risk: str = ""
+    note: str = ""  # a sentence to follow it, as a template over the confidence's columns
     # If given, the confidence supplies the factors, and this says where they come from.
     factors_from: str = ""
+    # If given, the heading of a row whose label is estimated to be more likely right.
+    mild_heading: str = ""
 
 
 LOW_CONFIDENCE = Cause("ambiguous", "low confidence")

@@ -24,6 +24,7 @@ _TOGETHER = (2, 3, 4, 6, 8, 12, 16)
 _HALVINGS = 5
 _MAX_UNDOS = 64
 _DIGITS_OF_CHANGE = (2, 3, 4, 6)
+_COARSEST_STEP = 0.15  # as a share of the column's scale
 
 
 def choose_changes(
@@ -177,6 +178,7 @@ def round_for_people(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows and their points with as few digits as `holds` allows."""
     domain, origin = batch.reference.domain, batch.codes
+    points, is_coarse = _coarsen(holds, batch, points)
     with np.errstate(invalid="ignore"):
         change = points - origin
     loose = (domain.grid == 0) & differs(origin, points) & np.isfinite(points)
@@ -186,7 +188,10 @@ def round_for_people(
     scale_decimals = np.maximum(3 - np.floor(np.log10(size)).astype(int), 0)
     leaves = (domain.grid == 0) & np.isfinite(origin) & ~np.isfinite(points)
     before, after = _round(origin, scale_decimals, leaves, origin), points.copy()
-    rows = np.flatnonzero(loose.any(axis=1))
+    before = _round(
+        origin, np.maximum(scale_decimals - 2, 0), loose & is_coarse[:, None], before
+    )
+    rows = np.flatnonzero(loose.any(axis=1) & ~is_coarse)
     for digits in _DIGITS_OF_CHANGE:
         decimals = (digits - 1 - np.floor(np.log10(size[rows]))).astype(int)
         for direction in (1, -1):  # away from the row first: that side has the label
@@ -204,6 +209,34 @@ def round_for_people(
             )
             rows, decimals = rows[~done], decimals[~done]
     return before, after
+
+
+def _coarsen(
+    holds: Test, batch: Batch, points: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Go on to the next round number, as from 5,044 to 5,100. Say where that holds."""
+    domain, origin = batch.reference.domain, batch.codes
+    moved = differs(origin, points) & np.isfinite(origin) & np.isfinite(points)
+    moved &= ~(domain.fixed | domain.linked | domain.categorical)
+    change = np.where(moved, points, 0) - np.where(moved, origin, 0)
+    step = np.maximum(_COARSEST_STEP * batch.reference.scale, np.abs(change) / 10)
+    decimals = -np.floor(np.log10(step)).astype(int)
+    moved &= 10.0**-decimals > domain.grid
+    rows = np.flatnonzero(moved.any(axis=1))
+    rounded = _round(
+        points + np.sign(change) * 0.4999 * 10.0**-decimals, decimals, moved, points
+    )
+    trial, is_coarse = (
+        batch.legalise(rounded[rows], rows),
+        np.zeros(len(points), dtype=bool),
+    )
+    if len(rows):
+        is_coarse[rows] = holds(trial, rows) & ~(
+            differs(trial, rounded[rows]) & moved[rows]
+        ).any(axis=1)
+    points = points.copy()
+    points[is_coarse] = trial[is_coarse[rows]]
+    return points, is_coarse
 
 
 def _round(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
+from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -9,19 +10,26 @@ import pandas as pd
 from .._reference import Domain, Link
 from .._table import Encoded, differs
 from .._utils import common_start
-from ..explanation import Change, Factor, show_value
+from ..explanation import Change, Factor, show_value, with_commas
 
 _FACTORS_PER_SIDE = 3
 _LEAST_SHARE = 0.1  # of the strongest factor, for another to be worth telling
 _MAX_TOLD = 3
+_EXTREME = 0.25  # the share of values that are called low, and high
 
 
 class Describer:
     """Words the cells of some rows. A link's columns are told as one."""
 
     def __init__(
-        self, encoded: Encoded, links: Sequence[Link], names: Mapping[Hashable, str]
+        self,
+        encoded: Encoded,
+        links: Sequence[Link],
+        names: Mapping[Hashable, str],
+        reference: np.ndarray | None = None,
     ) -> None:
+        """A number is called high or low against the codes of the `reference` rows."""
+        self.reference = reference
         self.encoded, self.schema, self.names = encoded, encoded.schema, names
         self.labels = self.schema.labels_with(names)
         self.values = self._cells(encoded.codes)
@@ -64,7 +72,7 @@ class Describer:
         ]
 
     def factors(
-        self, weights: np.ndarray, changes: Sequence[tuple[Change, ...]]
+        self, weights: np.ndarray, rivals: np.ndarray, changes: Sequence[tuple[Change, ...]]
     ) -> list[tuple[Factor, ...]]:
         """Return the few strongest factors on either side, the largest first."""
         weights = weights.copy()
@@ -72,8 +80,8 @@ class Describer:
             total = weights[:, link.columns].sum(axis=1)
             weights[:, link.columns] = 0
             weights[:, unit] = total
-        factors = []
-        for values, row_weights, changed in zip(self.values, weights, changes, strict=True):
+        factors, levels = [], self._levels()
+        for i, (row_weights, changed) in enumerate(zip(weights, changes, strict=True)):
             order = np.argsort(-np.abs(row_weights), kind="stable")
             order = order[
                 np.abs(row_weights[order]) > _LEAST_SHARE * np.abs(row_weights[order[0]])
@@ -84,9 +92,48 @@ class Describer:
             shown = order[np.isin(order, np.concatenate(sides))].tolist()
             # A value is rounded as in the change, so that it never reads two ways.
             told = {change.shown_feature: change.shown_value for change in changed}
-            named = [(*self._tell(j, values, 4), float(row_weights[j])) for j in shown]
-            factors.append(tuple(Factor(n, told.get(n, v), w) for n, v, w in named))
+            named = [(j, *self._tell(j, self.values[i], 4)) for j in shown]
+            factors.append(
+                tuple(
+                    Factor(
+                        name,
+                        told.get(name, value),
+                        float(row_weights[j]),
+                        rivals[i, j] if row_weights[j] < 0 else None,
+                        levels[i, j],
+                    )
+                    for j, name, value in named
+                )
+            )
         return factors
+
+    def _levels(self) -> np.ndarray:
+        """Say of each number whether it is low, typical or high."""
+        codes = self.encoded.codes
+        levels = np.full(codes.shape, "", dtype=object)
+        for j in np.flatnonzero(~self.schema.categorical):
+            known = np.zeros(0) if self.reference is None else self.reference[:, j]
+            known, at = (
+                np.sort(known[~np.isnan(known)]),
+                np.flatnonzero(~np.isnan(codes[:, j])),
+            )
+            if j in self.units or len(np.unique(known)) <= 2 or not len(at):
+                continue
+            below, up_to = (
+                known.searchsorted(codes[at, j], side) / len(known)
+                for side in ("left", "right")
+            )
+            words = (
+                ["low", "high"]
+                if isinstance(self.values[at[0], j], Real)
+                else ["early", "late"]
+            )
+            levels[at, j] = np.select(
+                [below + up_to < 2 * _EXTREME, below + up_to > 2 - 2 * _EXTREME],
+                words,
+                "typical",
+            ).tolist()
+        return levels
 
     def _cells(self, codes: np.ndarray) -> np.ndarray:
         """Return the user's values for these codes, by row and column."""
@@ -99,7 +146,8 @@ class Describer:
         """Return the name of a unit, and its value in a row."""
         link = self.units.get(unit)
         if link is None:
-            return self.labels[unit], show_value(values[unit], digits)
+            show = show_value if self.schema.categorical[unit] else with_commas
+            return self.labels[unit], show(values[unit], digits)
         columns = link.columns.tolist()
         start = common_start([str(self.schema.names[j]) for j in columns])
         stem = re.match(r"(.*\w)[_=:]+", start)

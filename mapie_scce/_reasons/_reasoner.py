@@ -211,9 +211,11 @@ class Reasoner:
             reference = self.search.reference
             lock = positions_of(reference.schema, self.request.lock, "lock")
             batch = Batch(reference.for_reasons(lock), X, predictions=labels)
-            describer = Describer(batch.encoded, reference.domain.links, names)
             background = reference.codes[:_ROWS_FOR_MEANS]
-            weights = find_factors(student, batch.codes, batch.labels, background)
+            describer = Describer(batch.encoded, reference.domain.links, names, background)
+            weights, favoured = find_factors(student, batch.codes, batch.labels, background)
+            rivals = np.array([*batch.classes.tolist(), None], dtype=object)
+            rivals = rivals[favoured.clip(max=len(batch.classes))]
             before, points = self._change(self.search, student, batch, accepted)
             shares = _shares(self.search, batch, points)
             changes = describer.changes(before, points, shares, batch.reference.domain)
@@ -222,11 +224,13 @@ class Reasoner:
         else:
             describer = Describer(Encoded(self.schema, X), [], names)
             weights, points = np.zeros(X.shape), describer.encoded.codes
+            rivals = np.full(X.shape, None)
             changes, new_labels = [()] * len(labels), [None] * len(labels)
         places = describer.schema.places
         if self.confidence and len(at := np.flatnonzero(has_own_factors)):
-            weights[at] = self.confidence.factors(take_rows(X, at), labels[at])[:, places]
-        order, factors = np.argsort(places), describer.factors(weights, changes)
+            own_weights, own_rivals = self.confidence.factors(take_rows(X, at), labels[at])
+            weights[at], rivals[at] = own_weights[:, places], own_rivals[:, None]
+        order, factors = np.argsort(places), describer.factors(weights, rivals, changes)
         return Reasons(
             changes,
             new_labels,

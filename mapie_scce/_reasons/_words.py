@@ -67,7 +67,12 @@ def reasons_in_words(
             for sign in (1, -1)
         ]
         factors = [
-            Factor(labels[w.column], show_value(w.text), w.weight)
+            Factor(
+                labels[w.column],
+                show_value(w.text),
+                w.weight,
+                w.rival if w.weight < 0 else None,
+            )
             for w in strong
             if w in sides[0] + sides[1]
         ]

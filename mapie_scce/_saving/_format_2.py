@@ -45,20 +45,19 @@ _DEFAULTS: dict[str, State] = {
         "_sample": None,
     },
 }
-_CHANCE = "a chance of being wrong estimated at {error_probability:chance}"
 _CAUSES: dict[str, State] = {
-    "ambiguous": {"heading": "too close to call"},
+    "ambiguous": {"heading": "too close to call", "mild_heading": "close to another label"},
     "capacity": {"heading": "among the least sure of its batch"},
     "costly": {
         "heading": "an error would be costly",
-        "risk": _CHANCE + ", and an expected cost of {expected_cost}",
+        "note": "The expected cost of answering is {expected_cost}.",
     },
     "deferred": {"heading": "a person is likelier to be right"},
     "no_counterfactual": {"heading": "confidence unknown"},
     "novel": {"heading": "unlike the known rows"},
     "outcomes": {
         "heading": "past outcomes contradict the model",
-        "risk": _CHANCE,
+        "mild_heading": "past outcomes raise a doubt",
         "factors_from": "past outcomes",
     },
     "uncertain": {"heading": "a large error is likely"},

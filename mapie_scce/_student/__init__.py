@@ -3,5 +3,5 @@
 from ._error_model import Doubts, ErrorModel, Inputs, rows_to_learn_from
 from ._estimate import estimate_distances, leads_of, measure_fidelity
 from ._slots import Slots
-from ._student import Student, find_factors
+from ._student import Student, favoured, find_factors
 from ._view import StudentView, view_of

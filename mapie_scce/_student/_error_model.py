@@ -137,15 +137,17 @@ class ErrorModel:
             from_outcomes,
         )
 
-    def factors(self, codes: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Return how far each cell speaks for the label, against the likeliest other."""
+    def factors(
+        self, codes: np.ndarray, labels: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return how far each cell speaks for the label, and each row's rival class."""
         cells, rows = self.slots.locate_rows(codes), np.arange(len(codes))
         scores = self.outcomes.scores(cells).sum(axis=0)
         mask = labels[:, None] == np.arange(scores.shape[1])
         effects = np.array([cells.read(mask) for mask in self.outcomes.effects])
         effects -= self.mean_effects[:, None]
         rivals = np.where(mask, -np.inf, scores).argmax(axis=1)
-        return effects[mask.argmax(axis=1), rows] - effects[rivals, rows]
+        return effects[mask.argmax(axis=1), rows] - effects[rivals, rows], rivals
 
     def _compress(self, base: np.ndarray) -> np.ndarray:
         """Centre the base confidence, and shrink its tails by a logarithm."""

@@ -106,11 +106,11 @@ def _typical_margin(scores: np.ndarray) -> float:
 
 def find_factors(
     student: Student, codes: np.ndarray, labels: np.ndarray, reference: np.ndarray
-) -> np.ndarray:
-    """Return each cell's effect, less its mean over the `reference` rows.
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each cell's effect, less its mean over `reference`, and the class it favours.
 
     It is the effect on the label's lead over the other classes, of which the likelier
-    count for more, in units of a typical margin.
+    count for more, in units of a typical margin. The favoured class is among those others.
     """
     slots, d = student.slots, codes.shape[1]
     is_predicted = labels[:, None] == np.arange(len(student.effects))
@@ -118,17 +118,29 @@ def find_factors(
     sides = is_predicted - special.softmax(others, axis=1)
     cells, known = slots.locate(codes), slots.locate(reference)
     active = np.mean(student.hidden(known) > 0, axis=0)
-    factors = np.zeros(codes.shape)
+    terms = np.zeros((len(student.effects), *codes.shape))  # by class, row and column
     for k, effects in enumerate(student.effects):
         slopes = student.first[:-1] @ (active * student.second[:, k])
         table = effects + slopes[slots.column] * student.inputs + slopes[student.flags]
-        factors += sides[:, [k]] * (cells.read(table) - known.read(table).mean(axis=0))
-    factors /= student.unit
+        terms[k] = (cells.read(table) - known.read(table).mean(axis=0)) / student.unit
     if student.trees is not None:
         parts = student.trees.contributions(*map(student.network_inputs, (cells, known)))
-        parts = np.einsum("rk,krf->rf", sides, parts) / student.tree_unit
-        factors += parts[:, :d]
+        terms += parts[..., :d] / student.tree_unit
         for slot in np.flatnonzero(student.flags < student.n_features - 1):
-            factors[:, slots.column[slot]] += parts[:, student.flags[slot]]
-        factors /= student.blend_unit
-    return np.where(slots.sizes > 0, np.round(factors, 9), 0)
+            terms[..., slots.column[slot]] += (
+                parts[..., student.flags[slot]] / student.tree_unit
+            )
+        terms /= student.blend_unit
+    factors = np.einsum("rk,krf->rf", sides, terms)
+    return np.where(slots.sizes > 0, np.round(factors, 9), 0), favoured(sides, terms)
+
+
+def favoured(sides: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """Return the other class that takes most from a label's lead, by row and factor.
+
+    `sides` is 1 for a row's label, and minus each other class's share of the rest. `terms`
+    are the factors' effects on the scores, by class, row and factor.
+    """
+    own = terms[sides.argmax(axis=1), np.arange(len(sides))]
+    losses = sides.T[..., None] * (own - terms)
+    return np.where(sides.T[..., None] > 0, -np.inf, losses).argmax(axis=0)

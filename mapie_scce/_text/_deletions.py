@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from .._student import favoured
 from .._table import WORD, column_values, conform, replace_column, take_rows
 from .._utils import Label, Table, class_positions
 from ..models import ask_labels, invalid_labels
@@ -17,6 +18,7 @@ _MAX_WORDS = 60  # of a row, that are weighed and may be deleted
 _MAX_WEIGHED_LENGTH = 2_000  # characters; in a longer text, each word is weighed alone
 _SINGLES = (slice(0, 1), slice(1, 3), slice(3, 6))  # of the ranking, tried in turn
 _TOGETHER = (2, 3, 4, 6, 9, 14, 24, _MAX_WORDS)
+_LAST_RESORTS = 16
 _MAX_PUT_BACK = 80  # queries
 
 
@@ -26,6 +28,7 @@ class Weighed(NamedTuple):
     column: int  # among the text columns
     text: str
     weight: float  # how far it speaks for the model's label
+    rival: Label = None  # the other label that it favours most
 
 
 class Deletion(NamedTuple):
@@ -125,6 +128,11 @@ def _search(n_words: int, *, may_empty: bool) -> _Search:
     for size in sorted({min(size, most) for size in _TOGETHER if most > 1}):
         if (yield [frozenset(range(size))])[0]:
             return (yield from _put_back(frozenset(range(size))))
+    # The student's order has failed. Try more words alone, and then all words but one.
+    few, everything = range(min(n_words, _LAST_RESORTS)), frozenset(range(n_words))
+    for sets in [frozenset([k]) for k in few], [everything - {k} for k in few]:
+        if most > 0 and all(sets) and any(flips := (yield sets)):
+            return (yield from _put_back(sets[flips.index(True)]))
     return frozenset()
 
 
@@ -167,6 +175,11 @@ def _weigh(
                     effects = features.words(k, [text, *variants]) @ weights[k]
                     effects = effects[0] - effects[1:]
                 falls = np.round(effects @ sides / student.unit, 9).tolist()
-                words += [Weighed(k, *pair) for pair in zip(spellings, falls, strict=True)]
+                rivals = student.classes[
+                    favoured(sides[None], effects.T[:, None])[0]
+                ].tolist()
+                words += [
+                    Weighed(k, *word) for word in zip(spellings, falls, rivals, strict=True)
+                ]
         result.append(sorted(words, key=lambda word: -word.weight)[:_MAX_WORDS])
     return result

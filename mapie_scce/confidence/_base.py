@@ -22,7 +22,7 @@ from ..explainers import BoundarySearch, Search
 # From the rows' predictions to the thresholds that their confidences must reach.
 Thresholds: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
-TOO_CLOSE = Cause("ambiguous", "too close to call")
+TOO_CLOSE = Cause("ambiguous", "too close to call", mild_heading="close to another label")
 DISTANCE = "distance to another label"
 
 
@@ -123,10 +123,13 @@ class Searches(Protocol):
 
 @runtime_checkable
 class HasFactors(Protocol):
-    def _factors_of(self, X: Table, predictions: np.ndarray) -> np.ndarray:
-        """Return how far each cell speaks for the prediction, in the table's order.
+    def _factors_of(
+        self, X: Table, predictions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return how far each cell speaks for the prediction, and each row's rival label.
 
-        It is called for the rows whose `Cause` has `factors_from`.
+        The cells are in the table's order. It is called for the rows whose `Cause` has
+        `factors_from`.
         """
 
 

@@ -54,13 +54,17 @@ from ._using import BoundConfidence, fit_confidence, prepare_confidence
 
 _SUSPICIOUS_RUN = 20  # of right answers, with no wrong one
 _POPULATION_ROWS = 1_000
-_CHANCE = "a chance of being wrong estimated at {error_probability:chance}"
 _CAUSES = (
-    Cause("outcomes", "past outcomes contradict the model", _CHANCE, "past outcomes"),
+    Cause(
+        "outcomes",
+        "past outcomes contradict the model",
+        factors_from="past outcomes",
+        mild_heading="past outcomes raise a doubt",
+    ),
     Cause(
         "costly",
         "an error would be costly",
-        _CHANCE + ", and an expected cost of {expected_cost}",
+        "The expected cost of answering is {expected_cost}.",
     ),
 )
 # The factors of a text are always its words, as the student weighs them.
@@ -364,9 +368,14 @@ class OutcomeConfidence(BaseConfidence):
         exposures = self._exposures(self._schema, X)
         return doubts, np.where(np.isnan(exposures), np.inf, expected * exposures)
 
-    def _factors_of(self, X: Table, predictions: np.ndarray) -> np.ndarray:
+    def _factors_of(
+        self, X: Table, predictions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         codes, labels = Encoded(self._schema, X).codes, self._positions(predictions)
-        return self._errors.factors(codes, labels)[:, np.argsort(self._schema.places)]
+        weights, rivals = self._errors.factors(codes, labels)
+        return weights[:, np.argsort(self._schema.places)], self.classes_[
+            rivals.clip(max=len(self.classes_) - 1)
+        ]
 
     def _report_on(self, rows: Assessment) -> None:
         self._base.report(rows)

@@ -169,7 +169,7 @@ class BoundConfidence:
         if isinstance(self.confidence, Reports):
             self.confidence._report_on(rows)
 
-    def factors(self, X: Table, predictions: np.ndarray) -> np.ndarray:
+    def factors(self, X: Table, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the confidence's own factors, for rows whose cause has them."""
         return cast(HasFactors, self.confidence)._factors_of(X, predictions)
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._calibration import NOVEL, Cause
+from .._calibration import INVALID, NOVEL, Cause
 from .._saving import saved_as
 from .._utils import Cell, Label, Table
 
@@ -28,6 +28,8 @@ class Factor(NamedTuple):
     shown_feature: str
     shown_value: str
     weight: float  # positive for the prediction
+    rival: Label = None  # the label that it points to, if it is against the prediction
+    level: str = ""  # of a number among the reference rows: "low", "typical" or "high"
 
 
 @saved_as("word")
@@ -75,9 +77,9 @@ class Facts(NamedTuple):
         return self.cause is not None and self.cause.name == NOVEL.name
 
     @property
-    def risk(self) -> str:
-        """The cause's template, if the reason leads with a risk."""
-        return self.cause.risk if self.cause else ""
+    def error_probability(self) -> float | None:
+        """The estimated chance that the prediction is wrong, if the confidence has one."""
+        return None if self.cause == INVALID else self.columns.get("error_probability")
 
     @property
     def factors_from(self) -> str:

@@ -11,7 +11,15 @@ from matplotlib.figure import FigureBase
 
 from .._utils import literal
 from ._facts import Facts
-from ._wording import describe, factors_title, leaning, outcome_of_change, subject, verdict
+from ._wording import (
+    describe,
+    factors_title,
+    model_says,
+    outcome_of_change,
+    points_to,
+    value_of,
+    verdict,
+)
 
 _MAX_CHANGES = 40
 _LINE_INCHES = 0.19
@@ -45,17 +53,18 @@ def draw(facts: Facts, calibration_scores: np.ndarray, fig: FigureBase | None) -
 
 def _draw_factors(ax: Axes, facts: Facts) -> None:
     style = {"va": "center", "size": 9, **literal()}
-    title = f"{factors_title(facts)}, for and against {subject(facts)}"
+    title = f"{factors_title(facts)}, and what each points to"
     ax.set_title(_wrap(title, 85, 1), loc="left", size=11, **literal())
-    ax.set(xlim=(0, 1), ylim=(len(facts.factors) - 0.5, -1))
+    ax.set(xlim=(0, 1), ylim=(len(facts.factors) - 0.5, -0.5))
     ax.set_axis_off()
-    ax.text(0.77, -0.75, "against", ha="right", color="0.35", **style)
-    ax.text(0.79, -0.75, "for", color="0.35", **style)
     ax.axvline(0.78, color="0.5", lw=0.8)
     for y, factor in enumerate(facts.factors):
         ax.axhline(y - 0.5, color="0.88", lw=0.8)
         ax.text(0, y, _wrap(factor.shown_feature, 30, 2), **style)
-        ax.text(0.31, y, _wrap(factor.shown_value, 28, 2), **style)
+        ax.text(0.31, y, _wrap(value_of(factor), 28, 2), **style)
+        side = -1 if factor.weight > 0 else 1  # the label stands across from its bar
+        label = _wrap(points_to(facts, factor), 20, 2)
+        ax.text(0.78 + 0.01 * side, y, label, ha="left" if side > 0 else "right", **style)
         length = 0.2 * factor.weight / abs(facts.factors[0].weight)
         ax.barh(
             y, length, height=0.4, left=0.78, color="#3d6ea5" if length > 0 else "#b4500f"
@@ -117,7 +126,7 @@ def _draw_changes(
     ax: Axes, facts: Facts, rows: list[tuple[list[str], float]], lines: list[float]
 ) -> None:
     these = "this change" if len(rows) == 1 else "these changes"
-    title = f"{leaning(facts)}. It {outcome_of_change(facts)} with {these}"
+    title = f"{model_says(facts)}. It {outcome_of_change(facts)} with {these}"
     style = {"va": "center", "size": 9, **literal()}
     ax.set_title(_wrap(f"{title} (not advice)", 85, 2), loc="left", size=11, **literal())
     ax.set(xlim=(0, 1), ylim=(sum(lines) + 1.5, 0))

@@ -12,14 +12,16 @@ from .._html import render, render_fragment
 from .._utils import Label, PageDetails
 from ._facts import Facts
 from ._wording import (
+    CAUTION,
     at_a_glance,
     cause_of,
     describe,
     factors_title,
-    leaning,
+    model_says,
     outcome_of_change,
+    points_to,
     show_label,
-    subject,
+    value_of,
 )
 
 _SECTIONS = {
@@ -47,7 +49,7 @@ def render_review(
 ) -> str:
     """The entries come in the order of the page."""
     rows = [entry.facts for entry in entries]
-    leanings, causes = (
+    labels, causes = (
         _numbered([show_label(f.prediction) if classes else "" for f in rows]),
         _numbered(list(map(cause_of, rows))),
     )
@@ -71,11 +73,13 @@ def render_review(
         "numericIndex": list(map(_are_numbers, levels)),
         "classes": list(map(str, classes)),
         "numericClasses": _are_numbers(classes),
-        "leanings": leanings[1],
+        "labels": labels[1],
         "causes": causes[1],
+        "blamed": [[] if facts.accepted else _blamed(facts) for facts in rows],
+        "columns": [name for name, _ in entries[0].values] if entries else [],
     }
     filters = [
-        ("leaning", "The model's label", leanings[0]),
+        ("leaning", "The model's label", labels[0]),
         ("cause", "Why it is here", causes[0]),
     ]
     return render(
@@ -95,7 +99,7 @@ def render_preview(entries: Sequence[Entry], limit: int) -> str:
 
 
 def render_card(entry: Entry) -> str:
-    return render_fragment("card.html", row=Card.of(entry, 1))
+    return render_fragment("card.html", row=Card.of(entry, 1), caution=CAUTION)
 
 
 def in_page_order(rows: Sequence[Facts], p_values: np.ndarray) -> list[int]:
@@ -113,10 +117,10 @@ class Card(NamedTuple):
     number: int
     facts: Facts
     values: list[tuple[str, list[str]]]
-    leaning: str
+    says: str
     glance: str
     factors_title: str
-    factors: list[tuple[Any, str, float]]
+    factors: list[tuple[str, str, str, float]]
     change_title: str
     text: str
     standing: str
@@ -126,8 +130,9 @@ class Card(NamedTuple):
         facts, share = entry.facts, entry.standing
         factors = [
             (
-                f,
-                f"{'for' if f.weight > 0 else 'against'} {subject(facts)}",
+                f.shown_feature,
+                value_of(f),
+                points_to(facts, f),
                 abs(f.weight / facts.factors[0].weight),
             )
             for f in facts.factors
@@ -136,14 +141,14 @@ class Card(NamedTuple):
             number,
             facts,
             entry.values,
-            leaning(facts),
+            model_says(facts),
             at_a_glance(facts),
             f"{factors_title(facts)}, as a share of the strongest",
             factors,
             f"The model {outcome_of_change(facts)} with this change"
             if facts.changes
             else "",
-            describe(facts),
+            describe(facts, caution=False),
             _standing(share),
         )
 
@@ -163,7 +168,7 @@ def _contents(entries: Sequence[Entry], limit: int | None = None) -> dict[str, A
         for name, (heading, note) in _SECTIONS.items()
     ]
     blamed = Counter(c for e in entries if not e.facts.accepted for c in _blamed(e.facts))
-    return {"sections": sections, "blamed": blamed.most_common()}
+    return {"sections": sections, "blamed": blamed.most_common(), "caution": CAUTION}
 
 
 def _standing(share: float) -> str:
@@ -184,7 +189,7 @@ def _blamed(facts: Facts) -> list[str]:
     """Return the columns that a rejected row is counted under."""
     if facts.is_novel:
         return [column for column, _ in facts.unusual]
-    if facts.risk:
+    if facts.factors_from:
         return [factor.shown_feature for factor in facts.factors if factor.weight < 0][:1]
     return [change.shown_feature for change in facts.shown_changes]
 

@@ -1,6 +1,6 @@
-"""Sentences that a loan officer can read."""
+"""Sentences that a reviewer can read at a glance."""
 
-import string
+import re
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -9,7 +9,10 @@ import pandas as pd
 
 from .._calibration import INVALID
 from .._utils import Cell, Label
-from ._facts import Facts
+from ._facts import Change, Factor, Facts
+
+CAUTION = "This describes the model, and is not advice."
+_KNIFE_EDGE = 0.03  # as a share of the value
 
 
 def show_value(value: Cell, digits: int | None = None) -> str:
@@ -32,21 +35,37 @@ def show_label(label: Label) -> str:
     return show_value(label, 4)  # a regressor's has many digits
 
 
+def with_commas(value: Cell, digits: int | None = None) -> str:
+    """As `show_value`, for a quantity: thousands are marked, unless it may be a year."""
+    text = show_value(value, digits)
+    whole = re.match(r"-?\d{4,}(?=\.\d*$|$)", text)
+    if whole is None or re.fullmatch(r"(19|20)\d\d", text):
+        return text
+    return f"{int(whole[0]):,}{text[whole.end() :]}"
+
+
 def verdict(facts: Facts) -> str:
     """Return the heading: the answer, or why the row goes to review."""
     if facts.spot_check:
-        return f"Spot check of the answer {show_label(facts.prediction)}"
+        return "Spot check: picked at random, to measure the error"
     if facts.cause is None:
         return f"Answer: {show_label(facts.prediction)}"
-    return f"Sent to review: {facts.cause.heading}"
+    is_mild = facts.error_probability is not None and facts.error_probability < 0.5
+    return (
+        f"Sent to review: {(is_mild and facts.cause.mild_heading) or facts.cause.heading}"
+    )
 
 
-def leaning(facts: Facts) -> str:
-    """Return the sentence on the model's own label."""
+def model_says(facts: Facts) -> str:
+    """Return the sentence on the model's own label, and on how likely that is wrong."""
     if facts.cause == INVALID:
         return f"The model replied {show_label(facts.prediction)}"
-    verb = "says" if facts.accepted else "leans to"
-    return f"The model {verb} {show_label(facts.prediction)}"
+    text = f"The model says {show_label(facts.prediction)}"
+    if facts.error_probability is None:
+        return text
+    chance = f"{facts.error_probability:.0%}"
+    chance = {"0%": "under 1%", "100%": "over 99%"}.get(chance, f"about {chance}")
+    return f"{text} (chance that it is wrong: {chance})"
 
 
 def cause_of(facts: Facts) -> str:
@@ -58,15 +77,11 @@ def cause_of(facts: Facts) -> str:
 
 def at_a_glance(facts: Facts) -> str:
     """Return the cause, and the one sentence that says most about it."""
-    if facts.is_novel:
-        gist = _novelty(facts)
-    elif facts.risk:
-        against = next((f for f in facts.factors if f.weight < 0), None)
-        gist = f"It has {_risk(facts)}."
-        if against:
-            gist += f" Most against it: {against.shown_feature} is {against.shown_value}."
+    against = [factor for factor in facts.factors if factor.weight < 0]
+    if facts.factors_from and against:
+        gist = _pointing(facts, against[:1])
     else:
-        gist = "" if facts.kind == "none" else _change(facts)
+        gist = _note(facts) or ("" if facts.kind == "none" else _change(facts))
     return f"{cause_of(facts)}. {gist}".strip()
 
 
@@ -83,44 +98,44 @@ def outcome_of_change(facts: Facts) -> str:
     }[facts.kind]
 
 
-def subject(facts: Facts) -> str:
-    """Return what the factors speak for or against."""
+def points_to(facts: Facts, factor: Factor) -> str:
+    """Return what a factor points to: a label, or else a decision."""
     if facts.kind == "handover":
-        return "answering" if facts.accepted else "review"
-    return show_label(facts.prediction)
+        return "answering" if facts.accepted == (factor.weight > 0) else "review"
+    label = facts.prediction if factor.weight > 0 else factor.rival
+    return "another label" if label is None else show_label(label)
 
 
-def describe(facts: Facts) -> str:
-    """Return the whole reason, as a paragraph."""
-    opening = leaning(facts)
-    sentences = [f"{verdict(facts)}.", _novelty(facts) if facts.is_novel else ""]
-    if facts.risk:
-        sentences += [f"{opening}, with {_risk(facts)}.", _factors(facts), _change(facts)]
-    elif facts.kind == "counterfactual" and facts.changes:
-        other = show_label(facts.counterfactual_label)
-        sentences += [
-            f"{opening}, but would say {other} {_if(facts)}.",
-            _factors(facts),
-        ]
-    else:
-        sentences += [f"{opening}.", _change(facts), _factors(facts)]
-    if facts.changes:
-        sentences.append("This describes the model, and is not advice.")
+def value_of(factor: Factor) -> str:
+    """Return a factor's value, and whether that is high or low."""
+    return factor.shown_value + (f" ({factor.level})" if factor.level else "")
+
+
+def describe(facts: Facts, *, caution: bool = True) -> str:
+    """Return the whole reason, as a paragraph. A page gives the `caution` only once."""
+    factors = sorted(
+        facts.factors, key=lambda f: (f.weight < 0) != bool(facts.factors_from)
+    )
+    parts = [_change(facts), _pointing(facts, factors)]
+    sentences = [
+        f"{model_says(facts)}.",
+        "Answered." if facts.accepted and not facts.spot_check else f"{verdict(facts)}.",
+        _note(facts),
+        *(parts[::-1] if facts.factors_from else parts),
+        CAUTION if caution and facts.changes else "",
+    ]
     return " ".join(filter(None, sentences))
 
 
-class _RiskFormatter(string.Formatter):
-    """Fills a cause's template, with numbers as people read them."""
-
-    def format_field(self, value: Cell, format_spec: str) -> str:
-        if format_spec != "chance":
-            return show_value(value, 3)
-        chance = f"{value:.0%}"
-        return {"0%": "under 1%", "100%": "over 99%"}.get(chance, chance)
-
-
-def _risk(facts: Facts) -> str:
-    return _RiskFormatter().format(facts.risk, **facts.columns)
+def _note(facts: Facts) -> str:
+    """Return the sentence that goes with the cause, if it has one."""
+    if not facts.is_novel:
+        shown = {name: with_commas(value, 3) for name, value in facts.columns.items()}
+        return facts.cause.note.format(**shown) if facts.cause else ""
+    if not facts.unusual:
+        return "No single value is rare, but their combination is."
+    values = [f"{column} is {value}" for column, value in facts.unusual]
+    return f"It is unusual that {listed(values)}."
 
 
 def _change(facts: Facts) -> str:
@@ -129,9 +144,7 @@ def _change(facts: Facts) -> str:
     if facts.cause == INVALID:
         return "That is none of its classes, so it counts as no answer."
     if facts.kind == "none":
-        return (
-            "This confidence comes from no search, so there is no counterfactual to show."
-        )
+        return "No change was searched for: pass explainer= to get one."
     if facts.kind == "handover":
         if not facts.changes:
             return "The search found no allowed change that alters this decision."
@@ -159,30 +172,19 @@ def factors_title(facts: Facts) -> str:
     return f"Factors in {facts.factors_from}" if facts.factors_from else "Estimated factors"
 
 
-def _factors(facts: Facts) -> str:
-    """Return the sentences on what speaks for and against."""
-    sides = {
-        side: [
-            f.shown_value if facts.words else f"{f.shown_feature} is {f.shown_value}"
-            for f in facts.factors
-            if f.weight * sign > 0
-        ]
-        for side, sign in (("for", 1), ("against", -1))
-    }
-    told = [(side, listed(parts)) for side, parts in sides.items() if parts]
-    if not told:
-        return ""
-    (side, first), *rest = told[::-1] if facts.factors_from else told
-    text = f"{factors_title(facts)} {side} {subject(facts)}: {first}."
-    return text + "".join(f" {side.capitalize()} it: {parts}." for side, parts in rest)
-
-
-def _novelty(facts: Facts) -> str:
-    """Return the sentence on what is strange about a novel row."""
-    if not facts.unusual:
-        return "No single value is rare, but their combination is."
-    values = [f"{column} is {value}" for column, value in facts.unusual]
-    return f"It is unusual that {listed(values)}."
+def _pointing(facts: Facts, factors: Sequence[Factor]) -> str:
+    """Return a sentence for each label that these factors point to."""
+    told: dict[str, list[str]] = {}
+    for factor in factors:
+        name = "" if facts.words else f"{factor.shown_feature} is "
+        told.setdefault(points_to(facts, factor), []).append(name + value_of(factor))
+    opening = "Words pointing" if facts.words else "Pointing"
+    if facts.factors_from:
+        opening = f"In {facts.factors_from}, pointing"
+    return " ".join(
+        f"{'Pointing' if k else opening} to {label}: {listed(parts)}."
+        for k, (label, parts) in enumerate(told.items())
+    )
 
 
 def _if(facts: Facts) -> str:
@@ -200,18 +202,30 @@ def _if(facts: Facts) -> str:
 
 def _conditions(facts: Facts) -> str:
     """Word the changes, to follow "if"."""
-    text = listed(
-        [
-            f"{c.shown_feature} were {c.shown_counterfactual} instead of {c.shown_value}"
-            for c in facts.shown_changes
-        ]
-    )
+    text = listed([f"{c.shown_feature} were {_instead(c)}" for c in facts.shown_changes])
     derived = [
         f"{c.shown_feature} {c.shown_counterfactual}"
         for c in facts.changes
         if c.role == "derived"
     ]
     return f"{text} (which makes {listed(derived)})" if derived else text
+
+
+def _instead(change: Change) -> str:
+    """Word one change as a person would. Its new value is one that the model was given."""
+    old, new = change.shown_value, change.shown_counterfactual
+    if not all(re.fullmatch(r"-?[\d,.]+", text) for text in (old, new)):
+        return f"{new} instead of {old}"
+    before, after = (float(text.replace(",", "")) for text in (old, new))
+    is_round = len(old.replace(",", "").replace(".", "").strip("-0")) <= 2
+    if (
+        is_round
+        and change.value == before
+        and abs(after - before) < _KNIFE_EDGE * abs(before)
+    ):
+        return f"just {'above' if after > before else 'below'} {old}, at {new}"
+    is_rounded = after != 0 and (after % 100 == 0 or after % 1 != 0)
+    return f"{'about ' * is_rounded}{new} instead of {old}"
 
 
 def listed(parts: Sequence[str]) -> str:

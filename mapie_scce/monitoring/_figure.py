@@ -108,6 +108,6 @@ def _columns(ax: Axes, history: pd.DataFrame, promises: Promises) -> list[Any]:
 PANELS = {
     "Rows sent to review": ("review_rate", _review_rate),
     "Error among the answers": ("error", _error),
-    "Stored rows with another label": ("model", _model),
+    "Model check: rows whose label changed": ("model", _model),
     "Largest shift of a column": ("column", _columns),
 }

@@ -39,6 +39,8 @@ class Record(NamedTuple):
     outcomes: np.ndarray | None = None
     error_alarm: str = ""
     name: str | None = None
+    columns: tuple[str, ...] = ()  # those with an alarm
+    date: str = ""  # when it was recorded in the ledger, or else checked
 
 
 def tabulate(records: Sequence[Record], classes: np.ndarray) -> pd.DataFrame:

@@ -6,6 +6,7 @@ import functools
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from datetime import datetime, timezone
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
@@ -389,7 +390,9 @@ class Monitor(Saved):
             X = assessor_of(self.clf).schema.align(
                 in_container(stored.rows(), stored.layout["rows"])
             )
-            report = self._check_batch(X, decided, check_model, stored.kept)
+            report = self._check_batch(
+                X, decided, check_model, stored.kept, stored.record.time[:10]
+            )
             yield replace(
                 report, notes=[note for note in report.notes if note != NO_OUTCOMES]
             )
@@ -409,6 +412,7 @@ class Monitor(Saved):
         decided: Decisions,
         check_model: Callable[[], ModelCheck | None],
         kept: np.ndarray | None = None,
+        date: str = "",
     ) -> Report:
         """Test one batch and note it. X holds its `kept` rows: by default, all."""
         assessor, calibration = assessor_of(self.clf), self._calibration
@@ -440,6 +444,8 @@ class Monitor(Saved):
             else np.nan,
             kinds=tuple(dict.fromkeys(alarm.kind for alarm in alarms)),
             texts=summarise(alarms),
+            columns=tuple(str(alarm.column) for alarm in alarms if alarm.kind == "column"),
+            date=earlier.date or date or datetime.now(timezone.utc).date().isoformat(),
             outcomes=earlier.outcomes,
             error_alarm=earlier.error_alarm,
         )
@@ -570,7 +576,7 @@ def _model_alarms(check: ModelCheck | None) -> list[Alarm]:
     if not (check and check.share):
         return []
     text = (
-        f"The model has changed: {check.share:.1%} of the stored rows, half of them near "
-        f"the boundary, get another label. Fit again. {check.advice}"
+        f"The model has changed: {check.share:.1%} of the rows kept from fit, half of "
+        f"them near the boundary, now get another label. Fit again. {check.advice}"
     )
     return [Alarm("model", None, text.strip())]

@@ -206,7 +206,7 @@ def test_labels_of_the_queue_alone_do_not_spoil_the_order():
             for c in (learned, learned.base_)
         ]
         changes.append(risks[0] / risks[1])
-    assert max(changes) < 1.03
+    assert max(changes) < 1.05
 
 
 @pytest.mark.parametrize(

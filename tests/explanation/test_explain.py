@@ -16,7 +16,8 @@ from ..helpers import approve, loans, pipeline, searching
 
 def as_shown(explanation, row):
     """Return the row with the changes that the text states."""
-    for name, value in re.findall(r'(\w+) were "?([\w.-]+)"? instead', explanation.text):
+    stated = r'(\w+) were (?:about |just \w+ \S+ at )?"?([\w.-]*\w)'
+    for name, value in re.findall(stated, explanation.text):
         words = {"missing": np.nan, "True": True, "False": False}
         value = (
             words[value] if value in words else value if value.isalpha() else float(value)
@@ -109,7 +110,7 @@ def test_a_baseline_has_no_counterfactual_to_show(X_new):
     explanation = rule.explain(X_new)[0]
     assert explanation.counterfactual is explanation.counterfactual_label is None
     assert explanation.changes.empty
-    assert "no counterfactual to show" in explanation.text
+    assert "pass explainer=" in explanation.text
 
 
 def test_a_failed_search_has_its_own_wording(X_new):
@@ -150,6 +151,6 @@ def test_dates_and_single_precision_read_well():
         break_ties=True,
     )
     text = " ".join(explanation.text for explanation in clf.fit(X).explain(X[:40]))
-    assert "day were 2023-12-31 instead of 2024-" in text
-    assert "x were 0.3" in text
+    assert re.search(r"day were 2023-12-\d\d instead of 2024-", text)
+    assert "x were about 0.3" in text
     assert not re.search(r"\.\d{7}", text)

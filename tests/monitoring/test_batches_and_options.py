@@ -1,4 +1,5 @@
 import io
+import re
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,7 @@ from hypothesis import given, settings, strategies as st
 
 import mapie_scce as ms
 
-from ..helpers import FirstColumn, approve, first_is_positive, loans, normal
+from ..helpers import FirstColumn, approve, estimating, first_is_positive, loans, normal
 
 
 def watching(X, y=None, **options):
@@ -243,3 +244,17 @@ def test_adapting_still_reports_the_shift_and_offers_no_bound():
     assert "review_rate" in [alarm.kind for alarm in report.alarms]
     with pytest.raises(ValueError, match="moved the threshold"):
         monitor.clf.error_bound()
+
+
+def test_the_banner_says_what_moved_since_when_and_what_to_do():
+    clf = ms.ConformalSelectiveClassifier(
+        approve, confidence=estimating(fit_queries=600), random_state=0
+    ).fit(loans(2000)[0])
+    monitor = ms.Monitor(clf)
+    for night, is_broken in enumerate([True, False, True, True]):
+        X = loans(500, seed=night + 1)[0]
+        X = X.assign(age=-1) if is_broken else X
+        monitor.update(X, clf.decide(X).assign(batch=f"n{night}"))
+    banner = monitor.to_html().split('class="verdict broken"')[1]
+    assert re.search(r"column age has moved, since batch n2 \(\d{4}-\d\d-\d\d\)", banner)
+    assert "Check how it is produced" in banner

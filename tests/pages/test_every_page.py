@@ -136,9 +136,11 @@ def test_the_end_of_a_long_queue_is_read_searched_and_printed(visit, clf, script
         page.get_by_label("Search").fill(f"{MARKUP} {queue[-1].row['age'].iloc[0]}")
         assert 0 < page.locator("details:not([hidden])").count() < 30
     page.locator("summary").last.click()
-    expect(page.locator("details p").last).to_have_text(queue[-1].text)
+    expect(page.locator("details p").last).to_have_text(
+        queue[-1].text.split(" This describes")[0]
+    )
     assert page.locator("img").count() == 0
-    page.reload()
+    page.goto(page.url + "?anew")
     assert "".join(printed_sheets(page)).count("The reason in full") == 210
 
 
@@ -156,3 +158,17 @@ def test_print_keeps_a_table_with_its_heading(visit, plain):
         page.evaluate(f"document.querySelector('h1').style.marginTop = '{push}px'")
         sheet = next(sheet for sheet in printed_sheets(page) if "Groups by owner" in sheet)
         assert "True" in sheet.split("Groups by owner")[1]
+
+
+def test_the_deciding_words_are_marked_and_markup_stays_text(visit):
+    texts = [
+        f"<img src=x onerror=alert({i})>  my {'refund' if i % 3 else 'card'} &amp; </mark>"
+        for i in range(90)
+    ]
+    clf = ms.ConformalSelectiveClassifier(
+        lambda texts: ["refund" in text for text in texts], break_ties=True, random_state=0
+    )
+    page = visit(clf.fit(texts).explain(texts[1:2]).to_html())
+    assert page.locator("li b").last.text_content() == texts[1]
+    assert page.locator("mark").all_text_contents() == ["refund"]
+    assert page.locator("img").count() == 0

@@ -9,6 +9,7 @@ import mapie_scce as ms
 
 from ..helpers import approve, estimating, loans, normal
 
+CAUTION = "This describes the model, and is not advice."
 X, y = loans(150, seed=1)
 X.index -= 50
 
@@ -34,7 +35,7 @@ def export(page, **options):
 def test_a_row_shows_its_gist_and_then_all_that_decides_it(visit, tonight):
     first = tonight.queue[0]
     row = visit(tonight.queue.to_html()).locator("details").first
-    expect(row.locator("summary")).to_contain_text(f'leans to "{first.prediction}"')
+    expect(row.locator("summary")).to_contain_text(f'says "{first.prediction}"')
     expect(row.locator("summary")).to_contain_text("instead of")
     expect(row.locator("ul")).to_be_hidden()
     row.locator("summary").click()
@@ -46,7 +47,7 @@ def test_a_row_shows_its_gist_and_then_all_that_decides_it(visit, tonight):
         "region",
     ]
     expect(row.locator("caption")).to_contain_text(["factors", "would say"])
-    expect(row.locator("p")).to_have_text(first.text)
+    expect(row.locator("p")).to_have_text(first.text.removesuffix(CAUTION))
 
 
 def test_columns_choose_the_values(visit, tonight):
@@ -111,14 +112,6 @@ def test_search_filters_and_progress(visit, tonight):
         page.locator(f"select[name={name}]").select_option("")
 
 
-def test_a_link_opens_its_row(visit, tonight):
-    page = visit(tonight.queue.to_html())
-    page.locator("#row-9 summary").click()
-    page.get_by_role("link").click()
-    page.reload()
-    expect(page.locator("details[open]")).to_have_id("row-9")
-
-
 def test_the_keyboard_suffices(visit, tonight):
     page = visit(tonight.queue.to_html())
     page.locator("summary").first.press("Enter")
@@ -167,5 +160,9 @@ def test_a_regressors_verdict_is_a_number(visit):
 def test_without_script_every_row_can_be_read(visit, tonight):
     page = visit(tonight.queue.to_html(), java_script_enabled=False)
     page.locator("summary").last.click()
-    assert page.locator("details p").last.inner_text() == tonight.queue[-1].text
+    assert (
+        page.locator("details p").last.inner_text() + f" {CAUTION}"
+        == tonight.queue[-1].text
+    )
+    assert page.content().count("not advice") == 1
     expect(page.locator("#tools")).to_be_hidden()

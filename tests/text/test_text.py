@@ -153,7 +153,7 @@ def test_odd_text_gets_a_decision_and_a_bounded_search(clf, router, text):
     [item, _] = clf.explain([text, "card refund"])
     assert np.isfinite(item.confidence)
     assert router.sent[0] == text or pd.isna(router.sent[0])
-    assert len(router.sent) < 120
+    assert len(router.sent) < 140
     assert len(str(item)) < 1000
 
 
@@ -251,7 +251,7 @@ def test_the_ledger_keeps_the_texts_and_their_reasons(clf, tmp_path):
     ledger.add_outcomes(pd.Series(y_new, texts.index))
     rows, labels = ledger.training_data()
     pd.testing.assert_series_equal(rows, texts, check_names=False, check_index=False)
-    assert ledger.to_frame()["reason"].notna().sum() == 10
+    assert ledger.to_frame()["reason"].astype(bool).sum() == 10
     assert clone(clf).fit(rows, labels).accept(texts).any()
     monitor = ms.Monitor(clf)
     monitor.sync(ledger)

@@ -1,0 +1,74 @@
+"""The manual's settings. Build it with: sphinx-build -W docs site"""
+
+import importlib
+import re
+
+from docutils import nodes
+from docutils.utils.math.latex2mathml import tex2mathml
+from sphinx.addnodes import pending_xref
+
+import mapie_scce
+
+project, release = "mapie_scce", mapie_scce.__version__
+extensions = [
+    "myst_parser",
+    "numpydoc",
+    "sphinx.ext.autodoc",
+    "sphinx.ext.autosummary",
+    "sphinx.ext.viewcode",
+    "sphinx_copybutton",
+]
+myst_enable_extensions, myst_heading_anchors = ["dollarmath"], 3
+templates_path, exclude_patterns = ["_templates"], ["_templates"]
+default_role, smartquotes = "literal", False
+autodoc_typehints, maximum_signature_line_length = "none", 70
+numpydoc_show_class_members, toc_object_entries_show_parents = False, "hide"
+copybutton_exclude = ".linenos, .gp, .go"  # the prompts, and what was printed
+
+html_title, html_theme = project, "pydata_sphinx_theme"
+html_static_path, html_css_files = ["_static"], ["manual.css"]
+html_math_renderer = "mathml"  # which browsers typeset with no script and no network
+html_show_sourcelink = html_show_copyright = False
+html_theme_options = {"navbar_center": [], "secondary_sidebar_items": ["page-toc"]}
+html_sidebars = {"**": ["contents.html"]}
+
+MODULES = [
+    f"mapie_scce{part}"
+    for part in ("", ".display", ".explainers", ".metrics", ".nn", ".thresholds")
+]
+PUBLIC = {
+    name: f"{module}.{name}"
+    for module in MODULES
+    for name in importlib.import_module(module).__all__
+}
+del (
+    PUBLIC["coverage"],
+    PUBLIC["decide"],
+    PUBLIC["explain"],
+    PUBLIC["triage"],
+)  # far oftener a parameter or a method
+
+
+def link_public_names(app, doctree):
+    """Link each public name in backticks to its page, so that the Markdown stays plain."""
+    for literal in list(doctree.findall(nodes.literal)):
+        name = re.fullmatch(r"(?:[\w.]*\.)?(\w+)(?:\(.*\))?", literal.astext())
+        if name and name[1] in PUBLIC and isinstance(literal.parent, nodes.paragraph):
+            link = pending_xref(
+                "",
+                literal.deepcopy(),
+                refdomain="py",
+                reftype="obj",
+                reftarget=PUBLIC[name[1]],
+            )
+            literal.replace_self(link)
+
+
+def typeset(translator, node):
+    translator.body.append(tex2mathml(node.astext(), isinstance(node, nodes.math_block)))
+    raise nodes.SkipNode
+
+
+def setup(app):
+    app.connect("doctree-read", link_public_names)
+    app.add_html_math_renderer("mathml", (typeset, None), (typeset, None))
