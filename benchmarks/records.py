@@ -1,6 +1,7 @@
 """The ledger's speed; what protecting columns costs; and finding weak segments."""
 
 import tempfile
+import tracemalloc
 import warnings
 from pathlib import Path
 
@@ -16,21 +17,30 @@ from .measuring import make_parser, raw_problem, show, timed
 from .quality import gain
 
 
+def peak_megabytes(function, *args) -> float:
+    tracemalloc.start()
+    function(*args)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
 def ledger(data: Path | None, folder: Path) -> dict:
-    """Store ten nights of 100,000 Adult rows, and time the first night and the tenth."""
+    """Store nights of 100,000 Adult rows, and compare the first ones with the last."""
     model, (X_fit, _), (X, y) = raw_problem("adult", data)
     clf = ms.ConformalSelectiveClassifier(
         model.predict, confidence=ms.EstimatedDistance(), random_state=0
     ).fit(X_fit)
     book, monitor, results = ms.Ledger(folder / "ledger.db"), ms.Monitor(clf), {}
-    for night in range(1, 11):
+    for night in range(1, 12):
         at = np.random.default_rng(night).integers(len(X), size=100_000)
         rows = X.iloc[at].set_axis([f"{night}-{i}" for i in range(len(at))])
         triage = clf.triage(rows, capacity=300, batch=f"night {night}")
-        seconds = {
-            "record": timed(book.record, rows, triage)[1],
-            "sync": timed(monitor.sync, book)[1],
-        }
+        seconds = {"record": timed(book.record, rows, triage)[1]}
+        if night in (2, 11):
+            seconds["sync, MB"] = peak_megabytes(monitor.sync, book)
+        else:
+            seconds["sync"] = timed(monitor.sync, book)[1]
         if night in (1, 10):
             plain = sa.create_engine(f"sqlite:///{folder / f'{night}.db'}")
             seconds["to_sql"] = timed(
@@ -43,6 +53,9 @@ def ledger(data: Path | None, folder: Path) -> dict:
                 book.add_outcomes, pd.Series(y[at], rows.index)
             )[1]
             seconds["sync of those"] = timed(monitor.sync, book)[1]
+        if night in (2, 11):  # on other nights, since tracing takes time
+            seconds["lookup, MB"] = peak_megabytes(book.lookup, rows.index[0])
+        if night in (1, 2, 10, 11):
             results[f"night {night}"] = seconds
     return results
 

@@ -29,7 +29,7 @@ html_title, html_theme = project, "pydata_sphinx_theme"
 html_static_path, html_css_files = ["_static"], ["manual.css"]
 html_math_renderer = "mathml"  # which browsers typeset with no script and no network
 html_show_sourcelink = html_show_copyright = False
-html_theme_options = {"navbar_center": [], "secondary_sidebar_items": ["page-toc"]}
+html_theme_options = {"navbar_center": [], "secondary_sidebar_items": []}
 html_sidebars = {"**": ["contents.html"]}
 
 MODULES = [

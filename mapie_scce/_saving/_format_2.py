@@ -46,7 +46,11 @@ _DEFAULTS: dict[str, State] = {
     },
 }
 _CAUSES: dict[str, State] = {
-    "ambiguous": {"heading": "too close to call", "mild_heading": "close to another label"},
+    "ambiguous": {
+        "heading": "too close to call",
+        "chances": (0.4, 0.6),
+        "mild_heading": "not sure enough",
+    },
     "capacity": {"heading": "among the least sure of its batch"},
     "costly": {
         "heading": "an error would be costly",
@@ -57,6 +61,7 @@ _CAUSES: dict[str, State] = {
     "novel": {"heading": "unlike the known rows"},
     "outcomes": {
         "heading": "past outcomes contradict the model",
+        "chances": (0.5, 1.0),
         "mild_heading": "past outcomes raise a doubt",
         "factors_from": "past outcomes",
     },

@@ -22,7 +22,12 @@ from ..explainers import BoundarySearch, Search
 # From the rows' predictions to the thresholds that their confidences must reach.
 Thresholds: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
-TOO_CLOSE = Cause("ambiguous", "too close to call", mild_heading="close to another label")
+TOO_CLOSE = Cause(
+    "ambiguous",
+    "too close to call",
+    chances=(0.4, 0.6),
+    mild_heading="not sure enough",
+)
 DISTANCE = "distance to another label"
 
 

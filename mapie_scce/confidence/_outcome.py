@@ -59,6 +59,7 @@ _CAUSES = (
         "outcomes",
         "past outcomes contradict the model",
         factors_from="past outcomes",
+        chances=(0.5, 1.0),
         mild_heading="past outcomes raise a doubt",
     ),
     Cause(
@@ -75,7 +76,7 @@ class OutcomeConfidence(BaseConfidence):
     """One over the expected cost of answering, learned from past outcomes.
 
     Small models learn the true label from the columns. A logistic model weighs their
-    verdict on the model's label against the `base` confidence, and estimates the chance
+    view of the prediction against the `base` confidence, and estimates the chance
     of an error. With few labels it leans on the base. `decide` gains the columns
     `error_probability` and `expected_cost`, which are estimates.
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from .._calibration import INVALID
 from .._utils import Cell, Label
-from ._facts import Change, Factor, Facts
+from ._facts import Change, Factor, Facts, Word
 
 CAUTION = "This describes the model, and is not advice."
 _KNIFE_EDGE = 0.03  # as a share of the value
@@ -47,13 +47,12 @@ def with_commas(value: Cell, digits: int | None = None) -> str:
 def verdict(facts: Facts) -> str:
     """Return the heading: the answer, or why the row goes to review."""
     if facts.spot_check:
-        return "Spot check: picked at random, to measure the error"
+        return "Spot check: picked at random, to test the answers"
     if facts.cause is None:
         return f"Answer: {show_label(facts.prediction)}"
-    is_mild = facts.error_probability is not None and facts.error_probability < 0.5
-    return (
-        f"Sent to review: {(is_mild and facts.cause.mild_heading) or facts.cause.heading}"
-    )
+    chance, (low, high) = facts.error_probability, facts.cause.chances
+    fits = chance is None or low <= chance <= high
+    return f"Sent to review: {facts.cause.heading if fits else facts.cause.mild_heading}"
 
 
 def model_says(facts: Facts) -> str:
@@ -162,7 +161,7 @@ def _change(facts: Facts) -> str:
         }
         return f"The search found no allowed change that {goal[facts.kind]}."
     return {
-        "counterfactual": f"It would say {label} {_if(facts)}.",
+        "counterfactual": f"It would say {label} if {_conditions(facts)}.",
         "acceptance": f"The row would get the answer {label} if {_conditions(facts)}.",
         "semifactual": f"Even if {_conditions(facts)}, it would still be sent to review.",
     }[facts.kind]
@@ -178,30 +177,29 @@ def _pointing(facts: Facts, factors: Sequence[Factor]) -> str:
     for factor in factors:
         name = "" if facts.words else f"{factor.shown_feature} is "
         told.setdefault(points_to(facts, factor), []).append(name + value_of(factor))
-    opening = "Words pointing" if facts.words else "Pointing"
+    opening = "Words pushing" if facts.words else "Pushing"
     if facts.factors_from:
-        opening = f"In {facts.factors_from}, pointing"
+        opening = f"In {facts.factors_from}, pushing"
     return " ".join(
-        f"{'Pointing' if k else opening} to {label}: {listed(parts)}."
+        f"{'Pushing' if k else opening} toward {label}: {listed(parts)}."
         for k, (label, parts) in enumerate(told.items())
     )
 
 
-def _if(facts: Facts) -> str:
-    """Word the changes, to follow "would say another label"."""
-    if facts.words is None:
-        return f"if {_conditions(facts)}"
-    n_words = sum(word.is_deleted for word in facts.words)
-    is_alone = len({word.feature for word in facts.words}) == 1
+def _left_out(facts: Facts, words: Sequence[Word]) -> str:
+    is_alone = len({word.feature for word in words}) == 1
     parts = [
         c.shown_value + ("" if is_alone else f" in {c.shown_feature}")
         for c in facts.changes
     ]
-    return f"without the word{'s' * (n_words > 1)} {listed(parts)}"
+    n_words = sum(word.is_deleted for word in words)
+    return f"the word{'s' * (n_words > 1)} {listed(parts)} were left out"
 
 
 def _conditions(facts: Facts) -> str:
     """Word the changes, to follow "if"."""
+    if facts.words is not None:
+        return _left_out(facts, facts.words)
     text = listed([f"{c.shown_feature} were {_instead(c)}" for c in facts.shown_changes])
     derived = [
         f"{c.shown_feature} {c.shown_counterfactual}"

@@ -55,9 +55,9 @@ def test_a_factor_names_its_label_and_says_if_it_is_high_or_low():
 
     rows = pd.DataFrame({"income": 7500.0, "age": [31.0, 50.0], "debt": [0.5, 0.98]})
     first, second = fit(model).explain(rows)
-    assert 'Pointing to "rich": income is 7,500 (high).' in first.text
-    assert re.search(r'Pointing to "young": age is 31 \(low\)', first.text)
-    assert 'Pointing to "indebted": debt is 0.98 (high).' in second.text
+    assert 'Pushing toward "rich": income is 7,500 (high).' in first.text
+    assert re.search(r'Pushing toward "young": age is 31 \(low\)', first.text)
+    assert 'Pushing toward "indebted": debt is 0.98 (high).' in second.text
 
 
 def test_a_heading_agrees_with_the_chance_beside_it():
@@ -69,7 +69,12 @@ def test_a_heading_agrees_with_the_chance_beside_it():
     table = clf.triage(X[:500], capacity=0.5).queue.to_frame()
     is_likely = table["error_probability"] >= 0.5
     assert 0.1 < is_likely.mean() < 0.9
-    assert table["reason"].str.contains("contradict|too close to call").equals(is_likely)
+    for words, fits in [
+        ("contradict", is_likely),
+        ("raise a doubt", ~is_likely),
+        ("too close to call", table["error_probability"].between(0.4, 0.6)),
+    ]:
+        assert fits[table["reason"].str.contains(words)].mean() == 1
     chances = table["reason"].str.extract(
         r"^The model says \w+ \(chance that it is wrong: about (\d+)%"
     )[0]

@@ -9,6 +9,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import polars as pl
+import torch
 from mapie.classification import SplitConformalClassifier
 from scipy.special import expit
 from sklearn.base import BaseEstimator
@@ -17,6 +18,7 @@ from sklearn.ensemble import VotingClassifier
 import mapie_scce as ms
 from mapie_scce import explainers
 from mapie_scce.metrics import make_selective_scorer
+from mapie_scce.nn import SelectiveNetClassifier
 
 from ..helpers import approve, grade, loans, margin
 from .make import Oddness, age
@@ -185,8 +187,33 @@ def examples():
     for rows, truth in (loans(40, seed=5), loans(20, seed=6)):
         monitor.update(rows, made["outcomes"].decide(rows))
         monitor.record_outcomes(made["outcomes"].decide(rows), truth)
+    made["protected"] = ms.ConformalSelectiveClassifier(
+        Scorecard(),
+        coverage=0.6,
+        confidence=ms.EstimatedDistance(few(fit_queries=300)),
+        protected=["owner"],
+        **SEEDED,
+    ).fit(X, y)
+    adapting = made["adapting"] = ms.Monitor(made["protected"], adapt=True, window=50)
+    adapting.update(X[:40], adapting.clf.decide(X[:40]).assign(batch="monday"))
+    text = ms.OutcomeConfidence(ms.TextDistance(["region"], encoder=lengths))
+    rows = X.assign(region=X["region"].astype(str) + " of town")
+    made["text"] = ms.ConformalSelectiveClassifier(
+        is_north, coverage=0.6, confidence=text, **SEEDED
+    ).fit(rows, y)
+    made["words"] = made["text"].explain(rows[:12])
+    network = SelectiveNetClassifier(torch.nn.Linear(1, 4), max_epochs=2, random_state=0)
+    made["network"] = network.fit(X[["age"]], y)
     made["scorer"] = make_selective_scorer("aurc")
     return made
+
+
+def is_north(X):
+    return np.where(X["region"].astype(str).str.contains("north"), "good", "bad")
+
+
+def lengths(texts):
+    return [[len(text), 1] for text in texts]
 
 
 def outputs(example):
@@ -219,6 +246,8 @@ def _tables(example):
         yield from _tables(example.generate(X[:2]))
     elif isinstance(example, SplitConformalClassifier):
         yield "sets", example.predict_set(X)[1][:, :, 0]
+    elif isinstance(example, SelectiveNetClassifier):
+        yield "probabilities", example.predict_proba(X[["age"]])
     elif callable(example):
         yield "score", [example(ms.PlugInRule(Scorecard(), **SEEDED).fit(X), X, y)]
     else:
