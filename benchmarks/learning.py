@@ -62,6 +62,9 @@ def six_months(table: str, name: str, seed: int) -> list[dict]:
     vendors, rest = np.split(order, [len(X) // 4])
     start, *months = np.array_split(rest, MONTHS + 1)
     model = models.fit_vendor(name, table, X.iloc[vendors], y[vendors], seed)
+    if len(np.unique(model.predict(X.iloc[start]))) == 1:
+        print(f"Left out, since it gives every row one label: {table}, {name}, seed {seed}")
+        return []
     first = ms.ConformalSelectiveClassifier(
         model.predict,
         coverage=1 - REVIEWED,

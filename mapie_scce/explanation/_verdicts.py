@@ -1,5 +1,6 @@
 """Read the review page's export, in which every value has become text."""
 
+import csv
 import re
 from collections.abc import Hashable, Iterable
 from typing import IO, TypeAlias
@@ -21,14 +22,21 @@ def read_export(source: Export) -> pd.DataFrame:
     if isinstance(source, pd.DataFrame):
         table = _as_text(source)
     else:
-        table = pd.read_csv(
-            source,
-            sep=None,
-            engine="python",
-            dtype=str,
-            na_filter=False,
-            encoding="utf-8-sig",
-        )
+        try:
+            table = pd.read_csv(
+                source,
+                sep=None,
+                engine="python",
+                dtype=str,
+                na_filter=False,
+                skipinitialspace=True,
+                encoding="utf-8-sig",
+            )
+        except (csv.Error, pd.errors.ParserError, UnicodeError) as error:
+            raise ValueError(
+                f"The verdicts are empty, or no CSV file in UTF-8 ({error}). Use the file "
+                "as the review page exported it."
+            ) from error
         # The page puts a ' before text that a spreadsheet would run.
         table = table.fillna("").apply(lambda column: column.str.removeprefix("'"))
     table = table.rename(columns=lambda name: fold_text(str(name)))
@@ -47,7 +55,9 @@ def read_export(source: Export) -> pd.DataFrame:
             f"The verdicts hold the time {unread.iloc[0]!r}, which is not in ISO form. Use "
             "the file as the page exported it: a spreadsheet may have rewritten it."
         )
-    return result.assign(time=times)
+    return result.assign(
+        time=times, reviewer=result["reviewer"].str.strip().str.normalize("NFC")
+    )
 
 
 def row_text(row: Hashable) -> tuple[str, ...]:

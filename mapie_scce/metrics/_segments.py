@@ -19,6 +19,7 @@ from ._decisions import check_accepted
 from ._errors import UNKNOWN, WRONG, outcomes_of
 
 _COLUMNS = ["segment", "query", "rows", "error", "error_low", "error_high", "reviewed"]
+_LEAST_RATIO = 1.25  # to the error of all rows: on a large table, trifles are certain too
 _SHARES = (
     0.05,
     0.1,
@@ -83,7 +84,8 @@ def weak_segments(
     """Find segments of the rows in which the model's error is clearly above the rest's.
 
     They are searched for on one half of the rows, and measured on the other: a segment
-    that is found and measured on the same rows always looks bad.
+    that is found and measured on the same rows always looks bad. A segment's error must be
+    at least 1.25 times that of all rows.
 
     Parameters
     ----------
@@ -131,10 +133,11 @@ def weak_segments(
         inside = np.all([condition.holds(X) for condition in conditions], axis=0)
         # Without the rows of worse segments, so that none is reported for repeating them.
         errors, others = wrong[is_left & inside], wrong[is_left & ~inside]
-        if (
+        is_sure = (
             chance_of_rise(errors.sum(), len(errors), others.sum(), len(others))
             <= _RISK * share
-        ):
+        )
+        if is_sure and errors.mean() >= _LEAST_RATIO * wrong[measured].mean():
             found.append((conditions, inside))
             is_left &= ~inside
     records = []

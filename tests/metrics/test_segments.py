@@ -70,3 +70,9 @@ def test_three_conditions_and_readable_numbers():
     parts = sorted(found["segment"][0].split(" and "))
     assert parts[1:] == ['home is "owns"', 'job is "p"']
     assert len(parts[0]) <= len("a is above -0.00123")
+
+
+def test_a_certain_but_slight_difference_is_no_weak_segment():
+    X = pd.DataFrame({"a": np.random.default_rng(0).random(40_000)})
+    wrong = np.random.default_rng(1).random(len(X)) < np.where(X["a"] > 0.5, 0.55, 0.48)
+    assert weak_segments(X, wrong, np.zeros(len(X), bool)).empty

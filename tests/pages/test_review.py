@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -166,3 +168,13 @@ def test_without_script_every_row_can_be_read(visit, tonight):
     )
     assert page.content().count("not advice") == 1
     expect(page.locator("#tools")).to_be_hidden()
+
+
+def test_an_export_that_was_saved_again_is_read_or_named(tonight):
+    row = tonight.queue.to_frame().index[0]
+    spaced = io.StringIO(f'row, verdict, note, reviewer\n{row}, good, "a, b", Zoe\u0301 \n')
+    assert tonight.queue.read_verdicts(spaced).loc[
+        row, ["verdict", "note", "reviewer"]
+    ].tolist() == ["good", "a, b", "Zoé"]
+    with pytest.raises(ValueError, match="empty"):
+        tonight.queue.read_verdicts(io.StringIO(""))
