@@ -210,3 +210,12 @@ def _answers(k: int | None, classes: np.ndarray) -> str:
         if k < len(classes)
         else "new labels"
     )
+
+
+def among_answers(calibration: Calibration) -> Promises:
+    """Restate a promise on all rows' wrong answers, at the calibration's review rate."""
+    promises = calibration.promises()
+    coverage = calibration.passes(calibration.rows).mean()
+    if promises.wrong_answers is None or not coverage:
+        return promises
+    return promises._replace(error=min(float(promises.wrong_answers / coverage), 1.0))

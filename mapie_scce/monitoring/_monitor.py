@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import functools
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import datetime, timezone
@@ -15,20 +14,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 
-from .._calibration import Assessment, Band, Calibration, Promises, Tolerance, largest_shift
+from .._calibration import Assessment, Band, Calibration, Tolerance, largest_shift
 from .._html import deliver
 from .._reference import ModelCheck, positions_of
 from .._saving import Saved
 from .._table import (
-    Encoded,
-    Profile,
-    Schema,
-    count_rows,
-    hash_rows,
     in_container,
-    is_sparse,
-    read_table,
-    sample_rows,
     take_rows,
 )
 from .._text import Encoder
@@ -45,7 +36,13 @@ from ..selective import (
 )
 from ._adapting import Adapter
 from ._decisions import Decisions
-from ._errors import count_outcomes, describe_errors, error_alarm, merge_outcomes
+from ._errors import (
+    among_answers,
+    count_outcomes,
+    describe_errors,
+    error_alarm,
+    merge_outcomes,
+)
 from ._history import (
     NO_OUTCOMES,
     Record,
@@ -60,7 +57,7 @@ from ._history import (
 )
 from ._report import Alarm, Report, join_reports
 from ._stream import ERROR, Stream, find_alarms, risk_at
-from ._tally import Tally
+from ._tally import key_of_rows, reread, tally_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import FigureBase
@@ -138,7 +135,7 @@ class Monitor(Saved):
         self.adapt, self.max_error, self.min_shift = adapt, max_error, min_shift
         schema = assessor_of(clf).schema
         self.ignore = [schema.names[j] for j in positions_of(schema, ignore, "ignore")]
-        self._promises = _among_answers(calibration_of(clf))
+        self._promises = among_answers(calibration_of(clf))
         if max_error is not None:
             check_share(max_error, "max_error")
             self._promises = self._promises._replace(error=max_error, is_users_limit=True)
@@ -421,8 +418,8 @@ class Monitor(Saved):
         if len(kept):
             rows, passes = self._recall(X, decided, kept)
             decided = decided if passes is None else decided.against(passes)
-        sample, tally = _tally(X, decided, assessor.schema, calibration.profile)
-        rows_key = _key_of_rows(sample, len(decided))
+        sample, tally = tally_of(X, decided, assessor.schema, calibration.profile)
+        rows_key = key_of_rows(sample, len(decided))
         position, earlier = self._find(decided, rows_key)
         is_repeat = position < len(self._records) and earlier.rows_key is not None
         risk = risk_at(position + 1, self.false_alarm)
@@ -481,7 +478,7 @@ class Monitor(Saved):
             decided.columns[name][kept[chosen]] for name in ("prediction", "confidence")
         )
         rows = assessor.recall(
-            _reread(assessor.schema, take_rows(X, chosen)), predictions, scores
+            reread(assessor.schema, take_rows(X, chosen)), predictions, scores
         )
         if not self.adapt:
             return rows, None
@@ -531,45 +528,6 @@ class Monitor(Saved):
         if record.rows_key is None:
             notes.append("These decisions were not given to update, so they count as new.")
         return Report(f"Outcomes of batch {record.name or position + 1}", alarms, notes)
-
-
-def _among_answers(calibration: Calibration) -> Promises:
-    """Restate a promise on all rows' wrong answers, at the calibration's review rate."""
-    promises = calibration.promises()
-    coverage = calibration.passes(calibration.rows).mean()
-    if promises.wrong_answers is None or not coverage:
-        return promises
-    return promises._replace(error=min(float(promises.wrong_answers / coverage), 1.0))
-
-
-def _tally(
-    X: Table, decided: Decisions, schema: Schema, profile: Profile | None
-) -> tuple[Encoded | None, Tally]:
-    """Return a sample of the batch's rows, and the batch's counts."""
-    sample, cells = None, np.zeros((1, 1), int)
-    if profile and count_rows(X) and not is_sparse(X):
-        sample = Encoded(schema, _reread(schema, sample_rows(X)))
-        cells = profile.count(profile.codes_of(sample))
-    labels = np.bincount(decided.labels, minlength=len(decided.classes) + 1)
-    return sample, Tally(
-        len(decided), int(decided.below.sum()), decided.n_unclear, labels, cells
-    )
-
-
-def _reread(schema: Schema, X: Table) -> Table:
-    """Read rows as `decide` did, without repeating its warnings."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # decide has given them
-        return read_table(schema, X, "Monitor")
-
-
-def _key_of_rows(sample: Encoded | None, n_rows: int) -> int:
-    """A mere sample depends on the order of the rows, so it cannot serve."""
-    return (
-        int(hash_rows(sample.codes, 0).sum())
-        if sample and len(sample.codes) == n_rows
-        else 0
-    )
 
 
 def _model_alarms(check: ModelCheck | None) -> list[Alarm]:

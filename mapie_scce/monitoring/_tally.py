@@ -1,13 +1,26 @@
 """Counts of a batch's rows, and the tests that compare them with the known rows'."""
 
 import operator
+import warnings
 from typing import NamedTuple
 
 import numpy as np
 
 from .._calibration import Calibration, chance_of_change, chance_of_rise
 from .._saving import saved_as
+from .._table import (
+    Encoded,
+    Profile,
+    Schema,
+    count_rows,
+    hash_rows,
+    is_sparse,
+    read_table,
+    sample_rows,
+)
+from .._utils import Table
 from ..explanation import show_value
+from ._decisions import Decisions
 from ._report import Alarm
 
 
@@ -66,3 +79,33 @@ def prediction_alarms(
         "the rows have changed: calibrate on recent ones, with their outcomes."
     )
     return [Alarm("predictions", None, text)]
+
+
+def tally_of(
+    X: Table, decided: Decisions, schema: Schema, profile: Profile | None
+) -> tuple[Encoded | None, Tally]:
+    """Return a sample of the batch's rows, and the batch's counts."""
+    sample, cells = None, np.zeros((1, 1), int)
+    if profile and count_rows(X) and not is_sparse(X):
+        sample = Encoded(schema, reread(schema, sample_rows(X)))
+        cells = profile.count(profile.codes_of(sample))
+    labels = np.bincount(decided.labels, minlength=len(decided.classes) + 1)
+    return sample, Tally(
+        len(decided), int(decided.below.sum()), decided.n_unclear, labels, cells
+    )
+
+
+def reread(schema: Schema, X: Table) -> Table:
+    """Read rows as `decide` did, without repeating its warnings."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # decide has given them
+        return read_table(schema, X, "Monitor")
+
+
+def key_of_rows(sample: Encoded | None, n_rows: int) -> int:
+    """A mere sample depends on the order of the rows, so it cannot serve."""
+    return (
+        int(hash_rows(sample.codes, 0).sum())
+        if sample and len(sample.codes) == n_rows
+        else 0
+    )

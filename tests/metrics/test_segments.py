@@ -76,3 +76,14 @@ def test_a_certain_but_slight_difference_is_no_weak_segment():
     X = pd.DataFrame({"a": np.random.default_rng(0).random(40_000)})
     wrong = np.random.default_rng(1).random(len(X)) < np.where(X["a"] > 0.5, 0.55, 0.48)
     assert weak_segments(X, wrong, np.zeros(len(X), bool)).empty
+
+
+def test_a_segment_that_only_the_searched_half_shows_is_seldom_reported():
+    order, reported = np.random.RandomState(0).permutation(1000), []
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        X = pd.DataFrame({"a": rng.random(1000)})
+        is_lure = (X["a"] > 0.9) & X.index.isin(order[:500])
+        wrong = rng.random(1000) < np.where(is_lure, 0.8, 0.1)
+        reported.append(not weak_segments(X, wrong, np.zeros(1000, bool)).empty)
+    assert np.mean(reported) <= 0.06
