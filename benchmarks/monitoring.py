@@ -200,6 +200,7 @@ def main() -> None:
     parts = ["changes", "outcomes", "cost", "quiet"]
     parser = make_parser(__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--streams", type=int, default=40, help="quiet ones, per table")
     parser.add_argument("--jobs", type=int, default=-1)
     args = parser.parse_args()
     population = functools.cache(lambda table: Population(table, args.data))
@@ -220,10 +221,10 @@ def main() -> None:
         show("200,000 rows", {table: cost(population(table)) for table in COLUMNS})
     if "quiet" in args.parts:
         alarmed = {
-            table: run(quiet_stream, table, range(40 * i, 40 * i + 40)).sum()
+            table: run(quiet_stream, table, range(40 * i, 40 * i + args.streams)).sum()
             for i, table in enumerate(QUIET_TABLES)
         }
-        show("Streams with an alarm in 100 batches, of 40 per table", alarmed)
+        show(f"Streams with an alarm in 100 batches, of {args.streams} per table", alarmed)
 
 
 if __name__ == "__main__":

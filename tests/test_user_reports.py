@@ -3,6 +3,8 @@
 Flat memory is in test_invariants.py.
 """
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -189,7 +191,11 @@ def test_a_batch_in_which_only_some_rows_can_flip(X_new):
 def test_returned_and_displayed_values_both_flip(column, boundary, X_new):
     clf = Conformal(lambda X: X[column] > boundary, break_ties=True, random_state=0)
     for explanation in clf.fit(X_new).explain(X_new):
-        shown = float(explanation.text.split(f"{column} were ")[1].split()[0])
+        shown = float(
+            re.search(
+                rf"{column} were (?:about |just .*?, at )?([\d.]*\d)", explanation.text
+            )[1]
+        )
         returned = explanation.counterfactual[column].item()
         assert (shown > boundary) == (returned > boundary) != explanation.prediction
 

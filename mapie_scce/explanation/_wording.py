@@ -141,7 +141,7 @@ def _change(facts: Facts) -> str:
     """Return the sentence on the change, or on why there is none."""
     label = show_label(facts.counterfactual_label)
     if facts.cause == INVALID:
-        return "That is none of its classes, so it counts as no answer."
+        return "That reply is none of its classes, so it counts as no answer."
     if facts.kind == "none":
         return "No change was searched for: pass explainer= to get one."
     if facts.kind == "handover":

@@ -52,7 +52,11 @@ def test_reasons_say_truthfully_why(learned):
     table, rows = queue.to_frame(), X.loc[queue.to_frame().index]
     far = table[np.abs(margin(rows)) > 1]
     assert len(far) > 20
-    assert far["reason"].str.contains('past outcomes contradict.*region is "east"').all()
+    assert (
+        far["reason"]
+        .str.contains('past outcomes (?:contradict|raise a doubt).*region is "east"')
+        .all()
+    )
     assert not far["reason"].str.contains("close").any()
 
 

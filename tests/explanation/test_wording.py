@@ -74,7 +74,9 @@ def test_a_heading_agrees_with_the_chance_beside_it():
         ("raise a doubt", ~is_likely),
         ("too close to call", table["error_probability"].between(0.4, 0.6)),
     ]:
-        assert fits[table["reason"].str.contains(words)].mean() == 1
+        assert fits[table["reason"].str.contains(words)].all()
+    for words in ("contradict", "raise a doubt"):
+        assert table["reason"].str.contains(words).any()
     chances = table["reason"].str.extract(
         r"^The model says \w+ \(chance that it is wrong: about (\d+)%"
     )[0]

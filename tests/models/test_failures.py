@@ -194,7 +194,10 @@ def test_a_reply_that_is_no_class_goes_to_review_and_is_not_cached(
         tonight = clf.triage(X, capacity=capacity)
         assert np.array_equal(tonight.decisions["cause"] == "invalid_label", failing)
         assert not tonight.decisions["accepted"][failing].any()
-        assert 'no valid label. The model replied "error"' in tonight.queue[0].text
+        assert (
+            'replied "error". Sent to review: the model gave no valid'
+            in tonight.queue[0].text
+        )
         assert "error" not in [item.counterfactual_label for item in tonight.queue]
     assert not clf.accept(X)[failing].any()
     assert clf.classes_.tolist() == classes
