@@ -121,7 +121,7 @@ def main() -> None:
     }
     means = {name: np.mean(results, axis=0) for name, results in runs.items()}
     show("Segments", pd.DataFrame(means, ["any found", "that one found", "seconds"]))
-    for table in ("mortgages", "loans", "diamonds"):
+    for table in ("mortgages", "email", "spam7", "loans"):
         show(f"Segments of {table}", real_segments(table))
     with tempfile.TemporaryDirectory() as folder:
         show("The ledger, in seconds", ledger(data, Path(folder)), 4)
