@@ -18,6 +18,15 @@ _MAX_TOLD = 3
 _EXTREME = 0.25  # the share of values that are called low, and high
 
 
+def strongest(weights: np.ndarray) -> list[int]:
+    """Return the positions of the few largest weights of either sign, the largest first."""
+    sizes = np.abs(weights)
+    order = np.argsort(-sizes, kind="stable")
+    order = order[sizes[order] > _LEAST_SHARE * sizes.max(initial=0)]
+    sides = [order[weights[order] * sign > 0][:_FACTORS_PER_SIDE] for sign in (1, -1)]
+    return order[np.isin(order, np.concatenate(sides))].tolist()
+
+
 class Describer:
     """Words the cells of some rows. A link's columns are told as one."""
 
@@ -82,17 +91,9 @@ class Describer:
             weights[:, unit] = total
         factors, levels = [], self._levels()
         for i, (row_weights, changed) in enumerate(zip(weights, changes, strict=True)):
-            order = np.argsort(-np.abs(row_weights), kind="stable")
-            order = order[
-                np.abs(row_weights[order]) > _LEAST_SHARE * np.abs(row_weights[order[0]])
-            ]
-            sides = [
-                order[row_weights[order] * sign > 0][:_FACTORS_PER_SIDE] for sign in (1, -1)
-            ]
-            shown = order[np.isin(order, np.concatenate(sides))].tolist()
             # A value is rounded as in the change, so that it never reads two ways.
             told = {change.shown_feature: change.shown_value for change in changed}
-            named = [(j, *self._tell(j, self.values[i], 4)) for j in shown]
+            named = [(j, *self._tell(j, self.values[i], 4)) for j in strongest(row_weights)]
             factors.append(
                 tuple(
                     Factor(

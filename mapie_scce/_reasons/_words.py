@@ -8,9 +8,7 @@ from .._table import WORD, indexed_as
 from .._text import Deletion, TextReader, find_deletions, with_texts
 from .._utils import ColumnNames, Table
 from ..explanation import Change, Factor, Word, listed, show_value
-
-_FACTORS_PER_SIDE = 3
-_LEAST_SHARE = 0.1  # of the strongest factor, for another to be worth telling
+from ._describing import strongest
 
 
 class WordReason(NamedTuple):
@@ -57,15 +55,7 @@ def reasons_in_words(
                     )
                 )
         ranked = sorted(deletion.words, key=lambda word: -abs(word.weight))
-        strong = [
-            word
-            for word in ranked
-            if abs(word.weight) > _LEAST_SHARE * abs(ranked[0].weight)
-        ]
-        sides = [
-            [w for w in strong if w.weight * sign > 0][:_FACTORS_PER_SIDE]
-            for sign in (1, -1)
-        ]
+        strong = [ranked[k] for k in strongest(np.array([w.weight for w in ranked]))]
         factors = [
             Factor(
                 labels[w.column],
@@ -74,7 +64,6 @@ def reasons_in_words(
                 w.rival if w.weight < 0 else None,
             )
             for w in strong
-            if w in sides[0] + sides[1]
         ]
         words = [
             Word(names[w.column], w.text, w.weight, w in deletion.deleted) for w in ranked

@@ -34,6 +34,12 @@ from ._plain import (
     to_lines,
 )
 from ._profile import Profile, profile_of, sample_rows
-from ._reading import read_table, unseen_categories, with_shifted_codes, without_unseen
+from ._reading import (
+    read_for_model,
+    read_table,
+    unseen_categories,
+    with_shifted_codes,
+    without_unseen,
+)
 from ._schema import Schema, protecting
 from ._words import WORD, texts_of

@@ -13,6 +13,7 @@ from ._containers import (
     is_sparse,
     replace_column,
 )
+from ._encoded import conform
 from ._schema import Schema
 
 _LEAST_ROWS_FOR_GAPS = 5
@@ -128,3 +129,8 @@ def with_shifted_codes(X: pd.DataFrame) -> pd.DataFrame:
         spare = levels.min() - 1 if levels.dtype.kind in "iuf" else "(unused)"
         X[name] = column.cat.set_categories([spare, *levels])
     return X
+
+
+def read_for_model(schema: Schema, X: Table, owner: str) -> Table:
+    """Check a user's table, and return it as the model takes it."""
+    return conform(schema, read_table(schema, X, owner))

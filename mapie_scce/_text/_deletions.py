@@ -17,8 +17,8 @@ from ._student import TextReader
 _MAX_WORDS = 60  # of a row, that are weighed and may be deleted
 _MAX_WEIGHED_LENGTH = 2_000  # characters; in a longer text, each word is weighed alone
 _SINGLES = (slice(0, 1), slice(1, 3), slice(3, 6))  # of the ranking, tried in turn
-_TOGETHER = (2, 3, 4, 6, 9, 14, 24, _MAX_WORDS)
-_LAST_RESORTS = 16
+_TOGETHER = (2, 3, 4, 6, 9, 14, 24, _MAX_WORDS)  # how many words to delete at once
+_LAST_RESORTS = 16  # words that are tried one by one when the ranking has failed
 _MAX_PUT_BACK = 80  # queries
 
 

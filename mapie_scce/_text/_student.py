@@ -34,7 +34,8 @@ class TextStudent:
         )
         labels, self.classes = label_positions(predictions)
         encoded = Encoded(schema, X)
-        units = pd.factorize(hash_rows(encoded.codes, 0))[0]
+        self.seen = hash_rows(encoded.codes, 0)
+        units = pd.factorize(self.seen)[0]
         self.models, left_out = _fit_views(
             features.views(X, encoder), labels, len(self.classes), units
         )
@@ -42,7 +43,6 @@ class TextStudent:
         self.unit = float(np.median(np.abs(leads_of(scores, labels)))) or 1.0
         self.fidelity = measure_fidelity(scores, labels)
         # It has learned these rows by heart, so keep the scores that they would get if new.
-        self.seen = hash_rows(encoded.codes, 0)
         self.seen_confidence = self.distances(scores, labels)
         order = np.random.default_rng(0).permutation(len(labels))
         self.replay = Replay.near_boundary(
@@ -80,7 +80,7 @@ class TextReader(NamedTuple):
     encoder: Encoder
 
     def views(self, X: Table) -> Views:
-        """Return the rows' features. The last are kept, for the outcome models."""
+        """Return the rows' features, kept so that the outcome models can reuse them."""
         features = self.student.features
         key = (
             features.texts(X),

@@ -140,6 +140,11 @@ class HasFactors(Protocol):
 
 @runtime_checkable
 class LearnsOutOfFold(Protocol):
+    def _fit_in_groups(
+        self, model: Model, X: Table, y: np.ndarray, groups: np.ndarray | None
+    ) -> None:
+        """As `fit`, with the rows of each group on one side of every fold."""
+
     def _fit_out_of_fold(
         self,
         model: Model,

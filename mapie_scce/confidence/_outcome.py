@@ -137,30 +137,26 @@ class OutcomeConfidence(BaseConfidence):
 
     @atomic
     def fit(
-        self,
-        model: Model,
-        X_reference: Table,
-        y: ArrayLike | None = None,
-        *,
-        groups: ArrayLike | None = None,
+        self, model: Model, X_reference: Table, y: ArrayLike | None = None
     ) -> "OutcomeConfidence":
-        """Fit the base on all rows, and the rest on those whose label in `y` is known.
-
-        Rows with the same value in `groups` stay on one side of every fold.
-        """
+        """Fit the base on all rows, and the rest on those whose label in `y` is known."""
         if y is None:
             raise ValueError(
                 "OutcomeConfidence needs y, the true labels, with None or NaN where they "
                 "are unknown. Until there are any, use EstimatedDistance()."
             )
-        X, y = as_table(X_reference), read_labels(y)
+        self._fit_in_groups(model, as_table(X_reference), read_labels(y), None)
+        return self
+
+    def _fit_in_groups(
+        self, model: Model, X: Table, y: np.ndarray, groups: np.ndarray | None
+    ) -> None:
         check_consistent_length(X, y, groups)
         known = fill_gaps(y)[1]
         self._fit_base(model, X, y, reads_probabilities=False)
         chosen = rows_to_learn_from(np.flatnonzero(known), X.shape[1])
         rows = self._base.map(self._base.assess, take_rows(X, chosen))
         self._learn(X, y, groups, chosen, rows)
-        return self
 
     def _fit_out_of_fold(
         self,

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import entr
 from sklearn.utils.validation import check_is_fitted
 
-from .._table import Schema, as_table, conform, read_table
+from .._table import Schema, as_table, read_for_model
 from .._utils import Model, Table, atomic, check_option
 from ..models import ask_members, ask_probabilities, require_members, require_probabilities
 from ._base import BaseConfidence
@@ -39,7 +39,7 @@ class SoftmaxResponse(BaseConfidence):
     def score_samples(self, X: Table) -> np.ndarray:
         """Return each row's largest class probability."""
         check_is_fitted(self)
-        X = conform(self._schema, read_table(self._schema, X, type(self).__name__))
+        X = read_for_model(self._schema, X, type(self).__name__)
         return ask_probabilities(self.model_, X).max(axis=1)
 
 
@@ -90,7 +90,7 @@ class EnsembleAgreement(BaseConfidence):
     def score_samples(self, X: Table) -> np.ndarray:
         """Return one minus each row's uncertainty."""
         check_is_fitted(self)
-        X = conform(self._schema, read_table(self._schema, X, type(self).__name__))
+        X = read_for_model(self._schema, X, type(self).__name__)
         mean: Any = 0
         aleatoric: Any = 0
         for weight, shares in ask_members(self.model_, X):

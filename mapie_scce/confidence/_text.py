@@ -43,13 +43,6 @@ class TextDistance(BaseConfidence):
         beside the words, and is never fitted or copied. To save a file without it, pass
         `encoder=None` to the classifier's `with_model`.
 
-    Attributes
-    ----------
-    columns_ : list
-        The columns that are read as text.
-    fidelity_ : float
-        The student's agreement with the model, on rows that it did not train on.
-
     See Also
     --------
     EstimatedDistance : The same, for tables without text.
@@ -78,23 +71,22 @@ class TextDistance(BaseConfidence):
         """Train the student on a model's labels, and warn if it cannot learn them."""
         X = as_table(X_reference)
         schema = Schema(X)
-        self.columns_, self._model = self._checked_columns(schema, X), as_classifier(model)
+        names, self._model = self._checked_columns(schema, X), as_classifier(model)
         features = TextFeatures(
-            schema, X, [schema.table_names.index(name) for name in self.columns_]
+            schema, X, [schema.table_names.index(name) for name in names]
         )
         self._student = TextStudent(self._model, features, X, self.encoder)
-        self.fidelity_ = self._student.fidelity.agreement
-        if self._student.fidelity.is_poor:
+        if (fidelity := self._student.fidelity).is_poor:
             warn(
-                "The student cannot imitate the model, so its estimates say little. Its "
-                f"fidelity_ is {self.fidelity_:.0%}. Pass more reference rows, or an "
-                "encoder."
+                "The student cannot imitate the model, so its estimates say little. It "
+                f"agrees with the model on {fidelity.agreement:.0%} of new rows. Pass "
+                "more reference rows, or an encoder."
             )
         return self
 
     def score_samples(self, X: Table) -> np.ndarray:
         """Return each row's distance to another label."""
-        check_is_fitted(self, "columns_")
+        check_is_fitted(self, "_student")
         return BoundConfidence(self, self._model).built_in_scores(
             self._student.features.schema, X
         )

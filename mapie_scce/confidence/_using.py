@@ -10,7 +10,6 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.utils.validation import has_fit_parameter
 
 from .._calibration import LOW_CONFIDENCE, Assessment
 from .._table import Chunking, Schema, as_given, as_table, map_chunks, read_table, take_rows
@@ -21,6 +20,7 @@ from .._utils import (
     check_spelling,
     fill_gaps,
     overrides,
+    read_labels,
     seed_unseeded,
     sorted_labels,
 )
@@ -100,11 +100,10 @@ def fit_confidence(
         )
     elif folds is not None:
         cast(LearnsOutOfFold, confidence)._fit_out_of_fold(model, X, y, groups, folds)
+    elif groups is not None and learns_out_of_fold(confidence):
+        cast(LearnsOutOfFold, confidence)._fit_in_groups(model, X, read_labels(y), groups)
     else:
-        takes_groups = groups is not None and has_fit_parameter(confidence, "groups")
-        cast(Any, confidence).fit(
-            model, as_given(X), y, **({"groups": groups} if takes_groups else {})
-        )
+        cast(Any, confidence).fit(model, as_given(X), y)
 
 
 class BoundConfidence:

@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._saving import Saved
-from .._table import Schema, conform, read_table, take_rows
+from .._table import Schema, read_for_model, take_rows
 from .._utils import Model, Table
 from ..models import ask_labels
 from ..selective import allow_nan, clone_sharing_models, note_columns
@@ -29,7 +29,7 @@ class ModelRouter(ClassifierMixin, MetaEstimatorMixin, Saved, BaseEstimator):
     def _read(self, X: Table) -> Table:
         """Check a user's table, and return it as the models take it."""
         check_is_fitted(self, "_schema")
-        return conform(self._schema, read_table(self._schema, X, type(self).__name__))
+        return read_for_model(self._schema, X, type(self).__name__)
 
     def __sklearn_clone__(self) -> BaseEstimator:
         return clone_sharing_models(self)

@@ -12,7 +12,7 @@ from .._utils import Cell, Label
 from ._facts import Change, Factor, Facts, Word
 
 CAUTION = "This describes the model, and is not advice."
-_KNIFE_EDGE = 0.03  # as a share of the value
+_SLIGHT_CHANGE = 0.03  # below this share of the value, it is "just above" or "just below"
 
 
 def show_value(value: Cell, digits: int | None = None) -> str:
@@ -128,9 +128,11 @@ def describe(facts: Facts, *, caution: bool = True) -> str:
 
 def _note(facts: Facts) -> str:
     """Return the sentence that goes with the cause, if it has one."""
-    if not facts.is_novel:
+    if facts.cause and facts.cause.note:
         shown = {name: with_commas(value, 3) for name, value in facts.columns.items()}
-        return facts.cause.note.format(**shown) if facts.cause else ""
+        return facts.cause.note.format(**shown)
+    if not facts.is_novel:
+        return ""
     if not facts.unusual:
         return "No single value is rare, but their combination is."
     values = [f"{column} is {value}" for column, value in facts.unusual]
@@ -219,7 +221,7 @@ def _instead(change: Change) -> str:
     if (
         is_round
         and change.value == before
-        and abs(after - before) < _KNIFE_EDGE * abs(before)
+        and abs(after - before) < _SLIGHT_CHANGE * abs(before)
     ):
         return f"just {'above' if after > before else 'below'} {old}, at {new}"
     is_rounded = after != 0 and (after % 100 == 0 or after % 1 != 0)

@@ -14,7 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._saving import Saved
-from .._table import Schema, as_table, conform, read_table, shielded
+from .._table import Schema, as_table, read_for_model, shielded
 from .._utils import (
     Device,
     Model,
@@ -61,8 +61,6 @@ class SelectiveNetClassifier(ClassifierMixin, Saved, BaseEstimator):
 
     Attributes
     ----------
-    module_ : torch.nn.Module
-        The fitted network, in float64. Its first outputs are the logits of the classes.
     classes_ : ndarray
         The labels.
     n_features_in_ : int
@@ -120,7 +118,7 @@ class SelectiveNetClassifier(ClassifierMixin, Saved, BaseEstimator):
         with torch.random.fork_rng(devices=None if is_cuda else []):
             torch.manual_seed(draw_seed(self.random_state))
             trainer = skorch.NeuralNet(
-                self._network(torch, X, criterion.n_outputs),
+                self._make_network(torch, X, criterion.n_outputs),
                 criterion,
                 optimizer=torch.optim.Adam,
                 optimizer__weight_decay=_WEIGHT_DECAY,
@@ -135,9 +133,9 @@ class SelectiveNetClassifier(ClassifierMixin, Saved, BaseEstimator):
                 device=self.device or "cpu",
             ).fit(X, np.column_stack([truth, second_target]).astype(np.int64))
         # In float32, a row's last digits would depend on the size of its batch.
-        self.module_, self._loss = trainer.module_.cpu().double().eval(), self.loss
-        self.module_.zero_grad()
-        if not all(weights.isfinite().all() for weights in self.module_.parameters()):
+        self._network, self._loss = trainer.module_.cpu().double().eval(), self.loss
+        self._network.zero_grad()
+        if not all(weights.isfinite().all() for weights in self._network.parameters()):
             raise ValueError(
                 "Training diverged. Scale the columns, as StandardScaler does, or lower "
                 "learning_rate."
@@ -164,14 +162,14 @@ class SelectiveNetClassifier(ClassifierMixin, Saved, BaseEstimator):
 
     def _outputs(self, X: Table) -> tuple[np.ndarray, np.ndarray]:
         """Return the logits of the classes, and the one output that follows them."""
-        check_is_fitted(self, "module_")
+        check_is_fitted(self, "_network")
         torch, X = (
             import_extra("torch", "torch"),
             validate_data(self, X, dtype=np.float64, reset=False),
         )
         with torch.no_grad():
             blocks = [
-                self.module_(torch.tensor(X[rows].copy())).numpy()
+                self._network(torch.tensor(X[rows].copy())).numpy()
                 for rows in gen_batches(len(X), _ROWS_AT_ONCE)
             ]
         outputs, n_classes = np.vstack(blocks), len(self.classes_)
@@ -222,7 +220,7 @@ class SelectiveNetClassifier(ClassifierMixin, Saved, BaseEstimator):
             )
         return DeferLoss(n_classes), answers == y
 
-    def _network(self, torch: Any, X: np.ndarray, n_outputs: int) -> Any:
+    def _make_network(self, torch: Any, X: np.ndarray, n_outputs: int) -> Any:
         nn = torch.nn
         if self.module is None:
             body = nn.Sequential(
@@ -244,11 +242,6 @@ class SelectionHead(BaseConfidence):
     """The selection that a `SelectiveNetClassifier` has learned, as log odds of answering.
 
     Above 0 the network itself would answer. A rule sets its own threshold on this score.
-
-    Attributes
-    ----------
-    model_ : classifier
-        The network, or a Pipeline that ends in one.
 
     See Also
     --------
@@ -277,12 +270,12 @@ class SelectionHead(BaseConfidence):
                 "SelectionHead needs a SelectiveNetClassifier, or a Pipeline that ends in "
                 f"one; got a {type(inner).__name__}. For other models, use SoftmaxResponse."
             )
-        self.model_, self._schema = model, Schema(as_table(X_reference))
+        self._model, self._schema = model, Schema(as_table(X_reference))
         return self
 
     def score_samples(self, X: Table) -> np.ndarray:
         """Return each row's log odds of being answered."""
-        check_is_fitted(self)
-        X = conform(self._schema, read_table(self._schema, X, type(self).__name__))
-        network, X = reach(self.model_, shielded(X), "_selection")
+        check_is_fitted(self, "_model")
+        X = read_for_model(self._schema, X, type(self).__name__)
+        network, X = reach(self._model, shielded(X), "_selection")
         return np.round(network._selection(X), 9)  # noqa: SLF001

@@ -107,7 +107,7 @@ def test_rejections_get_reasons_and_all_of_it_saves(network):
 def test_training_on_cuda_gives_a_network_that_opens_anywhere(loss):
     net = SelectiveNetClassifier(loss=loss, device="cuda", random_state=0).fit(X, y)
     assert net.score(X_new, y_new) > 0.85
-    assert {weights.device.type for weights in net.module_.parameters()} == {"cpu"}
+    assert {weights.device.type for weights in net._network.parameters()} == {"cpu"}
 
 
 @pytest.mark.parametrize(
