@@ -8,8 +8,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-from scipy import stats
 
 from .._saving import saved_as
 from .._table import Profile
@@ -19,7 +17,7 @@ from ._bounds import bound_with_ties
 from ._cutoffs import conformal_cutoff, rows_needed
 from ._ranks import ACCEPT_ALL, REJECT_ALL, Cutoff, Ranks, members
 
-_NEARLY_ALL, _CHANCE, _CHANCE_OF_SELECTION = 0.95, 1e-5, 0.002
+LEAST_GROUP_SIZE = 30  # rows, for a group to get a threshold of its own
 
 
 @saved_as("promises")
@@ -115,12 +113,15 @@ class Calibration:
             return rows.ranks.at(rows.ranks.order()[int(level * len(rows))])
 
         groups = [] if recent.group is None else members(recent.group)
+        overall = cutoff(recent)
         return replace(
             self,
-            threshold=cutoff(recent).score,
-            fallback=cutoff(recent),
+            threshold=overall.score,
+            fallback=overall,
             own_cutoffs=tuple(
-                (g, cutoff(recent.take(at))) for g, at in groups if len(at) >= 30
+                (g, cutoff(recent.take(at)))
+                for g, at in groups
+                if len(at) >= LEAST_GROUP_SIZE
             ),
             small_groups=tuple(self.group_thresholds),
             pools=True,
@@ -252,63 +253,3 @@ def _least_normality(normality: np.ndarray | None, rate: Fraction | None) -> flo
         )
         return -np.inf
     return float(np.sort(normality)[n_rejected - 1])
-
-
-def warn_if_selected(
-    rows: Assessment, earlier: Calibration | None, known_labels: np.ndarray | None
-) -> None:
-    """Compare with an `earlier` calibration, or else with the model's labels at fit."""
-    traits = {}
-    if earlier is not None:
-        now, before = earlier.passes(rows), earlier.passes(earlier.rows)
-        traits = {"were sent to review": (~now, ~before), "were answered": (now, before)}
-        known_labels = earlier.rows.prediction
-    if known_labels is not None:
-        label = rows.prediction[:1].tolist()[0]
-        traits[f"get the label {label!r}"] = rows.prediction == label, known_labels == label
-    for trait, (now, before) in traits.items():
-        counts = [[mask.sum(), (~mask).sum()] for mask in (now, before)]
-        least = max(_NEARLY_ALL, 1 - (1 - before.mean()) / 10)
-        if now.mean() >= least and stats.fisher_exact(counts).pvalue < _CHANCE:
-            warn(
-                f"These calibration rows look selected: {now.mean():.0%} of them {trait}, "
-                f"against {before.mean():.0%} of the earlier rows. The coverage and the "
-                "error bound would not hold for others. Calibrate on a random sample of "
-                "all rows; for late outcomes, use Monitor.record_outcomes."
-            )
-            return
-
-
-def are_selected(rows: Assessment, labelled: np.ndarray) -> bool:
-    """Say whether having a true label clearly depends on the prediction or the confidence.
-
-    So it does for a review queue, and for the loans that were approved.
-    """
-    if labelled.all() or not labelled.any():
-        return False
-    ranks = stats.rankdata(rows.confidence) / len(rows)
-    traits = np.digitize(ranks, [0.15, 0.5]), pd.factorize(rows.prediction)[0]
-    return any(
-        stats.chi2_contingency(pd.crosstab(trait, labelled)).pvalue < _CHANCE_OF_SELECTION
-        for trait in traits
-    )
-
-
-def why_no_bound(rows: Assessment, accepted: np.ndarray) -> str:
-    """Return why the known labels of these rows bound no error, or "" if they do."""
-    if rows.labelled is None or not are_selected(rows, rows.labelled):
-        return ""
-    shares = (
-        pd.Series(rows.labelled[accepted])
-        .groupby(rows.prediction[accepted], sort=False)
-        .mean()
-    )
-    classes = shares.index[shares >= _NEARLY_ALL].tolist()
-    measurable = (
-        f"only among the answers {classes}" if classes else "for no predicted class"
-    )
-    return (
-        f"the {rows.labelled.sum():,} of {len(rows):,} calibration rows that have a true "
-        f"label are no fair sample. From such labels the error is measurable {measurable}. "
-        "To measure it, use triage(spot_checks=), and to watch it, Monitor(max_error=)."
-    )

@@ -109,8 +109,9 @@ def _order_by_urgency(
     """Put novel rows first, and the others by their rank within their group."""
     order = ranks.order()
     shares = np.zeros(len(order))
-    for _, indices in [] if groups is None else members(groups[order]):
-        shares[indices] = (np.arange(len(indices)) + 0.5) / len(indices)
+    if groups is not None:
+        for _, indices in members(groups[order]):
+            shares[indices] = (np.arange(len(indices)) + 0.5) / len(indices)
     return order[np.lexsort([shares, ~novel[order]])]
 
 

@@ -40,11 +40,8 @@ def largest_shift(profile: Profile, cells: np.ndarray, tolerance: Tolerance) -> 
     now, before = (
         _events(profile, counts) / counts[0].sum() for counts in (cells, profile.counts)
     )
-    return float(
-        np.delete(np.abs(now - before), tolerance.ignored_in(profile), axis=0).max(
-            initial=0
-        )
-    )
+    gaps = np.delete(np.abs(now - before), tolerance.ignored_in(profile), axis=0)
+    return float(gaps.max(initial=0))
 
 
 def find_shifts(

@@ -71,10 +71,8 @@ def drop_needless(batch: Batch, holds: Test, points: np.ndarray) -> np.ndarray:
     leader = batch.reference.domain.leader
     while len(rows):
         changed = changed_units(batch, points)[rows]
-        counts, shrunk = (
-            changed.sum(axis=1, keepdims=True),
-            np.zeros(len(points), dtype=bool),
-        )
+        counts = changed.sum(axis=1, keepdims=True)
+        shrunk = np.zeros(len(points), dtype=bool)
         turns = (
             np.cumsum(changed, axis=1) * changed * ((counts > 1) & (counts <= _MAX_UNDOS))
         )
@@ -116,10 +114,8 @@ def _smallest_single(batch: Batch, menu: Menu, moves: Moves) -> tuple[np.ndarray
     for pair in zip(_LADDER[::2], _LADDER[1::2], strict=True):  # two rungs to a call
         both = moves.take(np.tile(going, 2))
         trials = menu.points(batch, both, np.repeat(pair, len(going)))
-        answers, goes_on = (
-            batch.gets_other_label(trials, both.row),
-            np.ones(len(going), bool),
-        )
+        answers = batch.gets_other_label(trials, both.row)
+        goes_on = np.ones(len(going), bool)
         for trial, flips in zip(np.split(trials, 2), np.split(answers, 2), strict=True):
             inner[going[goes_on & ~flips]] = trial[goes_on & ~flips]
             goes_on &= flips
@@ -131,10 +127,8 @@ def _smallest_single(batch: Batch, menu: Menu, moves: Moves) -> tuple[np.ndarray
         [menu.rarities[moves.offer, moves.column], places, -rungs, moves.row]
     )
     best = order[positions_within_groups(moves.row[order]) == 0]
-    rows, result = (
-        moves.row[best],
-        (batch.codes.copy(), batch.codes.copy(), np.full(len(batch.codes), np.inf)),
-    )
+    rows = moves.row[best]
+    result = (batch.codes.copy(), batch.codes.copy(), np.full(len(batch.codes), np.inf))
     for whole, part in zip(
         result, (inner, outer, np.array([1, *_LADDER])[rungs]), strict=True
     ):
@@ -226,10 +220,8 @@ def _coarsen(
     rounded = _round(
         points + np.sign(change) * 0.4999 * 10.0**-decimals, decimals, moved, points
     )
-    trial, is_coarse = (
-        batch.legalise(rounded[rows], rows),
-        np.zeros(len(points), dtype=bool),
-    )
+    trial = batch.legalise(rounded[rows], rows)
+    is_coarse = np.zeros(len(points), dtype=bool)
     if len(rows):
         is_coarse[rows] = holds(trial, rows) & ~(
             differs(trial, rounded[rows]) & moved[rows]

@@ -53,10 +53,8 @@ class Describer:
         changes: list[list[Change]] = [[] for _ in points]
         told = set()
         for i, j in zip(*np.nonzero(changed), strict=True):
-            unit, role = (
-                int(domain.leader[j]),
-                "derived" if j in domain.derived else "change",
-            )
+            unit = int(domain.leader[j])
+            role = "derived" if j in domain.derived else "change"
             digits = 4 if role == "derived" else None
             if (i, unit) in told:
                 role = "linked"
@@ -114,10 +112,8 @@ class Describer:
         levels = np.full(codes.shape, "", dtype=object)
         for j in np.flatnonzero(~self.schema.categorical):
             known = np.zeros(0) if self.reference is None else self.reference[:, j]
-            known, at = (
-                np.sort(known[~np.isnan(known)]),
-                np.flatnonzero(~np.isnan(codes[:, j])),
-            )
+            known = np.sort(known[~np.isnan(known)])
+            at = np.flatnonzero(~np.isnan(codes[:, j]))
             if j in self.units or len(np.unique(known)) <= 2 or not len(at):
                 continue
             below, up_to = (

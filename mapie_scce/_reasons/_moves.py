@@ -39,10 +39,8 @@ class Menu:
         domain, codes = reference.domain, reference.codes
         self.domain, self.slides = domain, ~(domain.categorical | domain.linked)
         finite = np.isfinite(codes)
-        ordered, counts = (
-            np.sort(np.where(finite, codes, np.nan), axis=0),
-            finite.sum(axis=0),
-        )
+        ordered = np.sort(np.where(finite, codes, np.nan), axis=0)
+        counts = finite.sum(axis=0)
         places = np.linspace(0, 1, _QUANTILES + 1)[:, None] * np.maximum(counts - 1, 0)
         self.quantiles = np.take_along_axis(ordered, places.round().astype(int), axis=0)
         span = self.quantiles[-1 - _QUANTILES // 10] - self.quantiles[_QUANTILES // 10]
@@ -118,10 +116,8 @@ class Menu:
     def promising(self, batch: Batch, student: Student) -> Moves:
         """Return each row's likeliest moves toward another label, the best first."""
         moves = self._shortlist(batch, student)
-        gains, size = (
-            np.full(len(moves.row), -np.inf),
-            max(2**21 // batch.codes.shape[1], 1),
-        )
+        gains = np.full(len(moves.row), -np.inf)
+        size = max(2**21 // batch.codes.shape[1], 1)
         for block in gen_batches(len(gains), size) if len(gains) else ():
             points, rows = self.points(batch, moves.take(block)), moves.row[block]
             leads = leads_of(student.blended_scores(points), batch.labels[rows])
@@ -132,10 +128,8 @@ class Menu:
 
     def _shortlist(self, batch: Batch, student: Student) -> Moves:
         """Judge all columns at once, by the student's slopes at each row."""
-        view, (n, d) = (
-            StudentView(student, batch.codes, batch.labels, ANY_OTHER),
-            batch.codes.shape,
-        )
+        view = StudentView(student, batch.codes, batch.labels, ANY_OTHER)
+        n, d = batch.codes.shape
         rows, parts = np.arange(n), []
         offered = ~np.isnan(self.rarities) & ~self.domain.fixed
         for m in np.flatnonzero(offered.any(axis=1)):

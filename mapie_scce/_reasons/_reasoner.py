@@ -115,7 +115,8 @@ class Reasoner:
         """Find the reasons, and put each beside its row's decision."""
         causes, everyone = decided.causes(), np.arange(len(index))
         found = self._find_all(X, decided, causes, n_jobs)
-        variants, kind = None, "handover" if self.predict else "none"
+        kind = "handover" if self.predict else "none"
+        variants = None
         if self.search:
             encoded = Encoded(self.search.reference.schema, X)
             variants = indexed_as(

@@ -35,13 +35,10 @@ def reasons_in_words(
         changes = []
         for k, name in enumerate(names):
             gone = {word.text for word in deletion.deleted if word.column == k}
-            if in_order := [
-                word for word in dict.fromkeys(WORD.findall(texts[k])) if word in gone
-            ]:
-                share, shown = (
-                    len(gone) / len(deletion.deleted),
-                    listed(list(map(show_value, in_order))),
-                )
+            in_order = [w for w in dict.fromkeys(WORD.findall(texts[k])) if w in gone]
+            if in_order:
+                share = len(gone) / len(deletion.deleted)
+                shown = listed(list(map(show_value, in_order)))
                 changes.append(
                     Change(
                         name,

@@ -143,11 +143,11 @@ class ErrorModel:
         """Return how far each cell speaks for the label, and each row's rival class."""
         cells, rows = self.slots.locate_rows(codes), np.arange(len(codes))
         scores = self.outcomes.scores(cells).sum(axis=0)
-        mask = labels[:, None] == np.arange(scores.shape[1])
-        effects = np.array([cells.read(mask) for mask in self.outcomes.effects])
+        is_predicted = labels[:, None] == np.arange(scores.shape[1])
+        effects = np.array([cells.read(table) for table in self.outcomes.effects])
         effects -= self.mean_effects[:, None]
-        rivals = np.where(mask, -np.inf, scores).argmax(axis=1)
-        return effects[mask.argmax(axis=1), rows] - effects[rivals, rows], rivals
+        rivals = np.where(is_predicted, -np.inf, scores).argmax(axis=1)
+        return effects[is_predicted.argmax(axis=1), rows] - effects[rivals, rows], rivals
 
     def _compress(self, base: np.ndarray) -> np.ndarray:
         """Centre the base confidence, and shrink its tails by a logarithm."""

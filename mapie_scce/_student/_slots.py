@@ -97,10 +97,8 @@ class Slots:
         """As `locate` for a numpy matrix, but a column at a time, which is quicker."""
         if codes.shape[1] > len(codes) // 16:  # the loop would cost more than it saves
             return self.locate(codes)
-        index, (fraction, beyond) = (
-            np.empty(codes.T.shape, np.int64),
-            np.zeros((2, *codes.T.shape)),
-        )
+        index = np.empty(codes.T.shape, np.int64)
+        fraction, beyond = np.zeros((2, *codes.T.shape))
         for j, values in enumerate(np.ascontiguousarray(codes.T)):
             size, knots = self.sizes[j], self.knots[j]
             if self.categorical[j]:

@@ -65,9 +65,8 @@ class SmoothStudent:
         joint, first, second = trainer.fit_jointly(
             self.network_inputs(cells)[:, :-1], self.slots.column[flagged], rng
         )
-        self.first = on_grid(
-            np.insert(first, -1, 0, axis=0), _BITS
-        )  # the last input has no weight
+        # The last input has no weight.
+        self.first = on_grid(np.insert(first, -1, 0, axis=0), _BITS)
 
         def blend(trust: float) -> None:
             self.effects = on_grid((1 - trust) * additive + trust * joint, _BITS).T.copy()

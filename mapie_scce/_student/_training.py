@@ -131,10 +131,8 @@ class Trainer:
 def _design(slots: Slots, cells: Cells) -> sparse.csr_array:
     """Each cell weighs on its slot and the next, and each row on the intercept."""
     (n, d), n_slots = cells.slot.shape, len(slots.column)
-    weights, where = (
-        np.ones((n, 2 * d + 1), "f4"),
-        np.full((n, 2 * d + 1), n_slots - 1, "i4"),
-    )
+    weights = np.ones((n, 2 * d + 1), "f4")
+    where = np.full((n, 2 * d + 1), n_slots - 1, "i4")
     weights[:, :-1:2], weights[:, 1::2] = 1 - cells.fraction, cells.fraction
     where[:, :-1:2], where[:, 1::2] = cells.slot, cells.slot + 1
     starts = np.arange(n + 1, dtype="i4") * (2 * d + 1)

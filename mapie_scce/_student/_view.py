@@ -174,11 +174,9 @@ class StudentView:
         """Lay each row's numeric knots out on a line, spaced by the effect's variation."""
         xp, student, slots = self.xp, self.student, self.slots
         used = slice(slots.n_numeric_slots + 1)
-        width, column, effects = (
-            slots.width[used],
-            slots.column[used],
-            student.effects[:, used],
-        )
+        width = slots.width[used]
+        column = slots.column[used]
+        effects = student.effects[:, used]
         rises = xp.where(width > 0, xp.roll(effects, -1, axis=1) - effects, 0.0)
         weights = student.visits[used] / xp.sqrt(xp.clip(width, 1e-12, None))
         first = xp.where(slots.categorical, 0, slots.first)

@@ -84,11 +84,9 @@ class Profile:
         middle = end / 2 + following / 2
         if np.isfinite(middle) and following - end <= 3 * _slack(np.array(middle)):
             return float(middle), True
-        return float(
-            np.round(end)
-            if abs(end - np.round(end)) <= 2 * _slack(np.array(np.round(end)))
-            else end
-        ), False
+        whole = np.round(end)
+        is_whole = abs(end - whole) <= 2 * _slack(np.array(whole))
+        return float(whole if is_whole else end), False
 
 
 def _common(values: np.ndarray) -> np.ndarray:

@@ -75,12 +75,9 @@ class TextTraits:
         familiarity = [
             len(words & known) / max(len(words), 1) for words in map(_distinct_words, texts)
         ]
-        nearness = 2 * _bags(self.known, texts) @ self.topics.T - np.square(
-            self.topics
-        ).sum(axis=1)
-        codes = np.column_stack(
-            [list(map(len, texts)), familiarity, nearness.argmax(axis=1)]
-        )
+        overlap = _bags(self.known, texts) @ self.topics.T
+        nearest_topic = (2 * overlap - np.square(self.topics).sum(axis=1)).argmax(axis=1)
+        codes = np.column_stack([list(map(len, texts)), familiarity, nearest_topic])
         return np.where(column.isna().to_numpy()[:, None], np.nan, codes)
 
 

@@ -72,11 +72,10 @@ def find_deletions(
                 asked[i] = searches[i].send(reply)
             except StopIteration as stop:
                 found[i] = stop.value
-        if new := [
-            (i, s) for i, sets in asked.items() for s in sets if (i, s) not in labels
-        ]:
+        new = [(i, s) for i, sets in asked.items() for s in sets if (i, s) not in labels]
+        if new:
             variants = [
-                without(texts[i], [offered[i][k] for k in chosen]) for i, chosen in new
+                _without(texts[i], [offered[i][k] for k in chosen]) for i, chosen in new
             ]
             answers = ask_labels(
                 reader.model,
@@ -90,18 +89,22 @@ def find_deletions(
         }
     deleted = [[offered[i][k] for k in sorted(found[i])] for i in range(len(texts))]
     return [
-        Deletion(words[i], chosen, without(texts[i], chosen), labels.get((i, found[i])))
+        Deletion(words[i], chosen, _without(texts[i], chosen), labels.get((i, found[i])))
         for i, chosen in enumerate(deleted)
     ]
 
 
-def without(texts: list[str], words: list[Weighed]) -> list[str]:
-    """Delete these words. Every other character stays, the spaces around them too."""
-    gone = {word[:2] for word in words}
+def _without(texts: list[str], words: list[Weighed]) -> list[str]:
+    """Return a row's texts, each without those of the words that are its own."""
     return [
-        WORD.sub(lambda match, k=k: "" if (k, match[0]) in gone else match[0], text)  # type: ignore[misc]
+        _delete(text, {word.text for word in words if word.column == k})
         for k, text in enumerate(texts)
     ]
+
+
+def _delete(text: str, words: set[str]) -> str:
+    """Delete these words. Every other character stays, the spaces around them too."""
+    return WORD.sub(lambda match: "" if match[0] in words else match[0], text)
 
 
 def with_texts(
@@ -169,15 +172,12 @@ def _weigh(
                 if len(spellings) > _MAX_WORDS or len(text) > _MAX_WEIGHED_LENGTH:
                     effects = features.words(k, spellings) @ weights[k]  # each word alone
                 else:
-                    variants = [
-                        without([text], [Weighed(0, word, 0)])[0] for word in spellings
-                    ]
+                    variants = [_delete(text, {word}) for word in spellings]
                     effects = features.words(k, [text, *variants]) @ weights[k]
                     effects = effects[0] - effects[1:]
                 falls = np.round(effects @ sides / student.unit, 9).tolist()
-                rivals = student.classes[
-                    favoured(sides[None], effects.T[:, None])[0]
-                ].tolist()
+                rival_positions = favoured(sides[None], effects.T[:, None])[0]
+                rivals = student.classes[rival_positions].tolist()
                 words += [
                     Weighed(k, *word) for word in zip(spellings, falls, rivals, strict=True)
                 ]

@@ -1,15 +1,13 @@
-"""Rows with text as matrices of numbers, and linear models of them."""
+"""Rows with text as matrices of numbers."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from scipy import optimize, sparse, special
+from scipy import sparse
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.preprocessing import normalize
-from sklearn.svm import LinearSVC
 
 from .._reference import find_identifiers
 from .._saving import saved_as
@@ -27,7 +25,6 @@ _COUNTERS = (
     HashingVectorizer(token_pattern=WORD.pattern, ngram_range=(1, 2), **_HASHING),
     HashingVectorizer(analyzer="char_wb", ngram_range=(2, 4), **_HASHING),
 )
-_FOLDS, _COST_OF_WORDS, _COST_OF_VECTORS = 5, 0.5, 1.0
 _MAX_TERMS = 30_000  # of each counter, for each column
 _BITS = 10  # of an embedding that are kept: the last ones vary with the size of the batch
 
@@ -95,11 +92,8 @@ class TextFeatures:
 
 def _common_terms(counts: sparse.csr_matrix) -> Terms:
     n_rows = np.bincount(counts.indices, minlength=counts.shape[1])
-    kept = np.sort(
-        np.argsort(-n_rows, kind="stable")[
-            : np.clip(np.count_nonzero(n_rows), 1, _MAX_TERMS)
-        ]
-    )
+    n_kept = np.clip(np.count_nonzero(n_rows), 1, _MAX_TERMS)
+    kept = np.sort(np.argsort(-n_rows, kind="stable")[:n_kept])
     return Terms(kept, 1 + np.log((1 + counts.shape[0]) / (1 + n_rows[kept])))
 
 
@@ -122,59 +116,3 @@ def _embed(encoder: Encoder, texts: list[str]) -> np.ndarray:
             f"{len(texts)} texts it returned the shape {vectors.shape}."
         )
     return on_grid(normalize(vectors), _BITS)
-
-
-@saved_as("linear")
-class Linear(NamedTuple):
-    """A score per class, scaled to be a logit."""
-
-    weights: np.ndarray
-    intercepts: np.ndarray
-
-    def scores(self, view: Any) -> np.ndarray:
-        return view @ self.weights + self.intercepts
-
-
-def fit_linear(
-    view: Any, labels: np.ndarray, n_classes: int, units: np.ndarray
-) -> tuple[Linear, np.ndarray]:
-    """Fit a support vector machine. Also return each row's out-of-fold scores.
-
-    Rows with the same value in `units` share a fold.
-    """
-    folds = np.random.default_rng(0).permutation(units.max() + 1)[units] % _FOLDS
-    held_out = np.zeros((len(labels), n_classes))
-    for fold in np.unique(folds):
-        out = folds == fold
-        held_out[out] = _fit_machine(view[~out], labels[~out], n_classes).scores(view[out])
-
-    def log_loss(scale: float) -> float:
-        return -special.log_softmax(scale * held_out, axis=1)[
-            np.arange(len(labels)), labels
-        ].mean()
-
-    scale = optimize.minimize_scalar(log_loss, bounds=(0.5, 10), method="bounded").x
-    weights, intercepts = _fit_machine(view, labels, n_classes)
-    return Linear(
-        on_grid(scale * weights, 12).astype(np.float32), scale * intercepts
-    ), scale * held_out
-
-
-def _fit_machine(view: Any, labels: np.ndarray, n_classes: int) -> Linear:
-    """Balance the classes, or every label that the model seldom gives looks doubtful."""
-    seen = np.unique(labels)
-    weights, intercepts = np.zeros((view.shape[1], n_classes)), np.full(n_classes, -1.0)
-    intercepts[seen] = 1
-    if len(seen) > 1:
-        cost = _COST_OF_WORDS if sparse.issparse(view) else _COST_OF_VECTORS
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", UserWarning)  # of many classes, or a loose fit
-            machine = LinearSVC(
-                C=cost, tol=0.01, dual=True, class_weight="balanced", random_state=0
-            ).fit(view, labels)
-        signs = np.array([-1, 1]) if len(seen) == 2 else 1  # two classes share one score
-        weights[:, seen], intercepts[seen] = (
-            machine.coef_.T * signs,
-            machine.intercept_ * signs,
-        )
-    return Linear(weights, intercepts)

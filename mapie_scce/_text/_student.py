@@ -12,7 +12,8 @@ from .._student import ErrorModel, leads_of, measure_fidelity
 from .._table import Encoded, Schema, count_rows, hash_rows, take_rows
 from .._utils import Model, Table, class_positions
 from ..models import ask_labels, invalid_labels
-from ._features import Encoder, Linear, TextFeatures, Views, fit_linear
+from ._features import Encoder, TextFeatures, Views
+from ._linear import Linear, fit_linear
 
 MAX_TEXTS = 10_000
 
@@ -28,10 +29,8 @@ class TextStudent:
         rows = np.sort(np.random.default_rng(0).permutation(count_rows(X))[:MAX_TEXTS])
         predictions = ask_labels(model, take_rows(X, rows))
         is_valid = ~invalid_labels(model, predictions)
-        X, predictions = (
-            take_rows(X, rows[is_valid]),
-            np.array(predictions[is_valid].tolist()),
-        )
+        X = take_rows(X, rows[is_valid])
+        predictions = np.array(predictions[is_valid].tolist())
         labels, self.classes = label_positions(predictions)
         encoded = Encoded(schema, X)
         self.seen = hash_rows(encoded.codes, 0)

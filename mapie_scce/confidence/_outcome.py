@@ -370,9 +370,8 @@ class OutcomeConfidence(BaseConfidence):
     ) -> tuple[np.ndarray, np.ndarray]:
         codes, labels = Encoded(self._schema, X).codes, self._positions(predictions)
         weights, rivals = self._errors.factors(codes, labels)
-        return weights[:, np.argsort(self._schema.places)], self.classes_[
-            rivals.clip(max=len(self.classes_) - 1)
-        ]
+        rivals = self.classes_[rivals.clip(max=len(self.classes_) - 1)]
+        return weights[:, np.argsort(self._schema.places)], rivals
 
     def _report_on(self, rows: Assessment) -> None:
         self._base.report(rows)

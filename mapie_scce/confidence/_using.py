@@ -220,13 +220,8 @@ class BoundConfidence:
 
     def _chunking(self, X: Table, n_jobs: int | None = None, verbose: int = 0) -> Chunking:
         """Share out the rows as the explainer asks, unless the arguments differ."""
-        asked = (
-            self.search.chunking
-            if self.search
-            else Chunking(_TEXT_ROWS)
-            if self.text
-            else Chunking()
-        )
+        usual = Chunking(_TEXT_ROWS) if self.text else Chunking()
+        asked = self.search.chunking if self.search else usual
         n_rows = asked.rows
         if self.is_light:
             n_rows = max(min(_LIGHT_CELLS // X.shape[1], _LIGHT_ROWS), n_rows)

@@ -64,21 +64,16 @@ class Skills:
         self.experts = []
         for answers in right.T:
             chosen = rows_to_learn_from(np.flatnonzero(~np.isnan(answers)), X.shape[1])
-            codes, claims = (
-                Encoded(schema, take_rows(X, chosen)).codes,
-                np.ones(len(chosen), int),
-            )
+            codes = Encoded(schema, take_rows(X, chosen)).codes
+            claims = np.ones(len(chosen), int)
             self.experts.append(
                 ErrorModel(schema, codes, answers[chosen].astype(int), claims, claims, 2)
             )
 
     def gains(self, codes: np.ndarray, rows: Assessment) -> np.ndarray:
         """Return each expert's lead in accuracy over the model, by row and expert."""
-        labels, claims = (
-            class_positions(rows.prediction, self.classes),
-            np.ones(len(rows), int),
-        )
+        labels = class_positions(rows.prediction, self.classes)
+        claims = np.ones(len(rows), int)
         errors = [expert.doubts(codes, claims, claims).error for expert in self.experts]
-        return self.model.doubts(codes, labels, rows.confidence).error[
-            :, None
-        ] - np.transpose(errors)
+        model_error = self.model.doubts(codes, labels, rows.confidence).error
+        return model_error[:, None] - np.transpose(errors)

@@ -50,9 +50,8 @@ def answer(
         for position, indices in rows.items()
     ]
     check_same_labels(classes, *labels)
-    return np.concatenate([classes[:0], *labels])[
-        np.argsort(np.concatenate([*rows.values()]))
-    ]
+    order = np.argsort(np.concatenate([*rows.values()]))
+    return np.concatenate([classes[:0], *labels])[order]
 
 
 def check_same_labels(*label_sets: np.ndarray) -> None:

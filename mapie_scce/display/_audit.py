@@ -58,6 +58,8 @@ from ._risk_coverage import RiskCoverageDisplay
 from ._stability import N_RESAMPLES, bootstrap
 
 _MAX_LABELS = 8
+_RISK_OF_SHIFT = 0.01  # of saying that the rows have shifted when they have not
+_LEAST_SHIFT = 0.02  # in a column's shares, to be worth telling
 
 
 def audit_report(
@@ -182,9 +184,8 @@ def _as_decided(
             "the table of decide or triage."
         )
     if isinstance(decisions, pd.DataFrame) and len(decisions) > len(truth):
-        decisions = decisions[
-            decisions.index.get_level_values(0).notna()
-        ]  # not the forgotten
+        # A ledger lists the rows that it has forgotten, with no ID.
+        decisions = decisions[decisions.index.get_level_values(0).notna()]
     has_ids = isinstance(X, pd.DataFrame) and isinstance(decisions, pd.DataFrame)
     if len(decisions) != len(truth) or (has_ids and not X.index.equals(decisions.index)):
         raise ValueError(
@@ -232,11 +233,9 @@ def _by_prediction(
     groupings = [
         by_label._replace(scope="Outcomes may be known for only one of its labels.")
     ]
-    for label in (
-        pd.unique(rows.prediction[fair]).tolist()
-        if np.any(answers.accepted & ~fair)
-        else ()
-    ):
+    if not np.any(answers.accepted & ~fair):
+        return groupings
+    for label in pd.unique(rows.prediction[fair]).tolist():
         at = rows.prediction == label
         groupings += [
             measure(
@@ -263,28 +262,22 @@ def _segments(
 
 def _shifted_columns(schema: Schema, calibration: Calibration, X: Table) -> list[str]:
     """Name the columns in which these rows differ from those that set the threshold."""
-    if calibration.profile is None or is_sparse(X):
+    if (profile := calibration.profile) is None or is_sparse(X):
         return []
-    cells = calibration.profile.count(
-        calibration.profile.codes_of(Encoded(schema, sample_rows(X)))
-    )
-    shifts = find_shifts(
-        calibration.profile, cells, 0.01, Tolerance(np.zeros(0, int), 0.02)
-    )
-    return list(
-        dict.fromkeys(
-            schema.labels[calibration.profile.column_of(s.column)[0]] for s in shifts
-        )
-    )
+    cells = profile.count(profile.codes_of(Encoded(schema, sample_rows(X))))
+    tolerance = Tolerance(np.zeros(0, int), _LEAST_SHIFT)
+    shifts = find_shifts(profile, cells, _RISK_OF_SHIFT, tolerance)
+    names = (schema.labels[profile.column_of(shift.column)[0]] for shift in shifts)
+    return list(dict.fromkeys(names))
 
 
 def _describe(rule: BaseSelectiveClassifier, y: Any) -> dict[str, str]:
     """Return the facts at the top of the page."""
     model = innermost(rule.estimator)
     model = getattr(model, "model", model)
-    labels = ", ".join(map(str, rule.classes_[:_MAX_LABELS])) + ", …" * (
-        len(rule.classes_) > _MAX_LABELS
-    )
+    labels = ", ".join(map(str, rule.classes_[:_MAX_LABELS]))
+    if len(rule.classes_) > _MAX_LABELS:
+        labels += ", …"
     return {
         "Model": getattr(model, "__qualname__", type(model).__name__),
         "Rule": f"{type(rule).__name__}, with {type(rule.confidence_).__name__}",

@@ -37,10 +37,8 @@ def judge(
 def check_promises(promises: Promises, n_known: int, answers: Answers) -> list[Check]:
     """Word each promise, and judge it on these rows. `n_known` rows set the threshold."""
     n, n_answers, checks = len(answers.outcome), int(answers.accepted.sum()), []
-    n_wrong, error = (
-        int(np.sum(answers.accepted & (answers.outcome == WRONG))),
-        answers.error(),
-    )
+    n_wrong = int(np.sum(answers.accepted & (answers.outcome == WRONG)))
+    error = answers.error()
     is_measured = not np.any(answers.outcome[answers.accepted] == UNKNOWN)
     if (rate := promises.review_rate) is not None:
         promise = f"The rule aims to answer {1 - rate:.1%} of rows, with no guarantee."
@@ -75,14 +73,11 @@ def check_promises(promises: Promises, n_known: int, answers: Answers) -> list[C
 
 def _most_by_chance(total: int, limit: float, n_known: int | None) -> int:
     """Return the greatest count that `judge` does not call broken."""
-    return (
-        bisect.bisect(
-            range(total + 1),
-            False,
-            key=lambda count: judge(count, total, limit, n_known) == "broken",
-        )
-        - 1
-    )
+
+    def is_broken(count: int) -> bool:
+        return judge(count, total, limit, n_known) == "broken"
+
+    return bisect.bisect(range(total + 1), False, key=is_broken) - 1
 
 
 def _allowance(total: int, limit: float, n_known: int | None) -> str:
@@ -96,13 +91,10 @@ def _judge_estimate(error: Estimate, limit: float, promise: str) -> Check:
     """Judge a promise on the error, where some outcomes are unknown."""
     if np.isnan(error.low):
         return Check("unclear", promise, "Not measurable: no answer has a known outcome.")
-    state = (
-        "broken"
-        if error.low > limit
-        else "held"
-        if error.high <= _TOLERANCE * limit
-        else "unclear"
-    )
+    if error.low > limit:
+        state = "broken"
+    else:
+        state = "held" if error.high <= _TOLERANCE * limit else "unclear"
     source = (
         "Bounded, as many outcomes are unknown"
         if np.isnan(error.value)

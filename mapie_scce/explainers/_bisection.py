@@ -31,12 +31,10 @@ class Bisection:
     ) -> None:
         xp = self.xp = view.xp
         self.view, self.domain, self.judge = view, copy_to_device(domain, ends), judge
-        self.source, self.ends, self.costs, self.steps_left = (
-            source,
-            ends,
-            costs,
-            steps_left,
-        )
+        self.source = source
+        self.ends = ends
+        self.costs = costs
+        self.steps_left = steps_left
         self.order = xp.argsort(
             xp.where(costs > 0, -priorities, xp.inf), axis=1, stable=True
         )

@@ -38,10 +38,8 @@ def plan_paths(
         source, anchors, ends = source[reached], anchors[reached], ends[reached]
         steps_left, cells = (steps_left - spent)[reached], view.slots.locate(ends)
     by_unit = batch.reference.domain.by_unit
-    costs, gains = (
-        by_unit(view.costs(ends, source, cells)),
-        by_unit(view.gains(cells, source, anchors)),
-    )
+    costs = by_unit(view.costs(ends, source, cells))
+    gains = by_unit(view.gains(cells, source, anchors))
     priorities = _priorities(view.xp, source, costs, gains)
     search = Bisection(
         view, batch.reference.domain, judge, source, ends, costs, priorities, steps_left
@@ -87,10 +85,8 @@ def find_ends(
             break
         hashes = batch.hashes[rows[paths]] + turn[paths].astype(np.uint64)
         draws = uniform(hashes, attempt, max(n_donors, 1)) * student.anchors.shape[0]
-        paths, donors = (
-            match_device(paths, source),
-            match_device(draws.astype(np.int64).T.copy(), source),
-        )
+        paths = match_device(paths, source)
+        donors = match_device(draws.astype(np.int64).T.copy(), source)
         sources = source[paths]
         if n_donors:
             best, best_gains = view.rows[sources], xp.zeros_like(ends[paths])

@@ -117,7 +117,7 @@ class Explanation(Saved):
         return describe(self._facts)
 
     def plot(self, fig: "FigureBase | None" = None) -> Any:
-        """Draw the verdict, the confidence, the changes and the factors.
+        """Draw the decision, the confidence, the changes and the factors.
 
         Parameters
         ----------
@@ -231,10 +231,8 @@ def factor_table(items: Sequence[Explanation]) -> pd.DataFrame:
     for item in items:
         records += [(item._facts.row, *word[:3]) for word in item._facts.words or ()]
         if details := item._details:
-            values, weights = (
-                details.values[item._position],
-                details.weights[item._position],
-            )
+            values = details.values[item._position]
+            weights = details.weights[item._position]
             order = np.argsort(-np.abs(weights), kind="stable")[: np.count_nonzero(weights)]
             records += [
                 (item._facts.row, details.features[j], values[j], weights[j]) for j in order

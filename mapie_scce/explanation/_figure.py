@@ -1,4 +1,4 @@
-"""The figure of one explanation: verdict, confidence, changes and factors."""
+"""The figure of one explanation: heading, confidence, changes and factors."""
 
 import textwrap
 import unicodedata
@@ -14,11 +14,11 @@ from ._facts import Facts
 from ._wording import (
     describe,
     factors_title,
+    heading,
     model_says,
     outcome_of_change,
     points_to,
     value_of,
-    verdict,
 )
 
 _MAX_CHANGES = 40
@@ -75,7 +75,7 @@ def _draw_banner(ax: Axes, facts: Facts) -> None:
     ax.set(xticks=[], yticks=[], facecolor="#dcefe2" if facts.accepted else "#fbe5d2")
     for spine in ax.spines.values():
         spine.set(linestyle="-" if facts.accepted else "--", linewidth=1.5)
-    text = _wrap(verdict(facts), 60, 1)
+    text = _wrap(heading(facts), 60, 1)
     ax.text(0.5, 0.5, text, ha="center", va="center", size=15, **literal())
 
 
@@ -131,10 +131,9 @@ def _draw_changes(
     ax.set_title(_wrap(f"{title} (not advice)", 85, 2), loc="left", size=11, **literal())
     ax.set(xlim=(0, 1), ylim=(sum(lines) + 1.5, 0))
     starts = (0, 0.31, 0.56, 0.81)
-    for x, heading in zip(
-        starts, ("Column", "From", "To", "Part of the change"), strict=True
-    ):
-        ax.text(x, 0.75, heading, color="0.35", **style)
+    titles = "Column", "From", "To", "Part of the change"
+    for x, title in zip(starts, titles, strict=True):
+        ax.text(x, 0.75, title, color="0.35", **style)
     tops = 1.5 + np.cumsum(lines) - lines
     for (cells, share), top, height in zip(rows, tops, lines, strict=True):
         middle = top + height / 2

@@ -49,10 +49,8 @@ def render_review(
 ) -> str:
     """The entries come in the order of the page."""
     rows = [entry.facts for entry in entries]
-    labels, causes = (
-        _numbered([show_label(f.prediction) if classes else "" for f in rows]),
-        _numbered(list(map(cause_of, rows))),
-    )
+    labels = _numbered([show_label(f.prediction) if classes else "" for f in rows])
+    causes = _numbered(list(map(cause_of, rows)))
     index = [facts.row if isinstance(facts.row, tuple) else (facts.row,) for facts in rows]
     levels = list(zip(*index, strict=False)) or [()]
     identity = ascii(

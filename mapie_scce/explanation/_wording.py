@@ -44,7 +44,7 @@ def with_commas(value: Cell, digits: int | None = None) -> str:
     return f"{int(whole[0]):,}{text[whole.end() :]}"
 
 
-def verdict(facts: Facts) -> str:
+def heading(facts: Facts) -> str:
     """Return the heading: the answer, or why the row goes to review."""
     if facts.spot_check:
         return "Spot check: picked at random, to test the answers"
@@ -68,10 +68,10 @@ def model_says(facts: Facts) -> str:
 
 
 def cause_of(facts: Facts) -> str:
-    """Return the verdict without its opening."""
+    """Return the heading without its opening."""
     if facts.accepted:
         return "Spot check" if facts.spot_check else "Answered"
-    return verdict(facts).partition(": ")[2].capitalize()
+    return heading(facts).partition(": ")[2].capitalize()
 
 
 def at_a_glance(facts: Facts) -> str:
@@ -118,7 +118,7 @@ def describe(facts: Facts, *, caution: bool = True) -> str:
     parts = [_change(facts), _pointing(facts, factors)]
     sentences = [
         f"{model_says(facts)}.",
-        "Answered." if facts.accepted and not facts.spot_check else f"{verdict(facts)}.",
+        "Answered." if facts.accepted and not facts.spot_check else f"{heading(facts)}.",
         _note(facts),
         *(parts[::-1] if facts.factors_from else parts),
         CAUTION if caution and facts.changes else "",

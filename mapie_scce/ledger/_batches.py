@@ -85,6 +85,21 @@ class Contents(NamedTuple):
             to_json(names.pop()), to_json(layout), ids, *lines, list(map(reasons.get, ids))
         )
 
+    def rows(self, batch_id: int) -> list[dict[str, Any]]:
+        """Return the rows of the table `DECISIONS`."""
+        entries = zip(self.ids, self.cells, self.decisions, self.reasons, strict=True)
+        return [
+            {
+                "batch": batch_id,
+                "position": position,
+                "row_id": key,
+                "cells": cells,
+                "decision": decision,
+                "reason": reason,
+            }
+            for position, (key, cells, decision, reason) in enumerate(entries)
+        ]
+
     def digest(self, model: str) -> str:
         """Tell these contents from any others under the same name."""
         texts = [

@@ -152,9 +152,8 @@ class Database:
                     "left as it is. Name a ledger, or a new file."
                 )
             return None
-        if (
-            version := connection.execute(sa.select(HEAD.c.version)).scalar_one()
-        ) > VERSION:
+        version = connection.execute(sa.select(HEAD.c.version)).scalar_one()
+        if version > VERSION:
             raise ValueError(
                 f"The ledger {self.name!r} has the schema version {version}, and this "
                 f"release reads up to {VERSION}. It was left as it is. Upgrade mapie-scce."

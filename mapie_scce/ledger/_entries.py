@@ -140,10 +140,9 @@ def _places(connection: sa.Connection, table: pd.DataFrame) -> list[tuple[int, i
     """Return the batch and the position of each line, whose ID is known only as text."""
     found: dict[Any, list[tuple[int, int]]] = defaultdict(list)
     for name in set(table["batch"]):
-        for batch in (
-            [batch_named(connection, name)] if name else StoredBatch.where(connection)
-        ):
-            wanted = set(table["row"][table["batch"] == name])
+        wanted = set(table["row"][table["batch"] == name])
+        batches = [batch_named(connection, name)] if name else StoredBatch.where(connection)
+        for batch in batches:
             for position, row in zip(batch.kept.tolist(), batch.kept_index, strict=True):
                 if row_text(row) in wanted:
                     found[name, row_text(row)].append((batch.record.id, position))

@@ -78,9 +78,8 @@ class Ledger:
         """
         if not isinstance(triage, Triage):
             raise TypeError(f"Pass what triage returned; got a {type(triage).__name__}.")
-        if not count_rows(X := as_table(X, empty_allowed=True)) and not len(
-            triage.decisions
-        ):
+        X = as_table(X, empty_allowed=True)
+        if count_rows(X) == len(triage.decisions) == 0:
             return
         refuse_sparse(X)
         contents, model_text = Contents.of(X, triage), to_json(model)
@@ -106,26 +105,7 @@ class Ledger:
             batch_id = connection.execute(
                 BATCHES.insert().returning(BATCHES.c.id), batch
             ).scalar_one()
-            rows = [
-                {
-                    "batch": batch_id,
-                    "position": i,
-                    "row_id": key,
-                    "cells": cells,
-                    "decision": decision,
-                    "reason": reason,
-                }
-                for i, (key, cells, decision, reason) in enumerate(
-                    zip(
-                        contents.ids,
-                        contents.cells,
-                        contents.decisions,
-                        contents.reasons,
-                        strict=True,
-                    )
-                )
-            ]
-            connection.execute(DECISIONS.insert(), rows)
+            connection.execute(DECISIONS.insert(), contents.rows(batch_id))
             connection.commit()
 
     def add_verdicts(
@@ -250,9 +230,9 @@ class Ledger:
             X = join_tables(batch.rows() for batch in batches)
             y = np.concatenate([batch.standing().truth[batch.kept] for batch in batches])
         labels = pd.Series(y, X.index, dtype=object)
-        return in_container(
-            X, batches[-1].layout["rows"]
-        ), labels if labels.hasnans else labels.infer_objects()
+        if not labels.hasnans:
+            labels = labels.infer_objects()
+        return in_container(X, batches[-1].layout["rows"]), labels
 
     def forget(self, ids: Iterable[Hashable]) -> None:
         """Erase these people's values, reasons, notes and IDs, in every batch.

@@ -20,19 +20,8 @@ from ._errors import UNKNOWN, WRONG, outcomes_of
 
 _COLUMNS = ["segment", "query", "rows", "error", "error_low", "error_high", "reviewed"]
 _LEAST_RATIO = 1.25  # to the error of all rows: on a large table, trifles are certain too
-_SHARES = (
-    0.05,
-    0.1,
-    0.2,
-    0.3,
-    0.4,
-    0.5,
-    0.6,
-    0.7,
-    0.8,
-    0.9,
-    0.95,
-)  # at which to cut a number
+# The quantiles at which a number is cut.
+_QUANTILES = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 _MAX_LEVELS, _MAX_CONDITIONS, _MAX_SEARCHED_ROWS = 30, 1_500, 25_000
 _MAX_SEGMENTS, _LEAST_ROWS = 5, 15
 _LEAST_SCORE, _PRICE_OF_A_CONDITION = 3.0, 0.5  # in standard errors
@@ -184,10 +173,8 @@ def _search(
     )
     for _ in range(_MAX_SEGMENTS):
         scores = _scores(sizes, errors, wrong) - price
-        chosen, score = (
-            list(dict.fromkeys(np.unravel_index(scores.argmax(), scores.shape))),
-            scores.max(),
-        )
+        chosen = list(dict.fromkeys(np.unravel_index(scores.argmax(), scores.shape)))
+        score = scores.max()
         while 1 < len(chosen) < max_conditions:
             inside = masks[chosen].all(axis=0)
             narrower = _scores(
@@ -228,7 +215,7 @@ def _conditions(name: Hashable, column: pd.Series) -> Iterator[Condition]:
         yield Condition(name, "missing", None)
     if column.dtype.kind in "iufmM" and present.nunique() > 2:
         ordered = present.sort_values()
-        cuts = ordered.iloc[(np.array(_SHARES) * len(ordered)).astype(int)].tolist()
+        cuts = ordered.iloc[(np.array(_QUANTILES) * len(ordered)).astype(int)].tolist()
         cuts = [
             float(f"{cut:.3g}") if isinstance(cut, float) and _is_wide(cuts, cut) else cut
             for cut in cuts
@@ -253,10 +240,7 @@ def _query(conditions: list[Condition], X: pd.DataFrame, inside: np.ndarray) -> 
     """Return a query for these rows. Where pandas cannot name a column, it lists them."""
     query = " and ".join(condition.query for condition in conditions)
     with contextlib.suppress(Exception):
-        if (
-            X.reset_index(drop=True)
-            .query(query)
-            .index.equals(pd.Index(np.flatnonzero(inside)))
-        ):
+        selected = X.reset_index(drop=True).query(query).index
+        if np.array_equal(selected, np.flatnonzero(inside)):
             return query
     return f"index in {X.index[inside].tolist()!r}"

@@ -73,12 +73,10 @@ def ask_probabilities(model: Model, X: Table) -> np.ndarray:
     require_probabilities(model)
     if not has_probabilities(model) and (network := network_of(model)):
         classes = getattr(model, "classes", None)
-        return network.probabilities(X)[
-            :, slice(None) if classes is None else np.argsort(classes)
-        ]
-    probabilities = np.asarray(
-        in_order_of(model.predict_proba(shielded(X)), X), dtype=float
-    )
+        order = slice(None) if classes is None else np.argsort(classes)
+        return network.probabilities(X)[:, order]
+    answer = in_order_of(model.predict_proba(shielded(X)), X)
+    probabilities = np.asarray(answer, dtype=float)
     is_matrix = probabilities.ndim == 2 and len(probabilities) == count_rows(X)
     if not is_matrix or np.isnan(probabilities).any():
         raise ValueError(
@@ -146,10 +144,10 @@ def is_cached(model: Model) -> bool:
 
 def is_outage(error: Exception, model: Model) -> bool:
     """Say whether an error comes from the line, the budget or the cache, not the rows."""
+    if isinstance(error, QueryBudgetExceeded | CacheError):
+        return True
     remote = remote_in(model)
-    return isinstance(error, QueryBudgetExceeded | CacheError) or not may_be_about_the_rows(
-        error, remote.retry_on if remote else OSError
-    )
+    return not may_be_about_the_rows(error, remote.retry_on if remote else OSError)
 
 
 def takes_tensors(model: Model) -> bool:

@@ -17,7 +17,7 @@ MAX_WAIT = 300.0  # seconds, however long a Retry-After asks for
 _PASSING_STATUSES = (408, 425, 429)  # and from 500 on
 _ABOUT_THE_ROWS = (400, 422)
 # The bases of the timeouts and lost connections of httpx, botocore, urllib3 and openai.
-_LINE_ERRORS = {
+_CONNECTION_ERRORS = {
     "APIConnectionError",
     "ConnectionError",
     "HTTPClientError",
@@ -39,10 +39,9 @@ def is_worth_retrying(error: BaseException, retry_on: RetryOn) -> bool:
         return isinstance(error, retry_on) and is_passing
     if status is not None:
         return is_passing
-    names = {cls.__name__ for cls in type(error).__mro__}
-    return isinstance(error, OSError | http.client.HTTPException) or bool(
-        names & _LINE_ERRORS
-    )
+    if isinstance(error, OSError | http.client.HTTPException):
+        return True
+    return any(cls.__name__ in _CONNECTION_ERRORS for cls in type(error).__mro__)
 
 
 def may_be_about_the_rows(error: Exception, retry_on: RetryOn) -> bool:

@@ -52,9 +52,8 @@ def ask_members(model: Model, X: Table) -> Iterator[tuple[float, np.ndarray]]:
         # Members know the classes by their positions, and may have missed some.
         shares = np.zeros((count_rows(X), len(model.classes_)))
         if hasattr(member, "predict_proba") and getattr(model, "voting", "soft") == "soft":
-            has_all = (
-                len(member.classes_) == shares.shape[1]
-            )  # frozen ones keep their names
+            # A frozen member has every class, under its real name.
+            has_all = len(member.classes_) == shares.shape[1]
             known = slice(None) if has_all else member.classes_.astype(int)
             shares[:, known] = member.predict_proba(inputs)
         else:

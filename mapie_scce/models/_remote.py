@@ -249,9 +249,8 @@ class RemoteModel(BlackBox):
 
 def _wait(state: tenacity.RetryCallState) -> float:
     """Return the seconds before the next try."""
-    return wait_asked(state.outcome.exception() if state.outcome else None) + _BACKOFF(
-        state
-    )
+    error = state.outcome.exception() if state.outcome else None
+    return wait_asked(error) + _BACKOFF(state)
 
 
 def _identity(pid: int | None) -> tuple[int | None, str]:

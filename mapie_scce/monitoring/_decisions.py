@@ -10,6 +10,7 @@ import pandas as pd
 from .._calibration import CAPACITY, INVALID, NOVEL, members
 from .._table import as_table, count_rows, mix
 from .._utils import Table, any_of_type, as_series, batch_name, read_labels, unknown_label
+from ..metrics import RIGHT, UNKNOWN, WRONG
 
 _NEEDED = ("prediction", "accepted", "confidence", "threshold", "cause")
 _SKETCH_SIZE = 64
@@ -28,9 +29,8 @@ class Decisions:
     @classmethod
     def read(cls, table: Table, classes: np.ndarray) -> "Decisions":
         """Check a user's table of decisions, and take the columns needed."""
-        if missing := [
-            name for name in _NEEDED if name not in getattr(table, "columns", ())
-        ]:
+        present = getattr(table, "columns", ())
+        if missing := [name for name in _NEEDED if name not in present]:
             raise ValueError(
                 f"decisions lacks the columns {missing}. Pass the table of decide, or "
                 "triage(X).decisions."
@@ -184,7 +184,7 @@ class Decisions:
         return _is_telling(sketch) and bool(np.isin(sketch, self._hashes).all())
 
     def read_outcomes(self, y: Any, order_key: int) -> np.ndarray:
-        """Return 0 where the prediction was right, 1 where wrong, and 2 where unknown.
+        """Return `RIGHT`, `WRONG` or `UNKNOWN` for each row's prediction.
 
         `order_key` is that of the batch as it first came.
         """
@@ -200,8 +200,8 @@ class Decisions:
         truth = self._positions(y[known])
         if len(strange := y[known][truth == len(self.classes)]):
             raise unknown_label(strange.tolist()[0], self.classes)
-        outcomes = np.full(len(self), 2)
-        outcomes[known] = truth != self.labels[known]
+        outcomes = np.full(len(self), UNKNOWN)
+        outcomes[known] = np.where(truth == self.labels[known], RIGHT, WRONG)
         return outcomes
 
     def _in_order(self, y: pd.Series, order_key: int) -> pd.Series:
@@ -230,9 +230,8 @@ class Decisions:
         """Return each label's position in `classes`, or their number for any other."""
         index, found = pd.factorize(labels, use_na_sentinel=False)
         known = {label: k for k, label in enumerate(self.classes.tolist())}
-        return np.array([known.get(label, len(known)) for label in found.tolist()], int)[
-            index
-        ]
+        positions = [known.get(label, len(known)) for label in found.tolist()]
+        return np.array(positions, int)[index]
 
 
 def _is_telling(sketch: np.ndarray) -> bool:

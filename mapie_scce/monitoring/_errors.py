@@ -131,9 +131,8 @@ def error_alarm(
         scope = "this batch" if size == 1 else f"{size} batches"
         parts = list(measurable(promised[-size:]))
         if promises.is_users_limit and parts and parts[0][0] is None:
-            parts = parts[
-                :1
-            ]  # a class is held to the limit only where the whole is unknown
+            # A class is held to the limit only where the error of all is unknown.
+            parts = parts[:1]
         lead = _SHARE_OF_OVERALL if parts and parts[0][0] is None else None
         for (k, counts), part in zip(parts, _shares(len(parts), lead), strict=True):
             earlier = _fully_known(promised[:-size, ALL], k)

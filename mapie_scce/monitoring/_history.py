@@ -98,9 +98,8 @@ def summarise(alarms: Sequence[Alarm]) -> tuple[str, ...]:
 def record_of(decided: Decisions) -> Record:
     """Return a batch's record, with what its decisions alone can tell."""
     accepted = decided.columns["accepted"]
-    chances = decided.columns.get("error_probability", np.full(len(decided), np.nan))[
-        accepted
-    ]
+    unknown = np.full(len(decided), np.nan)
+    chances = decided.columns.get("error_probability", unknown)[accepted]
     counts = len(decided), int(np.sum(~accepted)), int(decided.below.sum())
     expected = float(chances.mean()) if len(chances) else np.nan
     keys = decided.key, decided.pattern, decided.index_key, decided.order_key

@@ -18,10 +18,7 @@ from .._calibration import Assessment, Band, Calibration, Tolerance, largest_shi
 from .._html import deliver
 from .._reference import ModelCheck, positions_of
 from .._saving import Saved
-from .._table import (
-    in_container,
-    take_rows,
-)
+from .._table import in_container, take_rows
 from .._text import Encoder
 from .._utils import ColumnNames, FilePath, Model, PageDetails, Table, check_share
 from ..ledger import Ledger, StoredBatch, news_of
@@ -374,9 +371,8 @@ class Monitor(Saved):
         """Return a batch's position in the history, and its record or a new one."""
         record = record_of(decided)._replace(rows_key=rows_key)
         position = position_of(self._records, record, decided)
-        return position, self._records[position] if position < len(
-            self._records
-        ) else record
+        is_known = position < len(self._records)
+        return position, self._records[position] if is_known else record
 
     def _take(
         self, stored: StoredBatch, check_model: Callable[[], ModelCheck | None]
@@ -399,9 +395,8 @@ class Monitor(Saved):
             known[decided.columns["accepted"]] != UNKNOWN
         ):
             report = self._check_outcomes(position, record, decided, known, replaces=True)
-            yield replace(
-                report, notes=[]
-            )  # `sync` tells the error of all batches together
+            # `sync` tells the error of all batches together.
+            yield replace(report, notes=[])
 
     def _check_batch(
         self,
@@ -447,11 +442,9 @@ class Monitor(Saved):
             error_alarm=earlier.error_alarm,
         )
         if rows is not None and not is_repeat:
-            is_off = "review_rate" in record.kinds
-            restart = is_off and not is_off_rate(
-                self._records, len(self._stream.rows or ())
-            )
-            restart = restart or self._stream.holds_mended_fault(
+            was_off = is_off_rate(self._records, len(self._stream.rows or ()))
+            goes_off = "review_rate" in record.kinds and not was_off
+            restart = goes_off or self._stream.holds_mended_fault(
                 profile, tally, sample, alarms, risk, tolerance
             )
             self._stream = self._stream.after(rows, tally, alarms, restart)

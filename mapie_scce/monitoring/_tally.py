@@ -90,9 +90,8 @@ def tally_of(
         sample = Encoded(schema, reread(schema, sample_rows(X)))
         cells = profile.count(profile.codes_of(sample))
     labels = np.bincount(decided.labels, minlength=len(decided.classes) + 1)
-    return sample, Tally(
-        len(decided), int(decided.below.sum()), decided.n_unclear, labels, cells
-    )
+    n_below = int(decided.below.sum())
+    return sample, Tally(len(decided), n_below, decided.n_unclear, labels, cells)
 
 
 def reread(schema: Schema, X: Table) -> Table:
@@ -103,9 +102,7 @@ def reread(schema: Schema, X: Table) -> Table:
 
 
 def key_of_rows(sample: Encoded | None, n_rows: int) -> int:
-    """A mere sample depends on the order of the rows, so it cannot serve."""
-    return (
-        int(hash_rows(sample.codes, 0).sum())
-        if sample and len(sample.codes) == n_rows
-        else 0
-    )
+    """Return a hash of the batch's rows, whatever their order, or 0 if there is none."""
+    if not sample or len(sample.codes) < n_rows:  # a mere sample depends on the order
+        return 0
+    return int(hash_rows(sample.codes, 0).sum())

@@ -163,10 +163,8 @@ class SelectiveNetClassifier(ClassifierMixin, Saved, BaseEstimator):
     def _outputs(self, X: Table) -> tuple[np.ndarray, np.ndarray]:
         """Return the logits of the classes, and the one output that follows them."""
         check_is_fitted(self, "_network")
-        torch, X = (
-            import_extra("torch", "torch"),
-            validate_data(self, X, dtype=np.float64, reset=False),
-        )
+        torch = import_extra("torch", "torch")
+        X = validate_data(self, X, dtype=np.float64, reset=False)
         with torch.no_grad():
             blocks = [
                 self._network(torch.tensor(X[rows].copy())).numpy()

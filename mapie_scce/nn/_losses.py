@@ -13,16 +13,14 @@ class SelectiveNetLoss(nn.Module):
 
     def __init__(self, n_classes: int, coverage: float) -> None:
         super().__init__()
-        self.n_classes, self.n_outputs, self.coverage = (
-            n_classes,
-            2 * n_classes + 1,
-            coverage,
-        )
+        self.n_classes = n_classes
+        self.n_outputs = 2 * n_classes + 1
+        self.coverage = coverage
 
     def forward(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        truth, (logits, selection, auxiliary) = (
-            targets[:, 0],
-            outputs.split([self.n_classes, 1, self.n_classes], dim=1),
+        truth = targets[:, 0]
+        logits, selection, auxiliary = outputs.split(
+            [self.n_classes, 1, self.n_classes], dim=1
         )
         selected = selection[:, 0].sigmoid()
         risk = (
@@ -63,9 +61,7 @@ class DeferLoss(nn.Module):
         self.n_outputs = n_classes + 1
 
     def forward(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        truth, expert_is_right, logs = (
-            targets[:, :1],
-            targets[:, 1],
-            outputs.log_softmax(dim=1),
-        )
+        truth = targets[:, :1]
+        expert_is_right = targets[:, 1]
+        logs = outputs.log_softmax(dim=1)
         return -(logs.gather(1, truth)[:, 0] + expert_is_right * logs[:, -1]).mean()

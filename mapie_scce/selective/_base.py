@@ -15,6 +15,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .._calibration import (
+    LEAST_GROUP_SIZE,
     Assessment,
     Calibration,
     Cutoff,
@@ -108,7 +109,7 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
 
     def _calibration_of(self, rows: Assessment) -> Calibration:
         """Apply `_cutoff` to each group. A rule with no single cutoff replaces this."""
-        return Calibration.from_rows(rows, self._cutoff, least_group_size=30)
+        return Calibration.from_rows(rows, self._cutoff, least_group_size=LEAST_GROUP_SIZE)
 
     def _promises(self, calibration: Calibration) -> Promises:
         """Return what the rule says of new rows."""
@@ -152,9 +153,8 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         check_cv(self.cv, self.estimator)
         X = as_table(X)
         labels = self._check_y(X, y, needed=self.__sklearn_tags__().target_tags.required)
-        y = (
-            as_series(y) if isinstance(as_series(y), pd.Series) else labels
-        )  # a model may read its index
+        if not isinstance(y := as_series(y), pd.Series):  # a model may read its index
+            y = labels
         fit_params = params_for_model(self, fit_params, groups)
         # A rerun can resume from a cache only if it asks the same questions.
         resumes = self.random_state is None and is_cached(self.estimator)
@@ -252,10 +252,8 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         calibration = self._calibration_of(
             rows.with_known_truth() if self._needs_labels else rows
         )
-        stated, void = (
-            self._promises(calibration),
-            why_no_bound(rows, calibration.passes(rows)),
-        )
+        stated = self._promises(calibration)
+        void = why_no_bound(rows, calibration.passes(rows))
         if void and (self._bounds_error or stated.error or stated.wrong_answers):
             warn(f"There is no error bound: {void}")
         self._calibration = replace(

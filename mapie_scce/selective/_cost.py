@@ -148,10 +148,8 @@ class CostSelectiveClassifier(BaseSelectiveClassifier):
         """Return what answering each row would cost, given its true label."""
         if self.error_costs is None:
             return np.asarray(rows.wrong, dtype=float)
-        classes, costs = (
-            pd.Index(self.classes_),
-            read_costs(self.error_costs, self.classes_),
-        )
+        classes = pd.Index(self.classes_)
+        costs = read_costs(self.error_costs, self.classes_)
         truth = classes.get_indexer(rows.truth)
         if -1 in truth:
             raise ValueError(

@@ -147,10 +147,8 @@ def split_rows(
             )
         turn = np.random.default_rng(seed).permutation(len(names))[index]
         ends = np.cumsum(np.bincount(turn))[:-1]
-        order, size = (
-            np.argsort(turn),
-            ends[min(np.searchsorted(ends, size), len(ends) - 1)],
-        )
+        order = np.argsort(turn)
+        size = ends[min(np.searchsorted(ends, size), len(ends) - 1)]
     return np.sort(order[int(size) :]), np.sort(order[: int(size)])
 
 
