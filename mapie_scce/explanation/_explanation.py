@@ -1,6 +1,6 @@
 """The reason for one decision."""
 
-import itertools
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ from .._saving import Saved
 from .._table import WORD, take_rows
 from .._utils import Cell, Table
 from ._facts import Change, Details, Facts
-from ._page import Entry, render_card
+from ._page import Entry, Marked, render_card
 from ._wording import describe, show_value
 
 if TYPE_CHECKING:
@@ -156,14 +156,12 @@ def entry_of(item: Explanation, columns: Sequence[int] | None) -> Entry:
     if details := item._details:
         cells = details.values[item._position]
         shown = range(len(cells)) if columns is None else columns
-        words = [word for word in item._facts.words or () if word.is_deleted]
+        deleted = defaultdict(set)
+        for word in item._facts.words or ():
+            if word.is_deleted:
+                deleted[word.feature].add(word.text)
         values = [
-            (
-                details.labels[j],
-                _marked(
-                    cells[j], {w.text for w in words if w.feature == details.features[j]}
-                ),
-            )
+            (details.labels[j], _marked(cells[j], deleted[details.features[j]]))
             for j in shown
         ]
     return Entry(
@@ -173,15 +171,15 @@ def entry_of(item: Explanation, columns: Sequence[int] | None) -> Entry:
     )
 
 
-def _marked(value: Cell, words: set[str]) -> list[str]:
-    """Return a cell's text in pieces, of which every second is one of these words."""
+def _marked(value: Cell, words: set[str]) -> Marked:
+    """Return a cell's text, cut after each of these words."""
     text = value if isinstance(value, str) else show_value(value, 6)
-    ends = (
-        [end for match in WORD.finditer(text) if match[0] in words for end in match.span()]
-        if words
-        else []
-    )
-    return [text[start:stop] for start, stop in itertools.pairwise([0, *ends, len(text)])]
+    pieces, start = [], 0
+    for match in WORD.finditer(text) if words else ():
+        if match[0] in words:
+            pieces.append((text[start : match.start()], match[0]))
+            start = match.end()
+    return [*pieces, (text[start:], "")]
 
 
 def positions_of(

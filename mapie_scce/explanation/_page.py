@@ -33,10 +33,12 @@ _SECTIONS = {
     "answered": ("Answered", "These need no review. The least sure come first."),
 }
 
+Marked = list[tuple[str, str]]  # plain text, and the word to mark after it, if any
+
 
 class Entry(NamedTuple):
     facts: Facts
-    values: list[tuple[str, list[str]]]  # the columns to show, as people read them
+    values: list[tuple[str, Marked]]  # the columns to show, as people read them
     standing: float  # the share of calibration rows that were less sure, or NaN
 
 
@@ -114,7 +116,7 @@ def in_page_order(rows: Sequence[Facts], p_values: np.ndarray) -> list[int]:
 class Card(NamedTuple):
     number: int
     facts: Facts
-    values: list[tuple[str, list[str]]]
+    values: list[tuple[str, Marked]]
     says: str
     glance: str
     factors_title: str
