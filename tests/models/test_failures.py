@@ -4,8 +4,8 @@ import email.utils
 import http.client
 import json
 import multiprocessing
-import os
 import pickle
+import signal
 import sqlite3
 import threading
 import time
@@ -155,8 +155,16 @@ def test_errors_of_other_clients(error, n_calls, waits):
     assert remote.n_calls_ == n_calls
 
 
-def test_ctrl_c_during_an_outage_sends_nothing_more():
-    both = threading.Barrier(2, action=lambda: os.kill(os.getpid(), 2))
+@pytest.fixture
+def ctrl_c():
+    # A process that was started in the background ignores the signal.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    signal.signal(signal.SIGINT, previous)
+
+
+def test_ctrl_c_during_an_outage_sends_nothing_more(ctrl_c):
+    both = threading.Barrier(2, action=ctrl_c)
     release, workers = threading.Event(), []
 
     def model(X):
