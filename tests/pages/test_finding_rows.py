@@ -121,7 +121,7 @@ def test_back_shows_the_rows_that_the_controls_say(visit, queue, leave_to):
     else:
         page.goto(page.url + link)
         expect(shown(page)).to_have_count(30)
-    page.evaluate("history.back()")
+    page.go_back(wait_until="commit")
     expect(page.locator("#tools [name=value]")).to_have_value("=Male")
     expect(shown(page)).to_have_count(int((rows["sex"] == "Male").sum()))
 
