@@ -15,7 +15,7 @@ let isSaved = true;
 // One entry per row, so that two tabs do not overwrite each other.
 const keyOf = (i) => `mapie_scce:${queue.id}:${i}`;
 const load = (i) => JSON.parse(stored(() => localStorage.getItem(keyOf(i))) ?? "{}");
-const entries = rows.map((_, i) => load(i));
+const entries = rows.map(() => ({}));
 const isDone = (i) => Boolean(entries[i].verdict);
 const verdictOf = (i) => (isDone(i) ? (queue.classes[entries[i].verdict] ?? entries[i].verdict) : "");
 
@@ -167,6 +167,12 @@ function fill(i) {
   form.elements.note.value = entries[i].note ?? "";
 }
 
+function restore(i) {
+  entries[i] = load(i);
+  mark(i);
+  fill(i);
+}
+
 function addForm(i) {
   if (rows[i].querySelector("form")) return;
   unpack(rows[i]);
@@ -259,17 +265,19 @@ addEventListener("beforeprint", () => rows.forEach(unpack));
 addEventListener("storage", (event) => {
   const i = rows.findIndex((_, k) => keyOf(k) === event.key);
   if (i < 0) return;
-  entries[i] = load(i);
-  mark(i);
-  fill(i);
+  restore(i);
   showProgress();
 });
 
-stored(clearExported);
-fields.reviewer.value = stored(() => localStorage.getItem("mapie_scce:reviewer")) ?? "";
-rows.forEach((_, i) => mark(i));
 tools.hidden = false;
-if (history.state) setFilters(history.state);
-else history.replaceState(currentFilters(), "");
-showProgress();
-followLink();
+setFilters(history.state ?? currentFilters());
+
+// A file that opens the storage while still loading can get, from Chromium, one that is
+// empty and saves nothing. So wait for the first frame.
+requestAnimationFrame(() => {
+  stored(clearExported);
+  fields.reviewer.value = stored(() => localStorage.getItem("mapie_scce:reviewer")) ?? "";
+  rows.forEach((_, i) => restore(i));
+  filter();
+  followLink();
+});

@@ -135,7 +135,8 @@ def test_the_end_of_a_long_queue_is_read_searched_and_printed(visit, clf, script
     if script:
         page.get_by_label("Search").fill(f"{MARKUP} {queue[-1].row['age'].iloc[0]}")
         assert 0 < page.locator("details:not([hidden])").count() < 30
-    page.locator("summary").last.click()
+    # Without script, Playwright cannot retry a click that came before the row was painted.
+    page.locator("summary").last.press("Enter")
     expect(page.locator("details p").last).to_have_text(
         queue[-1].text.split(" This describes")[0]
     )

@@ -160,7 +160,7 @@ def test_only_verdicts_that_were_exported_long_ago_are_cleared(visit, queue):
         entries,
     )
     page.reload()
+    expect(page.get_by_role("status")).to_have_text("1 of 5 done.")
     assert set(entries) - set(page.evaluate("Object.keys(localStorage)")) == {
         "mapie_scce:old:0"
     }
-    expect(page.get_by_role("status")).to_have_text("1 of 5 done.")
