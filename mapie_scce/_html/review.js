@@ -272,8 +272,8 @@ addEventListener("storage", (event) => {
 tools.hidden = false;
 setFilters(history.state ?? currentFilters());
 
-// A file that opens the storage while still loading can get, from Chromium, one that is
-// empty and saves nothing. So wait for the first frame.
+// If a local page reads localStorage while it is still loading, Chromium may give it an
+// empty storage that saves nothing. So wait for the first frame.
 requestAnimationFrame(() => {
   stored(clearExported);
   fields.reviewer.value = stored(() => localStorage.getItem("mapie_scce:reviewer")) ?? "";

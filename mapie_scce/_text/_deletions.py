@@ -95,7 +95,7 @@ def find_deletions(
 
 
 def _without(texts: list[str], words: list[Weighed]) -> list[str]:
-    """Return a row's texts, each without those of the words that are its own."""
+    """Delete each word from the text of its column."""
     return [
         _delete(text, {word.text for word in words if word.column == k})
         for k, text in enumerate(texts)

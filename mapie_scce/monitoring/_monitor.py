@@ -442,8 +442,9 @@ class Monitor(Saved):
             error_alarm=earlier.error_alarm,
         )
         if rows is not None and not is_repeat:
-            was_off = is_off_rate(self._records, len(self._stream.rows or ()))
-            goes_off = "review_rate" in record.kinds and not was_off
+            n_rows = len(self._stream.rows or ())
+            is_off = "review_rate" in record.kinds
+            goes_off = is_off and not is_off_rate(self._records, n_rows)
             restart = goes_off or self._stream.holds_mended_fault(
                 profile, tally, sample, alarms, risk, tolerance
             )

@@ -161,7 +161,7 @@ def test_a_regressors_verdict_is_a_number(visit):
 
 def test_without_script_every_row_can_be_read(visit, tonight):
     page = visit(tonight.queue.to_html(), java_script_enabled=False)
-    page.locator("summary").last.press("Enter")
+    page.locator("summary").last.click()
     assert (
         page.locator("details p").last.inner_text() + f" {CAUTION}"
         == tonight.queue[-1].text
