@@ -20,7 +20,7 @@ from mapie_scce._saving import _saved
 from mapie_scce.explainers import ILS, LORE, DiCE, GrowingSpheres
 
 from .helpers import approve, loans, pipeline
-from .saved import every_object, make
+from .saved import every_object, make, stores
 from .test_common import every_estimator
 
 pytestmark = pytest.mark.filterwarnings(
@@ -133,6 +133,43 @@ def every_saved_object():
 def test_every_object_of_every_format_keeps_its_outputs(version):
     for example, expected in load_every_object(version).values():
         assert_same_outputs(example, expected)
+
+
+def load_skops(version):
+    saved = gzip.decompress((stores.FOLDER / f"format_{version}.skops.gz").read_bytes())
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", InconsistentVersionWarning)
+        return skops.io.loads(saved, trusted=skops.io.get_untrusted_types(data=saved))
+
+
+def test_the_skops_file_of_format_1_decides_like_its_pickle():
+    pickled = pickle.loads(gzip.decompress(make.path_of(1).read_bytes()))
+    for estimator, (twin, _) in zip(load_skops(1).values(), pickled, strict=True):
+        assert make.outputs(estimator) == make.outputs(twin)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_later_skops_files_keep_their_outputs(version):
+    pickled = load_every_object(version)
+    for name, example in load_skops(version).items():
+        assert_same_outputs(example, pickled[name][1])
+
+
+@pytest.mark.parametrize("pandas", [2, 3])
+def test_a_saved_queue_opens_whole(pandas):
+    path = stores.FOLDER / f"format_3_queue_pandas_{pandas}.pickle.gz"
+    triage, part, expected = pickle.loads(gzip.decompress(path.read_bytes()))
+    assert stores.read_queue(triage) == expected
+    assert [item.text for item in part] == [item.text for item in triage.queue[:2]]
+    assert triage.queue.to_frame().index[0] in triage.queue.to_html()
+
+
+def test_a_stored_cache_still_hits(tmp_path):
+    remote = ms.RemoteModel(len, cache=stores.unpack("cache.db", tmp_path), version="v7")
+    frame, array, texts = (remote.predict(X).tolist() for X in stores.vendor_tables())
+    assert frame == array == [f"answer {i}" for i in range(40)]
+    assert texts == [f"answer {i % 3}" for i in range(40)]
+    assert remote.n_queries_ == 0
 
 
 def test_upgraded_objects_are_saved_again_under_public_names_alone(every_saved_object):

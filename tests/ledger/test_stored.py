@@ -1,0 +1,64 @@
+"""A ledger that a release has written opens whole, and goes on."""
+
+import gzip
+import json
+import pickle
+
+import pandas as pd
+import pytest
+import sqlalchemy as sa
+
+import mapie_scce as ms
+
+from ..saved import stores
+
+
+def copy_tables(source, target):
+    tables = sa.MetaData()
+    tables.reflect(source)
+    with source.connect() as reading, target.begin() as writing:
+        tables.create_all(writing)
+        for table in tables.sorted_tables:
+            writing.execute(
+                table.insert(), reading.execute(table.select()).mappings().all()
+            )
+            if "id" in table.c:
+                numbering = sa.func.pg_get_serial_sequence(table.name, "id")
+                writing.execute(
+                    sa.select(sa.func.setval(numbering, sa.func.max(table.c.id)))
+                )
+
+
+@pytest.fixture
+def stored(storage, tmp_path):
+    path = stores.unpack("ledger_1.db", tmp_path)
+    if "://" not in storage:
+        return ms.Ledger(path)
+    urls = f"sqlite:///{path}", storage
+    copy_tables(*(sa.create_engine(url, poolclass=sa.NullPool) for url in urls))
+    return ms.Ledger(storage)
+
+
+def test_it_reads_as_it_did(stored):
+    expected = json.loads(
+        gzip.decompress((stores.FOLDER / "ledger_1.json.gz").read_bytes())
+    )
+    assert stores.read_ledger(stored) == expected
+    assert stored.lookup(stores.FORGOTTEN).empty
+
+
+def test_its_monitor_goes_on(stored):
+    saved = (stores.FOLDER / "ledger_1_monitor.pickle.gz").read_bytes()
+    monitor, report = pickle.loads(gzip.decompress(saved))
+    assert (report.ok, report.alarms[0].column) == (False, "age")
+    X, y = stores.night(3)
+    stored.record(X, monitor.clf.triage(X, batch="2027-03-03"))
+    stored.add_outcomes(pd.concat([stores.night(2)[1], y]))
+    assert monitor.sync(stored).ok
+    assert monitor.history["error"].notna().tolist() == [False, True, False, True]
+
+
+def test_a_pickled_ledger_opens(tmp_path):
+    path = str(stores.unpack("ledger_1.db", tmp_path))
+    saved = b"cmapie_scce.ledger._ledger\nLedger\n(V%b\ntR." % path.encode()
+    assert len(pickle.loads(saved).to_frame()) == 80
