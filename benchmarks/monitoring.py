@@ -147,15 +147,18 @@ def outcomes(population: Population, seed: int) -> dict:
         )
         spoiled = deployment.rng.random(len(y)) < error / (1 - error)
         report = monitor.record_outcomes(
-            decisions, np.where(spoiled, 1 - decisions["prediction"], y)
+            decisions.assign(batch="spoiled"),
+            np.where(spoiled, 1 - decisions["prediction"], y),
         )
         results[f"doubled error caught after {count} batches"] = not report.ok
     monitor = ms.Monitor(deployment.clf)
-    for _ in range(40):
+    for night in range(40):
         _, decisions, y = deployment.draw()
         checked = decisions["accepted"] & (deployment.rng.random(len(y)) < 0.06)
         known = np.where(checked | ~decisions["accepted"], y, np.nan)
-        monitor.record_outcomes(decisions.assign(spot_check=checked), known)
+        monitor.record_outcomes(
+            decisions.assign(spot_check=checked, batch=str(night)), known
+        )
     low, high = monitor.history[["error_low", "error_high"]].to_numpy().T
     return results | {
         "error": error,

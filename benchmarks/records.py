@@ -72,7 +72,7 @@ def protection(data: Path | None) -> dict:
                 clf = ms.ConformalSelectiveClassifier(
                     model.predict,
                     confidence=confidence,
-                    protected=columns,
+                    protected=dict.fromkeys(columns, ()),  # and no proxy beyond those
                     random_state=seed,
                 )
                 share = gain(y, predictions, clf.fit(*known).score_samples(X)) / best

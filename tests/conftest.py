@@ -1,4 +1,6 @@
 import os
+import signal
+import threading
 from pathlib import Path
 
 import matplotlib
@@ -69,3 +71,11 @@ def close_figures():
 
     yield
     plt.close("all")
+
+
+@pytest.fixture
+def ctrl_c():
+    # A process that was started in the background ignores the signal.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    signal.signal(signal.SIGINT, previous)

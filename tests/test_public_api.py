@@ -1,6 +1,7 @@
-"""Pins the public names and signatures. Lines may be added, and parameters appended.
+"""Pins the public names and signatures, against accidental breaks.
 
-After an addition, run: python -m tests.test_public_api > tests/public_api.txt
+After a change that docs/changelog.md explains, run:
+python -m tests.test_public_api > tests/public_api.txt
 """
 
 import importlib

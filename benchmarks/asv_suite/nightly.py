@@ -84,7 +84,7 @@ class Monitoring:
             make_model().predict, confidence=ms.EstimatedDistance(), random_state=0
         ).fit(*make_rows(2000, 10, seed=1))
         self.X, y = make_rows(n_rows, 10, seed=2)
-        self.decisions = self.clf.decide(self.X)
+        self.decisions = self.clf.decide(self.X).assign(batch="tonight")
         self.y = np.where(self.decisions["prediction"] == 1, y, np.nan)
 
     def time_update(self, n_rows):

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import threading
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -49,14 +50,22 @@ def ask_vendor(X):
         return json.load(reply)
 
 
-vendor = ms.RemoteModel(ask_vendor, batch_size=500, cache="vendor.db", max_queries=50_000)
+def save(monitor):
+    """Save without the client. A full disk must not destroy last night's file."""
+    joblib.dump(monitor.with_model(None), "monitor.joblib.new")
+    os.replace("monitor.joblib.new", "monitor.joblib")
 
-# Once: fit, and save without the client.
+
+vendor = ms.RemoteModel(
+    ask_vendor, classes=["defaults", "repays"], cache="vendor.db", max_queries=50_000
+)
+
+# Once: fit, and save.
 confidence = ms.OutcomeConfidence(error_costs=[[0, 5], [1, 0]], exposure="amount")
 clf = ms.ConformalSelectiveClassifier(
     vendor, coverage=0.85, confidence=confidence, random_state=0
 ).fit(X_past, y_past)
-joblib.dump(ms.Monitor(clf).with_model(None), "monitor.joblib")
+save(ms.Monitor(clf))
 print(f"Fitting billed {vendor.n_queries_:,} rows.")
 
 # Every night: load, decide, record, write the queue, check, and save.
@@ -67,11 +76,12 @@ tonight = monitor.clf.triage(X, spot_checks=50, batch="2027-03-03")
 ledger.record(X, tonight, model="v7")
 tonight.queue.to_html("review.html")
 print(monitor.sync(ledger))
-joblib.dump(monitor.with_model(None), "monitor.joblib")
+save(monitor)
 
 # When outcomes arrive: by ID, of any nights, in any order.
 ledger.add_outcomes(y_late.sample(frac=1, random_state=0))
 print(monitor.sync(ledger))
+save(monitor)
 monitor.to_html("monitor.html")
 first = tonight.queue.to_frame().index[0]
 print(first, *ledger.lookup(first)["text"])

@@ -3,7 +3,7 @@
 from ._assessment import CAPACITY, INVALID, LOW_CONFIDENCE, NOVEL, Assessment, Cause
 from ._band import Band
 from ._bounds import chance_of_change, chance_of_rise, interval, upper_bound
-from ._calibration import LEAST_GROUP_SIZE, Calibration, Promises
+from ._calibration import ADAPTED, LEAST_GROUP_SIZE, Calibration, Promises
 from ._cutoffs import (
     bound_errors,
     certified_cutoff,

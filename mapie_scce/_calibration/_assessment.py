@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._saving import saved_as
-from .._utils import fill_gaps, find_errors, warn
+from .._utils import fill_gaps, find_errors, join_labels
 from ._ranks import Ranks
 
 
@@ -51,7 +51,7 @@ class Assessment:
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)  # shown by decide
 
     # From the assessor.
-    invalid: np.ndarray | None = None  # the prediction is none of the declared classes
+    invalid: np.ndarray | None = None  # the reply is no label
     tiebreak: np.ndarray | None = None
     group: np.ndarray | None = None
     normality: np.ndarray | None = None  # lower is stranger
@@ -88,20 +88,18 @@ class Assessment:
     def take(self, rows: np.ndarray) -> "Assessment":
         return self._combine([self], lambda arrays: arrays[0][rows])
 
+    @property
+    def n_unlabelled(self) -> int:
+        """How many rows lack a true label, where others have one."""
+        return 0 if self.labelled is None else int(np.sum(~self.labelled))
+
     def with_known_truth(self) -> "Assessment":
-        """Return the labelled rows, with a warning if there are others."""
-        if self.labelled is None or self.labelled.all():
-            return self
-        warn(
-            f"Only {self.labelled.sum()} of the {len(self)} calibration rows have a true "
-            "label. Errors are counted on those, which is valid only if they are a random "
-            "sample. Otherwise, call calibrate on a fully labelled sample."
-        )
-        return replace(self.take(self.labelled), labelled=None)
+        """Return the labelled rows."""
+        return self if self.labelled is None else self.take(self.labelled)
 
     @classmethod
     def join(cls, parts: Sequence["Assessment"]) -> "Assessment":
-        return cls._combine(parts, np.concatenate)
+        return cls._combine(parts, join_labels)
 
     @classmethod
     def _combine(

@@ -19,6 +19,8 @@ from ._ranks import ACCEPT_ALL, REJECT_ALL, Cutoff, Ranks, members
 
 LEAST_GROUP_SIZE = 30  # rows, for a group to get a threshold of its own
 
+ADAPTED = "the monitor has moved the threshold. Measure the error with spot checks."
+
 
 @saved_as("promises")
 class Promises(NamedTuple):
@@ -127,7 +129,7 @@ class Calibration:
             pools=True,
             least_normality=self.least_normality if level > 0 else -np.inf,
             stated=self.stated._replace(is_guaranteed=False, by_group=False),
-            void="the monitor has moved the threshold. Measure the error with spot checks.",
+            void=ADAPTED,
         )
 
     def cutoffs(self, n_rows: int, groups: np.ndarray | None) -> Ranks:
@@ -173,15 +175,15 @@ class Calibration:
 
     def promises(self) -> Promises:
         """Return what the rule has `stated`, with the error bound if the rows give one."""
-        if self.void:
+        if self.void or self.rows.n_unlabelled:
             return self.stated._replace(error=None, is_certified=False, wrong_answers=None)
         if self.bounds_error and self.rows.wrong is not None:
             return self.stated._replace(error=self.error_bound(1 - self.stated.error_level))
         return self.stated
 
-    def error_bound(self, risk: float) -> float:
+    def error_bound(self, risk: float, missing_at_random: bool = False) -> float:
         """Bound the error of accepted rows, if the cutoffs were set without labels."""
-        self.refuse_if_void()
+        self.refuse_if_void(missing_at_random)
         rows = self.rows.with_known_truth()
         if rows.wrong is None:
             raise ValueError(
@@ -205,9 +207,17 @@ class Calibration:
             for at in groups.values()
         )
 
-    def refuse_if_void(self) -> None:
+    def refuse_if_void(self, missing_at_random: bool = False) -> None:
         if self.void:
             raise ValueError(f"There is no error bound: {self.void}")
+        if self.rows.n_unlabelled and not missing_at_random:
+            raise ValueError(
+                f"There is no error bound: {self.rows.n_unlabelled:,} of the "
+                f"{len(self.rows):,} calibration rows have no true label, and some "
+                "outcomes may be learned of sooner than others. Calibrate on a random "
+                "sample that is old enough to have them all. If chance alone decided which "
+                "are known, pass missing_at_random=True."
+            )
 
     def warn_of_unseen_groups(self, rows: Assessment) -> None:
         if rows.group is not None:

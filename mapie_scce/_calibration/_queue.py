@@ -84,8 +84,16 @@ def fill_queue(
     ranks = Ranks.of(calibration.ranking(rows), tiebreak)
     order = _order_by_urgency(ranks, rows.group, calibration.is_novel(rows))
     order = order[np.argsort(~rows.is_invalid[order], kind="stable")]
-    if length is not None:  # a row with no valid label can never get an answer
-        _reject_only(order[: max(length - spot_checks, rows.is_invalid.sum())], decided)
+    if length is not None:
+        room, n_invalid = length - spot_checks, rows.is_invalid.sum()
+        if n_invalid > room:
+            warn(
+                f"The queue overflows its capacity of {length:,} rows: the model gave no "
+                f"valid label for {n_invalid:,}, such as "
+                f"{rows.prediction[rows.is_invalid].tolist()[0]!r}, and those can get no "
+                "answer. If it had an outage, run the batch again."
+            )
+        _reject_only(order[: max(room, n_invalid)], decided)
     answered = columns["accepted"][order]
     # Seeded by the batch: a rerun draws the same rows, and another night others.
     rng = np.random.default_rng(int(tiebreak.view(np.uint64).sum()))

@@ -15,14 +15,17 @@ _P_OF_ROWS, _P_OF_LABELS = 1e-5, 0.002
 
 def warn_if_selected(
     rows: Assessment, earlier: Calibration | None, known_labels: np.ndarray | None
-) -> None:
-    """Compare with an `earlier` calibration, or else with the model's labels at fit."""
+) -> str:
+    """Compare with an `earlier` calibration, or else with the model's labels at fit.
+
+    Return why the rows bound no error, or "" if they do not look selected.
+    """
     traits = {}
     if earlier is not None:
         now, before = earlier.passes(rows), earlier.passes(earlier.rows)
         traits = {"were sent to review": (~now, ~before), "were answered": (now, before)}
         known_labels = earlier.rows.prediction
-    if known_labels is not None:
+    if known_labels is not None and len(known_labels):
         label = rows.prediction[:1].tolist()[0]
         traits[f"get the label {label!r}"] = rows.prediction == label, known_labels == label
     for trait, (now, before) in traits.items():
@@ -35,7 +38,8 @@ def warn_if_selected(
                 "error bound would not hold for others. Calibrate on a random sample of "
                 "all rows; for late outcomes, use Monitor.record_outcomes."
             )
-            return
+            return "the calibration rows look selected. Calibrate on a random sample."
+    return ""
 
 
 def are_selected(rows: Assessment, labelled: np.ndarray) -> bool:

@@ -8,10 +8,9 @@ import io
 import sys
 from collections.abc import Mapping
 from importlib import resources
-from pathlib import Path
 from typing import Any
 
-from .._utils import FilePath, PageDetails
+from .._utils import FilePath, PageDetails, write_whole
 
 
 def render(
@@ -51,7 +50,7 @@ def deliver(page: str, path: FilePath | None) -> str | None:
     """Write the page to `path`, or return it if there is none."""
     if path is None:
         return page
-    Path(path).write_bytes(page.encode("utf-8", "xmlcharrefreplace"))
+    write_whole(path, page.encode("utf-8", "xmlcharrefreplace"))
     return None
 
 

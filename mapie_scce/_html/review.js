@@ -9,7 +9,7 @@ const fields = tools.elements;
 
 // ---- Verdicts, in the browser's storage ----
 
-const DAYS_KEPT = 7; // after their export
+
 let isSaved = true;
 
 // One entry per row, so that two tabs do not overwrite each other.
@@ -30,15 +30,6 @@ function stored(action) {
 function save(i, entry) {
   entries[i] = entry;
   stored(() => localStorage.setItem(keyOf(i), JSON.stringify(entry)));
-}
-
-// An entry that was changed after its export has lost the mark, and so it stays.
-function clearExported() {
-  for (const key of Object.keys(localStorage)) {
-    if (!/^mapie_scce:\w+:\d+$/.test(key) || key.includes(queue.id)) continue;
-    const age = Date.now() - JSON.parse(localStorage.getItem(key)).exported;
-    if (age > DAYS_KEPT * 864e5) localStorage.removeItem(key);
-  }
 }
 
 // ---- Filters ----
@@ -231,7 +222,6 @@ function download() {
   link.href = URL.createObjectURL(new Blob(["\ufeff", text], { type: "text/csv" }));
   link.download = `verdicts-${queue.id.slice(0, 8)}.csv`;
   link.click();
-  entries.forEach((entry, i) => entry.time && save(i, { ...entry, exported: Date.now() }));
 }
 
 // ---- Events ----
@@ -275,7 +265,6 @@ setFilters(history.state ?? currentFilters());
 // If a local page reads localStorage while it is still loading, Chromium may give it an
 // empty storage that saves nothing. So wait for the first frame.
 requestAnimationFrame(() => {
-  stored(clearExported);
   fields.reviewer.value = stored(() => localStorage.getItem("mapie_scce:reviewer")) ?? "";
   rows.forEach((_, i) => restore(i));
   filter();

@@ -130,7 +130,7 @@ class Reasoner:
         in_words = None
         if self.search is None and self.confidence and (reader := self.confidence.text):
             in_words = reasons_in_words(
-                reader, X, decided.rows.prediction, words, self.request.lock
+                reader, X, decided.rows.prediction, words, self.request.lock, self.classes
             )
             variants, kind = changed_rows(reader, X, in_words), "counterfactual"
             found = found._replace(
@@ -211,11 +211,14 @@ class Reasoner:
         if self.search and student:
             reference = self.search.reference
             lock = positions_of(reference.schema, self.request.lock, "lock")
-            batch = Batch(reference.for_reasons(lock), X, predictions=labels)
+            classes = None if self.predict else np.array(self.classes, dtype=object)
+            batch = Batch(reference.for_reasons(lock, classes), X, predictions=labels)
             background = reference.codes[:_ROWS_FOR_MEANS]
             describer = Describer(batch.encoded, reference.domain.links, names, background)
             weights, favoured = find_factors(student, batch.codes, batch.labels, background)
-            rivals = np.array([*batch.classes.tolist(), None], dtype=object)
+            rivals = np.append(
+                np.where(batch.is_valid, batch.classes, np.array(None)), np.array(None)
+            )
             rivals = rivals[favoured.clip(max=len(batch.classes))]
             before, points = self._change(self.search, student, batch, accepted)
             shares = _shares(self.search, batch, points)
@@ -263,7 +266,8 @@ class Reasoner:
         points = batch.codes.copy()
         if overrides(search.explainer, "propose"):
             points = closest_found(batch, search)
-        rest = np.flatnonzero(~differs(batch.codes, points).any(axis=1))
+        has_label = batch.is_valid[batch.labels]
+        rest = np.flatnonzero(~differs(batch.codes, points).any(axis=1) & has_label)
         if len(rest):
             unsolved = batch if len(rest) == len(points) else batch.take(rest)
             points[rest] = choose_changes(unsolved, Menu(batch.reference), student, search)

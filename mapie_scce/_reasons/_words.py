@@ -6,7 +6,7 @@ import numpy as np
 
 from .._table import WORD, indexed_as
 from .._text import Deletion, TextReader, find_deletions, with_texts
-from .._utils import ColumnNames, Table
+from .._utils import ColumnNames, Label, Table
 from ..explanation import Change, Factor, Word, listed, show_value
 from ._describing import strongest
 
@@ -24,13 +24,17 @@ def reasons_in_words(
     predictions: np.ndarray,
     labels: list[str],
     lock: ColumnNames,
+    classes: list[Label],
 ) -> list[WordReason]:
     """Return each row's reason. `labels` are the table's columns as people read them."""
     features = reader.student.features
     names = [features.schema.table_names[position] for position in features.columns]
     labels = [labels[position] for position in features.columns]
     free = [k for k, name in enumerate(names) if name not in (lock or ())]
-    deletions, reasons = find_deletions(reader, X, predictions, free), []
+    deletions, reasons = (
+        find_deletions(reader, X, predictions, free, np.array(classes, dtype=object)),
+        [],
+    )
     for deletion, *texts in zip(deletions, *features.texts(X), strict=True):
         changes = []
         for k, name in enumerate(names):
@@ -58,7 +62,7 @@ def reasons_in_words(
                 labels[w.column],
                 show_value(w.text),
                 w.weight,
-                w.rival if w.weight < 0 else None,
+                w.rival if w.weight < 0 and w.rival in classes else None,
             )
             for w in strong
         ]

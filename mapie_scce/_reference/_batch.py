@@ -17,7 +17,7 @@ from .._table import (
     table_from_codes,
     take_rows,
 )
-from .._utils import Array, Table, match_device, to_numpy
+from .._utils import Array, Table, join_labels, match_device, to_numpy
 from ..models import (
     ask_labels,
     ask_on_device,
@@ -123,11 +123,16 @@ class Batch:
         """The rows to search from: those that do not have the target label already."""
         return np.flatnonzero(self.labels != self.target)
 
+    @property
+    def is_valid(self) -> np.ndarray:
+        """Which of the `classes` are labels, and no error of the model."""
+        reference = self.reference
+        return ~invalid_labels(reference.model, self.classes, reference.valid_classes)
+
     def flips(self, labels: Array, source: Array) -> Array:
         """Say which labels make a counterfactual of their `source` row."""
         flipped = labels != match_device(self.labels, labels)[source]
-        if len(self.classes) > len(self.reference.classes):  # some may be no labels at all
-            is_valid = ~invalid_labels(self.reference.model, self.classes)
+        if not (is_valid := self.is_valid).all():
             flipped = flipped & match_device(is_valid, labels)[labels]
         return flipped if self.target == ANY_OTHER else flipped & (labels == self.target)
 
@@ -294,8 +299,8 @@ class Batch:
             second = labels == self.classes[1]
             if np.all(labels[~second] == self.classes[0]):
                 return second.astype(np.intp)
-        index, found = pd.factorize(labels)
-        known = self.classes.tolist()
-        if new := [label for label in found.tolist() if label not in known]:
-            self.classes = np.concatenate([self.classes, np.array(new, labels.dtype)])
-        return np.array([(known + new).index(label) for label in found.tolist()])[index]
+        index, distinct = pd.factorize(labels)  # a missing reply is -1, and so the last
+        known, found = self.classes.tolist(), distinct.tolist() + [None] * (-1 in index)
+        if new := [label for label in found if label not in known]:
+            self.classes = join_labels([self.classes, np.array(new, labels.dtype)])
+        return np.array([(known + new).index(label) for label in found])[index]

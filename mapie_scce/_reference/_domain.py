@@ -78,6 +78,10 @@ class Domain:
                 "changed, so a distance between rows says little. For text, use "
                 "confidence=TextDistance()."
             )
+        for j in np.flatnonzero(
+            ~self.fixed
+        ).tolist():  # a made-up row may take these values
+            schema.keep_values(j, np.unique(self.allowed.get(j, codes[:, j])))
         if linked is not None:
             groups += find_groups(schema, codes, free)
         self.links = [Link.observed(columns, codes) for columns in merge(groups, len(free))]
@@ -107,7 +111,7 @@ class Domain:
         self.bounded[column] = True
         if self.categorical[column]:
             if not (len(codes) and np.all(codes >= 0)):
-                known = schema.levels[column][:20]
+                known = [schema.values.get(v, v) for v in schema.levels[column][:20]]
                 raise ValueError(f"{problem} a list of known categories, like {known}.")
             self.allowed[column] = codes
             return

@@ -1,21 +1,37 @@
 """Which columns a protected one takes with it, and which others give it away."""
 
-from collections.abc import Hashable, Iterable
+import itertools
+from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.stats import entropy
+from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.linear_model import RidgeClassifier
+from sklearn.model_selection import KFold, cross_val_predict
 
 from .._saving import saved_as
-from .._table import Encoded, Schema, differs, refuse_sparse, sample_rows, take_rows
+from .._table import (
+    WORD,
+    Encoded,
+    Schema,
+    columns_of,
+    differs,
+    refuse_sparse,
+    sample_rows,
+    take_rows,
+    texts_of,
+)
 from .._utils import ColumnNames, Table, warn
 from ._constraints import Constraints, by_column, derive, positions_of, read_linked
 from ._discovery import find_groups, find_identifiers, merge
 
 _MAX_ROWS = 8_000
 _LEAST_EVIDENCE = 30  # the contradictions that an unrelated column would show
-_LISTED, _STRONG = 0.1, 0.3  # strengths of a proxy
+_LISTED = 0.1  # the strength from which a column counts as a proxy
+_STRONG = 0.3  # and from which it is protected too
+_MAX_GROUPS = 30  # of a protected column, for words to be tested against it
 
 
 @saved_as("protection")
@@ -24,10 +40,12 @@ class Protection(NamedTuple):
 
     forms: tuple[tuple[Hashable, ...], ...] = ()
     proxies: tuple[tuple[Hashable, Hashable, float], ...] = ()  # the strongest first
+    # Each named column with the proxies that are protected with it, and their forms.
+    companions: tuple[tuple[Hashable, ...], ...] = ()
 
     @property
     def names(self) -> set[Hashable]:
-        return {name for form in self.forms for name in form}
+        return {name for form in self.forms + self.companions for name in form}
 
     @classmethod
     def of(
@@ -37,7 +55,7 @@ class Protection(NamedTuple):
         rows: np.ndarray,
         constraints: Iterable[Constraints],
     ) -> "Protection":
-        """Check the user's `protected`, find the other forms, and warn of strong proxies.
+        """Check the user's `protected`, and find the other forms and the proxies.
 
         It learns from these `rows` of X.
         """
@@ -53,35 +71,64 @@ class Protection(NamedTuple):
             group for given in constraints for group in read_linked(schema, given.linked)
         ]
         groups = merge(groups, len(schema.names))
-        forms = [_forms_of(j, schema, X, codes, groups, constraints) for j in named]
-        hidden = {k for form in forms for k in form}
-        if len(hidden) == len(schema.names):
+
+        def forms_of(columns: Iterable[int]) -> tuple[Hashable, ...]:
+            forms = (_forms_of(j, schema, X, codes, groups, constraints) for j in columns)
+            return tuple(dict.fromkeys(schema.names[k] for form in forms for k in form))
+
+        forms = tuple(forms_of([j]) for j in named)
+        proxies = _find_proxies(schema, X, named, {name for form in forms for name in form})
+        strong = [proxy for proxy in proxies if proxy[2] >= _STRONG]
+        chosen = protected
+        if not isinstance(chosen, Mapping):
+            chosen = {name: [k for j, k, _ in strong if j == name] for name, *_ in forms}
+        companions = tuple(
+            (name, *forms_of(positions_of(schema, chosen[name], "protected").tolist()))
+            for name, *_ in forms
+        )
+        protection = cls(forms, proxies, companions)
+        remedy = (
+            f"To choose them yourself, pass a dict, such as {{{forms[0][0]!r}: []}}."
+            if forms
+            else ""
+        )
+        if len(protection.names) == len(schema.names):
             raise ValueError(
-                "protected covers every column, with those linked to or derived from it, "
-                "so nothing is left to measure a confidence by. Protect fewer columns."
+                "protected covers every column, with its other forms and its proxies, so "
+                f"nothing is left to measure a confidence by. Protect fewer. {remedy}"
             )
-        others = [k for k in range(len(schema.names)) if k not in hidden]
-        bins = [
-            _bins(column, is_category)
-            for column, is_category in zip(codes.T, schema.categorical, strict=True)
-        ]
-        pairs = [
-            (schema.names[j], schema.names[k], _theils_u(bins[j], bins[k]))
-            for j in named
-            for k in others
-        ]
-        proxies = sorted(
-            (pair for pair in pairs if pair[2] >= _LISTED), key=lambda pair: -pair[2]
-        )
-        if strong := [f"{k!r} for {j!r} ({u:.2f})" for j, k, u in proxies if u >= _STRONG]:
+        if strong and chosen is not protected:
+            told = ", ".join(f"{k!r} for {j!r} ({u:.2f})" for j, k, u in strong[:10])
             warn(
-                "Some columns are strong proxies for protected ones: "
-                f"{', '.join(strong[:10])}. A reason that cites one gives much away. Add "
-                "them to protected, or see proxies_."
+                f"Some columns are strong proxies, and so are protected too: {told}. "
+                f"{remedy}"
             )
-        return cls(
-            tuple(tuple(schema.names[k] for k in form) for form in forms), tuple(proxies)
-        )
+        return protection
+
+
+def _find_proxies(
+    schema: Schema, X: Table, named: list[int], hidden: set[Hashable]
+) -> tuple[tuple[Hashable, Hashable, float], ...]:
+    """Return each protected column, a proxy and its strength, the strongest first."""
+    codes, columns, proxies = Encoded(schema, X).codes, columns_of(X), []
+    bins = list(map(_bins, codes.T, schema.categorical))
+    for j, (k, name) in itertools.product(named, enumerate(schema.names)):
+        if name in hidden:
+            continue
+        strength = _theils_u(bins[j], bins[k])
+        if name in schema.private_names and bins[j].max() < _MAX_GROUPS:
+            guesses = _guess_from_words(texts_of(columns[schema.places[k]]), bins[j])
+            strength = max(strength, _theils_u(bins[j], guesses))
+        if strength >= _LISTED:
+            proxies.append((schema.names[j], name, strength))
+    return tuple(sorted(proxies, key=lambda proxy: -proxy[2]))
+
+
+def _guess_from_words(texts: list[str], groups: np.ndarray) -> np.ndarray:
+    """Guess each row's group, out of fold. A text is unique, but "Mrs" in it is not."""
+    hasher = HashingVectorizer(token_pattern=WORD.pattern, binary=True, n_features=2**16)
+    folds = KFold(min(5, len(texts)), shuffle=True, random_state=0)
+    return cross_val_predict(RidgeClassifier(), hasher.transform(texts), groups, cv=folds)
 
 
 def _forms_of(

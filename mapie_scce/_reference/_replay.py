@@ -1,6 +1,7 @@
 """A few rows with the model's answers at fit, to tell later if it is the same model."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +19,8 @@ from .._table import (
     take_rows,
     with_shifted_codes,
 )
-from .._utils import Model, Table
-from ..models import ask_labels, ask_values, without_caches
+from .._utils import Model, Table, warn
+from ..models import ask_labels, ask_values, invalid_labels, is_outage, without_caches
 
 _MAX_ROWS = 200
 _MAX_CANDIDATES = 1_000
@@ -62,7 +63,36 @@ class Replay:
         rows = X if is_sparse(X) else Encoded(schema, X).true_codes
         if size == _MAX_ROWS:
             return cls(schema, rows, answers)
-        return cls.near_boundary(schema, rows, answers, None)
+        is_valid = ~invalid_labels(model, answers)
+        return cls.near_boundary(schema, rows[is_valid], answers[is_valid], None)
+
+    def without_private_values(self, model: Model, *, regresses: bool) -> "Replay":
+        """Return rows that can be saved. Text alone is kept, since it is all there is.
+
+        Among other columns, a digest stands in for each identifier or text. The model may
+        read those, so it is asked again.
+        """
+        schema = copy.copy(self.schema)
+        is_text_alone = len(schema.text_names) == len(schema.names)
+        for j in range(len(schema.names)) if is_text_alone else ():
+            schema.keep_values(j, self.rows[:, j])
+        schema = schema.as_saved()
+        if is_text_alone:
+            return replace(self, schema=schema)
+        try:
+            ask = ask_values if regresses else ask_labels
+            answers = ask(model, table_from_codes(schema, self.rows))
+        except Exception as error:
+            if is_outage(error, model):
+                raise
+            warn(
+                "The model cannot be checked for changes. No value of "
+                f"{schema.private_names} is saved, and it refuses stand-ins for them, with "
+                f"{error!r}. Have it take unknown values there."
+            )
+            return Replay(schema, self.rows[:0], self.answers[:0])
+        is_kept = np.isfinite(answers) if regresses else ~invalid_labels(model, answers)
+        return Replay(schema, self.rows[is_kept], answers[is_kept])
 
     def check(self, model: Model, *, regresses: bool) -> ModelCheck:
         """Ask the model about the rows again, past any cache."""

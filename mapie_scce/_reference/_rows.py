@@ -7,8 +7,8 @@ import pandas as pd
 
 from .._saving import saved_as
 from .._table import Encoded, Schema, as_table, count_rows, refuse_sparse, spread, take_rows
-from .._utils import Label, Model, Table, warn
-from ..models import as_classifier, ask_labels, invalid_labels
+from .._utils import Label, Model, Table, join_labels, warn
+from ..models import as_array, as_classifier, ask_labels, invalid_labels
 from ._constraints import Constraints
 from ._domain import Domain
 
@@ -34,6 +34,8 @@ class Reference:
     that renaming the classes changes no result.
     """
 
+    valid_classes: np.ndarray | None = None  # the classifier's, once it has found them
+
     def __init__(
         self,
         model: Model,
@@ -50,11 +52,11 @@ class Reference:
         rows, predictions = self._sample(X, budget)
         if (invalid := invalid_labels(self.model, predictions)).all():
             raise ValueError(
-                f"The model gave {predictions.tolist()[0]!r}, and no label that is among "
-                "its classes=. List the labels as the model spells them."
+                f"The model gave {predictions.tolist()[0]!r}, and no valid label for any "
+                "row. Check that it works, and that classes= spells the labels as it does."
             )
         if invalid.any():
-            rows, predictions = rows[~invalid], np.array(predictions[~invalid].tolist())
+            rows, predictions = rows[~invalid], as_array(predictions[~invalid].tolist())
         self.labels, self.classes = label_positions(
             predictions, f" (n_features={X.shape[1]})"
         )
@@ -86,7 +88,7 @@ class Reference:
             self.n_queries += len(more)
             wanted = ~pd.Series(more_labels).isin(counts.index[counts >= _RARE])
             rows = np.concatenate([rows, more[wanted]])
-            labels = np.concatenate([labels, more_labels[wanted]])
+            labels = join_labels([labels, more_labels[wanted]])
         return rows, labels
 
     def _ask_again(self, X: Table, labels: np.ndarray) -> np.ndarray:
@@ -125,9 +127,10 @@ class Reference:
             )
         return int(classes.index(label))
 
-    def for_reasons(self, lock: np.ndarray) -> "Reference":
-        """Return a copy whose domain is that of the changes shown to people."""
+    def for_reasons(self, lock: np.ndarray, classes: np.ndarray | None) -> "Reference":
+        """Return a copy for the changes shown to people, which lead only to `classes`."""
         other = copy.copy(self)
+        other.valid_classes = classes
         other.domain = self.domain.for_reasons(self.schema, self.codes, lock)
         return other
 

@@ -26,12 +26,15 @@ from ._hashing import digest_rows, has_object_columns, hash_rows, mix, quick_has
 from ._plain import (
     as_key,
     cell_texts,
+    filter_categories,
     from_json,
     from_lines,
     in_container,
     layout_of,
+    pack_table,
     to_json,
     to_lines,
+    unpack_table,
 )
 from ._profile import Profile, profile_of, sample_rows
 from ._reading import (

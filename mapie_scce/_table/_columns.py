@@ -1,7 +1,7 @@
 """Read one column as numbers: values, ticks of time or category codes."""
 
 import zlib
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from decimal import Decimal
 
 import numpy as np
@@ -53,13 +53,18 @@ def find_levels(column: pd.Series, name: Hashable) -> list[Cell]:
     return sorted(levels, key=lambda level: (str(level), type(level).__name__))
 
 
-def read_categories(column: pd.Series, name: Hashable, levels: list[Cell]) -> np.ndarray:
+def read_categories(
+    column: pd.Series,
+    name: Hashable,
+    levels: list[Cell],
+    as_levels: Callable[[list[Cell]], list[Cell]],
+) -> np.ndarray:
     """Return level positions; NaN if missing; a negative checksum if never seen."""
     positions, values = _factorize(column, name)
     known = dict(zip(levels, range(len(levels)), strict=True))
     codes = [
-        known[value] if value in known else -1 - zlib.crc32(ascii(value).encode())
-        for value in values
+        known[level] if level in known else -1 - zlib.crc32(ascii(value).encode())
+        for value, level in zip(values, as_levels(values), strict=True)
     ]
     return np.array([*codes, np.nan])[positions]
 

@@ -1,6 +1,8 @@
 """Describe pandas dtypes in plain values, so that saved files hold no pandas object."""
 
 import re
+from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -32,13 +34,28 @@ def _is_zone_name(zone: object) -> bool:
     return re.fullmatch(r"[\w/+:-]+", str(zone)) is not None
 
 
+def categories_of(description: Sequence[Any]) -> list[Any]:
+    """Return the values that a described `category` dtype lists. Others list none."""
+    return description[1] if description[0] == "category" else []
+
+
+def with_categories(description: Sequence[Any], categories: list[Any]) -> tuple[Any, ...]:
+    """Return a description that lists other values, if it is of a `category` dtype."""
+    family, value, *rest = description
+    return family, categories if family == "category" else value, *rest
+
+
 def rebuild(description: tuple[Any, ...]) -> Any:
     """Undo `describe`."""
     family, value, *rest = description
     if family == "category":
-        return pd.CategoricalDtype(pd.Index(value, dtype=rebuild(rest[0])), rest[1])
+        held = rebuild(rest[0])
+        is_digested = held.kind in "mM" and any(isinstance(v, str) for v in value)
+        return pd.CategoricalDtype(
+            pd.Index(value, object if is_digested else held), rest[1]
+        )
     if family == "string":
-        return pd.StringDtype(value)
+        return pd.StringDtype(value if find_spec("pyarrow") else "python")
     if family == "arrow":
         import pyarrow as pa
 
@@ -71,14 +88,25 @@ def holds(dtype: DType, values: np.ndarray) -> bool:
         return True
     if not isinstance(dtype, np.dtype):
         values = values[~np.isnan(values)]
+    values = within(values, held)
     with np.errstate(invalid="ignore", over="ignore"):
         return np.array_equal(values.astype(held).astype(float), values, equal_nan=True)
+
+
+def within(values: np.ndarray, dtype: DType) -> np.ndarray:
+    """Keep floats below the top of an integer dtype, which as a float lies beyond it."""
+    held = storage(dtype)
+    if held.kind not in "iu" or held.itemsize < 8:
+        return values
+    top = float(np.iinfo(held).max)
+    return np.where(values == top, np.nextafter(top, 0), values)
 
 
 def at_width(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Return floats as float64, as a column that had this dtype at fit would hold them.
 
     A number is what it prints as: 0.1 in single precision is 0.1, and not 0.10000000149.
+    One that overflows the dtype is left as it is.
     """
     if dtype.kind != "f" or values.dtype == dtype:
         return values.astype(float, copy=False)
@@ -86,7 +114,7 @@ def at_width(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
         return as_printed(values).astype(dtype).astype(float, copy=False)
     with np.errstate(over="ignore"):
         narrow = values.astype(dtype)
-    return np.where(as_printed(narrow) == values, narrow, values).astype(float, copy=False)
+    return np.where(np.isinf(narrow), values, narrow).astype(float, copy=False)
 
 
 def as_printed(values: np.ndarray) -> np.ndarray:

@@ -28,8 +28,12 @@ def differs(a: Any, b: Any) -> Any:
 def conform(schema: Schema, X: Table) -> Table:
     """Return aligned rows in the table type and dtypes that the model knows."""
     container = container_of(X)
-    if is_sparse(X) or not schema.kinds or container == schema.container == "numpy":
+    if is_sparse(X) or not schema.kinds:
         return X
+    if container == schema.container == "numpy":
+        fitted = np.dtype(schema.array_dtype)
+        if not (fitted.kind == X.dtype.kind == "f" and fitted.itemsize < X.dtype.itemsize):
+            return X
     if container == schema.container == "pandas":
         known = (dtype if dtype[0] != "named" else dtype[:2] for dtype in schema.dtypes)
         if texts_mark(X) or list(map(_dtypes.describe, X.dtypes)) == schema.in_table_order(
@@ -76,7 +80,7 @@ class Encoded:
             in_order = np.take(codes, np.argsort(schema.places), axis=1)
             if (fitted := np.dtype(schema.array_dtype)) != self._array_dtype:
                 return _dtypes.widen(in_order, fitted)
-            return in_order.astype(fitted, copy=False)
+            return _dtypes.within(in_order, fitted).astype(fitted, copy=False)
         if self._is_all_floats:  # as wide tables tend to be; a Series per column is slow
             in_order = np.take(codes, np.argsort(schema.places), axis=1)
             return pd.DataFrame(in_order, columns=pd.Index(schema.table_names), copy=False)

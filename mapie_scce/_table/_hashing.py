@@ -112,3 +112,8 @@ def _spelling(value: Cell) -> str:
 
 def has_object_columns(X: Table) -> bool:
     return any(column.dtype == object for column in columns_of(take_rows(X, slice(1))))
+
+
+def digest_value(value: Cell) -> str:
+    """Return text that tells a value from others, and does not show it."""
+    return hashlib.blake2b(_spelling(value).encode(), digest_size=8).hexdigest()

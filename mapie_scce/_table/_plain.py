@@ -5,7 +5,7 @@ import datetime
 import json
 import re
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -14,6 +14,7 @@ import pandas as pd
 
 from .._utils import Cell, Table
 from . import _dtypes, _polars
+from ._columns import has_many_values
 from ._containers import (
     as_given,
     columns_of,
@@ -106,6 +107,57 @@ def typed_column(cells: Sequence[Cell], description: Sequence[Any]) -> pd.Series
     if zone := _dtypes.zone_of(dtype):
         column = pd.to_datetime(column, utc=True).dt.tz_convert(zone)
     return column.astype(dtype)
+
+
+def pack_table(X: Table, *, trimmed: bool = False) -> Any:
+    """Return a pandas table as plain values, which any release of pandas can open.
+
+    If it is `trimmed`, a long list of categories keeps only those that its rows have.
+    """
+    if not isinstance(X, pd.DataFrame):
+        return X
+
+    def pack(column: pd.Series) -> tuple[list[Cell], tuple[Any, ...]]:
+        listed = _dtypes.categories_of(_dtypes.describe(column.dtype))
+        if trimmed and has_many_values(len(listed), 0):
+            column = column.cat.remove_unused_categories()
+        return column.tolist(), _dtypes.describe(column.dtype)
+
+    levels = [pd.Series(X.index.get_level_values(k)) for k in range(X.index.nlevels)]
+    return {
+        "names": names_of(X),
+        "columns": list(map(pack, columns_of(X))),
+        "index_names": list(X.index.names),
+        "index": list(map(pack, levels)),
+        "texts": texts_mark(X),
+    }
+
+
+def unpack_table(packed: Any) -> Table:
+    """Undo `pack_table`."""
+    if not isinstance(packed, dict):
+        return packed
+    columns, levels = (
+        [typed_column(*column) for column in packed[key]] for key in ("columns", "index")
+    )
+    index = pd.MultiIndex.from_arrays(levels, names=packed["index_names"])
+    table = pd.DataFrame(dict(enumerate(columns))).set_axis(packed["names"], axis=1)
+    table.index = index if len(levels) > 1 else index.get_level_values(0)
+    return marked_as_texts(table, packed["texts"])
+
+
+def filter_categories(
+    layout: dict[str, Any], is_kept: Callable[[Hashable, Cell], bool]
+) -> dict[str, Any]:
+    """Return a layout whose dtypes list only the values that pass, by column name."""
+    dtypes = [
+        _dtypes.with_categories(
+            dtype, [v for v in _dtypes.categories_of(dtype) if is_kept(as_key(name), v)]
+        )
+        for name, dtype in zip(layout["names"], layout["dtypes"], strict=True)
+    ]
+    enums = layout["polars"] and _polars.filter_enums(layout["polars"], is_kept)
+    return layout | {"dtypes": dtypes, "polars": enums}
 
 
 def in_container(table: pd.DataFrame, layout: dict[str, Any]) -> Table:

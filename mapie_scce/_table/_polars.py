@@ -1,7 +1,7 @@
 """Convert polars columns to and from pandas without needing pyarrow."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -55,9 +55,29 @@ def frame(columns: Mapping[Any, Any]) -> Any:
     )
 
 
-def save_dtypes(X: Table) -> bytes:
-    """Store the dtypes as an empty Arrow file, which outlives polars releases."""
-    return X.clear().write_ipc(None).getvalue()
+def save_dtypes(X: Table, unlisted: Collection[Hashable] = ()) -> bytes:
+    """Store the dtypes as an empty Arrow file, which outlives polars releases.
+
+    An `Enum` among the `unlisted` columns loses its list of values.
+    """
+    import polars as pl
+
+    dtypes = {
+        name: pl.Enum([]) if name in unlisted and isinstance(dtype, pl.Enum) else dtype
+        for name, dtype in X.schema.items()
+    }
+    return pl.DataFrame(schema=dtypes).write_ipc(None).getvalue()
+
+
+def filter_enums(saved_dtypes: bytes, is_kept: Callable[[Hashable, Any], bool]) -> bytes:
+    """Return the dtypes with only those values of each `Enum` that pass."""
+    import polars as pl
+
+    dtypes = dict(pl.read_ipc(io.BytesIO(saved_dtypes)).schema)
+    for name, dtype in dtypes.items():
+        if isinstance(dtype, pl.Enum):
+            dtypes[name] = pl.Enum([v for v in dtype.categories if is_kept(name, v)])
+    return save_dtypes(pl.DataFrame(schema=dtypes))
 
 
 def restore(

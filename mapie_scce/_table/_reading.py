@@ -94,14 +94,14 @@ def _corrections(schema: Schema, position: int, column: pd.Series) -> dict[Cell,
 
 
 def unseen_categories(schema: Schema, X: Table) -> dict[int, set[Cell]]:
-    """Return such values, by the position of their column in the schema."""
+    """Return the values that a `category` dtype of fit lacks, by the column's position."""
     coded = [j for j, dtype in enumerate(schema.dtypes) if dtype[0] == "category"]
-    columns = columns_of(X) if coded and count_rows(X) else []
-    found = {
-        j: set(distinct_values(columns[schema.places[j]], schema.names[j]))
-        - set(schema.dtypes[j][1])
-        for j in (coded if columns else ())
-    }
+    columns, found = columns_of(X) if coded and count_rows(X) else [], {}
+    for j in coded if columns else ():
+        values = distinct_values(columns[schema.places[j]], schema.names[j])
+        pairs = zip(values, schema.as_levels(j, values), strict=True)
+        known = set(schema.dtypes[j][1])
+        found[j] = {value for value, level in pairs if level not in known}
     return {j: values for j, values in found.items() if values}
 
 

@@ -1,17 +1,20 @@
 """What a table looked like at fit, and the check of later tables against it."""
 
 import contextlib
-from collections.abc import Collection, Hashable, Iterator, Mapping
+import copy
+import functools
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import cached_property
 from numbers import Real
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._saving import saved_as
-from .._utils import ColumnWords, Table
+from .._utils import Cell, ColumnWords, Table
 from . import _columns, _dtypes, _polars
 from ._columns import has_many_values
 from ._containers import (
@@ -23,12 +26,13 @@ from ._containers import (
     take_rows,
     texts_mark,
 )
-from ._hashing import hash_rows
+from ._hashing import digest_value, hash_rows
 from ._respelling import Spellings
 from ._words import is_free_text
 
 MAX_COLUMNS = 10_000
 _ROWS_FOR_ORDER = 2_000
+_ROWS_FOR_PRIVACY = 8_000  # in a larger table, even a repeated name is an identifier
 
 _protected: ContextVar[Collection[Hashable]] = ContextVar("protected", default=())
 
@@ -59,7 +63,13 @@ class Schema:
 
     The code of a *protected* column is 0 in every row, so nothing of ours can read it.
     `Encoded` puts the row's own value back into each table that the model gets.
+
+    A *private* column holds identifiers or free text. Its `levels` are digests, and the
+    values behind them are not saved, except for those in `kept_values`.
     """
+
+    private_names: tuple[Hashable, ...] = ()
+    kept_values: Mapping[str, Cell] = MappingProxyType({})  # by digest
 
     protected_names: tuple[Hashable, ...] = ()
     texts_mark: tuple[Any, ...] | None = None  # if X was a sequence of texts
@@ -97,6 +107,7 @@ class Schema:
                 and (self.texts_mark or is_free_text(levels, X.shape[0]))
             )
             self._sort_columns(columns_of(take_rows(X, slice(_ROWS_FOR_ORDER))))
+            self._digest_private_columns(X)
 
     def _sort_columns(self, columns: list[pd.Series]) -> None:
         """Put the columns in an order that comes from their contents."""
@@ -114,6 +125,48 @@ class Schema:
         ):
             setattr(self, name, [getattr(self, name)[j] for j in self.places])
         self.__dict__.pop("storages", None)  # cached in the old order
+
+    def _digest_private_columns(self, X: Table) -> None:
+        """Replace the values of identifiers and free text by digests. Their codes stay."""
+        columns = columns_of(X)
+        for j, (name, levels) in enumerate(zip(self.names, self.levels, strict=True)):
+            if not levels or all(isinstance(level, Real) for level in levels):
+                continue
+            listed = _dtypes.categories_of(self.dtypes[j]) or levels
+            n_present = min(columns[self.places[j]].count(), _ROWS_FOR_PRIVACY)
+            if name in self.text_names or has_many_values(len(listed), n_present):
+                digests = {value: digest_value(value) for value in listed}
+                self.values.update({digest: value for value, digest in digests.items()})
+                self.levels[j] = [digests[level] for level in levels]
+                self.dtypes[j] = _dtypes.with_categories(
+                    self.dtypes[j], list(digests.values())
+                )
+                self.private_names += (name,)
+        if self.private_names and self.container == "polars":
+            self.polars_dtypes = _polars.save_dtypes(X, unlisted=self.private_names)
+
+    @cached_property
+    def values(self) -> dict[str, Cell]:
+        """The private values that are known, by digest. After loading, the kept ones."""
+        return dict(self.kept_values)
+
+    def keep_values(self, position: int, codes: np.ndarray) -> None:
+        """Have these values of a column saved, even if it is private."""
+        if self.names[position] in self.private_names:
+            digests = [self.levels[position][int(code)] for code in codes[codes >= 0]]
+            kept = {digest: self.values.get(digest, digest) for digest in digests}
+            self.kept_values = {**self.kept_values, **kept}
+
+    def as_saved(self) -> "Schema":
+        """Return a copy that knows only the private values that are saved."""
+        twin = copy.copy(self)
+        twin.values = dict(self.kept_values)
+        return twin
+
+    def as_levels(self, position: int, values: Iterable[Cell]) -> list[Cell]:
+        """Return a column's values as `levels` lists them."""
+        is_private = self.names[position] in self.private_names
+        return list(map(digest_value, values) if is_private else values)
 
     def in_table_order(self, per_column: list[Any]) -> list[Any]:
         """Reorder a list from the order of the codes to that of the table."""
@@ -163,6 +216,7 @@ class Schema:
             for j, levels in enumerate(self.levels)
             if levels
             and not self.texts_mark
+            and self.names[j] not in self.private_names
             and not has_many_values(len(levels), self.n_rows)
         }
 
@@ -234,13 +288,14 @@ class Schema:
         """Return the codes of one column."""
         name, kind = self.names[position], self.kinds[position]
         if kind == "category":
-            return _columns.read_categories(column, name, self.levels[position])
+            spell = functools.partial(self.as_levels, position)
+            return _columns.read_categories(column, name, self.levels[position], spell)
         codes = _columns.read_numbers(column, name, kind) / self.ticks[position]
-        if kind == "number" and (given := _dtypes.storage(column.dtype)).kind == "f":
-            return _dtypes.at_width(
-                codes.astype(given, copy=False), self.storages[position]
-            )
-        return codes
+        if kind != "number":
+            return codes
+        if (given := _dtypes.storage(column.dtype)).kind == "f":
+            codes = codes.astype(given, copy=False)
+        return _dtypes.at_width(codes, self.storages[position])
 
     def has_zone(self, position: int) -> bool:
         """Say whether a column of times had a time zone at fit."""

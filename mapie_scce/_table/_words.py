@@ -1,6 +1,7 @@
 """The words of a text, and a few numbers by which a change in many texts shows."""
 
 import re
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -54,13 +55,13 @@ def is_free_text(levels: Sequence[Cell], n_rows: int) -> bool:
 class TextTraits:
     """Gives each text its `TRAITS`: characters, share of known words, and nearest topic."""
 
-    known: list[str]  # the commonest first
+    known: list[int]  # checksums of words, the commonest first
     topics: np.ndarray  # a centre each, over the commonest words
 
     @classmethod
     def of(cls, texts: list[str]) -> "TextTraits":
-        counts = Counter(word for text in texts for word in sorted(_distinct_words(text)))
-        known = [word for word, _ in counts.most_common(20_000)]
+        words = (word for text in texts for word in sorted(set(WORD.findall(text.lower()))))
+        known = [checksum(word) for word, _ in Counter(words).most_common(20_000)]
         bags = _bags(known, texts)
         n_topics = min(_N_TOPICS, len(np.unique(bags, axis=0)))
         if n_topics < 2:
@@ -81,11 +82,16 @@ class TextTraits:
         return np.where(column.isna().to_numpy()[:, None], np.nan, codes)
 
 
-def _distinct_words(text: str) -> set[str]:
-    return set(WORD.findall(text.lower()))
+def checksum(word: str) -> int:
+    """Stand for a word in a saved file, since it may be someone's name."""
+    return zlib.crc32(word.encode())
 
 
-def _bags(known: list[str], texts: list[str]) -> np.ndarray:
+def _distinct_words(text: str) -> set[int]:
+    return set(map(checksum, WORD.findall(text.lower())))
+
+
+def _bags(known: list[int], texts: list[str]) -> np.ndarray:
     """Mark which common words each text has, with the rarer ones weighing more."""
     positions = {word: j for j, word in enumerate(known[:_TOPIC_WORDS])}
     bags = np.zeros((len(texts), _TOPIC_WORDS))

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._utils import DType
+from .._utils import Cell, DType
 from . import _dtypes
-from ._columns import TIME_KINDS
+from ._columns import TIME_KINDS, distinct_values
 from ._schema import Schema
 
 _MARKERS = {"None": None, "<NA>": pd.NA, "NaT": pd.NaT}
@@ -22,8 +22,10 @@ class CategoryWriter:
     """Looks values up in a pool: the known levels, a gap, then the rows' odd cells."""
 
     def __init__(self, schema: Schema, position: int, column: pd.Series, codes: np.ndarray):
-        dtype = _dtypes.rebuild(schema.dtypes[position])
-        levels, marker = schema.levels[position], schema.missing_markers[position]
+        description, levels = schema.dtypes[position], schema.levels[position]
+        if schema.names[position] in schema.private_names:
+            description, levels = _undigested(schema, position, column)
+        dtype, marker = _dtypes.rebuild(description), schema.missing_markers[position]
         gap = _MARKERS.get(marker, np.nan)
         odd = ~(codes >= 0)
         cells = column[odd].to_numpy(dtype=object, copy=True)
@@ -44,6 +46,29 @@ class CategoryWriter:
         slot = self.slot[source[odd]]
         index[odd] = np.where(kept & (slot >= 0), slot, self.gap)
         return pd.Series(self.pool.array.take(index), dtype=self.pool.dtype, copy=False)
+
+
+def _undigested(
+    schema: Schema, position: int, column: pd.Series
+) -> tuple[tuple[Any, ...], list[Cell]]:
+    """Return a private column's dtype and levels, with the values that are known.
+
+    Those are the schema's, and those of the rows at hand. A digest stands in for any other.
+    """
+    at_hand = distinct_values(column, schema.names[position])
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        at_hand = column.cat.categories.tolist()
+    values = schema.values | dict(
+        zip(schema.as_levels(position, at_hand), at_hand, strict=True)
+    )
+    categories, levels = (
+        [values.get(digest, digest) for digest in digests]
+        for digests in (
+            _dtypes.categories_of(schema.dtypes[position]),
+            schema.levels[position],
+        )
+    )
+    return _dtypes.with_categories(schema.dtypes[position], categories), levels
 
 
 def _cast_pool(values: pd.Series, dtype: DType) -> pd.Series:
@@ -106,6 +131,7 @@ class NumberWriter:
             return self._cast_times(codes)
         if self.kind == "number" and self.dtype != object:
             codes = _dtypes.widen(codes, self.fitted) if self.widened else codes
+            codes = _dtypes.within(codes, self.dtype)
             if isinstance(self.dtype, np.dtype):
                 return pd.Series(codes.astype(self.dtype), copy=False)
             return pd.Series(codes).astype(self.dtype)

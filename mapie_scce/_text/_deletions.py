@@ -45,26 +45,32 @@ _Search: TypeAlias = Generator[list[frozenset[int]], list[bool], frozenset[int]]
 
 
 def find_deletions(
-    reader: TextReader, X: Table, predictions: np.ndarray, free: list[int]
+    reader: TextReader,
+    X: Table,
+    predictions: np.ndarray,
+    free: list[int],
+    classes: np.ndarray,
 ) -> list[Deletion]:
     """Search all rows in step, with one call to the model per round.
 
-    Only words in the `free` text columns are deleted.
+    Only words in the `free` text columns are deleted, to reach one of the `classes`.
     """
     features = reader.student.features
     texts = list(map(list, zip(*features.texts(X), strict=True)))
     words = _weigh(reader, X, texts, predictions)
     offered = [[word for word in row if word.column in free] for row in words]
+    has_label = ~invalid_labels(reader.model, predictions, classes)
     searches = {
         i: _search(
             len(row),
             may_empty=len(row) < len(words[i]) or len(row) == _MAX_WORDS or X.shape[1] > 1,
         )
         for i, row in enumerate(offered)
+        if has_label[i]
     }
     replies: dict[int, Any] = dict.fromkeys(searches)
     labels: dict[tuple[int, frozenset[int]], Label] = {}
-    found: dict[int, frozenset[int]] = {}
+    found: dict[int, frozenset[int]] = dict.fromkeys(range(len(texts)), frozenset())
     while replies:
         asked = {}
         for i, reply in replies.items():
@@ -81,7 +87,7 @@ def find_deletions(
                 reader.model,
                 with_texts(features, X, np.array([i for i, _ in new]), variants),
             )
-            is_valid = ~invalid_labels(reader.model, answers)
+            is_valid = ~invalid_labels(reader.model, answers, classes)
             for key, answer, valid in zip(new, answers.tolist(), is_valid, strict=True):
                 labels[key] = answer if valid else predictions[key[0]]
         replies = {

@@ -71,14 +71,16 @@ class TextFeatures:
         return sparse.hstack(blocks, format="csr")
 
     def views(self, X: Table, encoder: Encoder) -> Views:
-        """Return a sparse matrix of the words, and a dense one of the encoder's vectors."""
+        """Return a sparse matrix of the words, and a matrix of the encoder's vectors."""
         texts, others = self.texts(X), self._other_columns(X)
         words = [self.words(k, column) for k, column in enumerate(texts)]
         views = [sparse.hstack([*words, others], format="csr")]
         if encoder is not None:
-            views.append(
-                np.hstack([*(_embed(encoder, column) for column in texts), others])
-            )
+            vectors = [_embed(encoder, column) for column in texts]
+            if sparse.issparse(vectors[0]):
+                views.append(sparse.hstack([*vectors, others], format="csr"))
+            else:
+                views.append(np.hstack([*vectors, others]))
         return views
 
     def _other_columns(self, X: Table) -> np.ndarray:
@@ -97,8 +99,8 @@ def _common_terms(counts: sparse.csr_matrix) -> Terms:
     return Terms(kept, 1 + np.log((1 + counts.shape[0]) / (1 + n_rows[kept])))
 
 
-def _embed(encoder: Encoder, texts: list[str]) -> np.ndarray:
-    """Return the encoder's vectors, at unit length."""
+def _embed(encoder: Encoder, texts: list[str]) -> Any:
+    """Return the encoder's vectors, at unit length. Sparse ones stay sparse."""
     if is_detached(encoder):
         raise NotFittedError(
             "No encoder is attached. Attach the one of fit: with_model(model, "
@@ -106,13 +108,19 @@ def _embed(encoder: Encoder, texts: list[str]) -> np.ndarray:
         )
     methods = [getattr(encoder, name, None) for name in ("encode", "transform")]
     vectors = next(filter(None, methods), encoder)(texts)
-    vectors = vectors.toarray() if sparse.issparse(vectors) else vectors
-    vectors = np.asarray(
-        vectors.detach().cpu() if hasattr(vectors, "detach") else vectors, dtype=float
+    if hasattr(vectors, "detach"):
+        vectors = vectors.detach().cpu().double()
+    is_sparse = sparse.issparse(vectors)
+    vectors = (
+        sparse.csr_matrix(vectors, dtype=float) if is_sparse else np.asarray(vectors, float)
     )
-    if vectors.ndim != 2 or len(vectors) != len(texts) or not np.isfinite(vectors).all():
+    is_finite = np.isfinite(vectors.data if is_sparse else vectors).all()
+    if vectors.ndim != 2 or vectors.shape[0] != len(texts) or not is_finite:
         raise ValueError(
             "encoder must return a vector of finite numbers for each text; for "
             f"{len(texts)} texts it returned the shape {vectors.shape}."
         )
-    return on_grid(normalize(vectors), _BITS)
+    vectors = normalize(vectors)
+    values = vectors.data if is_sparse else vectors
+    values[:] = on_grid(values, _BITS)
+    return vectors

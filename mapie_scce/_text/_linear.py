@@ -10,7 +10,10 @@ from sklearn.svm import LinearSVC
 from .._saving import saved_as
 from .._utils import on_grid
 
-_FOLDS, _COST_OF_WORDS, _COST_OF_VECTORS = 5, 0.5, 1.0
+_FOLDS = 5
+_COST_OF_WORDS = 0.5  # the machine's C, for a sparse view
+_COST_OF_VECTORS = 1.0
+_WIDE = 2**14  # columns, beyond which a mostly unused view is cut, as a hasher's is
 
 
 @saved_as("linear")
@@ -19,8 +22,10 @@ class Linear(NamedTuple):
 
     weights: np.ndarray
     intercepts: np.ndarray
+    columns: np.ndarray | None = None  # of the view, that have a weight; by default all
 
     def scores(self, view: Any) -> np.ndarray:
+        view = view if self.columns is None else view[:, self.columns]
         return view @ self.weights + self.intercepts
 
 
@@ -31,6 +36,12 @@ def fit_linear(
 
     Rows with the same value in `units` share a fold.
     """
+    columns = None
+    if (
+        view.shape[1] > _WIDE
+        and 0 < len(used := np.unique(view.nonzero()[1])) < view.shape[1] / 2
+    ):
+        view, columns = view[:, used], used
     folds = np.random.default_rng(0).permutation(units.max() + 1)[units] % _FOLDS
     held_out = np.zeros((len(labels), n_classes))
     for fold in np.unique(folds):
@@ -42,8 +53,10 @@ def fit_linear(
         return -logs[np.arange(len(labels)), labels].mean()
 
     scale = optimize.minimize_scalar(log_loss, bounds=(0.5, 10), method="bounded").x
-    weights, intercepts = _fit_machine(view, labels, n_classes)
-    model = Linear(on_grid(scale * weights, 12).astype(np.float32), scale * intercepts)
+    weights, intercepts, _ = _fit_machine(view, labels, n_classes)
+    model = Linear(
+        on_grid(scale * weights, 12).astype(np.float32), scale * intercepts, columns
+    )
     return model, scale * held_out
 
 

@@ -11,7 +11,7 @@ from .._saving import saved_as
 from .._student import ErrorModel, leads_of, measure_fidelity
 from .._table import Encoded, Schema, count_rows, hash_rows, take_rows
 from .._utils import Model, Table, class_positions
-from ..models import ask_labels, invalid_labels
+from ..models import as_array, ask_labels, invalid_labels
 from ._features import Encoder, TextFeatures, Views
 from ._linear import Linear, fit_linear
 
@@ -30,7 +30,7 @@ class TextStudent:
         predictions = ask_labels(model, take_rows(X, rows))
         is_valid = ~invalid_labels(model, predictions)
         X = take_rows(X, rows[is_valid])
-        predictions = np.array(predictions[is_valid].tolist())
+        predictions = as_array(predictions[is_valid].tolist())
         labels, self.classes = label_positions(predictions)
         encoded = Encoded(schema, X)
         self.seen = hash_rows(encoded.codes, 0)

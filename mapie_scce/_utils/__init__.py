@@ -10,24 +10,26 @@ from ._arrays import (
     to_numpy,
 )
 from ._checks import check_option, check_scores, check_share, import_extra, warn
-from ._estimator import atomic, draw_seed, overrides, seed_unseeded
+from ._estimator import PairedScore, atomic, draw_seed, overrides, seed_unseeded
+from ._files import SQLITE_TIMEOUT, when_unlocked, write_whole
 from ._labels import (
     any_of_type,
     as_series,
     batch_name,
     check_batch,
+    check_same_order,
     check_spelling,
     class_positions,
     common_start,
     fill_gaps,
     find_errors,
     fold_text,
+    join_labels,
     read_costs,
     read_labels,
     sorted_labels,
     typed_like,
     unknown_label,
-    warn_if_reordered,
 )
 from ._plotting import add_legend, literal
 from ._types import (

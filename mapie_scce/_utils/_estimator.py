@@ -7,9 +7,11 @@ from numbers import Integral
 from typing import Any, TypeVar, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from ._types import Model, Seed
+from ._labels import check_same_order
+from ._types import Model, Seed, Table
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -53,3 +55,14 @@ def seed_unseeded(estimator: Model, seed: int) -> Any:
         if name.rpartition("__")[2] == "random_state" and value is None
     ]
     return estimator.set_params(**dict.fromkeys(unseeded, seed))
+
+
+class PairedScore:
+    """Goes before scikit-learn's mixin, whose `score` reads y by position."""
+
+    def score(
+        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return the accuracy of `predict`, or for a regressor its R²."""
+        check_same_order(X=X, y=y, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight)  # type: ignore[misc]

@@ -1,6 +1,7 @@
 """Labels, of which some may be unknown, and names."""
 
 import datetime
+import itertools
 import os
 import unicodedata
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_consistent_length, column_or_1d
 
 from ._checks import warn
-from ._types import Label, Table
+from ._types import Label
 
 _GAP_WORDS = {"?", "-", "na", "n/a", "nan", "none", "null", "unknown"}
 
@@ -59,7 +60,7 @@ def fold_text(text: str) -> str:
 
 def typed_like(labels: Any, given: Any) -> Any:
     """Return labels as the Series that they came in, since a model may read its index."""
-    if isinstance(given := as_series(given), pd.Series):
+    if labels is not None and isinstance(given := as_series(given), pd.Series):
         return (
             given
             if given.notna().all()
@@ -76,13 +77,18 @@ def fill_gaps(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if not known.any():
         raise ValueError("Every label in y is missing. Pass rows whose outcome is known.")
     filled = pd.Series(np.where(known, y, y[known][0])).infer_objects().to_numpy()
-    if filled.dtype.kind == "f" and np.array_equal(filled, np.round(filled)):
+    if filled.dtype.kind == "f" and not np.any(filled % 1):
         filled = filled.astype(int)  # only the gaps made them floats
     return filled, known
 
 
 def sorted_labels(*labels: np.ndarray) -> np.ndarray:
-    return np.unique(np.concatenate(labels))
+    """Return the distinct labels in order. Text, such as "error", follows numbers."""
+    joined = join_labels(labels)
+    if joined.dtype != object:
+        return np.unique(joined)
+    distinct = sorted(set(joined.tolist()) - {None}, key=lambda v: (isinstance(v, str), v))
+    return np.array(distinct, dtype=object)
 
 
 def common_start(names: Sequence[str]) -> str:
@@ -90,16 +96,27 @@ def common_start(names: Sequence[str]) -> str:
     return os.path.commonprefix(list(names))  # noqa: RUF071
 
 
-def warn_if_reordered(X: Table, values: Any, name: str) -> None:
-    """Warn if a Series that is read by position has X's index in another order."""
-    values = as_series(values)
-    if not (isinstance(X, pd.DataFrame) and isinstance(values, pd.Series)):
-        return
-    if not X.index.equals(values.index) and set(X.index) == set(values.index):
-        warn(
-            f"{name} has the index of X in another order, and is read by position. Pass "
-            f"{name}.loc[X.index] to align them, or {name}.to_numpy() if it is right."
-        )
+def check_same_order(**inputs: Any) -> None:
+    """Refuse two pandas inputs that have the same index labels in another order.
+
+    Inputs are paired by position, and nobody can tell which order was meant.
+    """
+    indexes = {
+        name: value.index
+        for name, value in inputs.items()
+        if isinstance(value, pd.Series | pd.DataFrame)
+    }
+    for (first, index), (second, other) in itertools.combinations(indexes.items(), 2):
+        if (
+            len(index) == len(other)
+            and not index.equals(other)
+            and set(index) == set(other)
+        ):
+            raise ValueError(
+                f"{second} has the index of {first} in another order. To pair their rows "
+                f"by index, pass {second}.loc[{first}.index]. If they are in the right "
+                f"order already, pass {second}.to_numpy()."
+            )
 
 
 def find_errors(y_true: ArrayLike, y_pred: ArrayLike, *others: ArrayLike) -> np.ndarray:
@@ -107,7 +124,11 @@ def find_errors(y_true: ArrayLike, y_pred: ArrayLike, *others: ArrayLike) -> np.
     check_consistent_length(y_true, y_pred, *others)
     truth, predicted = column_or_1d(np.asarray(y_true)), column_or_1d(np.asarray(y_pred))
     if pd.isna(truth).any():
-        raise ValueError("The true labels hold missing values. Leave those rows out.")
+        raise ValueError(
+            "The true labels hold missing values, and this measure needs them all. The "
+            "known ones are rarely a fair sample: group_report and audit_report allow for "
+            "that."
+        )
     given = predicted[~pd.isna(predicted)]
     if len(given) and not any_of_type(given, text=isinstance(truth[0], str)):
         raise ValueError(
@@ -158,3 +179,9 @@ def check_batch(batch: Any) -> None:
         raise TypeError(
             f'batch must be text or a date, such as "2027-03-03"; got {batch!r}.'
         )
+
+
+def join_labels(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Concatenate, without turning one part's numbers into another's text."""
+    is_mixed = len({part.dtype.kind in "US" for part in parts}) > 1
+    return np.concatenate(parts, dtype=object if is_mixed else None)

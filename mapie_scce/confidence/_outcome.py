@@ -31,6 +31,7 @@ from .._utils import (
     Model,
     Table,
     atomic,
+    check_same_order,
     class_positions,
     fill_gaps,
     find_errors,
@@ -46,6 +47,8 @@ from ..models import (
     ask_probabilities,
     has_probabilities,
     invalid_labels,
+    never_true,
+    without_labels,
 )
 from ._base import BaseConfidence
 from ._estimated import EstimatedDistance
@@ -145,6 +148,7 @@ class OutcomeConfidence(BaseConfidence):
                 "OutcomeConfidence needs y, the true labels, with None or NaN where they "
                 "are unknown. Until there are any, use EstimatedDistance()."
             )
+        check_same_order(X_reference=X_reference, y=y)
         self._fit_in_groups(model, as_table(X_reference), read_labels(y), None)
         return self
 
@@ -206,7 +210,13 @@ class OutcomeConfidence(BaseConfidence):
         rows: Assessment,
     ) -> None:
         """Learn the errors of the `chosen` rows of X, which the base has assessed."""
-        is_valid = np.flatnonzero(~invalid_labels(self._model, rows.prediction))
+        untrue = never_true(self._model, rows.prediction, y)
+        classes = sorted_labels(
+            self._base.classes(take_rows(X, chosen), y), rows.prediction
+        )
+        classes = without_labels(classes, untrue)
+        classes = classes[~invalid_labels(self._model, classes)]
+        is_valid = np.flatnonzero(~invalid_labels(self._model, rows.prediction, classes))
         is_valid = is_valid[: MAX_TEXTS if self._base.text else None]
         chosen, rows = chosen[is_valid], rows.take(is_valid)
         (filled, known), table = fill_gaps(y), take_rows(X, chosen)
@@ -217,9 +227,7 @@ class OutcomeConfidence(BaseConfidence):
                 "where it errs. It may have been trained on them: pass rows that are new "
                 "to it."
             )
-        self.classes_ = sorted_labels(
-            self._base.classes(table, y[known]), rows.prediction, truth
-        )
+        self.classes_ = sorted_labels(classes, filled)
         self._costs = read_costs(self.error_costs, self.classes_)
         if np.any(self._costs < 0):
             raise ValueError(
@@ -323,7 +331,8 @@ class OutcomeConfidence(BaseConfidence):
                 raise ValueError(
                     "exposure reads a protected column, of "
                     f"{list(schema.protected_names)}, and so would let it decide who is "
-                    "reviewed. Choose another exposure."
+                    "reviewed. Choose another exposure. If it is only a proxy of a "
+                    "protected column, name the proxies yourself, by a dict as protected."
                 )
 
     def _positions(self, labels: np.ndarray) -> np.ndarray:
@@ -382,7 +391,9 @@ class OutcomeConfidence(BaseConfidence):
         if self.exposure is None:
             return np.ones(count_rows(X))
         if callable(self.exposure):
-            values = np.ravel(self.exposure(as_given(X)))
+            amounts = self.exposure(as_given(X))
+            check_same_order(X=X, exposure=amounts)
+            values = np.ravel(amounts)
         else:
             position = schema.places[schema.position(self.exposure, "exposure")]
             values = column_values(X, int(position))

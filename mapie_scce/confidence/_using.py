@@ -16,6 +16,7 @@ from .._table import Chunking, Schema, as_given, as_table, map_chunks, read_tabl
 from .._utils import (
     Model,
     Table,
+    any_of_type,
     check_scores,
     check_spelling,
     fill_gaps,
@@ -25,7 +26,7 @@ from .._utils import (
     sorted_labels,
 )
 from ..explainers import BoundarySearch
-from ..models import ask_labels, is_metered
+from ..models import ask_labels, declared_classes, is_metered
 from ._base import (
     Assesses,
     BaseConfidence,
@@ -177,21 +178,24 @@ class BoundConfidence:
         return self.confidence._is_light
 
     def classes(self, X: Table, y: np.ndarray | None) -> np.ndarray:
-        """Return the model's classes. A bare function has none, so collect its labels."""
+        """Return the model's classes. A bare function has none, so collect its replies."""
         if hasattr(self.model, "classes_"):
             labels = np.asarray(self.model.classes_)
+        elif (declared := declared_classes(self.model)) is not None:
+            labels = np.asarray(declared)
         elif self.search:
             labels = self.search.reference.classes
         elif self.text:
             labels = self.text.student.classes
         else:
             labels = ask_labels(self.model, take_rows(X, slice(10_000)))
-        if y is not None:
-            check_spelling(y, np.unique(labels))
+        if y is None:
+            return labels if hasattr(self.model, "classes_") else sorted_labels(labels)
+        check_spelling(y, sorted_labels(labels))
         if hasattr(self.model, "classes_"):
             return labels
-        y = None if y is None else fill_gaps(y)[0]
-        if y is None or isinstance(y[0], str) != isinstance(labels[0], str):
+        y = fill_gaps(y)[0]
+        if not any_of_type(labels, text=isinstance(y[0], str)):
             return sorted_labels(labels)
         return sorted_labels(labels, y)
 

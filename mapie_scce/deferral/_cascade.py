@@ -63,7 +63,10 @@ class CascadeClassifier(ModelRouter):
             )
         X = as_table(X)
         y = typed_like(
-            check_y(self, X, y, needed=self.__sklearn_tags__().target_tags.required), y
+            check_y(
+                self, X, y, needed=self.__sklearn_tags__().target_tags.required, gaps=True
+            ),
+            y,
         )
         self._remember_table(X)
         rows = np.arange(count_rows(X))

@@ -29,6 +29,7 @@ from .._utils import (
     Seed,
     Table,
     atomic,
+    check_same_order,
     draw_seed,
     find_errors,
     sorted_labels,
@@ -50,6 +51,8 @@ from ._experts import Skills, read_answers
 
 MODEL = -1
 _LEAST_ANSWERS = 20
+
+_SURE_GAIN = 1e6  # above any cost, since a real gain is at most 1
 _DEFERRED = Cause("deferred", "a person is likelier to be right")
 
 
@@ -59,9 +62,9 @@ class DeferringClassifier(ClassifierMixin, ModelWrapper):
     Parameters
     ----------
     estimator : classifier, Pipeline or trained model
-        A scikit-learn model is cloned and fitted, even if you have fitted it: to keep it as
-        it is, wrap it in `FrozenEstimator`. A function, `BlackBox`, torch module or object
-        with `predict` and no `fit` is never refitted, altered or copied.
+        An unfitted scikit-learn model is cloned and fitted. A fitted one must be wrapped in
+        `FrozenEstimator`. That, a function, a `BlackBox`, a torch module or an object with
+        `predict` and no `fit` is never refitted, altered or copied.
     coverage : float in (0, 1], default=None
         The least share of rows that the model keeps, with the conformal guarantee.
         Within that budget, the rows with most to gain are deferred.
@@ -129,6 +132,7 @@ class DeferringClassifier(ClassifierMixin, ModelWrapper):
         coverage = None if self.coverage is None else exact(self.coverage)
         X = as_table(X)
         refuse_sparse(X)
+        check_same_order(X=X, y=y, expert=expert)
         labels = check_y(self, X, y, needed=True)
         seed = draw_seed(self.random_state)
         confidence = prepare_confidence(or_default(self.confidence, X), X, seed)
@@ -226,6 +230,7 @@ class DeferringClassifier(ClassifierMixin, ModelWrapper):
         A deferred row whose expert gave no answer counts at that expert's accuracy on
         the other rows deferred to them.
         """
+        check_same_order(X=X, y=y, expert=expert, sample_weight=sample_weight)
         weights = None if sample_weight is None else np.asarray(sample_weight)
         right = 1.0 - find_errors(y, self.predict(X))
         if expert is None:
@@ -296,7 +301,9 @@ class DeferringClassifier(ClassifierMixin, ModelWrapper):
     def _assess(self, X: Table) -> tuple[Assessment, np.ndarray]:
         """Return the assessment, and each expert's expected lead over the model."""
         rows = self._assessor.assess(X)
-        return rows, self._skills.gains(Encoded(self._assessor.schema, X).codes, rows)
+        gains = self._skills.gains(Encoded(self._assessor.schema, X).codes, rows)
+        # A row without a valid label goes to its best expert, whatever the cost.
+        return rows, gains + _SURE_GAIN * rows.is_invalid[:, None]
 
     def _keeps(self, X: Table) -> np.ndarray:
         return ~self.defer(X)

@@ -17,6 +17,7 @@ from .._utils import (
     Table,
     atomic,
     check_option,
+    check_same_order,
     draw_seed,
     find_errors,
     sorted_labels,
@@ -174,6 +175,7 @@ class DynamicSelectionClassifier(ModelRouter):
 
     def oracle_score(self, X: Table, y: ArrayLike) -> float:
         """Return the share of rows that any model gets right, which no choice can beat."""
+        check_same_order(X=X, y=y)
         return float(self._find_right(self._read(X), y).any(axis=1).mean())
 
     def _ranking(self, X: Table) -> np.ndarray:

@@ -50,7 +50,7 @@ class Skills:
         chosen = rows_to_learn_from(held_out, X.shape[1])
         table = take_rows(X, chosen)
         rows = assessor.assess(table).with_truth(y[chosen])
-        self.classes = sorted_labels(y, rows.prediction)
+        self.classes = sorted_labels(y, rows.prediction[~rows.is_invalid])
         self.model = ErrorModel(
             schema,
             Encoded(schema, table).codes,

@@ -9,7 +9,16 @@ from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import MetadataRouter
 
 from .._table import Schema, as_table, count_rows, take_rows
-from .._utils import Model, Seed, Table, atomic, draw_seed, typed_like
+from .._utils import (
+    Model,
+    PairedScore,
+    Seed,
+    Table,
+    atomic,
+    check_same_order,
+    draw_seed,
+    typed_like,
+)
 from ..confidence import BaseConfidence, or_default, prepare_confidence
 from ..models import is_trained
 from ..selective import (
@@ -24,7 +33,7 @@ from ..selective import (
 _ROWS_FOR_SCALE = 50
 
 
-class CounterfactualMarginClassifier(ClassifierMixin, ModelWrapper):
+class CounterfactualMarginClassifier(PairedScore, ClassifierMixin, ModelWrapper):
     """Give a model the signed distance to its boundary as a `decision_function`.
 
     That gives a label-only model ROC curves and, through `CalibratedClassifierCV`,
@@ -33,9 +42,9 @@ class CounterfactualMarginClassifier(ClassifierMixin, ModelWrapper):
     Parameters
     ----------
     estimator : classifier, Pipeline or trained model
-        A scikit-learn model is cloned and fitted, even if you have fitted it: to keep it as
-        it is, wrap it in `FrozenEstimator`. A function, `BlackBox`, torch module or object
-        with `predict` and no `fit` is never refitted, altered or copied.
+        An unfitted scikit-learn model is cloned and fitted. A fitted one must be wrapped in
+        `FrozenEstimator`. That, a function, a `BlackBox`, a torch module or an object with
+        `predict` and no `fit` is never refitted, altered or copied.
     confidence : CounterfactualDistance or EstimatedDistance, default=None
         By default `CounterfactualDistance()`.
     random_state : int, RandomState or None, default=0
@@ -74,7 +83,10 @@ class CounterfactualMarginClassifier(ClassifierMixin, ModelWrapper):
         confidence = prepare_confidence(
             or_default(self.confidence, X), X, seed, by_class=True
         )
-        y = typed_like(check_y(self, X, y, needed=not is_trained(self.estimator)), y)
+        check_same_order(X=X, y=y, **fit_params)
+        y = typed_like(
+            check_y(self, X, y, needed=not is_trained(self.estimator), gaps=True), y
+        )
         schema, rows = Schema(X), np.arange(count_rows(X))
         self._assessor, self.classes_ = Assessor.fit(
             self.estimator,

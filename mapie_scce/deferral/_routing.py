@@ -10,12 +10,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._saving import Saved
 from .._table import Schema, read_for_model, take_rows
-from .._utils import Model, Table
+from .._utils import Model, PairedScore, Table
 from ..models import ask_labels
 from ..selective import allow_nan, clone_sharing_models, note_columns
 
 
-class ModelRouter(ClassifierMixin, MetaEstimatorMixin, Saved, BaseEstimator):
+class ModelRouter(PairedScore, ClassifierMixin, MetaEstimatorMixin, Saved, BaseEstimator):
     """A classifier around several models, which checks each table against that of fit."""
 
     def _wrapped(self) -> list[Model]:

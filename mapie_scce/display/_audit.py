@@ -16,7 +16,6 @@ from .._table import (
     Schema,
     as_table,
     column_values,
-    columns_of,
     is_sparse,
     names_of,
     sample_rows,
@@ -29,9 +28,9 @@ from .._utils import (
     Table,
     add_legend,
     as_series,
+    check_same_order,
     check_spelling,
     read_labels,
-    warn_if_reordered,
 )
 from ..confidence import SoftmaxResponse
 from ..explanation import show_value
@@ -101,6 +100,7 @@ def audit_report(
     -------
     str or None
     """
+    check_same_order(X=X, y=y, groups=groups)
     rule, X = reach(estimator, X)
     if not isinstance(rule, BaseSelectiveClassifier):
         raise TypeError(
@@ -108,10 +108,9 @@ def audit_report(
         )
     assessor, calibration = assessor_of(rule), calibration_of(rule)
     X, y = assessor.read(X, type(rule).__name__), as_series(y)
-    attributes = protected_groups(assessor, X) | _read_groups(groups, X)
+    attributes = protected_groups(assessor, X) | _read_groups(groups)
     truth = read_labels(y)
     check_consistent_length(X, truth, *attributes.values())
-    warn_if_reordered(X, y, "y")
     check_spelling(truth, rule.classes_)
     if decisions is None:
         rows = assessor.assess(X, n_jobs=rule.n_jobs, verbose=rule.verbose)
@@ -121,7 +120,10 @@ def audit_report(
         )
     else:
         rows, answers = _as_decided(assessor, X, truth, decisions)
-    seen, promises = decisions is None and assessor.warn_if_seen(X), calibration.promises()
+    seen, promises = (
+        decisions is None and bool(assessor.warn_if_seen(X)),
+        calibration.promises(),
+    )
     checks = check_promises(promises, len(calibration.rows), answers)
     groupings = find_groupings(rule.by, attributes, calibration, rows, answers)
     is_complete, fair = not np.any(answers.outcome == UNKNOWN), _fully_known(rows, answers)
@@ -156,12 +158,11 @@ def audit_report(
     return deliver(page, path)
 
 
-def _read_groups(groups: ArrayLike | None, X: Table) -> dict[Hashable, np.ndarray]:
+def _read_groups(groups: ArrayLike | None) -> dict[Hashable, np.ndarray]:
     """Return the auditor's attributes, by name."""
     if groups is None:
         return {}
     if np.ndim(groups) == 1:
-        warn_if_reordered(X, groups, "groups")
         name = getattr(groups, "name", None) or "the given labels"
         return {name: np.asarray(groups, dtype=object)}
     if np.ndim(groups) != 2:
@@ -169,7 +170,6 @@ def _read_groups(groups: ArrayLike | None, X: Table) -> dict[Hashable, np.ndarra
             "groups must hold one label per row. For a column, pass it as X[name]."
         )
     table = as_table(groups)
-    warn_if_reordered(X, columns_of(table)[0], "groups")
     return {name: column_values(table, j) for j, name in enumerate(names_of(table))}
 
 
@@ -187,7 +187,9 @@ def _as_decided(
         # A ledger lists the rows that it has forgotten, with no ID.
         decisions = decisions[decisions.index.get_level_values(0).notna()]
     has_ids = isinstance(X, pd.DataFrame) and isinstance(decisions, pd.DataFrame)
-    if len(decisions) != len(truth) or (has_ids and not X.index.equals(decisions.index)):
+    if len(decisions) != len(truth) or (
+        has_ids and X.index.tolist() != decisions.index.tolist()
+    ):
         raise ValueError(
             "decisions must have the rows of X, in their order. From a ledger, pass the X "
             "of training_data and the table of to_frame, with the same since."

@@ -10,7 +10,7 @@ from .._calibration import interval
 from .._table import Encoded, Schema, column_values, replace_column, sample_rows
 from .._utils import Table
 from ..explanation import show_value
-from ..models import invalid_labels, is_detached
+from ..models import is_detached
 from ..selective import Assessor
 
 _MAX_ROWS, _MAX_VALUES = 2_000, 8
@@ -19,6 +19,7 @@ _MAX_ROWS, _MAX_VALUES = 2_000, 8
 class Disclosure(NamedTuple):
     name: Hashable
     forms: tuple[Hashable, ...]  # the other columns that change with it
+    companions: list[Hashable]  # proxies that are protected with it
     proxies: list[tuple[Hashable, float]]
     n_tested: int  # rows; 0 if no model is attached
     n_changed: int  # of those, with another label for some other value
@@ -40,11 +41,20 @@ def disclose(assessor: Assessor, X: Table) -> list[Disclosure]:
         changed = np.zeros(0 if labels is None else len(labels), dtype=bool)
         for variant in _variants(assessor.schema, X, form) if len(changed) else ():
             other = assessor.predict(variant)
-            changed |= (other != labels) & ~invalid_labels(assessor.model, other)
+            changed |= (other != labels) & ~assessor.is_invalid(other)
         proxies = [(column, u) for name, column, u in protection.proxies if name == form[0]]
         ends = map(float, interval(changed.sum(), len(changed), 0.95))
+        companions = [k for j, *rest in protection.companions if j == form[0] for k in rest]
         disclosures.append(
-            Disclosure(form[0], form[1:], proxies, len(changed), int(changed.sum()), *ends)
+            Disclosure(
+                form[0],
+                form[1:],
+                companions,
+                proxies,
+                len(changed),
+                int(changed.sum()),
+                *ends,
+            )
         )
     return disclosures
 

@@ -13,7 +13,7 @@ from sklearn.utils import check_consistent_length
 
 from .._reference import snap
 from .._table import Encoded, Schema, as_table, spread
-from .._utils import Model, Table, add_legend, literal
+from .._utils import Model, Table, add_legend, check_same_order, literal
 from ..models import reach
 
 _MARKERS = "o^sDvP*X<>"
@@ -95,6 +95,7 @@ class RejectionRegionDisplay:
         ax : matplotlib Axes, default=None
             Where to draw.
         """
+        check_same_order(X=X, y=y)
         X = as_table(X)
         schema = Schema(X)
         pair = [

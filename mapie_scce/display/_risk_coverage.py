@@ -7,7 +7,7 @@ from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from .._utils import Model, Table, add_legend, check_option
+from .._utils import Model, Table, add_legend, check_option, check_same_order
 from ..metrics import ranking_of, risk_coverage_curve
 from ..models import reach
 
@@ -83,6 +83,7 @@ class RiskCoverageDisplay:
     ) -> "RiskCoverageDisplay":
         """Plot the ranking of a fitted selective classifier on labelled rows."""
         metric = _full_name(metric)
+        check_same_order(X=X, y=y)
         selective, X = reach(estimator, X)
         return cls.from_predictions(
             y,

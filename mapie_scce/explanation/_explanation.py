@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._saving import Saved
-from .._table import WORD, take_rows
+from .._saving import Saved, to_plain
+from .._table import WORD, pack_table, take_rows, unpack_table
 from .._utils import Cell, Table
 from ._facts import Change, Details, Facts
 from ._page import Entry, Marked, render_card
@@ -132,6 +132,15 @@ class Explanation(Saved):
 
         return draw(self._facts, self._calibration_scores, fig)
 
+    def __getstate__(self) -> dict[str, Any]:
+        variants, details = packed_rows([self])
+        own = {"_variants": variants, "_details": to_plain(details), "_position": 0}
+        return super().__getstate__() | own
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._variants, self._details = unpacked_rows(self._variants, self._details)
+
     def __repr__(self) -> str:
         return f"Explanation({self.text})"
 
@@ -215,6 +224,28 @@ def amended(item: Explanation, **facts: Any) -> Explanation:
         item._position,
         item._calibration_scores,
         item._details,
+    )
+
+
+def packed_rows(items: Sequence[Explanation]) -> tuple[Any, Details | None]:
+    """Return the tables that these explanations share, for saving: with no other rows."""
+    variants, details = items[0]._variants, items[0]._details
+    positions = np.array([item._position for item in items])
+
+    def pack(table: Table) -> Any:
+        return pack_table(take_rows(table, positions), trimmed=True)
+
+    return None if variants is None else pack(variants), details and details._replace(
+        rows=pack(details.rows),
+        values=details.values[positions],
+        weights=details.weights[positions],
+    )
+
+
+def unpacked_rows(variants: Any, details: Details | None) -> tuple[Table, Details | None]:
+    """Undo `packed_rows`."""
+    return unpack_table(variants), details and details._replace(
+        rows=unpack_table(details.rows)
     )
 
 

@@ -10,8 +10,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from .._html import deliver
-from .._saving import Saved
-from .._table import index_of, take_rows, with_column, with_index
+from .._saving import Saved, to_plain
+from .._table import index_of, pack_table, take_rows, unpack_table, with_column, with_index
 from .._utils import ColumnNames, FilePath, PageDetails, Table, batch_name, warn
 from ._explanation import (
     Explanation,
@@ -22,11 +22,14 @@ from ._explanation import (
     entry_of,
     factor_table,
     facts_of,
+    packed_rows,
     positions_of,
+    unpacked_rows,
 )
 from ._facts import Origin
+from ._matching import Row, find_batches, match_rows, row_text
 from ._page import Entry, in_page_order, render_preview, render_review
-from ._verdicts import Export, read_export, read_labels_of, row_text, unknown_rows
+from ._verdicts import Export, read_export, read_labels_of
 
 _ROWS_IN_NOTEBOOK = 20
 
@@ -163,30 +166,28 @@ class Explanations(Saved, Sequence[Explanation]):
             `verdict`, `note`, `batch`, `reviewer` and `time`, with the index of X. A
             verdict is one of the classes, or None where the reviewer gave none.
         """
-        table, rows = read_export(path), rows_of(self)
-        positions = {row_text(row): i for i, row in enumerate(rows)}
-        if len(positions) < len(rows):
+        table, ids = read_export(path), rows_of(self)
+        rows = [Row(row_text(row), True, position) for position, row in enumerate(ids)]
+        if len({row.text for row in rows}) < len(rows):
             raise ValueError(
                 "The index repeats among these rows. Triage them with a unique one."
             )
-        if others := set(table["batch"]) - {"", self._batch}:
-            raise ValueError(
-                f"These verdicts are of the batch {min(others)!r}, and this queue is of "
-                f"{self._batch or None!r}. Read them with their own queue, or with a "
-                "Ledger."
-            )
-        if unknown := [row for row in table["row"] if row not in positions]:
-            raise unknown_rows(unknown, "this queue")
-        index = (
-            self._decisions.index
-            if isinstance(self._decisions, pd.DataFrame)
-            else pd.Index(rows)
-        )
+        for name in set(table["batch"]) - {""}:
+            if not find_batches(name, [self._batch]):
+                raise ValueError(
+                    f"These verdicts are of the batch {name!r}, and this queue is of "
+                    f"{self._batch or None!r}. Read them with their own queue, or with a "
+                    "Ledger."
+                )
+        is_intact = table.pop("is_intact").all()
+        positions = match_rows(table.pop("row").tolist(), rows, is_intact, "this queue")
+        is_pandas = isinstance(self._decisions, pd.DataFrame)
+        index = self._decisions.index if is_pandas else pd.Index(ids)
         labels = np.array(read_labels_of(table["verdict"], classes_of(self)), dtype=object)
-        table = table.assign(verdict=pd.Series(labels, table.index, dtype=object))
-        return table.set_axis(index[[positions[row] for row in table["row"]]]).drop(
-            columns="row"
-        )
+        return table.assign(
+            verdict=pd.Series(labels, table.index, dtype=object),
+            batch=table["batch"].mask(table["batch"] != "", self._batch),
+        ).set_axis(index[positions])
 
     @property
     def _batch(self) -> str:
@@ -205,6 +206,28 @@ class Explanations(Saved, Sequence[Explanation]):
         return Explanations(
             [self._items[i] for i in rows], take_rows(self._decisions, rows), self._no_rows
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Save what the items share once, and nothing of rows that a slice has left out."""
+        shared = None
+        if self._items:
+            shared = *packed_rows(self), self[0]._calibration_scores  # noqa: SLF001
+        return super().__getstate__() | {
+            "_items": to_plain(list(map(facts_of, self))),
+            "_shared": to_plain(shared),
+            "_decisions": pack_table(self._decisions, trimmed=True),
+            "_no_rows": pack_table(self._no_rows, trimmed=True),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._decisions, self._no_rows = map(unpack_table, (self._decisions, self._no_rows))
+        if shared := vars(self).pop("_shared"):
+            (variants, details), scores = unpacked_rows(*shared[:2]), shared[2]
+            self._items = [
+                Explanation(facts, variants, position, scores, details)
+                for position, facts in enumerate(vars(self)["_items"])
+            ]
 
     def __repr__(self) -> str:
         return f"Explanations({len(self)} rows, {len(self.rejected())} rejected)"
@@ -257,6 +280,12 @@ class Triage(Saved):
 
     decisions: Table
     queue: Explanations
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"decisions": pack_table(self.decisions)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"decisions": unpack_table(state["decisions"])})
 
     def __repr__(self) -> str:
         return f"Triage({len(self.decisions)} rows, {len(self.queue)} in the queue)"

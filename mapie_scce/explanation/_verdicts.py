@@ -1,8 +1,10 @@
 """Read the review page's export, in which every value has become text."""
 
 import csv
+import io
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
+from pathlib import Path
 from typing import IO, TypeAlias
 
 import pandas as pd
@@ -10,68 +12,100 @@ import pandas as pd
 from .._utils import FilePath, Label, batch_name, fold_text
 
 Export: TypeAlias = FilePath | IO[str] | IO[bytes] | pd.DataFrame
-
 _OPTIONAL = ("note", "batch", "reviewer", "time")
+_LEVEL = re.compile(r"row(_\d+)?")
+_MAX_TITLE_LINES = 20
 
 
 def read_export(source: Export) -> pd.DataFrame:
     """Return `row`, a tuple of texts, then `verdict` and the optional columns as text.
 
-    An empty cell is "". `time` is in UTC, or NaT.
+    An empty cell is "". `time` is in UTC, or NaT. `is_intact` says that no spreadsheet can
+    have dropped the IDs' leading zeros.
     """
     if isinstance(source, pd.DataFrame):
-        table = _as_text(source)
+        source = _with_rows(source)
+        table, is_typed = _as_text(source), _has_text_ids(source)
     else:
-        try:
-            table = pd.read_csv(
-                source,
-                sep=None,
-                engine="python",
-                dtype=str,
-                na_filter=False,
-                skipinitialspace=True,
-                encoding="utf-8-sig",
-            )
-        except (csv.Error, pd.errors.ParserError, UnicodeError) as error:
-            raise ValueError(
-                f"The verdicts are empty, or no CSV file in UTF-8 ({error}). Use the file "
-                "as the review page exported it."
-            ) from error
-        # The page puts a ' before text that a spreadsheet would run.
-        table = table.fillna("").apply(lambda column: column.str.removeprefix("'"))
-    table = table.rename(columns=lambda name: fold_text(str(name)))
-    levels = [name for name in table if re.fullmatch(r"row(_\d+)?", name)]
-    if not levels or "verdict" not in table:
-        raise ValueError(
-            "The verdicts need the columns 'row' and 'verdict' in their first line, as the "
-            f"review page exports them; got {list(table)[:10]}."
-        )
+        table, is_typed = _read_csv(source).rename(columns=fold_text), False
+    _check_header(list(table))
     table = table[(table != "").any(axis=1)]
+    levels = table[list(filter(_LEVEL.fullmatch, table))]
     result = table.reindex(columns=["verdict", *_OPTIONAL], fill_value="").astype(object)
-    result.insert(0, "row", list(table[levels].itertuples(index=False, name=None)))
+    result.insert(0, "row", list(levels.itertuples(index=False, name=None)))
+    for name in ("verdict", "batch", "reviewer", "time"):
+        result[name] = result[name].where(result[name].map(str.strip) != "", "")
     times = pd.to_datetime(result["time"], utc=True, format="ISO8601", errors="coerce")
     if len(unread := result["time"][times.isna() & (result["time"] != "")]):
         raise ValueError(
             f"The verdicts hold the time {unread.iloc[0]!r}, which is not in ISO form. Use "
             "the file as the page exported it: a spreadsheet may have rewritten it."
         )
+    has_zeros = any(re.fullmatch(r"0\d+", text) for row in result["row"] for text in row)
     return result.assign(
-        time=times, reviewer=result["reviewer"].str.strip().str.normalize("NFC")
+        time=times,
+        reviewer=result["reviewer"].str.strip().str.normalize("NFC"),
+        is_intact=has_zeros or is_typed,
     )
 
 
-def row_text(row: Hashable) -> tuple[str, ...]:
-    """Return an index's entry as the page writes it: one text per level."""
-    return tuple(map(str, row if isinstance(row, tuple) else (row,)))
+def _read_csv(source: FilePath | IO[str] | IO[bytes]) -> pd.DataFrame:
+    """Return the cells below the header, as text."""
+    try:
+        contents = source.read() if hasattr(source, "read") else Path(source).read_bytes()
+        text = contents.decode() if isinstance(contents, bytes) else contents
+        lines = io.StringIO(text.removeprefix("\ufeff"), newline="").readlines()
+        start, delimiter = _find_header(lines)
+        header, *records = csv.reader(
+            lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True
+        )
+    except UnicodeError as error:
+        raise ValueError(
+            f"The verdicts are no CSV file in UTF-8 ({error}). Use the file as the review "
+            'page exported it, or save it as "CSV UTF-8".'
+        ) from error
+    except csv.Error as error:
+        raise ValueError(
+            f"The verdicts are cut short, or a quote in them is stray ({error}). Use the "
+            "file as the review page exported it."
+        ) from error
+    named = [j for j, name in enumerate(header) if name.strip()]
+    cells = []
+    for number, record in enumerate(records, start + 2):
+        if any(cell.strip() for j, cell in enumerate(record) if j not in named):
+            raise ValueError(
+                f"Line {number} of the verdicts has a cell under no column's name: "
+                f"{record}. If a note holds {delimiter!r}, put the note in quotes."
+            )
+        if any(map(str.strip, record)) and record != header:
+            record += [""] * len(header)
+            # The page puts a ' before text that a spreadsheet would run.
+            cells.append([record[j].removeprefix("'") for j in named])
+    return pd.DataFrame(cells, columns=[header[j] for j in named], dtype=object)
 
 
-def unknown_rows(rows: list[tuple[str, ...]], where: str) -> ValueError:
-    shown = [row[0] if len(row) == 1 else row for row in rows[:10]]
-    return ValueError(
-        f"The verdicts name {len(rows)} rows that are not in {where}, such as {shown}. Use "
-        "the file as the page exported it: a spreadsheet drops leading zeros and rewrites "
-        "dates."
+def _find_header(lines: list[str]) -> tuple[int, str]:
+    """Return the header's line, which may follow a title or `sep=`, and its delimiter."""
+    for start, line in enumerate(lines[:_MAX_TITLE_LINES]):
+        for delimiter in ",;\t|":
+            names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            if len(names) > 1 and "verdict" in map(fold_text, names):
+                return start, delimiter
+    raise ValueError(
+        "The verdicts are empty, or no CSV file in UTF-8 with the columns 'row' and "
+        "'verdict', as the review page exports it. They begin with "
+        f"{''.join(lines)[:60]!r}."
     )
+
+
+def _check_header(names: list[str]) -> None:
+    if not any(map(_LEVEL.fullmatch, names)) or "verdict" not in names:
+        raise ValueError(
+            "The verdicts need the columns 'row' and 'verdict', as the review page exports "
+            f"them; got {names[:10]}."
+        )
+    if repeated := {name for name in names if names.count(name) > 1}:
+        raise ValueError(f"The verdicts repeat the columns {sorted(repeated)}. Keep one.")
 
 
 def read_labels_of(texts: Iterable[str], classes: list[Label]) -> list[Label]:
@@ -97,20 +131,30 @@ def read_labels_of(texts: Iterable[str], classes: list[Label]) -> list[Label]:
     return labels
 
 
+def _with_rows(table: pd.DataFrame) -> pd.DataFrame:
+    """Return a user's table with its IDs as columns. Without any, its index serves."""
+    table = table.rename(columns=lambda name: fold_text(str(name)))
+    if any(map(_LEVEL.fullmatch, table)):
+        return table
+    rows = {f"row_{k}": table.index.get_level_values(k) for k in range(table.index.nlevels)}
+    return table.reset_index(drop=True).assign(**rows)
+
+
+def _has_text_ids(table: pd.DataFrame) -> bool:
+    """Say whether a table's IDs are text, and so were not read as numbers."""
+    levels = table[list(filter(_LEVEL.fullmatch, table))]
+    return all(isinstance(cell, str) for cell in levels.to_numpy().ravel())
+
+
 def _as_text(table: pd.DataFrame) -> pd.DataFrame:
-    """Write a user's table as the page would. Without a `row` column, its index serves."""
-    if not any(str(name).startswith("row") for name in table):
-        rows = {
-            f"row_{k}": table.index.get_level_values(k) for k in range(table.index.nlevels)
-        }
-        table = table.reset_index(drop=True).assign(**rows)
-    return pd.DataFrame(
-        {
-            name: [
-                "" if pd.isna(cell) else (batch_name if name == "batch" else str)(cell)
-                for cell in column
-            ]
-            for name, column in table.items()
-        },
-        dtype=object,
+    """Write a user's table as the page would."""
+    columns = [
+        [
+            "" if pd.isna(cell) else (batch_name if name == "batch" else str)(cell)
+            for cell in column
+        ]
+        for name, column in table.items()
+    ]
+    return pd.DataFrame(dict(enumerate(columns)), dtype=object).set_axis(
+        table.columns, axis=1
     )

@@ -58,7 +58,8 @@ def heading(facts: Facts) -> str:
 def model_says(facts: Facts) -> str:
     """Return the sentence on the model's own label, and on how likely that is wrong."""
     if facts.cause == INVALID:
-        return f"The model replied {show_label(facts.prediction)}"
+        reply = "nothing" if pd.isna(facts.prediction) else show_label(facts.prediction)
+        return f"The model replied {reply}"
     text = f"The model says {show_label(facts.prediction)}"
     if facts.error_probability is None:
         return text

@@ -24,7 +24,7 @@ from .._table import (
 )
 from .._utils import BatchName, Table, batch_name
 from ..explanation import Triage, origin_of, rows_of
-from ._database import BATCHES, DECISIONS, ENTRIES
+from ._database import BATCHES, DECISIONS, ENTRIES, select_in
 
 
 class Contents(NamedTuple):
@@ -189,12 +189,10 @@ class StoredBatch:
         known = self.kept_index
         if len(known) == len(self.ids):
             return known
-        levels = (
-            known.to_frame()
-            .set_axis(self.kept)
-            .astype(object)
-            .reindex(range(len(self.ids)))
-        )
+        # In nullable dtypes, since a gap would turn integers into floats.
+        levels = known.to_frame(index=False, name=range(known.nlevels)).set_axis(self.kept)
+        integers = levels.select_dtypes("integer").convert_dtypes().dtypes.to_dict()
+        levels = levels.astype(integers).reindex(range(len(self.ids)))
         if known.nlevels > 1:
             return pd.MultiIndex.from_frame(levels, names=known.names)
         return pd.Index(levels.iloc[:, 0]).rename(known.name)
@@ -211,10 +209,14 @@ class StoredBatch:
     def reasons(self) -> list[str]:
         return [from_json(text) or "" for text in self._column(DECISIONS.c.reason)]
 
-    def entries(self) -> list[sa.Row]:
-        """Return the verdicts and outcomes, oldest first."""
+    def entries(self, positions: Iterable[int] | None = None) -> list[sa.Row]:
+        """Return the verdicts and outcomes of these rows, or of all, oldest first."""
         query = ENTRIES.select().where(ENTRIES.c.batch == self.record.id)
-        return list(self.connection.execute(query.order_by(ENTRIES.c.time, ENTRIES.c.id)))
+        if positions is None:
+            found: Iterable[sa.Row] = self.connection.execute(query)
+        else:
+            found = select_in(self.connection, query, ENTRIES.c.position, positions)
+        return sorted(found, key=lambda entry: (entry.time, entry.id))
 
     def standing(self) -> "Standing":
         """Work out what stands for each row, after all corrections."""

@@ -5,17 +5,24 @@ Every text column holds JSON, so users' text is stored as ASCII and never read a
 
 import contextlib
 import os
+import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import sqlalchemy as sa
 
-from .._utils import FilePath
+from .._utils import SQLITE_TIMEOUT, FilePath, when_unlocked
 
 VERSION = 1
 _LOCK_WAIT = 600  # seconds that a writer waits for another, on SQLite
+
+_VALUES_PER_QUERY = 10_000
 _CREATION_LOCK = 0x5CCE  # any number: PostgreSQL's advisory lock while tables are made
+
+_MAX_ID = 2_000  # bytes; PostgreSQL's index takes about 2,700
+_SECRET = re.compile("passw|pwd|secret|token", re.IGNORECASE)  # in a URL's query
+_KEYWORDS = re.compile(r"(^|[\s;])(host|hostaddr|dbname|user|password)\s*=", re.IGNORECASE)
 
 _tables = sa.MetaData()
 # One row. Each write raises `revision` first, which makes writers take turns.
@@ -38,7 +45,7 @@ BATCHES = sa.Table(
     sa.Column("layout", sa.Text, nullable=False),  # the columns, dtypes and classes
     sa.Column("revision", sa.Integer, nullable=False, index=True),  # of its last news
 )
-# `forget` sets `row_id`, `cells` and `reason` to NULL.
+# `forget` sets `row_id`, `cells` and `reason` to NULL, and moves the row to the end.
 DECISIONS = sa.Table(
     "scce_decisions",
     _tables,
@@ -69,56 +76,79 @@ class Database:
     """A checked ledger. It holds no connection between calls."""
 
     def __init__(self, storage: FilePath | sa.URL) -> None:
-        if isinstance(storage, sa.URL) or (isinstance(storage, str) and "://" in storage):
-            url = sa.make_url(storage)
-        else:
-            url = sa.URL.create("sqlite", database=os.path.abspath(storage))
+        url = _read_storage(storage)
         self.is_file = url.get_backend_name() == "sqlite"
-        if self.is_file and url.database in (None, "", ":memory:"):
-            raise ValueError(
-                "A ledger in memory would be lost. Give a file's path, or a URL."
-            )
-        self.name = url.database if self.is_file else url.render_as_string()
+        secrets = [key for key in url.query if _SECRET.search(key)]
+        # As it may be shown or saved.
+        self.public_url = url._replace(password=None).difference_update_query(secrets)
+        self.name = url.database if self.is_file else self.public_url.render_as_string()
         # sqlite3 would begin no transaction before a read or DDL, so `_begin` does.
-        options = {"timeout": _LOCK_WAIT, "isolation_level": None} if self.is_file else {}
-        self.engine = sa.create_engine(
-            url, poolclass=sa.NullPool, connect_args=options, hide_parameters=True
+        options = (
+            {"timeout": SQLITE_TIMEOUT, "isolation_level": None} if self.is_file else {}
         )
         try:
+            self.engine = sa.create_engine(
+                url, poolclass=sa.NullPool, connect_args=options, hide_parameters=True
+            )
             self.identity = self._open()
+        except (ImportError, sa.exc.NoSuchModuleError) as error:
+            raise ImportError(
+                f"{self.name!r} needs a driver that is not installed ({error}). For "
+                "PostgreSQL, install mapie-scce[postgres], and start the URL with "
+                "postgresql+psycopg://."
+            ) from error
         except sa.exc.DatabaseError as error:
             raise ValueError(
                 f"{self.name!r} cannot be opened as a ledger ({error.orig}). Name a "
-                "ledger, a new file in a folder that exists, or a server that is running."
+                "ledger, a new file in a folder that exists, or a server that is running. "
+                "A pickled ledger holds no password: set PGPASSWORD."
             ) from error
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[sa.Connection]:
         """Yield a connection that sees one state of the ledger."""
         with self.engine.connect() as connection:
-            if self.engine.name == "postgresql":
-                connection.execution_options(isolation_level="REPEATABLE READ")
-            self._begin(connection, "BEGIN")
+            self._begin(connection, writes=False)
             yield connection
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[tuple[sa.Connection, int]]:
         """Yield a connection and the next revision. Only its `commit` stores anything."""
         with self.engine.connect() as connection:
-            self._begin(connection, "BEGIN IMMEDIATE")
+            self._begin(connection, writes=True)
             connection.execute(HEAD.update().values(revision=HEAD.c.revision + 1))
             yield connection, connection.execute(sa.select(HEAD.c.revision)).scalar_one()
 
     def compact(self) -> None:
-        """Rewrite a file, so that nothing that was erased stays in its free space."""
-        if self.is_file:
-            with self.engine.connect() as connection:
-                connection.exec_driver_sql("VACUUM")
+        """Rewrite the tables, so that nothing that was erased stays in their files."""
+        with self.engine.connect() as connection:
+            if self.is_file:
+                _run_unlocked(connection, "VACUUM")
+                when_unlocked(lambda: _empty_log(connection), _LOCK_WAIT)
+            elif self.engine.name == "postgresql":
+                connection.execution_options(isolation_level="AUTOCOMMIT")
+                # ANALYZE, because the statistics quote values too.
+                for table in BATCHES, DECISIONS, ENTRIES:
+                    connection.exec_driver_sql(f"VACUUM (FULL, ANALYZE) {table.name}")
 
-    def _begin(self, connection: sa.Connection, statement: str) -> None:
+    def check_ids(self, keys: list[str]) -> None:
+        """Refuse IDs that the database cannot index."""
+        if self.engine.name == "postgresql" and len(key := max(keys, key=len)) > _MAX_ID:
+            raise ValueError(
+                f"The ID {key[:40]}... takes {len(key):,} bytes, and PostgreSQL can index "
+                f"{_MAX_ID:,}. Make it a column, and give each row a shorter ID."
+            )
+
+    def _begin(self, connection: sa.Connection, *, writes: bool) -> None:
+        """Begin a transaction. On a file, take the lock now, so nothing waits later."""
         if self.is_file:
-            connection.exec_driver_sql("PRAGMA secure_delete = ON")
-            connection.exec_driver_sql(statement)
+            _run_unlocked(connection, "PRAGMA secure_delete = ON")
+            _run_unlocked(connection, "BEGIN EXCLUSIVE" if writes else "BEGIN")
+            _run_unlocked(connection, "SELECT count(*) FROM sqlite_master")
+        elif self.engine.name == "postgresql":
+            # A writer must see what the last one stored, whatever the server's default.
+            level = "READ COMMITTED" if writes else "REPEATABLE READ"
+            connection.execution_options(isolation_level=level)
 
     def _open(self) -> str:
         """Check the ledger, or make it if there is none. Return its identity."""
@@ -126,7 +156,7 @@ class Database:
             head = self._head(connection)
         if head is None:
             with self.engine.connect() as connection:
-                self._begin(connection, "BEGIN IMMEDIATE")
+                self._begin(connection, writes=True)
                 if self.engine.name == "postgresql":
                     connection.execute(
                         sa.select(sa.func.pg_advisory_xact_lock(_CREATION_LOCK))
@@ -159,3 +189,49 @@ class Database:
                 f"release reads up to {VERSION}. It was left as it is. Upgrade mapie-scce."
             )
         return connection.execute(HEAD.select()).one()
+
+
+def select_in(
+    connection: sa.Connection, query: sa.Select, column: sa.Column, values: Iterable[Any]
+) -> Iterator[sa.Row]:
+    """Yield the rows whose column has one of these values, however many they are."""
+    distinct = list(dict.fromkeys(values))
+    for start in range(0, len(distinct), _VALUES_PER_QUERY):
+        some = distinct[start : start + _VALUES_PER_QUERY]
+        yield from connection.execute(query.where(column.in_(some))).all()
+
+
+def _read_storage(storage: FilePath | sa.URL) -> sa.URL:
+    """Return the URL of a ledger. No error quotes it, since it may hold a password."""
+    if not isinstance(storage, sa.URL) and "://" not in str(storage):
+        if _KEYWORDS.search(str(storage)):
+            raise ValueError(
+                "This looks like a connection string, and a ledger takes a path or a URL. "
+                "Write it as postgresql+psycopg://user@host/database."
+            )
+        return sa.URL.create("sqlite", database=os.path.abspath(storage))
+    url = None
+    with contextlib.suppress(sa.exc.ArgumentError, ValueError):
+        url = sa.make_url(storage if isinstance(storage, sa.URL) else str(storage))
+    is_file = url is not None and url.get_backend_name() == "sqlite"
+    if url is None or (not is_file and "@" in f"{url.host}{url.database}"):
+        raise ValueError(
+            "The ledger's URL cannot be read. Write it as postgresql+psycopg://user@host/"
+            "database. In a password, write @ as %40 and / as %2F."
+        )
+    if is_file and url.database in (None, "", ":memory:"):
+        raise ValueError("A ledger in memory would be lost. Give a file's path, or a URL.")
+    return url.set(drivername="postgresql+psycopg") if url.drivername == "postgres" else url
+
+
+def _run_unlocked(connection: sa.Connection, statement: str) -> None:
+    when_unlocked(lambda: connection.exec_driver_sql(statement).close(), _LOCK_WAIT)
+
+
+def _empty_log(connection: sa.Connection) -> None:
+    """Move a write-ahead log into the file, if there is one."""
+    if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+        raise OSError(
+            "The database is locked by a reader, so its -wal file still holds what was "
+            "erased. Close that reader, and call forget again."
+        )

@@ -1,21 +1,26 @@
-"""From a user's verdicts and outcomes to the ledger's entries, and erasing a row."""
+"""From a user's verdicts and outcomes to the ledger's entries."""
 
-import functools
+import itertools
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
-from .._table import from_json, to_json
+from .._table import as_key, from_json, to_json
 from .._utils import BatchName, Label, batch_name, unknown_label
-from ..explanation import read_labels_of, row_text, unknown_rows
-from ._batches import StoredBatch, id_keys, now, time_text
-from ._database import BATCHES, DECISIONS, ENTRIES
-
-_KEYS_PER_QUERY = 10_000
+from ..explanation import (
+    Row,
+    find_batches,
+    match_rows,
+    possible_ids,
+    read_labels_of,
+    row_text,
+)
+from ._batches import StoredBatch, id_key, id_keys, now, time_text
+from ._database import BATCHES, DECISIONS, ENTRIES, select_in
 
 
 class Entry(NamedTuple):
@@ -31,28 +36,29 @@ class Entry(NamedTuple):
 
 
 def find_rows(
-    connection: sa.Connection, keys: Sequence[str], batch: StoredBatch | None = None
+    connection: sa.Connection, keys: Iterable[str], batch: StoredBatch | None = None
 ) -> dict[str, list[tuple[int, int]]]:
     """Return the batch and the position of every decision on each of these stored IDs."""
     found = defaultdict(list)
-    for start in range(0, len(keys), _KEYS_PER_QUERY):
-        query = sa.select(
-            DECISIONS.c.row_id, DECISIONS.c.batch, DECISIONS.c.position
-        ).where(DECISIONS.c.row_id.in_(keys[start : start + _KEYS_PER_QUERY]))
-        for key, batch_id, position in connection.execute(query):
-            if batch is None or batch_id == batch.record.id:
-                found[key].append((batch_id, position))
+    query = sa.select(DECISIONS.c.row_id, DECISIONS.c.batch, DECISIONS.c.position)
+    for key, batch_id, position in select_in(connection, query, DECISIONS.c.row_id, keys):
+        if batch is None or batch_id == batch.record.id:
+            found[key].append((batch_id, position))
     return dict(found)
 
 
 def batch_named(connection: sa.Connection, name: BatchName) -> StoredBatch:
     found = StoredBatch.where(connection, BATCHES.c.name == to_json(batch_name(name)))
     if not found:
-        raise ValueError(
-            f"The ledger has no batch {batch_name(name)!r}, so nothing was stored. Record "
-            "it first, or spell its name as triage got it."
-        )
+        raise _unknown_batch(batch_name(name))
     return found[0]
+
+
+def _unknown_batch(name: str) -> ValueError:
+    return ValueError(
+        f"The ledger has no batch {name!r}, so nothing was stored. Record it first, or "
+        "spell its name as triage got it: a spreadsheet may have rewritten it."
+    )
 
 
 def outcome_entries(
@@ -73,7 +79,12 @@ def outcome_entries(
     for row, key, label in zip(y.index, keys, y.tolist(), strict=True):
         if pd.isna(label):
             continue
-        batch_id, position = _the_one(found[key], row, "batch=")
+        (batch_id, position), *others = found[key]
+        if others:
+            raise ValueError(
+                f"The ID {row!r} is in {len(found[key])} batches, so nothing was stored. "
+                "Say which is meant, with batch=."
+            )
         if by_batch[batch_id].setdefault(position, label) != label:
             raise ValueError(
                 f"y gives the ID {row!r} two outcomes, so nothing was stored. Keep one."
@@ -82,7 +93,11 @@ def outcome_entries(
     for batch in StoredBatch.where(connection, BATCHES.c.id.in_(by_batch)):
         classes = batch.layout["classes"]
         texts = {label: to_json(label) for label in classes}
-        latest = {e.position: e.label for e in batch.entries() if e.event == "outcome"}
+        latest = {
+            e.position: e.label
+            for e in batch.entries(by_batch[batch.record.id])
+            if e.event == "outcome"
+        }
         for position, label in by_batch[batch.record.id].items():
             if label not in texts:
                 raise unknown_label(label, np.array(classes, dtype=object))
@@ -109,7 +124,11 @@ def verdict_entries(connection: sa.Connection, table: pd.DataFrame) -> list[Entr
     table, entries, time = table[~is_outdated], [], now()
     for batch in StoredBatch.where(connection, BATCHES.c.id.in_({p[0] for p in places})):
         lines = table[table["batch"] == batch.record.id]
-        stored = [Entry(*row[1:]) for row in batch.entries() if row.event == "verdict"]
+        stored = [
+            Entry(*row[1:])
+            for row in batch.entries(lines["position"].tolist())
+            if row.event == "verdict"
+        ]
         known, latest = set(stored), {(e.position, e.reviewer): e for e in stored}
         labels = read_labels_of(lines["verdict"], batch.layout["classes"])
         for line, label in zip(lines.itertuples(), labels, strict=True):
@@ -138,60 +157,48 @@ def store(connection: sa.Connection, entries: list[Entry], revision: int) -> Non
 
 def _places(connection: sa.Connection, table: pd.DataFrame) -> list[tuple[int, int]]:
     """Return the batch and the position of each line, whose ID is known only as text."""
-    found: dict[Any, list[tuple[int, int]]] = defaultdict(list)
-    for name in set(table["batch"]):
-        wanted = set(table["row"][table["batch"] == name])
-        batches = [batch_named(connection, name)] if name else StoredBatch.where(connection)
-        for batch in batches:
-            for position, row in zip(batch.kept.tolist(), batch.kept_index, strict=True):
-                if row_text(row) in wanted:
-                    found[name, row_text(row)].append((batch.record.id, position))
-    keys = list(zip(table["batch"], table["row"], strict=True))
-    if unknown := [key[1] for key in keys if key not in found]:
-        raise unknown_rows(unknown, "their batch")
-    return [_the_one(found[key], " ".join(key[1]), "a batch column") for key in keys]
+    recorded = {batch.name: batch for batch in StoredBatch.where(connection)}
+    places: dict[int, tuple[int, int]] = {}
+    for (name, is_intact), lines in table.groupby(["batch", "is_intact"]):
+        names = find_batches(name, recorded) if name else recorded
+        if name and not names:
+            raise _unknown_batch(name)
+        batches, texts = [recorded[name] for name in names], lines["row"].tolist()
+        rows = _indexed_rows(connection, batches, texts)
+        if not {row.text for row in rows}.issuperset(texts):
+            rows = [row for batch in batches for row in _every_row(batch)]
+        where = "their batch" if name else "the ledger"
+        places |= zip(lines.index, match_rows(texts, rows, is_intact, where), strict=True)
+    return [places[line] for line in table.index]
 
 
-def _the_one(places: list[tuple[int, int]], row: object, remedy: str) -> tuple[int, int]:
-    if len(places) > 1:
-        raise ValueError(
-            f"The ID {row!r} is in {len(places)} batches, so nothing was stored. Say which "
-            f"is meant, with {remedy}."
+def _indexed_rows(
+    connection: sa.Connection, batches: list[StoredBatch], texts: list[tuple[str, ...]]
+) -> list[Row]:
+    """Look up the IDs of text or integers that these texts may stand for.
+
+    Unlike `_every_row`, this takes no longer in a larger batch.
+    """
+    keys = {
+        id_key(row if len(row) > 1 else row[0])
+        for text in set(texts)
+        for row in itertools.product(*map(possible_ids, text))
+    }
+    columns = DECISIONS.c.row_id, DECISIONS.c.batch, DECISIONS.c.position
+    query = sa.select(*columns, DECISIONS.c.reason.is_not(None))
+    wanted = {batch.record.id for batch in batches}
+    return [
+        Row(row_text(as_key(from_json(key))), is_queued, (batch_id, position))
+        for key, batch_id, position, is_queued in select_in(
+            connection, query, DECISIONS.c.row_id, keys
         )
-    return places[0]
+        if batch_id in wanted
+    ]
 
 
-def erase(connection: sa.Connection, places: list[tuple[int, int]]) -> None:
-    """Erase the IDs, values, reasons and notes of these rows."""
-    values = set()
-    for batch_id, position in places:
-        row = DECISIONS.c.batch == batch_id, DECISIONS.c.position == position
-        cells = connection.execute(sa.select(DECISIONS.c.cells).where(*row)).scalar_one()
-        values |= set(map(to_json, from_json(cells)))
-        connection.execute(
-            DECISIONS.update().where(*row).values(row_id=None, cells=None, reason=None)
-        )
-        notes = ENTRIES.c.batch == batch_id, ENTRIES.c.position == position
-        connection.execute(ENTRIES.update().where(*notes).values(note=None))
-
-    @functools.cache
-    def is_theirs_alone(text: str) -> bool:
-        holds = DECISIONS.c.cells.contains(text, autoescape=True)
-        return (
-            text in values
-            and not connection.execute(sa.select(sa.exists().where(holds))).scalar()
-        )
-
-    # The dtype of a category lists its values, which may be someone's name.
-    for batch in StoredBatch.where(connection):
-        for dtype in batch.layout["rows"]["dtypes"]:
-            if dtype[0] == "category":
-                dtype[1] = [
-                    level for level in dtype[1] if not is_theirs_alone(to_json(level))
-                ]
-        if (layout := to_json(batch.layout)) != batch.record.layout:
-            connection.execute(
-                BATCHES.update()
-                .where(BATCHES.c.id == batch.record.id)
-                .values(layout=layout)
-            )
+def _every_row(batch: StoredBatch) -> list[Row]:
+    reasons = batch.reasons()
+    return [
+        Row(row_text(row), bool(reasons[position]), (batch.record.id, position))
+        for position, row in zip(batch.kept.tolist(), batch.kept_index, strict=True)
+    ]

@@ -21,7 +21,8 @@ from ._batches import (
     since as batches_since,
 )
 from ._database import BATCHES, DECISIONS, ENTRIES, HEAD, Database
-from ._entries import erase, find_rows, outcome_entries, store, verdict_entries
+from ._entries import batch_named, outcome_entries, store, verdict_entries
+from ._erasing import erase, find_person
 
 _EVENT_COLUMNS = ["time", "batch", "event", "label", "by", "text"]
 
@@ -37,6 +38,7 @@ class Ledger:
     storage : path or SQLAlchemy URL
         A path gives an SQLite file, which is made if there is none. A URL, such as
         "postgresql+psycopg://user@host/database", gives a server that machines can share.
+        A password in it is never shown or pickled.
 
     See Also
     --------
@@ -60,7 +62,7 @@ class Ledger:
     """
 
     def __init__(self, storage: FilePath | sa.URL) -> None:
-        self._storage, self._database = storage, Database(storage)
+        self._database = Database(storage)
 
     def record(self, X: Table, triage: Triage, *, model: str | None = None) -> None:
         """Store a named batch: its rows, every decision, and the reasons of its queue.
@@ -83,6 +85,7 @@ class Ledger:
             return
         refuse_sparse(X)
         contents, model_text = Contents.of(X, triage), to_json(model)
+        self._database.check_ids(contents.ids)
         digest = contents.digest(model_text)
         with self._database.writing() as (connection, revision):
             for earlier in StoredBatch.where(connection, BATCHES.c.name == contents.name):
@@ -102,9 +105,9 @@ class Ledger:
                 "layout": contents.layout,
                 "revision": revision,
             }
-            batch_id = connection.execute(
-                BATCHES.insert().returning(BATCHES.c.id), batch
-            ).scalar_one()
+            connection.execute(BATCHES.insert(), batch)
+            named = sa.select(BATCHES.c.id).where(BATCHES.c.name == contents.name)
+            batch_id = connection.execute(named).scalar_one()
             connection.execute(DECISIONS.insert(), contents.rows(batch_id))
             connection.commit()
 
@@ -234,24 +237,28 @@ class Ledger:
             labels = labels.infer_objects()
         return in_container(X, batches[-1].layout["rows"]), labels
 
-    def forget(self, ids: Iterable[Hashable]) -> None:
-        """Erase these people's values, reasons, notes and IDs, in every batch.
+    def forget(self, ids: Iterable[Hashable], *, batch: BatchName | None = None) -> None:
+        """Erase these people's IDs, values, reasons and notes, and all that reveals them.
 
-        Their decisions and labels stay without a name, so that the counts do.
+        Their predictions, verdicts and outcomes stay without a name, at the end of their
+        batch, so that the counts do. Their cause becomes "forgotten".
 
         Parameters
         ----------
         ids : list of index values
             The IDs. One that is unknown, or already forgotten, draws a warning.
+        batch : str, date or timestamp, default=None
+            The one batch to erase them from; by default, all. It is needed where batches
+            are numbered from 0, since 7 is then another person in each.
         """
-        ids = [ids] if isinstance(ids, str | int) else list(ids)
+        people: list[Any] = list(ids) if pd.api.types.is_list_like(ids) else [ids]
         with self._database.writing() as (connection, _):
-            found = find_rows(connection, list(map(id_key, ids)))
-            erase(connection, [place for places in found.values() for place in places])
-            if found:
-                connection.commit()
+            scope = None if batch is None else batch_named(connection, batch)
+            found = {row: find_person(connection, row, scope) for row in people}
+            erase(connection, sorted({place for row in people for place in found[row]}))
+            connection.commit()
         self._database.compact()
-        if unknown := [row for row in ids if id_key(row) not in found]:
+        if unknown := [row for row in people if not found[row]]:
             warn(
                 f"The ledger does not hold {len(unknown)} of these IDs, such as "
                 f"{unknown[:5]}. Either they are forgotten already, or they are not in the "
@@ -262,7 +269,12 @@ class Ledger:
         return f"Ledger({self._database.name!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Ledger, (self._storage,)
+        database = self._database
+        is_path = database.is_file and not database.public_url.query
+        return Ledger, (database.name if is_path else str(database.public_url),)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Ledger":
+        return self  # a copy would be the same ledger, but for its password
 
 
 def _frame(batch: StoredBatch) -> pd.DataFrame:
@@ -304,6 +316,7 @@ class News(NamedTuple):
 
     batches: list[StoredBatch]
     marks: dict[str, int]  # a revision, by the identity of its ledger
+    is_empty: bool  # the ledger has no batch at all
 
 
 @contextlib.contextmanager
@@ -317,4 +330,5 @@ def news_of(ledger: Ledger, marks: dict[str, int]) -> Iterator[News]:
         batches = StoredBatch.where(
             connection, BATCHES.c.revision > marks.get(database.identity, 0)
         )
-        yield News(batches, marks | {database.identity: revision})
+        is_empty = connection.execute(sa.select(BATCHES.c.id).limit(1)).first() is None
+        yield News(batches, marks | {database.identity: revision}, is_empty)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._utils import check_scores, find_errors
+from .._utils import check_same_order, check_scores, find_errors
 
 
 def risk_coverage_curve(
@@ -37,6 +37,7 @@ def risk_coverage_curve(
     >>> coverage.tolist(), risk.tolist()
     ([0.5, 1.0], [0.0, 0.5])
     """
+    check_same_order(y_true=y_true, y_pred=y_pred, confidence=confidence)
     confidence = check_scores(confidence, "confidence")
     wrong = find_errors(y_true, y_pred, confidence)
     levels, tie, sizes = np.unique(-confidence, return_inverse=True, return_counts=True)

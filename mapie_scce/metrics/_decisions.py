@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.exceptions import UndefinedMetricWarning
 
-from .._utils import find_errors
+from .._utils import check_same_order, find_errors
 
 
 def coverage(accepted: ArrayLike) -> float:
@@ -45,6 +45,7 @@ def selective_confusion_matrix(
     >>> selective_confusion_matrix([0, 0, 1, 1], [0, 0, 1, 0], [1, 1, 0, 0]).tolist()
     [[2, 1], [0, 1]]
     """
+    check_same_order(y_true=y_true, y_pred=y_pred, accepted=accepted)
     rejected = ~check_accepted(accepted)
     wrong = find_errors(y_true, y_pred, rejected)
     return np.bincount(2 * wrong + rejected, minlength=4).reshape(2, 2)

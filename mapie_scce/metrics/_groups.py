@@ -1,12 +1,14 @@
 """Review rate and error by group."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils import check_consistent_length
 
 from .._calibration import interval
-from .._utils import as_series, check_share
+from .._utils import as_series, check_same_order, check_share
 from ._decisions import check_accepted
 from ._errors import Answers, outcomes_of
 
@@ -26,9 +28,9 @@ def group_report(
     y_true, y_pred, accepted : array-like of shape (n_rows,)
         The true labels, with None or NaN where unknown; the model's labels; and the
         decisions.
-    groups : array-like of shape (n_rows,)
+    groups : array-like of shape (n_rows,), or table
         Each row's group, which need not be an input of the model. Missing values
-        form a group of their own.
+        form a group of their own. A table of attributes gives their intersections.
     confidence_level : float, default=0.95
         The level of each exact binomial interval, taken on its own.
 
@@ -40,6 +42,7 @@ def group_report(
         outcome, the error is NaN, and its ends count those as right and as wrong.
     """
     check_share(confidence_level, "confidence_level")
+    check_same_order(y_true=y_true, y_pred=y_pred, accepted=accepted, groups=groups)
     check_consistent_length(y_true, y_pred, accepted, groups)
     answers = Answers.unsampled(outcomes_of(y_true, y_pred), check_accepted(accepted))
     return report_groups(answers, groups, confidence_level).drop(columns="evidence")
@@ -47,7 +50,11 @@ def group_report(
 
 def report_groups(answers: Answers, groups: ArrayLike, level: float = 0.95) -> pd.DataFrame:
     """Return the table of `group_report`, with what each error rests on as `evidence`."""
-    keys = pd.Series(np.asarray(as_series(groups), dtype=object), name="group")
+    values = np.asarray(as_series(groups), dtype=object)
+    keys: Any = pd.Series(values, name="group") if values.ndim == 1 else None
+    if keys is None:  # the intersections of several attributes
+        names = getattr(groups, "columns", range(values.shape[1]))
+        keys = [pd.Series(v, name=name) for name, v in zip(names, values.T, strict=True)]
     grouped = pd.DataFrame({"rows": 1, "accepted": answers.accepted}).groupby(
         keys, dropna=False
     )

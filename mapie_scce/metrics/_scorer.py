@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._utils import Model, Table
+from .._utils import Model, Table, check_same_order
 from ..models import reach
 from ._curves import augrc, aurc
 from ._decisions import (
@@ -39,6 +39,7 @@ class _SelectiveScorer:
         self.name = name
 
     def __call__(self, estimator: Model, X: Table, y: ArrayLike | None = None) -> float:
+        check_same_order(X=X, y=y)
         metric = _METRICS[self.name]
         selective, X = reach(estimator, X)
         if metric is coverage:

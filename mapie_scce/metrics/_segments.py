@@ -14,7 +14,7 @@ from sklearn.utils import check_consistent_length, check_random_state, check_sca
 
 from .._calibration import chance_of_rise, interval
 from .._table import as_table, columns_of, refuse_sparse
-from .._utils import Cell, Seed, Table, warn_if_reordered
+from .._utils import Cell, Seed, Table, check_same_order
 from ._decisions import check_accepted
 from ._errors import UNKNOWN, WRONG, outcomes_of
 
@@ -57,6 +57,8 @@ class Condition(NamedTuple):
             return f"{name}.isna()"
         if isinstance(self.value, str | int | float):
             return f"{name} {self.operator} {self.value!r}"
+        if self.operator == "==" and isinstance(self.value, pd.Timestamp | pd.Timedelta):
+            return f"{name} >= {str(self.value)!r} and {name} <= {str(self.value)!r}"
         as_text = ".astype('str')" if self.operator == "==" else ""  # a date, or a decimal
         return f"{name}{as_text} {self.operator} {str(self.value)!r}"
 
@@ -102,7 +104,7 @@ def weak_segments(
     """
     check_scalar(max_conditions, "max_conditions", Integral, min_val=1)
     refuse_sparse(X := as_table(X))
-    warn_if_reordered(X, y_true, "y_true")
+    check_same_order(X=X, y_true=y_true, y_pred=y_pred, accepted=accepted)
     check_consistent_length(X, y_true, accepted)
     if not isinstance(X, pd.DataFrame):
         names = (
@@ -237,10 +239,10 @@ def _is_wide(cuts: list[float], cut: float) -> bool:
 
 
 def _query(conditions: list[Condition], X: pd.DataFrame, inside: np.ndarray) -> str:
-    """Return a query for these rows. Where pandas cannot name a column, it lists them."""
-    query = " and ".join(condition.query for condition in conditions)
-    with contextlib.suppress(Exception):
-        selected = X.reset_index(drop=True).query(query).index
-        if np.array_equal(selected, np.flatnonzero(inside)):
-            return query
-    return f"index in {X.index[inside].tolist()!r}"
+    """Return a query for these rows: by columns, or else by index, or else by position."""
+    by_columns = " and ".join(condition.query for condition in conditions)
+    for query in by_columns, f"index in {X.index[inside].tolist()!r}":
+        with contextlib.suppress(Exception):  # pandas cannot name every column or label
+            if np.array_equal(X.eval(query), inside):
+                return query
+    return repr(inside.tolist())

@@ -11,7 +11,6 @@ from ._door import (
     ask_unchecked,
     ask_values,
     has_probabilities,
-    invalid_labels,
     is_cached,
     is_detached,
     is_metered,
@@ -22,10 +21,18 @@ from ._door import (
     takes_tensors,
 )
 from ._fitting import clone_parameter, fit_model
+from ._labels import (
+    declared_classes,
+    find_never_true,
+    invalid_labels,
+    never_true,
+    without_labels,
+)
 from ._members import ask_members, require_members
 from ._meter import QueryBudgetExceeded
 from ._nested import innermost, reach
-from ._remote import RemoteModel
+from ._outputs import as_array
+from ._remote import RemoteModel, forget_replies
 from ._score import Bands, ScoreModel
 
 __all__ = ["BlackBox", "QueryBudgetExceeded", "RemoteModel", "ScoreModel"]

@@ -11,8 +11,8 @@ from sklearn.utils.metaestimators import available_if
 
 from .._saving import Saved
 from .._table import count_rows, shielded, take_rows
-from .._utils import Device, Model, Table, check_option, overrides
-from ._outputs import check_labels, join_answers, one_per_row, predict_of
+from .._utils import Device, Model, Table, check_option, join_labels, overrides
+from ._outputs import check_labels, one_per_row, predict_of
 from ._torch import FoundOutput, Network, is_module, labels_at
 
 
@@ -95,7 +95,7 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
         if self.batch_size is None:
             return self._call(X)
         batches = gen_batches(count_rows(X), self.batch_size)
-        return join_answers([self._call(take_rows(X, rows)) for rows in batches])
+        return join_labels([self._call(take_rows(X, rows)) for rows in batches])
 
     def _call(self, X: Table) -> np.ndarray:
         return one_per_row(predict_of(self.model)(shielded(X)), X)

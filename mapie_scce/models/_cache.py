@@ -5,7 +5,7 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from decimal import Decimal
 from typing import Any
@@ -14,10 +14,14 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import gen_batches
 
-from .._utils import FilePath, warn
+from .._utils import SQLITE_TIMEOUT, FilePath, warn, when_unlocked
 
 _KEYS_PER_QUERY = 30_000
 _LOCK_WAIT = 60  # seconds
+
+_CREATE = """
+CREATE TABLE IF NOT EXISTS answers (key BLOB PRIMARY KEY, answer TEXT) WITHOUT ROWID
+"""
 # One blob in and two strings out: a Python object per row would take most of the time.
 _LOOK_UP = """
 WITH RECURSIVE places(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM places LIMIT :count)
@@ -42,18 +46,16 @@ class Cache:
         self.path, self.lock = os.fspath(path), threading.Lock()
         self.unwritten: list[tuple[bytes, str]] = []  # replies that met a lock
         with self._guarded():
-            self.file = sqlite3.connect(path, timeout=_LOCK_WAIT, check_same_thread=False)
+            self.file = sqlite3.connect(
+                path, timeout=SQLITE_TIMEOUT, check_same_thread=False, isolation_level=None
+            )
 
     def read(self, keys: Sequence[bytes]) -> np.ndarray:
         """Return each key's answer, or None. The keys are of one length."""
         packed = np.array(keys)
         order = np.argsort(packed.astype("S8").view(">u8"))  # the file's
         answers = np.full(len(keys), None)
-        with self._guarded():
-            self.file.execute(
-                "CREATE TABLE IF NOT EXISTS answers (key BLOB PRIMARY KEY, answer TEXT) "
-                "WITHOUT ROWID"
-            )
+        with self._transaction("BEGIN"):
             for batch in gen_batches(len(keys), _KEYS_PER_QUERY):
                 wanted = packed[order[batch]]
                 asked = {
@@ -83,6 +85,12 @@ class Cache:
         except CacheLocked:
             self.unwritten += rows
 
+    def forget(self, answers: Iterable[Any]) -> None:
+        """Remove these answers, whichever rows they were given for."""
+        texts = [(json.dumps(plain(answer), default=str),) for answer in answers]
+        with self._transaction("BEGIN EXCLUSIVE"):
+            self.file.executemany("DELETE FROM answers WHERE answer = ?", texts)
+
     def close(self) -> None:
         """Close the file, after a last try at the replies that met a lock."""
         try:
@@ -94,8 +102,17 @@ class Cache:
             self.file.close()
 
     def _insert(self, rows: list[tuple[bytes, str]]) -> None:
-        with self._guarded(), self.file:
+        with self._transaction("BEGIN EXCLUSIVE"):
             self.file.executemany("INSERT OR REPLACE INTO answers VALUES (?, ?)", rows)
+
+    @contextlib.contextmanager
+    def _transaction(self, begin: str) -> Iterator[None]:
+        """Wait for the file's lock, which an exclusive transaction takes at once."""
+        with self._guarded(), self.file:
+            when_unlocked(lambda: self.file.execute(_CREATE), _LOCK_WAIT)
+            when_unlocked(lambda: self.file.execute(begin), _LOCK_WAIT)
+            when_unlocked(lambda: self.file.execute("PRAGMA schema_version"), _LOCK_WAIT)
+            yield
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -121,15 +138,6 @@ def plain(answer: Any) -> Any:
     if isinstance(answer, np.generic):
         return answer.item()
     return float(answer) if isinstance(answer, Decimal) else answer
-
-
-def how_to_forget(answer: Any) -> str:
-    """Return advice on removing a bad answer from the cache."""
-    stored = json.dumps(answer, default=str).replace("'", "''")
-    return (
-        " If that reply was a passing fault, remove it from the SQLite cache: "
-        f"DELETE FROM answers WHERE answer = '{stored}'"
-    )
 
 
 @contextlib.contextmanager

@@ -12,8 +12,8 @@ from ._cache import CacheError
 from ._failures import may_be_about_the_rows
 from ._meter import QueryBudgetExceeded
 from ._nested import innermost
-from ._outputs import check_labels, in_order_of, outside, predict_of
-from ._remote import RemoteModel
+from ._outputs import check_labels, in_order_of, predict_of
+from ._remote import remote_in
 from ._score import Bands, ScoreModel
 from ._torch import Network, is_module, labels_at
 
@@ -51,21 +51,9 @@ def require_probabilities(model: Model) -> None:
 def ask_labels(model: Model, X: Table) -> np.ndarray:
     """Return one checked label per row."""
     if isinstance(model, BlackBox):
-        labels = check_labels(model.predict(X), X)
-        # As objects, or joining "error" to other batches' numbers would make them text.
-        return labels.astype(object) if invalid_labels(model, labels).any() else labels
+        return check_labels(model.predict(X), X)
     output = _own_predict(model, X) if is_module(model) else model.predict(shielded(X))
     return check_labels(output, X)
-
-
-def invalid_labels(model: Model, labels: np.ndarray) -> np.ndarray:
-    """Say which of a model's answers are outside the `classes=` that the user declared."""
-    box = innermost(getattr(model, "__self__", model))
-    if isinstance(box, ScoreModel):  # it checks the scores itself
-        return outside(labels, None)
-    if isinstance(box, BlackBox) and box.classes is None and box.model is not None:
-        return invalid_labels(box.model, labels)
-    return outside(labels, box.classes if isinstance(box, BlackBox) else None)
 
 
 def ask_probabilities(model: Model, X: Table) -> np.ndarray:
@@ -123,14 +111,6 @@ def require_bands(model: Model) -> None:
             "as ScoreModel(model, cutoffs), or use EstimatedDistance if it gives only "
             "labels."
         )
-
-
-def remote_in(model: Model) -> RemoteModel | None:
-    """Look for a `RemoteModel` through our wrappers and bound methods."""
-    model = innermost(getattr(model, "__self__", model))
-    if isinstance(model, RemoteModel):
-        return model
-    return remote_in(model.model) if isinstance(model, BlackBox) else None
 
 
 def is_metered(model: Model) -> bool:

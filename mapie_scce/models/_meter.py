@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from typing import ClassVar
 from weakref import WeakValueDictionary
 
+from ._failures import was_never_sent
+
 
 class QueryBudgetExceeded(RuntimeError):
     """Raised by a `RemoteModel` instead of sending more rows than its `max_queries`.
@@ -65,6 +67,12 @@ class Meter:
             self.n_open += 1
         try:
             yield
+        except Exception as error:
+            if was_never_sent(error):
+                with self.turn:
+                    self.n_queries -= n_rows
+                    self.n_calls -= 1
+            raise
         finally:
             with self.turn:
                 self.n_open -= 1

@@ -32,7 +32,7 @@ def reach(estimator: Model, X: Table, method: str = "decide") -> tuple[Any, Tabl
             X = X if step is None or step == "passthrough" else step.transform(X)
         estimator = inner
     if not hasattr(estimator, method):
-        if hasattr(estimator, "fit"):
+        if hasattr(estimator, "__sklearn_tags__") and hasattr(estimator, "fit"):
             check_is_fitted(estimator)
         raise TypeError(
             f"Found {type(estimator).__name__} where a selective classifier was "

@@ -27,14 +27,8 @@ def one_per_row(output: Any, X: Table) -> np.ndarray:
     return answers
 
 
-def join_answers(parts: list[np.ndarray]) -> np.ndarray:
-    """Concatenate, without turning one part's numbers into another's text."""
-    is_mixed = len({part.dtype.kind in "US" for part in parts}) > 1
-    return np.concatenate(parts, dtype=object if is_mixed else None)
-
-
 def check_labels(output: Any, X: Table) -> np.ndarray:
-    """Return one label per row of X, in its order."""
+    """Return one reply per row of X, in its order. A missing one is None."""
     labels = one_per_row(output, X)
     is_listed = labels.ndim > 1 and labels.dtype.kind != "f"
     if is_listed or (labels.dtype == object and isinstance(labels[0], list | set)):
@@ -43,17 +37,14 @@ def check_labels(output: Any, X: Table) -> np.ndarray:
             "Multi-label models are not served, and one-hot probabilities are no labels. "
             "Wrap it in a function that gives one label per row."
         )
-    if labels.dtype.kind in "fO" and pd.isna(labels).any():
-        raise ValueError(
-            "The model returned missing labels. Wrap it in a function that gives "
-            "those rows a label of their own."
-        )
-    if labels.ndim > 1 or (labels.dtype.kind == "f" and np.any(labels % 1)):
+    if labels.ndim > 1 or (labels.dtype.kind == "f" and np.any(labels % 1 > 0)):
         raise ValueError(
             "The model returned probabilities or continuous scores, such as "
             f"{labels[0].tolist()}, where one label per row is needed. Pass its "
             "predict, or ScoreModel(model, cutoffs) to cut a score into bands."
         )
+    if labels.dtype.kind in "fO" and (missing := pd.isna(labels)).any():
+        return np.where(missing, np.array(None), labels)
     return labels
 
 
@@ -91,7 +82,10 @@ def predict_of(model: Model) -> Callable[[Table], Any]:
 
 
 def outside(labels: np.ndarray, classes: ArrayLike | None) -> np.ndarray:
-    """Say which labels are none of the `classes`, if any were declared."""
+    """Say which replies are missing, or none of the `classes` if those are known."""
     if classes is None:
+        return pd.isna(labels)
+    known = set(np.asarray(classes).tolist())
+    if known.issuperset(replies := labels.tolist()):
         return np.zeros(len(labels), dtype=bool)
-    return ~pd.Series(labels, dtype=object).isin(np.asarray(classes).tolist()).to_numpy()
+    return np.array([reply not in known for reply in replies])

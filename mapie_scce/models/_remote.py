@@ -6,7 +6,7 @@ import hashlib
 import multiprocessing
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import compress
 from numbers import Integral
@@ -19,12 +19,13 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar, gen_batches
 
 from .._table import as_table, count_rows, digest_rows, has_object_columns, take_rows
-from .._utils import FilePath, Model, Table
+from .._utils import FilePath, Model, Table, join_labels
 from ._black_box import BlackBox
 from ._cache import Cache, open_cache, plain
 from ._failures import RetryOn, is_worth_retrying, wait_asked
-from ._meter import Meter
-from ._outputs import as_array, join_answers, outside
+from ._meter import Meter, QueryBudgetExceeded
+from ._nested import innermost
+from ._outputs import as_array, outside
 
 _BACKOFF = tenacity.wait_random_exponential(multiplier=0.25, max=30)  # seconds
 
@@ -41,19 +42,23 @@ class RemoteModel(BlackBox):
         From a table to one label, score or grade per row.
     classes : array-like, default=None
         The labels that the model can give, as for `BlackBox`. A row with any other reply
-        goes to review, and that reply is not cached.
+        goes to review, and that reply is not cached. Without them, a classifier learns the
+        labels at `fit`.
     batch_size : int, default=500
         The most rows in one request.
     concurrency : int, default=1
         The most requests at a time. Above 1, the model is called from threads.
     retries : int, default=5
         How often a failed request is sent again. The random wait before it is at most
-        0.25 s at first, and doubles up to 30 s. A reply's `Retry-After` is obeyed, up to
-        five minutes. Then the model's own error is raised.
+        0.25 s at first, and doubles up to 30 s. A wait that the reply asks for is
+        added, up to five minutes. Then the model's own error is raised. If your client
+        retries by itself, turn that off, as with `max_retries=0`: its tries are not
+        counted.
     retry_on : exception class, tuple of them, or function, default=OSError
         The errors that are worth another try. The default also covers the timeouts, cut
-        replies and throttling of httpx and botocore. A status from 400 to 499 is never
-        retried, except 408, 425 and 429. A function gets the error, and decides alone.
+        replies and throttling of the common HTTP, gRPC and vendors' clients. A status from
+        400 to 499 is not retried, except 408, 425 and 429. A function gets the error, and
+        decides alone.
     cache : path, default=None
         An SQLite file that keeps each reply as it arrives, so that no row is paid for
         twice. It holds digests and answers, and no row's values.
@@ -130,7 +135,7 @@ class RemoteModel(BlackBox):
         if not count_rows(X):
             return np.zeros(0)
         if (cache := open_cache(self.cache)) is None:
-            return join_answers(self._send(X, lambda rows, answers: None))
+            return join_labels(self._send(X, lambda rows, answers: None))
         with contextlib.closing(cache):
             return self._recall(X, cache)
 
@@ -170,8 +175,20 @@ class RemoteModel(BlackBox):
         self._meter.check(count_rows(X), self.max_queries)
         stopped = threading.Event()
 
+        failures: list[Exception] = []
+
         def attempt(rows: slice) -> np.ndarray | None:
-            return None if stopped.is_set() else self._request(take_rows(X, rows))
+            try:
+                return None if stopped.is_set() else self._request(take_rows(X, rows))
+            except QueryBudgetExceeded as error:
+                if not failures:
+                    raise
+                raise QueryBudgetExceeded(
+                    f"{error} Retries spent part of it, after {failures[-1]!r}."
+                ) from failures[-1]
+            except Exception as error:
+                failures[:] = [error]
+                raise
 
         def send(rows: slice) -> np.ndarray | None:
             retrying = tenacity.Retrying(
@@ -259,3 +276,19 @@ def _identity(pid: int | None) -> tuple[int | None, str]:
     A main process draws its `authkey` at random, and its workers inherit it.
     """
     return pid, hashlib.sha256(multiprocessing.current_process().authkey).hexdigest()[:16]
+
+
+def remote_in(model: Model) -> RemoteModel | None:
+    """Look for a `RemoteModel` through our wrappers and bound methods."""
+    model = innermost(getattr(model, "__self__", model))
+    if isinstance(model, RemoteModel):
+        return model
+    return remote_in(model.model) if isinstance(model, BlackBox) else None
+
+
+def forget_replies(model: Model, replies: Iterable[Any]) -> None:
+    """Take these replies out of the model's cache, so that their rows are asked again."""
+    remote = remote_in(model)
+    if remote and (replies := set(replies) - {None}) and remote.cache is not None:
+        with contextlib.closing(Cache(remote.cache)) as cache:
+            cache.forget(replies)

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from .._utils import Model, Table
 from ._black_box import BlackBox, network_of
-from ._cache import how_to_forget
 from ._outputs import one_per_row
+from ._remote import forget_replies
 
 
 class Bands(NamedTuple):
@@ -78,13 +78,14 @@ class ScoreModel(BlackBox):
         self._check_params()
         edges = self._edges()
         names, values = self._names(edges), self._values(X)
-        gaps = values[:, None] - edges
+        gaps = np.where(np.isnan(values), edges[0], values)[:, None] - edges
         distances = np.maximum(
             np.pad(-gaps, [(0, 0), (1, 0)]), np.pad(gaps, [(0, 0), (0, 1)])
         )
-        return Bands(
-            names[np.sum(gaps >= 0, axis=1)], np.abs(gaps).min(axis=1), names, distances
-        )
+        labels = names[np.sum(gaps >= 0, axis=1)]
+        if np.isnan(values).any():
+            labels = np.where(np.isnan(values), np.array(None), labels)
+        return Bands(labels, np.abs(gaps).min(axis=1), names, distances)
 
     def _edges(self) -> np.ndarray:
         """Return the cutoffs as numbers. For grades they lie between two steps."""
@@ -97,7 +98,12 @@ class ScoreModel(BlackBox):
                     "list them all in order=, from the lowest to the highest."
                 )
         else:
-            edges = self._steps(cutoffs, "cutoffs holds") - 0.5
+            edges = self._steps(cutoffs) - 0.5
+            if np.isnan(edges).any():
+                raise ValueError(
+                    f"cutoffs holds the grade {cutoffs[np.isnan(edges)][0]!r}, which is "
+                    f"not in order={list(self.order)}. Add it there, in its place."
+                )
             if np.any(edges < 0):
                 raise ValueError(
                     f"cutoffs holds the lowest grade, {next(iter(self.order))!r}, so no "
@@ -123,7 +129,7 @@ class ScoreModel(BlackBox):
         return names
 
     def _values(self, X: Table) -> np.ndarray:
-        """Return each row's score, or the step of its grade."""
+        """Return each row's score, or the step of its grade. A missing one is NaN."""
         if network := network_of(self.model):
             answers = one_per_row(network.run(X).cpu().numpy(), X)
         else:
@@ -134,36 +140,25 @@ class ScoreModel(BlackBox):
                 f"The model gave {answers.shape[1]} values per row, and ScoreModel needs "
                 "one. Wrap it in a function that picks the score."
             )
-        if n_missing := pd.isna(answers).sum():
+        if self.order is None:
+            values = pd.to_numeric(pd.Series(answers), errors="coerce").to_numpy(float)
+        else:
+            values = self._steps(answers)
+        if strange := answers[np.isnan(values) & pd.notna(answers)].tolist():
+            forget_replies(self.model, strange)
+            what = f"{strange[0]!r}, which is no score"
+            if self.order is not None:
+                what = f"the grade {strange[0]!r}, which is not in {list(self.order)}"
             raise ValueError(
-                f"The model's score is missing for {n_missing} of {len(answers)} rows. "
-                "Wrap it in a function that fills the gaps as your policy does, or leave "
-                "such rows out."
+                f"The model gave {what}. For grades, list them all in order=, from the "
+                "lowest to the highest. To send such a row to review, return None."
             )
-        if self.order is not None:
-            return self._steps(answers, "The model gave")
-        scores = pd.to_numeric(pd.Series(answers), errors="coerce").to_numpy(float)
-        if np.isnan(scores).any():
-            strange = answers[np.isnan(scores)].tolist()[0]
-            raise ValueError(
-                f"The model gave {strange!r}, which is no score. For grades, list them all "
-                f"in order=, from the lowest to the highest.{self._on_the_cache(strange)}"
-            )
-        return scores
+        return values
 
-    def _on_the_cache(self, answer: Any) -> str:
-        return how_to_forget(answer) if getattr(self.model, "cache", None) else ""
-
-    def _steps(self, grades: np.ndarray, source: str) -> np.ndarray:
-        """Return each grade's position in `order`."""
+    def _steps(self, grades: np.ndarray) -> np.ndarray:
+        """Return each grade's position in `order`, or NaN."""
         order = pd.Index(list(self.order), dtype=object)  # type: ignore[arg-type]
         if order.has_duplicates:
             raise ValueError(f"order must list each grade once; got {self.order!r}.")
         steps = order.get_indexer(grades.astype(object))
-        if np.any(steps < 0):
-            strange = grades[steps < 0].tolist()[0]
-            raise ValueError(
-                f"{source} the grade {strange!r}, which is not in order={order.tolist()}. "
-                f"Add it there, in its place.{self._on_the_cache(strange)}"
-            )
-        return steps
+        return np.where(steps < 0, np.nan, steps)

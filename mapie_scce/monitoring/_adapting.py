@@ -6,6 +6,7 @@ import numpy as np
 
 from .._calibration import Calibration
 from .._saving import saved_as
+from ..ledger import ERASED
 from ._decisions import Decisions
 
 STEP = 0.3  # how far one batch's miss of the target moves the level
@@ -26,7 +27,7 @@ class Adapter(NamedTuple):
     def after(self, decided: Decisions, deployed: Calibration) -> "Adapter":
         """Move the level by a batch's miss, if the `deployed` threshold decided it."""
         current = np.array([deployed.fallback.score, *deployed.group_thresholds.values()])
-        used = np.unique(decided.columns["threshold"])
+        used = np.unique(decided.columns["threshold"][decided.columns["cause"] != ERASED])
         if not np.isclose(used[:, None], current, atol=0).any(axis=1).all():
             return self  # its miss says nothing about this level
         target = self.calibration.stated.review_rate or 0

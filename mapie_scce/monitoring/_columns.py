@@ -60,6 +60,8 @@ def _describe(
         event = f"{shown(value)} or more" if is_included else f"above {shown(value)}"
         if abs(shares[0] - shares[1]) > _SEVERE or shares[0] in (0, 1):
             hint = "its source and its unit"
+    elif schema.names[j] in schema.private_names:  # the monitor is saved with this text
+        event = "one of certain values"
     elif k <= len(profile.marks[j]) and np.isfinite(profile.marks[j, k - 1]):
         event = shown(profile.marks[j, k - 1])
     else:

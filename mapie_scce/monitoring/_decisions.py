@@ -10,11 +10,10 @@ import pandas as pd
 from .._calibration import CAPACITY, INVALID, NOVEL, members
 from .._table import as_table, count_rows, mix
 from .._utils import Table, any_of_type, as_series, batch_name, read_labels, unknown_label
+from ..ledger import ERASED
 from ..metrics import RIGHT, UNKNOWN, WRONG
 
 _NEEDED = ("prediction", "accepted", "confidence", "threshold", "cause")
-_SKETCH_SIZE = 64
-_LEAST_OF_EACH = 12  # two batches then share a pattern less than once in a million
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +53,7 @@ class Decisions:
                 raise ValueError("decisions['batch'] has gaps. Name every batch, or none.")
             batch = np.array(list(map(batch_name, names)), dtype=object)[positions]
         decisions = cls(columns, getattr(table, "index", None), classes, batch)
-        if np.isnan(columns["confidence"]).any():
+        if np.isnan(columns["confidence"][columns["cause"] != ERASED]).any():
             raise ValueError("decisions['confidence'] has gaps. Pass the table unaltered.")
         return decisions
 
@@ -105,10 +104,9 @@ class Decisions:
     def labels(self) -> np.ndarray:
         predictions = self.columns["prediction"]
         labels = self._positions(predictions)
-        is_foreign = len(labels) and not any_of_type(
-            predictions, text=isinstance(self.classes[0], str)
-        )
-        if is_foreign:
+        predictions = predictions[self.columns["cause"] != INVALID.name]
+        is_text = isinstance(self.classes[0], str)
+        if len(predictions) and not any_of_type(predictions, text=is_text):
             raise ValueError(
                 f"decisions predicts {predictions.tolist()[0]!r}, and the classes are "
                 f"{self.classes.tolist()}. Pass this classifier's decisions, with their "
@@ -152,36 +150,12 @@ class Decisions:
         return int(self._hashes.sum())
 
     @property
-    def pattern(self) -> int:
-        """Tells batches apart whose rows are in order, if enough of them are rejected."""
-        accepted = self.columns["accepted"]
-        if min(accepted.sum(), np.sum(~accepted)) < _LEAST_OF_EACH:
-            return 0
-        places = mix(np.arange(len(self), dtype=np.uint64))
-        return int(mix(places + (2 * self.labels + accepted).astype(np.uint64)).sum())
-
-    @property
     def index_key(self) -> int:
         return 0 if self.index is None else int(_hash_labels(self.index).sum())
 
     @property
     def order_key(self) -> int:
         return 0 if self.index is None else _order_key(self.index)
-
-    @property
-    def sketch(self) -> np.ndarray:
-        """The least hashes of the rows, by which a part of the batch can be known."""
-        size = min(_SKETCH_SIZE, len(self))
-        return np.partition(self._hashes, size - 1)[:size].copy() if size else self._hashes
-
-    def lie_within(self, sketch: np.ndarray) -> bool:
-        """Say whether these rows seem to be a part of the batch with this sketch."""
-        least = self._hashes[self._hashes <= sketch.max()]
-        return bool(_is_telling(sketch) and len(least) and np.isin(least, sketch).all())
-
-    def contain(self, sketch: np.ndarray) -> bool:
-        """Say whether these rows seem to include the whole batch with this sketch."""
-        return _is_telling(sketch) and bool(np.isin(sketch, self._hashes).all())
 
     def read_outcomes(self, y: Any, order_key: int) -> np.ndarray:
         """Return `RIGHT`, `WRONG` or `UNKNOWN` for each row's prediction.
@@ -232,11 +206,6 @@ class Decisions:
         known = {label: k for k, label in enumerate(self.classes.tolist())}
         positions = [known.get(label, len(known)) for label in found.tolist()]
         return np.array(positions, int)[index]
-
-
-def _is_telling(sketch: np.ndarray) -> bool:
-    """A sketch says little of a batch that has few different scores."""
-    return len(np.unique(sketch)) > len(sketch) // 2
 
 
 def _hash_labels(index: pd.Index) -> np.ndarray:

@@ -8,14 +8,12 @@ import pandas as pd
 
 from .._calibration import Promises
 from .._saving import saved_as
-from .._utils import warn
 from ..metrics import Estimate, estimate_error
 from ._decisions import Decisions
 from ._errors import ANSWERED, describe_errors, measurable
 from ._report import Alarm
 
 FEW_ROWS = 100  # two batches this small can be alike by chance, so their index counts
-_NAME_THEM = "Name each batch, with triage(batch=) or a batch column in the decisions."
 NO_OUTCOMES = "The actual error is not measurable until you call record_outcomes."
 _MAX_TEXTS = 6  # of a batch's column alarms
 
@@ -23,10 +21,8 @@ _MAX_TEXTS = 6  # of a batch's column alarms
 @saved_as("batch")
 class Record(NamedTuple):
     key: int  # of the decisions
-    pattern: int  # of their labels and answers alone, which survive rounding; or 0
     index_key: int
     order_key: int  # of the index too
-    sketch: np.ndarray
     n_rows: int
     n_reviewed: int
     n_below: int
@@ -100,44 +96,38 @@ def record_of(decided: Decisions) -> Record:
     accepted = decided.columns["accepted"]
     unknown = np.full(len(decided), np.nan)
     chances = decided.columns.get("error_probability", unknown)[accepted]
+    chances = chances[pd.notna(chances)]  # a forgotten row has none
     counts = len(decided), int(np.sum(~accepted)), int(decided.below.sum())
     expected = float(chances.mean()) if len(chances) else np.nan
-    keys = decided.key, decided.pattern, decided.index_key, decided.order_key
-    return Record(*keys, decided.sketch, *counts, expected, name=decided.name)
+    keys = decided.key, decided.index_key, decided.order_key
+    return Record(*keys, *counts, expected, name=decided.name)
 
 
-def position_of(records: Sequence[Record], new: Record, decided: Decisions) -> int:
-    """Return the position of the same batch, or else the one after the last."""
+def position_of(records: Sequence[Record], new: Record) -> int:
+    """Return the position of the same batch, or else the one after the last.
+
+    Unnamed decisions that come without their rows must be exactly one known batch.
+    """
     if new.name is not None:
         return _position_by_name(records, new)
     alike = [
         position
         for position, old in enumerate(records)
-        if old.n_rows == new.n_rows
-        and (old.key == new.key or old.pattern == new.pattern != 0)
+        if (old.n_rows, old.key) == (new.n_rows, new.key)
         and (None in (old.rows_key, new.rows_key) or old.rows_key == new.rows_key)
     ]
     same = [position for position in alike if records[position].index_key == new.index_key]
-    if len(same or alike) > 1 and new.rows_key is None:
-        warn(
-            f"These decisions fit {len(same or alike)} batches, and count as the last. "
-            f"{_NAME_THEM}"
+    if new.rows_key is not None:
+        matches = same or (alike if new.n_rows >= FEW_ROWS else [])
+        return matches[-1] if matches else len(records)
+    if len(matches := same or alike) != 1:
+        raise ValueError(
+            f"These decisions have no name, and are exactly those of {len(matches)} "
+            "batches that update has seen. Name each batch, with triage(batch=) or a batch "
+            "column in the decisions. Or pass one whole table as update got it, with None "
+            "in y where the outcome is unknown."
         )
-    if same or (alike and (new.n_rows >= FEW_ROWS or new.rows_key is None)):
-        return (same or alike)[-1]
-    for position, old in enumerate(records if new.rows_key is None else ()):
-        if old.n_rows > new.n_rows and decided.lie_within(old.sketch):
-            raise ValueError(
-                f"These decisions are a part of batch {position + 1}, and a chosen part "
-                "would bias the error. Pass all its decisions, with None in y where "
-                "unknown."
-            )
-    if any(old.n_rows < new.n_rows and decided.contain(old.sketch) for old in records):
-        warn(
-            "These decisions seem to include an earlier batch, which now counts twice. "
-            f"{_NAME_THEM}"
-        )
-    return len(records)
+    return matches[0]
 
 
 def _position_by_name(records: Sequence[Record], new: Record) -> int:

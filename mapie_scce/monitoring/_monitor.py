@@ -148,6 +148,7 @@ class Monitor(Saved):
             Adapter(calibration_of(clf), self._promises.review_rate or 0) if adapt else None
         )
         self._marks: dict[str, int] = {}  # how far each ledger has been read
+        self._unchecked: tuple[str, ...] = ()  # the batches that sync had to leave out
         self._records: tuple[Record, ...] = ()
         self._stream, self._n_error_checks = Stream(window), 0
 
@@ -201,6 +202,7 @@ class Monitor(Saved):
         ----------
         decisions : DataFrame
             That batch's whole table of decisions. With a `batch` column, it may hold many.
+            Without one, it must be exactly the table that `update` got.
         y : array-like
             One outcome per row, with None or NaN where it is unknown. When more arrive,
             call again with all that are known: none is counted twice.
@@ -229,8 +231,9 @@ class Monitor(Saved):
     def sync(self, ledger: Ledger) -> Report:
         """Check the batches and outcomes that are new in a ledger since the last call.
 
-        A verdict counts as an outcome until a true one comes. Batches that another
-        classifier decided, such as those from before a refit, are left out.
+        A verdict counts as an outcome until a true one comes. A batch that cannot be
+        checked, such as one that another classifier decided, raises one alarm of the kind
+        "unchecked". So does a ledger with no batch.
 
         Parameters
         ----------
@@ -242,22 +245,17 @@ class Monitor(Saved):
         report
             As for `update`, for all of them together.
         """
+        check_model, reports = functools.cache(self._check_model), []
         with self._all_or_nothing(), news_of(ledger, self._marks) as news:
-            digests = "", self._calibration.digest
-            ours = [batch for batch in news.batches if batch.record.classifier in digests]
-            check_model = functools.cache(self._check_model)
-            reports = [
-                report for batch in ours for report in self._take(batch, check_model)
-            ]
+            for batch in news.batches:
+                reports += self._take_or_leave_out(batch, check_model)
             self._marks = news.marks
+        if news.is_empty:
+            text = "It holds no batch, so nothing was checked. Check its path."
+            reports.append(Report(repr(ledger), [Alarm("unchecked", None, text)], []))
         notes = notes_on_errors(self._records, self.clf.classes_, self._promises)
-        if others := len(news.batches) - len(ours):
-            notes.append(
-                f"Batches left out, since another classifier decided them: {others}."
-            )
-        return join_reports(
-            reports, f"News of {len(ours)} batch{'es' * (len(ours) != 1)}", notes
-        )
+        count = len(news.batches)
+        return join_reports(reports, f"News of {count} batch{'es' * (count != 1)}", notes)
 
     def recalibrated(self) -> Any:
         """Return a copy of the classifier, with a threshold from the window, at no query.
@@ -370,9 +368,29 @@ class Monitor(Saved):
     def _find(self, decided: Decisions, rows_key: int | None = None) -> tuple[int, Record]:
         """Return a batch's position in the history, and its record or a new one."""
         record = record_of(decided)._replace(rows_key=rows_key)
-        position = position_of(self._records, record, decided)
+        position = position_of(self._records, record)
         is_known = position < len(self._records)
         return position, self._records[position] if is_known else record
+
+    def _take_or_leave_out(
+        self, stored: StoredBatch, check_model: Callable[[], ModelCheck | None]
+    ) -> list[Report]:
+        """Check a ledger's batch, or else say why not: the first time, as an alarm."""
+        if stored.record.classifier not in ("", self._calibration.digest):
+            cause = "another classifier decided it. Sync a monitor of that one."
+        else:
+            if stored.name not in (record.name for record in self._records):
+                check_model()  # if the model fails, all of sync does, and can be run again
+            try:
+                with self._all_or_nothing():
+                    return list(self._take(stored, check_model))
+            except (TypeError, ValueError) as error:
+                cause = f"it cannot be read. {error}"
+        heading, text = f"Batch {stored.name}", f"It was not checked, since {cause}"
+        if stored.name in self._unchecked:
+            return [Report(heading, [], [text])]
+        self._unchecked += (stored.name,)
+        return [Report(heading, [Alarm("unchecked", None, text)], [])]
 
     def _take(
         self, stored: StoredBatch, check_model: Callable[[], ModelCheck | None]

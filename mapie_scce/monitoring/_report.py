@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 
 class Alarm(NamedTuple):
-    """`kind` is "model", "column", "review_rate", "predictions" or "error"."""
+    """`kind` is model, column, review_rate, predictions, error or unchecked."""
 
     kind: str
     column: Any  # None for other kinds

@@ -18,10 +18,12 @@ from .._table import Schema, as_table, read_for_model, shielded
 from .._utils import (
     Device,
     Model,
+    PairedScore,
     Seed,
     Table,
     atomic,
     check_option,
+    check_same_order,
     draw_seed,
     import_extra,
 )
@@ -32,7 +34,7 @@ _WIDTH, _DROPOUT, _WEIGHT_DECAY = 64, 0.2, 1e-3
 _ROWS_AT_ONCE = 8_192
 
 
-class SelectiveNetClassifier(ClassifierMixin, Saved, BaseEstimator):
+class SelectiveNetClassifier(PairedScore, ClassifierMixin, Saved, BaseEstimator):
     """A neural network that is trained to know which rows to answer.
 
     It takes numbers, best scaled. `predict` gives every row a label. To abstain, wrap it in
@@ -110,30 +112,41 @@ class SelectiveNetClassifier(ClassifierMixin, Saved, BaseEstimator):
         """Train the network. "defer" needs `expert`, the expert's label for every row."""
         torch, skorch = import_extra("torch", "torch"), import_extra("skorch", "torch")
         self._check_parameters(torch)
+        check_same_order(X=X, y=y, expert=expert)
         X, y = validate_data(self, X, y, dtype=np.float32, copy=True)
         check_classification_targets(y)
         self.classes_, truth = np.unique(y, return_inverse=True)
         criterion, second_target = self._criterion(np.asarray(y), expert)
         is_cuda = torch.device(self.device or "cpu").type == "cuda"
         with torch.random.fork_rng(devices=None if is_cuda else []):
-            torch.manual_seed(draw_seed(self.random_state))
+            seed = draw_seed(self.random_state)
+            torch.default_generator.manual_seed(seed)
+            if is_cuda:
+                torch.cuda.manual_seed_all(seed)
             trainer = skorch.NeuralNet(
                 self._make_network(torch, X, criterion.n_outputs),
                 criterion,
                 optimizer=torch.optim.Adam,
                 optimizer__weight_decay=_WEIGHT_DECAY,
                 lr=self.learning_rate,
-                max_epochs=self.max_epochs,
-                batch_size=self.batch_size,
+                max_epochs=int(self.max_epochs),
+                batch_size=int(self.batch_size),
                 iterator_train__shuffle=True,
-                iterator_train__drop_last=len(X) > 1
-                and len(X) % self.batch_size == 1,  # for BatchNorm
+                # BatchNorm cannot take a batch of one row.
+                iterator_train__drop_last=bool(
+                    len(X) > 1 and len(X) % self.batch_size == 1
+                ),
                 train_split=None,
                 callbacks="disable",
                 device=self.device or "cpu",
-            ).fit(X, np.column_stack([truth, second_target]).astype(np.int64))
-        # In float32, a row's last digits would depend on the size of its batch.
+            ).initialize()
+            # Not its fit, which would take Ctrl-C for the end of training.
+            trainer.fit_loop(X, np.column_stack([truth, second_target]).astype(np.int64))
         self._network, self._loss = trainer.module_.cpu().double().eval(), self.loss
+        try:
+            self._network(torch.tensor(X[:2]).double())
+        except RuntimeError:  # the module casts its input, as with x.float()
+            self._network.float()
         self._network.zero_grad()
         if not all(weights.isfinite().all() for weights in self._network.parameters()):
             raise ValueError(
@@ -165,10 +178,13 @@ class SelectiveNetClassifier(ClassifierMixin, Saved, BaseEstimator):
         check_is_fitted(self, "_network")
         torch = import_extra("torch", "torch")
         X = validate_data(self, X, dtype=np.float64, reset=False)
+        dtype = self._network[1].weight.dtype
+        # In float32, a row's last digits would depend on the size of its batch.
+        size = _ROWS_AT_ONCE if dtype == torch.float64 else 1
         with torch.no_grad():
             blocks = [
-                self._network(torch.tensor(X[rows].copy())).numpy()
-                for rows in gen_batches(len(X), _ROWS_AT_ONCE)
+                self._network(torch.tensor(X[rows].copy(), dtype=dtype)).double().numpy()
+                for rows in gen_batches(len(X), size)
             ]
         outputs, n_classes = np.vstack(blocks), len(self.classes_)
         return outputs[:, :n_classes], outputs[:, n_classes]
@@ -226,14 +242,32 @@ class SelectiveNetClassifier(ClassifierMixin, Saved, BaseEstimator):
                 *(nn.Linear(_WIDTH, _WIDTH), nn.ReLU()),
             )
         else:
-            body = copy.deepcopy(self.module).cpu().float()
-        features = body.eval()(torch.tensor(X[:2]))
+            body = copy.deepcopy(self.module).cpu()
+        features = body.float().eval()(torch.tensor(X[:2]))
         if features.ndim != 2:
             raise ValueError(
                 "module must return a vector for each row; got the shape "
                 f"{tuple(features.shape)} for {len(X[:2])} rows."
             )
-        return nn.Sequential(body, nn.Linear(features.shape[1], n_outputs))
+        return nn.Sequential(body, nn.Linear(features.shape[1], n_outputs)).float()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Save our own network as arrays, since skops cannot hold a tensor."""
+        state = super().__getstate__()
+        if self.module is None and "_network" in state:
+            weights = state.pop("_network").state_dict()
+            state["_weights"] = {name: values.numpy() for name, values in weights.items()}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if weights := self.__dict__.pop("_weights", None):
+            torch = import_extra("torch", "torch")
+            rows = np.zeros((2, self.n_features_in_), np.float32)
+            with torch.random.fork_rng(devices=[]):
+                network = self._make_network(torch, rows, len(weights["1.bias"]))
+            self._network = network.double().eval()
+            self._network.load_state_dict({k: torch.tensor(v) for k, v in weights.items()})
 
 
 class SelectionHead(BaseConfidence):

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -26,17 +26,23 @@ from .._table import (
     unseen_categories,
     without_unseen,
 )
-from .._utils import ColumnOrFunction, Model, Table, fill_gaps, typed_like
+from .._utils import ColumnOrFunction, Label, Model, Table, check_same_order, sorted_labels
 from ..confidence import BaseConfidence, BoundConfidence, fit_confidence, learns_out_of_fold
+from ..explainers import Search
 from ..explanation import Explanations
 from ..models import (
     ask_labels,
     ask_probabilities,
     ask_unchecked,
     ask_values,
+    declared_classes,
+    find_never_true,
     fit_model,
+    forget_replies,
     invalid_labels,
     is_trained,
+    never_true,
+    without_labels,
 )
 from ._fingerprints import row_hashes, tiebreak, warn_if_seen
 from ._fitting import deal_folds, split_rows
@@ -59,6 +65,8 @@ class Assessor:
     confidence: BaseConfidence
     replay: Replay | None = None  # to check the model, unless a search keeps such rows
     regresses: bool = False
+    classes: np.ndarray | None = None  # any other reply is no label
+    non_labels: tuple[Label, ...] = ()  # replies that fit saw, and took for errors
     # Hashes of the rows of fit, to notice them among calibration rows.
     fingerprints: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
     # A search for reasons, fitted from the classifier's `explainer`.
@@ -89,12 +97,11 @@ class Assessor:
 
         Return the assessor and the model's classes.
         """
-        labels = for_model = None if y is None else np.asarray(y)
+        labels = None if y is None else np.asarray(y)
         model_rows, learns = rows, confidence.requires_labels and not is_trained(estimator)
         is_cross_fitted = learns and learns_out_of_fold(confidence)
         if learns:  # the model's errors on its own training rows would say nothing
-            for_model, known = fill_gaps(np.asarray(y))
-            model_rows = rows[known[rows]]
+            model_rows = rows[pd.notna(np.asarray(y))[rows]]
             if not is_cross_fitted:
                 kept = split_rows(
                     len(model_rows), _KEPT_FROM_MODEL, seed, groups=_of(groups, model_rows)
@@ -104,9 +111,7 @@ class Assessor:
 
         def fit_on(indices: np.ndarray) -> Model:
             with protecting(()):  # the model may read every column, even if it is ours
-                return fit_model(
-                    estimator, X, typed_like(for_model, y), indices, fit_params
-                )
+                return fit_model(estimator, X, y, indices, fit_params)
 
         model, reference, folds = fit_on(model_rows), take_rows(X, rows), None
         if is_cross_fitted:
@@ -117,17 +122,30 @@ class Assessor:
             )
             folds = (
                 (fit_on(model_rows[~out]), pd.Index(rows).get_indexer(model_rows[out]))
-                for out in deal_folds(np.asarray(for_model)[model_rows], units, seed)
+                for out in deal_folds(np.asarray(y)[model_rows], units, seed)
             )
         fit_confidence(
             confidence, model, reference, _of(labels, rows), _of(groups, rows), folds
         )
         bound = BoundConfidence(confidence, model)
         classes = bound.classes(reference, labels)
+        non_labels = [] if labels is None else find_never_true(model, classes, X, labels)
+        classes = without_labels(classes, non_labels)
         replay = bound.text.student.replay if bound.text else None
         if not (bound.search or replay):
             replay = Replay.record(model, schema, reference, regresses=False)
-        return cls(model, schema, confidence, replay, seed=seed), classes
+        if schema.private_names:
+            replay = replay or cast(Search, bound.search).replay()
+            replay = replay.without_private_values(model, regresses=False)
+        return cls(
+            model,
+            schema,
+            confidence,
+            replay,
+            classes=classes,
+            non_labels=tuple(non_labels),
+            seed=seed,
+        ), classes
 
     @property
     def bound(self) -> BoundConfidence:
@@ -150,7 +168,15 @@ class Assessor:
     def predict(self, X: Table) -> np.ndarray:
         """Return the model's label, or a regressor's number, for each row."""
         ask = ask_values if self.regresses else ask_labels
-        return ask(self.model, conform(self.schema, X))
+        replies = ask(self.model, conform(self.schema, X))
+        forget_replies(self.model, replies[self.is_invalid(replies)].tolist())
+        return replies
+
+    def is_invalid(self, replies: np.ndarray) -> np.ndarray:
+        """Say which replies are no label, or from a regressor no number."""
+        if self.regresses:
+            return ~np.isfinite(replies)
+        return invalid_labels(self.model, replies, self.classes)
 
     def ask(self, method: str, X: Table) -> np.ndarray:
         """Return what another method of the model gives, such as `predict_proba`."""
@@ -169,15 +195,37 @@ class Assessor:
         With `stop_at`, a score need only be on the right side of its threshold there.
         """
         groups = self._given_groups(X)
-        return self.bound.map(
+        rows = self.bound.map(
             self._assess_chunk, X, groups, stop_at=stop_at, n_jobs=n_jobs, verbose=verbose
         )
+        forget_replies(self.model, rows.prediction[rows.is_invalid].tolist())
+        return rows
+
+    def assess_and_learn_classes(
+        self, X: Table, y: np.ndarray | None, *, n_jobs: int | None, verbose: int
+    ) -> tuple["Assessor", Assessment]:
+        """Assess the first calibration rows, whose new labels count as seen at fit.
+
+        Return a copy that knows those too. Label sets have no room for them.
+        """
+        if declared_classes(self.model) is not None or self.set_classes is not None:
+            return self, self.assess(X, n_jobs=n_jobs, verbose=verbose)
+        rows = replace(self, classes=None).assess(X, n_jobs=n_jobs, verbose=verbose)
+        untrue = (
+            [] if y is None else never_true(self.model, rows.prediction[pd.notna(y)], y)
+        )
+        known = np.asarray(self.classes)
+        non_labels = {*self.non_labels, *untrue} - set(known.tolist())
+        new = without_labels(sorted_labels(rows.prediction), {*non_labels, *known.tolist()})
+        other = replace(self, classes=sorted_labels(known, new) if len(new) else known)
+        forget_replies(self.model, non_labels)
+        return other, other._mark_invalid(rows)  # noqa: SLF001
 
     def score(self, X: Table, *, n_jobs: int | None = None, verbose: int = 0) -> np.ndarray:
         """Return the confidence of each row, and nothing else."""
-        return self.bound.map(
-            self._score_chunk, X, n_jobs=n_jobs, verbose=verbose
-        ).confidence
+        rows = self.bound.map(self._score_chunk, X, n_jobs=n_jobs, verbose=verbose)
+        forget_replies(self.model, rows.prediction[rows.is_invalid].tolist())
+        return rows.confidence
 
     def recall(self, X: Table, predictions: np.ndarray, scores: np.ndarray) -> Assessment:
         """Assess rows whose predictions and confidences are known, with no query."""
@@ -211,6 +259,10 @@ class Assessor:
             confidence=self.bound,
             accepts=functools.partial(self.accepts, calibration),
         )
+        if self._groups_may_be_protected:  # a group's threshold or rank would give it away
+            pooled = calibration.rows.ranks.p_values(decided.rows.ranks)
+            hidden = {"threshold": np.full(len(index), np.nan), "p_value": pooled}
+            decided = Decided(decided.columns | hidden, decided.rows)
         novel = np.flatnonzero(decided.columns["cause"] == NOVEL.name)
         unusual = {}
         if self.detector and len(novel):
@@ -218,15 +270,17 @@ class Assessor:
             unusual = dict(zip(novel.tolist(), values, strict=True))
         return reasoner.explain(X, decided, index, unusual, n_jobs)
 
-    def warn_if_seen(self, X: Table) -> bool:
-        """Say, with a warning, whether these rows were given to fit."""
+    def warn_if_seen(self, X: Table) -> str:
+        """Warn if these rows were given to fit, and return that flaw."""
         return warn_if_seen(self.schema, self.fingerprints, X)
 
     @cached_property
     def stored_rows(self) -> Replay | None:
         """Some rows of fit, with the model's answers at that time."""
+        if self.replay is not None:
+            return self.replay if len(self.replay.answers) else None
         search = self.bound.search
-        return search.replay() if search else self.replay
+        return search.replay() if search else None
 
     def check_model(self) -> ModelCheck | None:
         """Ask the model about the stored rows again. Return None if there are none."""
@@ -275,15 +329,19 @@ class Assessor:
         )
 
     def _mark_invalid(self, rows: Assessment) -> Assessment:
-        """Mark the rows whose label is none of the declared classes, as the least sure."""
-        if self.regresses:
-            return rows
-        invalid = invalid_labels(self.model, rows.prediction)
+        """Mark the rows whose reply is no label, as the least sure."""
+        invalid = self.is_invalid(rows.prediction)
         confidence = np.where(invalid, np.minimum(rows.confidence, 0), rows.confidence)
         return replace(rows, invalid=invalid, confidence=confidence)
 
     def _given_groups(self, X: Table) -> np.ndarray | None:
         return read_groups(self.by, self.schema, X)
+
+    @property
+    def _groups_may_be_protected(self) -> bool:
+        """Whether `by` is a protected column, or a function that may read one."""
+        names = self.schema.protected_names
+        return bool(names) and (callable(self.by) or self.by in names)
 
     def _groups(
         self, given: np.ndarray | None, predictions: np.ndarray
@@ -326,9 +384,9 @@ def read_groups(by: ColumnOrFunction, schema: Schema, X: Table) -> np.ndarray | 
         return None
     if not callable(by):
         return column_values(X, int(schema.places[schema.position(by, "by")]))
-    groups = np.array(
-        by(conform(schema, X) if isinstance(X, np.ndarray) else as_given(X)), dtype=object
-    )
+    found = by(conform(schema, X) if isinstance(X, np.ndarray) else as_given(X))
+    check_same_order(X=X, groups=found)
+    groups = np.array(found, dtype=object)
     if groups.shape != (count_rows(X),):
         raise ValueError(
             f"by must return one group per row; it returned the shape {groups.shape} "

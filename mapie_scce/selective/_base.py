@@ -48,20 +48,20 @@ from .._utils import (
     Folds,
     Label,
     Table,
-    as_series,
     atomic,
     check_batch,
+    check_same_order,
     check_spelling,
     draw_seed,
     find_errors,
-    warn,
+    typed_like,
 )
 from ..confidence import BaseConfidence, or_default, prepare_with_explainer
 from ..explainers import BaseExplainer, constraints_of
 from ..explanation import Explanations, Origin, Triage, signed
 from ..models import as_classifier, is_cached, is_trained
 from ._assessor import Assessor, check_by
-from ._fingerprints import fingerprint, warn_of_copies
+from ._fingerprints import fingerprint, warn_if_too_good, warn_of_copies
 from ._fitting import (
     check_cv,
     check_y,
@@ -137,7 +137,8 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
             The raw table, as the model takes it.
         y : array-like, default=None
             The true labels. A trained model needs none, unless the rule or the
-            confidence does. With `OutcomeConfidence`, some may be missing.
+            confidence does. Some may be None or NaN, unless the rule sets its threshold by
+            them.
         groups : array-like, default=None
             Rows that belong together, such as those of one customer, stay on one side of
             every split. The coverage then holds for new groups, and only approximately.
@@ -152,9 +153,9 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         as_classifier(self.estimator)  # refuses what is no model
         check_cv(self.cv, self.estimator)
         X = as_table(X)
+        check_same_order(X=X, y=y, groups=groups, **fit_params)
         labels = self._check_y(X, y, needed=self.__sklearn_tags__().target_tags.required)
-        if not isinstance(y := as_series(y), pd.Series):  # a model may read its index
-            y = labels
+        y = typed_like(labels, y)
         fit_params = params_for_model(self, fit_params, groups)
         # A rerun can resume from a cache only if it asks the same questions.
         resumes = self.random_state is None and is_cached(self.estimator)
@@ -171,26 +172,31 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         else:  # the last fit, on all rows, is the one that stays
             everything = np.arange(count_rows(X)), np.arange(0)
             splits = [*split_folds(self.cv, X, labels, groups, seed), everything]
+        held_out = np.concatenate([indices for _, indices in splits])
+        self._check_known(None if labels is None else labels[held_out])
         constraints = [
             constraints_of(part)
             for part in self.get_params().values()
             if isinstance(part, BaseExplainer)
         ]
         protection, parts = Protection.of(self.protected, X, splits[-1][0], constraints), []
-        for training, held_out in splits:
+        for training, testing in splits:
             with protecting(protection.names):
                 self._fit_assessor(X, y, training, seed, fit_params, units, protection)
-            if len(held_out):
-                parts.append(self._assess(take_rows(X, held_out)))
-        if parts:
-            held_out = np.concatenate([indices for _, indices in splits])
-            rows = replace(
-                Assessment.join(parts), unit=None if units is None else units[held_out]
-            )
-            rows = self._with_labels(rows, None if labels is None else labels[held_out])
-            self._calibrate_on(rows, profile_of(self._assessor.schema, X))
-            if labels is not None and groups is None:
-                warn_of_copies(self._assessor.schema, X, labels)
+            if len(testing):
+                truth = None if labels is None else labels[testing]
+                parts.append(self._assess_calibration_rows(take_rows(X, testing), truth))
+        if not parts:
+            return self
+        schema = self._assessor.schema
+        rows = replace(
+            Assessment.join(parts), unit=None if units is None else units[held_out]
+        )
+        rows = self._with_labels(rows, None if labels is None else labels[held_out])
+        flaw = warn_of_copies(schema, X, labels) if groups is None else ""
+        self._calibrate_on(rows, profile_of(schema, X), flaw)
+        if is_trained(self.estimator):
+            warn_if_too_good(schema, X, labels, rows)
         return self
 
     @atomic
@@ -198,13 +204,19 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         """Set the threshold from these rows only. They must be new to `fit`."""
         assessor, X = self._fitted, self._read(X)
         y = self._check_y(X, y, needed=self._needs_labels)
-        assessor.warn_if_seen(X)
-        if y is not None:
-            warn_of_copies(assessor.schema, X, y)
-        rows, stored = self._with_labels(self._assess(X), y), assessor.stored_rows
+        self._check_known(y)
+        rows = self._with_labels(self._assess_calibration_rows(X, y), y)
+        stored = assessor.stored_rows
         earlier = getattr(self, "_calibration", None)
-        warn_if_selected(rows, earlier, None if stored is None else stored.answers)
-        self._calibrate_on(rows, profile_of(assessor.schema, X))
+        flaws = [
+            assessor.warn_if_seen(X),
+            warn_of_copies(assessor.schema, X, y),
+            warn_if_selected(rows, earlier, None if stored is None else stored.answers),
+        ]
+        flaw = next(filter(None, flaws), "")
+        self._calibrate_on(rows, profile_of(assessor.schema, X), flaw)
+        if is_trained(self.estimator) and not flaw:
+            warn_if_too_good(assessor.schema, X, y, rows)
         return self
 
     def _fit_assessor(
@@ -244,22 +256,24 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         """Return what else the rule needs the assessor to add to each row."""
         return {}
 
-    def _calibrate_on(self, rows: Assessment, profile: Profile | None) -> None:
-        """Set the calibration from assessed rows."""
-        # A bare function may give a label that fit has not seen. Label sets have no room.
-        if not hasattr(self.estimator_, "classes_") and rows.class_distances is None:
-            self.classes_ = np.union1d(self.classes_, rows.prediction[~rows.is_invalid])
-        calibration = self._calibration_of(
-            rows.with_known_truth() if self._needs_labels else rows
+    def _assess_calibration_rows(self, X: Table, y: np.ndarray | None) -> Assessment:
+        if hasattr(self, "_calibration"):  # the classes are settled
+            return self._assess(X)
+        self._assessor, rows = self._assessor.assess_and_learn_classes(
+            X, y, n_jobs=self.n_jobs, verbose=self.verbose
         )
-        stated = self._promises(calibration)
-        void = why_no_bound(rows, calibration.passes(rows))
-        if void and (self._bounds_error or stated.error or stated.wrong_answers):
-            warn(f"There is no error bound: {void}")
+        self.classes_ = np.asarray(self._assessor.classes)
+        return rows
+
+    def _calibrate_on(
+        self, rows: Assessment, profile: Profile | None, flaw: str = ""
+    ) -> None:
+        """Set the calibration from assessed rows. With a `flaw`, they bound no error."""
+        calibration = self._calibration_of(rows)
         self._calibration = replace(
             calibration,
-            stated=stated,
-            void=void,
+            stated=self._promises(calibration),
+            void=flaw or why_no_bound(rows, calibration.passes(rows)),
             bounds_error=self._bounds_error,
             profile=profile,
         )
@@ -269,11 +283,22 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
             self._calibration = replace(self._calibration, void=OTHER_MODEL * has_changed)
 
     def _check_y(self, X: Table, y: ArrayLike | None, *, needed: bool) -> Any:
-        return check_y(self, X, y, needed=needed, gaps=self._learns_from_labels)
+        return check_y(self, X, y, needed=needed, gaps=True)
+
+    def _check_known(self, y: np.ndarray | None) -> None:
+        """Refuse gaps among the calibration rows' labels, if the rule reads those."""
+        if self._needs_labels and y is not None and (n_unknown := pd.isna(y).sum()):
+            raise ValueError(
+                f"{type(self).__name__} sets its threshold by true labels, and y is NaN or "
+                f"None for {n_unknown:,} of the {len(y):,} calibration rows. The known "
+                "ones are rarely a fair sample. Use ConformalSelectiveClassifier, which "
+                "needs none. Or fit with calibration_size=0, and calibrate on a random "
+                "sample that is old enough to have every outcome."
+            )
 
     def _with_labels(self, rows: Assessment, y: np.ndarray | None) -> Assessment:
         """Add the rows' true labels, if there are any."""
-        if y is None or (pd.isna(y).all() and not self._needs_labels):
+        if y is None or pd.isna(y).all():
             return rows
         check_spelling(y, self.classes_)
         return rows.with_truth(y)
@@ -290,8 +315,8 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
             `prediction`, `accepted`, `confidence`, `threshold`, `p_value` (of the
             confidence among the calibration rows), `counterfactual_found` (by the
             confidence's own search, so False if it has none) and `cause`: "" if
-            accepted, else "ambiguous", "novel" or one that the confidence names. A
-            confidence may add columns of its own.
+            accepted, else "ambiguous", "novel", "invalid_label" or one that the confidence
+            names. A confidence may add columns of its own.
         """
         calibration, X = self._calibrated, self._read(X, empty_allowed=True)
         return output_table(decide_rows(calibration, self._assess(X)).columns, given=X)
@@ -314,7 +339,8 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
             The batch.
         capacity : int or float, default=None
             The exact length of the queue, spot checks included, if there are that many
-            rows. A float is a share of the batch, rounded to the nearest row.
+            rows. A float is a share of the batch, rounded to the nearest row. Rows that
+            got no valid label are all queued, even beyond it, with a warning.
             Novel rows come first, then the least confident; with `by`, the least
             confident within each group. That is a count and no conformal guarantee, and
             a row's fate then depends on its batch. By default the threshold decides.
@@ -390,7 +416,7 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         check_is_fitted(self, "_assessor")
         _refuse_real_class(label, self.classes_)
         predictions, accepted = self._accept(X)
-        _refuse_real_class(label, predictions)
+        _refuse_real_class(label, predictions[accepted])
         answers = predictions.astype(object)
         answers[~accepted] = label
         return answers
@@ -405,6 +431,7 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> float:
         """Return the classification quality, which abstaining alone does not raise."""
+        check_same_order(X=X, y=y, sample_weight=sample_weight)
         predictions, accepted = self._accept(X)
         return float(
             np.average(
@@ -539,7 +566,9 @@ def calibration_of(clf: BaseSelectiveClassifier) -> Calibration:
     return clf._calibrated  # noqa: SLF001
 
 
-def calibrated_on(clf: Classifier, rows: Assessment, profile: Profile | None) -> Classifier:
+def calibrated_on(
+    clf: Classifier, rows: Assessment, profile: Profile | None, flaw: str = ""
+) -> Classifier:
     """Return a copy of a classifier whose rule is applied to other assessed rows."""
     if clf._needs_labels and rows.truth is None:  # noqa: SLF001
         raise ValueError(
@@ -547,7 +576,7 @@ def calibrated_on(clf: Classifier, rows: Assessment, profile: Profile | None) ->
             "does not keep. Call calibrate(X, y) on a random sample of recent rows."
         )
     other = copy.copy(clf)
-    other._calibrate_on(rows, profile)  # noqa: SLF001
+    other._calibrate_on(rows, profile, flaw)  # noqa: SLF001
     return other
 
 

@@ -22,9 +22,9 @@ class CostSelectiveClassifier(BaseSelectiveClassifier):
     Parameters
     ----------
     estimator : classifier, Pipeline or trained model
-        A scikit-learn model is cloned and fitted, even if you have fitted it: to keep it as
-        it is, wrap it in `FrozenEstimator`. A function, `BlackBox`, torch module or object
-        with `predict` and no `fit` is never refitted, altered or copied.
+        An unfitted scikit-learn model is cloned and fitted. A fitted one must be wrapped in
+        `FrozenEstimator`. That, a function, a `BlackBox`, a torch module or an object with
+        `predict` and no `fit` is never refitted, altered or copied.
     rejection_cost : float
         The cost of one abstention.
     error_costs : array-like of shape (n_classes, n_classes), default=None
@@ -50,9 +50,10 @@ class CostSelectiveClassifier(BaseSelectiveClassifier):
     explainer : BaseExplainer, default=None
         Finds the reasons. Its constraints and `fit_queries` also bind a confidence that
         names no explainer of its own.
-    protected : list of column names, default=None
+    protected : list of column names or dict, default=None
         Columns that the model gets as they are, and that no confidence of ours reads and no
-        reason shows. Columns that are linked to them or derived from them count too.
+        reason shows. Their other forms and their strong proxies are protected with them. A
+        dict, such as `{"sex": ["title"]}`, names the proxies yourself: `[]` means none.
 
     Attributes
     ----------
@@ -154,6 +155,6 @@ class CostSelectiveClassifier(BaseSelectiveClassifier):
         if -1 in truth:
             raise ValueError(
                 f"error_costs covers the classes {classes.tolist()}, and y holds another. "
-                "Leave those rows out."
+                "Spell it as one of them, or give the model that class."
             )
         return costs[truth, classes.get_indexer(rows.prediction)]

@@ -6,12 +6,11 @@ from fractions import Fraction
 from sklearn.base import BaseEstimator
 from sklearn.utils.metaestimators import available_if
 
-from .._calibration import Assessment, Calibration, Promises, exact, rows_needed
+from .._calibration import ADAPTED, Assessment, Calibration, Promises, exact, rows_needed
 from .._utils import ColumnNames, ColumnOrFunction, Folds, Model, Seed, check_share
 from ..confidence import BaseConfidence
 from ..explainers import BaseExplainer
 from ._base import (
-    OTHER_MODEL,
     BaseSelectiveClassifier,
     calibrated_on,
 )
@@ -61,19 +60,32 @@ class CoverageRule(BaseSelectiveClassifier):
         calibration, other = self._calibrated, copy.copy(self)
         other.coverage = coverage
         other._check_params()  # noqa: SLF001
-        other = calibrated_on(other, calibration.rows, calibration.profile)
-        other._note_model(has_changed=calibration.void == OTHER_MODEL)  # noqa: SLF001
-        return other
+        flaw = "" if calibration.void == ADAPTED else calibration.void
+        return calibrated_on(other, calibration.rows, calibration.profile, flaw)
 
     @available_if(lambda self: self._bounds_error)
-    def error_bound(self, confidence_level: float = 0.95) -> float:
+    def error_bound(
+        self, confidence_level: float = 0.95, *, missing_at_random: bool = False
+    ) -> float:
         """Return an upper bound on the error of accepted rows.
 
-        It holds with probability `confidence_level` over the labelled calibration
-        rows. With `by`, it is that of the worst group. It is not offered with `cv`.
+        With `by`, it is that of the worst group. It is not offered with `cv`.
+
+        Parameters
+        ----------
+        confidence_level : float in (0, 1), default=0.95
+            The probability, over the calibration rows, that the bound holds.
+        missing_at_random : bool, default=False
+            If some calibration rows have no true label, there is a bound only if you know
+            that chance alone decided which. That is false for outcomes that come late:
+            defaults are often learned of sooner than repayments, and no test can see it.
+
+        Returns
+        -------
+        float
         """
         check_share(confidence_level, "confidence_level")
-        return self._calibrated.error_bound(1 - confidence_level)
+        return self._calibrated.error_bound(1 - confidence_level, missing_at_random)
 
     def _promises(self, calibration: Calibration) -> Promises:
         return Promises(review_rate=float(1 - exact(self.coverage)))

@@ -2,13 +2,30 @@
 
 import numpy as np
 import pandas as pd
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import RidgeClassifier
+from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.utils import gen_batches
 
-from .._table import Encoded, Schema, count_rows, hash_rows, is_sparse, take_rows, uniform
+from .._calibration import Assessment, upper_bound
+from .._table import (
+    Encoded,
+    Features,
+    Schema,
+    count_rows,
+    hash_rows,
+    is_sparse,
+    take_rows,
+    uniform,
+)
 from .._utils import Table, warn
 
 _TIE_STREAM = 1
-_LEAST_CHECKED, _MAX_CHECKED, _MANY_REPEATS = 100, 50_000, 0.15
+_LEAST_CHECKED = 100  # labelled rows
+_MAX_CHECKED = 50_000
+_MANY_REPEATS = 0.15  # a share of the rows
+_MAX_LEARNED = 2_000  # rows, for the learner that a trained model is compared with
+_LEAST_GAP = 0.05  # between their errors: a good model may well be a little better
 
 
 def tiebreak(schema: Schema, X: Table, seed: int) -> np.ndarray:
@@ -21,8 +38,8 @@ def fingerprint(schema: Schema, X: Table) -> np.ndarray:
     return np.sort(row_hashes(schema, X, 0))
 
 
-def warn_if_seen(schema: Schema, seen: np.ndarray, X: Table) -> bool:
-    """Say, with a warning, whether more of X's rows were `seen` than chance explains."""
+def warn_if_seen(schema: Schema, seen: np.ndarray, X: Table) -> str:
+    """Warn if more of X's rows were `seen` than chance explains, and return that flaw."""
     hashes = fingerprint(schema, X)
     overlap = np.isin(hashes, seen).mean()
     # Fresh rows repeat old ones about as often as the old ones repeat each other.
@@ -35,7 +52,9 @@ def warn_if_seen(schema: Schema, seen: np.ndarray, X: Table) -> bool:
             f"{overlap:.0%} of these rows were given to fit, so any guarantee from them is "
             "void. Use rows that neither the model nor the confidence has seen."
         )
-    return bool(reused)
+    return (
+        "the calibration rows were given to fit. Calibrate on new ones." if reused else ""
+    )
 
 
 def row_hashes(schema: Schema, X: Table, seed: int = 0) -> np.ndarray:
@@ -52,28 +71,62 @@ def _hash_chunk(schema: Schema, X: Table, seed: int) -> np.ndarray:
     return hash_rows(codes, seed)
 
 
-def warn_of_copies(schema: Schema, X: Table, y: np.ndarray) -> None:
-    """Warn if rows seem to have been copied, with their true labels.
+def warn_of_copies(schema: Schema, X: Table, y: np.ndarray | None) -> str:
+    """Warn if rows seem to have been copied with their true labels, and return that flaw.
 
     Rows that are alike by chance are fine. Those are common only where the columns have
     few values, and their labels then differ now and then.
     """
-    known = np.flatnonzero(~pd.isna(y))[:_MAX_CHECKED]
-    if is_sparse(X) or not schema.kinds or len(known) < _LEAST_CHECKED:
-        return
+    if y is None or is_sparse(X) or not schema.kinds or pd.notna(y).sum() < _LEAST_CHECKED:
+        return ""
+    known = np.flatnonzero(pd.notna(y))[:_MAX_CHECKED]
     rows = pd.DataFrame({"hash": row_hashes(schema, take_rows(X, known), 0), "y": y[known]})
     repeats = rows.duplicated("hash")
     if (
         repeats.mean() < _MANY_REPEATS
         or np.sum(repeats & ~rows.duplicated()) > 0.005 * repeats.sum()
     ):
-        return
+        return ""
     codes = Encoded(schema, take_rows(X, known)).codes
     shuffled = np.random.default_rng(0).permuted(codes, axis=0)
-    if pd.Index(hash_rows(shuffled, 0)).duplicated().mean() < repeats.mean() / 2:
-        warn(
-            f"{repeats.mean():.0%} of the labelled rows are copies of others, with the "
-            "same true label. A copy is no new evidence, so the error bound is too "
-            "optimistic. Drop the copies, or pass groups= to fit, with one value per "
-            "original row."
-        )
+    if pd.Index(hash_rows(shuffled, 0)).duplicated().mean() >= repeats.mean() / 2:
+        return ""
+    flaw = (
+        f"{repeats.mean():.0%} of the labelled rows are copies of others, with the same "
+        "true label, and a copy is no new evidence. Drop the copies, or pass groups= to "
+        "fit, with one value per original row."
+    )
+    warn(f"There is no error bound: {flaw}")
+    return flaw
+
+
+def warn_if_too_good(
+    schema: Schema, X: Table, y: np.ndarray | None, rows: Assessment
+) -> None:
+    """Warn if a trained model errs far less on `rows` than a learner that is new to X.
+
+    It may then have been trained on them. Nothing can prove that.
+    """
+    if y is None or rows.wrong is None or is_sparse(X) or schema.text_names:
+        return
+    wrong = np.asarray(rows.with_known_truth().wrong)
+    most = upper_bound(wrong.sum(), len(wrong), 0.01)
+    suspicious = max(2 * most, most + _LEAST_GAP)  # a learner's error, from which we warn
+    known = np.random.default_rng(0).permutation(np.flatnonzero(pd.notna(y)))
+    known = known[:_MAX_LEARNED]
+    truth = pd.factorize(y[known])[0]
+    error_of_guessing = 1 - np.bincount(truth).max() / len(truth)
+    if len(known) < _LEAST_CHECKED or error_of_guessing < suspicious:
+        return
+    codes = Encoded(schema, take_rows(X, known)).true_codes
+    features = Features(codes, schema.categorical).standardise(codes)
+    folds = KFold(5, shuffle=True, random_state=0)
+    for learner in RidgeClassifier(), RandomForestClassifier(30, random_state=0):
+        error = np.mean(cross_val_predict(learner, features, truth, cv=folds) != truth)
+        if error < suspicious:
+            return
+    warn(
+        f"The model is wrong on {wrong.mean():.1%} of the calibration rows, and a "
+        f"cross-validated forest on {error:.1%} of such rows. If the model was trained on "
+        "them, every error bound and certificate is void. Pass rows that are new to it."
+    )

@@ -21,13 +21,13 @@ from .._utils import (
     Folds,
     Model,
     Table,
+    check_same_order,
     check_share,
     fill_gaps,
     fold_text,
     read_labels,
     unknown_label,
     warn,
-    warn_if_reordered,
 )
 from ..models import clone_parameter, is_trained
 
@@ -51,10 +51,18 @@ def check_y(
             f"Found inconsistent numbers of samples: X has {count_rows(X)} rows and "
             f"y has {len(labels)}. Pass one label per row."
         )
-    warn_if_reordered(X, y, "y")
-    filled = fill_gaps(labels)[0] if gaps else labels
-    if pd.isna(filled).any() or (filled.dtype.kind == "f" and np.isinf(filled).any()):
-        raise ValueError("y contains NaN or infinity. Leave those rows out.")
+    check_same_order(X=X, y=y)
+    if gaps and not needed and pd.isna(labels).all():
+        return None
+    filled, known = fill_gaps(labels)
+    if not (gaps or known.all()):
+        raise ValueError(
+            f"y contains NaN or None in {np.sum(~known):,} of {len(known):,} rows, and "
+            f"{type(owner).__name__} needs every true label. The known ones are rarely a "
+            "fair sample. Use a random sample of rows that is old enough to have them all."
+        )
+    if filled.dtype.kind == "f" and np.isinf(filled).any():
+        raise ValueError("y contains infinity. Give each row its true label.")
     if is_classifier(owner):
         check_classification_targets(filled)
         if not is_trained(getattr(owner, "estimator", None)):  # it would learn them all

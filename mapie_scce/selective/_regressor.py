@@ -43,6 +43,7 @@ from .._utils import (
     ColumnNames,
     ColumnWords,
     Model,
+    PairedScore,
     Seed,
     Table,
     atomic,
@@ -89,7 +90,7 @@ class VarianceConfidence:
         )
 
 
-class SelectiveRegressor(RegressorMixin, ModelWrapper):
+class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
     """Abstain where the estimated variance of the target is high.
 
     A new row like the calibration rows gets an answer with probability at least
@@ -98,9 +99,9 @@ class SelectiveRegressor(RegressorMixin, ModelWrapper):
     Parameters
     ----------
     estimator : regressor, Pipeline or trained model
-        A scikit-learn model is cloned and fitted, even if you have fitted it: to keep it as
-        it is, wrap it in `FrozenEstimator`. A function, `BlackBox`, torch module or object
-        with `predict` and no `fit` is never refitted, altered or copied.
+        An unfitted scikit-learn model is cloned and fitted. A fitted one must be wrapped in
+        `FrozenEstimator`. That, a function, a `BlackBox`, a torch module or an object with
+        `predict` and no `fit` is never refitted, altered or copied.
         It must not have seen the rows.
     variance_estimator : regressor, default=None
         Fitted to the squared out-of-fold residuals; by default a random forest. A
@@ -190,6 +191,8 @@ class SelectiveRegressor(RegressorMixin, ModelWrapper):
         )
         self.variance_estimator_.fit(confidence.inputs(rows), (targets - predictions) ** 2)
         replay = Replay.record(model, schema, rows, regresses=True)
+        if schema.private_names:
+            replay = replay.without_private_values(model, regresses=True)
         self._assessor = Assessor(model, schema, confidence, replay, regresses=True)
         self._sample = Encoded(schema, sample_rows(rows, SAMPLE_SIZE)).codes
         self._calibration = self._calibration_of(
@@ -217,11 +220,12 @@ class SelectiveRegressor(RegressorMixin, ModelWrapper):
         return self._fitted.confidence.score_samples(self._read(X))
 
     def accept(self, X: Table) -> np.ndarray:
-        """Return which rows get an answer."""
+        """Return which rows get an answer. One for which the model gives NaN gets none."""
         X = self._read(X, empty_allowed=True)
-        return (
-            self.score_samples(X) >= self.threshold_ if count_rows(X) else np.zeros(0, bool)
-        )
+        return self._calibration.passes(self._assess(X))
+
+    def _is_sure(self, X: Table) -> np.ndarray:
+        return self.score_samples(X) >= self.threshold_
 
     def decide(self, X: Table) -> Table:
         """Return `prediction`, `accepted`, `confidence`, `threshold` and `p_value`."""
@@ -270,7 +274,7 @@ class SelectiveRegressor(RegressorMixin, ModelWrapper):
     @cached_property
     def _search(self) -> Search | None:
         """The search for reasons, fitted at the first call of `explain`."""
-        return search_decisions(self.accept, self._assessor.schema, self._sample)
+        return search_decisions(self._is_sure, self._assessor.schema, self._sample)
 
     def _decide(self, X: Table) -> Decided:
         decided = decide_rows(self._calibration, self._assess(X))

@@ -22,9 +22,9 @@ class SetSizeClassifier(BaseSelectiveClassifier):
     Parameters
     ----------
     estimator : classifier, Pipeline or trained model
-        A scikit-learn model is cloned and fitted, even if you have fitted it: to keep it as
-        it is, wrap it in `FrozenEstimator`. A function, `BlackBox`, torch module or object
-        with `predict` and no `fit` is never refitted, altered or copied.
+        An unfitted scikit-learn model is cloned and fitted. A fitted one must be wrapped in
+        `FrozenEstimator`. That, a function, a `BlackBox`, a torch module or an object with
+        `predict` and no `fit` is never refitted, altered or copied.
     confidence_level : float in (0, 1), default=0.9
         The probability that a set holds the true label. Near the model's accuracy, few
         rows are rejected; above it sets grow, and below it some are empty.
@@ -43,9 +43,10 @@ class SetSizeClassifier(BaseSelectiveClassifier):
     explainer : BaseExplainer, default=None
         Finds the reasons. Its constraints and `fit_queries` also bind a confidence that
         names no explainer of its own.
-    protected : list of column names, default=None
+    protected : list of column names or dict, default=None
         Columns that the model gets as they are, and that no confidence of ours reads and no
-        reason shows. Columns that are linked to them or derived from them count too.
+        reason shows. Their other forms and their strong proxies are protected with them. A
+        dict, such as `{"sex": ["title"]}`, names the proxies yourself: `[]` means none.
 
     Attributes
     ----------

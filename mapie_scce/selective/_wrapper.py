@@ -14,7 +14,10 @@ from ..models import BlackBox, as_classifier, has_probabilities
 from ._assessor import Assessor
 from ._fitting import allow_nan, clone_sharing_models
 
-_NO_ROWS = "This object is from a release that stored no rows for that. Fit it again."
+_NO_ROWS = (
+    "This object holds no rows for that: it is from an early release, or its model refused "
+    "stand-ins for identifiers. Fit it again."
+)
 
 Wrapper = TypeVar("Wrapper", bound="ModelWrapper")
 

@@ -96,14 +96,18 @@ def test_gaps_in_the_labels_keep_their_type_and_are_owned_up_to(X_new):
     clf = fitted(pipeline(LogisticRegression()), (X, y), ms.PercentileSelectiveClassifier)
     assert clf.predict(X_new).dtype.kind == clf.classes_.dtype.kind == "i"
     assert len(clf.calibration_scores_) == 225
-    with pytest.warns(UserWarning, match="Only 1.. of the 225 calibration rows"):
-        assert clf.error_bound() < 0.2
+    with pytest.raises(ValueError, match="of the 225 calibration rows"):
+        clf.error_bound()
+    assert clf.error_bound(missing_at_random=True) < 0.2
     assert len(clf.set_params(cv=2).fit(X, y).calibration_scores_) == 900
     risk = ms.RiskControlledClassifier(
         clf.estimator, max_error=0.3, confidence=clf.confidence
     )
-    with pytest.warns(UserWarning, match="random sample"):
-        assert risk.fit(X, y).accept(X_new).mean() > 0.8
+    with pytest.raises(ValueError, match="random sample"):
+        risk.fit(X, y)
+    X_old, y_old = loans(200, seed=2)
+    risk.set_params(calibration_size=0).fit(X, y).calibrate(X_old, y_old == "good")
+    assert risk.accept(X_new).mean() > 0.8
 
 
 def test_the_outcome_model_never_sees_a_calibration_row(X_new):
@@ -223,13 +227,12 @@ def test_selected_labels_give_no_error_bound(and_class, words):
     clf = ms.ConformalSelectiveClassifier(
         approve, coverage=0.7, confidence=confidence, random_state=0
     )
-    with pytest.warns(
-        UserWarning, match="no fair sample.*spot_checks.*max_error"
+    clf.fit(X, queue_labels(X, y, and_class))
+    with pytest.raises(
+        ValueError, match=r"no fair sample.*spot_checks.*max_error"
     ) as caught:
-        clf.fit(X, queue_labels(X, y, and_class))
-    assert words in str(caught[0].message)
-    with pytest.raises(ValueError, match="no error bound"):
-        clf.error_bound()
+        clf.error_bound(missing_at_random=True)
+    assert words in str(caught.value)
     assert (
         "bound"
         not in ms.Monitor(clf).to_html().split("<h2>Over time")[0].split("</style>")[1]

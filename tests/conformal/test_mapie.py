@@ -8,6 +8,7 @@ from mapie.classification import CrossConformalClassifier, SplitConformalClassif
 from numpy.testing import assert_array_equal
 from sklearn.linear_model import LogisticRegression
 
+import mapie_scce as ms
 from mapie_scce import (
     BlackBox,
     ConformalSelectiveClassifier,
@@ -145,3 +146,9 @@ def test_a_second_model_is_refused_and_the_first_is_unharmed(score, X_new):
     with pytest.raises(ValueError, match="make a new one"):
         SplitConformalClassifier(THREE, 0.7, shared).conformalize(*noisy(THREE, 50, 2))
     assert_array_equal(first.predict_set(X_new)[1], sets)
+
+
+def test_explain_says_that_a_mapie_classifier_is_none_of_ours():
+    mapie = SplitConformalClassifier(ms.BlackBox(len, classes=[0, 1]))
+    with pytest.raises(TypeError, match="where a selective classifier was expected"):
+        ms.explain(mapie, [[0.0]])

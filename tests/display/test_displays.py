@@ -162,7 +162,7 @@ def test_groupings_are_named_and_a_worse_group_is_pointed_out():
 
 def test_the_audit_says_what_is_wrong_with_its_input(clf):
     X, y = loans(200, seed=1)
-    with pytest.warns(UserWarning, match=r"y.loc\[X.index\]"):
+    with pytest.raises(ValueError, match=r"y.loc\[X.index\]"):
         audit_report(clf, X, pd.Series(y).sort_values())
     with pytest.raises(ValueError, match=r"X\[name\]"):
         audit_report(clf, X, y, "region")

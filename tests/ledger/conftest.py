@@ -12,7 +12,9 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from ..helpers import unavailable
+import mapie_scce as ms
+
+from ..helpers import approve, estimating, loans, unavailable
 from ..pages.conftest import browser, visit  # noqa: F401
 
 
@@ -56,3 +58,10 @@ def storage(request, tmp_path):
     with psycopg.connect(f"postgresql://{server}/postgres", autocommit=True) as connection:
         connection.execute(f"CREATE DATABASE {name}")
     return f"postgresql+psycopg://{server}/{name}"
+
+
+@pytest.fixture(scope="session")
+def clf():
+    return ms.ConformalSelectiveClassifier(
+        approve, coverage=0.8, confidence=estimating(fit_queries=1000), random_state=0
+    ).fit(*loans(1200))

@@ -1,52 +1,24 @@
 import datetime
-import io
 import pickle
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
 from decimal import Decimal
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-import sqlalchemy as sa
 from dateutil import tz
 from pandas.testing import assert_frame_equal
 
 import mapie_scce as ms
 
-from ..helpers import FirstColumn, Spy, approve, estimating, loans
+from ..helpers import Spy, approve, estimating, loans
+from .nights import any_table_triage, night, recorded, verdicts
 
 EVIL = '\'); DROP TABLE scce_decisions; -- \x00 "=1+1" %s :x \ud83d é'
-
-
-@pytest.fixture(scope="module")
-def clf():
-    return ms.ConformalSelectiveClassifier(
-        approve, coverage=0.8, confidence=estimating(fit_queries=1000), random_state=0
-    ).fit(*loans(1200))
-
-
-def night(number, size=200):
-    X, y = loans(size, seed=number)
-    X.index = pd.Index([f"{number:02}{i:03}" for i in range(size)], name="applicant")
-    return X, pd.Series(y, X.index)
-
-
-def recorded(storage, clf, *numbers, **options):
-    ledger = ms.Ledger(storage)
-    for number in numbers:
-        X = night(number)[0]
-        ledger.record(X, clf.triage(X, batch=f"2027-03-{number:02}", **options), model="v7")
-    return ledger
-
-
-def verdicts(*lines):
-    header = "row,verdict,note,batch,reviewer,time\n"
-    return io.StringIO(header + "\n".join(lines))
 
 
 def test_a_batch_comes_back_as_it_was_and_a_repeat_changes_nothing(storage, clf):
@@ -63,13 +35,6 @@ def test_a_batch_comes_back_as_it_was_and_a_repeat_changes_nothing(storage, clf)
         ledger.record(
             X, clf.triage(X, batch=datetime.date(2027, 3, 1), capacity=3), model="v7"
         )
-
-
-def any_table_triage(X, batch="b"):
-    clf = ms.PercentileSelectiveClassifier(
-        lambda X: np.asarray(X)[:, 0] > 0.5, confidence=FirstColumn(), random_state=0
-    )
-    return clf.fit(X).triage(X, batch=batch)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -170,7 +135,7 @@ def test_the_latest_verdict_stands_and_a_dispute_has_none(storage, clf):
             "no batch",
         ),
         (
-            lambda led: led.add_verdicts(verdicts("02000,bad,,,A,", "2001,bad,,,A,")),
+            lambda led: led.add_verdicts(verdicts("02000,bad,,,A,", "2999,bad,,,A,")),
             "leading zeros",
         ),
         (lambda led: led.add_verdicts(verdicts("02000,bad,,,,")), "reviewer="),
@@ -231,8 +196,9 @@ def test_sync_gives_the_errors_that_are_worked_out_directly(storage, clf):
     history = monitor.history
     assert "0 batches" in str(monitor.sync(ledger))
     assert_frame_equal(monitor.history, history)
-    assert "another classifier decided them: 3" in str(
-        ms.Monitor(clf.with_coverage(0.5)).sync(ledger)
+    assert (
+        str(ms.Monitor(clf.with_coverage(0.5)).sync(ledger)).count("another classifier")
+        == 3
     )
 
 
@@ -245,51 +211,6 @@ def test_a_verdict_is_an_outcome_until_a_true_one_comes(storage, clf):
     ledger.add_outcomes(checked[:5].map({"good": "bad", "bad": "good"}))
     monitor.sync(ledger)
     assert monitor.history["error"].item() == 0.25
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning")
-def test_forget_erases_a_person_and_keeps_the_counts(storage):
-    X, y = night(1)
-    X = X.assign(name=pd.Categorical([f"Person{i}x" for i in range(len(X))]))
-    X = X.rename(index={"01007": "SECRET-ID"})
-    X.loc["SECRET-ID", "income"] = 43.218765
-    clf = ms.ConformalSelectiveClassifier(
-        approve, confidence=estimating(fit_queries=500)
-    ).fit(X)
-    ledger = ms.Ledger(storage)
-    for name in "ab":
-        ledger.record(X, clf.triage(X, batch=name, capacity=1.0), model="v7")
-    ledger.add_verdicts(verdicts("SECRET-ID,bad,private remark,a,Ana,"))
-    secrets = [b"SECRET-ID", b"Person7x", b"43.218765", b"private remark"]
-
-    def stored():
-        if "://" not in storage:
-            return b"".join(path.read_bytes() for path in Path(storage).parent.iterdir())
-        tables, engine = sa.MetaData(), sa.create_engine(storage, poolclass=sa.NullPool)
-        tables.reflect(engine)
-        with engine.connect() as connection:
-            return str(
-                [
-                    [tuple(row) for row in connection.execute(t.select())]
-                    for t in tables.sorted_tables
-                ]
-            ).encode()
-
-    assert all(secret in stored() for secret in secrets)
-    before = ledger.to_frame()
-    ledger.forget(["SECRET-ID"])
-    assert not any(secret in stored() for secret in secrets)
-    after = ledger.to_frame()
-    assert after["verdict"].tolist() == before["verdict"].tolist()
-    assert after.index.isna().sum() == 2
-    assert ledger.lookup("SECRET-ID").empty
-    assert (
-        ledger.training_data()[0]["name"].tolist()
-        == 2 * X.drop("SECRET-ID")["name"].tolist()
-    )
-    monitor = ms.Monitor(clf)
-    monitor.sync(ledger)
-    assert monitor.history["rows"].tolist() == [len(y)] * 2
 
 
 def test_a_file_that_is_no_ledger_is_refused_and_left_alone(tmp_path):

@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from sklearn.exceptions import UndefinedMetricWarning
@@ -81,3 +82,10 @@ def test_scorers_negate_losses(clf, metric, sign, X_new):
 def test_scorer_refuses_other_metrics():
     with pytest.raises(ValueError, match="non_rejected_accuracy"):
         metrics.make_selective_scorer("accuracy")
+
+
+def test_a_table_of_attributes_gives_their_intersections():
+    groups = pd.DataFrame({"sex": list("FFMM"), "age": ["old", None, "old", "old"]})
+    report = metrics.group_report([1] * 4, [1, 1, 1, 0], [True] * 4, groups)
+    assert report.index.names == ["sex", "age"]
+    assert report[["rows", "accepted_error"]].values.tolist() == [[1, 0], [1, 0], [2, 0.5]]

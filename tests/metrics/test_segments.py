@@ -87,3 +87,19 @@ def test_a_segment_that_only_the_searched_half_shows_is_seldom_reported():
         wrong = rng.random(1000) < np.where(is_lure, 0.8, 0.1)
         reported.append(not weak_segments(X, wrong, np.zeros(1000, bool)).empty)
     assert np.mean(reported) <= 0.06
+
+
+@pytest.mark.parametrize("name", ["day", 7, ("a", "b")])
+@pytest.mark.parametrize("zone", [None, "Europe/Paris"])
+@pytest.mark.parametrize("index", ["repeated", "times"])
+def test_the_query_selects_its_rows_whatever_the_index(name, zone, index):
+    rng = np.random.default_rng(0)
+    is_late = rng.random(1000) < 0.4
+    days = pd.Timestamp("2027-01-01", tz=zone) + pd.to_timedelta(1 * is_late, "D")
+    labels = (
+        np.arange(1000) // 2 if index == "repeated" else pd.date_range("2020", periods=1000)
+    )
+    X = pd.DataFrame({"x": rng.random(1000), "y": days}, labels).rename(columns={"y": name})
+    wrong = rng.random(1000) < np.where(is_late, 0.6, 0.05)
+    found = weak_segments(X, np.zeros(1000, bool), wrong).iloc[0]
+    assert X.query(found["query"]).equals(X[is_late])

@@ -5,7 +5,6 @@ import http.client
 import json
 import multiprocessing
 import pickle
-import signal
 import sqlite3
 import threading
 import time
@@ -23,7 +22,7 @@ from mapie.classification import SplitConformalClassifier
 
 import mapie_scce as ms
 from mapie_scce._table import digest_rows
-from mapie_scce.models import _cache, _failures, _remote
+from mapie_scce.models import _cache, _failures
 
 from ..helpers import Spy, approve, estimating, loans
 from ..vendor import DIRECT, Server
@@ -80,14 +79,6 @@ def vendor(request):
         server.ask = lambda X: request.param(server.client.url)
         yield server
         server.released.set()
-
-
-@pytest.fixture
-def waits(monkeypatch):
-    """Note each wait, and skip it."""
-    noted, wait = [], _remote._wait
-    monkeypatch.setattr(_remote, "_wait", lambda state: noted.append(wait(state)) or 0)
-    return noted
 
 
 def test_retry_after_is_obeyed_up_to_a_limit(vendor, waits):
@@ -155,14 +146,6 @@ def test_errors_of_other_clients(error, n_calls, waits):
     assert remote.n_calls_ == n_calls
 
 
-@pytest.fixture
-def ctrl_c():
-    # A process that was started in the background ignores the signal.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-    signal.signal(signal.SIGINT, previous)
-
-
 def test_ctrl_c_during_an_outage_sends_nothing_more(ctrl_c):
     both = threading.Barrier(2, action=ctrl_c)
     release, workers = threading.Event(), []
@@ -181,38 +164,6 @@ def test_ctrl_c_during_an_outage_sends_nothing_more(ctrl_c):
     for worker in workers[:2]:
         worker.join()
     assert remote.n_calls_ == 2
-
-
-@pytest.mark.parametrize("classes", [["bad", "good"], [0, 1]])
-@pytest.mark.parametrize("confidence", [None, estimating(), ms.OutcomeConfidence()])
-@pytest.mark.filterwarnings("ignore:.*found no counterfactual")
-def test_a_reply_that_is_no_class_goes_to_review_and_is_not_cached(
-    classes, confidence, tmp_path
-):
-    def model(X):
-        labels = np.array(classes, dtype=object)[1 * (approve(X) == "good")]
-        return np.where(X["age"] == 30, "error", labels).tolist()
-
-    (known, y), X = loans(500), loans(300, seed=1)[0]
-    remote = ms.RemoteModel(model, classes=classes, cache=tmp_path / "cache.db")
-    clf = ms.ConformalSelectiveClassifier(remote, confidence=confidence, random_state=0)
-    clf.fit(known, np.array(classes)[1 * (y == "good")])
-    failing = (X["age"] == 30).to_numpy()
-    for capacity in (None, 1):
-        tonight = clf.triage(X, capacity=capacity)
-        assert np.array_equal(tonight.decisions["cause"] == "invalid_label", failing)
-        assert not tonight.decisions["accepted"][failing].any()
-        assert (
-            'replied "error". Sent to review: the model gave no valid'
-            in tonight.queue[0].text
-        )
-        assert "error" not in [item.counterfactual_label for item in tonight.queue]
-    assert not clf.accept(X)[failing].any()
-    assert clf.classes_.tolist() == classes
-    ms.Monitor(clf).update(X, tonight.decisions)
-    before = remote.n_queries_
-    remote.predict(X)
-    assert remote.n_queries_ - before == failing.sum() > 1
 
 
 def test_a_lock_is_called_a_lock_and_the_paid_reply_is_kept(tmp_path, monkeypatch):

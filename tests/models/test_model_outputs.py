@@ -56,7 +56,7 @@ def test_squeezed_reordered_and_scribbling_models(model, X_new):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (lambda X: [*approve(X)[1:].tolist(), np.nan], "missing labels"),
+        (lambda X: [None] * len(X), "no valid label"),
         (lambda X: [["a", "b"][: 1 + (age > 40)] for age in X["age"]], "Multi-label"),
         (lambda X: [[0, 1]] * len(X), "Multi-label"),
         (lambda X: (X.index % 2 == 0) & (margin(X) > 0), "depend on the index"),

@@ -1,5 +1,3 @@
-import contextlib
-import sqlite3
 from decimal import Decimal
 
 import numpy as np
@@ -88,7 +86,6 @@ def test_a_torch_modules_output_is_the_score():
         (ms.ScoreModel(grade, ["E"], order=GRADES), "lowest grade"),
         (ms.ScoreModel(grade, ["F"], order=GRADES), "cutoffs holds the grade 'F'"),
         (ms.ScoreModel(grade, ["B"], order=GRADES[1:]), "gave the grade 'E'"),
-        (ms.ScoreModel(lambda X: X["income"], [50]), "missing for"),
         (approve, "Wrap the model as ScoreModel"),
     ],
 )
@@ -110,11 +107,15 @@ def test_decimal_scores_are_cached(tmp_path):
     assert vendor.n_queries_ == 2
 
 
-def test_the_error_for_a_cached_fault_says_how_to_remove_it(tmp_path):
+def test_a_reply_that_is_no_score_is_asked_for_again(tmp_path):
     replies = iter([["can't say"], [700]])
     vendor = ms.RemoteModel(lambda X: next(replies), cache=tmp_path / "a.db")
-    with pytest.raises(ValueError, match="DELETE") as caught:
+    with pytest.raises(ValueError, match="which is no score"):
         ms.ScoreModel(vendor, [620]).predict([[1]])
-    with contextlib.closing(sqlite3.connect(vendor.cache)) as file, file:
-        file.execute(str(caught.value).partition("cache: ")[2])
     assert ms.ScoreModel(vendor, [620]).predict([[1]]).tolist() == [1]
+
+
+def test_a_row_without_a_score_goes_to_review():
+    clf = rule(ms.ScoreModel(lambda X: X["income"], [50])).fit(X)
+    causes = clf.triage(X).decisions["cause"]
+    assert (causes == "invalid_label").tolist() == X["income"].isna().tolist()

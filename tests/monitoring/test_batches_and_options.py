@@ -8,7 +8,15 @@ from hypothesis import given, settings, strategies as st
 
 import mapie_scce as ms
 
-from ..helpers import FirstColumn, approve, estimating, first_is_positive, loans, normal
+from ..helpers import (
+    FirstColumn,
+    approve,
+    estimating,
+    first_is_positive,
+    loans,
+    named,
+    normal,
+)
 
 
 def watching(X, y=None, **options):
@@ -35,7 +43,9 @@ def test_the_page_weighs_each_night_by_its_answers():
         decisions = monitor.clf.triage(X, spot_checks=50).decisions
         flips = np.random.default_rng(night).random(3000) < error
         y = (decisions["prediction"] ^ flips).astype(object)
-        monitor.record_outcomes(decisions, y.where(decisions["spot_check"]) if night else y)
+        monitor.record_outcomes(
+            named(decisions), y.where(decisions["spot_check"]) if night else y
+        )
         wrong += flips[decisions["accepted"]].tolist()
     low, high = (
         monitor.to_html()
@@ -161,7 +171,7 @@ def test_max_error_needs_no_labels_at_fit(limit, ok, one_class):
     decisions = monitor.clf.decide(X)
     y = (decisions["prediction"] ^ (np.arange(3000) % 10 == 0)).astype(object)
     report = monitor.record_outcomes(
-        decisions, y.where(decisions["prediction"]) if one_class else y
+        named(decisions), y.where(decisions["prediction"]) if one_class else y
     )
     assert report.ok == ok
     assert ok or "your limit of 5.0%" in str(report)
@@ -170,9 +180,9 @@ def test_max_error_needs_no_labels_at_fit(limit, ok, one_class):
 def test_a_table_of_one_column_is_matched_by_its_index():
     monitor, X = watching(frame(1000, 0)), frame(500, 1)
     y = (X["x"] > 0).sample(frac=1, random_state=0).to_frame()
-    monitor.record_outcomes(monitor.clf.decide(X), y)
+    monitor.record_outcomes(named(monitor.clf.decide(X)), y)
     assert monitor.history["error"].item() == 0
-    with pytest.warns(UserWarning, match="in another order"):
+    with pytest.raises(ValueError, match="in another order"):
         watching(X, y)
 
 
@@ -196,18 +206,18 @@ def test_named_batches_are_never_guessed():
     assert monitor.history["error"].tolist() == [0.2] * 100
 
 
-def test_without_names_a_doubt_is_a_warning(clf):
+def test_without_names_a_doubt_is_an_error(clf):
     monitor, nights = ms.Monitor(clf), [loans(150, seed)[0] for seed in (1, 2)]
     for X in nights:
         monitor.update(X, clf.decide(X))
     joined = pd.concat(nights, ignore_index=True)
-    with pytest.warns(UserWarning, match="counts twice"):
+    with pytest.raises(ValueError, match="of 0 batches"):
         monitor.record_outcomes(clf.decide(joined), approve(joined))
     monitor = watching(frame(1000, 0, c=1.0))
     for c in (1.0, 2.0):
         X = pd.DataFrame({"x": [1.0, 2], "c": c})
         monitor.update(X, monitor.clf.decide(X))
-    with pytest.warns(UserWarning, match="fit 2 batches"):
+    with pytest.raises(ValueError, match="of 2 batches"):
         monitor.record_outcomes(monitor.clf.decide(X), [True, True])
 
 

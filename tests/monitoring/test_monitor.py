@@ -10,7 +10,7 @@ from sklearn.ensemble import IsolationForest
 import mapie_scce as ms
 from mapie_scce._calibration import chance_of_rise
 
-from ..helpers import Spy, approve, estimating, loans, margin
+from ..helpers import Spy, approve, estimating, loans, margin, named
 
 
 class Depth(ms.BaseConfidence):
@@ -133,10 +133,12 @@ def test_a_doubled_error_is_caught_after_fifty_quiet_batches(clf):
     monitor, (X, y) = ms.Monitor(clf), loans(102_000, 1)
     decisions = clf.decide(X)
     *quiet, last = np.split(np.arange(len(X)), 51)
-    assert all(monitor.record_outcomes(decisions.iloc[rows], y[rows]).ok for rows in quiet)
+    assert all(
+        monitor.record_outcomes(named(decisions.iloc[rows]), y[rows]).ok for rows in quiet
+    )
     rate = np.mean((decisions["prediction"] != y)[decisions["accepted"]])
     report = monitor.record_outcomes(
-        decisions.iloc[last], with_error(decisions.iloc[last], 2 * rate)
+        named(decisions.iloc[last]), with_error(decisions.iloc[last], 2 * rate)
     )
     assert kinds(report) == {("error", None)}
 
@@ -145,17 +147,19 @@ def test_quiet_batches_make_up_for_few_calibration_rows():
     clf, (X, y) = fitted(400), loans(42_000, 1)
     decisions, seasoned = clf.decide(X), ms.Monitor(clf)
     *quiet, last = np.split(np.arange(len(X)), 21)
-    assert all(seasoned.record_outcomes(decisions.iloc[rows], y[rows]).ok for rows in quiet)
+    assert all(
+        seasoned.record_outcomes(named(decisions.iloc[rows]), y[rows]).ok for rows in quiet
+    )
     worse = with_error(decisions.iloc[last], 1.2 * clf.error_bound())
-    assert ms.Monitor(clf).record_outcomes(decisions.iloc[last], worse).ok
-    assert not seasoned.record_outcomes(decisions.iloc[last], worse).ok
+    assert ms.Monitor(clf).record_outcomes(named(decisions.iloc[last]), worse).ok
+    assert not seasoned.record_outcomes(named(decisions.iloc[last]), worse).ok
 
 
 def test_a_certificate_is_watched_too():
     clf = fitted(rule=ms.RiskControlledClassifier, max_error=0.1)
     monitor, X = ms.Monitor(clf), loans(2000, 1)[0]
     check(monitor, X)
-    report = monitor.record_outcomes(clf.decide(X), with_error(clf.decide(X), 0.2))
+    report = monitor.record_outcomes(named(clf.decide(X)), with_error(clf.decide(X), 0.2))
     assert "certificate of 10.0%" in report.alarms[0].text
     with pytest.raises(ValueError, match=r"calibrate\(X, y\)"):
         monitor.recalibrated()
@@ -164,14 +168,16 @@ def test_a_certificate_is_watched_too():
 def test_what_cannot_be_measured_is_not(clf):
     X, y = loans(2000, 1)
     decisions, monitor = clf.decide(X), ms.Monitor(clf)
-    report = monitor.record_outcomes(decisions, np.where(decisions["accepted"], None, y))
+    report = monitor.record_outcomes(
+        named(decisions), np.where(decisions["accepted"], None, y)
+    )
     assert "not measurable" in str(report)
     assert monitor.history.filter(regex="^error").isna().all(axis=None)
     funded = decisions["prediction"] == "good"
-    report = monitor.record_outcomes(decisions, np.where(funded, y, None))
+    report = monitor.record_outcomes(named(decisions), np.where(funded, y, None))
     assert '"good"' in str(report)
     assert '"bad"' not in str(report)
-    row = monitor.history.loc[1]
+    row = monitor.history.iloc[0]
     assert row["error[good]"] == np.mean((y != "good")[funded & decisions["accepted"]])
     assert row[["error", "error_high", "error[bad]"]].isna().all()
 
@@ -186,9 +192,10 @@ def test_spot_checks_cover_the_truth_whatever_else_is_known(clf):
         complaints = wrong & (rng.random(len(X)) < 0.3)
         monitor = ms.Monitor(clf)
         monitor.record_outcomes(
-            decisions.assign(spot_check=checked), np.where(checked | complaints, y, None)
+            named(decisions.assign(spot_check=checked)),
+            np.where(checked | complaints, y, None),
         )
-        low, high = monitor.history.loc[1, ["error_low", "error_high"]]
+        low, high = monitor.history.iloc[0][["error_low", "error_high"]]
         covered.append(low <= truth <= high < 0.25)
     assert sum(covered) >= 93
 
@@ -257,7 +264,7 @@ def test_nothing_is_counted_twice_even_from_a_file(clf):
         (lambda m, X, d, y: m.update(X[:9], d[:9]), "vendor is down"),
         (lambda m, X, d, y: m.record_outcomes(d, y[1:]), "199 outcomes"),
         (lambda m, X, d, y: m.record_outcomes(d, ["ugly"] * 200), "unknown label 'ugly'"),
-        (lambda m, X, d, y: m.record_outcomes(d[:90], y[:90]), "part of batch 1"),
+        (lambda m, X, d, y: m.record_outcomes(d[:90], y[:90]), "batch="),
     ],
 )
 def test_bad_input_leaves_the_monitor_as_it_was(clf, call, message):
@@ -309,7 +316,7 @@ def test_batches_known_in_different_ways_are_pooled_fairly(clf):
         X, y = loans(500, seed)
         decisions = clf.triage(X, capacity=80, spot_checks=5).decisions
         is_known = decisions["spot_check"] | (seed > 1)
-        monitor.record_outcomes(decisions, np.where(is_known, y, None))
+        monitor.record_outcomes(named(decisions), np.where(is_known, y, None))
         # Each batch has as many answers, and so weighs the same, however few are known.
         wrong.append(
             (decisions["prediction"] != y)[decisions["accepted"] & is_known].mean()
@@ -320,7 +327,7 @@ def test_batches_known_in_different_ways_are_pooled_fairly(clf):
 def test_decisions_back_from_a_spreadsheet(clf):
     X, y = loans(500, 1)
     X.index += 1000
-    monitor, decisions, y = ms.Monitor(clf), clf.decide(X), pd.Series(y, X.index)
+    monitor, decisions, y = ms.Monitor(clf), named(clf.decide(X)), pd.Series(y, X.index)
     monitor.update(X, decisions)
     saved = decisions.round(4).reset_index(drop=True)
     assert monitor.record_outcomes(saved, y).ok
@@ -347,8 +354,12 @@ def test_no_cause_of_review_makes_a_capacity_a_change(options, capacity):
 def test_the_promise_of_label_sets_is_watched():
     clf, (X, y) = fitted(rule=ms.SetSizeClassifier, confidence_level=0.95), loans(2000, 1)
     decisions = clf.decide(X)
-    assert ms.Monitor(clf).record_outcomes(decisions, y).ok
-    assert not ms.Monitor(clf).record_outcomes(decisions, with_error(decisions, 0.15)).ok
+    assert ms.Monitor(clf).record_outcomes(named(decisions), y).ok
+    assert (
+        not ms.Monitor(clf)
+        .record_outcomes(named(decisions), with_error(decisions, 0.15))
+        .ok
+    )
 
 
 def test_small_batches_restart_the_window_too(clf):

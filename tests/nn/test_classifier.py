@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import skops.io
 import torch
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
@@ -133,3 +134,48 @@ def test_bad_input_is_named_and_leaves_nothing_fitted(options, expert, message):
 def test_another_model_has_no_selection():
     with pytest.raises(TypeError, match="SoftmaxResponse"):
         SelectionHead().fit(LogisticRegression().fit(X, y), X)
+
+
+class Casting(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x.float())
+
+
+class Interrupted(torch.nn.Linear):
+    def forward(self, x):
+        if self.training:
+            raise KeyboardInterrupt
+        return super().forward(x)
+
+
+def test_ctrl_c_leaves_no_half_trained_network():
+    net = SelectiveNetClassifier(Interrupted(2, 4))
+    with pytest.raises(KeyboardInterrupt):
+        net.fit(X, y)
+    assert not hasattr(net, "classes_")
+
+
+def test_a_module_that_casts_its_input_predicts_each_row_alike_in_any_batch():
+    net = SelectiveNetClassifier(Casting(2, 4), max_epochs=2, batch_size=np.int64(64))
+    assert np.array_equal(net.fit(X, y).predict_proba(X)[:3], net.predict_proba(X[:3]))
+
+
+def test_a_default_dtype_of_float64():
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert SelectiveNetClassifier(max_epochs=3).fit(X, y).score(X_new, y_new) > 0.8
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_skops_holds_the_default_network(network):
+    saved = skops.io.dumps(network)
+    loaded = skops.io.loads(saved, trusted=skops.io.get_untrusted_types(data=saved))
+    assert np.array_equal(loaded.predict_proba(X), network.predict_proba(X))
+
+
+def test_a_fit_on_the_cpu_leaves_cudas_seed_alone(monkeypatch):
+    seeds = []
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", seeds.append)
+    SelectiveNetClassifier(max_epochs=1, random_state=0).fit(X, y)
+    assert seeds == []

@@ -143,24 +143,13 @@ def test_the_keyboard_suffices_on_a_phone(visit, queue):
     expect(page.get_by_label("Search")).to_be_in_viewport()
 
 
-def test_only_verdicts_that_were_exported_long_ago_are_cleared(visit, queue):
+def test_no_verdict_is_ever_cleared_since_its_export_may_have_failed(visit, queue):
     page = visit(queue[:5].to_html())
     page.locator("summary").first.click()
     page.get_by_role("radio", name="no", exact=True).check()
     page.get_by_role("button", name="Export").click()
-    [entry] = map(json.loads, page.evaluate("Object.values(localStorage)"))
-    entries = {
-        "mapie_scce:old:0": entry | {"exported": entry["exported"] - 8 * 86_400_000},
-        "mapie_scce:recent:0": entry,
-        "mapie_scce:unsent:0": {"verdict": "1", "time": "2020-01-01"},
-    }
-    page.evaluate(
-        "all => Object.entries(all).forEach(([k, v]) => localStorage.setItem(k, "
-        "JSON.stringify(v)))",
-        entries,
-    )
+    old = json.dumps({"verdict": "1", "time": "2020-01-01", "exported": 0})
+    page.evaluate("old => localStorage.setItem('mapie_scce:old:0', old)", old)
     page.reload()
     expect(page.get_by_role("status")).to_have_text("1 of 5 done.")
-    assert set(entries) - set(page.evaluate("Object.keys(localStorage)")) == {
-        "mapie_scce:old:0"
-    }
+    assert page.evaluate("localStorage.getItem('mapie_scce:old:0')") == old

@@ -9,7 +9,7 @@ from sklearn.neighbors import LocalOutlierFactor
 
 import mapie_scce as ms
 
-from ..helpers import approve, estimating, loans, normal
+from ..helpers import approve, estimating, loans, named, normal
 
 CAUTION = "This describes the model, and is not advice."
 X, y = loans(150, seed=1)
@@ -145,7 +145,7 @@ def test_the_export_feeds_the_monitor(visit, clf, tonight):
     verdicts = export(page, index_col="row")
     assert verdicts.index.equals(tonight.queue.to_frame().index)
     monitor = ms.Monitor(clf)
-    monitor.record_outcomes(tonight.decisions, verdicts["verdict"].reindex(X.index))
+    monitor.record_outcomes(named(tonight.decisions), verdicts["verdict"].reindex(X.index))
     assert monitor.history["error"].tolist() == [1 / 3]
 
 

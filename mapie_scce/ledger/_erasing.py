@@ -1,0 +1,134 @@
+"""Erase people from the ledger, with all that could be worked back to them."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Hashable
+from numbers import Integral
+
+import sqlalchemy as sa
+
+from .._table import as_key, filter_categories, from_json, to_json
+from .._utils import Cell
+from ._batches import StoredBatch, id_key
+from ._database import BATCHES, DECISIONS, ENTRIES
+from ._entries import find_rows
+
+ERASED = "forgotten"  # the cause of a forgotten row
+# What the counts need. A confidence, a threshold or a cost would give values away.
+_KEPT = ("prediction", "accepted", "spot_check", "counterfactual_found", "batch")
+
+
+def find_person(
+    connection: sa.Connection, row_id: Hashable, batch: StoredBatch | None
+) -> list[tuple[int, int]]:
+    """Return the batch and the position of each of an ID's rows."""
+    keys = {id_key(row_id)}
+    # A file that is read again can turn 105 into "105", or back.
+    if (text := str(row_id)).isdecimal() and str(int(text)) == text:
+        keys |= {id_key(text), id_key(int(text))}
+    places = [p for found in find_rows(connection, keys, batch).values() for p in found]
+    batches = StoredBatch.where(connection, BATCHES.c.id.in_({p[0] for p in places}))
+    if len(batches) > 1 and any(map(_is_numbered, batches)):
+        raise ValueError(
+            f"The ID {row_id!r} is ambiguous, so nothing was erased: it is in "
+            f"{len(batches)} batches, whose rows may be just numbered from 0. Say which is "
+            "meant, with batch=."
+        )
+    return places
+
+
+def erase(connection: sa.Connection, places: list[tuple[int, int]]) -> None:
+    """Erase these rows. Those that an earlier release has erased lose as much."""
+    values: set[str] = set()
+    for batch_id, position in places:
+        row = DECISIONS.c.batch == batch_id, DECISIONS.c.position == position
+        cells = connection.execute(sa.select(DECISIONS.c.cells).where(*row)).scalar_one()
+        values |= set(map(to_json, from_json(cells)))
+        connection.execute(
+            DECISIONS.update().where(*row).values(row_id=None, cells=None, reason=None)
+        )
+    erased = defaultdict(list)
+    query = sa.select(DECISIONS.c.batch, DECISIONS.c.decision)
+    for batch_id, decision in connection.execute(query.where(DECISIONS.c.row_id.is_(None))):
+        erased[batch_id].append(decision)
+    batches = StoredBatch.where(connection)
+    for batch in batches:
+        if any(_anonymous(batch, line) != line for line in erased[batch.record.id]):
+            _rewrite(batch)
+    _drop_categories(connection, batches, values)
+
+
+def _is_numbered(batch: StoredBatch) -> bool:
+    """Say whether a batch's IDs are only the numbers of its rows."""
+    index = batch.kept_index
+    return all(
+        isinstance(row, Integral) and 0 <= int(row) < len(batch.ids) for row in index
+    )
+
+
+def _anonymous(batch: StoredBatch, decision: str) -> str:
+    """Return a decision with only what the counts need."""
+    cells = zip(batch.layout["decisions"]["names"], from_json(decision), strict=True)
+    return to_json(
+        [
+            ERASED if name == "cause" else cell if name in _KEPT else None
+            for name, cell in cells
+        ]
+    )
+
+
+def _rewrite(batch: StoredBatch) -> None:
+    """Store a batch again with its erased rows last: their neighbours would name them."""
+    connection, batch_id = batch.connection, batch.record.id
+    query = DECISIONS.select().where(DECISIONS.c.batch == batch_id)
+    rows = [
+        row._asdict() for row in connection.execute(query.order_by(DECISIONS.c.position))
+    ]
+    kept = [row for row in rows if row["row_id"] is not None]
+    erased = [
+        row | {"decision": _anonymous(batch, row["decision"])}
+        for row in rows
+        if row["row_id"] is None
+    ]
+    rows = kept + sorted(erased, key=lambda row: row["decision"])
+    moved = {row["position"]: position for position, row in enumerate(rows)}
+    entries = [
+        entry._asdict() | {"position": moved[entry.position]} for entry in batch.entries()
+    ]
+    entries.sort(key=lambda entry: max(entry["position"] - len(kept), -1))
+    for entry in entries:
+        del entry["id"]  # it tells the entry's place in its file
+        entry["note"] = entry["note"] if entry["position"] < len(kept) else None
+    for table in ENTRIES, DECISIONS:
+        connection.execute(table.delete().where(table.c.batch == batch_id))
+    rows = [row | {"position": position} for position, row in enumerate(rows)]
+    connection.execute(DECISIONS.insert(), rows)
+    if entries:
+        connection.execute(ENTRIES.insert(), entries)
+
+
+def _drop_categories(
+    connection: sa.Connection, batches: list[StoredBatch], values: set[str]
+) -> None:
+    """Take erased values out of the dtypes that list them, unless others have them too."""
+    names = {b.record.id: list(map(as_key, b.layout["rows"]["names"])) for b in batches}
+
+    @functools.cache
+    def is_kept(name: Hashable, value: Cell) -> bool:
+        if (text := to_json(value)) not in values:
+            return True
+        # LIKE only narrows the search: it matches parts, and in SQLite any case.
+        query = sa.select(DECISIONS.c.batch, DECISIONS.c.cells)
+        query = query.where(DECISIONS.c.cells.contains(text, autoescape=True))
+        with connection.execute(query, execution_options={"yield_per": 100}) as rows:
+            return any(
+                name in names[batch_id]
+                and to_json(from_json(cells)[names[batch_id].index(name)]) == text
+                for batch_id, cells in rows
+            )
+
+    for batch in batches:
+        rows = filter_categories(batch.layout["rows"], is_kept)
+        if (layout := to_json(batch.layout | {"rows": rows})) != batch.record.layout:
+            update = BATCHES.update().where(BATCHES.c.id == batch.record.id)
+            connection.execute(update.values(layout=layout))

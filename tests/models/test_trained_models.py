@@ -1,0 +1,72 @@
+"""A model's training is never lost in silence."""
+
+import numpy as np
+import pytest
+from catboost import CatBoostClassifier
+from lightgbm import LGBMClassifier
+from sklearn.base import clone
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import cross_validate
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from xgboost import XGBClassifier
+
+import mapie_scce as ms
+
+from ..helpers import normal
+from ..test_common import every_estimator
+
+X = normal(1200, 3)
+y = 1 * (X[:, 0] + normal(1200, 1, seed=1)[:, 0] > 0)
+REMEDIES = r"FrozenEstimator\(model\).*clone\(model\)"
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        make_pipeline(StandardScaler(), LogisticRegression()),
+        LGBMClassifier(n_estimators=5, verbose=-1),
+        XGBClassifier(n_estimators=5),
+        CatBoostClassifier(5, verbose=0, cat_features=[], allow_writing_files=False),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names", "ignore:Ties")
+def test_a_trained_model_is_refused_and_both_remedies_work(model):
+    assert ms.PlugInRule(model).fit(X[600:], y[600:]).estimator_ is not model
+    model.fit(X[:600], y[:600])
+    with pytest.raises(ValueError, match=REMEDIES):
+        ms.PlugInRule(model).fit(X[600:], y[600:])
+    kept = ms.PlugInRule(FrozenEstimator(model)).fit(X[600:], y[600:])
+    assert np.array_equal(kept.predict(X), model.predict(X))
+
+
+def test_every_estimator_refuses_one_and_so_does_its_clone():
+    model = LogisticRegression().fit(X, y)
+    for estimator in [*every_estimator(model), ms.SelectiveRegressor(Ridge().fit(X, y))]:
+        for candidate in estimator, clone(estimator):
+            with pytest.raises(ValueError, match=REMEDIES):
+                candidate.fit(X, y, *[y] * isinstance(candidate, ms.DeferringClassifier))
+    with pytest.raises(ValueError, match=REMEDIES):
+        cross_validate(ms.PlugInRule(model), X, y, error_score="raise")
+    assert ms.PlugInRule(clone(model)).fit(X, y).accept(X).any()
+
+
+def test_a_trained_step_before_a_frozen_one_is_refused_too():
+    frozen = FrozenEstimator(LogisticRegression().fit(X, y))
+    with pytest.raises(ValueError, match=REMEDIES):
+        ms.PlugInRule(make_pipeline(StandardScaler().fit(X), frozen)).fit(X, y)
+
+
+def test_a_model_that_has_seen_the_rows_draws_a_warning():
+    forest = RandomForestClassifier(30, random_state=0).fit(X[:600], y[:600])
+    clf = ms.RiskControlledClassifier(
+        FrozenEstimator(forest), max_error=0.5, confidence=ms.SoftmaxResponse()
+    )
+    with pytest.warns(UserWarning, match="If the model was trained on them"):
+        clf.fit(X[:600], y[:600])
+    clf.fit(X[600:], y[600:])
+    with pytest.warns(UserWarning, match="If the model was trained on them"):
+        clf.calibrate(X[:600], y[:600])
