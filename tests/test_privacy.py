@@ -169,3 +169,19 @@ def test_a_saved_queue_holds_no_pandas_table_and_so_opens_in_any_release(clf, X_
     saved = pickle.dumps(tonight)
     assert b"pandas.core" not in saved
     assert pickle.loads(saved).queue.to_frame().equals(tonight.queue.to_frame())
+
+
+def test_a_change_in_how_the_model_reads_common_words_is_noticed():
+    X, word = people(300)[0], ["refund"]
+    X["note"] += np.where(np.arange(300) % 2, " refund", " thanks")
+
+    def model(X):
+        return X["note"].str.contains(word[0]) ^ (X["age"] > 75)
+
+    clf = pickle.loads(
+        pickle.dumps(rule(model, confidence=ms.TextDistance()).fit(X).with_model(None))
+    )
+    assert secrets_in(clf) == set()
+    clf = clf.with_model(model)
+    word[0] = "thanks"
+    assert clf.check_model() == 1

@@ -4,9 +4,11 @@ from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.utils import check_scalar
 
-from .._utils import check_share, warn
+from .._table import container_of, output_table
+from .._utils import Table, check_share, warn
 from ._assessment import CAPACITY, INVALID, NOVEL, Assessment, Cause
 from ._calibration import Calibration
 from ._ranks import Ranks, members
@@ -21,6 +23,15 @@ class Decided(NamedTuple):
     def take(self, indices: np.ndarray) -> "Decided":
         columns = {name: values[indices] for name, values in self.columns.items()}
         return Decided(columns, self.rows.take(indices))
+
+    def to_table(self, given: Table, index: pd.Index | None = None) -> Table:
+        """Return the table of decisions, in the table type of the `given` rows."""
+        columns, invalid = self.columns, self.rows.is_invalid
+        # A polars column has one type, so "error" would turn numeric labels into text.
+        if container_of(given) == "polars" and invalid.any():
+            predictions = np.where(invalid, np.array(None), columns["prediction"])
+            columns = columns | {"prediction": predictions}
+        return output_table(columns, given, index)
 
     def causes(self) -> list[Cause | None]:
         """Return each row's cause with its words, or None if it gets an answer."""

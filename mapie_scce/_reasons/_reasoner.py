@@ -19,7 +19,6 @@ from .._table import (
     differs,
     indexed_as,
     map_chunks,
-    output_table,
     take_rows,
 )
 from .._utils import ColumnNames, ColumnWords, Label, Table, check_option, overrides
@@ -101,7 +100,7 @@ class Reasoner:
     ) -> Explanations:
         """Explain each row of X. `unusual` has the strangest values of the novel rows."""
         items = self._items(X, decided, index, unusual or {}, n_jobs) if len(index) else []
-        decisions = output_table(decided.columns, given=X, index=index)
+        decisions = decided.to_table(X, index)
         return Explanations(items, decisions, take_rows(X, np.arange(0)))
 
     def _items(

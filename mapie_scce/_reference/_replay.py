@@ -1,6 +1,5 @@
 """A few rows with the model's answers at fit, to tell later if it is the same model."""
 
-import copy
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -69,30 +68,32 @@ class Replay:
     def without_private_values(self, model: Model, *, regresses: bool) -> "Replay":
         """Return rows that can be saved. Text alone is kept, since it is all there is.
 
-        Among other columns, a digest stands in for each identifier or text. The model may
-        read those, so it is asked again.
+        Among other columns, identifiers and texts get stand-ins. The model may read those,
+        so it is asked again.
         """
-        schema = copy.copy(self.schema)
-        is_text_alone = len(schema.text_names) == len(schema.names)
-        for j in range(len(schema.names)) if is_text_alone else ():
-            schema.keep_values(j, self.rows[:, j])
-        schema = schema.as_saved()
-        if is_text_alone:
+        schema = self.schema.for_replay(self.rows)
+        if schema.is_text_alone:
             return replace(self, schema=schema)
+        ask = ask_values if regresses else ask_labels
         try:
-            ask = ask_values if regresses else ask_labels
             answers = ask(model, table_from_codes(schema, self.rows))
         except Exception as error:
             if is_outage(error, model):
                 raise
-            warn(
-                "The model cannot be checked for changes. No value of "
-                f"{schema.private_names} is saved, and it refuses stand-ins for them, with "
-                f"{error!r}. Have it take unknown values there."
-            )
-            return Replay(schema, self.rows[:0], self.answers[:0])
-        is_kept = np.isfinite(answers) if regresses else ~invalid_labels(model, answers)
-        return Replay(schema, self.rows[is_kept], answers[is_kept])
+            reaction = f"raises {error!r}"
+        else:
+            is_kept = np.isfinite(answers) if regresses else ~invalid_labels(model, answers)
+            if len(set(answers[is_kept].tolist())) >= min(
+                len(set(self.answers.tolist())), 2
+            ):
+                return Replay(schema, self.rows[is_kept], answers[is_kept])
+            reaction = f"always replies {answers.tolist()[0]!r}"
+        warn(
+            f"The model cannot be checked for changes. No value of {schema.private_names} "
+            f"is saved, and for stand-ins it {reaction}. Have it take unknown values "
+            "there, and give it what it looks up by them as columns."
+        )
+        return Replay(schema, self.rows[:0], self.answers[:0])
 
     def check(self, model: Model, *, regresses: bool) -> ModelCheck:
         """Ask the model about the rows again, past any cache."""

@@ -7,6 +7,7 @@ from ._containers import (
     as_table,
     column_values,
     columns_of,
+    container_of,
     count_rows,
     index_of,
     indexed_as,

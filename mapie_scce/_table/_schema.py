@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import cached_property
@@ -28,11 +29,13 @@ from ._containers import (
 )
 from ._hashing import digest_value, hash_rows
 from ._respelling import Spellings
-from ._words import is_free_text
+from ._words import WORD, is_free_text
 
 MAX_COLUMNS = 10_000
 _ROWS_FOR_ORDER = 2_000
 _ROWS_FOR_PRIVACY = 8_000  # in a larger table, even a repeated name is an identifier
+
+_LEAST_SHARED = 10  # texts, before a word of theirs may be saved
 
 _protected: ContextVar[Collection[Hashable]] = ContextVar("protected", default=())
 
@@ -157,11 +160,26 @@ class Schema:
             kept = {digest: self.values.get(digest, digest) for digest in digests}
             self.kept_values = {**self.kept_values, **kept}
 
-    def as_saved(self) -> "Schema":
-        """Return a copy that knows only the private values that are saved."""
+    def for_replay(self, codes: np.ndarray) -> "Schema":
+        """Return a copy that decodes these rows as it will after loading.
+
+        Text alone is kept. Any other text gets a stand-in of its common words, and an
+        identifier gets its digest.
+        """
         twin = copy.copy(self)
-        twin.values = dict(self.kept_values)
+        for j in map(self.names.index, self.text_names):
+            present = codes[codes[:, j] >= 0, j].astype(int)
+            texts = {self.levels[j][k]: self.values[self.levels[j][k]] for k in present}
+            if not self.is_text_alone:
+                texts = _stand_ins(texts, [self.values[level] for level in self.levels[j]])
+            twin.kept_values = {**texts, **twin.kept_values}
+        twin.values = dict(twin.kept_values)
         return twin
+
+    @property
+    def is_text_alone(self) -> bool:
+        """Whether the table is a sequence of texts, or has nothing but free text."""
+        return len(self.text_names) == len(self.names)
 
     def as_levels(self, position: int, values: Iterable[Cell]) -> list[Cell]:
         """Return a column's values as `levels` lists them."""
@@ -313,3 +331,13 @@ class Schema:
 
 def _shorten(names: list[Hashable]) -> str:
     return repr(names) if len(names) <= 20 else f"{names[:20]} and {len(names) - 20} more"
+
+
+def _stand_ins(texts: dict[str, Cell], others: list[Cell]) -> dict[str, str]:
+    """Return each text's digest, and in alphabetical order the words that many share."""
+    counts = Counter(word for text in others for word in set(WORD.findall(str(text))))
+    common = {word for word, count in counts.items() if count >= _LEAST_SHARED}
+    return {
+        digest: " ".join([*sorted(common.intersection(WORD.findall(str(text)))), digest])
+        for digest, text in texts.items()
+    }

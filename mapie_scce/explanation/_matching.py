@@ -69,11 +69,11 @@ def match_rows(
 
 
 def find_batches(text: str, names: Collection[str]) -> list[str]:
-    """Return the batches that a name stands for: itself, or what it was retyped from."""
+    """Return the batches that a name stands for: itself, or a date that was rewritten."""
     if text in names:
         return [text]
-    readings = _readings(text)
-    return [name for name in names if readings & _readings(name)]
+    dates = filter(re.compile(r"\d{4}-\d\d-\d\d").match, names)
+    return [name for name in dates if _readings(text) & _readings(name)]
 
 
 def possible_ids(text: str) -> list[str | int]:

@@ -22,7 +22,8 @@ _CREATION_LOCK = 0x5CCE  # any number: PostgreSQL's advisory lock while tables a
 
 _MAX_ID = 2_000  # bytes; PostgreSQL's index takes about 2,700
 _SECRET = re.compile("passw|pwd|secret|token", re.IGNORECASE)  # in a URL's query
-_KEYWORDS = re.compile(r"(^|[\s;])(host|hostaddr|dbname|user|password)\s*=", re.IGNORECASE)
+# How a connection string begins, or a URL whose "//" a Path has collapsed.
+_NO_PATH = re.compile(r"\s*(host|hostaddr|port|dbname|user|password)\s*=|[\w+]{2,}:/")
 
 _tables = sa.MetaData()
 # One row. Each write raises `revision` first, which makes writers take turns.
@@ -204,10 +205,10 @@ def select_in(
 def _read_storage(storage: FilePath | sa.URL) -> sa.URL:
     """Return the URL of a ledger. No error quotes it, since it may hold a password."""
     if not isinstance(storage, sa.URL) and "://" not in str(storage):
-        if _KEYWORDS.search(str(storage)):
+        if _NO_PATH.match(str(storage)) or " password=" in str(storage):
             raise ValueError(
                 "This looks like a connection string, and a ledger takes a path or a URL. "
-                "Write it as postgresql+psycopg://user@host/database."
+                "Write it as text, such as postgresql+psycopg://user@host/database."
             )
         return sa.URL.create("sqlite", database=os.path.abspath(storage))
     url = None

@@ -3,7 +3,6 @@
 import functools
 from collections import defaultdict
 from collections.abc import Hashable
-from numbers import Integral
 
 import sqlalchemy as sa
 
@@ -22,19 +21,21 @@ def find_person(
     connection: sa.Connection, row_id: Hashable, batch: StoredBatch | None
 ) -> list[tuple[int, int]]:
     """Return the batch and the position of each of an ID's rows."""
-    keys = {id_key(row_id)}
+    keys = [id_key(row_id)]
     # A file that is read again can turn 105 into "105", or back.
     if (text := str(row_id)).isdecimal() and str(int(text)) == text:
-        keys |= {id_key(text), id_key(int(text))}
-    places = [p for found in find_rows(connection, keys, batch).values() for p in found]
-    batches = StoredBatch.where(connection, BATCHES.c.id.in_({p[0] for p in places}))
+        keys += [id_key(text), id_key(int(text))]
+    found = find_rows(connection, keys, batch)
+    # One row in each batch, and by the ID as it was given if that is there.
+    places = dict(place for key in reversed(keys) for place in found.get(key, ()))
+    batches = StoredBatch.where(connection, BATCHES.c.id.in_(places))
     if len(batches) > 1 and any(map(_is_numbered, batches)):
         raise ValueError(
             f"The ID {row_id!r} is ambiguous, so nothing was erased: it is in "
             f"{len(batches)} batches, whose rows may be just numbered from 0. Say which is "
             "meant, with batch=."
         )
-    return places
+    return list(places.items())
 
 
 def erase(connection: sa.Connection, places: list[tuple[int, int]]) -> None:
@@ -59,11 +60,11 @@ def erase(connection: sa.Connection, places: list[tuple[int, int]]) -> None:
 
 
 def _is_numbered(batch: StoredBatch) -> bool:
-    """Say whether a batch's IDs are only the numbers of its rows."""
+    """Say whether a batch's IDs look like row numbers, of which some may be left out."""
     index = batch.kept_index
-    return all(
-        isinstance(row, Integral) and 0 <= int(row) < len(batch.ids) for row in index
-    )
+    if index.dtype.kind not in "iu":
+        return False
+    return bool((index.min() if index.name is None else index.max()) < len(batch.ids))
 
 
 def _anonymous(batch: StoredBatch, decision: str) -> str:

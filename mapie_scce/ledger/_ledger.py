@@ -254,6 +254,8 @@ class Ledger:
         people: list[Any] = list(ids) if pd.api.types.is_list_like(ids) else [ids]
         with self._database.writing() as (connection, _):
             scope = None if batch is None else batch_named(connection, batch)
+            if isinstance(ids, tuple) and find_person(connection, ids, scope):
+                people = [ids]  # one ID of a MultiIndex
             found = {row: find_person(connection, row, scope) for row in people}
             erase(connection, sorted({place for row in people for place in found[row]}))
             connection.commit()

@@ -104,7 +104,9 @@ class Decisions:
     def labels(self) -> np.ndarray:
         predictions = self.columns["prediction"]
         labels = self._positions(predictions)
-        predictions = predictions[self.columns["cause"] != INVALID.name]
+        predictions = predictions[
+            ~pd.Series(self.columns["cause"]).isin([INVALID.name, ERASED])
+        ]
         is_text = isinstance(self.classes[0], str)
         if len(predictions) and not any_of_type(predictions, text=is_text):
             raise ValueError(

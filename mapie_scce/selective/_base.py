@@ -35,7 +35,6 @@ from .._table import (
     as_table,
     count_rows,
     index_of,
-    output_table,
     profile_of,
     protecting,
     take_rows,
@@ -319,7 +318,7 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
             names. A confidence may add columns of its own.
         """
         calibration, X = self._calibrated, self._read(X, empty_allowed=True)
-        return output_table(decide_rows(calibration, self._assess(X)).columns, given=X)
+        return decide_rows(calibration, self._assess(X)).to_table(X)
 
     def triage(
         self,
@@ -376,7 +375,7 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
             take_rows(X, queued), decided.take(queued), index_of(X)[queued], request
         )
         origin = Origin(calibration.digest, self.classes_.tolist())
-        return Triage(output_table(decided.columns, given=X), signed(queue, origin))
+        return Triage(decided.to_table(X), signed(queue, origin))
 
     def explain(
         self,

@@ -34,7 +34,6 @@ from .._table import (
     conform,
     count_rows,
     index_of,
-    output_table,
     refuse_sparse,
     sample_rows,
     take_rows,
@@ -230,7 +229,7 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
     def decide(self, X: Table) -> Table:
         """Return `prediction`, `accepted`, `confidence`, `threshold` and `p_value`."""
         X = self._read(X, empty_allowed=True)
-        return output_table(self._decide(X).columns, given=X)
+        return self._decide(X).to_table(X)
 
     def explain(
         self,

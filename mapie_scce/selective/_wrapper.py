@@ -15,8 +15,8 @@ from ._assessor import Assessor
 from ._fitting import allow_nan, clone_sharing_models
 
 _NO_ROWS = (
-    "This object holds no rows for that: it is from an early release, or its model refused "
-    "stand-ins for identifiers. Fit it again."
+    "This object holds no rows for that. Fit it again: it is from an early release, or "
+    "else fit warned that its model takes no stand-ins for identifiers."
 )
 
 Wrapper = TypeVar("Wrapper", bound="ModelWrapper")

@@ -8,6 +8,7 @@ import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -39,6 +40,7 @@ def test_a_password_is_in_no_error_and_names_no_file(storage, tmp_path, monkeypa
         storage.replace("@", f":p@{PASSWORD}@"),
         storage.replace("@", f":{PASSWORD}"),
         f"host=127.0.0.1 dbname=lending password={PASSWORD}",
+        Path(storage.replace("@", f":{PASSWORD}@")),
     ]:
         with pytest.raises(ValueError, match=r"URL|cannot be opened") as caught:
             ms.Ledger(bad)

@@ -190,3 +190,21 @@ def test_a_row_that_the_first_release_erased_loses_its_scores_too(tmp_path):
     table = pickle.loads(pickle.dumps(ledger)).to_frame()
     assert np.flatnonzero(table["expected_cost"].isna()).tolist() == [39]
     assert table["disputed"].iloc[39]
+
+
+def test_numbers_of_rows_that_were_filtered_need_their_batch_too(tmp_path):
+    ledger = ms.Ledger(tmp_path / "a.db")
+    for name in "ab":
+        record(ledger, numbers([0, 2, 7, 8, 20]), name)
+    with pytest.raises(ValueError, match="ambiguous"):
+        ledger.forget([7])
+
+
+@pytest.mark.parametrize(
+    ("ids", "given"),
+    [([105, "105", "x", "y"], [105]), ([(1, "a"), (1, "b"), (2, "a"), (2, "b")], (1, "a"))],
+)
+def test_exactly_the_one_named_is_erased(tmp_path, ids, given):
+    ledger = record(ms.Ledger(tmp_path / "a.db"), numbers(pd.Index(ids)))
+    ledger.forget(given)
+    assert ledger.training_data()[0].index.tolist() == ids[1:]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from sklearn.linear_model import Ridge
 
@@ -115,6 +116,7 @@ def test_in_an_outage_the_queue_overflows_and_nothing_stays_cached(classes, tmp_
     assert spy.n_rows == 200  # nothing is searched for a row that has no label
     ledger = ms.Ledger(tmp_path / "ledger.db")
     ledger.record(X_new, tonight)
+    ledger.forget([0])
     assert "review_rate" in [alarm.kind for alarm in ms.Monitor(clf).sync(ledger).alarms]
     spy.function = working
     assert clf.triage(X_new, capacity=20).decisions["accepted"].sum() == 180
@@ -154,3 +156,13 @@ def test_a_row_without_a_label_is_deferred_whatever_the_cost():
     assert np.array_equal(
         team.fit(X[:200], y[:200], expert=y[:200]).defer(X_new), NO_INCOME
     )
+
+
+def test_in_polars_a_reply_that_is_text_leaves_the_numeric_labels_numeric():
+    model = ms.BlackBox(
+        lambda X: failing_without_income("error", [0, 1])(X.to_pandas()), classes=[0, 1]
+    )
+    clf, rows = rule(model).fit(pl.from_pandas(X)), pl.from_pandas(X_new)
+    decisions = clf.triage(rows).decisions
+    assert set(decisions["prediction"]) == {0, 1, None}
+    assert ms.Monitor(clf).update(rows, decisions).ok
