@@ -1,43 +1,39 @@
 """Let any classifier say "I don't know, and here is why"."""
 
 from . import nn as nn
-from ._saving import publish, restore_old_paths
-from .confidence import (
-    BaseConfidence,
-    CounterfactualDistance,
-    EnsembleAgreement,
-    EstimatedDistance,
-    OutcomeConfidence,
-    ScoreMargin,
-    SoftmaxResponse,
-    TextDistance,
-)
-from .conformal import CounterfactualConformityScore, CounterfactualMarginScore
-from .deferral import (
-    CascadeClassifier,
-    CounterfactualMarginClassifier,
-    DeferringClassifier,
-    DynamicSelectionClassifier,
-)
-from .explanation import Explanation, Explanations, Triage
-from .ledger import Ledger
-from .models import BlackBox, QueryBudgetExceeded, RemoteModel, ScoreModel
-from .monitoring import Monitor
-from .selective import (
-    ConformalSelectiveClassifier,
-    CostSelectiveClassifier,
-    Decider,
-    GammaSelectiveClassifier,
-    PercentileSelectiveClassifier,
-    PlugInRule,
-    PlugInRuleAUC,
-    RiskControlledClassifier,
-    SelectiveRegressor,
-    SetSizeClassifier,
-    decide,
-    explain,
-    triage,
-)
+from ._saving._format_1 import restore_old_paths
+from ._saving._saved import publish
+from .confidence._base import BaseConfidence
+from .confidence._counterfactual import CounterfactualDistance
+from .confidence._estimated import EstimatedDistance, ScoreMargin
+from .confidence._outcome import OutcomeConfidence
+from .confidence._probabilities import EnsembleAgreement, SoftmaxResponse
+from .confidence._text import TextDistance
+from .conformal._conformity import CounterfactualConformityScore
+from .conformal._margin import CounterfactualMarginScore
+from .deferral._cascade import CascadeClassifier
+from .deferral._deferring import DeferringClassifier
+from .deferral._dynamic import DynamicSelectionClassifier
+from .deferral._margin import CounterfactualMarginClassifier
+from .explanation._explanation import Explanation
+from .explanation._explanations import Explanations, Triage
+from .ledger._ledger import Ledger
+from .models._black_box import BlackBox
+from .models._meter import QueryBudgetExceeded
+from .models._remote import RemoteModel
+from .models._score import ScoreModel
+from .monitoring._monitor import Monitor
+from .selective._auc import PlugInRuleAUC
+from .selective._conformal import ConformalSelectiveClassifier
+from .selective._cost import CostSelectiveClassifier
+from .selective._decider import Decider
+from .selective._gamma import GammaSelectiveClassifier
+from .selective._nested import decide, explain, triage
+from .selective._percentile import PercentileSelectiveClassifier
+from .selective._plug_in import PlugInRule
+from .selective._regressor import SelectiveRegressor
+from .selective._risk import RiskControlledClassifier
+from .selective._set_size import SetSizeClassifier
 
 __version__ = "0.1.0"
 

@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._calibration import Ranks, conformal_cutoff, exact, gamma_cutoff, percentile_cutoff
-from ._utils import check_scores
+from ._calibration._cutoffs import conformal_cutoff, exact, gamma_cutoff, percentile_cutoff
+from ._calibration._ranks import Ranks
+from ._utils._checks import check_scores
 
 __all__ = [
     "conformal_p_values",

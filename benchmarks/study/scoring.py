@@ -8,11 +8,11 @@ from sklearn.base import clone
 from sklearn.model_selection import train_test_split
 
 import mapie_scce as ms
-from mapie_scce._reference import Batch
-from mapie_scce._student import Student
+from mapie_scce._reference._batch import Batch
+from mapie_scce._student._student import Student
 from mapie_scce.confidence._aggregation import AGGREGATIONS, aggregate
-from mapie_scce.distances import LatentDistance, fit_distance
-from mapie_scce.distances._choose import METRICS
+from mapie_scce.distances._choose import METRICS, fit_distance
+from mapie_scce.distances._latent import LatentDistance
 from mapie_scce.explainers import (
     ILS,
     LORE,
@@ -84,7 +84,7 @@ def search(generator: str, table: str, model, X_train, X, seed: int) -> pd.DataF
         X_train = X_train[:ILS_ROWS]
     explainer.fit(model, X_train)
     batch = Batch(explainer.reference_, X)
-    points, source, *_ = explainer._find(batch)  # noqa: SLF001
+    points, source, *_ = explainer._find(batch)
     student = student_of(explainer) or Student(batch)
     distances = {}
     for metric in METRICS:

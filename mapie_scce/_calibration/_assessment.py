@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._saving import saved_as
-from .._utils import fill_gaps, find_errors, join_labels
+from .._saving._parts import saved_as
+from .._utils._labels import fill_gaps, find_errors, join_labels
 from ._ranks import Ranks
 
 

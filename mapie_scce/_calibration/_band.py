@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from .._saving import saved_as
+from .._saving._parts import saved_as
 from ._assessment import Assessment
 from ._calibration import Calibration
 from ._cutoffs import exact

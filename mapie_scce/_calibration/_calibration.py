@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._saving import saved_as
-from .._table import Profile
-from .._utils import warn
+from .._saving._parts import saved_as
+from .._table._profile import Profile
+from .._utils._checks import warn
 from ._assessment import Assessment
 from ._bounds import bound_with_ties
 from ._cutoffs import conformal_cutoff, rows_needed

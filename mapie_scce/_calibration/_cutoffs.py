@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from .._utils import check_share, warn
+from .._utils._checks import check_share, warn
 from ._assessment import Assessment
 from ._bounds import upper_bound
 from ._ranks import ACCEPT_ALL, REJECT_ALL, Cutoff, Ranks

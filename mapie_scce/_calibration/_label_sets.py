@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from .._saving import saved_as
+from .._saving._parts import saved_as
 from ._assessment import Assessment
 from ._calibration import Calibration
 

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_scalar
 
-from .._table import container_of, output_table
-from .._utils import Table, check_share, warn
+from .._table._containers import container_of, output_table
+from .._utils._checks import check_share, warn
+from .._utils._types import Table
 from ._assessment import CAPACITY, INVALID, NOVEL, Assessment, Cause
 from ._calibration import Calibration
 from ._ranks import Ranks, members

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._saving import saved_as
+from .._saving._parts import saved_as
 
 
 @saved_as("cutoff")

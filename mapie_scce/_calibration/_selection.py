@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from .._utils import warn
+from .._utils._checks import warn
 from ._assessment import Assessment
 from ._calibration import Calibration
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import rel_entr
 
-from .._table import Profile
+from .._table._profile import Profile
 from ._bounds import chance_of_change
 
 _EVIDENT = 3.0  # a smaller log-likelihood ratio is never significant

@@ -10,7 +10,8 @@ from collections.abc import Mapping
 from importlib import resources
 from typing import Any
 
-from .._utils import FilePath, PageDetails, write_whole
+from .._utils._files import write_whole
+from .._utils._types import FilePath, PageDetails
 
 
 def render(

@@ -6,11 +6,11 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from .._reference import Batch
-from .._student import Student
-from .._table import differs
-from .._utils import least_per_group, positions_within_groups
-from ..explainers import Search
+from .._reference._batch import Batch
+from .._student._student import Student
+from .._table._encoded import differs
+from .._utils._arrays import least_per_group, positions_within_groups
+from ..explainers._search import Search
 from ._moves import Menu, Moves
 
 # Says which variants of which rows have the property that a reason must keep.

@@ -5,11 +5,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._reference import OneClassError
-from .._table import Schema, table_from_codes
-from .._utils import Table
-from ..distances import fit_distance
-from ..explainers import BoundarySearch, Search, constraints_of, student_of
+from .._reference._rows import OneClassError
+from .._table._encoded import table_from_codes
+from .._table._schema import Schema
+from .._utils._types import Table
+from ..distances._choose import fit_distance
+from ..explainers._base import constraints_of
+from ..explainers._boundary import BoundarySearch
+from ..explainers._search import Search, student_of
 
 SAMPLE_SIZE = 1_000  # rows of fit that an estimator keeps for this
 DECISION_KINDS = ("counterfactual", "acceptance")  # here these are the same

@@ -7,10 +7,12 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from .._reference import Domain, Link
-from .._table import Encoded, differs
-from .._utils import common_start
-from ..explanation import Change, Factor, show_value, with_commas
+from .._reference._domain import Domain
+from .._reference._links import Link
+from .._table._encoded import Encoded, differs
+from .._utils._labels import common_start
+from ..explanation._facts import Change, Factor
+from ..explanation._wording import show_value, with_commas
 
 _FACTORS_PER_SIDE = 3
 _LEAST_SHARE = 0.1  # of the strongest factor, for another to be worth telling

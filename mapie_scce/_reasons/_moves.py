@@ -5,9 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import gen_batches
 
-from .._reference import ANY_OTHER, Batch, Reference
-from .._student import Student, StudentView, leads_of
-from .._table import differs
+from .._reference._batch import ANY_OTHER, Batch
+from .._reference._rows import Reference
+from .._student._estimate import leads_of
+from .._student._student import Student
+from .._student._view import StudentView
+from .._table._encoded import differs
 
 _QUANTILES = 40  # few, so that a small shift owes little to the sample
 _MAX_OFFERS = 24  # values of a category or a link

@@ -9,23 +9,24 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import gen_batches
 
-from .._calibration import INVALID, Cause, Decided
-from .._reference import Batch, positions_of
-from .._student import Student, find_factors
-from .._table import (
-    Chunking,
-    Encoded,
-    Schema,
-    differs,
-    indexed_as,
-    map_chunks,
-    take_rows,
-)
-from .._utils import ColumnNames, ColumnWords, Label, Table, check_option, overrides
-from ..confidence import BoundConfidence
-from ..explainers import Search
-from ..explanation import Change, Details, Explanation, Explanations, Factor, Facts
-from ..models import is_metered
+from .._calibration._assessment import INVALID, Cause
+from .._calibration._queue import Decided
+from .._reference._batch import Batch
+from .._reference._constraints import positions_of
+from .._student._student import Student, find_factors
+from .._table._chunks import Chunking, map_chunks
+from .._table._containers import indexed_as, take_rows
+from .._table._encoded import Encoded, differs
+from .._table._schema import Schema
+from .._utils._checks import check_option
+from .._utils._estimator import overrides
+from .._utils._types import ColumnNames, ColumnWords, Label, Table
+from ..confidence._using import BoundConfidence
+from ..explainers._search import Search
+from ..explanation._explanation import Explanation
+from ..explanation._explanations import Explanations
+from ..explanation._facts import Change, Details, Factor, Facts
+from ..models._door import is_metered
 from ._changes import (
     changed_units,
     choose_changes,

@@ -2,10 +2,13 @@
 
 import numpy as np
 
-from .._reference import Batch
-from .._student import Student, StudentView
-from .._utils import least_per_group
-from ..explainers import Bisection, Search, plan_paths
+from .._reference._batch import Batch
+from .._student._student import Student
+from .._student._view import StudentView
+from .._utils._arrays import least_per_group
+from ..explainers._bisection import Bisection
+from ..explainers._paths import plan_paths
+from ..explainers._search import Search
 from ._changes import Test, drop_needless
 
 _PATHS_PER_CLASS = 3

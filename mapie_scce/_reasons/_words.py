@@ -4,10 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._table import WORD, indexed_as
-from .._text import Deletion, TextReader, find_deletions, with_texts
-from .._utils import ColumnNames, Label, Table
-from ..explanation import Change, Factor, Word, listed, show_value
+from .._table._containers import indexed_as
+from .._table._words import WORD
+from .._text._deletions import Deletion, find_deletions, with_texts
+from .._text._student import TextReader
+from .._utils._types import ColumnNames, Label, Table
+from ..explanation._facts import Change, Factor, Word
+from ..explanation._wording import listed, show_value
 from ._describing import strongest
 
 

@@ -8,24 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._table import (
-    Encoded,
-    differs,
-    hash_rows,
-    mix,
-    quick_hash,
-    table_from_codes,
-    take_rows,
-)
-from .._utils import Array, Table, join_labels, match_device, to_numpy
-from ..models import (
+from .._table._containers import take_rows
+from .._table._encoded import Encoded, differs, table_from_codes
+from .._table._hashing import hash_rows, mix, quick_hash
+from .._utils._arrays import match_device, to_numpy
+from .._utils._labels import join_labels
+from .._utils._types import Array, Table
+from ..models._door import (
     ask_labels,
     ask_on_device,
     ask_probabilities,
-    invalid_labels,
     is_outage,
     takes_tensors,
 )
+from ..models._labels import invalid_labels
 from ._constraints import ask_valid, derive
 from ._domain import snap
 from ._rows import Reference

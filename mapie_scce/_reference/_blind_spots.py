@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._utils import warn
+from .._utils._checks import warn
 from ._batch import Batch
 
 _ROWS_PER_COLUMN, _MAX_ROWS = 200, 2_000

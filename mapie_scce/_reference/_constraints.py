@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._table import Encoded, Schema, count_rows, spread, take_rows
-from .._utils import Linked, Table
+from .._table._containers import count_rows, take_rows
+from .._table._encoded import Encoded
+from .._table._features import spread
+from .._table._schema import Schema
+from .._utils._types import Linked, Table
 
 _CHECKED_ROWS = 200
 

@@ -8,8 +8,10 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from .._table import Schema, has_many_values, quick_hash
-from .._utils import common_start
+from .._table._columns import has_many_values
+from .._table._hashing import quick_hash
+from .._table._schema import Schema
+from .._utils._labels import common_start
 
 _MAX_COLUMNS = 1_000  # the work grows with their square
 _LEAST_EVIDENCE = 30  # the contradictions that unrelated columns would show

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace
 
-from .._saving import saved_as
-from .._table import Schema, differs
-from .._utils import Array, Linked, Table, check_option, warn
+from .._saving._parts import saved_as
+from .._table._encoded import differs
+from .._table._schema import Schema
+from .._utils._checks import check_option, warn
+from .._utils._types import Array, Linked, Table
 from ._constraints import Constraints, by_column, positions_of, read_linked, try_functions
 from ._discovery import find_groups, find_identifiers, merge
 from ._links import Link

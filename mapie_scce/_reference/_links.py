@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import gen_batches
 
-from .._saving import saved_as
-from .._table import differs, hash_rows
+from .._saving._parts import saved_as
+from .._table._encoded import differs
+from .._table._hashing import hash_rows
 
 _MAX_PAIRS = 2**22
 

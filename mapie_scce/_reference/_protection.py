@@ -11,19 +11,14 @@ from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import KFold, cross_val_predict
 
-from .._saving import saved_as
-from .._table import (
-    WORD,
-    Encoded,
-    Schema,
-    columns_of,
-    differs,
-    refuse_sparse,
-    sample_rows,
-    take_rows,
-    texts_of,
-)
-from .._utils import ColumnNames, Table, warn
+from .._saving._parts import saved_as
+from .._table._containers import columns_of, refuse_sparse, take_rows
+from .._table._encoded import Encoded, differs
+from .._table._profile import sample_rows
+from .._table._schema import Schema
+from .._table._words import WORD, texts_of
+from .._utils._checks import warn
+from .._utils._types import ColumnNames, Table
 from ._constraints import Constraints, by_column, derive, positions_of, read_linked
 from ._discovery import find_groups, find_identifiers, merge
 

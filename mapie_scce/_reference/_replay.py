@@ -7,19 +7,17 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import Ridge
 
-from .._saving import saved_as
-from .._table import (
-    Encoded,
-    Features,
-    Schema,
-    count_rows,
-    is_sparse,
-    table_from_codes,
-    take_rows,
-    with_shifted_codes,
-)
-from .._utils import Model, Table, warn
-from ..models import ask_labels, ask_values, invalid_labels, is_outage, without_caches
+from .._saving._parts import saved_as
+from .._table._containers import count_rows, is_sparse, take_rows
+from .._table._encoded import Encoded, table_from_codes
+from .._table._features import Features
+from .._table._reading import with_shifted_codes
+from .._table._schema import Schema
+from .._utils._checks import warn
+from .._utils._types import Model, Table
+from ..models._cache import without_caches
+from ..models._door import ask_labels, ask_values, is_outage
+from ..models._labels import invalid_labels
 
 _MAX_ROWS = 200
 _MAX_CANDIDATES = 1_000

@@ -5,10 +5,17 @@ import copy
 import numpy as np
 import pandas as pd
 
-from .._saving import saved_as
-from .._table import Encoded, Schema, as_table, count_rows, refuse_sparse, spread, take_rows
-from .._utils import Label, Model, Table, join_labels, warn
-from ..models import as_array, as_classifier, ask_labels, invalid_labels
+from .._saving._parts import saved_as
+from .._table._containers import as_table, count_rows, refuse_sparse, take_rows
+from .._table._encoded import Encoded
+from .._table._features import spread
+from .._table._schema import Schema
+from .._utils._checks import warn
+from .._utils._labels import join_labels
+from .._utils._types import Label, Model, Table
+from ..models._door import as_classifier, ask_labels
+from ..models._labels import invalid_labels
+from ..models._outputs import as_array
 from ._constraints import Constraints
 from ._domain import Domain
 

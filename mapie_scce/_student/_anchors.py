@@ -3,7 +3,7 @@
 import numpy as np
 from array_api_compat import array_namespace
 
-from .._utils import Array
+from .._utils._types import Array
 from ._probing import Probes
 from ._slots import Cells, Slots
 from ._smooth import SmoothStudent

@@ -7,10 +7,11 @@ import pandas as pd
 from scipy import optimize, special
 from threadpoolctl import threadpool_limits
 
-from .._reference import find_identifiers
-from .._saving import saved_as
-from .._table import Schema, hash_rows
-from .._utils import on_grid
+from .._reference._discovery import find_identifiers
+from .._saving._parts import saved_as
+from .._table._hashing import hash_rows
+from .._table._schema import Schema
+from .._utils._arrays import on_grid
 from ._estimate import leads_of
 from ._slots import Cells, Slots, one_input_per_column
 from ._training import Penalty, Trainer, additive_scores

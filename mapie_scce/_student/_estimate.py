@@ -7,8 +7,8 @@ import numpy as np
 from scipy import special
 from sklearn.metrics import roc_auc_score
 
-from .._reference import ANY_OTHER
-from .._saving import saved_as
+from .._reference._batch import ANY_OTHER
+from .._saving._parts import saved_as
 
 _SHARPNESS = 2.0
 _HELD_OUT_SHARE, _MAX_HELD_OUT = 0.1, 500

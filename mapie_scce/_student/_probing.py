@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._reference import Batch, Domain
+from .._reference._batch import Batch
+from .._reference._domain import Domain
 
 _MAX_PROBES, _LEAST_PROBES = 21_600, 3_000
 _PROBES_PER_ROW, _MAX_PROBES_PER_ROW = 16, 72

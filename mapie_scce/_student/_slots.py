@@ -6,9 +6,11 @@ import numpy as np
 from array_api_compat import array_namespace
 from scipy.special import ndtri
 
-from .._saving import saved_as
-from .._table import Schema, spread
-from .._utils import Array, match_device
+from .._saving._parts import saved_as
+from .._table._features import spread
+from .._table._schema import Schema
+from .._utils._arrays import match_device
+from .._utils._types import Array
 
 _BLOCK_CELLS = 2**16
 _PIECES = 12

@@ -3,7 +3,8 @@
 import numpy as np
 from array_api_compat import array_namespace, device
 
-from .._utils import Array, match_device, on_grid
+from .._utils._arrays import match_device, on_grid
+from .._utils._types import Array
 from ._probing import Probes
 from ._slots import Cells, Slots, one_input_per_column
 from ._training import Penalty, Trainer, additive_scores

@@ -9,8 +9,8 @@ from scipy import special
 from sklearn.utils import gen_batches
 from threadpoolctl import threadpool_limits
 
-from .._reference import Batch
-from .._saving import saved_as
+from .._reference._batch import Batch
+from .._saving._parts import saved_as
 from ._anchors import AnchoredStudent
 from ._estimate import hold_out, measure_fidelity
 from ._probing import Probes, probe

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, sparse, special
 
-from .._utils import on_grid
+from .._utils._arrays import on_grid
 from ._slots import Cells, Slots
 
 _BITS = 12

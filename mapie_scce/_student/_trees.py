@@ -12,8 +12,8 @@ import numpy as np
 from scipy import special
 from sklearn.utils import gen_batches
 
-from .._saving import saved_as
-from .._utils import on_grid
+from .._saving._parts import saved_as
+from .._utils._arrays import on_grid
 
 _BINS = 64
 _MAX_STEP = 2.0

@@ -3,9 +3,10 @@
 import numpy as np
 from array_api_compat import array_namespace
 
-from .._reference import ANY_OTHER, Batch
-from .._table import differs
-from .._utils import Array, Device, copy_to_device, match_device, on_device, on_grid
+from .._reference._batch import ANY_OTHER, Batch
+from .._table._encoded import differs
+from .._utils._arrays import copy_to_device, match_device, on_device, on_grid
+from .._utils._types import Array, Device
 from ._estimate import estimate_distances
 from ._slots import Cells
 from ._student import Student

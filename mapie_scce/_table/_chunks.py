@@ -9,7 +9,7 @@ from joblib import effective_n_jobs
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
 
-from .._utils import Table
+from .._utils._types import Table
 from ._containers import count_rows, take_rows
 
 # A task carries the fitted object to a worker, so it should hold many chunks.

@@ -7,7 +7,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 
-from .._utils import Cell
+from .._utils._types import Cell
 from ._dtypes import storage
 
 _KIND_OF_INFERRED = {

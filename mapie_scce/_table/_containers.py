@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
-from .._utils import Table
+from .._utils._types import Table
 from . import _dtypes, _polars
 
 # In the `attrs` of a table made of a sequence of texts: the type, name and dtype of that.

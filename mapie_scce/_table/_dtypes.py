@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._utils import DType
+from .._utils._types import DType
 
 
 def describe(dtype: DType) -> tuple[Any, ...]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._utils import Table
+from .._utils._types import Table
 from . import _dtypes, _polars
 from ._containers import (
     columns_of,

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from .._saving import saved_as
+from .._saving._parts import saved_as
 
 _MAX_LEVELS = 32
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import gen_batches
 
-from .._utils import Cell, Table
+from .._utils._types import Cell, Table
 from ._containers import columns_of, count_rows, names_of, refuse_sparse, take_rows
 
 _SIZE = 16  # bytes

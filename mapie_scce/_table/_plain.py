@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._utils import Cell, Table
+from .._utils._types import Cell, Table
 from . import _dtypes, _polars
 from ._columns import has_many_values
 from ._containers import (

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._utils import Table
+from .._utils._types import Table
 
 
 def to_pandas(column: Any) -> pd.Series:

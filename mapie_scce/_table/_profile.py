@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._saving import saved_as
-from .._utils import Table
+from .._saving._parts import saved_as
+from .._utils._types import Table
 from ._containers import columns_of, count_rows, is_sparse, take_rows
 from ._encoded import Encoded
 from ._schema import Schema

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from .._utils import Cell, Table, warn
+from .._utils._checks import warn
+from .._utils._types import Cell, Table
 from ._columns import check_zone, distinct_values
 from ._containers import (
     as_table,

@@ -6,7 +6,8 @@ from decimal import Decimal
 
 import numpy as np
 
-from .._utils import Cell, fold_text
+from .._utils._labels import fold_text
+from .._utils._types import Cell
 
 # The quotes and dashes of a word processor.
 _AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")

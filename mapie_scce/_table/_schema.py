@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._saving import saved_as
-from .._utils import Cell, ColumnWords, Table
+from .._saving._parts import saved_as
+from .._utils._types import Cell, ColumnWords, Table
 from . import _columns, _dtypes, _polars
 from ._columns import has_many_values
 from ._containers import (

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from sklearn.cluster import KMeans
 
-from .._saving import saved_as
-from .._utils import Cell
+from .._saving._parts import saved_as
+from .._utils._types import Cell
 from ._columns import has_many_values
 
 # In a script without spaces each character counts as a word, and so does an emoji.

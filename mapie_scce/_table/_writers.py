@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._utils import Cell, DType
+from .._utils._types import Cell, DType
 from . import _dtypes
 from ._columns import TIME_KINDS, distinct_values
 from ._schema import Schema

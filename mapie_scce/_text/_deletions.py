@@ -7,10 +7,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from .._student import favoured
-from .._table import WORD, column_values, conform, replace_column, take_rows
-from .._utils import Label, Table, class_positions
-from ..models import ask_labels, invalid_labels
+from .._student._student import favoured
+from .._table._containers import column_values, replace_column, take_rows
+from .._table._encoded import conform
+from .._table._words import WORD
+from .._utils._labels import class_positions
+from .._utils._types import Label, Table
+from ..models._door import ask_labels
+from ..models._labels import invalid_labels
 from ._features import TextFeatures
 from ._student import TextReader
 

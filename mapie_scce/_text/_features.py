@@ -9,11 +9,16 @@ from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.preprocessing import normalize
 
-from .._reference import find_identifiers
-from .._saving import saved_as
-from .._table import WORD, Encoded, Features, Schema, columns_of, count_rows, texts_of
-from .._utils import Table, on_grid
-from ..models import is_detached
+from .._reference._discovery import find_identifiers
+from .._saving._parts import saved_as
+from .._table._containers import columns_of, count_rows
+from .._table._encoded import Encoded
+from .._table._features import Features
+from .._table._schema import Schema
+from .._table._words import WORD, texts_of
+from .._utils._arrays import on_grid
+from .._utils._types import Table
+from ..models._door import is_detached
 
 # A function from a list of strings to vectors, or an object with `encode` or `transform`.
 Encoder: TypeAlias = Any

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import optimize, sparse, special
 from sklearn.svm import LinearSVC
 
-from .._saving import saved_as
-from .._utils import on_grid
+from .._saving._parts import saved_as
+from .._utils._arrays import on_grid
 
 _FOLDS = 5
 _COST_OF_WORDS = 0.5  # the machine's C, for a sparse view

@@ -6,12 +6,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._reference import ANY_OTHER, Replay, label_positions
-from .._saving import saved_as
-from .._student import ErrorModel, leads_of, measure_fidelity
-from .._table import Encoded, Schema, count_rows, hash_rows, take_rows
-from .._utils import Model, Table, class_positions
-from ..models import as_array, ask_labels, invalid_labels
+from .._reference._batch import ANY_OTHER
+from .._reference._replay import Replay
+from .._reference._rows import label_positions
+from .._saving._parts import saved_as
+from .._student._error_model import ErrorModel
+from .._student._estimate import leads_of, measure_fidelity
+from .._table._containers import count_rows, take_rows
+from .._table._encoded import Encoded
+from .._table._hashing import hash_rows
+from .._table._schema import Schema
+from .._utils._labels import class_positions
+from .._utils._types import Model, Table
+from ..models._door import ask_labels
+from ..models._labels import invalid_labels
+from ..models._outputs import as_array
 from ._features import Encoder, TextFeatures, Views
 from ._linear import Linear, fit_linear
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._utils import least_per_group
-from ..explainers import Bisection
+from .._utils._arrays import least_per_group
+from ..explainers._bisection import Bisection
 
 AGGREGATIONS = {"min": np.minimum, "mean": np.add, "max": np.maximum}
 # Rounding can make a distance dip by an ulp along a path. Stay well clear of that.

@@ -13,11 +13,12 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
-from .._calibration import Assessment, Cause
-from .._saving import Saved
-from .._text import TextReader
-from .._utils import Model, Table
-from ..explainers import BoundarySearch, Search
+from .._calibration._assessment import Assessment, Cause
+from .._saving._saved import Saved
+from .._text._student import TextReader
+from .._utils._types import Model, Table
+from ..explainers._boundary import BoundarySearch
+from ..explainers._search import Search
 
 # From the rows' predictions to the thresholds that their confidences must reach.
 Thresholds: TypeAlias = Callable[[np.ndarray], np.ndarray]

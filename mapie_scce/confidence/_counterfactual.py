@@ -8,22 +8,24 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from .._calibration import Assessment, Cause
-from .._reference import Batch, report_unstable
-from .._student import Student
-from .._utils import Model, Table, atomic, check_option, warn
-from ..distances import LatentDistance, check_metric, fit_distance
-from ..explainers import (
-    ILS,
+from .._calibration._assessment import Assessment, Cause
+from .._reference._batch import Batch
+from .._reference._rows import report_unstable
+from .._student._student import Student
+from .._utils._checks import check_option, warn
+from .._utils._estimator import atomic
+from .._utils._types import Model, Table
+from ..distances._choose import check_metric, fit_distance
+from ..distances._latent import LatentDistance
+from ..explainers._base import (
     BaseExplainer,
-    BoundarySearch,
-    Search,
     check_explainer_type,
     check_searchable,
     constraints_of,
-    latent_space_of,
-    student_of,
 )
+from ..explainers._boundary import BoundarySearch
+from ..explainers._ils import ILS
+from ..explainers._search import Search, latent_space_of, student_of
 from ._aggregation import AGGREGATIONS, aggregate, bound_scores
 from ._base import DISTANCE, TOO_CLOSE, BaseConfidence, Thresholds
 from ._text import TextDistance, is_text_alone

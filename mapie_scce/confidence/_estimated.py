@@ -7,14 +7,20 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from .._calibration import Assessment
-from .._reference import Batch
-from .._student import Student, estimate_distances
-from .._table import conform
-from .._utils import Model, Table, atomic, warn
-from ..distances import fit_distance
-from ..explainers import BoundarySearch, Search, check_searchable, student_of
-from ..models import Bands, ask_bands, ask_labels, require_bands
+from .._calibration._assessment import Assessment
+from .._reference._batch import Batch
+from .._student._estimate import estimate_distances
+from .._student._student import Student
+from .._table._encoded import conform
+from .._utils._checks import warn
+from .._utils._estimator import atomic
+from .._utils._types import Model, Table
+from ..distances._choose import fit_distance
+from ..explainers._base import check_searchable
+from ..explainers._boundary import BoundarySearch
+from ..explainers._search import Search, student_of
+from ..models._door import ask_bands, ask_labels, require_bands
+from ..models._score import Bands
 from ._base import DISTANCE, TOO_CLOSE, BaseConfidence
 from ._using import BoundConfidence
 

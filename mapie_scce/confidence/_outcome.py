@@ -10,27 +10,24 @@ from scipy import special
 from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
-from .._calibration import Assessment, Cause, are_selected
-from .._student import Doubts, ErrorModel, Inputs, rows_to_learn_from
-from .._table import (
-    Encoded,
-    Schema,
+from .._calibration._assessment import Assessment, Cause
+from .._calibration._selection import are_selected
+from .._student._error_model import Doubts, ErrorModel, Inputs, rows_to_learn_from
+from .._table._containers import (
     as_given,
     as_table,
-    blanked,
     column_values,
-    conform,
     count_rows,
-    hash_rows,
     refuse_sparse,
     take_rows,
 )
-from .._text import MAX_TEXTS, TextErrorModel, TextReader
-from .._utils import (
-    ColumnOrFunction,
-    Model,
-    Table,
-    atomic,
+from .._table._encoded import Encoded, blanked, conform
+from .._table._hashing import hash_rows
+from .._table._schema import Schema
+from .._text._student import MAX_TEXTS, TextErrorModel, TextReader
+from .._utils._checks import warn
+from .._utils._estimator import atomic
+from .._utils._labels import (
     check_same_order,
     class_positions,
     fill_gaps,
@@ -38,18 +35,12 @@ from .._utils import (
     read_costs,
     read_labels,
     sorted_labels,
-    warn,
 )
-from ..explainers import BoundarySearch, Search
-from ..models import (
-    as_classifier,
-    ask_labels,
-    ask_probabilities,
-    has_probabilities,
-    invalid_labels,
-    never_true,
-    without_labels,
-)
+from .._utils._types import ColumnOrFunction, Model, Table
+from ..explainers._boundary import BoundarySearch
+from ..explainers._search import Search
+from ..models._door import as_classifier, ask_labels, ask_probabilities, has_probabilities
+from ..models._labels import invalid_labels, never_true, without_labels
 from ._base import BaseConfidence
 from ._estimated import EstimatedDistance
 from ._text import TextDistance, is_text_alone

@@ -6,9 +6,14 @@ import numpy as np
 from scipy.special import entr
 from sklearn.utils.validation import check_is_fitted
 
-from .._table import Schema, as_table, read_for_model
-from .._utils import Model, Table, atomic, check_option
-from ..models import ask_members, ask_probabilities, require_members, require_probabilities
+from .._table._containers import as_table
+from .._table._reading import read_for_model
+from .._table._schema import Schema
+from .._utils._checks import check_option
+from .._utils._estimator import atomic
+from .._utils._types import Model, Table
+from ..models._door import ask_probabilities, require_probabilities
+from ..models._members import ask_members, require_members
 from ._base import BaseConfidence
 
 

@@ -6,21 +6,19 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from .._calibration import Assessment
-from .._reference import positions_of
-from .._table import (
-    Schema,
-    as_table,
-    columns_of,
-    conform,
-    is_sparse,
-    refuse_sparse,
-    take_rows,
-)
-from .._text import Encoder, TextFeatures, TextReader, TextStudent
-from .._utils import ColumnNames, Model, Table, atomic, class_positions, warn
-from ..explainers import BoundarySearch
-from ..models import as_classifier, is_detached
+from .._calibration._assessment import Assessment
+from .._reference._constraints import positions_of
+from .._table._containers import as_table, columns_of, is_sparse, refuse_sparse, take_rows
+from .._table._encoded import conform
+from .._table._schema import Schema
+from .._text._features import Encoder, TextFeatures
+from .._text._student import TextReader, TextStudent
+from .._utils._checks import warn
+from .._utils._estimator import atomic
+from .._utils._labels import class_positions
+from .._utils._types import ColumnNames, Model, Table
+from ..explainers._boundary import BoundarySearch
+from ..models._door import as_classifier, is_detached
 from ._base import DISTANCE, TOO_CLOSE, BaseConfidence
 from ._using import BoundConfidence
 

@@ -1,8 +1,5 @@
 """Use any confidence: through its optional methods, or else through `score_samples`."""
 
-# This module is the one caller of those methods, which `_base.py` lists.
-# ruff: noqa: SLF001
-
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import replace
@@ -11,22 +8,24 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 from sklearn.base import clone
 
-from .._calibration import LOW_CONFIDENCE, Assessment
-from .._table import Chunking, Schema, as_given, as_table, map_chunks, read_table, take_rows
-from .._utils import (
-    Model,
-    Table,
+from .._calibration._assessment import LOW_CONFIDENCE, Assessment
+from .._table._chunks import Chunking, map_chunks
+from .._table._containers import as_given, as_table, take_rows
+from .._table._reading import read_table
+from .._table._schema import Schema
+from .._utils._checks import check_scores
+from .._utils._estimator import overrides, seed_unseeded
+from .._utils._labels import (
     any_of_type,
-    check_scores,
     check_spelling,
     fill_gaps,
-    overrides,
     read_labels,
-    seed_unseeded,
     sorted_labels,
 )
-from ..explainers import BoundarySearch
-from ..models import ask_labels, declared_classes, is_metered
+from .._utils._types import Model, Table
+from ..explainers._boundary import BoundarySearch
+from ..models._door import ask_labels, is_metered
+from ..models._labels import declared_classes
 from ._base import (
     Assesses,
     BaseConfidence,

@@ -1,6 +1,1 @@
 """Conformity scores for MAPIE's `SplitConformalClassifier`."""
-
-from ._conformity import CounterfactualConformityScore
-from ._margin import CounterfactualMarginScore
-
-__all__ = ["CounterfactualConformityScore", "CounterfactualMarginScore"]

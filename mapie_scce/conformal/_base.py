@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 from mapie.conformity_scores import LACConformityScore
 
-from .._saving import Saved
-from .._utils import Seed, Table, draw_seed
-from ..confidence import BaseConfidence, fit_confidence, or_default, prepare_confidence
+from .._saving._saved import Saved
+from .._utils._estimator import draw_seed
+from .._utils._types import Seed, Table
+from ..confidence._base import BaseConfidence
+from ..confidence._counterfactual import or_default
+from ..confidence._using import fit_confidence, prepare_confidence
 
 
 # MAPIE lets only LAC and its subclasses score binary targets. Nothing of LAC's is used.

@@ -7,9 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 
-from .._calibration import Assessment, Calibration, Ranks, sampling_error
-from .._utils import Table, warn
-from ..confidence import BoundConfidence
+from .._calibration._assessment import Assessment
+from .._calibration._calibration import Calibration
+from .._calibration._cutoffs import sampling_error
+from .._calibration._ranks import Ranks
+from .._utils._checks import warn
+from .._utils._types import Table
+from ..confidence._using import BoundConfidence
 from ._base import CounterfactualScore, levels_of
 
 

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._calibration import set_quantile
-from .._utils import Table, warn
-from ..confidence import BoundConfidence
+from .._calibration._label_sets import set_quantile
+from .._utils._checks import warn
+from .._utils._types import Table
+from ..confidence._using import BoundConfidence
 from ._base import CounterfactualScore, levels_of
 
 

@@ -6,10 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags, get_tags
 
-from .._table import as_table, count_rows, take_rows
-from .._utils import Model, Table, atomic, sorted_labels, typed_like
-from ..models import fit_model, innermost, is_trained, reach
-from ..selective import check_y
+from .._table._containers import as_table, count_rows, take_rows
+from .._utils._estimator import atomic
+from .._utils._labels import sorted_labels, typed_like
+from .._utils._types import Model, Table
+from ..models._door import is_trained
+from ..models._fitting import fit_model
+from ..models._nested import innermost, reach
+from ..selective._fitting import check_y
 from ._routing import ModelRouter, answer, check_same_labels
 
 

@@ -10,43 +10,28 @@ from sklearn.utils import check_scalar
 from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.metaestimators import available_if
 
-from .._calibration import Assessment, Cause, Decided, Ranks, conformal_cutoff, exact
-from .._reasons import DECISION_KINDS, SAMPLE_SIZE, Reasoner, Request, search_decisions
-from .._table import (
-    Encoded,
-    Schema,
-    as_table,
-    count_rows,
-    index_of,
-    refuse_sparse,
-    sample_rows,
-    take_rows,
-)
-from .._utils import (
-    ColumnNames,
-    ColumnWords,
-    Model,
-    Seed,
-    Table,
-    atomic,
-    check_same_order,
-    draw_seed,
-    find_errors,
-    sorted_labels,
-    typed_like,
-    warn,
-)
-from ..confidence import BaseConfidence, or_default, prepare_confidence
-from ..explainers import Search
-from ..explanation import Explanations
-from ..selective import (
-    Assessor,
-    ModelWrapper,
-    check_y,
-    note_columns,
-    route_to_model,
-    split_rows,
-)
+from .._calibration._assessment import Assessment, Cause
+from .._calibration._cutoffs import conformal_cutoff, exact
+from .._calibration._queue import Decided
+from .._calibration._ranks import Ranks
+from .._reasons._decision_search import DECISION_KINDS, SAMPLE_SIZE, search_decisions
+from .._reasons._reasoner import Reasoner, Request
+from .._table._containers import as_table, count_rows, index_of, refuse_sparse, take_rows
+from .._table._encoded import Encoded
+from .._table._profile import sample_rows
+from .._table._schema import Schema
+from .._utils._checks import warn
+from .._utils._estimator import atomic, draw_seed
+from .._utils._labels import check_same_order, find_errors, sorted_labels, typed_like
+from .._utils._types import ColumnNames, ColumnWords, Model, Seed, Table
+from ..confidence._base import BaseConfidence
+from ..confidence._counterfactual import or_default
+from ..confidence._using import prepare_confidence
+from ..explainers._search import Search
+from ..explanation._explanations import Explanations
+from ..selective._assessor import Assessor
+from ..selective._fitting import check_y, note_columns, route_to_model, split_rows
+from ..selective._wrapper import ModelWrapper
 from ._experts import Skills, read_answers
 
 MODEL = -1

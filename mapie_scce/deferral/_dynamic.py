@@ -10,22 +10,19 @@ from sklearn.cluster import KMeans
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import check_scalar
 
-from .._table import Encoded, Features, as_table, count_rows, refuse_sparse, take_rows
-from .._utils import (
-    Model,
-    Seed,
-    Table,
-    atomic,
-    check_option,
-    check_same_order,
-    draw_seed,
-    find_errors,
-    sorted_labels,
-    typed_like,
-)
-from ..confidence import BaseConfidence, fit_confidence, or_default, prepare_confidence
-from ..models import ask_labels, fit_model
-from ..selective import check_y, split_rows
+from .._table._containers import as_table, count_rows, refuse_sparse, take_rows
+from .._table._encoded import Encoded
+from .._table._features import Features
+from .._utils._checks import check_option
+from .._utils._estimator import atomic, draw_seed
+from .._utils._labels import check_same_order, find_errors, sorted_labels, typed_like
+from .._utils._types import Model, Seed, Table
+from ..confidence._base import BaseConfidence
+from ..confidence._counterfactual import or_default
+from ..confidence._using import fit_confidence, prepare_confidence
+from ..models._door import ask_labels
+from ..models._fitting import fit_model
+from ..selective._fitting import check_y, split_rows
 from ..thresholds import conformal_p_values
 from ._routing import ModelRouter, answer
 

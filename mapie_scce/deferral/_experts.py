@@ -4,12 +4,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .._calibration import Assessment
-from .._saving import saved_as
-from .._student import ErrorModel, rows_to_learn_from
-from .._table import Encoded, take_rows
-from .._utils import Table, class_positions, sorted_labels
-from ..selective import Assessor
+from .._calibration._assessment import Assessment
+from .._saving._parts import saved_as
+from .._student._error_model import ErrorModel, rows_to_learn_from
+from .._table._containers import take_rows
+from .._table._encoded import Encoded
+from .._utils._labels import class_positions, sorted_labels
+from .._utils._types import Table
+from ..selective._assessor import Assessor
 
 
 def read_answers(

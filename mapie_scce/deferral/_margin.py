@@ -8,27 +8,18 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import MetadataRouter
 
-from .._table import Schema, as_table, count_rows, take_rows
-from .._utils import (
-    Model,
-    PairedScore,
-    Seed,
-    Table,
-    atomic,
-    check_same_order,
-    draw_seed,
-    typed_like,
-)
-from ..confidence import BaseConfidence, or_default, prepare_confidence
-from ..models import is_trained
-from ..selective import (
-    Assessor,
-    ModelWrapper,
-    check_y,
-    note_columns,
-    params_for_model,
-    route_to_model,
-)
+from .._table._containers import as_table, count_rows, take_rows
+from .._table._schema import Schema
+from .._utils._estimator import PairedScore, atomic, draw_seed
+from .._utils._labels import check_same_order, typed_like
+from .._utils._types import Model, Seed, Table
+from ..confidence._base import BaseConfidence
+from ..confidence._counterfactual import or_default
+from ..confidence._using import prepare_confidence
+from ..models._door import is_trained
+from ..selective._assessor import Assessor
+from ..selective._fitting import check_y, note_columns, params_for_model, route_to_model
+from ..selective._wrapper import ModelWrapper
 
 _ROWS_FOR_SCALE = 50
 

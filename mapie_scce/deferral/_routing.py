@@ -8,11 +8,14 @@ from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._saving import Saved
-from .._table import Schema, read_for_model, take_rows
-from .._utils import Model, PairedScore, Table
-from ..models import ask_labels
-from ..selective import allow_nan, clone_sharing_models, note_columns
+from .._saving._saved import Saved
+from .._table._containers import take_rows
+from .._table._reading import read_for_model
+from .._table._schema import Schema
+from .._utils._estimator import PairedScore
+from .._utils._types import Model, Table
+from ..models._door import ask_labels
+from ..selective._fitting import allow_nan, clone_sharing_models, note_columns
 
 
 class ModelRouter(PairedScore, ClassifierMixin, MetaEstimatorMixin, Saved, BaseEstimator):

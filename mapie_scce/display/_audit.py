@@ -9,47 +9,26 @@ from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
 from sklearn.utils import check_consistent_length
 
-from .._calibration import Assessment, Calibration, Tolerance, find_shifts
-from .._html import deliver, new_figure, render, to_image
-from .._table import (
-    Encoded,
-    Schema,
-    as_table,
-    column_values,
-    is_sparse,
-    names_of,
-    sample_rows,
-    take_rows,
-)
-from .._utils import (
-    FilePath,
-    Model,
-    PageDetails,
-    Table,
-    add_legend,
-    as_series,
-    check_same_order,
-    check_spelling,
-    read_labels,
-)
-from ..confidence import SoftmaxResponse
-from ..explanation import show_value
-from ..metrics import (
-    UNKNOWN,
-    WRONG,
-    Answers,
-    check_accepted,
-    outcomes_of,
-    report_groups,
-    weak_segments,
-)
-from ..models import innermost, reach
-from ..selective import (
-    Assessor,
-    BaseSelectiveClassifier,
-    assessor_of,
-    calibration_of,
-)
+from .._calibration._assessment import Assessment
+from .._calibration._calibration import Calibration
+from .._calibration._shifts import Tolerance, find_shifts
+from .._html._rendering import deliver, new_figure, render, to_image
+from .._table._containers import as_table, column_values, is_sparse, names_of, take_rows
+from .._table._encoded import Encoded
+from .._table._profile import sample_rows
+from .._table._schema import Schema
+from .._utils._labels import as_series, check_same_order, check_spelling, read_labels
+from .._utils._plotting import add_legend
+from .._utils._types import FilePath, Model, PageDetails, Table
+from ..confidence._probabilities import SoftmaxResponse
+from ..explanation._wording import show_value
+from ..metrics._decisions import check_accepted
+from ..metrics._errors import UNKNOWN, WRONG, Answers, outcomes_of
+from ..metrics._groups import report_groups
+from ..metrics._segments import weak_segments
+from ..models._nested import innermost, reach
+from ..selective._assessor import Assessor
+from ..selective._base import BaseSelectiveClassifier
 from ._groupings import Grouping, find_groupings, measure
 from ._promises import WORDS, check_promises, conclude, not_promised
 from ._protected import disclose, protected_groups
@@ -106,7 +85,7 @@ def audit_report(
         raise TypeError(
             f"audit_report needs a selective classifier; got a {type(rule).__name__}."
         )
-    assessor, calibration = assessor_of(rule), calibration_of(rule)
+    assessor, calibration = rule._fitted, rule._calibrated
     X, y = assessor.read(X, type(rule).__name__), as_series(y)
     attributes = protected_groups(assessor, X) | _read_groups(groups)
     truth = read_labels(y)

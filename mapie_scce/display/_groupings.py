@@ -6,10 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._calibration import Assessment, Calibration, chance_of_rise, members
-from .._utils import ColumnOrFunction
-from ..explanation import show_value
-from ..metrics import Answers, report_groups
+from .._calibration._assessment import Assessment
+from .._calibration._bounds import chance_of_rise
+from .._calibration._calibration import Calibration
+from .._calibration._ranks import members
+from .._utils._types import ColumnOrFunction
+from ..explanation._wording import show_value
+from ..metrics._errors import Answers
+from ..metrics._groups import report_groups
 from ._promises import RISK, judge
 
 _CLEARLY = 1.25  # times the rate of the other rows

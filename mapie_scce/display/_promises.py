@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-from .._calibration import Promises, chance_of_rise, interval
-from ..metrics import UNKNOWN, WRONG, Answers, Estimate
+from .._calibration._bounds import chance_of_rise, interval
+from .._calibration._calibration import Promises
+from ..metrics._errors import UNKNOWN, WRONG, Answers, Estimate
 
 WORDS = {"held": "Held", "broken": "Broken", "unclear": "Too few rows to tell"}
 RISK = 0.025  # of calling a kept promise broken

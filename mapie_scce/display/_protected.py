@@ -6,12 +6,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._calibration import interval
-from .._table import Encoded, Schema, column_values, replace_column, sample_rows
-from .._utils import Table
-from ..explanation import show_value
-from ..models import is_detached
-from ..selective import Assessor
+from .._calibration._bounds import interval
+from .._table._containers import column_values, replace_column
+from .._table._encoded import Encoded
+from .._table._profile import sample_rows
+from .._table._schema import Schema
+from .._utils._types import Table
+from ..explanation._wording import show_value
+from ..models._door import is_detached
+from ..selective._assessor import Assessor
 
 _MAX_ROWS, _MAX_VALUES = 2_000, 8
 

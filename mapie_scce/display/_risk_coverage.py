@@ -7,9 +7,13 @@ from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from .._utils import Model, Table, add_legend, check_option, check_same_order
-from ..metrics import ranking_of, risk_coverage_curve
-from ..models import reach
+from .._utils._checks import check_option
+from .._utils._labels import check_same_order
+from .._utils._plotting import add_legend
+from .._utils._types import Model, Table
+from ..metrics._curves import risk_coverage_curve
+from ..metrics._scorer import ranking_of
+from ..models._nested import reach
 
 _TITLES = {
     "error": "Error among accepted rows",

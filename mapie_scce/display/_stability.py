@@ -5,8 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._calibration import Assessment, Band, Calibration, members
-from ..selective import BaseSelectiveClassifier, calibrated_on, calibration_of
+from .._calibration._assessment import Assessment
+from .._calibration._band import Band
+from .._calibration._calibration import Calibration
+from .._calibration._ranks import members
+from ..selective._base import BaseSelectiveClassifier
 
 N_RESAMPLES = 200
 
@@ -22,7 +25,7 @@ def bootstrap(
     clf: BaseSelectiveClassifier, rows: Assessment
 ) -> tuple[list[Interval], float]:
     """Return a 95% interval per threshold, and the share of rows that fall inside one."""
-    calibration = calibration_of(clf)
+    calibration = clf._calibrated
     rng, known, draws = np.random.default_rng(0), calibration.rows, []
     # Resampling within each class keeps both in every draw, which the AUC rule needs.
     strata = np.zeros(len(known)) if rows.positive is None else np.asarray(known.truth)
@@ -30,8 +33,8 @@ def bootstrap(
         warnings.simplefilter("ignore", UserWarning)  # resampling makes ties
         for _ in range(N_RESAMPLES):
             drawn = np.concatenate([rng.choice(at, len(at)) for _, at in members(strata)])
-            other = calibrated_on(clf, known.take(drawn), None)
-            draws.append(_thresholds(calibration_of(other)))
+            other = clf._calibrated_on(known.take(drawn), None)
+            draws.append(_thresholds(other._calibrated))
     values = rows.confidence if rows.positive is None else rows.positive
     groups = None if rows.group is None else dict(members(rows.group))
     intervals, inside = [], np.zeros(len(values), dtype=bool)

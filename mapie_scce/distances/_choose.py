@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._reference import Reference
-from .._table import Schema
-from .._utils import check_option
+from .._reference._rows import Reference
+from .._table._schema import Schema
+from .._utils._checks import check_option
 from ._formulas import FORMULAS
 from ._measures import Distance, GowerDistance, LearnedDistance, StandardisedDistance
 

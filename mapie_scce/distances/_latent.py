@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._reference import Batch
-from .._table import Features
+from .._reference._batch import Batch
+from .._table._features import Features
 from ._measures import Distance, apply_formula
 
 

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from .._reference import Batch, Reference
-from .._saving import saved_as
-from .._student import Student, view_of
-from .._table import differs
-from .._utils import least_per_group, match_device, on_grid, to_numpy
+from .._reference._batch import Batch
+from .._reference._rows import Reference
+from .._saving._parts import saved_as
+from .._student._student import Student
+from .._student._view import view_of
+from .._table._encoded import differs
+from .._utils._arrays import least_per_group, match_device, on_grid, to_numpy
 from ._formulas import FORMULAS, MONOTONE
 
 _LEAST_ESTIMATE = 0.01

@@ -1,17 +1,14 @@
 """Generators of counterfactuals."""
 
-from .._saving import publish
-from ._base import BaseExplainer, check_explainer_type, check_searchable, constraints_of
-from ._bisection import Bisection
+from .._saving._saved import publish
+from ._base import BaseExplainer
 from ._boundary import BoundarySearch
 from ._checks import check_explainer
 from ._dice import DiCE
 from ._growing_spheres import GrowingSpheres
 from ._ils import ILS
 from ._lore import LORE
-from ._paths import plan_paths
-from ._result import Counterfactuals, Found
-from ._search import Search, latent_space_of, student_of
+from ._result import Counterfactuals
 
 __all__ = [
     "ILS",

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 import sklearn
 
-from .._reference import Batch
-from .._utils import import_extra
-from ..distances import closest_by_gower
+from .._reference._batch import Batch
+from .._utils._checks import import_extra
+from ..distances._measures import closest_by_gower
 from ._base import BaseExplainer
 from ._shim import OutOfBudget, Shim
 

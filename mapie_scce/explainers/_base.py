@@ -12,42 +12,23 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from .._reference import (
-    ANY_OTHER,
-    Batch,
-    Constraints,
-    Domain,
-    Reference,
-    report_unstable,
-    warn_of_blind_spots,
-)
-from .._saving import Saved
-from .._student import Student
-from .._table import (
-    Chunking,
-    Encoded,
-    Schema,
-    as_table,
-    count_rows,
-    map_chunks,
-    read_table,
-    refuse_sparse,
-)
-from .._utils import (
-    ColumnNames,
-    ColumnWords,
-    Label,
-    Linked,
-    Model,
-    Seed,
-    Table,
-    atomic,
-    draw_seed,
-    overrides,
-    warn,
-)
-from ..distances import closest_by_gower
-from ..models import is_metered
+from .._reference._batch import ANY_OTHER, Batch
+from .._reference._blind_spots import warn_of_blind_spots
+from .._reference._constraints import Constraints
+from .._reference._domain import Domain
+from .._reference._rows import Reference, report_unstable
+from .._saving._saved import Saved
+from .._student._student import Student
+from .._table._chunks import Chunking, map_chunks
+from .._table._containers import as_table, count_rows, refuse_sparse
+from .._table._encoded import Encoded
+from .._table._reading import read_table
+from .._table._schema import Schema
+from .._utils._checks import warn
+from .._utils._estimator import atomic, draw_seed, overrides
+from .._utils._types import ColumnNames, ColumnWords, Label, Linked, Model, Seed, Table
+from ..distances._measures import closest_by_gower
+from ..models._door import is_metered
 from ._result import Counterfactuals, Found
 
 

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._reference import Domain, snap
-from .._student import StudentView
-from .._utils import Array, copy_to_device, match_device
+from .._reference._domain import Domain, snap
+from .._student._view import StudentView
+from .._utils._arrays import copy_to_device, match_device
+from .._utils._types import Array
 
 _LEAST_GUESS = 0.1
 

@@ -9,20 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 
-from .._reference import Batch
-from .._student import Student, view_of
-from .._utils import (
-    ColumnNames,
-    ColumnWords,
-    Device,
-    Linked,
-    Seed,
-    Table,
-    match_device,
-    on_device,
-    positions_within_groups,
-    to_numpy,
-)
+from .._reference._batch import Batch
+from .._student._student import Student
+from .._student._view import view_of
+from .._utils._arrays import match_device, on_device, positions_within_groups, to_numpy
+from .._utils._types import ColumnNames, ColumnWords, Device, Linked, Seed, Table
 from ._base import BaseExplainer
 from ._bisection import Bisection
 from ._paths import plan_paths

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from .._reference import Constraints
-from .._utils import seed_unseeded
+from .._reference._constraints import Constraints
+from .._utils._estimator import seed_unseeded
 from ._base import BaseExplainer
 from ._result import Counterfactuals
 
@@ -123,7 +123,7 @@ def _check_budget(explainer: BaseExplainer, row: pd.DataFrame) -> None:
     model = explainer.reference_.model
     model.n_queries = 0
     _require(len(explainer.generate(row)) == 0, "it claims an impossible counterfactual")
-    budget = explainer._budget  # noqa: SLF001
+    budget = explainer._budget
     _require(model.n_queries <= budget, f"it exceeded its budget of {budget} queries")
 
 

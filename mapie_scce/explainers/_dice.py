@@ -5,7 +5,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from .._utils import ColumnNames, ColumnWords, Linked, Seed, Table, check_option
+from .._utils._checks import check_option
+from .._utils._types import ColumnNames, ColumnWords, Linked, Seed, Table
 from ._adapter import Adapter
 from ._shim import DECIMALS, Shim
 

@@ -9,9 +9,11 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 from sklearn.utils import check_scalar
 
-from .._reference import Batch
-from .._table import differs, uniform
-from .._utils import ColumnNames, ColumnWords, Linked, Seed, Table, least_per_group
+from .._reference._batch import Batch
+from .._table._encoded import differs
+from .._table._hashing import uniform
+from .._utils._arrays import least_per_group
+from .._utils._types import ColumnNames, ColumnWords, Linked, Seed, Table
 from ._base import BaseExplainer
 
 _GROWTH = 1.5

@@ -8,20 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 
-from .._reference import Batch
-from .._table import Features
-from .._utils import (
-    ColumnNames,
-    ColumnWords,
-    Device,
-    Linked,
-    Seed,
-    Table,
-    check_option,
-    import_extra,
-)
-from ..distances import LatentSpace, ask_scores
-from ..models import has_probabilities
+from .._reference._batch import Batch
+from .._table._features import Features
+from .._utils._checks import check_option, import_extra
+from .._utils._types import ColumnNames, ColumnWords, Device, Linked, Seed, Table
+from ..distances._latent import LatentSpace, ask_scores
+from ..models._door import has_probabilities
 from ._base import BaseExplainer
 
 

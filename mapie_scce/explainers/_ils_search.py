@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from .._reference import ANY_OTHER, Batch
-from .._table import differs
-from .._utils import Device, least_per_group, positions_within_groups
-from ..distances import LatentSpace, ask_scores, closest_by_gower
+from .._reference._batch import ANY_OTHER, Batch
+from .._table._encoded import differs
+from .._utils._arrays import least_per_group, positions_within_groups
+from .._utils._types import Device
+from ..distances._latent import LatentSpace, ask_scores
+from ..distances._measures import closest_by_gower
 
 _BEAM = 5
 _MAX_SUBSET_SIZE = 6

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from .._table import Features
-from .._utils import Device
+from .._table._features import Features
+from .._utils._types import Device
 
 _MAX_ROWS = 4_000
 

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 
-from .._utils import ColumnNames, ColumnWords, Linked, Seed, Table, check_option
+from .._utils._checks import check_option
+from .._utils._types import ColumnNames, ColumnWords, Linked, Seed, Table
 from ._adapter import Adapter
 from ._shim import Shim
 

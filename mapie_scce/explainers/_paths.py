@@ -5,10 +5,11 @@ from types import ModuleType
 
 import numpy as np
 
-from .._reference import Batch
-from .._student import StudentView
-from .._table import uniform
-from .._utils import Array, match_device, positions_within_groups, to_numpy
+from .._reference._batch import Batch
+from .._student._view import StudentView
+from .._table._hashing import uniform
+from .._utils._arrays import match_device, positions_within_groups, to_numpy
+from .._utils._types import Array
 from ._bisection import Bisection
 
 _MAX_SMALL_MOVES = 32

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._reference import Batch
-from .._saving import Saved
-from .._utils import Table
+from .._reference._batch import Batch
+from .._saving._saved import Saved
+from .._utils._types import Table
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,18 +1,18 @@
 """A fitted explainer as the rest of the library uses it."""
 
-# This module is the one caller of an explainer's underscored methods.
-# ruff: noqa: SLF001
-
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from .._reference import Batch, Reference, Replay
-from .._student import Student
-from .._table import Chunking
-from .._utils import overrides
-from ..distances import Distance, LatentSpace
+from .._reference._batch import Batch
+from .._reference._replay import Replay
+from .._reference._rows import Reference
+from .._student._student import Student
+from .._table._chunks import Chunking
+from .._utils._estimator import overrides
+from ..distances._latent import LatentSpace
+from ..distances._measures import Distance
 from ._base import BaseExplainer
 from ._bisection import Bisection
 from ._result import Found

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import sklearn
 
-from .._reference import Batch
-from .._table import hash_rows
+from .._reference._batch import Batch
+from .._table._hashing import hash_rows
 
 DECIMALS = 6
 _MAX_REFERENCE_ROWS = 2_000

@@ -7,9 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._saving import Saved, to_plain
-from .._table import WORD, pack_table, take_rows, unpack_table
-from .._utils import Cell, Table
+from .._saving._parts import to_plain
+from .._saving._saved import Saved
+from .._table._containers import take_rows
+from .._table._plain import pack_table, unpack_table
+from .._table._words import WORD
+from .._utils._types import Cell, Table
 from ._facts import Change, Details, Facts
 from ._page import Entry, Marked, render_card
 from ._wording import describe, show_value
@@ -151,14 +154,6 @@ class Explanation(Saved):
         return render_card(entry_of(self, None))
 
 
-# The rest of this package reads an explanation through these.
-# ruff: noqa: SLF001
-
-
-def facts_of(explanation: Explanation) -> Facts:
-    return explanation._facts
-
-
 def entry_of(item: Explanation, columns: Sequence[int] | None) -> Entry:
     """Return what a page shows, with the values at these positions, or else all."""
     values, scores = [], item._calibration_scores
@@ -214,17 +209,6 @@ def classes_of(items: Sequence[Explanation]) -> list[Any]:
         label for item in items for label in (item.prediction, item.counterfactual_label)
     }
     return sorted(labels - {None})
-
-
-def amended(item: Explanation, **facts: Any) -> Explanation:
-    """Return a copy with other facts."""
-    return Explanation(
-        item._facts._replace(**facts),
-        item._variants,
-        item._position,
-        item._calibration_scores,
-        item._details,
-    )
 
 
 def packed_rows(items: Sequence[Explanation]) -> tuple[Any, Details | None]:

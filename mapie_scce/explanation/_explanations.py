@@ -9,19 +9,21 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .._html import deliver
-from .._saving import Saved, to_plain
-from .._table import index_of, pack_table, take_rows, unpack_table, with_column, with_index
-from .._utils import ColumnNames, FilePath, PageDetails, Table, batch_name, warn
+from .._html._rendering import deliver
+from .._saving._parts import to_plain
+from .._saving._saved import Saved
+from .._table._containers import index_of, take_rows, with_column, with_index
+from .._table._plain import pack_table, unpack_table
+from .._utils._checks import warn
+from .._utils._labels import batch_name
+from .._utils._types import ColumnNames, FilePath, PageDetails, Table
 from ._explanation import (
     Explanation,
-    amended,
     change_table,
     classes_of,
     counterfactual_table,
     entry_of,
     factor_table,
-    facts_of,
     packed_rows,
     positions_of,
     unpacked_rows,
@@ -62,7 +64,7 @@ class Explanations(Saved, Sequence[Explanation]):
     [{'row': 1, 'value': 0.01}]
     """
 
-    _origin: Origin | None = None  # of a queue
+    _origin = Origin("", [])  # of a queue
 
     def __init__(
         self, items: list[Explanation], decisions: Table, no_rows: Table = None
@@ -141,7 +143,7 @@ class Explanations(Saved, Sequence[Explanation]):
         -------
         str or None
         """
-        if len(set(rows_of(self))) < len(self):
+        if len(set(self._ids)) < len(self):
             warn(
                 "The index repeats among these rows, so exported verdicts could not be "
                 "told apart. Give X a unique index, such as an ID or "
@@ -166,7 +168,7 @@ class Explanations(Saved, Sequence[Explanation]):
             `verdict`, `note`, `batch`, `reviewer` and `time`, with the index of X. A
             verdict is one of the classes, or None where the reviewer gave none.
         """
-        table, ids = read_export(path), rows_of(self)
+        table, ids = read_export(path), self._ids
         rows = [Row(row_text(row), True, position) for position, row in enumerate(ids)]
         if len({row.text for row in rows}) < len(rows):
             raise ValueError(
@@ -199,7 +201,7 @@ class Explanations(Saved, Sequence[Explanation]):
         """Return what a page shows of each row, in the page's order."""
         has_ranks = "p_value" in self._decisions.columns
         ranks = np.asarray(self._decisions["p_value"]) if has_ranks else np.zeros(len(self))
-        order = in_page_order(list(map(facts_of, self)), ranks)
+        order = in_page_order([item._facts for item in self], ranks)
         return [entry_of(self[i], columns) for i in order]
 
     def _take(self, rows: np.ndarray) -> "Explanations":
@@ -207,13 +209,27 @@ class Explanations(Saved, Sequence[Explanation]):
             [self._items[i] for i in rows], take_rows(self._decisions, rows), self._no_rows
         )
 
+    @property
+    def _ids(self) -> list[Hashable]:
+        """The index of each explained row."""
+        return [item._facts.row for item in self]
+
+    def _reindexed(self, X: Table, positions: ArrayLike) -> "Explanations":
+        """Return the explanations as those of the rows of X at these positions."""
+        index, other = index_of(X)[positions], copy.copy(self)
+        other._items = list(map(copy.copy, self))
+        for item, row in zip(other, index, strict=True):
+            item._facts = item._facts._replace(row=row)
+        other._decisions = with_index(self._decisions, X, index)
+        return other
+
     def __getstate__(self) -> dict[str, Any]:
         """Save what the items share once, and nothing of rows that a slice has left out."""
         shared = None
         if self._items:
-            shared = *packed_rows(self), self[0]._calibration_scores  # noqa: SLF001
+            shared = *packed_rows(self), self[0]._calibration_scores
         return super().__getstate__() | {
-            "_items": to_plain(list(map(facts_of, self))),
+            "_items": to_plain([item._facts for item in self]),
             "_shared": to_plain(shared),
             "_decisions": pack_table(self._decisions, trimmed=True),
             "_no_rows": pack_table(self._no_rows, trimmed=True),
@@ -234,21 +250,6 @@ class Explanations(Saved, Sequence[Explanation]):
 
     def _repr_html_(self) -> str:
         return render_preview(self._entries(None), _ROWS_IN_NOTEBOOK)
-
-
-def reindexed(explanations: Explanations, X: Table, positions: ArrayLike) -> Explanations:
-    """Return the explanations as those of the rows of X at these positions."""
-    index = index_of(X)[positions]
-    items = [amended(item, row=row) for item, row in zip(explanations, index, strict=True)]
-    other = copy.copy(explanations)
-    decisions = with_index(explanations._decisions, X, index)  # noqa: SLF001
-    vars(other).update(_items=items, _decisions=decisions)
-    return other
-
-
-def rows_of(explanations: Explanations) -> list[Hashable]:
-    """Return the index of each explained row."""
-    return [facts_of(item).row for item in explanations]
 
 
 @dataclass(frozen=True, eq=False)
@@ -289,13 +290,3 @@ class Triage(Saved):
 
     def __repr__(self) -> str:
         return f"Triage({len(self.decisions)} rows, {len(self.queue)} in the queue)"
-
-
-def signed(queue: Explanations, origin: Origin) -> Explanations:
-    """Note on a new queue which classifier made it."""
-    queue._origin = origin  # noqa: SLF001
-    return queue
-
-
-def origin_of(queue: Explanations) -> Origin:
-    return queue._origin or Origin("", classes_of(queue))  # noqa: SLF001

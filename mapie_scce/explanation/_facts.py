@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._calibration import INVALID, NOVEL, Cause
-from .._saving import saved_as
-from .._utils import Cell, Label, Table
+from .._calibration._assessment import INVALID, NOVEL, Cause
+from .._saving._parts import saved_as
+from .._utils._types import Cell, Label, Table
 
 
 @saved_as("change")

@@ -9,7 +9,7 @@ from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
-from .._utils import literal
+from .._utils._plotting import literal
 from ._facts import Facts
 from ._wording import (
     describe,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from dateutil import parser
 
-from .._utils import fold_text
+from .._utils._labels import fold_text
 
 _MAX_DIGITS = 24  # of an ID that has lost its leading zeros
 _NUMBER = re.compile(r"[+-]?(\d+|\d{1,3}(,\d{3})+)(\.\d+)?(e[+-]?\d{1,3})?")

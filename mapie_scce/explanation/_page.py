@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._html import render, render_fragment
-from .._utils import Label, PageDetails
+from .._html._rendering import render, render_fragment
+from .._utils._types import Label, PageDetails
 from ._facts import Facts
 from ._wording import (
     CAUTION,

@@ -9,7 +9,8 @@ from typing import IO, TypeAlias
 
 import pandas as pd
 
-from .._utils import FilePath, Label, batch_name, fold_text
+from .._utils._labels import batch_name, fold_text
+from .._utils._types import FilePath, Label
 
 Export: TypeAlias = FilePath | IO[str] | IO[bytes] | pd.DataFrame
 _OPTIONAL = ("note", "batch", "reviewer", "time")

@@ -7,8 +7,8 @@ from datetime import datetime
 import numpy as np
 import pandas as pd
 
-from .._calibration import INVALID
-from .._utils import Cell, Label
+from .._calibration._assessment import INVALID
+from .._utils._types import Cell, Label
 from ._facts import Change, Factor, Facts, Word
 
 CAUTION = "This describes the model, and is not advice."

@@ -11,19 +11,20 @@ import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
-from .._table import (
+from .._table._containers import columns_of, index_of
+from .._table._plain import (
     as_key,
     cell_texts,
-    columns_of,
     from_json,
     from_lines,
-    index_of,
     layout_of,
     to_json,
     to_lines,
 )
-from .._utils import BatchName, Table, batch_name
-from ..explanation import Triage, origin_of, rows_of
+from .._utils._labels import batch_name
+from .._utils._types import BatchName, Table
+from ..explanation._explanation import classes_of
+from ..explanation._explanations import Triage
 from ._database import BATCHES, DECISIONS, ENTRIES, select_in
 
 
@@ -73,12 +74,12 @@ class Contents(NamedTuple):
             "index": layout_of(pd.DataFrame(dict(enumerate(levels))))
             | {"levels": list(index.names)},
             "decisions": layout_of(decisions),
-            "classes": origin_of(triage.queue).classes,
+            "classes": triage.queue._origin.classes or classes_of(triage.queue),
         }
         ids = id_keys(index)
         reasons = {
             id_key(row): to_json(item.text)
-            for row, item in zip(rows_of(triage.queue), triage.queue, strict=True)
+            for row, item in zip(triage.queue._ids, triage.queue, strict=True)
         }
         lines = to_lines(columns_of(X)), to_lines(columns_of(decisions))
         return cls(

@@ -12,7 +12,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from .._utils import SQLITE_TIMEOUT, FilePath, when_unlocked
+from .._utils._files import SQLITE_TIMEOUT, when_unlocked
+from .._utils._types import FilePath
 
 VERSION = 1
 _LOCK_WAIT = 600  # seconds that a writer waits for another, on SQLite

@@ -6,8 +6,8 @@ from collections.abc import Hashable
 
 import sqlalchemy as sa
 
-from .._table import as_key, filter_categories, from_json, to_json
-from .._utils import Cell
+from .._table._plain import as_key, filter_categories, from_json, to_json
+from .._utils._types import Cell
 from ._batches import StoredBatch, id_key
 from ._database import BATCHES, DECISIONS, ENTRIES
 from ._entries import find_rows

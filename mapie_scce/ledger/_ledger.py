@@ -8,9 +8,14 @@ import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
-from .._table import as_table, count_rows, from_json, in_container, refuse_sparse, to_json
-from .._utils import BatchName, FilePath, Table, as_series, warn
-from ..explanation import Export, Triage, origin_of, read_export, show_value
+from .._table._containers import as_table, count_rows, refuse_sparse
+from .._table._plain import from_json, in_container, to_json
+from .._utils._checks import warn
+from .._utils._labels import as_series
+from .._utils._types import BatchName, FilePath, Table
+from ..explanation._explanations import Triage
+from ..explanation._verdicts import Export, read_export
+from ..explanation._wording import show_value
 from ._batches import (
     Contents,
     Standing,
@@ -25,6 +30,14 @@ from ._entries import batch_named, outcome_entries, store, verdict_entries
 from ._erasing import erase, find_person
 
 _EVENT_COLUMNS = ["time", "batch", "event", "label", "by", "text"]
+
+
+class News(NamedTuple):
+    """The batches that are new or have new labels, and the mark to ask from next time."""
+
+    batches: list[StoredBatch]
+    marks: dict[str, int]  # a revision, by the identity of its ledger
+    is_empty: bool  # the ledger has no batch at all
 
 
 class Ledger:
@@ -100,7 +113,7 @@ class Ledger:
                 "name": contents.name,
                 "time": now(),
                 "model": model_text,
-                "classifier": origin_of(triage.queue).digest,
+                "classifier": triage.queue._origin.digest,
                 "contents": digest,
                 "layout": contents.layout,
                 "revision": revision,
@@ -267,6 +280,18 @@ class Ledger:
                 "type that X had."
             )
 
+    @contextlib.contextmanager
+    def _news(self, marks: dict[str, int]) -> Iterator[News]:
+        """Hand the monitor what has changed since its `marks`."""
+        identity = self._database.identity
+        with self._database.reading() as connection:
+            revision = connection.execute(sa.select(HEAD.c.revision)).scalar_one()
+            batches = StoredBatch.where(
+                connection, BATCHES.c.revision > marks.get(identity, 0)
+            )
+            is_empty = connection.execute(sa.select(BATCHES.c.id).limit(1)).first() is None
+            yield News(batches, marks | {identity: revision}, is_empty)
+
     def __repr__(self) -> str:
         return f"Ledger({self._database.name!r})"
 
@@ -311,26 +336,3 @@ def _events(connection: sa.Connection, row: sa.Row) -> Iterator[tuple[Any, ...]]
             by,
             note or "",
         )
-
-
-class News(NamedTuple):
-    """The batches that are new or have new labels, and the mark to ask from next time."""
-
-    batches: list[StoredBatch]
-    marks: dict[str, int]  # a revision, by the identity of its ledger
-    is_empty: bool  # the ledger has no batch at all
-
-
-@contextlib.contextmanager
-def news_of(ledger: Ledger, marks: dict[str, int]) -> Iterator[News]:
-    """Hand the monitor what has changed in a ledger since its `marks`."""
-    if not isinstance(ledger, Ledger):
-        raise TypeError(f"sync needs a Ledger, as in ms.Ledger(path); got {ledger!r}.")
-    database = ledger._database  # noqa: SLF001
-    with database.reading() as connection:
-        revision = connection.execute(sa.select(HEAD.c.revision)).scalar_one()
-        batches = StoredBatch.where(
-            connection, BATCHES.c.revision > marks.get(database.identity, 0)
-        )
-        is_empty = connection.execute(sa.select(BATCHES.c.id).limit(1)).first() is None
-        yield News(batches, marks | {database.identity: revision}, is_empty)

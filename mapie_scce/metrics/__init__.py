@@ -1,28 +1,16 @@
 """Measures of a selective classifier, as functions on arrays and as scorers."""
 
-from .._saving import publish
+from .._saving._saved import publish
 from ._curves import augrc, aurc, risk_coverage_curve
 from ._decisions import (
-    check_accepted,
     classification_quality,
     coverage,
     non_rejected_accuracy,
     rejection_quality,
     selective_confusion_matrix,
 )
-from ._errors import (
-    ALL,
-    RIGHT,
-    SPOT_CHECKS,
-    UNKNOWN,
-    WRONG,
-    Answers,
-    Estimate,
-    estimate_error,
-    outcomes_of,
-)
-from ._groups import group_report, report_groups
-from ._scorer import make_selective_scorer, ranking_of
+from ._groups import group_report
+from ._scorer import make_selective_scorer
 from ._segments import weak_segments
 
 __all__ = [

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._utils import check_same_order, check_scores, find_errors
+from .._utils._checks import check_scores
+from .._utils._labels import check_same_order, find_errors
 
 
 def risk_coverage_curve(

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.exceptions import UndefinedMetricWarning
 
-from .._utils import check_same_order, find_errors
+from .._utils._labels import check_same_order, find_errors
 
 
 def coverage(accepted: ArrayLike) -> float:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 from sklearn.utils import check_consistent_length
 
-from .._utils import find_errors, read_labels
+from .._utils._labels import find_errors, read_labels
 
 ALL, SPOT_CHECKS = 0, 1  # the samples: a stratum's answers, and a random few of those
 RIGHT, WRONG, UNKNOWN = 0, 1, 2

@@ -7,8 +7,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils import check_consistent_length
 
-from .._calibration import interval
-from .._utils import as_series, check_same_order, check_share
+from .._calibration._bounds import interval
+from .._utils._checks import check_share
+from .._utils._labels import as_series, check_same_order
 from ._decisions import check_accepted
 from ._errors import Answers, outcomes_of
 

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._utils import Model, Table, check_same_order
-from ..models import reach
+from .._utils._labels import check_same_order
+from .._utils._types import Model, Table
+from ..models._nested import reach
 from ._curves import augrc, aurc
 from ._decisions import (
     classification_quality,
@@ -31,7 +32,7 @@ _METRICS: dict[str, Callable[..., float]] = {
 
 def ranking_of(selective: Model, X: Table) -> np.ndarray:
     """Return scores in the order in which a falling coverage would reject the rows."""
-    return getattr(selective, "__ranking__", selective.score_samples)(X)
+    return getattr(selective, "_ranking_scores", selective.score_samples)(X)
 
 
 class _SelectiveScorer:

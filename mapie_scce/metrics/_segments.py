@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike
 from scipy.special import rel_entr
 from sklearn.utils import check_consistent_length, check_random_state, check_scalar
 
-from .._calibration import chance_of_rise, interval
-from .._table import as_table, columns_of, refuse_sparse
-from .._utils import Cell, Seed, Table, check_same_order
+from .._calibration._bounds import chance_of_rise, interval
+from .._table._containers import as_table, columns_of, refuse_sparse
+from .._utils._labels import check_same_order
+from .._utils._types import Cell, Seed, Table
 from ._decisions import check_accepted
 from ._errors import UNKNOWN, WRONG, outcomes_of
 

@@ -9,9 +9,12 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_scalar, gen_batches
 from sklearn.utils.metaestimators import available_if
 
-from .._saving import Saved
-from .._table import count_rows, shielded, take_rows
-from .._utils import Device, Model, Table, check_option, join_labels, overrides
+from .._saving._saved import Saved
+from .._table._containers import count_rows, shielded, take_rows
+from .._utils._checks import check_option
+from .._utils._estimator import overrides
+from .._utils._labels import join_labels
+from .._utils._types import Device, Model, Table
 from ._outputs import check_labels, one_per_row, predict_of
 from ._torch import FoundOutput, Network, is_module, labels_at
 
@@ -85,9 +88,9 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
 
     def predict(self, X: Table) -> np.ndarray:
         """Return the model's label for each row."""
-        return check_labels(self.__answers__(X), X)
+        return check_labels(self._answers(X), X)
 
-    def __answers__(self, X: Table) -> np.ndarray:
+    def _answers(self, X: Table) -> np.ndarray:
         """Return the model's answer for each row, which need not be a label."""
         self._check_params()
         if network := network_of(self):
@@ -148,9 +151,9 @@ def network_of(model: Model) -> Network | None:
     """Return the torch module that a model is, or that its `BlackBox` holds."""
     if is_module(model):
         return Network(model)
-    is_plain = isinstance(model, BlackBox) and not overrides(model, "__answers__")
+    is_plain = isinstance(model, BlackBox) and not overrides(model, "_answers")
     if is_plain and is_module(model.model):
-        return model._network()  # noqa: SLF001
+        return model._network()
     return None
 
 

@@ -14,7 +14,9 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import gen_batches
 
-from .._utils import SQLITE_TIMEOUT, FilePath, warn, when_unlocked
+from .._utils._checks import warn
+from .._utils._files import SQLITE_TIMEOUT, when_unlocked
+from .._utils._types import FilePath
 
 _KEYS_PER_QUERY = 30_000
 _LOCK_WAIT = 60  # seconds

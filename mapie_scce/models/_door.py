@@ -5,8 +5,8 @@ from typing import Any, cast
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
-from .._table import count_rows, shielded
-from .._utils import Model, Table
+from .._table._containers import count_rows, shielded
+from .._utils._types import Model, Table
 from ._black_box import BlackBox, check_model_type, network_of
 from ._cache import CacheError
 from ._failures import may_be_about_the_rows
@@ -84,7 +84,7 @@ def ask_values(model: Model, X: Table) -> np.ndarray:
     if network := network_of(model):
         output = network.run(X).cpu().double().numpy()
     elif isinstance(model, BlackBox):
-        output = model.__answers__(X)
+        output = model._answers(X)
     else:
         output = in_order_of(predict_of(model)(shielded(X)), X)
     values = np.asarray(output, dtype=float)
@@ -99,7 +99,7 @@ def ask_values(model: Model, X: Table) -> np.ndarray:
 def ask_bands(model: Model, X: Table) -> Bands:
     """Return where a `ScoreModel` puts each row."""
     require_bands(model)
-    return model.__bands__(X)
+    return model._bands(X)
 
 
 def require_bands(model: Model) -> None:

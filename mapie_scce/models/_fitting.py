@@ -10,8 +10,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from .._table import as_given, count_rows, take_rows
-from .._utils import Model, Table, fill_gaps, read_labels, typed_like
+from .._table._containers import as_given, count_rows, take_rows
+from .._utils._labels import fill_gaps, read_labels, typed_like
+from .._utils._types import Model, Table
 from ._door import as_classifier, is_trained
 from ._nested import innermost
 

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import gen_batches
 
-from .._table import take_rows
-from .._utils import Label, Model, Table, warn
+from .._table._containers import take_rows
+from .._utils._checks import warn
+from .._utils._types import Label, Model, Table
 from ._black_box import BlackBox, network_of
 from ._door import ask_labels
 from ._nested import innermost

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn import ensemble
 from sklearn.utils import check_array
 
-from .._table import count_rows, shielded
-from .._utils import Model, Table
+from .._table._containers import count_rows, shielded
+from .._utils._types import Model, Table
 from ._nested import innermost, reach
 
 _FORESTS = ensemble.RandomForestClassifier, ensemble.ExtraTreesClassifier

@@ -6,7 +6,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from .._utils import Model, Table
+from .._utils._types import Model, Table
 
 
 def _unwrap(estimator: Model) -> Any:

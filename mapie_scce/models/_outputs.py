@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .._table import count_rows
-from .._utils import Model, Table
+from .._table._containers import count_rows
+from .._utils._types import Model, Table
 
 
 def one_per_row(output: Any, X: Table) -> np.ndarray:

@@ -18,8 +18,10 @@ import tenacity
 from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar, gen_batches
 
-from .._table import as_table, count_rows, digest_rows, has_object_columns, take_rows
-from .._utils import FilePath, Model, Table, join_labels
+from .._table._containers import as_table, count_rows, take_rows
+from .._table._hashing import digest_rows, has_object_columns
+from .._utils._labels import join_labels
+from .._utils._types import FilePath, Model, Table
 from ._black_box import BlackBox
 from ._cache import Cache, open_cache, plain
 from ._failures import RetryOn, is_worth_retrying, wait_asked
@@ -127,9 +129,9 @@ class RemoteModel(BlackBox):
 
     def predict(self, X: Table) -> np.ndarray:
         """Return the model's label, score or grade for each row."""
-        return self.__answers__(X)
+        return self._answers(X)
 
-    def __answers__(self, X: Table) -> np.ndarray:
+    def _answers(self, X: Table) -> np.ndarray:
         self._check_params()
         X = as_table(X, empty_allowed=True)
         if not count_rows(X):
@@ -223,7 +225,7 @@ class RemoteModel(BlackBox):
 
     def _request(self, X: Table) -> np.ndarray:
         with self._meter.request(count_rows(X), self.max_queries, self.concurrency):
-            return BlackBox(self.model, classes=self.classes).__answers__(X)
+            return BlackBox(self.model, classes=self.classes)._answers(X)
 
     def _check_params(self) -> None:
         super()._check_params()

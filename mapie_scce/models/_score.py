@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .._utils import Model, Table
+from .._utils._types import Model, Table
 from ._black_box import BlackBox, network_of
 from ._outputs import one_per_row
 from ._remote import forget_replies
@@ -71,10 +71,10 @@ class ScoreModel(BlackBox):
         """The sorted labels of the bands."""
         return np.unique(self._names(self._edges()))
 
-    def __answers__(self, X: Table) -> np.ndarray:
-        return self.__bands__(X).labels
+    def _answers(self, X: Table) -> np.ndarray:
+        return self._bands(X).labels
 
-    def __bands__(self, X: Table) -> Bands:
+    def _bands(self, X: Table) -> Bands:
         self._check_params()
         edges = self._edges()
         names, values = self._names(edges), self._values(X)
@@ -134,7 +134,7 @@ class ScoreModel(BlackBox):
             answers = one_per_row(network.run(X).cpu().numpy(), X)
         else:
             box = self.model if isinstance(self.model, BlackBox) else BlackBox(self.model)
-            answers = box.__answers__(X)
+            answers = box._answers(X)
         if answers.ndim > 1:
             raise ValueError(
                 f"The model gave {answers.shape[1]} values per row, and ScoreModel needs "

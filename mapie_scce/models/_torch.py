@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._saving import saved_as
-from .._utils import Array, Device, Model
+from .._saving._parts import saved_as
+from .._utils._types import Array, Device, Model
 
 MAX_ROWS = 32_768  # in one forward pass, by default
 _mode_lock = threading.Lock()

@@ -1,5 +1,1 @@
 """Watch a deployed classifier."""
-
-from ._monitor import Monitor
-
-__all__ = ["Monitor"]

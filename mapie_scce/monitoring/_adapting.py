@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._calibration import Calibration
-from .._saving import saved_as
-from ..ledger import ERASED
+from .._calibration._calibration import Calibration
+from .._saving._parts import saved_as
+from ..ledger._erasing import ERASED
 from ._decisions import Decisions
 
 STEP = 0.3  # how far one batch's miss of the target moves the level

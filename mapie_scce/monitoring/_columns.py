@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._calibration import Tolerance, find_shifts
-from .._table import Encoded, Profile
-from ..explanation import show_value
+from .._calibration._shifts import Tolerance, find_shifts
+from .._table._encoded import Encoded
+from .._table._profile import Profile
+from ..explanation._wording import show_value
 from ._report import Alarm
 
 _LEAST_SHARED = 10  # rows, before a category is named

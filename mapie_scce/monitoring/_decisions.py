@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._calibration import CAPACITY, INVALID, NOVEL, members
-from .._table import as_table, count_rows, mix
-from .._utils import Table, any_of_type, as_series, batch_name, read_labels, unknown_label
-from ..ledger import ERASED
-from ..metrics import RIGHT, UNKNOWN, WRONG
+from .._calibration._assessment import CAPACITY, INVALID, NOVEL
+from .._calibration._ranks import members
+from .._table._containers import as_table, count_rows
+from .._table._hashing import mix
+from .._utils._labels import any_of_type, as_series, batch_name, read_labels, unknown_label
+from .._utils._types import Table
+from ..ledger._erasing import ERASED
+from ..metrics._errors import RIGHT, UNKNOWN, WRONG
 
 _NEEDED = ("prediction", "accepted", "confidence", "threshold", "cause")
 

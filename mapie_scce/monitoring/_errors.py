@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import stats
 
-from .._calibration import Calibration, Promises, chance_of_rise, interval
-from .._utils import warn
-from ..explanation import show_value
-from ..metrics import ALL, SPOT_CHECKS, UNKNOWN, WRONG, estimate_error
+from .._calibration._bounds import chance_of_rise, interval
+from .._calibration._calibration import Calibration, Promises
+from .._utils._checks import warn
+from ..explanation._wording import show_value
+from ..metrics._errors import ALL, SPOT_CHECKS, UNKNOWN, WRONG, estimate_error
 from ._decisions import Decisions
 
 LEVEL = 0.95

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from .._calibration import Promises
-from .._utils import add_legend, literal
+from .._calibration._calibration import Promises
+from .._utils._plotting import add_legend, literal
 
 _MAX_CLASSES = 4
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._calibration import Promises
-from .._saving import saved_as
-from ..metrics import Estimate, estimate_error
+from .._calibration._calibration import Promises
+from .._saving._parts import saved_as
+from ..metrics._errors import Estimate, estimate_error
 from ._decisions import Decisions
 from ._errors import ANSWERED, describe_errors, measurable
 from ._report import Alarm

@@ -14,23 +14,24 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 
-from .._calibration import Assessment, Band, Calibration, Tolerance, largest_shift
-from .._html import deliver
-from .._reference import ModelCheck, positions_of
-from .._saving import Saved
-from .._table import in_container, take_rows
-from .._text import Encoder
-from .._utils import ColumnNames, FilePath, Model, PageDetails, Table, check_share
-from ..ledger import Ledger, StoredBatch, news_of
-from ..metrics import UNKNOWN
-from ..models import is_detached
-from ..selective import (
-    BaseSelectiveClassifier,
-    assessor_of,
-    calibrated_on,
-    calibration_of,
-    with_calibration,
-)
+from .._calibration._assessment import Assessment
+from .._calibration._band import Band
+from .._calibration._calibration import Calibration
+from .._calibration._shifts import Tolerance, largest_shift
+from .._html._rendering import deliver
+from .._reference._constraints import positions_of
+from .._reference._replay import ModelCheck
+from .._saving._saved import Saved
+from .._table._containers import take_rows
+from .._table._plain import in_container
+from .._text._features import Encoder
+from .._utils._checks import check_share
+from .._utils._types import ColumnNames, FilePath, Model, PageDetails, Table
+from ..ledger._batches import StoredBatch
+from ..ledger._ledger import Ledger
+from ..metrics._errors import UNKNOWN
+from ..models._door import is_detached
+from ..selective._base import BaseSelectiveClassifier
 from ._adapting import Adapter
 from ._decisions import Decisions
 from ._errors import (
@@ -130,14 +131,14 @@ class Monitor(Saved):
         check_scalar(window, "window", Integral, min_val=1)
         self.clf, self.false_alarm, self.window = copy.copy(clf), false_alarm, window
         self.adapt, self.max_error, self.min_shift = adapt, max_error, min_shift
-        schema = assessor_of(clf).schema
+        schema = clf._fitted.schema
         self.ignore = [schema.names[j] for j in positions_of(schema, ignore, "ignore")]
-        self._promises = among_answers(calibration_of(clf))
+        self._promises = among_answers(clf._calibrated)
         if max_error is not None:
             check_share(max_error, "max_error")
             self._promises = self._promises._replace(error=max_error, is_users_limit=True)
         if adapt and (
-            self._promises.review_rate is None or isinstance(calibration_of(clf), Band)
+            self._promises.review_rate is None or isinstance(clf._calibrated, Band)
         ):
             raise ValueError(
                 "adapt=True keeps a threshold to a target coverage, and "
@@ -145,7 +146,7 @@ class Monitor(Saved):
                 "leave adapt out."
             )
         self._adapter = (
-            Adapter(calibration_of(clf), self._promises.review_rate or 0) if adapt else None
+            Adapter(clf._calibrated, self._promises.review_rate or 0) if adapt else None
         )
         self._marks: dict[str, int] = {}  # how far each ledger has been read
         self._unchecked: tuple[str, ...] = ()  # the batches that sync had to leave out
@@ -182,7 +183,7 @@ class Monitor(Saved):
             and a `text`. A batch given again is checked again, and counted once.
         """
         decided = Decisions.read(decisions, self.clf.classes_)
-        X = assessor_of(self.clf).schema.align(X, type(self).__name__)
+        X = self.clf._fitted.schema.align(X, type(self).__name__)
         decided.check_against(X)
         check = functools.cache(self._check_model)
         with self._all_or_nothing():
@@ -245,8 +246,10 @@ class Monitor(Saved):
         report
             As for `update`, for all of them together.
         """
+        if not isinstance(ledger, Ledger):
+            raise TypeError(f"sync needs a Ledger, as in ms.Ledger(path); got {ledger!r}.")
         check_model, reports = functools.cache(self._check_model), []
-        with self._all_or_nothing(), news_of(ledger, self._marks) as news:
+        with self._all_or_nothing(), ledger._news(self._marks) as news:
             for batch in news.batches:
                 reports += self._take_or_leave_out(batch, check_model)
             self._marks = news.marks
@@ -270,7 +273,7 @@ class Monitor(Saved):
         # The window lacks the confidence's own columns, which an empty batch must show.
         columns = {name: np.full(len(rows), np.nan) for name in calibration.rows.columns}
         profile = self._stream.profile(calibration.profile)
-        return calibrated_on(self.clf, replace(rows, columns=columns), profile)
+        return self.clf._calibrated_on(replace(rows, columns=columns), profile)
 
     def with_model(self, model: Model, *, encoder: Encoder = "keep") -> "Monitor":
         """Return a copy whose classifier asks `model`, and warn if it answers differently.
@@ -349,7 +352,7 @@ class Monitor(Saved):
     @property
     def _calibration(self) -> Calibration:
         """What the alarms compare with, however the threshold has been adapted."""
-        return self._adapter.calibration if self._adapter else calibration_of(self.clf)
+        return self._adapter.calibration if self._adapter else self.clf._calibrated
 
     @contextlib.contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
@@ -362,7 +365,7 @@ class Monitor(Saved):
             raise
 
     def _check_model(self) -> ModelCheck | None:
-        assessor = assessor_of(self.clf)
+        assessor = self.clf._fitted
         return None if is_detached(assessor.model) else assessor.check_model()
 
     def _find(self, decided: Decisions, rows_key: int | None = None) -> tuple[int, Record]:
@@ -398,7 +401,7 @@ class Monitor(Saved):
         """Check a ledger's batch unless it is known, and then its labels."""
         decided = Decisions.read(stored.decisions(), self.clf.classes_)
         if self._find(decided)[1].rows_key is None:
-            X = assessor_of(self.clf).schema.align(
+            X = self.clf._fitted.schema.align(
                 in_container(stored.rows(), stored.layout["rows"])
             )
             report = self._check_batch(
@@ -425,7 +428,7 @@ class Monitor(Saved):
         date: str = "",
     ) -> Report:
         """Test one batch and note it. X holds its `kept` rows: by default, all."""
-        assessor, calibration = assessor_of(self.clf), self._calibration
+        assessor, calibration = self.clf._fitted, self._calibration
         kept = np.arange(len(decided)) if kept is None else kept
         rows, as_deployed = None, decided
         if len(kept):
@@ -482,7 +485,7 @@ class Monitor(Saved):
 
         If the threshold adapts, also say which rows that of calibration would pass.
         """
-        assessor = assessor_of(self.clf)
+        assessor = self.clf._fitted
         # At random, since a batch may be sorted.
         sample = np.sort(np.random.default_rng(0).permutation(len(kept))[: self.window])
         chosen = np.arange(len(kept)) if self.adapt else sample
@@ -501,10 +504,11 @@ class Monitor(Saved):
     def _adapt(self, decided: Decisions) -> None:
         """Give `clf` the threshold for the next batch."""
         if self._adapter and self._stream.rows:
-            deployed = calibration_of(self.clf)
+            deployed = self.clf._calibrated
             self._adapter = self._adapter.after(decided, deployed)
             adapted = self._calibration.adapted(self._stream.rows, self._adapter.level)
-            self.clf = with_calibration(self.clf, adapted)
+            self.clf = copy.copy(self.clf)
+            self.clf._calibration = adapted
 
     def _check_outcomes(
         self,

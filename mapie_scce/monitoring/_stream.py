@@ -5,9 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._calibration import Assessment, Calibration, Tolerance
-from .._saving import saved_as
-from .._table import Encoded, Profile
+from .._calibration._assessment import Assessment
+from .._calibration._calibration import Calibration
+from .._calibration._shifts import Tolerance
+from .._saving._parts import saved_as
+from .._table._encoded import Encoded
+from .._table._profile import Profile
 from ._columns import column_alarms
 from ._report import Alarm
 from ._tally import Tally, prediction_alarms, review_alarms

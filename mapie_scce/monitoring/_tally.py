@@ -6,20 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._calibration import Calibration, chance_of_change, chance_of_rise
-from .._saving import saved_as
-from .._table import (
-    Encoded,
-    Profile,
-    Schema,
-    count_rows,
-    hash_rows,
-    is_sparse,
-    read_table,
-    sample_rows,
-)
-from .._utils import Table
-from ..explanation import show_value
+from .._calibration._bounds import chance_of_change, chance_of_rise
+from .._calibration._calibration import Calibration
+from .._saving._parts import saved_as
+from .._table._containers import count_rows, is_sparse
+from .._table._encoded import Encoded
+from .._table._hashing import hash_rows
+from .._table._profile import Profile, sample_rows
+from .._table._reading import read_table
+from .._table._schema import Schema
+from .._utils._types import Table
+from ..explanation._wording import show_value
 from ._decisions import Decisions
 from ._report import Alarm
 

@@ -13,22 +13,16 @@ from sklearn.utils import check_scalar, gen_batches
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._saving import Saved
-from .._table import Schema, as_table, read_for_model, shielded
-from .._utils import (
-    Device,
-    Model,
-    PairedScore,
-    Seed,
-    Table,
-    atomic,
-    check_option,
-    check_same_order,
-    draw_seed,
-    import_extra,
-)
-from ..confidence import BaseConfidence
-from ..models import innermost, reach
+from .._saving._saved import Saved
+from .._table._containers import as_table, shielded
+from .._table._reading import read_for_model
+from .._table._schema import Schema
+from .._utils._checks import check_option, import_extra
+from .._utils._estimator import PairedScore, atomic, draw_seed
+from .._utils._labels import check_same_order
+from .._utils._types import Device, Model, Seed, Table
+from ..confidence._base import BaseConfidence
+from ..models._nested import innermost, reach
 
 _WIDTH, _DROPOUT, _WEIGHT_DECAY = 64, 0.2, 1e-3
 _ROWS_AT_ONCE = 8_192
@@ -310,4 +304,4 @@ class SelectionHead(BaseConfidence):
         check_is_fitted(self, "_model")
         X = read_for_model(self._schema, X, type(self).__name__)
         network, X = reach(self._model, shielded(X), "_selection")
-        return np.round(network._selection(X), 9)  # noqa: SLF001
+        return np.round(network._selection(X), 9)

@@ -10,40 +10,39 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .._calibration import NOVEL, Assessment, Calibration, Decided
-from .._reasons import KINDS, Reasoner, Request
-from .._reference import ModelCheck, Protection, Replay
-from .._saving import saved_as
-from .._table import (
-    Schema,
-    as_given,
-    column_values,
-    conform,
-    count_rows,
-    protecting,
-    read_table,
-    take_rows,
-    unseen_categories,
-    without_unseen,
-)
-from .._utils import ColumnOrFunction, Label, Model, Table, check_same_order, sorted_labels
-from ..confidence import BaseConfidence, BoundConfidence, fit_confidence, learns_out_of_fold
-from ..explainers import Search
-from ..explanation import Explanations
-from ..models import (
+from .._calibration._assessment import NOVEL, Assessment
+from .._calibration._calibration import Calibration
+from .._calibration._queue import Decided
+from .._reasons._reasoner import KINDS, Reasoner, Request
+from .._reference._protection import Protection
+from .._reference._replay import ModelCheck, Replay
+from .._saving._parts import saved_as
+from .._table._containers import as_given, column_values, count_rows, take_rows
+from .._table._encoded import conform
+from .._table._reading import read_table, unseen_categories, without_unseen
+from .._table._schema import Schema, protecting
+from .._utils._labels import check_same_order, sorted_labels
+from .._utils._types import ColumnOrFunction, Label, Model, Table
+from ..confidence._base import BaseConfidence
+from ..confidence._using import BoundConfidence, fit_confidence, learns_out_of_fold
+from ..explainers._search import Search
+from ..explanation._explanations import Explanations
+from ..models._door import (
     ask_labels,
     ask_probabilities,
     ask_unchecked,
     ask_values,
+    is_trained,
+)
+from ..models._fitting import fit_model
+from ..models._labels import (
     declared_classes,
     find_never_true,
-    fit_model,
-    forget_replies,
     invalid_labels,
-    is_trained,
     never_true,
     without_labels,
 )
+from ..models._remote import forget_replies
 from ._fingerprints import row_hashes, tiebreak, warn_if_seen
 from ._fitting import deal_folds, split_rows
 from ._novelty import Detector
@@ -219,7 +218,7 @@ class Assessor:
         new = without_labels(sorted_labels(rows.prediction), {*non_labels, *known.tolist()})
         other = replace(self, classes=sorted_labels(known, new) if len(new) else known)
         forget_replies(self.model, non_labels)
-        return other, other._mark_invalid(rows)  # noqa: SLF001
+        return other, other._mark_invalid(rows)
 
     def score(self, X: Table, *, n_jobs: int | None = None, verbose: int = 0) -> np.ndarray:
         """Return the confidence of each row, and nothing else."""

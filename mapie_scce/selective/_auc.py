@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import Tags
 
-from .._calibration import Assessment, Band
-from .._utils import ColumnNames, Folds, Model, Seed, Table, warn
-from ..explainers import BaseExplainer
+from .._calibration._assessment import Assessment
+from .._calibration._band import Band
+from .._utils._checks import warn
+from .._utils._types import ColumnNames, Folds, Model, Seed, Table
+from ..explainers._base import BaseExplainer
 from ._plug_in import PlugInRule
 
 
@@ -153,7 +155,7 @@ class PlugInRuleAUC(PlugInRule):
             )
         return band
 
-    def __ranking__(self, X: Table) -> np.ndarray:
+    def _ranking_scores(self, X: Table) -> np.ndarray:
         return self._calibrated.ranking(self._assess(self._read(X)))
 
     def __sklearn_tags__(self) -> Tags:

@@ -14,32 +14,25 @@ from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .._calibration import (
-    LEAST_GROUP_SIZE,
-    Assessment,
-    Calibration,
-    Cutoff,
-    Decided,
-    Promises,
-    decide_rows,
-    fill_queue,
-    queue_length,
-    warn_if_selected,
-    why_no_bound,
+from .._calibration._assessment import Assessment
+from .._calibration._calibration import LEAST_GROUP_SIZE, Calibration, Promises
+from .._calibration._queue import Decided, decide_rows, fill_queue, queue_length
+from .._calibration._ranks import Cutoff
+from .._calibration._selection import warn_if_selected, why_no_bound
+from .._reasons._reasoner import Request
+from .._reference._protection import Protection
+from .._table._containers import as_table, count_rows, index_of, take_rows
+from .._table._profile import Profile, profile_of
+from .._table._schema import Schema, protecting
+from .._utils._estimator import atomic, draw_seed
+from .._utils._labels import (
+    check_batch,
+    check_same_order,
+    check_spelling,
+    find_errors,
+    typed_like,
 )
-from .._reasons import Request
-from .._reference import Protection
-from .._table import (
-    Profile,
-    Schema,
-    as_table,
-    count_rows,
-    index_of,
-    profile_of,
-    protecting,
-    take_rows,
-)
-from .._utils import (
+from .._utils._types import (
     BatchName,
     ColumnNames,
     ColumnOrFunction,
@@ -47,18 +40,13 @@ from .._utils import (
     Folds,
     Label,
     Table,
-    atomic,
-    check_batch,
-    check_same_order,
-    check_spelling,
-    draw_seed,
-    find_errors,
-    typed_like,
 )
-from ..confidence import BaseConfidence, or_default, prepare_with_explainer
-from ..explainers import BaseExplainer, constraints_of
-from ..explanation import Explanations, Origin, Triage, signed
-from ..models import as_classifier, is_cached, is_trained
+from ..confidence._base import BaseConfidence
+from ..confidence._counterfactual import or_default, prepare_with_explainer
+from ..explainers._base import BaseExplainer, constraints_of
+from ..explanation._explanations import Explanations, Triage
+from ..explanation._facts import Origin
+from ..models._door import as_classifier, is_cached, is_trained
 from ._assessor import Assessor, check_by
 from ._fingerprints import fingerprint, warn_if_too_good, warn_of_copies
 from ._fitting import (
@@ -277,6 +265,20 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
             profile=profile,
         )
 
+    def _calibrated_on(
+        self: Classifier, rows: Assessment, profile: Profile | None, flaw: str = ""
+    ) -> Classifier:
+        """Return a copy whose rule is applied to other assessed rows."""
+        if self._needs_labels and rows.truth is None:
+            raise ValueError(
+                f"{type(self).__name__} sets its threshold by true labels, which the "
+                "monitor does not keep. Call calibrate(X, y) on a random sample of recent "
+                "rows."
+            )
+        other = copy.copy(self)
+        other._calibrate_on(rows, profile, flaw)
+        return other
+
     def _note_model(self, *, has_changed: bool) -> None:
         if hasattr(self, "_calibration") and self._calibration.void in ("", OTHER_MODEL):
             self._calibration = replace(self._calibration, void=OTHER_MODEL * has_changed)
@@ -374,8 +376,8 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         queue = self._explain(
             take_rows(X, queued), decided.take(queued), index_of(X)[queued], request
         )
-        origin = Origin(calibration.digest, self.classes_.tolist())
-        return Triage(decided.to_table(X), signed(queue, origin))
+        queue._origin = Origin(calibration.digest, self.classes_.tolist())
+        return Triage(decided.to_table(X), queue)
 
     def explain(
         self,
@@ -555,32 +557,3 @@ def _refuse_real_class(label: Label, classes: np.ndarray) -> None:
             f"label={label!r} is one of the model's classes, so abstentions could not "
             "be told from answers. Choose another, such as None or 'review'."
         )
-
-
-# The audit and the monitor get a classifier's parts through `assessor_of` and these.
-
-
-def calibration_of(clf: BaseSelectiveClassifier) -> Calibration:
-    """Hand a classifier's calibration to another package."""
-    return clf._calibrated  # noqa: SLF001
-
-
-def calibrated_on(
-    clf: Classifier, rows: Assessment, profile: Profile | None, flaw: str = ""
-) -> Classifier:
-    """Return a copy of a classifier whose rule is applied to other assessed rows."""
-    if clf._needs_labels and rows.truth is None:  # noqa: SLF001
-        raise ValueError(
-            f"{type(clf).__name__} sets its threshold by true labels, which the monitor "
-            "does not keep. Call calibrate(X, y) on a random sample of recent rows."
-        )
-    other = copy.copy(clf)
-    other._calibrate_on(rows, profile, flaw)  # noqa: SLF001
-    return other
-
-
-def with_calibration(clf: Classifier, calibration: Calibration) -> Classifier:
-    """Return a copy of a classifier that decides by another calibration."""
-    other = copy.copy(clf)
-    other._calibration = calibration  # noqa: SLF001
-    return other

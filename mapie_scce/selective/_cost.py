@@ -6,10 +6,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .._calibration import ACCEPT_ALL, REJECT_ALL, Assessment, Cutoff
-from .._utils import ColumnNames, ColumnOrFunction, Model, Seed, read_costs, warn
-from ..confidence import BaseConfidence
-from ..explainers import BaseExplainer
+from .._calibration._assessment import Assessment
+from .._calibration._ranks import ACCEPT_ALL, REJECT_ALL, Cutoff
+from .._utils._checks import warn
+from .._utils._labels import read_costs
+from .._utils._types import ColumnNames, ColumnOrFunction, Model, Seed
+from ..confidence._base import BaseConfidence
+from ..explainers._base import BaseExplainer
 from ._base import BaseSelectiveClassifier
 
 

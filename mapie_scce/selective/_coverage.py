@@ -6,14 +6,14 @@ from fractions import Fraction
 from sklearn.base import BaseEstimator
 from sklearn.utils.metaestimators import available_if
 
-from .._calibration import ADAPTED, Assessment, Calibration, Promises, exact, rows_needed
-from .._utils import ColumnNames, ColumnOrFunction, Folds, Model, Seed, check_share
-from ..confidence import BaseConfidence
-from ..explainers import BaseExplainer
-from ._base import (
-    BaseSelectiveClassifier,
-    calibrated_on,
-)
+from .._calibration._assessment import Assessment
+from .._calibration._calibration import ADAPTED, Calibration, Promises
+from .._calibration._cutoffs import exact, rows_needed
+from .._utils._checks import check_share
+from .._utils._types import ColumnNames, ColumnOrFunction, Folds, Model, Seed
+from ..confidence._base import BaseConfidence
+from ..explainers._base import BaseExplainer
+from ._base import BaseSelectiveClassifier
 from ._novelty import check_novelty
 
 
@@ -59,9 +59,9 @@ class CoverageRule(BaseSelectiveClassifier):
         """Return a copy at another coverage, from the stored scores: no model call."""
         calibration, other = self._calibrated, copy.copy(self)
         other.coverage = coverage
-        other._check_params()  # noqa: SLF001
+        other._check_params()
         flaw = "" if calibration.void == ADAPTED else calibration.void
-        return calibrated_on(other, calibration.rows, calibration.profile, flaw)
+        return other._calibrated_on(calibration.rows, calibration.profile, flaw)
 
     @available_if(lambda self: self._bounds_error)
     def error_bound(

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
-from .._saving import Saved
-from .._table import as_table, take_rows, with_column
-from .._utils import Model, Table
+from .._saving._saved import Saved
+from .._table._containers import as_table, take_rows, with_column
+from .._utils._types import Model, Table
 from ._nested import decide, explain
 
 

@@ -7,18 +7,15 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.utils import gen_batches
 
-from .._calibration import Assessment, upper_bound
-from .._table import (
-    Encoded,
-    Features,
-    Schema,
-    count_rows,
-    hash_rows,
-    is_sparse,
-    take_rows,
-    uniform,
-)
-from .._utils import Table, warn
+from .._calibration._assessment import Assessment
+from .._calibration._bounds import upper_bound
+from .._table._containers import count_rows, is_sparse, take_rows
+from .._table._encoded import Encoded
+from .._table._features import Features
+from .._table._hashing import hash_rows, uniform
+from .._table._schema import Schema
+from .._utils._checks import warn
+from .._utils._types import Table
 
 _TIE_STREAM = 1
 _LEAST_CHECKED = 100  # labelled rows

@@ -16,20 +16,19 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import has_fit_parameter
 
-from .._table import Schema, count_rows
-from .._utils import (
-    Folds,
-    Model,
-    Table,
+from .._table._containers import count_rows
+from .._table._schema import Schema
+from .._utils._checks import check_share, warn
+from .._utils._labels import (
     check_same_order,
-    check_share,
     fill_gaps,
     fold_text,
     read_labels,
     unknown_label,
-    warn,
 )
-from ..models import clone_parameter, is_trained
+from .._utils._types import Folds, Model, Table
+from ..models._door import is_trained
+from ..models._fitting import clone_parameter
 
 
 def check_y(

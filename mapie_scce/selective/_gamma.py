@@ -1,6 +1,8 @@
 """The Gamma rule."""
 
-from .._calibration import Assessment, Cutoff, gamma_cutoff
+from .._calibration._assessment import Assessment
+from .._calibration._cutoffs import gamma_cutoff
+from .._calibration._ranks import Cutoff
 from ._coverage import CoverageRule
 
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._table import with_index
-from .._utils import BatchName, ColumnNames, ColumnWords, Model, Table
-from ..explanation import Triage, reindexed, rows_of
-from ..models import reach
+from .._table._containers import with_index
+from .._utils._types import BatchName, ColumnNames, ColumnWords, Model, Table
+from ..explanation._explanations import Triage
+from ..models._nested import reach
 
 
 def decide(estimator: Model, X: Table) -> Table:
@@ -62,7 +62,7 @@ def explain(
     """
     selective, transformed = reach(estimator, X, "explain")
     explanations = selective.explain(transformed, kind, names=names, lock=lock)
-    return reindexed(explanations, X, np.arange(len(explanations)))
+    return explanations._reindexed(X, np.arange(len(explanations)))
 
 
 def triage(
@@ -115,5 +115,5 @@ def triage(
             return selective.triage(transformed, **options)
         transformed = transformed.reset_index(drop=True)
     result = selective.triage(transformed, **options)
-    queue = reindexed(result.queue, X, np.array(rows_of(result.queue), dtype=int))
+    queue = result.queue._reindexed(X, np.array(result.queue._ids, dtype=int))
     return Triage(with_index(result.decisions, given=X), queue)

@@ -1,6 +1,8 @@
 """The percentile rule."""
 
-from .._calibration import Assessment, Cutoff, percentile_cutoff
+from .._calibration._assessment import Assessment
+from .._calibration._cutoffs import percentile_cutoff
+from .._calibration._ranks import Cutoff
 from ._coverage import CoverageRule
 
 

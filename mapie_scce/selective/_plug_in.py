@@ -2,9 +2,9 @@
 
 from sklearn.base import BaseEstimator
 
-from .._utils import ColumnNames, ColumnOrFunction, Folds, Model, Seed
-from ..confidence import SoftmaxResponse
-from ..explainers import BaseExplainer
+from .._utils._types import ColumnNames, ColumnOrFunction, Folds, Model, Seed
+from ..confidence._probabilities import SoftmaxResponse
+from ..explainers._base import BaseExplainer
 from ._percentile import PercentileSelectiveClassifier
 
 

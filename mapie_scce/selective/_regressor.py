@@ -13,47 +13,33 @@ from sklearn.model_selection import KFold
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_scalar
 
-from .._calibration import (
-    Assessment,
-    Calibration,
-    Cause,
-    Decided,
-    certified_cutoff,
-    decide_rows,
-    exact,
-)
-from .._reasons import DECISION_KINDS, SAMPLE_SIZE, Reasoner, Request, search_decisions
-from .._reference import Replay
-from .._saving import saved_as
-from .._table import (
-    Encoded,
-    Features,
-    Schema,
+from .._calibration._assessment import Assessment, Cause
+from .._calibration._calibration import Calibration
+from .._calibration._cutoffs import certified_cutoff, exact
+from .._calibration._queue import Decided, decide_rows
+from .._reasons._decision_search import DECISION_KINDS, SAMPLE_SIZE, search_decisions
+from .._reasons._reasoner import Reasoner, Request
+from .._reference._replay import Replay
+from .._saving._parts import saved_as
+from .._table._containers import (
     as_given,
     as_table,
-    conform,
     count_rows,
     index_of,
     refuse_sparse,
-    sample_rows,
     take_rows,
 )
-from .._utils import (
-    ColumnNames,
-    ColumnWords,
-    Model,
-    PairedScore,
-    Seed,
-    Table,
-    atomic,
-    check_scores,
-    check_share,
-    draw_seed,
-    seed_unseeded,
-)
-from ..explainers import Search
-from ..explanation import Explanations
-from ..models import ask_values, fit_model, is_trained
+from .._table._encoded import Encoded, conform
+from .._table._features import Features
+from .._table._profile import sample_rows
+from .._table._schema import Schema
+from .._utils._checks import check_scores, check_share
+from .._utils._estimator import PairedScore, atomic, draw_seed, seed_unseeded
+from .._utils._types import ColumnNames, ColumnWords, Model, Seed, Table
+from ..explainers._search import Search
+from ..explanation._explanations import Explanations
+from ..models._door import ask_values, is_trained
+from ..models._fitting import fit_model
 from ._assessor import Assessor
 from ._fitting import check_y, note_columns, split_rows
 from ._wrapper import ModelWrapper

@@ -1,17 +1,13 @@
 """The rule that certifies an error rate."""
 
-from .._calibration import (
-    REJECT_ALL,
-    Assessment,
-    Calibration,
-    Cutoff,
-    Promises,
-    bound_errors,
-    certified_cutoff,
-)
-from .._utils import ColumnNames, Model, Seed, check_share
-from ..confidence import BaseConfidence
-from ..explainers import BaseExplainer
+from .._calibration._assessment import Assessment
+from .._calibration._calibration import Calibration, Promises
+from .._calibration._cutoffs import bound_errors, certified_cutoff
+from .._calibration._ranks import REJECT_ALL, Cutoff
+from .._utils._checks import check_share
+from .._utils._types import ColumnNames, Model, Seed
+from ..confidence._base import BaseConfidence
+from ..explainers._base import BaseExplainer
 from ._base import BaseSelectiveClassifier
 
 

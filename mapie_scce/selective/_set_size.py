@@ -4,10 +4,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from .._calibration import Assessment, Calibration, LabelSets, Promises, exact
-from .._utils import ColumnNames, Model, Seed, Table, check_share, warn
-from ..confidence import BaseConfidence
-from ..explainers import BaseExplainer
+from .._calibration._assessment import Assessment
+from .._calibration._calibration import Calibration, Promises
+from .._calibration._cutoffs import exact
+from .._calibration._label_sets import LabelSets
+from .._utils._checks import check_share, warn
+from .._utils._types import ColumnNames, Model, Seed, Table
+from ..confidence._base import BaseConfidence
+from ..explainers._base import BaseExplainer
 from ._base import BaseSelectiveClassifier
 
 

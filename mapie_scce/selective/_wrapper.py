@@ -7,10 +7,12 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin, is_regressor
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._saving import Saved
-from .._text import Encoder
-from .._utils import Model, Table, warn
-from ..models import BlackBox, as_classifier, has_probabilities
+from .._saving._saved import Saved
+from .._text._features import Encoder
+from .._utils._checks import warn
+from .._utils._types import Model, Table
+from ..models._black_box import BlackBox
+from ..models._door import as_classifier, has_probabilities
 from ._assessor import Assessor
 from ._fitting import allow_nan, clone_sharing_models
 
@@ -61,10 +63,10 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
         other = self._copy_with(model, encoder)
         if model is None:
             return other
-        if (check := assessor_of(other).check_model()) is None:
+        if (check := other._fitted.check_model()) is None:
             warn(f"The new model was not compared with the old one. {_NO_ROWS}")
             return other
-        other._note_model(has_changed=check.share > 0)  # noqa: SLF001
+        other._note_model(has_changed=check.share > 0)
         if check.share:
             warn(
                 f"The new model answers {check.share:.1%} of the stored rows differently "
@@ -134,8 +136,3 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = allow_nan([self.estimator])
         return tags
-
-
-def assessor_of(estimator: ModelWrapper) -> Assessor:
-    """Hand a fitted estimator's assessor to another package."""
-    return estimator._fitted  # noqa: SLF001

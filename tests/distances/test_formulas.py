@@ -4,7 +4,8 @@ import pytest
 from scipy import stats
 from scipy.spatial import distance
 
-from mapie_scce._reference import Batch, Reference
+from mapie_scce._reference._batch import Batch
+from mapie_scce._reference._rows import Reference
 from mapie_scce.distances._formulas import FORMULAS
 from mapie_scce.distances._measures import GowerDistance
 

@@ -2,9 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mapie_scce._reference import Batch, Reference
-from mapie_scce._student import Student, view_of
-from mapie_scce._table import Encoded
+from mapie_scce._reference._batch import Batch
+from mapie_scce._reference._rows import Reference
+from mapie_scce._student._student import Student
+from mapie_scce._student._view import view_of
+from mapie_scce._table._encoded import Encoded
 from mapie_scce.explainers import Bisection
 
 

@@ -21,7 +21,7 @@ from botocore.exceptions import ClientError, ReadTimeoutError
 from mapie.classification import SplitConformalClassifier
 
 import mapie_scce as ms
-from mapie_scce._table import digest_rows
+from mapie_scce._table._hashing import digest_rows
 from mapie_scce.models import _cache, _failures
 
 from ..helpers import Spy, approve, estimating, loans

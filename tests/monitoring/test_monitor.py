@@ -8,7 +8,7 @@ from scipy import stats
 from sklearn.ensemble import IsolationForest
 
 import mapie_scce as ms
-from mapie_scce._calibration import chance_of_rise
+from mapie_scce._calibration._bounds import chance_of_rise
 
 from ..helpers import Spy, approve, estimating, loans, margin, named
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mapie_scce._saving import FORMAT_VERSION
+from mapie_scce._saving._saved import FORMAT_VERSION
 
 from ..helpers import loans
 

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 import mapie_scce as ms
-from mapie_scce._saving import FORMAT_VERSION
+from mapie_scce._saving._saved import FORMAT_VERSION
 
 from ..helpers import approve, estimating, loans
 

@@ -5,7 +5,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import mapie_scce as ms
-from mapie_scce._student import Student
+from mapie_scce._student._student import Student
 
 from ..helpers import Spy, approve, first_is_positive, loans, normal
 

@@ -3,10 +3,13 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from mapie_scce._reference import Batch, Reference
-from mapie_scce._student import Student, _training, view_of
+from mapie_scce._reference._batch import Batch
+from mapie_scce._reference._rows import Reference
+from mapie_scce._student import _training
 from mapie_scce._student._slots import Slots
-from mapie_scce._table import Encoded
+from mapie_scce._student._student import Student
+from mapie_scce._student._view import view_of
+from mapie_scce._table._encoded import Encoded
 
 from ..helpers import approve, grade, loans, normal
 

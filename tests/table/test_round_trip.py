@@ -8,7 +8,9 @@ import pyarrow as pa
 import pytest
 from polars.testing import assert_frame_equal
 
-from mapie_scce._table import Encoded, Schema, hash_rows
+from mapie_scce._table._encoded import Encoded
+from mapie_scce._table._hashing import hash_rows
+from mapie_scce._table._schema import Schema
 
 DAYS = [dt.date(2024, 1, 1), dt.date(2024, 3, 1), None]
 TIMES = ["2024-01-01 10:00:00.123456789", "2024-06-01 11:00:00.000000001", None]
