@@ -123,7 +123,7 @@ def changes_caught(population: Population, seed: int) -> dict:
         def alarms(model, X, monitor=monitor):
             decisions = deployment.clf.with_model(model).decide(X)
             own = copy.deepcopy(monitor)
-            own.clf.estimator_ = model
+            own.clf = own.clf._copy_with(model)
             report = own.update(X, decisions)
             return [alarm[:2] for alarm in report.alarms]
 
@@ -183,12 +183,12 @@ def cost(population: Population) -> dict:
     deployment, turns, sizes = population.deploy(0), [], []
     monitor = ms.Monitor(deployment.clf)
     for _ in range(REPEATS):
-        monitor.clf.estimator_ = deployment.clf.estimator_
+        monitor.clf = monitor.clf._copy_with(deployment.clf.estimator_)
         X, _, y = deployment.draw(200_000)
         decisions, seconds = timed(deployment.clf.decide, X)
         turns.append([seconds, timed(monitor.update, X, decisions)[1]])
         monitor.record_outcomes(decisions, y)
-        monitor.clf.estimator_ = None
+        monitor.clf = monitor.clf._copy_with(None)
         sizes.append(len(pickle.dumps(monitor)))
     deciding, updating = np.median(turns, axis=0)
     return {

@@ -8,7 +8,12 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from mapie_scce import BaseConfidence, CounterfactualDistance, EstimatedDistance
+from mapie_scce import (
+    BaseConfidence,
+    ConformalSelectiveClassifier,
+    CounterfactualDistance,
+    EstimatedDistance,
+)
 from mapie_scce.explainers import BoundarySearch
 
 NUMBERS = ["income", "age", "debt"]
@@ -100,3 +105,20 @@ def estimating(**options):
 def named(decisions):
     """Name a batch by its contents, so that the monitor takes its outcomes unseen."""
     return decisions.assign(batch=str(pd.util.hash_pandas_object(decisions).sum()))
+
+
+def noisy_rows():
+    """Two normal columns, and labels that follow the first one loosely."""
+    return normal(400), first_is_positive(normal(400) + normal(400, seed=1))
+
+
+def by_first_column(model, **options):
+    options = {"confidence": FirstColumn(), "random_state": 0} | options
+    return ConformalSelectiveClassifier(model, **options)
+
+
+def fit_estimating(model, X, y=None, confidence=None, **fit):
+    confidence = confidence or estimating(fit_queries=600)
+    return ConformalSelectiveClassifier(
+        model, coverage=0.85, confidence=confidence, random_state=0
+    ).fit(X, y, **fit)

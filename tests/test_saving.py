@@ -208,3 +208,14 @@ def test_the_first_files_can_be_recalibrated(version):
         if hasattr(estimator, "calibrate"):
             scores = estimator.score_samples(X)
             assert np.array_equal(estimator.calibrate(X, y).calibration_scores_, scores)
+
+
+def test_skops_with_a_missing_group(X_new):
+    table = X_new.assign(region=X_new["region"].replace("east", None))
+    clf = ms.PlugInRule(
+        pipeline(LogisticRegression()), by="region", coverage=0.5, random_state=0
+    )
+    saved = skops.io.dumps(clf.fit(table, approve(table)))
+    loaded = skops.io.loads(saved, trusted=skops.io.get_untrusted_types(data=saved))
+    assert loaded.group_thresholds_ == clf.group_thresholds_
+    assert None in loaded.group_thresholds_

@@ -19,8 +19,6 @@ from mapie_scce.explainers import (
     BoundarySearch,
     DiCE,
     GrowingSpheres,
-    latent_space_of,
-    student_of,
 )
 
 from .. import models, tables
@@ -85,13 +83,13 @@ def search(generator: str, table: str, model, X_train, X, seed: int) -> pd.DataF
     explainer.fit(model, X_train)
     batch = Batch(explainer.reference_, X)
     points, source, *_ = explainer._find(batch)
-    student = student_of(explainer) or Student(batch)
+    student = explainer._student or Student(batch)
     distances = {}
     for metric in METRICS:
         distance = fit_distance(metric, None, batch.reference).using(student)
         distances[generator, metric] = distance(batch, points, source)
         if generator == "ILS":
-            latent = LatentDistance(latent_space_of(explainer), metric, None)(
+            latent = LatentDistance(explainer._latent_space, metric, None)(
                 batch, points, source
             )
             distances["ILS latent", metric] = latent

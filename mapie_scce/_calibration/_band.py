@@ -43,8 +43,8 @@ class Band(Calibration):
 
     def is_sure(self, rows: Assessment) -> np.ndarray:
         ranks = Ranks.of(rows.positive, rows.tiebreak)
-        above = ranks.reach(self.high) & ~ranks.equal(self.high)
-        return ~ranks.reach(self.low) | above | (not self.rejects)
+        above = ranks.at_least(self.high) & ~ranks.equal(self.high)
+        return ~ranks.at_least(self.low) | above | (not self.rejects)
 
     def ranking(self, rows: Assessment) -> np.ndarray:
         """Return the share of calibration rows between each row and the band's centre."""

@@ -56,7 +56,7 @@ def bound_with_ties(
     """
     tied = accepted & np.any(edges, axis=0)
     strict, n = accepted & ~tied, len(wrong)
-    worth = 1 if units is None else _worth_of_a_row(wrong[accepted], units[accepted])
+    worth = 1 if units is None else _inverse_design_effect(wrong[accepted], units[accepted])
 
     def error_of(rows: np.ndarray, risk: float) -> float:
         return float(upper_bound(worth * wrong[rows].sum(), worth * rows.sum(), risk))
@@ -74,7 +74,7 @@ def bound_with_ties(
     return float(strict_error + weight * max(tied_error - strict_error, 0))
 
 
-def _worth_of_a_row(wrong: np.ndarray, units: np.ndarray) -> float:
+def _inverse_design_effect(wrong: np.ndarray, units: np.ndarray) -> float:
     """Return one over the design effect: below 1 where a unit's rows err together."""
     if not wrong.any() or wrong.all():
         return len(np.unique(units)) / max(len(units), 1)

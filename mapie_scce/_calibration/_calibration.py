@@ -19,8 +19,6 @@ from ._ranks import ACCEPT_ALL, REJECT_ALL, Cutoff, Ranks, members
 
 LEAST_GROUP_SIZE = 30  # rows, for a group to get a threshold of its own
 
-ADAPTED = "the monitor has moved the threshold. Measure the error with spot checks."
-
 
 @saved_as("promises")
 class Promises(NamedTuple):
@@ -50,7 +48,10 @@ class Calibration:
     least_normality: float = -np.inf
     stated: Promises = Promises()  # noqa: RUF009
     bounds_error: bool = False  # whether the cutoffs ignore the labels, as a bound needs
-    void: str = ""  # why the rows no longer bound the error, if they do not
+    # Any of these three voids the bound. They come and go independently.
+    flaw: str = ""  # of the rows, in words
+    has_other_model: bool = False
+    is_adapted: bool = False
     profile: Profile | None = None  # of the columns of the rows, unless they were sparse
 
     @classmethod
@@ -99,6 +100,20 @@ class Calibration:
         small = [group for group in self.small_groups if group not in thresholds]
         return thresholds | dict.fromkeys(small, self.fallback.score)
 
+    @property
+    def void(self) -> str:
+        """Why the rows do not bound the error, or "" if they do."""
+        if self.is_adapted:
+            return (
+                "the monitor has moved the threshold. Measure the error with spot checks."
+            )
+        if self.has_other_model:
+            return (
+                "the attached model answers differently from the one that was calibrated. "
+                "Attach that one, or call calibrate(X, y) again."
+            )
+        return self.flaw
+
     @cached_property
     def digest(self) -> str:
         """Tells this fit and calibration from others. Adapting the threshold keeps it."""
@@ -129,7 +144,7 @@ class Calibration:
             pools=True,
             least_normality=self.least_normality if level > 0 else -np.inf,
             stated=self.stated._replace(is_guaranteed=False, by_group=False),
-            void=ADAPTED,
+            is_adapted=True,
         )
 
     def cutoffs(self, n_rows: int, groups: np.ndarray | None) -> Ranks:
@@ -146,7 +161,7 @@ class Calibration:
 
     def is_sure(self, rows: Assessment) -> np.ndarray:
         """Say which rows reach their threshold."""
-        return rows.ranks.reach(self.cutoffs(len(rows), rows.group))
+        return rows.ranks.at_least(self.cutoffs(len(rows), rows.group))
 
     def is_novel(self, rows: Assessment) -> np.ndarray:
         """Say which rows the novelty detector rejects."""

@@ -79,7 +79,7 @@ def sampling_error(share: float, n: int) -> float:
 def _kth_largest(ranks: Ranks, k: int) -> Cutoff:
     """Return that rank, and warn if ties let many more rows reach it."""
     cutoff, n = ranks.at(ranks.order()[-k]), len(ranks)
-    accepted = int(np.sum(ranks.reach(cutoff)))
+    accepted = int(np.sum(ranks.at_least(cutoff)))
     if accepted - k > _TOLERATED_OVERSHOOT * n:
         remedy = (
             "The tied rows are duplicates, which always share a decision."

@@ -25,6 +25,9 @@ class Decided(NamedTuple):
         columns = {name: values[indices] for name, values in self.columns.items()}
         return Decided(columns, self.rows.take(indices))
 
+    def with_columns(self, **columns: np.ndarray) -> "Decided":
+        return Decided(self.columns | columns, self.rows)
+
     def to_table(self, given: Table, index: pd.Index | None = None) -> Table:
         """Return the table of decisions, in the table type of the `given` rows."""
         columns, invalid = self.columns, self.rows.is_invalid
@@ -86,13 +89,12 @@ def fill_queue(
     tiebreak: np.ndarray,
     length: int | None,
     spot_checks: int,
-) -> np.ndarray:
-    """Return the queue's rows: the rejected ones by urgency, and then the spot checks.
+) -> tuple[Decided, np.ndarray]:
+    """Return the decisions with `spot_check`, fitted to the queue's `length` if it has one.
 
-    It adds the `spot_check` column to `decided`, and with a `length` it changes the
-    decisions to fit.
+    Also return the queue's rows: the rejected ones by urgency, and then the spot checks.
     """
-    columns, rows = decided
+    rows = decided.rows
     ranks = Ranks.of(calibration.ranking(rows), tiebreak)
     order = _order_by_urgency(ranks, rows.group, calibration.is_novel(rows))
     order = order[np.argsort(~rows.is_invalid[order], kind="stable")]
@@ -105,13 +107,13 @@ def fill_queue(
                 f"{rows.prediction[rows.is_invalid].tolist()[0]!r}, and those can get no "
                 "answer. If it had an outage, run the batch again."
             )
-        _reject_only(order[: max(room, n_invalid)], decided)
-    answered = columns["accepted"][order]
+        decided = _reject_only(order[: max(room, n_invalid)], decided)
+    answered = decided.columns["accepted"][order]
     # Seeded by the batch: a rerun draws the same rows, and another night others.
     rng = np.random.default_rng(int(tiebreak.view(np.uint64).sum()))
     checked = rng.choice(order[answered], min(spot_checks, answered.sum()), replace=False)
-    columns["spot_check"] = np.bincount(checked, minlength=len(rows)) > 0
-    return np.append(order[~answered], checked)
+    is_checked = np.bincount(checked, minlength=len(rows)) > 0
+    return decided.with_columns(spot_check=is_checked), np.append(order[~answered], checked)
 
 
 def _cause_names(rows: Assessment, accepted: np.ndarray, novel: np.ndarray) -> np.ndarray:
@@ -135,8 +137,8 @@ def _order_by_urgency(
     return order[np.lexsort([shares, ~novel[order]])]
 
 
-def _reject_only(rejected: np.ndarray, decided: Decided) -> None:
-    """Change the decisions so that these rows are rejected, and no others."""
+def _reject_only(rejected: np.ndarray, decided: Decided) -> Decided:
+    """Return decisions by which these rows are rejected, and no others."""
     columns, rows = decided
     accepted = np.bincount(rejected, minlength=len(rows)) == 0
     novel = columns["cause"] == NOVEL.name
@@ -148,4 +150,4 @@ def _reject_only(rejected: np.ndarray, decided: Decided) -> None:
         )
     causes = _cause_names(rows, accepted, novel)
     causes[columns["accepted"] & (causes == rows.causes[0].name)] = CAPACITY.name
-    columns.update(accepted=accepted, cause=causes)
+    return decided.with_columns(accepted=accepted, cause=causes)

@@ -45,7 +45,7 @@ class Ranks:
         """Return the positions of the rows, from the least sure."""
         return np.lexsort([self.tiebreak, self.score])
 
-    def reach(self, cutoff: "Cutoff | Ranks") -> np.ndarray:
+    def at_least(self, cutoff: "Cutoff | Ranks") -> np.ndarray:
         """Say which ranks are at or above the cutoff."""
         tied = self.score == cutoff.score
         return np.where(tied, self.tiebreak >= cutoff.tiebreak, self.score > cutoff.score)

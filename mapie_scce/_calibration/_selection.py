@@ -10,7 +10,8 @@ from ._calibration import Calibration
 
 _NEARLY_ALL = 0.95
 # The p-values below which the rows, and the rows that have a label, count as selected.
-_P_OF_ROWS, _P_OF_LABELS = 1e-5, 0.002
+_P_OF_ROWS = 1e-5
+_P_OF_LABELS = 0.002
 
 
 def warn_if_selected(

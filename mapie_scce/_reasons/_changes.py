@@ -9,14 +9,14 @@ import pandas as pd
 from .._reference._batch import Batch
 from .._student._student import Student
 from .._table._encoded import differs
-from .._utils._arrays import least_per_group, positions_within_groups
-from ..explainers._search import Search
+from .._utils._arrays import positions_within_groups
 from ._moves import Menu, Moves
 
 # Says which variants of which rows have the property that a reason must keep.
 Test: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-_FAVOURITES, _MOVES = 3, 28
+_FAVOURITES = 3  # the student's best moves, which are tried first
+_MOVES = 28  # the most that are tried for one row
 _MOVES_PER_COLUMN = 3
 # The costs that are told apart.
 _LADDER = (0.7, 0.42, 0.25, 0.14, 0.075, 0.04, 0.02, 0.008)
@@ -28,9 +28,12 @@ _COARSEST_STEP = 0.15  # as a share of the column's scale
 
 
 def choose_changes(
-    batch: Batch, menu: Menu, student: Student, search: Search
+    batch: Batch, menu: Menu, student: Student, fallback: Callable[[Batch], np.ndarray]
 ) -> np.ndarray:
-    """Return a variant of each row that gets another label, or else the row itself."""
+    """Return a variant of each row that gets another label, or else the row itself.
+
+    `fallback` searches for the rows that no few moves flip.
+    """
     moves = menu.promising(batch, student)
     moves = moves.take(_turns(moves) < _MOVES_PER_COLUMN)
     places = positions_within_groups(moves.row)
@@ -47,22 +50,11 @@ def choose_changes(
 
     _combine(batch, menu, moves.take((_turns(moves) == 0) & (costs[moves.row] > 1)), outer)
     if len(rows := np.flatnonzero(~differs(batch.codes, outer).any(axis=1))):
-        outer[rows] = closest_found(batch.take(rows), search)
+        outer[rows] = fallback(batch.take(rows))
     outer = drop_needless(batch, batch.gets_other_label, outer)
     slides = (menu.slides | menu.drives) & np.isfinite(batch.codes) & np.isfinite(outer)
     inner = np.where(slides, inner, outer)
     return _tighten(batch, inner, outer, menu.follows)
-
-
-def closest_found(batch: Batch, search: Search) -> np.ndarray:
-    """Return the explainer's closest counterfactuals that may be shown, else the rows."""
-    found = search.find(batch)
-    points = batch.legalise(found.points, found.source)
-    flips = batch.gets_other_label(points, found.source)
-    points, source, result = points[flips], found.source[flips], batch.codes.copy()
-    chosen = least_per_group(search.measure(batch, points, source), source, 1)
-    result[source[chosen]] = points[chosen]
-    return result
 
 
 def drop_needless(batch: Batch, holds: Test, points: np.ndarray) -> np.ndarray:
@@ -79,7 +71,7 @@ def drop_needless(batch: Batch, holds: Test, points: np.ndarray) -> np.ndarray:
         for turn in range(1, turns.max() + 1):
             at, columns = np.nonzero(turns == turn)
             indices = rows[at]
-            trial = batch.settle(
+            trial = batch.legalise_projected(
                 np.where(leader == columns[:, None], batch.codes[indices], points[indices]),
                 indices,
             )

@@ -6,9 +6,9 @@ from .._reference._batch import Batch
 from .._student._student import Student
 from .._student._view import StudentView
 from .._utils._arrays import least_per_group
+from ..distances._measures import Distance
 from ..explainers._bisection import Bisection
 from ..explainers._paths import plan_paths
-from ..explainers._search import Search
 from ._changes import Test, drop_needless
 
 _PATHS_PER_CLASS = 3
@@ -16,7 +16,7 @@ _STEPS = 7
 
 
 def find_way_out(
-    search: Search,
+    distance: Distance,
     student: Student,
     batch: Batch,
     accepts: Test,
@@ -35,8 +35,8 @@ def find_way_out(
         points.append(paths.best if kind == "acceptance" else rejected)
         sources.append(paths.source)
     found, source = np.vstack(points), np.concatenate(sources)
-    found = batch.settle(found, source)
-    distances = search.measure(batch, found, source)
+    found = batch.legalise_projected(found, source)
+    distances = distance.measure(batch, found, source)
     chosen = least_per_group(distances if kind == "acceptance" else -distances, source, 1)
     result = batch.codes.copy()
     result[source[chosen]] = found[chosen]

@@ -27,7 +27,8 @@ from ._domain import snap
 from ._rows import Reference
 
 ANY_OTHER = -1
-_RECHECK_STEP, _MAX_RECHECKS = 16, 32
+_RECHECK_STEP = 16  # at most one variant in so many is asked about again
+_MAX_RECHECKS = 32  # each recheck is a query
 
 
 class Memory:
@@ -72,9 +73,8 @@ class Batch:
         self.classes = reference.classes
         self.view: Any = None  # the student's, once `view_of` has made it
         if predictions is None:
-            predictions = ask_labels(
-                reference.model, self.encoded.decode(self.codes, np.arange(len(self.codes)))
-            )
+            table = self.encoded.decode(self.codes, np.arange(len(self.codes)))
+            predictions = ask_labels(reference.model, reference.schema.as_given(table))
         self.predictions, self.labels = predictions, self._positions(predictions)
 
     @classmethod
@@ -155,7 +155,7 @@ class Batch:
             return match_device(np.zeros(0, dtype=np.intp), points)
         if not isinstance(points, np.ndarray):
             return self._ask_tensor(points, source)
-        points = self.settle(points, source)
+        points = self.legalise_projected(points, source)
 
         def ask_new(new: np.ndarray) -> np.ndarray:
             sources = None if source is None else source[new]
@@ -170,7 +170,9 @@ class Batch:
             rows, self.reference.domain.project(rows, points), source
         )
 
-    def settle(self, points: np.ndarray, source: np.ndarray | None) -> np.ndarray:
+    def legalise_projected(
+        self, points: np.ndarray, source: np.ndarray | None
+    ) -> np.ndarray:
         """As `legalise`, for points that the domain's `project` would leave as they are."""
         if source is None or not self.reference.domain.has_functions:
             return points
@@ -232,7 +234,9 @@ class Batch:
     def ask_probabilities(
         self, points: np.ndarray, source: np.ndarray | None = None
     ) -> np.ndarray:
-        return self._query(ask_probabilities, self.settle(points, source), source)
+        return self._query(
+            ask_probabilities, self.legalise_projected(points, source), source
+        )
 
     @cached_property
     def _memory(self) -> Memory:
@@ -273,7 +277,7 @@ class Batch:
 
     def _query(self, ask: Any, points: np.ndarray, source: np.ndarray | None) -> np.ndarray:
         """Ask the model about made-up rows. If it fails, say that they were made up."""
-        table = self._decode(points, source)
+        table = self.reference.schema.as_given(self._decode(points, source))
         try:
             return ask(self.reference.model, table)
         except Exception as error:

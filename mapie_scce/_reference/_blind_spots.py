@@ -5,7 +5,8 @@ import numpy as np
 from .._utils._checks import warn
 from ._batch import Batch
 
-_ROWS_PER_COLUMN, _MAX_ROWS = 200, 2_000
+_ROWS_PER_COLUMN = 200  # enough to notice a column that sways 1% of rows
+_MAX_ROWS = 2_000  # over all columns, since each row is a query
 _LEAST_CHANGED = 3
 
 

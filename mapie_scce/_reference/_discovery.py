@@ -15,7 +15,8 @@ from .._utils._labels import common_start
 
 _MAX_COLUMNS = 1_000  # the work grows with their square
 _LEAST_EVIDENCE = 30  # the contradictions that unrelated columns would show
-_FEW_VALUES, _ROWS_PER_VALUE = 20, 10
+_FEW_VALUES = 20  # a column with no more is taken for discrete
+_ROWS_PER_VALUE = 10  # with fewer, one column determines another by chance
 _BY_CHANCE = 1e-3
 
 

@@ -56,7 +56,7 @@ class Replay:
         """Ask the model about a sample of X."""
         size = _MAX_ROWS if regresses or is_sparse(X) else _MAX_CANDIDATES
         X = take_rows(X, np.random.default_rng(0).permutation(count_rows(X))[:size])
-        answers = (ask_values if regresses else ask_labels)(model, X)
+        answers = (ask_values if regresses else ask_labels)(model, schema.as_given(X))
         rows = X if is_sparse(X) else Encoded(schema, X).true_codes
         if size == _MAX_ROWS:
             return cls(schema, rows, answers)
@@ -69,6 +69,8 @@ class Replay:
         Among other columns, identifiers and texts get stand-ins. The model may read those,
         so it is asked again.
         """
+        if not self.schema.private_names:
+            return self
         schema = self.schema.for_replay(self.rows)
         if schema.is_text_alone:
             return replace(self, schema=schema)
@@ -112,6 +114,7 @@ class Replay:
 
     def _changed(self, model: Model, X: Table, regresses: bool) -> np.ndarray:
         """Say which rows get another answer than at fit."""
+        X = self.schema.as_given(X)
         if regresses:
             noise = 1e-6 * np.abs(self.answers).max()
             return ~(np.abs(ask_values(model, X) - self.answers) <= noise)

@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 
 from .._saving._parts import saved_as
-from .._table._containers import as_table, count_rows, refuse_sparse, take_rows
+from .._table._containers import count_rows, refuse_sparse, take_rows
 from .._table._encoded import Encoded
 from .._table._features import spread
-from .._table._schema import Schema
 from .._utils._checks import warn
 from .._utils._labels import join_labels
 from .._utils._types import Label, Model, Table
@@ -18,6 +17,7 @@ from ..models._labels import invalid_labels
 from ..models._outputs import as_array
 from ._constraints import Constraints
 from ._domain import Domain
+from ._training_set import TrainingSet
 
 MAX_CLASSES = 200
 _MAX_ROWS = 8_000
@@ -26,7 +26,8 @@ _MAX_LABELLED = 200_000
 _RARE = 100
 _UNCONSTRAINED = Constraints()
 # Of a budget of queries, the shares for real rows: at first, and while a class is rare.
-_FIRST_SHARE, _MOST_SHARE = 0.4, 0.6
+_FIRST_SHARE = 0.4
+_MOST_SHARE = 0.6
 
 
 class OneClassError(ValueError):
@@ -46,15 +47,14 @@ class Reference:
     def __init__(
         self,
         model: Model,
-        X: Table,
+        data: TrainingSet,
         seed: int,
         constraints: Constraints = _UNCONSTRAINED,
         budget: float = np.inf,
     ) -> None:
-        X = as_table(X)
         self.model, self.seed = as_classifier(model), seed
+        self.schema, X = data.schema, data.X
         refuse_sparse(X)
-        self.schema = Schema(X)
         self.domain = Domain(self.schema, constraints, X)
         rows, predictions = self._sample(X, budget)
         if (invalid := invalid_labels(self.model, predictions)).all():
@@ -78,20 +78,23 @@ class Reference:
         self.n_queries += len(again)
         self.is_stable = bool(np.all(again == predictions[: len(again)]))
 
+    def _ask(self, X: Table) -> np.ndarray:
+        return ask_labels(self.model, self.schema.as_given(X))
+
     def _sample(self, X: Table, budget: float) -> tuple[np.ndarray, np.ndarray]:
         """Label random rows, and more of them while a class is rare."""
         order = np.random.default_rng(self.seed).permutation(count_rows(X))
         size = int(min(_MAX_ROWS, _MAX_CELLS // X.shape[1], _FIRST_SHARE * budget))
         order = order[: int(min(_MAX_LABELLED, _MOST_SHARE * budget))]
         rows = order[:size]
-        labels = ask_labels(self.model, take_rows(X, rows))
+        labels = self._ask(take_rows(X, rows))
         self.n_queries = len(rows)
         for start in range(size, len(order), size):
             counts = pd.Series(labels).value_counts()
             if len(counts) > MAX_CLASSES or (len(counts) > 1 and counts.min() >= _RARE):
                 break
             more = order[start : start + size]
-            more_labels = ask_labels(self.model, take_rows(X, more))
+            more_labels = self._ask(take_rows(X, more))
             self.n_queries += len(more)
             wanted = ~pd.Series(more_labels).isin(counts.index[counts >= _RARE])
             rows = np.concatenate([rows, more[wanted]])
@@ -101,14 +104,12 @@ class Reference:
     def _ask_again(self, X: Table, labels: np.ndarray) -> np.ndarray:
         """Ask without the index, as for made-up rows. Refuse a model that needs it."""
         if not isinstance(X, pd.DataFrame):
-            return ask_labels(self.model, X)
-        again = ask_labels(self.model, X.reset_index(drop=True))
+            return self._ask(X)
+        again = self._ask(X.reset_index(drop=True))
         if np.any(again != labels):
             self.n_queries += 2 * len(X)
-            is_steady = np.array_equal(
-                again, ask_labels(self.model, X.reset_index(drop=True))
-            )
-            if is_steady and np.array_equal(labels, ask_labels(self.model, X)):
+            is_steady = np.array_equal(again, self._ask(X.reset_index(drop=True)))
+            if is_steady and np.array_equal(labels, self._ask(X)):
                 raise ValueError(
                     "The model's labels depend on the index of X, which made-up rows do "
                     "not have. Make it a column with X.reset_index(), have the model read "

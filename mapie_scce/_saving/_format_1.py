@@ -37,7 +37,7 @@ def restore_old_paths() -> None:
 
 def upgrade_format_1(ours: set[str], state: State) -> State:
     """Return a state in format 2. `ours` names the object's public classes."""
-    state = dict(_upgrade_parts(state))
+    state = dict(_add_fields_of_format_2(state))
     if ours & WRAPPERS and "estimator_" in state:
         state |= {"_model": state.pop("estimator_"), "_replay": None}
     if ours & RULES:
@@ -57,13 +57,13 @@ def upgrade_format_1(ours: set[str], state: State) -> State:
         student = state["_distance"].get("student")
         if student is not None:
             state["_distance"] = state["_distance"] | {"student": None}
-        state["_student"] = None if hasattr(state["explainer_"], "_student") else student
+        state["_student"] = None if state["explainer_"]._student else student
     return state
 
 
-def _upgrade_parts(value: Any) -> Any:
+def _add_fields_of_format_2(value: Any) -> Any:
     """Give the parts within a value the fields that format 2 added."""
-    value = map_items(_upgrade_parts, value)
+    value = map_items(_add_fields_of_format_2, value)
     kind = value.get(KIND) if type(value) is dict else None
     if kind == "slots":
         padding = [(0, 0), (0, 64 - value["knots"].shape[1])]

@@ -21,15 +21,18 @@ from ._trees import Boosting, boost
 Inputs: TypeAlias = Any
 
 _FOLDS = 4
-_MAX_ROWS, _MAX_CELLS = 20_000, 2_000_000
+_MAX_ROWS = 20_000  # to learn from, so that a fit stays quick
+_MAX_CELLS = 2_000_000  # the same for a wide table
 _LEAST_ROWS = 20
 _MAX_LEAD = 8.0
 # The weights of the intercept, the base confidence and the two outcome models. Until
 # the labels say otherwise, the base alone orders the rows, and it always counts a little.
-_PRIOR_MEAN, _PRIOR_SD = np.array([1.5, 1.0, 0.0, 0.0]), np.array([2.0, 0.4, 0.35, 0.35])
+_PRIOR_MEAN = np.array([1.5, 1.0, 0.0, 0.0])
+_PRIOR_SD = np.array([2.0, 0.4, 0.35, 0.35])
 # Labels of a review queue span a narrow range of the base confidence, and say little of its
 # weight elsewhere. Where the labelled rows are no fair sample, the base is held firmly.
-_FIRM_MEAN, _FIRM_SD = np.array([1.5, 2.0, 0.15, 0.15]), np.array([2.0, 0.15, 0.35, 0.35])
+_FIRM_MEAN = np.array([1.5, 2.0, 0.15, 0.15])
+_FIRM_SD = np.array([2.0, 0.15, 0.35, 0.35])
 _ROWS_FOR_TRUST = 800  # with far fewer, the outcome models' prior is much narrower
 _BOUNDS = [(None, None), (0.02, None), (0, None), (0, None)]
 _BOOSTING = Boosting(
@@ -57,6 +60,9 @@ def rows_to_learn_from(candidates: np.ndarray, n_columns: int) -> np.ndarray:
 @saved_as("error model")
 class ErrorModel:
     """A logistic model on the base confidence and cross-fitted outcome models."""
+
+    max_rows = _MAX_ROWS
+    has_factors = True
 
     def __init__(
         self,

@@ -11,8 +11,10 @@ from .._reference._batch import ANY_OTHER
 from .._saving._parts import saved_as
 
 _SHARPNESS = 2.0
-_HELD_OUT_SHARE, _MAX_HELD_OUT = 0.1, 500
-_LEAST_MINORITY, _LEAST_AUC = 8, 0.75
+_HELD_OUT_SHARE = 0.1  # of the rows, on which the student is judged
+_MAX_HELD_OUT = 500  # more would only be lost to training
+_LEAST_MINORITY = 8  # with fewer rows of other classes, an AUC is noise
+_LEAST_AUC = 0.75  # below it, the student imitates the model poorly
 
 
 def estimate_distances(

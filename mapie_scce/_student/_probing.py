@@ -7,11 +7,14 @@ import numpy as np
 from .._reference._batch import Batch
 from .._reference._domain import Domain
 
-_MAX_PROBES, _LEAST_PROBES = 21_600, 3_000
-_PROBES_PER_ROW, _MAX_PROBES_PER_ROW = 16, 72
+_MAX_PROBES = 21_600  # each probe is a query
+_LEAST_PROBES = 3_000  # a small table needs made-up rows the most
+_PROBES_PER_ROW = 16  # between those two limits
+_MAX_PROBES_PER_ROW = 72  # so that a tiny table does not get the least in full
 _MAX_CELLS = 3_600_000
 _CROSSOVER_SHARE = 0.6
-_GENERATIONS, _ROUNDS = 4, 4
+_GENERATIONS = 4  # of made-up rows, each made from those before
+_ROUNDS = 4  # of halving the way between rows with unlike labels
 _STRAIGHT_SHARE = 0.6
 
 

@@ -12,7 +12,7 @@ from .._table._schema import Schema
 from .._utils._arrays import match_device
 from .._utils._types import Array
 
-_BLOCK_CELLS = 2**16
+_CELLS_PER_LOOKUP = 2**16
 _PIECES = 12
 _FINE_PIECES = 40  # for columns of repeated values, to each of which a tree may react
 _SEARCH_WIDTH = 64  # a power of two that no column's number of knots exceeds
@@ -115,7 +115,7 @@ class Slots:
 
     def locate_all(self, codes: np.ndarray) -> Cells:
         """As `locate`, a block at a time, so that its temporary arrays stay small."""
-        blocks = np.array_split(codes, codes.size // _BLOCK_CELLS + 1)
+        blocks = np.array_split(codes, codes.size // _CELLS_PER_LOOKUP + 1)
         return Cells(*map(np.vstack, zip(*map(self.locate, blocks), strict=True)))
 
 

@@ -7,14 +7,18 @@ from .._utils._arrays import match_device, on_grid
 from .._utils._types import Array
 from ._probing import Probes
 from ._slots import Cells, Slots, one_input_per_column
-from ._training import Penalty, Trainer, additive_scores
+from ._training import _BITS, Penalty, Trainer, additive_scores
 
 _BLOCK_CELLS = 2**20
-_BITS = 12
-_MAX_FLAGS, _LEAST_FLAGGED_ROWS = 128, 50
-# The network earns its full say by cutting this share of errors near the boundary.
-_LEAST_GAIN, _FULL_GAIN, _LEAST_TRUST = 0.03, 0.15, 0.1
-_STRAIGHT, _LINES_SAY, _SLACK = Penalty(10.0, 0.1, bend=0.0), 1.5, 0.03
+_MAX_FLAGS = 128  # the commonest slots get an input of their own
+_LEAST_FLAGGED_ROWS = 50  # a rarer slot has too few rows to learn from
+# A gain is the share of errors near the boundary that the network cuts.
+_FULL_GAIN = 0.15  # earns it a weight of 1
+_LEAST_GAIN = 0.03  # earns it nothing
+_LEAST_TRUST = 0.1  # the weight that it keeps in any case
+_STRAIGHT = Penalty(10.0, 0.1, bend=0.0)  # for a second fit, with straight effects
+_LINES_SAY = 1.5  # the most weight that those lines get
+_SLACK = 0.03  # keeps a ratio of two small errors steady
 
 
 class SmoothStudent:

@@ -9,7 +9,9 @@ from scipy import optimize, sparse, special
 from .._utils._arrays import on_grid
 from ._slots import Cells, Slots
 
-_BITS = 12
+_BITS = 12  # of the grid that makes a score the same in any batch
+_ADDITIVE_STEPS = 200  # of L-BFGS
+_JOINT_STEPS = 100
 _HIDDEN_UNITS = 32
 _NETWORK_PENALTY = 10.0
 _COLUMN_PENALTY = 15.0  # a group lasso, so that the network ignores idle columns
@@ -40,6 +42,7 @@ class Trainer:
         penalty: Penalty = _FOR_A_MODEL,
     ) -> None:
         self.slots, self.design = slots, _design(slots, cells)
+        self._design_t = self.design.T  # kept, since transposing is slow
         # Of two classes, the first keeps the score 0.
         self.targets = np.eye(n_classes, dtype="f4")[labels][:, int(n_classes == 2) :]
         self.restart(penalty)
@@ -51,6 +54,7 @@ class Trainer:
         # With few rows per slot, as on a very wide table, bends would mostly fit noise.
         scarcity = max(1, 10 * self.slots.n_numeric_slots / n_rows)
         self.basis = _smooth_basis(self.slots, bend / scarcity**2)
+        self._basis_t = self.basis.T
         self.coefficients = np.zeros((n_slots, self.targets.shape[1]))
 
     def fit_additive(self) -> np.ndarray:
@@ -60,7 +64,7 @@ class Trainer:
             loss, _, gradient = self._additive_loss(coefficients, 0)
             return loss, [gradient]
 
-        (self.coefficients,) = _minimise(objective, [self.coefficients], 200)
+        (self.coefficients,) = _minimise(objective, [self.coefficients], _ADDITIVE_STEPS)
         return _every_class(self.basis @ self.coefficients)
 
     def fit_jointly(
@@ -101,7 +105,7 @@ class Trainer:
         first = rng.normal(0, (d + 1) ** -0.5, (inputs.shape[1], _HIDDEN_UNITS))
         second = rng.normal(0, 0.05, (_HIDDEN_UNITS, self.targets.shape[1]))
         coefficients, first, second = _minimise(
-            objective, [self.coefficients, first, second], 100
+            objective, [self.coefficients, first, second], _JOINT_STEPS
         )
         first[d:-1] *= _FLAG_SCALE
         first[-1] -= shares @ first[d:-1]
@@ -123,7 +127,7 @@ class Trainer:
         # Quadratic near 0 and linear beyond: noise is shrunk, and real steps survive.
         stretch = np.sqrt(1 + np.square(coefficients[:-1] / self.knee))
         loss += self.penalty * self.knee**2 * (stretch - 1).sum(dtype=float)
-        gradient = self.basis.T @ (self.design.T @ errors)
+        gradient = self._basis_t @ (self._design_t @ errors)
         gradient[:-1] += self.penalty * coefficients[:-1] / stretch
         return float(loss), errors, gradient
 

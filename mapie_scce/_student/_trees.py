@@ -124,16 +124,16 @@ def boost(
         probabilities = (
             special.expit(scores) if len(scores) == 1 else special.softmax(scores, axis=0)
         )
-        slopes = weights * (targets - probabilities)
-        curvatures = weights * probabilities * (1 - probabilities)
-        rows, chances = _draw_rows(slopes, curvatures, settings.rows_per_tree, rng)
+        gradients = weights * (targets - probabilities)
+        hessians = weights * probabilities * (1 - probabilities)
+        rows, chances = _draw_rows(gradients, hessians, settings.rows_per_tree, rng)
         drawn = np.argsort(rng.exponential(size=len(bins)) / importance)[
             :_FEATURES_PER_TREE
         ]
         features, splits = _choose_splits(
             bins[drawn][:, rows],
-            slopes[:, rows] / chances,
-            curvatures[:, rows].mean(axis=0) / chances,
+            gradients[:, rows] / chances,
+            hessians[:, rows].mean(axis=0) / chances,
             settings,
             rng,
         )
@@ -143,7 +143,7 @@ def boost(
             np.array(
                 [np.bincount(leaf, of_class, 2**settings.depth) for of_class in values]
             )
-            for values in (slopes, curvatures)
+            for values in (gradients, hessians)
         )
         # Where a class is rare, the curvature vanishes and a full step would overshoot.
         values = settings.rate * np.clip(
@@ -159,10 +159,10 @@ def boost(
 
 
 def _draw_rows(
-    slopes: np.ndarray, curvatures: np.ndarray, size: int, rng: np.random.Generator
+    gradients: np.ndarray, hessians: np.ndarray, size: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Draw about `size` rows, mostly those still in doubt. Return each one's chance too."""
-    doubt = (np.abs(slopes) + curvatures).sum(axis=0)
+    doubt = (np.abs(gradients) + hessians).sum(axis=0)
     chances = np.minimum(size * (0.9 * doubt / (doubt.sum() + 1e-12) + 0.1 / len(doubt)), 1)
     rows = np.flatnonzero(rng.random(len(doubt)) < chances + (len(doubt) <= size))
     return rows, chances[rows] if len(doubt) > size else np.ones(len(rows))
@@ -170,15 +170,15 @@ def _draw_rows(
 
 def _choose_splits(
     bins: np.ndarray,
-    slopes: np.ndarray,
-    curvatures: np.ndarray,
+    gradients: np.ndarray,
+    hessians: np.ndarray,
     settings: Boosting,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each level's feature, and the last bin that goes left."""
     n_features, chosen = len(bins), []
     cell = bins + np.arange(n_features)[:, None] * _BINS
-    values = np.tile(np.vstack([curvatures, slopes]).astype(float), n_features)
+    values = np.tile(np.vstack([hessians, gradients]).astype(float), n_features)
     for level in range(settings.depth):
         size = 2**level * n_features * _BINS
         sums = np.array([np.bincount(cell.ravel(), weights, size) for weights in values])

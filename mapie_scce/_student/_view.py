@@ -13,7 +13,8 @@ from ._student import Student
 
 _BITS = 30
 _ANCHORS_FOR_SLOPES = 4
-_BLOCK_ROWS, _DEVICE_BLOCK_ROWS = 128, 16_384
+_BLOCK_ROWS = 128  # so that a block stays in the processor's cache
+_DEVICE_BLOCK_ROWS = 16_384  # a GPU gains from large blocks
 # Along its whole range a number costs at least this share of its slope at the boundary.
 # Labels say little about an effect further out, where it would otherwise look flat.
 _EVEN_SHARE = 0.8

@@ -1,6 +1,7 @@
 """Run a function over a table in chunks, so that memory does not grow with rows."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -26,41 +27,38 @@ class Chunking(NamedTuple):
 
 
 def map_chunks(
-    method: Any,
-    X: Table,
-    *per_row: np.ndarray | None,
-    chunking: Chunking,
-    **options: Any,
+    method: Any, X: Table, *per_row: Any, chunking: Chunking, **options: Any
 ) -> list[Any]:
-    """Return `method(chunk, *per_row, **options)` for each chunk, in row order."""
-    # The owner travels as an argument of its own, so that Dask can scatter it.
-    function, owner = functools.partial(method.__func__, **options), method.__self__
-    chunk_rows, n_jobs, verbose, threads = chunking
-    n_rows, n_workers = count_rows(X), effective_n_jobs(n_jobs)
-    tables = (X, *per_row)
-    if n_workers == 1 or n_rows == 1:
-        n_workers, n_tasks = 1, -(-n_rows // chunk_rows)
-    else:
-        rounds = -(-n_rows // (chunk_rows * _CHUNKS_PER_TASK * n_workers))
+    """Return `method(chunk, *per_row, **options)` for each chunk, in row order.
+
+    Each of `per_row` is None, or has a `take` that selects rows by position.
+    """
+    n_rows, tables = count_rows(X), (X, *per_row)
+    n_workers = min(effective_n_jobs(chunking.n_jobs), n_rows)
+    results = []
+    with tqdm(total=n_rows, unit="row", disable=not chunking.verbose) as progress:
+        if n_workers <= 1:
+            for chunk in _split(tables, -(-n_rows // chunking.rows)):
+                results.append(method(*chunk, **options))
+                progress.update(count_rows(chunk[0]))
+            return results
+        rounds = -(-n_rows // (chunking.rows * _CHUNKS_PER_TASK * n_workers))
         n_tasks = min(rounds * n_workers, n_rows)
-    results: list[Any] = []
-    if n_workers == 1:
-        done = (_run(function, owner, 1, *part) for part in _split(tables, n_tasks))
-    else:
-        n_chunks = -(-n_rows // (n_tasks * chunk_rows))
-        # Not every backend can stream its results, which only the progress bar needs.
-        done = Parallel(
-            n_jobs,
-            return_as="generator" if verbose else "list",
+        n_chunks = -(-n_rows // (n_tasks * chunking.rows))
+        # The owner travels as an argument of its own, so that Dask can scatter it.
+        function, owner = functools.partial(method.__func__, **options), method.__self__
+        parallel = Parallel(
+            chunking.n_jobs,
+            # Not every backend can stream its results, which only the progress bar needs.
+            return_as="generator" if chunking.verbose else "list",
             max_nbytes=None,
-            require="sharedmem" if threads else None,
-        )(
+            require="sharedmem" if chunking.threads else None,
+        )
+        for rows_done, outputs in parallel(
             delayed(_run)(function, owner, n_chunks, *part)
             for part in _split(tables, n_tasks)
-        )
-    with tqdm(total=n_rows, unit="row", disable=not verbose) as progress:
-        for rows_done, outputs in done:
-            results.extend(outputs)
+        ):
+            results += outputs
             progress.update(rows_done)
     return results
 
@@ -74,8 +72,9 @@ def _run(
 
 def _split(tables: tuple[Any, ...], n_parts: int) -> Iterator[list[Any]]:
     """Yield the same run of rows from each table, in `n_parts` even parts."""
-    n_rows = count_rows(tables[0])
-    for part in range(n_parts):
-        rows = slice(n_rows * part // n_parts, n_rows * (part + 1) // n_parts)
-        if rows.stop > rows.start:
-            yield [None if table is None else take_rows(table, rows) for table in tables]
+    X, *others = tables
+    ends = count_rows(X) * np.arange(n_parts + 1) // max(n_parts, 1)
+    for start, stop in itertools.pairwise(np.unique(ends).tolist()):
+        rows = np.arange(start, stop)
+        taken = [None if other is None else other.take(rows) for other in others]
+        yield [take_rows(X, slice(start, stop)), *taken]

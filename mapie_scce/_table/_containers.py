@@ -3,7 +3,7 @@
 import copy
 import sys
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,8 @@ from sklearn.utils import check_array
 from .._utils._types import Table
 from . import _dtypes, _polars
 
-# In the `attrs` of a table made of a sequence of texts: the type, name and dtype of that.
-_TEXTS = "mapie_scce_texts"
+# The container, name and dtype of a sequence of texts. None stands for a table.
+TextForm: TypeAlias = Sequence[Any] | None
 
 
 def is_sparse(X: Table) -> bool:
@@ -109,46 +109,31 @@ def _is_texts(X: Any) -> bool:
 def _table_of_texts(texts: Any) -> pd.DataFrame:
     index = texts.index if isinstance(texts, pd.Series) else None
     cells = texts.tolist() if hasattr(texts, "tolist") else list(texts)
-    table = pd.DataFrame({"text": pd.Series(cells, index, dtype=object)})
-    kind = (
-        "list"
-        if isinstance(texts, list | tuple)
-        else type(texts).__module__.partition(".")[0]
-    )
-    dtype = (
-        "str"
-        if kind == "numpy" and texts.dtype.kind == "U"
-        else str(getattr(texts, "dtype", ""))
-    )
-    return marked_as_texts(table, (kind, getattr(texts, "name", None), dtype))
+    return pd.DataFrame({"text": pd.Series(cells, index, dtype=object)})
 
 
-def texts_mark(X: Table) -> tuple[Any, ...] | None:
-    """Return what X was made of, if that was a sequence of texts."""
-    return X.attrs.get(_TEXTS) if isinstance(X, pd.DataFrame) and X.shape[1] == 1 else None
+def text_form_of(X: Any) -> TextForm:
+    """Describe what the user gave, if that is a sequence of texts."""
+    if not _is_texts(X):
+        return None
+    if isinstance(X, list | tuple):
+        return "list", None, ""
+    dtype = "str" if isinstance(X, np.ndarray) and X.dtype.kind == "U" else str(X.dtype)
+    return type(X).__module__.partition(".")[0], getattr(X, "name", None), dtype
 
 
-def marked_as_texts(table: pd.DataFrame, mark: Sequence[Any] | None) -> pd.DataFrame:
-    """Note on a new table what `texts_mark` gave for another."""
-    if mark:
-        table.attrs[_TEXTS] = tuple(mark)
-    return table
-
-
-def as_given(X: Table) -> Any:
+def as_given(X: Table, form: TextForm) -> Any:
     """Return a table that was made of a sequence of texts as such a sequence again."""
-    if not (mark := texts_mark(X)):
+    if not form:
         return X
-    (kind, name, dtype), cells = mark, X.iloc[:, 0].tolist()
+    (kind, name, dtype), cells = form, X.iloc[:, 0].tolist()
     if kind == "pandas":
         return pd.Series(cells, X.index, _dtypes.rebuild(("named", dtype)), name)
     if kind == "polars":
         return _polars.from_pandas(name, X.iloc[:, 0]).cast(str)
-    return (
-        np.array(cells, dtype=str if dtype == "str" else object)
-        if kind == "numpy"
-        else cells
-    )
+    if kind == "numpy":
+        return np.array(cells, dtype=str if dtype == "str" else object)
+    return cells
 
 
 def count_rows(X: Table) -> int:
@@ -237,9 +222,12 @@ def indexed_as(table: Table, X: Table, rows: np.ndarray) -> Table:
     return table.set_axis(X.index[rows]) if isinstance(X, pd.DataFrame) else table
 
 
-def shielded(X: Table) -> Table:
-    """Return a copy that a model may alter, in the container that the user gave."""
-    X = as_given(X)
-    if container_of(X) == "polars":
+def copy_for_model(X: Table) -> Table:
+    """Return a copy that a model may alter."""
+    if _is_polars(X, "DataFrame") or _is_polars(X, "Series"):
         return X.clone()
-    return X.copy() if isinstance(X, pd.DataFrame) or is_sparse(X) else copy.copy(X)
+    return (
+        X.copy()
+        if isinstance(X, pd.DataFrame | pd.Series) or is_sparse(X)
+        else copy.copy(X)
+    )

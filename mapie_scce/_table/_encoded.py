@@ -8,14 +8,7 @@ import pandas as pd
 
 from .._utils._types import Table
 from . import _dtypes, _polars
-from ._containers import (
-    columns_of,
-    container_of,
-    is_sparse,
-    marked_as_texts,
-    refuse_sparse,
-    texts_mark,
-)
+from ._containers import columns_of, container_of, is_sparse, refuse_sparse
 from ._schema import Schema
 from ._writers import CategoryWriter, NumberWriter
 
@@ -36,12 +29,17 @@ def conform(schema: Schema, X: Table) -> Table:
             return X
     if container == schema.container == "pandas":
         known = (dtype if dtype[0] != "named" else dtype[:2] for dtype in schema.dtypes)
-        if texts_mark(X) or list(map(_dtypes.describe, X.dtypes)) == schema.in_table_order(
-            list(known)
-        ):
+        if schema.text_form or list(
+            map(_dtypes.describe, X.dtypes)
+        ) == schema.in_table_order(list(known)):
             return X
     encoded = Encoded(schema, X)
     return encoded.decode(encoded.codes, np.arange(len(encoded.codes)))
+
+
+def for_model(schema: Schema, X: Table) -> Any:
+    """Return aligned rows as the model takes them, and as users' functions do."""
+    return schema.as_given(conform(schema, X))
 
 
 class Encoded:
@@ -88,7 +86,7 @@ class Encoded:
         if schema.container == "pandas":
             frame = pd.DataFrame(dict(enumerate(columns)), copy=False)
             frame.columns = pd.Index(schema.table_names)
-            return marked_as_texts(frame, texts_mark(self.table) or schema.texts_mark)
+            return frame
         if schema.container == "polars":
             widened = schema.in_table_order([writer.widened for writer in self._writers])
             origin = self.table if container_of(self.table) == "polars" else None
@@ -168,7 +166,7 @@ def table_from_codes(schema: Schema, codes: np.ndarray) -> Table:
     return Encoded(schema, None, codes).decode(codes, np.arange(len(codes)))
 
 
-def blanked(schema: Schema, X: Table) -> Table:
+def mask_protected(schema: Schema, X: Table) -> Table:
     """As `conform`, but with one value in all rows of each protected column."""
     if not schema.protected_names:
         return conform(schema, X)

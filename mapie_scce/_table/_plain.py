@@ -15,14 +15,7 @@ import pandas as pd
 from .._utils._types import Cell, Table
 from . import _dtypes, _polars
 from ._columns import has_many_values
-from ._containers import (
-    as_given,
-    columns_of,
-    container_of,
-    marked_as_texts,
-    names_of,
-    texts_mark,
-)
+from ._containers import TextForm, as_given, columns_of, container_of, names_of
 
 # How each type that JSON lacks is written and read. The first match counts.
 _TAGGED: dict[str, tuple[Any, Any, Any]] = {
@@ -58,12 +51,12 @@ def as_key(value: Any) -> Any:
     return tuple(map(as_key, value)) if isinstance(value, list) else value
 
 
-def layout_of(X: Table) -> dict[str, Any]:
+def layout_of(X: Table, text_form: TextForm = None) -> dict[str, Any]:
     """Describe a table's type, columns and dtypes in plain values."""
     container = container_of(X)
     return {
         "container": container,
-        "texts": texts_mark(X),
+        "texts": text_form,
         "names": names_of(X),
         "dtypes": [_dtypes.describe(column.dtype) for column in columns_of(X)],
         "polars": _polars.save_dtypes(X) if container == "polars" else None,
@@ -129,7 +122,6 @@ def pack_table(X: Table, *, trimmed: bool = False) -> Any:
         "columns": list(map(pack, columns_of(X))),
         "index_names": list(X.index.names),
         "index": list(map(pack, levels)),
-        "texts": texts_mark(X),
     }
 
 
@@ -143,7 +135,7 @@ def unpack_table(packed: Any) -> Table:
     index = pd.MultiIndex.from_arrays(levels, names=packed["index_names"])
     table = pd.DataFrame(dict(enumerate(columns))).set_axis(packed["names"], axis=1)
     table.index = index if len(levels) > 1 else index.get_level_values(0)
-    return marked_as_texts(table, packed["texts"])
+    return table
 
 
 def filter_categories(
@@ -170,7 +162,7 @@ def in_container(table: pd.DataFrame, layout: dict[str, Any]) -> Table:
     return (
         table.to_numpy()
         if layout["container"] == "numpy"
-        else as_given(marked_as_texts(table, layout["texts"]))
+        else as_given(table, layout["texts"])
     )
 
 

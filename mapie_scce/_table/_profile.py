@@ -11,8 +11,12 @@ from ._encoded import Encoded
 from ._schema import Schema
 from ._words import TRAITS, TextTraits, texts_of
 
-_N_MARKS, _N_QUANTILES, _N_COMMON, _N_NEW = 64, 31, 32, 8
-_MAX_ROWS, _MAX_CELLS = 20_000, 2_000_000
+_N_MARKS = 64  # room for the quantiles and the common values
+_N_QUANTILES = 31
+_N_COMMON = 32  # the most frequent values get a bin each
+_N_NEW = 8  # bins that unseen categories share
+_MAX_ROWS = 20_000  # a sample of this size shows the spread well enough
+_MAX_CELLS = 2_000_000  # the same for a wide table
 _LEAST_COUNT = 5  # among the rows that choose the bins, for a category to have its own
 _WIDTH_SLACK = 2.0**-22  # a number may move by this share between float widths
 

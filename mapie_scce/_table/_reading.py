@@ -1,5 +1,7 @@
 """What a user's table means, given the table of fit."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -14,7 +16,7 @@ from ._containers import (
     is_sparse,
     replace_column,
 )
-from ._encoded import conform
+from ._encoded import for_model
 from ._schema import Schema
 
 _LEAST_ROWS_FOR_GAPS = 5
@@ -132,6 +134,6 @@ def with_shifted_codes(X: pd.DataFrame) -> pd.DataFrame:
     return X
 
 
-def read_for_model(schema: Schema, X: Table, owner: str) -> Table:
+def read_for_model(schema: Schema, X: Table, owner: str) -> Any:
     """Check a user's table, and return it as the model takes it."""
-    return conform(schema, read_table(schema, X, owner))
+    return for_model(schema, read_table(schema, X, owner))

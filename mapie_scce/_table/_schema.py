@@ -1,11 +1,9 @@
 """What a table looked like at fit, and the check of later tables against it."""
 
-import contextlib
 import copy
 import functools
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
-from contextvars import ContextVar
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from functools import cached_property
 from numbers import Real
 from types import MappingProxyType
@@ -19,13 +17,14 @@ from .._utils._types import Cell, ColumnWords, Table
 from . import _columns, _dtypes, _polars
 from ._columns import has_many_values
 from ._containers import (
+    TextForm,
+    as_given,
     as_table,
     columns_of,
     container_of,
     is_sparse,
     names_of,
     take_rows,
-    texts_mark,
 )
 from ._hashing import digest_value, hash_rows
 from ._respelling import Spellings
@@ -36,21 +35,6 @@ _ROWS_FOR_ORDER = 2_000
 _ROWS_FOR_PRIVACY = 8_000  # in a larger table, even a repeated name is an identifier
 
 _LEAST_SHARED = 10  # texts, before a word of theirs may be saved
-
-_protected: ContextVar[Collection[Hashable]] = ContextVar("protected", default=())
-
-
-@contextlib.contextmanager
-def protecting(names: Collection[Hashable]) -> Iterator[None]:
-    """Protect these columns in every schema that is made meanwhile.
-
-    A confidence makes its own schema, in a `fit` whose signature is the user's to keep.
-    """
-    token = _protected.set(names)
-    try:
-        yield
-    finally:
-        _protected.reset(token)
 
 
 @saved_as("schema")
@@ -75,11 +59,13 @@ class Schema:
     kept_values: Mapping[str, Cell] = MappingProxyType({})  # by digest
 
     protected_names: tuple[Hashable, ...] = ()
-    texts_mark: tuple[Any, ...] | None = None  # if X was a sequence of texts
+    text_form: TextForm = None
     text_names: tuple[Hashable, ...] = ()  # of the columns of free text
     n_rows = np.inf  # where it is not known, no column counts as free text
 
-    def __init__(self, X: Table) -> None:
+    def __init__(
+        self, X: Table, protected: Collection[Hashable] = (), text_form: TextForm = None
+    ) -> None:
         self.container = container_of(X)
         self.table_names = self.names = names_of(X)
         self.places = np.arange(len(self.names))
@@ -96,10 +82,8 @@ class Schema:
         self.ticks: list[float] = []
         self.grids: list[float] = []
         self.missing_markers: list[str] = []
-        self.n_rows, self.texts_mark = X.shape[0], texts_mark(X)
-        self.protected_names = tuple(
-            name for name in self.names if name in _protected.get()
-        )
+        self.n_rows, self.text_form = X.shape[0], text_form
+        self.protected_names = tuple(name for name in self.names if name in protected)
         if not is_sparse(X):
             for name, column in zip(self.names, columns_of(X), strict=True):
                 self._describe(name, column)
@@ -107,10 +91,19 @@ class Schema:
                 name
                 for name, levels in zip(self.names, self.levels, strict=True)
                 if name not in self.protected_names
-                and (self.texts_mark or is_free_text(levels, X.shape[0]))
+                and (self.text_form or is_free_text(levels, X.shape[0]))
             )
             self._sort_columns(columns_of(take_rows(X, slice(_ROWS_FOR_ORDER))))
             self._digest_private_columns(X)
+
+    def of_rows(self, X: Table) -> "Schema":
+        """Return the schema of some of the rows that this one describes."""
+        is_whole = X.shape[0] == self.n_rows
+        return self if is_whole else Schema(X, self.protected_names, self.text_form)
+
+    def as_given(self, X: Table) -> Any:
+        """Return rows in the form that the user gave at fit, such as a list of texts."""
+        return as_given(X, self.text_form)
 
     def _sort_columns(self, columns: list[pd.Series]) -> None:
         """Put the columns in an order that comes from their contents."""
@@ -233,7 +226,7 @@ class Schema:
             j: Spellings(levels)
             for j, levels in enumerate(self.levels)
             if levels
-            and not self.texts_mark
+            and not self.text_form
             and self.names[j] not in self.private_names
             and not has_many_values(len(levels), self.n_rows)
         }

@@ -21,7 +21,8 @@ _EMOJI = "[\u2600-\u27bf\U0001f000-\U0001faff]\ufe0f?"
 WORD = re.compile(f"{_LETTERS}(?:['\u2019]{_LETTERS})*|[{_UNSPACED}]|{_EMOJI}")
 
 _LEAST_WORDS = 2.5  # in a cell of free text, on average
-_TOPIC_WORDS, _N_TOPICS = 300, 12
+_TOPIC_WORDS = 300  # the commonest words, by which texts are clustered
+_N_TOPICS = 12  # clusters, whose shares the monitor follows
 TRAITS = ("length", "familiarity", "topic")
 
 

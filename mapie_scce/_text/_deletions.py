@@ -12,11 +12,11 @@ from .._table._containers import column_values, replace_column, take_rows
 from .._table._encoded import conform
 from .._table._words import WORD
 from .._utils._labels import class_positions
-from .._utils._types import Label, Table
+from .._utils._types import Label, Model, Table
 from ..models._door import ask_labels
 from ..models._labels import invalid_labels
 from ._features import TextFeatures
-from ._student import TextReader
+from ._student import TextStudent
 
 _MAX_WORDS = 60  # of a row, that are weighed and may be deleted
 _MAX_WEIGHED_LENGTH = 2_000  # characters; in a longer text, each word is weighed alone
@@ -49,21 +49,24 @@ _Search: TypeAlias = Generator[list[frozenset[int]], list[bool], frozenset[int]]
 
 
 def find_deletions(
-    reader: TextReader,
+    student: TextStudent,
+    model: Model,
     X: Table,
+    scores: np.ndarray,
     predictions: np.ndarray,
     free: list[int],
     classes: np.ndarray,
 ) -> list[Deletion]:
     """Search all rows in step, with one call to the model per round.
 
-    Only words in the `free` text columns are deleted, to reach one of the `classes`.
+    `scores` are the student's, by row and class. Only words in the `free` text columns are
+    deleted, to reach one of the `classes`.
     """
-    features = reader.student.features
+    features = student.features
     texts = list(map(list, zip(*features.texts(X), strict=True)))
-    words = _weigh(reader, X, texts, predictions)
+    words = _weigh(student, scores, texts, predictions)
     offered = [[word for word in row if word.column in free] for row in words]
-    has_label = ~invalid_labels(reader.model, predictions, classes)
+    has_label = ~invalid_labels(model, predictions, classes)
     searches = {
         i: _search(
             len(row),
@@ -88,10 +91,12 @@ def find_deletions(
                 _without(texts[i], [offered[i][k] for k in chosen]) for i, chosen in new
             ]
             answers = ask_labels(
-                reader.model,
-                with_texts(features, X, np.array([i for i, _ in new]), variants),
+                model,
+                features.schema.as_given(
+                    with_texts(features, X, np.array([i for i, _ in new]), variants)
+                ),
             )
-            is_valid = ~invalid_labels(reader.model, answers, classes)
+            is_valid = ~invalid_labels(model, answers, classes)
             for key, answer, valid in zip(new, answers.tolist(), is_valid, strict=True):
                 labels[key] = answer if valid else predictions[key[0]]
         replies = {
@@ -164,12 +169,14 @@ def _put_back(chosen: frozenset[int]) -> _Search:
 
 
 def _weigh(
-    reader: TextReader, X: Table, texts: list[list[str]], predictions: np.ndarray
+    student: TextStudent,
+    scores: np.ndarray,
+    texts: list[list[str]],
+    predictions: np.ndarray,
 ) -> list[list[Weighed]]:
     """Weigh each word by how far the student's lead for the label falls without it."""
-    student, features = reader.student, reader.student.features
+    features = student.features
     labels = class_positions(predictions, student.classes)
-    scores = student.scores(reader.views(X))
     sizes = [sum(len(terms.kept) for terms in column) for column in features.terms]
     weights = np.split(student.models[0].weights, np.cumsum(sizes))
     result = []

@@ -1,8 +1,5 @@
 """Linear imitations of a model that reads text, and linear models of its errors."""
 
-from functools import cached_property
-from typing import Any, NamedTuple
-
 import numpy as np
 import pandas as pd
 
@@ -16,7 +13,6 @@ from .._table._containers import count_rows, take_rows
 from .._table._encoded import Encoded
 from .._table._hashing import hash_rows
 from .._table._schema import Schema
-from .._utils._labels import class_positions
 from .._utils._types import Model, Table
 from ..models._door import ask_labels
 from ..models._labels import invalid_labels
@@ -36,7 +32,7 @@ class TextStudent:
     ) -> None:
         self.features, schema = features, features.schema
         rows = np.sort(np.random.default_rng(0).permutation(count_rows(X))[:MAX_TEXTS])
-        predictions = ask_labels(model, take_rows(X, rows))
+        predictions = ask_labels(model, schema.as_given(take_rows(X, rows)))
         is_valid = ~invalid_labels(model, predictions)
         X = take_rows(X, rows[is_valid])
         predictions = as_array(predictions[is_valid].tolist())
@@ -67,11 +63,6 @@ class TextStudent:
             axis=0,
         )
 
-    @cached_property
-    def last_views(self) -> list[Any]:
-        """A slot for the last rows that were read, and their views. It is not saved."""
-        return [None]
-
     def distances(
         self, scores: np.ndarray, labels: np.ndarray, target: int = ANY_OTHER
     ) -> np.ndarray:
@@ -80,44 +71,12 @@ class TextStudent:
         return np.logaddexp(0, 2 * leads) / 2 * (labels < len(self.classes))
 
 
-class TextReader(NamedTuple):
-    """A student, with the model and the encoder that a saved file may lack."""
-
-    student: TextStudent
-    model: Model
-    encoder: Encoder
-
-    def views(self, X: Table) -> Views:
-        """Return the rows' features, kept so that the outcome models can reuse them."""
-        features = self.student.features
-        key = (
-            features.texts(X),
-            Encoded(features.schema, X).codes.tobytes(),
-            id(self.encoder),
-        )
-        if (last := self.student.last_views[0]) is None or last[0] != key:
-            last = self.student.last_views[0] = key, features.views(X, self.encoder)
-        return last[1]
-
-    def assess(self, X: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the predictions, their positions among the classes, and the scores."""
-        predictions = ask_labels(self.model, X)
-        scores = self.student.scores(self.views(X))
-        return predictions, class_positions(predictions, self.student.classes), scores
-
-    def as_if_new(self, X: Table, confidence: np.ndarray) -> np.ndarray:
-        """Replace the confidence of rows that the student has learned by heart."""
-        student = self.student
-        seen = pd.Series(student.seen_confidence, student.seen).groupby(level=0).first()
-        kept = seen.reindex(
-            hash_rows(Encoded(student.features.schema, X).codes, 0)
-        ).to_numpy()
-        return np.where(np.isnan(kept), confidence, kept)
-
-
 @saved_as("text error model")
 class TextErrorModel(ErrorModel):
     """Its outcome models read the rows' views, and not their codes."""
+
+    max_rows = MAX_TEXTS
+    has_factors = False  # those of a text are always its words, as the student weighs them
 
     def _fit_outcomes(
         self,

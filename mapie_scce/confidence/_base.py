@@ -1,24 +1,35 @@
-"""What a confidence is: two methods, and the optional ones that the protocols list.
-
-The optional methods are underscored, since they are no public API. `_using.py` is their
-one caller. Those that return an `Assessment` take one chunk of rows, and never warn,
-because they may run in another process.
-"""
+"""What a confidence is to a user, and what the library asks of a fitted one."""
 
 from abc import ABCMeta, abstractmethod
-from collections.abc import Callable, Iterable
-from typing import Protocol, TypeAlias, runtime_checkable
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags
 
 from .._calibration._assessment import Assessment, Cause
+from .._reasons._surrogate import Surrogate
+from .._reference._training_set import TrainingSet, fit_part
 from .._saving._saved import Saved
-from .._text._student import TextReader
+from .._table._chunks import Chunking, map_chunks
+from .._table._containers import take_rows
+from .._table._encoded import for_model
+from .._table._schema import Schema
+from .._utils._estimator import seed_unseeded
+from .._utils._labels import (
+    any_of_type,
+    check_spelling,
+    class_positions,
+    fill_gaps,
+    sorted_labels,
+)
 from .._utils._types import Model, Table
 from ..explainers._boundary import BoundarySearch
-from ..explainers._search import Search
+from ..models._door import ask_labels, is_metered
+from ..models._labels import declared_classes
 
 # From the rows' predictions to the thresholds that their confidences must reach.
 Thresholds: TypeAlias = Callable[[np.ndarray], np.ndarray]
@@ -30,6 +41,9 @@ TOO_CLOSE = Cause(
     mild_heading="not sure enough",
 )
 DISTANCE = "distance to another label"
+
+_LIGHT_ROWS = 32_768  # in a chunk, where a row takes little work
+_LIGHT_CELLS = 2**20
 
 
 class BaseConfidence(Saved, BaseEstimator, metaclass=ABCMeta):
@@ -67,7 +81,9 @@ class BaseConfidence(Saved, BaseEstimator, metaclass=ABCMeta):
 
     requires_labels = False
     _takes_sparse = True
-    _is_light = False  # whether a row takes so little work that chunks should be large
+    _measures_classes = False  # whether it gives the distance to each class
+    _learns_out_of_fold = False  # whether it can learn from the model's training rows
+    _default_explainer: BoundarySearch | None = None  # to use if it names none
 
     @abstractmethod
     def fit(self, model: Model, X_reference: Table) -> "BaseConfidence":
@@ -77,91 +93,161 @@ class BaseConfidence(Saved, BaseEstimator, metaclass=ABCMeta):
     def score_samples(self, X: Table) -> np.ndarray:
         """Return the confidence of each row."""
 
+    def _prepare(self, data: TrainingSet, explainer: BoundarySearch) -> None:
+        """Refuse what cannot work, before the model is fitted. `explainer` is a default."""
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = self._takes_sparse
         return tags
 
 
-@runtime_checkable
-class Prepares(Protocol):
-    def _prepare_for_fit(self, X: Table, explainer: BoundarySearch) -> None:
-        """Refuse what cannot work, and fill in default parts so that they can be seeded.
+class Scorer:
+    """All that the library asks of a fitted confidence. Only `_assess` has no default.
 
-        This runs before the model is fitted. Take `explainer` if the user named none.
+    Our confidences are scorers, and `_users.py` makes one of a user's. The methods that
+    return an `Assessment` take one chunk of aligned rows. They never warn, because they may
+    run in another process: `_report` does that, once for all chunks.
+    """
+
+    _model: Model
+    _schema: Schema
+    _is_light = False  # whether a row takes so little work that chunks should be large
+
+    @cached_property
+    def _surrogate(self) -> Surrogate:
+        """What it has learned of the model."""
+        return Surrogate(self._schema)
+
+    def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
+        """Return the predictions and scores, with any causes and columns.
+
+        Given `thresholds`, a score need only be on the right side of its own.
         """
+        raise NotImplementedError
 
-
-@runtime_checkable
-class Assesses(Protocol):
-    def _assess_rows(self, X: Table) -> Assessment:
-        """Return the predictions and scores in one go, with any causes and columns.
-
-        The class's `score_samples` then returns `BoundConfidence.built_in_scores`.
-        """
-
-
-@runtime_checkable
-class StopsEarly(Protocol):
-    def _assess_against(self, X: Table, thresholds: Thresholds) -> Assessment:
-        """As `_assess_rows`, but a score need only be on its side of the threshold."""
-
-
-@runtime_checkable
-class MeasuresClasses(Protocol):
-    def _assess_classes(
+    def _measure_classes(
         self, X: Table, classes: np.ndarray
     ) -> tuple[Assessment, np.ndarray]:
-        """Return the assessment, and each row's distance to each of these classes."""
+        """Return the assessment, and the distances by row and class."""
+        rows = self._assess(X)
+        return rows, rows.confidence[:, None]  # every other class is equally far
 
-
-@runtime_checkable
-class Reports(Protocol):
-    def _report_on(self, rows: Assessment) -> None:
-        """Warn or raise, once for all chunks, about what the assessment met."""
-
-
-@runtime_checkable
-class Searches(Protocol):
-    def _search_for_reasons(self) -> Search | None:
-        """Return the search that finds the changes shown in reasons."""
-
-
-@runtime_checkable
-class HasFactors(Protocol):
-    def _factors_of(
-        self, X: Table, predictions: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _factors(self, X: Table, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return how far each cell speaks for the prediction, and each row's rival label.
 
-        The cells are in the table's order. It is called for the rows whose `Cause` has
-        `factors_from`.
+        It is called for rows whose `Cause` has `factors_from`. Cells are in table order.
         """
+        raise NotImplementedError
 
+    def _report(self, rows: Assessment) -> None:
+        """Warn or raise about what the assessment met."""
 
-@runtime_checkable
-class LearnsOutOfFold(Protocol):
-    def _fit_in_groups(
-        self, model: Model, X: Table, y: np.ndarray, groups: np.ndarray | None
-    ) -> None:
-        """As `fit`, with the rows of each group on one side of every fold."""
+    def _assess_by_class(self, X: Table, classes: np.ndarray) -> Assessment:
+        """Assess rows, with minus the confidence as the distance to their own class."""
+        rows, distances = self._measure_classes(X, classes)
+        is_predicted = rows.prediction[:, None] == classes
+        distances = np.where(is_predicted, -rows.confidence[:, None], distances)
+        return replace(rows, class_distances=distances)
 
-    def _fit_out_of_fold(
+    def _map(
         self,
-        model: Model,
+        method: Callable[..., Assessment],
         X: Table,
-        y: np.ndarray,
-        groups: np.ndarray | None,
-        folds: Iterable[tuple[Model, np.ndarray]],
-    ) -> None:
-        """Fit to a model that has seen these rows.
+        *per_row: np.ndarray | None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        **options: Any,
+    ) -> Assessment:
+        """Join what `method` makes of each chunk of X, and then report on it."""
+        chunking = self._chunking(X, n_jobs, verbose)
+        rows = Assessment.join(
+            map_chunks(method, X, *per_row, chunking=chunking, **options)
+        )
+        self._report(rows)
+        return rows
 
-        `folds` yields copies of it, each with the positions of labelled rows that it has
-        not.
-        """
+    def _chunking(self, X: Table, n_jobs: int | None = None, verbose: int = 0) -> Chunking:
+        """Share out the rows as the surrogate asks, unless the arguments differ."""
+        asked = self._surrogate.chunking
+        light_rows = min(_LIGHT_CELLS // X.shape[1], _LIGHT_ROWS) if self._is_light else 0
+        return Chunking(
+            max(asked.rows, light_rows),
+            asked.n_jobs if n_jobs is None else n_jobs,
+            verbose or asked.verbose,
+            is_metered(self._model),
+        )
+
+    def _class_distances(self, X: Table, classes: np.ndarray) -> np.ndarray:
+        """Return the distances of `_assess_by_class` for a whole aligned table."""
+        return np.asarray(
+            self._map(self._assess_by_class, X, classes=classes).class_distances
+        )
+
+    def _find_classes(self, X: Table, y: np.ndarray | None) -> np.ndarray:
+        """Return the model's classes. A bare function has none, so collect its replies."""
+        labels = getattr(self._model, "classes_", declared_classes(self._model))
+        if labels is None and (labels := self._surrogate.classes()) is None:
+            labels = ask_labels(
+                self._model, for_model(self._schema, take_rows(X, slice(10_000)))
+            )
+        labels = np.asarray(labels)
+        if y is not None:
+            check_spelling(y, sorted_labels(labels))
+        if hasattr(self._model, "classes_"):
+            return labels
+        truths = labels[:0] if y is None else fill_gaps(y)[0]
+        is_alike = len(truths) and any_of_type(labels, text=isinstance(truths[0], str))
+        return sorted_labels(labels, truths) if is_alike else sorted_labels(labels)
 
 
-@runtime_checkable
-class ReadsText(Protocol):
-    def _text_reader(self) -> TextReader | None:
-        """Return what reads the rows' words, for reasons and for the models of outcomes."""
+def prepare_confidence(
+    confidence: BaseConfidence,
+    data: TrainingSet,
+    seed: int | None = None,
+    explainer: BoundarySearch | None = None,
+) -> BaseConfidence:
+    """Return a checked clone, seeded where it has no seed of its own.
+
+    It searches with `explainer`, unless it names its own.
+    """
+    if not isinstance(confidence, BaseConfidence):
+        raise TypeError(
+            "confidence must be a BaseConfidence, such as "
+            f"CounterfactualDistance(BoundarySearch()); got {confidence!r}."
+        )
+    confidence, explainer = clone(confidence), explainer or BoundarySearch()
+    if seed is not None:
+        seed_unseeded(confidence, seed)
+        seed_unseeded(explainer, seed)
+    confidence._prepare(data, explainer)
+    return confidence
+
+
+def fit_confidence(confidence: BaseConfidence, model: Model, data: TrainingSet) -> None:
+    """Fit a prepared confidence. Only one that `requires_labels` reads the true ones."""
+    if confidence.requires_labels and data.y is None:
+        raise ValueError(
+            f"{type(confidence).__name__} learns from true labels, and gets none here. "
+            "Use it in a selective classifier, with y, or take EstimatedDistance()."
+        )
+    fit_part(confidence, model, data)
+
+
+def as_distances(predictions: np.ndarray, scores: np.ndarray) -> Assessment:
+    """Return the assessment of scores that are distances to another label."""
+    return Assessment(predictions, scores, causes=(TOO_CLOSE,), meaning=DISTANCE)
+
+
+def distances_by_class(
+    estimate: Callable[[int], np.ndarray],
+    known: np.ndarray,
+    classes: np.ndarray,
+    n_rows: int,
+) -> np.ndarray:
+    """Estimate the distance to each class. One that is not `known` is infinitely far."""
+    distances = np.full((n_rows, len(classes)), np.inf)
+    for column, target in enumerate(class_positions(classes, known)):
+        if target < len(known):
+            distances[:, column] = estimate(target)
+    return distances

@@ -2,40 +2,69 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.utils.validation import check_is_fitted
 
 from .._calibration._assessment import Assessment, Cause
+from .._reasons._tables import TableSurrogate
 from .._reference._batch import Batch
 from .._reference._rows import report_unstable
+from .._reference._training_set import TrainingSet, fit_part
 from .._student._student import Student
+from .._table._schema import Schema
 from .._utils._checks import check_option, warn
-from .._utils._estimator import atomic
+from .._utils._estimator import overrides
 from .._utils._types import Model, Table
 from ..distances._choose import check_metric, fit_distance
 from ..distances._latent import LatentDistance
-from ..explainers._base import (
-    BaseExplainer,
-    check_explainer_type,
-    check_searchable,
-    constraints_of,
-)
+from ..explainers._base import BaseExplainer, check_explainer_type
 from ..explainers._boundary import BoundarySearch
 from ..explainers._ils import ILS
-from ..explainers._search import Search, latent_space_of, student_of
 from ._aggregation import AGGREGATIONS, aggregate, bound_scores
-from ._base import DISTANCE, TOO_CLOSE, BaseConfidence, Thresholds
-from ._text import TextDistance, is_text_alone
-from ._using import BoundConfidence, prepare_confidence
+from ._base import DISTANCE, TOO_CLOSE, BaseConfidence, Thresholds, prepare_confidence
+from ._text import TextDistance
+from ._users import BuiltInConfidence
 
 _SCORE_OF_MISSING = {"lowest": 0.0, "highest": np.inf, "raise": 0.0}
 _CAUSES = (TOO_CLOSE, Cause("no_counterfactual", "confidence unknown"))
 
 
-class CounterfactualDistance(BaseConfidence):
+class SearchingConfidence(BuiltInConfidence):
+    """A confidence for tables, whose fitted explainer holds the model and the schema."""
+
+    explainer: Any
+    explainer_: Any
+    _measures_classes = True
+
+    @property
+    def _model(self) -> Model:
+        return self.explainer_.reference_.model
+
+    @property
+    def _schema(self) -> Schema:  # type: ignore[override]
+        return self.explainer_.reference_.schema
+
+    def _check_params(self) -> None:
+        raise NotImplementedError
+
+    def _prepare(self, data: TrainingSet, explainer: BoundarySearch) -> None:
+        self._check_params()
+        if self.explainer is None:
+            self._default_explainer = explainer
+        (self.explainer or explainer)._check_table(data)
+
+    def _fit(self, model: Model, data: TrainingSet) -> None:
+        self._check_params()
+        self.explainer_ = clone(
+            self.explainer or self._default_explainer or BoundarySearch()
+        )
+        fit_part(self.explainer_, model, data)
+
+
+class CounterfactualDistance(SearchingConfidence):
     """How far a row is from the nearest inputs that get another label.
 
     Parameters
@@ -82,8 +111,6 @@ class CounterfactualDistance(BaseConfidence):
 
     _ignores_override = False  # true where a saved threshold rests on our own scores
 
-    _takes_sparse = False
-
     def __init__(
         self,
         explainer: BaseExplainer | None = None,
@@ -101,27 +128,14 @@ class CounterfactualDistance(BaseConfidence):
         self.aggregation = aggregation
         self.on_missing = on_missing
 
-    @atomic
-    def fit(self, model: Model, X_reference: Table) -> "CounterfactualDistance":
-        """Fit the explainer and the distance, from a trained model's labels."""
-        self._check_params()
-        explainer = BoundarySearch() if self.explainer is None else clone(self.explainer)
-        explainer.fit(model, X_reference)
-        reference, metric = explainer.reference_, self.metric
-        if self.space == "latent":
-            metric = "gower"  # unused: the latent space is the explainer's
-        self.explainer_, self._ignores_override = explainer, False
-        self._distance = fit_distance(metric, self.metric_params, reference)
-        self._student = None
-        if metric == "learned" and student_of(explainer) is None:
-            self._student = Student(Batch.for_probing(reference))
-        return self
-
-    def score_samples(self, X: Table) -> np.ndarray:
-        """Return each row's aggregated distance to its counterfactuals."""
-        check_is_fitted(self, "explainer_")
+    def _fit(self, model: Model, data: TrainingSet) -> None:
+        super()._fit(model, data)
         reference = self.explainer_.reference_
-        return BoundConfidence(self, reference.model).built_in_scores(reference.schema, X)
+        metric = "gower" if self.space == "latent" else self.metric  # there it is unused
+        self._distance = fit_distance(metric, self.metric_params, reference)
+        self._student, self._ignores_override = None, False
+        if metric == "learned" and self.explainer_._student is None:
+            self._student = Student(Batch.for_probing(reference))
 
     def _check_params(self) -> None:
         check_explainer_type(self.explainer)
@@ -140,36 +154,38 @@ class CounterfactualDistance(BaseConfidence):
                 "columns. Drop them, or use space='input'."
             )
 
-    def _prepare_for_fit(self, X: Table, explainer: BoundarySearch) -> None:
-        self._check_params()
-        if self.explainer is None:
-            self.explainer = explainer
-        check_searchable(self.explainer, X)
-
-    def _search_for_reasons(self) -> Search:
-        student = student_of(self.explainer_) or self._student
-        distance = self._distance.using(student)
-        if self.space == "latent" and (space := latent_space_of(self.explainer_)):
+    @cached_property
+    def _surrogate(self) -> TableSurrogate:
+        distance, space = self._distance, self.explainer_._latent_space
+        if self.space == "latent" and space:
             distance = LatentDistance(space, self.metric, self.metric_params)
-        return Search(self.explainer_, distance, student)
-
-    def _assess_rows(self, X: Table) -> Assessment:
-        return self._assess_batch(Batch(self.explainer_.reference_, X))
+        return TableSurrogate(
+            self.explainer_, distance, self.explainer_._student or self._student
+        )
 
     def _assess_batch(self, batch: Batch) -> Assessment:
         """Run the full search, and aggregate each row's distances."""
-        search = self._search_for_reasons()
-        found = search.find(batch)
-        distances = search.measure(batch, found.points, found.source)
+        found = self.explainer_._find(batch)
+        distances = self._surrogate.distance.measure(batch, found.points, found.source)
         scores = aggregate(distances, found.source, len(batch.codes), self.aggregation)
         return self._assessment(batch, scores, found.rechecked(batch))
 
-    def _assess_against(self, X: Table, thresholds: Thresholds) -> Assessment:
-        search = self._search_for_reasons()
-        batch = Batch(search.reference, X)
-        if (paths := search.start(batch)) is None:
+    def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
+        explainer, distance = self.explainer_, self._surrogate.distance
+        batch = Batch(explainer.reference_, X)
+        steps_bound_the_score = (
+            distance.monotone
+            and getattr(explainer, "device", None) is None
+            and not overrides(explainer, "generate")
+            and not batch.reference.domain.has_functions  # they can move or undo a step
+        )
+        if not (
+            thresholds
+            and steps_bound_the_score
+            and (paths := explainer._start_paths(batch))
+        ):
             return self._assess_batch(batch)
-        measure = functools.partial(search.measure, batch)
+        measure = functools.partial(distance.measure, batch)
         scores = bound_scores(
             paths, measure, self.aggregation, thresholds(batch.predictions)
         )
@@ -177,7 +193,7 @@ class CounterfactualDistance(BaseConfidence):
             batch, scores, batch.find_unstable(paths.best, paths.source)
         )
 
-    def _assess_classes(
+    def _measure_classes(
         self, X: Table, classes: np.ndarray
     ) -> tuple[Assessment, np.ndarray]:
         batch = Batch(self.explainer_.reference_, X)
@@ -212,28 +228,39 @@ class CounterfactualDistance(BaseConfidence):
             meaning=DISTANCE,
         )
 
-    def _report_on(self, rows: Assessment) -> None:
+    def _report(self, rows: Assessment) -> None:
         if rows.unstable is not None:
             report_unstable(rows.unstable)
         if rows.failed is None or not rows.failed.any():
             return
-        problem = self._search_for_reasons().describe_failures(
-            rows.failed, rows.search_error
-        )
+        problem = self.explainer_._describe_failures(rows.failed, rows.search_error)
         if self.on_missing == "raise":
             raise ValueError(f"{problem} Or set on_missing='lowest' to reject them.")
         warn(f"{problem} Their confidence is {_SCORE_OF_MISSING[self.on_missing]:g}.")
 
 
-def or_default(confidence: BaseConfidence | None, X: Table) -> BaseConfidence:
-    """Return what a `confidence` parameter stands for: by default, the paper's distance."""
-    if confidence is not None:
-        return confidence
-    return TextDistance() if is_text_alone(X) else CounterfactualDistance()
+def or_default(
+    confidence: BaseConfidence | None, schema: Schema, *, by_class: bool = False
+) -> BaseConfidence:
+    """Return what a `confidence` parameter stands for: by default, the paper's distance.
+
+    With `by_class`, it must give the distance to each class.
+    """
+    if confidence is None:
+        return TextDistance() if schema.is_text_alone else CounterfactualDistance()
+    if by_class and not getattr(confidence, "_measures_classes", False):
+        raise TypeError(
+            "confidence must be a CounterfactualDistance, EstimatedDistance, TextDistance "
+            f"or ScoreMargin, which give the distance to each class; got {confidence!r}."
+        )
+    return confidence
 
 
 def prepare_with_explainer(
-    confidence: BaseConfidence, explainer: BaseExplainer | None, X: Table, seed: int
+    confidence: BaseConfidence,
+    explainer: BaseExplainer | None,
+    data: TrainingSet,
+    seed: int,
 ) -> tuple[BaseConfidence, BaseConfidence | None]:
     """Prepare a classifier's confidence, and a search for reasons if it needs another.
 
@@ -242,13 +269,13 @@ def prepare_with_explainer(
     other lends its constraints.
     """
     if explainer is None:
-        return prepare_confidence(confidence, X, seed), None
-    for_reasons = prepare_confidence(CounterfactualDistance(explainer), X, seed)
-    constraints = constraints_of(explainer)
+        return prepare_confidence(confidence, data, seed), None
+    for_reasons = prepare_confidence(CounterfactualDistance(explainer), data, seed)
+    constraints = explainer._constraints
     is_shared = isinstance(explainer, BoundarySearch) and (
         constraints.are_given or explainer.fit_queries is not None
     )
     offered = clone(explainer) if is_shared else BoundarySearch(**constraints._asdict())
-    confidence = prepare_confidence(confidence, X, seed, explainer=offered)
-    is_taken = any(value is offered for value in confidence.get_params().values())
+    confidence = prepare_confidence(confidence, data, seed, explainer=offered)
+    is_taken = confidence._default_explainer is offered
     return confidence, None if is_shared and is_taken else for_reasons

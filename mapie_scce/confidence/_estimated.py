@@ -1,75 +1,57 @@
 """Confidences that cost one query per row, since a student estimates the rest."""
 
-from typing import cast
+import functools
+from functools import cached_property
 
 import numpy as np
-import pandas as pd
-from sklearn.base import clone
-from sklearn.utils.validation import check_is_fitted
 
 from .._calibration._assessment import Assessment
+from .._reasons._tables import TableSurrogate
 from .._reference._batch import Batch
+from .._reference._training_set import TrainingSet
 from .._student._estimate import estimate_distances
-from .._student._student import Student
-from .._table._encoded import conform
+from .._table._encoded import for_model
 from .._utils._checks import warn
-from .._utils._estimator import atomic
 from .._utils._types import Model, Table
-from ..distances._choose import fit_distance
-from ..explainers._base import check_searchable
 from ..explainers._boundary import BoundarySearch
-from ..explainers._search import Search, student_of
 from ..models._door import ask_bands, ask_labels, require_bands
 from ..models._score import Bands
-from ._base import DISTANCE, TOO_CLOSE, BaseConfidence
-from ._using import BoundConfidence
+from ._base import Thresholds, as_distances, distances_by_class
+from ._counterfactual import SearchingConfidence
 
 _FEW_ROWS = 10
 # How far the student may move a row: less than a grade's step, and a negligible
 # share of a score's margin.
-_WITHIN_GRADE, _WITHIN_SCORE = 0.98, 1e-10
+_WITHIN_GRADE = 0.98
+_WITHIN_SCORE = 1e-10
 
 
-class StudentConfidence(BaseConfidence):
+class StudentConfidence(SearchingConfidence):
     """Its `explainer` trains the student, and searches only to give reasons."""
 
-    explainer_: BoundarySearch
-    _takes_sparse, _is_light = False, True
+    _is_light = True
 
     def __init__(self, explainer: BoundarySearch | None = None) -> None:
         self.explainer = explainer
 
-    def score_samples(self, X: Table) -> np.ndarray:
-        """Return each row's distance to another label."""
-        check_is_fitted(self, "explainer_")
-        reference = self.explainer_.reference_
-        return BoundConfidence(self, reference.model).built_in_scores(reference.schema, X)
-
-    @property
-    def _student(self) -> Student:
-        return cast(Student, student_of(self.explainer_))
-
-    def _checked_explainer(self) -> BoundarySearch:
-        """Return the `explainer` parameter, or its default."""
+    def _check_params(self) -> None:
         if not isinstance(self.explainer, BoundarySearch | None):
             raise TypeError(
                 "explainer must be a BoundarySearch, which trains the student; got "
                 f"{self.explainer!r}. For reasons from another, pass it as the "
                 "classifier's explainer."
             )
-        return self.explainer or BoundarySearch()
 
-    def _prepare_for_fit(self, X: Table, explainer: BoundarySearch) -> None:
-        self.explainer = explainer if self.explainer is None else self._checked_explainer()
-        check_searchable(self.explainer, X)
+    @cached_property
+    def _surrogate(self) -> TableSurrogate:
+        return TableSurrogate.learned(self.explainer_)
 
-    def _search_for_reasons(self) -> Search:
-        distance = fit_distance("learned", None, self.explainer_.reference_)
-        return Search(self.explainer_, distance.using(self._student), self._student)
-
-
-def _as_distances(predictions: np.ndarray, scores: np.ndarray) -> Assessment:
-    return Assessment(predictions, scores, causes=(TOO_CLOSE,), meaning=DISTANCE)
+    def _student_scores(
+        self, X: Table, predictions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the student's scores by row and class, and each label's column there."""
+        batch = Batch(self.explainer_.reference_, X, predictions=predictions)
+        return self.explainer_._student.blended_scores(batch.codes), batch.labels
 
 
 class EstimatedDistance(StudentConfidence):
@@ -110,15 +92,12 @@ class EstimatedDistance(StudentConfidence):
     (True, 1.0)
     """
 
-    @atomic
-    def fit(self, model: Model, X_reference: Table) -> "EstimatedDistance":
+    def _fit(self, model: Model, data: TrainingSet) -> None:
         """Train the student on a model's labels, and warn if it cannot learn them."""
-        explainer = clone(self._checked_explainer())
-        explainer.fit(model, X_reference)
-        self.explainer_ = explainer
-        fidelity = self._student.fidelity
+        super()._fit(model, data)
+        fidelity = self.explainer_._student.fidelity
         self.fidelity_ = fidelity.agreement
-        counts = np.bincount(explainer.reference_.labels)
+        counts = np.bincount(self.explainer_.reference_.labels)
         if (others := counts.sum() - counts.max()) < min(_FEW_ROWS, 0.02 * counts.sum()):
             warn(
                 f"The model gives all but {others} of {counts.sum()} reference rows the "
@@ -132,31 +111,23 @@ class EstimatedDistance(StudentConfidence):
                 f"label has {fidelity.by_guessing:.0%}. Pass more reference rows, raise "
                 "fit_queries, or use CounterfactualDistance, which asks the model."
             )
-        return self
 
-    def _ask(self, X: Table) -> tuple[Batch, np.ndarray]:
-        """Return the rows with the model's labels, and the student's scores."""
-        reference = self.explainer_.reference_
-        predictions = ask_labels(reference.model, conform(reference.schema, X))
-        batch = Batch(reference, X, predictions=predictions)
-        return batch, self._student.blended_scores(batch.codes)
+    def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
+        predictions = ask_labels(self._model, for_model(self._schema, X))
+        distances = estimate_distances(*self._student_scores(X, predictions))
+        return as_distances(predictions, distances)
 
-    def _assess_rows(self, X: Table) -> Assessment:
-        batch, scores = self._ask(X)
-        return _as_distances(batch.predictions, estimate_distances(scores, batch.labels))
-
-    def _assess_classes(
+    def _measure_classes(
         self, X: Table, classes: np.ndarray
     ) -> tuple[Assessment, np.ndarray]:
-        batch, scores = self._ask(X)
-        confidence = estimate_distances(scores, batch.labels)
-        distances = np.full((len(scores), len(classes)), np.inf)
-        for column, target in enumerate(
-            pd.Index(batch.reference.classes).get_indexer(classes)
-        ):
-            if target >= 0:
-                distances[:, column] = estimate_distances(scores, batch.labels, target)
-        return _as_distances(batch.predictions, confidence), distances
+        predictions = ask_labels(self._model, for_model(self._schema, X))
+        estimate = functools.partial(
+            estimate_distances, *self._student_scores(X, predictions)
+        )
+        distances = distances_by_class(
+            estimate, self._surrogate.classes(), classes, len(predictions)
+        )
+        return as_distances(predictions, estimate()), distances
 
 
 class ScoreMargin(StudentConfidence):
@@ -192,32 +163,26 @@ class ScoreMargin(StudentConfidence):
     array([ 3., 80.])
     """
 
-    @atomic
-    def fit(self, model: Model, X_reference: Table) -> "ScoreMargin":
-        """Train the student on the bands of a `ScoreModel`."""
+    def _fit(self, model: Model, data: TrainingSet) -> None:
         require_bands(model)
-        self.explainer_ = clone(self._checked_explainer())
-        self.explainer_.fit(model, X_reference)
-        return self
+        super()._fit(model, data)
 
     def _ask(self, X: Table) -> tuple[Bands, np.ndarray]:
         """Return the rows' bands, and what the student adds to their distances."""
-        reference = self.explainer_.reference_
-        bands = ask_bands(reference.model, conform(reference.schema, X))
-        batch = Batch(reference, X, predictions=bands.labels)
-        depth = estimate_distances(self._student.blended_scores(batch.codes), batch.labels)
+        bands = ask_bands(self._model, for_model(self._schema, X))
+        depth = estimate_distances(*self._student_scores(X, bands.labels))
         share = depth / (1 + depth)
-        if reference.model.order is not None:
+        if self._model.order is not None:
             return bands, _WITHIN_GRADE * (share - 0.5)
         return bands, _WITHIN_SCORE * share * np.where(
             bands.margins > 0, bands.margins, 1e-10
         )
 
-    def _assess_rows(self, X: Table) -> Assessment:
+    def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
         bands, nudges = self._ask(X)
-        return _as_distances(bands.labels, bands.margins + nudges)
+        return as_distances(bands.labels, bands.margins + nudges)
 
-    def _assess_classes(
+    def _measure_classes(
         self, X: Table, classes: np.ndarray
     ) -> tuple[Assessment, np.ndarray]:
         bands, nudges = self._ask(X)
@@ -225,6 +190,6 @@ class ScoreMargin(StudentConfidence):
             bands.distances[:, bands.names == label].min(axis=1, initial=np.inf) + nudges
             for label in classes
         ]
-        return _as_distances(bands.labels, bands.margins + nudges), np.column_stack(
+        return as_distances(bands.labels, bands.margins + nudges), np.column_stack(
             distances
         )

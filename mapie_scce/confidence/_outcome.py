@@ -1,30 +1,23 @@
 """A confidence that also learns from true outcomes, and weighs errors by their cost."""
 
-from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special
 from sklearn.utils import check_consistent_length
-from sklearn.utils.validation import check_is_fitted
 
 from .._calibration._assessment import Assessment, Cause
 from .._calibration._selection import are_selected
-from .._student._error_model import Doubts, ErrorModel, Inputs, rows_to_learn_from
-from .._table._containers import (
-    as_given,
-    as_table,
-    column_values,
-    count_rows,
-    refuse_sparse,
-    take_rows,
-)
-from .._table._encoded import Encoded, blanked, conform
+from .._reasons._surrogate import Surrogate
+from .._reference._training_set import TrainingSet, read_training_set
+from .._student._error_model import Doubts, rows_to_learn_from
+from .._table._containers import column_values, count_rows, refuse_sparse, take_rows
+from .._table._encoded import Encoded, conform, for_model, mask_protected
 from .._table._hashing import hash_rows
 from .._table._schema import Schema
-from .._text._student import MAX_TEXTS, TextErrorModel, TextReader
 from .._utils._checks import warn
 from .._utils._estimator import atomic
 from .._utils._labels import (
@@ -38,17 +31,16 @@ from .._utils._labels import (
 )
 from .._utils._types import ColumnOrFunction, Model, Table
 from ..explainers._boundary import BoundarySearch
-from ..explainers._search import Search
 from ..models._door import as_classifier, ask_labels, ask_probabilities, has_probabilities
 from ..models._labels import invalid_labels, never_true, without_labels
-from ._base import BaseConfidence
+from ._base import BaseConfidence, Scorer, Thresholds, fit_confidence, prepare_confidence
 from ._estimated import EstimatedDistance
-from ._text import TextDistance, is_text_alone
-from ._using import BoundConfidence, fit_confidence, prepare_confidence
+from ._text import TextDistance
+from ._users import BuiltInConfidence, as_scorer
 
 _SUSPICIOUS_RUN = 20  # of right answers, with no wrong one
 _POPULATION_ROWS = 1_000
-_CAUSES = (
+_CAUSES: tuple[Cause, ...] = (
     Cause(
         "outcomes",
         "past outcomes contradict the model",
@@ -62,11 +54,9 @@ _CAUSES = (
         "The expected cost of answering is {expected_cost}.",
     ),
 )
-# The factors of a text are always its words, as the student weighs them.
-_TEXT_CAUSES = tuple(cause._replace(factors_from="") for cause in _CAUSES)
 
 
-class OutcomeConfidence(BaseConfidence):
+class OutcomeConfidence(BuiltInConfidence):
     """One over the expected cost of answering, learned from past outcomes.
 
     Small models learn the true label from the columns. A logistic model weighs their
@@ -115,8 +105,8 @@ class OutcomeConfidence(BaseConfidence):
     """
 
     requires_labels = True
-    _takes_sparse = False
-    _is_base_ours = _reads_probabilities = False
+    _learns_out_of_fold = True
+    _reads_probabilities = False  # of the model, in place of the base's scores
 
     def __init__(
         self,
@@ -140,76 +130,86 @@ class OutcomeConfidence(BaseConfidence):
                 "are unknown. Until there are any, use EstimatedDistance()."
             )
         check_same_order(X_reference=X_reference, y=y)
-        self._fit_in_groups(model, as_table(X_reference), read_labels(y), None)
+        model, data = read_training_set(model, X_reference)
+        self._fit(model, data._replace(y=read_labels(y)))
         return self
 
-    def _fit_in_groups(
-        self, model: Model, X: Table, y: np.ndarray, groups: np.ndarray | None
-    ) -> None:
-        check_consistent_length(X, y, groups)
-        known = fill_gaps(y)[1]
-        self._fit_base(model, X, y, reads_probabilities=False)
-        chosen = rows_to_learn_from(np.flatnonzero(known), X.shape[1])
-        rows = self._base.map(self._base.assess, take_rows(X, chosen))
-        self._learn(X, y, groups, chosen, rows)
+    def _prepare(self, data: TrainingSet, explainer: BoundarySearch) -> None:
+        schema, X = data.schema, data.X
+        self._default_explainer = explainer
+        self._default_explainer = self._make_base(data)._default_explainer  # if it took it
+        amounts = self._exposures(schema, X)
+        self._check_exposures(amounts)
+        if self.exposure is None:
+            return
+        is_named = not callable(self.exposure) and self.exposure in schema.protected_names
+        masked = self._exposures(schema, mask_protected(schema, X))
+        if is_named or not np.array_equal(amounts, masked):
+            raise ValueError(
+                f"exposure reads a protected column, of {list(schema.protected_names)}, "
+                "and so would let it decide who is reviewed. Choose another exposure. If "
+                "it is only a proxy of a protected column, name the proxies yourself, by a "
+                "dict as protected."
+            )
 
-    def _fit_out_of_fold(
-        self,
-        model: Model,
-        X: Table,
-        y: np.ndarray,
-        groups: np.ndarray | None,
-        folds: Iterable[tuple[Model, np.ndarray]],
-    ) -> None:
+    def _make_base(self, data: TrainingSet) -> BaseConfidence:
+        """Return an unfitted clone of `base`, or of its default."""
+        refuse_sparse(data.X)
+        default = TextDistance() if data.schema.is_text_alone else EstimatedDistance()
+        return prepare_confidence(self.base or default, data, None, self._default_explainer)
+
+    def _fit(self, model: Model, data: TrainingSet) -> None:
+        X, y = data.X, np.asarray(data.y)
+        check_consistent_length(X, y, data.groups)
+        known = fill_gaps(y)[1]
+        self._model, self._schema = as_classifier(model), data.schema
+        self._check_exposures(self._exposures(self._schema, X))
         # A model's own probabilities are a better base than our estimate of them.
-        self._fit_base(
-            model, X, y, reads_probabilities=self._is_base_ours and has_probabilities(model)
+        self._reads_probabilities = (
+            data.folds is not None and self.base is None and has_probabilities(model)
         )
+        self.base_ = self._make_base(data)
+        fit_confidence(self.base_, self._model, data._replace(folds=None))
+        if data.folds is None:
+            chosen = rows_to_learn_from(np.flatnonzero(known), X.shape[1])
+            rows = self._base._map(self._base._assess, take_rows(X, chosen))
+        else:
+            chosen, rows = self._assess_out_of_fold(data)
+        self._learn(data, chosen, rows)
+
+    def _assess_out_of_fold(self, data: TrainingSet) -> tuple[np.ndarray, Assessment]:
+        """Assess labelled rows by models that have not seen them. Say which rows too."""
         parts, held_out = [], []
-        for fold_model, indices in folds:
-            table = take_rows(X, indices)
+        for model, indices in data.folds or ():
+            table = take_rows(data.X, indices)
             if self._reads_probabilities:
-                rows = Assessment(
-                    ask_labels(fold_model, table), _log_odds(fold_model, table)
-                )
+                given = self._schema.as_given(table)
+                rows = Assessment(ask_labels(model, given), _log_odds(model, given))
             else:
-                base, others = self._make_base(X), np.setdiff1d(np.arange(len(y)), indices)
-                fit_confidence(base, fold_model, take_rows(X, others), y[others])
-                bound = BoundConfidence(base, fold_model)
-                rows = bound.map(bound.assess, table)
+                others = data.take(np.setdiff1d(np.arange(count_rows(data.X)), indices))
+                base = self._make_base(others)
+                fit_confidence(base, model, others)
+                scorer = as_scorer(base, model, others.schema)
+                rows = scorer._map(scorer._assess, table)
             parts.append(Assessment(rows.prediction, rows.confidence))
             held_out.append(indices)
         everyone = np.concatenate(held_out)
-        order = rows_to_learn_from(np.arange(len(everyone)), X.shape[1])
-        self._learn(X, y, groups, everyone[order], Assessment.join(parts).take(order))
+        order = rows_to_learn_from(np.arange(len(everyone)), data.X.shape[1])
+        return everyone[order], Assessment.join(parts).take(order)
 
-    def _fit_base(
-        self, model: Model, X: Table, y: np.ndarray, *, reads_probabilities: bool
-    ) -> None:
-        self._model, self._schema = as_classifier(model), Schema(X)
-        self._reads_probabilities = reads_probabilities
-        self._check_exposures(self._exposures(self._schema, X))
-        self.base_ = self._make_base(X)
-        fit_confidence(self.base_, self._model, X, y)
-
-    def _learn(
-        self,
-        X: Table,
-        y: np.ndarray,
-        groups: ArrayLike | None,
-        chosen: np.ndarray,
-        rows: Assessment,
-    ) -> None:
-        """Learn the errors of the `chosen` rows of X, which the base has assessed."""
-        untrue = never_true(self._model, rows.prediction, y)
+    def _learn(self, data: TrainingSet, chosen: np.ndarray, rows: Assessment) -> None:
+        """Learn the errors of the `chosen` rows, which the base has assessed."""
+        X, y, error_model = data.X, np.asarray(data.y), self._surrogate.error_model
         classes = sorted_labels(
-            self._base.classes(take_rows(X, chosen), y), rows.prediction
+            self._base._find_classes(take_rows(X, chosen), y), rows.prediction
         )
-        classes = without_labels(classes, untrue)
+        classes = without_labels(classes, never_true(self._model, rows.prediction, y))
         classes = classes[~invalid_labels(self._model, classes)]
-        is_valid = np.flatnonzero(~invalid_labels(self._model, rows.prediction, classes))
-        is_valid = is_valid[: MAX_TEXTS if self._base.text else None]
-        chosen, rows = chosen[is_valid], rows.take(is_valid)
+        kept = np.flatnonzero(~invalid_labels(self._model, rows.prediction, classes))
+        chosen, rows = (
+            chosen[kept[: error_model.max_rows]],
+            rows.take(kept[: error_model.max_rows]),
+        )
         (filled, known), table = fill_gaps(y), take_rows(X, chosen)
         truth = filled[chosen]
         if not find_errors(truth, rows.prediction).any() and len(rows) >= _SUSPICIOUS_RUN:
@@ -224,17 +224,15 @@ class OutcomeConfidence(BaseConfidence):
             raise ValueError(
                 "error_costs must not be negative. Add a constant to them all."
             )
-        text, codes = self._base.text, Encoded(self._schema, table).codes
-        if text and not self._reads_probabilities:
-            rows = replace(rows, confidence=text.as_if_new(table, rows.confidence))
-        self._errors = (TextErrorModel if text else ErrorModel)(
+        rows, codes = self._as_if_new(table, rows), Encoded(self._schema, table).codes
+        self._errors = error_model(
             self._schema,
-            self._inputs(table),
+            self._surrogate.inputs(table),
             self._positions(truth),
             self._positions(rows.prediction),
             rows.confidence,
             max(len(self.classes_), 2),
-            units=hash_rows(codes, 0) if groups is None else np.ravel(groups)[chosen],
+            units=hash_rows(codes, 0) if data.groups is None else data.groups[chosen],
             population=self._population(X, known, rows),
         )
         doubts, costs = self._weigh(table, rows)
@@ -245,93 +243,46 @@ class OutcomeConfidence(BaseConfidence):
         self, X: Table, known: np.ndarray, labelled: Assessment
     ) -> np.ndarray | None:
         """Return a fair sample of base confidences, unless the labelled rows are one."""
-        if known.all():
-            return None
         sample = np.random.default_rng(0).permutation(len(known))[:_POPULATION_ROWS]
-        unlabelled = sample[~known[sample]]
-        if not len(unlabelled):
+        if known[sample].all():
             return None
-        others = self._base.map(self._assess_base, take_rows(X, unlabelled))
-        if (text := self._base.text) and not self._reads_probabilities:
-            confidence = text.as_if_new(take_rows(X, unlabelled), others.confidence)
-            others = replace(others, confidence=confidence)
+        table = take_rows(X, sample[~known[sample]])
+        others = self._with_odds(table, self._base._map(self._base._assess, table))
         labelled = labelled.take(np.arange(min(known[sample].sum(), len(labelled))))
-        rows = Assessment.join(
-            [Assessment(part.prediction, part.confidence) for part in (labelled, others)]
-        )
-        return (
-            rows.confidence
-            if are_selected(rows, np.arange(len(rows)) < len(labelled))
-            else None
-        )
+        parts = labelled, self._as_if_new(table, others)
+        rows = Assessment.join([Assessment(p.prediction, p.confidence) for p in parts])
+        is_labelled = np.arange(len(rows)) < len(labelled)
+        return rows.confidence if are_selected(rows, is_labelled) else None
 
-    def _assess_base(self, X: Table) -> Assessment:
-        rows = self._base.assess(X)
+    def _as_if_new(self, X: Table, rows: Assessment) -> Assessment:
         if self._reads_probabilities:
-            return replace(rows, confidence=_log_odds(self._model, X))
-        return rows
+            return rows
+        return replace(rows, confidence=self._surrogate.as_if_new(X, rows.confidence))
 
-    def score_samples(self, X: Table) -> np.ndarray:
-        """Return one over each row's expected cost."""
-        check_is_fitted(self, "base_")
-        return BoundConfidence(self, self._model).built_in_scores(self._schema, X)
+    def _with_odds(self, X: Table, rows: Assessment) -> Assessment:
+        """Put the model's own log-odds in place of the base's scores, if we read those."""
+        if not self._reads_probabilities:
+            return rows
+        return replace(rows, confidence=_log_odds(self._model, for_model(self._schema, X)))
 
-    def _search_for_reasons(self) -> Search | None:
-        return self._base.search
+    @cached_property
+    def _base(self) -> Scorer:
+        return as_scorer(self.base_, self._model, self._schema)
 
-    def _text_reader(self) -> TextReader | None:
-        return self._base.text
-
-    def _inputs(self, X: Table) -> Inputs:
-        """Return the rows as the outcome models read them."""
-        text = self._base.text
-        return text.views(X) if text else Encoded(self._schema, X).codes
+    @cached_property
+    def _surrogate(self) -> Surrogate:
+        return self._base._surrogate
 
     @property
     def _is_light(self) -> bool:  # type: ignore[override]
-        return self._base.is_light
-
-    @property
-    def _base(self) -> BoundConfidence:
-        return BoundConfidence(self.base_, self._model)
-
-    def _make_base(
-        self, X: Table, explainer: BoundarySearch | None = None
-    ) -> BaseConfidence:
-        """Return an unfitted clone of `base`, or of its default."""
-        refuse_sparse(X)
-        return prepare_confidence(
-            self.base or (TextDistance() if is_text_alone(X) else EstimatedDistance()),
-            X,
-            explainer=explainer,
-        )
-
-    def _prepare_for_fit(self, X: Table, explainer: BoundarySearch) -> None:
-        self._is_base_ours = self.base is None
-        self.base = self._make_base(X, explainer)
-        if self.exposure is not None:
-            schema = Schema(as_table(X))
-            amounts = self._exposures(schema, X)
-            self._check_exposures(amounts)
-            is_named = (
-                not callable(self.exposure) and self.exposure in schema.protected_names
-            )
-            if is_named or not np.array_equal(
-                amounts, self._exposures(schema, blanked(schema, X))
-            ):
-                raise ValueError(
-                    "exposure reads a protected column, of "
-                    f"{list(schema.protected_names)}, and so would let it decide who is "
-                    "reviewed. Choose another exposure. If it is only a proxy of a "
-                    "protected column, name the proxies yourself, by a dict as protected."
-                )
+        return self._base._is_light
 
     def _positions(self, labels: np.ndarray) -> np.ndarray:
         return class_positions(labels, self.classes_)
 
-    def _assess_rows(self, X: Table) -> Assessment:
+    def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
         X = conform(self._schema, X)
-        rows = self._assess_base(X)
+        rows = self._with_odds(X, self._base._assess(X))
         doubts, costs = self._weigh(X, rows)
         with np.errstate(divide="ignore", invalid="ignore"):
             from_stake = np.log(costs / doubts.error / self._typical_stake)
@@ -345,11 +296,14 @@ class OutcomeConfidence(BaseConfidence):
         ]
         strongest = np.argmax(raised, axis=0)
         cause = np.where(strongest, len(rows.causes) + strongest - 1, rows.cause_positions)
+        causes = _CAUSES
+        if not self._errors.has_factors:
+            causes = tuple(cause._replace(factors_from="") for cause in _CAUSES)
         columns = {"error_probability": doubts.error, "expected_cost": costs}
         return replace(
             rows,
             confidence=confidence,
-            causes=(*rows.causes, *(_TEXT_CAUSES if self._base.text else _CAUSES)),
+            causes=(*rows.causes, *causes),
             cause=cause.astype(np.int8),
             meaning="one over the expected cost",
             columns={**rows.columns, **columns},
@@ -358,23 +312,21 @@ class OutcomeConfidence(BaseConfidence):
     def _weigh(self, X: Table, rows: Assessment) -> tuple[Doubts, np.ndarray]:
         """Return the doubts about each row, and its expected cost."""
         labels = self._positions(rows.prediction)
-        doubts = self._errors.doubts(self._inputs(X), labels, rows.confidence)
+        doubts = self._errors.doubts(self._surrogate.inputs(X), labels, rows.confidence)
         # An unknown label costs the most that any answer can.
         costs = np.column_stack([self._costs, self._costs.max(axis=1)])[:, labels]
         expected = sum(c * p for c, p in zip(costs, doubts.probabilities.T, strict=False))
         exposures = self._exposures(self._schema, X)
         return doubts, np.where(np.isnan(exposures), np.inf, expected * exposures)
 
-    def _factors_of(
-        self, X: Table, predictions: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _factors(self, X: Table, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         codes, labels = Encoded(self._schema, X).codes, self._positions(predictions)
         weights, rivals = self._errors.factors(codes, labels)
         rivals = self.classes_[rivals.clip(max=len(self.classes_) - 1)]
         return weights[:, np.argsort(self._schema.places)], rivals
 
-    def _report_on(self, rows: Assessment) -> None:
-        self._base.report(rows)
+    def _report(self, rows: Assessment) -> None:
+        self._base._report(rows)
         self._check_exposures(rows.columns.get("expected_cost", np.zeros(0)))
 
     def _exposures(self, schema: Schema, X: Table) -> np.ndarray:
@@ -382,7 +334,7 @@ class OutcomeConfidence(BaseConfidence):
         if self.exposure is None:
             return np.ones(count_rows(X))
         if callable(self.exposure):
-            amounts = self.exposure(as_given(X))
+            amounts = self.exposure(schema.as_given(X))
             check_same_order(X=X, exposure=amounts)
             values = np.ravel(amounts)
         else:

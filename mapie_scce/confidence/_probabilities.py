@@ -4,20 +4,48 @@ from typing import Any
 
 import numpy as np
 from scipy.special import entr
-from sklearn.utils.validation import check_is_fitted
 
-from .._table._containers import as_table
-from .._table._reading import read_for_model
-from .._table._schema import Schema
+from .._calibration._assessment import Assessment
+from .._reference._training_set import TrainingSet
+from .._table._encoded import for_model
 from .._utils._checks import check_option
-from .._utils._estimator import atomic
 from .._utils._types import Model, Table
-from ..models._door import ask_probabilities, require_probabilities
+from ..models._door import ask_labels, ask_probabilities, require_probabilities
 from ..models._members import ask_members, require_members
-from ._base import BaseConfidence
+from ._base import Thresholds
+from ._users import BuiltInConfidence
 
 
-class SoftmaxResponse(BaseConfidence):
+class ModelsOwnConfidence(BuiltInConfidence):
+    """Reads the score off the model, and so needs no prediction to give it."""
+
+    _takes_sparse = True
+
+    @property
+    def _model(self) -> Model:
+        return self.model_
+
+    def score_samples(self, X: Table) -> np.ndarray:
+        """Return the confidence of each row."""
+        X = self._read(X)
+        return self._score(for_model(self._schema, X))
+
+    def _fit(self, model: Model, data: TrainingSet) -> None:
+        self._check_model(model)
+        self.model_, self._schema = model, data.schema
+
+    def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
+        X = for_model(self._schema, X)
+        return Assessment(ask_labels(self.model_, X), self._score(X))
+
+    def _check_model(self, model: Model) -> None:
+        raise NotImplementedError
+
+    def _score(self, X: Table) -> np.ndarray:
+        raise NotImplementedError
+
+
+class SoftmaxResponse(ModelsOwnConfidence):
     """The largest class probability: the baseline for models that have probabilities.
 
     See Also
@@ -33,22 +61,15 @@ class SoftmaxResponse(BaseConfidence):
     array([1.])
     """
 
-    @atomic
-    def fit(self, model: Model, X_reference: Table) -> "SoftmaxResponse":
-        """Remember the model, and the columns of the table."""
+    def _check_model(self, model: Model) -> None:
         require_probabilities(model)
-        self.model_ = model
-        self._schema = Schema(as_table(X_reference))
-        return self
 
-    def score_samples(self, X: Table) -> np.ndarray:
+    def _score(self, X: Table) -> np.ndarray:
         """Return each row's largest class probability."""
-        check_is_fitted(self)
-        X = read_for_model(self._schema, X, type(self).__name__)
         return ask_probabilities(self.model_, X).max(axis=1)
 
 
-class EnsembleAgreement(BaseConfidence):
+class EnsembleAgreement(ModelsOwnConfidence):
     """One minus the uncertainty of a forest, bagging or voting ensemble.
 
     Total uncertainty is the entropy of the members' mean probabilities. Its aleatoric
@@ -84,18 +105,12 @@ class EnsembleAgreement(BaseConfidence):
     def __init__(self, kind: str = "epistemic") -> None:
         self.kind = kind
 
-    @atomic
-    def fit(self, model: Model, X_reference: Table) -> "EnsembleAgreement":
-        """Remember the ensemble, and the columns of the table."""
+    def _check_model(self, model: Model) -> None:
         check_option(self.kind, "kind", ("epistemic", "aleatoric", "total"))
         require_members(model)
-        self.model_, self._schema = model, Schema(as_table(X_reference))
-        return self
 
-    def score_samples(self, X: Table) -> np.ndarray:
+    def _score(self, X: Table) -> np.ndarray:
         """Return one minus each row's uncertainty."""
-        check_is_fitted(self)
-        X = read_for_model(self._schema, X, type(self).__name__)
         mean: Any = 0
         aleatoric: Any = 0
         for weight, shares in ask_members(self.model_, X):

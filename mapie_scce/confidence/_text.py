@@ -1,29 +1,31 @@
 """A confidence for text, from the model's labels alone."""
 
+import functools
 from collections.abc import Hashable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from .._calibration._assessment import Assessment
+from .._reasons._words import TextSurrogate
 from .._reference._constraints import positions_of
-from .._table._containers import as_table, columns_of, is_sparse, refuse_sparse, take_rows
+from .._reference._training_set import TrainingSet
+from .._table._containers import refuse_sparse
 from .._table._encoded import conform
 from .._table._schema import Schema
 from .._text._features import Encoder, TextFeatures
-from .._text._student import TextReader, TextStudent
+from .._text._student import TextStudent
 from .._utils._checks import warn
-from .._utils._estimator import atomic
 from .._utils._labels import class_positions
 from .._utils._types import ColumnNames, Model, Table
 from ..explainers._boundary import BoundarySearch
-from ..models._door import as_classifier, is_detached
-from ._base import DISTANCE, TOO_CLOSE, BaseConfidence
-from ._using import BoundConfidence
+from ..models._door import as_classifier, ask_labels, is_detached
+from ._base import Thresholds, as_distances, distances_by_class
+from ._users import BuiltInConfidence
 
 
-class TextDistance(BaseConfidence):
+class TextDistance(BuiltInConfidence):
     """How far a text is from another label, as an imitation of the model estimates it.
 
     X is a list or Series of strings, or a table with free text, whose other columns count
@@ -58,17 +60,15 @@ class TextDistance(BaseConfidence):
     True
     """
 
-    _takes_sparse = False
+    _measures_classes = True
 
     def __init__(self, columns: ColumnNames = None, *, encoder: Encoder = None) -> None:
         self.columns = columns
         self.encoder = encoder
 
-    @atomic
-    def fit(self, model: Model, X_reference: Table) -> "TextDistance":
+    def _fit(self, model: Model, data: TrainingSet) -> None:
         """Train the student on a model's labels, and warn if it cannot learn them."""
-        X = as_table(X_reference)
-        schema = Schema(X)
+        schema, X = data.schema, data.X
         names, self._model = self._checked_columns(schema, X), as_classifier(model)
         features = TextFeatures(
             schema, X, [schema.table_names.index(name) for name in names]
@@ -80,14 +80,14 @@ class TextDistance(BaseConfidence):
                 f"agrees with the model on {fidelity.agreement:.0%} of new rows. Pass "
                 "more reference rows, or an encoder."
             )
-        return self
 
-    def score_samples(self, X: Table) -> np.ndarray:
-        """Return each row's distance to another label."""
-        check_is_fitted(self, "_student")
-        return BoundConfidence(self, self._model).built_in_scores(
-            self._student.features.schema, X
-        )
+    @property
+    def _schema(self) -> Schema:  # type: ignore[override]
+        return self._student.features.schema
+
+    @cached_property
+    def _surrogate(self) -> TextSurrogate:
+        return TextSurrogate(self._student, self._model, self.encoder)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters, but none of the encoder's own: it is never altered."""
@@ -127,37 +127,20 @@ class TextDistance(BaseConfidence):
             )
         return names
 
-    def _prepare_for_fit(self, X: Table, explainer: BoundarySearch) -> None:
-        self._checked_columns(Schema(as_table(X)), X)
+    def _prepare(self, data: TrainingSet, explainer: BoundarySearch) -> None:
+        self._checked_columns(data.schema, data.X)
 
-    def _text_reader(self) -> TextReader:
-        return TextReader(self._student, self._model, self.encoder)
+    def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
+        return self._measure_classes(X, np.zeros(0))[0]
 
-    def _assess_rows(self, X: Table) -> Assessment:
-        return self._assess_classes(X, np.zeros(0))[0]
-
-    def _assess_classes(
+    def _measure_classes(
         self, X: Table, classes: np.ndarray
     ) -> tuple[Assessment, np.ndarray]:
-        student = self._student
-        predictions, labels, scores = self._text_reader().assess(
-            conform(student.features.schema, X)
+        student, X = self._student, conform(self._schema, X)
+        predictions = ask_labels(self._model, self._schema.as_given(X))
+        scores = student.scores(self._surrogate.inputs(X))
+        estimate = functools.partial(
+            student.distances, scores, class_positions(predictions, student.classes)
         )
-        distances = np.full((len(labels), len(classes)), np.inf)
-        for column, target in enumerate(class_positions(classes, student.classes)):
-            if target < len(student.classes):
-                distances[:, column] = student.distances(scores, labels, target)
-        confidence = student.distances(scores, labels)
-        return Assessment(
-            predictions, confidence, causes=(TOO_CLOSE,), meaning=DISTANCE
-        ), distances
-
-
-def is_text_alone(X: Table) -> bool:
-    """Say whether X is a sequence of texts, or a table of nothing but free text."""
-    X = as_table(X)
-    if is_sparse(X) or any(
-        column.dtype.kind in "iufbmM" for column in columns_of(take_rows(X, slice(1)))
-    ):
-        return False
-    return len(Schema(X).text_names) == X.shape[1]
+        distances = distances_by_class(estimate, student.classes, classes, len(predictions))
+        return as_distances(predictions, estimate()), distances

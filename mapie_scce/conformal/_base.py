@@ -1,17 +1,20 @@
 """Tie a score object to the one model that MAPIE hands it."""
 
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from mapie.conformity_scores import LACConformityScore
 
+from .._reference._training_set import TrainingSet, read_training_set
 from .._saving._saved import Saved
+from .._table._reading import read_table
 from .._utils._estimator import draw_seed
 from .._utils._types import Seed, Table
-from ..confidence._base import BaseConfidence
+from ..confidence._base import BaseConfidence, Scorer, fit_confidence, prepare_confidence
 from ..confidence._counterfactual import or_default
-from ..confidence._using import fit_confidence, prepare_confidence
+from ..confidence._users import as_scorer
 
 
 # MAPIE lets only LAC and its subclasses score binary targets. Nothing of LAC's is used.
@@ -53,14 +56,12 @@ class CounterfactualScore(Saved, LACConformityScore):
                 "CalibratedClassifierCV(CounterfactualMarginClassifier(model))."
             )
         if not hasattr(self, "confidence_"):
-            seed = draw_seed(self.random_state)
-            confidence = prepare_confidence(
-                or_default(self.confidence, self.X_reference),
-                self.X_reference,
-                seed,
-                by_class=self._needs_margins,
+            seed, data = draw_seed(self.random_state), self._reference
+            confidence = or_default(
+                self.confidence, data.schema, by_class=self._needs_margins
             )
-            fit_confidence(confidence, model, self.X_reference, None)
+            confidence = prepare_confidence(confidence, data, seed)
+            fit_confidence(confidence, model, data)
             self.confidence_, self._model = confidence, model
             self._classes = np.unique(model.classes_)
         elif model is not self._model:
@@ -69,6 +70,17 @@ class CounterfactualScore(Saved, LACConformityScore):
                 "instead of copying them, so make a new one for each classifier."
             )
         super().set_ref_predictor(predictor)
+
+    @cached_property
+    def _reference(self) -> TrainingSet:
+        return read_training_set(None, self.X_reference)[1]
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        return as_scorer(self.confidence_, self._model, self._reference.schema)
+
+    def _read(self, X: Table) -> Table:
+        return read_table(self._scorer._schema, X, type(self.confidence_).__name__)
 
 
 def levels_of(alphas: np.ndarray) -> list[Fraction]:

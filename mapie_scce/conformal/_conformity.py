@@ -13,7 +13,6 @@ from .._calibration._cutoffs import sampling_error
 from .._calibration._ranks import Ranks
 from .._utils._checks import warn
 from .._utils._types import Table
-from ..confidence._using import BoundConfidence
 from ._base import CounterfactualScore, levels_of
 
 
@@ -107,8 +106,7 @@ class CounterfactualConformityScore(CounterfactualScore):
         return self._assessments[-1].ranks.p_values(scores)
 
     def _assess(self, X: Table) -> Assessment:
-        bound = BoundConfidence(self.confidence_, self._model)
-        return bound.map(bound.assess, bound.read(X))
+        return self._scorer._map(self._scorer._assess, self._read(X))
 
 
 def _inverse(values: np.ndarray) -> np.ndarray:

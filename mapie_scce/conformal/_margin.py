@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 from .._calibration._label_sets import set_quantile
 from .._utils._checks import warn
 from .._utils._types import Table
-from ..confidence._using import BoundConfidence
 from ._base import CounterfactualScore, levels_of
 
 
@@ -73,6 +72,4 @@ class CounterfactualMarginScore(CounterfactualScore):
         return self._distances(X)[:, :, None] <= self.quantiles_
 
     def _distances(self, X: Table) -> np.ndarray:
-        return BoundConfidence(self.confidence_, self._model).class_distances(
-            X, self._classes
-        )
+        return self._scorer._class_distances(self._read(X), self._classes)

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags, get_tags
 
-from .._table._containers import as_table, count_rows, take_rows
+from .._table._containers import count_rows, take_rows
 from .._utils._estimator import atomic
 from .._utils._labels import sorted_labels, typed_like
 from .._utils._types import Model, Table
 from ..models._door import is_trained
 from ..models._fitting import fit_model
-from ..models._nested import innermost, reach
+from ..models._nested import innermost, unwrap_estimator
 from ..selective._fitting import check_y
 from ._routing import ModelRouter, answer, check_same_labels
 
@@ -65,15 +65,14 @@ class CascadeClassifier(ModelRouter):
                 "selective must be a selective classifier, such as "
                 f"ConformalSelectiveClassifier(model); got {self.selective!r}."
             )
-        X = as_table(X)
+        X = self._remember_table(X)
         y = typed_like(
             check_y(
                 self, X, y, needed=self.__sklearn_tags__().target_tags.required, gaps=True
             ),
             y,
         )
-        self._remember_table(X)
-        rows = np.arange(count_rows(X))
+        X, rows = self._schema.as_given(X), np.arange(count_rows(X))
         self.selective_ = fit_model(self.selective, X, y, rows)
         self.fallback_ = fit_model(self.fallback, X, y, rows)
         known = [
@@ -92,7 +91,7 @@ class CascadeClassifier(ModelRouter):
         route = self._rejected(X).astype(int)
         rest = np.flatnonzero(route)
         if len(rest) and isinstance(innermost(self.fallback_), CascadeClassifier):
-            later, rows = reach(self.fallback_, take_rows(X, rest), "route")
+            later, rows = unwrap_estimator(self.fallback_, take_rows(X, rest), "route")
             route[rest] += later.route(rows)
         return route
 
@@ -103,7 +102,7 @@ class CascadeClassifier(ModelRouter):
         return answer(models, self._rejected(X).astype(int), X, classes=self.classes_)
 
     def _rejected(self, X: Table) -> np.ndarray:
-        selective, X = reach(self.selective_, X)
+        selective, X = unwrap_estimator(self.selective_, X)
         return ~selective.accept(X)
 
     def _wrapped(self) -> list[Any]:

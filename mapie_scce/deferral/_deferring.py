@@ -14,9 +14,17 @@ from .._calibration._assessment import Assessment, Cause
 from .._calibration._cutoffs import conformal_cutoff, exact
 from .._calibration._queue import Decided
 from .._calibration._ranks import Ranks
-from .._reasons._decision_search import DECISION_KINDS, SAMPLE_SIZE, search_decisions
-from .._reasons._reasoner import Reasoner, Request
-from .._table._containers import as_table, count_rows, index_of, refuse_sparse, take_rows
+from .._reasons._surrogate import Request, explain_rows
+from .._reasons._tables import DECISION_KINDS, SAMPLE_SIZE, DecisionReasons
+from .._reference._training_set import TrainingSet
+from .._table._containers import (
+    as_table,
+    count_rows,
+    index_of,
+    refuse_sparse,
+    take_rows,
+    text_form_of,
+)
 from .._table._encoded import Encoded
 from .._table._profile import sample_rows
 from .._table._schema import Schema
@@ -24,10 +32,8 @@ from .._utils._checks import warn
 from .._utils._estimator import atomic, draw_seed
 from .._utils._labels import check_same_order, find_errors, sorted_labels, typed_like
 from .._utils._types import ColumnNames, ColumnWords, Model, Seed, Table
-from ..confidence._base import BaseConfidence
+from ..confidence._base import BaseConfidence, prepare_confidence
 from ..confidence._counterfactual import or_default
-from ..confidence._using import prepare_confidence
-from ..explainers._search import Search
 from ..explanation._explanations import Explanations
 from ..selective._assessor import Assessor
 from ..selective._fitting import check_y, note_columns, route_to_model, split_rows
@@ -115,12 +121,15 @@ class DeferringClassifier(ClassifierMixin, ModelWrapper):
         """
         check_scalar(self.expert_cost, "expert_cost", Real, min_val=0)
         coverage = None if self.coverage is None else exact(self.coverage)
-        X = as_table(X)
+        X, text_form = as_table(X), text_form_of(X)
         refuse_sparse(X)
         check_same_order(X=X, y=y, expert=expert)
         labels = check_y(self, X, y, needed=True)
         seed = draw_seed(self.random_state)
-        confidence = prepare_confidence(or_default(self.confidence, X), X, seed)
+        schema = Schema(X, text_form=text_form)
+        confidence = prepare_confidence(
+            or_default(self.confidence, schema), TrainingSet(schema, X), seed
+        )
         training, held_out = split_rows(count_rows(X), self.calibration_size, seed, least=2)
         held_out = np.random.default_rng(seed).permutation(held_out)
         n_budget = 0 if coverage is None else -(-len(held_out) // 3)
@@ -128,11 +137,10 @@ class DeferringClassifier(ClassifierMixin, ModelWrapper):
         right = self._read_experts(expert, labels)
         right[budget_rows] = np.nan
 
-        schema = Schema(X)
-        self._assessor, self.classes_ = Assessor.fit(
+        self._assessor = Assessor.fit(
             self.estimator, confidence, schema, X, typed_like(labels, y), training, seed
         )
-        self.confidence_ = confidence
+        self.confidence_, self.classes_ = confidence, np.asarray(self._assessor.classes)
         note_columns(self, schema)
         self._sample = Encoded(
             schema, sample_rows(take_rows(X, training), SAMPLE_SIZE)
@@ -183,7 +191,9 @@ class DeferringClassifier(ClassifierMixin, ModelWrapper):
         Explanations
         """
         X, schema = self._read(X), self._assessor.schema
-        request = Request(kind, names, lock).checked(schema, DECISION_KINDS)
+        request = Request(kind, names, lock, self.classes_.tolist()).checked(
+            schema, DECISION_KINDS
+        )
         rows, gains = self._assess(X)
         columns = {
             "prediction": rows.prediction,
@@ -193,15 +203,15 @@ class DeferringClassifier(ClassifierMixin, ModelWrapper):
             "route": self._route(gains),
         }
         rows = Assessment(rows.prediction, columns["confidence"], causes=(_DEFERRED,))
-        reasoner = Reasoner(
+        return explain_rows(
+            self._reason_finder,
             schema,
+            X,
+            Decided(columns, rows),
+            index_of(X),
             request,
-            self._search,
-            self.classes_.tolist(),
             np.zeros(0),
-            predict=self.predict,
         )
-        return reasoner.explain(X, Decided(columns, rows), index_of(X))
 
     def score(
         self,
@@ -294,9 +304,10 @@ class DeferringClassifier(ClassifierMixin, ModelWrapper):
         return ~self.defer(X)
 
     @cached_property
-    def _search(self) -> Search | None:
-        """The search for reasons, fitted at the first call of `explain`."""
-        assessor = self._assessor
-        return search_decisions(
-            self._keeps, assessor.schema, self._sample, assessor.bound.search
+    def _reason_finder(self) -> DecisionReasons:
+        """Fitted at the first `explain`, within the confidence's constraints."""
+        schema, constraints = (
+            self._assessor.schema,
+            self._assessor.reason_finder.constraints,
         )
+        return DecisionReasons(self._keeps, self.predict, schema, constraints, self._sample)

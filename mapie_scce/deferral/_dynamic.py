@@ -10,6 +10,7 @@ from sklearn.cluster import KMeans
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import check_scalar
 
+from .._reference._training_set import TrainingSet
 from .._table._containers import as_table, count_rows, refuse_sparse, take_rows
 from .._table._encoded import Encoded
 from .._table._features import Features
@@ -17,9 +18,8 @@ from .._utils._checks import check_option
 from .._utils._estimator import atomic, draw_seed
 from .._utils._labels import check_same_order, find_errors, sorted_labels, typed_like
 from .._utils._types import Model, Seed, Table
-from ..confidence._base import BaseConfidence
+from ..confidence._base import BaseConfidence, fit_confidence, prepare_confidence
 from ..confidence._counterfactual import or_default
-from ..confidence._using import fit_confidence, prepare_confidence
 from ..models._door import ask_labels
 from ..models._fitting import fit_model
 from ..selective._fitting import check_y, split_rows
@@ -110,21 +110,22 @@ class DynamicSelectionClassifier(ModelRouter):
         check_scalar(
             self.n_selected, "n_selected", Integral, min_val=1, max_val=len(self._wrapped())
         )
-        X = as_table(X)
+        X = self._remember_table(X)
         refuse_sparse(X)
         labels = check_y(self, X, y, needed=True)
         seed = draw_seed(self.random_state)
         training, held_out = split_rows(count_rows(X), self.calibration_size, seed, least=1)
-        self._remember_table(X)
+        given = self._schema.as_given(X)
         self.estimators_ = [
-            fit_model(m, X, typed_like(labels, y), training) for m in self._wrapped()
+            fit_model(m, given, typed_like(labels, y), training) for m in self._wrapped()
         ]
         self.classes_ = sorted_labels(labels)
         rows = take_rows(X, held_out)
-        self._right = self._find_right(rows, labels[held_out])
+        self._right = self._find_right(take_rows(given, held_out), labels[held_out])
         self.oracle_accuracy_ = float(self._right.any(axis=1).mean())
         if self.competence == "confidence":
-            self._fit_confidences(take_rows(X, training), rows, labels[held_out], seed)
+            data = TrainingSet(self._schema, X, labels)
+            self._fit_confidences(data.take(training), data.take(held_out), seed)
             return self
         codes = Encoded(self._schema, rows).codes
         self._features = Features(codes, self._schema.categorical)
@@ -180,18 +181,21 @@ class DynamicSelectionClassifier(ModelRouter):
         competence = self._competence(X) + 1e-9 * self._right.mean(axis=0)
         return np.argsort(-competence, axis=1, kind="stable").T
 
-    def _fit_confidences(self, training: Table, held_out: Table, y: Any, seed: int) -> None:
+    def _fit_confidences(
+        self, training: TrainingSet, held_out: TrainingSet, seed: int
+    ) -> None:
         """Fit a confidence per model, with scores to rank against where scales differ."""
         self._confidences = []
         self._scores: list[Any] = []
+        unseen = self._schema.as_given(held_out.X)
         for model in self.estimators_:
             confidence = prepare_confidence(
-                or_default(self.confidence, training), training, seed
+                or_default(self.confidence, training.schema), training, seed
             )
             learns = confidence.requires_labels
-            fit_confidence(confidence, model, held_out if learns else training, y)
+            fit_confidence(confidence, model, held_out if learns else training)
             self._confidences.append(confidence)
-            self._scores.append(None if learns else confidence.score_samples(held_out))
+            self._scores.append(None if learns else confidence.score_samples(unseen))
 
     def _summarise_clusters(self, seed: int) -> None:
         """Replace the held-out rows by their clusters' centres and accuracies."""
@@ -215,7 +219,7 @@ class DynamicSelectionClassifier(ModelRouter):
             else 1
         )
         search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(self._places)
-        features = self._features.standardise(Encoded(self._schema, X).codes)
+        features = self._features.standardise(Encoded(self._schema, as_table(X)).codes)
         nearest = search.kneighbors(features, return_distance=False)
         return self._right[nearest].mean(axis=1)
 

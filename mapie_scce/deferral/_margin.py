@@ -8,14 +8,14 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import MetadataRouter
 
-from .._table._containers import as_table, count_rows, take_rows
+from .._reference._training_set import TrainingSet
+from .._table._containers import as_table, count_rows, take_rows, text_form_of
 from .._table._schema import Schema
 from .._utils._estimator import PairedScore, atomic, draw_seed
 from .._utils._labels import check_same_order, typed_like
 from .._utils._types import Model, Seed, Table
-from ..confidence._base import BaseConfidence
+from ..confidence._base import BaseConfidence, prepare_confidence
 from ..confidence._counterfactual import or_default
-from ..confidence._using import prepare_confidence
 from ..models._door import is_trained
 from ..selective._assessor import Assessor
 from ..selective._fitting import check_y, note_columns, params_for_model, route_to_model
@@ -70,16 +70,15 @@ class CounterfactualMarginClassifier(PairedScore, ClassifierMixin, ModelWrapper)
     def fit(self, X: Table, y: ArrayLike | None = None, **fit_params: Any) -> Any:
         """Fit the model, unless it is trained, and the confidence."""
         seed = draw_seed(self.random_state)
-        X = as_table(X)
-        confidence = prepare_confidence(
-            or_default(self.confidence, X), X, seed, by_class=True
-        )
+        X, text_form = as_table(X), text_form_of(X)
+        schema, rows = Schema(X, text_form=text_form), np.arange(count_rows(X))
+        confidence = or_default(self.confidence, schema, by_class=True)
+        confidence = prepare_confidence(confidence, TrainingSet(schema, X), seed)
         check_same_order(X=X, y=y, **fit_params)
         y = typed_like(
             check_y(self, X, y, needed=not is_trained(self.estimator), gaps=True), y
         )
-        schema, rows = Schema(X), np.arange(count_rows(X))
-        self._assessor, self.classes_ = Assessor.fit(
+        self._assessor = Assessor.fit(
             self.estimator,
             confidence,
             schema,
@@ -89,11 +88,11 @@ class CounterfactualMarginClassifier(PairedScore, ClassifierMixin, ModelWrapper)
             seed,
             params_for_model(self, fit_params),
         )
-        self.confidence_ = confidence
+        self.confidence_, self.classes_ = confidence, np.asarray(self._assessor.classes)
         note_columns(self, schema)
         sample = np.random.default_rng(seed).permutation(rows)[:_ROWS_FOR_SCALE]
         known = np.abs(
-            self._assessor.bound.class_distances(take_rows(X, sample), self.classes_)
+            self._assessor.scorer._class_distances(take_rows(X, sample), self.classes_)
         )
         self._far = 2 * float(known[np.isfinite(known)].max(initial=0)) or 1.0
         return self
@@ -109,7 +108,7 @@ class CounterfactualMarginClassifier(PairedScore, ClassifierMixin, ModelWrapper)
         is a column per class. A class that cannot be reached gets a fixed far value.
         """
         X = self._read(X)
-        distances = self._assessor.bound.class_distances(X, self.classes_)
+        distances = self._assessor.scorer._class_distances(X, self.classes_)
         is_own = np.signbit(distances)
         sizes = np.where(np.isinf(distances), self._far, np.abs(distances))
         sizes = np.maximum(sizes, np.finfo(float).tiny)  # keep the sign of a zero

@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._saving._saved import Saved
-from .._table._containers import take_rows
+from .._table._containers import as_table, take_rows, text_form_of
 from .._table._reading import read_for_model
 from .._table._schema import Schema
 from .._utils._estimator import PairedScore
@@ -25,9 +25,12 @@ class ModelRouter(PairedScore, ClassifierMixin, MetaEstimatorMixin, Saved, BaseE
         """Return the models among the parameters."""
         raise NotImplementedError
 
-    def _remember_table(self, X: Table) -> None:
-        self._schema = Schema(X)
+    def _remember_table(self, X: Any) -> Table:
+        """Note the columns of what the user gave, and return it as a table."""
+        table = as_table(X)
+        self._schema = Schema(table, text_form=text_form_of(X))
         note_columns(self, self._schema)
+        return table
 
     def _read(self, X: Table) -> Table:
         """Check a user's table, and return it as the models take it."""

@@ -26,7 +26,7 @@ from ..metrics._decisions import check_accepted
 from ..metrics._errors import UNKNOWN, WRONG, Answers, outcomes_of
 from ..metrics._groups import report_groups
 from ..metrics._segments import weak_segments
-from ..models._nested import innermost, reach
+from ..models._nested import innermost, unwrap_estimator
 from ..selective._assessor import Assessor
 from ..selective._base import BaseSelectiveClassifier
 from ._groupings import Grouping, find_groupings, measure
@@ -80,7 +80,7 @@ def audit_report(
     str or None
     """
     check_same_order(X=X, y=y, groups=groups)
-    rule, X = reach(estimator, X)
+    rule, X = unwrap_estimator(estimator, X)
     if not isinstance(rule, BaseSelectiveClassifier):
         raise TypeError(
             f"audit_report needs a selective classifier; got a {type(rule).__name__}."

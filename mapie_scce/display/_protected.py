@@ -16,7 +16,8 @@ from ..explanation._wording import show_value
 from ..models._door import is_detached
 from ..selective._assessor import Assessor
 
-_MAX_ROWS, _MAX_VALUES = 2_000, 8
+_MAX_ROWS = 2_000  # each is asked about once for every value
+_MAX_VALUES = 8  # of a protected column, swapped in
 
 
 class Disclosure(NamedTuple):

@@ -19,7 +19,7 @@ from .._table._schema import Schema
 from .._utils._labels import check_same_order
 from .._utils._plotting import add_legend, literal
 from .._utils._types import Model, Table
-from ..models._nested import reach
+from ..models._nested import unwrap_estimator
 
 _MARKERS = "o^sDvP*X<>"
 
@@ -121,7 +121,7 @@ class RejectionRegionDisplay:
         points = np.tile(_typical_row(encoded), (xx0.size, 1))
         points[:, pair] = np.column_stack([xx0.ravel(), xx1.ravel()])
         points = snap(points, np.array(schema.grids), schema.single_precision, low, high)
-        selective, grid = reach(
+        selective, grid = unwrap_estimator(
             estimator, encoded.decode(points, np.zeros(len(points), int))
         )
         display = cls(

@@ -13,7 +13,7 @@ from .._utils._plotting import add_legend
 from .._utils._types import Model, Table
 from ..metrics._curves import risk_coverage_curve
 from ..metrics._scorer import ranking_of
-from ..models._nested import reach
+from ..models._nested import unwrap_estimator
 
 _TITLES = {
     "error": "Error among accepted rows",
@@ -88,7 +88,7 @@ class RiskCoverageDisplay:
         """Plot the ranking of a fitted selective classifier on labelled rows."""
         metric = _full_name(metric)
         check_same_order(X=X, y=y)
-        selective, X = reach(estimator, X)
+        selective, X = unwrap_estimator(estimator, X)
         return cls.from_predictions(
             y,
             selective.predict(X),

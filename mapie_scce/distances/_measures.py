@@ -32,6 +32,10 @@ class Distance(ABC):
         """Return the distance, ready to measure with this student if it needs one."""
         return self
 
+    def measure(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
+        """As a call, for any number of points."""
+        return self(batch, points, source) if len(points) else np.zeros(0)
+
     @abstractmethod
     def __call__(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
         """Measure each point against its `source` row."""

@@ -17,18 +17,21 @@ from .._reference._blind_spots import warn_of_blind_spots
 from .._reference._constraints import Constraints
 from .._reference._domain import Domain
 from .._reference._rows import Reference, report_unstable
+from .._reference._training_set import TrainingSet, read_training_set
 from .._saving._saved import Saved
 from .._student._student import Student
 from .._table._chunks import Chunking, map_chunks
-from .._table._containers import as_table, count_rows, refuse_sparse
+from .._table._containers import count_rows, refuse_sparse
 from .._table._encoded import Encoded
 from .._table._reading import read_table
 from .._table._schema import Schema
 from .._utils._checks import warn
 from .._utils._estimator import atomic, draw_seed, overrides
 from .._utils._types import ColumnNames, ColumnWords, Label, Linked, Model, Seed, Table
+from ..distances._latent import LatentSpace
 from ..distances._measures import closest_by_gower
 from ..models._door import is_metered
+from ._bisection import Bisection
 from ._result import Counterfactuals, Found
 
 
@@ -88,6 +91,8 @@ class BaseExplainer(Saved, BaseEstimator):
     direction: Any = None
     valid: Any = None
     _effort = "max_queries"  # the parameter that makes the search try harder
+    _student: Student | None = None  # if the search has trained one
+    _latent_space: LatentSpace | None = None  # if it searches in one
 
     def __init__(
         self,
@@ -124,17 +129,18 @@ class BaseExplainer(Saved, BaseEstimator):
             Typical rows, on which the model predicts two classes or more. They must
             not be calibration rows.
         """
+        self._fit(*read_training_set(model, X_reference))
+        return self
+
+    def _fit(self, model: Model, data: TrainingSet) -> None:
         check_scalar(self.n_counterfactuals, "n_counterfactuals", Integral, min_val=1)
         check_scalar(self._budget, "max_queries", Integral, min_val=2)
         self._check_params()
         seed = draw_seed(self.random_state)
-        self.reference_ = Reference(
-            model, X_reference, seed, constraints_of(self), self._fit_budget
-        )
+        self.reference_ = Reference(model, data, seed, self._constraints, self._fit_budget)
         batch = Batch.for_probing(self.reference_)
         self.reference_.n_queries += warn_of_blind_spots(batch, self._fit_budget)
         self._prepare(batch)
-        return self
 
     def generate(self, X: Table, target: Label = None) -> Counterfactuals:
         """Find counterfactuals for each row, and warn of rows that have none.
@@ -190,6 +196,24 @@ class BaseExplainer(Saved, BaseEstimator):
     def _chunking(self) -> Chunking:
         threads = is_metered(self.reference_.model)
         return Chunking(self._chunk_rows, self.n_jobs, self.verbose, threads)
+
+    @property
+    def _schema(self) -> Schema:
+        return self.reference_.schema
+
+    @property
+    def _constraints(self) -> Constraints:
+        return Constraints(*(getattr(self, name) for name in Constraints._fields))
+
+    def _check_table(self, data: TrainingSet) -> None:
+        """Refuse a table that cannot be searched, before a model is fitted on it."""
+        refuse_sparse(data.X)
+        if self._constraints.are_given:
+            Domain(data.schema, self._constraints, data.X)
+
+    def _start_paths(self, batch: Batch) -> Bisection | None:
+        """Return the search to run step by step, if it is one that can stop early."""
+        return None
 
     @cached_property
     def _stand_in_student(self) -> Student:
@@ -298,21 +322,9 @@ def _target_label(batch: Batch) -> Any:
     return None if batch.target == ANY_OTHER else batch.classes[batch.target]
 
 
-def constraints_of(explainer: BaseExplainer) -> Constraints:
-    return Constraints(*(getattr(explainer, name) for name in Constraints._fields))
-
-
 def check_explainer_type(explainer: Any) -> None:
     if not isinstance(explainer, BaseExplainer | None):
         raise TypeError(
             "explainer must be an instance of a BaseExplainer, such as "
             f"BoundarySearch(); got {explainer!r}."
         )
-
-
-def check_searchable(explainer: BaseExplainer, X: Table) -> None:
-    """Refuse a table that cannot be searched, before a model is fitted on it."""
-    refuse_sparse(X)
-    given, X = constraints_of(explainer), as_table(X)
-    if given.are_given:
-        Domain(Schema(X), given, X)

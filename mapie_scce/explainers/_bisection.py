@@ -70,7 +70,11 @@ class Bisection:
         return points, yes
 
     def _middle(self, paths: Array, low: Array, high: Array) -> Array:
-        """Halve the chance, not the length: the boundary is likely near its estimate."""
+        """Return the next point to try between `low` and `high`.
+
+        The boundary is likely near its estimated distance. So this is the harmonic mean
+        of the ends, each offset by that estimate, which lies nearer to `low`.
+        """
         if self.view.estimates is None:
             return (low + high) / 2
         guess = self.view.estimates[self.source[paths]] + _LEAST_GUESS

@@ -20,7 +20,8 @@ from ._paths import plan_paths
 from ._result import Found
 
 # A path's queries by default: where the student guides it to a known end, and elsewhere.
-_GUIDED_QUERIES, _PLAIN_QUERIES = 4.5, 9
+_GUIDED_QUERIES = 4.5
+_PLAIN_QUERIES = 9
 _LEAST_GUIDED_BUDGET = 19
 
 
@@ -131,13 +132,14 @@ class BoundarySearch(BaseExplainer):
     def _is_guided(self) -> bool:
         """Whether the student's estimate guides the bisection, so that fewer steps do."""
         return (
-            hasattr(self, "_student")
+            self._student is not None
             and self._student.trees is not None
             and not self.reference_.domain.is_constrained
         )
 
     @property
     def _chunk_rows(self) -> int:
+        assert self._student is not None
         cells = (
             self.n_counterfactuals * self._n_columns + self._student.slots.n_numeric_slots
         )
@@ -150,7 +152,7 @@ class BoundarySearch(BaseExplainer):
         points = search.run()
         labels = to_numpy(batch.ask(points, search.source))
         points, source = to_numpy(points), to_numpy(search.source)
-        points = batch.settle(points, source)
+        points = batch.legalise_projected(points, source)
         valid = batch.flips(labels, source)
         # Each of these points has flipped the model before, if only at fit.
         unstable = np.bincount(source[~valid], minlength=len(batch.codes)) > 0
@@ -158,6 +160,7 @@ class BoundarySearch(BaseExplainer):
 
     def _start_paths(self, batch: Batch) -> Bisection:
         """Lay each row's paths toward the nearest anchors of its rival class."""
+        assert self._student is not None
         view = view_of(self._student, batch, self.device)
         anchors, count = view.neighbours, self.n_counterfactuals
         if count != anchors.shape[1]:

@@ -178,7 +178,7 @@ class ILS(BaseExplainer):
         )
 
     @property
-    def _latent_space(self) -> LatentSpace:
+    def _latent_space(self) -> LatentSpace:  # type: ignore[override]
         reads_labels = self.response_ == "predict"
         return LatentSpace(
             self._features, reads_labels, self.components_, self.latent_ranges_

@@ -18,7 +18,8 @@ _MAX_SUBSET_SIZE = 6
 _MAX_SINGLES = 100
 _MAX_STEPS = 50
 # A step of |score - 0.5| alone never gets a close row past a tree's next split.
-_LEAST_STEP, _STEP_GROWTH = 0.02, 1.8
+_LEAST_STEP = 0.02
+_STEP_GROWTH = 1.8
 
 
 class SubsetSearch:

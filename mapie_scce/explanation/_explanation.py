@@ -186,7 +186,7 @@ def _marked(value: Cell, words: set[str]) -> Marked:
     return [*pieces, (text[start:], "")]
 
 
-def positions_of(
+def shown_positions(
     items: Sequence[Explanation], columns: Iterable[Hashable] | None
 ) -> list[int] | None:
     """Return the positions of the `columns` that a page should show, or None for all."""

@@ -25,7 +25,7 @@ from ._explanation import (
     entry_of,
     factor_table,
     packed_rows,
-    positions_of,
+    shown_positions,
     unpacked_rows,
 )
 from ._facts import Origin
@@ -149,7 +149,7 @@ class Explanations(Saved, Sequence[Explanation]):
                 "told apart. Give X a unique index, such as an ID or "
                 "X.reset_index(drop=True)."
             )
-        entries = self._entries(positions_of(self, columns))
+        entries = self._entries(shown_positions(self, columns))
         return deliver(
             render_review(entries, classes_of(self), title, details, self._batch), path
         )

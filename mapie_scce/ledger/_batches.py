@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
-from .._table._containers import columns_of, index_of
+from .._table._containers import TextForm, columns_of, index_of
 from .._table._plain import (
     as_key,
     cell_texts,
@@ -39,7 +39,7 @@ class Contents(NamedTuple):
     reasons: list[str | None]
 
     @classmethod
-    def of(cls, X: Table, triage: Triage) -> "Contents":
+    def of(cls, X: Table, text_form: TextForm, triage: Triage) -> "Contents":
         """Check that the triage is a named one of these rows, and write both down."""
         decisions, index = triage.decisions, index_of(X)
         names = (
@@ -70,7 +70,7 @@ class Contents(NamedTuple):
             for level in levels
         ]
         layout = {
-            "rows": layout_of(X),
+            "rows": layout_of(X, text_form),
             "index": layout_of(pd.DataFrame(dict(enumerate(levels))))
             | {"levels": list(index.names)},
             "decisions": layout_of(decisions),

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
-from .._table._containers import as_table, count_rows, refuse_sparse
+from .._table._containers import as_table, count_rows, refuse_sparse, text_form_of
 from .._table._plain import from_json, in_container, to_json
 from .._utils._checks import warn
 from .._utils._labels import as_series
@@ -93,11 +93,11 @@ class Ledger:
         """
         if not isinstance(triage, Triage):
             raise TypeError(f"Pass what triage returned; got a {type(triage).__name__}.")
-        X = as_table(X, empty_allowed=True)
+        X, text_form = as_table(X, empty_allowed=True), text_form_of(X)
         if count_rows(X) == len(triage.decisions) == 0:
             return
         refuse_sparse(X)
-        contents, model_text = Contents.of(X, triage), to_json(model)
+        contents, model_text = Contents.of(X, text_form, triage), to_json(model)
         self._database.check_ids(contents.ids)
         digest = contents.digest(model_text)
         with self._database.writing() as (connection, revision):

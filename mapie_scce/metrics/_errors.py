@@ -14,7 +14,8 @@ from sklearn.utils import check_consistent_length
 
 from .._utils._labels import find_errors, read_labels
 
-ALL, SPOT_CHECKS = 0, 1  # the samples: a stratum's answers, and a random few of those
+ALL = 0  # the first sample of a stratum: all its answers
+SPOT_CHECKS = 1  # the second: a random few of those
 RIGHT, WRONG, UNKNOWN = 0, 1, 2
 
 
@@ -79,7 +80,8 @@ class Answers(NamedTuple):
 def estimate_error(strata: np.ndarray, level: float = 0.95) -> Estimate:
     """Estimate the error among the answers of all strata together.
 
-    An unknown outcome counts as right for the lower end, and as wrong for the upper.
+    `strata` has counts of shape (n_strata, 2 samples, 3 outcomes). An unknown outcome
+    counts as right for the lower end, and as wrong for the upper.
     """
     strata = strata[strata[:, ALL].any(axis=1)]
     everyone, sizes = strata[:, ALL], strata[:, ALL].sum(axis=1)
@@ -93,10 +95,12 @@ def estimate_error(strata: np.ndarray, level: float = 0.95) -> Estimate:
         designs.append((everyone.sum(axis=0, keepdims=True), np.ones(1)))
     risk = (1 - level) / len(designs) / 2
     low = max(
-        1 - _most(c[:, RIGHT] + c[:, UNKNOWN], c.sum(axis=1), w, risk) for c, w in designs
+        1 - _korn_graubard_upper(c[:, RIGHT] + c[:, UNKNOWN], c.sum(axis=1), w, risk)
+        for c, w in designs
     )
     high = min(
-        _most(c[:, WRONG] + c[:, UNKNOWN], c.sum(axis=1), w, risk) for c, w in designs
+        _korn_graubard_upper(c[:, WRONG] + c[:, UNKNOWN], c.sum(axis=1), w, risk)
+        for c, w in designs
     )
     low, high = sorted([low, high])
     if fairest[:, UNKNOWN].any():
@@ -105,7 +109,9 @@ def estimate_error(strata: np.ndarray, level: float = 0.95) -> Estimate:
     return Estimate(float(np.clip(value, low, high)), low, high)
 
 
-def _most(counts: np.ndarray, sizes: np.ndarray, weights: np.ndarray, risk: float) -> float:
+def _korn_graubard_upper(
+    counts: np.ndarray, sizes: np.ndarray, weights: np.ndarray, risk: float
+) -> float:
     """Bound a weighted mean of rates from above. For one rate it is Clopper-Pearson's.
 
     As in Korn and Graubard's interval, the bound is that of a plain sample of the same

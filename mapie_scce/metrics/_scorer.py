@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from .._utils._labels import check_same_order
 from .._utils._types import Model, Table
-from ..models._nested import reach
+from ..models._nested import unwrap_estimator
 from ._curves import augrc, aurc
 from ._decisions import (
     classification_quality,
@@ -42,7 +42,7 @@ class _SelectiveScorer:
     def __call__(self, estimator: Model, X: Table, y: ArrayLike | None = None) -> float:
         check_same_order(X=X, y=y)
         metric = _METRICS[self.name]
-        selective, X = reach(estimator, X)
+        selective, X = unwrap_estimator(estimator, X)
         if metric is coverage:
             return coverage(selective.accept(X))
         if metric in _LOSSES:

@@ -23,9 +23,13 @@ _COLUMNS = ["segment", "query", "rows", "error", "error_low", "error_high", "rev
 _LEAST_RATIO = 1.25  # to the error of all rows: on a large table, trifles are certain too
 # The quantiles at which a number is cut.
 _QUANTILES = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
-_MAX_LEVELS, _MAX_CONDITIONS, _MAX_SEARCHED_ROWS = 30, 1_500, 25_000
-_MAX_SEGMENTS, _LEAST_ROWS = 5, 15
-_LEAST_SCORE, _PRICE_OF_A_CONDITION = 3.0, 0.5  # in standard errors
+_MAX_LEVELS = 30  # of a categorical column, the commonest
+_MAX_CONDITIONS = 1_500  # those that score best alone are combined
+_MAX_SEARCHED_ROWS = 25_000  # the other rows measure what was found
+_MAX_SEGMENTS = 5  # to report
+_LEAST_ROWS = 15  # a smaller segment says nothing
+_LEAST_SCORE = 3.0  # in standard errors above the usual rate
+_PRICE_OF_A_CONDITION = 0.5  # in the same unit, so that short rules win
 _RISK = 0.025  # of reporting any segment where errors are random
 
 

@@ -10,7 +10,7 @@ from sklearn.utils import Tags, check_scalar, gen_batches
 from sklearn.utils.metaestimators import available_if
 
 from .._saving._saved import Saved
-from .._table._containers import count_rows, shielded, take_rows
+from .._table._containers import copy_for_model, count_rows, take_rows
 from .._utils._checks import check_option
 from .._utils._estimator import overrides
 from .._utils._labels import join_labels
@@ -101,7 +101,7 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
         return join_labels([self._call(take_rows(X, rows)) for rows in batches])
 
     def _call(self, X: Table) -> np.ndarray:
-        return one_per_row(predict_of(self.model)(shielded(X)), X)
+        return one_per_row(predict_of(self.model)(copy_for_model(X)), X)
 
     def _network(self) -> Network:
         """Return the module, with what earlier calls have shown of its output."""

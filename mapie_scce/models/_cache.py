@@ -6,7 +6,6 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextvars import ContextVar
 from decimal import Decimal
 from typing import Any
 
@@ -30,7 +29,9 @@ WITH RECURSIVE places(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM places LIMIT :
 SELECT group_concat(i), group_concat(answer)
 FROM places CROSS JOIN answers ON key = substr(:keys, 1 + i * :size, :size)
 """
-_bypassed: ContextVar[list[str] | None] = ContextVar("bypassed", default=None)
+# For each open `without_caches`, the caches that were passed over. It is one for the whole
+# process, since a user's function may call the vendor from threads of its own.
+_bypasses: dict[object, list[str]] = {}
 
 
 class CacheError(ValueError):
@@ -145,17 +146,17 @@ def plain(answer: Any) -> Any:
 @contextlib.contextmanager
 def without_caches() -> Iterator[list[str]]:
     """Have every model ask afresh, however it is wrapped. List the caches passed over."""
-    paths: list[str] = []
-    token = _bypassed.set(paths)
+    key = object()
     try:
-        yield paths
+        yield _bypasses.setdefault(key, [])
     finally:
-        _bypassed.reset(token)
+        del _bypasses[key]
 
 
 def open_cache(path: FilePath | None) -> Cache | None:
     """Open the cache, unless there is none or `without_caches` is in force."""
-    if path is not None and (bypassed := _bypassed.get()) is not None:
-        bypassed.append(os.fspath(path))
+    if path is None:
         return None
-    return None if path is None else Cache(path)
+    for passed_over in (bypasses := list(_bypasses.values())):
+        passed_over.append(os.fspath(path))
+    return None if bypasses else Cache(path)

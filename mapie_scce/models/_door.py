@@ -5,7 +5,7 @@ from typing import Any, cast
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
-from .._table._containers import count_rows, shielded
+from .._table._containers import copy_for_model, count_rows
 from .._utils._types import Model, Table
 from ._black_box import BlackBox, check_model_type, network_of
 from ._cache import CacheError
@@ -52,7 +52,9 @@ def ask_labels(model: Model, X: Table) -> np.ndarray:
     """Return one checked label per row."""
     if isinstance(model, BlackBox):
         return check_labels(model.predict(X), X)
-    output = _own_predict(model, X) if is_module(model) else model.predict(shielded(X))
+    output = (
+        _own_predict(model, X) if is_module(model) else model.predict(copy_for_model(X))
+    )
     return check_labels(output, X)
 
 
@@ -63,7 +65,7 @@ def ask_probabilities(model: Model, X: Table) -> np.ndarray:
         classes = getattr(model, "classes", None)
         order = slice(None) if classes is None else np.argsort(classes)
         return network.probabilities(X)[:, order]
-    answer = in_order_of(model.predict_proba(shielded(X)), X)
+    answer = in_order_of(model.predict_proba(copy_for_model(X)), X)
     probabilities = np.asarray(answer, dtype=float)
     is_matrix = probabilities.ndim == 2 and len(probabilities) == count_rows(X)
     if not is_matrix or np.isnan(probabilities).any():
@@ -76,7 +78,7 @@ def ask_probabilities(model: Model, X: Table) -> np.ndarray:
 
 def ask_unchecked(model: Model, method: str, X: Table) -> Any:
     """Return what one of the model's own methods gives, as it gives it."""
-    return getattr(model, method)(shielded(X))
+    return getattr(model, method)(copy_for_model(X))
 
 
 def ask_values(model: Model, X: Table) -> np.ndarray:
@@ -86,7 +88,7 @@ def ask_values(model: Model, X: Table) -> np.ndarray:
     elif isinstance(model, BlackBox):
         output = model._answers(X)
     else:
-        output = in_order_of(predict_of(model)(shielded(X)), X)
+        output = in_order_of(predict_of(model)(copy_for_model(X)), X)
     values = np.asarray(output, dtype=float)
     if values.size != count_rows(X):
         raise ValueError(
@@ -144,7 +146,7 @@ def ask_on_device(model: BlackBox, rows: Any) -> tuple[np.ndarray, Any]:
 def _own_predict(module: Model, X: Table) -> Any:
     """A module's own `predict` may take the table, or a tensor."""
     try:
-        output = module.predict(shielded(X))
+        output = module.predict(copy_for_model(X))
     except (AttributeError, RuntimeError, TypeError):
         return labels_at(Network(module).positions(X, module.predict), None)
     return output.detach().cpu().numpy() if hasattr(output, "detach") else output

@@ -17,7 +17,8 @@ RetryOn: TypeAlias = (
 MAX_WAIT = 300.0  # seconds, however long a reply asks us to wait
 _PASSING_STATUSES = (408, 425, 429)  # and from 500 on
 _ABOUT_THE_ROWS = (400, 422)
-_LOST, _NOT_SENT = 503, 0  # what an error with no reply counts as
+_LOST = 503  # the status of a request that got no reply: it is worth retrying
+_NOT_SENT = 0  # the status of one that the client refused to send
 
 # The HTTP status that a client's own word stands for. It overrules that of the reply.
 _STATUS_OF_CODE = {

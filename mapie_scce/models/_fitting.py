@@ -10,7 +10,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from .._table._containers import as_given, count_rows, take_rows
+from .._table._containers import count_rows, take_rows
 from .._utils._labels import fill_gaps, read_labels, typed_like
 from .._utils._types import Model, Table
 from ._door import as_classifier, is_trained
@@ -55,7 +55,7 @@ def fit_model(
     model = clone_parameter(model)
     try:
         model.fit(
-            as_given(take_rows(X, rows)),
+            take_rows(X, rows),
             None if y is None else take_rows(y, rows),
             **sliced,
         )

@@ -6,9 +6,9 @@ import numpy as np
 from sklearn import ensemble
 from sklearn.utils import check_array
 
-from .._table._containers import count_rows, shielded
+from .._table._containers import copy_for_model, count_rows
 from .._utils._types import Model, Table
-from ._nested import innermost, reach
+from ._nested import innermost, unwrap_estimator
 
 _FORESTS = ensemble.RandomForestClassifier, ensemble.ExtraTreesClassifier
 
@@ -29,7 +29,7 @@ def require_members(model: Model) -> None:
 def ask_members(model: Model, X: Table) -> Iterator[tuple[float, np.ndarray]]:
     """Yield each member's weight and probabilities. One without any casts a vote."""
     require_members(model)
-    model, X = reach(model, shielded(X), "estimators_")
+    model, X = unwrap_estimator(model, copy_for_model(X), "estimators_")
     weights = np.ones(len(model.estimators_))
     if not isinstance(model, ensemble.VotingClassifier):  # they train members on arrays
         X = check_array(

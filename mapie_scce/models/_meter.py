@@ -3,10 +3,7 @@
 import contextlib
 import os
 import threading
-import uuid
 from collections.abc import Iterator
-from typing import ClassVar
-from weakref import WeakValueDictionary
 
 from ._failures import was_never_sent
 
@@ -31,20 +28,11 @@ class QueryBudgetExceeded(RuntimeError):
 
 
 class Meter:
-    """One for a `RemoteModel` and all its copies in a process."""
+    """One for a `RemoteModel` and its copies. A pickle is a snapshot of the counts."""
 
-    # A copy made by pickle finds its meter here, or it could spend the budget again.
-    by_name: ClassVar["WeakValueDictionary[str, Meter]"] = WeakValueDictionary()
-
-    def __init__(self, name: str = "", n_queries: int = 0, n_calls: int = 0) -> None:
-        self.name, self.process = name or uuid.uuid4().hex, os.getpid()
+    def __init__(self, n_queries: int = 0, n_calls: int = 0) -> None:
         self.n_queries, self.n_calls, self.n_open = n_queries, n_calls, 0
-        self.turn = threading.Condition()
-        self.by_name[self.name] = self
-
-    @classmethod
-    def restore(cls, name: str, n_queries: int, n_calls: int) -> "Meter":
-        return cls.by_name.get(name) or cls(name, n_queries, n_calls)
+        self.process, self.turn = os.getpid(), threading.Condition()
 
     def check(self, n_rows: int, budget: int | None) -> None:
         """Raise if sending this many more rows would pass the budget."""

@@ -24,7 +24,9 @@ def innermost(estimator: Model) -> Any:
     return estimator if inner is None else innermost(inner)
 
 
-def reach(estimator: Model, X: Table, method: str = "decide") -> tuple[Any, Table]:
+def unwrap_estimator(
+    estimator: Model, X: Table, method: str = "decide"
+) -> tuple[Any, Table]:
     """Return the selective estimator inside, and X as that estimator gets it."""
     while (inner := _unwrap(estimator)) is not None:
         # Step by step: a sliced Pipeline that ends in a stateless step looks unfitted.

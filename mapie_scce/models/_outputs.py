@@ -50,7 +50,7 @@ def check_labels(output: Any, X: Table) -> np.ndarray:
 
 def in_order_of(output: Any, X: Table) -> Any:
     """Undo a reordering of the rows, where the output's index shows one."""
-    if not (isinstance(output, pd.Series | pd.DataFrame) and isinstance(X, pd.DataFrame)):
+    if not all(isinstance(value, pd.Series | pd.DataFrame) for value in (output, X)):
         return output
     given, wanted = output.index, X.index
     if given.equals(wanted) or len(given) != len(wanted) or not given.isin(wanted).all():

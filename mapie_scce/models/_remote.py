@@ -18,7 +18,7 @@ import tenacity
 from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar, gen_batches
 
-from .._table._containers import as_table, count_rows, take_rows
+from .._table._containers import as_table, count_rows, take_rows, text_form_of
 from .._table._hashing import digest_rows, has_object_columns
 from .._utils._labels import join_labels
 from .._utils._types import FilePath, Model, Table
@@ -35,8 +35,9 @@ _BACKOFF = tenacity.wait_random_exponential(multiplier=0.25, max=30)  # seconds
 class RemoteModel(BlackBox):
     """A trained model that is slow, billed or unreliable, such as a vendor's API.
 
-    Copies in one process share the counts and the budget, and `n_jobs` uses threads. A
-    copy in a worker process refuses to send, since nobody could count its rows.
+    Copies and clones share the counts and the budget, and `n_jobs` uses threads. A pickle
+    holds the counts as they were. A copy in a worker process refuses to send, since nobody
+    could count its rows.
 
     Parameters
     ----------
@@ -133,7 +134,7 @@ class RemoteModel(BlackBox):
 
     def _answers(self, X: Table) -> np.ndarray:
         self._check_params()
-        X = as_table(X, empty_allowed=True)
+        X = X if text_form_of(X) else as_table(X, empty_allowed=True)
         if not count_rows(X):
             return np.zeros(0)
         if (cache := open_cache(self.cache)) is None:
@@ -143,13 +144,14 @@ class RemoteModel(BlackBox):
 
     def _recall(self, X: Table, cache: Cache) -> np.ndarray:
         """Answer from the cache, and send only the rows that it lacks."""
-        keys = digest_rows(X, str(self.version))
+        table = as_table(X)
+        keys = digest_rows(table, str(self.version))
         known = cache.read(keys)
         # Before numpy's scalars had one spelling in the keys, numpy 2 gave them another.
-        if pd.isna(known).any() and has_object_columns(X):
+        if pd.isna(known).any() and has_object_columns(table):
             known = np.where(
                 pd.isna(known),
-                cache.read(digest_rows(X, str(self.version), raw=True)),
+                cache.read(digest_rows(table, str(self.version), raw=True)),
                 known,
             )
         known[outside(known, self.classes)] = None
@@ -255,15 +257,19 @@ class RemoteModel(BlackBox):
     def __sklearn_clone__(self) -> "RemoteModel":
         return copy.copy(self)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "RemoteModel":
+        return copy.copy(self)
+
     def __getstate__(self) -> dict[str, Any]:
-        counts = self._meter.name, self.n_queries_, self.n_calls_
+        counts = self.n_queries_, self.n_calls_
         return super().__getstate__() | {
             "_meter": counts,
             "_saved_by": _identity(os.getpid()),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"_meter": Meter.restore(*state["_meter"])})
+        super().__setstate__(state)
+        self._meter = Meter(*vars(self)["_meter"])
 
 
 def _wait(state: tenacity.RetryCallState) -> float:

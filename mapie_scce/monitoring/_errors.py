@@ -13,16 +13,19 @@ from ..metrics._errors import ALL, SPOT_CHECKS, UNKNOWN, WRONG, estimate_error
 from ._decisions import Decisions
 
 LEVEL = 0.95
-# A batch's outcomes are counted by scope, sample, predicted class and outcome. The scope
-# is all answers, or those that the threshold would give too.
-ANSWERED, PROMISED = 0, 1
+# A batch's outcomes are counted in an array of shape (scope, sample, class, outcome).
+# The samples are ALL and SPOT_CHECKS, and the outcomes RIGHT, WRONG and UNKNOWN. The last
+# class stands for new labels. The scopes are:
+ANSWERED = 0  # all answers
+PROMISED = 1  # those that the threshold would give too
 
 _RECENT = 10  # batches
-_SHARE_OF_LATEST, _SHARE_OF_OVERALL = 0.6, 0.6
+_SHARE_OF_LATEST = 0.6  # of the risk of a false alarm, for the latest batch alone
+_SHARE_OF_OVERALL = 0.6  # of each test's risk, for all classes together
 
 
 def count_outcomes(decisions: Decisions, outcomes: np.ndarray) -> np.ndarray:
-    """Count one batch's outcomes, along the four axes named above."""
+    """Count one batch's outcomes, by (scope, sample, class, outcome)."""
     answered, size = decisions.columns["accepted"], 3 * (len(decisions.classes) + 1)
     checked = decisions.columns.get("spot_check", False)
     cells = 3 * decisions.labels + outcomes
@@ -53,7 +56,10 @@ def merge_outcomes(old: np.ndarray, new: np.ndarray) -> np.ndarray:
 
 
 def measurable(batches: np.ndarray) -> Iterator[tuple[int | None, np.ndarray]]:
-    """Yield the batches' counts for all classes, as None, and for each with outcomes."""
+    """Yield the counts for all classes together, as None, and for each with outcomes.
+
+    `batches` is by (batch, sample, class, outcome). What is yielded lacks the class axis.
+    """
     counts = batches.sum(axis=0)
     known, sizes = counts[..., :UNKNOWN].sum(axis=-1), counts.sum(axis=-1)
     is_covered = np.all((known > 0) | (sizes == 0), axis=1) & known.any(axis=1)
@@ -66,14 +72,15 @@ def measurable(batches: np.ndarray) -> Iterator[tuple[int | None, np.ndarray]]:
 def _pool(batches: np.ndarray) -> np.ndarray:
     """Add up the samples, for a test of a bound that every batch should keep.
 
-    Where every outcome of a batch is known, all are as fair a sample as spot checks.
+    Counts by (batch, sample, outcome) become counts by (sample, outcome). Where every
+    outcome of a batch is known, all are as fair a sample as spot checks.
     """
     is_complete = batches[:, [ALL], UNKNOWN, None] == 0
     return np.where(is_complete, batches[:, [ALL]], batches).sum(axis=0)
 
 
-def _samples(counts: np.ndarray) -> np.ndarray:
-    """Of all answers and the spot checks, return those that add to what is known."""
+def _informative_samples(counts: np.ndarray) -> np.ndarray:
+    """Of counts by (sample, outcome), return the samples that add to what is known."""
     known = counts[:, :UNKNOWN].sum(axis=1)
     if not (counts[ALL, UNKNOWN] and known[SPOT_CHECKS]):
         return counts[[ALL]]
@@ -83,7 +90,7 @@ def _samples(counts: np.ndarray) -> np.ndarray:
 def describe_errors(
     batches: np.ndarray, classes: np.ndarray, bound: float | None
 ) -> list[str]:
-    """Return sentences on the error of these batches together."""
+    """Word the error in counts by (batch, scope, sample, class, outcome)."""
     counts = batches.sum(axis=0)
     found = {
         k: estimate_error(of_class) for k, of_class in measurable(batches[:, ANSWERED])
@@ -104,7 +111,7 @@ def describe_errors(
             "you did, check that their index matches the decisions'."
         ]
     lines += [
-        f"Among {_answers(k, classes)}, the error is {of_class}."
+        f"Among {_name_answers(k, classes)}, the error is {of_class}."
         for k, of_class in found.items()
     ]
     if n_forced := counts[ANSWERED, ALL].sum() - counts[PROMISED, ALL].sum():
@@ -137,13 +144,13 @@ def error_alarm(
         lead = _SHARE_OF_OVERALL if parts and parts[0][0] is None else None
         for (k, counts), part in zip(parts, _shares(len(parts), lead), strict=True):
             earlier = _fully_known(promised[:-size, ALL], k)
-            chance, promise = _test(
+            chance, promise = _test_promise(
                 _pool(counts), earlier, k, calibration, promises, classes
             )
             if (excess := chance / (risk * share * part)) < worst:
                 worst = excess
                 text = (
-                    f"The error among {_answers(k, classes)} in {scope} is "
+                    f"The error among {_name_answers(k, classes)} in {scope} is "
                     f"{estimate_error(counts)}, against {promise}. If a column has an "
                     "alarm, fix that first. Otherwise fit again with recent outcomes, and "
                     "review more rows until then."
@@ -152,12 +159,15 @@ def error_alarm(
 
 
 def _fully_known(batches: np.ndarray, k: int | None) -> np.ndarray:
-    """Add up the outcomes of a class, or of all, in the batches that lack none of them."""
+    """Add up the outcomes of class `k`, or of all, in the batches that lack none of them.
+
+    `batches` is by (batch, class, outcome), and the result by outcome.
+    """
     counts = batches.sum(axis=1) if k is None else batches[:, k]
     return counts[counts[:, UNKNOWN] == 0].sum(axis=0)
 
 
-def _test(
+def _test_promise(
     counts: np.ndarray,
     earlier: np.ndarray,
     k: int | None,
@@ -165,8 +175,11 @@ def _test(
     promises: Promises,
     classes: np.ndarray,
 ) -> tuple[float, str]:
-    """Return the chance of so many known errors if the promise holds, and that promise."""
-    samples = _samples(counts)
+    """Return the p-value of so many known errors if the promise holds, and that promise.
+
+    `counts` is by (sample, outcome), and `earlier` by outcome. Both are of class `k`.
+    """
+    samples = _informative_samples(counts)
     errors, sizes = samples[:, WRONG], samples.sum(axis=1)
     if promises.is_users_limit or (k is None and promises.is_certified):
         what = "your limit" if promises.is_users_limit else "a certificate"
@@ -202,7 +215,7 @@ def _shares(count: int, first: float | None) -> list[float]:
     return [first] + [(1 - first) / (count - 1)] * (count - 1)
 
 
-def _answers(k: int | None, classes: np.ndarray) -> str:
+def _name_answers(k: int | None, classes: np.ndarray) -> str:
     if k is None:
         return "the answers"
     return (

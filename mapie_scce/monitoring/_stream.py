@@ -16,7 +16,10 @@ from ._report import Alarm
 from ._tally import Tally, prediction_alarms, review_alarms
 
 # Shares of the risk of a false alarm. A changed model is a fact, and needs none.
-_COLUMNS, _REVIEW_RATE, _PREDICTIONS, ERROR = 0.3, 0.15, 0.1, 0.45
+_SHARE_OF_COLUMNS = 0.3
+_SHARE_OF_REVIEW_RATE = 0.15
+_SHARE_OF_PREDICTIONS = 0.1
+ERROR = 0.45
 
 
 def risk_at(turn: int, false_alarm: float) -> float:
@@ -63,7 +66,9 @@ class Stream:
         """Say whether a column is normal in this batch, and was not in the window."""
         if not ((window := self.profile(known)) and sample):
             return False
-        moved = column_alarms(window, tally.cells, sample, risk * _COLUMNS, "", tolerance)
+        moved = column_alarms(
+            window, tally.cells, sample, risk * _SHARE_OF_COLUMNS, "", tolerance
+        )
         return bool({alarm.column for alarm in moved} - {alarm.column for alarm in alarms})
 
     def pooled(self, tally: Tally) -> Tally:
@@ -99,10 +104,12 @@ def find_alarms(
     for scope, tally in scopes.items():
         if profile and sample:
             alarms += column_alarms(
-                profile, tally.cells, sample, risk * _COLUMNS, scope, tolerance
+                profile, tally.cells, sample, risk * _SHARE_OF_COLUMNS, scope, tolerance
             )
-        alarms += review_alarms(tally, calibration, risk * _REVIEW_RATE, scope)
-        alarms += prediction_alarms(tally, calibration, classes, risk * _PREDICTIONS, scope)
+        alarms += review_alarms(tally, calibration, risk * _SHARE_OF_REVIEW_RATE, scope)
+        alarms += prediction_alarms(
+            tally, calibration, classes, risk * _SHARE_OF_PREDICTIONS, scope
+        )
     first: dict[tuple[object, ...], Alarm] = {}
     for alarm in alarms:
         first.setdefault(alarm[:2], alarm)

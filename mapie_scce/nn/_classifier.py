@@ -14,17 +14,17 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._saving._saved import Saved
-from .._table._containers import as_table, shielded
-from .._table._reading import read_for_model
-from .._table._schema import Schema
+from .._table._containers import copy_for_model
 from .._utils._checks import check_option, import_extra
 from .._utils._estimator import PairedScore, atomic, draw_seed
 from .._utils._labels import check_same_order
 from .._utils._types import Device, Model, Seed, Table
-from ..confidence._base import BaseConfidence
-from ..models._nested import innermost, reach
+from ..confidence._probabilities import ModelsOwnConfidence
+from ..models._nested import innermost, unwrap_estimator
 
-_WIDTH, _DROPOUT, _WEIGHT_DECAY = 64, 0.2, 1e-3
+_WIDTH = 64  # of both hidden layers
+_DROPOUT = 0.2
+_WEIGHT_DECAY = 1e-3
 _ROWS_AT_ONCE = 8_192
 
 
@@ -264,7 +264,7 @@ class SelectiveNetClassifier(PairedScore, ClassifierMixin, Saved, BaseEstimator)
             self._network.load_state_dict({k: torch.tensor(v) for k, v in weights.items()})
 
 
-class SelectionHead(BaseConfidence):
+class SelectionHead(ModelsOwnConfidence):
     """The selection that a `SelectiveNetClassifier` has learned, as log odds of answering.
 
     Above 0 the network itself would answer. A rule sets its own threshold on this score.
@@ -288,20 +288,14 @@ class SelectionHead(BaseConfidence):
     True
     """
 
-    @atomic
-    def fit(self, model: Model, X_reference: Table) -> "SelectionHead":
-        """Remember the network, and the columns of the table."""
+    def _check_model(self, model: Model) -> None:
         if not isinstance(inner := innermost(model), SelectiveNetClassifier):
             raise TypeError(
                 "SelectionHead needs a SelectiveNetClassifier, or a Pipeline that ends in "
                 f"one; got a {type(inner).__name__}. For other models, use SoftmaxResponse."
             )
-        self._model, self._schema = model, Schema(as_table(X_reference))
-        return self
 
-    def score_samples(self, X: Table) -> np.ndarray:
+    def _score(self, X: Table) -> np.ndarray:
         """Return each row's log odds of being answered."""
-        check_is_fitted(self, "_model")
-        X = read_for_model(self._schema, X, type(self).__name__)
-        network, X = reach(self._model, shielded(X), "_selection")
+        network, X = unwrap_estimator(self.model_, copy_for_model(X), "_selection")
         return np.round(network._selection(X), 9)

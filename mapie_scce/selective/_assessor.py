@@ -13,19 +13,20 @@ from numpy.typing import ArrayLike
 from .._calibration._assessment import NOVEL, Assessment
 from .._calibration._calibration import Calibration
 from .._calibration._queue import Decided
-from .._reasons._reasoner import KINDS, Reasoner, Request
+from .._reasons._surrogate import Request, Surrogate, explain_rows
 from .._reference._protection import Protection
 from .._reference._replay import ModelCheck, Replay
+from .._reference._training_set import TrainingSet
 from .._saving._parts import saved_as
-from .._table._containers import as_given, column_values, count_rows, take_rows
-from .._table._encoded import conform
+from .._table._containers import column_values, count_rows, take_rows
+from .._table._encoded import conform, for_model
 from .._table._reading import read_table, unseen_categories, without_unseen
-from .._table._schema import Schema, protecting
+from .._table._schema import Schema
+from .._utils._estimator import overrides
 from .._utils._labels import check_same_order, sorted_labels
 from .._utils._types import ColumnOrFunction, Label, Model, Table
-from ..confidence._base import BaseConfidence
-from ..confidence._using import BoundConfidence, fit_confidence, learns_out_of_fold
-from ..explainers._search import Search
+from ..confidence._base import BaseConfidence, Scorer, fit_confidence
+from ..confidence._users import as_scorer
 from ..explanation._explanations import Explanations
 from ..models._door import (
     ask_labels,
@@ -62,7 +63,7 @@ class Assessor:
     model: Model
     schema: Schema
     confidence: BaseConfidence
-    replay: Replay | None = None  # to check the model, unless a search keeps such rows
+    replay: Replay | None = None  # rows with which to check the model
     regresses: bool = False
     classes: np.ndarray | None = None  # any other reply is no label
     non_labels: tuple[Label, ...] = ()  # replies that fit saw, and took for errors
@@ -91,69 +92,64 @@ class Assessor:
         seed: int,
         fit_params: Mapping[str, Any] | None = None,
         groups: np.ndarray | None = None,
-    ) -> tuple["Assessor", np.ndarray]:
-        """Fit the model, unless it is trained, and the confidence, on these rows of X.
-
-        Return the assessor and the model's classes.
-        """
-        labels = None if y is None else np.asarray(y)
-        model_rows, learns = rows, confidence.requires_labels and not is_trained(estimator)
-        is_cross_fitted = learns and learns_out_of_fold(confidence)
-        if learns:  # the model's errors on its own training rows would say nothing
-            model_rows = rows[pd.notna(np.asarray(y))[rows]]
-            if not is_cross_fitted:
-                kept = split_rows(
-                    len(model_rows), _KEPT_FROM_MODEL, seed, groups=_of(groups, model_rows)
-                )[0]
-                model_rows = model_rows[kept]
-                rows = np.setdiff1d(rows, model_rows)
+    ) -> "Assessor":
+        """Fit the model, unless it is trained, and the confidence, on these rows of X."""
+        labels, given = None if y is None else np.asarray(y), schema.as_given(X)
+        model_rows, folds = rows, None
 
         def fit_on(indices: np.ndarray) -> Model:
-            with protecting(()):  # the model may read every column, even if it is ours
-                return fit_model(estimator, X, y, indices, fit_params)
+            return fit_model(estimator, given, y, indices, fit_params)
 
-        model, reference, folds = fit_on(model_rows), take_rows(X, rows), None
-        if is_cross_fitted:
-            units = (
-                row_hashes(schema, take_rows(X, model_rows))
-                if groups is None
-                else groups[model_rows]
-            )
-            folds = (
-                (fit_on(model_rows[~out]), pd.Index(rows).get_indexer(model_rows[out]))
-                for out in deal_folds(np.asarray(y)[model_rows], units, seed)
-            )
-        fit_confidence(
-            confidence, model, reference, _of(labels, rows), _of(groups, rows), folds
+        # The model's errors on its own training rows would say nothing.
+        if confidence.requires_labels and not is_trained(estimator):
+            model_rows = rows[pd.notna(np.asarray(y))[rows]]
+            units = _of(groups, model_rows)
+            if confidence._learns_out_of_fold and not overrides(confidence, "fit"):
+                if units is None:
+                    units = row_hashes(schema, take_rows(X, model_rows))
+                folds = (
+                    (fit_on(model_rows[~out]), pd.Index(rows).get_indexer(model_rows[out]))
+                    for out in deal_folds(np.asarray(y)[model_rows], units, seed)
+                )
+            else:
+                kept = split_rows(len(model_rows), _KEPT_FROM_MODEL, seed, groups=units)[0]
+                model_rows = model_rows[kept]
+                rows = np.setdiff1d(rows, model_rows)
+        model, reference = fit_on(model_rows), take_rows(X, rows)
+        data = TrainingSet(
+            schema.of_rows(reference),
+            reference,
+            _of(labels, rows),
+            _of(groups, rows),
+            folds,
         )
-        bound = BoundConfidence(confidence, model)
-        classes = bound.classes(reference, labels)
-        non_labels = [] if labels is None else find_never_true(model, classes, X, labels)
-        classes = without_labels(classes, non_labels)
-        replay = bound.text.student.replay if bound.text else None
-        if not (bound.search or replay):
-            replay = Replay.record(model, schema, reference, regresses=False)
-        if schema.private_names:
-            replay = replay or cast(Search, bound.search).replay()
-            replay = replay.without_private_values(model, regresses=False)
+        fit_confidence(confidence, model, data)
+        scorer = as_scorer(confidence, model, schema)
+        classes = scorer._find_classes(reference, labels)
+        non_labels = (
+            [] if labels is None else find_never_true(model, classes, given, labels)
+        )
+        replay = scorer._surrogate.replay() or Replay.record(
+            model, schema, reference, regresses=False
+        )
         return cls(
             model,
             schema,
             confidence,
-            replay,
-            classes=classes,
+            replay.without_private_values(model, regresses=False),
+            classes=without_labels(classes, non_labels),
             non_labels=tuple(non_labels),
             seed=seed,
-        ), classes
+        )
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return as_scorer(self.confidence, self.model, self.schema)
 
     @property
-    def bound(self) -> BoundConfidence:
-        return BoundConfidence(self.confidence, self.model)
-
-    @property
-    def kinds(self) -> tuple[str, ...]:
-        """The kinds of change that `explain` can show. For text there is only the first."""
-        return KINDS[:1] if self.bound.text and not self.for_reasons else KINDS
+    def reason_finder(self) -> Surrogate:
+        """That of the classifier's `explainer`, or else of its confidence."""
+        return cast(Scorer, self.for_reasons or self.scorer)._surrogate
 
     def read(self, X: Table, owner: str, *, empty_allowed: bool = False) -> Table:
         """Check a user's table, and return it aligned with that of fit.
@@ -167,7 +163,7 @@ class Assessor:
     def predict(self, X: Table) -> np.ndarray:
         """Return the model's label, or a regressor's number, for each row."""
         ask = ask_values if self.regresses else ask_labels
-        replies = ask(self.model, conform(self.schema, X))
+        replies = ask(self.model, for_model(self.schema, X))
         forget_replies(self.model, replies[self.is_invalid(replies)].tolist())
         return replies
 
@@ -179,7 +175,7 @@ class Assessor:
 
     def ask(self, method: str, X: Table) -> np.ndarray:
         """Return what another method of the model gives, such as `predict_proba`."""
-        return ask_unchecked(self.model, method, conform(self.schema, X))
+        return ask_unchecked(self.model, method, for_model(self.schema, X))
 
     def assess(
         self,
@@ -194,7 +190,7 @@ class Assessor:
         With `stop_at`, a score need only be on the right side of its threshold there.
         """
         groups = self._given_groups(X)
-        rows = self.bound.map(
+        rows = self.scorer._map(
             self._assess_chunk, X, groups, stop_at=stop_at, n_jobs=n_jobs, verbose=verbose
         )
         forget_replies(self.model, rows.prediction[rows.is_invalid].tolist())
@@ -222,7 +218,7 @@ class Assessor:
 
     def score(self, X: Table, *, n_jobs: int | None = None, verbose: int = 0) -> np.ndarray:
         """Return the confidence of each row, and nothing else."""
-        rows = self.bound.map(self._score_chunk, X, n_jobs=n_jobs, verbose=verbose)
+        rows = self.scorer._map(self._score_chunk, X, n_jobs=n_jobs, verbose=verbose)
         forget_replies(self.model, rows.prediction[rows.is_invalid].tolist())
         return rows.confidence
 
@@ -245,29 +241,29 @@ class Assessor:
         index: pd.Index,
         request: Request,
         calibration: Calibration,
-        classes: np.ndarray,
         n_jobs: int | None = None,
     ) -> Explanations:
         """Return the reasons for these rows' decisions."""
-        reasoner = Reasoner(
-            self.schema,
-            request,
-            BoundConfidence(self.for_reasons or self.confidence, self.model).search,
-            classes.tolist(),
-            calibration.rows.confidence,
-            confidence=self.bound,
+        request = request._replace(
+            classes=np.asarray(self.classes).tolist(),
             accepts=functools.partial(self.accepts, calibration),
+            own_factors=self.scorer._factors,
+            n_jobs=n_jobs,
         )
         if self._groups_may_be_protected:  # a group's threshold or rank would give it away
             pooled = calibration.rows.ranks.p_values(decided.rows.ranks)
-            hidden = {"threshold": np.full(len(index), np.nan), "p_value": pooled}
-            decided = Decided(decided.columns | hidden, decided.rows)
+            decided = decided.with_columns(
+                threshold=np.full(len(index), np.nan), p_value=pooled
+            )
         novel = np.flatnonzero(decided.columns["cause"] == NOVEL.name)
         unusual = {}
         if self.detector and len(novel):
             values = self.detector.unusual_values(take_rows(X, novel), request.names)
             unusual = dict(zip(novel.tolist(), values, strict=True))
-        return reasoner.explain(X, decided, index, unusual, n_jobs)
+        scores = calibration.rows.confidence
+        return explain_rows(
+            self.reason_finder, self.schema, X, decided, index, request, scores, unusual
+        )
 
     def warn_if_seen(self, X: Table) -> str:
         """Warn if these rows were given to fit, and return that flaw."""
@@ -276,10 +272,8 @@ class Assessor:
     @cached_property
     def stored_rows(self) -> Replay | None:
         """Some rows of fit, with the model's answers at that time."""
-        if self.replay is not None:
-            return self.replay if len(self.replay.answers) else None
-        search = self.bound.search
-        return search.replay() if search else None
+        replay = self.replay or self.scorer._surrogate.replay()
+        return replay if replay and len(replay.answers) else None
 
     def check_model(self) -> ModelCheck | None:
         """Ask the model about the stored rows again. Return None if there are none."""
@@ -294,7 +288,7 @@ class Assessor:
         return rows is not None and rows.reads_codes(self.model, regresses=self.regresses)
 
     def _score_chunk(self, X: Table) -> Assessment:
-        return self._mark_invalid(self.bound.assess(conform(self.schema, X)))
+        return self._mark_invalid(self.scorer._assess(X))
 
     def _assess_chunk(
         self, X: Table, groups: np.ndarray | None, stop_at: Calibration | None
@@ -307,13 +301,13 @@ class Assessor:
                 len(predictions), self._groups(groups, predictions)
             ).score
 
-        table = conform(self.schema, X)
         if self.set_classes is None:
-            rows = self.bound.assess(table, thresholds if stop_at else None)
+            rows = self.scorer._assess(X, thresholds if stop_at else None)
         else:
-            rows = self.bound.assess_by_class(table, self.set_classes)
+            rows = self.scorer._assess_by_class(X, self.set_classes)
         if self.adds_positive:
-            rows = replace(rows, positive=_positive(ask_probabilities(self.model, table)))
+            probabilities = ask_probabilities(self.model, for_model(self.schema, X))
+            rows = replace(rows, positive=_positive(probabilities))
         return self._add_options(rows, X, groups)
 
     def _add_options(
@@ -383,7 +377,7 @@ def read_groups(by: ColumnOrFunction, schema: Schema, X: Table) -> np.ndarray | 
         return None
     if not callable(by):
         return column_values(X, int(schema.places[schema.position(by, "by")]))
-    found = by(conform(schema, X) if isinstance(X, np.ndarray) else as_given(X))
+    found = by(conform(schema, X) if isinstance(X, np.ndarray) else schema.as_given(X))
     check_same_order(X=X, groups=found)
     groups = np.array(found, dtype=object)
     if groups.shape != (count_rows(X),):

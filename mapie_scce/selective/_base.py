@@ -19,11 +19,12 @@ from .._calibration._calibration import LEAST_GROUP_SIZE, Calibration, Promises
 from .._calibration._queue import Decided, decide_rows, fill_queue, queue_length
 from .._calibration._ranks import Cutoff
 from .._calibration._selection import warn_if_selected, why_no_bound
-from .._reasons._reasoner import Request
+from .._reasons._surrogate import Request
 from .._reference._protection import Protection
-from .._table._containers import as_table, count_rows, index_of, take_rows
+from .._reference._training_set import TrainingSet
+from .._table._containers import as_table, count_rows, index_of, take_rows, text_form_of
 from .._table._profile import Profile, profile_of
-from .._table._schema import Schema, protecting
+from .._table._schema import Schema
 from .._utils._estimator import atomic, draw_seed
 from .._utils._labels import (
     check_batch,
@@ -41,9 +42,9 @@ from .._utils._types import (
     Label,
     Table,
 )
-from ..confidence._base import BaseConfidence
+from ..confidence._base import BaseConfidence, fit_confidence
 from ..confidence._counterfactual import or_default, prepare_with_explainer
-from ..explainers._base import BaseExplainer, constraints_of
+from ..explainers._base import BaseExplainer
 from ..explanation._explanations import Explanations, Triage
 from ..explanation._facts import Origin
 from ..models._door import as_classifier, is_cached, is_trained
@@ -60,11 +61,6 @@ from ._fitting import (
 )
 from ._novelty import fit_detector
 from ._wrapper import ModelWrapper
-
-OTHER_MODEL = (
-    "the attached model answers differently from the one that was calibrated. Attach that "
-    "one, or call calibrate(X, y) again."
-)
 
 Classifier = TypeVar("Classifier", bound="BaseSelectiveClassifier")
 
@@ -139,7 +135,7 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         self._check_params()
         as_classifier(self.estimator)  # refuses what is no model
         check_cv(self.cv, self.estimator)
-        X = as_table(X)
+        X, text_form = as_table(X), text_form_of(X)
         check_same_order(X=X, y=y, groups=groups, **fit_params)
         labels = self._check_y(X, y, needed=self.__sklearn_tags__().target_tags.required)
         y = typed_like(labels, y)
@@ -162,20 +158,19 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         held_out = np.concatenate([indices for _, indices in splits])
         self._check_known(None if labels is None else labels[held_out])
         constraints = [
-            constraints_of(part)
+            part._constraints
             for part in self.get_params().values()
             if isinstance(part, BaseExplainer)
         ]
         protection, parts = Protection.of(self.protected, X, splits[-1][0], constraints), []
         for training, testing in splits:
-            with protecting(protection.names):
-                self._fit_assessor(X, y, training, seed, fit_params, units, protection)
+            schema = Schema(take_rows(X, training), protection.names, text_form)
+            self._fit_assessor(schema, X, y, training, seed, fit_params, units, protection)
             if len(testing):
                 truth = None if labels is None else labels[testing]
                 parts.append(self._assess_calibration_rows(take_rows(X, testing), truth))
         if not parts:
             return self
-        schema = self._assessor.schema
         rows = replace(
             Assessment.join(parts), unit=None if units is None else units[held_out]
         )
@@ -208,6 +203,7 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
 
     def _fit_assessor(
         self,
+        schema: Schema,
         X: Table,
         y: ArrayLike | None,
         rows: np.ndarray,
@@ -216,27 +212,28 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         groups: np.ndarray | None,
         protection: Protection,
     ) -> None:
-        """Fit all but the threshold, on these rows of X."""
-        reference = take_rows(X, rows)
-        schema = Schema(reference)
+        """Fit all but the threshold, on these rows of X, which `schema` describes."""
         check_by(self.by, schema)
-        confidence, for_reasons = prepare_with_explainer(
-            or_default(self._confidence, reference), self.explainer, reference, seed
+        data = TrainingSet(schema, take_rows(X, rows))
+        self.confidence_, for_reasons = prepare_with_explainer(
+            or_default(self._confidence, schema), self.explainer, data, seed
         )
-        assessor, self.classes_ = Assessor.fit(
-            self.estimator, confidence, schema, X, y, rows, seed, fit_params, groups
+        assessor = Assessor.fit(
+            self.estimator, self.confidence_, schema, X, y, rows, seed, fit_params, groups
         )
+        if for_reasons:
+            fit_confidence(for_reasons, assessor.model, data)
+        self.classes_ = np.asarray(assessor.classes)
         self._assessor = replace(
             assessor,
-            fingerprints=fingerprint(schema, reference),
-            for_reasons=for_reasons and for_reasons.fit(assessor.model, reference),
+            fingerprints=fingerprint(schema, data.X),
+            for_reasons=for_reasons,
             protection=protection,
             by=self.by,
             break_ties=self.break_ties,
-            detector=fit_detector(self.novelty, schema, reference, seed),
+            detector=fit_detector(self.novelty, schema, data.X, seed),
             **self._assessor_options(),
         )
-        self.confidence_ = confidence
         note_columns(self, schema)
 
     def _assessor_options(self) -> dict[str, Any]:
@@ -260,13 +257,13 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         self._calibration = replace(
             calibration,
             stated=self._promises(calibration),
-            void=flaw or why_no_bound(rows, calibration.passes(rows)),
+            flaw=flaw or why_no_bound(rows, calibration.passes(rows)),
             bounds_error=self._bounds_error,
             profile=profile,
         )
 
     def _calibrated_on(
-        self: Classifier, rows: Assessment, profile: Profile | None, flaw: str = ""
+        self: Classifier, rows: Assessment, profile: Profile | None
     ) -> Classifier:
         """Return a copy whose rule is applied to other assessed rows."""
         if self._needs_labels and rows.truth is None:
@@ -276,12 +273,12 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
                 "rows."
             )
         other = copy.copy(self)
-        other._calibrate_on(rows, profile, flaw)
+        other._calibrate_on(rows, profile)
         return other
 
     def _note_model(self, *, has_changed: bool) -> None:
-        if hasattr(self, "_calibration") and self._calibration.void in ("", OTHER_MODEL):
-            self._calibration = replace(self._calibration, void=OTHER_MODEL * has_changed)
+        if hasattr(self, "_calibration"):
+            self._calibration = replace(self._calibration, has_other_model=has_changed)
 
     def _check_y(self, X: Table, y: ArrayLike | None, *, needed: bool) -> Any:
         return check_y(self, X, y, needed=needed, gaps=True)
@@ -365,14 +362,12 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         if batch is not None:
             check_batch(batch)
         decided = decide_rows(calibration, self._assess(X))
-        # This adds `spot_check` to the decisions, and fits them to the capacity.
-        queued = fill_queue(
+        decided, queued = fill_queue(
             calibration, decided, self._assessor.tiebreak(X), length, spot_checks
         )
         if batch is not None:
-            decided.columns["batch"] = np.full(
-                count_rows(X), batch, dtype=getattr(batch, "dtype", object)
-            )
+            dtype = getattr(batch, "dtype", object)
+            decided = decided.with_columns(batch=np.full(count_rows(X), batch, dtype))
         queue = self._explain(
             take_rows(X, queued), decided.take(queued), index_of(X)[queued], request
         )
@@ -403,7 +398,7 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         """
         calibration, X = self._calibrated, self._read(X, empty_allowed=True)
         request = Request(kind, names, lock).checked(
-            self._assessor.schema, self._assessor.kinds
+            self._assessor.schema, self._assessor.reason_finder.kinds
         )
         decided = decide_rows(calibration, self._assess(X))
         return self._explain(X, decided, index_of(X), request)
@@ -458,7 +453,7 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         self, X: Table, decided: Decided, index: pd.Index, request: Request
     ) -> Explanations:
         return self._assessor.explain(
-            X, decided, index, request, self._calibration, self.classes_, self.n_jobs
+            X, decided, index, request, self._calibration, self.n_jobs
         )
 
     # The model's own answers, on every row, as scikit-learn expects.

@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.metaestimators import available_if
 
 from .._calibration._assessment import Assessment
-from .._calibration._calibration import ADAPTED, Calibration, Promises
+from .._calibration._calibration import Calibration, Promises
 from .._calibration._cutoffs import exact, rows_needed
 from .._utils._checks import check_share
 from .._utils._types import ColumnNames, ColumnOrFunction, Folds, Model, Seed
@@ -60,8 +60,9 @@ class CoverageRule(BaseSelectiveClassifier):
         calibration, other = self._calibrated, copy.copy(self)
         other.coverage = coverage
         other._check_params()
-        flaw = "" if calibration.void == ADAPTED else calibration.void
-        return other._calibrated_on(calibration.rows, calibration.profile, flaw)
+        other._calibrate_on(calibration.rows, calibration.profile, calibration.flaw)
+        other._note_model(has_changed=calibration.has_other_model)
+        return other
 
     @available_if(lambda self: self._bounds_error)
     def error_bound(

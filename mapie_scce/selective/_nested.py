@@ -8,7 +8,7 @@ import pandas as pd
 from .._table._containers import with_index
 from .._utils._types import BatchName, ColumnNames, ColumnWords, Model, Table
 from ..explanation._explanations import Triage
-from ..models._nested import reach
+from ..models._nested import unwrap_estimator
 
 
 def decide(estimator: Model, X: Table) -> Table:
@@ -26,7 +26,7 @@ def decide(estimator: Model, X: Table) -> Table:
     DataFrame
         The decisions, with the index of X.
     """
-    selective, transformed = reach(estimator, X)
+    selective, transformed = unwrap_estimator(estimator, X)
     return with_index(selective.decide(transformed), given=X)
 
 
@@ -60,7 +60,7 @@ def explain(
     Explanations
         One per row, with the index of X.
     """
-    selective, transformed = reach(estimator, X, "explain")
+    selective, transformed = unwrap_estimator(estimator, X, "explain")
     explanations = selective.explain(transformed, kind, names=names, lock=lock)
     return explanations._reindexed(X, np.arange(len(explanations)))
 
@@ -102,7 +102,7 @@ def triage(
     Triage
         The decisions and the queue, with the index of X.
     """
-    selective, transformed = reach(estimator, X, "triage")
+    selective, transformed = unwrap_estimator(estimator, X, "triage")
     options = {
         "capacity": capacity,
         "spot_checks": spot_checks,

@@ -10,8 +10,8 @@ from sklearn.pipeline import Pipeline
 
 from .._calibration._cutoffs import exact
 from .._saving._parts import saved_as
-from .._table._containers import as_given, count_rows, take_rows
-from .._table._encoded import Encoded, blanked
+from .._table._containers import count_rows, take_rows
+from .._table._encoded import Encoded, mask_protected
 from .._table._schema import Schema
 from .._utils._checks import check_scores, check_share
 from .._utils._estimator import seed_unseeded
@@ -91,7 +91,9 @@ class Detector:
     def _features(self, X: Table) -> Any:
         """Return the rows as the detector takes them."""
         if isinstance(self.detector, Pipeline):
-            return as_given(blanked(self.schema, X))  # it brings its own preprocessing
+            return self.schema.as_given(
+                mask_protected(self.schema, X)
+            )  # it brings its own preprocessing
         codes, categorical = Encoded(self.schema, X).codes, self.schema.categorical
         numbers = np.nan_to_num(np.clip((codes - self.centre) / self.scale, -_FAR, _FAR))
         surprise = -np.log(self._shares(codes))

@@ -17,26 +17,26 @@ from .._calibration._assessment import Assessment, Cause
 from .._calibration._calibration import Calibration
 from .._calibration._cutoffs import certified_cutoff, exact
 from .._calibration._queue import Decided, decide_rows
-from .._reasons._decision_search import DECISION_KINDS, SAMPLE_SIZE, search_decisions
-from .._reasons._reasoner import Reasoner, Request
+from .._reasons._surrogate import Request, Surrogate, explain_rows
+from .._reasons._tables import DECISION_KINDS, SAMPLE_SIZE, DecisionReasons
 from .._reference._replay import Replay
 from .._saving._parts import saved_as
 from .._table._containers import (
-    as_given,
     as_table,
     count_rows,
     index_of,
     refuse_sparse,
     take_rows,
+    text_form_of,
 )
-from .._table._encoded import Encoded, conform
+from .._table._encoded import Encoded, for_model
 from .._table._features import Features
 from .._table._profile import sample_rows
 from .._table._schema import Schema
 from .._utils._checks import check_scores, check_share
 from .._utils._estimator import PairedScore, atomic, draw_seed, seed_unseeded
 from .._utils._types import ColumnNames, ColumnWords, Model, Seed, Table
-from ..explainers._search import Search
+from ..confidence._base import Scorer, Thresholds
 from ..explanation._explanations import Explanations
 from ..models._door import ask_values, is_trained
 from ..models._fitting import fit_model
@@ -50,7 +50,7 @@ _UNCERTAIN = Cause("uncertain", "a large error is likely")
 
 @saved_as("variance")
 @dataclass(frozen=True, eq=False)
-class VarianceConfidence:
+class VarianceConfidence(Scorer):
     """The regressor's confidence: minus the squared error that `estimator` expects."""
 
     model: Model
@@ -59,19 +59,23 @@ class VarianceConfidence:
     estimator: Model
 
     _is_light = True
+    _model = property(lambda self: self.model)
+    _schema = property(lambda self: self.schema)
 
     def inputs(self, X: Table) -> Table:
         """Return what the estimator takes: a Pipeline the raw table, and others numbers."""
         if isinstance(self.estimator, Pipeline):
-            return as_given(conform(self.schema, X))
+            return for_model(self.schema, X)
         return self.features.standardise(Encoded(self.schema, X).codes)
 
     def score_samples(self, X: Table) -> np.ndarray:
         return -check_scores(self.estimator.predict(self.inputs(X)), "The variance")
 
-    def _assess_rows(self, X: Table) -> Assessment:
+    def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
         return Assessment(
-            ask_values(self.model, X), self.score_samples(X), causes=(_UNCERTAIN,)
+            ask_values(self.model, for_model(self.schema, X)),
+            self.score_samples(X),
+            causes=(_UNCERTAIN,),
         )
 
 
@@ -157,15 +161,15 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
     def fit(self, X: Table, y: ArrayLike) -> "SelectiveRegressor":
         """Set calibration rows aside, fit both models on the rest, and calibrate."""
         self._check_params()
-        X = as_table(X)
+        X, text_form = as_table(X), text_form_of(X)
         refuse_sparse(X)
         targets = check_y(self, X, y, needed=True).astype(float)
         seed = draw_seed(self.random_state)
         training, held_out = split_rows(count_rows(X), self.calibration_size, seed, least=1)
         rows, targets, truth = take_rows(X, training), targets[training], targets[held_out]
-        schema = Schema(rows)
+        schema = Schema(rows, text_form=text_form)
         features = Features(Encoded(schema, rows).codes, schema.categorical)
-        model, predictions = self._cross_fit(rows, targets, seed)
+        model, predictions = self._cross_fit(schema.as_given(rows), targets, seed)
         variance = self.variance_estimator
         if variance is None:
             leaf = max(int(np.sqrt(len(targets)) / 2), 2)
@@ -176,8 +180,7 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
         )
         self.variance_estimator_.fit(confidence.inputs(rows), (targets - predictions) ** 2)
         replay = Replay.record(model, schema, rows, regresses=True)
-        if schema.private_names:
-            replay = replay.without_private_values(model, regresses=True)
+        replay = replay.without_private_values(model, regresses=True)
         self._assessor = Assessor(model, schema, confidence, replay, regresses=True)
         self._sample = Encoded(schema, sample_rows(rows, SAMPLE_SIZE)).codes
         self._calibration = self._calibration_of(
@@ -246,20 +249,18 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
         """
         X, schema = self._read(X), self._assessor.schema
         request = Request(kind, names, lock).checked(schema, DECISION_KINDS)
-        reasoner = Reasoner(
-            schema,
-            request,
-            self._search,
-            [],
-            self.calibration_scores_,
-            predict=self.predict,
+        decided, scores = self._decide(X), self.calibration_scores_
+        return explain_rows(
+            self._reason_finder, schema, X, decided, index_of(X), request, scores
         )
-        return reasoner.explain(X, self._decide(X), index_of(X))
 
     @cached_property
-    def _search(self) -> Search | None:
-        """The search for reasons, fitted at the first call of `explain`."""
-        return search_decisions(self._is_sure, self._assessor.schema, self._sample)
+    def _reason_finder(self) -> DecisionReasons:
+        """It is fitted at the first call of `explain`."""
+        schema = self._assessor.schema
+        return DecisionReasons(
+            self._is_sure, self.predict, schema, Surrogate.constraints, self._sample
+        )
 
     def _decide(self, X: Table) -> Decided:
         decided = decide_rows(self._calibration, self._assess(X))

@@ -32,17 +32,8 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
 
     @property
     def estimator_(self) -> Model:
-        """The fitted model. Assigning one is `with_model` in place, without the check."""
-        if "_assessor" not in vars(self) and "estimator_" in vars(self):
-            return vars(self)["estimator_"]  # set by a subclass with a fit of its own
+        """The fitted model."""
         return self._assessor.model
-
-    @estimator_.setter
-    def estimator_(self, model: Model) -> None:
-        if "_assessor" in vars(self):
-            self.__dict__ = self._copy_with(model).__dict__
-        else:
-            self.__dict__["estimator_"] = model
 
     def with_model(self: Wrapper, model: Model, *, encoder: Encoder = "keep") -> Wrapper:
         """Return a fitted copy that asks `model`, and warn if it answers differently.
@@ -121,10 +112,10 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
         draft = copy.copy(self)
         draft.estimator = None
         # The memo puts the new model wherever the old one was, in users' own parts too.
-        memo, text = {id(self._fitted.model): new}, self._fitted.bound.text
-        if text and text.encoder is not None:
-            encoder = text.encoder if isinstance(encoder, str) else encoder
-            memo[id(text.encoder)] = BlackBox(None) if encoder is None else encoder
+        memo = {id(self._fitted.model): new}
+        if (old := self._fitted.scorer._surrogate.encoder) is not None:
+            encoder = old if isinstance(encoder, str) else encoder
+            memo[id(old)] = BlackBox(None) if encoder is None else encoder
         other = copy.deepcopy(draft, memo)
         other.estimator = model
         return other

@@ -14,7 +14,7 @@ pairs = st.lists(
 def test_ranks_compare_as_pairs_do(known, new):
     ranks, others = (Ranks(*np.array(values, dtype=float).T) for values in (known, new))
     assert ranks.count_up_to(others).tolist() == [sum(k <= n for k in known) for n in new]
-    assert ranks.reach(others.at(0)).tolist() == [k >= new[0] for k in known]
+    assert ranks.at_least(others.at(0)).tolist() == [k >= new[0] for k in known]
     assert [known[i] for i in ranks.order()] == sorted(known)
 
 

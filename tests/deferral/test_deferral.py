@@ -5,18 +5,23 @@ from mapie.classification import CrossConformalClassifier, SplitConformalClassif
 from numpy.testing import assert_array_equal
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss, roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import mapie_scce as ms
 
 from ..helpers import (
     Spy,
     approve,
+    by_first_column,
     estimating,
     first_is_positive,
     grade,
     loans,
     margin,
+    noisy_rows,
     normal,
     searching,
 )
@@ -224,3 +229,16 @@ def test_the_most_competent_models_vote_and_the_others_are_not_asked():
     assert 4 not in asked
     with pytest.raises(ValueError, match="n_selected"):
         ms.DynamicSelectionClassifier(models, n_selected=5).fit(X, X[:, 0] > 0.5)
+
+
+def test_a_cascade_of_pipelines():
+    X, Y = noisy_rows()
+
+    def piped(last):
+        return make_pipeline(FunctionTransformer(), last)
+
+    first = piped(by_first_column(LogisticRegression(), coverage=0.5))
+    later = ms.CascadeClassifier(
+        by_first_column(LogisticRegression()), LogisticRegression()
+    )
+    assert set(ms.CascadeClassifier(first, piped(later)).fit(X, Y).route(X)) == {0, 1, 2}

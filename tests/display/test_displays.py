@@ -12,8 +12,17 @@ from mapie_scce import metrics
 from mapie_scce.display import RejectionRegionDisplay, RiskCoverageDisplay, audit_report
 from mapie_scce.display._promises import judge
 from mapie_scce.display._stability import bootstrap
+from mapie_scce.metrics import make_selective_scorer
 
-from ..helpers import FirstColumn, first_is_positive, loans, margin, normal, pipeline
+from ..helpers import (
+    FirstColumn,
+    first_is_positive,
+    loans,
+    margin,
+    noisy_rows,
+    normal,
+    pipeline,
+)
 
 pytestmark = pytest.mark.usefixtures("close_figures")
 
@@ -166,3 +175,11 @@ def test_the_audit_says_what_is_wrong_with_its_input(clf):
         audit_report(clf, X, pd.Series(y).sort_values())
     with pytest.raises(ValueError, match=r"X\[name\]"):
         audit_report(clf, X, y, "region")
+
+
+@pytest.mark.usefixtures("close_figures")
+def test_the_auc_rules_scorer_and_display_agree():
+    X, Y = noisy_rows()
+    clf = ms.PlugInRuleAUC(LogisticRegression(), random_state=0).fit(X, Y)
+    area = RiskCoverageDisplay.from_estimator(clf, X, Y).risk.mean()
+    assert make_selective_scorer("aurc")(clf, X, Y) == pytest.approx(-area)

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 
 from mapie_scce.explainers import ILS, LORE, DiCE
 
@@ -98,3 +99,12 @@ def test_a_saved_explainer_names_its_missing_extra(explainer, module, monkeypatc
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ImportError, match="pip install"):
         pickle.loads(saved).generate(normal(2))
+
+
+def test_lore_under_pandas_output(X_new, monkeypatch):
+    lore = LORE(neighborhood="random", random_state=0).fit(approve, X_new)
+    with sklearn.config_context(transform_output="pandas"):
+        assert len(lore.generate(X_new[:1])) > 0
+    monkeypatch.setattr(LORE, "_run", lambda *args: 1 / 0)
+    with pytest.warns(UserWarning, match="first error was ZeroDivisionError"):
+        lore.generate(X_new[:1])

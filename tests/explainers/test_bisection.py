@@ -4,10 +4,11 @@ import pytest
 
 from mapie_scce._reference._batch import Batch
 from mapie_scce._reference._rows import Reference
+from mapie_scce._reference._training_set import read_training_set
 from mapie_scce._student._student import Student
 from mapie_scce._student._view import view_of
 from mapie_scce._table._encoded import Encoded
-from mapie_scce.explainers import Bisection
+from mapie_scce.explainers._bisection import Bisection
 
 
 @pytest.fixture(scope="module")
@@ -17,7 +18,7 @@ def bisect():
     X = pd.DataFrame(
         {"n": rng.integers(101, size=200), "x": rng.random(200), "c": list("ab") * 100}
     )
-    reference = Reference(lambda X: X["n"] > 50, X, 0)
+    reference = Reference(*read_training_set(lambda X: X["n"] > 50, X), 0)
     ends = pd.DataFrame({"n": [0, 100], "x": [0.0, 1.0], "c": ["a", "b"]})
     batch = Batch(reference, ends[:1])
     view = view_of(Student(batch), batch)

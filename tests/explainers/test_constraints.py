@@ -199,3 +199,25 @@ def test_a_number_with_its_own_band_changes_no_more_than_it_must(linked):
     shown = clf.fit(X).explain(X[X["age"] == 39]).counterfactuals
     assert shown["age"].between(40, 41).all()
     assert not shown["senior"].any()
+
+
+def test_a_model_that_flips_only_on_a_locked_column_or_never(X_new):
+    spy = Spy(lambda X: X["owner"])
+    search = BoundarySearch(immutable=["owner"]).fit(spy, X_new)
+    spy.tables.clear()
+    with pytest.warns(UserWarning, match="immutable or bounds rule out"):
+        assert len(search.generate(X_new).rows) == 0
+    assert spy.n_rows <= 37 * len(X_new)
+    with pytest.raises(ValueError, match="predicts one class"):
+        search.fit(lambda X: np.ones(len(X)), X_new)
+
+
+def test_locked_columns_stay_exactly_equal(X_new):
+    X = X_new.assign(id=2**60 + np.arange(len(X_new)))
+    found = (
+        BoundarySearch(immutable=["debt", "id"], random_state=0).fit(approve, X).generate(X)
+    )
+    for name in ("debt", "id"):
+        assert_array_equal(found.rows[name], X[name].iloc[found.source])
+    with pytest.raises(ValueError, match="unknown column 'dept'"):
+        BoundarySearch(immutable=["dept"]).fit(approve, X)

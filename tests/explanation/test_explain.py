@@ -9,9 +9,10 @@ from numpy.testing import assert_array_equal
 from sklearn.linear_model import LogisticRegression
 
 import mapie_scce as ms
+from mapie_scce import ConformalSelectiveClassifier as Conformal
 from mapie_scce.explainers import GrowingSpheres
 
-from ..helpers import approve, loans, pipeline, searching
+from ..helpers import Spy, approve, by_first_column, loans, pipeline, searching
 
 
 def as_shown(explanation, row):
@@ -154,3 +155,35 @@ def test_dates_and_single_precision_read_well():
     assert re.search(r"day were 2023-12-\d\d instead of 2024-", text)
     assert "x were about 0.3" in text
     assert not re.search(r"\.\d{7}", text)
+
+
+def test_a_batch_in_which_only_some_rows_can_flip(X_new):
+    clf = Conformal(lambda X: X["owner"] & (X["debt"] < 0.5), random_state=0)
+    clf.set_params(confidence=searching(immutable=["owner"]))
+    with pytest.warns(UserWarning, match="no counterfactual|Ties|search failed") as caught:
+        decisions = clf.fit(X_new).decide(X_new)
+    assert any("threshold is 0" in str(w.message) for w in caught)
+    assert_array_equal(decisions["counterfactual_found"], X_new["owner"])
+
+
+@pytest.mark.parametrize(("column", "boundary"), [("debt", 0.50004), ("age", 30.5)])
+def test_returned_and_displayed_values_both_flip(column, boundary, X_new):
+    clf = Conformal(lambda X: X[column] > boundary, break_ties=True, random_state=0)
+    for explanation in clf.fit(X_new).explain(X_new):
+        shown = float(
+            re.search(
+                rf"{column} were (?:about |just .*?, at )?([\d.]*\d)", explanation.text
+            )[1]
+        )
+        returned = explanation.counterfactual[column].item()
+        assert (shown > boundary) == (returned > boundary) != explanation.prediction
+
+
+def test_a_way_out_trains_no_student_on_the_model(X_new):
+    model = Spy(approve)
+    confidence = ms.CounterfactualDistance(GrowingSpheres(), metric="gower")
+    clf = by_first_column(model, confidence=confidence, coverage=0.5).fit(X_new)
+    row = X_new[~clf.accept(X_new)][:1]
+    model.tables.clear()
+    clf.explain(row, kind="acceptance")
+    assert max(map(len, model.tables)) < 2000  # a student is probed in far larger calls

@@ -50,3 +50,9 @@ def test_thirty_long_changes_do_not_overlap():
     figure.draw_without_rendering()
     boxes = [text.get_window_extent() for text in figure.axes[2].texts]
     assert all(box.count_overlaps(boxes) == 1 for box in boxes)
+
+
+def test_a_repeated_index_is_warned_of_on_the_page(clf, X_new):
+    queue = clf.triage(pd.concat([X_new, X_new])).queue
+    with pytest.warns(UserWarning, match="index repeats.*reset_index"):
+        queue.to_html()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from mapie_scce.metrics import estimate_error
+from mapie_scce.metrics._errors import estimate_error
 
 
 def stratum(rng, size, error, sample):

@@ -89,3 +89,21 @@ def test_a_table_of_attributes_gives_their_intersections():
     report = metrics.group_report([1] * 4, [1, 1, 1, 0], [True] * 4, groups)
     assert report.index.names == ["sex", "age"]
     assert report[["rows", "accepted_error"]].values.tolist() == [[1, 0], [1, 0], [2, 0.5]]
+
+
+@pytest.mark.parametrize("n_rejected", [0, 3, 10])
+def test_counts_add_up_and_rejecting_everything_does_not_win(n_rejected):
+    case = [0] * 10, [1, 1] + [0] * 8, np.arange(10) >= n_rejected
+    assert metrics.selective_confusion_matrix(*case).sum(axis=0).tolist() == [
+        10 - n_rejected,
+        n_rejected,
+    ]
+    values = [
+        metrics.coverage(case[2]),
+        metrics.classification_quality(*case),
+        metrics.non_rejected_accuracy(*case, zero_division=0),
+        metrics.rejection_quality(*case, zero_division=0),
+    ]
+    assert (
+        values == {0: [1, 0.8, 0.8, 0], 3: [0.7, 0.9, 1, 8], 10: [0, 0.2, 0, 1]}[n_rejected]
+    )

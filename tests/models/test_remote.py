@@ -112,7 +112,7 @@ def test_the_budget_is_never_passed_by_threads_retries_or_copies():
             vendor,
             clone(vendor),
             copy.deepcopy(vendor),
-            pickle.loads(pickle.dumps(vendor)),
+            copy.copy(vendor),
         ]
         with ThreadPoolExecutor(4) as pool:
             errors = [
@@ -120,6 +120,18 @@ def test_the_budget_is_never_passed_by_threads_retries_or_copies():
             ]
     assert sum(isinstance(error, ms.QueryBudgetExceeded) for error in errors) >= 3
     assert 600 <= vendor.n_queries_ == sum(server.sizes) <= 1000
+
+
+def test_a_pickle_is_a_snapshot_whether_or_not_the_original_lives():
+    vendor = ms.RemoteModel(approve)
+    vendor.predict(X[:200])
+    saved = pickle.dumps(vendor)
+    vendor.predict(X[200:250])
+    loaded = pickle.loads(saved)
+    loaded.predict(X[:10])
+    assert (vendor.n_queries_, loaded.n_queries_) == (250, 210)
+    del vendor
+    assert pickle.loads(saved).n_queries_ == 200
 
 
 @pytest.mark.parametrize(

@@ -93,3 +93,42 @@ def test_a_forward_pass_is_bounded():
     ms.BlackBox(module).predict(normal(40_000))
     ms.BlackBox(module, batch_size=200).predict(X)
     assert sizes == [32_768, 7_232, 200, 100]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_softmax_is_recognised_at_its_own_precision(dtype):
+    torch.manual_seed(0)
+    module = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.Softmax(1)).to(dtype)
+    X = normal(300)
+    own = module(torch.tensor(X, dtype=dtype)).detach().double().numpy().max(axis=1)
+    assert np.array_equal(ms.SoftmaxResponse().fit(module, X).score_samples(X), own)
+
+
+class Embedded(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.last, self.seen = (
+            torch.nn.Embedding(5, 1),
+            torch.nn.Linear(2, 1),
+            set(),
+        )
+
+    def forward(self, X):
+        self.seen |= set(X[:, 0].tolist())
+        return (
+            self.last(torch.hstack([self.table(X[:, 0].long()) / 100, X[:, 1:]])) / 100
+            + 0.5
+        )
+
+
+def test_an_embedding_gets_no_index_out_of_range():
+    module, X = Embedded(), np.column_stack([np.arange(20) % 5, normal(20, 1)])
+    assert ms.BlackBox(module).predict(X).all()  # far rows show it to be a logit
+    assert module.seen == {0, 1, 2, 3, 4}
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_frozen_module_gets_its_own_float_type():
+    module, X = torch.nn.Linear(2, 3).double().eval(), normal(20)
+    frozen = torch.jit.freeze(torch.jit.script(module))
+    assert np.array_equal(ms.BlackBox(frozen).predict(X), ms.BlackBox(module).predict(X))

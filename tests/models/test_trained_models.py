@@ -2,20 +2,28 @@
 
 import numpy as np
 import pytest
+import xgboost
 from catboost import CatBoostClassifier
 from lightgbm import LGBMClassifier
 from sklearn.base import clone
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import cross_validate
+from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from xgboost import XGBClassifier
 
 import mapie_scce as ms
+from mapie_scce import ConformalSelectiveClassifier as Conformal
 
-from ..helpers import normal
+from ..helpers import (
+    by_first_column,
+    first_is_positive,
+    loans,
+    noisy_rows,
+    normal,
+)
 from ..test_common import every_estimator
 
 X = normal(1200, 3)
@@ -70,3 +78,48 @@ def test_a_model_that_has_seen_the_rows_draws_a_warning():
     clf.fit(X[600:], y[600:])
     with pytest.warns(UserWarning, match="If the model was trained on them"):
         clf.calibrate(X[:600], y[:600])
+
+
+class FitsOnce(LogisticRegression):
+    def fit(self, X, y):
+        assert np.abs(X).max() > 100, "The trained model was fitted again."
+        return super().fit(X / 1000, y)
+
+
+def test_a_trained_model_is_never_refitted():
+    X = normal(300)
+    y = first_is_positive(X + normal(300, seed=1))
+    model = FitsOnce().fit(1000 * X, y)
+    clf = Conformal(FrozenEstimator(model), random_state=0)
+    search = GridSearchCV(
+        clone(clf), {"coverage": [0.7, 0.9]}, cv=2, n_jobs=2, error_score="raise"
+    )
+    assert search.fit(X, y).best_estimator_.estimator_.estimator is model
+
+
+@pytest.mark.parametrize("rule", [ms.ConformalSelectiveClassifier, ms.PlugInRuleAUC])
+def test_catboost_with_categories(rule):
+    model = CatBoostClassifier(
+        20, cat_features=["region"], verbose=0, allow_writing_files=False, thread_count=1
+    )
+    table, y = loans(400)
+    clf = clone(rule(model, break_ties=True, random_state=0)).fit(table, y)
+    assert np.mean(clf.decide(table)["prediction"] == y) > 0.8
+    assert not model.is_fitted()
+
+
+def test_a_booster_is_told_how_to_be_wrapped():
+    X, Y = noisy_rows()
+    booster = xgboost.train({"nthread": 1}, xgboost.DMatrix(X, Y), 3)
+    with pytest.raises(TypeError, match="inplace_predict"):
+        by_first_column(booster).fit(X)
+    assert (
+        by_first_column(lambda X: booster.inplace_predict(X) > 0.5).fit(X).accept(X).any()
+    )
+
+
+def test_a_class_that_the_split_takes_from_the_model_is_named():
+    X, Y = noisy_rows()
+    y = np.where(np.arange(400) == 0, 1, 2 * Y)
+    with pytest.raises(ValueError, match=r"classes \[1\]"):
+        by_first_column(xgboost.XGBClassifier(n_jobs=1), calibration_size=390).fit(X, y)

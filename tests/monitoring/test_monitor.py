@@ -271,12 +271,12 @@ def test_bad_input_leaves_the_monitor_as_it_was(clf, call, message):
     X, y = loans(200, 1)
     monitor, decisions = ms.Monitor(clf), clf.decide(X)
     monitor.update(X, decisions)
-    monitor.clf.estimator_ = None
+    monitor.clf = monitor.clf._copy_with(None)
     before = pickle.dumps(monitor)
-    monitor.clf.estimator_ = lambda X: int("vendor is down")
+    monitor.clf = monitor.clf._copy_with(lambda X: int("vendor is down"))
     with pytest.raises(ValueError, match=message):
         call(monitor, X, decisions, y)
-    monitor.clf.estimator_ = None
+    monitor.clf = monitor.clf._copy_with(None)
     assert pickle.dumps(monitor) == before
 
 
@@ -300,10 +300,10 @@ def test_a_saved_monitor_goes_on_alike_and_grows_slowly(clf):
         for own in (monitor, kept):
             own.update(X, decisions)
             own.record_outcomes(decisions, y)
-        monitor.clf.estimator_ = None
+        monitor.clf = monitor.clf._copy_with(None)
         saved = pickle.dumps(monitor)
         monitor = pickle.loads(saved)
-        monitor.clf.estimator_ = approve
+        monitor.clf = monitor.clf._copy_with(approve)
         sizes.append(len(saved))
     pd.testing.assert_frame_equal(monitor.history, kept.history)
     assert np.diff(sizes).max() < 5000
@@ -374,6 +374,6 @@ def test_small_batches_restart_the_window_too(clf):
 def test_an_alarm_on_a_repeated_batch_is_kept(clf, X_new):
     monitor, decisions = ms.Monitor(clf), clf.decide(X_new)
     monitor.update(X_new, decisions)
-    monitor.clf.estimator_ = lambda X: approve(X.assign(age=X["age"] + 9))
+    monitor.clf = monitor.clf._copy_with(lambda X: approve(X.assign(age=X["age"] + 9)))
     monitor.update(X_new, decisions)
     assert monitor.history["alarms"].tolist() == ["model"]

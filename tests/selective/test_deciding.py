@@ -5,10 +5,23 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
+from sklearn.tree import DecisionTreeClassifier
 
 import mapie_scce as ms
+from mapie_scce import ConformalSelectiveClassifier as Conformal, thresholds
 
-from ..helpers import Spy, approve, first_is_positive, loans, normal, pipeline
+from ..helpers import (
+    FirstColumn,
+    Spy,
+    approve,
+    by_first_column,
+    estimating,
+    first_is_positive,
+    loans,
+    margin,
+    normal,
+    pipeline,
+)
 
 COVERAGE_RULES = [
     ms.ConformalSelectiveClassifier,
@@ -105,3 +118,70 @@ def test_score_is_the_accuracy_when_nothing_is_rejected(clf):
 def test_verbose_shows_progress(capsys, X_new):
     ms.ConformalSelectiveClassifier(approve, verbose=1).fit(X_new)
     assert "50/50" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("labels", [[1, 2], [1, -1], ["z", "a"], [True, False], [0.0, 1.0]])
+def test_the_names_of_the_labels_change_nothing(labels, clf, X_new):
+    def model(X):
+        return np.array(labels)[1 * (margin(X) > 0)]
+
+    renamed = Conformal(model, coverage=0.8, random_state=0).fit(loans(1200)[0])
+    assert_array_equal(renamed.score_samples(X_new), clf.score_samples(X_new))
+    assert_array_equal(renamed.accept(X_new), clf.accept(X_new))
+
+
+@pytest.mark.parametrize(("coverage", "needed"), [(0.9, 9), (0.95, 19)])
+@pytest.mark.parametrize("n", [6, 9, 19, 20])
+def test_few_calibration_rows(n, coverage, needed, recwarn):
+    X = np.arange(1.0, n + 2)[:, None]
+    clf = Conformal(first_is_positive, coverage=coverage, confidence=FirstColumn())
+    clf.set_params(calibration_size=0).fit(-X)
+    accepted = [clf.calibrate(np.delete(X, i, 0)).accept(X[[i]])[0] for i in range(n + 1)]
+    assert np.mean(accepted) >= coverage
+    assert any(f"at least {needed} cal" in str(w.message) for w in recwarn) == (n < needed)
+
+
+def coin_flips(n, seed):
+    X = pd.DataFrame(np.random.default_rng(seed).random((n, 14)) < 0.5)
+    return X, X[[0, 1, 2]].sum(axis=1) > 1
+
+
+@pytest.mark.parametrize(
+    "clf",
+    [
+        ms.PlugInRule(DecisionTreeClassifier()),
+        Conformal(
+            DecisionTreeClassifier(), confidence=ms.CounterfactualDistance(metric="gower")
+        ),
+    ],
+)
+def test_heavy_ties_warn_and_can_be_broken(clf):
+    clf.set_params(coverage=0.85, random_state=0)
+    with pytest.warns(UserWarning, match="break_ties=True"):
+        clf.fit(*coin_flips(3000, 0))
+    clf.set_params(break_ties=True).fit(*coin_flips(3000, 0))
+    assert clf.accept(coin_flips(2000, 1)[0]).mean() == pytest.approx(0.85, abs=0.04)
+
+
+@pytest.mark.filterwarnings("ignore:Ties at", "ignore:Every row is")
+@pytest.mark.parametrize("rule", [n for n in thresholds.__all__ if n.endswith("threshold")])
+def test_degenerate_scores_give_a_defined_threshold(rule):
+    threshold = getattr(thresholds, rule)
+    for scores in ([2.0], [3] * 20, [0] * 20, [np.inf] * 20, [0, 1, np.inf] * 7):
+        assert np.mean(np.array(scores) >= threshold(scores, 0.8)) >= 0.8
+    with pytest.raises(ValueError, match="empty"):
+        threshold([], 0.8)
+
+
+@pytest.mark.parametrize("by", [None, "region", "prediction"])
+def test_zero_rows_give_an_empty_result(by, X_new, as_frame):
+    table = as_frame(X_new)
+    clf = by_first_column(
+        approve, confidence=estimating(fit_queries=500), by=by, coverage=0.5
+    ).fit(table)
+    assert list(clf.decide(table[:0]).columns) == list(clf.decide(table).columns)
+    methods = clf.decide, clf.accept, clf.explain, clf.predict, clf.score_samples
+    assert [len(method(table[:0])) for method in methods] == [0] * 5
+    assert len(clf.triage(table[:0], capacity=3).queue.to_frame()) == 0
+    with pytest.raises(ValueError, match="empty"):
+        clf.calibrate(table[:0])

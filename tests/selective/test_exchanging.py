@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 import mapie_scce as ms
 from mapie_scce.explainers import BoundarySearch
 
-from ..helpers import approve, first_is_positive, loans, margin, normal
+from ..helpers import Spy, approve, estimating, first_is_positive, loans, margin, normal
 from ..saved.every_object import Age, LeastSquares, Scorecard
 
 
@@ -83,7 +83,7 @@ def test_assigning_the_model_reaches_every_part_and_no_other_copy(X_new):
     old, new = Client(""), Client("")
     clf = WRAPPERS["conformal"](old).fit(loans(400)[0])
     twin, old.n_rows = clf.with_coverage(0.5), 0
-    clf.estimator_ = new
+    clf = clf._copy_with(new)
     clf.explain(X_new)
     clf.confidence_.explainer_.generate(X_new)
     assert (old.n_rows, clf.estimator, twin.estimator_) == (0, new, old)
@@ -125,3 +125,39 @@ def test_tables_are_replayed_in_their_own_type(as_frame):
         return approve(table)
 
     assert ms.ConformalSelectiveClassifier(strict, random_state=0).fit(X).check_model() == 0
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        ms.ConformalSelectiveClassifier(approve),
+        ms.RiskControlledClassifier(approve, max_error=0.3),
+    ],
+)
+def test_another_model_has_no_bound_until_it_is_calibrated(rule):
+    clf = rule.set_params(confidence=estimating(fit_queries=600), random_state=0).fit(
+        *loans(800)
+    )
+    with pytest.warns(UserWarning, match="differently"):
+        other = clf.with_model(lambda X: approve(X.assign(age=X["age"] + 3)))
+    for void in (
+        other,
+        other.with_model(None),
+        *([other.with_coverage(0.5)] if hasattr(other, "coverage") else []),
+    ):
+        with pytest.raises(ValueError, match="no error bound"):
+            void.error_bound()
+    assert other.with_model(approve).error_bound() == clf.error_bound()
+    assert other.calibrate(*loans(400, seed=1)).error_bound() < 0.5
+
+
+@pytest.mark.parametrize("method", ["accept", "decide"])
+def test_a_retrained_model_is_noticed(method, X_new):
+    model = Spy(approve)
+    clf = ms.ConformalSelectiveClassifier(model, random_state=0).fit(loans(300)[0])
+    model.function = lambda X: np.where(X["age"] > 70, "good", "bad")
+    with pytest.warns(
+        UserWarning, match="random.*retrained|found no counterfactual"
+    ) as caught:
+        getattr(clf, method)(X_new)
+    assert any("retrained" in str(warning.message) for warning in caught)

@@ -1,13 +1,15 @@
 import pandas as pd
 import pytest
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import mapie_scce as ms
+from mapie_scce import ConformalSelectiveClassifier as Conformal
 from mapie_scce._student._student import Student
 
-from ..helpers import Spy, approve, first_is_positive, loans, normal
+from ..helpers import Spy, approve, first_is_positive, loans, normal, pipeline
 
 
 @pytest.mark.parametrize("output", ["default", "pandas"])
@@ -56,3 +58,14 @@ def test_the_search_for_a_decisions_reasons_is_trained_once(kind, monkeypatch):
     assert len(first.changes)
     monkeypatch.delattr(Student, "__init__")
     assert estimator.explain(X[:3]).to_frame().equals(first.to_frame())
+
+
+def test_decisions_and_reasons_are_reachable_inside_a_search(X_new):
+    steps = pipeline(Conformal(LogisticRegression(), random_state=0))
+    search = GridSearchCV(steps, {"conformalselectiveclassifier__coverage": [0.8]}, cv=2)
+    X_new.index += 500
+    decisions = ms.decide(search.fit(*loans(200)), X_new)
+    assert decisions.index.equals(X_new.index)
+    pd.testing.assert_frame_equal(
+        ms.explain(search, X_new).to_frame().iloc[:, :-1], decisions
+    )

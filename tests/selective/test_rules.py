@@ -11,8 +11,18 @@ from sklearn.model_selection import GroupKFold, KFold, cross_val_predict
 from sklearn.neighbors import LocalOutlierFactor
 
 import mapie_scce as ms
+from mapie_scce import ConformalSelectiveClassifier as Conformal
 
-from ..helpers import FirstColumn, approve, first_is_positive, loans, normal, pipeline
+from ..helpers import (
+    FirstColumn,
+    approve,
+    by_first_column,
+    first_is_positive,
+    loans,
+    noisy_rows,
+    normal,
+    pipeline,
+)
 
 
 class GivenProbability:
@@ -181,3 +191,30 @@ def test_the_regressors_error_falls_with_coverage():
         assert decisions["accepted"].mean() == pytest.approx(coverage, abs=0.06)
         errors.append(((decisions["prediction"] - y) ** 2)[decisions["accepted"]].mean())
     assert errors[0] > 1.3 * errors[1] > 2 * errors[2]
+
+
+@pytest.mark.parametrize("rule", [Conformal, ms.PercentileSelectiveClassifier])
+def test_large_small_tiny_and_new_groups(rule):
+    def sample(sizes, seed):
+        group = np.repeat(np.arange(len(sizes)), sizes)
+        return np.column_stack(
+            [normal(len(group), 1, seed) / (1 + group[:, None]) ** 2, group]
+        )
+
+    clf = rule(first_is_positive, by=1, confidence=FirstColumn(), calibration_size=0)
+    with pytest.warns(UserWarning, match=r"groups \[2.0\] have fewer"):
+        clf.fit(normal(9)).calibrate(sample([900, 100, 3], 1))
+    X = sample([2000] * 4, 2)
+    with pytest.warns(UserWarning, match=r"groups \[3.0\] had no"):
+        decisions = clf.decide(X)
+    coverage = decisions["accepted"].groupby(X[:, 1]).mean()
+    assert coverage.iloc[:2].tolist() == pytest.approx([0.9, 0.9], abs=0.06)
+    expected = -np.inf if rule is Conformal else clf.threshold_
+    assert set(decisions["threshold"][X[:, 1] > 1]) == {expected}
+
+
+def test_a_small_group_with_novelty_is_told_the_truth():
+    X = noisy_rows()[0]
+    options = {"novelty": IsolationForest(n_estimators=5), "novelty_rate": 0.05}
+    with pytest.warns(UserWarning, match="accepted unless they are novel"):
+        by_first_column(first_is_positive, by=lambda X: X[:, 0] > 1.5, **options).fit(X)

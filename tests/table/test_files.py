@@ -95,3 +95,10 @@ def test_through_every_format(names, n_rows, seed):
             assert_allclose(decisions["confidence"], expected["confidence"], atol=1e-3)
     assert all(any(repr(column) in refusal for column in X) for refusal in refusals)
     assert len(refusals) <= 8
+
+
+def test_the_documented_way_to_parquet(clf, X_new, tmp_path):
+    reasons = clf.explain(X_new)
+    reasons.changes.astype({"value": str, "counterfactual": str}).to_parquet(tmp_path / "a")
+    reasons.factors.astype({"value": str}).to_parquet(tmp_path / "b")
+    assert len(pd.read_parquet(tmp_path / "b")) == len(reasons.factors)

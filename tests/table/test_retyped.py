@@ -1,6 +1,7 @@
 """Later tables, typed differently, give the clean decisions or an error with the column."""
 
 import io
+import unicodedata
 
 import dask.dataframe as dd
 import narwhals as nw
@@ -10,10 +11,11 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn.linear_model import LogisticRegression
 
 import mapie_scce as ms
 
-from ..helpers import estimating
+from ..helpers import Spy, approve, estimating, fit_estimating, loans, pipeline
 
 
 def table(n, seed):
@@ -128,3 +130,78 @@ def test_a_column_that_has_gone_missing(clf, as_frame):
 def test_other_containers_are_refused_with_the_remedy(clf, convert, remedy):
     with pytest.raises((TypeError, ValueError), match=remedy):
         clf.decide(convert(table(5, 1)))
+
+
+@pytest.mark.parametrize("retype", [str.upper, "{} ".format, lambda label: ""])
+@pytest.mark.parametrize(
+    "confidence", [None, ms.OutcomeConfidence(estimating(fit_queries=300))]
+)
+def test_a_respelt_outcome_is_refused_wherever_it_falls(retype, confidence):
+    X, y = loans(200)
+    clf = fit_estimating(approve, X, y, confidence)
+    for row in range(0, 200, 40):
+        odd = y.astype(object)
+        odd[row] = retype(odd[row])
+        with pytest.raises(ValueError, match="unknown label"):
+            fit_estimating(approve, X, odd, confidence)
+    with pytest.raises(ValueError, match="unknown label"):
+        clf.calibrate(loans(200, seed=1)[0], odd)
+    if retype is not str.upper:
+        with pytest.raises(ValueError, match="unknown label"):
+            fit_estimating(pipeline(LogisticRegression()), X, odd, confidence)
+
+
+def test_a_job_title_with_a_trailing_space_stops_nothing(shared):
+    X = (
+        pd.read_csv(shared / "data" / "loans.csv")
+        .drop(columns="grade")
+        .sample(frac=1, random_state=0)
+    )
+    spy = Spy(lambda X: X["annual_income"] > 60_000)
+    clf = ms.ConformalSelectiveClassifier(
+        spy, confidence=estimating(fit_queries=1000), break_ties=True
+    )
+    clf.fit(X[:7000])
+    spy.tables.clear()
+    assert len(clf.triage(X[7000:], capacity=10).decisions) == 3000
+    assert spy.tables[0]["emp_title"].equals(X["emp_title"][7000:])
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"), [("region", "north "), ("region", 911), ("owner", "maybe")]
+)
+def test_one_odd_cell_goes_to_the_model_as_it_is(column, cell):
+    X = loans(400)[0]
+    X.loc[:40, "region"] = "North"
+    clf = fit_estimating(lambda X: X["debt"] > 0.5, X)
+    odd = X[:50].astype({column: object})
+    odd.loc[3, column] = cell
+    with pytest.warns(UserWarning, match=f"'{column}' holds {cell!r}.*gets it as it is"):
+        assert len(clf.triage(odd, capacity=50).queue) == 50
+
+
+def test_another_unicode_form_is_a_respelling():
+    X = loans(400)[0].replace({"north": "Zürich"})
+    clf = fit_estimating(lambda X: (X["region"] == "Zürich") & (X["age"] > 30), X)
+    with pytest.warns(UserWarning, match="Unicode form"):
+        decisions = clf.decide(
+            X.replace({"Zürich": unicodedata.normalize("NFD", "Zürich")})
+        )
+    assert decisions.equals(clf.decide(X))
+
+
+DAYS = pd.Series(pd.date_range("2026-01-01", periods=200))
+
+
+@pytest.mark.parametrize(
+    ("zone", "cell"),
+    [
+        (None, "2026-01-05T00:00:00+02:00"),
+        (None, "2026-01-05 00:00Z"),
+        ("UTC", "2026-01-05"),
+    ],
+)
+def test_a_zone_that_comes_or_goes_in_text_is_refused(zone, cell):
+    X = loans(200)[0].assign(day=DAYS.dt.tz_localize(zone))
+    with pytest.raises(ValueError, match=r"'day'.*time zone"):
+        fit_estimating(approve, X).decide(X[:1].assign(day=cell))

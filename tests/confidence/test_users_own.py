@@ -1,0 +1,171 @@
+"""What a user's own confidence can rely on, in any estimator and in any thread."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from mapie.classification import SplitConformalClassifier
+
+import mapie_scce as ms
+
+from ..helpers import Spy, approve, estimating, loans
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def in_a_thread(function, *arguments):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+class Threaded(ms.BaseConfidence):
+    """Fits and asks one of ours in another thread."""
+
+    def __init__(self, inner=None):
+        self.inner = inner
+
+    def fit(self, model, X_reference):
+        self.model_ = model
+        self.inner_ = in_a_thread(self.inner.fit, model, X_reference)
+        return self
+
+    def score_samples(self, X):
+        return in_a_thread(self.inner_.score_samples, X)
+
+
+class ThreadedSubclass(ms.EstimatedDistance):
+    def fit(self, model, X_reference):
+        return in_a_thread(super().fit, model, X_reference)
+
+
+class BehindAFunction(Threaded):
+    def fit(self, model, X_reference):
+        return super().fit(lambda X: model.predict(X), X_reference)
+
+
+RULES = [
+    ms.ConformalSelectiveClassifier,
+    ms.PercentileSelectiveClassifier,
+    ms.GammaSelectiveClassifier,
+    lambda *model, **rest: ms.RiskControlledClassifier(*model, max_error=0.3, **rest),
+    lambda *model, **rest: ms.CostSelectiveClassifier(*model, rejection_cost=0.3, **rest),
+    ms.SetSizeClassifier,
+]
+QUICK = estimating(fit_queries=300)
+
+
+def with_sex(n, seed):
+    X, y = loans(n, seed)
+    return X.assign(sex=np.random.default_rng(n).choice(["f", "m"], n)), y
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("confidence", [Threaded(QUICK), ThreadedSubclass(QUICK.explainer)])
+def test_protection_reaches_one_of_ours_in_another_thread(rule, confidence):
+    X = with_sex(50, 1)[0]
+    for protected, is_read in (["sex"], False), (None, True):
+        clf = rule(approve, confidence=confidence, protected=protected)
+        clf = pickle.loads(pickle.dumps(clf.fit(*with_sex(200, 0))))
+        women, men = (clf.score_samples(X.assign(sex=sex)) for sex in "fm")
+        assert np.any(women != men) == is_read
+
+
+def test_a_function_that_would_lose_the_protection_is_refused():
+    clf = RULES[0](approve, confidence=BehindAFunction(QUICK), protected=["sex"])
+    with pytest.raises(ValueError, match="very model that fit gets"):
+        clf.fit(*with_sex(200, 0))
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_a_cache_is_passed_over_in_another_thread(rule, tmp_path):
+    vendor = Spy(approve)
+    remote = ms.RemoteModel(vendor.predict, cache=tmp_path / "cache.db", version="1")
+    clf = rule(lambda X: in_a_thread(remote.predict, X), confidence=Threaded(QUICK))
+    assert clf.fit(*loans(200)).check_model() == 0
+    vendor.function = lambda X: np.where(approve(X) == "good", "bad", "good")
+    assert clf.check_model() == 1
+
+
+TEXTS = [f"{'please ' * (i % 7)}{['refund', 'help'][i % 2]} {i}" for i in range(120)]
+CONTAINERS = {
+    "list": list,
+    "array": lambda texts: np.array(texts, dtype=object),
+    "series": pd.Series,
+    "frame": lambda texts: pd.DataFrame({"text": texts}),
+    "polars": lambda texts: pl.DataFrame({"text": texts}),
+}
+SEEN = set()
+
+
+def texts_in(X):
+    SEEN.add((type(X), np.ndim(X)))
+    return np.asarray(X).ravel()
+
+
+def route(X):
+    return np.array(["refund" in text for text in texts_in(X)], dtype=int)
+
+
+class Length(ms.BaseConfidence):
+    def fit(self, model, X_reference):
+        in_a_thread(texts_in, X_reference)
+        return self
+
+    def score_samples(self, X):
+        return np.array([len(text) for text in in_a_thread(texts_in, X)], dtype=float)
+
+
+class Scaled(ms.TextDistance):
+    """The margins take only a distance, or a subclass of one."""
+
+    def fit(self, model, X_reference):
+        texts_in(X_reference)
+        return in_a_thread(super().fit, model, X_reference)
+
+    def score_samples(self, X):
+        texts_in(X)
+        return 2 * super().score_samples(X)
+
+
+@pytest.mark.parametrize("container", CONTAINERS.values(), ids=CONTAINERS)
+@pytest.mark.parametrize(
+    ("make", "method"),
+    [
+        *((rule, "triage") for rule in RULES),
+        (ms.DeferringClassifier, "defer"),
+        (ms.CounterfactualMarginClassifier, "decision_function"),
+        (
+            lambda model, **rest: ms.DynamicSelectionClassifier(
+                [model, model], competence="confidence", **rest
+            ),
+            "predict",
+        ),
+    ],
+)
+def test_the_model_and_the_confidence_get_the_users_container(make, method, container):
+    X, y = container(TEXTS), np.arange(len(TEXTS)) % 3 % 2
+    SEEN.clear()
+    expert = {"expert": y} if make is ms.DeferringClassifier else {}
+    confidence = Scaled() if make is ms.CounterfactualMarginClassifier else Length()
+    fitted = make(route, confidence=confidence).fit(X, y, **expert)
+    in_a_thread(getattr(fitted, method), X)
+    assert {(type(X), np.ndim(X))} == SEEN
+
+
+@pytest.mark.parametrize("name", list(CONTAINERS)[1:])  # MAPIE itself refuses a list
+@pytest.mark.parametrize(
+    "score", [ms.CounterfactualConformityScore, ms.CounterfactualMarginScore]
+)
+def test_mapies_scores_pass_on_the_users_container(score, name):
+    X, y = CONTAINERS[name](TEXTS), np.arange(len(TEXTS)) % 3 % 2
+    SEEN.clear()
+    sets = SplitConformalClassifier(
+        ms.BlackBox(route, classes=[0, 1]),
+        conformity_score=score(X, confidence=Scaled()),
+        prefit=True,
+    )
+    in_a_thread(sets.conformalize(X, y).predict_set, X)
+    assert {(type(X), np.ndim(X))} == SEEN
