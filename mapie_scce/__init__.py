@@ -1,7 +1,8 @@
 """Let any classifier say "I don't know, and here is why"."""
 
 from . import nn as nn
-from ._saving._format_1 import restore_old_paths
+from ._conformity import CounterfactualConformityScore, CounterfactualMarginScore
+from ._saving._moved import restore_old_paths
 from ._saving._saved import publish
 from .confidence._base import BaseConfidence
 from .confidence._counterfactual import CounterfactualDistance
@@ -9,26 +10,21 @@ from .confidence._estimated import EstimatedDistance, ScoreMargin
 from .confidence._outcome import OutcomeConfidence
 from .confidence._probabilities import EnsembleAgreement, SoftmaxResponse
 from .confidence._text import TextDistance
-from .conformal._conformity import CounterfactualConformityScore
-from .conformal._margin import CounterfactualMarginScore
 from .deferral._cascade import CascadeClassifier
 from .deferral._deferring import DeferringClassifier
 from .deferral._dynamic import DynamicSelectionClassifier
 from .deferral._margin import CounterfactualMarginClassifier
-from .explanation._explanation import Explanation
-from .explanation._explanations import Explanations, Triage
+from .explanation._explanations import Explanation, Explanations, Triage
 from .ledger._ledger import Ledger
 from .models._black_box import BlackBox
-from .models._meter import QueryBudgetExceeded
-from .models._remote import RemoteModel
+from .models._remote import QueryBudgetExceeded, RemoteModel
 from .models._score import ScoreModel
 from .monitoring._monitor import Monitor
 from .selective._auc import PlugInRuleAUC
 from .selective._conformal import ConformalSelectiveClassifier
 from .selective._cost import CostSelectiveClassifier
-from .selective._decider import Decider
 from .selective._gamma import GammaSelectiveClassifier
-from .selective._nested import decide, explain, triage
+from .selective._nested import Decider, decide, explain, triage
 from .selective._percentile import PercentileSelectiveClassifier
 from .selective._plug_in import PlugInRule
 from .selective._regressor import SelectiveRegressor

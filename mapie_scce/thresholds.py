@@ -3,8 +3,13 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._calibration._cutoffs import conformal_cutoff, exact, gamma_cutoff, percentile_cutoff
-from ._calibration._ranks import Ranks
+from ._calibration._assessment import Ranks
+from ._calibration._calibration import (
+    conformal_cutoff,
+    exact,
+    gamma_cutoff,
+    percentile_cutoff,
+)
 from ._utils._checks import check_scores
 
 __all__ = [

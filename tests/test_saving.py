@@ -95,6 +95,18 @@ def test_files_of_every_released_format_still_decide_alike(version):
                 assert values == expected[name]
 
 
+def test_a_file_that_names_former_modules_is_the_first_import_of_a_process():
+    code = """
+import pickle, sys
+for path in "distances._gower GowerDistance", "conformal._margin CounterfactualMarginScore":
+    for name in [name for name in sys.modules if name.startswith("mapie_scce")]:
+        del sys.modules[name]
+    print(pickle.loads(f"cmapie_scce.{path} .".replace(" ", chr(10)).encode()).__name__)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert printed.split() == ["GowerDistance", "CounterfactualMarginScore"]
+
+
 def assert_same_outputs(example, expected):
     actual = every_object.outputs(example)
     assert actual.keys() == expected.keys()

@@ -5,7 +5,7 @@ import pandas as pd
 
 from mapie_scce import metrics
 from mapie_scce._calibration._assessment import Assessment
-from mapie_scce._calibration._band import Band
+from mapie_scce._calibration._bands_and_sets import Band
 from mapie_scce.thresholds import gamma_threshold, percentile_threshold
 
 COVERAGES = (0.99, 0.95, 0.9, 0.85, 0.8, 0.75, 0.7, 0.65, 0.6, 0.55, 0.5)

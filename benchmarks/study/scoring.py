@@ -8,11 +8,9 @@ from sklearn.base import clone
 from sklearn.model_selection import train_test_split
 
 import mapie_scce as ms
-from mapie_scce._reference._batch import Batch
-from mapie_scce._student._student import Student
-from mapie_scce.confidence._aggregation import AGGREGATIONS, aggregate
-from mapie_scce.distances._choose import METRICS, fit_distance
-from mapie_scce.distances._latent import LatentDistance
+from mapie_scce._imitation._batch import Batch
+from mapie_scce._imitation._student import Student
+from mapie_scce.confidence._counterfactual import AGGREGATIONS, aggregate
 from mapie_scce.explainers import (
     ILS,
     LORE,
@@ -20,6 +18,8 @@ from mapie_scce.explainers import (
     DiCE,
     GrowingSpheres,
 )
+from mapie_scce.explainers._distances import METRICS, fit_distance
+from mapie_scce.explainers._latent import LatentDistance
 
 from .. import models, tables
 

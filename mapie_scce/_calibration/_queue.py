@@ -10,9 +10,8 @@ from sklearn.utils import check_scalar
 from .._table._containers import container_of, output_table
 from .._utils._checks import check_share, warn
 from .._utils._types import Table
-from ._assessment import CAPACITY, INVALID, NOVEL, Assessment, Cause
+from ._assessment import CAPACITY, INVALID, NOVEL, Assessment, Cause, Ranks, members
 from ._calibration import Calibration
-from ._ranks import Ranks, members
 
 
 class Decided(NamedTuple):

@@ -10,27 +10,29 @@ import numpy as np
 from sklearn.utils import gen_batches
 
 from .._calibration._queue import Decided
-from .._reference._batch import Batch
-from .._reference._constraints import Constraints, positions_of
-from .._reference._replay import Replay
-from .._reference._rows import OneClassError
-from .._student._student import Student, find_factors
-from .._table._chunks import map_chunks
-from .._table._containers import count_rows, indexed_as
+from .._imitation._batch import Batch
+from .._imitation._domain import Constraints, positions_of
+from .._imitation._reference import OneClassError
+from .._imitation._replay import Replay
+from .._imitation._student import Student, find_factors
+from .._table._containers import count_rows, indexed_as, map_chunks
 from .._table._encoded import Encoded, differs, table_from_codes
 from .._table._schema import Schema
 from .._utils._arrays import least_per_group
 from .._utils._estimator import overrides
 from .._utils._types import Table
-from ..distances._choose import fit_distance
-from ..distances._measures import Distance
 from ..explainers._base import BaseExplainer
 from ..explainers._boundary import BoundarySearch
-from ._changes import changed_units, choose_changes, drop_needless, round_for_people
-from ._describing import Describer
-from ._moves import Menu
-from ._surrogate import Reasons, Request, Surrogate, put_own_factors
-from ._ways_out import find_way_out
+from ..explainers._distances import Distance, fit_distance
+from ._changes import (
+    Menu,
+    changed_units,
+    choose_changes,
+    drop_needless,
+    find_way_out,
+    round_for_people,
+)
+from ._surrogate import Describer, Reasons, Request, Surrogate, put_own_factors
 
 SAMPLE_SIZE = 1_000  # rows of fit that an estimator keeps, to explain its decisions
 DECISION_KINDS = ("counterfactual", "acceptance")  # for a decision, these are the same

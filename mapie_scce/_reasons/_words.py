@@ -1,29 +1,218 @@
 """Reasons for text: the words that decide a label."""
 
-from collections.abc import Hashable, Sequence
-from typing import TypeAlias
+from collections.abc import Generator, Hashable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from .._calibration._queue import Decided
-from .._reference._replay import Replay
-from .._table._chunks import Chunking
-from .._table._containers import count_rows, indexed_as
-from .._table._encoded import Encoded
+from .._imitation._replay import Replay
+from .._imitation._student import favoured
+from .._imitation._text import Encoder, TextErrorModel, TextFeatures, TextStudent, Views
+from .._table._containers import (
+    Chunking,
+    column_values,
+    count_rows,
+    indexed_as,
+    replace_column,
+    take_rows,
+)
+from .._table._encoded import Encoded, conform
 from .._table._hashing import hash_rows
 from .._table._words import WORD
-from .._text._deletions import Deletion, find_deletions, with_texts
-from .._text._features import Encoder, Views
-from .._text._student import TextErrorModel, TextStudent
+from .._utils._labels import class_positions
 from .._utils._types import Label, Model, Table
-from ..explanation._facts import Change, Factor, Word
-from ..explanation._wording import listed, show_value
-from ._describing import Describer, strongest
-from ._surrogate import KINDS, Reasons, Request, Surrogate
+from ..explanation._facts import Change, Factor, Word, listed, show_value
+from ..models._door import ask_labels, invalid_labels
+from ._surrogate import KINDS, Describer, Reasons, Request, Surrogate, strongest
+
+_MAX_WORDS = 60  # of a row, that are weighed and may be deleted
+_MAX_WEIGHED_LENGTH = 2_000  # characters; in a longer text, each word is weighed alone
+_SINGLES = (slice(0, 1), slice(1, 3), slice(3, 6))  # of the ranking, tried in turn
+_TOGETHER = (2, 3, 4, 6, 9, 14, 24, _MAX_WORDS)  # how many words to delete at once
+_LAST_RESORTS = 16  # words that are tried one by one when the ranking has failed
+_MAX_PUT_BACK = 80  # queries
 
 # Each text column's name, and the words that people use for it.
 Columns: TypeAlias = list[tuple[Hashable, str]]
+
+
+class Weighed(NamedTuple):
+    """One spelling, wherever it stands in one text column of a row."""
+
+    column: int  # among the text columns
+    text: str
+    weight: float  # how far it speaks for the model's label
+    rival: Label = None  # the other label that it favours most
+
+
+class Deletion(NamedTuple):
+    """A row's words, the weightiest first, and the ones that change its label."""
+
+    words: list[Weighed]
+    deleted: list[Weighed]  # empty if the search found none
+    texts: list[str]  # of each text column, without those
+    label: Label  # the model's, for that
+
+
+# It yields sets of words to delete, is sent which of them flip, and returns one or none.
+_Search: TypeAlias = Generator[list[frozenset[int]], list[bool], frozenset[int]]
+
+
+def find_deletions(
+    student: TextStudent,
+    model: Model,
+    X: Table,
+    scores: np.ndarray,
+    predictions: np.ndarray,
+    free: list[int],
+    classes: np.ndarray,
+) -> list[Deletion]:
+    """Search all rows in step, with one call to the model per round.
+
+    `scores` are the student's, by row and class. Only words in the `free` text columns are
+    deleted, to reach one of the `classes`.
+    """
+    features = student.features
+    texts = list(map(list, zip(*features.texts(X), strict=True)))
+    words = _weigh(student, scores, texts, predictions)
+    offered = [[word for word in row if word.column in free] for row in words]
+    has_label = ~invalid_labels(model, predictions, classes)
+    searches = {
+        i: _search(
+            len(row),
+            may_empty=len(row) < len(words[i]) or len(row) == _MAX_WORDS or X.shape[1] > 1,
+        )
+        for i, row in enumerate(offered)
+        if has_label[i]
+    }
+    replies: dict[int, Any] = dict.fromkeys(searches)
+    labels: dict[tuple[int, frozenset[int]], Label] = {}
+    found: dict[int, frozenset[int]] = dict.fromkeys(range(len(texts)), frozenset())
+    while replies:
+        asked = {}
+        for i, reply in replies.items():
+            try:
+                asked[i] = searches[i].send(reply)
+            except StopIteration as stop:
+                found[i] = stop.value
+        new = [(i, s) for i, sets in asked.items() for s in sets if (i, s) not in labels]
+        if new:
+            variants = [
+                _without(texts[i], [offered[i][k] for k in chosen]) for i, chosen in new
+            ]
+            answers = ask_labels(
+                model,
+                features.schema.as_given(
+                    with_texts(features, X, np.array([i for i, _ in new]), variants)
+                ),
+            )
+            is_valid = ~invalid_labels(model, answers, classes)
+            for key, answer, valid in zip(new, answers.tolist(), is_valid, strict=True):
+                labels[key] = answer if valid else predictions[key[0]]
+        replies = {
+            i: [labels[i, s] != predictions[i] for s in sets] for i, sets in asked.items()
+        }
+    deleted = [[offered[i][k] for k in sorted(found[i])] for i in range(len(texts))]
+    return [
+        Deletion(words[i], chosen, _without(texts[i], chosen), labels.get((i, found[i])))
+        for i, chosen in enumerate(deleted)
+    ]
+
+
+def _without(texts: list[str], words: list[Weighed]) -> list[str]:
+    """Delete each word from the text of its column."""
+    return [
+        _delete(text, {word.text for word in words if word.column == k})
+        for k, text in enumerate(texts)
+    ]
+
+
+def _delete(text: str, words: set[str]) -> str:
+    """Delete these words. Every other character stays, the spaces around them too."""
+    return WORD.sub(lambda match: "" if match[0] in words else match[0], text)
+
+
+def with_texts(
+    features: TextFeatures, X: Table, rows: np.ndarray, texts: list[list[str]]
+) -> Table:
+    """Return these rows of X with other texts, as the model takes them. A gap stays one."""
+    table = take_rows(X, rows)
+    for position, column in zip(features.columns, zip(*texts, strict=True), strict=True):
+        cells = column_values(table, position)
+        table = replace_column(
+            table, position, np.where(pd.isna(cells), cells, np.array(column, dtype=object))
+        )
+    return conform(features.schema, table)
+
+
+def _search(n_words: int, *, may_empty: bool) -> _Search:
+    """Try the likeliest words alone, then ever more together, and put back the needless."""
+    most = n_words if may_empty else n_words - 1
+    for turn in _SINGLES if most > 0 else ():
+        if singles := [frozenset([k]) for k in range(n_words)[turn]]:
+            flips = yield singles
+            if any(flips):
+                return singles[flips.index(True)]
+    for size in sorted({min(size, most) for size in _TOGETHER if most > 1}):
+        if (yield [frozenset(range(size))])[0]:
+            return (yield from _put_back(frozenset(range(size))))
+    # The student's order has failed. Try more words alone, and then all words but one.
+    few, everything = range(min(n_words, _LAST_RESORTS)), frozenset(range(n_words))
+    for sets in [frozenset([k]) for k in few], [everything - {k} for k in few]:
+        if most > 0 and all(sets) and any(flips := (yield sets)):
+            return (yield from _put_back(sets[flips.index(True)]))
+    return frozenset()
+
+
+def _put_back(chosen: frozenset[int]) -> _Search:
+    """Put words back, one at a time, for as long as the label still flips."""
+    needed: set[int] = set()
+    for _ in range(_MAX_PUT_BACK):
+        if len(chosen) == 1 or needed == chosen:
+            return chosen
+        word = max(chosen - needed)
+        if (yield [chosen - {word}])[0]:
+            chosen, needed = chosen - {word}, set()
+        else:
+            needed.add(word)
+    return frozenset()  # no reason is better than one with a needless word
+
+
+def _weigh(
+    student: TextStudent,
+    scores: np.ndarray,
+    texts: list[list[str]],
+    predictions: np.ndarray,
+) -> list[list[Weighed]]:
+    """Weigh each word by how far the student's lead for the label falls without it."""
+    features = student.features
+    labels = class_positions(predictions, student.classes)
+    sizes = [sum(len(terms.kept) for terms in column) for column in features.terms]
+    weights = np.split(student.models[0].weights, np.cumsum(sizes))
+    result = []
+    for row, label, row_scores in zip(texts, labels, scores, strict=True):
+        is_label = np.arange(len(row_scores)) == label
+        sides = is_label - special.softmax(np.where(is_label, -np.inf, row_scores))
+        words = []
+        for k, text in enumerate(row):
+            if spellings := list(dict.fromkeys(WORD.findall(text))):
+                if len(spellings) > _MAX_WORDS or len(text) > _MAX_WEIGHED_LENGTH:
+                    effects = features.words(k, spellings) @ weights[k]  # each word alone
+                else:
+                    variants = [_delete(text, {word}) for word in spellings]
+                    effects = features.words(k, [text, *variants]) @ weights[k]
+                    effects = effects[0] - effects[1:]
+                falls = np.round(effects @ sides / student.unit, 9).tolist()
+                rival_positions = favoured(sides[None], effects.T[:, None])[0]
+                rivals = student.classes[rival_positions].tolist()
+                words += [
+                    Weighed(k, *word) for word in zip(spellings, falls, rivals, strict=True)
+                ]
+        result.append(sorted(words, key=lambda word: -word.weight)[:_MAX_WORDS])
+    return result
 
 
 class TextSurrogate(Surrogate):

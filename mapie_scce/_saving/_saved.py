@@ -5,9 +5,7 @@ import pkgutil
 import sys
 from typing import Any, SupportsIndex, TypeVar
 
-from ._format_1 import upgrade_format_1
-from ._format_2 import upgrade_format_2
-from ._format_3 import upgrade_format_3
+from ._migrations import upgrade_format_1, upgrade_format_2, upgrade_format_3
 from ._parts import State, fields_of, from_plain, to_plain
 
 FORMAT_VERSION = 4

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from .._utils._types import Cell, Table
-from . import _dtypes, _polars
+from . import _columns as _dtypes, _polars
 from ._columns import has_many_values
 from ._containers import TextForm, as_given, columns_of, container_of, names_of
 

@@ -4,6 +4,8 @@ import copy
 import functools
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping
+from datetime import date
+from decimal import Decimal
 from functools import cached_property
 from numbers import Real
 from types import MappingProxyType
@@ -13,8 +15,9 @@ import numpy as np
 import pandas as pd
 
 from .._saving._parts import saved_as
+from .._utils._labels import fold_text
 from .._utils._types import Cell, ColumnWords, Table
-from . import _columns, _dtypes, _polars
+from . import _columns, _columns as _dtypes, _polars
 from ._columns import has_many_values
 from ._containers import (
     TextForm,
@@ -27,14 +30,77 @@ from ._containers import (
     take_rows,
 )
 from ._hashing import digest_value, hash_rows
-from ._respelling import Spellings
 from ._words import WORD, is_free_text
+
+# The quotes and dashes of a word processor.
+_AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 
 MAX_COLUMNS = 10_000
 _ROWS_FOR_ORDER = 2_000
 _ROWS_FOR_PRIVACY = 8_000  # in a larger table, even a repeated name is an identifier
 
 _LEAST_SHARED = 10  # texts, before a word of theirs may be saved
+
+
+class Spellings:
+    """The known `levels` of one column, by what survives retyping."""
+
+    def __init__(self, levels: list[Cell]) -> None:
+        self.known = set(levels)
+        self.types = {type(level) for level in levels}
+        self.by_key: dict[Cell, list[Cell]] = {}
+        for level in levels:
+            for key in {_as_text(level), _as_number(level)} - {None}:
+                self.by_key.setdefault(key, []).append(level)
+
+    def read(self, values: Iterable[Cell]) -> tuple[dict[Cell, Cell], dict[Cell, str]]:
+        """Map the values that have one known reading, and say what is odd about others.
+
+        A value with no reading is a new category, and odd only if its type is.
+        """
+        found, odd = {}, {}
+        for value in values:
+            if value in self.known:
+                continue
+            readings = self.by_key.get(_as_text(value), [])
+            # "1" and "01" are different codes, unless one of them has become a number.
+            readings = readings + [
+                level
+                for level in self.by_key.get(_as_number(value), [])
+                if isinstance(level, str) != isinstance(value, str)
+                and level not in readings
+            ]
+            is_foreign = self.types == {bool} or (
+                self.types == {str} and not isinstance(value, str)
+            )
+            if len(readings) == 1:
+                found[value] = readings[0]
+            elif readings:
+                odd[value] = f"could be any of {readings}"
+            elif is_foreign and not (isinstance(value, bool) and bool in self.types):
+                odd[value] = "is none of its values"
+        return found, odd
+
+
+def _as_text(value: Cell) -> str:
+    """Return a value as text, without what retyping may change."""
+    if isinstance(value, float) and abs(value) < 1e7:
+        value = np.float32(value)  # so that it matches across float widths
+    text = str(value).removesuffix(" 00:00:00") if isinstance(value, date) else str(value)
+    return fold_text(text.translate(_AS_TYPED))
+
+
+def _as_number(value: Cell) -> Decimal | None:
+    """Return the number that a value spells, if it does."""
+    if (
+        isinstance(value, str)
+        and not value.strip().lstrip("+-").replace(".", "", 1).isdecimal()
+    ):
+        return None
+    try:
+        return Decimal(str(value))
+    except ArithmeticError:
+        return None
 
 
 @saved_as("schema")

@@ -11,11 +11,10 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags
 
 from .._calibration._assessment import Assessment, Cause
+from .._imitation._reference import TrainingSet, fit_part
 from .._reasons._surrogate import Surrogate
-from .._reference._training_set import TrainingSet, fit_part
 from .._saving._saved import Saved
-from .._table._chunks import Chunking, map_chunks
-from .._table._containers import take_rows
+from .._table._containers import Chunking, map_chunks, take_rows
 from .._table._encoded import for_model
 from .._table._schema import Schema
 from .._utils._estimator import seed_unseeded
@@ -28,8 +27,7 @@ from .._utils._labels import (
 )
 from .._utils._types import Model, Table
 from ..explainers._boundary import BoundarySearch
-from ..models._door import ask_labels, is_metered
-from ..models._labels import declared_classes
+from ..models._door import ask_labels, declared_classes, is_metered
 
 # From the rows' predictions to the thresholds that their confidences must reach.
 Thresholds: TypeAlias = Callable[[np.ndarray], np.ndarray]

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from .._calibration._assessment import Assessment
+from .._imitation._batch import Batch
+from .._imitation._reference import TrainingSet
+from .._imitation._student import estimate_distances
 from .._reasons._tables import TableSurrogate
-from .._reference._batch import Batch
-from .._reference._training_set import TrainingSet
-from .._student._estimate import estimate_distances
 from .._table._encoded import for_model
 from .._utils._checks import warn
 from .._utils._types import Model, Table

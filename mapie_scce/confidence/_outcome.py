@@ -10,10 +10,10 @@ from scipy import special
 from sklearn.utils import check_consistent_length
 
 from .._calibration._assessment import Assessment, Cause
-from .._calibration._selection import are_selected
+from .._calibration._shifts import are_selected
+from .._imitation._error_model import Doubts, rows_to_learn_from
+from .._imitation._reference import TrainingSet, read_training_set
 from .._reasons._surrogate import Surrogate
-from .._reference._training_set import TrainingSet, read_training_set
-from .._student._error_model import Doubts, rows_to_learn_from
 from .._table._containers import column_values, count_rows, refuse_sparse, take_rows
 from .._table._encoded import Encoded, conform, for_model, mask_protected
 from .._table._hashing import hash_rows
@@ -31,8 +31,15 @@ from .._utils._labels import (
 )
 from .._utils._types import ColumnOrFunction, Model, Table
 from ..explainers._boundary import BoundarySearch
-from ..models._door import as_classifier, ask_labels, ask_probabilities, has_probabilities
-from ..models._labels import invalid_labels, never_true, without_labels
+from ..models._door import (
+    as_classifier,
+    ask_labels,
+    ask_probabilities,
+    has_probabilities,
+    invalid_labels,
+    never_true,
+    without_labels,
+)
 from ._base import BaseConfidence, Scorer, Thresholds, fit_confidence, prepare_confidence
 from ._estimated import EstimatedDistance
 from ._text import TextDistance

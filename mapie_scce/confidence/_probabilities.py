@@ -6,12 +6,12 @@ import numpy as np
 from scipy.special import entr
 
 from .._calibration._assessment import Assessment
-from .._reference._training_set import TrainingSet
+from .._imitation._reference import TrainingSet
 from .._table._encoded import for_model
 from .._utils._checks import check_option
 from .._utils._types import Model, Table
 from ..models._door import ask_labels, ask_probabilities, require_probabilities
-from ..models._members import ask_members, require_members
+from ..models._nested import ask_members, require_members
 from ._base import Thresholds
 from ._users import BuiltInConfidence
 

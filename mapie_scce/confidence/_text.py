@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from .._calibration._assessment import Assessment
+from .._imitation._domain import positions_of
+from .._imitation._reference import TrainingSet
+from .._imitation._text import Encoder, TextFeatures, TextStudent
 from .._reasons._words import TextSurrogate
-from .._reference._constraints import positions_of
-from .._reference._training_set import TrainingSet
 from .._table._containers import refuse_sparse
 from .._table._encoded import conform
 from .._table._schema import Schema
-from .._text._features import Encoder, TextFeatures
-from .._text._student import TextStudent
 from .._utils._checks import warn
 from .._utils._labels import class_positions
 from .._utils._types import ColumnNames, Model, Table

@@ -12,9 +12,8 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from .._calibration._assessment import LOW_CONFIDENCE, Assessment
-from .._reference._training_set import TrainingSet, read_training_set
-from .._table._chunks import map_chunks
-from .._table._containers import count_rows
+from .._imitation._reference import TrainingSet, read_training_set
+from .._table._containers import count_rows, map_chunks
 from .._table._encoded import for_model
 from .._table._reading import read_table
 from .._table._schema import Schema

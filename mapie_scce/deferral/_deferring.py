@@ -4,19 +4,21 @@ from functools import cached_property
 from numbers import Real
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils import check_scalar
 from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.metaestimators import available_if
 
-from .._calibration._assessment import Assessment, Cause
-from .._calibration._cutoffs import conformal_cutoff, exact
+from .._calibration._assessment import Assessment, Cause, Ranks
+from .._calibration._calibration import conformal_cutoff, exact
 from .._calibration._queue import Decided
-from .._calibration._ranks import Ranks
+from .._imitation._error_model import ErrorModel, rows_to_learn_from
+from .._imitation._reference import TrainingSet
 from .._reasons._surrogate import Request, explain_rows
 from .._reasons._tables import DECISION_KINDS, SAMPLE_SIZE, DecisionReasons
-from .._reference._training_set import TrainingSet
+from .._saving._parts import saved_as
 from .._table._containers import (
     as_table,
     count_rows,
@@ -30,7 +32,13 @@ from .._table._profile import sample_rows
 from .._table._schema import Schema
 from .._utils._checks import warn
 from .._utils._estimator import atomic, draw_seed
-from .._utils._labels import check_same_order, find_errors, sorted_labels, typed_like
+from .._utils._labels import (
+    check_same_order,
+    class_positions,
+    find_errors,
+    sorted_labels,
+    typed_like,
+)
 from .._utils._types import ColumnNames, ColumnWords, Model, Seed, Table
 from ..confidence._base import BaseConfidence, prepare_confidence
 from ..confidence._counterfactual import or_default
@@ -38,13 +46,79 @@ from ..explanation._explanations import Explanations
 from ..selective._assessor import Assessor
 from ..selective._fitting import check_y, note_columns, route_to_model, split_rows
 from ..selective._wrapper import ModelWrapper
-from ._experts import Skills, read_answers
 
 MODEL = -1
 _LEAST_ANSWERS = 20
 
 _SURE_GAIN = 1e6  # above any cost, since a real gain is at most 1
 _DEFERRED = Cause("deferred", "a person is likelier to be right")
+
+
+def read_answers(
+    expert: ArrayLike | None, y: np.ndarray, classes: np.ndarray
+) -> np.ndarray:
+    """Return a column per expert: 1 where right, 0 where wrong, NaN where not asked."""
+    answers = np.array(expert, dtype=object)
+    if answers.ndim not in (1, 2) or len(answers) != len(y):
+        raise ValueError(
+            f"expert must hold an answer for each of the {len(y)} rows, in one column per "
+            f"expert, with None or NaN where there is none; got the shape {answers.shape}."
+        )
+    answers = answers.reshape(len(y), -1)
+    missing = pd.isna(answers)
+    if unknown := set(answers[~missing].tolist()) - set(classes.tolist()):
+        raise ValueError(
+            f"expert holds {list(unknown)[:5]}, which are not among the classes "
+            f"{classes.tolist()}. Pass the experts' labels, with None where there is none."
+        )
+    answers[missing] = None
+    return np.where(missing, np.nan, answers == y[:, None])
+
+
+@saved_as("skills")
+class Skills:
+    """Where the model and each expert are likely to be right, one `ErrorModel` each."""
+
+    def __init__(
+        self,
+        assessor: Assessor,
+        X: Table,
+        y: np.ndarray,
+        held_out: np.ndarray,
+        right: np.ndarray,
+    ) -> None:
+        """The model has not seen the `held_out` rows. `right` is from `read_answers`."""
+        schema = assessor.schema
+        chosen = rows_to_learn_from(held_out, X.shape[1])
+        table = take_rows(X, chosen)
+        rows = assessor.assess(table).with_truth(y[chosen])
+        self.classes = sorted_labels(y, rows.prediction[~rows.is_invalid])
+        self.model = ErrorModel(
+            schema,
+            Encoded(schema, table).codes,
+            class_positions(y[chosen], self.classes),
+            class_positions(rows.prediction, self.classes),
+            rows.confidence,
+            max(len(self.classes), 2),
+        )
+        # An expert's answer is unknown until they are asked. So they count as claiming
+        # class 1, "right", on every row, with a constant confidence.
+        self.experts = []
+        for answers in right.T:
+            chosen = rows_to_learn_from(np.flatnonzero(~np.isnan(answers)), X.shape[1])
+            codes = Encoded(schema, take_rows(X, chosen)).codes
+            claims = np.ones(len(chosen), int)
+            self.experts.append(
+                ErrorModel(schema, codes, answers[chosen].astype(int), claims, claims, 2)
+            )
+
+    def gains(self, codes: np.ndarray, rows: Assessment) -> np.ndarray:
+        """Return each expert's lead in accuracy over the model, by row and expert."""
+        labels = class_positions(rows.prediction, self.classes)
+        claims = np.ones(len(rows), int)
+        errors = [expert.doubts(codes, claims, claims).error for expert in self.experts]
+        model_error = self.model.doubts(codes, labels, rows.confidence).error
+        return model_error[:, None] - np.transpose(errors)
 
 
 class DeferringClassifier(ClassifierMixin, ModelWrapper):

@@ -10,10 +10,9 @@ from sklearn.cluster import KMeans
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import check_scalar
 
-from .._reference._training_set import TrainingSet
+from .._imitation._reference import TrainingSet
 from .._table._containers import as_table, count_rows, refuse_sparse, take_rows
-from .._table._encoded import Encoded
-from .._table._features import Features
+from .._table._encoded import Encoded, Features
 from .._utils._checks import check_option
 from .._utils._estimator import atomic, draw_seed
 from .._utils._labels import check_same_order, find_errors, sorted_labels, typed_like
@@ -21,8 +20,7 @@ from .._utils._types import Model, Seed, Table
 from ..confidence._base import BaseConfidence, fit_confidence, prepare_confidence
 from ..confidence._counterfactual import or_default
 from ..models._door import ask_labels
-from ..models._fitting import fit_model
-from ..selective._fitting import check_y, split_rows
+from ..selective._fitting import check_y, fit_model, split_rows
 from ..thresholds import conformal_p_values
 from ._routing import ModelRouter, answer
 

@@ -8,7 +8,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import MetadataRouter
 
-from .._reference._training_set import TrainingSet
+from .._imitation._reference import TrainingSet
 from .._table._containers import as_table, count_rows, take_rows, text_form_of
 from .._table._schema import Schema
 from .._utils._estimator import PairedScore, atomic, draw_seed

@@ -1,7 +1,8 @@
 """The page for an auditor."""
 
+import warnings
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,35 +10,85 @@ from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
 from sklearn.utils import check_consistent_length
 
-from .._calibration._assessment import Assessment
+from .._calibration._assessment import Assessment, members
+from .._calibration._bands_and_sets import Band
 from .._calibration._calibration import Calibration
 from .._calibration._shifts import Tolerance, find_shifts
-from .._html._rendering import deliver, new_figure, render, to_image
 from .._table._containers import as_table, column_values, is_sparse, names_of, take_rows
 from .._table._encoded import Encoded
 from .._table._profile import sample_rows
 from .._table._schema import Schema
 from .._utils._labels import as_series, check_same_order, check_spelling, read_labels
-from .._utils._plotting import add_legend
+from .._utils._rendering import add_legend, deliver, new_figure, render, to_image
 from .._utils._types import FilePath, Model, PageDetails, Table
 from ..confidence._probabilities import SoftmaxResponse
-from ..explanation._wording import show_value
-from ..metrics._decisions import check_accepted
+from ..explanation._facts import show_value
 from ..metrics._errors import UNKNOWN, WRONG, Answers, outcomes_of
-from ..metrics._groups import report_groups
-from ..metrics._segments import weak_segments
+from ..metrics._measures import check_accepted
+from ..metrics._segments import report_groups, weak_segments
 from ..models._nested import innermost, unwrap_estimator
 from ..selective._assessor import Assessor
 from ..selective._base import BaseSelectiveClassifier
-from ._groupings import Grouping, find_groupings, measure
-from ._promises import WORDS, check_promises, conclude, not_promised
+from ._promises import (
+    WORDS,
+    Grouping,
+    check_promises,
+    conclude,
+    find_groupings,
+    measure,
+    not_promised,
+)
 from ._protected import disclose, protected_groups
 from ._risk_coverage import RiskCoverageDisplay
-from ._stability import N_RESAMPLES, bootstrap
+
+N_RESAMPLES = 200
 
 _MAX_LABELS = 8
 _RISK_OF_SHIFT = 0.01  # of saying that the rows have shifted when they have not
 _LEAST_SHIFT = 0.02  # in a column's shares, to be worth telling
+
+
+class Interval(NamedTuple):
+    name: str
+    value: float
+    low: float
+    high: float
+
+
+def bootstrap(
+    clf: BaseSelectiveClassifier, rows: Assessment
+) -> tuple[list[Interval], float]:
+    """Return a 95% interval per threshold, and the share of rows that fall inside one."""
+    calibration = clf._calibrated
+    rng, known, draws = np.random.default_rng(0), calibration.rows, []
+    # Resampling within each class keeps both in every draw, which the AUC rule needs.
+    strata = np.zeros(len(known)) if rows.positive is None else np.asarray(known.truth)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # resampling makes ties
+        for _ in range(N_RESAMPLES):
+            drawn = np.concatenate([rng.choice(at, len(at)) for _, at in members(strata)])
+            other = clf._calibrated_on(known.take(drawn), None)
+            draws.append(_thresholds(other._calibrated))
+    values = rows.confidence if rows.positive is None else rows.positive
+    groups = None if rows.group is None else dict(members(rows.group))
+    intervals, inside = [], np.zeros(len(values), dtype=bool)
+    for name, value in _thresholds(calibration).items():
+        ordered = np.sort([draw.get(name, value) for draw in draws])
+        low, high = ordered[N_RESAMPLES // 40], ordered[-1 - N_RESAMPLES // 40]
+        indices = slice(None) if groups is None else groups.get(name, slice(0))
+        inside[indices] |= (low <= values[indices]) & (values[indices] <= high)
+        intervals.append(
+            Interval("missing" if name is None else str(name), value, low, high)
+        )
+    return intervals, float(inside.mean())
+
+
+def _thresholds(calibration: Calibration) -> dict[Any, float]:
+    """Return each threshold under the name that the page gives it."""
+    if isinstance(calibration, Band):
+        low, high = calibration.low, calibration.high
+        return {"Start of the band": low.score, "End of the band": high.score}
+    return calibration.group_thresholds or {"All rows": calibration.threshold}
 
 
 def audit_report(

@@ -12,7 +12,7 @@ from .._table._encoded import Encoded
 from .._table._profile import sample_rows
 from .._table._schema import Schema
 from .._utils._types import Table
-from ..explanation._wording import show_value
+from ..explanation._facts import show_value
 from ..models._door import is_detached
 from ..selective._assessor import Assessor
 

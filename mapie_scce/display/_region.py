@@ -11,13 +11,12 @@ from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 from sklearn.utils import check_consistent_length
 
-from .._reference._domain import snap
+from .._imitation._domain import snap
 from .._table._containers import as_table
-from .._table._encoded import Encoded
-from .._table._features import spread
+from .._table._encoded import Encoded, spread
 from .._table._schema import Schema
 from .._utils._labels import check_same_order
-from .._utils._plotting import add_legend, literal
+from .._utils._rendering import add_legend, literal
 from .._utils._types import Model, Table
 from ..models._nested import unwrap_estimator
 

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from .._utils._checks import check_option
 from .._utils._labels import check_same_order
-from .._utils._plotting import add_legend
+from .._utils._rendering import add_legend
 from .._utils._types import Model, Table
-from ..metrics._curves import risk_coverage_curve
+from ..metrics._measures import risk_coverage_curve
 from ..metrics._scorer import ranking_of
 from ..models._nested import unwrap_estimator
 

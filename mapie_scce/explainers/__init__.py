@@ -1,14 +1,13 @@
 """Generators of counterfactuals."""
 
 from .._saving._saved import publish
-from ._base import BaseExplainer
+from ._base import BaseExplainer, Counterfactuals
 from ._boundary import BoundarySearch
 from ._checks import check_explainer
 from ._dice import DiCE
 from ._growing_spheres import GrowingSpheres
 from ._ils import ILS
 from ._lore import LORE
-from ._result import Counterfactuals
 
 __all__ = [
     "ILS",

@@ -1,4 +1,8 @@
-"""Run another package's generator one row at a time, away from the user's global state."""
+"""Run another package's generator one row at a time, away from the user's global state.
+
+They see standardised numbers and plain strings, under made-up column names, without
+gaps and without the locked columns. Class 1 is "a counterfactual", and 0 is the rest.
+"""
 
 import contextlib
 import io
@@ -11,16 +15,120 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import sklearn
 
-from .._reference._batch import Batch
+from .._imitation._batch import Batch
+from .._table._hashing import hash_rows
 from .._utils._checks import import_extra
-from ..distances._measures import closest_by_gower
 from ._base import BaseExplainer
-from ._shim import OutOfBudget, Shim
+from ._distances import closest_by_gower
+
+DECIMALS = 6
+_MAX_REFERENCE_ROWS = 2_000
+# Charged for even the smallest call, so that endless one-row calls end soon.
+_LEAST_COST = 10
 
 # All of that state belongs to the process, so threads must take turns.
 _lock = threading.RLock()
+
+
+class OutOfBudget(Exception):
+    """Raised through the other package's code, to end its search."""
+
+
+class Shim:
+    """Translates between codes and the clean table, and meters the model's use."""
+
+    def __init__(self, batch: Batch, row: int, budget: int) -> None:
+        reference = batch.reference
+        self.batch, self.row, self.budget = batch, row, budget
+        self.domain, self.origin = reference.domain, batch.codes[[row]]
+        self.free = np.flatnonzero(~self.domain.fixed)
+        self.categorical = self.domain.categorical[self.free]
+        self.low, self.scale = reference.low[self.free], reference.scale[self.free]
+        self.names = [f"c{j}" for j in range(len(self.free))]
+        self.numeric = [
+            n for n, c in zip(self.names, self.categorical, strict=True) if not c
+        ]
+        self.numeric.append("pad")  # both packages need a numeric column
+        self.own = self._clean(self.origin)
+        self.users_config = sklearn.get_config()
+        self.flipped = [batch.codes[:0]]
+        self.model_error: Exception | None = None
+
+        # Take turns among the classes, so that a rare one is not cut off.
+        turn = pd.Series(reference.labels).groupby(reference.labels).cumcount()
+        rows = np.argsort(turn.to_numpy(), kind="stable")[:_MAX_REFERENCE_ROWS]
+        self.known = {int(hash_rows(self.own, 0)[0]): False}
+        if not self.domain.is_open:
+            rows = rows[: budget // 4]
+        points = self.domain.project(self.origin, reference.codes[rows])
+        self.data = self._frame(np.vstack([self.own, self._clean(points)]))
+        if self.domain.is_open:
+            wanted = batch.flips(reference.labels[rows], row)
+            keys = hash_rows(self._clean(points), 0).tolist()
+            self.known = dict(zip(keys, wanted.tolist(), strict=True)) | self.known
+
+    def predict(self, X: object) -> np.ndarray:
+        """Return 1 for a counterfactual and 0 otherwise, until the budget is spent."""
+        clean = self._read(X)
+        keys = hash_rows(clean, 0).tolist()
+        new = {key: i for i, key in enumerate(keys) if key not in self.known}
+        self.budget -= max(len(new), _LEAST_COST)
+        if self.budget < 0:
+            raise OutOfBudget
+        points = self._codes(clean[list(new.values())])
+        try:
+            with sklearn.config_context(**self.users_config):
+                labels = self.batch.ask(points, np.full(len(points), self.row))
+        except Exception as error:
+            self.model_error = error
+            raise
+        wanted = self.batch.flips(labels, self.row)
+        self.known.update(zip(new, wanted.tolist(), strict=True))
+        self.flipped.append(points[wanted])
+        return np.array([self.known[key] for key in keys], dtype=int)
+
+    def predict_proba(self, X: object) -> np.ndarray:
+        return np.eye(2)[self.predict(X)]
+
+    def to_codes(self, X: object) -> np.ndarray:
+        return self._codes(self._read(X))
+
+    def _clean(self, codes: np.ndarray) -> np.ndarray:
+        """A missing number becomes -1, one deviation below the least real one."""
+        codes = codes[:, self.free]
+        numbers = np.round(np.clip((codes - self.low) / self.scale, 0, 1e6), DECIMALS)
+        return np.where(self.categorical, codes, np.nan_to_num(numbers, nan=-1))
+
+    def _codes(self, clean: np.ndarray) -> np.ndarray:
+        """Turn clean rows back into legal codes."""
+        numbers = np.where(
+            clean < -0.5, np.nan, np.maximum(clean, 0) * self.scale + self.low
+        )
+        values = np.where(self.categorical, clean, numbers)
+        points = np.repeat(self.origin, len(clean), axis=0)
+        points[:, self.free] = np.where(clean == self.own, points[:, self.free], values)
+        return self.domain.project(self.origin, points)
+
+    def _frame(self, clean: np.ndarray) -> pd.DataFrame:
+        """Return clean rows as the DataFrame that the other package takes."""
+        columns = {
+            name: pd.Series([f"v{v:.0f}" for v in values], dtype=object) if c else values
+            for name, values, c in zip(self.names, clean.T, self.categorical, strict=True)
+        }
+        return pd.DataFrame(columns).assign(pad=np.arange(len(clean)) % 2 * 1e-3)
+
+    def _read(self, X: object) -> np.ndarray:
+        """Undo `_frame`."""
+        cells = np.array(X[self.names] if isinstance(X, pd.DataFrame) else X, dtype=object)
+        clean = np.empty((len(cells), len(self.names)))
+        for j, categorical in enumerate(self.categorical):
+            clean[:, j] = (
+                [float(v[1:]) for v in cells[:, j]] if categorical else cells[:, j]
+            )
+        return np.round(clean, DECIMALS)
 
 
 class Adapter(BaseExplainer, metaclass=ABCMeta):

@@ -1,9 +1,10 @@
 """The base of every explainer: it owns fitting, and rechecks every counterfactual."""
 
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,27 +13,76 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from .._reference._batch import ANY_OTHER, Batch
-from .._reference._blind_spots import warn_of_blind_spots
-from .._reference._constraints import Constraints
-from .._reference._domain import Domain
-from .._reference._rows import Reference, report_unstable
-from .._reference._training_set import TrainingSet, read_training_set
+from .._imitation._batch import ANY_OTHER, Batch, warn_of_blind_spots
+from .._imitation._domain import Constraints, Domain
+from .._imitation._reference import (
+    Reference,
+    TrainingSet,
+    read_training_set,
+    report_unstable,
+)
+from .._imitation._student import Student
 from .._saving._saved import Saved
-from .._student._student import Student
-from .._table._chunks import Chunking, map_chunks
-from .._table._containers import count_rows, refuse_sparse
+from .._table._containers import Chunking, count_rows, map_chunks, refuse_sparse
 from .._table._encoded import Encoded
 from .._table._reading import read_table
 from .._table._schema import Schema
 from .._utils._checks import warn
 from .._utils._estimator import atomic, draw_seed, overrides
 from .._utils._types import ColumnNames, ColumnWords, Label, Linked, Model, Seed, Table
-from ..distances._latent import LatentSpace
-from ..distances._measures import closest_by_gower
 from ..models._door import is_metered
-from ._bisection import Bisection
-from ._result import Counterfactuals, Found
+from ._distances import closest_by_gower
+from ._latent import LatentSpace
+from ._paths import Bisection
+
+
+@dataclass(frozen=True, eq=False)
+class Counterfactuals(Saved):
+    """Rows to which the model gives another label than to the rows they vary.
+
+    Parameters
+    ----------
+    rows : table
+        The counterfactuals, in the user's table type and dtypes.
+    source : ndarray of int
+        The position in X that each belongs to, ascending.
+    labels : ndarray
+        The model's label for each.
+
+    See Also
+    --------
+    BaseExplainer : Its `generate` returns these.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mapie_scce.explainers import GrowingSpheres
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> search = GrowingSpheres(2, random_state=0).fit(lambda X: X[:, 0] > 0, X)
+    >>> found = search.generate([[-0.5, 0.0], [0.5, 0.0]])
+    >>> found.source.tolist(), found.labels.tolist()
+    ([0, 0, 1, 1], [True, True, False, False])
+    """
+
+    rows: Table
+    source: np.ndarray
+    labels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+
+class Found(NamedTuple):
+    """Verified counterfactuals of a batch, as codes, ordered by `source`."""
+
+    points: np.ndarray
+    source: np.ndarray
+    labels: np.ndarray
+    unstable: np.ndarray  # per row of the batch: the model contradicted itself
+
+    def rechecked(self, batch: Batch) -> np.ndarray:
+        """Return `unstable`, after asking about a few of the points once more."""
+        return self.unstable | batch.find_unstable(self.points, self.source, self.labels)
 
 
 class BaseExplainer(Saved, BaseEstimator):

@@ -9,15 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 
-from .._reference._batch import Batch
-from .._student._student import Student
-from .._student._view import view_of
+from .._imitation._batch import Batch
+from .._imitation._student import Student
+from .._imitation._view import view_of
 from .._utils._arrays import match_device, on_device, positions_within_groups, to_numpy
 from .._utils._types import ColumnNames, ColumnWords, Device, Linked, Seed, Table
-from ._base import BaseExplainer
-from ._bisection import Bisection
-from ._paths import plan_paths
-from ._result import Found
+from ._base import BaseExplainer, Found
+from ._paths import Bisection, plan_paths
 
 # A path's queries by default: where the student guides it to a known end, and elsewhere.
 _GUIDED_QUERIES = 4.5

@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from .._reference._constraints import Constraints
+from .._imitation._domain import Constraints
 from .._utils._estimator import seed_unseeded
-from ._base import BaseExplainer
-from ._result import Counterfactuals
+from ._base import BaseExplainer, Counterfactuals
 
 
 def check_explainer(explainer: BaseExplainer) -> None:

@@ -7,8 +7,7 @@ from numpy.typing import ArrayLike
 
 from .._utils._checks import check_option
 from .._utils._types import ColumnNames, ColumnWords, Linked, Seed, Table
-from ._adapter import Adapter
-from ._shim import DECIMALS, Shim
+from ._adapter import DECIMALS, Adapter, Shim
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     "kdtree": {"sparsity_weight": 0},  # or it ranks by columns changed, not by distance

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 from sklearn.utils import check_scalar
 
-from .._reference._batch import Batch
+from .._imitation._batch import Batch
 from .._table._encoded import differs
 from .._table._hashing import uniform
 from .._utils._arrays import least_per_group

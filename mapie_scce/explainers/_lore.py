@@ -10,8 +10,7 @@ from sklearn.utils import check_scalar
 
 from .._utils._checks import check_option
 from .._utils._types import ColumnNames, ColumnWords, Linked, Seed, Table
-from ._adapter import Adapter
-from ._shim import Shim
+from ._adapter import Adapter, Shim
 
 
 class LORE(Adapter):

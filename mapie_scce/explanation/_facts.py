@@ -1,13 +1,19 @@
-"""The values behind one explanation."""
+"""The values behind one explanation, and sentences that a reviewer reads at a glance."""
 
-from collections.abc import Hashable, Mapping
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from .._calibration._assessment import INVALID, NOVEL, Cause
 from .._saving._parts import saved_as
 from .._utils._types import Cell, Label, Table
+
+CAUTION = "This describes the model, and is not advice."
+_SLIGHT_CHANGE = 0.03  # below this share of the value, it is "just above" or "just below"
 
 
 @saved_as("change")
@@ -97,3 +103,221 @@ class Origin(NamedTuple):
 
     digest: str
     classes: list[Label]
+
+
+def show_value(value: Cell, digits: int | None = None) -> str:
+    """Write a value as people read it, with a number cut to `digits` significant ones."""
+    if pd.isna(value):
+        return "missing"
+    if isinstance(value, float | np.floating):
+        if digits is not None:
+            whole = len(f"{abs(value):.0f}")  # only decimals are dropped
+            value = float(f"{value:.{max(digits, whole)}g}")
+        if value and not 1e-6 <= abs(value) < 1e15:
+            return str(value)
+        return np.format_float_positional(value, trim="-")
+    if isinstance(value, datetime) and value.tzinfo is None:
+        return str(value).removesuffix(" 00:00:00")
+    return f'"{value}"' if isinstance(value, str) else str(value)
+
+
+def show_label(label: Label) -> str:
+    return show_value(label, 4)  # a regressor's has many digits
+
+
+def with_commas(value: Cell, digits: int | None = None) -> str:
+    """As `show_value`, for a quantity: thousands are marked, unless it may be a year."""
+    text = show_value(value, digits)
+    whole = re.match(r"-?\d{4,}(?=\.\d*$|$)", text)
+    if whole is None or re.fullmatch(r"(19|20)\d\d", text):
+        return text
+    return f"{int(whole[0]):,}{text[whole.end() :]}"
+
+
+def heading(facts: Facts) -> str:
+    """Return the heading: the answer, or why the row goes to review."""
+    if facts.spot_check:
+        return "Spot check: picked at random, to test the answers"
+    if facts.cause is None:
+        return f"Answer: {show_label(facts.prediction)}"
+    chance, (low, high) = facts.error_probability, facts.cause.chances
+    fits = chance is None or low <= chance <= high
+    return f"Sent to review: {facts.cause.heading if fits else facts.cause.mild_heading}"
+
+
+def model_says(facts: Facts) -> str:
+    """Return the sentence on the model's own label, and on how likely that is wrong."""
+    if facts.cause == INVALID:
+        reply = "nothing" if pd.isna(facts.prediction) else show_label(facts.prediction)
+        return f"The model replied {reply}"
+    text = f"The model says {show_label(facts.prediction)}"
+    if facts.error_probability is None:
+        return text
+    chance = f"{facts.error_probability:.0%}"
+    chance = {"0%": "under 1%", "100%": "over 99%"}.get(chance, f"about {chance}")
+    return f"{text} (chance that it is wrong: {chance})"
+
+
+def cause_of(facts: Facts) -> str:
+    """Return the heading without its opening."""
+    if facts.accepted:
+        return "Spot check" if facts.spot_check else "Answered"
+    return heading(facts).partition(": ")[2].capitalize()
+
+
+def at_a_glance(facts: Facts) -> str:
+    """Return the cause, and the one sentence that says most about it."""
+    against = [factor for factor in facts.factors if factor.weight < 0]
+    if facts.factors_from and against:
+        gist = _pointing(facts, against[:1])
+    else:
+        gist = _note(facts) or ("" if facts.kind == "none" else _change(facts))
+    return f"{cause_of(facts)}. {gist}".strip()
+
+
+def outcome_of_change(facts: Facts) -> str:
+    """Return what follows from the change, as in "would say 1"."""
+    label = show_label(facts.counterfactual_label)
+    return {
+        "counterfactual": f"would say {label}",
+        "acceptance": f"would give the answer {label}",
+        "semifactual": "would still send the row to review",
+        "handover": "would send the row to review"
+        if facts.accepted
+        else f"would give the answer {label}",
+    }[facts.kind]
+
+
+def points_to(facts: Facts, factor: Factor) -> str:
+    """Return what a factor points to: a label, or else a decision."""
+    if facts.kind == "handover":
+        return "answering" if facts.accepted == (factor.weight > 0) else "review"
+    label = facts.prediction if factor.weight > 0 else factor.rival
+    return "another label" if label is None else show_label(label)
+
+
+def value_of(factor: Factor) -> str:
+    """Return a factor's value, and whether that is high or low."""
+    return factor.shown_value + (f" ({factor.level})" if factor.level else "")
+
+
+def describe(facts: Facts, *, caution: bool = True) -> str:
+    """Return the whole reason, as a paragraph. A page gives the `caution` only once."""
+    factors = sorted(
+        facts.factors, key=lambda f: (f.weight < 0) != bool(facts.factors_from)
+    )
+    parts = [_change(facts), _pointing(facts, factors)]
+    sentences = [
+        f"{model_says(facts)}.",
+        "Answered." if facts.accepted and not facts.spot_check else f"{heading(facts)}.",
+        _note(facts),
+        *(parts[::-1] if facts.factors_from else parts),
+        CAUTION if caution and facts.changes else "",
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def _note(facts: Facts) -> str:
+    """Return the sentence that goes with the cause, if it has one."""
+    if facts.cause and facts.cause.note:
+        shown = {name: with_commas(value, 3) for name, value in facts.columns.items()}
+        return facts.cause.note.format(**shown)
+    if not facts.is_novel:
+        return ""
+    if not facts.unusual:
+        return "No single value is rare, but their combination is."
+    values = [f"{column} is {value}" for column, value in facts.unusual]
+    return f"It is unusual that {listed(values)}."
+
+
+def _change(facts: Facts) -> str:
+    """Return the sentence on the change, or on why there is none."""
+    label = show_label(facts.counterfactual_label)
+    if facts.cause == INVALID:
+        return "That reply is none of its classes, so it counts as no answer."
+    if facts.kind == "none":
+        return "No change was searched for: pass explainer= to get one."
+    if facts.kind == "handover":
+        if not facts.changes:
+            return "The search found no allowed change that alters this decision."
+        fate = "be sent to review" if facts.accepted else f"get the answer {label}"
+        return f"The row would {fate} if {_conditions(facts)}."
+    if facts.kind != "counterfactual" and facts.accepted:
+        return "The row gets an answer as it is."
+    if not facts.changes and facts.words is not None:
+        return "The search found no words without which the model gives another label."
+    if not facts.changes:
+        goal = {
+            "counterfactual": "gives another label",
+            "acceptance": "would get an answer",
+            "semifactual": "would still be sent to review",
+        }
+        return f"The search found no allowed change that {goal[facts.kind]}."
+    return {
+        "counterfactual": f"It would say {label} if {_conditions(facts)}.",
+        "acceptance": f"The row would get the answer {label} if {_conditions(facts)}.",
+        "semifactual": f"Even if {_conditions(facts)}, it would still be sent to review.",
+    }[facts.kind]
+
+
+def factors_title(facts: Facts) -> str:
+    return f"Factors in {facts.factors_from}" if facts.factors_from else "Estimated factors"
+
+
+def _pointing(facts: Facts, factors: Sequence[Factor]) -> str:
+    """Return a sentence for each label that these factors point to."""
+    told: dict[str, list[str]] = {}
+    for factor in factors:
+        name = "" if facts.words else f"{factor.shown_feature} is "
+        told.setdefault(points_to(facts, factor), []).append(name + value_of(factor))
+    opening = "Words pushing" if facts.words else "Pushing"
+    if facts.factors_from:
+        opening = f"In {facts.factors_from}, pushing"
+    return " ".join(
+        f"{'Pushing' if k else opening} toward {label}: {listed(parts)}."
+        for k, (label, parts) in enumerate(told.items())
+    )
+
+
+def _left_out(facts: Facts, words: Sequence[Word]) -> str:
+    is_alone = len({word.feature for word in words}) == 1
+    parts = [
+        c.shown_value + ("" if is_alone else f" in {c.shown_feature}")
+        for c in facts.changes
+    ]
+    n_words = sum(word.is_deleted for word in words)
+    return f"the word{'s' * (n_words > 1)} {listed(parts)} were left out"
+
+
+def _conditions(facts: Facts) -> str:
+    """Word the changes, to follow "if"."""
+    if facts.words is not None:
+        return _left_out(facts, facts.words)
+    text = listed([f"{c.shown_feature} were {_instead(c)}" for c in facts.shown_changes])
+    derived = [
+        f"{c.shown_feature} {c.shown_counterfactual}"
+        for c in facts.changes
+        if c.role == "derived"
+    ]
+    return f"{text} (which makes {listed(derived)})" if derived else text
+
+
+def _instead(change: Change) -> str:
+    """Word one change as a person would. Its new value is one that the model was given."""
+    old, new = change.shown_value, change.shown_counterfactual
+    if not all(re.fullmatch(r"-?[\d,.]+", text) for text in (old, new)):
+        return f"{new} instead of {old}"
+    before, after = (float(text.replace(",", "")) for text in (old, new))
+    is_round = len(old.replace(",", "").replace(".", "").strip("-0")) <= 2
+    if (
+        is_round
+        and change.value == before
+        and abs(after - before) < _SLIGHT_CHANGE * abs(before)
+    ):
+        return f"just {'above' if after > before else 'below'} {old}, at {new}"
+    is_rounded = after != 0 and (after % 100 == 0 or after % 1 != 0)
+    return f"{'about ' * is_rounded}{new} instead of {old}"
+
+
+def listed(parts: Sequence[str]) -> str:
+    return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}"

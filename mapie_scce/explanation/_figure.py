@@ -9,9 +9,9 @@ from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
-from .._utils._plotting import literal
-from ._facts import Facts
-from ._wording import (
+from .._utils._rendering import literal
+from ._facts import (
+    Facts,
     describe,
     factors_title,
     heading,

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._html._rendering import render, render_fragment
+from .._utils._rendering import render, render_fragment
 from .._utils._types import Label, PageDetails
-from ._facts import Facts
-from ._wording import (
+from ._facts import (
     CAUTION,
+    Facts,
     at_a_glance,
     cause_of,
     describe,

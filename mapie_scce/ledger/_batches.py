@@ -23,8 +23,7 @@ from .._table._plain import (
 )
 from .._utils._labels import batch_name
 from .._utils._types import BatchName, Table
-from ..explanation._explanation import classes_of
-from ..explanation._explanations import Triage
+from ..explanation._explanations import Triage, classes_of
 from ._database import BATCHES, DECISIONS, ENTRIES, select_in
 
 

@@ -12,8 +12,14 @@ import sqlalchemy as sa
 from .._table._plain import as_key, from_json, to_json
 from .._utils._labels import batch_name, unknown_label
 from .._utils._types import BatchName, Label
-from ..explanation._matching import Row, find_batches, match_rows, possible_ids, row_text
-from ..explanation._verdicts import read_labels_of
+from ..explanation._verdicts import (
+    Row,
+    find_batches,
+    match_rows,
+    possible_ids,
+    read_labels_of,
+    row_text,
+)
 from ._batches import StoredBatch, id_key, id_keys, now, time_text
 from ._database import BATCHES, DECISIONS, ENTRIES, select_in
 

@@ -14,8 +14,8 @@ from .._utils._checks import warn
 from .._utils._labels import as_series
 from .._utils._types import BatchName, FilePath, Table
 from ..explanation._explanations import Triage
+from ..explanation._facts import show_value
 from ..explanation._verdicts import Export, read_export
-from ..explanation._wording import show_value
 from ._batches import (
     Contents,
     Standing,

@@ -1,17 +1,18 @@
 """Measures of a selective classifier, as functions on arrays and as scorers."""
 
 from .._saving._saved import publish
-from ._curves import augrc, aurc, risk_coverage_curve
-from ._decisions import (
+from ._measures import (
+    augrc,
+    aurc,
     classification_quality,
     coverage,
     non_rejected_accuracy,
     rejection_quality,
+    risk_coverage_curve,
     selective_confusion_matrix,
 )
-from ._groups import group_report
 from ._scorer import make_selective_scorer
-from ._segments import weak_segments
+from ._segments import group_report, weak_segments
 
 __all__ = [
     "augrc",

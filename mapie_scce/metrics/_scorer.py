@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 from .._utils._labels import check_same_order
 from .._utils._types import Model, Table
 from ..models._nested import unwrap_estimator
-from ._curves import augrc, aurc
-from ._decisions import (
+from ._measures import (
+    augrc,
+    aurc,
     classification_quality,
     coverage,
     non_rejected_accuracy,

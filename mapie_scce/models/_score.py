@@ -8,8 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from .._utils._types import Model, Table
-from ._black_box import BlackBox, network_of
-from ._outputs import one_per_row
+from ._black_box import BlackBox, network_of, one_per_row
 from ._remote import forget_replies
 
 

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._calibration._assessment import CAPACITY, INVALID, NOVEL
-from .._calibration._ranks import members
+from .._calibration._assessment import CAPACITY, INVALID, NOVEL, members
 from .._table._containers import as_table, count_rows
 from .._table._hashing import mix
 from .._utils._labels import any_of_type, as_series, batch_name, read_labels, unknown_label

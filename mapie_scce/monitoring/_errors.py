@@ -8,7 +8,7 @@ from scipy import stats
 from .._calibration._bounds import chance_of_rise, interval
 from .._calibration._calibration import Calibration, Promises
 from .._utils._checks import warn
-from ..explanation._wording import show_value
+from ..explanation._facts import show_value
 from ..metrics._errors import ALL, SPOT_CHECKS, UNKNOWN, WRONG, estimate_error
 from ._decisions import Decisions
 

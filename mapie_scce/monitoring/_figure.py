@@ -10,7 +10,7 @@ from matplotlib.figure import FigureBase
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from .._calibration._calibration import Promises
-from .._utils._plotting import add_legend, literal
+from .._utils._rendering import add_legend, literal
 
 _MAX_CLASSES = 4
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import datetime, timezone
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,24 +15,25 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 
 from .._calibration._assessment import Assessment
-from .._calibration._band import Band
+from .._calibration._bands_and_sets import Band
 from .._calibration._calibration import Calibration
 from .._calibration._shifts import Tolerance, largest_shift
-from .._html._rendering import deliver
-from .._reference._constraints import positions_of
-from .._reference._replay import ModelCheck
+from .._imitation._domain import positions_of
+from .._imitation._replay import ModelCheck
+from .._imitation._text import Encoder
+from .._saving._parts import saved_as
 from .._saving._saved import Saved
 from .._table._containers import take_rows
 from .._table._plain import in_container
-from .._text._features import Encoder
 from .._utils._checks import check_share
+from .._utils._rendering import deliver
 from .._utils._types import ColumnNames, FilePath, Model, PageDetails, Table
 from ..ledger._batches import StoredBatch
+from ..ledger._erasing import ERASED
 from ..ledger._ledger import Ledger
 from ..metrics._errors import UNKNOWN
 from ..models._door import is_detached
 from ..selective._base import BaseSelectiveClassifier
-from ._adapting import Adapter
 from ._decisions import Decisions
 from ._errors import (
     among_answers,
@@ -54,11 +55,44 @@ from ._history import (
     with_record,
 )
 from ._report import Alarm, Report, join_reports
-from ._stream import ERROR, Stream, find_alarms, risk_at
-from ._tally import key_of_rows, reread, tally_of
+from ._stream import ERROR, Stream, find_alarms, key_of_rows, reread, risk_at, tally_of
+
+STEP = 0.3  # how far one batch's miss of the target moves the level
 
 if TYPE_CHECKING:
     from matplotlib.figure import FigureBase
+
+
+@saved_as("adapter")
+class Adapter(NamedTuple):
+    """The next threshold is the `level` quantile of the recent scores.
+
+    At a level of 0 or less nothing is reviewed, and at 1 or more everything. So the level
+    stays bounded, and over T batches of any rows the mean review share is within
+    (max(target, 1 - target) + STEP) / (STEP * T) of the target.
+    """
+
+    calibration: Calibration  # before any adapting
+    level: float
+
+    def after(self, decided: Decisions, deployed: Calibration) -> "Adapter":
+        """Move the level by a batch's miss, if the `deployed` threshold decided it."""
+        current = np.array([deployed.fallback.score, *deployed.group_thresholds.values()])
+        used = np.unique(decided.columns["threshold"][decided.columns["cause"] != ERASED])
+        if not np.isclose(used[:, None], current, atol=0).any(axis=1).all():
+            return self  # its miss says nothing about this level
+        target = self.calibration.stated.review_rate or 0
+        return self._replace(
+            level=self.level + STEP * (target - float(decided.below.mean()))
+        )
+
+    def surely_passes(self, decided: Decisions) -> np.ndarray:
+        """Say which rows reach the threshold of calibration, whatever their group."""
+        thresholds = [
+            self.calibration.threshold,
+            *self.calibration.group_thresholds.values(),
+        ]
+        return decided.columns["confidence"] >= max(thresholds)
 
 
 class Monitor(Saved):

@@ -6,7 +6,7 @@ from itertools import takewhile
 import pandas as pd
 
 from .._calibration._calibration import Promises
-from .._html._rendering import new_figure, render, to_image
+from .._utils._rendering import new_figure, render, to_image
 from .._utils._types import PageDetails
 from ._figure import PANELS, draw_panel
 from ._history import Record, names_of_batches

@@ -1,25 +1,195 @@
-"""The recent rows' scores and counts, and the checks of a new batch against the known."""
+"""Counts of the recent rows, and the alarms for a new batch that differs from them."""
 
 import math
+import operator
+import warnings
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from .._calibration._assessment import Assessment
+from .._calibration._bounds import chance_of_change, chance_of_rise
 from .._calibration._calibration import Calibration
-from .._calibration._shifts import Tolerance
+from .._calibration._shifts import Tolerance, find_shifts
 from .._saving._parts import saved_as
+from .._table._containers import count_rows, is_sparse
 from .._table._encoded import Encoded
-from .._table._profile import Profile
-from ._columns import column_alarms
+from .._table._hashing import hash_rows
+from .._table._profile import Profile, sample_rows
+from .._table._reading import read_table
+from .._table._schema import Schema
+from .._utils._types import Table
+from ..explanation._facts import show_value
+from ._decisions import Decisions
 from ._report import Alarm
-from ._tally import Tally, prediction_alarms, review_alarms
+
+_LEAST_SHARED = 10  # rows, before a category is named
+_SEVERE = 0.5  # a gap in shares that suggests another unit
 
 # Shares of the risk of a false alarm. A changed model is a fact, and needs none.
 _SHARE_OF_COLUMNS = 0.3
 _SHARE_OF_REVIEW_RATE = 0.15
 _SHARE_OF_PREDICTIONS = 0.1
 ERROR = 0.45
+
+
+@saved_as("tally")
+class Tally(NamedTuple):
+    n_rows: int
+    n_below: int  # rejected by the threshold
+    n_unclear: int  # perhaps so too
+    labels: np.ndarray  # rows per predicted class, then those of any other label
+    cells: np.ndarray  # sampled rows per column and bin
+
+    def plus(self, other: "Tally") -> "Tally":
+        return Tally(*map(operator.add, self, other))
+
+
+def review_alarms(
+    tally: Tally, calibration: Calibration, risk: float, scope: str
+) -> list[Alarm]:
+    """Test the share of rows below the threshold against that at calibration."""
+    n, n_known = tally.n_rows, len(calibration.rows)
+    known = int(np.sum(~calibration.passes(calibration.rows)))
+    # Each further threshold lets one calibration row pass that a new row could not match.
+    most = min(known + len(calibration.own_cutoffs), n_known)
+    rise = chance_of_rise(tally.n_below, n, most, n_known)
+    fall = chance_of_rise(n - tally.n_below - tally.n_unclear, n, n_known - known, n_known)
+    if 2 * min(rise, fall) > risk:
+        return []
+    text = (
+        f"The threshold sends {tally.n_below / n:.1%} of {scope} to review, against "
+        f"{known / n_known:.1%} at calibration. If the model and the columns are right, "
+        "recalibrate: monitor.recalibrated(), or calibrate on recent rows."
+    )
+    return [Alarm("review_rate", None, text)]
+
+
+def prediction_alarms(
+    tally: Tally, calibration: Calibration, classes: np.ndarray, risk: float, scope: str
+) -> list[Alarm]:
+    """Test each label's share against that at calibration."""
+    n, n_known = tally.n_rows, len(calibration.rows)
+    known = [np.sum(calibration.rows.prediction == label) for label in classes]
+    known.append(n_known - sum(known))
+    chances = [
+        chance_of_change(now, n, before, n_known)
+        for now, before in zip(tally.labels, known, strict=True)
+    ]
+    k = int(np.argmin(chances))
+    if chances[k] * len(classes) > risk:
+        return []
+    label = (
+        show_value(classes.tolist()[k]) if k < len(classes) else "a label unknown to fit"
+    )
+    text = (
+        f"The model gives {label} to {tally.labels[k] / n:.1%} of {scope}, against "
+        f"{known[k] / n_known:.1%} at calibration. If the model and the columns are right, "
+        "the rows have changed: calibrate on recent ones, with their outcomes."
+    )
+    return [Alarm("predictions", None, text)]
+
+
+def tally_of(
+    X: Table, decided: Decisions, schema: Schema, profile: Profile | None
+) -> tuple[Encoded | None, Tally]:
+    """Return a sample of the batch's rows, and the batch's counts."""
+    sample, cells = None, np.zeros((1, 1), int)
+    if profile and count_rows(X) and not is_sparse(X):
+        sample = Encoded(schema, reread(schema, sample_rows(X)))
+        cells = profile.count(profile.codes_of(sample))
+    labels = np.bincount(decided.labels, minlength=len(decided.classes) + 1)
+    n_below = int(decided.below.sum())
+    return sample, Tally(len(decided), n_below, decided.n_unclear, labels, cells)
+
+
+def reread(schema: Schema, X: Table) -> Table:
+    """Read rows as `decide` did, without repeating its warnings."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # decide has given them
+        return read_table(schema, X, "Monitor")
+
+
+def key_of_rows(sample: Encoded | None, n_rows: int) -> int:
+    """Return a hash of the batch's rows, whatever their order, or 0 if there is none."""
+    if not sample or len(sample.codes) < n_rows:  # a mere sample depends on the order
+        return 0
+    return int(hash_rows(sample.codes, 0).sum())
+
+
+def column_alarms(
+    profile: Profile,
+    cells: np.ndarray,
+    latest: Encoded,
+    risk: float,
+    scope: str,
+    tolerance: Tolerance,
+) -> list[Alarm]:
+    """Test each column's most surprising event. `latest` are rows to quote from."""
+    return [
+        Alarm(
+            "column",
+            latest.schema.names[profile.column_of(j)[0]],
+            _describe(profile, j, k, latest, (now, before), scope),
+        )
+        for j, k, now, before in find_shifts(profile, cells, risk, tolerance)
+    ]
+
+
+def _describe(
+    profile: Profile,
+    j: int,
+    k: int,
+    latest: Encoded,
+    shares: tuple[float, float],
+    scope: str,
+) -> str:
+    """Word the alarm for event k of column j."""
+    schema, codes = latest.schema, latest.codes
+
+    def shown(code: Any, row: int = 0) -> str:
+        variant = codes[[row]]
+        variant[0, j] = code
+        return show_value(latest.decode_columns(variant, np.array([row]))[j].tolist()[0], 4)
+
+    hint = "its source"
+    column, trait = profile.column_of(j)
+    if k == 0:
+        event = "missing"
+    elif trait:
+        event = _describe_trait(profile, j, k, trait)
+    elif not profile.categorical[j]:
+        value, is_included = profile.describe_mark(j, k - 1)
+        event = f"{shown(value)} or more" if is_included else f"above {shown(value)}"
+        if abs(shares[0] - shares[1]) > _SEVERE or shares[0] in (0, 1):
+            hint = "its source and its unit"
+    elif schema.names[j] in schema.private_names:  # the monitor is saved with this text
+        event = "one of certain values"
+    elif k <= len(profile.marks[j]) and np.isfinite(profile.marks[j, k - 1]):
+        event = shown(profile.marks[j, k - 1])
+    else:
+        frequencies = pd.Series(codes[profile.bins(j, codes[:, j]) == k, j]).value_counts()
+        event = "one of certain new or rare values"
+        if len(frequencies) and frequencies.iloc[0] >= _LEAST_SHARED:
+            code = frequencies.index[0]
+            event += f", most often {shown(code, int(np.argmax(codes[:, j] == code)))},"
+    return (
+        f"Column {schema.labels[column]!r} is {event} in {shares[0]:.1%} of {scope}, "
+        f"against {shares[1]:.1%} before. Check {hint}, and fix the column. If the change "
+        "is real, fit again on recent rows."
+    )
+
+
+def _describe_trait(profile: Profile, j: int, k: int, trait: str) -> str:
+    """Word an event of a text's trait, to follow "is"."""
+    if trait == "topic":
+        return "on one of its topics"
+    value = profile.describe_mark(j, k - 1)[0]
+    if trait == "length":
+        return f"longer than about {value:.0f} characters"
+    return f"made of familiar words, for about {value:.0%} of them or more,"
 
 
 def risk_at(turn: int, false_alarm: float) -> float:

@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike
 from .._calibration._assessment import NOVEL, Assessment
 from .._calibration._calibration import Calibration
 from .._calibration._queue import Decided
+from .._imitation._protection import Protection
+from .._imitation._reference import TrainingSet
+from .._imitation._replay import ModelCheck, Replay
 from .._reasons._surrogate import Request, Surrogate, explain_rows
-from .._reference._protection import Protection
-from .._reference._replay import ModelCheck, Replay
-from .._reference._training_set import TrainingSet
 from .._saving._parts import saved_as
 from .._table._containers import column_values, count_rows, take_rows
 from .._table._encoded import conform, for_model
@@ -33,19 +33,16 @@ from ..models._door import (
     ask_probabilities,
     ask_unchecked,
     ask_values,
-    is_trained,
-)
-from ..models._fitting import fit_model
-from ..models._labels import (
     declared_classes,
     find_never_true,
     invalid_labels,
+    is_trained,
     never_true,
     without_labels,
 )
 from ..models._remote import forget_replies
 from ._fingerprints import row_hashes, tiebreak, warn_if_seen
-from ._fitting import deal_folds, split_rows
+from ._fitting import deal_folds, fit_model, split_rows
 from ._novelty import Detector
 
 # Of the labelled rows, for a user's confidence that learns from the model's errors.

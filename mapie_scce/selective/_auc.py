@@ -7,7 +7,7 @@ import pandas as pd
 from sklearn.utils import Tags
 
 from .._calibration._assessment import Assessment
-from .._calibration._band import Band
+from .._calibration._bands_and_sets import Band
 from .._utils._checks import warn
 from .._utils._types import ColumnNames, Folds, Model, Seed, Table
 from ..explainers._base import BaseExplainer

@@ -14,14 +14,13 @@ from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .._calibration._assessment import Assessment
+from .._calibration._assessment import Assessment, Cutoff
 from .._calibration._calibration import LEAST_GROUP_SIZE, Calibration, Promises
 from .._calibration._queue import Decided, decide_rows, fill_queue, queue_length
-from .._calibration._ranks import Cutoff
-from .._calibration._selection import warn_if_selected, why_no_bound
+from .._calibration._shifts import warn_if_selected, why_no_bound
+from .._imitation._protection import Protection
+from .._imitation._reference import TrainingSet
 from .._reasons._surrogate import Request
-from .._reference._protection import Protection
-from .._reference._training_set import TrainingSet
 from .._table._containers import as_table, count_rows, index_of, take_rows, text_form_of
 from .._table._profile import Profile, profile_of
 from .._table._schema import Schema

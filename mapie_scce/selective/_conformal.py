@@ -2,10 +2,8 @@
 
 from sklearn.base import BaseEstimator
 
-from .._calibration._assessment import Assessment
-from .._calibration._calibration import Calibration, Promises
-from .._calibration._cutoffs import conformal_cutoff, rows_needed
-from .._calibration._ranks import Cutoff
+from .._calibration._assessment import Assessment, Cutoff
+from .._calibration._calibration import Calibration, Promises, conformal_cutoff, rows_needed
 from .._utils._types import ColumnNames, ColumnOrFunction, Model, Seed
 from ..confidence._base import BaseConfidence
 from ..explainers._base import BaseExplainer

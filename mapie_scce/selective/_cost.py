@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .._calibration._assessment import Assessment
-from .._calibration._ranks import ACCEPT_ALL, REJECT_ALL, Cutoff
+from .._calibration._assessment import ACCEPT_ALL, REJECT_ALL, Assessment, Cutoff
 from .._utils._checks import warn
 from .._utils._labels import read_costs
 from .._utils._types import ColumnNames, ColumnOrFunction, Model, Seed

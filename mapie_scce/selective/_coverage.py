@@ -7,8 +7,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.metaestimators import available_if
 
 from .._calibration._assessment import Assessment
-from .._calibration._calibration import Calibration, Promises
-from .._calibration._cutoffs import exact, rows_needed
+from .._calibration._calibration import Calibration, Promises, exact, rows_needed
 from .._utils._checks import check_share
 from .._utils._types import ColumnNames, ColumnOrFunction, Folds, Model, Seed
 from ..confidence._base import BaseConfidence

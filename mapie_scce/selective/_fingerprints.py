@@ -10,8 +10,7 @@ from sklearn.utils import gen_batches
 from .._calibration._assessment import Assessment
 from .._calibration._bounds import upper_bound
 from .._table._containers import count_rows, is_sparse, take_rows
-from .._table._encoded import Encoded
-from .._table._features import Features
+from .._table._encoded import Encoded, Features
 from .._table._hashing import hash_rows, uniform
 from .._table._schema import Schema
 from .._utils._checks import warn

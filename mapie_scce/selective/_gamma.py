@@ -1,8 +1,7 @@
 """The Gamma rule."""
 
-from .._calibration._assessment import Assessment
-from .._calibration._cutoffs import gamma_cutoff
-from .._calibration._ranks import Cutoff
+from .._calibration._assessment import Assessment, Cutoff
+from .._calibration._calibration import gamma_cutoff
 from ._coverage import CoverageRule
 
 

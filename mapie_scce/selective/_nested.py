@@ -1,11 +1,16 @@
-"""`decide`, `explain` and `triage` for a classifier inside a Pipeline or a search."""
+"""Decisions from inside a Pipeline or a search, and from behind a bare `predict`."""
 
+import copy
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 
-from .._table._containers import with_index
+from .._saving._saved import Saved
+from .._table._containers import as_table, take_rows, with_column, with_index
 from .._utils._types import BatchName, ColumnNames, ColumnWords, Model, Table
 from ..explanation._explanations import Triage
 from ..models._nested import unwrap_estimator
@@ -117,3 +122,80 @@ def triage(
     result = selective.triage(transformed, **options)
     queue = result.queue._reindexed(X, np.array(result.queue._ids, dtype=int))
     return Triage(with_index(result.decisions, given=X), queue)
+
+
+class Decider(Saved, BaseEstimator):
+    """A fitted estimator whose `predict` returns the table of `decide`.
+
+    Model servers and registries call only `predict`, which on a selective classifier
+    gives a label for every row, rejected or not. JSON has no infinity or NaN, so here the
+    first becomes the largest float, and the second None.
+
+    Parameters
+    ----------
+    clf : selective classifier or regressor
+        Fitted, or a fitted Pipeline or search around one. It is never fitted again.
+    reasons : bool, default=False
+        Add a `reason` column, which is empty for accepted rows. Each rejected row is then
+        scored once more, and searched.
+
+    See Also
+    --------
+    decide : The same table, as a function.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from mapie_scce import Decider, PlugInRule
+    >>> X, y = load_iris(return_X_y=True)
+    >>> clf = PlugInRule(GaussianNB(), random_state=0).fit(X, y)
+    >>> Decider(clf).predict(X[:2])[["prediction", "accepted"]]
+       prediction  accepted
+    0           0      True
+    1           0      True
+    """
+
+    def __init__(self, clf: Model, *, reasons: bool = False) -> None:
+        self.clf = clf
+        self.reasons = reasons
+
+    def fit(self, X: Table = None, y: ArrayLike | None = None) -> "Decider":
+        """Do nothing: the classifier is already fitted."""
+        return self
+
+    def predict(self, X: Table) -> Table:
+        """Return one row of decision per row of X."""
+        decisions = _fit_for_json(decide(self.clf, X))
+        if not self.reasons:
+            return decisions
+        rejected = np.flatnonzero(~np.asarray(decisions["accepted"]))
+        texts = np.full(len(decisions), "", dtype=object)
+        if len(rejected):
+            texts[rejected] = [
+                e.text for e in explain(self.clf, take_rows(as_table(X), rejected))
+            ]
+        return with_column(decisions, "reason", texts)
+
+    def __sklearn_clone__(self) -> "Decider":
+        return copy.copy(self)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = False
+        tags.no_validation = tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+
+def _fit_for_json(decisions: Table) -> Table:
+    for name in decisions.columns:
+        values = np.asarray(decisions[name])
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            finite: Any = np.nan_to_num(values)
+            if np.isnan(values).any():
+                finite = np.where(np.isnan(values), np.array(None), finite)
+            decisions = with_column(decisions, name, finite)
+    return decisions

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
-from .._calibration._cutoffs import exact
+from .._calibration._calibration import exact
 from .._saving._parts import saved_as
 from .._table._containers import count_rows, take_rows
 from .._table._encoded import Encoded, mask_protected
@@ -16,7 +16,7 @@ from .._table._schema import Schema
 from .._utils._checks import check_scores, check_share
 from .._utils._estimator import seed_unseeded
 from .._utils._types import ColumnWords, Table
-from ..explanation._wording import show_value
+from ..explanation._facts import show_value
 
 _MAX_ROWS = 20_000
 _FAR = 1e6

@@ -1,8 +1,7 @@
 """The percentile rule."""
 
-from .._calibration._assessment import Assessment
-from .._calibration._cutoffs import percentile_cutoff
-from .._calibration._ranks import Cutoff
+from .._calibration._assessment import Assessment, Cutoff
+from .._calibration._calibration import percentile_cutoff
 from ._coverage import CoverageRule
 
 

@@ -14,12 +14,11 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import check_scalar
 
 from .._calibration._assessment import Assessment, Cause
-from .._calibration._calibration import Calibration
-from .._calibration._cutoffs import certified_cutoff, exact
+from .._calibration._calibration import Calibration, certified_cutoff, exact
 from .._calibration._queue import Decided, decide_rows
+from .._imitation._replay import Replay
 from .._reasons._surrogate import Request, Surrogate, explain_rows
 from .._reasons._tables import DECISION_KINDS, SAMPLE_SIZE, DecisionReasons
-from .._reference._replay import Replay
 from .._saving._parts import saved_as
 from .._table._containers import (
     as_table,
@@ -29,8 +28,7 @@ from .._table._containers import (
     take_rows,
     text_form_of,
 )
-from .._table._encoded import Encoded, for_model
-from .._table._features import Features
+from .._table._encoded import Encoded, Features, for_model
 from .._table._profile import sample_rows
 from .._table._schema import Schema
 from .._utils._checks import check_scores, check_share
@@ -39,9 +37,8 @@ from .._utils._types import ColumnNames, ColumnWords, Model, Seed, Table
 from ..confidence._base import Scorer, Thresholds
 from ..explanation._explanations import Explanations
 from ..models._door import ask_values, is_trained
-from ..models._fitting import fit_model
 from ._assessor import Assessor
-from ._fitting import check_y, note_columns, split_rows
+from ._fitting import check_y, fit_model, note_columns, split_rows
 from ._wrapper import ModelWrapper
 
 _FOLDS = 3

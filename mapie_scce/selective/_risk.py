@@ -1,9 +1,12 @@
 """The rule that certifies an error rate."""
 
-from .._calibration._assessment import Assessment
-from .._calibration._calibration import Calibration, Promises
-from .._calibration._cutoffs import bound_errors, certified_cutoff
-from .._calibration._ranks import REJECT_ALL, Cutoff
+from .._calibration._assessment import REJECT_ALL, Assessment, Cutoff
+from .._calibration._calibration import (
+    Calibration,
+    Promises,
+    bound_errors,
+    certified_cutoff,
+)
 from .._utils._checks import check_share
 from .._utils._types import ColumnNames, Model, Seed
 from ..confidence._base import BaseConfidence

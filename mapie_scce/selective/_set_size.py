@@ -5,9 +5,8 @@ from typing import Any, cast
 import numpy as np
 
 from .._calibration._assessment import Assessment
-from .._calibration._calibration import Calibration, Promises
-from .._calibration._cutoffs import exact
-from .._calibration._label_sets import LabelSets
+from .._calibration._bands_and_sets import LabelSets
+from .._calibration._calibration import Calibration, Promises, exact
 from .._utils._checks import check_share, warn
 from .._utils._types import ColumnNames, Model, Seed, Table
 from ..confidence._base import BaseConfidence

@@ -7,8 +7,8 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin, is_regressor
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from .._imitation._text import Encoder
 from .._saving._saved import Saved
-from .._text._features import Encoder
 from .._utils._checks import warn
 from .._utils._types import Model, Table
 from ..models._black_box import BlackBox

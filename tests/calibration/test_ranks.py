@@ -1,8 +1,7 @@
 import numpy as np
 from hypothesis import given, strategies as st
 
-from mapie_scce._calibration._assessment import Assessment
-from mapie_scce._calibration._ranks import Ranks
+from mapie_scce._calibration._assessment import Assessment, Ranks
 
 pairs = st.lists(
     st.tuples(st.sampled_from([-1, 0, 1e-300, 2, np.inf]), st.sampled_from([0, 0.3, 0.7])),

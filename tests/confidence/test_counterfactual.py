@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from mapie_scce import ConformalSelectiveClassifier, CounterfactualDistance
-from mapie_scce.distances._choose import METRICS
 from mapie_scce.explainers import BoundarySearch
+from mapie_scce.explainers._distances import METRICS
 
 from ..helpers import approve, first_is_positive, grade, loans, normal
 

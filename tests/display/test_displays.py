@@ -10,8 +10,8 @@ from sklearn.linear_model import LogisticRegression
 import mapie_scce as ms
 from mapie_scce import metrics
 from mapie_scce.display import RejectionRegionDisplay, RiskCoverageDisplay, audit_report
+from mapie_scce.display._audit import bootstrap
 from mapie_scce.display._promises import judge
-from mapie_scce.display._stability import bootstrap
 from mapie_scce.metrics import make_selective_scorer
 
 from ..helpers import (

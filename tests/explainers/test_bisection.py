@@ -2,13 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mapie_scce._reference._batch import Batch
-from mapie_scce._reference._rows import Reference
-from mapie_scce._reference._training_set import read_training_set
-from mapie_scce._student._student import Student
-from mapie_scce._student._view import view_of
+from mapie_scce._imitation._batch import Batch
+from mapie_scce._imitation._reference import Reference, read_training_set
+from mapie_scce._imitation._student import Student
+from mapie_scce._imitation._view import view_of
 from mapie_scce._table._encoded import Encoded
-from mapie_scce.explainers._bisection import Bisection
+from mapie_scce.explainers._paths import Bisection
 
 
 @pytest.fixture(scope="module")

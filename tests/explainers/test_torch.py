@@ -6,8 +6,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
 from mapie_scce import ConformalSelectiveClassifier, CounterfactualDistance
-from mapie_scce.distances._choose import METRICS
 from mapie_scce.explainers import ILS, BoundarySearch
+from mapie_scce.explainers._distances import METRICS
 from mapie_scce.metrics import make_selective_scorer
 
 from ..helpers import approve, grade, loans, normal, pipeline, searching

@@ -7,7 +7,7 @@ from sklearn.preprocessing import StandardScaler
 
 import mapie_scce as ms
 from mapie_scce import ConformalSelectiveClassifier as Conformal
-from mapie_scce._student._student import Student
+from mapie_scce._imitation._student import Student
 
 from ..helpers import Spy, approve, first_is_positive, loans, normal, pipeline
 

@@ -1,0 +1,96 @@
+"""Two calibrations that are no cutoff: a band of probabilities, and sets of labels."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from .._saving._parts import saved_as
+from ._assessment import ACCEPT_ALL, Assessment, Cutoff, Ranks
+from ._calibration import Calibration, exact
+
+
+@saved_as("band")
+@dataclass(frozen=True, eq=False)
+class Band(Calibration):
+    """Rejects the ranks from `low` to `high`, both included. It has no threshold."""
+
+    fallback: Cutoff = Cutoff(np.nan)  # noqa: RUF009
+    low: Cutoff = ACCEPT_ALL
+    high: Cutoff = ACCEPT_ALL
+    rejects: bool = True
+    is_positive: np.ndarray | None = None  # the true class of each calibration row
+
+    @classmethod
+    def for_auc(cls, rows: Assessment, is_positive: np.ndarray, coverage: float) -> "Band":
+        """Place the band as Pugnana and Ruggieri's PlugInRuleAUC does."""
+        ranks = Ranks.of(rows.positive, rows.tiebreak)
+        n, n_positive = len(rows), int(is_positive.sum())
+        # Sorting tied rows by label as well makes the band independent of row order.
+        order = np.lexsort([is_positive, ranks.tiebreak, ranks.score])
+        ranks, positives = ranks.take(order), is_positive[order]
+        auc = roc_auc_score(positives, ranks.score) if 0 < n_positive < n else 1.0
+        upper = math.floor(auc * (n - n_positive))
+        lower = n - int(np.sum(np.cumsum(positives[::-1]) <= auc * n_positive + 1))
+        # In floats, as the method's authors do it, so that the bands equal theirs.
+        half_width = math.floor(n * (1 - float(exact(coverage))) / 2)
+        ends = [round((upper + lower) / 2 + side * half_width) for side in (-1, 1)]
+        low, high = (ranks.at(min(max(end, 0), n - 1)) for end in ends)
+        return cls(rows, low=low, high=high, rejects=coverage != 1, is_positive=is_positive)
+
+    def is_sure(self, rows: Assessment) -> np.ndarray:
+        ranks = Ranks.of(rows.positive, rows.tiebreak)
+        above = ranks.at_least(self.high) & ~ranks.equal(self.high)
+        return ~ranks.at_least(self.low) | above | (not self.rejects)
+
+    def ranking(self, rows: Assessment) -> np.ndarray:
+        """Return the share of calibration rows between each row and the band's centre."""
+        known = Ranks.of(self.rows.positive, self.rows.tiebreak)
+        centre = Band.for_auc(self.rows, np.asarray(self.is_positive), coverage=1).low
+        start = known.p_values(Ranks(*np.array([centre]).T))
+        return np.abs(known.p_values(Ranks.of(rows.positive, rows.tiebreak)) - start)
+
+
+def set_quantile(true_distances: np.ndarray, level: Fraction) -> float:
+    """Return the distance within which a new row's true class lies, with that chance."""
+    ordered = np.append(np.sort(true_distances), np.inf)
+    return float(ordered[math.ceil(level * len(ordered)) - 1])
+
+
+@saved_as("label_sets")
+@dataclass(frozen=True, eq=False)
+class LabelSets(Calibration):
+    """Accepts a row whose set is the model's label alone."""
+
+    classes: tuple[object, ...] = ()
+    quantile: float = np.inf
+
+    @classmethod
+    def at_level(
+        cls, rows: Assessment, classes: np.ndarray, level: Fraction
+    ) -> "LabelSets":
+        """Calibrate sets that hold the true class with probability `level`."""
+        is_true = np.asarray(rows.truth)[:, None] == classes
+        quantile = set_quantile(
+            np.where(is_true, np.asarray(rows.class_distances), np.inf).min(axis=1), level
+        )
+        # Its own class must be near enough to be in, and the others too far.
+        threshold = -quantile if quantile < 0 else np.nextafter(quantile, np.inf)
+        return cls(
+            rows, float(threshold), classes=tuple(classes.tolist()), quantile=quantile
+        )
+
+    def sets(self, rows: Assessment) -> np.ndarray:
+        """Return which classes are in each row's set."""
+        return np.asarray(rows.class_distances) <= self.quantile
+
+    def is_sure(self, rows: Assessment) -> np.ndarray:
+        is_predicted = rows.prediction[:, None] == np.array(self.classes)
+        return is_predicted.any(axis=1) & np.all(self.sets(rows) == is_predicted, axis=1)
+
+    def thresholds(self, rows: Assessment) -> np.ndarray:
+        """With more than two classes the set can overrule the confidence: then NaN."""
+        agrees = (rows.confidence >= self.threshold) == self.is_sure(rows)
+        return np.where(agrees, self.threshold, np.nan)

@@ -1,0 +1,1 @@
+"""What is learned of a model from its labels: legal rows, a student, and its errors."""

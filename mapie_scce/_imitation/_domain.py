@@ -1,0 +1,392 @@
+"""Which values a made-up row may take, under the user's constraints."""
+
+import copy
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from array_api_compat import array_namespace
+from sklearn.utils import gen_batches
+
+from .._saving._parts import saved_as
+from .._table._containers import count_rows, take_rows
+from .._table._encoded import Encoded, differs, spread
+from .._table._hashing import hash_rows
+from .._table._schema import Schema
+from .._utils._checks import check_option, warn
+from .._utils._types import Array, Linked, Table
+from ._discovery import find_groups, find_identifiers, merge
+
+_CHECKED_ROWS = 200
+
+_MAX_PAIRS = 2**22
+
+_LEAST_SHARED = 10  # reference rows, before a text value may be shown to others
+
+
+class Constraints(NamedTuple):
+    immutable: Any = None
+    bounds: Any = None
+    linked: Linked = None
+    derived: Any = None
+    direction: Any = None
+    valid: Any = None
+
+    @property
+    def are_given(self) -> bool:
+        """Whether the user has set any. `linked="auto"` is the default."""
+        return any(
+            not (isinstance(value, str | None) and value in ("auto", None))
+            for value in self
+        )
+
+
+def by_column(schema: Schema, given: Any, name: str, example: str) -> dict[int, Any]:
+    """Key a user's dict by the positions of its columns."""
+    if not isinstance(given, Mapping | None):
+        raise TypeError(
+            f"{name} must map columns to values, as in {example}; got {given!r}."
+        )
+    return {schema.position(key, name): value for key, value in (given or {}).items()}
+
+
+def positions_of(schema: Schema, names: Any, parameter: str) -> np.ndarray:
+    """Return the schema's positions for one column name, several, or None."""
+    if names is None or isinstance(names, str | int):
+        names = [] if names is None else [names]
+    return np.array([schema.position(name, parameter) for name in names], dtype=np.intp)
+
+
+def read_linked(schema: Schema, linked: Linked) -> list[np.ndarray]:
+    """Return the user's groups of linked columns, as positions."""
+    if linked is None or (isinstance(linked, str) and linked == "auto"):
+        return []
+    is_group = [
+        not isinstance(group, str) and np.iterable(group) and len(set(group)) > 1
+        for group in (linked if np.iterable(linked) else [linked])
+    ]
+    if not all(is_group):
+        raise ValueError(
+            "linked must be 'auto', None or a list of groups of two or more columns, as "
+            f"in [['grade', 'rate']]; got {linked!r}."
+        )
+    return [positions_of(schema, group, "linked") for group in linked]
+
+
+def derive(schema: Schema, column: int, function: Any, table: Table) -> np.ndarray:
+    """Return the codes of a derived column."""
+    values = np.asarray(function(table))
+    if values.shape != (count_rows(table),):
+        raise ValueError(
+            f"derived[{schema.names[column]!r}] must return one value per row; it "
+            f"returned the shape {values.shape} for {count_rows(table)} rows."
+        )
+    return schema.read(column, pd.Series(values))
+
+
+def ask_valid(valid: Any, table: Table) -> np.ndarray:
+    """Call the user's `valid`, and check that it gave a boolean per row."""
+    answers = pd.Series(np.ravel(valid(table))).convert_dtypes()
+    if len(answers) != count_rows(table) or answers.dtype.kind != "b":
+        raise ValueError(
+            f"valid must return one boolean per row; for {count_rows(table)} rows it "
+            f"returned {len(answers)} of {answers.dtype}."
+        )
+    return answers.to_numpy(dtype=bool, na_value=False)
+
+
+def try_functions(schema: Schema, derived: Mapping[int, Any], valid: Any, X: Table) -> None:
+    """Refuse functions that fail on real rows, or that most real rows contradict."""
+    X = take_rows(X, slice(None, None, count_rows(X) // _CHECKED_ROWS + 1))
+
+    def attempt(name: str, function: Any, run: Callable[..., np.ndarray]) -> np.ndarray:
+        if not callable(function):
+            raise TypeError(f"{name} must be a function of the table; got {function!r}.")
+        try:
+            return run(function, take_rows(X, np.arange(count_rows(X))))
+        except Exception as error:
+            raise ValueError(f"{name} failed on the reference rows: {error!r}") from error
+
+    for j, function in derived.items():
+        name, codes = f"derived[{schema.names[j]!r}]", Encoded(schema, X).codes[:, [j]]
+        values = attempt(name, function, functools.partial(derive, schema, j))
+        slack = 0 if schema.categorical[j] else 0.25 * spread(codes)[2]
+        if np.mean(np.isclose(values, codes[:, 0], atol=slack, equal_nan=True)) < 0.5:
+            raise ValueError(
+                f"{name} does not give the column's values on most reference rows. Check "
+                "its formula and units."
+            )
+    if valid is not None and not attempt("valid", valid, ask_valid).any():
+        raise ValueError(
+            "valid refuses every reference row. It must be True for legal ones."
+        )
+
+
+@saved_as("link")
+@dataclass(frozen=True, eq=False)
+class Link:
+    """`combinations` of the `columns`, as codes, the commonest first."""
+
+    columns: np.ndarray
+    combinations: np.ndarray
+    shares: np.ndarray
+
+    @classmethod
+    def observed(cls, columns: np.ndarray, codes: np.ndarray) -> "Link":
+        """Collect the combinations that these columns take in the reference rows."""
+        counts = pd.DataFrame(codes[:, columns]).value_counts(dropna=False, normalize=True)
+        return cls(columns, counts.index.to_frame().to_numpy(float), counts.to_numpy())
+
+    @property
+    def is_one_hot(self) -> bool:
+        values = self.combinations
+        return bool(np.isin(values, (0, 1)).all() and values.sum(axis=1).max() == 1)
+
+    def nearest(
+        self, current: np.ndarray, wanted: np.ndarray, spans: np.ndarray, locked: np.ndarray
+    ) -> np.ndarray:
+        """Return the combinations that best keep the changes from `current` to `wanted`.
+
+        A column's gap counts in full from its span on.
+        """
+        weights = np.where(locked, 1e6, np.where(differs(current, wanted), 1e3, 1.0))
+        best = []
+        for rows in gen_batches(len(current), max(_MAX_PAIRS // len(self.combinations), 1)):
+            misfit = np.zeros((len(current[rows]), len(self.combinations)))
+            for j, values in enumerate(self.combinations.T):
+                cells = wanted[rows, j, None]
+                with np.errstate(invalid="ignore"):
+                    gaps = np.fmin(np.abs(cells - values) / spans[j], 1)
+                misfit += weights[rows, j, None] * gaps * differs(cells, values)
+            best.append(misfit.argmin(axis=1))
+        return self.combinations[np.concatenate(best)]
+
+    def holds(self, values: np.ndarray) -> np.ndarray:
+        """Say which rows of values are known combinations."""
+        return np.isin(hash_rows(values, 0), hash_rows(self.combinations, 0))
+
+
+@saved_as("domain")
+class Domain:
+    """The grid, locks, bounds and links of the columns, as arrays over codes.
+
+    A *unit* of change is a column, or the columns of a link. `leader` is the first
+    column of each column's unit.
+    """
+
+    def __init__(self, schema: Schema, given: Constraints, X: Table) -> None:
+        """Read and check the constraints. X is used only to try their functions."""
+        n_columns = len(schema.names)
+        self.categorical = schema.categorical
+        self.single_precision = schema.single_precision
+        self.grid = np.array(schema.grids)
+        self.locked, self.bounded, self.identifiers = np.zeros((3, n_columns), dtype=bool)
+        self.low = np.where(self.categorical, 0, -np.inf)
+        self.high = np.array([len(levels) - 1.0 for levels in schema.levels])
+        self.high[~self.categorical] = np.inf
+        self.allowed: dict[int, np.ndarray] = {}
+        self.locked[positions_of(schema, given.immutable, "immutable")] = True
+        for j, limits in by_column(
+            schema, given.bounds, "bounds", "{'age': (18, 90)}"
+        ).items():
+            self._bound(schema, j, limits)
+        directions = by_column(schema, given.direction, "direction", "{'age': 'up'}")
+        self.directions = {j: _read_direction(schema, j, d) for j, d in directions.items()}
+        self.derived = by_column(schema, given.derived, "derived", "{'total': function}")
+        # A protected column keeps the row's own value, even where it is derived.
+        self.derived = {j: f for j, f in self.derived.items() if j not in schema.protected}
+        self.locked[schema.protected] = True
+        self.valid = given.valid
+        self.links: list[Link] = []
+        self.leader = np.arange(n_columns)
+        others = [*directions, *np.flatnonzero(self.locked | self.bounded)]
+        others += [j for group in read_linked(schema, given.linked) for j in group]
+        if both := [schema.names[j] for j in self.derived if j in others]:
+            raise ValueError(
+                f"The derived columns {both} follow from others, so they take no other "
+                "constraint. Constrain those others, or use valid."
+            )
+        if self.fixed.all():
+            raise ValueError("immutable locks every column. Leave one free to change.")
+        try_functions(schema, self.derived, self.valid, X)
+
+    def learn(self, schema: Schema, codes: np.ndarray, linked: Linked) -> None:
+        """Find the identifiers and the links, from the reference rows."""
+        groups = read_linked(schema, linked)
+        identifiers = find_identifiers(schema, codes)
+        free = ~identifiers
+        free[schema.protected] = False
+        free[list(self.derived)] = False
+        identifiers[np.concatenate([np.flatnonzero(self.bounded), *groups])] = False
+        if not np.all(identifiers | self.fixed):
+            self.identifiers = identifiers
+        elif identifiers.any():
+            names = [schema.names[j] for j in np.flatnonzero(identifiers)]
+            warn(
+                f"The columns {names} hold free text or identifiers, and no other can be "
+                "changed, so a distance between rows says little. For text, use "
+                "confidence=TextDistance()."
+            )
+        for j in np.flatnonzero(
+            ~self.fixed
+        ).tolist():  # a made-up row may take these values
+            schema.keep_values(j, np.unique(self.allowed.get(j, codes[:, j])))
+        if linked is not None:
+            groups += find_groups(schema, codes, free)
+        self.links = [Link.observed(columns, codes) for columns in merge(groups, len(free))]
+        for link in self.links:
+            self.leader[link.columns] = link.columns[0]
+
+    def for_reasons(self, schema: Schema, codes: np.ndarray, lock: np.ndarray) -> "Domain":
+        """Return a copy with more locks, and no text that could identify others."""
+        other = copy.copy(self)
+        other.locked, other.allowed = self.locked.copy(), dict(self.allowed)
+        other.locked[lock] = True
+        for j, levels in enumerate(schema.levels):
+            if any(not isinstance(level, Real) for level in levels):
+                values, counts = np.unique(codes[:, j], return_counts=True)
+                common = values[counts >= _LEAST_SHARED]
+                other.allowed[j] = np.intersect1d(common, self.allowed.get(j, common))
+        return other
+
+    def _bound(self, schema: Schema, column: int, limits: Any) -> None:
+        """Check and note the user's `bounds` for one column."""
+        problem = f"bounds[{schema.names[column]!r}] is {limits!r}, but must be"
+        listed = list(limits) if np.iterable(limits) and not isinstance(limits, str) else []
+        try:
+            codes = schema.read_values(column, listed)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{problem} values of the column's own kind.") from error
+        self.bounded[column] = True
+        if self.categorical[column]:
+            if not (len(codes) and np.all(codes >= 0)):
+                known = [schema.values.get(v, v) for v in schema.levels[column][:20]]
+                raise ValueError(f"{problem} a list of known categories, like {known}.")
+            self.allowed[column] = codes
+            return
+        if len(codes) != 2 or codes[0] > codes[1]:
+            raise ValueError(f"{problem} (low, high), with None for an open end.")
+        low, high = np.where(np.isnan(codes), [-np.inf, np.inf], codes)
+        if grid := self.grid[column]:
+            low, high = np.ceil(low * grid) / grid, np.floor(high * grid) / grid
+        elif self.single_precision[column]:
+            ends = np.array([low, high], dtype=np.float32)
+            outside = [float(ends[0]) < low, float(ends[1]) > high]
+            low, high = np.where(outside, np.nextafter(ends, ends[::-1]), ends)
+        if low > high:
+            raise ValueError(f"{problem} wide enough to hold a value of the column.")
+        self.low[column], self.high[column] = low, high
+
+    @property
+    def fixed(self) -> np.ndarray:
+        """The columns that no search may move."""
+        fixed = self.locked | self.identifiers
+        fixed[list(self.derived)] = True
+        return fixed
+
+    @property
+    def linked(self) -> np.ndarray:
+        """Which columns belong to a link."""
+        return np.bincount(self.leader, minlength=len(self.leader))[self.leader] > 1
+
+    @property
+    def has_functions(self) -> bool:
+        return bool(self.derived) or self.valid is not None
+
+    @property
+    def is_constrained(self) -> bool:
+        """Whether the user, or `for_reasons`, has ruled out more than links do."""
+        limited = self.locked.any() or self.bounded.any() or self.allowed or self.directions
+        return bool(limited or self.has_functions)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a row may become any reference row."""
+        return not (self.is_constrained or self.identifiers.any())
+
+    def by_unit(self, values: np.ndarray) -> np.ndarray:
+        """Sum each unit's cells into its leader, and leave 0 in the others."""
+        xp = array_namespace(values)
+        values = xp.asarray(values, copy=True)
+        for link in self.links:
+            columns = link.columns.tolist()
+            total = xp.sum(values[:, columns], axis=1)
+            values[:, columns] = 0
+            values[:, columns[0]] = total
+        return values
+
+    def project(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Make each point a legal variant of its row, undoing illegal changes."""
+        snapped = snap(points, self.grid, self.single_precision, self.low, self.high)
+        illegal = self.categorical & ((points < 0) | (points > self.high + 0.5))
+        illegal |= self._rules_out(rows, snapped)
+        points = np.where(differs(rows, points) & ~illegal, snapped, rows)
+        for link in self.links:
+            current, wanted = rows[..., link.columns], points[:, link.columns]
+            current = np.broadcast_to(current, wanted.shape)
+            at = np.flatnonzero(differs(current, wanted).any(axis=1))
+            if len(at := at[~link.holds(wanted[at])]):
+                spans = np.ptp(np.nan_to_num(link.combinations), axis=0) + 1e-300
+                spans[self.categorical[link.columns]] = 0.5
+                points[np.ix_(at, link.columns)] = link.nearest(
+                    current[at], wanted[at], spans, self.locked[link.columns]
+                )
+        if self.links and self.is_constrained:
+            illegal = (
+                self._rules_out(rows, points) | (points < self.low) | (points > self.high)
+            )
+            broken = self.by_unit((illegal & differs(rows, points)).astype(int))
+            points = np.where(broken[:, self.leader] > 0, rows, points)
+        return points
+
+    def _rules_out(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Mark the cells that a lock, a bound or a direction forbids."""
+        illegal = self.fixed | (self.bounded & np.isnan(points))
+        for j, allowed in self.allowed.items():
+            illegal[:, j] |= ~np.isin(points[:, j], allowed)
+        for j, heights in self.directions.items():
+            illegal[:, j] |= ~(
+                _height(points[:, j], heights) >= _height(rows[:, j], heights)
+            )
+        return illegal
+
+
+def _read_direction(schema: Schema, column: int, direction: Any) -> np.ndarray:
+    """Return a sign for a number, and for a category each level's height and then NaN."""
+    name = f"direction[{schema.names[column]!r}]"
+    check_option(direction, name, ("up", "down"))
+    sign = 1.0 if direction == "up" else -1.0
+    if not schema.categorical[column]:
+        return np.array(sign)
+    levels, order = schema.levels[column], schema.order_of_levels(column)
+    if order is None:
+        raise ValueError(
+            f"{name} needs an order, and the column's categories have none. Make it an "
+            "ordered categorical, or list the allowed ones in bounds."
+        )
+    return sign * np.array([*map(order.index, levels), np.nan])
+
+
+def _height(codes: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    """Return values that rise in the one direction that the column may move."""
+    if heights.ndim == 0:
+        return heights * codes
+    return heights[np.where(codes >= 0, codes, -1).astype(np.intp)]
+
+
+def snap(
+    values: Array, grid: Array, single_precision: Array, low: Array, high: Array
+) -> Array:
+    """Return the nearest values that the columns can hold, within the bounds."""
+    xp = array_namespace(values)
+    on_grid = grid > 0
+    scale = xp.where(on_grid, grid, 1.0)
+    values = xp.where(on_grid, xp.round(values * scale) / scale, values)
+    if xp.any(single_precision):
+        single = xp.astype(xp.astype(values, xp.float32), xp.float64)
+        values = xp.where(single_precision, single, values)
+    return xp.minimum(xp.maximum(values, low), high)

@@ -1,0 +1,231 @@
+"""The one learner of where a model fails, from a confidence and from past outcomes."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, special
+from threadpoolctl import threadpool_limits
+
+from .._saving._parts import saved_as
+from .._table._hashing import hash_rows
+from .._table._schema import Schema
+from .._utils._arrays import on_grid
+from ._discovery import find_identifiers
+from ._smooth import Cells, Penalty, Slots, Trainer, additive_scores, one_input_per_column
+from ._student import leads_of
+from ._trees import Boosting, boost
+
+# What the outcome models read: the rows' codes, unless a subclass says otherwise.
+Inputs: TypeAlias = Any
+
+_FOLDS = 4
+_MAX_ROWS = 20_000  # to learn from, so that a fit stays quick
+_MAX_CELLS = 2_000_000  # the same for a wide table
+_LEAST_ROWS = 20
+_MAX_LEAD = 8.0
+# The weights of the intercept, the base confidence and the two outcome models. Until
+# the labels say otherwise, the base alone orders the rows, and it always counts a little.
+_PRIOR_MEAN = np.array([1.5, 1.0, 0.0, 0.0])
+_PRIOR_SD = np.array([2.0, 0.4, 0.35, 0.35])
+# Labels of a review queue span a narrow range of the base confidence, and say little of its
+# weight elsewhere. Where the labelled rows are no fair sample, the base is held firmly.
+_FIRM_MEAN = np.array([1.5, 2.0, 0.15, 0.15])
+_FIRM_SD = np.array([2.0, 0.15, 0.35, 0.35])
+_ROWS_FOR_TRUST = 800  # with far fewer, the outcome models' prior is much narrower
+_BOUNDS = [(None, None), (0.02, None), (0, None), (0, None)]
+_BOOSTING = Boosting(
+    n_trees=200, depth=6, rate=0.1, penalty=5, rows_per_tree=1500, noise=0.5
+)
+_PENALTIES = [Penalty(30.0, 0.3, 1.0), Penalty(8.0, 0.3, 4.0), Penalty(1.5, 0.5, 4.0)]
+_BITS = 12
+
+
+class Doubts(NamedTuple):
+    """Per row: each class's probability, and what lowers the odds of the model's label."""
+
+    probabilities: np.ndarray
+    error: np.ndarray
+    from_base: np.ndarray  # in log-odds, against a typical row
+    from_outcomes: np.ndarray
+
+
+def rows_to_learn_from(candidates: np.ndarray, n_columns: int) -> np.ndarray:
+    """Return these row positions in random order, and no more than are worth learning."""
+    most = min(_MAX_ROWS, _MAX_CELLS // n_columns)
+    return np.random.default_rng(0).permutation(candidates)[:most]
+
+
+@saved_as("error model")
+class ErrorModel:
+    """A logistic model on the base confidence and cross-fitted outcome models."""
+
+    max_rows = _MAX_ROWS
+    has_factors = True
+
+    def __init__(
+        self,
+        schema: Schema,
+        rows: Inputs,
+        truth: np.ndarray,
+        labels: np.ndarray,
+        base: np.ndarray,
+        n_classes: int,
+        units: np.ndarray | None = None,
+        population: np.ndarray | None = None,
+    ) -> None:
+        """`truth` and the model's `labels` are class positions, in random order.
+
+        Rows with the same value in `units`, or else exact copies, stay on one side of each
+        fold. If the rows are no fair sample, `population` holds the base confidences of
+        one.
+        """
+        usual = base if population is None else population
+        finite = usual[np.isfinite(usual)] if np.isfinite(usual).any() else np.zeros(1)
+        low, self.centre, high = np.quantile(finite, [0.25, 0.5, 0.75]).tolist()
+        self.scale = (high - low) / 2 or float(finite.std()) or 1.0
+        units = pd.factorize(
+            hash_rows(rows, 0) if units is None else units, use_na_sentinel=False
+        )[0]
+        leads = _leads(self._fit_outcomes(schema, rows, truth, n_classes, units), labels)
+        self.typical_leads = np.median(leads, axis=1, keepdims=True)
+        inputs = np.vstack(
+            [np.ones(len(base)), self._compress(base), leads - self.typical_leads]
+        )
+        prior = (_PRIOR_MEAN, _PRIOR_SD) if population is None else (_FIRM_MEAN, _FIRM_SD)
+        self.weights = _fit_weights(inputs.T, truth == labels, *prior)
+
+    def _fit_outcomes(
+        self,
+        schema: Schema,
+        rows: Inputs,
+        truth: np.ndarray,
+        n_classes: int,
+        units: np.ndarray,
+    ) -> np.ndarray:
+        """Fit two models of the true label, and return their out-of-fold scores."""
+        slots = self.slots = Slots(schema, rows, find_identifiers(schema, rows))
+        rng, cells, n = np.random.default_rng(0), slots.locate(rows), len(rows)
+        n_folds = min(_FOLDS, units.max() + 1) if n >= _LEAST_ROWS and units.any() else 0
+        folds = [units % n_folds == k for k in range(n_folds)]
+        scores = np.zeros((2, n, n_classes))
+        with threadpool_limits(1, "blas"):
+            settings = n_classes, choose_penalty(slots, cells, truth, n_classes, folds), rng
+            for out in folds:
+                model = OutcomeModel(slots, cells.take(~out), truth[~out], *settings)
+                scores[:, out] = model.scores(cells.take(out))
+            self.outcomes = OutcomeModel(slots, cells, truth, *settings)
+        self.mean_effects = np.mean(
+            [cells.read(table) for table in self.outcomes.effects], axis=1
+        )
+        return scores
+
+    def _outcome_scores(self, rows: Inputs) -> np.ndarray:
+        """Return the scores of both models, by model, row and class."""
+        return self.outcomes.scores(self.slots.locate_rows(rows))
+
+    def doubts(self, rows: Inputs, labels: np.ndarray, base: np.ndarray) -> Doubts:
+        """A label that is no known class counts as surely wrong."""
+        scores = self._outcome_scores(rows)
+        leads = _leads(scores, labels) - self.typical_leads
+        from_base = -self.weights[1] * self._compress(base)
+        from_outcomes = -self.weights[2] * leads[0] - self.weights[3] * leads[1]
+        is_predicted = labels[:, None] == np.arange(scores.shape[2])
+        error = special.expit(from_base + from_outcomes - self.weights[0])
+        error = np.where(is_predicted.any(axis=1), error, 1.0)
+        others = np.where(is_predicted, -np.inf, scores[0] + scores[1]) / 2
+        others -= np.logaddexp.reduce(others.T, axis=0)[:, None]
+        shares = special.exp2(others / np.log(2))  # numpy's exp can vary with the layout
+        return Doubts(
+            np.where(is_predicted, 1 - error[:, None], error[:, None] * shares),
+            error,
+            from_base,
+            from_outcomes,
+        )
+
+    def factors(
+        self, codes: np.ndarray, labels: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return how far each cell speaks for the label, and each row's rival class."""
+        cells, rows = self.slots.locate_rows(codes), np.arange(len(codes))
+        scores = self.outcomes.scores(cells).sum(axis=0)
+        is_predicted = labels[:, None] == np.arange(scores.shape[1])
+        effects = np.array([cells.read(table) for table in self.outcomes.effects])
+        effects -= self.mean_effects[:, None]
+        rivals = np.where(is_predicted, -np.inf, scores).argmax(axis=1)
+        return effects[is_predicted.argmax(axis=1), rows] - effects[rivals, rows], rivals
+
+    def _compress(self, base: np.ndarray) -> np.ndarray:
+        """Centre the base confidence, and shrink its tails by a logarithm."""
+        spread = np.clip((base - self.centre) / self.scale, -1e9, 1e9)
+        return np.sign(spread) * special.log1p(np.abs(spread))
+
+
+def _leads(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return each outcome model's log-odds for the predicted class."""
+    return np.clip(
+        [leads_of(of_model, labels) for of_model in scores], -_MAX_LEAD, _MAX_LEAD
+    )
+
+
+def _fit_weights(
+    inputs: np.ndarray, right: np.ndarray, mean: np.ndarray, sd: np.ndarray
+) -> np.ndarray:
+    """Fit the logistic weights, drawn toward a prior that trusts the base alone."""
+    trust = np.sqrt(len(right) / (len(right) + _ROWS_FOR_TRUST))
+    deviations = sd * [1, 1, trust, trust]
+
+    def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        odds, surprise = inputs @ weights, (weights - mean) / deviations
+        loss = np.sum(np.logaddexp(0, odds) - right * odds) + surprise @ surprise / 2
+        return loss, (special.expit(odds) - right) @ inputs + surprise / deviations
+
+    return optimize.minimize(objective, mean, jac=True, bounds=_BOUNDS).x
+
+
+@saved_as("outcome model")
+class OutcomeModel:
+    """An effect per column and class, and boosted trees."""
+
+    def __init__(
+        self,
+        slots: Slots,
+        cells: Cells,
+        labels: np.ndarray,
+        n_classes: int,
+        penalty: Penalty,
+        rng: np.random.Generator,
+    ) -> None:
+        effects = Trainer(slots, cells, labels, n_classes, penalty).fit_additive()
+        self.inputs = one_input_per_column(slots, effects, cells)
+        self.inputs[(slots.first + slots.sizes)[~slots.categorical]] = -1e3  # gaps go left
+        self.effects = on_grid(effects, _BITS).T.copy()
+        sway = np.sum([cells.read(table).std(axis=0) for table in self.effects], axis=0)
+        targets, weights = np.eye(n_classes)[labels], np.ones(len(labels))
+        importance = sway + 0.3 * sway.mean() + 1e-9
+        self.trees = boost(
+            cells.read(self.inputs), targets, weights, importance, _BOOSTING, rng
+        )
+
+    def scores(self, cells: Cells) -> np.ndarray:
+        """Return the scores of both models, by model, row and class."""
+        trees = self.trees.scores(cells.read(self.inputs))
+        return np.stack([additive_scores(self.effects, cells), trees])
+
+
+def choose_penalty(
+    slots: Slots, cells: Cells, labels: np.ndarray, n_classes: int, folds: list[np.ndarray]
+) -> Penalty:
+    """Return the penalty on the effects that best predicts the rows that `folds` mark."""
+
+    def loss(penalty: Penalty) -> float:
+        total = 0.0
+        for out in folds:
+            effects = Trainer(
+                slots, cells.take(~out), labels[~out], n_classes, penalty
+            ).fit_additive()
+            scores = additive_scores(effects.T.copy(), cells.take(out))
+            total += np.logaddexp(0, -leads_of(scores, labels[out])).sum()
+        return total
+
+    return min(_PENALTIES, key=loss)

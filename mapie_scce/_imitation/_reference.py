@@ -1,0 +1,256 @@
+"""The reference rows: how they reach a confidence, and their labels from the model."""
+
+import copy
+import operator
+from collections.abc import Collection, Hashable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .._saving._parts import saved_as
+from .._table._containers import (
+    as_table,
+    count_rows,
+    refuse_sparse,
+    take_rows,
+    text_form_of,
+)
+from .._table._encoded import Encoded, spread
+from .._table._schema import Schema
+from .._utils._checks import warn
+from .._utils._estimator import overrides
+from .._utils._labels import join_labels
+from .._utils._types import Label, Model, Table
+from ..models._black_box import as_array
+from ..models._door import as_classifier, ask_labels, invalid_labels
+from ._domain import Constraints, Domain
+
+MAX_CLASSES = 200
+_MAX_ROWS = 8_000
+_MAX_CELLS = 2_000_000
+_MAX_LABELLED = 200_000
+_RARE = 100
+_UNCONSTRAINED = Constraints()
+# Of a budget of queries, the shares for real rows: at first, and while a class is rare.
+_FIRST_SHARE = 0.4
+_MOST_SHARE = 0.6
+
+
+class TrainingSet(NamedTuple):
+    """The reference rows with their one schema, and what else is known of them."""
+
+    schema: Schema
+    X: Table
+    y: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    # If the model has seen X: copies of it, each with the labelled rows that it has not.
+    folds: Iterable[tuple[Model, np.ndarray]] | None = None
+
+    def take(self, rows: np.ndarray) -> "TrainingSet":
+        X = take_rows(self.X, rows)
+        y, groups = (None if v is None else v[rows] for v in (self.y, self.groups))
+        return TrainingSet(self.schema.of_rows(X), X, y, groups)
+
+
+class ProtectedModel:
+    """The model as a user's own `fit` gets it, where columns are protected.
+
+    That `fit` takes only a model and rows. So the model carries the columns' names to any
+    of our parts that it is passed on to, in any thread.
+    """
+
+    def __init__(self, model: Model, names: Collection[Hashable]) -> None:
+        self._wrapped, self._protected_names = model, names
+
+    def predict(self, X: Table) -> Any:
+        return self._wrapped.predict(X)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._wrapped, name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._wrapped[key]
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return operator.getitem, ((self._wrapped,), 0)  # it is saved as the model itself
+
+
+def read_training_set(model: Model, X: Any) -> tuple[Model, TrainingSet]:
+    """Read the arguments of a public `fit(model, X_reference)`."""
+    carrier = getattr(model, "__self__", model)
+    protected: Collection[Hashable] = ()
+    if isinstance(carrier, ProtectedModel):
+        model, protected = carrier._wrapped, carrier._protected_names
+    table = as_table(X)
+    return model, TrainingSet(Schema(table, protected, text_form_of(X)), table)
+
+
+def fit_part(part: Any, model: Model, data: TrainingSet) -> None:
+    """Fit a confidence or an explainer: ours on `data`, and a user's by its `fit`."""
+    if hasattr(part, "_fit") and not overrides(part, "fit"):
+        part._fit(model, data)
+        return
+    protected = data.schema.protected_names
+    handed = ProtectedModel(model, protected) if protected else model
+    labels = [data.y] if getattr(part, "requires_labels", False) else []
+    part.fit(handed, data.schema.as_given(data.X), *labels)
+    for name, value in list(vars(part).items()):
+        if value is handed:
+            setattr(part, name, model)
+    for inner in part, *vars(part).values():
+        schema = getattr(inner, "_schema", None)
+        if isinstance(schema, Schema) and (
+            set(schema.names) & set(protected) - set(schema.protected_names)
+        ):
+            raise ValueError(
+                f"The {type(inner).__name__} in {type(part).__name__}.fit would read the "
+                f"protected columns {list(protected)}. Fit it on the very model that fit "
+                "gets, which carries their names, and not on a function around that."
+            )
+
+
+class OneClassError(ValueError):
+    """There is no boundary to search for."""
+
+
+@saved_as("reference")
+class Reference:
+    """A model and a sample of rows, as `codes`, with the model's `labels` for them.
+
+    Labels are positions in `classes`. Those stand in order of first appearance, so
+    that renaming the classes changes no result.
+    """
+
+    valid_classes: np.ndarray | None = None  # the classifier's, once it has found them
+
+    def __init__(
+        self,
+        model: Model,
+        data: TrainingSet,
+        seed: int,
+        constraints: Constraints = _UNCONSTRAINED,
+        budget: float = np.inf,
+    ) -> None:
+        self.model, self.seed = as_classifier(model), seed
+        self.schema, X = data.schema, data.X
+        refuse_sparse(X)
+        self.domain = Domain(self.schema, constraints, X)
+        rows, predictions = self._sample(X, budget)
+        if (invalid := invalid_labels(self.model, predictions)).all():
+            raise ValueError(
+                f"The model gave {predictions.tolist()[0]!r}, and no valid label for any "
+                "row. Check that it works, and that classes= spells the labels as it does."
+            )
+        if invalid.any():
+            rows, predictions = rows[~invalid], as_array(predictions[~invalid].tolist())
+        self.labels, self.classes = label_positions(
+            predictions, f" (n_features={X.shape[1]})"
+        )
+        encoded = Encoded(self.schema, take_rows(X, rows))
+        self.codes = encoded.codes
+        self.protected_codes = encoded.true_codes[:, self.schema.protected]
+        self.domain.learn(self.schema, self.codes, constraints.linked)
+        self.low, self.high, self.scale = spread(self.codes)
+        size = int(min(200, budget // 20))
+        again = self._ask_again(take_rows(X, rows[:size]), predictions[:size])
+        report_unstable(again != predictions[: len(again)])
+        self.n_queries += len(again)
+        self.is_stable = bool(np.all(again == predictions[: len(again)]))
+
+    def _ask(self, X: Table) -> np.ndarray:
+        return ask_labels(self.model, self.schema.as_given(X))
+
+    def _sample(self, X: Table, budget: float) -> tuple[np.ndarray, np.ndarray]:
+        """Label random rows, and more of them while a class is rare."""
+        order = np.random.default_rng(self.seed).permutation(count_rows(X))
+        size = int(min(_MAX_ROWS, _MAX_CELLS // X.shape[1], _FIRST_SHARE * budget))
+        order = order[: int(min(_MAX_LABELLED, _MOST_SHARE * budget))]
+        rows = order[:size]
+        labels = self._ask(take_rows(X, rows))
+        self.n_queries = len(rows)
+        for start in range(size, len(order), size):
+            counts = pd.Series(labels).value_counts()
+            if len(counts) > MAX_CLASSES or (len(counts) > 1 and counts.min() >= _RARE):
+                break
+            more = order[start : start + size]
+            more_labels = self._ask(take_rows(X, more))
+            self.n_queries += len(more)
+            wanted = ~pd.Series(more_labels).isin(counts.index[counts >= _RARE])
+            rows = np.concatenate([rows, more[wanted]])
+            labels = join_labels([labels, more_labels[wanted]])
+        return rows, labels
+
+    def _ask_again(self, X: Table, labels: np.ndarray) -> np.ndarray:
+        """Ask without the index, as for made-up rows. Refuse a model that needs it."""
+        if not isinstance(X, pd.DataFrame):
+            return self._ask(X)
+        again = self._ask(X.reset_index(drop=True))
+        if np.any(again != labels):
+            self.n_queries += 2 * len(X)
+            is_steady = np.array_equal(again, self._ask(X.reset_index(drop=True)))
+            if is_steady and np.array_equal(labels, self._ask(X)):
+                raise ValueError(
+                    "The model's labels depend on the index of X, which made-up rows do "
+                    "not have. Make it a column with X.reset_index(), have the model read "
+                    "that, and list it in the explainer's immutable."
+                )
+        return again
+
+    @property
+    def true_codes(self) -> np.ndarray:
+        """The codes with the protected values, from which to make rows for the model."""
+        codes = self.codes.copy()
+        if self.schema.protected_names:
+            codes[:, self.schema.protected] = self.protected_codes
+        return codes
+
+    def class_position(self, label: Label) -> int:
+        """Return the position of a user's `target` in `classes`."""
+        classes = self.classes.tolist()
+        if label not in classes:
+            raise ValueError(
+                f"target={label!r} is not a label that the model gave to a reference "
+                f"row. Choose one of {classes}."
+            )
+        return int(classes.index(label))
+
+    def for_reasons(self, lock: np.ndarray, classes: np.ndarray | None) -> "Reference":
+        """Return a copy for the changes shown to people, which lead only to `classes`."""
+        other = copy.copy(self)
+        other.valid_classes = classes
+        other.domain = self.domain.for_reasons(self.schema, self.codes, lock)
+        return other
+
+
+def report_unstable(unstable: np.ndarray) -> None:
+    """Warn if the model gave some row two different labels."""
+    if unstable.any():
+        warn(
+            f"The model gave different labels for the same row, for {unstable.sum()} of "
+            f"{len(unstable)} rows. Scores are then not repeatable, and the guarantees "
+            "may not hold. If the model is random, fix its seed. If it was retrained, "
+            "which check_model() shows, fit again."
+        )
+
+
+def label_positions(
+    predictions: np.ndarray, about: str = ""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Number the labels as they first appear. Refuse too few classes, or too many."""
+    labels, classes = pd.factorize(predictions)
+    classes = classes.astype(predictions.dtype)
+    if len(classes) < 2:
+        raise OneClassError(
+            f"The model predicts one class, {classes.tolist()[0]!r}, on every "
+            f"reference row{about}, so there is no counterfactual "
+            "to find. Pass rows on which its labels differ, or check the model's "
+            "threshold and sample_weight."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"The model gave {len(classes)} different labels, and the limit is "
+            f"{MAX_CLASSES}. If it gives a score that you cut into decisions, wrap it "
+            "as ScoreModel(model, cutoffs). For a quantity, use SelectiveRegressor."
+        )
+    return labels, classes

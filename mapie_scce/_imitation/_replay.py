@@ -1,0 +1,129 @@
+"""A few rows with the model's answers at fit, to tell later if it is the same model."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.linear_model import Ridge
+
+from .._saving._parts import saved_as
+from .._table._containers import count_rows, is_sparse, take_rows
+from .._table._encoded import Encoded, Features, table_from_codes
+from .._table._reading import with_shifted_codes
+from .._table._schema import Schema
+from .._utils._checks import warn
+from .._utils._types import Model, Table
+from ..models._cache import without_caches
+from ..models._door import ask_labels, ask_values, invalid_labels, is_outage
+
+_MAX_ROWS = 200
+_MAX_CANDIDATES = 1_000
+
+
+class ModelCheck(NamedTuple):
+    share: float  # of the stored rows, whose answer has changed
+    advice: str  # on a cache, should the model have changed
+
+
+@saved_as("replay")
+@dataclass(frozen=True, eq=False)
+class Replay:
+    """`rows` are codes, or a sparse matrix if the table was one."""
+
+    schema: Schema
+    rows: Any
+    answers: np.ndarray
+
+    @classmethod
+    def near_boundary(
+        cls, schema: Schema, codes: Any, labels: np.ndarray, margins: np.ndarray | None
+    ) -> "Replay":
+        """Keep the rows of least margin, where a change shows first, and as many others.
+
+        The rows must come in random order.
+        """
+        if margins is None:
+            margins = _linear_margins(schema, codes[:_MAX_CANDIDATES], labels)
+        nearest = np.argsort(margins, kind="stable")[: _MAX_ROWS // 2]
+        kept = pd.unique(np.append(nearest, np.arange(len(margins))))[:_MAX_ROWS]
+        return cls(schema, codes[kept], labels[kept])
+
+    @classmethod
+    def record(cls, model: Model, schema: Schema, X: Table, *, regresses: bool) -> "Replay":
+        """Ask the model about a sample of X."""
+        size = _MAX_ROWS if regresses or is_sparse(X) else _MAX_CANDIDATES
+        X = take_rows(X, np.random.default_rng(0).permutation(count_rows(X))[:size])
+        answers = (ask_values if regresses else ask_labels)(model, schema.as_given(X))
+        rows = X if is_sparse(X) else Encoded(schema, X).true_codes
+        if size == _MAX_ROWS:
+            return cls(schema, rows, answers)
+        is_valid = ~invalid_labels(model, answers)
+        return cls.near_boundary(schema, rows[is_valid], answers[is_valid], None)
+
+    def without_private_values(self, model: Model, *, regresses: bool) -> "Replay":
+        """Return rows that can be saved. Text alone is kept, since it is all there is.
+
+        Among other columns, identifiers and texts get stand-ins. The model may read those,
+        so it is asked again.
+        """
+        if not self.schema.private_names:
+            return self
+        schema = self.schema.for_replay(self.rows)
+        if schema.is_text_alone:
+            return replace(self, schema=schema)
+        ask = ask_values if regresses else ask_labels
+        try:
+            answers = ask(model, table_from_codes(schema, self.rows))
+        except Exception as error:
+            if is_outage(error, model):
+                raise
+            reaction = f"raises {error!r}"
+        else:
+            is_kept = np.isfinite(answers) if regresses else ~invalid_labels(model, answers)
+            if len(set(answers[is_kept].tolist())) >= min(
+                len(set(self.answers.tolist())), 2
+            ):
+                return Replay(schema, self.rows[is_kept], answers[is_kept])
+            reaction = f"always replies {answers.tolist()[0]!r}"
+        warn(
+            f"The model cannot be checked for changes. No value of {schema.private_names} "
+            f"is saved, and for stand-ins it {reaction}. Have it take unknown values "
+            "there, and give it what it looks up by them as columns."
+        )
+        return Replay(schema, self.rows[:0], self.answers[:0])
+
+    def check(self, model: Model, *, regresses: bool) -> ModelCheck:
+        """Ask the model about the rows again, past any cache."""
+        X = self.rows if is_sparse(self.rows) else table_from_codes(self.schema, self.rows)
+        with without_caches() as caches:
+            share = float(np.mean(self._changed(model, X, regresses)))
+        advice = "Change the RemoteModel's version, or its cache will give the old answers."
+        return ModelCheck(share, advice if caches else "")
+
+    def reads_codes(self, model: Model, *, regresses: bool) -> bool:
+        """Say whether the answers change with the codes of a `category` dtype alone."""
+        X = table_from_codes(self.schema, self.rows)
+        try:
+            shifted = self._changed(model, with_shifted_codes(X), regresses)
+        except (IndexError, KeyError, TypeError, ValueError):
+            return False  # then it will refuse the unseen value too, in its own words
+        return bool(shifted.any() and np.any(shifted != self._changed(model, X, regresses)))
+
+    def _changed(self, model: Model, X: Table, regresses: bool) -> np.ndarray:
+        """Say which rows get another answer than at fit."""
+        X = self.schema.as_given(X)
+        if regresses:
+            noise = 1e-6 * np.abs(self.answers).max()
+            return ~(np.abs(ask_values(model, X) - self.answers) <= noise)
+        return ask_labels(model, X).astype(object) != self.answers
+
+
+def _linear_margins(schema: Schema, codes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Guess how far each row is from the boundary, where there is no student to say."""
+    index = pd.factorize(labels[: len(codes)])[0]
+    if not index.any():
+        return np.zeros(len(codes))
+    features = Features(codes, schema.categorical).standardise(codes)
+    scores = Ridge().fit(features, np.eye(index.max() + 1)[index]).predict(features)
+    return np.diff(np.sort(scores, axis=1)[:, -2:], axis=1)[:, 0]

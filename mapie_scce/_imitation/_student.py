@@ -1,0 +1,295 @@
+"""A small imitation of the model, learned from its labels.
+
+It says what a change costs, where to look, and which factors speak for a label. It never
+decides whether a row is a counterfactual: only the model does.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from array_api_compat import array_namespace
+from scipy import special
+from sklearn.metrics import roc_auc_score
+from sklearn.utils import gen_batches
+from threadpoolctl import threadpool_limits
+
+from .._saving._parts import saved_as
+from .._utils._types import Array
+from ._batch import ANY_OTHER, Batch
+from ._probing import Probes, probe
+from ._smooth import Cells, Slots, SmoothStudent
+from ._trees import Boosting, boost
+
+_SHARPNESS = 2.0
+_HELD_OUT_SHARE = 0.1  # of the rows, on which the student is judged
+_MAX_HELD_OUT = 500  # more would only be lost to training
+_LEAST_MINORITY = 8  # with fewer rows of other classes, an AUC is noise
+_LEAST_AUC = 0.75  # below it, the student imitates the model poorly
+
+_FLAT = 0.5  # of a column's mean slope, added along its whole range in the layouts
+_MAX_ANCHORS = 2048
+_MAX_ANCHOR_CELLS = 2**21
+# An anchor deep in its class offers larger moves, and so sparser counterfactuals.
+_BOUNDARY_ANCHOR_WEIGHT = 0.2
+
+_BLOCK_ROWS = 2_048  # so that the work stays in the processor's cache
+_BOOSTING = Boosting(
+    n_trees=80, depth=5, rate=0.3, penalty=10, rows_per_tree=4096, noise=0.1
+)
+_BOUNDARY_WEIGHT = 0.5  # of a probe near the boundary, which would draw all the splits
+_HIDDEN_DAMPING = 10  # the network's weights overstate a column's sway about so much
+_TREES_SAY = 0.8  # against 1 for the smooth part
+
+
+def estimate_distances(
+    scores: np.ndarray, labels: np.ndarray, target: int = ANY_OTHER
+) -> np.ndarray:
+    """Estimate how far each row is from the `target` class, or from any other label.
+
+    That is its label's lead over the other classes together. A lead below 0, where the
+    student disagrees with the model, keeps its order. An unknown label gives 0.
+    """
+    leads = leads_of(scores, labels, target)
+    return np.logaddexp(0, _SHARPNESS * leads) / _SHARPNESS * (labels < scores.shape[1])
+
+
+def leads_of(scores: np.ndarray, labels: np.ndarray, target: int = ANY_OTHER) -> np.ndarray:
+    """Return the log-odds of each row's label, against `target` or all other classes."""
+    is_predicted = labels[:, None] == np.arange(scores.shape[1])
+    if target == ANY_OTHER:
+        rivals = np.logaddexp.reduce(np.where(is_predicted, -np.inf, scores).T, axis=0)
+    else:
+        rivals = scores[:, target]
+    return scores[np.arange(len(scores)), is_predicted.argmax(axis=1)] - rivals
+
+
+@saved_as("fidelity")
+class Fidelity(NamedTuple):
+    agreement: float
+    by_guessing: float  # the agreement of always giving the commonest label
+    is_poor: bool
+
+
+def hold_out(labels: np.ndarray) -> np.ndarray:
+    """Mark the first few of rows in random order, but leave every class a row."""
+    size = min(math.ceil(_HELD_OUT_SHARE * len(labels)), _MAX_HELD_OUT)
+    return (np.arange(len(labels)) < size) & np.isin(labels, labels[size:])
+
+
+def measure_fidelity(scores: np.ndarray, labels: np.ndarray) -> Fidelity:
+    """Compare the student's scores with the model's labels on held-out rows."""
+    if not len(labels):
+        return Fidelity(np.nan, np.nan, False)
+    shares = np.bincount(labels) / len(labels)
+    # Agreement says little where a class is rare, but the order of the rows still tells.
+    leads = scores - special.logsumexp(scores, axis=1, keepdims=True)
+    is_poor = False
+    if len(labels) - np.bincount(labels).max() >= _LEAST_MINORITY:
+        seen = np.flatnonzero(shares)
+        auc = shares[seen] @ [roc_auc_score(labels == k, leads[:, k]) for k in seen]
+        is_poor = bool(auc < _LEAST_AUC)
+    return Fidelity(
+        float(np.mean(scores.argmax(axis=1) == labels)), float(shares.max()), is_poor
+    )
+
+
+class AnchoredStudent(SmoothStudent):
+    """Keeps the anchors, laid out by how much each column sways their class."""
+
+    def embed(self, cells: Cells, label: int) -> Array:
+        """Return whole-number coordinates in which to look for the anchors of a class."""
+        xp = array_namespace(cells.slot)
+        return xp.astype(xp.round(cells.read(self.layouts[label])), xp.float32)
+
+    def _survey_boundary(self, cells: Cells) -> None:
+        """Note where the boundary lies in each column, and how much each one matters."""
+        slots, n_classes = self.slots, len(self.effects)
+        counts = np.bincount(cells.slot.ravel(), minlength=len(slots.width)) * (
+            slots.width > 0
+        )
+        self.visits = (
+            counts / np.maximum(np.bincount(slots.column, counts), 1)[slots.column]
+        )
+        active = self.hidden(cells) > 0
+        self.layouts = np.empty_like(self.effects)
+        for k in range(n_classes):
+            contrast = (np.eye(n_classes)[k] * n_classes - 1) / (n_classes - 1)
+            slopes = (active * (self.second @ contrast)) @ self.first[:-1].T
+            effect = (
+                contrast @ self.effects + slopes.mean(axis=0)[slots.column] * self.inputs
+            )
+            wobble = slopes.std(axis=0)[slots.column]
+            steps = np.hypot(np.diff(effect, append=0), wobble * slots.width) * (
+                slots.width > 0
+            )
+            steps += _FLAT * self._mean_slopes(steps)[slots.column] * slots.width
+            lean = np.sign(np.bincount(slots.column, effect * self.inputs))[slots.column]
+            jumps = effect + lean * wobble * self.inputs
+            layout = np.where(
+                slots.categorical[slots.column], jumps, np.cumsum(steps) - steps
+            )
+            self.layouts[k] = _fit_in_float32(layout, slots)
+
+    def _mean_slopes(self, steps: np.ndarray) -> np.ndarray:
+        per_width = self.visits / np.maximum(self.slots.width, 1e-12)
+        return np.bincount(self.slots.column, steps * per_width)
+
+    def _choose_anchors(
+        self, cells: Cells, probes: Probes, rng: np.random.Generator
+    ) -> None:
+        """Keep them in the order of `Probes`, so that each stretch is of its own sort."""
+        n_classes, d = len(self.effects), probes.codes.shape[1]
+        most = int(np.clip(_MAX_ANCHOR_CELLS // (n_classes * d), 32, _MAX_ANCHORS))
+        chosen = [
+            _draw(np.flatnonzero(probes.labels == k), most, probes, rng)
+            for k in range(n_classes)
+        ]
+        self.anchor_starts = [0, *np.cumsum([len(rows) for rows in chosen]).tolist()]
+        rows = np.concatenate(chosen)
+        self.anchors = probes.codes[rows]
+        self.anchor_slots, self.anchor_fractions, self.anchor_beyond = cells.take(rows)
+        self.anchor_active = self.hidden(cells.take(rows)) > 0
+        self.anchor_places = np.vstack(
+            [self.embed(cells.take(indices), k) for k, indices in enumerate(chosen)]
+        )
+
+
+def _fit_in_float32(layout: np.ndarray, slots: Slots) -> np.ndarray:
+    """Centre and scale, so that squared distances stay exact whole numbers in float32."""
+    layout[-1] = layout[-2]  # the last slot holds the intercept
+    centred = (
+        layout
+        - (np.bincount(slots.column, layout) / np.bincount(slots.column))[slots.column]
+    )
+    centred[(slots.first + slots.sizes)[~slots.categorical]] = centred[-1] = 0
+    extents = np.zeros(len(slots.first))
+    np.maximum.at(extents, slots.column, np.abs(centred))
+    return centred * 2000 / (np.linalg.norm(extents) or 1)
+
+
+def _draw(
+    rows: np.ndarray, count: int, probes: Probes, rng: np.random.Generator
+) -> np.ndarray:
+    weights = np.where(rows >= probes.n_mixed, _BOUNDARY_ANCHOR_WEIGHT, 1)
+    return np.sort(rows[np.argsort(rng.exponential(size=len(rows)) / weights)[:count]])
+
+
+@saved_as("student")
+class Student(AnchoredStudent):
+    """The smooth part and its anchors, and boosted trees, unless `trees` is None."""
+
+    # A jump cannot stop at the boundary. What it adds beyond the row's margin says little
+    # about the row, and costs only this share.
+    overshoot_share = 0.3
+
+    def __init__(self, batch: Batch, budget: float = np.inf) -> None:
+        """Learn from the reference rows, and from at most `budget` more queries."""
+        reference = batch.reference
+        rng = np.random.default_rng(reference.seed)
+        held_out = hold_out(reference.labels)
+        probes = probe(batch, ~held_out, budget, rng)
+        self.slots = Slots(reference.schema, reference.codes, reference.domain.identifiers)
+        cells = self.slots.locate_all(probes.codes)
+        # With more threads the sums, and so the fit, would depend on the machine's load.
+        with threadpool_limits(1, "blas"):
+            self._train(cells, probes, len(reference.classes), rng)
+            self._survey_boundary(cells.take(slice(-2500, None)))
+            self._choose_anchors(cells, probes, rng)
+            self._grow_trees(cells, probes, rng)
+        # Distances come in units of a typical row's margin, alike from fit to fit.
+        cells = self.slots.locate_all(reference.codes)
+        self.unit = _typical_margin(self.scores(cells))
+        self.tree_unit = (
+            _typical_margin(self.trees.scores(self.network_inputs(cells))) / _TREES_SAY
+        )
+        self.blend_unit = 1.0
+        scores = self.blended_scores(reference.codes)
+        self.blend_unit = _typical_margin(scores)
+        self.fidelity = measure_fidelity(scores[held_out], reference.labels[held_out])
+
+    def blended_scores(self, codes: np.ndarray) -> np.ndarray:
+        """Return the best guess of a score per class, in units of a typical margin."""
+        blocks = gen_batches(len(codes), _BLOCK_ROWS)
+        return np.vstack([self._blend(codes[block]) for block in blocks])
+
+    def _blend(self, codes: np.ndarray) -> np.ndarray:
+        """Average the smooth part's scores with those of the trees."""
+        cells = self.slots.locate_rows(codes)
+        features = self.network_inputs(cells)
+        hidden = features @ self.first[:-1]
+        hidden += self.first[-1]
+        scores = self.scores(cells, hidden) / self.unit
+        if self.trees is None:
+            return scores
+        return (scores + self.trees.scores(features) / self.tree_unit) / self.blend_unit
+
+    def margins(self, codes: np.ndarray) -> np.ndarray:
+        """Return by how much each row's best class leads the next."""
+        return _margins(self.blended_scores(codes))
+
+    def _grow_trees(self, cells: Cells, probes: Probes, rng: np.random.Generator) -> None:
+        """Trees err differently from the smooth part, so their average beats both."""
+        sway = sum(cells.read(effects).std(axis=0) for effects in self.effects)
+        features, d = self.network_inputs(cells)[:, :-1], cells.slot.shape[1]
+        sway += (
+            np.linalg.norm(self.first[:d] @ np.abs(self.second), axis=1) / _HIDDEN_DAMPING
+        )
+        sway += 0.1 * sway.mean() + 1e-9
+        importance = np.zeros(self.n_features)
+        importance[self.flags] = sway[self.slots.column]
+        importance = np.append(sway, importance[d:-1] * features[:, d:].mean(axis=0))
+        weights = np.where(np.arange(len(features)) < probes.n_mixed, 1, _BOUNDARY_WEIGHT)
+        targets = np.eye(len(self.effects))[probes.labels]
+        self.trees = boost(features, targets, weights, importance, _BOOSTING, rng)
+
+
+def _margins(scores: np.ndarray) -> np.ndarray:
+    ordered = np.sort(scores, axis=1)
+    return ordered[:, -1] - ordered[:, -2]
+
+
+def _typical_margin(scores: np.ndarray) -> float:
+    return float(np.median(_margins(scores))) or 1.0
+
+
+def find_factors(
+    student: Student, codes: np.ndarray, labels: np.ndarray, reference: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each cell's effect, less its mean over `reference`, and the class it favours.
+
+    It is the effect on the label's lead over the other classes, of which the likelier
+    count for more, in units of a typical margin. The favoured class is among those others.
+    """
+    slots, d = student.slots, codes.shape[1]
+    is_predicted = labels[:, None] == np.arange(len(student.effects))
+    others = np.where(is_predicted, -np.inf, student.blended_scores(codes))
+    sides = is_predicted - special.softmax(others, axis=1)
+    cells, known = slots.locate(codes), slots.locate(reference)
+    active = np.mean(student.hidden(known) > 0, axis=0)
+    terms = np.zeros((len(student.effects), *codes.shape))  # by class, row and column
+    for k, effects in enumerate(student.effects):
+        slopes = student.first[:-1] @ (active * student.second[:, k])
+        table = effects + slopes[slots.column] * student.inputs + slopes[student.flags]
+        terms[k] = (cells.read(table) - known.read(table).mean(axis=0)) / student.unit
+    if student.trees is not None:
+        parts = student.trees.contributions(*map(student.network_inputs, (cells, known)))
+        terms += parts[..., :d] / student.tree_unit
+        for slot in np.flatnonzero(student.flags < student.n_features - 1):
+            terms[..., slots.column[slot]] += (
+                parts[..., student.flags[slot]] / student.tree_unit
+            )
+        terms /= student.blend_unit
+    factors = np.einsum("rk,krf->rf", sides, terms)
+    return np.where(slots.sizes > 0, np.round(factors, 9), 0), favoured(sides, terms)
+
+
+def favoured(sides: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """Return the other class that takes most from a label's lead, by row and factor.
+
+    `sides` is 1 for a row's label, and minus each other class's share of the rest. `terms`
+    are the factors' effects on the scores, by class, row and factor.
+    """
+    own = terms[sides.argmax(axis=1), np.arange(len(sides))]
+    losses = sides.T[..., None] * (own - terms)
+    return np.where(sides.T[..., None] > 0, -np.inf, losses).argmax(axis=0)

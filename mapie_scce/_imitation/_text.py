@@ -1,0 +1,288 @@
+"""Linear imitations of a model that reads text, and linear models of its errors."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, sparse, special
+from sklearn.exceptions import NotFittedError
+from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.preprocessing import normalize
+from sklearn.svm import LinearSVC
+
+from .._saving._parts import saved_as
+from .._table._containers import columns_of, count_rows, take_rows
+from .._table._encoded import Encoded, Features
+from .._table._hashing import hash_rows
+from .._table._schema import Schema
+from .._table._words import WORD, texts_of
+from .._utils._arrays import on_grid
+from .._utils._types import Model, Table
+from ..models._black_box import as_array
+from ..models._door import ask_labels, invalid_labels, is_detached
+from ._batch import ANY_OTHER
+from ._discovery import find_identifiers
+from ._error_model import ErrorModel
+from ._reference import label_positions
+from ._replay import Replay
+from ._student import leads_of, measure_fidelity
+
+# A function from a list of strings to vectors, or an object with `encode` or `transform`.
+Encoder: TypeAlias = Any
+# The rows as each model reads them: by their words, and by the encoder if there is one.
+Views: TypeAlias = list[Any]
+
+_HASHING: dict[str, Any] = {"alternate_sign": False, "norm": None, "n_features": 2**20}
+_COUNTERS = (
+    HashingVectorizer(token_pattern=WORD.pattern, ngram_range=(1, 2), **_HASHING),
+    HashingVectorizer(analyzer="char_wb", ngram_range=(2, 4), **_HASHING),
+)
+_MAX_TERMS = 30_000  # of each counter, for each column
+_BITS = 10  # of an embedding that are kept: the last ones vary with the size of the batch
+
+_FOLDS = 5
+_COST_OF_WORDS = 0.5  # the machine's C, for a sparse view
+_COST_OF_VECTORS = 1.0
+_WIDE = 2**14  # columns, beyond which a mostly unused view is cut, as a hasher's is
+
+MAX_TEXTS = 10_000
+
+
+@saved_as("terms")
+class Terms(NamedTuple):
+    """The hashed terms that one counter keeps for one column, and their weights."""
+
+    kept: np.ndarray
+    idf: np.ndarray
+
+
+@saved_as("text features")
+class TextFeatures:
+    """TF-IDF of words, word pairs and runs of letters, beside the table's other columns."""
+
+    def __init__(self, schema: Schema, X: Table, columns: Sequence[int]) -> None:
+        """`columns` are the positions of the text in the table."""
+        self.schema, self.columns = schema, list(columns)
+        self.terms = [
+            [_common_terms(counter.transform(texts)) for counter in _COUNTERS]
+            for texts in self.texts(X)
+        ]
+        codes = Encoded(schema, X).codes
+        is_other = ~np.isin(schema.places, self.columns) & ~find_identifiers(schema, codes)
+        is_other[schema.protected] = False
+        self.others, self.features = np.flatnonzero(is_other), None
+        if is_other.any():
+            self.features = Features(codes[:, is_other], schema.categorical[is_other])
+            self.centre = self.features.standardise(codes[:, is_other]).mean(axis=0)
+
+    def texts(self, X: Table) -> list[list[str]]:
+        """Return the cells of each text column."""
+        columns = columns_of(X)
+        return [texts_of(columns[position]) for position in self.columns]
+
+    def words(self, column: int, texts: list[str]) -> sparse.csr_matrix:
+        """Return the features of texts from one of the text columns."""
+        blocks = []
+        for counter, terms in zip(_COUNTERS, self.terms[column], strict=True):
+            counts = counter.transform(texts)[:, terms.kept]
+            counts.data = (1 + np.log(counts.data)) * terms.idf[counts.indices]
+            blocks.append(normalize(counts))
+        return sparse.hstack(blocks, format="csr")
+
+    def views(self, X: Table, encoder: Encoder) -> Views:
+        """Return a sparse matrix of the words, and a matrix of the encoder's vectors."""
+        texts, others = self.texts(X), self._other_columns(X)
+        words = [self.words(k, column) for k, column in enumerate(texts)]
+        views = [sparse.hstack([*words, others], format="csr")]
+        if encoder is not None:
+            vectors = [_embed(encoder, column) for column in texts]
+            if sparse.issparse(vectors[0]):
+                views.append(sparse.hstack([*vectors, others], format="csr"))
+            else:
+                views.append(np.hstack([*vectors, others]))
+        return views
+
+    def _other_columns(self, X: Table) -> np.ndarray:
+        if self.features is None:
+            return np.zeros((count_rows(X), 0))
+        numbers = self.features.standardise(Encoded(self.schema, X).codes[:, self.others])
+        return on_grid(
+            np.clip(numbers - self.centre, -4, 4) / np.sqrt(len(self.others)), _BITS
+        )
+
+
+def _common_terms(counts: sparse.csr_matrix) -> Terms:
+    n_rows = np.bincount(counts.indices, minlength=counts.shape[1])
+    n_kept = np.clip(np.count_nonzero(n_rows), 1, _MAX_TERMS)
+    kept = np.sort(np.argsort(-n_rows, kind="stable")[:n_kept])
+    return Terms(kept, 1 + np.log((1 + counts.shape[0]) / (1 + n_rows[kept])))
+
+
+def _embed(encoder: Encoder, texts: list[str]) -> Any:
+    """Return the encoder's vectors, at unit length. Sparse ones stay sparse."""
+    if is_detached(encoder):
+        raise NotFittedError(
+            "No encoder is attached. Attach the one of fit: with_model(model, "
+            "encoder=encoder)."
+        )
+    methods = [getattr(encoder, name, None) for name in ("encode", "transform")]
+    vectors = next(filter(None, methods), encoder)(texts)
+    if hasattr(vectors, "detach"):
+        vectors = vectors.detach().cpu().double()
+    is_sparse = sparse.issparse(vectors)
+    vectors = (
+        sparse.csr_matrix(vectors, dtype=float) if is_sparse else np.asarray(vectors, float)
+    )
+    is_finite = np.isfinite(vectors.data if is_sparse else vectors).all()
+    if vectors.ndim != 2 or vectors.shape[0] != len(texts) or not is_finite:
+        raise ValueError(
+            "encoder must return a vector of finite numbers for each text; for "
+            f"{len(texts)} texts it returned the shape {vectors.shape}."
+        )
+    vectors = normalize(vectors)
+    values = vectors.data if is_sparse else vectors
+    values[:] = on_grid(values, _BITS)
+    return vectors
+
+
+@saved_as("linear")
+class Linear(NamedTuple):
+    """A score per class, scaled to be a logit."""
+
+    weights: np.ndarray
+    intercepts: np.ndarray
+    columns: np.ndarray | None = None  # of the view, that have a weight; by default all
+
+    def scores(self, view: Any) -> np.ndarray:
+        view = view if self.columns is None else view[:, self.columns]
+        return view @ self.weights + self.intercepts
+
+
+def fit_linear(
+    view: Any, labels: np.ndarray, n_classes: int, units: np.ndarray
+) -> tuple[Linear, np.ndarray]:
+    """Fit a support vector machine. Also return each row's out-of-fold scores.
+
+    Rows with the same value in `units` share a fold.
+    """
+    columns = None
+    if (
+        view.shape[1] > _WIDE
+        and 0 < len(used := np.unique(view.nonzero()[1])) < view.shape[1] / 2
+    ):
+        view, columns = view[:, used], used
+    folds = np.random.default_rng(0).permutation(units.max() + 1)[units] % _FOLDS
+    held_out = np.zeros((len(labels), n_classes))
+    for fold in np.unique(folds):
+        out = folds == fold
+        held_out[out] = _fit_machine(view[~out], labels[~out], n_classes).scores(view[out])
+
+    def log_loss(scale: float) -> float:
+        logs = special.log_softmax(scale * held_out, axis=1)
+        return -logs[np.arange(len(labels)), labels].mean()
+
+    scale = optimize.minimize_scalar(log_loss, bounds=(0.5, 10), method="bounded").x
+    weights, intercepts, _ = _fit_machine(view, labels, n_classes)
+    model = Linear(
+        on_grid(scale * weights, 12).astype(np.float32), scale * intercepts, columns
+    )
+    return model, scale * held_out
+
+
+def _fit_machine(view: Any, labels: np.ndarray, n_classes: int) -> Linear:
+    """Balance the classes, or every label that the model seldom gives looks doubtful."""
+    seen = np.unique(labels)
+    weights, intercepts = np.zeros((view.shape[1], n_classes)), np.full(n_classes, -1.0)
+    intercepts[seen] = 1
+    if len(seen) > 1:
+        cost = _COST_OF_WORDS if sparse.issparse(view) else _COST_OF_VECTORS
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)  # of many classes, or a loose fit
+            machine = LinearSVC(
+                C=cost, tol=0.01, dual=True, class_weight="balanced", random_state=0
+            ).fit(view, labels)
+        signs = np.array([-1, 1]) if len(seen) == 2 else 1  # two classes share one score
+        weights[:, seen] = machine.coef_.T * signs
+        intercepts[seen] = machine.intercept_ * signs
+    return Linear(weights, intercepts)
+
+
+@saved_as("text student")
+class TextStudent:
+    """Learns the model's labels for the reference rows. It makes up no row."""
+
+    def __init__(
+        self, model: Model, features: TextFeatures, X: Table, encoder: Encoder
+    ) -> None:
+        self.features, schema = features, features.schema
+        rows = np.sort(np.random.default_rng(0).permutation(count_rows(X))[:MAX_TEXTS])
+        predictions = ask_labels(model, schema.as_given(take_rows(X, rows)))
+        is_valid = ~invalid_labels(model, predictions)
+        X = take_rows(X, rows[is_valid])
+        predictions = as_array(predictions[is_valid].tolist())
+        labels, self.classes = label_positions(predictions)
+        encoded = Encoded(schema, X)
+        self.seen = hash_rows(encoded.codes, 0)
+        units = pd.factorize(self.seen)[0]
+        self.models, left_out = _fit_views(
+            features.views(X, encoder), labels, len(self.classes), units
+        )
+        scores = np.mean(left_out, axis=0)
+        self.unit = float(np.median(np.abs(leads_of(scores, labels)))) or 1.0
+        self.fidelity = measure_fidelity(scores, labels)
+        # It has learned these rows by heart, so keep the scores that they would get if new.
+        self.seen_confidence = self.distances(scores, labels)
+        order = np.random.default_rng(0).permutation(len(labels))
+        self.replay = Replay.near_boundary(
+            schema,
+            encoded.true_codes[order],
+            predictions[order],
+            self.seen_confidence[order],
+        )
+
+    def scores(self, views: Views) -> np.ndarray:
+        """Return a score per row and class."""
+        return np.mean(
+            [model.scores(view) for model, view in zip(self.models, views, strict=True)],
+            axis=0,
+        )
+
+    def distances(
+        self, scores: np.ndarray, labels: np.ndarray, target: int = ANY_OTHER
+    ) -> np.ndarray:
+        """Return each label's lead over `target`, or over all others, as a distance."""
+        leads = leads_of(scores, labels, target) / self.unit
+        return np.logaddexp(0, 2 * leads) / 2 * (labels < len(self.classes))
+
+
+@saved_as("text error model")
+class TextErrorModel(ErrorModel):
+    """Its outcome models read the rows' views, and not their codes."""
+
+    max_rows = MAX_TEXTS
+    has_factors = False  # those of a text are always its words, as the student weighs them
+
+    def _fit_outcomes(
+        self,
+        schema: Schema,
+        rows: Views,
+        truth: np.ndarray,
+        n_classes: int,
+        units: np.ndarray,
+    ) -> np.ndarray:
+        self.models, left_out = _fit_views(rows, truth, n_classes, units)
+        return np.array([left_out[0], left_out[-1]])
+
+    def _outcome_scores(self, rows: Views) -> np.ndarray:
+        scores = [model.scores(view) for model, view in zip(self.models, rows, strict=True)]
+        return np.array([scores[0], scores[-1]])
+
+
+def _fit_views(
+    views: Views, labels: np.ndarray, n_classes: int, units: np.ndarray
+) -> tuple[list[Linear], list[np.ndarray]]:
+    """Return a model of each view, and each one's out-of-sample scores."""
+    fits = [fit_linear(view, labels, n_classes, units) for view in views]
+    return [model for model, _ in fits], [scores for _, scores in fits]

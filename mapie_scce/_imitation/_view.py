@@ -1,0 +1,226 @@
+"""The student as each row of a batch sees it: additive, with the row's own slopes."""
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from .._table._encoded import differs
+from .._utils._arrays import copy_to_device, match_device, on_device, on_grid
+from .._utils._types import Array, Device
+from ._batch import ANY_OTHER, Batch
+from ._smooth import Cells
+from ._student import Student, estimate_distances
+
+_BITS = 30
+_ANCHORS_FOR_SLOPES = 4
+_BLOCK_ROWS = 128  # so that a block stays in the processor's cache
+_DEVICE_BLOCK_ROWS = 16_384  # a GPU gains from large blocks
+# Along its whole range a number costs at least this share of its slope at the boundary.
+# Labels say little about an effect further out, where it would otherwise look flat.
+_EVEN_SHARE = 0.8
+# The least cost of a change, and of each deviation that a number moves: no column is
+# free, however idle it looks.
+_FLOOR = 0.01
+
+
+class StudentView:
+    """Each row's rival class, and what a change of each column costs and gains.
+
+    Arrays are numpy's or torch's, as `rows` is. `target` is one class, or one per row.
+    `estimates` are the rows' estimated distances, where there are any.
+    """
+
+    def __init__(
+        self,
+        student: Student,
+        rows: Array,
+        labels: Array,
+        target: Array,
+        estimates: Array = None,
+    ) -> None:
+        self.estimates = estimates
+        xp = self.xp = array_namespace(rows)
+        self.student = student = copy_to_device(student, rows)
+        self.slots = copy_to_device(student.slots, rows)
+        self.rows, self.cells = rows, self.slots.locate(rows)
+        n_classes, hidden = student.effects.shape[0], student.hidden(self.cells)
+        scores = student.scores(self.cells, hidden)
+        if np.any(target != ANY_OTHER):
+            self.rivals = xp.zeros_like(labels) + target
+        elif n_classes == 2:
+            self.rivals = xp.where(labels == 1, 0, 1)
+        else:
+            is_predicted = labels[:, None] == match_device(np.arange(n_classes), rows)
+            self.rivals = xp.argmax(xp.where(is_predicted, -xp.inf, scores), axis=1)
+        # A label that no reference row had is taken for any class but the rival.
+        self.labels = xp.where(labels < n_classes, labels, (self.rivals + 1) % n_classes)
+        self.active = xp.astype(hidden > 0, xp.float64)
+        self.neighbours = self.nearest_anchors(self.rivals, _ANCHORS_FOR_SLOPES)
+        near = xp.astype(student.anchor_active[self.neighbours], xp.float64)
+        everyone = match_device(np.arange(rows.shape[0]), rows)
+        lead = scores[everyone, self.labels] - scores[everyone, self.rivals]
+        self.margins = xp.clip(lead, 0.0, None)
+        self.slopes = self._slopes(everyone, xp.mean(near, axis=1))
+        self._measure_ranges()
+        self.own_inputs = self.cells.read(student.inputs)
+        self.own_flags = student.flags[self.cells.slot]
+        self.own_effects = self._effects(self.cells, everyone[:, None])
+        self.own_places = self._places(self.cells, everyone[:, None], self._columns)
+
+    def nearest_anchors(self, classes: Array, count: int) -> Array:
+        """Return the nearest anchor in each of `count` stretches of a row's class."""
+        xp, student = self.xp, self.student
+        nearest = match_device(
+            np.zeros((self.rows.shape[0], count), dtype=np.int64), self.rows
+        )
+        for label in xp.unique_values(classes).tolist():
+            start, stop = student.anchor_starts[label : label + 2]
+            size = max((stop - start) // count, 1)
+            anchors = match_device(
+                start + np.arange(size * count) % (stop - start), self.rows
+            )
+            places = student.anchor_places[anchors]
+            weights = xp.concat(
+                [-2 * places, xp.sum(places**2, axis=1, keepdims=True)], axis=1
+            )
+            rows = xp.nonzero(classes == label)[0]
+            embedded = student.embed(self.cells.take(rows), label)
+            embedded = xp.concat([embedded, xp.ones_like(embedded[:, :1])], axis=1)
+            best = [
+                xp.argmin(
+                    xp.reshape(embedded[block] @ weights.T, (-1, count, size)), axis=2
+                )
+                for block in _blocks(embedded)
+            ]
+            nearest[rows] = anchors[
+                xp.concat(best) + match_device(np.arange(count) * size, self.rows)
+            ]
+        return nearest
+
+    def anchor_cells(self, anchors: Array) -> Cells:
+        """Return where these anchors' values lie among the slots."""
+        student = self.student
+        cells = Cells(student.anchor_slots, student.anchor_fractions, student.anchor_beyond)
+        return cells.take(anchors)
+
+    def gains(self, cells: Cells, source: Array, anchors: Array) -> Array:
+        """Return how far each change toward an anchor moves a row to its rival."""
+        return self.xp.concat(
+            [self._gains(cells.take(i), source[i], anchors[i]) for i in _blocks(source)]
+        )
+
+    def costs(self, points: Array, source: Array, cells: Cells | None = None) -> Array:
+        """Return the cost of each cell of the points. `cells` saves locating them."""
+        xp, origin = self.xp, self.rows[source]
+        paths, columns = xp.nonzero(differs(origin, points))
+        changed, rows = (paths, columns), source[paths]
+        before, after = origin[changed], points[changed]
+        cells = self.slots.locate(after, columns) if cells is None else cells.take(changed)
+        cell = (rows, columns)
+        costs = xp.abs(self._places(cells, rows, columns) - self.own_places[cell])
+        jumps = xp.nonzero(self.jumps(before, after, columns))[0]
+        costs[jumps] = self._jump_costs(cells.take(jumps), rows[jumps], columns[jumps])
+        result = xp.zeros_like(points)
+        result[changed] = on_grid(costs + _FLOOR, _BITS)
+        return result
+
+    def jumps(self, before: Array, after: Array, columns: Array) -> Array:
+        """Say which changes have no steps in between."""
+        finite = self.xp.isfinite(before) & self.xp.isfinite(after)
+        return self.slots.categorical[columns] | ~finite
+
+    @property
+    def _columns(self) -> Array:
+        return match_device(np.arange(self.rows.shape[1]), self.rows)
+
+    def _gains(self, cells: Cells, source: Array, anchors: Array) -> Array:
+        """Compute `gains` for one block of paths."""
+        inputs, xp = self.student.inputs, self.xp
+        active = xp.astype(self.student.anchor_active[anchors], xp.float64)
+        change = cells.read(inputs) - self.own_inputs[source]
+        additive = self._effects(cells, source[:, None]) - self.own_effects[source]
+        slopes = self._slopes(source, active)
+        paths = match_device(np.arange(source.shape[0])[:, None], source)
+        flags = self.student.flags[cells.slot]
+        switch = slopes[paths, flags] - slopes[paths, self.own_flags[source]]
+        return additive + slopes[:, : change.shape[1]] * change + switch
+
+    def _jump_costs(self, cells: Cells, rows: Array, columns: Array) -> Array:
+        """Return the cost of changes that have no steps in between."""
+        xp, student, cell = self.xp, self.student, (rows, columns)
+        effect = self._effects(cells, rows) - self.own_effects[cell]
+        effect += self.slopes[cell] * (cells.read(student.inputs) - self.own_inputs[cell])
+        effect += self.slopes[rows, student.flags[cells.slot]]
+        size = xp.abs(effect - self.slopes[rows, self.own_flags[cell]])
+        needed = xp.minimum(size, self.margins[rows])
+        return (needed + student.overshoot_share * (size - needed)) / student.unit
+
+    def _slopes(self, source: Array, other_active: Array) -> Array:
+        """Return the network's slopes, averaged between the rows and other places."""
+        second = self.student.second.T
+        readout = second[self.rivals[source]] - second[self.labels[source]]
+        return ((self.active[source] + other_active) / 2 * readout) @ self.student.first[
+            :-1
+        ].T
+
+    def _effects(self, cells: Cells, rows: Array) -> Array:
+        """Return each cell's additive effect on its row's rival, less that on its label."""
+        effects = self.student.effects
+        if effects.shape[0] == 2:  # the first class has no effects
+            return cells.read(effects[1]) * (self.rivals - self.labels)[rows]
+        table, width = self.xp.reshape(effects, (-1,)), effects.shape[1]
+        rival = cells.read(table, self.rivals[rows] * width)
+        return rival - cells.read(table, self.labels[rows] * width)
+
+    def _measure_ranges(self) -> None:
+        """Lay each row's numeric knots out on a line, spaced by the effect's variation."""
+        xp, student, slots = self.xp, self.student, self.slots
+        used = slice(slots.n_numeric_slots + 1)
+        width = slots.width[used]
+        column = slots.column[used]
+        effects = student.effects[:, used]
+        rises = xp.where(width > 0, xp.roll(effects, -1, axis=1) - effects, 0.0)
+        weights = student.visits[used] / xp.sqrt(xp.clip(width, 1e-12, None))
+        first = xp.where(slots.categorical, 0, slots.first)
+        last = xp.where(slots.categorical, 0, slots.first + slots.sizes)
+        lines, evens = [], []
+        for rows in _blocks(self.rows):
+            steps = rises[self.rivals[rows]] - rises[self.labels[rows]]
+            steps = xp.abs(steps + self.slopes[rows][:, column] * width) / student.unit
+            # Averaged as square roots, so that one sharp step does not pass for a slope.
+            running = _running_sums(on_grid(xp.sqrt(steps) * weights, _BITS))
+            even = _EVEN_SHARE * (running[:, last] - running[:, first]) ** 2
+            steps = xp.maximum(steps, even[:, column] * width) + _FLOOR * width
+            lines.append(_running_sums(on_grid(steps, _BITS)))
+            evens.append(even + _FLOOR)
+        self.line, self.even = xp.concat(lines), xp.concat(evens)
+
+    def _places(self, cells: Cells, rows: Array, columns: Array) -> Array:
+        """Return where numbers lie on their rows' lines. Other cells give no real place."""
+        xp, width = self.xp, self.line.shape[1]
+        cells = cells._replace(slot=xp.clip(cells.slot, 0, width - 2))
+        position = cells.read(xp.reshape(self.line, (-1,)), rows * width)
+        return position + cells.beyond * self.even[rows, columns]
+
+
+def _blocks(rows: Array) -> list[slice]:
+    """Split rows so that work on each part stays in the processor's cache."""
+    step = _BLOCK_ROWS if isinstance(rows, np.ndarray) else _DEVICE_BLOCK_ROWS
+    return [slice(start, start + step) for start in range(0, max(rows.shape[0], 1), step)]
+
+
+def _running_sums(values: Array) -> Array:
+    return array_namespace(values).cumulative_sum(values, axis=1, include_initial=True)
+
+
+def view_of(student: Student, batch: Batch, device: Device = None) -> StudentView:
+    """Return the batch's view of the student, which the search and the distance share."""
+    if batch.view is None:
+        rows, labels = on_device(batch.codes, device), on_device(batch.labels, device)
+        estimates = None
+        if student.trees is not None:
+            scores = student.blended_scores(batch.codes)
+            estimates = on_device(
+                estimate_distances(scores, batch.labels, batch.target), device
+            )
+        batch.view = StudentView(student, rows, labels, batch.target, estimates)
+    return batch.view

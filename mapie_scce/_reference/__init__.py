@@ -1,1 +1,0 @@
-"""A model, its labelled reference rows, and the changes that a search may make."""

@@ -1,1 +1,0 @@
-"""The imitation of the model: probing, training, its margins and effects."""

@@ -1,1 +1,0 @@
-"""Words as features, and as changes."""

@@ -1,0 +1,131 @@
+"""Keep users' text as text: escaped in pages, and never read as mathematics in figures."""
+
+import base64
+import datetime
+import functools
+import hashlib
+import io
+import sys
+from collections.abc import Mapping
+from importlib import resources
+from typing import TYPE_CHECKING, Any
+
+from ._files import write_whole
+from ._types import FilePath, PageDetails
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# matplotlib's own font lacks most of Asia's scripts. These ship with common systems.
+_WIDE_FONTS = (
+    "Noto Sans CJK JP",
+    "Noto Sans Devanagari",
+    "Noto Sans Thai",
+    "Microsoft YaHei",
+    "Malgun Gothic",
+    "Nirmala UI",
+    "Arial Unicode MS",
+)
+
+
+def render(
+    template: str,
+    *,
+    title: str,
+    details: PageDetails,
+    facts: Mapping[str, str] | None = None,
+    script: str = "",
+    **values: Any,
+) -> str:
+    """Return a whole page, whose policy allows its own style and script alone."""
+    if not isinstance(details, Mapping | str | None):
+        raise TypeError(
+            f"details must be a dict of names and values, or text; got {details!r}."
+        )
+    style, script = _read("style.css"), _read(script) if script else ""
+    policy = (
+        f"default-src 'none'; img-src data:; style-src {_source(style)}; "
+        f"script-src {_source(script)}; base-uri 'none'; form-action 'none'"
+    )
+    stamp = (
+        f"{datetime.date.today()}, by mapie_scce {sys.modules['mapie_scce'].__version__}"
+    )
+    given = {"About": details} if isinstance(details, str) else details or {}
+    about = {**(facts or {}), **given}  # the caller's words replace ours
+    page = {"title": title, "details": [*about.items(), ("Made", stamp)], "policy": policy}
+    return _fill(template, standalone=True, style=style, script=script, **page, **values)
+
+
+def render_fragment(template: str, **values: Any) -> str:
+    """Return a part of a page, without script, for a notebook."""
+    return _fill(template, standalone=False, style=_read("style.css"), **values)
+
+
+def deliver(page: str, path: FilePath | None) -> str | None:
+    """Write the page to `path`, or return it if there is none."""
+    if path is None:
+        return page
+    write_whole(path, page.encode("utf-8", "xmlcharrefreplace"))
+    return None
+
+
+def _fill(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(**values)
+
+
+def _read(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text("utf-8")
+
+
+def _source(code: str) -> str:
+    """Return the hash by which a content security policy allows this code."""
+    digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
+    return f"'sha256-{digest}'" if code else "'none'"
+
+
+@functools.cache
+def _environment() -> Any:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("mapie_scce", "_html"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters["percent"] = lambda x: f"{x:.1%}" if x == x else "n/a"
+    environment.filters["number"] = lambda x: f"{x:.3g}" if x == x else "n/a"
+    environment.filters["thousands"] = lambda x: f"{int(x):,}"
+    return environment
+
+
+def new_figure() -> Any:
+    """Return one that stays legible on a phone."""
+    from matplotlib.figure import Figure
+
+    return Figure(figsize=(4.8, 3.2), layout="constrained")
+
+
+def to_image(figure: Any) -> str:
+    """Return a figure as a data URL."""
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=170)
+    return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
+
+
+def literal() -> dict[str, Any]:
+    """Return the text properties under which any string is drawn as it is."""
+    from matplotlib import font_manager, rcParams  # slow to import, and seldom needed
+
+    installed = set(font_manager.get_font_names())
+    families = [*rcParams["font.family"], *(f for f in _WIDE_FONTS if f in installed)]
+    return {"parse_math": False, "usetex": False, "fontfamily": families}
+
+
+def add_legend(ax: "Axes", handles: list[Any], **options: Any) -> None:
+    """Add a legend that shows users' text as it is."""
+    # Labels are set afterwards, because legend hides those that start with "_".
+    legend = ax.legend(handles, [" "] * len(handles), **options)
+    for text, handle in zip(legend.get_texts(), handles, strict=True):
+        text.set(text=handle.get_label(), **literal())

@@ -1,1 +1,0 @@
-"""Conformity scores for MAPIE's `SplitConformalClassifier`."""

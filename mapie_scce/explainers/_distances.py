@@ -1,0 +1,266 @@
+"""How a change is measured: as learned, by Gower, or by a formula on standardised rows."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from .._imitation._batch import Batch
+from .._imitation._reference import Reference
+from .._imitation._student import Student
+from .._imitation._view import view_of
+from .._saving._parts import saved_as
+from .._table._encoded import differs
+from .._table._schema import Schema
+from .._utils._arrays import least_per_group, match_device, on_grid, to_numpy
+from .._utils._checks import check_option
+
+_LEAST_ESTIMATE = 0.01
+_ROUGH = 0.06  # the roughness from which the estimate has its full say
+
+
+def l1(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.abs(a - b).sum(axis=1)
+
+
+def sqeuclidean(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.square(a - b).sum(axis=1)
+
+
+def l2(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.sqrt(sqeuclidean(a, b))
+
+
+def chebyshev(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.abs(a - b).max(axis=1)
+
+
+def mae(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.abs(a - b).mean(axis=1)
+
+
+def minkowski(a: np.ndarray, b: np.ndarray, p: float = 3) -> np.ndarray:
+    return np.linalg.norm(a - b, ord=p, axis=1)
+
+
+def cosine(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    # Equal to 1 - cos, without its cancellation between rows that nearly coincide.
+    return sqeuclidean(_direction(a), _direction(b)) / 2
+
+
+def braycurtis(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    # SciPy divides by sum|a + b|, which differs on negative values.
+    total = (np.abs(a) + np.abs(b)).sum(axis=1)
+    return l1(a, b) / np.where(total > 0, total, 1)
+
+
+def wasserstein(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return mae(np.sort(a, axis=1), np.sort(b, axis=1))
+
+
+def _direction(a: np.ndarray) -> np.ndarray:
+    length = np.linalg.norm(a, axis=1, keepdims=True)
+    return a / np.where(length > 0, length, 1)
+
+
+MONOTONE = (l1, l2, sqeuclidean, chebyshev, mae, minkowski)
+FORMULAS: dict[str, Callable[..., np.ndarray]] = {
+    formula.__name__: formula for formula in (*MONOTONE, cosine, braycurtis, wasserstein)
+}
+
+METRICS = ("learned", *FORMULAS, "gower")
+
+
+class Distance(ABC):
+    """A distance from the rows of a batch to variants of them."""
+
+    # Whether moving any column further from the row never shortens the distance.
+    # Only then do the brackets of a bisection bound the confidence.
+    monotone = True
+
+    def using(self, student: Student | None) -> "Distance":
+        """Return the distance, ready to measure with this student if it needs one."""
+        return self
+
+    def measure(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
+        """As a call, for any number of points."""
+        return self(batch, points, source) if len(points) else np.zeros(0)
+
+    @abstractmethod
+    def __call__(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
+        """Measure each point against its `source` row."""
+
+
+@saved_as("learned")
+class LearnedDistance(Distance):
+    """It is measured toward the row's rival class."""
+
+    def __init__(self, weights: np.ndarray, student: Any = None) -> None:
+        self.weights, self.student = weights, student
+
+    def using(self, student: Student | None) -> "LearnedDistance":
+        return LearnedDistance(self.weights, student)
+
+    def __call__(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
+        view = view_of(self.student, batch)
+        costs = view.costs(match_device(points, view.rows), match_device(source, view.rows))
+        total = weighted = to_numpy(view.xp.sum(costs, axis=1))
+        if np.any(self.weights != 1):
+            costs = on_grid(costs * match_device(self.weights, costs), 40)
+            weighted = to_numpy(view.xp.sum(costs, axis=1))
+        if view.estimates is None:
+            return weighted
+        # A rough model's bumps make the measured cost noisy, and the estimate errs in
+        # other ways. A geometric mean of the two is still 0 on the boundary.
+        say = 0.5 * min(self.student.roughness / _ROUGH, 1)
+        estimates = to_numpy(view.estimates)[source] + _LEAST_ESTIMATE
+        ratios = estimates / np.where(total > 0, total, 1)
+        # Not numpy's power, whose last digit can depend on the size of the batch.
+        return weighted * special.exp2(special.xlogy(say / np.log(2), ratios))
+
+
+@saved_as("gower")
+class GowerDistance(Distance):
+    """The mean over columns of the change as a share of the range, at most 1."""
+
+    def __init__(self, reference: Reference, weights: np.ndarray) -> None:
+        low, high = reference.low, reference.high
+        self.ranges = np.where(high > low, high - low, 1.0)
+        self.categorical = reference.domain.categorical
+        self.weights = weights / weights.sum()
+
+    def __call__(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
+        rows = batch.codes[source]
+        with np.errstate(invalid="ignore"):
+            changes = np.fmin(np.abs(rows - points) / self.ranges, 1)
+        changes = np.where(self.categorical, 1, changes) * differs(rows, points)
+        return np.ascontiguousarray(changes * self.weights).sum(axis=1)
+
+
+def closest_by_gower(
+    batch: Batch, points: np.ndarray, source: np.ndarray, count: int
+) -> np.ndarray:
+    """Return the positions of each source row's `count` closest points, by source."""
+    distance = GowerDistance(batch.reference, np.ones(points.shape[1]))
+    return least_per_group(distance(batch, points, source), source, count)
+
+
+def apply_formula(
+    metric: str | Callable[..., Any], options: dict[str, Any], a: np.ndarray, b: np.ndarray
+) -> np.ndarray:
+    """Apply a named or a user's formula to paired rows, and check what it gives."""
+    formula = FORMULAS[metric] if isinstance(metric, str) else metric
+    pair = np.ascontiguousarray(a), np.ascontiguousarray(b)
+    distances = np.asarray(functools.partial(formula, **options)(*pair), dtype=float)
+    if distances.shape != (len(a),) or not np.all(distances >= 0):
+        raise ValueError(
+            "A metric takes two arrays of paired rows, and returns one number per pair, "
+            f"neither negative nor NaN. For {len(a)} pairs it returned {distances!r}."
+        )
+    return distances
+
+
+@saved_as("standardised")
+class StandardisedDistance(Distance):
+    """Categories are encoded by the model's labels, so no true label is needed."""
+
+    def __init__(
+        self,
+        reference: Reference,
+        weights: np.ndarray,
+        metric: str | Callable[..., Any],
+        options: dict[str, Any],
+    ) -> None:
+        self.metric, self.options = metric, options
+        self.monotone = isinstance(metric, str) and FORMULAS[metric] in MONOTONE
+        codes, categorical = reference.codes, reference.domain.categorical
+        self.low, self.high, self.scale = reference.low, reference.high, reference.scale
+        finite = np.isfinite(codes)
+        self.mean = np.where(finite, codes, 0).sum(0) / np.maximum(finite.sum(0), 1)
+        self.gappy = np.flatnonzero(~categorical & np.isnan(codes).any(axis=0))
+        self.gappy = self.gappy[np.argsort(reference.schema.places[self.gappy])]
+        self.weights, self.schema = weights, reference.schema
+        one_hot = np.eye(len(reference.classes))[reference.labels]
+        targets = one_hot[:, 1:] if one_hot.shape[1] == 2 else one_hot
+        self.encodings = {
+            int(j): _target_encoding(codes[:, j], len(reference.schema.levels[j]), targets)
+            for j in np.flatnonzero(categorical)
+        }
+
+    def __call__(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
+        rows = batch.codes[source]
+        return apply_formula(
+            self.metric, self.options, self.embed(rows), self.embed(points)
+        )
+
+    def embed(self, codes: np.ndarray) -> np.ndarray:
+        """Return the table's columns, then a flag for each number that can be missing."""
+        beyond = np.where(codes > 0, self.high + self.scale, self.low - self.scale)
+        numbers = (np.where(np.isinf(codes), beyond, codes) - self.mean) / self.scale
+        blocks = list(np.nan_to_num(numbers * self.weights).T[:, :, None])
+        for j, table in self.encodings.items():
+            blocks[j] = table[_slots(codes[:, j], len(table) - 2)] * self.weights[j]
+        gaps = np.isnan(codes[:, self.gappy]) * self.weights[self.gappy]
+        return np.hstack([*self.schema.in_table_order(blocks), gaps])
+
+
+def _slots(codes: np.ndarray, n_levels: int) -> np.ndarray:
+    unseen_last = np.where(codes < 0, n_levels + 1, codes)
+    return np.where(np.isnan(codes), n_levels, unseen_last).astype(np.intp)
+
+
+def _target_encoding(codes: np.ndarray, n_levels: int, targets: np.ndarray) -> np.ndarray:
+    """Return, for each level, the standardised shares of the model's labels."""
+    slots = _slots(codes, n_levels)
+    sums = np.zeros((n_levels + 2, targets.shape[1]))
+    np.add.at(sums, slots, targets - targets.mean(axis=0))
+    # One made-up average row per level shrinks rare levels, and centres unseen ones.
+    table = sums / (np.bincount(slots, minlength=n_levels + 2) + 1)[:, None]
+    table -= table[slots].mean(axis=0)
+    return table / (np.sqrt(table[slots].var(axis=0).sum()) or 1)
+
+
+def check_metric(metric: Any, params: Mapping[str, Any] | None) -> None:
+    if callable(metric):
+        return
+    check_option(metric, "metric, unless it is a callable,", METRICS)
+    allowed = ["weights", "p"] if metric == "minkowski" else ["weights"]
+    if unknown := [key for key in params or {} if key not in allowed]:
+        raise ValueError(
+            f"metric_params holds {unknown}, but metric={metric!r} takes only {allowed}."
+        )
+    if not (p := (params or {}).get("p", 1)) > 0:
+        raise ValueError(f"metric_params['p'] must be positive; got {p!r}.")
+
+
+def fit_distance(
+    metric: Any, params: Mapping[str, Any] | None, reference: Reference
+) -> Distance:
+    """Return the distance that `metric` names, scaled on the reference rows."""
+    options = dict(params or {})
+    weights = _read_weights(options.pop("weights", None), reference.schema)
+    if metric == "learned":
+        return LearnedDistance(weights)
+    if metric == "gower":
+        return GowerDistance(reference, weights)
+    return StandardisedDistance(reference, weights, metric, options)
+
+
+def _read_weights(given: Any, schema: Schema) -> np.ndarray:
+    """Return a weight per column, in the schema's order."""
+    weights = np.ones(len(schema.names))
+    if isinstance(given, Mapping):
+        for name, weight in given.items():
+            weights[schema.position(name, "metric_params['weights']")] = weight
+    elif given is not None:
+        weights = np.array(given, dtype=float)
+    legal = np.all(np.isfinite(weights) & (weights >= 0)) and weights.any()
+    if weights.shape != (len(schema.names),) or not legal:
+        raise ValueError(
+            f"metric_params['weights'] must be {len(schema.names)} numbers or a dict by "
+            f"column, none negative and not all zero; got {given!r}."
+        )
+    return weights if isinstance(given, Mapping) else weights[schema.places]
