@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
 from mapie_scce import ConformalSelectiveClassifier
+from mapie_scce._imitation import _error_model, _probing, _smooth, _student
 
 from .helpers import approve, loans, unavailable
 
@@ -27,6 +28,24 @@ settings.load_profile("project")
 def pytest_runtest_setup():
     """Seed what `random_state=None` draws from, before fixtures of any scope."""
     np.random.seed(int(os.environ.get("MAPIE_SCCE_SEED", 0)))
+
+
+@pytest.fixture(autouse=True)
+def brief_training(request):
+    """Most tests check a contract, which a rough student must keep as well as a good one.
+
+    Fixtures that tests share are set up before this one, and so are fully trained.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.get_closest_marker("full_training"):
+            patch.setattr(_smooth, "_ADDITIVE_STEPS", 20)
+            patch.setattr(_smooth, "_JOINT_STEPS", 5)
+            patch.setattr(_probing, "_LEAST_PROBES", 800)
+            patch.setattr(_probing, "_PROBES_PER_ROW", 4)
+            patch.setattr(_error_model, "_FOLDS", 2)
+            for module in _student, _error_model:
+                patch.setattr(module, "_BOOSTING", module._BOOSTING._replace(n_trees=5))
+        yield
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -9,6 +9,9 @@ from docs.refresh import PAGES, ROOT, run_examples
 
 from .test_docstrings import NAMES
 
+# These two run as a newcomer runs them.
+FULLY_TRAINED = dict.fromkeys(["README.md", "tutorial.md"], pytest.mark.full_training)
+
 
 def without_outputs(text):
     """Their last digits differ between processors."""
@@ -20,7 +23,9 @@ def check_image(path):
     assert plt.get_fignums() or Path(f"{path.stem}.html").is_file()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [pytest.param(p, id=p.name, marks=FULLY_TRAINED.get(p.name, ())) for p in PAGES]
+)
 def test_the_examples_run_without_warnings_and_show_output(
     page, tmp_path, monkeypatch, request
 ):

@@ -32,11 +32,11 @@ def any_form(X):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_the_form_of_a_table_changes_no_decision(form, clf, X_new):
-    expected, convert = clf.decide(X_new), FORMS[form]
-    refitted = Conformal(any_form, coverage=0.8, random_state=0).fit(
-        convert(loans(1200)[0])
-    )
+def test_the_form_of_a_table_changes_no_decision(form, X_new):
+    X, convert = loans(1200)[0], FORMS[form]
+    clf = Conformal(approve, coverage=0.8, random_state=0).fit(X)
+    refitted = Conformal(any_form, coverage=0.8, random_state=0).fit(convert(X))
+    expected = clf.decide(X_new)
     for decisions in (clf.decide(convert(X_new)), refitted.decide(convert(X_new))):
         for column in expected:
             assert_array_equal(decisions[column], expected[column])
@@ -82,6 +82,7 @@ def test_extreme_magnitudes(scale):
     assert np.corrcoef(clf.score_samples(X * scale), np.abs(X[:, 0]))[0, 1] > 0.9
 
 
+@pytest.mark.full_training
 def test_a_thousand_columns():
     clf = Conformal(first_is_positive, random_state=0).fit(normal(400, 1000))
     X = normal(100, 1000, seed=1)
@@ -145,6 +146,7 @@ def test_two_threads_can_share_one_object(clf):
 
 
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")  # old LightGBM
+@pytest.mark.full_training
 def test_the_raw_adult_table(shared):
     model, (X_fit, _), (X, y) = raw_problem("adult", shared / "data")
     spy = Spy(model.predict)

@@ -285,10 +285,8 @@ def put_own_factors(
     if len(at):
         rows = take_rows(describer.encoded.table, at)
         own_weights, own_rivals = request.own_factors(rows, decided.rows.prediction[at])
-        weights[at], rivals[at] = (
-            own_weights[:, describer.schema.places],
-            own_rivals[:, None],
-        )
+        weights[at] = own_weights[:, describer.schema.places]
+        rivals[at] = own_rivals[:, None]
 
 
 def explain_rows(

@@ -116,10 +116,8 @@ class TableSurrogate(Surrogate):
             before, points = self._change_decision(batch, student, decided, request)
         shares = _shares(self.distance, batch, points)
         changes = describer.changes(before, points, shares, reference.domain)
-        positions, order = (
-            batch.ask(points, np.arange(len(points))),
-            np.argsort(self.schema.places),
-        )
+        positions = batch.ask(points, np.arange(len(points)))
+        order = np.argsort(self.schema.places)
         return Reasons(
             request.kind,
             changes,

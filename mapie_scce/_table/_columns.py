@@ -29,11 +29,16 @@ TIME_KINDS = ("date", "datetime", "duration")
 _TICKS = (86_400e6, 3_600e6, 60e6, 1e6, 1e3, 1.0)
 
 
-def describe(dtype: DType) -> tuple[Any, ...]:
+def describe_dtype(dtype: DType) -> tuple[Any, ...]:
     """Return a dtype as a tuple of plain values."""
     if isinstance(dtype, pd.CategoricalDtype):
         levels = dtype.categories
-        return "category", levels.tolist(), describe(levels.dtype), bool(dtype.ordered)
+        return (
+            "category",
+            levels.tolist(),
+            describe_dtype(levels.dtype),
+            bool(dtype.ordered),
+        )
     if isinstance(dtype, pd.StringDtype) and dtype.na_value is pd.NA:
         return "string", dtype.storage
     if isinstance(dtype, pd.ArrowDtype):
@@ -63,11 +68,11 @@ def with_categories(description: Sequence[Any], categories: list[Any]) -> tuple[
     return family, categories if family == "category" else value, *rest
 
 
-def rebuild(description: tuple[Any, ...]) -> Any:
+def rebuild_dtype(description: tuple[Any, ...]) -> Any:
     """Undo `describe`."""
     family, value, *rest = description
     if family == "category":
-        held = rebuild(rest[0])
+        held = rebuild_dtype(rest[0])
         is_digested = held.kind in "mM" and any(isinstance(v, str) for v in value)
         return pd.CategoricalDtype(
             pd.Index(value, object if is_digested else held), rest[1]
@@ -87,7 +92,7 @@ def rebuild(description: tuple[Any, ...]) -> Any:
     return np.dtype(object) if dtype.kind == "U" else dtype
 
 
-def storage(dtype: DType) -> np.dtype:
+def storage_of(dtype: DType) -> np.dtype:
     """Return the numpy dtype that holds the values of a pandas dtype."""
     if isinstance(dtype, pd.SparseDtype):
         return np.dtype(dtype.subtype)
@@ -99,21 +104,21 @@ def zone_of(dtype: DType) -> Any:
     return getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None)
 
 
-def holds(dtype: DType, values: np.ndarray) -> bool:
+def dtype_holds(dtype: DType, values: np.ndarray) -> bool:
     """Say whether a numeric dtype can hold these numbers unchanged."""
-    held = storage(dtype)
+    held = storage_of(dtype)
     if held.kind not in "iufb" or held == np.float64:
         return True
     if not isinstance(dtype, np.dtype):
         values = values[~np.isnan(values)]
-    values = within(values, held)
+    values = within_dtype(values, held)
     with np.errstate(invalid="ignore", over="ignore"):
         return np.array_equal(values.astype(held).astype(float), values, equal_nan=True)
 
 
-def within(values: np.ndarray, dtype: DType) -> np.ndarray:
+def within_dtype(values: np.ndarray, dtype: DType) -> np.ndarray:
     """Keep floats below the top of an integer dtype, which as a float lies beyond it."""
-    held = storage(dtype)
+    held = storage_of(dtype)
     if held.kind not in "iu" or held.itemsize < 8:
         return values
     top = float(np.iinfo(held).max)
@@ -141,7 +146,7 @@ def as_printed(values: np.ndarray) -> np.ndarray:
     return distinct.astype(str).astype(float)[index].reshape(values.shape)
 
 
-def widen(codes: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def widen_dtype(codes: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Undo `at_width`, for a column that must be wider than its `dtype` at fit."""
     if dtype.kind != "f":
         return codes
@@ -154,9 +159,9 @@ def infer_kind(column: pd.Series, name: Hashable) -> str:
     """Return "number", "decimal", "category" or one of `TIME_KINDS`."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return "category"
-    if storage(column.dtype).kind == "c":
+    if storage_of(column.dtype).kind == "c":
         raise ValueError(f"Complex data not supported, as in column {name!r}.")
-    if storage(column.dtype).kind in "iuf":
+    if storage_of(column.dtype).kind in "iuf":
         return "number"
     present = column.dropna()
     if isinstance(column.dtype, pd.ArrowDtype):

@@ -16,7 +16,8 @@ from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
 
 from .._utils._types import Table
-from . import _columns as _dtypes, _polars
+from . import _polars
+from ._columns import rebuild_dtype
 
 # The container, name and dtype of a sequence of texts. None stands for a table.
 TextForm: TypeAlias = Sequence[Any] | None
@@ -136,7 +137,7 @@ def as_given(X: Table, form: TextForm) -> Any:
         return X
     (kind, name, dtype), cells = form, X.iloc[:, 0].tolist()
     if kind == "pandas":
-        return pd.Series(cells, X.index, _dtypes.rebuild(("named", dtype)), name)
+        return pd.Series(cells, X.index, rebuild_dtype(("named", dtype)), name)
     if kind == "polars":
         return _polars.from_pandas(name, X.iloc[:, 0]).cast(str)
     if kind == "numpy":

@@ -13,8 +13,21 @@ import pandas as pd
 
 from .._saving._parts import saved_as
 from .._utils._types import Cell, DType, Table
-from . import _columns as _dtypes, _polars
-from ._columns import TIME_KINDS, distinct_values
+from . import _polars
+from ._columns import (
+    TIME_KINDS,
+    at_width,
+    categories_of,
+    describe_dtype,
+    distinct_values,
+    dtype_holds,
+    rebuild_dtype,
+    storage_of,
+    widen_dtype,
+    with_categories,
+    within_dtype,
+    zone_of,
+)
 from ._containers import columns_of, container_of, is_sparse, refuse_sparse
 from ._schema import Schema
 
@@ -30,7 +43,7 @@ class CategoryWriter:
         description, levels = schema.dtypes[position], schema.levels[position]
         if schema.names[position] in schema.private_names:
             description, levels = _undigested(schema, position, column)
-        dtype, marker = _dtypes.rebuild(description), schema.missing_markers[position]
+        dtype, marker = rebuild_dtype(description), schema.missing_markers[position]
         gap = _MARKERS.get(marker, np.nan)
         odd = ~(codes >= 0)
         cells = column[odd].to_numpy(dtype=object, copy=True)
@@ -69,11 +82,11 @@ def _undigested(
     categories, levels = (
         [values.get(digest, digest) for digest in digests]
         for digests in (
-            _dtypes.categories_of(schema.dtypes[position]),
+            categories_of(schema.dtypes[position]),
             schema.levels[position],
         )
     )
-    return _dtypes.with_categories(schema.dtypes[position], categories), levels
+    return with_categories(schema.dtypes[position], categories), levels
 
 
 def _cast_pool(values: pd.Series, dtype: DType) -> pd.Series:
@@ -98,24 +111,24 @@ class NumberWriter:
         self.kind, self.tick = schema.kinds[position], schema.ticks[position]
         self.grid = schema.grids[position]
         description = schema.dtypes[position]
-        self.dtype = _dtypes.rebuild(description)
-        self.fitted = _dtypes.storage(self.dtype)
+        self.dtype = rebuild_dtype(description)
+        self.fitted = storage_of(self.dtype)
         self.zone = description[2] if len(description) == 3 else None
         self.gap = _MARKERS.get(schema.missing_markers[position], np.nan)
-        self.widened = self.kind == "number" and not _dtypes.holds(self.dtype, codes)
+        self.widened = self.kind == "number" and not dtype_holds(self.dtype, codes)
         if self.widened:
             stays_whole = column.dtype.kind in "iu" and schema.grids[position] > 0
             self.dtype = pd.Int64Dtype() if stays_whole else np.dtype(float)
-        elif _dtypes.storage(self.dtype).kind in "iu" and schema.container == "polars":
+        elif storage_of(self.dtype).kind in "iu" and schema.container == "polars":
             self.dtype = pd.UInt64Dtype() if self.dtype.kind == "u" else pd.Int64Dtype()
-        is_naive = [_dtypes.zone_of(dtype) is None for dtype in (column.dtype, self.dtype)]
+        is_naive = [zone_of(dtype) is None for dtype in (column.dtype, self.dtype)]
         if column.dtype.kind == self.dtype.kind == "M" and is_naive[0] != is_naive[1]:
             raise ValueError(
                 f"Column {schema.names[position]!r} is {column.dtype}, and was "
                 f"{self.dtype} at fit. Add or drop its time zone with tz_localize."
             )
         inexact = self.kind != "number" or self.dtype == object
-        huge = _dtypes.storage(self.dtype).kind in "iu" and np.any(np.abs(codes) >= 2**53)
+        huge = storage_of(self.dtype).kind in "iu" and np.any(np.abs(codes) >= 2**53)
         self.cells = (
             column if (inexact or huge) and column.dtype.kind == self.dtype.kind else None
         )
@@ -135,8 +148,8 @@ class NumberWriter:
         if self.kind in TIME_KINDS:
             return self._cast_times(codes)
         if self.kind == "number" and self.dtype != object:
-            codes = _dtypes.widen(codes, self.fitted) if self.widened else codes
-            codes = _dtypes.within(codes, self.dtype)
+            codes = widen_dtype(codes, self.fitted) if self.widened else codes
+            codes = within_dtype(codes, self.dtype)
             if isinstance(self.dtype, np.dtype):
                 return pd.Series(codes.astype(self.dtype), copy=False)
             return pd.Series(codes).astype(self.dtype)
@@ -155,7 +168,7 @@ class NumberWriter:
         counts = np.round(np.where(missing, 0, codes) * self.tick).astype(np.int64)
         unit = "m8[us]" if self.kind == "duration" else "M8[us]"
         times = pd.Series(counts.view(unit)).mask(missing)
-        if self.zone or _dtypes.zone_of(self.dtype):
+        if self.zone or zone_of(self.dtype):
             times = times.dt.tz_localize("UTC").dt.tz_convert(self.zone or "UTC")
         if self.kind == "date":
             times = times.dt.date.astype(object).mask(missing, None)
@@ -179,9 +192,9 @@ def conform(schema: Schema, X: Table) -> Table:
             return X
     if container == schema.container == "pandas":
         known = (dtype if dtype[0] != "named" else dtype[:2] for dtype in schema.dtypes)
-        if schema.text_form or list(
-            map(_dtypes.describe, X.dtypes)
-        ) == schema.in_table_order(list(known)):
+        if schema.text_form or list(map(describe_dtype, X.dtypes)) == schema.in_table_order(
+            list(known)
+        ):
             return X
     encoded = Encoded(schema, X)
     return encoded.decode(encoded.codes, np.arange(len(encoded.codes)))
@@ -209,7 +222,7 @@ class Encoded:
         elif self._plain_array:
             values = np.ascontiguousarray(np.take(X, schema.places, axis=1))
             fitted = np.dtype(schema.array_dtype) if X.dtype.kind == "f" else X.dtype
-            self.codes = _dtypes.at_width(values, fitted)
+            self.codes = at_width(values, fitted)
         else:
             columns = columns_of(X)
             self._columns = [columns[position] for position in schema.places]
@@ -227,8 +240,8 @@ class Encoded:
         if self._plain_array:
             in_order = np.take(codes, np.argsort(schema.places), axis=1)
             if (fitted := np.dtype(schema.array_dtype)) != self._array_dtype:
-                return _dtypes.widen(in_order, fitted)
-            return _dtypes.within(in_order, fitted).astype(fitted, copy=False)
+                return widen_dtype(in_order, fitted)
+            return within_dtype(in_order, fitted).astype(fitted, copy=False)
         if self._is_all_floats:  # as wide tables tend to be; a Series per column is slow
             in_order = np.take(codes, np.argsort(schema.places), axis=1)
             return pd.DataFrame(in_order, columns=pd.Index(schema.table_names), copy=False)
@@ -275,7 +288,7 @@ class Encoded:
         # A float32 prints short only as itself.
         return [
             column.astype(np.float32).to_numpy()
-            if _dtypes.storage(column.dtype) == np.float32
+            if storage_of(column.dtype) == np.float32
             else column.tolist()
             for column in columns
         ]
@@ -298,7 +311,7 @@ class Encoded:
     @cached_property
     def _array_dtype(self) -> np.dtype:
         dtype = np.dtype(self.schema.array_dtype)
-        return dtype if _dtypes.holds(dtype, self.true_codes) else np.dtype(float)
+        return dtype if dtype_holds(dtype, self.true_codes) else np.dtype(float)
 
     @cached_property
     def _writers(self) -> list[CategoryWriter | NumberWriter]:

@@ -13,8 +13,15 @@ import numpy as np
 import pandas as pd
 
 from .._utils._types import Cell, Table
-from . import _columns as _dtypes, _polars
-from ._columns import has_many_values
+from . import _polars
+from ._columns import (
+    categories_of,
+    describe_dtype,
+    has_many_values,
+    rebuild_dtype,
+    with_categories,
+    zone_of,
+)
 from ._containers import TextForm, as_given, columns_of, container_of, names_of
 
 # How each type that JSON lacks is written and read. The first match counts.
@@ -58,7 +65,7 @@ def layout_of(X: Table, text_form: TextForm = None) -> dict[str, Any]:
         "container": container,
         "texts": text_form,
         "names": names_of(X),
-        "dtypes": [_dtypes.describe(column.dtype) for column in columns_of(X)],
+        "dtypes": [describe_dtype(column.dtype) for column in columns_of(X)],
         "polars": _polars.save_dtypes(X) if container == "polars" else None,
     }
 
@@ -96,8 +103,8 @@ def from_lines(lines: Sequence[str], layout: dict[str, Any]) -> pd.DataFrame:
 
 def typed_column(cells: Sequence[Cell], description: Sequence[Any]) -> pd.Series:
     """Return cells as a column of the described dtype."""
-    dtype, column = _dtypes.rebuild(tuple(description)), pd.Series(cells, dtype=object)
-    if zone := _dtypes.zone_of(dtype):
+    dtype, column = rebuild_dtype(tuple(description)), pd.Series(cells, dtype=object)
+    if zone := zone_of(dtype):
         column = pd.to_datetime(column, utc=True).dt.tz_convert(zone)
     return column.astype(dtype)
 
@@ -111,10 +118,10 @@ def pack_table(X: Table, *, trimmed: bool = False) -> Any:
         return X
 
     def pack(column: pd.Series) -> tuple[list[Cell], tuple[Any, ...]]:
-        listed = _dtypes.categories_of(_dtypes.describe(column.dtype))
+        listed = categories_of(describe_dtype(column.dtype))
         if trimmed and has_many_values(len(listed), 0):
             column = column.cat.remove_unused_categories()
-        return column.tolist(), _dtypes.describe(column.dtype)
+        return column.tolist(), describe_dtype(column.dtype)
 
     levels = [pd.Series(X.index.get_level_values(k)) for k in range(X.index.nlevels)]
     return {
@@ -143,8 +150,8 @@ def filter_categories(
 ) -> dict[str, Any]:
     """Return a layout whose dtypes list only the values that pass, by column name."""
     dtypes = [
-        _dtypes.with_categories(
-            dtype, [v for v in _dtypes.categories_of(dtype) if is_kept(as_key(name), v)]
+        with_categories(
+            dtype, [v for v in categories_of(dtype) if is_kept(as_key(name), v)]
         )
         for name, dtype in zip(layout["names"], layout["dtypes"], strict=True)
     ]

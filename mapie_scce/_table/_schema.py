@@ -17,8 +17,24 @@ import pandas as pd
 from .._saving._parts import saved_as
 from .._utils._labels import fold_text
 from .._utils._types import Cell, ColumnWords, Table
-from . import _columns, _columns as _dtypes, _polars
-from ._columns import has_many_values
+from . import _polars
+from ._columns import (
+    TIME_KINDS,
+    at_width,
+    categories_of,
+    describe_dtype,
+    find_grid,
+    find_levels,
+    find_tick,
+    has_many_values,
+    infer_kind,
+    read_categories,
+    read_numbers,
+    rebuild_dtype,
+    storage_of,
+    with_categories,
+    zone_of,
+)
 from ._containers import (
     TextForm,
     as_given,
@@ -194,15 +210,13 @@ class Schema:
         for j, (name, levels) in enumerate(zip(self.names, self.levels, strict=True)):
             if not levels or all(isinstance(level, Real) for level in levels):
                 continue
-            listed = _dtypes.categories_of(self.dtypes[j]) or levels
+            listed = categories_of(self.dtypes[j]) or levels
             n_present = min(columns[self.places[j]].count(), _ROWS_FOR_PRIVACY)
             if name in self.text_names or has_many_values(len(listed), n_present):
                 digests = {value: digest_value(value) for value in listed}
                 self.values.update({digest: value for value, digest in digests.items()})
                 self.levels[j] = [digests[level] for level in levels]
-                self.dtypes[j] = _dtypes.with_categories(
-                    self.dtypes[j], list(digests.values())
-                )
+                self.dtypes[j] = with_categories(self.dtypes[j], list(digests.values()))
                 self.private_names += (name,)
         if self.private_names and self.container == "polars":
             self.polars_dtypes = _polars.save_dtypes(X, unlisted=self.private_names)
@@ -251,18 +265,18 @@ class Schema:
 
     def _describe(self, name: Hashable, column: pd.Series) -> None:
         """Append one column's kind, dtype, levels and grid."""
-        kind = _columns.infer_kind(column, name)
+        kind = infer_kind(column, name)
         if self.container != "numpy" and column.isna().all():
             kind = "category"  # nothing is known of it, so any later value is welcome
         levels, tick, grid = [], 1.0, 1.0
         if kind == "category":
-            levels = _columns.find_levels(column, name)
-        elif kind in _columns.TIME_KINDS:
-            tick = _columns.find_tick(_columns.read_numbers(column, name, kind))
+            levels = find_levels(column, name)
+        elif kind in TIME_KINDS:
+            tick = find_tick(read_numbers(column, name, kind))
         else:
-            values = _columns.read_numbers(column, name, kind)
-            grid = _columns.find_grid(column, kind, values)
-        dtype = _dtypes.describe(column.dtype)
+            values = read_numbers(column, name, kind)
+            grid = find_grid(column, kind, values)
+        dtype = describe_dtype(column.dtype)
         if kind == "datetime" and column.dtype == object:
             zone = pd.Timestamp(column.dropna().iloc[0]).tz
             dtype = (*dtype, None if zone is None else zone)
@@ -304,7 +318,7 @@ class Schema:
     @cached_property
     def storages(self) -> list[np.dtype]:
         """The numpy dtype that held each column at fit."""
-        return [_dtypes.storage(_dtypes.rebuild(dtype)) for dtype in self.dtypes]
+        return [storage_of(rebuild_dtype(dtype)) for dtype in self.dtypes]
 
     @property
     def labels(self) -> list[str]:
@@ -366,23 +380,23 @@ class Schema:
         name, kind = self.names[position], self.kinds[position]
         if kind == "category":
             spell = functools.partial(self.as_levels, position)
-            return _columns.read_categories(column, name, self.levels[position], spell)
-        codes = _columns.read_numbers(column, name, kind) / self.ticks[position]
+            return read_categories(column, name, self.levels[position], spell)
+        codes = read_numbers(column, name, kind) / self.ticks[position]
         if kind != "number":
             return codes
-        if (given := _dtypes.storage(column.dtype)).kind == "f":
+        if (given := storage_of(column.dtype)).kind == "f":
             codes = codes.astype(given, copy=False)
-        return _dtypes.at_width(codes, self.storages[position])
+        return at_width(codes, self.storages[position])
 
     def has_zone(self, position: int) -> bool:
         """Say whether a column of times had a time zone at fit."""
         description = self.dtypes[position]
         in_objects = description[0] == "named" and len(description) == 3 and description[2]
-        return bool(in_objects or _dtypes.zone_of(_dtypes.rebuild(description)))
+        return bool(in_objects or zone_of(rebuild_dtype(description)))
 
     def read_values(self, position: int, values: list[Any]) -> np.ndarray:
         """Return the codes of a user's values. Naive times take the column's zone."""
-        if zone := _dtypes.zone_of(_dtypes.rebuild(self.dtypes[position])):
+        if zone := zone_of(rebuild_dtype(self.dtypes[position])):
             times = map(pd.Timestamp, values)
             values = [time if time.tz else time.tz_localize(zone) for time in times]
         return self.read(position, pd.Series(values, dtype=object))

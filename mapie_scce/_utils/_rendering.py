@@ -74,7 +74,7 @@ def _fill(template: str, **values: Any) -> str:
 
 
 def _read(name: str) -> str:
-    return resources.files(__package__).joinpath(name).read_text("utf-8")
+    return resources.files("mapie_scce").joinpath(f"_html/{name}").read_text("utf-8")
 
 
 def _source(code: str) -> str:

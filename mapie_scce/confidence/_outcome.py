@@ -143,8 +143,9 @@ class OutcomeConfidence(BuiltInConfidence):
 
     def _prepare(self, data: TrainingSet, explainer: BoundarySearch) -> None:
         schema, X = data.schema, data.X
-        self._default_explainer = explainer
-        self._default_explainer = self._make_base(data)._default_explainer  # if it took it
+        self._default_explainer = explainer  # for `_make_base` to offer
+        base = self._make_base(data)
+        self._default_explainer = base._default_explainer  # None if it has its own
         amounts = self._exposures(schema, X)
         self._check_exposures(amounts)
         if self.exposure is None:
@@ -213,10 +214,8 @@ class OutcomeConfidence(BuiltInConfidence):
         classes = without_labels(classes, never_true(self._model, rows.prediction, y))
         classes = classes[~invalid_labels(self._model, classes)]
         kept = np.flatnonzero(~invalid_labels(self._model, rows.prediction, classes))
-        chosen, rows = (
-            chosen[kept[: error_model.max_rows]],
-            rows.take(kept[: error_model.max_rows]),
-        )
+        kept = kept[: error_model.max_rows]
+        chosen, rows = chosen[kept], rows.take(kept)
         (filled, known), table = fill_gaps(y), take_rows(X, chosen)
         truth = filled[chosen]
         if not find_errors(truth, rows.prediction).any() and len(rows) >= _SUSPICIOUS_RUN:

@@ -131,10 +131,8 @@ class SubclassScorer(UsersScorer):
     ) -> tuple[Assessment, np.ndarray]:
         if not self.confidence._measures_classes:
             return super()._measure_classes(X, classes)
-        (original, distances), rows = (
-            self.confidence._measure_classes(X, classes),
-            self._assess(X),
-        )
+        original, distances = self.confidence._measure_classes(X, classes)
+        rows = self._assess(X)
         replaced = (rows.confidence != original.confidence) & (len(classes) == 2)
         return rows, np.where(replaced[:, None], rows.confidence[:, None], distances)
 

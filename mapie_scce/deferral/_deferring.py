@@ -6,10 +6,7 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin
 from sklearn.utils import check_scalar
-from sklearn.utils.metadata_routing import MetadataRouter
-from sklearn.utils.metaestimators import available_if
 
 from .._calibration._assessment import Assessment, Cause, Ranks
 from .._calibration._calibration import conformal_cutoff, exact
@@ -44,8 +41,8 @@ from ..confidence._base import BaseConfidence, prepare_confidence
 from ..confidence._counterfactual import or_default
 from ..explanation._explanations import Explanations
 from ..selective._assessor import Assessor
-from ..selective._fitting import check_y, note_columns, route_to_model, split_rows
-from ..selective._wrapper import ModelWrapper
+from ..selective._fitting import check_y, note_columns, split_rows
+from ..selective._wrapper import ClassifierWrapper
 
 MODEL = -1
 _LEAST_ANSWERS = 20
@@ -121,7 +118,7 @@ class Skills:
         return model_error[:, None] - np.transpose(errors)
 
 
-class DeferringClassifier(ClassifierMixin, ModelWrapper):
+class DeferringClassifier(ClassifierWrapper):
     """Defer the rows that a person is likelier than the model to get right.
 
     Parameters
@@ -321,30 +318,6 @@ class DeferringClassifier(ClassifierMixin, ModelWrapper):
             right[route == position] = np.nanmean(theirs)
         return float(np.average(right, weights=weights))
 
-    def predict(self, X: Table) -> np.ndarray:
-        """Return the model's label for every row, rejected or not."""
-        X = self._read(X, empty_allowed=True)
-        return self._assessor.predict(X) if count_rows(X) else self.classes_[:0]
-
-    @available_if(lambda self: self._model_has("predict_proba"))
-    def predict_proba(self, X: Table) -> np.ndarray:
-        """Return the model's own probabilities."""
-        return self._fitted.ask("predict_proba", self._read(X))
-
-    @available_if(lambda self: self._model_has("decision_function"))
-    def decision_function(self, X: Table) -> np.ndarray:
-        """Return the model's own decision function."""
-        return self._fitted.ask("decision_function", self._read(X))
-
-    def get_metadata_routing(self) -> MetadataRouter:
-        """Say where metadata goes: that of `fit` to the model, unless it is trained.
-
-        Returns
-        -------
-        MetadataRouter
-        """
-        return route_to_model(self)
-
     def _route(self, gains: np.ndarray) -> np.ndarray:
         """Return the expert with most to gain, or `MODEL` if that is too little."""
         return np.where(gains.max(axis=1) > self._least_gain, gains.argmax(axis=1), MODEL)
@@ -380,8 +353,11 @@ class DeferringClassifier(ClassifierMixin, ModelWrapper):
     @cached_property
     def _reason_finder(self) -> DecisionReasons:
         """Fitted at the first `explain`, within the confidence's constraints."""
-        schema, constraints = (
+        finder = self._assessor.reason_finder
+        return DecisionReasons(
+            self._keeps,
+            self.predict,
             self._assessor.schema,
-            self._assessor.reason_finder.constraints,
+            finder.constraints,
+            self._sample,
         )
-        return DecisionReasons(self._keeps, self.predict, schema, constraints, self._sample)

@@ -7,11 +7,9 @@ from typing import Any, ClassVar, TypeVar, cast
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_scalar, get_tags
-from sklearn.utils.metadata_routing import MetadataRouter
-from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .._calibration._assessment import Assessment, Cutoff
@@ -54,17 +52,16 @@ from ._fitting import (
     check_y,
     note_columns,
     params_for_model,
-    route_to_model,
     split_folds,
     split_rows,
 )
 from ._novelty import fit_detector
-from ._wrapper import ModelWrapper
+from ._wrapper import ClassifierWrapper
 
 Classifier = TypeVar("Classifier", bound="BaseSelectiveClassifier")
 
 
-class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
+class BaseSelectiveClassifier(ClassifierWrapper):
     """Once fitted, it holds an `Assessor` and a `Calibration`.
 
     The first turns rows into an `Assessment`, and the second decides them. A rule
@@ -143,11 +140,9 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
         resumes = self.random_state is None and is_cached(self.estimator)
         seed = draw_seed(0 if resumes else self.random_state)
         self.__dict__.pop("_calibration", None)
-        units = (
-            None
-            if groups is None
-            else pd.factorize(np.ravel(groups), use_na_sentinel=False)[0]
-        )
+        units = None
+        if groups is not None:
+            units = pd.factorize(np.ravel(groups), use_na_sentinel=False)[0]
 
         if self.cv is None:
             splits = [split_rows(count_rows(X), self.calibration_size, seed, groups=groups)]
@@ -161,7 +156,8 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
             for part in self.get_params().values()
             if isinstance(part, BaseExplainer)
         ]
-        protection, parts = Protection.of(self.protected, X, splits[-1][0], constraints), []
+        protection = Protection.of(self.protected, X, splits[-1][0], constraints)
+        parts = []
         for training, testing in splits:
             schema = Schema(take_rows(X, training), protection.names, text_form)
             self._fit_assessor(schema, X, y, training, seed, fit_params, units, protection)
@@ -455,23 +451,6 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
             X, decided, index, request, self._calibration, self.n_jobs
         )
 
-    # The model's own answers, on every row, as scikit-learn expects.
-
-    def predict(self, X: Table) -> np.ndarray:
-        """Return the model's label for every row, rejected or not."""
-        X = self._read(X, empty_allowed=True)
-        return self._assessor.predict(X) if count_rows(X) else self.classes_[:0]
-
-    @available_if(lambda self: self._model_has("predict_proba"))
-    def predict_proba(self, X: Table) -> np.ndarray:
-        """Return the model's own probabilities."""
-        return self._fitted.ask("predict_proba", self._read(X))
-
-    @available_if(lambda self: self._model_has("decision_function"))
-    def decision_function(self, X: Table) -> np.ndarray:
-        """Return the model's own decision function."""
-        return self._fitted.ask("decision_function", self._read(X))
-
     # What has been fitted, and what scikit-learn asks.
 
     @property
@@ -519,15 +498,6 @@ class BaseSelectiveClassifier(ClassifierMixin, ModelWrapper):
     @property
     def _learns_from_labels(self) -> bool:
         return getattr(self._confidence, "requires_labels", False)
-
-    def get_metadata_routing(self) -> MetadataRouter:
-        """Say where metadata goes: that of `fit` to the model, unless it is trained.
-
-        Returns
-        -------
-        MetadataRouter
-        """
-        return route_to_model(self)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -71,11 +71,7 @@ def fit_model(
         )
     model = clone_parameter(model)
     try:
-        model.fit(
-            take_rows(X, rows),
-            None if y is None else take_rows(y, rows),
-            **sliced,
-        )
+        model.fit(take_rows(X, rows), None if y is None else take_rows(y, rows), **sliced)
     except ValueError as error:
         if is_classifier(model) and y is not None and (lost := _lost_classes(y, rows)):
             raise ValueError(

@@ -3,18 +3,22 @@
 import copy
 from typing import TypeVar
 
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, is_regressor
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, is_regressor
 from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import MetadataRouter
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .._imitation._text import Encoder
 from .._saving._saved import Saved
+from .._table._containers import count_rows
 from .._utils._checks import warn
 from .._utils._types import Model, Table
 from ..models._black_box import BlackBox
 from ..models._door import as_classifier, has_probabilities
 from ._assessor import Assessor
-from ._fitting import allow_nan, clone_sharing_models
+from ._fitting import allow_nan, clone_sharing_models, route_to_model
 
 _NO_ROWS = (
     "This object holds no rows for that. Fit it again: it is from an early release, or "
@@ -127,3 +131,33 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = allow_nan([self.estimator])
         return tags
+
+
+class ClassifierWrapper(ClassifierMixin, ModelWrapper):
+    """Gives the model's own answers, on every row, as scikit-learn expects."""
+
+    classes_: np.ndarray
+
+    def predict(self, X: Table) -> np.ndarray:
+        """Return the model's label for every row, rejected or not."""
+        X = self._read(X, empty_allowed=True)
+        return self._assessor.predict(X) if count_rows(X) else self.classes_[:0]
+
+    @available_if(lambda self: self._model_has("predict_proba"))
+    def predict_proba(self, X: Table) -> np.ndarray:
+        """Return the model's own probabilities."""
+        return self._fitted.ask("predict_proba", self._read(X))
+
+    @available_if(lambda self: self._model_has("decision_function"))
+    def decision_function(self, X: Table) -> np.ndarray:
+        """Return the model's own decision function."""
+        return self._fitted.ask("decision_function", self._read(X))
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Say where metadata goes: that of `fit` to the model, unless it is trained.
+
+        Returns
+        -------
+        MetadataRouter
+        """
+        return route_to_model(self)

@@ -25,10 +25,12 @@ def rank_correlation(signed, X_reference, X, **search):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.full_training
 def test_the_default_ranks_by_the_true_distance_among_noise_columns(shape):
     assert rank_correlation(SHAPES[shape], normal(2000, 10), normal(500, 10, seed=1)) > 0.95
 
 
+@pytest.mark.full_training
 def test_the_default_follows_categories_that_act_in_pairs():
     rng = np.random.default_rng(0)
     effects = rng.normal(size=(4, 4))
@@ -43,6 +45,7 @@ def test_the_default_follows_categories_that_act_in_pairs():
     assert rank_correlation(signed, X[:2000], X[2000:]) > 0.83
 
 
+@pytest.mark.full_training
 def test_the_default_follows_each_value_of_a_column_that_is_mostly_zero():
     rng = np.random.default_rng(0)
     counts = np.where(rng.random(2500) < 0.6, 0, rng.integers(1, 31, 2500))
@@ -54,6 +57,7 @@ def test_the_default_follows_each_value_of_a_column_that_is_mostly_zero():
     assert rank_correlation(signed, X[:2000], X[2000:][counts[2000:] > 0]) > 0.75
 
 
+@pytest.mark.full_training
 def test_the_same_jump_costs_less_for_a_row_nearer_the_boundary():
     X = pd.DataFrame(normal(2000, 2), columns=["x", "z"])
     X["owner"] = np.arange(2000) % 2 == 0
@@ -73,8 +77,9 @@ def test_accept_equals_decide(metric, aggregation, X_new):
         grade, coverage=0.7, confidence=confidence, break_ties=True, random_state=0
     )
     X = loans(120)[0]
+    clf.fit(X)
     for rows in (X_new, X):  # X holds the row at the threshold
-        assert_array_equal(clf.fit(X).accept(rows), clf.decide(rows)["accepted"])
+        assert_array_equal(clf.accept(rows), clf.decide(rows)["accepted"])
 
 
 @pytest.mark.parametrize("aggregation", ["min", "mean", "max"])

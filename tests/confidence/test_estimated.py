@@ -9,6 +9,8 @@ from mapie_scce.explainers import BoundarySearch, GrowingSpheres
 
 from ..helpers import Spy, approve, estimating, grade, loans, margin, normal
 
+pytestmark = pytest.mark.full_training
+
 
 def test_it_follows_the_models_hidden_margin_at_one_query(X_new):
     spy = Spy(approve)

@@ -60,6 +60,7 @@ def test_reasons_say_truthfully_why(learned):
     assert not far["reason"].str.contains("close").any()
 
 
+@pytest.mark.full_training
 def test_costs_and_exposure_multiply_the_chance_of_an_error(X_new):
     costs = pd.DataFrame([[0, 1], [7, 0]], index=["good", "bad"], columns=["good", "bad"])
     clf = fitted(data=loans(600), error_costs=costs, exposure=lambda X: X["age"] ** 4)
@@ -71,6 +72,7 @@ def test_costs_and_exposure_multiply_the_chance_of_an_error(X_new):
     assert "would be costly" in clf.explain(costly)[0].text
 
 
+@pytest.mark.full_training
 def test_several_classes_weigh_the_likely_truth(X_new):
     X = loans(1500)[0]
     y = grade(X.assign(age=X["age"] + np.random.default_rng(0).normal(0, 15, len(X))))
@@ -82,6 +84,7 @@ def test_several_classes_weigh_the_likely_truth(X_new):
 
 
 @pytest.mark.parametrize("n_labels", [1, 15, 50])
+@pytest.mark.full_training
 def test_few_labels_leave_the_order_to_the_base(n_labels, X_new):
     X, y = loans(400)
     confidence = ms.OutcomeConfidence(estimating())
@@ -122,6 +125,7 @@ def test_the_outcome_model_never_sees_a_calibration_row(X_new):
     assert not np.array_equal(flipped.score_samples(X_new), first.score_samples(X_new))
 
 
+@pytest.mark.full_training
 def test_a_fully_grown_forest_does_not_teach_it_never_wrong():
     forest = pipeline(RandomForestClassifier(50, random_state=0))
     X, y = loans(2000, seed=1)
@@ -201,6 +205,7 @@ def queue_labels(X, y, and_class=None):
     )
 
 
+@pytest.mark.full_training
 def test_labels_of_the_queue_alone_do_not_spoil_the_order():
     X_new, y_new = loans(6000, seed=9)
     changes = []

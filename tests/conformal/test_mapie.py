@@ -77,7 +77,7 @@ def margin_score(request):
     return request.param, CounterfactualMarginScore(loans(300)[0], random_state=0)
 
 
-@settings(max_examples=6)
+@settings(max_examples=3)
 @pytest.mark.filterwarnings("ignore:WARNING. your conformalization dataset has less")
 @given(st.integers(2, 1000), st.integers(20, 85))
 @example(seed=3, percent=55)

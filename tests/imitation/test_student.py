@@ -13,6 +13,8 @@ from mapie_scce._table._encoded import Encoded
 
 from ..helpers import approve, grade, loans, normal
 
+pytestmark = pytest.mark.full_training
+
 
 @pytest.mark.parametrize("model", [approve, grade])
 def test_gradients_equal_finite_differences(model, monkeypatch):

@@ -55,6 +55,7 @@ def test_no_answered_row_is_closer_than_a_reviewed_one(function, options, distan
     assert np.all(labels != [item.prediction for item in queue])
 
 
+@pytest.mark.full_training
 def test_the_student_orders_the_rows_of_one_grade():
     model = ms.ScoreModel(grade, ["B"], order=GRADES)
     rows = X[grade(X) == "C"]

@@ -121,6 +121,7 @@ def test_verbose_shows_progress(capsys, X_new):
 
 
 @pytest.mark.parametrize("labels", [[1, 2], [1, -1], ["z", "a"], [True, False], [0.0, 1.0]])
+@pytest.mark.full_training
 def test_the_names_of_the_labels_change_nothing(labels, clf, X_new):
     def model(X):
         return np.array(labels)[1 * (margin(X) > 0)]
