@@ -1,10 +1,16 @@
 """The manual's settings. Build it with: sphinx-build -W docs site"""
 
 import importlib
+import inspect
+import pkgutil
 import re
+from pathlib import Path
 
 from docutils import nodes
 from docutils.utils.math.latex2mathml import tex2mathml
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
 from sphinx.addnodes import pending_xref
 
 import mapie_scce
@@ -15,7 +21,7 @@ extensions = [
     "numpydoc",
     "sphinx.ext.autodoc",
     "sphinx.ext.autosummary",
-    "sphinx.ext.viewcode",
+    "sphinx.ext.linkcode",
     "sphinx_copybutton",
 ]
 myst_enable_extensions, myst_heading_anchors = ["dollarmath"], 3
@@ -32,6 +38,7 @@ html_show_sourcelink = html_show_copyright = False
 html_theme_options = {"navbar_center": [], "secondary_sidebar_items": []}
 html_sidebars = {"**": ["contents.html"]}
 
+PACKAGE = Path(mapie_scce.__file__).parent
 MODULES = [
     f"mapie_scce{part}"
     for part in ("", ".display", ".explainers", ".metrics", ".nn", ".thresholds")
@@ -69,6 +76,28 @@ def typeset(translator, node):
     raise nodes.SkipNode
 
 
+def linkcode_resolve(domain, info):
+    """Link to the line that defines it. Unlike viewcode, this finds inherited methods."""
+    value = pkgutil.resolve_name(f"{info['module']}:{info['fullname']}")
+    value = inspect.unwrap(getattr(value, "fget", value))
+    if not (callable(value) and value.__module__.startswith("mapie_scce")):
+        return None
+    path = Path(inspect.getfile(value)).relative_to(PACKAGE)
+    return f"../source/{path.as_posix()}.html#line-{inspect.getsourcelines(value)[1]}"
+
+
+def write_sources(app, error):
+    for path in PACKAGE.rglob("*.py"):
+        name = path.relative_to(PACKAGE).as_posix()
+        formatter = HtmlFormatter(
+            full=True, title=name, encoding="utf-8", linenos="inline", lineanchors="line"
+        )
+        page = Path(app.outdir, "source", f"{name}.html")
+        page.parent.mkdir(parents=True, exist_ok=True)
+        page.write_bytes(highlight(path.read_text("utf-8"), PythonLexer(), formatter))
+
+
 def setup(app):
     app.connect("doctree-read", link_public_names)
+    app.connect("build-finished", write_sources)
     app.add_html_math_renderer("mathml", (typeset, None), (typeset, None))

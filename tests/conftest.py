@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import threading
@@ -28,6 +29,12 @@ settings.load_profile("project")
 def pytest_runtest_setup():
     """Seed what `random_state=None` draws from, before fixtures of any scope."""
     np.random.seed(int(os.environ.get("MAPIE_SCCE_SEED", 0)))
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from walking the imported packages again and again."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 @pytest.fixture(autouse=True)

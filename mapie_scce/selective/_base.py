@@ -349,7 +349,8 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         Returns
         -------
         Triage
-            Its `decisions` for all rows, and the `queue`.
+            Its `decisions` for all rows, and the `queue`. The decisions have the columns
+            of `decide`. A row that is queued only to fill `capacity` has that as its cause.
         """
         calibration, X = self._calibrated, self._read(X, empty_allowed=True)
         length = queue_length(capacity, spot_checks, count_rows(X))
