@@ -19,9 +19,14 @@ from ._table._reading import read_table
 from ._utils._checks import warn
 from ._utils._estimator import draw_seed
 from ._utils._types import Seed, Table
-from .confidence._base import BaseConfidence, Scorer, fit_confidence, prepare_confidence
+from .confidence._base import (
+    BaseConfidence,
+    Scorer,
+    as_scorer,
+    fit_confidence,
+    prepare_confidence,
+)
 from .confidence._counterfactual import or_default
-from .confidence._users import as_scorer
 
 
 # MAPIE lets only LAC and its subclasses score binary targets. Nothing of LAC's is used.

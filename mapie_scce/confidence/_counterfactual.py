@@ -24,9 +24,15 @@ from ..explainers._distances import check_metric, fit_distance
 from ..explainers._ils import ILS
 from ..explainers._latent import LatentDistance
 from ..explainers._paths import Bisection
-from ._base import DISTANCE, TOO_CLOSE, BaseConfidence, Thresholds, prepare_confidence
+from ._base import (
+    DISTANCE,
+    TOO_CLOSE,
+    BaseConfidence,
+    BuiltInConfidence,
+    Thresholds,
+    prepare_confidence,
+)
 from ._text import TextDistance
-from ._users import BuiltInConfidence
 
 AGGREGATIONS = {"min": np.minimum, "mean": np.add, "max": np.maximum}
 # Rounding can make a distance dip by an ulp along a path. Stay well clear of that.

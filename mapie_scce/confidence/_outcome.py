@@ -40,10 +40,17 @@ from ..models._door import (
     never_true,
     without_labels,
 )
-from ._base import BaseConfidence, Scorer, Thresholds, fit_confidence, prepare_confidence
+from ._base import (
+    BaseConfidence,
+    BuiltInConfidence,
+    Scorer,
+    Thresholds,
+    as_scorer,
+    fit_confidence,
+    prepare_confidence,
+)
 from ._estimated import EstimatedDistance
 from ._text import TextDistance
-from ._users import BuiltInConfidence, as_scorer
 
 _SUSPICIOUS_RUN = 20  # of right answers, with no wrong one
 _POPULATION_ROWS = 1_000

@@ -12,8 +12,7 @@ from .._utils._checks import check_option
 from .._utils._types import Model, Table
 from ..models._door import ask_labels, ask_probabilities, require_probabilities
 from ..models._nested import ask_members, require_members
-from ._base import Thresholds
-from ._users import BuiltInConfidence
+from ._base import BuiltInConfidence, Thresholds
 
 
 class ModelsOwnConfidence(BuiltInConfidence):

@@ -20,8 +20,7 @@ from .._utils._labels import class_positions
 from .._utils._types import ColumnNames, Model, Table
 from ..explainers._boundary import BoundarySearch
 from ..models._door import as_classifier, ask_labels, is_detached
-from ._base import Thresholds, as_distances, distances_by_class
-from ._users import BuiltInConfidence
+from ._base import BuiltInConfidence, Thresholds, as_distances, distances_by_class
 
 
 class TextDistance(BuiltInConfidence):

@@ -25,8 +25,7 @@ from .._table._schema import Schema
 from .._utils._estimator import overrides
 from .._utils._labels import check_same_order, sorted_labels
 from .._utils._types import ColumnOrFunction, Label, Model, Table
-from ..confidence._base import BaseConfidence, Scorer, fit_confidence
-from ..confidence._users import as_scorer
+from ..confidence._base import BaseConfidence, Scorer, as_scorer, fit_confidence
 from ..explanation._explanations import Explanations
 from ..models._door import (
     ask_labels,
