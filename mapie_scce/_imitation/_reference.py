@@ -2,7 +2,8 @@
 
 import copy
 import operator
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,7 +68,20 @@ class ProtectedModel:
         return self._wrapped.predict(X)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._wrapped, name)
+        return getattr(object.__getattribute__(self, "_wrapped"), name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # for `isinstance`
+        return type(self._wrapped)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        return len(self._wrapped)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "ProtectedModel":
+        return ProtectedModel(copy.deepcopy(self._wrapped, memo), self._protected_names)
 
     def __getitem__(self, key: Any) -> Any:
         return self._wrapped[key]
@@ -88,26 +102,45 @@ def read_training_set(model: Model, X: Any) -> tuple[Model, TrainingSet]:
 
 def fit_part(part: Any, model: Model, data: TrainingSet) -> None:
     """Fit a confidence or an explainer: ours on `data`, and a user's by its `fit`."""
-    if hasattr(part, "_fit") and not overrides(part, "fit"):
-        part._fit(model, data)
+    if hasattr(part, "_fit_on_training_set") and not overrides(part, "fit"):
+        part._fit_on_training_set(model, data)
         return
     protected = data.schema.protected_names
     handed = ProtectedModel(model, protected) if protected else model
     labels = [data.y] if getattr(part, "requires_labels", False) else []
     part.fit(handed, data.schema.as_given(data.X), *labels)
-    for name, value in list(vars(part).items()):
-        if value is handed:
-            setattr(part, name, model)
-    for inner in part, *vars(part).values():
-        schema = getattr(inner, "_schema", None)
-        if isinstance(schema, Schema) and (
-            set(schema.names) & set(protected) - set(schema.protected_names)
+    if not protected:
+        return
+    for inner in _holders_within(part, seen={id(model), id(handed)}):
+        for key, value in list(_contents(inner).items()):
+            if value is handed and not isinstance(inner, tuple):  # so that it is not saved
+                (inner if isinstance(inner, list) else _contents(inner))[key] = model
+        if isinstance(inner, Schema) and (
+            set(inner.names) & set(protected) - set(inner.protected_names)
         ):
             raise ValueError(
-                f"The {type(inner).__name__} in {type(part).__name__}.fit would read the "
+                f"Something that {type(part).__name__}.fit has fitted would read the "
                 f"protected columns {list(protected)}. Fit it on the very model that fit "
-                "gets, which carries their names, and not on a function around that."
+                "gets, which carries their names, and not on a wrapper around that. Give "
+                "a classifier protected= itself."
             )
+
+
+def _holders_within(value: Any, seen: set[int]) -> Iterator[Any]:
+    """Yield the value, and every object or container that it holds, at any depth."""
+    if id(value) not in seen and (contents := list(_contents(value).values())):
+        seen.add(id(value))
+        yield value
+        for item in contents:
+            yield from _holders_within(item, seen)
+
+
+def _contents(value: Any) -> dict[Any, Any]:
+    if isinstance(value, list | tuple):
+        return dict(enumerate(value))
+    if isinstance(value, type | ModuleType):
+        return {}
+    return value if isinstance(value, dict) else getattr(value, "__dict__", {})
 
 
 class OneClassError(ValueError):

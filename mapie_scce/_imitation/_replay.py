@@ -14,7 +14,7 @@ from .._table._reading import with_shifted_codes
 from .._table._schema import Schema
 from .._utils._checks import warn
 from .._utils._types import Model, Table
-from ..models._cache import without_caches
+from ..models._cache import past_caches
 from ..models._door import ask_labels, ask_values, invalid_labels, is_outage
 
 _MAX_ROWS = 200
@@ -96,10 +96,9 @@ class Replay:
     def check(self, model: Model, *, regresses: bool) -> ModelCheck:
         """Ask the model about the rows again, past any cache."""
         X = self.rows if is_sparse(self.rows) else table_from_codes(self.schema, self.rows)
-        with without_caches() as caches:
-            share = float(np.mean(self._changed(model, X, regresses)))
+        changed, was_cached = past_caches(lambda: self._changed(model, X, regresses))
         advice = "Change the RemoteModel's version, or its cache will give the old answers."
-        return ModelCheck(share, advice if caches else "")
+        return ModelCheck(float(np.mean(changed)), advice if was_cached else "")
 
     def reads_codes(self, model: Model, *, regresses: bool) -> bool:
         """Say whether the answers change with the codes of a `category` dtype alone."""

@@ -1,7 +1,7 @@
 """What a confidence is to a user, and what the library asks of a fitted one.
 
-A subclass may call `super().score_samples`, which returns only scores. So that the model
-need not be asked again for the predictions, causes and columns, those calls are noted.
+A user's subclass may call `super().score_samples`, which returns only scores. So that the
+model need not be asked again for predictions, causes and columns, those calls are noted.
 """
 
 from abc import ABCMeta, abstractmethod
@@ -104,7 +104,7 @@ class BaseConfidence(Saved, BaseEstimator, metaclass=ABCMeta):
     def score_samples(self, X: Table) -> np.ndarray:
         """Return the confidence of each row."""
 
-    def _prepare(self, data: TrainingSet, explainer: BoundarySearch) -> None:
+    def _prepare_for_fit(self, data: TrainingSet, explainer: BoundarySearch) -> None:
         """Refuse what cannot work, before the model is fitted. `explainer` is a default."""
 
     def __sklearn_tags__(self) -> Tags:
@@ -231,7 +231,7 @@ def prepare_confidence(
     if seed is not None:
         seed_unseeded(confidence, seed)
         seed_unseeded(explainer, seed)
-    confidence._prepare(data, explainer)
+    confidence._prepare_for_fit(data, explainer)
     return confidence
 
 
@@ -265,14 +265,14 @@ def distances_by_class(
 
 
 class BuiltInConfidence(Scorer, BaseConfidence):
-    """Supplies the two public methods, from a subclass's `_fit` and `_assess`."""
+    """Supplies the two public methods, from `_fit_on_training_set` and `_assess`."""
 
     _takes_sparse = False
 
     @atomic
     def fit(self: Confidence, model: Model, X_reference: Table) -> Confidence:
         """Learn from a trained model and from rows that will not be used to calibrate."""
-        self._fit(*read_training_set(model, X_reference))
+        self._fit_on_training_set(*read_training_set(model, X_reference))
         return self
 
     def score_samples(self, X: Table) -> np.ndarray:
@@ -287,7 +287,7 @@ class BuiltInConfidence(Scorer, BaseConfidence):
             calls.append((self, X, rows))
         return rows.confidence.copy()
 
-    def _fit(self, model: Model, data: TrainingSet) -> None:
+    def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
         raise NotImplementedError
 
     def _read(self, X: Table) -> Table:
@@ -300,7 +300,8 @@ class BuiltInConfidence(Scorer, BaseConfidence):
 
 def as_scorer(confidence: Any, model: Model, schema: Schema) -> Scorer:
     """Return a fitted confidence of ours as it is, and a user's in an adapter."""
-    if not isinstance(confidence, Scorer):
+    # A subclass of ours has no schema if its own `fit` does not call ours.
+    if not (isinstance(confidence, Scorer) and hasattr(confidence, "_schema")):
         return UsersScorer(confidence, model, schema)
     is_replaced = isinstance(confidence, BaseConfidence) and overrides(
         confidence, "score_samples"

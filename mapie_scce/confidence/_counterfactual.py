@@ -95,7 +95,7 @@ class SearchingConfidence(BuiltInConfidence):
     explainer_: Any
     _measures_classes = True
 
-    @property
+    @cached_property
     def _model(self) -> Model:
         return self.explainer_.reference_.model
 
@@ -106,13 +106,13 @@ class SearchingConfidence(BuiltInConfidence):
     def _check_params(self) -> None:
         raise NotImplementedError
 
-    def _prepare(self, data: TrainingSet, explainer: BoundarySearch) -> None:
+    def _prepare_for_fit(self, data: TrainingSet, explainer: BoundarySearch) -> None:
         self._check_params()
         if self.explainer is None:
             self._default_explainer = explainer
         (self.explainer or explainer)._check_table(data)
 
-    def _fit(self, model: Model, data: TrainingSet) -> None:
+    def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
         self._check_params()
         self.explainer_ = clone(
             self.explainer or self._default_explainer or BoundarySearch()
@@ -184,8 +184,8 @@ class CounterfactualDistance(SearchingConfidence):
         self.aggregation = aggregation
         self.on_missing = on_missing
 
-    def _fit(self, model: Model, data: TrainingSet) -> None:
-        super()._fit(model, data)
+    def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
+        super()._fit_on_training_set(model, data)
         reference = self.explainer_.reference_
         metric = "gower" if self.space == "latent" else self.metric  # there it is unused
         self._distance = fit_distance(metric, self.metric_params, reference)

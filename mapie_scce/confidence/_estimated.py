@@ -92,9 +92,9 @@ class EstimatedDistance(StudentConfidence):
     (True, 1.0)
     """
 
-    def _fit(self, model: Model, data: TrainingSet) -> None:
+    def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
         """Train the student on a model's labels, and warn if it cannot learn them."""
-        super()._fit(model, data)
+        super()._fit_on_training_set(model, data)
         fidelity = self.explainer_._student.fidelity
         self.fidelity_ = fidelity.agreement
         counts = np.bincount(self.explainer_.reference_.labels)
@@ -163,9 +163,9 @@ class ScoreMargin(StudentConfidence):
     array([ 3., 80.])
     """
 
-    def _fit(self, model: Model, data: TrainingSet) -> None:
+    def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
         require_bands(model)
-        super()._fit(model, data)
+        super()._fit_on_training_set(model, data)
 
     def _ask(self, X: Table) -> tuple[Bands, np.ndarray]:
         """Return the rows' bands, and what the student adds to their distances."""

@@ -145,10 +145,10 @@ class OutcomeConfidence(BuiltInConfidence):
             )
         check_same_order(X_reference=X_reference, y=y)
         model, data = read_training_set(model, X_reference)
-        self._fit(model, data._replace(y=read_labels(y)))
+        self._fit_on_training_set(model, data._replace(y=read_labels(y)))
         return self
 
-    def _prepare(self, data: TrainingSet, explainer: BoundarySearch) -> None:
+    def _prepare_for_fit(self, data: TrainingSet, explainer: BoundarySearch) -> None:
         schema, X = data.schema, data.X
         self._default_explainer = explainer  # for `_make_base` to offer
         base = self._make_base(data)
@@ -173,7 +173,7 @@ class OutcomeConfidence(BuiltInConfidence):
         default = TextDistance() if data.schema.is_text_alone else EstimatedDistance()
         return prepare_confidence(self.base or default, data, None, self._default_explainer)
 
-    def _fit(self, model: Model, data: TrainingSet) -> None:
+    def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
         X, y = data.X, np.asarray(data.y)
         check_consistent_length(X, y, data.groups)
         known = fill_gaps(y)[1]

@@ -29,7 +29,7 @@ class ModelsOwnConfidence(BuiltInConfidence):
         X = self._read(X)
         return self._score(for_model(self._schema, X))
 
-    def _fit(self, model: Model, data: TrainingSet) -> None:
+    def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
         self._check_model(model)
         self.model_, self._schema = model, data.schema
 

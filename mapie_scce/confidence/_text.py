@@ -64,7 +64,7 @@ class TextDistance(BuiltInConfidence):
         self.columns = columns
         self.encoder = encoder
 
-    def _fit(self, model: Model, data: TrainingSet) -> None:
+    def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
         """Train the student on a model's labels, and warn if it cannot learn them."""
         schema, X = data.schema, data.X
         names, self._model = self._checked_columns(schema, X), as_classifier(model)
@@ -125,7 +125,7 @@ class TextDistance(BuiltInConfidence):
             )
         return names
 
-    def _prepare(self, data: TrainingSet, explainer: BoundarySearch) -> None:
+    def _prepare_for_fit(self, data: TrainingSet, explainer: BoundarySearch) -> None:
         self._checked_columns(data.schema, data.X)
 
     def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:

@@ -179,10 +179,10 @@ class BaseExplainer(Saved, BaseEstimator):
             Typical rows, on which the model predicts two classes or more. They must
             not be calibration rows.
         """
-        self._fit(*read_training_set(model, X_reference))
+        self._fit_on_training_set(*read_training_set(model, X_reference))
         return self
 
-    def _fit(self, model: Model, data: TrainingSet) -> None:
+    def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
         check_scalar(self.n_counterfactuals, "n_counterfactuals", Integral, min_val=1)
         check_scalar(self._budget, "max_queries", Integral, min_val=2)
         self._check_params()

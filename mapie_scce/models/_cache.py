@@ -5,9 +5,9 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -29,9 +29,10 @@ WITH RECURSIVE places(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM places LIMIT :
 SELECT group_concat(i), group_concat(answer)
 FROM places CROSS JOIN answers ON key = substr(:keys, 1 + i * :size, :size)
 """
-# For each open `without_caches`, the caches that were passed over. It is one for the whole
-# process, since a user's function may call the vendor from threads of its own.
-_bypasses: dict[object, list[str]] = {}
+Result = TypeVar("Result")
+# For each running `past_caches`: the keys that have hit, and those to pass over. It is one
+# for the whole process, since a user's function may call the vendor from its own threads.
+_bypasses: dict[object, tuple[set[bytes], set[bytes]]] = {}
 
 
 class CacheError(ValueError):
@@ -143,20 +144,28 @@ def plain(answer: Any) -> Any:
     return float(answer) if isinstance(answer, Decimal) else answer
 
 
-@contextlib.contextmanager
-def without_caches() -> Iterator[list[str]]:
-    """Have every model ask afresh, however it is wrapped. List the caches passed over."""
-    key = object()
+def past_caches(ask: Callable[[], Result]) -> tuple[Result, bool]:
+    """Return what `ask` gives with fresh answers, and whether a cache had old ones.
+
+    A first call shows which keys hit, however the model is wrapped. A second passes over
+    those alone, so that other work in the process keeps its caches.
+    """
+    name = object()
+    hits, to_pass_over = _bypasses[name] = set(), set()
     try:
-        yield _bypasses.setdefault(key, [])
+        result = ask()
+        to_pass_over |= hits
+        return (ask(), True) if to_pass_over else (result, False)
     finally:
-        del _bypasses[key]
+        del _bypasses[name]
 
 
-def open_cache(path: FilePath | None) -> Cache | None:
-    """Open the cache, unless there is none or `without_caches` is in force."""
-    if path is None:
-        return None
-    for passed_over in (bypasses := list(_bypasses.values())):
-        passed_over.append(os.fspath(path))
-    return None if bypasses else Cache(path)
+def note_hits(keys: Iterable[bytes]) -> set[bytes]:
+    """Tell `past_caches` of these hits, and return those that must be asked afresh."""
+    if not (bypasses := list(_bypasses.values())):
+        return set()
+    keys, passed_over = set(keys), set[bytes]()
+    for hits, to_pass_over in bypasses:
+        hits |= keys
+        passed_over |= keys & to_pass_over
+    return passed_over

@@ -23,7 +23,7 @@ from .._table._hashing import digest_rows, has_object_columns
 from .._utils._labels import join_labels
 from .._utils._types import FilePath, Model, Table
 from ._black_box import BlackBox, as_array, outside
-from ._cache import Cache, open_cache, plain
+from ._cache import Cache, note_hits, plain
 from ._failures import RetryOn, is_worth_retrying, wait_asked, was_never_sent
 from ._nested import innermost
 
@@ -194,9 +194,9 @@ class RemoteModel(BlackBox):
         X = X if text_form_of(X) else as_table(X, empty_allowed=True)
         if not count_rows(X):
             return np.zeros(0)
-        if (cache := open_cache(self.cache)) is None:
+        if self.cache is None:
             return join_labels(self._send(X, lambda rows, answers: None))
-        with contextlib.closing(cache):
+        with contextlib.closing(Cache(self.cache)) as cache:
             return self._recall(X, cache)
 
     def _recall(self, X: Table, cache: Cache) -> np.ndarray:
@@ -212,6 +212,8 @@ class RemoteModel(BlackBox):
                 known,
             )
         known[outside(known, self.classes)] = None
+        if passed_over := note_hits(compress(keys, pd.notna(known))):
+            known[[key in passed_over for key in keys]] = None
         unknown = np.flatnonzero(pd.isna(known)).tolist()
         new = {keys[row]: row for row in unknown}
         new_keys = list(new)
@@ -219,9 +221,10 @@ class RemoteModel(BlackBox):
 
         def keep(rows: slice, answers: np.ndarray) -> None:
             values = list(map(plain, answers.tolist()))
-            is_valid = ~outside(answers, self.classes)
+            is_new = [key not in passed_over for key in new_keys[rows]]
+            is_kept = ~outside(answers, self.classes) & is_new
             cache.write(
-                list(compress(new_keys[rows], is_valid)), list(compress(values, is_valid))
+                list(compress(new_keys[rows], is_kept)), list(compress(values, is_kept))
             )
             replies.update(zip(new_keys[rows], values, strict=True))
 

@@ -74,8 +74,8 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
         """Return the share of stored rows whose answer has changed since `fit`.
 
         The model is asked about 200 rows at most. For a classifier, half of them lie near
-        the boundary, so the share is larger than it would be among new rows. No cache
-        is used, and if the model has one that is out of date, a warning says so.
+        the boundary, so the share is larger than it would be among new rows. No cached
+        answer is used, and if the cache is out of date, a warning says so.
         """
         if (check := self._fitted.check_model()) is None:
             raise ValueError(f"The model cannot be checked. {_NO_ROWS}")

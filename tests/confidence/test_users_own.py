@@ -1,5 +1,6 @@
 """What a user's own confidence can rely on, in any estimator and in any thread."""
 
+import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,10 +9,13 @@ import pandas as pd
 import polars as pl
 import pytest
 from mapie.classification import SplitConformalClassifier
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline
 
 import mapie_scce as ms
 
-from ..helpers import Spy, approve, estimating, loans
+from ..helpers import Spy, approve, estimating, loans, pipeline
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -46,6 +50,19 @@ class BehindAFunction(Threaded):
         return super().fit(lambda X: model.predict(X), X_reference)
 
 
+class InAList(ms.BaseConfidence):
+    def __init__(self, wrap=copy.deepcopy):
+        self.wrap = wrap
+
+    def fit(self, model, X_reference):
+        self.models_, self.is_pipeline_ = [model], isinstance(model, Pipeline)
+        self.parts_ = [{"inner": clone(QUICK).fit(self.wrap(model), X_reference)}]
+        return self
+
+    def score_samples(self, X):
+        return self.parts_[0]["inner"].score_samples(X)
+
+
 RULES = [
     ms.ConformalSelectiveClassifier,
     ms.PercentileSelectiveClassifier,
@@ -73,10 +90,39 @@ def test_protection_reaches_one_of_ours_in_another_thread(rule, confidence):
         assert np.any(women != men) == is_read
 
 
-def test_a_function_that_would_lose_the_protection_is_refused():
-    clf = RULES[0](approve, confidence=BehindAFunction(QUICK), protected=["sex"])
+@pytest.mark.parametrize("confidence", [BehindAFunction(QUICK), InAList(ms.BlackBox)])
+def test_a_wrapper_that_would_lose_the_protection_is_refused(confidence):
+    clf = RULES[0](approve, confidence=confidence, protected=["sex"])
     with pytest.raises(ValueError, match="very model that fit gets"):
         clf.fit(*with_sex(200, 0))
+
+
+def test_the_stand_in_acts_as_the_model_survives_a_copy_and_is_not_kept():
+    model, (X, y) = pipeline(LogisticRegression()), with_sex(200, 0)
+    clf = RULES[0](model, confidence=InAList(), protected=["sex"]).fit(X, y)
+    assert clf.confidence_.is_pipeline_
+    assert clf.confidence_.models_[0] is clf.estimator_
+    assert np.array_equal(*(clf.score_samples(X.assign(sex=sex)) for sex in "fm"))
+
+
+def test_a_subclass_may_keep_its_own_fit_and_its_own_helpers():
+    class Spread(ms.SoftmaxResponse):
+        def fit(self, model, X_reference):
+            return self._fit(model)
+
+        def _fit(self, model):
+            self.model_ = model
+            return self
+
+        def _prepare(self, X):
+            return self.model_.predict_proba(X)
+
+        def score_samples(self, X):
+            return np.ptp(self._prepare(X), axis=1)
+
+    X, y = loans(200)
+    clf = RULES[0](pipeline(LogisticRegression()), confidence=Spread()).fit(X, y)
+    assert np.allclose(clf.decide(X)["confidence"], np.ptp(clf.predict_proba(X), axis=1))
 
 
 @pytest.mark.parametrize("rule", RULES)
@@ -87,6 +133,25 @@ def test_a_cache_is_passed_over_in_another_thread(rule, tmp_path):
     assert clf.fit(*loans(200)).check_model() == 0
     vendor.function = lambda X: np.where(approve(X) == "good", "bad", "good")
     assert clf.check_model() == 1
+
+
+def test_a_check_leaves_other_work_its_cache_and_its_own_the_old_answers(tmp_path):
+    X, vendor, meanwhile = loans(200)[0], Spy(approve), []
+    mine = ms.RemoteModel(vendor.predict, cache=tmp_path / "mine.db", version="1")
+    other = ms.RemoteModel(approve, cache=tmp_path / "other.db", version="2")
+    clf = RULES[0](mine, confidence=QUICK).fit(X)
+    before, cached = clf.predict(X), other.predict(X[:50])
+
+    def changed(rows):
+        meanwhile.append(in_a_thread(other.predict, X[:80]))
+        return np.where(approve(rows) == "good", "bad", "good")
+
+    vendor.function = changed
+    assert clf.check_model() == 1
+    assert np.array_equal(meanwhile[0][:50], cached)
+    assert np.array_equal(other.predict(X), approve(X))
+    assert other.n_queries_ == len(X)
+    assert np.array_equal(clf.predict(X), before)
 
 
 TEXTS = [f"{'please ' * (i % 7)}{['refund', 'help'][i % 2]} {i}" for i in range(120)]
