@@ -135,10 +135,10 @@ def own_model(table: str, seed: int) -> dict:
     }
     for name, clf in {
         "OutcomeConfidence, cv=3": ms.PercentileSelectiveClassifier(
-            model, cv=3, **outcomes
+            clone(model), cv=3, **outcomes
         ),
-        "PlugInRule": ms.PlugInRule(model, coverage=0.85, random_state=seed),
-        "OutcomeConfidence": ms.ConformalSelectiveClassifier(model, **outcomes),
+        "PlugInRule": ms.PlugInRule(clone(model), coverage=0.85, random_state=seed),
+        "OutcomeConfidence": ms.ConformalSelectiveClassifier(clone(model), **outcomes),
     }.items():
         decisions = clf.fit(*known).decide(X)
         results[name] = error(

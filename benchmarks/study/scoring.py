@@ -104,7 +104,7 @@ def search(generator: str, table: str, model, X_train, X, seed: int) -> pd.DataF
 def one_query(confidence: str, model, X_train, y_train, X, seed: int) -> tuple:
     """Return the predictions and scores."""
     clf = ms.PercentileSelectiveClassifier(
-        model if confidence == "OutcomeConfidence" else model.predict,
+        clone(model) if confidence == "OutcomeConfidence" else model.predict,
         confidence=getattr(ms, confidence)(),
         calibration_size=0,
         random_state=seed,
