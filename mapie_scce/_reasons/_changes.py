@@ -1,4 +1,8 @@
-"""Choose the change to show: single, sustained, small and rounded, where that will do."""
+"""Choose the change to show: single, sustained, small and rounded, where that will do.
+
+`Menu` offers the moves, `choose_changes` picks those that alter a label, and
+`find_way_out` those that get a rejected row an answer.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias

@@ -1,7 +1,7 @@
 """Run another package's generator one row at a time, away from the user's global state.
 
-They see standardised numbers and plain strings, under made-up column names, without
-gaps and without the locked columns. Class 1 is "a counterfactual", and 0 is the rest.
+It sees standardised numbers and plain strings, under made-up column names, without gaps
+and without the locked columns. Class 1 is "a counterfactual", and 0 is the rest.
 """
 
 import contextlib
