@@ -30,7 +30,7 @@ ANY_OTHER = -1
 _RECHECK_STEP = 16  # at most one variant in so many is asked about again
 _MAX_RECHECKS = 32  # each recheck is a query
 
-_ROWS_PER_COLUMN = 200  # enough to notice a column that sways 1% of rows
+_ROWS_PER_COLUMN = 200  # likely to show a column that sways 1% of the rows
 _MAX_ROWS = 2_000  # over all columns, since each row is a query
 _LEAST_CHANGED = 3
 

@@ -231,9 +231,8 @@ class Domain:
                 "changed, so a distance between rows says little. For text, use "
                 "confidence=TextDistance()."
             )
-        for j in np.flatnonzero(
-            ~self.fixed
-        ).tolist():  # a made-up row may take these values
+        # A made-up row may take these values, so they must survive saving.
+        for j in np.flatnonzero(~self.fixed).tolist():
             schema.keep_values(j, np.unique(self.allowed.get(j, codes[:, j])))
         if linked is not None:
             groups += find_groups(schema, codes, free)

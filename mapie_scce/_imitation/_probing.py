@@ -10,7 +10,7 @@ from ._domain import Domain
 _MAX_PROBES = 21_600  # each probe is a query
 _LEAST_PROBES = 3_000  # a small table needs made-up rows the most
 _PROBES_PER_ROW = 16  # between those two limits
-_MAX_PROBES_PER_ROW = 72  # so that a tiny table does not get the least in full
+_MAX_PROBES_PER_ROW = 72  # a cap for tiny tables, even below `_LEAST_PROBES`
 _MAX_CELLS = 3_600_000
 _CROSSOVER_SHARE = 0.6
 _GENERATIONS = 4  # of made-up rows, each made from those before

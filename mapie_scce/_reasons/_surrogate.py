@@ -1,7 +1,7 @@
 """What a confidence has learned of the model, and the reasons that come of it.
 
-This is the one seam between tables and text. `_tables.py` and `_words.py` each have a
-subclass, and nothing above them asks which it is.
+Tables and text differ here: `_tables.py` and `_words.py` each have a subclass of
+`Surrogate`, so that the code which asks for reasons is the same for both.
 """
 
 import re
@@ -235,7 +235,7 @@ class ReasonFinder(Protocol):
 
 
 class Surrogate:
-    """That of a confidence which has learned nothing of the model. It finds no change."""
+    """What a confidence has learned of the model. This base knows nothing of it."""
 
     kinds: Sequence[str] = KINDS  # of change, that `explain` may ask for
     chunking = Chunking()

@@ -43,7 +43,7 @@ _ROWS_FOR_MEANS = 1_000  # a factor is measured against the mean of so many
 
 
 class TableSurrogate(Surrogate):
-    """A fitted explainer, the distance that measures its finds, and any student."""
+    """A fitted explainer, a distance for its counterfactuals, and any student."""
 
     def __init__(
         self, explainer: BaseExplainer, distance: Distance, student: Student | None
@@ -55,7 +55,7 @@ class TableSurrogate(Surrogate):
 
     @classmethod
     def learned(cls, explainer: BaseExplainer) -> "TableSurrogate":
-        """Return that of an explainer which has trained a student."""
+        """Build one with the learned distance, from an explainer that has a student."""
         distance = fit_distance("learned", None, explainer.reference_)
         return cls(explainer, distance, explainer._student)
 

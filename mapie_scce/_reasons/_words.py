@@ -285,10 +285,8 @@ def _changes(deletion: Deletion, texts: list[str], columns: Columns) -> tuple[Ch
     for k, (name, label) in enumerate(columns):
         if gone := {word.text for word in deletion.deleted if word.column == k}:
             in_order = [w for w in dict.fromkeys(WORD.findall(texts[k])) if w in gone]
-            share, shown = (
-                len(gone) / len(deletion.deleted),
-                listed(list(map(show_value, in_order))),
-            )
+            share = len(gone) / len(deletion.deleted)
+            shown = listed(list(map(show_value, in_order)))
             changes.append(
                 Change(
                     name,

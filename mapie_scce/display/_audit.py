@@ -150,10 +150,8 @@ def audit_report(
         )
     else:
         rows, answers = _as_decided(assessor, X, truth, decisions)
-    seen, promises = (
-        decisions is None and bool(assessor.warn_if_seen(X)),
-        calibration.promises(),
-    )
+    seen = decisions is None and bool(assessor.warn_if_seen(X))
+    promises = calibration.promises()
     checks = check_promises(promises, len(calibration.rows), answers)
     groupings = find_groupings(rule.by, attributes, calibration, rows, answers)
     is_complete, fair = not np.any(answers.outcome == UNKNOWN), _fully_known(rows, answers)

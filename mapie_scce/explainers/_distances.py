@@ -86,7 +86,7 @@ class Distance(ABC):
         return self
 
     def measure(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
-        """As a call, for any number of points."""
+        """Return each point's distance from its row. There may be no points."""
         return self(batch, points, source) if len(points) else np.zeros(0)
 
     @abstractmethod

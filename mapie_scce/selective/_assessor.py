@@ -144,7 +144,7 @@ class Assessor:
 
     @property
     def reason_finder(self) -> Surrogate:
-        """That of the classifier's `explainer`, or else of its confidence."""
+        """The surrogate of the classifier's `explainer`, or else of its confidence."""
         return cast(Scorer, self.for_reasons or self.scorer)._surrogate
 
     def read(self, X: Table, owner: str, *, empty_allowed: bool = False) -> Table:

@@ -91,9 +91,8 @@ class Detector:
     def _features(self, X: Table) -> Any:
         """Return the rows as the detector takes them."""
         if isinstance(self.detector, Pipeline):
-            return self.schema.as_given(
-                mask_protected(self.schema, X)
-            )  # it brings its own preprocessing
+            # It brings its own preprocessing.
+            return self.schema.as_given(mask_protected(self.schema, X))
         codes, categorical = Encoded(self.schema, X).codes, self.schema.categorical
         numbers = np.nan_to_num(np.clip((codes - self.centre) / self.scale, -_FAR, _FAR))
         surprise = -np.log(self._shares(codes))
