@@ -112,7 +112,10 @@ def assert_same_outputs(example, expected):
     assert actual.keys() == expected.keys()
     for name, table in expected.items():
         pd.testing.assert_frame_equal(
-            pd.DataFrame(actual[name]), pd.DataFrame(table), rtol=1e-6, obj=name
+            pd.DataFrame(actual[name])[list(table)],
+            pd.DataFrame(table),
+            rtol=1e-6,
+            obj=name,
         )
 
 

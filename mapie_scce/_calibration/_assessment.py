@@ -104,6 +104,7 @@ LOW_CONFIDENCE = Cause("ambiguous", "low confidence")
 NOVEL = Cause("novel", "unlike the known rows")
 INVALID = Cause("invalid_label", "the model gave no valid label")
 CAPACITY = Cause("capacity", "among the least sure of its batch")
+ERASED = "forgotten"  # the cause of a row that a ledger has forgotten
 
 
 @saved_as("assessment")

@@ -18,6 +18,12 @@ from ._assessment import ACCEPT_ALL, REJECT_ALL, Assessment, Cutoff, Ranks, memb
 from ._bounds import bound_with_ties, upper_bound
 
 _TOLERATED_OVERSHOOT = 0.01
+_REMEMBERED = 100  # batches, whose adapted cutoffs are kept for a rerun
+# The fields of a calibration that adapting changes.
+_ADAPTED = (
+    *("threshold", "fallback", "own_cutoffs", "small_groups", "pools", "least_normality"),
+    *("stated", "is_adapted"),
+)
 
 LEAST_GROUP_SIZE = 30  # rows, for a group to get a threshold of its own
 
@@ -145,7 +151,6 @@ class Promises(NamedTuple):
     error: float | None = None  # at most, among the answers
     error_level: float = 0.95  # the confidence in that
     is_certified: bool = False  # or else it is a bound from the calibration rows
-    is_users_limit: bool = False  # the monitor's `max_error`, and so no promise of ours
     wrong_answers: float | None = None  # at most, among all rows
 
 
@@ -165,9 +170,12 @@ class Calibration:
     bounds_error: bool = False  # whether the cutoffs ignore the labels, as a bound needs
     # Any of these three voids the bound. They come and go independently.
     flaw: str = ""  # of the rows, in words
-    has_other_model: bool = False
+    other_model: str = ""  # a digest of its answers, if they differ from those of fit
     is_adapted: bool = False
     profile: Profile | None = None  # of the columns of the rows, unless they were sparse
+    variant: str = ""  # what tells it from other calibrations on the same scores
+    # Once adapted: the cutoffs that decided each recent batch, and under "" the first ones.
+    earlier: tuple[tuple[str, dict[str, Any]], ...] = ()
 
     @classmethod
     def from_rows(
@@ -222,7 +230,7 @@ class Calibration:
             return (
                 "the monitor has moved the threshold. Measure the error with spot checks."
             )
-        if self.has_other_model:
+        if self.other_model:
             return (
                 "the attached model answers differently from the one that was calibrated. "
                 "Attach that one, or call calibrate(X, y) again."
@@ -234,10 +242,24 @@ class Calibration:
         """Tells this fit and calibration from others. Adapting the threshold keeps it."""
         contents = self.rows.confidence.astype("<f8").tobytes()
         aims = self.stated.review_rate, self.stated.error, self.stated.wrong_answers
-        return hashlib.sha256(contents + ascii(aims).encode()).hexdigest()[:16]
+        others = ascii(aims) + self.variant + self.other_model
+        return hashlib.sha256(contents + others.encode()).hexdigest()[:16]
 
-    def adapted(self, recent: Assessment, level: float) -> "Calibration":
-        """Return a copy that rejects the least sure `level` of these rows, by group."""
+    def for_batch(self, name: str) -> "Calibration":
+        """Return the calibration as it first decided a batch, so that a rerun is alike."""
+        cutoffs = dict(self.earlier).get(name)
+        return replace(self, **cutoffs) if cutoffs else self
+
+    def adapted(self, recent: Assessment, level: float, batch: str | None) -> "Calibration":
+        """Return a copy that rejects the least sure `level` of these rows, by group.
+
+        It remembers today's cutoffs as those of the `batch` that has just been checked.
+        """
+        present = {name: getattr(self, name) for name in _ADAPTED}
+        first, *named = self.earlier or [("", present)]
+        if batch and batch not in dict(named):
+            named.append((batch, present))
+        base = self.for_batch("")
 
         def cutoff(rows: Assessment) -> Cutoff:
             if not 0 < level < 1:
@@ -255,11 +277,12 @@ class Calibration:
                 for g, at in groups
                 if len(at) >= LEAST_GROUP_SIZE
             ),
-            small_groups=tuple(self.group_thresholds),
+            small_groups=tuple(base.group_thresholds),
             pools=True,
-            least_normality=self.least_normality if level > 0 else -np.inf,
+            least_normality=base.least_normality if level > 0 else -np.inf,
             stated=self.stated._replace(is_guaranteed=False, by_group=False),
             is_adapted=True,
+            earlier=(first, *named[-_REMEMBERED:]),
         )
 
     def cutoffs(self, n_rows: int, groups: np.ndarray | None) -> Ranks:

@@ -1,5 +1,6 @@
 """A few rows with the model's answers at fit, to tell later if it is the same model."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ _MAX_CANDIDATES = 1_000
 class ModelCheck(NamedTuple):
     share: float  # of the stored rows, whose answer has changed
     advice: str  # on a cache, should the model have changed
+    digest: str  # of which answers have changed, or "" if none has
 
 
 @saved_as("replay")
@@ -93,12 +95,14 @@ class Replay:
         )
         return Replay(schema, self.rows[:0], self.answers[:0])
 
-    def check(self, model: Model, *, regresses: bool) -> ModelCheck:
-        """Ask the model about the rows again, past any cache."""
+    def check(self, model: Model, *, regresses: bool, afresh: bool = True) -> ModelCheck:
+        """Ask the model about the rows again; with `afresh`, past any cache."""
         X = self.rows if is_sparse(self.rows) else table_from_codes(self.schema, self.rows)
-        changed, was_cached = past_caches(lambda: self._changed(model, X, regresses))
+        ask = functools.partial(self._changed, model, X, regresses)
+        changed, was_cached = past_caches(ask) if afresh else (ask(), False)
         advice = "Change the RemoteModel's version, or its cache will give the old answers."
-        return ModelCheck(float(np.mean(changed)), advice if was_cached else "")
+        digest = np.packbits(changed).tobytes().hex() if changed.any() else ""
+        return ModelCheck(float(np.mean(changed)), advice if was_cached else "", digest)
 
     def reads_codes(self, model: Model, *, regresses: bool) -> bool:
         """Say whether the answers change with the codes of a `category` dtype alone."""

@@ -22,18 +22,10 @@ from .._table._containers import Chunking, take_rows
 from .._table._encoded import Encoded, differs
 from .._table._schema import Schema
 from .._utils._checks import check_option
-from .._utils._labels import common_start
+from .._utils._labels import common_start, show_value
 from .._utils._types import ColumnNames, ColumnWords, Label, Table
 from ..explanation._explanations import Explanation, Explanations
-from ..explanation._facts import (
-    Change,
-    Details,
-    Factor,
-    Facts,
-    Word,
-    show_value,
-    with_commas,
-)
+from ..explanation._facts import Change, Details, Factor, Facts, Word, with_commas
 
 _FACTORS_PER_SIDE = 3
 _LEAST_SHARE = 0.1  # of the strongest factor, for another to be worth telling

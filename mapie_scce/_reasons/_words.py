@@ -22,9 +22,9 @@ from .._table._containers import (
 from .._table._encoded import Encoded, conform
 from .._table._hashing import hash_rows
 from .._table._words import WORD
-from .._utils._labels import class_positions
+from .._utils._labels import class_positions, show_value
 from .._utils._types import Label, Model, Table
-from ..explanation._facts import Change, Factor, Word, listed, show_value
+from ..explanation._facts import Change, Factor, Word, listed
 from ..models._door import ask_labels, invalid_labels
 from ._surrogate import KINDS, Describer, Reasons, Request, Surrogate, strongest
 

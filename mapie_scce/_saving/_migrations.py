@@ -1,13 +1,13 @@
 """Bring the state of each earlier format to the next. Parts come and go as plain data."""
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from ._parts import KIND, State, class_of, map_items, part, saved_as, to_plain
+from ._parts import KIND, State, class_of, from_plain, map_items, part, saved_as, to_plain
 
 _COVERAGE_RULES = {
     "ConformalSelectiveClassifier",
@@ -301,8 +301,24 @@ def upgrade_format_3(ours: set[str], state: State) -> State:
     if "SelectionHead" in ours and "_model" in state:
         state["model_"] = state.pop("_model")
     if "Monitor" in ours:
-        state["_unchecked"] = ()
+        _upgrade_monitor(state)
     return state
+
+
+def _upgrade_monitor(state: State) -> None:
+    """Its next `sync` reads the whole ledger again, to tell verdicts from outcomes."""
+    del state["_promises"]
+    state |= {"trust_verdicts": False, "_marks": {}, "_unchecked": (), "_voided": ()}
+    adapter, clf = state.pop("_adapter"), state["clf"]
+    state["_level"] = adapter["level"] if adapter else 0.0
+    if adapter and clf._calibration.is_adapted:
+        first = from_plain(adapter["calibration"])
+        names = "threshold fallback own_cutoffs small_groups pools least_normality stated"
+        cutoffs = {name: getattr(first, name) for name in [*names.split(), "is_adapted"]}
+        clf._calibration = replace(clf._calibration, earlier=(("", cutoffs),))
+    terms = to_plain(clf._terms)
+    state["_watched"] = (terms,)
+    state["_records"] = tuple(record | {"terms": terms} for record in state["_records"])
 
 
 def _add_fields_of_format_4(value: Any) -> Any:
@@ -318,8 +334,12 @@ def _add_fields_of_format_4(value: Any) -> Any:
         return _without(value, "void") | {
             "flaw": "" if is_adapted or has_other_model else value["void"],
             "is_adapted": is_adapted,
-            "has_other_model": has_other_model,
+            "other_model": "unknown" if has_other_model else "",
         }
+    if kind == "promises":
+        return _without(value, "is_users_limit")
+    if kind == "origin" and "digest" in value:
+        return part(kind, terms=part("classifier terms", **_without(value, KIND)))
     if kind == "batch":
         return _without(value, "pattern", "sketch")
     return value

@@ -27,7 +27,6 @@ _MOVED_OBJECTS = {
         "metrics.rejection_quality",
         "metrics.selective_confusion_matrix",
     ],
-    "metrics._groups": ["metrics.group_report"],
     "selective._decider": ["Decider"],
 }
 # By former module: the private classes that format 1 names, with their kinds as parts.

@@ -1,7 +1,7 @@
 """Hashes and digests of rows: they come from the values, never from the position."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,15 @@ import pandas as pd
 from sklearn.utils import gen_batches
 
 from .._utils._types import Cell, Table
-from ._containers import columns_of, count_rows, names_of, refuse_sparse, take_rows
+from ._containers import (
+    as_table,
+    columns_of,
+    count_rows,
+    is_sparse,
+    names_of,
+    refuse_sparse,
+    take_rows,
+)
 
 _SIZE = 16  # bytes
 _BLOCK_CELLS = 2**20
@@ -117,3 +125,17 @@ def has_object_columns(X: Table) -> bool:
 def digest_value(value: Cell) -> str:
     """Return text that tells a value from others, and does not show it."""
     return hashlib.blake2b(_spelling(value).encode(), digest_size=8).hexdigest()
+
+
+def digest_table(
+    X: Table, names: list[Hashable] | None = None
+) -> tuple[list[Hashable], str] | None:
+    """Return the names of X's columns, and a digest of their values. Sparse ones have none.
+
+    With `names`, only those columns count.
+    """
+    if is_sparse(X := as_table(X, empty_allowed=True)) or not count_rows(X):
+        return None
+    if names is not None and not isinstance(X, np.ndarray) and set(names) <= set(X.columns):
+        X = X[names]
+    return names_of(X), hashlib.sha256(b"".join(digest_rows(X, ""))).hexdigest()[:32]

@@ -162,9 +162,11 @@ def filter_categories(
 def in_container(table: pd.DataFrame, layout: dict[str, Any]) -> Table:
     """Return a pandas table as the type of table that the layout was taken from."""
     if layout["container"] == "polars":
-        columns = _polars.restore(
-            columns_of(table), layout["polars"], [False] * table.shape[1]
-        )
+        given, n_typed = columns_of(table), len(layout["names"])
+        typed = _polars.restore(given[:n_typed], layout["polars"], [False] * n_typed)
+        # Columns may have been renamed, and other batches may have had more.
+        typed += [_polars.from_pandas("", column) for column in given[n_typed:]]
+        columns = [column.alias(name) for column, name in zip(typed, table, strict=True)]
         return _polars.assemble(columns, None, np.zeros(0))
     return (
         table.to_numpy()

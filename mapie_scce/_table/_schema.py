@@ -375,6 +375,12 @@ class Schema:
             )
         return X[self.table_names]
 
+    def select(self, X: Table) -> Table:
+        """Return X without the columns that fit did not have."""
+        if "numpy" in (self.container, container_of(X := as_table(X, empty_allowed=True))):
+            return X
+        return X[[name for name in names_of(X) if name in self.names]]
+
     def read(self, position: int, column: pd.Series) -> np.ndarray:
         """Return the codes of one column."""
         name, kind = self.names[position], self.kinds[position]

@@ -4,7 +4,7 @@ import datetime
 import itertools
 import os
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_consistent_length, column_or_1d
 
 from ._checks import warn
-from ._types import Label
+from ._types import Cell, Label
 
 _GAP_WORDS = {"?", "-", "na", "n/a", "nan", "none", "null", "unknown"}
 
@@ -185,3 +185,47 @@ def join_labels(parts: Sequence[np.ndarray]) -> np.ndarray:
     """Concatenate, without turning one part's numbers into another's text."""
     is_mixed = len({part.dtype.kind in "US" for part in parts}) > 1
     return np.concatenate(parts, dtype=object if is_mixed else None)
+
+
+def show_value(value: Cell, digits: int | None = None) -> str:
+    """Write a value as people read it, with a number cut to `digits` significant ones."""
+    if pd.isna(value):
+        return "missing"
+    if isinstance(value, float | np.floating):
+        if digits is not None:
+            whole = len(f"{abs(value):.0f}")  # only decimals are dropped
+            value = float(f"{value:.{max(digits, whole)}g}")
+        if value and not 1e-6 <= abs(value) < 1e15:
+            return str(value)
+        return np.format_float_positional(value, trim="-")
+    if isinstance(value, datetime.datetime) and value.tzinfo is None:
+        return str(value).removesuffix(" 00:00:00")
+    return f'"{value}"' if isinstance(value, str) else str(value)
+
+
+def show_list(names: Sequence[Any], most: int = 6) -> str:
+    """Write names as in "a, b and c", with the number of any beyond the first `most`."""
+    shown = list(map(str, names[:most]))
+    if len(names) > most:
+        shown.append(f"{len(names) - most:,} more")
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def new_labels(labels: Iterable[Label] | None, known: list[Label]) -> list[Label]:
+    """Return those of a user's labels that are not known yet, and refuse a respelling."""
+    given = [labels] if isinstance(labels, str) else [] if labels is None else list(labels)
+    found = list(known)
+    for label in (v.item() if isinstance(v, np.generic) else v for v in given):
+        if (
+            not isinstance(label, str | int | float)
+            or pd.isna(label)
+            or not f"{label}".strip()
+        ):
+            raise ValueError(f"A label must be text or a number; got {label!r}.")
+        alike = [old for old in found if fold_text(str(old)) == fold_text(str(label))]
+        if alike and label not in found:
+            raise ValueError(
+                f"The label {label!r} is {alike[0]!r} in another spelling. Use that one."
+            )
+        found += [label] * (label not in found)
+    return found[len(known) :]

@@ -1,30 +1,37 @@
-"""Each promise in plain words, and whether labelled rows bear it out, group by group."""
+"""Each promise in plain words, and whether the decisions and outcomes bear it out."""
 
 import bisect
-from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from .._calibration._assessment import Assessment, members
+from .._calibration._assessment import members
 from .._calibration._bounds import chance_of_rise, interval
-from .._calibration._calibration import Calibration, Promises
-from .._utils._types import ColumnOrFunction
-from ..explanation._facts import show_value
-from ..metrics._errors import UNKNOWN, WRONG, Answers, Estimate
-from ..metrics._segments import report_groups
+from .._calibration._calibration import Calibration
+from .._calibration._terms import Terms
+from .._utils._labels import show_list
+from ..metrics._errors import WRONG, Estimate, Evidence
+from ._audited import Audited
+from ._groups import Grouping
 
-WORDS = {"held": "Held", "broken": "Broken", "unclear": "Too few rows to tell"}
+# Each state's name, and the class that gives it its colour.
+STATES = {
+    "held": ("Held", "held"),
+    "near": ("Missed, but within chance", "unclear"),
+    "broken": ("Broken", "broken"),
+    "few rows": ("Too few rows to tell", "unclear"),
+    "few outcomes": ("Too few outcomes to tell", "unclear"),
+}
 RISK = 0.025  # of calling a kept promise broken
 _TOLERANCE = 4 / 3  # a promise holds where the rows rule out so many times its rate
 
-_CLEARLY = 1.25  # times the rate of the other rows
-
 
 class Check(NamedTuple):
-    state: str  # a key of WORDS
+    state: str  # a key of STATES
     promise: str
     finding: str
 
@@ -39,202 +46,185 @@ def judge(
         chance = chance_of_rise(count, total, int(limit * n_known), n_known)
     if chance <= risk:
         return "broken"
-    is_kept = interval(count, total, 0.95)[1] <= _TOLERANCE * limit or limit == count == 0
-    return "held" if is_kept else "unclear"
+    low, high = interval(count, total, 0.95)
+    if low > limit:
+        return "near"
+    return "held" if high <= _TOLERANCE * limit or limit == count == 0 else "few rows"
 
 
-def check_promises(promises: Promises, n_known: int, answers: Answers) -> list[Check]:
-    """Word each promise, and judge it on these rows. `n_known` rows set the threshold."""
-    n, n_answers, checks = len(answers.outcome), int(answers.accepted.sum()), []
-    n_wrong = int(np.sum(answers.accepted & (answers.outcome == WRONG)))
-    error = answers.error()
-    is_measured = not np.any(answers.outcome[answers.accepted] == UNKNOWN)
-    if (rate := promises.review_rate) is not None:
-        promise = f"The rule aims to answer {1 - rate:.1%} of rows, with no guarantee."
-        if promises.is_guaranteed:
-            promise = f"On average, at least {1 - rate:.1%} of all rows get an answer."
-        least = 1 - _most_by_chance(n, rate, n_known) / n
-        finding = (
-            f"{_measured(n_answers, n)} Chance alone allows as little as {least:.1%}, "
-            f"since both these rows and the {n_known:,} that set the threshold are samples."
-        )
-        checks.append(Check(judge(n - n_answers, n, rate, n_known), promise, finding))
-    if (bound := promises.error) is not None:
-        promise = (
-            f"With {100 * promises.error_level:g}% confidence, at most {bound:.1%} of the "
-            "answers are wrong."
-        )
-        if is_measured:
-            finding = _measured(n_wrong, n_answers) + _allowance(n_answers, bound, None)
-            checks.append(Check(judge(n_wrong, n_answers, bound), promise, finding))
-        else:
-            checks.append(_judge_estimate(error, bound, promise))
-    if (share := promises.wrong_answers) is not None:
-        promise = f"On average, at most {share:.1%} of all rows get a wrong answer."
-        if is_measured:
-            finding = _measured(n_wrong, n) + _allowance(n, share, n_known)
-            checks.append(Check(judge(n_wrong, n, share, n_known), promise, finding))
-        else:
-            of_all_rows = Estimate(*(end * n_answers / n for end in error))
-            checks.append(_judge_estimate(of_all_rows, share, promise))
+def check_promises(audited: Audited, is_shifted: bool) -> list[Check]:
+    """Word each promise, and judge it on the batches of the classifiers that made it."""
+    terms: dict[str, Terms] = {own.digest: own for own in audited.batches["terms"]}
+    rates = {(t.promises.review_rate, t.promises.is_guaranteed) for t in terms.values()}
+    bounded = [own for own in terms.values() if own.error_bound is not None]
+    checks = []
+    for rate, is_guaranteed in sorted(pair for pair in rates if pair[0] is not None):
+        makers = [t for t in terms.values() if t.promises[:2] == (rate, is_guaranteed)]
+        checks.append(_check_coverage(audited, makers, RISK / len(rates), is_shifted))
+    for own in bounded:
+        checks.append(_check_error(audited, own, RISK / len(bounded), is_shifted))
     return checks
 
 
-def _most_by_chance(total: int, limit: float, n_known: int | None) -> int:
+def not_promised(audited: Audited) -> Iterator[str]:
+    """Yield a sentence for each thing that is not promised, and of which batches."""
+    batches = audited.batches
+    is_known = np.array([bool(terms.rule) for terms in batches["terms"]])
+    lacking = {
+        "Nothing is promised about the share of rows sent to review": is_known
+        & [terms.promises.review_rate is None for terms in batches["terms"]],
+        "Nothing is promised about the answers being right": is_known
+        & [terms.error_bound is None for terms in batches["terms"]],
+        "No promise is on record, so none is checked": ~is_known,
+    }
+    for sentence, applies in lacking.items():
+        if applies.any():
+            yield f"{sentence}{_scope(audited, applies)}."
+
+
+def _scope(audited: Audited, chosen: np.ndarray) -> str:
+    """Name some of the batches, to end a sentence."""
+    names = audited.batches["name"][chosen].tolist()
+    return "" if chosen.all() else f", in batch {show_list(names, 3)}"
+
+
+def _check_coverage(
+    audited: Audited, makers: list[Terms], risk: float, is_shifted: bool
+) -> Check:
+    chosen = audited.batches["classifier"].isin([t.digest for t in makers]).to_numpy()
+    rows, rate = audited.of_batches(chosen), makers[0].promises.review_rate or 0
+    n, n_below = len(rows.answers), int(rows.below.sum())
+    # Several thresholds err independently, so together they rest on more rows than one.
+    by_digest = pd.Series(audited.batches["classifier"].to_numpy()[rows.answers.batch])
+    shares = by_digest.value_counts(normalize=True)
+    n_known = round(1 / sum(shares[t.digest] ** 2 / t.n_rows for t in makers))
+    promise = f"The rule aims to answer {1 - rate:.1%} of rows, with no guarantee"
+    if makers[0].promises.is_guaranteed:
+        promise = f"On average, at least {1 - rate:.1%} of all rows get an answer"
+    least = 1 - _most_by_chance(n, rate, n_known, risk) / n
+    finding = (
+        f"The threshold passed {Estimate.counted(n - n_below, n)}, or {n - n_below:,} of "
+        f"{n:,}. Chance alone allows as little as {least:.1%}, since both these rows and "
+        "those that set the threshold are samples."
+    )
+    if np.any(rows.below == rows.answers.accepted):
+        finding += (
+            f" A capacity, which no promise covers, then made it "
+            f"{rows.answers.accepted.mean():.1%}."
+        )
+    state = judge(n_below, n, rate, n_known, risk)
+    if state == "held" and is_shifted and n_below > rate * n:
+        state = "near"
+    return Check(state, f"{promise}{_scope(audited, chosen)}.", finding)
+
+
+def _check_error(audited: Audited, terms: Terms, risk: float, is_shifted: bool) -> Check:
+    chosen = (audited.batches["classifier"] == terms.digest).to_numpy()
+    rows, promises = audited.of_batches(chosen), terms.promises
+    answers = replace(rows.answers, accepted=rows.covered)
+    evidence = Evidence(answers.counts())
+    error, tested = evidence.error(), evidence.error(None, 1 - 2 * risk, long_run=True)
+    is_heard = evidence.heard[answers.batch]
+    n, n_wrong = evidence.sizes.sum(), np.sum(rows.covered & (answers.outcome == WRONG))
+    if (limit := promises.error) is not None:
+        n_known = None
+        promise = (
+            f"With {100 * promises.error_level:g}% confidence, at most {limit:.1%} of the "
+            "answers are wrong"
+        )
+    else:
+        limit, n_known, share = (
+            promises.wrong_answers or 0,
+            terms.n_rows,
+            n / max(is_heard.sum(), 1),
+        )
+        error, tested = (
+            Estimate(share * e.value, share * e.low, share * e.high, e.evidence)
+            for e in (error, tested)
+        )
+        n, promise = (
+            is_heard.sum(),
+            f"On average, at most {limit:.1%} of all rows get a wrong answer",
+        )
+    if error.evidence == "measured":
+        state = judge(n_wrong, n, limit, n_known, risk)
+        most = _most_by_chance(n, limit, n_known, risk) / n
+        finding = (
+            f"Measured: {error}, or {n_wrong:,} of {n:,}. Chance alone allows as much "
+            f"as {most:.1%}."
+        )
+    else:
+        state, finding = _judge_estimate(error, tested, limit)
+    if state == "held" and is_shifted and error.value > limit:
+        state = "near"
+    if names := audited.batches["name"][evidence.left_out].tolist() * error.is_known:
+        finding += f" Left out, with no outcome: {show_list(names, 3)}."
+    if n_forced := np.sum(rows.answers.accepted & ~rows.covered):
+        finding += (
+            f" It does not cover the {n_forced:,} rows that were answered below the "
+            "calibrated threshold, for lack of capacity or by adapting."
+        )
+    return Check(state, f"{promise}{_scope(audited, chosen)}.", finding)
+
+
+def _judge_estimate(error: Estimate, tested: Estimate, limit: float) -> tuple[str, str]:
+    """Judge a promise on the error, where some outcomes are unknown."""
+    if not error.is_known and tested.low <= limit:
+        return "few outcomes", "Not measurable: some or all predictions have no outcome."
+    state = "held" if error.high <= _TOLERANCE * limit else "few outcomes"
+    if error.low > limit:
+        state = "broken" if tested.low > limit else "near"
+    if error.evidence == "estimated":
+        return state, f"Estimated from spot checks: {error}."
+    return (
+        state,
+        f"Bounded, as many outcomes are unknown: {error._replace(evidence='bounded')}.",
+    )
+
+
+def _most_by_chance(total: int, limit: float, n_known: int | None, risk: float) -> int:
     """Return the greatest count that `judge` does not call broken."""
 
     def is_broken(count: int) -> bool:
-        return judge(count, total, limit, n_known) == "broken"
+        return judge(count, total, limit, n_known, risk) == "broken"
 
     return bisect.bisect(range(total + 1), False, key=is_broken) - 1
 
 
-def _allowance(total: int, limit: float, n_known: int | None) -> str:
-    if not total:
-        return ""
-    most = _most_by_chance(total, limit, n_known) / total
-    return f" Chance alone allows as much as {most:.1%}."
-
-
-def _judge_estimate(error: Estimate, limit: float, promise: str) -> Check:
-    """Judge a promise on the error, where some outcomes are unknown."""
-    if np.isnan(error.low):
-        return Check("unclear", promise, "Not measurable: no answer has a known outcome.")
-    if error.low > limit:
-        state = "broken"
-    else:
-        state = "held" if error.high <= _TOLERANCE * limit else "unclear"
-    source = (
-        "Bounded, as many outcomes are unknown"
-        if np.isnan(error.value)
-        else "Estimated from spot checks"
-    )
-    return Check(state, promise, f"{source}: {error}.")
-
-
-def not_promised(promises: Promises) -> list[str]:
-    """Return a sentence for each thing that the rule does not promise."""
-    sentences = []
-    if promises.review_rate is None:
-        sentences.append("Nothing is promised about the share of rows sent to review.")
-    if promises.error is None and promises.wrong_answers is None:
-        sentences.append("Nothing is promised about the answers being right.")
-    return sentences
-
-
-def conclude(states: list[str], groupings: list[Any], is_seen: bool) -> Check:
-    """Sum up the promises' states, in a headline and a sentence."""
-    counts = {state: states.count(state) for state in WORDS}
-    told = {
-        "held": "held",
-        "broken": "broken",
-        "unclear": "in need of more rows or outcomes",
-    }
-    parts = [f"{n} {told[state]}" for state, n in counts.items() if n]
-    finding = f"Promises checked: {', '.join(parts)}." if states else ""
-    if worse := [str(grouping.name) for grouping in groupings if grouping.worse]:
-        finding += (
-            f" By {' and by '.join(worse)}, a group fares clearly worse than the rest."
-        )
-    if is_seen:
-        finding += " Many of these rows were used in fitting, so the figures are too good."
-    if counts["broken"]:
-        return Check("broken", "A promise is broken.", finding)
-    if is_seen:
-        return Check("unclear", "These rows cannot show that the promises held.", finding)
-    if not states:
-        return Check("unclear", "This rule makes no promise to check.", finding)
-    if counts["unclear"]:
-        headline = "No promise is shown to be broken, but some need more rows to confirm."
-        return Check("unclear", headline, finding)
-    if worse:
-        return Check("unclear", "Every promise held, but a group fares worse.", finding)
-    return Check("held", "Every promise held.", finding)
-
-
-def _measured(count: int, total: int) -> str:
-    return (
-        f"Measured: {count / total:.1%}, or {count:,} of {total:,}."
-        if total
-        else "No row got an answer."
-    )
-
-
-class Grouping(NamedTuple):
-    name: Hashable
-    table: pd.DataFrame
-    scope: str
-    states: list[str]  # of each group's promise, if there is one
-    worse: list[str]
-
-
-def find_groupings(
-    by: ColumnOrFunction,
-    attributes: Mapping[Hashable, np.ndarray],
-    calibration: Calibration,
-    rows: Assessment,
-    answers: Answers,
-) -> list[Grouping]:
-    """Return that of the classifier's `by`, and one per attribute unless it is the same."""
-    groupings = []
-    if rows.group is not None:
-        name = "the model's label" if by == "prediction" else getattr(by, "__name__", by)
-        name = "the classifier's function" if name == "<lambda>" else name
-        groupings.append(_with_promise(measure(name, rows.group, answers), calibration))
-    for name, groups in attributes.items():
-        if rows.group is None or not np.array_equal(
-            *(pd.factorize(g)[0] for g in (groups, rows.group))
-        ):
-            groupings.append(measure(name, groups, answers))
-    return groupings
-
-
-def measure(name: Hashable, groups: np.ndarray, answers: Answers) -> Grouping:
-    """Measure one grouping, and point out the groups that fare clearly worse."""
-    table = report_groups(answers, groups)
-    worse = _worse(
-        table["rows"] - table["accepted"], table["rows"], "of the rows go to review"
-    )
-    measured = table[table["evidence"] == "measured"]
-    n_wrong = (measured["accepted_error"] * measured["accepted"]).round().astype(int)
-    worse += _worse(n_wrong, measured["accepted"], "of the answers are wrong")
-    scope = "The promises are for all rows together, and not for each of these groups."
-    return Grouping(name, table, scope, [], worse)
-
-
-def _with_promise(grouping: Grouping, calibration: Calibration) -> Grouping:
-    """Judge each group's review rate, if the rule promises one."""
-    table, rate = grouping.table, calibration.stated.review_rate
-    if rate is None or not calibration.stated.by_group:
+def with_promise(
+    grouping: Grouping, groups: np.ndarray, below: np.ndarray, calibration: Calibration
+) -> Grouping:
+    """Judge the share of each group that its threshold rejects, if that is promised."""
+    if (rate := calibration.stated.review_rate) is None or not calibration.stated.by_group:
         return grouping
     known = {group: len(at) for group, at in members(np.asarray(calibration.rows.group))}
+    rows, risk = dict(members(groups)), RISK / len(grouping.groups)
+    keys = [None if pd.isna(group) else group for group in grouping.groups]
     states = [
-        judge(
-            total - accepted,
-            total,
-            rate,
-            known.get(None if pd.isna(group) else group, 0),
-            RISK / len(table),
-        )
-        for group, total, accepted in zip(
-            table.index, table["rows"], table["accepted"], strict=True
-        )
+        judge(below[rows[g]].sum(), len(rows[g]), rate, known.get(g, 0), risk) for g in keys
     ]
-    scope = f"On average and within each group, at least {1 - rate:.1%} get an answer."
-    return grouping._replace(scope=scope, states=states)
+    promise = f"On average and within each group, at least {1 - rate:.1%} get an answer."
+    return grouping._replace(promise=promise, states=tuple(states))
 
 
-def _worse(counts: pd.Series, totals: pd.Series, what: str) -> list[str]:
-    """Return a sentence for each group whose rate is clearly above that of the rest."""
-    sentences = []
-    for group, count, total in zip(counts.index, counts, totals, strict=True):
-        rest, rest_total = counts.sum() - count, totals.sum() - total
-        is_large = count * rest_total > _CLEARLY * rest * total
-        if is_large and chance_of_rise(count, total, rest, rest_total) <= RISK / len(
-            counts
-        ):
-            sentences.append(
-                f"In the group {show_value(group)}, {count / total:.1%} {what}, against "
-                f"{rest / rest_total:.1%} in the others."
-            )
-    return sentences
+def conclude(states: list[str], is_seen: bool, doubts: list[str]) -> tuple[str, list[str]]:
+    """Return the headline's colour and sentences. `doubts` keep it from being green."""
+    headline = "Every promise held." if len(states) > 1 else "The one promise held."
+    if "broken" in states:
+        headline = "A promise is broken."
+    elif is_seen:
+        headline = (
+            "These rows cannot show that the promises held: many were used in fitting, so "
+            "the figures are too good."
+        )
+    elif not states:
+        headline = "There is no promise to check."
+    elif "near" in states:
+        headline = "A promise was missed, though by no more than chance allows."
+    elif lacking := [word for word in ("rows", "outcomes") if f"few {word}" in states]:
+        headline = (
+            f"No promise is shown to be broken, but some need more {' or '.join(lacking)}."
+        )
+    elif not doubts:
+        return "held", [headline]
+    return "broken" if "broken" in states else "unclear", [headline, *doubts]

@@ -1,106 +1,148 @@
 """What the audit discloses about each protected column."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from .._calibration._bounds import interval
-from .._table._containers import column_values, replace_column
+from .._calibration._terms import Terms
+from .._table._containers import column_values, count_rows, replace_column, take_rows
 from .._table._encoded import Encoded
 from .._table._profile import sample_rows
-from .._table._schema import Schema
+from .._utils._labels import show_list, show_value
 from .._utils._types import Table
-from ..explanation._facts import show_value
-from ..models._door import is_detached
+from ..metrics._errors import Estimate
+from ..models._door import is_detached, is_outage
 from ..selective._assessor import Assessor
 
-_MAX_ROWS = 2_000  # each is asked about once for every value
-_MAX_VALUES = 8  # of a protected column, swapped in
+_MAX_QUERIES = 2_000
+_MAX_VALUES = 5  # of a protected column, swapped in
+
+
+class Swap(NamedTuple):
+    """What the model says of the same rows, with each of some values in a column."""
+
+    values: list[str]
+    labels: np.ndarray  # by value and row
+    changed: np.ndarray  # by row: whether any value gives another label than its own
+
+    @property
+    def rate(self) -> Estimate:
+        return Estimate.counted(self.changed.sum(), len(self.changed))
+
+    @property
+    def favour(self) -> str:
+        """Say for which label the value matters most, and how."""
+        shares = pd.DataFrame([pd.Series(row).value_counts() for row in self.labels])
+        shares = shares.fillna(0).reset_index(drop=True) / self.labels.shape[1]
+        # The rarer of two labels shows the gap more plainly.
+        gaps = (shares.max() - shares.min()).round(9)
+        label = shares.loc[:, gaps == gaps.max()].mean().idxmin()
+        own = shares[label]
+        return (
+            f"The same rows get {show_value(label)} most often as "
+            f"{self.values[own.argmax()]} ({own.max():.1%}), and least often as "
+            f"{self.values[own.argmin()]} ({own.min():.1%})."
+            if gaps.max()
+            else "On balance, no value gets any label more often."
+        )
 
 
 class Disclosure(NamedTuple):
     name: Hashable
-    forms: tuple[Hashable, ...]  # the other columns that change with it
+    use: str  # sentences on whether it decides who is reviewed
+    forms: tuple[Hashable, ...]  # the other columns that are tied to it
     companions: list[Hashable]  # proxies that are protected with it
     proxies: list[tuple[Hashable, float]]
-    n_tested: int  # rows; 0 if no model is attached
-    n_changed: int  # of those, with another label for some other value
-    low: float
-    high: float
+    alone: Swap | None  # None if the model could not be asked
+    together: Swap | None  # with its forms, if it has any and changes nothing alone
 
 
-def disclose(assessor: Assessor, X: Table) -> list[Disclosure]:
+def disclose(assessor: Assessor, X: Table | None, terms: list[Terms]) -> list[Disclosure]:
     """Ask the model about a sample of the rows, with other values in each protected column.
 
     These are the only made-up rows that differ from their own row in such a column.
     """
     protection, disclosures = assessor.protection, []
-    if not protection.forms:
-        return []
-    X = sample_rows(X, _MAX_ROWS)
-    labels = None if is_detached(assessor.model) else assessor.predict(X)
+    can_ask = bool(protection.forms) and X is not None and not is_detached(assessor.model)
+    if can_ask:
+        X = sample_rows(X, _MAX_QUERIES)
+        donors = {form: _donors(assessor, X, form[0]) for form in protection.forms}
+        per_row = sum(len(rows) * min(len(form), 2) for form, rows in donors.items())
+        rows = take_rows(X, np.arange(min(_MAX_QUERIES // (1 + per_row), count_rows(X))))
+        labels = assessor.predict(rows)
     for form in protection.forms:
-        changed = np.zeros(0 if labels is None else len(labels), dtype=bool)
-        for variant in _variants(assessor.schema, X, form) if len(changed) else ():
-            other = assessor.predict(variant)
-            changed |= (other != labels) & ~assessor.is_invalid(other)
-        proxies = [(column, u) for name, column, u in protection.proxies if name == form[0]]
-        ends = map(float, interval(changed.sum(), len(changed), 0.95))
-        companions = [k for j, *rest in protection.companions if j == form[0] for k in rest]
+        name, alone, together = form[0], None, None
+        if can_ask:
+            given = take_rows(X, donors[form])
+            alone = _swap(assessor, rows, labels, given, form[:1])
+            if form[1:] and not (alone and alone.changed.any()):
+                together = _swap(assessor, rows, labels, given, form)
+        proxies = [(column, u) for j, column, u in protection.proxies if j == name]
+        companions = [k for j, *rest in protection.companions if j == name for k in rest]
+        use = _use(str(name), terms)
         disclosures.append(
-            Disclosure(
-                form[0],
-                form[1:],
-                companions,
-                proxies,
-                len(changed),
-                int(changed.sum()),
-                *ends,
-            )
+            Disclosure(name, use, form[1:], companions, proxies, alone, together)
         )
     return disclosures
 
 
-def protected_groups(assessor: Assessor, X: Table) -> dict[Hashable, np.ndarray]:
-    """Return each protected column's groups: its values, or the quarters of a number."""
-    groups = {}
-    for name, *_ in assessor.protection.forms:
-        groups[name] = in_bands(column_values(X, assessor.schema.table_names.index(name)))
-    return groups
-
-
-def in_bands(values: np.ndarray) -> np.ndarray:
-    """Return values as groups. More than ten numbers are cut at their quartiles."""
-    column = pd.Series(values).infer_objects()
-    if column.dtype.kind not in "iufM" or column.nunique() <= 10:
-        return values
-    bands = column.groupby(pd.qcut(column, 4, labels=False, duplicates="drop"))
-    low, high = (
-        bands.transform(end).map(lambda v: show_value(v, 4)) for end in ("min", "max")
+def _use(name: str, terms: list[Terms]) -> str:
+    """Say how the classifiers themselves use a column."""
+    if any(own.by == name for own in terms):
+        return (
+            "It decides which rows go to review: each of its groups has its own threshold."
+        )
+    if any(own.by == "a function" for own in terms):
+        return "The thresholds are set by a function of the rows, which may read it."
+    if others := {own.digest[:6] for own in terms if name not in own.unread}:
+        return (
+            f"The classifier {show_list(sorted(others))} may read it when choosing rows "
+            "for review: it has its user's own confidence, or is not known to protect it."
+        )
+    return (
+        "No reason shows it, and the choice of rows for review reads it only through what "
+        "the model says, if at all."
     )
-    return (low + " to " + high).mask(column.isna()).to_numpy(object)
 
 
-def _variants(schema: Schema, X: Table, form: tuple[Hashable, ...]) -> Iterator[Table]:
-    """Yield the rows with each common value of a column, or some across its range."""
-    columns = [schema.position(name, "protected") for name in form]
-    codes = pd.DataFrame(Encoded(schema, X).true_codes[:, columns])
-    donors = (
-        codes.groupby(list(codes), dropna=False)
-        .transform("size")
-        .sort_values(ascending=False)
-        .index
-    )
-    donors = codes.loc[donors].drop_duplicates().index
-    if len(donors) > _MAX_VALUES and not schema.categorical[columns[0]]:
-        spread = np.linspace(0, len(donors) - 1, _MAX_VALUES).astype(int)
-        donors = codes.loc[donors].sort_values(0).index[spread]
-    for donor in donors[:_MAX_VALUES]:
-        variant = X
-        for position in schema.places[columns].tolist():
-            variant = replace_column(
-                variant, position, column_values(X, position)[[donor] * len(codes)]
-            )
-        yield variant.astype(X.dtype) if isinstance(X, np.ndarray) else variant
+def _donors(assessor: Assessor, X: Table, name: Hashable) -> np.ndarray:
+    """Return a row for each common value of a column, or for some across its range."""
+    j = assessor.schema.position(name, "protected")
+    codes = Encoded(assessor.schema, X).true_codes[:, j]
+    _, first, counts = np.unique(codes, return_index=True, return_counts=True)
+    if len(first) > _MAX_VALUES and not assessor.schema.categorical[j]:
+        quantiles = np.linspace(0.05, 0.95, _MAX_VALUES) * len(codes)
+        return np.unique(first[np.searchsorted(np.cumsum(counts), quantiles)])
+    return first[np.argsort(-counts, kind="stable")[:_MAX_VALUES]]
+
+
+def _swap(
+    assessor: Assessor,
+    X: Table,
+    own: np.ndarray,
+    donors: Table,
+    names: tuple[Hashable, ...],
+) -> Swap | None:
+    """Give the rows each donor's values in these columns, unless the model refuses."""
+    places = [assessor.schema.table_names.index(name) for name in names]
+    labels = np.tile(own.astype(object), (count_rows(donors), 1))
+    values = column_values(donors, places[0]).tolist()
+    for k, value in enumerate(values):
+        at = np.flatnonzero(~pd.Series(column_values(X, places[0])).isin([value]))
+        variant = take_rows(X, at)
+        for place in places:
+            cells = column_values(donors, place)[[k] * len(at)]
+            variant = replace_column(variant, place, cells)
+        variant = variant.astype(X.dtype) if isinstance(X, np.ndarray) else variant
+        try:
+            replies = assessor.predict(variant) if len(at) else own[:0]
+        except Exception as error:  # such as for a one-hot set with no flag on
+            if is_outage(error, assessor.model):
+                raise
+            return None
+        is_valid = ~assessor.is_invalid(replies) & ~assessor.is_invalid(own[at])
+        labels[k, at[is_valid]] = replies[is_valid]
+    shown = [show_value(value, 4) for value in values]
+    return Swap(shown, labels, np.any(labels != own.astype(object), axis=0))

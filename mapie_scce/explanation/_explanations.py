@@ -10,20 +10,22 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from .._calibration._terms import Terms
 from .._saving._parts import to_plain
 from .._saving._saved import Saved
 from .._table._containers import index_of, take_rows, with_column, with_index
 from .._table._plain import pack_table, unpack_table
 from .._table._words import WORD
 from .._utils._checks import warn
-from .._utils._labels import batch_name
+from .._utils._labels import batch_name, new_labels, show_value
 from .._utils._rendering import deliver
-from .._utils._types import Cell, ColumnNames, FilePath, PageDetails, Table
-from ._facts import Change, Details, Facts, Origin, describe, show_value
+from .._utils._types import Cell, ColumnNames, FilePath, Label, PageDetails, Table
+from ._facts import Change, Details, Facts, Origin, describe
 from ._page import Entry, Marked, in_page_order, render_card, render_preview, render_review
 from ._verdicts import (
     Export,
     Row,
+    all_matched,
     find_batches,
     match_rows,
     read_export,
@@ -312,7 +314,7 @@ class Explanations(Saved, Sequence[Explanation]):
     [{'row': 1, 'value': 0.01}]
     """
 
-    _origin = Origin("", [])  # of a queue
+    _origin = Origin(Terms("", []))  # of a queue
 
     def __init__(
         self, items: list[Explanation], decisions: Table, no_rows: Table = None
@@ -372,6 +374,7 @@ class Explanations(Saved, Sequence[Explanation]):
         columns: ColumnNames = None,
         title: str | None = None,
         details: PageDetails = None,
+        labels: Iterable[Label] | None = None,
     ) -> str | None:
         """Make a self-contained page, in which people can work through the queue.
 
@@ -386,6 +389,9 @@ class Explanations(Saved, Sequence[Explanation]):
             Its heading.
         details : dict or str, default=None
             What it concerns, such as the model and the night.
+        labels : list, default=None
+            More verdicts to offer beside the classes, such as a new kind of ticket. A
+            ledger takes them after `add_labels`.
 
         Returns
         -------
@@ -398,9 +404,8 @@ class Explanations(Saved, Sequence[Explanation]):
                 "X.reset_index(drop=True)."
             )
         entries = self._entries(shown_positions(self, columns))
-        return deliver(
-            render_review(entries, classes_of(self), title, details, self._batch), path
-        )
+        choices = classes_of(self) + new_labels(labels, classes_of(self))
+        return deliver(render_review(entries, choices, title, details, self._batch), path)
 
     def read_verdicts(self, path: Export) -> pd.DataFrame:
         """Read what the page of `to_html` has exported.
@@ -430,10 +435,11 @@ class Explanations(Saved, Sequence[Explanation]):
                     "Ledger."
                 )
         is_intact = table.pop("is_intact").all()
-        positions = match_rows(table.pop("row").tolist(), rows, is_intact, "this queue")
+        texts = table.pop("row").tolist()
+        positions = all_matched(match_rows(texts, rows, is_intact, "this queue"))
         is_pandas = isinstance(self._decisions, pd.DataFrame)
         index = self._decisions.index if is_pandas else pd.Index(ids)
-        labels = np.array(read_labels_of(table["verdict"], classes_of(self)), dtype=object)
+        labels = all_matched(read_labels_of(table["verdict"], classes_of(self)))
         return table.assign(
             verdict=pd.Series(labels, table.index, dtype=object),
             batch=table["batch"].mask(table["batch"] != "", self._batch),

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
-from datetime import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from .._calibration._assessment import INVALID, NOVEL, Cause
+from .._calibration._terms import Terms
 from .._saving._parts import saved_as
+from .._utils._labels import show_value
 from .._utils._types import Cell, Label, Table
 
 CAUTION = "This describes the model, and is not advice."
@@ -99,26 +100,10 @@ class Facts(NamedTuple):
 
 @saved_as("origin")
 class Origin(NamedTuple):
-    """The classifier that made a queue."""
+    """The classifier that made a queue, and the table that it was given."""
 
-    digest: str
-    classes: list[Label]
-
-
-def show_value(value: Cell, digits: int | None = None) -> str:
-    """Write a value as people read it, with a number cut to `digits` significant ones."""
-    if pd.isna(value):
-        return "missing"
-    if isinstance(value, float | np.floating):
-        if digits is not None:
-            whole = len(f"{abs(value):.0f}")  # only decimals are dropped
-            value = float(f"{value:.{max(digits, whole)}g}")
-        if value and not 1e-6 <= abs(value) < 1e15:
-            return str(value)
-        return np.format_float_positional(value, trim="-")
-    if isinstance(value, datetime) and value.tzinfo is None:
-        return str(value).removesuffix(" 00:00:00")
-    return f'"{value}"' if isinstance(value, str) else str(value)
+    terms: Terms
+    table: tuple[list[Hashable], str] | None = None  # as `digest_table` gives it
 
 
 def show_label(label: Label) -> str:

@@ -29,7 +29,10 @@ _SECTIONS = {
         "Waiting for review",
         "The most urgent come first. Open a row for its values and its reason.",
     ),
-    "checks": ("Spot checks", "Random answered rows. Their verdicts measure the error."),
+    "checks": (
+        "Spot checks",
+        "Random answered rows, to see how often a person disagrees with the model.",
+    ),
     "answered": ("Answered", "These need no review. The least sure come first."),
 }
 

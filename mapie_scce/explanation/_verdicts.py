@@ -59,6 +59,17 @@ def read_export(source: Export) -> pd.DataFrame:
     )
 
 
+def as_exported(table: pd.DataFrame) -> pd.DataFrame:
+    """Return lines of `read_export` as a table that it can read again."""
+    levels = pd.DataFrame(table["row"].tolist() or {0: []}, table.index, dtype=object)
+    levels = (
+        levels.add_prefix("row_")
+        if levels.shape[1] > 1
+        else levels.set_axis(["row"], axis=1)
+    )
+    return levels.join(table[["verdict", *_OPTIONAL]])
+
+
 def _read_csv(source: FilePath | IO[str] | IO[bytes]) -> pd.DataFrame:
     """Return the cells below the header, as text."""
     try:
@@ -118,8 +129,8 @@ def _check_header(names: list[str]) -> None:
         raise ValueError(f"The verdicts repeat the columns {sorted(repeated)}. Keep one.")
 
 
-def read_labels_of(texts: Iterable[str], classes: list[Label]) -> list[Label]:
-    """Return the class that each verdict names, or None where there is none.
+def read_labels_of(texts: Collection[str], classes: list[Label]) -> list[Label]:
+    """Return the class that each verdict names, None for no verdict, or an `Unmatched`.
 
     Without classes, as for a regressor, a verdict is a number.
     """
@@ -133,12 +144,19 @@ def read_labels_of(texts: Iterable[str], classes: list[Label]) -> list[Label]:
     }
     known |= {f"{label}.0": label for label in classes if isinstance(label, int)}
     known |= {str(label): label for label in classes} | {"": None}
-    labels = []
-    for text in texts:
-        if text not in known and fold_text(text) not in known:
-            raise ValueError(f"The verdict {text!r} is none of the classes {classes}.")
-        labels.append(known[text if text in known else fold_text(text)])
-    return labels
+    keys = [text if text in known else fold_text(text) for text in texts]
+    return [
+        known[key] if key in known else unmatched_label(text, classes)
+        for text, key in zip(texts, keys, strict=True)
+    ]
+
+
+def unmatched_label(label: Label, classes: list[Label]) -> "Unmatched":
+    return Unmatched(
+        "unknown label",
+        f"The label {label!r} is none of the classes {classes}. If it is a new one, tell a "
+        "ledger with add_labels. Where there is no label, leave a gap.",
+    )
 
 
 def _with_rows(table: pd.DataFrame) -> pd.DataFrame:
@@ -170,6 +188,21 @@ def _as_text(table: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+class Unmatched(NamedTuple):
+    """Why a line fits no recorded row or label: in a few words, and with the remedy."""
+
+    cause: str
+    message: str
+
+
+def all_matched(results: list[Any]) -> list[Any]:
+    """Return the results, unless one is `Unmatched`."""
+    if failures := [result for result in results if isinstance(result, Unmatched)]:
+        count = f" In all, {len(failures):,} lines do not match." * (len(failures) > 1)
+        raise ValueError(f"{failures[0].message}{count}")
+    return results
+
+
 class Row(NamedTuple):
     """A decided row that a verdict may be on."""
 
@@ -186,7 +219,7 @@ def row_text(row: Hashable) -> tuple[str, ...]:
 def match_rows(
     texts: Sequence[tuple[str, ...]], rows: Iterable[Row], is_intact: bool, where: str
 ) -> list[Any]:
-    """Return the place of the one row that each text names.
+    """Return the place of the one row that each text names, or else an `Unmatched`.
 
     A text fits the rows that are spelt so, and the queued rows that a spreadsheet could
     have turned into it. In a file that `is_intact`, the spelling alone decides, if it can.
@@ -200,25 +233,31 @@ def match_rows(
     for text in texts:
         others = [row for reading in _readings_of(text) for row in retyped[reading]]
         fits.append(set(spelt[text] if is_intact and spelt[text] else spelt[text] + others))
-    if unknown := [_shown(t) for t, found in zip(texts, fits, strict=True) if not found]:
-        raise ValueError(
-            f"The verdicts name {len(unknown)} rows that are not in {where}, such as "
-            f"{unknown[:10]}. Use the file as the page exported it: a spreadsheet drops "
-            "leading zeros, rounds long numbers and rewrites dates."
+    return [_one_of(found, text, where) for text, found in zip(texts, fits, strict=True)]
+
+
+def _one_of(found: set[Row], text: tuple[str, ...], where: str) -> Any:
+    if not found:
+        return Unmatched(
+            "unknown ID",
+            f"The verdicts name a row that is not in {where}: {_shown(text)!r}. Use the "
+            "file as the page exported it: a spreadsheet drops leading zeros, rounds long "
+            "numbers and rewrites dates.",
         )
-    for text, found in zip(texts, fits, strict=True):
-        if len(spellings := sorted({row.text for row in found})) > 1:
-            raise ValueError(
-                f"The verdict on {_shown(text)!r} could be on any of "
-                f"{list(map(_shown, spellings))}: a spreadsheet drops leading zeros, and "
-                "rewrites dates. Use the file as the page exported it."
-            )
-        if len(found) > 1:
-            raise ValueError(
-                f"The ID {_shown(text)!r} is in {len(found)} batches, so nothing was "
-                "stored. Say which is meant, with a batch column, as the page exports it."
-            )
-    return [found.pop().place for found in fits]
+    if len(spellings := sorted({row.text for row in found})) > 1:
+        return Unmatched(
+            "fits several IDs",
+            f"The verdict on {_shown(text)!r} could be on any of "
+            f"{list(map(_shown, spellings))}: a spreadsheet drops leading zeros, and "
+            "rewrites dates. Use the file as the page exported it.",
+        )
+    if len(found) > 1:
+        return Unmatched(
+            "in several batches",
+            f"The ID {_shown(text)!r} is in {len(found)} batches, so nothing was stored. "
+            "Say which is meant, with a batch column, as the page exports it.",
+        )
+    return found.pop().place
 
 
 def find_batches(text: str, names: Collection[str]) -> list[str]:

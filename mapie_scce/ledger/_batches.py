@@ -1,9 +1,12 @@
 """A batch as the ledger's rows, and back as tables."""
 
 import datetime
+import functools
 import hashlib
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+import itertools
+import operator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,7 +14,10 @@ import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
+from .._calibration._terms import Terms
+from .._saving._parts import from_plain
 from .._table._containers import TextForm, columns_of, index_of
+from .._table._hashing import digest_table
 from .._table._plain import (
     as_key,
     cell_texts,
@@ -21,10 +27,13 @@ from .._table._plain import (
     to_json,
     to_lines,
 )
+from .._utils._checks import warn
 from .._utils._labels import batch_name
-from .._utils._types import BatchName, Table
+from .._utils._types import BatchName, Label, Table
 from ..explanation._explanations import Triage, classes_of
-from ._database import BATCHES, DECISIONS, ENTRIES, select_in
+from ._database import BATCHES, CLASSIFIERS, DECISIONS, ENTRIES, VOIDS, select_in
+
+FINAL = "final verdict"  # the event that settles a dispute
 
 
 class Contents(NamedTuple):
@@ -57,6 +66,12 @@ class Contents(NamedTuple):
             raise ValueError(
                 "These decisions are not those of X. Pass the X that triage got."
             )
+        terms, given = triage.queue._origin
+        if given and digest_table(X, given[0]) != given:
+            raise ValueError(
+                "X differs from the table that triage got, so the record would not show "
+                "what was decided on. Pass that very table. It may have more columns."
+            )
         levels = [pd.Series(index.get_level_values(k)) for k in range(index.nlevels)]
         if index.has_duplicates or any(level.isna().any() for level in levels):
             raise ValueError(
@@ -73,7 +88,7 @@ class Contents(NamedTuple):
             "index": layout_of(pd.DataFrame(dict(enumerate(levels))))
             | {"levels": list(index.names)},
             "decisions": layout_of(decisions),
-            "classes": triage.queue._origin.classes or classes_of(triage.queue),
+            "classes": terms.classes or classes_of(triage.queue),
         }
         ids = id_keys(index)
         reasons = {
@@ -146,17 +161,57 @@ class StoredBatch:
     """A recorded batch. Each table is read when it is first needed."""
 
     connection: sa.Connection
-    record: sa.Row  # of BATCHES
+    record: sa.Row  # of BATCHES, with its `terms`, and the time and `reason` of its `void`
 
     @classmethod
-    def where(cls, connection: sa.Connection, *conditions: Any) -> list["StoredBatch"]:
-        """Return the batches that meet these conditions, as they were recorded."""
-        query = BATCHES.select().where(*conditions).order_by(BATCHES.c.id)
-        return [cls(connection, record) for record in connection.execute(query).all()]
+    def where(
+        cls, connection: sa.Connection, *conditions: Any, voided: bool = False
+    ) -> list["StoredBatch"]:
+        """Return the batches that meet these conditions, as they were recorded.
+
+        With `voided`, those count too.
+        """
+        query = (
+            sa.select(
+                BATCHES, CLASSIFIERS.c.terms, VOIDS.c.time.label("void"), VOIDS.c.reason
+            )
+            .outerjoin_from(BATCHES, VOIDS)
+            .outerjoin(CLASSIFIERS, CLASSIFIERS.c.digest == BATCHES.c.classifier)
+            .where(*conditions, sa.true() if voided else VOIDS.c.time.is_(None))
+        )
+        records = connection.execute(query.order_by(BATCHES.c.id)).all()
+        return [cls(connection, record) for record in records]
 
     @property
     def name(self) -> str:
-        return from_json(self.record.name)
+        name = from_json(self.record.name)
+        return name[0] if self.record.void else name
+
+    @property
+    def model(self) -> Any:
+        """The user's name for the model, or None."""
+        return from_json(self.record.model)
+
+    @property
+    def date(self) -> pd.Timestamp:
+        """Its name if that is a date, and otherwise when it was recorded."""
+        named = _as_time(self.name)
+        return _as_time(self.record.time) if pd.isna(named) else named
+
+    @property
+    def terms(self) -> Terms:
+        """Those of its classifier. Schema 1 stored only the digest."""
+        if self.record.terms is None:
+            return Terms(self.record.classifier, self.layout["classes"])
+        return from_plain(from_json(self.record.terms))
+
+    @property
+    def void(self) -> str:
+        """A sentence on when and why it was voided, or "" if it stands."""
+        if not self.record.void:
+            return ""
+        reason = from_json(self.record.reason)
+        return f"Batch {self.name} was voided on {self.record.void[:10]}: {reason}"
 
     @cached_property
     def layout(self) -> dict[str, Any]:
@@ -203,8 +258,12 @@ class StoredBatch:
         return from_lines(lines, self.layout["rows"]).set_axis(self.kept_index)
 
     def decisions(self) -> pd.DataFrame:
+        """Return the table of `triage`, and each row's `Standing`."""
         lines = self._column(DECISIONS.c.decision)
-        return from_lines(lines, self.layout["decisions"]).set_axis(self.index)
+        table = from_lines(lines, self.layout["decisions"])
+        standing = self.standing()._asdict().items()
+        labels = {name: pd.Series(values, dtype=values.dtype) for name, values in standing}
+        return table.assign(**labels).set_axis(self.index)
 
     def reasons(self) -> list[str]:
         return [from_json(text) or "" for text in self._column(DECISIONS.c.reason)]
@@ -220,18 +279,31 @@ class StoredBatch:
 
     def standing(self) -> "Standing":
         """Work out what stands for each row, after all corrections."""
-        latest = {(e.position, e.event, e.reviewer): e.label for e in self.entries()}
-        labels = {text: from_json(text) for text in set(latest.values())}
         verdicts, outcomes = np.full((2, len(self.ids)), None)
         disputed = np.zeros(len(self.ids), dtype=bool)
-        for (position, event, _), text in latest.items():
+        # Final verdicts come last, so that the latest of them stands.
+        for position, event, _, label in sorted(self.labels, key=lambda e: e[1] == FINAL):
             if event == "outcome":
-                outcomes[position] = labels[text]
-            elif labels[text] is not None:
-                disputed[position] |= verdicts[position] not in (None, labels[text])
-                verdicts[position] = labels[text]
+                outcomes[position] = label
+            else:
+                differs = disputed[position] or verdicts[position] not in (None, label)
+                disputed[position], verdicts[position] = differs and event != FINAL, label
         verdicts[disputed] = None
         return Standing(verdicts, disputed, outcomes)
+
+    @cached_property
+    def labels(self) -> list[tuple[int, str, str | None, Label]]:
+        """Each standing entry's position, event, reviewer and label, oldest first."""
+        latest: dict[tuple[int, str, str], str] = {}
+        for entry in self.entries():
+            latest.pop(key := (entry.position, entry.event, entry.reviewer), None)
+            latest[key] = entry.label
+        read = functools.cache(from_json)
+        return [
+            (position, event, read(reviewer), read(label))
+            for (position, event, reviewer), label in latest.items()
+            if label != "null"
+        ]
 
     def _column(self, column: sa.Column[Any]) -> list[Any]:
         query = sa.select(column).where(DECISIONS.c.batch == self.record.id)
@@ -251,22 +323,29 @@ class Standing(NamedTuple):
         return np.where(pd.isna(self.outcome), self.verdict, self.outcome)
 
 
-def since(batches: list[StoredBatch], start: BatchName | None) -> list[StoredBatch]:
-    """Return the batches from a date on, or from the one with that name on."""
-    if start is None:
-        return batches
-    if not pd.isna(first := _as_time(batch_name(start))):
-        named = [_as_time(batch.name) for batch in batches]
-        times = [
-            _as_time(b.record.time) if pd.isna(t) else t
-            for b, t in zip(batches, named, strict=True)
-        ]
-        return [batch for batch, time in zip(batches, times, strict=True) if time >= first]
-    if start not in (names := [batch.name for batch in batches]):
-        raise ValueError(
-            f"since must be a date in ISO form, or the name of a batch; got {start!r}."
-        )
-    return batches[names.index(str(start)) :]
+def between(
+    batches: list[StoredBatch], since: BatchName | None, until: BatchName | None = None
+) -> list[StoredBatch]:
+    """Return the batches from one end to the other. Each is a date or a batch's name."""
+    names, chosen = [batch.name for batch in batches], np.ones(len(batches), dtype=bool)
+    for option, end, compare in (
+        ("since", since, operator.ge),
+        ("until", until, operator.le),
+    ):
+        if end is None:
+            continue
+        if pd.notna(time := _as_time(batch_name(end))):
+            # A day or a month, with no time of day, lasts to its end.
+            is_span = option == "until" and len(batch_name(end)) <= len("2027-03-03")
+            time = _as_time(str(pd.Period(batch_name(end)).end_time)) if is_span else time
+            chosen &= np.array([compare(batch.date, time) for batch in batches], bool)
+        elif end in names:
+            chosen &= compare(np.arange(len(names)), names.index(str(end)))
+        else:
+            raise ValueError(
+                f"{option} must be a date in ISO form, or the name of a batch; got {end!r}."
+            )
+    return list(itertools.compress(batches, chosen))
 
 
 def _as_time(text: str) -> pd.Timestamp:
@@ -274,7 +353,7 @@ def _as_time(text: str) -> pd.Timestamp:
 
 
 def join_tables(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    """Concatenate. A column that is a category in every batch stays one."""
+    """Concatenate, in the last one's order of columns. A category stays one."""
     tables = list(tables)
     joined = pd.concat(tables)
     for name in joined:
@@ -283,4 +362,27 @@ def join_tables(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
             levels = dict.fromkeys(level for dtype in dtypes for level in dtype.categories)
             if joined[name].dtype != "category":
                 joined[name] = pd.Categorical(joined[name], list(levels), dtypes[0].ordered)
+    return joined[list(dict.fromkeys([*tables[-1], *joined]))]
+
+
+def join_renamed(
+    tables: list[pd.DataFrame], rename: Mapping[Hashable, Hashable]
+) -> pd.DataFrame:
+    """Concatenate under the new names, and warn of columns that some tables lack."""
+    if unknown := set(rename).difference(*tables):
+        raise ValueError(f"rename names {sorted(map(str, unknown))}, which no batch has.")
+    tables = [table.rename(columns=rename) for table in tables]
+    if any(table.columns.has_duplicates for table in tables):
+        raise ValueError("rename gives two columns of one batch the same name. Change it.")
+    joined = join_tables(tables)
+    if partial := [name for name in joined if any(name not in t for t in tables)]:
+        warn(
+            f"Only some batches have the columns {partial}, so they are missing in the "
+            "others. If one was renamed, pass rename={old: new}. Or start later."
+        )
     return joined
+
+
+def each(batches: Iterable[StoredBatch]) -> Iterator[StoredBatch]:
+    """Yield the batches so that what was read of one is freed before the next."""
+    return (replace(batch) for batch in batches)

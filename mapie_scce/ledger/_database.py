@@ -12,10 +12,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from .._table._plain import from_json, to_json
 from .._utils._files import SQLITE_TIMEOUT, when_unlocked
-from .._utils._types import FilePath
+from .._utils._types import FilePath, Label
 
-VERSION = 1
+VERSION = 2
 _LOCK_WAIT = 600  # seconds that a writer waits for another, on SQLite
 
 _VALUES_PER_QUERY = 10_000
@@ -72,6 +73,35 @@ ENTRIES = sa.Table(
     sa.Column("note", sa.Text),
     sa.Index("scce_entries_by_row", "batch", "position"),
 )
+# Version 2 added the tables below, and changed none of those above.
+CLASSIFIERS = sa.Table(
+    "scce_classifiers",
+    _tables,
+    sa.Column("digest", sa.String(64), primary_key=True),
+    sa.Column("terms", sa.Text, nullable=False),
+)
+# A voided batch's name becomes [name, id], which frees the name.
+VOIDS = sa.Table(
+    "scce_voids",
+    _tables,
+    sa.Column("batch", sa.ForeignKey(BATCHES.c.id), primary_key=True),
+    sa.Column("time", sa.String(32), nullable=False),
+    sa.Column("reason", sa.Text, nullable=False),
+)
+# Every classifier's classes, and the labels that users have added.
+LABELS = sa.Table(
+    "scce_labels",
+    _tables,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("label", sa.Text, nullable=False),
+)
+ERASURES = sa.Table(
+    "scce_erasures",
+    _tables,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("time", sa.String(32), nullable=False),
+    sa.Column("n_rows", sa.Integer, nullable=False),
+)
 
 
 class Database:
@@ -103,7 +133,8 @@ class Database:
             raise ValueError(
                 f"{self.name!r} cannot be opened as a ledger ({error.orig}). Name a "
                 "ledger, a new file in a folder that exists, or a server that is running. "
-                "A pickled ledger holds no password: set PGPASSWORD."
+                "A pickled ledger holds no password: set PGPASSWORD. One of an earlier "
+                "release must be opened once with the right to write."
             ) from error
 
     @contextlib.contextmanager
@@ -153,26 +184,27 @@ class Database:
             connection.execution_options(isolation_level=level)
 
     def _open(self) -> str:
-        """Check the ledger, or make it if there is none. Return its identity."""
+        """Make or upgrade the ledger in one transaction, and return its identity."""
         with self.reading() as connection:
             head = self._head(connection)
-        if head is None:
-            with self.engine.connect() as connection:
-                self._begin(connection, writes=True)
-                if self.engine.name == "postgresql":
-                    connection.execute(
-                        sa.select(sa.func.pg_advisory_xact_lock(_CREATION_LOCK))
-                    )
-                if self._head(connection) is None:  # nobody has made it meanwhile
-                    _tables.create_all(connection)
-                    first = {
-                        "version": VERSION,
-                        "identity": uuid.uuid4().hex,
-                        "revision": 0,
-                    }
-                    connection.execute(HEAD.insert(), first)
-                head = self._head(connection)
-                connection.commit()
+        if head is not None and head.version == VERSION:
+            return head.identity
+        with self.engine.connect() as connection:
+            self._begin(connection, writes=True)
+            if self.engine.name == "postgresql":
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_CREATION_LOCK)))
+            is_new = self._head(connection) is None  # another process may have been first
+            _tables.create_all(connection)
+            if is_new:
+                first = {"version": VERSION, "identity": uuid.uuid4().hex, "revision": 0}
+                connection.execute(HEAD.insert(), first)
+            connection.execute(HEAD.update().values(version=VERSION))
+            layouts = connection.execute(sa.select(BATCHES.c.layout).order_by(BATCHES.c.id))
+            store_labels(
+                connection, [k for (t,) in layouts for k in from_json(t)["classes"]]
+            )
+            head = self._head(connection)
+            connection.commit()
         return head.identity
 
     def _head(self, connection: sa.Connection) -> Any:
@@ -191,6 +223,20 @@ class Database:
                 f"release reads up to {VERSION}. It was left as it is. Upgrade mapie-scce."
             )
         return connection.execute(HEAD.select()).one()
+
+
+def known_labels(connection: sa.Connection) -> list[Label]:
+    texts = connection.execute(sa.select(LABELS.c.label).order_by(LABELS.c.id)).scalars()
+    return list(map(from_json, texts))
+
+
+def store_labels(connection: sa.Connection, labels: Iterable[Label]) -> bool:
+    """Add the labels that are new, and say whether any was."""
+    known = known_labels(connection)
+    new = [{"label": to_json(k)} for k in dict.fromkeys(labels) if k not in known]
+    if new:
+        connection.execute(LABELS.insert(), new)
+    return bool(new)
 
 
 def select_in(

@@ -6,39 +6,68 @@ from collections.abc import Hashable
 
 import sqlalchemy as sa
 
+from .._calibration._assessment import ERASED
 from .._table._plain import as_key, filter_categories, from_json, to_json
 from .._utils._types import Cell
-from ._batches import StoredBatch, id_key
-from ._database import BATCHES, DECISIONS, ENTRIES
-from ._entries import find_rows
+from ._batches import StoredBatch, id_key, now
+from ._database import BATCHES, DECISIONS, ENTRIES, ERASURES
+from ._entries import Place, find_rows
 
-ERASED = "forgotten"  # the cause of a forgotten row
 # What the counts need. A confidence, a threshold or a cost would give values away.
 _KEPT = ("prediction", "accepted", "spot_check", "counterfactual_found", "batch")
 
 
 def find_person(
-    connection: sa.Connection, row_id: Hashable, batch: StoredBatch | None
-) -> list[tuple[int, int]]:
-    """Return the batch and the position of each of an ID's rows."""
+    connection: sa.Connection,
+    row_id: Hashable,
+    batches: list[StoredBatch],
+    level: Hashable | None = None,
+) -> list[Place]:
+    """Return the places in these batches of an ID, or of a value of one of its levels."""
     keys = [id_key(row_id)]
     # A file that is read again can turn 105 into "105", or back.
     if (text := str(row_id)).isdecimal() and str(int(text)) == text:
         keys += [id_key(text), id_key(int(text))]
-    found = find_rows(connection, keys, batch)
+    if level is not None:
+        return _places_by_level(connection, set(keys), batches, level)
+    found = find_rows(connection, keys)
     # One row in each batch, and by the ID as it was given if that is there.
     places = dict(place for key in reversed(keys) for place in found.get(key, ()))
-    batches = StoredBatch.where(connection, BATCHES.c.id.in_(places))
-    if len(batches) > 1 and any(map(_is_numbered, batches)):
+    batches = [batch for batch in batches if batch.record.id in places]
+    if len({batch.name for batch in batches}) > 1 and any(map(_is_numbered, batches)):
         raise ValueError(
             f"The ID {row_id!r} is ambiguous, so nothing was erased: it is in "
             f"{len(batches)} batches, whose rows may be just numbered from 0. Say which is "
             "meant, with batch=."
         )
-    return list(places.items())
+    return [(batch.record.id, places[batch.record.id]) for batch in batches]
 
 
-def erase(connection: sa.Connection, places: list[tuple[int, int]]) -> None:
+def _places_by_level(
+    connection: sa.Connection, keys: set[str], batches: list[StoredBatch], level: Hashable
+) -> list[Place]:
+    positions = {}
+    for batch in batches:
+        names = list(map(as_key, batch.layout["index"]["levels"]))
+        if level in names or level in range(len(names)):
+            positions[batch.record.id] = names.index(level) if level in names else level
+    if batches and not positions:
+        raise ValueError(
+            f"No batch's IDs have the level {level!r}, so nothing was erased. The latest "
+            f"has {names}. Pass one of those, or its position."
+        )
+    # LIKE only narrows the search.
+    holds_it = [DECISIONS.c.row_id.contains(key, autoescape=True) for key in keys]
+    query = sa.select(DECISIONS.c.batch, DECISIONS.c.position, DECISIONS.c.row_id)
+    places = []
+    for batch_id, position, key in connection.execute(query.where(sa.or_(*holds_it))):
+        parts = from_json(key if key.startswith("[") else f"[{key}]")
+        if batch_id in positions and id_key(parts[positions[batch_id]]) in keys:
+            places.append((batch_id, position))
+    return places
+
+
+def erase(connection: sa.Connection, places: list[Place]) -> None:
     """Erase these rows. Those that an earlier release has erased lose as much."""
     values: set[str] = set()
     for batch_id, position in places:
@@ -48,11 +77,13 @@ def erase(connection: sa.Connection, places: list[tuple[int, int]]) -> None:
         connection.execute(
             DECISIONS.update().where(*row).values(row_id=None, cells=None, reason=None)
         )
+    if places:
+        connection.execute(ERASURES.insert(), {"time": now(), "n_rows": len(places)})
     erased = defaultdict(list)
     query = sa.select(DECISIONS.c.batch, DECISIONS.c.decision)
     for batch_id, decision in connection.execute(query.where(DECISIONS.c.row_id.is_(None))):
         erased[batch_id].append(decision)
-    batches = StoredBatch.where(connection)
+    batches = StoredBatch.where(connection, voided=True)
     for batch in batches:
         if any(_anonymous(batch, line) != line for line in erased[batch.record.id]):
             _rewrite(batch)

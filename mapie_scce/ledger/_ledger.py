@@ -1,39 +1,52 @@
 """The ledger's public face."""
 
 import contextlib
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
+from .._saving._parts import to_plain
 from .._table._containers import as_table, count_rows, refuse_sparse, text_form_of
-from .._table._plain import from_json, in_container, to_json
+from .._table._plain import as_key, from_lines, in_container, to_json
 from .._utils._checks import warn
-from .._utils._labels import as_series
-from .._utils._types import BatchName, FilePath, Table
+from .._utils._labels import new_labels
+from .._utils._types import BatchName, FilePath, Label, Table
 from ..explanation._explanations import Triage
-from ..explanation._facts import show_value
-from ..explanation._verdicts import Export, read_export
+from ..explanation._verdicts import Export, as_exported, read_export
 from ._batches import (
+    FINAL,
     Contents,
     Standing,
     StoredBatch,
-    id_key,
+    between,
+    each,
+    join_renamed,
     join_tables,
     now,
-    since as batches_since,
 )
-from ._database import BATCHES, DECISIONS, ENTRIES, HEAD, Database
-from ._entries import batch_named, outcome_entries, store, verdict_entries
+from ._database import (
+    BATCHES,
+    CLASSIFIERS,
+    DECISIONS,
+    ERASURES,
+    HEAD,
+    VOIDS,
+    Database,
+    known_labels,
+    store_labels,
+)
+from ._entries import batches_named, outcome_entries, read_outcomes, store, verdict_entries
 from ._erasing import erase, find_person
+from ._summaries import classifier_table, decisions_on, events_of, reviewer_table
 
-_EVENT_COLUMNS = ["time", "batch", "event", "label", "by", "text"]
+_EVENT_COLUMNS = ["time", "batch", "event", "label", "by", "text", "classifier"]
 
 
 class News(NamedTuple):
-    """The batches that are new or have new labels, and the mark to ask from next time."""
+    """The new, voided or newly labelled batches, and the mark to ask from next time."""
 
     batches: list[StoredBatch]
     marks: dict[str, int]  # a revision, by the identity of its ledger
@@ -83,13 +96,13 @@ class Ledger:
         Parameters
         ----------
         X : table
-            The batch, with a unique index.
+            The table that `triage` got, with a unique index. It may have more columns.
         triage : Triage
             What `triage(X, batch=...)` returned. Other contents under a name that has been
             used are refused.
         model : str, default=None
-            Your name for the model, such as its version. The time and a digest of the
-            classifier are stored too.
+            Your name for the model, such as its version. The time is stored too, and once
+            for each classifier its digest, its rule and its promises.
         """
         if not isinstance(triage, Triage):
             raise TypeError(f"Pass what triage returned; got a {type(triage).__name__}.")
@@ -106,31 +119,40 @@ class Ledger:
                     raise ValueError(
                         f"The batch {earlier.name!r} was recorded with other rows, "
                         "decisions or model, and nothing is overwritten. Give this one "
-                        "another name."
+                        "another name, or void the earlier one."
                     )
                 return
+            terms = triage.queue._origin.terms
             batch = {
                 "name": contents.name,
                 "time": now(),
                 "model": model_text,
-                "classifier": triage.queue._origin.digest,
+                "classifier": terms.digest,
                 "contents": digest,
                 "layout": contents.layout,
                 "revision": revision,
             }
             connection.execute(BATCHES.insert(), batch)
-            named = sa.select(BATCHES.c.id).where(BATCHES.c.name == contents.name)
-            batch_id = connection.execute(named).scalar_one()
-            connection.execute(DECISIONS.insert(), contents.rows(batch_id))
+            (stored,) = StoredBatch.where(connection, BATCHES.c.name == contents.name)
+            connection.execute(DECISIONS.insert(), contents.rows(stored.record.id))
+            if terms.rule and not stored.record.terms:
+                row = {"digest": terms.digest, "terms": to_json(to_plain(terms))}
+                connection.execute(CLASSIFIERS.insert(), row)
+            store_labels(connection, stored.layout["classes"])
             connection.commit()
 
     def add_verdicts(
-        self, source: Export | Iterable[Export], *, reviewer: str | None = None
-    ) -> None:
+        self,
+        source: Export | Iterable[Export],
+        *,
+        reviewer: str | None = None,
+        unmatched: str = "raise",
+        final: bool = False,
+    ) -> pd.DataFrame | None:
         """Store reviewers' verdicts and notes.
 
         A reviewer's latest verdict on a row stands. Where reviewers disagree, the row is
-        disputed, and has no verdict.
+        disputed, and has no verdict until it gets a final one.
 
         Parameters
         ----------
@@ -139,6 +161,33 @@ class Ledger:
             `note`, `batch`, `reviewer` and `time`. Its index can serve as `row`.
         reviewer : str, default=None
             The reviewer of the lines that name none.
+        unmatched : {"raise", "skip"}, default="raise"
+            As for `add_outcomes`.
+        final : bool, default=False
+            These verdicts overrule all others on their rows, but for later final ones.
+
+        Returns
+        -------
+        DataFrame or None
+            With "skip", the lines that were not stored, each with its `cause`.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"income": range(100)}, [f"APP-{i}" for i in range(100)])
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["income"] > 50).fit(X)
+        >>> verdicts = pd.DataFrame({"verdict": [False, True]}, ["APP-51", "APP-777"])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     ledger = ms.Ledger(f"{folder}/lending.db")
+        ...     ledger.record(X, clf.triage(X, batch="2027-03-03"))
+        ...     left = ledger.add_verdicts(verdicts, reviewer="desk 1", unmatched="skip")
+        ...     print(ledger.to_frame().loc["APP-51", "verdict"])
+        False
+        >>> left[["row", "cause"]]
+               row       cause
+        1  APP-777  unknown ID
         """
         is_one = (
             isinstance(source, str | pd.DataFrame)
@@ -146,30 +195,97 @@ class Ledger:
             or not isinstance(source, Iterable)
         )
         sources: Any = [source] if is_one else source
-        if tables := list(map(read_export, sources)):
-            table = pd.concat(tables, ignore_index=True)
-            table.loc[table["reviewer"] == "", "reviewer"] = reviewer or ""
-            with self._database.writing() as (connection, revision):
-                store(connection, verdict_entries(connection, table), revision)
+        sources = list(sources) or [pd.DataFrame({"verdict": []})]
 
-    def add_outcomes(self, y: pd.Series, *, batch: BatchName | None = None) -> None:
+        table = pd.concat(map(read_export, sources), ignore_index=True)
+        table.loc[table["reviewer"] == "", "reviewer"] = reviewer or ""
+        # A line with a time and no verdict withdraws one.
+        table = table[
+            (table["verdict"] != "") | (table["note"] != "") | table["time"].notna()
+        ]
+        if any(not name.strip() for name in table["reviewer"]):
+            raise ValueError(
+                "Some verdicts name no reviewer, so nothing was stored. Pass reviewer=."
+            )
+        with self._database.writing() as (connection, revision):
+            results = verdict_entries(connection, table, FINAL if final else "verdict")
+            return store(connection, revision, as_exported(table), results, unmatched)
+
+    def add_outcomes(
+        self,
+        y: pd.Series | pd.DataFrame,
+        *,
+        batch: BatchName | None = None,
+        unmatched: str = "raise",
+    ) -> pd.DataFrame | None:
         """Store true labels, of any batches and in any order.
 
         Parameters
         ----------
-        y : Series
-            The outcomes by ID, missing where unknown. If an ID is unknown, nothing is
-            stored.
+        y : Series or DataFrame
+            The outcomes by ID, missing where unknown. A DataFrame has the columns `batch`
+            and `outcome`, for people who are in several batches.
         batch : str, date or timestamp, default=None
-            The batch that they are of. It is needed for an ID that is in several.
+            The batch of the outcomes that name none. It is needed for an ID that is in
+            several.
+        unmatched : {"raise", "skip"}, default="raise"
+            A line may have an unknown ID, batch or label, be of a voided batch, or fit
+            several rows. "raise" then stores nothing, and "skip" stores the other lines.
+
+        Returns
+        -------
+        DataFrame or None
+            With "skip", the lines that were not stored, each with its `cause`.
         """
-        if not isinstance(y := as_series(y), pd.Series):
-            raise TypeError(
-                "y must be a pandas Series whose index is the IDs; got a "
-                f"{type(y).__name__}. Pass pd.Series(y, index=X.index)."
-            )
+        table = read_outcomes(y, batch)
         with self._database.writing() as (connection, revision):
-            store(connection, outcome_entries(connection, y, batch), revision)
+            results = outcome_entries(connection, table)
+            return store(connection, revision, table, results, unmatched)
+
+    def add_labels(self, labels: Iterable[Label]) -> None:
+        """Accept labels that no classifier knows yet, for any verdict or outcome.
+
+        Parameters
+        ----------
+        labels : list
+            The labels. One that differs from a known one only in its spelling is refused.
+        """
+        with self._database.writing() as (connection, _):
+            if store_labels(connection, new_labels(labels, known_labels(connection))):
+                connection.commit()
+
+    def void(self, batch: BatchName, *, reason: str) -> None:
+        """Take back a bad batch, and free its name for a rerun.
+
+        It stays in `lookup` and `inputs`. It leaves `to_frame`, the training data, and the
+        figures of the monitor and the audit, which list it. So do its verdicts and
+        outcomes.
+
+        Parameters
+        ----------
+        batch : str, date or timestamp
+            Its name.
+        reason : str
+            Why. The same name and reason again is a repeat, which leaves a rerun standing.
+        """
+        if not (isinstance(reason, str) and reason.strip()):
+            raise ValueError(f"reason must be text that says why; got {reason!r}.")
+        with self._database.writing() as (connection, revision):
+            *earlier, last = batches_named(connection, batch)
+            if last.record.void:
+                return
+            if to_json(reason) in (voided.record.reason for voided in earlier):
+                warn(
+                    f"{last.name!r} was voided for this reason already, and its rerun "
+                    "stands. To void that too, give another reason."
+                )
+                return
+            row = {"batch": last.record.id, "time": now(), "reason": to_json(reason)}
+            connection.execute(VOIDS.insert(), row)
+            update = BATCHES.update().where(BATCHES.c.id == last.record.id)
+            name = to_json([last.name, last.record.id])
+            connection.execute(update.values(name=name, revision=revision))
+            connection.commit()
 
     def lookup(self, id: Hashable) -> pd.DataFrame:
         """Return one ID's history, oldest first. It is empty for an unknown ID.
@@ -182,18 +298,65 @@ class Ledger:
         Returns
         -------
         DataFrame
-            `time` in UTC; `batch`; `event`, which is "decision", "verdict" or "outcome";
-            `label`; `by`, the model or the reviewer; and `text`, the reason or the note.
+            `time` in UTC; `batch`; `event`, which is "decision", "verdict", "final
+            verdict", "outcome" or "void"; `label`; `by`, the model or the reviewer; `text`,
+            the reason or the note; and `classifier`, the digest of the one that decided the
+            batch.
         """
         with self._database.reading() as connection:
-            query = DECISIONS.select().where(DECISIONS.c.row_id == id_key(id))
-            rows = connection.execute(query.order_by(DECISIONS.c.batch)).all()
-            events = [event for row in rows for event in _events(connection, row)]
+            events = [e for pair in decisions_on(connection, id) for e in events_of(*pair)]
         events.sort(key=lambda event: event[0])
         table = pd.DataFrame(
             [event[1:] for event in events], columns=_EVENT_COLUMNS, dtype=object
         )
         return table.assign(time=pd.to_datetime(table["time"], utc=True))
+
+    def inputs(self, id: Hashable) -> Table:
+        """Return one ID's rows as they were decided: one per decision in `lookup`.
+
+        Parameters
+        ----------
+        id : index value
+            As for `lookup`. An unknown or forgotten ID has no rows.
+
+        Returns
+        -------
+        table
+            In the table type and dtypes in which they were recorded.
+        """
+        with self._database.reading() as connection:
+            if not (found := decisions_on(connection, id)):
+                return pd.DataFrame()
+        X = join_tables(from_lines([row.cells], b.layout["rows"]) for b, row in found)
+        levels = found[-1][0].layout["index"]["levels"]
+        X.index = pd.Index([id] * len(X)).set_names(list(map(as_key, levels)))
+        return in_container(X, found[-1][0].layout["rows"])
+
+    def classifiers(self) -> pd.DataFrame:
+        """Return one row per classifier that has decided a batch, indexed by its digest.
+
+        Returns
+        -------
+        DataFrame
+            Your names for its `model`; its `rule`; the `coverage` and the `error_bound`
+            that it promised, or NaN; and its `first_batch` and `last_batch`.
+        """
+        with self._database.reading() as connection:
+            return classifier_table(StoredBatch.where(connection))
+
+    def reviewers(self) -> pd.DataFrame:
+        """Return one row per reviewer. A figure that nothing supports is NaN.
+
+        Returns
+        -------
+        DataFrame
+            `verdicts` is their number. `overruled` is the share of them that differ from
+            the prediction. `agreement` is how often another reviewer of the same row said
+            the same. On the rows whose outcome is known, `accuracy` is the reviewer's, and
+            `model_accuracy` the model's. Those rows are seldom a fair sample of the queue.
+        """
+        with self._database.reading() as connection:
+            return reviewer_table(each(StoredBatch.where(connection)))
 
     def to_frame(self, *, since: BatchName | None = None) -> pd.DataFrame:
         """Return one row per decision, indexed by ID.
@@ -207,15 +370,20 @@ class Ledger:
         Returns
         -------
         DataFrame
-            The columns of the decisions, then `model`, `reason`, `verdict`, `disputed` and
-            `outcome`. A verdict or an outcome is None where there is none.
+            The columns of the decisions, then `classifier`, `model`, `reason`,
+            `verdict`, `disputed` and `outcome`. A verdict or an outcome is None where there
+            is none. Voided batches are left out.
         """
         with self._database.reading() as connection:
             tables = [
-                _frame(batch)
-                for batch in batches_since(StoredBatch.where(connection), since)
+                batch.decisions().assign(
+                    classifier=batch.record.classifier,
+                    model=batch.model,
+                    reason=batch.reasons(),
+                )
+                for batch in each(between(StoredBatch.where(connection), since))
             ]
-        added = ["model", "reason", *Standing._fields]
+        added = ["classifier", "model", "reason", *Standing._fields]
         table = (
             join_tables(tables)
             if tables
@@ -223,38 +391,54 @@ class Ledger:
         )
         return table[[*table.columns.drop(added), *added]]
 
-    def training_data(self, *, since: BatchName | None = None) -> tuple[Table, pd.Series]:
+    def training_data(
+        self,
+        *,
+        since: BatchName | None = None,
+        rename: Mapping[Hashable, Hashable] | None = None,
+    ) -> tuple[Table, pd.Series]:
         """Return the recorded rows and their labels, for `fit`.
+
+        A column that only some batches have is missing in the others, with a warning.
 
         Parameters
         ----------
         since : str, date or timestamp, default=None
             As for `to_frame`.
+        rename : dict, default=None
+            From a column's old name to its new one.
 
         Returns
         -------
         X : table
             In the table type and dtypes in which it was recorded.
         y : Series
-            The outcome, else the verdict, else None.
+            The outcome, else the verdict, else None. So it can train, and measures nothing.
         """
         with self._database.reading() as connection:
-            if not (batches := batches_since(StoredBatch.where(connection), since)):
+            if not (batches := between(StoredBatch.where(connection), since)):
                 raise ValueError(
                     "The ledger has no such batch. Record one, or change since."
                 )
-            X = join_tables(batch.rows() for batch in batches)
-            y = np.concatenate([batch.standing().truth[batch.kept] for batch in batches])
-        labels = pd.Series(y, X.index, dtype=object)
+            parts = [(b.rows(), b.standing().truth[b.kept]) for b in each(batches)]
+        X = join_renamed([rows for rows, _ in parts], rename or {})
+        labels = pd.Series(np.concatenate([y for _, y in parts]), X.index, dtype=object)
         if not labels.hasnans:
             labels = labels.infer_objects()
         return in_container(X, batches[-1].layout["rows"]), labels
 
-    def forget(self, ids: Iterable[Hashable], *, batch: BatchName | None = None) -> None:
+    def forget(
+        self,
+        ids: Iterable[Hashable],
+        *,
+        batch: BatchName | None = None,
+        level: Hashable | None = None,
+    ) -> None:
         """Erase these people's IDs, values, reasons and notes, and all that reveals them.
 
         Their predictions, verdicts and outcomes stay without a name, at the end of their
-        batch, so that the counts do. Their cause becomes "forgotten".
+        batch, so that the counts do. Their cause becomes "forgotten". The date
+        and the number of rows are noted, and the audit lists them.
 
         Parameters
         ----------
@@ -263,13 +447,16 @@ class Ledger:
         batch : str, date or timestamp, default=None
             The one batch to erase them from; by default, all. It is needed where batches
             are numbered from 0, since 7 is then another person in each.
+        level : name or int, default=None
+            For a MultiIndex, the level that `ids` are values of, such as the customer.
         """
         people: list[Any] = list(ids) if pd.api.types.is_list_like(ids) else [ids]
         with self._database.writing() as (connection, _):
-            scope = None if batch is None else batch_named(connection, batch)
+            everything = StoredBatch.where(connection, voided=True)
+            scope = everything if batch is None else batches_named(connection, batch)
             if isinstance(ids, tuple) and find_person(connection, ids, scope):
                 people = [ids]  # one ID of a MultiIndex
-            found = {row: find_person(connection, row, scope) for row in people}
+            found = {row: find_person(connection, row, scope, level) for row in people}
             erase(connection, sorted({place for row in people for place in found[row]}))
             connection.commit()
         self._database.compact()
@@ -286,11 +473,24 @@ class Ledger:
         identity = self._database.identity
         with self._database.reading() as connection:
             revision = connection.execute(sa.select(HEAD.c.revision)).scalar_one()
-            batches = StoredBatch.where(
-                connection, BATCHES.c.revision > marks.get(identity, 0)
-            )
+            is_news = BATCHES.c.revision > marks.get(identity, 0)
+            batches = StoredBatch.where(connection, is_news, voided=True)
             is_empty = connection.execute(sa.select(BATCHES.c.id).limit(1)).first() is None
             yield News(batches, marks | {identity: revision}, is_empty)
+
+    @contextlib.contextmanager
+    def _period(
+        self, since: BatchName | None, until: BatchName | None
+    ) -> Iterator[tuple[list[StoredBatch], list[str]]]:
+        """Hand the audit the batches that stand, and a sentence per void and erasure."""
+        with self._database.reading() as connection:
+            batches = between(StoredBatch.where(connection, voided=True), since, until)
+            notes = [batch.void for batch in batches if batch.void] + [
+                f"On {row.time[:10]}, personal data was erased from {row.n_rows:,} of the "
+                "ledger's rows. They still count, with no ID and in no group."
+                for row in connection.execute(ERASURES.select().order_by(ERASURES.c.id))
+            ]
+            yield [batch for batch in batches if not batch.void], notes
 
     def __repr__(self) -> str:
         return f"Ledger({self._database.name!r})"
@@ -302,37 +502,3 @@ class Ledger:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Ledger":
         return self  # a copy would be the same ledger, but for its password
-
-
-def _frame(batch: StoredBatch) -> pd.DataFrame:
-    """Return one batch's part of `to_frame`."""
-    table = batch.decisions().assign(
-        model=from_json(batch.record.model), reason=batch.reasons()
-    )
-    for name, values in batch.standing()._asdict().items():
-        table[name] = pd.Series(values, table.index, values.dtype)
-    return table
-
-
-def _events(connection: sa.Connection, row: sa.Row) -> Iterator[tuple[Any, ...]]:
-    """Yield what happened to one decided row: a time to sort by, then `_EVENT_COLUMNS`."""
-    (batch,) = StoredBatch.where(connection, BATCHES.c.id == row.batch)
-    label = from_json(row.decision)[batch.layout["decisions"]["names"].index("prediction")]
-    text = from_json(row.reason) or f"Answer: {show_value(label)}."
-    time, model = batch.record.time, from_json(batch.record.model)
-    yield time, time, batch.name, "decision", label, model, text
-    query = ENTRIES.select().where(
-        ENTRIES.c.batch == row.batch, ENTRIES.c.position == row.position
-    )
-    for entry in connection.execute(query.order_by(ENTRIES.c.time, ENTRIES.c.id)):
-        label, by, note = map(from_json, (entry.label, entry.reviewer, entry.note))
-        # A verdict may be older than the record of its batch, but it follows the decision.
-        yield (
-            max(entry.time, time),
-            entry.time,
-            batch.name,
-            entry.event,
-            label,
-            by,
-            note or "",
-        )

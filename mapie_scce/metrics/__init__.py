@@ -1,6 +1,8 @@
 """Measures of a selective classifier, as functions on arrays and as scorers."""
 
 from .._saving._saved import publish
+from ._comparison import compare_models
+from ._groups import group_report
 from ._measures import (
     augrc,
     aurc,
@@ -12,12 +14,13 @@ from ._measures import (
     selective_confusion_matrix,
 )
 from ._scorer import make_selective_scorer
-from ._segments import group_report, weak_segments
+from ._segments import weak_segments
 
 __all__ = [
     "augrc",
     "aurc",
     "classification_quality",
+    "compare_models",
     "coverage",
     "group_report",
     "make_selective_scorer",

@@ -1,10 +1,11 @@
 """The one estimator of an error rate, from outcomes of which many may be unknown.
 
-Answers fall into *strata*, such as batches, which differ in size, error and sampling.
-Outcomes are counted in an array by stratum, by sample and by outcome.
+Answers are counted in an array of shape (batch, sample, prediction, outcome). A *cell* is
+one batch's answers with one prediction.
 """
 
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,21 +13,46 @@ from numpy.typing import ArrayLike
 from scipy import special
 from sklearn.utils import check_consistent_length
 
-from .._utils._labels import find_errors, read_labels
+from .._calibration._bounds import interval
+from .._utils._labels import find_errors, read_labels, show_list, show_value
+from .._utils._types import Label
 
-ALL = 0  # the first sample of a stratum: all its answers
+ALL = 0  # the first sample of a cell: all its answers
 SPOT_CHECKS = 1  # the second: a random few of those
 RIGHT, WRONG, UNKNOWN = 0, 1, 2
+NOT_MEASURABLE = "not measurable"
+TRUSTED = (
+    "Verdicts are trusted: where an outcome is unknown, the reviewer's verdict counts as "
+    "one. So these errors are only as right as the reviewers."
+)
+
+_HANDFUL = 10  # a smaller sample gives an interval, and no point
+_NEGLIGIBLE = 0.05  # of the answers: predictions with no outcome that can just be bounded
+_MAX_PARTS = 8  # predictions that get a sentence of their own
 
 
 class Estimate(NamedTuple):
-    """An error rate and its interval. All three are NaN if nothing is known."""
+    """A rate and its interval."""
 
     value: float = np.nan  # unknown unless the known outcomes are a fair sample
-    low: float = np.nan
-    high: float = np.nan
+    low: float = 0.0
+    high: float = 1.0
+    evidence: str = NOT_MEASURABLE  # or measured, estimated or bounded
+
+    @classmethod
+    def counted(cls, count: int, total: int, level: float = 0.95) -> "Estimate":
+        if not total:
+            return cls()
+        low, high = interval(count, total, level)
+        return cls(count / total, float(low), float(high), "measured")
+
+    @property
+    def is_known(self) -> bool:
+        return self.evidence != NOT_MEASURABLE
 
     def __str__(self) -> str:
+        if not self.is_known:
+            return NOT_MEASURABLE
         if np.isnan(self.value):
             return f"between {self.low:.1%} and {self.high:.1%}"
         return f"{self.value:.1%} ({self.low:.1%} to {self.high:.1%})"
@@ -42,71 +68,202 @@ def outcomes_of(y_true: ArrayLike, y_pred: ArrayLike) -> np.ndarray:
     return outcomes
 
 
-class Answers(NamedTuple):
-    """Rows with their outcomes, and how those were sampled."""
+def tell_apart(
+    decisions: Mapping[str, Any], y: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's outcome and its verdict, or None.
 
-    outcome: np.ndarray
-    accepted: np.ndarray
-    spot_check: np.ndarray
-    stratum: np.ndarray  # numbered from 0
+    A ledger's y has a verdict where the outcome is unknown. So where the decisions show
+    that a row was judged, only their own outcome counts.
+    """
+    verdicts, outcomes, disputed = (
+        np.asarray(decisions[name], dtype=object)
+        if name in decisions
+        else np.full(len(y), None)
+        for name in ("verdict", "outcome", "disputed")
+    )
+    is_judged = pd.notna(verdicts) | pd.Series(disputed).isin([True]).to_numpy()
+    return np.where(pd.isna(outcomes) & ~is_judged, y, outcomes), verdicts
 
-    @classmethod
-    def unsampled(cls, outcome: np.ndarray, accepted: np.ndarray) -> "Answers":
-        """Return one stratum, with no spot checks."""
-        return cls(
-            outcome, accepted, np.zeros(len(outcome), bool), np.zeros(len(outcome), int)
+
+def count_answers(
+    cells: np.ndarray,
+    shape: tuple[int, int],
+    outcomes: np.ndarray,
+    answered: np.ndarray,
+    checked: np.ndarray,
+) -> np.ndarray:
+    """Count outcomes. `cells` are flat positions in `shape`: (batches, predictions)."""
+    counts = [
+        np.bincount((3 * cells + outcomes)[sample], minlength=3 * shape[0] * shape[1])
+        for sample in (answered, answered & checked)
+    ]
+    return np.reshape(counts, (2, *shape, 3)).swapaxes(0, 1).astype(np.int32)
+
+
+class Evidence:
+    """What counted outcomes say of the error: of all answers, and by prediction.
+
+    A cell is counted whole, with its unknown outcomes bounded, or else its spot checks
+    stand for it. A cell with few outcomes and no spot check is taken to be like the others
+    of its prediction. A batch that is not `heard` of, by default one with no outcome at
+    all, is left out.
+    """
+
+    def __init__(self, counts: np.ndarray, heard: np.ndarray | None = None) -> None:
+        known = counts[..., :UNKNOWN].sum(axis=-1).astype(int)
+        self.heard = known[:, ALL].any(axis=1) if heard is None else heard
+        self.left_out = np.flatnonzero(counts[:, ALL].any(axis=(1, 2)) & ~self.heard)
+        self.counts = counts.astype(int) * self.heard[:, None, None, None]
+        # The rest are by batch and prediction.
+        self.sizes, self.n_checks = self.counts.sum(axis=-1).swapaxes(0, 1)
+        self.unknown, unknown_checks = self.counts[..., UNKNOWN].swapaxes(0, 1)
+        self.has_checks = known[:, SPOT_CHECKS].any(axis=1, keepdims=True)
+        self.sampled = (self.unknown > 0) & self.has_checks
+
+        def share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+            totals = (whole * self.sampled).sum(axis=0)
+            return (part * self.sampled).sum(axis=0) / np.maximum(totals, 1)
+
+        # Where nearly all outcomes are known, their bounds are narrower than a sample's.
+        noise = max(self.n_checks[self.sampled].sum(), 1) ** -0.5
+        self.checks_tell_more = (
+            share(self.unknown, self.sizes) > share(unknown_checks, self.n_checks) + noise
         )
 
-    def take(self, rows: np.ndarray) -> "Answers":
-        return Answers(*(values[rows] for values in self))
+    def error(
+        self, k: int | None = None, level: float = 0.95, *, long_run: bool = False
+    ) -> Estimate:
+        """Estimate the error among the answers of prediction `k`, or among all.
 
-    def error(self, level: float = 0.95) -> Estimate:
-        """Estimate the error among the accepted rows."""
-        cells, size = 3 * self.stratum + self.outcome, 3 * (self.stratum.max(initial=0) + 1)
-        samples = self.accepted, self.accepted & self.spot_check
-        counts = [
-            np.bincount(cells[sample], minlength=size).reshape(-1, 3) for sample in samples
-        ]
-        return estimate_error(np.stack(counts, axis=1), level)
+        A sample's interval starts no lower than the share that is known to be wrong. With
+        `long_run` that share is itself a sample, as a test of a promise needs.
+        """
+        chosen = (np.arange(self.sizes.shape[1]) == k) | (k is None)
+        totals = self.counts[:, ALL].sum(axis=0) * chosen[..., None]
+        if not totals[:, :UNKNOWN].any():
+            return Estimate()
+        sampled = self.sampled & self.checks_tell_more
+        samples, weights = self._design(sampled, as_parts=k is not None)
+        low, high, size = _interval(samples, weights * chosen, (1 - level) / 2)
+        n_wrong, n_answers = totals[:, WRONG].sum(), totals.sum()
+        if not totals[:, UNKNOWN].any():
+            return Estimate(n_wrong / n_answers, low, high, "measured")
+        is_blank = (weights > 0) & ~totals[:, :UNKNOWN].any(axis=1) & chosen
+        if weights[is_blank].sum() > _NEGLIGIBLE * n_answers:
+            return Estimate(np.nan, low, high)
+        if (sampled & chosen).any():
+            known = Estimate.counted(n_wrong, n_answers, level)
+            low = max(low, known.low if long_run else known.value)
+        shares = (weights * chosen).sum(axis=0)
+        value = np.average(self._rates()[shares > 0], weights=shares[shares > 0])
+        value = float(np.maximum(value, n_wrong / n_answers))
+        if np.isnan(value):
+            return Estimate(np.nan, low, max(low, high), "bounded")
+        ends = min(low, value), max(high, value)
+        return Estimate(value if size >= _HANDFUL else np.nan, *ends, "estimated")
 
-    def evidence(self) -> str:
-        """Say whether `error` is measured, estimated, bounded or not measurable."""
-        found = self.error()
-        if np.isnan(found.value):
-            return "not measurable" if np.isnan(found.low) else "bounded"
-        return "estimated" if np.any(self.outcome[self.accepted] == UNKNOWN) else "measured"
+    def describe(self, batches: Sequence[str], labels: Sequence[Label]) -> list[str]:
+        """Word the error of all answers and of each prediction, and what they rest on."""
+        if not self.heard.any():
+            return ["The error among the answers is not measurable: they have no outcome."]
+        whole, totals = self.error(), self.counts.sum(axis=0)
+        lines = [f"The error among the answers is {whole}, {_basis(totals.sum(axis=1))}."]
+        borrowed = self._borrowed(self.sampled & self.checks_tell_more)
+        largest = np.argsort(-self.sizes.sum(axis=0), kind="stable")[:_MAX_PARTS]
+        for k in sorted(k for k in largest if totals[ALL, k].any()):
+            line = f"Among {name_answers(k, labels)}, the error is {self.error(k)}"
+            lines.append(f"{line}, {_basis(totals[:, k])}.")
+            if names := [batches[b] for b in np.flatnonzero(borrowed[:, k]).tolist()]:
+                lines[-1] += (
+                    " Left out for lack of spot checks, and taken to be like the other "
+                    f"batches: {show_list(names)}."
+                )
+        if names := [batches[b] for b in self.left_out.tolist()]:
+            lines.append(f"Left out, as no answer has an outcome: {show_list(names)}.")
+        return lines
+
+    def _borrowed(self, sampled: np.ndarray) -> np.ndarray:
+        """Say which cells are too little known to count, where others can stand in."""
+        is_thin = (2 * self.unknown > self.sizes) & ~self.has_checks
+        known = np.where(sampled, self.n_checks, self.sizes - self.unknown)
+        return is_thin & ((known * ~is_thin).sum(axis=0) >= _HANDFUL)
+
+    def _design(self, sampled: np.ndarray, as_parts: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Return each cell's sample of outcomes, and how many answers that stands for."""
+        n_checks = (self.n_checks * sampled).sum(axis=0)
+        # A prediction may have few checks by chance. Then all share them, for the whole.
+        is_pooled = not as_parts and np.any(n_checks[sampled.any(axis=0)] < _HANDFUL)
+        axis = None if is_pooled else 0
+        sampled = sampled & ((self.n_checks * sampled).sum(axis=axis) > 0)
+        per_check = self.sizes.sum(axis=1) / np.maximum(self.n_checks.sum(axis=1), 1)
+        by_checks = self.n_checks * sampled * per_check[:, None]
+        by_checks *= (self.sizes * sampled).sum(axis) / np.maximum(by_checks.sum(axis), 1)
+        borrowed = self._borrowed(sampled)
+        weights = np.where(sampled, by_checks, self.sizes * ~borrowed)
+        weights *= 1 + (self.sizes * borrowed).sum(0) / np.maximum(weights.sum(0), 1e-9)
+        samples = np.where(sampled[..., None], *self.counts.swapaxes(0, 1)[::-1])
+        return samples, weights
+
+    def _rates(self) -> np.ndarray:
+        """Return each prediction's error, or NaN unless its sample is fully known."""
+        samples, weights = self._design(self.sampled, as_parts=True)
+        rates = samples[..., WRONG] / np.maximum(samples.sum(axis=-1), 1)
+        rates[(samples[..., UNKNOWN] > 0) & (weights > 0)] = np.nan
+        sizes = np.maximum(self.sizes.sum(axis=0), 1)
+        least = self.counts[:, ALL, :, WRONG].sum(axis=0)
+        most = least + self.unknown.sum(axis=0)
+        return np.clip((rates * weights).sum(axis=0), least, most) / sizes
 
 
-def estimate_error(strata: np.ndarray, level: float = 0.95) -> Estimate:
-    """Estimate the error among the answers of all strata together.
+def describe_overruled(counts: np.ndarray) -> list[str]:
+    """Word how often reviewers changed a spot check. `counts` take verdicts as outcomes."""
+    checks = counts[:, SPOT_CHECKS].sum(axis=1)
+    if not (n_judged := checks[:, :UNKNOWN].sum()):
+        return []
+    return [
+        f"Reviewers overruled {overruled(counts)} of the spot-checked answers, by their "
+        f"verdicts on {n_judged:,} of {checks.sum():,}. That is disagreement: a reviewer "
+        "can be wrong too, or follow the model."
+    ]
 
-    `strata` has counts of shape (n_strata, 2 samples, 3 outcomes). An unknown outcome
-    counts as right for the lower end, and as wrong for the upper.
-    """
-    strata = strata[strata[:, ALL].any(axis=1)]
-    everyone, sizes = strata[:, ALL], strata[:, ALL].sum(axis=1)
-    if not everyone[:, :UNKNOWN].any():
-        return Estimate()
-    is_sampled = (everyone[:, UNKNOWN] > 0) & strata[:, SPOT_CHECKS, :UNKNOWN].any(axis=1)
-    fairest = np.where(is_sampled[:, None], strata[:, SPOT_CHECKS], everyone)
-    # Known outcomes beyond the spot checks are no fair sample, but they bound the error.
-    designs = [(fairest, sizes / sizes.sum())] if is_sampled.any() else []
-    if not designs or everyone[:, :UNKNOWN].sum() > fairest[:, :UNKNOWN].sum():
-        designs.append((everyone.sum(axis=0, keepdims=True), np.ones(1)))
-    risk = (1 - level) / len(designs) / 2
-    low = max(
-        1 - _korn_graubard_upper(c[:, RIGHT] + c[:, UNKNOWN], c.sum(axis=1), w, risk)
-        for c, w in designs
+
+def overruled(counts: np.ndarray) -> Estimate:
+    """Estimate the share of spot-checked answers that reviewers changed."""
+    return Evidence(counts.sum(axis=2, keepdims=True)).error()
+
+
+def name_answers(k: int | None, labels: Sequence[Label]) -> str:
+    if k is None:
+        return "the answers"
+    return f"the answers {show_value(labels[k])}" if k < len(labels) else "other answers"
+
+
+def _basis(counts: np.ndarray) -> str:
+    """Say which outcomes are known, from counts by (sample, outcome)."""
+    (n_known, n_checks), size = counts[:, :UNKNOWN].sum(axis=1), counts[ALL].sum()
+    if n_known == size:
+        return f"from the outcomes of all {size:,}"
+    if n_checks == n_known > 0:
+        return f"from the outcomes of {n_checks:,} spot checks among {size:,}"
+    checks = f", {n_checks:,} of them spot checks" if n_checks else ""
+    return f"with outcomes for {n_known:,} of {size:,}{checks}"
+
+
+def _interval(
+    samples: np.ndarray, weights: np.ndarray, risk: float
+) -> tuple[float, float, float]:
+    """Return both ends, and the effective sample size. Unknown outcomes widen the ends."""
+    samples, weights = samples[weights > 0], weights[weights > 0]
+    # Cells whose outcomes weigh alike are one plain sample.
+    _, stratum = np.unique((weights / samples.sum(axis=1)).round(6), return_inverse=True)
+    right, wrong, unknown = (np.bincount(stratum, column) for column in samples.T)
+    sizes, shares = right + wrong + unknown, np.bincount(stratum, weights) / weights.sum()
+    return (
+        1 - _korn_graubard_upper(right + unknown, sizes, shares, risk),
+        _korn_graubard_upper(wrong + unknown, sizes, shares, risk),
+        round(1 / np.sum(shares**2 / sizes), 6),
     )
-    high = min(
-        _korn_graubard_upper(c[:, WRONG] + c[:, UNKNOWN], c.sum(axis=1), w, risk)
-        for c, w in designs
-    )
-    low, high = sorted([low, high])
-    if fairest[:, UNKNOWN].any():
-        return Estimate(np.nan, low, high)
-    value = np.average(fairest[:, WRONG] / fairest.sum(axis=1), weights=sizes)
-    return Estimate(float(np.clip(value, low, high)), low, high)
 
 
 def _korn_graubard_upper(

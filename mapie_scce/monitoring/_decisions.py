@@ -7,15 +7,30 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._calibration._assessment import CAPACITY, INVALID, NOVEL, members
+from .._calibration._assessment import ERASED, INVALID, NOVEL, members
+from .._calibration._terms import below_threshold
 from .._table._containers import as_table, count_rows
 from .._table._hashing import mix
-from .._utils._labels import any_of_type, as_series, batch_name, read_labels, unknown_label
-from .._utils._types import Table
-from ..ledger._erasing import ERASED
+from .._utils._labels import (
+    any_of_type,
+    as_series,
+    batch_name,
+    class_positions,
+    read_labels,
+    unknown_label,
+)
+from .._utils._types import Label, Table
 from ..metrics._errors import RIGHT, UNKNOWN, WRONG
 
 _NEEDED = ("prediction", "accepted", "confidence", "threshold", "cause")
+_OPTIONAL = (
+    "spot_check",
+    "error_probability",
+    "classifier",
+    "verdict",
+    "disputed",
+    "outcome",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +52,7 @@ class Decisions:
                 "triage(X).decisions."
             )
         table = as_table(table, empty_allowed=True)
-        wanted = {*_NEEDED, "spot_check", "error_probability"} & set(table.columns)
+        wanted = {*_NEEDED, *_OPTIONAL} & set(table.columns)
         columns = {name: np.asarray(table[name]) for name in wanted}
         for name in wanted & {"accepted", "spot_check"}:
             if (
@@ -60,7 +75,7 @@ class Decisions:
         return decisions
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self.columns["accepted"])
 
     @property
     def name(self) -> str | None:
@@ -80,6 +95,11 @@ class Decisions:
             self.classes,
             np.asarray(self.batch)[rows],
         )
+
+    def of_classes(self, classes: list[Label]) -> "Decisions":
+        """Return these decisions as those of a classifier with these classes."""
+        is_same = classes == self.classes.tolist()
+        return self if is_same else replace(self, classes=np.array(classes, dtype=object))
 
     def against(self, passes: np.ndarray) -> "Decisions":
         """Return a copy whose `below` is by another threshold, which these rows pass."""
@@ -105,7 +125,7 @@ class Decisions:
     @cached_property
     def labels(self) -> np.ndarray:
         predictions = self.columns["prediction"]
-        labels = self._positions(predictions)
+        labels = class_positions(predictions.astype(object), self.classes.astype(object))
         predictions = predictions[
             ~pd.Series(self.columns["cause"]).isin([INVALID.name, ERASED])
         ]
@@ -121,13 +141,7 @@ class Decisions:
     @cached_property
     def below(self) -> np.ndarray:
         """The rows that the threshold rejects, whatever a capacity has made of them."""
-        confidence, threshold = self.columns["confidence"], self.columns["threshold"]
-        rejected = ~self.columns["accepted"]
-        cause, passes = self.columns["cause"][rejected], (confidence > threshold)[rejected]
-        rejected[rejected] = np.where(
-            passes, np.isin(cause, [NOVEL.name, INVALID.name]), cause != CAPACITY.name
-        )
-        return rejected | (confidence < threshold)
+        return below_threshold(self.columns)
 
     @property
     def n_unclear(self) -> int:
@@ -161,8 +175,8 @@ class Decisions:
     def order_key(self) -> int:
         return 0 if self.index is None else _order_key(self.index)
 
-    def read_outcomes(self, y: Any, order_key: int) -> np.ndarray:
-        """Return `RIGHT`, `WRONG` or `UNKNOWN` for each row's prediction.
+    def read_labels(self, y: Any, order_key: int, known: list[Label]) -> np.ndarray:
+        """Return a user's y in the order of the rows, if it holds only `known` labels.
 
         `order_key` is that of the batch as it first came.
         """
@@ -174,12 +188,16 @@ class Decisions:
         if isinstance(y := as_series(y), pd.Series) and self.index is not None:
             y = self._in_order(y, order_key)
         y = read_labels(y) if len(self) else np.zeros(0)
-        known = ~pd.isna(y)
-        truth = self._positions(y[known])
-        if len(strange := y[known][truth == len(self.classes)]):
-            raise unknown_label(strange.tolist()[0], self.classes)
-        outcomes = np.full(len(self), UNKNOWN)
-        outcomes[known] = np.where(truth == self.labels[known], RIGHT, WRONG)
+        stored = (self.columns.get(name, ()) for name in ("verdict", "outcome"))
+        if strange := set(y[pd.notna(y)].tolist()).difference(known, *stored):
+            raise unknown_label(min(strange, key=str), np.array(known, dtype=object))
+        return y
+
+    def compare(self, labels: np.ndarray) -> np.ndarray:
+        """Return `RIGHT`, `WRONG` or `UNKNOWN` for each row's prediction."""
+        outcomes, known = np.full(len(self), UNKNOWN), pd.notna(labels)
+        agrees = labels[known].astype(object) == self.columns["prediction"][known]
+        outcomes[known] = np.where(agrees, RIGHT, WRONG)
         return outcomes
 
     def _in_order(self, y: pd.Series, order_key: int) -> pd.Series:
@@ -203,13 +221,6 @@ class Decisions:
                 "or y.to_numpy() if its rows are in their order."
             )
         return y
-
-    def _positions(self, labels: np.ndarray) -> np.ndarray:
-        """Return each label's position in `classes`, or their number for any other."""
-        index, found = pd.factorize(labels, use_na_sentinel=False)
-        known = {label: k for k, label in enumerate(self.classes.tolist())}
-        positions = [known.get(label, len(known)) for label in found.tolist()]
-        return np.array(positions, int)[index]
 
 
 def _hash_labels(index: pd.Index) -> np.ndarray:

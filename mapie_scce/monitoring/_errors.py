@@ -1,40 +1,51 @@
-"""The error among the answers, from outcomes that are rarely a fair sample."""
+"""Count a batch's outcomes, and raise the alarm when the error of the answers rises."""
 
-from collections.abc import Iterator
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
 
 from .._calibration._bounds import chance_of_rise, interval
-from .._calibration._calibration import Calibration, Promises
+from .._calibration._terms import Terms
 from .._utils._checks import warn
-from ..explanation._facts import show_value
-from ..metrics._errors import ALL, SPOT_CHECKS, UNKNOWN, WRONG, estimate_error
+from .._utils._types import Label
+from ..metrics._errors import (
+    ALL,
+    SPOT_CHECKS,
+    UNKNOWN,
+    WRONG,
+    Evidence,
+    count_answers,
+    name_answers,
+    overruled,
+)
 from ._decisions import Decisions
+from ._history import PROMISED, Record, stack_counts
 
-LEVEL = 0.95
-# A batch's outcomes are counted in an array of shape (scope, sample, class, outcome).
-# The samples are ALL and SPOT_CHECKS, and the outcomes RIGHT, WRONG and UNKNOWN. The last
-# class stands for new labels. The scopes are:
-ANSWERED = 0  # all answers
-PROMISED = 1  # those that the threshold would give too
+# The numbers of latest batches that are tested together, with their shares of the risk.
+_WINDOWS = {1: 0.4, 3: 0.2, 10: 0.2, 10**9: 0.2}
+_CLEARLY = 1.25  # times the earlier rate, for a rise with no bound to be worth an alarm
+_LEAST_CELL = 30  # answers; a smaller cell may be fully known because they are wrong
+_MATURE = 0.05  # the most unknown outcomes, as a share, in a cell that serves as baseline
 
-_RECENT = 10  # batches
-_SHARE_OF_LATEST = 0.6  # of the risk of a false alarm, for the latest batch alone
-_SHARE_OF_OVERALL = 0.6  # of each test's risk, for all classes together
+ADVICE = (
+    "If a night's data was faulty, void it. Otherwise have the model mended, or fit again "
+    "on recent outcomes, and switch_to the new classifier. To accept this level, calibrate "
+    "that on recent rows whose outcomes are all known, or set the monitor's max_error."
+)
 
 
-def count_outcomes(decisions: Decisions, outcomes: np.ndarray) -> np.ndarray:
+def count_outcomes(decisions: Decisions, outcomes: np.ndarray, terms: Terms) -> np.ndarray:
     """Count one batch's outcomes, by (scope, sample, class, outcome)."""
-    answered, size = decisions.columns["accepted"], 3 * (len(decisions.classes) + 1)
-    checked = decisions.columns.get("spot_check", False)
-    cells = 3 * decisions.labels + outcomes
-    counts = [
-        np.bincount(cells[scope & sample], minlength=size)
-        for scope in (answered, answered & ~decisions.below)
-        for sample in (True, checked)
-    ]
-    return np.array(counts, dtype=np.int32).reshape(2, 2, -1, 3)
+    columns, shape = decisions.columns, (1, len(decisions.classes) + 1)
+    checked = columns.get("spot_check", np.zeros(len(outcomes), bool))
+    scopes = columns["accepted"], terms.covers(columns)
+    return np.concatenate(
+        [count_answers(decisions.labels, shape, outcomes, rows, checked) for rows in scopes]
+    )
 
 
 def merge_outcomes(old: np.ndarray, new: np.ndarray) -> np.ndarray:
@@ -55,180 +66,180 @@ def merge_outcomes(old: np.ndarray, new: np.ndarray) -> np.ndarray:
     return merged
 
 
-def measurable(batches: np.ndarray) -> Iterator[tuple[int | None, np.ndarray]]:
-    """Yield the counts for all classes together, as None, and for each with outcomes.
-
-    `batches` is by (batch, sample, class, outcome). What is yielded lacks the class axis.
-    """
-    counts = batches.sum(axis=0)
-    known, sizes = counts[..., :UNKNOWN].sum(axis=-1), counts.sum(axis=-1)
-    is_covered = np.all((known > 0) | (sizes == 0), axis=1) & known.any(axis=1)
-    if is_covered.any():
-        yield None, batches.sum(axis=2)
-    for k in np.flatnonzero(known[ALL]):
-        yield int(k), batches[:, :, k]
+class Test(NamedTuple):
+    chance: float  # of so many errors, if nothing has changed
+    weight: float  # its part of the risk, beside the other tests of its window
+    finding: str
 
 
-def _pool(batches: np.ndarray) -> np.ndarray:
-    """Add up the samples, for a test of a bound that every batch should keep.
-
-    Counts by (batch, sample, outcome) become counts by (sample, outcome). Where every
-    outcome of a batch is known, all are as fair a sample as spot checks.
-    """
-    is_complete = batches[:, [ALL], UNKNOWN, None] == 0
-    return np.where(is_complete, batches[:, [ALL]], batches).sum(axis=0)
-
-
-def _informative_samples(counts: np.ndarray) -> np.ndarray:
-    """Of counts by (sample, outcome), return the samples that add to what is known."""
-    known = counts[:, :UNKNOWN].sum(axis=1)
-    if not (counts[ALL, UNKNOWN] and known[SPOT_CHECKS]):
-        return counts[[ALL]]
-    return counts[[SPOT_CHECKS]] if known[ALL] == known[SPOT_CHECKS] else counts
-
-
-def describe_errors(
-    batches: np.ndarray, classes: np.ndarray, bound: float | None
-) -> list[str]:
-    """Word the error in counts by (batch, scope, sample, class, outcome)."""
-    counts = batches.sum(axis=0)
-    found = {
-        k: estimate_error(of_class) for k, of_class in measurable(batches[:, ANSWERED])
-    }
-    if None in found:
-        promise = "No bound was promised" if bound is None else f"Its bound is {bound:.1%}"
-        lines = [
-            f"The error among the answers is {found.pop(None)}, with 95% confidence. "
-            f"{promise}."
-        ]
-        if n_unknown := counts[ANSWERED, ALL, :, UNKNOWN].sum():
-            lines[0] += f" The outcomes of {n_unknown:,} answers are unknown."
-    else:
-        lacking = "some predicted classes have" if found else "they have"
-        lines = [
-            f"The error among all answers is not measurable: {lacking} no known outcome. "
-            "Record the outcomes of a fair sample, as triage(spot_checks=) draws it. If "
-            "you did, check that their index matches the decisions'."
-        ]
-    lines += [
-        f"Among {_name_answers(k, classes)}, the error is {of_class}."
-        for k, of_class in found.items()
-    ]
-    if n_forced := counts[ANSWERED, ALL].sum() - counts[PROMISED, ALL].sum():
-        lines.append(
-            f"No bound covers the {n_forced:,} rows answered below the calibrated "
-            "threshold, for lack of capacity or by adapting."
-        )
-    return lines
-
-
-def error_alarm(
-    batches: list[np.ndarray],
-    calibration: Calibration,
-    promises: Promises,
-    classes: np.ndarray,
-    risk: float,
-) -> str:
-    """Test the last of these batches, the recent ones and all, and word the worst."""
-    if promises.error is None:
-        return ""
-    sizes = sorted({1, min(_RECENT, len(batches)), len(batches)})
-    promised = np.array(batches)[:, PROMISED]
+def error_alarm(records: Sequence[Record], max_error: float | None, risk: float) -> str:
+    """Test the last batch, alone and with those before it, and word the clearest rise."""
+    terms, positions = records[-1].terms, np.arange(len(records))
+    outcomes, labels = stack_counts(records, "outcomes")
+    verdicts = stack_counts(records, "verdicts")[0]
+    alarmed = np.array([bool(record.error_alarm) for record in records[:-1]] + [False])
+    is_peer = np.array([r.terms.error_bound == terms.error_bound for r in records])
+    restart = _first_after_remedy(records, alarmed)
+    # A rise that has had its alarm is not told again once the batches are back to normal.
+    first = max(restart, positions[alarmed | ~is_peer].max(initial=-1) + 1)
+    shares: dict[int, float] = defaultdict(float)
+    for size, share in _WINDOWS.items():
+        shares[max(len(records) - size, first)] += share
     worst, text = 1.0, ""
-    for size, share in zip(sizes, _shares(len(sizes), _SHARE_OF_LATEST), strict=True):
-        scope = "this batch" if size == 1 else f"{size} batches"
-        parts = list(measurable(promised[-size:]))
-        if promises.is_users_limit and parts and parts[0][0] is None:
-            # A class is held to the limit only where the error of all is unknown.
-            parts = parts[:1]
-        lead = _SHARE_OF_OVERALL if parts and parts[0][0] is None else None
-        for (k, counts), part in zip(parts, _shares(len(parts), lead), strict=True):
-            earlier = _fully_known(promised[:-size, ALL], k)
-            chance, promise = _test_promise(
-                _pool(counts), earlier, k, calibration, promises, classes
-            )
-            if (excess := chance / (risk * share * part)) < worst:
-                worst = excess
-                text = (
-                    f"The error among {_name_answers(k, classes)} in {scope} is "
-                    f"{estimate_error(counts)}, against {promise}. If a column has an "
-                    "alarm, fix that first. Otherwise fit again with recent outcomes, and "
-                    "review more rows until then."
-                )
+    for start, share in shares.items():
+        is_earlier = (positions < start) & ~alarmed
+        baseline = outcomes[is_earlier & (is_peer | (terms.error_bound is None)), PROMISED]
+        tests = [
+            *_test_errors(outcomes[start:, PROMISED], baseline, labels, terms, max_error),
+            *_test_verdicts(
+                verdicts[start:, PROMISED],
+                verdicts[is_earlier & (positions >= restart), PROMISED],
+            ),
+        ]
+        size = len(records) - start
+        scope = "this batch" if size == 1 else f"the {size} batches up to this one"
+        for test in tests:
+            allowed = risk * share * test.weight / sum(other.weight for other in tests)
+            if test.chance / allowed < worst:
+                worst, text = test.chance / allowed, f"In {scope}, {test.finding}. {ADVICE}"
     return text
 
 
-def _fully_known(batches: np.ndarray, k: int | None) -> np.ndarray:
-    """Add up the outcomes of class `k`, or of all, in the batches that lack none of them.
-
-    `batches` is by (batch, class, outcome), and the result by outcome.
-    """
-    counts = batches.sum(axis=1) if k is None else batches[:, k]
-    return counts[counts[:, UNKNOWN] == 0].sum(axis=0)
+def _first_after_remedy(records: Sequence[Record], alarmed: np.ndarray) -> int:
+    """Return where the last classifier begins that took over from one with an alarm."""
+    digests = np.array([record.terms.digest for record in records])
+    starts = [0, *np.flatnonzero(digests[1:] != digests[:-1]) + 1]
+    return max((b for a, b in itertools.pairwise(starts) if alarmed[a:b].any()), default=0)
 
 
-def _test_promise(
-    counts: np.ndarray,
+def _test_errors(
+    recent: np.ndarray,
+    earlier: np.ndarray,
+    labels: list[Label],
+    terms: Terms,
+    max_error: float | None,
+) -> Iterator[Test]:
+    """Test all answers, and each prediction's, from counts as `Evidence` takes them."""
+    evidence = Evidence(recent)
+    known = np.flatnonzero(recent[:, ALL, :, :UNKNOWN].sum(axis=(0, 2))).tolist()
+    if not known:
+        return
+    # A prediction is held to the user's limit only where the error of all is unknown.
+    parts = [] if max_error and evidence.error().is_known else known
+    for k in None, *parts:
+        now, before = (
+            c.sum(axis=2) if k is None else c[:, :, k] for c in (recent, earlier)
+        )
+        if found := _test(_samples(now), _baseline(before), k, labels, terms, max_error):
+            chance, against = found
+            error = evidence.error(k)
+            shown = error if error.is_known else f"at least {error.low:.1%}"
+            finding = (
+                f"the error among {name_answers(k, labels)} is {shown}, against {against}"
+            )
+            yield Test(chance, 1.5 if k is None else 1 / len(parts), finding)
+
+
+def _test(
+    samples: np.ndarray,
     earlier: np.ndarray,
     k: int | None,
-    calibration: Calibration,
-    promises: Promises,
-    classes: np.ndarray,
-) -> tuple[float, str]:
-    """Return the p-value of so many known errors if the promise holds, and that promise.
+    labels: list[Label],
+    terms: Terms,
+    max_error: float | None,
+) -> tuple[float, str] | None:
+    """Return the p-value of so many known errors, and what they are compared with.
 
-    `counts` is by (sample, outcome), and `earlier` by outcome. Both are of class `k`.
+    `samples` is by (sample, outcome), and `earlier` by outcome. Both are of prediction `k`.
     """
-    samples = _informative_samples(counts)
     errors, sizes = samples[:, WRONG], samples.sum(axis=1)
-    if promises.is_users_limit or (k is None and promises.is_certified):
-        what = "your limit" if promises.is_users_limit else "a certificate"
-        chance = stats.binom.sf(errors - 1, sizes, promises.error).min()
-        return chance * len(samples), f"{what} of {promises.error:.1%}"
-    rows = calibration.rows
-    peers = calibration.passes(rows) & (True if rows.labelled is None else rows.labelled)
-    if k is not None:
-        peers &= k < len(classes) and rows.prediction == classes[k]
-    known = np.asarray(rows.wrong)[peers]
-    bound = (
-        promises.error if k is None else interval(known.sum(), len(known), 2 * LEVEL - 1)[1]
-    )
-    # Earlier batches tell the usual error better than a few calibration rows do. A rise
-    # over them counts only where the error is clearly past the bound too.
-    baselines = [(known.sum(), len(known), errors / np.maximum(sizes, 1))]
+    bound, whose = terms.error_bound, "the last bound" if terms.is_inherited else "a bound"
+
+    def above(limit: float) -> float:
+        return stats.binom.sf(errors - 1, sizes, limit).min() * len(samples)
+
+    if max_error:
+        return above(max_error), f"your limit of {max_error:.1%}"
+    if bound is not None and k is None and terms.promises.is_certified:
+        return above(bound), f"a certificate of {bound:.1%}"
+    n_known = n_wrong = 0
+    if bound is not None:
+        is_own = [k is None or labels[k:][:1] == [label] for label in terms.classes]
+        n_known, n_wrong = np.sum(terms.answers, axis=1, where=[*is_own, k is None])
+    if bound is not None and n_known:
+        bound = bound if k is None else interval(n_wrong, n_known, 0.9)[1]
+        chances = [_chance(samples, errors / sizes > bound, n_wrong, n_known)]
+        # Earlier batches tell the usual error better than a few calibration rows do. A rise
+        # over them counts only where the error is clearly past the bound too.
+        if earlier.any():
+            usual = n_wrong + earlier[WRONG:].sum(), n_known + earlier.sum()
+            chances.append(
+                _chance(samples, interval(errors, sizes, 0.95)[0] > bound, *usual)
+            )
+        where = "" if k is None else " on those answers at calibration"
+        return min(chances) * len(chances), f"{whose} of {bound:.1%}{where}"
     if earlier.any():
-        least = interval(errors, sizes, LEVEL)[0]
-        baselines.append((known.sum() + earlier[WRONG], len(known) + earlier.sum(), least))
+        return _test_rise(samples, earlier)
+    guessing = 1 - 1 / max(len(labels), 2)
+    return (above(guessing), f"{guessing:.1%} for guessing") if k is None else None
+
+
+def _test_verdicts(recent: np.ndarray, earlier: np.ndarray) -> Iterator[Test]:
+    now, before = (counts[:, SPOT_CHECKS].sum(axis=1) for counts in (recent, earlier))
+    now, before = (c[c[:, :UNKNOWN].any(axis=1)].sum(axis=0) for c in (now, before))
+    if now.any() and before.any():
+        chance, against = _test_rise(now[None], before)
+        share = overruled(recent)
+        finding = f"reviewers overruled {share} of the spot checks, against {against}"
+        yield Test(chance, 1, finding)
+
+
+def _test_rise(samples: np.ndarray, earlier: np.ndarray) -> tuple[float, str]:
+    """Compare with earlier batches, whose unknown outcomes may all be errors."""
+    n_wrong, n_known = earlier[WRONG:].sum(), earlier.sum()
+    # Near 100%, a rate cannot grow by a quarter, but its rest can shrink by as much.
+    clearly = min(_CLEARLY * n_wrong / n_known, 1 - (1 - n_wrong / n_known) / _CLEARLY)
+    is_large = samples[:, WRONG] / samples.sum(axis=1) > clearly
+    most = "at most " * bool(earlier[UNKNOWN])
+    against = f"{most}{n_wrong / n_known:.1%} in earlier batches"
+    return _chance(samples, is_large, n_wrong, n_known), against
+
+
+def _chance(samples: np.ndarray, is_large: np.ndarray, n_wrong: int, n_known: int) -> float:
+    """Return Fisher's p-value for the worst of the large samples, allowing for all."""
     chances = [
-        chance_of_rise(wrong, size, n_wrong, n_known) if rate > bound else 1.0
-        for n_wrong, n_known, rates in baselines
-        for wrong, size, rate in zip(errors, sizes, rates, strict=True)
+        chance_of_rise(sample[WRONG], sample.sum(), n_wrong, n_known)
+        for sample in samples[is_large]
     ]
-    whose = "" if k is None else " on those answers at calibration"
-    return min(chances) * len(chances), f"a bound of {bound:.1%}{whose}"
+    return min(chances, default=1.0) * len(samples)
 
 
-def _shares(count: int, first: float | None) -> list[float]:
-    """Split a risk evenly, or with that share for the first test."""
-    if first is None or count < 2:
-        return [1 / count for _ in range(count)]
-    return [first] + [(1 - first) / (count - 1)] * (count - 1)
+def _fair_sample(cells: np.ndarray) -> np.ndarray:
+    """Add up the fully known cells, and the others' spot checks, if any is known.
 
-
-def _name_answers(k: int | None, classes: np.ndarray) -> str:
-    if k is None:
-        return "the answers"
-    return (
-        f"the answers {show_value(classes.tolist()[k])}"
-        if k < len(classes)
-        else "new labels"
+    Counts by (batch, sample, outcome) become counts by outcome.
+    """
+    is_whole = (cells[:, ALL, UNKNOWN] == 0) & (cells[:, ALL].sum(axis=1) >= _LEAST_CELL)
+    is_heard = cells[:, ALL, :UNKNOWN].any(axis=1)
+    return np.where(is_whole[:, None], cells[:, ALL], cells[:, SPOT_CHECKS])[is_heard].sum(
+        0
     )
 
 
-def among_answers(calibration: Calibration) -> Promises:
-    """Restate a promise on all rows' wrong answers, at the calibration's review rate."""
-    promises = calibration.promises()
-    coverage = calibration.passes(calibration.rows).mean()
-    if promises.wrong_answers is None or not coverage:
-        return promises
-    return promises._replace(error=min(float(promises.wrong_answers / coverage), 1.0))
+def _samples(cells: np.ndarray) -> np.ndarray:
+    """Return the fair sample, and all answers, each if it adds to what is known."""
+    everyone, fair = cells[:, ALL].sum(axis=0), _fair_sample(cells)
+    if not (everyone[UNKNOWN] and fair[:UNKNOWN].any()):
+        return everyone[None]
+    is_all = fair[:UNKNOWN].sum() == everyone[:UNKNOWN].sum()
+    return fair[None] if is_all else np.array([fair, everyone])
+
+
+def _baseline(cells: np.ndarray) -> np.ndarray:
+    """Return the counts that bound the earlier error most closely."""
+    everyone = cells[:, ALL]
+    sizes = everyone.sum(axis=1)
+    is_mature = (everyone[:, UNKNOWN] <= _MATURE * sizes) & (sizes >= _LEAST_CELL)
+    is_heard = everyone[:, UNKNOWN] < sizes
+    choices = _fair_sample(cells), everyone[is_mature].sum(0), everyone[is_heard].sum(0)
+    return min(choices, key=lambda c: (c[UNKNOWN] + c.sum() ** 0.5 + 1) / (c.sum() + 1e-9))

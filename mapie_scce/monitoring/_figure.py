@@ -9,80 +9,86 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from .._calibration._calibration import Promises
 from .._utils._rendering import add_legend, literal
 
 _MAX_CLASSES = 4
 
 
-def draw(history: pd.DataFrame, promises: Promises, fig: FigureBase | None) -> Any:
+def draw(history: pd.DataFrame, fig: FigureBase | None) -> Any:
     fig = plt.figure(figsize=(10, 6.5), layout="constrained") if fig is None else fig
     for panel, ax in zip(PANELS, fig.subplots(2, 2).ravel(), strict=True):
-        draw_panel(panel, ax, history, promises)
+        draw_panel(panel, ax, history)
     return fig
 
 
-def draw_panel(title: str, ax: Axes, history: pd.DataFrame, promises: Promises) -> None:
+def draw_panel(title: str, ax: Axes, history: pd.DataFrame) -> None:
     kind, draw_series = PANELS[title]
     names, history = history.index, history.set_axis(range(1, len(history) + 1))
-    handles = draw_series(ax, history, promises)
+    handles = draw_series(ax, history)
     alarmed = [batch for batch, kinds in history["alarms"].items() if kind in kinds]
     spans = [
         ax.axvspan(
-            b - 0.5, b + 0.5, ymax=0.76, color="#f3c9a8", lw=0, zorder=0, label="alarm"
+            b - 0.5, b + 0.5, ymax=0.7, color="#f3c9a8", lw=0, zorder=0, label="alarm"
         )
         for b in alarmed
+    ]
+    digests = history["classifier"]
+    marks = [
+        ax.axvline(b - 0.5, ymax=0.7, color="0.7", lw=0.7, zorder=0, label="new classifier")
+        for b in digests.index[digests != digests.shift()][1:]
     ]
     ax.set_title(title, loc="left")
     top = max(ax.get_ylim()[1], 0.02)
     ax.set(
         xlabel="Batch",
         xlim=(0.5, max(len(history), 1) + 0.5),
-        ylim=(-0.04 * top, 1.4 * top),
+        ylim=(-0.04 * top, 1.5 * top),
     )
-    ax.set_yticks([tick for tick in ax.get_yticks() if 0 <= tick <= min(1, 1.4 * top)])
+    ax.set_yticks([tick for tick in ax.get_yticks() if 0 <= tick <= min(1, 1.5 * top)])
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if names.dtype.kind != "i":
         ticks = np.unique(np.linspace(0, len(names) - 1, 3).round().astype(int))
         ax.set_xticks(ticks + 1, [name[:19] for name in names[ticks]], **literal())
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.spines[["right", "top"]].set_visible(False)
-    if handles := handles + spans[:1]:
-        add_legend(ax, handles, loc="upper left", ncols=2, frameon=False, fontsize=9)
+    if handles := handles + spans[:1] + marks[:1]:
+        add_legend(ax, handles, loc="upper left", ncols=2, frameon=False, fontsize=8)
 
 
 def _line(ax: Axes, values: pd.Series, label: str, style: str = ".-") -> list[Any]:
     return ax.plot(values.index, values, style, label=label) if values.notna().any() else []
 
 
-def _promise(ax: Axes, value: float | None, label: str) -> list[Any]:
-    return (
-        [] if value is None else [ax.axhline(value, color="k", ls="--", lw=1, label=label)]
-    )
+def _promise(ax: Axes, values: pd.Series, label: str) -> list[Any]:
+    """Draw each batch's own promise."""
+    if values.isna().all():
+        return []
+    edges = np.arange(len(values) + 1) + 0.5
+    return [ax.stairs(values, edges, baseline=None, color="k", ls="--", lw=1, label=label)]
 
 
-def _review_rate(ax: Axes, history: pd.DataFrame, promises: Promises) -> list[Any]:
+def _review_rate(ax: Axes, history: pd.DataFrame) -> list[Any]:
     handles = _line(ax, history["review_rate"], "measured")
     if not history["review_rate"].equals(history["below_threshold"]):
         handles += _line(
             ax, history["below_threshold"], "by the calibrated threshold", ".:"
         )
-    return handles + _promise(
-        ax, promises.review_rate, "promised" if promises.is_guaranteed else "target"
-    )
+    return handles + _promise(ax, history["target"], "target")
 
 
-def _error(ax: Axes, history: pd.DataFrame, promises: Promises) -> list[Any]:
+def _error(ax: Axes, history: pd.DataFrame) -> list[Any]:
     names = [
         name[:-4]
         for name in history
-        if name.endswith("_low") and history[name].notna().any()
+        if name.startswith("error")
+        and name.endswith("_low")
+        and history[name].notna().any()
     ]
     handles: list[Any] = []
     for name in names[:_MAX_CLASSES]:
         shown = history if name == "error" else history[history["error_low"].isna()]
         if shown[f"{name}_low"].notna().any():
-            label = "measured, 95%" if name == "error" else f"answers {name[6:-1]}"
+            label = "all answers, 95%" if name == "error" else f"answers {name[6:-1]}"
             colour = f"C{len(handles)}"
             ends = shown[f"{name}_low"], shown[f"{name}_high"]
             handles.append(ax.vlines(shown.index, *ends, color=colour, label=label))
@@ -92,16 +98,15 @@ def _error(ax: Axes, history: pd.DataFrame, promises: Promises) -> list[Any]:
             0.5, 0.3, "Not measurable: no outcomes", ha="center", transform=ax.transAxes
         )
     handles += _line(ax, history["expected_error"], "expected (an estimate)", "C7:")
-    return handles + _promise(ax, promises.error, "bound")
+    handles += _line(ax, history["overruled"], "overruled by reviewers", "C4x")
+    return handles + _promise(ax, history["bound"], "bound")
 
 
-def _model(ax: Axes, history: pd.DataFrame, promises: Promises) -> list[Any]:
-    return _line(ax, history["model_changed"], "measured") + _promise(
-        ax, 0, "the same model"
-    )
+def _model(ax: Axes, history: pd.DataFrame) -> list[Any]:
+    return _line(ax, history["model_changed"], "measured")
 
 
-def _columns(ax: Axes, history: pd.DataFrame, promises: Promises) -> list[Any]:
+def _columns(ax: Axes, history: pd.DataFrame) -> list[Any]:
     return _line(ax, history["largest_shift"], "measured")
 
 

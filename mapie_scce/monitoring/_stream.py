@@ -11,8 +11,9 @@ import pandas as pd
 
 from .._calibration._assessment import Assessment
 from .._calibration._bounds import chance_of_change, chance_of_rise
-from .._calibration._calibration import Calibration
 from .._calibration._shifts import Tolerance, find_shifts
+from .._calibration._terms import Terms
+from .._imitation._replay import ModelCheck
 from .._saving._parts import saved_as
 from .._table._containers import count_rows, is_sparse
 from .._table._encoded import Encoded
@@ -20,8 +21,8 @@ from .._table._hashing import hash_rows
 from .._table._profile import Profile, sample_rows
 from .._table._reading import read_table
 from .._table._schema import Schema
+from .._utils._labels import show_value
 from .._utils._types import Table
-from ..explanation._facts import show_value
 from ._decisions import Decisions
 from ._report import Alarm
 
@@ -33,6 +34,13 @@ _SHARE_OF_COLUMNS = 0.3
 _SHARE_OF_REVIEW_RATE = 0.15
 _SHARE_OF_PREDICTIONS = 0.1
 ERROR = 0.45
+
+_IF_REAL = "monitor.switch_to(monitor.recalibrated()), or fit again and switch to that."
+ADVICE = f"If the model and the columns are right, the rows have changed: call {_IF_REAL}"
+MODEL_ADVICE = (
+    "Ask its owner what changed. Then fit again, and switch_to the new classifier."
+)
+COLUMN_ADVICE = f"If the change is real, call {_IF_REAL}"
 
 
 @saved_as("tally")
@@ -47,62 +55,63 @@ class Tally(NamedTuple):
         return Tally(*map(operator.add, self, other))
 
 
-def review_alarms(
-    tally: Tally, calibration: Calibration, risk: float, scope: str
-) -> list[Alarm]:
+def model_alarms(check: ModelCheck | None) -> list[Alarm]:
+    if not (check and check.digest):
+        return []
+    text = (
+        f"The model has changed: {check.share:.1%} of the rows kept from fit, half of them "
+        f"near the boundary, now get another label. {MODEL_ADVICE} {check.advice}"
+    )
+    return [Alarm("model", None, text.strip())]
+
+
+def review_alarms(tally: Tally, terms: Terms, risk: float, scope: str) -> list[Alarm]:
     """Test the share of rows below the threshold against that at calibration."""
-    n, n_known = tally.n_rows, len(calibration.rows)
-    known = int(np.sum(~calibration.passes(calibration.rows)))
-    # Each further threshold lets one calibration row pass that a new row could not match.
-    most = min(known + len(calibration.own_cutoffs), n_known)
+    n, n_known, known = tally.n_rows, terms.n_rows, terms.n_below
+    # Each group's threshold lets one calibration row pass that a new row could not match.
+    most = min(known + len(terms.thresholds) - 1, n_known)
     rise = chance_of_rise(tally.n_below, n, most, n_known)
     fall = chance_of_rise(n - tally.n_below - tally.n_unclear, n, n_known - known, n_known)
     if 2 * min(rise, fall) > risk:
         return []
     text = (
         f"The threshold sends {tally.n_below / n:.1%} of {scope} to review, against "
-        f"{known / n_known:.1%} at calibration. If the model and the columns are right, "
-        "recalibrate: monitor.recalibrated(), or calibrate on recent rows."
+        f"{known / n_known:.1%} at calibration. {ADVICE}"
     )
     return [Alarm("review_rate", None, text)]
 
 
-def prediction_alarms(
-    tally: Tally, calibration: Calibration, classes: np.ndarray, risk: float, scope: str
-) -> list[Alarm]:
+def prediction_alarms(tally: Tally, terms: Terms, risk: float, scope: str) -> list[Alarm]:
     """Test each label's share against that at calibration."""
-    n, n_known = tally.n_rows, len(calibration.rows)
-    known = [np.sum(calibration.rows.prediction == label) for label in classes]
-    known.append(n_known - sum(known))
+    n, n_known, classes = tally.n_rows, terms.n_rows, terms.classes
     chances = [
         chance_of_change(now, n, before, n_known)
-        for now, before in zip(tally.labels, known, strict=True)
+        for now, before in zip(tally.labels, terms.predictions, strict=True)
     ]
     k = int(np.argmin(chances))
     if chances[k] * len(classes) > risk:
         return []
-    label = (
-        show_value(classes.tolist()[k]) if k < len(classes) else "a label unknown to fit"
-    )
+    label = show_value(classes[k]) if k < len(classes) else "no valid label"
     text = (
         f"The model gives {label} to {tally.labels[k] / n:.1%} of {scope}, against "
-        f"{known[k] / n_known:.1%} at calibration. If the model and the columns are right, "
-        "the rows have changed: calibrate on recent ones, with their outcomes."
+        f"{terms.predictions[k] / n_known:.1%} at calibration. {ADVICE}"
     )
     return [Alarm("predictions", None, text)]
 
 
-def tally_of(
-    X: Table, decided: Decisions, schema: Schema, profile: Profile | None
-) -> tuple[Encoded | None, Tally]:
-    """Return a sample of the batch's rows, and the batch's counts."""
-    sample, cells = None, np.zeros((1, 1), int)
-    if profile and count_rows(X) and not is_sparse(X):
-        sample = Encoded(schema, reread(schema, sample_rows(X)))
+def tally_of(decided: Decisions, sample: Encoded | None, profile: Profile | None) -> Tally:
+    """Return the counts of a batch, of which `sample` has some rows."""
+    cells = np.zeros((1, 1), int)
+    if profile and sample:
         cells = profile.count(profile.codes_of(sample))
     labels = np.bincount(decided.labels, minlength=len(decided.classes) + 1)
-    n_below = int(decided.below.sum())
-    return sample, Tally(len(decided), n_below, decided.n_unclear, labels, cells)
+    return Tally(len(decided), int(decided.below.sum()), decided.n_unclear, labels, cells)
+
+
+def sample_of(X: Table, schema: Schema) -> Encoded | None:
+    if is_sparse(X) or not count_rows(X):
+        return None
+    return Encoded(schema, reread(schema, sample_rows(X)))
 
 
 def reread(schema: Schema, X: Table) -> Table:
@@ -154,7 +163,7 @@ def _describe(
         variant[0, j] = code
         return show_value(latest.decode_columns(variant, np.array([row]))[j].tolist()[0], 4)
 
-    hint = "its source"
+    hint, typical = "its source", ""
     column, trait = profile.column_of(j)
     if k == 0:
         event = "missing"
@@ -165,6 +174,9 @@ def _describe(
         event = f"{shown(value)} or more" if is_included else f"above {shown(value)}"
         if abs(shares[0] - shares[1]) > _SEVERE or shares[0] in (0, 1):
             hint = "its source and its unit"
+        if medians := _medians(profile, j, codes[:, j]):
+            before, now = map(shown, medians)
+            typical = f"has moved: its typical value went from about {before} to {now}. It "
     elif schema.names[j] in schema.private_names:  # the monitor is saved with this text
         event = "one of certain values"
     elif k <= len(profile.marks[j]) and np.isfinite(profile.marks[j, k - 1]):
@@ -176,10 +188,22 @@ def _describe(
             code = frequencies.index[0]
             event += f", most often {shown(code, int(np.argmax(codes[:, j] == code)))},"
     return (
-        f"Column {schema.labels[column]!r} is {event} in {shares[0]:.1%} of {scope}, "
-        f"against {shares[1]:.1%} before. Check {hint}, and fix the column. If the change "
-        "is real, fit again on recent rows."
+        f"Column {schema.labels[column]!r} {typical}is {event} in {shares[0]:.1%} of "
+        f"{scope}, against {shares[1]:.1%} before. Check {hint}, and mend it. "
+        f"{COLUMN_ADVICE}"
     )
+
+
+def _medians(profile: Profile, j: int, codes: np.ndarray) -> tuple[float, float] | None:
+    """Return a number's median before, to the nearest mark, and now, if they differ."""
+    present, counts = np.sort(codes[~np.isnan(codes)]), profile.counts[j, 1:]
+    if not (len(present) and counts.any()):
+        return None
+    now, shares = present[len(present) // 2], np.cumsum(counts) / counts.sum()
+    first, middle, last = np.searchsorted(shares, [0.4, 0.5, 0.6])
+    has_moved = not first <= profile.bins(j, np.array([now]))[0] - 1 <= last
+    is_marked = middle < profile.marks.shape[1] and np.isfinite(profile.marks[j, middle])
+    return (profile.describe_mark(j, middle)[0], now) if has_moved and is_marked else None
 
 
 def _describe_trait(profile: Profile, j: int, k: int, trait: str) -> str:
@@ -260,8 +284,8 @@ def find_alarms(
     batch: Tally,
     pooled: Tally,
     sample: Encoded | None,
-    calibration: Calibration,
-    classes: np.ndarray,
+    profile: Profile | None,
+    terms: Terms,
     risk: float,
     tolerance: Tolerance,
 ) -> list[Alarm]:
@@ -270,16 +294,13 @@ def find_alarms(
     if pooled.n_rows > batch.n_rows:
         scopes[f"the last {pooled.n_rows:,} rows"] = pooled
     alarms, risk = [], risk / len(scopes)
-    profile = calibration.profile
     for scope, tally in scopes.items():
         if profile and sample:
             alarms += column_alarms(
                 profile, tally.cells, sample, risk * _SHARE_OF_COLUMNS, scope, tolerance
             )
-        alarms += review_alarms(tally, calibration, risk * _SHARE_OF_REVIEW_RATE, scope)
-        alarms += prediction_alarms(
-            tally, calibration, classes, risk * _SHARE_OF_PREDICTIONS, scope
-        )
+        alarms += review_alarms(tally, terms, risk * _SHARE_OF_REVIEW_RATE, scope)
+        alarms += prediction_alarms(tally, terms, risk * _SHARE_OF_PREDICTIONS, scope)
     first: dict[tuple[object, ...], Alarm] = {}
     for alarm in alarms:
         first.setdefault(alarm[:2], alarm)

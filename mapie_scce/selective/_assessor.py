@@ -271,11 +271,11 @@ class Assessor:
         replay = self.replay or self.scorer._surrogate.replay()
         return replay if replay and len(replay.answers) else None
 
-    def check_model(self) -> ModelCheck | None:
+    def check_model(self, *, afresh: bool = True) -> ModelCheck | None:
         """Ask the model about the stored rows again. Return None if there are none."""
         if self.stored_rows is None:
             return None
-        return self.stored_rows.check(self.model, regresses=self.regresses)
+        return self.stored_rows.check(self.model, regresses=self.regresses, afresh=afresh)
 
     @cached_property
     def _reads_codes(self) -> bool:

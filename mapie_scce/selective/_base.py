@@ -16,14 +16,17 @@ from .._calibration._assessment import Assessment, Cutoff
 from .._calibration._calibration import LEAST_GROUP_SIZE, Calibration, Promises
 from .._calibration._queue import Decided, decide_rows, fill_queue, queue_length
 from .._calibration._shifts import warn_if_selected, why_no_bound
+from .._calibration._terms import Terms
 from .._imitation._protection import Protection
 from .._imitation._reference import TrainingSet
 from .._reasons._surrogate import Request
 from .._table._containers import as_table, count_rows, index_of, take_rows, text_form_of
+from .._table._hashing import digest_table
 from .._table._profile import Profile, profile_of
 from .._table._schema import Schema
 from .._utils._estimator import atomic, draw_seed
 from .._utils._labels import (
+    batch_name,
     check_batch,
     check_same_order,
     check_spelling,
@@ -44,7 +47,9 @@ from ..confidence._counterfactual import or_default, prepare_with_explainer
 from ..explainers._base import BaseExplainer
 from ..explanation._explanations import Explanations, Triage
 from ..explanation._facts import Origin
+from ..models._black_box import BlackBox
 from ..models._door import as_classifier, is_cached, is_trained
+from ..models._nested import innermost
 from ._assessor import Assessor, check_by
 from ._fingerprints import fingerprint, warn_if_too_good, warn_of_copies
 from ._fitting import (
@@ -249,10 +254,15 @@ class BaseSelectiveClassifier(ClassifierWrapper):
     ) -> None:
         """Set the calibration from assessed rows. With a `flaw`, they bound no error."""
         calibration = self._calibration_of(rows)
+        flaw = flaw or why_no_bound(rows, calibration.passes(rows))
+        n_wrong = None if rows.wrong is None else int(rows.wrong.sum())
+        n_answers = int(calibration.passes(rows).sum())
+        variant = type(self).__name__, len(calibration.own_cutoffs), n_answers, n_wrong
         self._calibration = replace(
             calibration,
             stated=self._promises(calibration),
-            flaw=flaw or why_no_bound(rows, calibration.passes(rows)),
+            variant=ascii([*variant, rows.n_unlabelled, bool(flaw)]),
+            flaw=flaw,
             bounds_error=self._bounds_error,
             profile=profile,
         )
@@ -271,9 +281,9 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         other._calibrate_on(rows, profile)
         return other
 
-    def _note_model(self, *, has_changed: bool) -> None:
+    def _note_model(self, other_model: str) -> None:
         if hasattr(self, "_calibration"):
-            self._calibration = replace(self._calibration, has_other_model=has_changed)
+            self._calibration = replace(self._calibration, other_model=other_model)
 
     def _check_y(self, X: Table, y: ArrayLike | None, *, needed: bool) -> Any:
         return check_y(self, X, y, needed=needed, gaps=True)
@@ -352,11 +362,12 @@ class BaseSelectiveClassifier(ClassifierWrapper):
             Its `decisions` for all rows, and the `queue`. The decisions have the columns
             of `decide`. A row that is queued only to fill `capacity` has that as its cause.
         """
-        calibration, X = self._calibrated, self._read(X, empty_allowed=True)
+        calibration, given, X = self._calibrated, X, self._read(X, empty_allowed=True)
         length = queue_length(capacity, spot_checks, count_rows(X))
         request = Request("counterfactual", names, lock).checked(self._assessor.schema)
         if batch is not None:
             check_batch(batch)
+            calibration = calibration.for_batch(batch_name(batch))
         decided = decide_rows(calibration, self._assess(X))
         decided, queued = fill_queue(
             calibration, decided, self._assessor.tiebreak(X), length, spot_checks
@@ -367,7 +378,7 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         queue = self._explain(
             take_rows(X, queued), decided.take(queued), index_of(X)[queued], request
         )
-        queue._origin = Origin(calibration.digest, self.classes_.tolist())
+        queue._origin = Origin(self._terms, None if batch is None else digest_table(given))
         return Triage(decided.to_table(X), queue)
 
     def explain(
@@ -492,6 +503,29 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         return self._calibration
 
     @property
+    def _terms(self) -> Terms:
+        """What a ledger, a monitor and an audit judge this classifier's batches by."""
+        calibration, model = self._calibrated, innermost(self.estimator)
+        while isinstance(model, BlackBox):
+            model = innermost(model.model)
+        model = innermost(getattr(model, "__self__", model))
+
+        return Terms.of(
+            calibration,
+            self.classes_,
+            rule=f"{type(self).__name__}, with {type(self.confidence_).__name__}",
+            model="" if model is None else getattr(model, "__name__", type(model).__name__),
+            unread=sorted(map(str, self._fitted.protection.names))
+            if _is_blind(self.confidence_)
+            else [],
+            by=""
+            if self.by is None
+            else "a function"
+            if callable(self.by)
+            else str(self.by),
+        )
+
+    @property
     def _confidence(self) -> BaseConfidence | None:
         """The `confidence` parameter, which the plug-in rules fix."""
         return self.confidence
@@ -522,3 +556,10 @@ def _refuse_real_class(label: Label, classes: np.ndarray) -> None:
             f"label={label!r} is one of the model's classes, so abstentions could not "
             "be told from answers. Choose another, such as None or 'review'."
         )
+
+
+def _is_blind(confidence: BaseConfidence | None) -> bool:
+    """Say whether the confidence is all ours, so that it reads no protected column."""
+    is_ours = type(confidence).__module__.startswith("mapie_scce.")
+    base = getattr(confidence, "base", None)
+    return is_ours and (base is None or _is_blind(base))

@@ -60,7 +60,7 @@ class CoverageRule(BaseSelectiveClassifier):
         other.coverage = coverage
         other._check_params()
         other._calibrate_on(calibration.rows, calibration.profile, calibration.flaw)
-        other._note_model(has_changed=calibration.has_other_model)
+        other._note_model(calibration.other_model)
         return other
 
     @available_if(lambda self: self._bounds_error)

@@ -115,12 +115,13 @@ def triage(
         "lock": lock,
         "batch": batch,
     }
+    if transformed is X:
+        return selective.triage(X, **options)
     if isinstance(transformed, pd.DataFrame):
-        if isinstance(X, pd.DataFrame) and transformed.index.equals(X.index):
-            return selective.triage(transformed, **options)
         transformed = transformed.reset_index(drop=True)
     result = selective.triage(transformed, **options)
     queue = result.queue._reindexed(X, np.array(result.queue._ids, dtype=int))
+    queue._origin = queue._origin._replace(table=None)  # a ledger may get either form of X
     return Triage(with_index(result.decisions, given=X), queue)
 
 

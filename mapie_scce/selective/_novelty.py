@@ -15,8 +15,8 @@ from .._table._encoded import Encoded, mask_protected
 from .._table._schema import Schema
 from .._utils._checks import check_scores, check_share
 from .._utils._estimator import seed_unseeded
+from .._utils._labels import show_value
 from .._utils._types import ColumnWords, Table
-from ..explanation._facts import show_value
 
 _MAX_ROWS = 20_000
 _FAR = 1e6

@@ -42,6 +42,9 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
     def with_model(self: Wrapper, model: Model, *, encoder: Encoder = "keep") -> Wrapper:
         """Return a fitted copy that asks `model`, and warn if it answers differently.
 
+        A `RemoteModel` answers that from its cache, if it can. So it costs nothing, and
+        works after the vendor has retired the model. `check_model` asks afresh.
+
         Parameters
         ----------
         model : trained model or None
@@ -58,15 +61,15 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
         other = self._copy_with(model, encoder)
         if model is None:
             return other
-        if (check := other._fitted.check_model()) is None:
+        if (check := other._fitted.check_model(afresh=False)) is None:
             warn(f"The new model was not compared with the old one. {_NO_ROWS}")
             return other
-        other._note_model(has_changed=check.share > 0)
+        other._note_model(check.digest)
         if check.share:
             warn(
                 f"The new model answers {check.share:.1%} of the stored rows differently "
                 "from the model of fit, so the guarantees may not hold. Attach that model, "
-                f"or fit again with this one. {check.advice}".strip()
+                "or fit again with this one."
             )
         return other
 
@@ -92,8 +95,8 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
         check_is_fitted(self, "_assessor")
         return self._assessor
 
-    def _note_model(self, *, has_changed: bool) -> None:
-        """Hear whether a newly attached model differs from that of fit."""
+    def _note_model(self, other_model: str) -> None:
+        """Hear of a newly attached model: a digest if it differs from that of fit."""
 
     def _read(self, X: Table, *, empty_allowed: bool = False) -> Table:
         return self._fitted.read(X, type(self).__name__, empty_allowed=empty_allowed)

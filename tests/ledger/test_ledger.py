@@ -25,7 +25,7 @@ def test_a_batch_comes_back_as_it_was_and_a_repeat_changes_nothing(storage, clf)
     X, ledger = night(1)[0], recorded(storage, clf, 1, 1)
     tonight, table = clf.triage(X, batch="2027-03-01"), ledger.to_frame()
     assert list(table)[-5:] == ["model", "reason", "verdict", "disputed", "outcome"]
-    assert_frame_equal(table.iloc[:, :-5], tonight.decisions, check_exact=True)
+    assert_frame_equal(table.iloc[:, :-6], tonight.decisions, check_exact=True)
     queue = tonight.queue.to_frame()
     assert table.loc[queue.index, "reason"].tolist() == queue["reason"].tolist()
     assert_frame_equal(
@@ -63,9 +63,8 @@ def test_every_dtype_and_any_text_comes_back(storage):
         )
     )
     ledger = ms.Ledger(storage)
-    ledger.record(
-        X, any_table_triage(X.assign(x=[0.1, 0.4, 0.6, 0.9]), "'; --"), model=EVIL
-    )
+    X = X.assign(first=[0.1, 0.4, 0.6, 0.9])
+    ledger.record(X, any_table_triage(X[["first", EVIL, "money"]], "'; --"), model=EVIL)
     assert_frame_equal(ledger.training_data()[0], X, check_exact=True)
     table = pd.DataFrame(
         {"verdict": [True], "note": pd.Series([EVIL], dtype=object)}
@@ -117,7 +116,7 @@ def test_the_latest_verdict_stands_and_a_dispute_has_none(storage, clf):
     ("call", "message"),
     [
         (
-            lambda led: led.add_outcomes(pd.Series({"01000": "bad", "nobody": "bad"})),
+            lambda led: led.add_outcomes(pd.Series({"02000": "bad", "nobody": "bad"})),
             "nobody",
         ),
         (
@@ -202,15 +201,19 @@ def test_sync_gives_the_errors_that_are_worked_out_directly(storage, clf):
     )
 
 
-def test_a_verdict_is_an_outcome_until_a_true_one_comes(storage, clf):
-    ledger, monitor = recorded(storage, clf, 1, spot_checks=20), ms.Monitor(clf)
+def test_a_verdict_is_no_outcome_unless_it_is_trusted(storage, clf):
+    ledger = recorded(storage, clf, 1, spot_checks=20)
+    wary, trusting = ms.Monitor(clf), ms.Monitor(clf, trust_verdicts=True)
     checked = ledger.to_frame().query("spot_check")["prediction"]
     ledger.add_verdicts(checked.to_frame("verdict"), reviewer="Ana")
-    monitor.sync(ledger)
-    assert monitor.history["error"].item() == 0
-    ledger.add_outcomes(checked[:5].map({"good": "bad", "bad": "good"}))
-    monitor.sync(ledger)
-    assert monitor.history["error"].item() == 0.25
+    assert "Verdicts are trusted" not in str(wary.sync(ledger))
+    assert "Verdicts are trusted" in str(trusting.sync(ledger))
+    assert "Verdicts are trusted" in trusting.to_html()
+    assert wary.history.filter(regex="^error").isna().all(axis=None)
+    assert wary.history["overruled"].item() == trusting.history["error"].item() == 0
+    ledger.add_outcomes(checked.map({"good": "bad", "bad": "good"}))
+    trusting.sync(ledger)
+    assert trusting.history[["error", "overruled"]].to_numpy().tolist() == [[1, 0]]
 
 
 def test_a_file_that_is_no_ledger_is_refused_and_left_alone(tmp_path):

@@ -43,7 +43,8 @@ def test_it_reads_as_it_did(stored):
     expected = json.loads(
         gzip.decompress((stores.FOLDER / "ledger_1.json.gz").read_bytes())
     )
-    assert stores.read_ledger(stored) == expected
+    for name, table in stores.read_ledger(stored).items():
+        assert {column: table[column] for column in expected[name]} == expected[name]
     assert stored.lookup(stores.FORGOTTEN).empty
 
 

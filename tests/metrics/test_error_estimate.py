@@ -2,7 +2,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from mapie_scce.metrics._errors import estimate_error
+from mapie_scce.metrics._errors import Evidence
+
+
+def estimate_error(strata):
+    """Take counts by (batch, sample, outcome) as those of one prediction."""
+    return Evidence(strata[:, :, None]).error()
 
 
 def stratum(rng, size, error, sample):
@@ -42,4 +47,6 @@ def test_the_pooled_interval_holds_the_truth_and_is_no_wider_than_it_need_be(des
 @pytest.mark.parametrize("wrong", [0, 7, 50])
 def test_one_whole_batch_gets_clopper_and_pearsons_interval(wrong):
     found = estimate_error(np.array([[[50 - wrong, wrong, 0], [0, 0, 0]]]))
-    assert found == pytest.approx((wrong / 50, *stats.binomtest(wrong, 50).proportion_ci()))
+    assert found[:3] == pytest.approx(
+        (wrong / 50, *stats.binomtest(wrong, 50).proportion_ci())
+    )

@@ -110,7 +110,7 @@ def test_a_flag_that_turns_alarms(usual):
 def test_a_fall_below_the_least_value_is_worded_truly():
     monitor = watching(frame(1000, 0, c=12))
     X = frame(1000, 1, c=1)
-    assert "'c' is 12 or more in 0.0% of the rows" in str(
+    assert "from about 12 to 1. It is 12 or more in 0.0% of the rows" in str(
         monitor.update(X, monitor.clf.decide(X))
     )
 
@@ -266,5 +266,6 @@ def test_the_banner_says_what_moved_since_when_and_what_to_do():
         X = X.assign(age=-1) if is_broken else X
         monitor.update(X, clf.decide(X).assign(batch=f"n{night}"))
     banner = monitor.to_html().split('class="verdict broken"')[1]
-    assert re.search(r"column age has moved, since batch n2 \(\d{4}-\d\d-\d\d\)", banner)
+    assert re.search(r"column age has moved, since batch n0 \(\d{4}-\d\d-\d\d\)", banner)
+    assert "in 3 of 4 batches" in banner
     assert "Check how it is produced" in banner

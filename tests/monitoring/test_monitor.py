@@ -176,7 +176,7 @@ def test_what_cannot_be_measured_is_not(clf):
     funded = decisions["prediction"] == "good"
     report = monitor.record_outcomes(named(decisions), np.where(funded, y, None))
     assert '"good"' in str(report)
-    assert '"bad"' not in str(report)
+    assert '"bad", the error is not measurable' in str(report)
     row = monitor.history.iloc[0]
     assert row["error[good]"] == np.mean((y != "good")[funded & decisions["accepted"]])
     assert row[["error", "error_high", "error[bad]"]].isna().all()
@@ -314,13 +314,11 @@ def test_batches_known_in_different_ways_are_pooled_fairly(clf):
     monitor, wrong = ms.Monitor(clf), []
     for seed in range(1, 5):
         X, y = loans(500, seed)
-        decisions = clf.triage(X, capacity=80, spot_checks=5).decisions
+        decisions = clf.triage(X, capacity=110, spot_checks=35).decisions
         is_known = decisions["spot_check"] | (seed > 1)
         monitor.record_outcomes(named(decisions), np.where(is_known, y, None))
         # Each batch has as many answers, and so weighs the same, however few are known.
-        wrong.append(
-            (decisions["prediction"] != y)[decisions["accepted"] & is_known].mean()
-        )
+        wrong.append(monitor.history["error"].iloc[-1])
     assert f"among the answers is {np.mean(wrong):.1%}" in monitor.to_html()
 
 

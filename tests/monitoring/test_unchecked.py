@@ -1,6 +1,8 @@
 """The monitor is not ok about what it has not checked."""
 
 import pytest
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import mapie_scce as ms
 
@@ -21,19 +23,21 @@ def test_a_batch_that_cannot_be_checked_is_named_once_and_the_others_are_checked
         ms.Ledger(tmp_path / "a.db"),
         ms.Monitor(clf),
     )
-    ledger.record(X, clf.with_coverage(0.9).triage(X, capacity=1, batch="other"))
-    ledger.record(X.assign(extra=1), clf.triage(X, capacity=1, batch="wide"))
     ledger.record(X, clf.triage(X, capacity=1, batch="good"))
+    ledger.record(X, clf.with_coverage(0.9).triage(X, capacity=1, batch="other"))
+    piped = make_pipeline(FunctionTransformer(lambda X: X.rename(columns=str.lower)), clf)
+    loud = X.rename(columns=str.upper)
+    ledger.record(loud, ms.triage(piped, loud, capacity=1, batch="wide"))
     other, wide = monitor.sync(ledger).alarms
     assert other.kind == wide.kind == "unchecked"
-    assert "Batch other: It was not checked, since another classifier" in other.text
+    assert "Batch other, 60 rows: Its model and columns were not checked" in other.text
     assert "Batch wide" in wide.text
-    assert "Unknown columns: ['extra']" in wide.text
-    assert monitor.history.index.tolist() == ["good"]
-    ledger.add_outcomes(X.assign(y=y)["y"], batch="other")
+    assert "Missing columns" in wide.text
+    assert monitor.history.index.tolist() == ["good", "other"]
+    ledger.add_outcomes(X.assign(y=y)["y"], batch="wide")
     later = monitor.sync(ledger)
     assert later.ok
-    assert "Batch other: It was not checked" in str(later)
+    assert "Batch wide: It was not checked" in str(later)
 
 
 def test_unnamed_decisions_must_be_exactly_those_of_a_known_batch(clf):

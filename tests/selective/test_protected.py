@@ -197,8 +197,12 @@ def test_the_audit_reports_how_often_the_label_turns_on_it(bonus):
     page = audit_report(clf.fit(*people(400)), X, y, X[["owner", "region"]])
     assert all(f"Groups by {name}" in page for name in ["sex", "years", "owner", "region"])
     rate = np.mean((-bonus < margin(X)) & (margin(X) <= 0))
-    assert re.findall(r"For ([\d.]+%) <span", page) == [f"{rate:.1%}"] * bool(bonus)
-    assert page.count("for none of 1,500 rows") == 2 - bool(bonus)
+    found = list(map(float, re.findall(r"For ([\d.]+)% <span", page)))
+    assert found == pytest.approx([100 * rate] * bool(bonus), abs=4)
+    assert (
+        "&#34;good&#34; most often as &#34;Xx" in page or "least often as &#34;Xx" in page
+    ) == bool(bonus)
+    assert page.count("the model's label for none of") == 2 - bool(bonus)
 
 
 def test_the_audit_runs_from_a_lenders_ledger(tmp_path):

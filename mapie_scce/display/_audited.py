@@ -1,0 +1,245 @@
+"""The decisions that an audit is about: from a ledger, from a table, or made now."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.utils import check_consistent_length
+
+from .._calibration._assessment import Assessment
+from .._calibration._queue import decide_rows
+from .._calibration._terms import Terms, below_threshold
+from .._table._containers import as_table, columns_of, names_of, take_rows
+from .._table._plain import in_container
+from .._utils._labels import as_series, check_same_order, check_spelling, read_labels
+from .._utils._types import Model, Table
+from ..ledger._batches import StoredBatch, each, join_tables
+from ..metrics._errors import tell_apart
+from ..metrics._groups import Answers, in_bands
+from ..metrics._measures import check_accepted
+from ..models._nested import innermost, unwrap_estimator
+from ..selective._base import BaseSelectiveClassifier
+
+_MAX_IN_HAND = 30_000  # rows of a ledger whose values are kept, for segments and shifts
+
+
+@dataclass(frozen=True, eq=False)
+class Audited:
+    """Arrays with an entry per decided row, unless it says otherwise."""
+
+    answers: Answers  # whose truth may be a trusted verdict
+    outcome: np.ndarray  # labels, as positions as in `answers`
+    verdict: np.ndarray
+    below: np.ndarray  # the threshold rejects it
+    covered: np.ndarray  # it is an answer that a bound is about
+    batches: pd.DataFrame  # a row each: `name`, `month`, `model`, `classifier`, `terms`
+    attributes: dict[Hashable, pd.Series]  # that give groups
+    # The rows whose values the classifier can read: their positions, and more about them.
+    in_hand: np.ndarray
+    X: Table
+    assessed: Assessment | None
+
+    def take(self, rows: np.ndarray) -> "Audited":
+        """Return the decisions of some rows. What is in hand stays as it is."""
+        names = "outcome", "verdict", "below", "covered"
+        arrays = {name: getattr(self, name)[rows] for name in names}
+        return replace(self, answers=self.answers.take(rows), **arrays)
+
+    def of_batches(self, chosen: ArrayLike) -> "Audited":
+        return self.take(np.asarray(chosen)[self.answers.batch])
+
+
+def from_table(
+    estimator: Model,
+    X: Table,
+    y: ArrayLike,
+    groups: ArrayLike | None,
+    decisions: Table | None,
+    trust_verdicts: bool,
+) -> Audited:
+    """Read what was decided for the rows of X, at no query, or else decide them now."""
+    check_same_order(X=X, y=y, groups=groups)
+    rule, X = unwrap_estimator(estimator, X)
+    assessor, terms = rule._fitted, rule._terms
+    X, labels = assessor.read(X, type(rule).__name__), read_labels(y)
+    columns = dict(zip(assessor.schema.table_names, columns_of(X), strict=True))
+    attributes = {name: columns[name] for name, *_ in assessor.protection.forms}
+    attributes |= _read_groups(groups)
+    check_consistent_length(X, labels, *attributes.values())
+    check_spelling(labels, rule.classes_)
+    if decisions is None:
+        assessed = assessor.assess(X, n_jobs=rule.n_jobs, verbose=rule.verbose)
+        table = pd.DataFrame(decide_rows(rule._calibrated, assessed).columns)
+    else:
+        table = _matching(decisions, X, len(labels))
+        assessed = assessor.recall(
+            X, *map(np.asarray, (table.prediction, table.confidence))
+        )
+    table = _with_defaults(table, terms, labels)
+    keys, parts = ["batch", "classifier", "model"], []
+    batches: list[list[Any]] = []
+    for (name, digest, model), rows in table.groupby(keys, sort=False, dropna=False):
+        own = terms if digest == terms.digest else Terms(digest, terms.classes)
+        parts.append(_judged(rows, own).assign(batch=len(batches)))
+        batches.append([str(name), "", "" if pd.isna(model) else str(model), digest, own])
+    table = pd.concat(parts).sort_index()
+    in_hand = np.arange(len(table)), X, assessed
+    return _audited(table, batches, attributes, trust_verdicts, *in_hand)
+
+
+def from_ledger(
+    estimator: Model,
+    stored: list[StoredBatch],
+    groups: ArrayLike | None,
+    trust_verdicts: bool,
+) -> Audited:
+    """Read these batches one at a time, and keep only a sample of their values."""
+    rule: BaseSelectiveClassifier = innermost(estimator)
+    assessor, terms = rule._fitted, rule._terms
+    protected = [name for name, *_ in assessor.protection.forms]
+    needed = getattr(estimator, "feature_names_in_", assessor.schema.table_names)
+    if groups is not None and not isinstance(groups, pd.Series | pd.DataFrame):
+        raise TypeError(
+            "With a ledger, groups must be a Series or DataFrame indexed by ID."
+        )
+    if groups is not None and not groups.index.is_unique:
+        raise ValueError("groups has an ID twice. With a ledger, give each ID one row.")
+    rng, parts, values, batches = np.random.default_rng(0), [], [], []
+    sample, start = pd.DataFrame(), 0
+    for number, batch in enumerate(each(stored)):
+        own = terms if batch.record.classifier == terms.digest else batch.terms
+        decisions, X = batch.decisions(), batch.rows()
+        table = _with_defaults(decisions.reset_index(drop=True), own, None)
+        parts.append(_judged(table, own).assign(batch=number))
+        month, model = batch.date.strftime("%Y-%m"), str(batch.model or "")
+        batches.append([batch.name, month, model, own.digest, own])
+        given = X.reindex(columns=protected).set_axis(batch.kept).reindex(table.index)
+        if groups is not None:
+            by_id = _read_groups(groups.reindex(decisions.index))
+            given = pd.DataFrame(dict(given) | by_id, table.index)
+        values.append(given)
+        if set(needed) <= set(X.columns):
+            layout, X = batch.layout["rows"], X[list(needed)]
+            keys = [rng.random(len(X)), start + batch.kept, table.confidence[batch.kept]]
+            # The rows with the least random keys are a fair sample of all so far.
+            sample = join_tables([*[sample] * bool(len(sample)), X.set_index(keys)])
+            sample = sample.iloc[
+                np.argsort(sample.index.get_level_values(0))[:_MAX_IN_HAND]
+            ]
+        start += len(table)
+    table = pd.concat(parts, ignore_index=True)
+    in_hand, X, assessed = np.zeros(0, int), None, None
+    if len(sample):
+        in_hand, scores = (sample.index.get_level_values(k).to_numpy() for k in (1, 2))
+        X = in_container(sample.reset_index(drop=True), layout)
+        X = assessor.read(unwrap_estimator(estimator, X)[1], type(rule).__name__)
+        assessed = assessor.recall(X, table["prediction"].to_numpy()[in_hand], scores)
+    attributes = dict(join_tables(values))
+    return _audited(table, batches, attributes, trust_verdicts, in_hand, X, assessed)
+
+
+def own_rows(audited: Audited, digest: str) -> tuple[np.ndarray, Table, Assessment] | None:
+    """Return those of the rows in hand that one classifier has decided, if any."""
+    is_own = (audited.batches["classifier"] == digest).to_numpy()[audited.answers.batch]
+    at = np.flatnonzero(is_own[audited.in_hand])
+    if audited.assessed is None or not len(at):
+        return None
+    return audited.in_hand[at], take_rows(audited.X, at), audited.assessed.take(at)
+
+
+def _audited(
+    table: pd.DataFrame,
+    batches: list[list[Any]],
+    attributes: dict[Hashable, Any],
+    trust_verdicts: bool,
+    *in_hand: Any,
+) -> Audited:
+    outcome, verdict = table["outcome"].to_numpy(), table["verdict"].to_numpy()
+    # Read together, so that verdicts and outcomes number their labels alike.
+    both = Answers.of(
+        np.append(outcome, verdict),
+        *(np.tile(table[k], 2) for k in ("prediction", "accepted")),
+    )
+    outcome, verdict = np.split(both.truth, 2)
+    is_missing = outcome == len(both.labels)
+    answers = replace(
+        both.take(np.arange(len(table))),
+        truth=np.where(is_missing & trust_verdicts, verdict, outcome),
+        spot_check=table["spot_check"].to_numpy(),
+        batch=table["batch"].to_numpy(),
+        n_batches=len(batches),
+    )
+    return Audited(
+        answers,
+        outcome,
+        verdict,
+        table["below"].to_numpy(),
+        table["covered"].to_numpy(),
+        pd.DataFrame(batches, columns=["name", "month", "model", "classifier", "terms"]),
+        {name: in_bands(values) for name, values in attributes.items()},
+        *in_hand,
+    )
+
+
+def _with_defaults(table: pd.DataFrame, terms: Terms, y: np.ndarray | None) -> pd.DataFrame:
+    """Fill in what a table of decisions may lack, and part its verdicts from outcomes."""
+    defaults = {"threshold": np.nan, "cause": "", "spot_check": False, "batch": "all"}
+    defaults |= {"classifier": terms.digest, "model": ""}
+    table = table.assign(**{k: v for k, v in defaults.items() if k not in table})
+    labels = tell_apart(table, np.full(len(table), None) if y is None else y)
+    return table.assign(
+        **{name: check_accepted(table[name]) for name in ("accepted", "spot_check")},
+        **{name: table[name].astype(float) for name in ("confidence", "threshold")},
+        outcome=pd.Series(labels[0], dtype=object),
+        verdict=pd.Series(labels[1], dtype=object),
+    )
+
+
+def _judged(table: pd.DataFrame, terms: Terms) -> pd.DataFrame:
+    """Return what the audit keeps of one batch's decisions."""
+    names = "accepted", "confidence", "threshold", "cause"
+    columns = {name: table[name].to_numpy() for name in names}
+    kept = table[["prediction", "accepted", "spot_check", "outcome", "verdict"]]
+    return kept.assign(below=below_threshold(columns), covered=terms.covers(columns))
+
+
+def _matching(decisions: Table, X: Table, n_rows: int) -> pd.DataFrame:
+    """Return the decisions as a pandas table, if they are those of X."""
+    needed = {"prediction", "accepted", "confidence"}
+    if missing := needed - set(getattr(decisions, "columns", ())):
+        raise ValueError(
+            f"decisions lacks the columns {sorted(missing)}. Pass ledger.to_frame(), or "
+            "the table of decide or triage."
+        )
+    if isinstance(decisions, pd.DataFrame) and len(decisions) > n_rows:
+        # A ledger lists the rows that it has forgotten, with no ID.
+        decisions = decisions[decisions.index.get_level_values(0).notna()]
+    has_ids = isinstance(X, pd.DataFrame) and isinstance(decisions, pd.DataFrame)
+    if len(decisions) != n_rows or (
+        has_ids and X.index.tolist() != decisions.index.tolist()
+    ):
+        raise ValueError(
+            "decisions must have the rows of X, in their order. To audit a ledger, pass it "
+            "as ledger=, with no X."
+        )
+    return pd.DataFrame({name: np.asarray(decisions[name]) for name in decisions.columns})
+
+
+def _read_groups(groups: Any) -> dict[Hashable, pd.Series]:
+    """Return the auditor's attributes by name, each indexed by position."""
+    if groups is None:
+        return {}
+    if np.ndim(groups := as_series(groups)) == 1:
+        name = getattr(groups, "name", None) or "the given labels"
+        is_pandas = isinstance(groups, pd.Series)
+        column = groups if is_pandas else pd.Series(np.asarray(groups, dtype=object))
+        return {name: column.reset_index(drop=True)}
+    if np.ndim(groups) != 2:
+        raise ValueError(
+            "groups must hold one label per row. For a column, pass it as X[name]."
+        )
+    columns = zip(names_of(table := as_table(groups)), columns_of(table), strict=True)
+    return {name: column.reset_index(drop=True) for name, column in columns}

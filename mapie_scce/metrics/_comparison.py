@@ -1,0 +1,151 @@
+"""Is a new model better than the old one? Only the rows where they differ can tell."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.utils import check_consistent_length, check_random_state
+
+from .._calibration._bounds import interval
+from .._utils._labels import as_series, check_same_order, check_spelling, read_labels
+from .._utils._types import Seed
+from ._errors import RIGHT, UNKNOWN, outcomes_of
+
+_LEAST_SAMPLE = 10  # fewer labels could be a first part of `to_label` by chance
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """What `compare_models` returns."""
+
+    differ: float
+    transitions: pd.DataFrame
+    to_label: pd.Index
+    difference: float
+    low: float
+    high: float
+    _n_labelled: int
+
+    def __repr__(self) -> str:
+        if not self.differ:
+            return "The models agree on every row, so their errors on these rows are equal."
+        lead = (
+            f"The models differ on {self.differ:.1%} of the rows, and {self._n_labelled:,} "
+            f"of those {len(self.to_label):,} have a label. The new error less the old is"
+        )
+        ends = f"{100 * self.low:+.1f} to {100 * self.high:+.1f}"
+        finding = "that does not show which is better"
+        if self.high < 0 or self.low > 0:
+            finding = f"the new model is {'better' if self.high < 0 else 'worse'}"
+        if np.isnan(self.difference):
+            return (
+                f"{lead} {ends} points, whatever the other labels are: {finding}. For an "
+                f"estimate, give the labels of the first {_LEAST_SAMPLE} or more rows of "
+                "to_label, and no others."
+            )
+        points = f"{100 * self.difference:+.1f} points"
+        return f"{lead} {points} ({ends}, with 95% confidence): {finding}."
+
+
+def compare_models(
+    old: ArrayLike,
+    new: ArrayLike,
+    y_true: ArrayLike | None = None,
+    *,
+    random_state: Seed = 0,
+) -> Comparison:
+    """Say how much more often a new model errs than the old one, from few labels.
+
+    Their errors can differ only on the rows where their predictions do. Call it once to
+    learn which those are, label as many from the start of `to_label` as you can afford,
+    and call it again. Choose that number beforehand.
+
+    Parameters
+    ----------
+    old, new : array-like of shape (n_rows,)
+        The two models' predictions for the same rows.
+    y_true : array-like, default=None
+        The true labels, with None or NaN where unknown. A Series may hold only some of the
+        rows, by their index.
+    random_state : int, RandomState or None, default=0
+        Seeds the order of `to_label`. Keep it between the calls.
+
+    Returns
+    -------
+    comparison
+        It prints as a sentence. `differ` is the share of rows with two predictions, and
+        `transitions` counts the rows by old and new one. `to_label` is the index of the
+        rows that differ, in random order: that of a Series among the inputs, or else their
+        positions. `difference` is the new error less the old, and `low` and `high` are its
+        95% interval, if the labelled ones are a first part of `to_label`. Any other labels,
+        such as a review queue's, are no random sample: `difference` is then NaN, and its
+        ends allow for any label on the other rows.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> from mapie_scce.metrics import compare_models
+    >>> x = pd.Series(np.random.default_rng(0).normal(size=5000))
+    >>> truth, old, new = x > 0, x > 0.2, x > -0.05
+    >>> first = compare_models(old, new).to_label[:100]
+    >>> result = compare_models(old, new, truth[first])
+    >>> round(result.differ, 1), result.high < 0
+    (0.1, True)
+    """
+    old, new, y_true = map(as_series, (old, new, y_true))
+    check_same_order(old=old, new=new, y_true=y_true)
+    check_consistent_length(old, new)
+    before, after = read_labels(old).astype(object), read_labels(new).astype(object)
+    if not (n_rows := len(before)):
+        raise ValueError("There are no predictions to compare. Pass at least one row.")
+    whole = [v for v in (old, new, y_true) if isinstance(v, pd.Series) and len(v) == n_rows]
+    index = whole[0].index if whole else pd.RangeIndex(n_rows)
+    agree = (outcomes_of(before, after) == RIGHT) | (pd.isna(before) & pd.isna(after))
+    order = check_random_state(random_state).permutation(np.flatnonzero(~agree))
+    truth = _read_truth(y_true, index)
+    check_spelling(truth, pd.unique(np.append(before, after)))
+    was, now = (outcomes_of(truth, labels)[order] for labels in (before, after))
+    is_known = was != UNKNOWN
+    losses = ((was == RIGHT).astype(int) - (now == RIGHT))[is_known]
+    is_sample = is_known[: len(losses)].all() and len(losses) >= _LEAST_SAMPLE
+    if len(losses) and (is_sample or is_known.all()):
+        figures = _estimate(losses, len(order), n_rows)
+    else:
+        ends = (losses.sum() + np.array([-1, 1]) * np.sum(~is_known)) / n_rows
+        figures = np.nan if len(order) else 0.0, float(ends[0]), float(ends[1])
+    pairs = pd.DataFrame({"old": before, "new": after}).value_counts(dropna=False)
+    transitions = pairs.unstack(fill_value=0)
+    return Comparison(len(order) / n_rows, transitions, index[order], *figures, len(losses))
+
+
+def _read_truth(y_true: ArrayLike | None, index: pd.Index) -> np.ndarray:
+    """Return a label or a gap for each row."""
+    if y_true is None:
+        return np.full(len(index), None)
+    if isinstance(y_true, pd.Series) and len(y_true) < len(index):
+        if not (index.is_unique and y_true.index.isin(index).all()):
+            raise ValueError(
+                "y_true has some of the rows, and its index does not say which. Index it "
+                "as to_label is, or pass a label or None for every row."
+            )
+        y_true = y_true.astype(object).reindex(index)
+    check_consistent_length(index, y_true)
+    return read_labels(y_true)
+
+
+def _estimate(
+    losses: np.ndarray, n_differing: int, n_rows: int
+) -> tuple[float, float, float]:
+    """Return the difference and its ends. A loss is 1, 0 or -1 for a sampled row.
+
+    It is the product of two shares, whose exact intervals are joined as variances add.
+    """
+    share, mean = n_differing / n_rows, losses.mean()
+    # A row on which both are wrong counts half each way, which only widens the interval.
+    means = 2 * np.array(interval((losses + 1).sum() / 2, len(losses), 0.95)) - 1
+    by_share = np.sort(mean * (np.array(interval(n_differing, n_rows, 0.95)) - share))
+    margins = np.hypot(share * (means - mean), by_share) * [-1, 1]
+    low, high = (share * mean + margins).tolist()
+    return float(share * mean), low, high
