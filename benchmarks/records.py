@@ -1,5 +1,6 @@
 """The ledger's speed; what protecting columns costs; and finding weak segments."""
 
+import functools
 import tempfile
 import tracemalloc
 import warnings
@@ -10,6 +11,7 @@ import pandas as pd
 import sqlalchemy as sa
 
 import mapie_scce as ms
+from mapie_scce.display import audit_report
 from mapie_scce.metrics import weak_segments
 
 from . import models, real_tables, tables
@@ -29,7 +31,10 @@ def ledger(data: Path | None, folder: Path) -> dict:
     """Store nights of 100,000 Adult rows, and compare the first ones with the last."""
     model, (X_fit, _), (X, y) = raw_problem("adult", data)
     clf = ms.ConformalSelectiveClassifier(
-        model.predict, confidence=ms.EstimatedDistance(), random_state=0
+        model.predict,
+        confidence=ms.EstimatedDistance(),
+        protected={"sex": []},
+        random_state=0,
     ).fit(X_fit)
     book, monitor, results = ms.Ledger(folder / "ledger.db"), ms.Monitor(clf), {}
     for night in range(1, 12):
@@ -49,10 +54,16 @@ def ledger(data: Path | None, folder: Path) -> dict:
             seconds["lookup"] = np.median(
                 [timed(book.lookup, i)[1] for i in rows.index[:20]]
             )
+            verdicts = pd.Series(y[at], rows.index)[~triage.decisions["accepted"]]
+            add = functools.partial(book.add_verdicts, reviewer="desk")
+            seconds["add_verdicts"] = timed(add, verdicts.to_frame("verdict"))[1]
             seconds["add_outcomes"] = timed(
                 book.add_outcomes, pd.Series(y[at], rows.index)
             )[1]
             seconds["sync of those"] = timed(monitor.sync, book)[1]
+            audit = functools.partial(audit_report, clf, ledger=book)
+            seconds["audit"] = timed(audit)[1]
+            seconds["audit, MB"] = peak_megabytes(audit)
         if night in (2, 11):  # on other nights, since tracing takes time
             seconds["lookup, MB"] = peak_megabytes(book.lookup, rows.index[0])
         if night in (1, 2, 10, 11):

@@ -1,15 +1,16 @@
-"""A nightly job, end to end. It writes to the current folder."""
+"""A nightly job that is safe to run twice. It writes to the current folder."""
 
 import io
 import json
-import os
 import threading
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import joblib
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 import mapie_scce as ms
 
@@ -36,11 +37,9 @@ def make_loans(n_rows, seed):
 
 server = ThreadingHTTPServer(("127.0.0.1", 0), Vendor)
 threading.Thread(target=server.serve_forever, daemon=True).start()
-X_past, y_past = make_loans(4000, seed=0)
-X_new, y_late = make_loans(5000, seed=1)
-X_new.to_csv("tonight.csv", index_label="applicant")
 
 
+# The job.
 def ask_vendor(X):
     connection = HTTPConnection(*server.server_address, timeout=30)
     connection.request("POST", "/", X.to_csv(index=False).encode())
@@ -50,41 +49,50 @@ def ask_vendor(X):
         return json.load(reply)
 
 
-def save(monitor):
+def save(fitted, path):
     """Save without the client. A full disk must not destroy last night's file."""
-    joblib.dump(monitor.with_model(None), "monitor.joblib.new")
-    os.replace("monitor.joblib.new", "monitor.joblib")
+    joblib.dump(fitted.with_model(None), f"{path}.new")
+    Path(f"{path}.new").replace(path)
+
+
+def first_monitor():
+    confidence = ms.OutcomeConfidence(error_costs=[[0, 5], [1, 0]], exposure="amount")
+    clf = ms.ConformalSelectiveClassifier(
+        vendor, coverage=0.85, confidence=confidence, random_state=0
+    )
+    return ms.Monitor(clf.fit(*make_loans(4000, seed=0)))
+
+
+def run_night(today, X):
+    is_first = not Path("monitor.joblib").exists()
+    monitor = first_monitor() if is_first else joblib.load("monitor.joblib")
+    monitor = monitor.with_model(vendor)
+    nights = ledger.classifiers()["last_batch"]
+    if len(nights) and nights.max()[:7] < today[:7]:  # a month's first night
+        monitor.switch_to(clone(monitor.clf).fit(*ledger.training_data()))
+    save(monitor, "monitor.joblib")  # so that a rerun decides with the same classifier
+
+    tonight = monitor.clf.triage(X, spot_checks=50, batch=today)
+    ledger.record(X, tonight, model=vendor.version)
+    save(monitor.clf, f"classifier-{ledger.classifiers().index[-1]}.joblib")
+    tonight.queue.to_html("review.html")
+    ledger.add_verdicts(sorted(Path("exports").glob("*.csv")))
+
+    report = monitor.sync(ledger)
+    monitor.to_html("monitor.html")
+    print(report)  # Page someone unless report.ok, before the monitor is saved.
+    save(monitor, "monitor.joblib")
 
 
 vendor = ms.RemoteModel(
-    ask_vendor, classes=["defaults", "repays"], cache="vendor.db", max_queries=50_000
+    ask_vendor, classes=["defaults", "repays"], cache="vendor.db", version="v7"
 )
-
-# Once: fit, and save.
-confidence = ms.OutcomeConfidence(error_costs=[[0, 5], [1, 0]], exposure="amount")
-clf = ms.ConformalSelectiveClassifier(
-    vendor, coverage=0.85, confidence=confidence, random_state=0
-).fit(X_past, y_past)
-save(ms.Monitor(clf))
-print(f"Fitting billed {vendor.n_queries_:,} rows.")
-
-# Every night: load, decide, record, write the queue, check, and save.
-monitor = joblib.load("monitor.joblib").with_model(vendor)
 ledger = ms.Ledger("lending.db")
-X = pd.read_csv("tonight.csv", index_col="applicant")
-tonight = monitor.clf.triage(X, spot_checks=50, batch="2027-03-03")
-ledger.record(X, tonight, model="v7")
-tonight.queue.to_html("review.html")
-print(monitor.sync(ledger))
-save(monitor)
 
-# When outcomes arrive: by ID, of any nights, in any order.
-ledger.add_outcomes(y_late.sample(frac=1, random_state=0))
-print(monitor.sync(ledger))
-save(monitor)
-monitor.to_html("monitor.html")
-first = tonight.queue.to_frame().index[0]
-print(first, *ledger.lookup(first)["text"])
+X_march, y_march = make_loans(5000, seed=1)
+run_night("2027-03-31", X_march)
+left_over = ledger.add_outcomes(y_march, unmatched="skip")  # by ID, whenever they come
+run_night("2027-04-01", make_loans(5000, seed=2)[0])
 
 server.shutdown()
 server.server_close()

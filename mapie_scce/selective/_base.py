@@ -1,6 +1,7 @@
 """The one base of every rule. It fits, calibrates, decides and explains."""
 
 import copy
+import zlib
 from dataclasses import replace
 from typing import Any, ClassVar, TypeVar, cast
 
@@ -258,10 +259,11 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         n_wrong = None if rows.wrong is None else int(rows.wrong.sum())
         n_answers = int(calibration.passes(rows).sum())
         variant = type(self).__name__, len(calibration.own_cutoffs), n_answers, n_wrong
+        replies = zlib.crc32(ascii(rows.prediction.tolist()).encode())
         self._calibration = replace(
             calibration,
             stated=self._promises(calibration),
-            variant=ascii([*variant, rows.n_unlabelled, bool(flaw)]),
+            variant=ascii([*variant, rows.n_unlabelled, bool(flaw), replies]),
             flaw=flaw,
             bounds_error=self._bounds_error,
             profile=profile,

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 import mapie_scce as ms
 
 from ..saved import stores
+from .test_ledger import run_writers
 
 
 def copy_tables(source, target):
@@ -30,13 +31,27 @@ def copy_tables(source, target):
 
 
 @pytest.fixture
-def stored(storage, tmp_path):
+def address(storage, tmp_path):
     path = stores.unpack("ledger_1.db", tmp_path)
-    if "://" not in storage:
-        return ms.Ledger(path)
     urls = f"sqlite:///{path}", storage
+    if "://" not in storage:
+        return urls[0]
     copy_tables(*(sa.create_engine(url, poolclass=sa.NullPool) for url in urls))
-    return ms.Ledger(storage)
+    return storage
+
+
+@pytest.fixture
+def stored(address):
+    return ms.Ledger(address)
+
+
+@pytest.mark.parametrize("dies", ["\nCREATE TABLE", "INSERT INTO scce_labels"])
+def test_a_kill_during_the_migration_leaves_schema_1(address, tmp_path, dies):
+    engine = sa.create_engine(address, poolclass=sa.NullPool)
+    before = sa.inspect(engine).get_table_names()
+    assert run_writers(address, tmp_path, None, [[]], dies) == [-9]
+    assert sa.inspect(engine).get_table_names() == before
+    test_it_reads_as_it_did(ms.Ledger(address))
 
 
 def test_it_reads_as_it_did(stored):
