@@ -15,7 +15,7 @@ from mapie_scce.explainers import BoundarySearch
 
 from . import models, real_tables, tables
 from .measuring import make_parser, raw_problem, show
-from .quality import VENDORS, FittedOnce, gain
+from .quality import VENDORS, gain
 
 REVIEWED, MONTHS = 0.15, 6
 
@@ -25,7 +25,7 @@ def biased_labels(table: str, name: str, seed: int) -> dict:
     warnings.simplefilter("ignore", UserWarning)
     vendors, (X_fit, y_fit), (X, y) = real_tables.thirds(*tables.load(table), seed)
     model, rng = models.fit_vendor(name, table, *vendors, seed), np.random.default_rng(seed)
-    base = FittedOnce(BoundarySearch(random_state=seed)).fit(model.predict, X_fit)
+    base = ms.EstimatedDistance(BoundarySearch(random_state=seed)).fit(model.predict, X_fit)
     scores, said, n = base.score_samples(X_fit), model.predict(X_fit), len(X_fit)
     queue, n_classes = scores <= np.quantile(scores, REVIEWED), y_fit.max() + 1
     mistaken = (y_fit + rng.integers(1, n_classes, n)) % n_classes
@@ -37,7 +37,6 @@ def biased_labels(table: str, name: str, seed: int) -> dict:
             y_fit,
         ),
         "the queue, a fifth wrong": (queue, np.where(rng.random(n) < 0.2, mistaken, y_fit)),
-        "all": (True, y_fit),
     }
     predictions = model.predict(X)
     gains = {"softmax": gain(y, predictions, model.predict_proba(X).max(axis=1))}

@@ -41,19 +41,9 @@ def lightgbm_rival(X_fit, labels, X, predictions) -> np.ndarray:
     return (rival.predict_proba(both[len(X_fit) :]) * own).sum(axis=1)
 
 
-class FittedOnce(ms.EstimatedDistance):
-    """Serves several confidences as their base, to save the time of equal fits."""
-
-    def __sklearn_clone__(self):
-        return self
-
-    def fit(self, model, X_reference):
-        return self if hasattr(self, "explainer_") else super().fit(model, X_reference)
-
-
 def confidences(y_fit: np.ndarray, seed: int) -> dict:
-    estimate = FittedOnce(BoundarySearch(random_state=seed))
-    frugal = ms.EstimatedDistance(BoundarySearch(random_state=seed, fit_queries=6000))
+    def estimate(**options):
+        return ms.EstimatedDistance(BoundarySearch(random_state=seed, **options))
 
     def first(count):
         return np.where(np.arange(len(y_fit)) < count, y_fit, np.nan)
@@ -62,33 +52,30 @@ def confidences(y_fit: np.ndarray, seed: int) -> dict:
         "CounterfactualDistance": [
             ms.CounterfactualDistance(BoundarySearch(random_state=seed))
         ],
-        "EstimatedDistance": [estimate],
-        "the same, fit_queries=6000": [frugal],
-        "OutcomeConfidence": [ms.OutcomeConfidence(estimate), y_fit],
-        "the same, 300 labels": [ms.OutcomeConfidence(estimate), first(300)],
-        "the same, 50 labels": [ms.OutcomeConfidence(estimate), first(50)],
+        "EstimatedDistance": [estimate()],
+        "the same, 9,000 made up": [estimate(fit_queries=len(y_fit) + 9000)],
+        "OutcomeConfidence": [ms.OutcomeConfidence(estimate()), y_fit],
+        "the same, 300 labels": [ms.OutcomeConfidence(estimate()), first(300)],
+        "the same, 50 labels": [ms.OutcomeConfidence(estimate()), first(50)],
     }
 
 
-def real_cell(table: str, name: str, seed: int) -> list[dict]:
+def real_cell(table: str, name: str, seed: int, methods: list[str]) -> list[dict]:
     warnings.simplefilter("ignore", UserWarning)  # 50 labels may hold no error
     vendors, (X_fit, y_fit), (X, y) = real_tables.thirds(*tables.load(table), seed)
     model = models.fit_vendor(name, table, *vendors, seed)
     predictions, vendor = model.predict(X), Metered(model)
     results = {
-        "surrogate": (
-            lightgbm_rival(X_fit, model.predict(X_fit), X, predictions),
-            len(X_fit),
-            1,
-        ),
+        "surrogate": (lightgbm_rival(X_fit, model.predict(X_fit), X, predictions), 0, 1),
         "own model": (lightgbm_rival(X_fit, y_fit, X, predictions), 0, 1),
     }
     for method, (confidence, *labels) in confidences(y_fit, seed).items():
+        if methods and not any(word in method for word in methods):
+            continue
         vendor.reset()
         confidence.fit(vendor, X_fit, *labels)
         at_fit, scores = vendor.rows, confidence.score_samples(X)
-        of_base = results["EstimatedDistance"][1] if labels else 0
-        results[method] = scores, of_base + at_fit, (vendor.rows - at_fit) / len(X)
+        results[method] = scores, at_fit - len(X_fit), (vendor.rows - at_fit) / len(X)
     cell = {"table": table, "model": name}
     cell["softmax"] = gain(y, predictions, model.predict_proba(X).max(axis=1))
     return [
@@ -96,7 +83,7 @@ def real_cell(table: str, name: str, seed: int) -> list[dict]:
         | {
             "method": method,
             "gain": gain(y, predictions, scores),
-            "at fit": at_fit,
+            "at fit, beyond its rows": at_fit,
             "per row": per_row,
         }
         for method, (scores, at_fit, per_row) in results.items()
@@ -150,11 +137,12 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[3, 4])
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--jobs", type=int, default=-1)
+    parser.add_argument("--methods", nargs="+", help="parts of their names")
     args = parser.parse_args()
     parallel = Parallel(args.jobs, verbose=10)
     for part, names in [("real", real_tables.SOURCES), ("held-out", real_tables.HELD_OUT)]:
         if part in args.parts:
-            cells = itertools.product(names, VENDORS, args.seeds)
+            cells = itertools.product(names, VENDORS, args.seeds, [args.methods])
             report(f"{part} tables", parallel(delayed(real_cell)(*cell) for cell in cells))
     if "paper" in args.parts:
         cells = itertools.product(tables.PAPER, models.MODELS, args.seeds, [args.data])

@@ -21,6 +21,13 @@ def changed_cells(X: pd.DataFrame, variants: pd.DataFrame) -> pd.DataFrame:
     return (own != variants) & ~(own.isna() & variants.isna())
 
 
+def size_of(X: pd.DataFrame, variants: pd.DataFrame) -> float:
+    """Return the mean change of a number, in its standard deviations, each 3 at most."""
+    numbers = X.select_dtypes("number").astype(float)
+    shifts = (variants[numbers.columns].astype(float) - numbers).abs() / numbers.std()
+    return shifts[shifts > 0].stack().dropna().clip(upper=3).mean()
+
+
 def judge(
     model, X: pd.DataFrame, variants: pd.DataFrame, rate: float, queries: float
 ) -> dict:
@@ -33,6 +40,7 @@ def judge(
     return {
         "found": np.sum(model.predict(variants) != labels) / len(X),
         "changes": changed.sum(axis=1).mean(),
+        "size": size_of(X, variants),
         "droppable": droppable.mean(),
         "cites noise": changed["noise"].mean(),
         "queries": queries,
@@ -84,6 +92,8 @@ def measure(table: str, name: str, folder, n_rivals: int) -> dict:
     if name == "lightgbm":
         ours["factors' correlation"] = factor_correlation(model, X, reasons.factors)
 
+    if not n_rivals:
+        return {("ours", table, name): ours}
     few = X[:n_rivals]
     dice = DiCE(1, method="random", random_state=0).fit(vendor, X_fit)
     vendor.reset()
@@ -109,15 +119,17 @@ def seconds_on_a_wide_table(n_columns: int) -> float:
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--rival-rows", type=int, default=100)
+    parser.add_argument("--tables", nargs="+", default=TABLES)
+    parser.add_argument("--columns", type=int, nargs="*", default=[1_000, 3_000, 10_000])
     args, results = parser.parse_args(), {}
     warnings.simplefilter("ignore", UserWarning)  # what is not found is in the table
-    for table in TABLES:
+    for table in args.tables:
         for name in ("lightgbm", "mlp"):
             results |= measure(table, name, args.data, args.rival_rows)
     results = pd.DataFrame(results).T.sort_index(level=0, sort_remaining=False)
     show("Reasons", results.reset_index(names=["method", "table", "model"]))
     show("Means", results.groupby(level=0).mean())
-    seconds = {d: seconds_on_a_wide_table(d) for d in (1_000, 3_000, 10_000)}
+    seconds = {d: seconds_on_a_wide_table(d) for d in args.columns}
     show("explain, 100 rows, by columns", {"seconds": seconds}, 1)
 
 

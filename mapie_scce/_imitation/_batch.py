@@ -310,13 +310,14 @@ class Batch:
         return np.array([(known + new).index(label) for label in found])[index]
 
 
-def warn_of_blind_spots(batch: Batch, budget: float) -> int:
+def warn_of_blind_spots(batch: Batch) -> int:
     """Exchange each identifier among real rows. Return the most queries that this took."""
     reference = batch.reference
     columns = np.flatnonzero(reference.domain.identifiers & ~reference.domain.locked)
     if not (len(columns) and reference.is_stable):
         return 0
-    size = int(min(_ROWS_PER_COLUMN, min(_MAX_ROWS, budget // 10) // len(columns)))
+    most = min(_MAX_ROWS, reference.budget // 10, reference.budget - reference.n_queries)
+    size = int(min(_ROWS_PER_COLUMN, most // len(columns)))
     rows, labels = reference.codes[:size], reference.labels[:size]
     for j in columns if size else ():
         points = rows.copy()

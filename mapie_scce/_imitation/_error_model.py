@@ -203,8 +203,9 @@ class OutcomeModel:
         sway = np.sum([cells.read(table).std(axis=0) for table in self.effects], axis=0)
         targets, weights = np.eye(n_classes)[labels], np.ones(len(labels))
         importance = sway + 0.3 * sway.mean() + 1e-9
+        boosting = _BOOSTING._replace(n_trees=min(_BOOSTING.n_trees, len(labels) // 3 + 1))
         self.trees = boost(
-            cells.read(self.inputs), targets, weights, importance, _BOOSTING, rng
+            cells.read(self.inputs), targets, weights, importance, boosting, rng
         )
 
     def scores(self, cells: Cells) -> np.ndarray:

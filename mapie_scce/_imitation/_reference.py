@@ -17,7 +17,7 @@ from .._table._containers import (
     take_rows,
     text_form_of,
 )
-from .._table._encoded import Encoded, spread
+from .._table._encoded import Encoded, for_model, spread
 from .._table._schema import Schema
 from .._utils._checks import warn
 from .._utils._estimator import overrides
@@ -33,9 +33,7 @@ _MAX_CELLS = 2_000_000
 _MAX_LABELLED = 200_000
 _RARE = 100
 _UNCONSTRAINED = Constraints()
-# Of a budget of queries, the shares for real rows: at first, and while a class is rare.
-_FIRST_SHARE = 0.4
-_MOST_SHARE = 0.6
+_RECHECKED = 200  # rows that are asked about twice, to notice a random model
 
 
 class TrainingSet(NamedTuple):
@@ -47,6 +45,20 @@ class TrainingSet(NamedTuple):
     groups: np.ndarray | None = None
     # If the model has seen X: copies of it, each with the labelled rows that it has not.
     folds: Iterable[tuple[Model, np.ndarray]] | None = None
+    # If one model serves the whole fit: the rows that it was asked about, and its replies.
+    asked: list[tuple[np.ndarray, np.ndarray]] | None = None
+    max_extra: float = np.inf  # queries beyond the rows, unless the user has set a cap
+
+    def replies(self, model: Model, rows: np.ndarray) -> np.ndarray:
+        """Return the model's reply to these rows, and ask about none a second time."""
+        asked = [] if self.asked is None else self.asked
+        new = rows[~np.isin(rows, np.concatenate([rows[:0], *(old for old, _ in asked)]))]
+        if len(new):
+            asked.append(
+                (new, ask_labels(model, for_model(self.schema, take_rows(self.X, new))))
+            )
+        known, replies = zip(*asked, strict=True)
+        return join_labels(replies)[pd.Index(np.concatenate(known)).get_indexer(rows)]
 
     def take(self, rows: np.ndarray) -> "TrainingSet":
         X = take_rows(self.X, rows)
@@ -97,7 +109,7 @@ def read_training_set(model: Model, X: Any) -> tuple[Model, TrainingSet]:
     if isinstance(carrier, ProtectedModel):
         model, protected = carrier._wrapped, carrier._protected_names
     table = as_table(X)
-    return model, TrainingSet(Schema(table, protected, text_form_of(X)), table)
+    return model, TrainingSet(Schema(table, protected, text_form_of(X)), table, asked=[])
 
 
 def fit_part(part: Any, model: Model, data: TrainingSet) -> None:
@@ -169,7 +181,9 @@ class Reference:
         self.schema, X = data.schema, data.X
         refuse_sparse(X)
         self.domain = Domain(self.schema, constraints, X)
-        rows, predictions = self._sample(X, budget)
+        n_rechecked = int(min(_RECHECKED, budget // 20))
+        rows, predictions = self._sample(data, budget - n_rechecked)
+        self.budget = budget if budget < np.inf else self.n_queries + data.max_extra
         if (invalid := invalid_labels(self.model, predictions)).all():
             raise ValueError(
                 f"The model gave {predictions.tolist()[0]!r}, and no valid label for any "
@@ -185,8 +199,7 @@ class Reference:
         self.protected_codes = encoded.true_codes[:, self.schema.protected]
         self.domain.learn(self.schema, self.codes, constraints.linked)
         self.low, self.high, self.scale = spread(self.codes)
-        size = int(min(200, budget // 20))
-        again = self._ask_again(take_rows(X, rows[:size]), predictions[:size])
+        again = self._ask_again(take_rows(X, rows[:n_rechecked]), predictions[:n_rechecked])
         report_unstable(again != predictions[: len(again)])
         self.n_queries += len(again)
         self.is_stable = bool(np.all(again == predictions[: len(again)]))
@@ -194,20 +207,20 @@ class Reference:
     def _ask(self, X: Table) -> np.ndarray:
         return ask_labels(self.model, self.schema.as_given(X))
 
-    def _sample(self, X: Table, budget: float) -> tuple[np.ndarray, np.ndarray]:
+    def _sample(self, data: TrainingSet, budget: float) -> tuple[np.ndarray, np.ndarray]:
         """Label random rows, and more of them while a class is rare."""
-        order = np.random.default_rng(self.seed).permutation(count_rows(X))
-        size = int(min(_MAX_ROWS, _MAX_CELLS // X.shape[1], _FIRST_SHARE * budget))
-        order = order[: int(min(_MAX_LABELLED, _MOST_SHARE * budget))]
+        order = np.random.default_rng(self.seed).permutation(count_rows(data.X))
+        order = order[: int(min(_MAX_LABELLED, budget))]
+        size = min(_MAX_ROWS, _MAX_CELLS // data.X.shape[1])
         rows = order[:size]
-        labels = self._ask(take_rows(X, rows))
+        labels = data.replies(self.model, rows)
         self.n_queries = len(rows)
         for start in range(size, len(order), size):
             counts = pd.Series(labels).value_counts()
             if len(counts) > MAX_CLASSES or (len(counts) > 1 and counts.min() >= _RARE):
                 break
             more = order[start : start + size]
-            more_labels = self._ask(take_rows(X, more))
+            more_labels = data.replies(self.model, more)
             self.n_queries += len(more)
             wanted = ~pd.Series(more_labels).isin(counts.index[counts >= _RARE])
             rows = np.concatenate([rows, more[wanted]])

@@ -17,6 +17,7 @@ from .._utils._checks import warn
 from .._utils._types import Model, Table
 from ..models._cache import past_caches
 from ..models._door import ask_labels, ask_values, invalid_labels, is_outage
+from ._reference import TrainingSet
 
 _MAX_ROWS = 200
 _MAX_CANDIDATES = 1_000
@@ -52,11 +53,16 @@ class Replay:
         return cls(schema, codes[kept], labels[kept])
 
     @classmethod
-    def record(cls, model: Model, schema: Schema, X: Table, *, regresses: bool) -> "Replay":
-        """Ask the model about a sample of X."""
-        size = _MAX_ROWS if regresses or is_sparse(X) else _MAX_CANDIDATES
-        X = take_rows(X, np.random.default_rng(0).permutation(count_rows(X))[:size])
-        answers = (ask_values if regresses else ask_labels)(model, schema.as_given(X))
+    def record(cls, model: Model, data: TrainingSet, *, regresses: bool) -> "Replay":
+        """Ask the model about a sample of the rows."""
+        size = _MAX_ROWS if regresses or is_sparse(data.X) else _MAX_CANDIDATES
+        chosen = np.random.default_rng(0).permutation(count_rows(data.X))[:size]
+        schema, X = data.schema, take_rows(data.X, chosen)
+        answers = (
+            ask_values(model, schema.as_given(X))
+            if regresses
+            else data.replies(model, chosen)
+        )
         rows = X if is_sparse(X) else Encoded(schema, X).true_codes
         if size == _MAX_ROWS:
             return cls(schema, rows, answers)

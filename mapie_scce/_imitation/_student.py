@@ -8,6 +8,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from array_api_compat import array_namespace
 from scipy import special
 from sklearn.metrics import roc_auc_score
@@ -227,6 +228,11 @@ class Student(AnchoredStudent):
     def margins(self, codes: np.ndarray) -> np.ndarray:
         """Return by how much each row's best class leads the next."""
         return _margins(self.blended_scores(codes))
+
+    def sway(self) -> np.ndarray:
+        """Return how much each column sways the scores, in no particular unit."""
+        slots = pd.DataFrame(self.layouts.T).groupby(self.slots.column)
+        return (slots.max() - slots.min()).sum(axis=1).to_numpy()
 
     def _grow_trees(self, cells: Cells, probes: Probes, rng: np.random.Generator) -> None:
         """Trees err differently from the smooth part, so their average beats both."""

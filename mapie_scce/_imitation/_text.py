@@ -21,11 +21,11 @@ from .._table._words import WORD, texts_of
 from .._utils._arrays import on_grid
 from .._utils._types import Model, Table
 from ..models._black_box import as_array
-from ..models._door import ask_labels, invalid_labels, is_detached
+from ..models._door import invalid_labels, is_detached
 from ._batch import ANY_OTHER
 from ._discovery import find_identifiers
 from ._error_model import ErrorModel
-from ._reference import label_positions
+from ._reference import TrainingSet, label_positions
 from ._replay import Replay
 from ._student import leads_of, measure_fidelity
 
@@ -214,11 +214,11 @@ class TextStudent:
     """Learns the model's labels for the reference rows. It makes up no row."""
 
     def __init__(
-        self, model: Model, features: TextFeatures, X: Table, encoder: Encoder
+        self, model: Model, features: TextFeatures, data: TrainingSet, encoder: Encoder
     ) -> None:
-        self.features, schema = features, features.schema
+        self.features, schema, X = features, features.schema, data.X
         rows = np.sort(np.random.default_rng(0).permutation(count_rows(X))[:MAX_TEXTS])
-        predictions = ask_labels(model, schema.as_given(take_rows(X, rows)))
+        predictions = data.replies(model, rows)
         is_valid = ~invalid_labels(model, predictions)
         X = take_rows(X, rows[is_valid])
         predictions = as_array(predictions[is_valid].tolist())

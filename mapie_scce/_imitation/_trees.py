@@ -177,7 +177,7 @@ def _choose_splits(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each level's feature, and the last bin that goes left."""
     n_features, chosen = len(bins), []
-    cell = bins + np.arange(n_features)[:, None] * _BINS
+    cell = np.add(bins, np.arange(n_features)[:, None] * _BINS, order="C")
     values = np.tile(np.vstack([hessians, gradients]).astype(float), n_features)
     for level in range(settings.depth):
         size = 2**level * n_features * _BINS

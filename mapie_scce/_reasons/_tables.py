@@ -29,10 +29,10 @@ from ._changes import (
     changed_units,
     choose_changes,
     drop_needless,
-    find_way_out,
     round_for_people,
 )
 from ._surrogate import Describer, Reasons, Request, Surrogate, put_own_factors
+from ._way_out import find_way_out
 
 SAMPLE_SIZE = 1_000  # rows of fit that an estimator keeps, to explain its decisions
 DECISION_KINDS = ("counterfactual", "acceptance")  # for a decision, these are the same

@@ -124,6 +124,8 @@ class Scorer:
     _model: Model
     _schema: Schema
     _is_light = False  # whether a row takes so little work that chunks should be large
+    # As `_assess`, from rows and their predictions, if that spares it the query.
+    _assess_predicted: Any = None
 
     @cached_property
     def _surrogate(self) -> Surrogate:
@@ -195,13 +197,18 @@ class Scorer:
             self._map(self._assess_by_class, X, classes=classes).class_distances
         )
 
-    def _find_classes(self, X: Table, y: np.ndarray | None) -> np.ndarray:
+    def _assess_rows(self, data: TrainingSet, rows: np.ndarray) -> Assessment:
+        """Assess some rows of fit, about which the model may have been asked already."""
+        X = take_rows(data.X, rows)
+        if self._assess_predicted is None:
+            return self._map(self._assess, X)
+        return self._map(self._assess_predicted, X, data.replies(self._model, rows))
+
+    def _find_classes(self, data: TrainingSet, y: np.ndarray | None) -> np.ndarray:
         """Return the model's classes. A bare function has none, so collect its replies."""
         labels = getattr(self._model, "classes_", declared_classes(self._model))
         if labels is None and (labels := self._surrogate.classes()) is None:
-            labels = ask_labels(
-                self._model, for_model(self._schema, take_rows(X, slice(10_000)))
-            )
+            labels = data.replies(self._model, np.arange(min(count_rows(data.X), 10_000)))
         labels = np.asarray(labels)
         if y is not None:
             check_spelling(y, sorted_labels(labels))

@@ -249,6 +249,11 @@ class CounterfactualDistance(SearchingConfidence):
             batch, scores, batch.find_unstable(paths.best, paths.source)
         )
 
+    def _assess_predicted(self, X: Table, predictions: np.ndarray) -> Assessment:
+        return self._assess_batch(
+            Batch(self.explainer_.reference_, X, predictions=predictions)
+        )
+
     def _measure_classes(
         self, X: Table, classes: np.ndarray
     ) -> tuple[Assessment, np.ndarray]:

@@ -113,7 +113,11 @@ class EstimatedDistance(StudentConfidence):
             )
 
     def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
-        predictions = ask_labels(self._model, for_model(self._schema, X))
+        return self._assess_predicted(
+            X, ask_labels(self._model, for_model(self._schema, X))
+        )
+
+    def _assess_predicted(self, X: Table, predictions: np.ndarray) -> Assessment:
         distances = estimate_distances(*self._student_scores(X, predictions))
         return as_distances(predictions, distances)
 

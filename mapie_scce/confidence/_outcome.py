@@ -54,6 +54,9 @@ from ._text import TextDistance
 
 _SUSPICIOUS_RUN = 20  # of right answers, with no wrong one
 _POPULATION_ROWS = 1_000
+# With this many outcomes, further made-up rows no longer make a better queue.
+_ENOUGH_OUTCOMES = 300
+_EXTRA_QUERIES = 3_000
 _CAUSES: tuple[Cause, ...] = (
     Cause(
         "outcomes",
@@ -78,10 +81,10 @@ class OutcomeConfidence(BuiltInConfidence):
     of an error. With few labels it leans on the base. `decide` gains the columns
     `error_probability` and `expected_cost`, which are estimates.
 
-    A row costs its base's queries. At `fit`, so does each labelled row, up to 20,000, and
-    up to 1,000 others, to see whether the labelled ones are a fair sample. They must be new
-    to the model. A classifier that fits the model itself therefore fits it five more times,
-    and learns the errors from out-of-fold predictions.
+    A row costs its base's queries. `fit` asks about each real row once. With 300 outcomes
+    or more, it adds at most 3,000 queries, unless the base sets `fit_queries`. The
+    labelled rows must be new to the model. A classifier that fits the model itself
+    therefore fits it five more times, and learns the errors from out-of-fold predictions.
 
     Parameters
     ----------
@@ -184,10 +187,12 @@ class OutcomeConfidence(BuiltInConfidence):
             data.folds is not None and self.base is None and has_probabilities(model)
         )
         self.base_ = self._make_base(data)
+        extra = _EXTRA_QUERIES if known.sum() >= _ENOUGH_OUTCOMES else np.inf
+        data = data._replace(max_extra=extra)
         fit_confidence(self.base_, self._model, data._replace(folds=None))
         if data.folds is None:
             chosen = rows_to_learn_from(np.flatnonzero(known), X.shape[1])
-            rows = self._base._map(self._base._assess, take_rows(X, chosen))
+            rows = self._base._assess_rows(data, chosen)
         else:
             chosen, rows = self._assess_out_of_fold(data)
         self._learn(data, chosen, rows)
@@ -215,9 +220,7 @@ class OutcomeConfidence(BuiltInConfidence):
     def _learn(self, data: TrainingSet, chosen: np.ndarray, rows: Assessment) -> None:
         """Learn the errors of the `chosen` rows, which the base has assessed."""
         X, y, error_model = data.X, np.asarray(data.y), self._surrogate.error_model
-        classes = sorted_labels(
-            self._base._find_classes(take_rows(X, chosen), y), rows.prediction
-        )
+        classes = sorted_labels(self._base._find_classes(data, y), rows.prediction)
         classes = without_labels(classes, never_true(self._model, rows.prediction, y))
         classes = classes[~invalid_labels(self._model, classes)]
         kept = np.flatnonzero(~invalid_labels(self._model, rows.prediction, classes))
@@ -246,21 +249,21 @@ class OutcomeConfidence(BuiltInConfidence):
             rows.confidence,
             max(len(self.classes_), 2),
             units=hash_rows(codes, 0) if data.groups is None else data.groups[chosen],
-            population=self._population(X, known, rows),
+            population=self._population(data, known, rows),
         )
         doubts, costs = self._weigh(table, rows)
         stakes = costs[costs > 0] / doubts.error[costs > 0]
         self._typical_stake = float(np.median(stakes)) if len(stakes) else 1.0
 
     def _population(
-        self, X: Table, known: np.ndarray, labelled: Assessment
+        self, data: TrainingSet, known: np.ndarray, labelled: Assessment
     ) -> np.ndarray | None:
         """Return a fair sample of base confidences, unless the labelled rows are one."""
         sample = np.random.default_rng(0).permutation(len(known))[:_POPULATION_ROWS]
         if known[sample].all():
             return None
-        table = take_rows(X, sample[~known[sample]])
-        others = self._with_odds(table, self._base._map(self._base._assess, table))
+        table = take_rows(data.X, unknown := sample[~known[sample]])
+        others = self._with_odds(table, self._base._assess_rows(data, unknown))
         labelled = labelled.take(np.arange(min(known[sample].sum(), len(labelled))))
         parts = labelled, self._as_if_new(table, others)
         rows = Assessment.join([Assessment(p.prediction, p.confidence) for p in parts])

@@ -1,7 +1,7 @@
 """A confidence for text, from the model's labels alone."""
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ from .._imitation._reference import TrainingSet
 from .._imitation._text import Encoder, TextFeatures, TextStudent
 from .._reasons._words import TextSurrogate
 from .._table._containers import refuse_sparse
-from .._table._encoded import conform
+from .._table._encoded import conform, for_model
 from .._table._schema import Schema
 from .._utils._checks import warn
 from .._utils._labels import class_positions
@@ -71,7 +71,7 @@ class TextDistance(BuiltInConfidence):
         features = TextFeatures(
             schema, X, [schema.table_names.index(name) for name in names]
         )
-        self._student = TextStudent(self._model, features, X, self.encoder)
+        self._student = TextStudent(self._model, features, data, self.encoder)
         if (fidelity := self._student.fidelity).is_poor:
             warn(
                 "The student cannot imitate the model, so its estimates say little. It "
@@ -129,16 +129,24 @@ class TextDistance(BuiltInConfidence):
         self._checked_columns(data.schema, data.X)
 
     def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
-        return self._measure_classes(X, np.zeros(0))[0]
+        return self._assess_predicted(
+            X, ask_labels(self._model, for_model(self._schema, X))
+        )
+
+    def _assess_predicted(self, X: Table, predictions: np.ndarray) -> Assessment:
+        return as_distances(predictions, self._estimator(X, predictions)())
+
+    def _estimator(self, X: Table, predictions: np.ndarray) -> Callable[..., np.ndarray]:
+        """Return a function for the rows' distances to a class, or to any other."""
+        student = self._student
+        scores = student.scores(self._surrogate.inputs(conform(self._schema, X)))
+        labels = class_positions(predictions, student.classes)
+        return functools.partial(student.distances, scores, labels)
 
     def _measure_classes(
         self, X: Table, classes: np.ndarray
     ) -> tuple[Assessment, np.ndarray]:
-        student, X = self._student, conform(self._schema, X)
-        predictions = ask_labels(self._model, self._schema.as_given(X))
-        scores = student.scores(self._surrogate.inputs(X))
-        estimate = functools.partial(
-            student.distances, scores, class_positions(predictions, student.classes)
-        )
-        distances = distances_by_class(estimate, student.classes, classes, len(predictions))
+        predictions = ask_labels(self._model, for_model(self._schema, X))
+        estimate, known = self._estimator(X, predictions), self._student.classes
+        distances = distances_by_class(estimate, known, classes, len(predictions))
         return as_distances(predictions, estimate()), distances

@@ -189,7 +189,7 @@ class BaseExplainer(Saved, BaseEstimator):
         seed = draw_seed(self.random_state)
         self.reference_ = Reference(model, data, seed, self._constraints, self._fit_budget)
         batch = Batch.for_probing(self.reference_)
-        self.reference_.n_queries += warn_of_blind_spots(batch, self._fit_budget)
+        self.reference_.n_queries += warn_of_blind_spots(batch)
         self._prepare(batch)
 
     def generate(self, X: Table, target: Label = None) -> Counterfactuals:

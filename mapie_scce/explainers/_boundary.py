@@ -49,6 +49,7 @@ class BoundarySearch(BaseExplainer):
         Read once, at fit.
     fit_queries : int, default=None
         The most rows that `fit` asks the model about, real and made up; at least 100.
+        Real rows come first.
     linked : "auto", list of lists of column names, or None, default="auto"
         Groups of columns that only take, together, the values of some reference row,
         and count as one change. "auto" finds one-hot sets and columns that determine
@@ -110,7 +111,7 @@ class BoundarySearch(BaseExplainer):
         on_device(np.zeros(1), self.device)
 
     def _prepare(self, batch: Batch) -> None:
-        self._student = Student(batch, self._fit_budget - batch.reference.n_queries)
+        self._student = Student(batch, batch.reference.budget - batch.reference.n_queries)
 
     @property
     def _fit_budget(self) -> float:

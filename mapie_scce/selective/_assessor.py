@@ -88,6 +88,7 @@ class Assessor:
         seed: int,
         fit_params: Mapping[str, Any] | None = None,
         groups: np.ndarray | None = None,
+        for_reasons: BaseConfidence | None = None,
     ) -> "Assessor":
         """Fit the model, unless it is trained, and the confidence, on these rows of X."""
         labels, given = None if y is None else np.asarray(y), schema.as_given(X)
@@ -118,16 +119,17 @@ class Assessor:
             _of(labels, rows),
             _of(groups, rows),
             folds,
+            asked=[],
         )
         fit_confidence(confidence, model, data)
+        if for_reasons:
+            fit_confidence(for_reasons, model, data)
         scorer = as_scorer(confidence, model, schema)
-        classes = scorer._find_classes(reference, labels)
+        classes = scorer._find_classes(data, labels)
         non_labels = (
             [] if labels is None else find_never_true(model, classes, given, labels)
         )
-        replay = scorer._surrogate.replay() or Replay.record(
-            model, schema, reference, regresses=False
-        )
+        replay = scorer._surrogate.replay() or Replay.record(model, data, regresses=False)
         return cls(
             model,
             schema,
@@ -135,6 +137,7 @@ class Assessor:
             replay.without_private_values(model, regresses=False),
             classes=without_labels(classes, non_labels),
             non_labels=tuple(non_labels),
+            for_reasons=for_reasons,
             seed=seed,
         )
 

@@ -43,7 +43,7 @@ from .._utils._types import (
     Label,
     Table,
 )
-from ..confidence._base import BaseConfidence, fit_confidence
+from ..confidence._base import BaseConfidence
 from ..confidence._counterfactual import or_default, prepare_with_explainer
 from ..explainers._base import BaseExplainer
 from ..explanation._explanations import Explanations, Triage
@@ -220,15 +220,21 @@ class BaseSelectiveClassifier(ClassifierWrapper):
             or_default(self._confidence, schema), self.explainer, data, seed
         )
         assessor = Assessor.fit(
-            self.estimator, self.confidence_, schema, X, y, rows, seed, fit_params, groups
+            self.estimator,
+            self.confidence_,
+            schema,
+            X,
+            y,
+            rows,
+            seed,
+            fit_params,
+            groups,
+            for_reasons,
         )
-        if for_reasons:
-            fit_confidence(for_reasons, assessor.model, data)
         self.classes_ = np.asarray(assessor.classes)
         self._assessor = replace(
             assessor,
             fingerprints=fingerprint(schema, data.X),
-            for_reasons=for_reasons,
             protection=protection,
             by=self.by,
             break_ties=self.break_ties,

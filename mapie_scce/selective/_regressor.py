@@ -16,6 +16,7 @@ from sklearn.utils import check_scalar
 from .._calibration._assessment import Assessment, Cause
 from .._calibration._calibration import Calibration, certified_cutoff, exact
 from .._calibration._queue import Decided, decide_rows
+from .._imitation._reference import TrainingSet
 from .._imitation._replay import Replay
 from .._reasons._surrogate import Request, Surrogate, explain_rows
 from .._reasons._tables import DECISION_KINDS, SAMPLE_SIZE, DecisionReasons
@@ -176,7 +177,7 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
             model, schema, features, self.variance_estimator_
         )
         self.variance_estimator_.fit(confidence.inputs(rows), (targets - predictions) ** 2)
-        replay = Replay.record(model, schema, rows, regresses=True)
+        replay = Replay.record(model, TrainingSet(schema, rows), regresses=True)
         replay = replay.without_private_values(model, regresses=True)
         self._assessor = Assessor(model, schema, confidence, replay, regresses=True)
         self._sample = Encoded(schema, sample_rows(rows, SAMPLE_SIZE)).codes

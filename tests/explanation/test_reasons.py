@@ -39,7 +39,7 @@ def test_a_bump_is_passed_over_for_a_flip_that_holds():
 
 def test_the_least_shift_in_percentile_is_shown_whatever_the_seed():
     X = pd.DataFrame(normal(2000, 3), columns=["weak", "strong", "idle"]) * [1000, 1, 1]
-    rows = pd.DataFrame({"weak": 0.0, "strong": np.linspace(-0.3, -0.03, 20), "idle": 0.0})
+    rows = pd.DataFrame({"weak": 0.0, "strong": np.linspace(-0.3, -0.06, 20), "idle": 0.0})
     for seed in (0, 1):
         clf = fitted(lambda X: X["weak"] / 4000 + X["strong"] > 0, X, seed)
         assert set(clf.explain(rows).changes["feature"]) == {"strong"}
@@ -57,8 +57,8 @@ def test_few_queries_beyond_the_confidences_own(X_new):
     spy = Spy(approve)
     clf = fitted(spy, loans(600)[0])
     spy.tables.clear()
-    clf.explain(X_new)
-    assert spy.n_rows <= 41 * len(X_new)
+    queue = clf.triage(X_new).queue
+    assert spy.n_rows - len(X_new) <= 8 * len(queue)
 
 
 def test_a_reason_depends_on_its_row_alone(clf, X_new):

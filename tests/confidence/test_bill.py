@@ -1,0 +1,49 @@
+"""What fit asks the model."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import mapie_scce as ms
+from mapie_scce.explainers import BoundarySearch
+
+from ..helpers import Spy, approve, estimating, loans
+from ..saved.every_object import Age
+
+
+def asked(confidence, n_outcomes=2000, **options):
+    """Return how often each real row was sent, and the number of other rows."""
+    (X, y), spy = loans(2000), Spy(approve)
+    y = np.where(np.arange(2000) < n_outcomes, y, None)
+    ms.ConformalSelectiveClassifier(spy, confidence=confidence, **options).fit(X, y)
+    sent = pd.util.hash_pandas_object(pd.concat(spy.tables), index=False).value_counts()
+    counts = sent.reindex(pd.util.hash_pandas_object(X, index=False), fill_value=0)
+    return counts, spy.n_rows - counts.sum()
+
+
+@pytest.mark.filterwarnings("ignore:Ties")
+@pytest.mark.parametrize(
+    ("confidence", "options"),
+    [
+        (ms.OutcomeConfidence(), {}),
+        (ms.OutcomeConfidence(), {"n_outcomes": 700}),
+        (ms.OutcomeConfidence(ms.CounterfactualDistance()), {}),
+        (Age(), {"explainer": BoundarySearch()}),
+    ],
+)
+def test_no_real_row_is_asked_about_twice_but_for_the_check(confidence, options):
+    counts, _ = asked(confidence, **options)
+    assert counts.min() == 1
+    assert np.sum(counts - 1) <= 200
+
+
+def test_outcomes_spare_made_up_rows_if_there_are_enough():
+    counts, n_made_up = asked(ms.OutcomeConfidence())
+    assert counts.sum() + n_made_up <= 2000 + 3000
+    assert asked(ms.OutcomeConfidence(), n_outcomes=200)[1] > 10_000
+
+
+def test_under_a_cap_real_rows_come_first():
+    counts, n_made_up = asked(estimating(fit_queries=1700))
+    assert counts.min() == 1
+    assert counts.sum() + n_made_up <= 1700 + 500
