@@ -64,8 +64,10 @@ def run_second_year(
         rename = {old_name: "renamed"} if month >= RENAMED else {}
         X = X.rename(columns=rename)
         if month:
-            # The added column joins the classifier once the ledger has it.
-            rows, labels = ledger.training_data(rename=rename)
+            # The added column joins the classifier once three months have it.
+            since = f"2028-{ADDED + 1:02}-01" if month >= ADDED + 3 else None
+            rows, labels = ledger.training_data(since=since, rename=rename)
+            rows = rows if since else rows.drop(columns="channel", errors="ignore")
             refit = clone(clf).set_params(estimator=vendors[version]).fit(rows, labels)
             monitor.switch_to(refit)
             charge("eleven refits")

@@ -21,6 +21,7 @@ class Server(ThreadingHTTPServer):
         self.sizes, self.n_failed, self.n_open, self.most_open = [], 0, 0, 0
         self.lock, self.random = threading.Lock(), random.Random(1)
         self.on_request = lambda: None
+        self.refuses = lambda X: 0  # or the status to reply with
         self.client = Client(f"http://127.0.0.1:{self.server_port}")
 
     def __enter__(self):
@@ -39,6 +40,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         server = self.server
         X = pd.DataFrame(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        if status := server.refuses(X):
+            return self.send_error(int(status))
         with server.lock:
             server.sizes.append(len(X))
             fails = server.random.random() < server.failing
@@ -52,7 +55,7 @@ class Handler(BaseHTTPRequestHandler):
             server.n_open -= 1
         self.send_response([429, 503][server.n_failed % 2] if fails else 200)
         self.end_headers()
-        self.wfile.write(reply)
+        return self.wfile.write(reply)
 
     def log_message(self, *message):
         pass

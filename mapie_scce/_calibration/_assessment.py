@@ -27,6 +27,7 @@ REJECT_ALL = Cutoff(np.inf, 1.0)
 class Ranks:
     score: np.ndarray
     tiebreak: np.ndarray
+    n_invalid: int = 0  # rows with no label, which rank lowest and never pass
 
     @classmethod
     def of(cls, scores: Any, tiebreak: np.ndarray | None = None) -> "Ranks":
@@ -144,7 +145,8 @@ class Assessment:
 
     @property
     def ranks(self) -> Ranks:
-        return Ranks.of(self.confidence, self.tiebreak)
+        ranks = Ranks.of(self.confidence, self.tiebreak)
+        return replace(ranks, n_invalid=int(self.is_invalid.sum()))
 
     @property
     def cause_positions(self) -> np.ndarray:

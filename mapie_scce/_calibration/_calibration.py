@@ -93,7 +93,13 @@ def _kth_largest(ranks: Ranks, k: int) -> Cutoff:
     """Return that rank, and warn if ties let many more rows reach it."""
     cutoff, n = ranks.at(ranks.order()[-k]), len(ranks)
     accepted = int(np.sum(ranks.at_least(cutoff)))
-    if accepted - k > _TOLERATED_OVERSHOOT * n:
+    if ranks.n_invalid > n - k:
+        warn(
+            f"The model gave no valid label for {ranks.n_invalid:,} of {n:,} calibration "
+            f"rows. So about {ranks.n_invalid / n:.0%} will go to review, and not "
+            f"{1 - k / n:.0%}. Mend its prompt, its classes= or its parse=."
+        )
+    elif accepted - k > _TOLERATED_OVERSHOOT * n:
         remedy = (
             "The tied rows are duplicates, which always share a decision."
             if cutoff.tiebreak

@@ -144,6 +144,22 @@ def find_shifts(
     return shifts
 
 
+def find_rises(
+    now: np.ndarray, before: np.ndarray, risk: float, least: float
+) -> np.ndarray:
+    """Return the counts whose share has risen beyond chance, the clearest first.
+
+    The last count of each is that of all rows. Once one is certain, likely ones follow it.
+    """
+    n, n_known = int(now[-1]), int(before[-1])
+    at = np.flatnonzero((now > 2) & (now / n - before / n_known > least))
+    chances = stats.hypergeom.sf(now[at] - 1, n + n_known, (now + before)[at], n)
+    # Which words are tested depends on their totals alone, so the tests stay exact.
+    chances *= np.count_nonzero(now + before > 2)
+    order = np.argsort(chances, kind="stable")
+    return at[order[chances[order] <= (0.05 if np.any(chances <= risk) else 0)]]
+
+
 def _events(profile: Profile, counts: np.ndarray) -> np.ndarray:
     """Count each column's gaps, and then each category, or the numbers above each mark."""
     above = np.cumsum(counts[:, ::-1], axis=1)[:, ::-1] - counts

@@ -12,7 +12,7 @@ from .._table._containers import take_rows
 from .._table._encoded import Encoded, differs, table_from_codes
 from .._table._hashing import hash_rows, mix, quick_hash
 from .._utils._arrays import match_device, to_numpy
-from .._utils._checks import warn
+from .._utils._checks import add_note, warn
 from .._utils._labels import join_labels
 from .._utils._types import Array, Table
 from ..models._door import (
@@ -286,8 +286,9 @@ class Batch:
             return ask(self.reference.model, table)
         except Exception as error:
             if is_outage(error, self.reference.model):
-                note = "Raised while mapie_scce asked the model about made-up rows."
-                error.__notes__ = [*getattr(error, "__notes__", ()), note]
+                add_note(
+                    error, "Raised while mapie_scce asked the model about made-up rows."
+                )
                 raise
             raise RuntimeError(
                 "The model failed on made-up rows, which the counterfactual search "

@@ -24,7 +24,7 @@ from .._utils._estimator import overrides
 from .._utils._labels import join_labels
 from .._utils._types import Label, Model, Table
 from ..models._black_box import as_array
-from ..models._door import as_classifier, ask_labels, invalid_labels
+from ..models._door import as_classifier, ask_labels, check_first_replies, invalid_labels
 from ._domain import Constraints, Domain
 
 MAX_CLASSES = 200
@@ -33,7 +33,7 @@ _MAX_CELLS = 2_000_000
 _MAX_LABELLED = 200_000
 _RARE = 100
 _UNCONSTRAINED = Constraints()
-_RECHECKED = 200  # rows that are asked about twice, to notice a random model
+_RECHECKED = 100  # rows that are asked about twice, to notice a random model
 
 
 class TrainingSet(NamedTuple):
@@ -54,11 +54,12 @@ class TrainingSet(NamedTuple):
         asked = [] if self.asked is None else self.asked
         new = rows[~np.isin(rows, np.concatenate([rows[:0], *(old for old, _ in asked)]))]
         if len(new):
-            asked.append(
-                (new, ask_labels(model, for_model(self.schema, take_rows(self.X, new))))
-            )
-        known, replies = zip(*asked, strict=True)
-        return join_labels(replies)[pd.Index(np.concatenate(known)).get_indexer(rows)]
+            replies = ask_labels(model, for_model(self.schema, take_rows(self.X, new)))
+            if not asked:
+                check_first_replies(model, replies)
+            asked.append((new, replies))
+        known, parts = zip(*asked, strict=True)
+        return join_labels(parts)[pd.Index(np.concatenate(known)).get_indexer(rows)]
 
     def take(self, rows: np.ndarray) -> "TrainingSet":
         X = take_rows(self.X, rows)
@@ -184,12 +185,7 @@ class Reference:
         n_rechecked = int(min(_RECHECKED, budget // 20))
         rows, predictions = self._sample(data, budget - n_rechecked)
         self.budget = budget if budget < np.inf else self.n_queries + data.max_extra
-        if (invalid := invalid_labels(self.model, predictions)).all():
-            raise ValueError(
-                f"The model gave {predictions.tolist()[0]!r}, and no valid label for any "
-                "row. Check that it works, and that classes= spells the labels as it does."
-            )
-        if invalid.any():
+        if (invalid := invalid_labels(self.model, predictions)).any():
             rows, predictions = rows[~invalid], as_array(predictions[~invalid].tolist())
         self.labels, self.classes = label_positions(
             predictions, f" (n_features={X.shape[1]})"

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import Ridge
 
+from .._calibration._bounds import chance_of_rise
 from .._saving._parts import saved_as
 from .._table._containers import count_rows, is_sparse, take_rows
 from .._table._encoded import Encoded, Features, table_from_codes
@@ -21,12 +22,17 @@ from ._reference import TrainingSet
 
 _MAX_ROWS = 200
 _MAX_CANDIDATES = 1_000
+# A few changed rows are asked about so often, to tell a new model from a rare slip.
+_CONFIRMED_ROWS, _CONFIRMATIONS = 3, 8
+_SURE = 1e-4
 
 
 class ModelCheck(NamedTuple):
     share: float  # of the stored rows, whose answer has changed
     advice: str  # on a cache, should the model have changed
-    digest: str  # of which answers have changed, or "" if none has
+    digest: str  # of which answers have changed, or "" unless the model surely has
+    noise: float  # the share that varied between two calls at fit
+    chance: float  # of so many changes, if the model is the same
 
 
 @saved_as("replay")
@@ -37,6 +43,7 @@ class Replay:
     schema: Schema
     rows: Any
     answers: np.ndarray
+    n_varied: int = 0  # of the answers, when they were asked for again at fit
 
     @classmethod
     def near_boundary(
@@ -101,14 +108,40 @@ class Replay:
         )
         return Replay(schema, self.rows[:0], self.answers[:0])
 
+    def with_noise(self, model: Model) -> "Replay":
+        """Ask about the rows once more, past any cache, and note how many answers vary."""
+        if not len(self.answers):
+            return self
+        varied = past_caches(lambda: self._changed(model, self._table, False))[0]
+        return replace(self, n_varied=int(varied.sum()))
+
     def check(self, model: Model, *, regresses: bool, afresh: bool = True) -> ModelCheck:
         """Ask the model about the rows again; with `afresh`, past any cache."""
-        X = self.rows if is_sparse(self.rows) else table_from_codes(self.schema, self.rows)
-        ask = functools.partial(self._changed, model, X, regresses)
-        changed, was_cached = past_caches(ask) if afresh else (ask(), False)
+
+        def changes_of(rows: np.ndarray) -> tuple[np.ndarray, bool]:
+            ask = functools.partial(self._changed, model, self._table, regresses, rows)
+            return past_caches(ask) if afresh else (ask(), False)
+
+        n = len(self.answers)
+        changed, was_cached = changes_of(np.arange(n))
+        chance = float(chance_of_rise(changed.sum(), n, self.n_varied, n))
+        if changed.any() and not self.n_varied:
+            some = np.flatnonzero(changed)[:_CONFIRMED_ROWS]
+            if chance <= _SURE or all(
+                changes_of(some)[0].all() for _ in range(_CONFIRMATIONS)
+            ):
+                chance = 0.0
         advice = "Change the RemoteModel's version, or its cache will give the old answers."
-        digest = np.packbits(changed).tobytes().hex() if changed.any() else ""
-        return ModelCheck(float(np.mean(changed)), advice if was_cached else "", digest)
+        digest = np.packbits(changed).tobytes().hex() if chance <= _SURE else ""
+        return ModelCheck(
+            float(np.mean(changed)), advice * was_cached, digest, self.n_varied / n, chance
+        )
+
+    @property
+    def _table(self) -> Table:
+        return (
+            self.rows if is_sparse(self.rows) else table_from_codes(self.schema, self.rows)
+        )
 
     def reads_codes(self, model: Model, *, regresses: bool) -> bool:
         """Say whether the answers change with the codes of a `category` dtype alone."""
@@ -119,13 +152,15 @@ class Replay:
             return False  # then it will refuse the unseen value too, in its own words
         return bool(shifted.any() and np.any(shifted != self._changed(model, X, regresses)))
 
-    def _changed(self, model: Model, X: Table, regresses: bool) -> np.ndarray:
-        """Say which rows get another answer than at fit."""
-        X = self.schema.as_given(X)
+    def _changed(
+        self, model: Model, X: Table, regresses: bool, rows: Any = slice(None)
+    ) -> np.ndarray:
+        """Say which of these rows get another answer than at fit."""
+        X, answers = self.schema.as_given(take_rows(X, rows)), self.answers[rows]
         if regresses:
             noise = 1e-6 * np.abs(self.answers).max()
-            return ~(np.abs(ask_values(model, X) - self.answers) <= noise)
-        return ask_labels(model, X).astype(object) != self.answers
+            return ~(np.abs(ask_values(model, X) - answers) <= noise)
+        return ask_labels(model, X).astype(object) != answers
 
 
 def _linear_margins(schema: Schema, codes: np.ndarray, labels: np.ndarray) -> np.ndarray:

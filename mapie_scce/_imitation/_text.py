@@ -17,7 +17,7 @@ from .._table._containers import columns_of, count_rows, take_rows
 from .._table._encoded import Encoded, Features
 from .._table._hashing import hash_rows
 from .._table._schema import Schema
-from .._table._words import WORD, texts_of
+from .._table._words import WORD, encodable, texts_of
 from .._utils._arrays import on_grid
 from .._utils._types import Model, Table
 from ..models._black_box import as_array
@@ -86,7 +86,7 @@ class TextFeatures:
         """Return the features of texts from one of the text columns."""
         blocks = []
         for counter, terms in zip(_COUNTERS, self.terms[column], strict=True):
-            counts = counter.transform(texts)[:, terms.kept]
+            counts = counter.transform(map(encodable, texts))[:, terms.kept]
             counts.data = (1 + np.log(counts.data)) * terms.idf[counts.indices]
             blocks.append(normalize(counts))
         return sparse.hstack(blocks, format="csr")

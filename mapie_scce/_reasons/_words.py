@@ -21,8 +21,9 @@ from .._table._containers import (
 )
 from .._table._encoded import Encoded, conform
 from .._table._hashing import hash_rows
-from .._table._words import WORD
-from .._utils._labels import class_positions, show_value
+from .._table._words import Tokenizer, find_words
+from .._utils._checks import add_note
+from .._utils._labels import class_positions, shorten, show_value
 from .._utils._types import Label, Model, Table
 from ..explanation._facts import Change, Factor, Word, listed
 from ..models._door import ask_labels, invalid_labels
@@ -34,6 +35,7 @@ _SINGLES = (slice(0, 1), slice(1, 3), slice(3, 6))  # of the ranking, tried in t
 _TOGETHER = (2, 3, 4, 6, 9, 14, 24, _MAX_WORDS)  # how many words to delete at once
 _LAST_RESORTS = 16  # words that are tried one by one when the ranking has failed
 _MAX_PUT_BACK = 80  # queries
+_MAX_QUOTED = 120  # characters of a word or a phrase
 
 # Each text column's name, and the words that people use for it.
 Columns: TypeAlias = list[tuple[Hashable, str]]
@@ -44,6 +46,7 @@ class Weighed(NamedTuple):
 
     column: int  # among the text columns
     text: str
+    starts: tuple[int, ...]
     weight: float  # how far it speaks for the model's label
     rival: Label = None  # the other label that it favours most
 
@@ -53,7 +56,8 @@ class Deletion(NamedTuple):
 
     words: list[Weighed]
     deleted: list[Weighed]  # empty if the search found none
-    texts: list[str]  # of each text column, without those
+    before: list[str]  # the cell of each text column
+    texts: list[str]  # the same without those
     label: Label  # the model's, for that
 
 
@@ -62,32 +66,26 @@ _Search: TypeAlias = Generator[list[frozenset[int]], list[bool], frozenset[int]]
 
 
 def find_deletions(
-    student: TextStudent,
-    model: Model,
+    surrogate: "TextSurrogate",
     X: Table,
-    scores: np.ndarray,
     predictions: np.ndarray,
     free: list[int],
     classes: np.ndarray,
 ) -> list[Deletion]:
     """Search all rows in step, with one call to the model per round.
 
-    `scores` are the student's, by row and class. Only words in the `free` text columns are
-    deleted, to reach one of the `classes`.
+    Only words in the `free` text columns are deleted, to reach one of the `classes`.
     """
-    features = student.features
-    texts = list(map(list, zip(*features.texts(X), strict=True)))
-    words = _weigh(student, scores, texts, predictions)
+    student, model = surrogate.student, surrogate.model
+    features, scores = student.features, student.scores(surrogate.inputs(X))
+    cells = (column_values(X, position) for position in features.columns)
+    texts = [
+        ["" if pd.isna(t) else str(t) for t in row] for row in zip(*cells, strict=True)
+    ]
+    words = _weigh(student, scores, texts, predictions, surrogate.tokenizer)
     offered = [[word for word in row if word.column in free] for row in words]
     has_label = ~invalid_labels(model, predictions, classes)
-    searches = {
-        i: _search(
-            len(row),
-            may_empty=len(row) < len(words[i]) or len(row) == _MAX_WORDS or X.shape[1] > 1,
-        )
-        for i, row in enumerate(offered)
-        if has_label[i]
-    }
+    searches = {i: _search(len(row)) for i, row in enumerate(offered) if has_label[i]}
     replies: dict[int, Any] = dict.fromkeys(searches)
     labels: dict[tuple[int, frozenset[int]], Label] = {}
     found: dict[int, frozenset[int]] = dict.fromkeys(range(len(texts)), frozenset())
@@ -98,17 +96,22 @@ def find_deletions(
                 asked[i] = searches[i].send(reply)
             except StopIteration as stop:
                 found[i] = stop.value
-        new = [(i, s) for i, sets in asked.items() for s in sets if (i, s) not in labels]
+        new = {
+            (i, s): _without(texts[i], [offered[i][k] for k in s])
+            for i, sets in asked.items()
+            for s in sets
+            if (i, s) not in labels
+        }
+        for key in [key for key, row in new.items() if _is_emptied(texts[key[0]], row)]:
+            labels[key] = predictions[key[0]]
+            del new[key]
         if new:
-            variants = [
-                _without(texts[i], [offered[i][k] for k in chosen]) for i, chosen in new
-            ]
-            answers = ask_labels(
-                model,
-                features.schema.as_given(
-                    with_texts(features, X, np.array([i for i, _ in new]), variants)
-                ),
-            )
+            table = with_texts(features, X, np.array([i for i, _ in new]), [*new.values()])
+            try:
+                answers = ask_labels(model, features.schema.as_given(table))
+            except Exception as error:
+                add_note(error, "These were your texts with some words left out.")
+                raise
             is_valid = ~invalid_labels(model, answers, classes)
             for key, answer, valid in zip(new, answers.tolist(), is_valid, strict=True):
                 labels[key] = answer if valid else predictions[key[0]]
@@ -117,22 +120,34 @@ def find_deletions(
         }
     deleted = [[offered[i][k] for k in sorted(found[i])] for i in range(len(texts))]
     return [
-        Deletion(words[i], chosen, _without(texts[i], chosen), labels.get((i, found[i])))
+        Deletion(
+            words[i],
+            chosen,
+            texts[i],
+            _without(texts[i], chosen),
+            labels.get((i, found[i])),
+        )
         for i, chosen in enumerate(deleted)
     ]
 
 
 def _without(texts: list[str], words: list[Weighed]) -> list[str]:
-    """Delete each word from the text of its column."""
-    return [
-        _delete(text, {word.text for word in words if word.column == k})
-        for k, text in enumerate(texts)
-    ]
-
-
-def _delete(text: str, words: set[str]) -> str:
     """Delete these words. Every other character stays, the spaces around them too."""
-    return WORD.sub(lambda match: "" if match[0] in words else match[0], text)
+    texts = list(texts)
+    for k, start, end in _spans(words)[::-1]:
+        texts[k] = texts[k][:start] + texts[k][end:]
+    return texts
+
+
+def _spans(words: list[Weighed]) -> list[tuple[int, int, int]]:
+    """Return the column, the start and the end of each occurrence, in order."""
+    return sorted((w.column, at, at + len(w.text)) for w in words for at in w.starts)
+
+
+def _is_emptied(texts: list[str], variants: list[str]) -> bool:
+    """Say whether a text has lost all its words. Many models fail on such a one."""
+    pairs = zip(texts, variants, strict=True)
+    return any(old != new and not find_words(new) for old, new in pairs)
 
 
 def with_texts(
@@ -148,21 +163,22 @@ def with_texts(
     return conform(features.schema, table)
 
 
-def _search(n_words: int, *, may_empty: bool) -> _Search:
+def _search(n_words: int) -> _Search:
     """Try the likeliest words alone, then ever more together, and put back the needless."""
-    most = n_words if may_empty else n_words - 1
-    for turn in _SINGLES if most > 0 else ():
+    for turn in _SINGLES:
         if singles := [frozenset([k]) for k in range(n_words)[turn]]:
             flips = yield singles
             if any(flips):
                 return singles[flips.index(True)]
-    for size in sorted({min(size, most) for size in _TOGETHER if most > 1}):
+    for size in sorted(
+        {min(size, n_words - k) for size in _TOGETHER for k in (0, 1)} - {-1, 0}
+    ):
         if (yield [frozenset(range(size))])[0]:
             return (yield from _put_back(frozenset(range(size))))
     # The student's order has failed. Try more words alone, and then all words but one.
     few, everything = range(min(n_words, _LAST_RESORTS)), frozenset(range(n_words))
     for sets in [frozenset([k]) for k in few], [everything - {k} for k in few]:
-        if most > 0 and all(sets) and any(flips := (yield sets)):
+        if sets and all(sets) and any(flips := (yield sets)):
             return (yield from _put_back(sets[flips.index(True)]))
     return frozenset()
 
@@ -186,6 +202,7 @@ def _weigh(
     scores: np.ndarray,
     texts: list[list[str]],
     predictions: np.ndarray,
+    tokenizer: Tokenizer,
 ) -> list[list[Weighed]]:
     """Weigh each word by how far the student's lead for the label falls without it."""
     features = student.features
@@ -198,18 +215,22 @@ def _weigh(
         sides = is_label - special.softmax(np.where(is_label, -np.inf, row_scores))
         words = []
         for k, text in enumerate(row):
-            if spellings := list(dict.fromkeys(WORD.findall(text))):
-                if len(spellings) > _MAX_WORDS or len(text) > _MAX_WEIGHED_LENGTH:
-                    effects = features.words(k, spellings) @ weights[k]  # each word alone
+            if found := [
+                Weighed(k, word, tuple(starts), 0.0)
+                for word, starts in find_words(text, tokenizer).items()
+            ]:
+                if len(found) > _MAX_WORDS or len(text) > _MAX_WEIGHED_LENGTH:
+                    effects = features.words(k, [w.text for w in found]) @ weights[k]
                 else:
-                    variants = [_delete(text, {word}) for word in spellings]
+                    variants = [_without(row, [word])[k] for word in found]
                     effects = features.words(k, [text, *variants]) @ weights[k]
                     effects = effects[0] - effects[1:]
                 falls = np.round(effects @ sides / student.unit, 9).tolist()
                 rival_positions = favoured(sides[None], effects.T[:, None])[0]
                 rivals = student.classes[rival_positions].tolist()
                 words += [
-                    Weighed(k, *word) for word in zip(spellings, falls, rivals, strict=True)
+                    word._replace(weight=fall, rival=rival)
+                    for word, fall, rival in zip(found, falls, rivals, strict=True)
                 ]
         result.append(sorted(words, key=lambda word: -word.weight)[:_MAX_WORDS])
     return result
@@ -222,9 +243,12 @@ class TextSurrogate(Surrogate):
     chunking = Chunking(1_024)
     error_model = TextErrorModel
 
-    def __init__(self, student: TextStudent, model: Model, encoder: Encoder) -> None:
+    def __init__(
+        self, student: TextStudent, model: Model, encoder: Encoder, tokenizer: Tokenizer
+    ) -> None:
         super().__init__(student.features.schema)
         self.student, self.model, self.encoder = student, model, encoder
+        self.tokenizer = tokenizer
         self._last: tuple[object, Views] = None, []
 
     def classes(self) -> np.ndarray:
@@ -256,20 +280,17 @@ class TextSurrogate(Surrogate):
             k for k, (name, _) in enumerate(columns) if name not in (request.lock or ())
         ]
         deletions = find_deletions(
-            self.student,
-            self.model,
+            self,
             X,
-            self.student.scores(self.inputs(X)),
             decided.rows.prediction,
             free,
             np.array(request.classes, dtype=object),
         )
-        rows = zip(deletions, *features.texts(X), strict=True)
         variants = with_texts(features, X, everyone, [d.texts for d in deletions])
         values = Describer(Encoded(self.schema, X), [], {}).values
         return Reasons(
             "counterfactual",
-            [_changes(deletion, texts, columns) for deletion, *texts in rows],
+            [_changes(deletion, columns) for deletion in deletions],
             [deletion.label for deletion in deletions],
             [_factors(deletion, columns, request.classes) for deletion in deletions],
             values[:, np.argsort(self.schema.places)],
@@ -279,27 +300,25 @@ class TextSurrogate(Surrogate):
         )
 
 
-def _changes(deletion: Deletion, texts: list[str], columns: Columns) -> tuple[Change, ...]:
-    """Return a change for each text column that loses words."""
+def _changes(deletion: Deletion, columns: Columns) -> tuple[Change, ...]:
+    """Return a change for each text column that loses words. Neighbours are one phrase."""
     changes = []
     for k, (name, label) in enumerate(columns):
-        if gone := {word.text for word in deletion.deleted if word.column == k}:
-            in_order = [w for w in dict.fromkeys(WORD.findall(texts[k])) if w in gone]
+        if gone := [word for word in deletion.deleted if word.column == k]:
+            text, phrases = deletion.before[k], list[list[int]]()
+            for _, start, end in _spans(gone):
+                if not phrases or text[phrases[-1][1] : start].strip(" "):
+                    phrases.append([start, end])
+                phrases[-1][1] = end
+            shown = listed([*dict.fromkeys(_quoted(text[a:b]) for a, b in phrases)])
             share = len(gone) / len(deletion.deleted)
-            shown = listed(list(map(show_value, in_order)))
-            changes.append(
-                Change(
-                    name,
-                    texts[k],
-                    deletion.texts[k],
-                    share,
-                    label,
-                    shown,
-                    "(left out)",
-                    "words",
-                )
-            )
+            cells = name, text, deletion.texts[k], share
+            changes.append(Change(*cells, label, shown, "(left out)", "words"))
     return tuple(changes)
+
+
+def _quoted(words: str) -> str:
+    return show_value(shorten(words, _MAX_QUOTED))
 
 
 def _factors(
@@ -309,7 +328,7 @@ def _factors(
     return tuple(
         Factor(
             columns[word.column][1],
-            show_value(word.text),
+            _quoted(word.text),
             word.weight,
             word.rival if word.weight < 0 and word.rival in classes else None,
         )
@@ -319,6 +338,12 @@ def _factors(
 
 def _words(deletion: Deletion, columns: Columns) -> tuple[Word, ...]:
     return tuple(
-        Word(columns[word.column][0], word.text, word.weight, word in deletion.deleted)
+        Word(
+            columns[word.column][0],
+            word.text,
+            word.weight,
+            word in deletion.deleted,
+            word.starts,
+        )
         for word in sorted(deletion.words, key=lambda word: -abs(word.weight))
     )

@@ -106,7 +106,9 @@ def _words(values: Iterable[Cell], spell: Callable[[Cell], str]) -> np.ndarray:
 
 
 def _digest(text: str) -> bytes:
-    return hashlib.blake2b(text.encode(), digest_size=_SIZE).digest()
+    return hashlib.blake2b(
+        text.encode("utf-8", "surrogatepass"), digest_size=_SIZE
+    ).digest()
 
 
 def _spelling(value: Cell) -> str:
@@ -124,7 +126,9 @@ def has_object_columns(X: Table) -> bool:
 
 def digest_value(value: Cell) -> str:
     """Return text that tells a value from others, and does not show it."""
-    return hashlib.blake2b(_spelling(value).encode(), digest_size=8).hexdigest()
+    return hashlib.blake2b(
+        _spelling(value).encode("utf-8", "surrogatepass"), digest_size=8
+    ).hexdigest()
 
 
 def digest_table(

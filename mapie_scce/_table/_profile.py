@@ -9,7 +9,7 @@ from .._utils._types import Table
 from ._containers import columns_of, count_rows, is_sparse, take_rows
 from ._encoded import Encoded
 from ._schema import Schema
-from ._words import TRAITS, TextTraits, texts_of
+from ._words import TRAITS, TextTraits, count_buckets, texts_of
 
 _N_MARKS = 64  # room for the quantiles and the common values
 _N_QUANTILES = 31
@@ -37,6 +37,7 @@ class Profile:
     rare: list[np.ndarray] | None = None  # without them, a rare value counts as new
     # For columns of free text, by position. Their traits follow the table's own columns.
     texts: tuple[tuple[int, TextTraits], ...] = ()
+    words: np.ndarray | None = None  # as `count_words` gives them
 
     @classmethod
     def of(cls, codes: np.ndarray, categorical: np.ndarray) -> "Profile":
@@ -81,6 +82,15 @@ class Profile:
         return np.array(
             [np.bincount(self.bins(j, v), minlength=n_bins) for j, v in enumerate(codes.T)]
         )
+
+    def count_words(self, rows: Encoded) -> np.ndarray:
+        """Count the rows by text column and bucket of words, and last, all of them."""
+        counts = [np.append(count_buckets(t), len(t)) for t in self.texts_in(rows)]
+        return np.array(counts, np.int32)
+
+    def texts_in(self, rows: Encoded) -> list[list[str]]:
+        columns = columns_of(rows.table) if self.texts else []
+        return [texts_of(columns[rows.schema.places[j]]) for j, _ in self.texts]
 
     def describe_mark(self, column: int, mark: int) -> tuple[float, bool]:
         """Return the number at a mark, and whether it is counted among those above it."""
@@ -142,7 +152,8 @@ def profile_of(schema: Schema, X: Table) -> Profile | None:
     categorical = np.append(
         schema.categorical, [trait == "topic" for trait in TRAITS] * len(texts)
     ).astype(bool)
-    return replace(Profile.of(_with_traits(rows, texts), categorical), texts=texts)
+    profile = replace(Profile.of(_with_traits(rows, texts), categorical), texts=texts)
+    return replace(profile, words=profile.count_words(rows))
 
 
 def _with_traits(rows: Encoded, texts: tuple[tuple[int, TextTraits], ...]) -> np.ndarray:

@@ -2,24 +2,38 @@
 
 import re
 import zlib
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+import regex
 from sklearn.cluster import KMeans
 
 from .._saving._parts import saved_as
 from .._utils._types import Cell
 from ._columns import has_many_values
 
-# In a script without spaces each character counts as a word, and so does an emoji.
+# The terms that a student reads. Its saved weights depend on this pattern.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _LETTERS = f"(?:[^\\W{_UNSPACED}]|[\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0dff])+"
 _EMOJI = "[\u2600-\u27bf\U0001f000-\U0001faff]\ufe0f?"
 WORD = re.compile(f"{_LETTERS}(?:['\u2019]{_LETTERS})*|[{_UNSPACED}]|{_EMOJI}")
 
+# The words that people are shown. Scripts without spaces are cut only where the script
+# changes, or after two Chinese characters, so that no syllable is.
+_SHOWN_WORD = regex.compile(
+    r"""(?=[\p{Extended_Pictographic}\p{Regional_Indicator}]|.\ufe0f?\u20e3)\X
+    | \p{Han}{1,2}[\p{M}っん]* | [\p{Hiragana}ー\p{M}]+ | [\p{Katakana}ー\p{M}]+
+    | (?P<letters>[[\p{L}\p{N}\p{M}_\u200c\u200d]--[\p{Han}\p{Hiragana}\p{Katakana}]]+)
+      (?:(?:['\u2019-]|(?<=\d)[.,](?=\d))(?&letters))*""",
+    regex.VERBOSE | regex.VERSION1,
+)
+Tokenizer: TypeAlias = Callable[[str], Iterable[str]] | None
+
+_N_BUCKETS = 2**16  # among which words are counted, so that none is stored
 _LEAST_WORDS = 2.5  # in a cell of free text, on average
 _TOPIC_WORDS = 300  # the commonest words, by which texts are clustered
 _N_TOPICS = 12  # clusters, whose shares the monitor follows
@@ -28,10 +42,49 @@ TRAITS = ("length", "familiarity", "topic")
 
 def texts_of(column: pd.Series) -> list[str]:
     """Return a column's cells as text, with "" for a gap."""
-    return [
-        "" if gap else str(cell)
-        for cell, gap in zip(column.tolist(), column.isna(), strict=True)
-    ]
+    cells = zip(column.tolist(), column.isna(), strict=True)
+    return ["" if gap else encodable(str(cell)) for cell, gap in cells]
+
+
+def encodable(text: str) -> str:
+    """Put "?" for half an emoji, which UTF-8 cannot hold."""
+    return text.encode(errors="replace").decode()
+
+
+def find_words(text: str, tokenizer: Tokenizer = None) -> dict[str, list[int]]:
+    """Return each word of a text, with the places at which it starts."""
+    words, end = defaultdict(list), 0
+    pieces = tokenizer(text) if tokenizer else (m[0] for m in _SHOWN_WORD.finditer(text))
+    for piece in pieces:
+        if (
+            not isinstance(piece, str)
+            or (start := text.find(word := piece.strip(), end)) < 0
+        ):
+            raise ValueError(
+                "tokenizer must return pieces of the text, unaltered and in order; got "
+                f"{piece!r} for {text[:200]!r}."
+            )
+        end = start + len(word)
+        if _SHOWN_WORD.search(word):
+            words[word].append(start)
+    return dict(words)
+
+
+def common_words(texts: list[str], least: int) -> list[str]:
+    """Return the words that so many texts have, in lower case and the commonest first."""
+    counts = Counter(word for text in texts for word in find_words(text.lower()))
+    return [word for word, count in counts.most_common() if count >= least]
+
+
+def count_buckets(texts: list[str]) -> np.ndarray:
+    """Return the number of texts that have a word of each bucket."""
+    found = (set(map(bucket_of, find_words(text.lower()))) for text in texts)
+    buckets = np.array([bucket for of_text in found for bucket in of_text], int)
+    return np.bincount(buckets, minlength=_N_BUCKETS).astype(np.int32)
+
+
+def bucket_of(word: str) -> int:
+    return checksum(word) % _N_BUCKETS
 
 
 def is_free_text(levels: Sequence[Cell], n_rows: int) -> bool:

@@ -58,3 +58,8 @@ def import_extra(module: str, extra: str) -> ModuleType:
             f"{error.name} is not installed. It comes with mapie-scce[{extra}]: in a "
             f'clone of the project, run pip install ".[{extra}]".'
         ) from error
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """As `error.add_note`, which Python 3.10 lacks."""
+    error.__notes__ = [*getattr(error, "__notes__", ()), note]

@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import regex
 from numpy.typing import ArrayLike
 from sklearn.utils import check_consistent_length, column_or_1d
 
 from ._checks import warn
 from ._types import Cell, Label
 
+NO_LABEL = "No label. "  # starts the note that stands in for a refused or unread reply
 _GAP_WORDS = {"?", "-", "na", "n/a", "nan", "none", "null", "unknown"}
 
 
@@ -56,6 +58,18 @@ def unknown_label(label: Label, classes: np.ndarray) -> ValueError:
 def fold_text(text: str) -> str:
     """Return text without what retyping may change: case, spaces and Unicode form."""
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+
+
+def shorten(text: str, most: int) -> str:
+    """Cut a long text, but not within a letter or an emoji."""
+    if len(text) <= most:
+        return text
+    return "".join(regex.findall(r"\X", text[: most + 1])[:-1]) + "…"
+
+
+def is_note(reply: Any) -> bool:
+    """Say whether a reply is our note on a row that got no label."""
+    return isinstance(reply, str) and reply.startswith(NO_LABEL)
 
 
 def typed_like(labels: Any, given: Any) -> Any:

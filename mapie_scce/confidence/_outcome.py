@@ -56,7 +56,7 @@ _SUSPICIOUS_RUN = 20  # of right answers, with no wrong one
 _POPULATION_ROWS = 1_000
 # With this many outcomes, further made-up rows no longer make a better queue.
 _ENOUGH_OUTCOMES = 300
-_EXTRA_QUERIES = 3_000
+_EXTRA_QUERIES = 2_600  # with the 400 at most that check the model, 3,000
 _CAUSES: tuple[Cause, ...] = (
     Cause(
         "outcomes",

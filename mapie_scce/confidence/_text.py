@@ -12,9 +12,10 @@ from .._imitation._domain import positions_of
 from .._imitation._reference import TrainingSet
 from .._imitation._text import Encoder, TextFeatures, TextStudent
 from .._reasons._words import TextSurrogate
-from .._table._containers import refuse_sparse
+from .._table._containers import refuse_sparse, take_rows
 from .._table._encoded import conform, for_model
 from .._table._schema import Schema
+from .._table._words import Tokenizer, find_words
 from .._utils._checks import warn
 from .._utils._labels import class_positions
 from .._utils._types import ColumnNames, Model, Table
@@ -40,6 +41,10 @@ class TextDistance(BuiltInConfidence):
         From a list of strings to a vector each, such as a sentence transformer. It is used
         beside the words, and is never fitted or copied. To save a file without it, pass
         `encoder=None` to the classifier's `with_model`.
+    tokenizer : callable, default=None
+        From a text to its words, unaltered and in order, for the reasons. It changes no
+        score. By default Thai and its like are cut only at spaces, and Japanese where the
+        script changes.
 
     See Also
     --------
@@ -59,10 +64,18 @@ class TextDistance(BuiltInConfidence):
     """
 
     _measures_classes = True
+    tokenizer: Tokenizer = None
 
-    def __init__(self, columns: ColumnNames = None, *, encoder: Encoder = None) -> None:
+    def __init__(
+        self,
+        columns: ColumnNames = None,
+        *,
+        encoder: Encoder = None,
+        tokenizer: Tokenizer = None,
+    ) -> None:
         self.columns = columns
         self.encoder = encoder
+        self.tokenizer = tokenizer
 
     def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
         """Train the student on a model's labels, and warn if it cannot learn them."""
@@ -72,6 +85,7 @@ class TextDistance(BuiltInConfidence):
             schema, X, [schema.table_names.index(name) for name in names]
         )
         self._student = TextStudent(self._model, features, data, self.encoder)
+        find_words(features.texts(take_rows(X, slice(1)))[0][0], self.tokenizer)
         if (fidelity := self._student.fidelity).is_poor:
             warn(
                 "The student cannot imitate the model, so its estimates say little. It "
@@ -85,7 +99,7 @@ class TextDistance(BuiltInConfidence):
 
     @cached_property
     def _surrogate(self) -> TextSurrogate:
-        return TextSurrogate(self._student, self._model, self.encoder)
+        return TextSurrogate(self._student, self._model, self.encoder, self.tokenizer)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters, but none of the encoder's own: it is never altered."""
@@ -112,6 +126,8 @@ class TextDistance(BuiltInConfidence):
                 "encoder must be a function from strings to vectors, or have encode or "
                 f"transform, as SentenceTransformer(name) does; got {encoder!r}."
             )
+        if not (self.tokenizer is None or callable(self.tokenizer)):
+            raise TypeError(f"tokenizer must be a function; got {self.tokenizer!r}.")
         named = [schema.names[j] for j in positions_of(schema, self.columns, "columns")]
         names = [
             name

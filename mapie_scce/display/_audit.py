@@ -157,7 +157,7 @@ def _contents(
     elif trusts:
         doubts.append("Reviewers' verdicts are taken for the truth.")
     doubts += [f"By {g.name}: {g.findings[0].text}" for g in groupings if g.findings]
-    if read := [d.name for d in disclosures if d.alone and d.alone.changed.any()]:
+    if read := [d.name for d in disclosures if d.alone and d.alone.is_read]:
         doubts.append(f"The model reads the protected {show_list(read)}.")
     states = [check.state for check in checks] + [s for g in groupings for s in g.states]
     is_seen = is_rehearsal and bool(assessor.warn_if_seen(audited.X))

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils import check_consistent_length
 
-from .._calibration._assessment import Assessment
+from .._calibration._assessment import ERASED, Assessment
 from .._calibration._queue import decide_rows
 from .._calibration._terms import Terms, below_threshold
 from .._table._containers import as_table, columns_of, names_of, take_rows
@@ -35,6 +35,7 @@ class Audited:
     verdict: np.ndarray
     below: np.ndarray  # the threshold rejects it
     covered: np.ndarray  # it is an answer that a bound is about
+    erased: np.ndarray  # so its group is unknown
     batches: pd.DataFrame  # a row each: `name`, `month`, `model`, `classifier`, `terms`
     attributes: dict[Hashable, pd.Series]  # that give groups
     # The rows whose values the classifier can read: their positions, and more about them.
@@ -44,7 +45,7 @@ class Audited:
 
     def take(self, rows: np.ndarray) -> "Audited":
         """Return the decisions of some rows. What is in hand stays as it is."""
-        names = "outcome", "verdict", "below", "covered"
+        names = "outcome", "verdict", "below", "covered", "erased"
         arrays = {name: getattr(self, name)[rows] for name in names}
         return replace(self, answers=self.answers.take(rows), **arrays)
 
@@ -178,6 +179,7 @@ def _audited(
         verdict,
         table["below"].to_numpy(),
         table["covered"].to_numpy(),
+        table["erased"].to_numpy(),
         pd.DataFrame(batches, columns=["name", "month", "model", "classifier", "terms"]),
         {name: in_bands(values) for name, values in attributes.items()},
         *in_hand,
@@ -203,6 +205,7 @@ def _judged(table: pd.DataFrame, terms: Terms) -> pd.DataFrame:
     names = "accepted", "confidence", "threshold", "cause"
     columns = {name: table[name].to_numpy() for name in names}
     kept = table[["prediction", "accepted", "spot_check", "outcome", "verdict"]]
+    kept = kept.assign(erased=table["cause"] == ERASED)
     return kept.assign(below=below_threshold(columns), covered=terms.covers(columns))
 
 

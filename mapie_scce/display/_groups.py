@@ -48,7 +48,8 @@ class Grouping(NamedTuple):
 
 def groupings_of(audited: Audited, name: Hashable) -> Iterator[Grouping]:
     """Measure an attribute's groups, and again within a prediction that is better known."""
-    answers, groups = audited.answers, audited.attributes[name]
+    kept = ~audited.erased
+    answers, groups = audited.answers.take(kept), audited.attributes[name][kept]
     yield measure(name, groups, answers)
     evidence = Evidence(answers.counts())
     if evidence.error().evidence == "measured" or len(answers.labels) > _MAX_LABELS:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from .._calibration._bounds import chance_of_rise
 from .._calibration._terms import Terms
 from .._table._containers import column_values, count_rows, replace_column, take_rows
 from .._table._encoded import Encoded
@@ -26,6 +27,14 @@ class Swap(NamedTuple):
     values: list[str]
     labels: np.ndarray  # by value and row
     changed: np.ndarray  # by row: whether any value gives another label than its own
+    n_asked: int  # changed rows
+    noise: tuple[int, int]  # labels that varied between two calls at fit, and of how many
+
+    @property
+    def is_read(self) -> bool:
+        """Whether more labels changed than a model that varies by itself would explain."""
+        chance = chance_of_rise(self.changed.sum(), self.n_asked, *self.noise)
+        return bool(chance < 0.01 if self.noise[0] else self.changed.any())
 
     @property
     def rate(self) -> Estimate:
@@ -77,7 +86,7 @@ def disclose(assessor: Assessor, X: Table | None, terms: list[Terms]) -> list[Di
         if can_ask:
             given = take_rows(X, donors[form])
             alone = _swap(assessor, rows, labels, given, form[:1])
-            if form[1:] and not (alone and alone.changed.any()):
+            if form[1:] and not (alone and alone.is_read):
                 together = _swap(assessor, rows, labels, given, form)
         proxies = [(column, u) for j, column, u in protection.proxies if j == name]
         companions = [k for j, *rest in protection.companions if j == name for k in rest]
@@ -128,10 +137,10 @@ def _swap(
     """Give the rows each donor's values in these columns, unless the model refuses."""
     places = [assessor.schema.table_names.index(name) for name in names]
     labels = np.tile(own.astype(object), (count_rows(donors), 1))
-    values = column_values(donors, places[0]).tolist()
+    values, n_asked = column_values(donors, places[0]).tolist(), 0
     for k, value in enumerate(values):
         at = np.flatnonzero(~pd.Series(column_values(X, places[0])).isin([value]))
-        variant = take_rows(X, at)
+        variant, n_asked = take_rows(X, at), n_asked + len(at)
         for place in places:
             cells = column_values(donors, place)[[k] * len(at)]
             variant = replace_column(variant, place, cells)
@@ -145,4 +154,6 @@ def _swap(
         is_valid = ~assessor.is_invalid(replies) & ~assessor.is_invalid(own[at])
         labels[k, at[is_valid]] = replies[is_valid]
     shown = [show_value(value, 4) for value in values]
-    return Swap(shown, labels, np.any(labels != own.astype(object), axis=0))
+    stored = assessor.stored_rows
+    noise = (stored.n_varied, len(stored.answers)) if stored else (0, 1)
+    return Swap(shown, labels, np.any(labels != own.astype(object), axis=0), n_asked, noise)

@@ -10,7 +10,7 @@ import pandas as pd
 from .._calibration._assessment import INVALID, NOVEL, Cause
 from .._calibration._terms import Terms
 from .._saving._parts import saved_as
-from .._utils._labels import show_value
+from .._utils._labels import NO_LABEL, is_note, shorten, show_value
 from .._utils._types import Cell, Label, Table
 
 CAUTION = "This describes the model, and is not advice."
@@ -45,6 +45,7 @@ class Word(NamedTuple):
     text: str
     weight: float  # positive for the prediction
     is_deleted: bool  # in the change
+    starts: tuple[int, ...] = ()  # where it stands in the text
 
 
 @saved_as("details")
@@ -133,8 +134,11 @@ def heading(facts: Facts) -> str:
 def model_says(facts: Facts) -> str:
     """Return the sentence on the model's own label, and on how likely that is wrong."""
     if facts.cause == INVALID:
-        reply = "nothing" if pd.isna(facts.prediction) else show_label(facts.prediction)
-        return f"The model replied {reply}"
+        if is_note(reply := facts.prediction):
+            return reply.removeprefix(NO_LABEL).rstrip(".")
+        is_blank = pd.isna(reply) or not str(reply).strip()
+        shown = "nothing" if is_blank else shorten(show_label(reply), 300)
+        return f"The model replied {shown}"
     text = f"The model says {show_label(facts.prediction)}"
     if facts.error_probability is None:
         return text

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 from collections.abc import Hashable, Iterator
 from numbers import Integral
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from sklearn.utils import check_consistent_length, check_random_state, check_sca
 
 from .._calibration._bounds import chance_of_rise, interval
 from .._table._containers import as_table, columns_of, refuse_sparse
+from .._table._words import common_words, is_free_text, texts_of
 from .._utils._labels import check_same_order
 from .._utils._types import Cell, Seed, Table
 from ._errors import UNKNOWN, WRONG, outcomes_of
@@ -24,6 +26,7 @@ _LEAST_RATIO = 1.25  # to the error of all rows: on a large table, trifles are c
 # The quantiles at which a number is cut.
 _QUANTILES = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 _MAX_LEVELS = 30  # of a categorical column, the commonest
+_MAX_WORDS = 500  # of a column of free text, the commonest
 _MAX_CONDITIONS = 1_500  # those that score best alone are combined
 _MAX_SEARCHED_ROWS = 25_000  # the other rows measure what was found
 _MAX_SEGMENTS = 5  # to report
@@ -34,7 +37,7 @@ _RISK = 0.025  # of reporting any segment where errors are random
 
 
 class Condition(NamedTuple):
-    """A test of one column: "<=", ">", "==" or "missing"."""
+    """A test of one column: "<=", ">", "==", "missing" or "contains"."""
 
     name: Hashable
     operator: str
@@ -44,14 +47,24 @@ class Condition(NamedTuple):
         column = X[self.name]
         if self.operator == "missing":
             return column.isna().to_numpy()
+        if self.operator == "contains":
+            return column.str.contains(self.pattern, na=False).to_numpy(bool)
         test = {"<=": column.le, ">": column.gt, "==": column.eq}[self.operator]
         return test(self.value).to_numpy(dtype=bool, na_value=False)
+
+    @property
+    def pattern(self) -> str:
+        """Matches the word in any case. Arrow knows the ends of ASCII words only."""
+        end = r"\b" * self.value.isascii()
+        return f"(?i){end}{re.escape(self.value)}{end}"
 
     @property
     def text(self) -> str:
         if self.operator == "missing":
             return f"{self.name} is missing"
-        verb = {"<=": "is at most", ">": "is above", "==": "is"}[self.operator]
+        verb = {"<=": "is at most", ">": "is above", "==": "is"}.get(
+            self.operator, "contains"
+        )
         value = f'"{self.value}"' if isinstance(self.value, str) else str(self.value)
         return f"{self.name} {verb} {value.removesuffix(' 00:00:00').removesuffix('.0')}"
 
@@ -60,6 +73,8 @@ class Condition(NamedTuple):
         name = "`" + str(self.name).replace("`", "``") + "`"
         if self.operator == "missing":
             return f"{name}.isna()"
+        if self.operator == "contains":
+            return f"{name}.str.contains({self.pattern!r}, na=False)"
         if isinstance(self.value, str | int | float):
             return f"{name} {self.operator} {self.value!r}"
         if self.operator == "==" and isinstance(self.value, pd.Timestamp | pd.Timedelta):
@@ -86,7 +101,8 @@ def weak_segments(
     Parameters
     ----------
     X : table
-        The rows. The columns of an array are called x0, x1 and so on.
+        The rows. The columns of an array are called x0, x1 and so on. Free text is
+        tested by its words.
     y_true : array-like
         The true labels. Rows where it is missing are not used, so the known ones must be a
         fair sample.
@@ -231,7 +247,11 @@ def _conditions(name: Hashable, column: pd.Series) -> Iterator[Condition]:
             if cut not in (np.inf, -np.inf):
                 yield Condition(name, operator, cut)
     else:
-        counts = present.value_counts().iloc[:_MAX_LEVELS]
+        counts = present.value_counts()
+        if is_free_text(counts.index.tolist(), len(present)):
+            words = common_words(texts_of(present), _LEAST_ROWS)[:_MAX_WORDS]
+            yield from (Condition(name, "contains", word) for word in words)
+        counts = counts.iloc[:_MAX_LEVELS]
         yield from (
             Condition(name, "==", value)
             for value in counts.index[counts >= _LEAST_ROWS].tolist()

@@ -14,9 +14,9 @@ from sklearn.utils.metaestimators import available_if
 
 from .._saving._saved import Saved
 from .._table._containers import copy_for_model, count_rows, take_rows
-from .._utils._checks import check_option
+from .._utils._checks import add_note, check_option
 from .._utils._estimator import overrides
-from .._utils._labels import join_labels
+from .._utils._labels import is_note, join_labels, shorten
 from .._utils._types import Device, Model, Table
 from ._torch import FoundOutput, Network, is_module, labels_at
 
@@ -33,6 +33,11 @@ def one_per_row(output: Any, X: Table) -> np.ndarray:
         raise ValueError(
             f"The model returned {len(np.atleast_1d(answers))} labels for {n_rows} rows. "
             "It must take a whole table and return one label per row."
+        )
+    if answers.dtype == object and dict in set(map(type, answers.ravel())):
+        raise ValueError(
+            f"The model replied {shorten(repr(answers[0]), 200)}, where a label is needed. "
+            "Say where that is, as in RemoteModel(model, parse=lambda r: r['label'])."
         )
     return answers
 
@@ -91,10 +96,27 @@ def predict_of(model: Model) -> Callable[[Table], Any]:
     return model.predict if hasattr(model, "predict") else model
 
 
+def call(predict: Callable[[Table], Any], X: Table) -> Any:
+    """Call a model on a copy of X. If it fails, say how that may differ from the user's."""
+    try:
+        return predict(copy_for_model(X))
+    except Exception as error:
+        index = ", whose index need not start at 0" * hasattr(X, "iloc")
+        add_note(
+            error,
+            f"mapie_scce gave the model a {type(X).__name__} of length {count_rows(X):,}"
+            f"{index}. It sends parts of your rows, of any number and in any order.",
+        )
+        raise
+
+
 def outside(labels: np.ndarray, classes: ArrayLike | None) -> np.ndarray:
     """Say which replies are missing, or none of the `classes` if those are known."""
     if classes is None:
-        return pd.isna(labels)
+        notes = (
+            list(filter(is_note, set(labels.tolist()))) if labels.dtype.kind in "OU" else []
+        )
+        return pd.isna(labels) | (np.isin(labels, notes) if notes else False)
     known = set(np.asarray(classes).tolist())
     if known.issuperset(replies := labels.tolist()):
         return np.zeros(len(labels), dtype=bool)
@@ -183,7 +205,7 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
         return join_labels([self._call(take_rows(X, rows)) for rows in batches])
 
     def _call(self, X: Table) -> np.ndarray:
-        return one_per_row(predict_of(self.model)(copy_for_model(X)), X)
+        return one_per_row(call(predict_of(self.model), X), X)
 
     def _network(self) -> Network:
         """Return the module, with what earlier calls have shown of its output."""

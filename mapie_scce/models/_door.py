@@ -15,6 +15,7 @@ from .._utils._types import Label, Model, Table
 from ._black_box import (
     BlackBox,
     as_array,
+    call,
     check_labels,
     check_model_type,
     in_order_of,
@@ -26,6 +27,7 @@ from ._cache import CacheError
 from ._failures import may_be_about_the_rows
 from ._nested import innermost
 from ._remote import QueryBudgetExceeded, forget_replies, remote_in
+from ._replies import refuse_untidy
 from ._score import Bands, ScoreModel
 from ._torch import Network, is_module, labels_at
 
@@ -67,9 +69,7 @@ def ask_labels(model: Model, X: Table) -> np.ndarray:
     """Return one checked label per row."""
     if isinstance(model, BlackBox):
         return check_labels(model.predict(X), X)
-    output = (
-        _own_predict(model, X) if is_module(model) else model.predict(copy_for_model(X))
-    )
+    output = _own_predict(model, X) if is_module(model) else call(model.predict, X)
     return check_labels(output, X)
 
 
@@ -176,6 +176,18 @@ def invalid_labels(
     """
     declared = declared_classes(model)
     return outside(replies, classes if declared is None else declared)
+
+
+def check_first_replies(model: Model, replies: np.ndarray) -> None:
+    """Refuse a model from whose replies no classes can be learned."""
+    if (invalid := invalid_labels(model, replies)).all():
+        raise ValueError(
+            f"The model gave {replies.tolist()[0]!r}, and no valid label for any row. "
+            "Check that it works, that classes= spells the labels as it does, and that "
+            "parse= finds them."
+        )
+    if declared_classes(model) is None and not isinstance(model, ScoreModel):
+        refuse_untidy(replies[~invalid])
 
 
 def declared_classes(model: Model) -> np.ndarray | None:

@@ -16,7 +16,7 @@ RetryOn: TypeAlias = (
 
 MAX_WAIT = 300.0  # seconds, however long a reply asks us to wait
 _PASSING_STATUSES = (408, 425, 429)  # and from 500 on
-_ABOUT_THE_ROWS = (400, 422)
+_ABOUT_THE_ROWS = (400, 413, 422)
 _LOST = 503  # the status of a request that got no reply: it is worth retrying
 _NOT_SENT = 0  # the status of one that the client refused to send
 
@@ -96,6 +96,11 @@ def is_worth_retrying(error: BaseException, retry_on: RetryOn) -> bool:
 def was_never_sent(error: BaseException) -> bool:
     """Say whether the client refused the request itself, so that nobody bills it."""
     return _status(error) == _NOT_SENT
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Say whether the vendor refused a request for its contents."""
+    return _status(error) in _ABOUT_THE_ROWS
 
 
 def may_be_about_the_rows(error: Exception, retry_on: RetryOn) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import compress
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,16 +18,34 @@ import tenacity
 from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar, gen_batches
 
-from .._table._containers import as_table, count_rows, take_rows, text_form_of
+from .._table._containers import (
+    as_table,
+    count_rows,
+    take_rows,
+    text_form_of,
+)
 from .._table._hashing import digest_rows, has_object_columns
 from .._utils._labels import join_labels
-from .._utils._types import FilePath, Model, Table
-from ._black_box import BlackBox, as_array, outside
+from .._utils._types import FilePath, Label, Model, Table
+from ._black_box import (
+    BlackBox,
+    as_array,
+    call,
+    in_order_of,
+    one_per_row,
+    outside,
+    predict_of,
+)
 from ._cache import Cache, note_hits, plain
-from ._failures import RetryOn, is_worth_retrying, wait_asked, was_never_sent
+from ._failures import RetryOn, is_refusal, is_worth_retrying, wait_asked, was_never_sent
 from ._nested import innermost
+from ._replies import parsed, refusal, respelt
 
 _BACKOFF = tenacity.wait_random_exponential(multiplier=0.25, max=30)  # seconds
+# More refusals than this many, and this share of the other rows, are no fault of the rows.
+_FREE_REFUSALS, _REFUSED_SHARE = 5, 0.05
+
+Keep: TypeAlias = Callable[[slice, np.ndarray], None]
 
 
 class QueryBudgetExceeded(RuntimeError):
@@ -99,11 +117,17 @@ class RemoteModel(BlackBox):
     Parameters
     ----------
     model : callable or object with `predict`
-        From a table to one label, score or grade per row.
+        From a table to one label, score or grade per row. A request that it refuses with
+        the status 400, 413 or 422 is split, until the rows at fault are found. Those go to
+        review, up to 5 rows and 5% of the others. Beyond that, its error is raised.
     classes : array-like, default=None
-        The labels that the model can give, as for `BlackBox`. A row with any other reply
-        goes to review, and that reply is not cached. Without them, a classifier learns the
-        labels at `fit`.
+        The labels that the model can give. A reply may differ from one in case, outer
+        spaces, quotes or a final stop. A row with any other reply goes to review, and that
+        reply is not cached. Without them, a classifier learns the labels at `fit`.
+    parse : callable, default=None
+        From one raw reply, of any type, to a label. If it returns None or raises, the row
+        goes to review with that reply. The cache keeps its labels, so change `version` when
+        you change it.
     batch_size : int, default=500
         The most rows in one request.
     concurrency : int, default=1
@@ -149,6 +173,7 @@ class RemoteModel(BlackBox):
 
     batch_size: int
     device = None
+    parse: Callable[[Any], Label] | None = None
     _saved_by: tuple[int, str] | None = None  # the process that pickled it
 
     def __init__(
@@ -156,6 +181,7 @@ class RemoteModel(BlackBox):
         model: Model,
         *,
         classes: ArrayLike | None = None,
+        parse: Callable[[Any], Label] | None = None,
         batch_size: int = 500,
         concurrency: int = 1,
         retries: int = 5,
@@ -166,6 +192,7 @@ class RemoteModel(BlackBox):
     ) -> None:
         self.model = model
         self.classes = classes
+        self.parse = parse
         self.batch_size = batch_size
         self.concurrency = concurrency
         self.retries = retries
@@ -195,7 +222,9 @@ class RemoteModel(BlackBox):
         if not count_rows(X):
             return np.zeros(0)
         if self.cache is None:
-            return join_labels(self._send(X, lambda rows, answers: None))
+            parts: dict[int, np.ndarray] = {}
+            self._send(X, lambda rows, answers: parts.update({rows.start: answers}))
+            return join_labels([parts[start] for start in sorted(parts)])
         with contextlib.closing(Cache(self.cache)) as cache:
             return self._recall(X, cache)
 
@@ -211,6 +240,7 @@ class RemoteModel(BlackBox):
                 cache.read(digest_rows(table, str(self.version), raw=True)),
                 known,
             )
+        known = self._respelt(known).astype(object)
         known[outside(known, self.classes)] = None
         if passed_over := note_hits(compress(keys, pd.notna(known))):
             known[[key in passed_over for key in keys]] = None
@@ -229,21 +259,25 @@ class RemoteModel(BlackBox):
             replies.update(zip(new_keys[rows], values, strict=True))
 
         if new:
-            self._send(take_rows(X, np.array(list(new.values()))), keep)
+            self._send(
+                take_rows(X, np.array(list(new.values()))), keep, len(keys) - len(unknown)
+            )
         for row in unknown:
             known[row] = replies[keys[row]]
         return as_array(known.tolist())
 
-    def _send(self, X: Table, keep: Callable[[slice, np.ndarray], None]) -> list[Any]:
-        """Return the replies. After a failure, only the open requests are finished."""
+    def _send(self, X: Table, keep: Keep, n_cached: int = 0) -> None:
+        """Hand each reply to `keep`. After a failure, only open requests are finished."""
         self._meter.check(count_rows(X), self.max_queries)
         stopped = threading.Event()
-
         failures: list[Exception] = []
+        refused, answered = [], [n_cached]  # lists, since threads share them
 
-        def attempt(rows: slice) -> np.ndarray | None:
+        def attempt(rows: slice) -> None:
+            if stopped.is_set():
+                return
             try:
-                return None if stopped.is_set() else self._request(take_rows(X, rows))
+                answers = self._request(take_rows(X, rows))
             except QueryBudgetExceeded as error:
                 if not failures:
                     raise
@@ -253,8 +287,11 @@ class RemoteModel(BlackBox):
             except Exception as error:
                 failures[:] = [error]
                 raise
+            answered.append(len(answers))
+            keep(rows, answers)
 
-        def send(rows: slice) -> np.ndarray | None:
+        def send(rows: slice) -> None:
+            """Retry a passing failure, and halve a request that is refused."""
             retrying = tenacity.Retrying(
                 retry=tenacity.retry_if_exception(
                     lambda error: is_worth_retrying(error, self.retry_on)
@@ -265,19 +302,27 @@ class RemoteModel(BlackBox):
                 reraise=True,
             )
             try:
-                if (answers := retrying(attempt, rows)) is not None:
-                    keep(rows, answers)
-            except BaseException:
-                stopped.set()
-                raise
-            return answers
+                return retrying(attempt, rows)
+            except BaseException as error:
+                middle = (rows.start + rows.stop) // 2
+                if middle == rows.start:
+                    refused.append(middle)
+                most = _FREE_REFUSALS + _REFUSED_SHARE * sum(answered)
+                if not is_refusal(error) or len(refused) > most:
+                    stopped.set()
+                    raise
+                if middle == rows.start:
+                    return keep(rows, np.array([refusal(error)]))
+            send(slice(rows.start, middle))
+            return send(slice(middle, rows.stop))
 
         batches = gen_batches(count_rows(X), self.batch_size)
         if self.concurrency == 1:
-            return list(map(send, batches))
+            list(map(send, batches))
+            return
         pool = ThreadPoolExecutor(self.concurrency)
         try:
-            return list(pool.map(send, batches))
+            list(pool.map(send, batches))
         except Exception:
             pool.shutdown()  # the open requests are paid for, so let them reach the cache
             raise
@@ -287,7 +332,15 @@ class RemoteModel(BlackBox):
 
     def _request(self, X: Table) -> np.ndarray:
         with self._meter.request(count_rows(X), self.max_queries, self.concurrency):
-            return BlackBox(self.model, classes=self.classes)._answers(X)
+            if self.parse is None:
+                return self._respelt(BlackBox(self.model, classes=self.classes)._answers(X))
+            replies = in_order_of(call(predict_of(self.model), X), X)
+        return self._respelt(one_per_row([parsed(r, self.parse) for r in replies], X))
+
+    def _respelt(self, answers: np.ndarray) -> np.ndarray:
+        if self.classes is None or answers.ndim > 1 or answers.dtype.kind not in "OU":
+            return answers
+        return as_array(respelt(answers.tolist(), self.classes))
 
     def _check_params(self) -> None:
         super()._check_params()
@@ -295,6 +348,8 @@ class RemoteModel(BlackBox):
             check_scalar(getattr(self, name), name, Integral, min_val=least)
         if self.max_queries is not None:
             check_scalar(self.max_queries, "max_queries", Integral, min_val=0)
+        if not (self.parse is None or callable(self.parse)):
+            raise TypeError(f"parse must be a function of one reply; got {self.parse!r}.")
         kinds = self.retry_on if isinstance(self.retry_on, tuple) else [self.retry_on]
         is_function = callable(self.retry_on) and not isinstance(self.retry_on, type)
         if not (

@@ -3,6 +3,7 @@
 import math
 import operator
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import pandas as pd
 
 from .._calibration._assessment import Assessment
 from .._calibration._bounds import chance_of_change, chance_of_rise
-from .._calibration._shifts import Tolerance, find_shifts
+from .._calibration._shifts import Tolerance, find_rises, find_shifts
 from .._calibration._terms import Terms
 from .._imitation._replay import ModelCheck
 from .._saving._parts import saved_as
@@ -21,7 +22,8 @@ from .._table._hashing import hash_rows
 from .._table._profile import Profile, sample_rows
 from .._table._reading import read_table
 from .._table._schema import Schema
-from .._utils._labels import show_value
+from .._table._words import bucket_of, common_words
+from .._utils._labels import shorten, show_list, show_value
 from .._utils._types import Table
 from ._decisions import Decisions
 from ._report import Alarm
@@ -29,8 +31,12 @@ from ._report import Alarm
 _LEAST_SHARED = 10  # rows, before a category is named
 _SEVERE = 0.5  # a gap in shares that suggests another unit
 
-# Shares of the risk of a false alarm. A changed model is a fact, and needs none.
-_SHARE_OF_COLUMNS = 0.3
+_LEAST_NAMED = 5  # texts, before a word is named
+_MAX_NAMED = 8
+
+# Shares of the risk of a false alarm.
+_SHARE_OF_MODEL = 0.05
+_SHARE_OF_COLUMNS = 0.25  # with free text, half of it goes to the words
 _SHARE_OF_REVIEW_RATE = 0.15
 _SHARE_OF_PREDICTIONS = 0.1
 ERROR = 0.45
@@ -50,17 +56,19 @@ class Tally(NamedTuple):
     n_unclear: int  # perhaps so too
     labels: np.ndarray  # rows per predicted class, then those of any other label
     cells: np.ndarray  # sampled rows per column and bin
+    words: Any = 0  # the same per text column and bucket of words
 
     def plus(self, other: "Tally") -> "Tally":
         return Tally(*map(operator.add, self, other))
 
 
-def model_alarms(check: ModelCheck | None) -> list[Alarm]:
-    if not (check and check.digest):
+def model_alarms(check: ModelCheck | None, risk: float) -> list[Alarm]:
+    if not check or check.chance > risk * _SHARE_OF_MODEL:
         return []
+    noise = f", against {check.noise:.1%} between two calls at fit" * bool(check.noise)
     text = (
         f"The model has changed: {check.share:.1%} of the rows kept from fit, half of them "
-        f"near the boundary, now get another label. {MODEL_ADVICE} {check.advice}"
+        f"near the boundary, now get another label{noise}. {MODEL_ADVICE} {check.advice}"
     )
     return [Alarm("model", None, text.strip())]
 
@@ -101,11 +109,12 @@ def prediction_alarms(tally: Tally, terms: Terms, risk: float, scope: str) -> li
 
 def tally_of(decided: Decisions, sample: Encoded | None, profile: Profile | None) -> Tally:
     """Return the counts of a batch, of which `sample` has some rows."""
-    cells = np.zeros((1, 1), int)
+    cells, words = np.zeros((1, 1), int), np.zeros((), int)
     if profile and sample:
-        cells = profile.count(profile.codes_of(sample))
+        cells, words = profile.count(profile.codes_of(sample)), profile.count_words(sample)
     labels = np.bincount(decided.labels, minlength=len(decided.classes) + 1)
-    return Tally(len(decided), int(decided.below.sum()), decided.n_unclear, labels, cells)
+    n_below = int(decided.below.sum())
+    return Tally(len(decided), n_below, decided.n_unclear, labels, cells, words)
 
 
 def sample_of(X: Table, schema: Schema) -> Encoded | None:
@@ -145,6 +154,36 @@ def column_alarms(
         )
         for j, k, now, before in find_shifts(profile, cells, risk, tolerance)
     ]
+
+
+def word_alarms(
+    profile: Profile,
+    tally: Tally,
+    latest: Encoded,
+    risk: float,
+    scope: str,
+    tolerance: Tolerance,
+) -> Iterator[Alarm]:
+    """Test whether words have become common, as they do with a new topic."""
+    if profile.words is None or not np.ndim(tally.words):
+        return
+    columns = zip(
+        profile.texts, profile.texts_in(latest), tally.words, profile.words, strict=True
+    )
+    for (j, _), texts, now, before in columns:
+        risen = find_rises(now, before, risk / len(profile.texts), tolerance.min_shift)
+        if not len(risen) or j in tolerance.ignored:
+            continue
+        words = {bucket_of(word): word for word in common_words(texts, _LEAST_NAMED)[::-1]}
+        named = [show_value(shorten(words[k], 40)) for k in risen if k in words]
+        text = (
+            f"Column {latest.schema.labels[j]!r} may have a new topic. Words have become "
+            f"common{': ' * bool(named)}{show_list(named, _MAX_NAMED)}. The clearest is in "
+            f"{now[risen[0]] / now[-1]:.1%} of {scope}, against "
+            f"{before[risen[0]] / before[-1]:.1%} before. If such texts need a new label, "
+            f"offer it on the review page and add it to the ledger. {COLUMN_ADVICE}"
+        )
+        yield Alarm("column", latest.schema.names[j], text)
 
 
 def _describe(
@@ -230,21 +269,27 @@ class Stream:
     rows: Assessment | None = None
     cells: np.ndarray | None = None  # their bins, of which older batches fade
     pool: Tally | None = None  # small batches so far, which are tested together too
+    words: Any = 0  # as `cells`, for the buckets of words
 
     def after(
         self, rows: Assessment, tally: Tally, alarms: list[Alarm], restart: bool
     ) -> "Stream":
         """Add a batch. With `restart`, forget the earlier ones."""
-        cells, pool = tally.cells.astype(float), self.pooled(tally)
+        cells, words, pool = tally.cells.astype(float), tally.words, self.pooled(tally)
         if not (restart or self.rows is None or self.cells is None):
             room = min(self.size - len(rows), len(self.rows))
             if self.cells.any():
-                cells += self.cells * min(room / self.cells[0].sum(), 1)
+                kept = min(room / self.cells[0].sum(), 1)
+                cells, words = (
+                    cells + kept * self.cells,
+                    np.float32(words + kept * self.words),
+                )
             rows = Assessment.join([self.rows.take(np.arange(-room, 0)), rows])
         return replace(
             self,
             rows=rows,
             cells=cells,
+            words=words,
             pool=None if alarms or pool.n_rows >= self.size else pool,
         )
 
@@ -277,7 +322,8 @@ class Stream:
         # Give what rounding has lost to the fullest bin, so that all columns count alike.
         lost = counts.sum(axis=1).max() - counts.sum(axis=1)
         counts[np.arange(len(counts)), counts.argmax(axis=1)] += lost
-        return replace(known, counts=counts)
+        words = np.rint(self.words).astype(np.int32) if np.ndim(self.words) else None
+        return replace(known, counts=counts, words=words)
 
 
 def find_alarms(
@@ -293,12 +339,12 @@ def find_alarms(
     scopes = {"the rows": batch}
     if pooled.n_rows > batch.n_rows:
         scopes[f"the last {pooled.n_rows:,} rows"] = pooled
-    alarms, risk = [], risk / len(scopes)
+    alarms, risk = list[Alarm](), risk / len(scopes)
     for scope, tally in scopes.items():
         if profile and sample:
-            alarms += column_alarms(
-                profile, tally.cells, sample, risk * _SHARE_OF_COLUMNS, scope, tolerance
-            )
+            own = risk * _SHARE_OF_COLUMNS / (1 + bool(profile.texts))
+            alarms += word_alarms(profile, tally, sample, own, scope, tolerance)
+            alarms += column_alarms(profile, tally.cells, sample, own, scope, tolerance)
         alarms += review_alarms(tally, terms, risk * _SHARE_OF_REVIEW_RATE, scope)
         alarms += prediction_alarms(tally, terms, risk * _SHARE_OF_PREDICTIONS, scope)
     first: dict[tuple[object, ...], Alarm] = {}

@@ -246,7 +246,7 @@ class Watch:
             earlier.rows_key is not None,
             risk_at(position + 1, self.false_alarm),
         )
-        alarms = model_alarms(check := check_model())
+        alarms = model_alarms(check := check_model(), risk)
         if len(decided):
             pooled = tally if is_repeat else self._stream.pooled(tally)
             alarms += find_alarms(tally, pooled, sample, profile, terms, risk, tolerance)

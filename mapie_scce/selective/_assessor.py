@@ -130,11 +130,12 @@ class Assessor:
             [] if labels is None else find_never_true(model, classes, given, labels)
         )
         replay = scorer._surrogate.replay() or Replay.record(model, data, regresses=False)
+        replay = replay.without_private_values(model, regresses=False)
         return cls(
             model,
             schema,
             confidence,
-            replay.without_private_values(model, regresses=False),
+            replay.with_noise(model) if is_trained(estimator) else replay,
             classes=without_labels(classes, non_labels),
             non_labels=tuple(non_labels),
             for_reasons=for_reasons,

@@ -65,7 +65,7 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
             warn(f"The new model was not compared with the old one. {_NO_ROWS}")
             return other
         other._note_model(check.digest)
-        if check.share:
+        if check.digest:
             warn(
                 f"The new model answers {check.share:.1%} of the stored rows differently "
                 "from the model of fit, so the guarantees may not hold. Attach that model, "
@@ -82,7 +82,7 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
         """
         if (check := self._fitted.check_model()) is None:
             raise ValueError(f"The model cannot be checked. {_NO_ROWS}")
-        if check.share and check.advice:
+        if check.digest and check.advice:
             warn(
                 f"The model has changed, on {check.share:.1%} of the stored rows. "
                 f"{check.advice}"
