@@ -3,7 +3,7 @@
 python docs/refresh.py [PAGE ...]
 
 A `text` block after an example gets its output. An image after that gets its figure,
-or a screenshot of the HTML file of the same name. The page on text needs banking77.csv,
+or a screenshot of the HTML file of the same name. The page on text needs clinc.csv,
 in the folder of public tables that CONTRIBUTING.md describes.
 """
 
@@ -83,6 +83,6 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)
             if page.name == "text.md":
-                shutil.copy(SHARED / "data" / "banking77.csv", folder)
+                shutil.copy(SHARED / "data" / "clinc.csv", folder)
             page.write_text(run_examples(page, save_image), "utf-8")
             os.chdir(ROOT)

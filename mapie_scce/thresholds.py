@@ -32,6 +32,7 @@ def percentile_threshold(scores: ArrayLike, coverage: float) -> float:
 
     Examples
     --------
+    >>> from mapie_scce.thresholds import percentile_threshold
     >>> percentile_threshold([1, 2, 3, 4, 5], coverage=0.8)
     2.0
     """
@@ -53,6 +54,7 @@ def gamma_threshold(scores: ArrayLike, coverage: float) -> float:
 
     Examples
     --------
+    >>> from mapie_scce.thresholds import gamma_threshold
     >>> round(gamma_threshold([1, 2, 3, 4, 5], coverage=0.8), 2)
     1.67
     """
@@ -74,6 +76,7 @@ def conformal_threshold(scores: ArrayLike, coverage: float) -> float:
 
     Examples
     --------
+    >>> from mapie_scce.thresholds import conformal_threshold
     >>> conformal_threshold([1, 2, 3, 4, 5], coverage=0.8)
     1.0
     """
@@ -95,6 +98,7 @@ def conformal_p_values(calibration_scores: ArrayLike, scores: ArrayLike) -> np.n
 
     Examples
     --------
+    >>> from mapie_scce.thresholds import conformal_p_values
     >>> conformal_p_values([1, 2, 3, 4], [0.5, 2, 9]).tolist()
     [0.2, 0.6, 1.0]
     """

@@ -1,3 +1,4 @@
+import difflib
 import re
 import shutil
 from pathlib import Path
@@ -9,13 +10,11 @@ from docs.refresh import PAGES, ROOT, run_examples
 
 from .test_docstrings import NAMES
 
-# These two run as a newcomer runs them.
-FULLY_TRAINED = dict.fromkeys(["README.md", "tutorial.md"], pytest.mark.full_training)
 
-
-def without_outputs(text):
-    """Their last digits differ between processors."""
-    return re.sub(r"```text\n.*?```", "OUTPUT", text, flags=re.DOTALL)
+def outputs_of(text):
+    """Return the words of each output. Digits differ between processors, so mask them."""
+    outputs = re.findall(r"```text\n(.*?)```", text, flags=re.DOTALL)
+    return [re.sub(r"-?\d[\d.,]*", "0", output).split() for output in outputs]
 
 
 def check_image(path):
@@ -23,17 +22,18 @@ def check_image(path):
     assert plt.get_fignums() or Path(f"{path.stem}.html").is_file()
 
 
-@pytest.mark.parametrize(
-    "page", [pytest.param(p, id=p.name, marks=FULLY_TRAINED.get(p.name, ())) for p in PAGES]
-)
-def test_the_examples_run_without_warnings_and_show_output(
+@pytest.mark.full_training
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run_without_warnings_and_print_what_is_shown(
     page, tmp_path, monkeypatch, request
 ):
     if page.name == "text.md":
-        shutil.copy(request.getfixturevalue("shared") / "data" / "banking77.csv", tmp_path)
+        shutil.copy(request.getfixturevalue("shared") / "data" / "clinc.csv", tmp_path)
     monkeypatch.chdir(tmp_path)
     fresh = run_examples(page, check_image)
-    assert without_outputs(fresh) == without_outputs(page.read_text("utf-8"))
+    for now, shown in zip(*map(outputs_of, (fresh, page.read_text("utf-8"))), strict=True):
+        # Another processor may also put another row first.
+        assert difflib.SequenceMatcher(None, now, shown, False).ratio() > 0.5, (now, shown)
 
 
 def test_every_public_name_has_a_page():

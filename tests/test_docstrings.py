@@ -1,9 +1,13 @@
+import doctest
 import inspect
 import pydoc
+import re
 
 import pytest
 from numpydoc.docscrape import NumpyDocString
 from numpydoc.validate import validate
+
+from docs.conf import PACKAGE, linkcode_resolve
 
 from .test_public_api import MODULES
 
@@ -18,13 +22,8 @@ NAMES = [
 def test_the_docstring_is_complete(name):
     optional = {"GL01", "ES01"}  # where the summary starts, and a longer one
     if not inspect.isclass(pydoc.locate(name)):
-        optional |= {"SA01", "EX01", "RT01", "RT03", "RT04"}
+        optional |= {"SA01", "RT01", "RT03", "RT04"}
     assert [error for error in validate(name)["errors"] if error[0] not in optional] == []
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_the_source_can_be_shown(name):
-    assert f" {name.rpartition('.')[2]}" in inspect.getsource(pydoc.locate(name))
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -43,3 +42,43 @@ def test_the_stated_defaults_are_those_of_the_signature(name):
                     function,
                     parameter,
                 )
+
+
+def members_of(name):
+    """Return a public object and its public methods and properties, by their names."""
+    value = pydoc.locate(name)
+    found = inspect.getmembers(value) if inspect.isclass(value) else []
+    return {name: value} | {
+        f"{name}.{key}": member
+        for key, member in found
+        if key[0] != "_" and "mapie_scce" in str(getattr(member, "__module__", ""))
+    }
+
+
+MEMBERS = {key: member for name in NAMES for key, member in members_of(name).items()}
+# An inherited method is run once.
+EXAMPLES = {
+    doc: name
+    for name, member in MEMBERS.items()
+    if ">>>" in (doc := inspect.getdoc(member) or "")
+}
+
+
+@pytest.mark.parametrize("text", EXAMPLES, ids=EXAMPLES.values())
+def test_an_example_runs_when_pasted_and_prints_what_it_shows(text, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    test = doctest.DocTestParser().get_doctest(text, {"__name__": "example"}, "", None, 0)
+    assert doctest.DocTestRunner().run(test).failed == 0
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_each_source_link_leads_to_its_definition(name):
+    module = name.rpartition(".")[0]
+    for key in members_of(name):
+        link = linkcode_resolve(
+            "py", {"module": module, "fullname": key[len(module) + 1 :]}
+        )
+        path, line = re.fullmatch(r"\.\./source/(.*)\.html#line-(\d+)", link).groups()
+        lines = (PACKAGE / path).read_text("utf-8").splitlines()[int(line) - 1 :]
+        first = next(text for text in lines if re.match(" *(def|class) ", text))
+        assert f" {key.rpartition('.')[2]}" in first

@@ -96,7 +96,7 @@ class Cause(NamedTuple):
     note: str = ""  # a sentence to follow it, as a template over the confidence's columns
     # If given, the confidence supplies the factors, and this says where they come from.
     factors_from: str = ""
-    # The heading fits these chances of an error. Beside any other, the mild one is used.
+    # The heading fits these chances of an error. Beside a lower one, the mild one is used.
     chances: tuple[float, float] = (0.0, 1.0)
     mild_heading: str = ""
 

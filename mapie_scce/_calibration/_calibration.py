@@ -140,7 +140,7 @@ def bound_errors(rows: Assessment, risk: float) -> tuple[Ranks, np.ndarray]:
         above = np.nextafter(marks.score, np.inf), marks.tiebreak
     else:
         above = marks.score, np.nextafter(marks.tiebreak, 1)
-    cutoffs = Ranks(*map(np.append, ACCEPT_ALL, above))
+    cutoffs = Ranks.of(*map(np.append, ACCEPT_ALL, above))
     n_rejected = np.append(0, ranks.count_up_to(marks))
     errors_below = np.append(0, np.cumsum(np.asarray(rows.wrong)[order]))
     errors = errors_below[-1] - errors_below[n_rejected]

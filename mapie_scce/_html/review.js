@@ -9,7 +9,6 @@ const fields = tools.elements;
 
 // ---- Verdicts, in the browser's storage ----
 
-
 let isSaved = true;
 
 // One entry per row, so that two tabs do not overwrite each other.
@@ -17,6 +16,9 @@ const keyOf = (i) => `mapie_scce:${queue.id}:${i}`;
 const load = (i) => JSON.parse(stored(() => localStorage.getItem(keyOf(i))) ?? "{}");
 const entries = rows.map(() => ({}));
 const isDone = (i) => Boolean(entries[i].verdict);
+const isBlind = (i) => rows[i].closest("#checks") !== null && !isDone(i);
+const unsigned = () => rows.map((_, i) => i).filter((i) => entries[i].time && !entries[i].reviewer);
+const reviewer = () => fields.reviewer.value.trim();
 const verdictOf = (i) => (isDone(i) ? (queue.classes[entries[i].verdict] ?? entries[i].verdict) : "");
 
 function stored(action) {
@@ -38,12 +40,13 @@ const FILTERS = ["search", "state", "leaning", "cause", "blamed", "column", "val
 const ESCAPES = { "&amp;": "&", "&lt;": "<", "&gt;": ">", "&#34;": '"', "&#39;": "'" };
 const cells = [];
 const toNumber = (text) => (text.trim() ? Number(text.replaceAll(",", "")) : NaN);
+const plainNumbers = (text) => text.replace(/(?<=\d),(?=\d{3}(?!\d))/g, "");
 const isDate = (text) => /^\d{4}-\d\d-\d\d/.test(text);
 
 // For a packed row, this is far quicker than unpacking: drop the tags, and undo the escapes.
 function cellsOf(i) {
   const packed = rows[i].querySelector("noscript")?.textContent;
-  const plain = (markup) => markup.replace(/<\/?mark>/g, "").replace(/&[#\w]+;/g, (escape) => ESCAPES[escape]);
+  const plain = (markup) => markup.replace(/<\/?mark[^>]*>/g, "").replace(/&[#\w]+;/g, (escape) => ESCAPES[escape]);
   return (cells[i] ??= packed
     ? [...packed.matchAll(/<li>.*?<b>(.*?)<\/b>/gs)].map(([, markup]) => plain(markup))
     : [...rows[i].querySelectorAll("li b")].map((cell) => cell.textContent));
@@ -65,10 +68,10 @@ function isWithin(text) {
   return (!least || toNumber(text) >= toNumber(least)) && (!most || toNumber(text) <= toNumber(most));
 }
 
-function matches(i, pattern) {
+function matches(i, search, pattern) {
   const { state, leaning, cause, blamed, column, value } = fields;
   if (state.value && (state.value === "done" ? !isDone(i) : isDone(i) || i >= queue.size)) return false;
-  if (leaning?.value && queue.labels[i] !== Number(leaning.value)) return false;
+  if (leaning?.value && (isBlind(i) || queue.labels[i] !== Number(leaning.value))) return false;
   if (cause?.value && queue.causes[i] !== Number(cause.value)) return false;
   if (blamed.value && !queue.blamed[i].includes(blamed.value)) return false;
   if (column?.value) {
@@ -76,8 +79,12 @@ function matches(i, pattern) {
     if ((value.value && value.value !== `=${text}`) || !isWithin(text)) return false;
   }
   if (!pattern) return true;
+  const id = `Row ${queue.index[i].join(" ")}`;
+  if (search.length > 2 && id.slice(4).toLowerCase().includes(search.toLowerCase())) return true;
   const values = cellsOf(i).map((text, k) => `${queue.columns[k]} ${text}`);
-  return pattern.test([`Row ${queue.index[i].join(" ")}`, ...values, entries[i].note ?? ""].join("\n"));
+  // A number may be copied from the reason, where it is rounded or changed.
+  const reason = Number.isNaN(toNumber(search)) || isBlind(i) ? "" : rows[i].querySelector("strong").textContent;
+  return pattern.test(plainNumbers([id, ...values, entries[i].note ?? "", reason].join("\n")));
 }
 
 // Offer the chosen column's values, and a range if they are numbers or dates.
@@ -98,13 +105,13 @@ function offerValues() {
 // The filters are kept in the history, so that Back shows what the controls say.
 function filter() {
   const search = fields.search.value.trim();
-  const pattern = search && patternOf(search);
-  rows.forEach((row, i) => (row.hidden = !matches(i, pattern)));
+  const pattern = search && patternOf(plainNumbers(search));
+  rows.forEach((row, i) => (row.hidden = !matches(i, search, pattern)));
   for (const section of document.querySelectorAll("section, .rows")) {
     section.hidden = !section.querySelector("details:not([hidden])");
   }
   for (const chip of chips) chip.setAttribute("aria-pressed", chip.value === fields.blamed.value);
-  history.replaceState(currentFilters(), "");
+  history.replaceState({ filters: currentFilters(), visit }, "");
   showProgress();
 }
 
@@ -127,6 +134,11 @@ function showProgress(message = "") {
   }
   for (const chip of chips) count(chip, (i) => queue.blamed[i].includes(chip.value));
   Object.assign(tools.querySelector("progress"), { max: queue.size || 1, value: done });
+  const chosen = FILTERS.map((name) => fields[name]).filter((field) => field.value);
+  const told = chosen.map((field) => `${field.labels?.[0].firstChild.data.trim() ?? "Reason"}: ${field.selectedOptions?.[0].text ?? field.value}`);
+  document.getElementById("filtered").textContent = told.length ? `Only ${shown} of ${rows.length} rows are shown. ${told.join("; ")}.` : "";
+  fields.sign.hidden = !(reviewer() && unsigned().length);
+  fields.sign.textContent = `Sign ${unsigned().length} nameless as ${reviewer()}`;
   fields.status.value =
     `${done} of ${queue.size} done.${message}` +
     (shown < rows.length ? ` Showing ${shown} of ${rows.length} rows.` : "") +
@@ -147,6 +159,7 @@ function mark(i) {
   const work = [isDone(i) && `✓ Verdict: ${verdictOf(i)}`, note && "✎ Has a note"].filter(Boolean).join("  ");
   rows[i].firstElementChild.toggleAttribute("data-work", Boolean(work));
   if (work) rows[i].firstElementChild.dataset.work = work;
+  rows[i].classList.toggle("blind", isBlind(i));
   if (note) rows[i].dataset.note = note;
   else delete rows[i].dataset.note;
 }
@@ -169,9 +182,19 @@ function addForm(i) {
   unpack(rows[i]);
   const form = document.getElementById("verdict").content.firstElementChild.cloneNode(true);
   const { verdict, note, next } = form.elements;
-  form.querySelector("a").href = linkTo(i);
-  form.addEventListener("input", () => {
-    save(i, { verdict: verdict.value, note: note.value, reviewer: fields.reviewer.value.trim(), time: new Date().toISOString() });
+  const link = Object.assign(form.querySelector("a"), { href: linkTo(i) });
+  link.addEventListener("click", (event) => {
+    event.preventDefault();
+    navigator.clipboard.writeText(link.href).then(
+      () => (link.textContent = "Link copied"),
+      () => (link.textContent = `Copy this: ${link.href}`),
+    );
+  });
+  form.addEventListener("input", (event) => {
+    // A verdict stays its giver's, whoever writes a note beside it.
+    const isNote = event.target === note;
+    const signature = isNote && isDone(i) ? {} : { reviewer: reviewer(), time: new Date().toISOString() };
+    save(i, { ...entries[i], verdict: verdict.value, note: note.value, ...signature, ...(isNote && { author: reviewer() }) });
     mark(i);
     showProgress();
   });
@@ -202,6 +225,37 @@ function followLink() {
   else showProgress(" The row in this link is not in this queue.");
 }
 
+// ---- The reviewer's place, for Back and for a reload ----
+
+// Each entry of the history is a visit. The browser's own memory of it is in pixels, which
+// mean another row once the filter has changed.
+history.scrollRestoration = "manual";
+const newVisit = () => `mapie_scce:visit:${Math.random()}`;
+let visit = history.state?.visit ?? newVisit();
+
+function notePlace() {
+  const top = rows.findIndex((row) => !row.hidden && row.getBoundingClientRect().bottom > 0);
+  const place = {
+    open: rows.flatMap((row, i) => (row.open ? [i] : [])),
+    focus: rows.indexOf(document.activeElement.closest("details")),
+    top,
+    offset: rows[top]?.getBoundingClientRect().top,
+  };
+  stored(() => sessionStorage.setItem(visit, JSON.stringify({ id: queue.id, ...place })));
+}
+
+function arrive(state) {
+  const place = JSON.parse(stored(() => sessionStorage.getItem(visit)) ?? "null");
+  setFilters(state?.filters ?? currentFilters());
+  if (place?.id !== queue.id) return followLink();
+  rows.forEach((row, i) => (row.open = place.open.includes(i)));
+  place.open.forEach(addForm);
+  document.activeElement.blur();
+  rows[place.focus]?.firstElementChild.focus({ preventScroll: true });
+  rows[place.top]?.scrollIntoView();
+  if (place.top >= 0) scrollBy(0, rows[place.top].getBoundingClientRect().top - place.offset);
+}
+
 // ---- The export ----
 
 // A spreadsheet would run text that starts like a formula. A number is left as it is.
@@ -211,16 +265,18 @@ function cell(text, isNumber = false) {
 }
 
 function download() {
-  const lines = rows.flatMap((_, i) => {
-    if (i >= queue.size && !isDone(i) && !entries[i].note) return [];
+  const lines = entries.flatMap(({ time, note = "", author, reviewer: giver = "" }, i) => {
+    if (!time) return [];
     const index = queue.index[i].map((text, level) => cell(text, queue.numericIndex[level]));
-    const signature = [queue.batch, entries[i].reviewer || fields.reviewer.value.trim(), entries[i].time ?? ""].map((text) => cell(text));
-    return [[...index, cell(verdictOf(i), queue.numericClasses), cell(entries[i].note ?? ""), ...signature]];
+    const signed = note && author && author !== giver ? `${author}: ${note}` : note;
+    return [[...index, cell(verdictOf(i), queue.numericClasses), ...[signed, queue.batch, giver, time].map((text) => cell(text))]];
   });
+  if (!lines.length) return showProgress(" There is nothing to export yet.");
   const text = [[...queue.header, "verdict", "note", "batch", "reviewer", "time"], ...lines].map((line) => `${line}\r\n`).join("");
   const link = document.createElement("a");
   link.href = URL.createObjectURL(new Blob(["\ufeff", text], { type: "text/csv" }));
-  link.download = `verdicts-${queue.id.slice(0, 8)}.csv`;
+  const name = ["verdicts", queue.batch, reviewer(), queue.id.slice(0, 6)].filter(Boolean).join("-");
+  link.download = `${name.replace(/[^\p{L}\p{M}\p{N}]+/gu, "-").slice(0, 80)}.csv`;
   link.click();
 }
 
@@ -237,6 +293,7 @@ tools.addEventListener("input", (event) => {
   if (event.target === fields.column) offerValues();
   if (event.target !== fields.reviewer) filter();
   else stored(() => localStorage.setItem("mapie_scce:reviewer", fields.reviewer.value));
+  showProgress();
 });
 for (const chip of chips) {
   chip.disabled = false;
@@ -247,10 +304,16 @@ for (const chip of chips) {
 }
 fields.clear.addEventListener("click", () => setFilters({}));
 fields.download.addEventListener("click", download);
-addEventListener("popstate", () => {
-  setFilters(history.state ?? currentFilters());
-  followLink();
+fields.sign.addEventListener("click", () => {
+  for (const i of unsigned()) save(i, { ...entries[i], reviewer: reviewer() });
+  showProgress();
 });
+addEventListener("popstate", () => {
+  notePlace();
+  visit = history.state?.visit ?? newVisit();
+  arrive(history.state);
+});
+addEventListener("pagehide", notePlace);
 addEventListener("beforeprint", () => rows.forEach(unpack));
 addEventListener("storage", (event) => {
   const i = rows.findIndex((_, k) => keyOf(k) === event.key);
@@ -260,13 +323,13 @@ addEventListener("storage", (event) => {
 });
 
 tools.hidden = false;
-setFilters(history.state ?? currentFilters());
+for (const row of document.querySelectorAll("#checks details")) row.classList.add("blind");
+setFilters(history.state?.filters ?? currentFilters());
 
 // If a local page reads localStorage while it is still loading, Chromium may give it an
 // empty storage that saves nothing. So wait for the first frame.
 requestAnimationFrame(() => {
   fields.reviewer.value = stored(() => localStorage.getItem("mapie_scce:reviewer")) ?? "";
   rows.forEach((_, i) => restore(i));
-  filter();
-  followLink();
+  arrive(history.state);
 });

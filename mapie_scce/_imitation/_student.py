@@ -287,15 +287,6 @@ def find_factors(
             )
         terms /= student.blend_unit
     factors = np.einsum("rk,krf->rf", sides, terms)
-    return np.where(slots.sizes > 0, np.round(factors, 9), 0), favoured(sides, terms)
-
-
-def favoured(sides: np.ndarray, terms: np.ndarray) -> np.ndarray:
-    """Return the other class that takes most from a label's lead, by row and factor.
-
-    `sides` is 1 for a row's label, and minus each other class's share of the rest. `terms`
-    are the factors' effects on the scores, by class, row and factor.
-    """
     own = terms[sides.argmax(axis=1), np.arange(len(sides))]
-    losses = sides.T[..., None] * (own - terms)
-    return np.where(sides.T[..., None] > 0, -np.inf, losses).argmax(axis=0)
+    losses = np.where(sides.T[..., None] > 0, -np.inf, sides.T[..., None] * (own - terms))
+    return np.where(slots.sizes > 0, np.round(factors, 9), 0), losses.argmax(axis=0)

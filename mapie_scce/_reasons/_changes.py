@@ -56,10 +56,12 @@ class Menu:
 
     def __init__(self, reference: Reference) -> None:
         domain, codes = reference.domain, reference.codes
-        self.domain, self.slides = domain, ~(domain.categorical | domain.linked)
         finite = np.isfinite(codes)
         ordered = np.sort(np.where(finite, codes, np.nan), axis=0)
-        counts = finite.sum(axis=0)
+        counts, n_steps = finite.sum(axis=0), np.sum(np.diff(ordered, axis=0) > 0, axis=0)
+        # A number with two values, such as a term of 36 or 60 months, has none between.
+        self.is_graded = (n_steps != 1) & ~domain.categorical
+        self.domain, self.slides = domain, self.is_graded & ~domain.linked
         places = np.linspace(0, 1, _QUANTILES + 1)[:, None] * np.maximum(counts - 1, 0)
         self.quantiles = np.take_along_axis(ordered, places.round().astype(int), axis=0)
         span = self.quantiles[-1 - _QUANTILES // 10] - self.quantiles[_QUANTILES // 10]
@@ -71,10 +73,10 @@ class Menu:
             0.75 + np.abs(_NUMBER_OFFERS - 0.5)[:, None] / 2
         )
         for j in np.flatnonzero(~self.slides & ~domain.linked & ~domain.fixed):
-            counts = np.bincount(codes[finite[:, j], j].astype(int))
-            levels = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-            levels = levels[np.isin(levels, domain.allowed.get(int(j), levels))]
-            self._offer([j], levels[:, None], counts[levels] / len(codes))
+            shares = pd.Series(codes[:, j]).value_counts().sort_index() / len(codes)
+            shares = shares[shares.index.isin(domain.allowed.get(int(j), shares.index))]
+            shares = shares.sort_values(ascending=False, kind="stable")
+            self._offer([j], shares.index.to_numpy()[:, None], shares.to_numpy())
         for link in domain.links:
             self._offer(link.columns, link.combinations, link.shares)
 
@@ -188,11 +190,8 @@ def choose_changes(
     if len(rows := np.flatnonzero(~differs(batch.codes, outer).any(axis=1))):
         outer[rows] = fallback(batch.take(rows))
     outer = drop_needless(batch, batch.gets_other_label, outer)
-    is_graded = np.sum(np.diff(menu.quantiles, axis=0) > 0, axis=0) > 1
-    slides = menu.slides | (is_graded & ~menu.domain.categorical)
-    return _tighten(
-        batch, np.where(slides & differs(batch.codes, outer), inner, outer), outer
-    )
+    slides = menu.is_graded & differs(batch.codes, outer)
+    return _tighten(batch, np.where(slides, inner, outer), outer)
 
 
 def drop_needless(batch: Batch, holds: Test, points: np.ndarray) -> np.ndarray:

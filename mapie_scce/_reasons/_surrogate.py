@@ -6,6 +6,7 @@ Tables and text differ here: `_tables.py` and `_words.py` each have a subclass o
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple, Protocol
 
@@ -27,21 +28,26 @@ from .._utils._types import ColumnNames, ColumnWords, Label, Table
 from ..explanation._explanations import Explanation, Explanations
 from ..explanation._facts import Change, Details, Factor, Facts, Word, with_commas
 
-_FACTORS_PER_SIDE = 3
-_LEAST_SHARE = 0.1  # of the strongest factor, for another to be worth telling
+_FACTORS_PER_SIDE = 2
+_LEAST_SHARE = 0.2  # of the strongest factor, for a second on a side to be worth telling
+_YEARS = 1800, 2200
 _MAX_TOLD = 3
 _EXTREME = 0.25  # the share of values that are called low, and high
 
+FAINT = 0.01  # the least weight of a value whose change flips the label
 KINDS = ("counterfactual", "acceptance", "semifactual")
 
 
-def strongest(weights: np.ndarray) -> list[int]:
-    """Return the positions of the few largest weights of either sign, the largest first."""
-    sizes = np.abs(weights)
-    order = np.argsort(-sizes, kind="stable")
-    order = order[sizes[order] > _LEAST_SHARE * sizes.max(initial=0)]
-    sides = [order[weights[order] * sign > 0][:_FACTORS_PER_SIDE] for sign in (1, -1)]
-    return order[np.isin(order, np.concatenate(sides))].tolist()
+def strongest(weights: np.ndarray, changed: Sequence[int]) -> list[int]:
+    """Return the positions of the factors to tell: the `changed`, then each side's best."""
+    told, sizes = [j for j in changed if weights[j]], np.abs(weights)
+    for sign in 1, -1:
+        for j in np.argsort(-sign * weights, kind="stable")[:_FACTORS_PER_SIDE].tolist():
+            n_told = np.sum(sign * weights[told] > 0)
+            least = _LEAST_SHARE * sizes.max() if n_told else 0
+            if j not in told and n_told < _FACTORS_PER_SIDE and sign * weights[j] > least:
+                told.append(j)
+    return told
 
 
 class Describer:
@@ -98,17 +104,24 @@ class Describer:
     def factors(
         self, weights: np.ndarray, rivals: np.ndarray, changes: Sequence[tuple[Change, ...]]
     ) -> list[tuple[Factor, ...]]:
-        """Return the few strongest factors on either side, the largest first."""
+        """Return the factors of the changed columns, and the strongest on either side."""
         weights = weights.copy()
         for unit, link in self.units.items():
             total = weights[:, link.columns].sum(axis=1)
             weights[:, link.columns] = 0
             weights[:, unit] = total
         factors, levels = [], self._levels()
+        leaders = {
+            j: unit for unit, link in self.units.items() for j in link.columns.tolist()
+        }
         for i, (row_weights, changed) in enumerate(zip(weights, changes, strict=True)):
             # A value is rounded as in the change, so that it never reads two ways.
             told = {change.shown_feature: change.shown_value for change in changed}
-            named = [(j, *self._tell(j, self.values[i], 4)) for j in strongest(row_weights)]
+            first = [
+                self.schema.names.index(c.feature) for c in changed if c.role == "change"
+            ]
+            chosen = strongest(row_weights, [leaders.get(j, j) for j in first])
+            named = [(j, *self._tell(j, self.values[i], 4)) for j in chosen]
             factors.append(
                 tuple(
                     Factor(
@@ -123,30 +136,44 @@ class Describer:
             )
         return factors
 
-    def _levels(self) -> np.ndarray:
-        """Say of each number whether it is low, typical or high."""
+    def sides(self, points: np.ndarray) -> np.ndarray:
+        """Return the sign that each cell's factor must have, if these points flip.
+
+        A value that the change replaces speaks for the prediction. But a number that goes
+        further from the middle was against it. An unchanged cell gets 0.
+        """
         codes = self.encoded.codes
-        levels = np.full(codes.shape, "", dtype=object)
-        for j in np.flatnonzero(~self.schema.categorical):
+        with np.errstate(invalid="ignore"):
+            goes_on = np.sign(points - codes) * (self._percentiles - 0.5) > 0
+        return differs(codes, points) * np.where(goes_on, -1, 1)
+
+    @cached_property
+    def _percentiles(self) -> np.ndarray:
+        """The share of the reference rows below each number, or NaN for any other cell."""
+        codes = self.encoded.codes
+        shares = np.full(codes.shape, np.nan)
+        linked = {j for link in self.units.values() for j in link.columns.tolist()}
+        for j in set(np.flatnonzero(~self.schema.categorical).tolist()) - linked:
             known = np.zeros(0) if self.reference is None else self.reference[:, j]
-            known = np.sort(known[~np.isnan(known)])
-            at = np.flatnonzero(~np.isnan(codes[:, j]))
-            if j in self.units or len(np.unique(known)) <= 2 or not len(at):
-                continue
-            below, up_to = (
-                known.searchsorted(codes[at, j], side) / len(known)
-                for side in ("left", "right")
-            )
+            if len(np.unique(known := np.sort(known[~np.isnan(known)]))) > 2:
+                ends = known.searchsorted(codes[:, j]) + known.searchsorted(
+                    codes[:, j], "right"
+                )
+                shares[:, j] = ends / (2 * len(known))
+        return np.where(np.isnan(codes), np.nan, shares)
+
+    def _levels(self) -> np.ndarray:
+        """Say of each number whether it is low or high, and of a date early or late."""
+        levels = np.full(self.values.shape, "", dtype=object)
+        for i, j in zip(
+            *np.nonzero(np.abs(self._percentiles - 0.5) > 0.5 - _EXTREME), strict=True
+        ):
             words = (
-                ["low", "high"]
-                if isinstance(self.values[at[0], j], Real)
-                else ["early", "late"]
+                ("low", "high")
+                if isinstance(self.values[i, j], Real)
+                else ("early", "late")
             )
-            levels[at, j] = np.select(
-                [below + up_to < 2 * _EXTREME, below + up_to > 2 - 2 * _EXTREME],
-                words,
-                "typical",
-            ).tolist()
+            levels[i, j] = words[int(self._percentiles[i, j] > 0.5)]
         return levels
 
     def _cells(self, codes: np.ndarray) -> np.ndarray:
@@ -160,7 +187,11 @@ class Describer:
         """Return the name of a unit, and its value in a row."""
         link = self.units.get(unit)
         if link is None:
-            show = show_value if self.schema.categorical[unit] else with_commas
+            known = (self.encoded.codes if self.reference is None else self.reference)[
+                :, unit
+            ]
+            is_year = not np.any((known < _YEARS[0]) | (known > _YEARS[1]))
+            show = show_value if self.schema.categorical[unit] or is_year else with_commas
             return self.labels[unit], show(values[unit], digits)
         columns = link.columns.tolist()
         start = common_start([str(self.schema.names[j]) for j in columns])
@@ -271,14 +302,15 @@ def put_own_factors(
     describer: Describer,
     decided: Decided,
     request: Request,
-) -> None:
-    """Overwrite the factors of the rows whose cause has factors of its own."""
+) -> np.ndarray:
+    """Overwrite the factors of the rows whose cause has its own, and return those rows."""
     at = np.flatnonzero([bool(cause and cause.factors_from) for cause in decided.causes()])
     if len(at):
         rows = take_rows(describer.encoded.table, at)
         own_weights, own_rivals = request.own_factors(rows, decided.rows.prediction[at])
         weights[at] = own_weights[:, describer.schema.places]
         rivals[at] = own_rivals[:, None]
+    return at
 
 
 def explain_rows(

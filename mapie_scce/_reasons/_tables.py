@@ -31,7 +31,7 @@ from ._changes import (
     drop_needless,
     round_for_people,
 )
-from ._surrogate import Describer, Reasons, Request, Surrogate, put_own_factors
+from ._surrogate import FAINT, Describer, Reasons, Request, Surrogate, put_own_factors
 from ._way_out import find_way_out
 
 SAMPLE_SIZE = 1_000  # rows of fit that an estimator keeps, to explain its decisions
@@ -109,19 +109,30 @@ class TableSurrogate(Surrogate):
         rivals = np.array([*batch.classes.tolist(), None], dtype=object)
         rivals[:-1][~batch.is_valid] = None
         rivals = rivals[favoured.clip(max=len(batch.classes))]
-        put_own_factors(weights, rivals, describer, decided, request)
+        own = put_own_factors(weights, rivals, describer, decided, request)
         if request.kind == "counterfactual":
             before, points = self._change_label(batch, student)
         else:
             before, points = self._change_decision(batch, student, decided, request)
+        labels = batch.classes[batch.ask(points, np.arange(len(points)))]
+        if request.kind == "counterfactual":
+            # A factor is an estimate, and the change was confirmed. So the change turns
+            # the student's factor around, and one from past outcomes is left out.
+            sides = describer.sides(points)
+            turned = np.where(sides, sides * np.maximum(np.abs(weights), FAINT), weights)
+            turned[own] = np.where(sides * weights < 0, 0, weights)[own]
+            is_students = ~np.isin(np.arange(len(points)), own)[:, None]
+            weights, rivals = (
+                turned,
+                np.where((sides < 0) & is_students, labels[:, None], rivals),
+            )
         shares = _shares(self.distance, batch, points)
         changes = describer.changes(before, points, shares, reference.domain)
-        positions = batch.ask(points, np.arange(len(points)))
         order = np.argsort(self.schema.places)
         return Reasons(
             request.kind,
             changes,
-            batch.classes[positions].tolist(),
+            labels.tolist(),
             describer.factors(weights, rivals, changes),
             describer.values[:, order],
             weights[:, order],

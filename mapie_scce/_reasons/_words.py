@@ -1,6 +1,7 @@
 """Reasons for text: the words that decide a label."""
 
-from collections.abc import Generator, Hashable, Sequence
+from collections.abc import Generator, Hashable
+from itertools import compress
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,7 +10,6 @@ from scipy import special
 
 from .._calibration._queue import Decided
 from .._imitation._replay import Replay
-from .._imitation._student import favoured
 from .._imitation._text import Encoder, TextErrorModel, TextFeatures, TextStudent, Views
 from .._table._containers import (
     Chunking,
@@ -27,7 +27,7 @@ from .._utils._labels import class_positions, shorten, show_value
 from .._utils._types import Label, Model, Table
 from ..explanation._facts import Change, Factor, Word, listed
 from ..models._door import ask_labels, invalid_labels
-from ._surrogate import KINDS, Describer, Reasons, Request, Surrogate, strongest
+from ._surrogate import FAINT, KINDS, Describer, Reasons, Request, Surrogate, strongest
 
 _MAX_WORDS = 60  # of a row, that are weighed and may be deleted
 _MAX_WEIGHED_LENGTH = 2_000  # characters; in a longer text, each word is weighed alone
@@ -35,6 +35,7 @@ _SINGLES = (slice(0, 1), slice(1, 3), slice(3, 6))  # of the ranking, tried in t
 _TOGETHER = (2, 3, 4, 6, 9, 14, 24, _MAX_WORDS)  # how many words to delete at once
 _LAST_RESORTS = 16  # words that are tried one by one when the ranking has failed
 _MAX_PUT_BACK = 80  # queries
+_MAX_LEADING = 4  # deleted words, among the factors
 _MAX_QUOTED = 120  # characters of a word or a phrase
 
 # Each text column's name, and the words that people use for it.
@@ -48,7 +49,7 @@ class Weighed(NamedTuple):
     text: str
     starts: tuple[int, ...]
     weight: float  # how far it speaks for the model's label
-    rival: Label = None  # the other label that it favours most
+    effects: tuple[float, ...] = ()  # on the score of each class
 
 
 class Deletion(NamedTuple):
@@ -226,12 +227,8 @@ def _weigh(
                     effects = features.words(k, [text, *variants]) @ weights[k]
                     effects = effects[0] - effects[1:]
                 falls = np.round(effects @ sides / student.unit, 9).tolist()
-                rival_positions = favoured(sides[None], effects.T[:, None])[0]
-                rivals = student.classes[rival_positions].tolist()
-                words += [
-                    word._replace(weight=fall, rival=rival)
-                    for word, fall, rival in zip(found, falls, rivals, strict=True)
-                ]
+                scored = zip(found, falls, (effects / student.unit).tolist(), strict=True)
+                words += [w._replace(weight=f, effects=tuple(e)) for w, f, e in scored]
         result.append(sorted(words, key=lambda word: -word.weight)[:_MAX_WORDS])
     return result
 
@@ -286,18 +283,36 @@ class TextSurrogate(Surrogate):
             free,
             np.array(request.classes, dtype=object),
         )
+        predictions = decided.rows.prediction.tolist()
+        deletions = list(map(self._against_change, deletions, predictions))
         variants = with_texts(features, X, everyone, [d.texts for d in deletions])
         values = Describer(Encoded(self.schema, X), [], {}).values
         return Reasons(
             "counterfactual",
             [_changes(deletion, columns) for deletion in deletions],
             [deletion.label for deletion in deletions],
-            [_factors(deletion, columns, request.classes) for deletion in deletions],
+            [_factors(deletion, columns) for deletion in deletions],
             values[:, np.argsort(self.schema.places)],
             np.zeros(X.shape),
             indexed_as(variants, X, everyone),
             [_words(deletion, columns) for deletion in deletions],
         )
+
+    def _against_change(self, deletion: Deletion, prediction: Label) -> Deletion:
+        """Weigh the words between the two labels. The deleted ones speak for the first."""
+        classes, words = self.student.classes.tolist(), deletion.words
+        if prediction in classes and deletion.label in classes:
+            own, other = map(classes.index, (prediction, deletion.label))
+            words = [
+                w._replace(weight=round(w.effects[own] - w.effects[other], 9))
+                for w in words
+            ]
+        gone = [word in deletion.deleted for word in deletion.words]
+        words = [
+            word._replace(weight=max(abs(word.weight), FAINT)) if is_gone else word
+            for word, is_gone in zip(words, gone, strict=True)
+        ]
+        return deletion._replace(words=words, deleted=list(compress(words, gone)))
 
 
 def _changes(deletion: Deletion, columns: Columns) -> tuple[Change, ...]:
@@ -321,18 +336,17 @@ def _quoted(words: str) -> str:
     return show_value(shorten(words, _MAX_QUOTED))
 
 
-def _factors(
-    deletion: Deletion, columns: Columns, classes: Sequence[Label]
-) -> tuple[Factor, ...]:
-    ranked = sorted(deletion.words, key=lambda word: -abs(word.weight))
+def _factors(deletion: Deletion, columns: Columns) -> tuple[Factor, ...]:
+    words = deletion.words
+    gone = [k for k, word in enumerate(words) if word in deletion.deleted][:_MAX_LEADING]
     return tuple(
         Factor(
             columns[word.column][1],
             _quoted(word.text),
             word.weight,
-            word.rival if word.weight < 0 and word.rival in classes else None,
+            deletion.label if word.weight < 0 else None,
         )
-        for word in (ranked[k] for k in strongest(np.array([w.weight for w in ranked])))
+        for word in (words[k] for k in strongest(np.array([w.weight for w in words]), gone))
     )
 
 

@@ -44,7 +44,7 @@ TOO_CLOSE = Cause(
     "ambiguous",
     "too close to call",
     chances=(0.4, 0.6),
-    mild_heading="not sure enough",
+    mild_heading="it is among the riskiest rows to answer",
 )
 DISTANCE = "distance to another label"
 

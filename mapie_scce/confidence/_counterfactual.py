@@ -156,6 +156,7 @@ class CounterfactualDistance(SearchingConfidence):
     Examples
     --------
     >>> import numpy as np
+    >>> from mapie_scce import CounterfactualDistance
     >>> from mapie_scce.explainers import BoundarySearch
     >>> X = np.random.default_rng(0).normal(size=(200, 2))
     >>> search = BoundarySearch(random_state=0)

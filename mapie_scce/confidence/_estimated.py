@@ -83,6 +83,7 @@ class EstimatedDistance(StudentConfidence):
     Examples
     --------
     >>> import numpy as np
+    >>> from mapie_scce import EstimatedDistance
     >>> from mapie_scce.explainers import BoundarySearch
     >>> X = np.random.default_rng(0).normal(size=(200, 2))
     >>> search = BoundarySearch(fit_queries=1000, random_state=0)

@@ -113,6 +113,7 @@ class OutcomeConfidence(BuiltInConfidence):
     Examples
     --------
     >>> import numpy as np
+    >>> from mapie_scce import OutcomeConfidence
     >>> X = np.random.default_rng(0).normal(size=(600, 2))
     >>> y = (X[:, 0] > 0) & (X[:, 1] < 1)  # the model below misses the second condition
     >>> confidence = OutcomeConfidence().fit(lambda X: X[:, 0] > 0, X, y)

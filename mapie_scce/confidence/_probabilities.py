@@ -53,6 +53,7 @@ class SoftmaxResponse(ModelsOwnConfidence):
 
     Examples
     --------
+    >>> from mapie_scce import SoftmaxResponse
     >>> from sklearn.datasets import load_wine
     >>> from sklearn.naive_bayes import GaussianNB
     >>> X, y = load_wine(return_X_y=True)

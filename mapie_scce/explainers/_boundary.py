@@ -68,6 +68,7 @@ class BoundarySearch(BaseExplainer):
     Examples
     --------
     >>> import numpy as np
+    >>> from mapie_scce.explainers import BoundarySearch
     >>> X = np.random.default_rng(0).integers(100, size=(200, 2))
     >>> search = BoundarySearch(1, random_state=0).fit(lambda X: X[:, 0] > 30.5, X)
     >>> search.generate([[20, 50]]).rows.tolist()

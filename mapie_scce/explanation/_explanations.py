@@ -1,7 +1,6 @@
 """The reasons for one decision, for a table of them, and for the queue of a batch."""
 
 import copy
-from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, overload
@@ -15,13 +14,19 @@ from .._saving._parts import to_plain
 from .._saving._saved import Saved
 from .._table._containers import index_of, take_rows, with_column, with_index
 from .._table._plain import pack_table, unpack_table
-from .._table._words import WORD
 from .._utils._checks import warn
 from .._utils._labels import batch_name, new_labels, show_value
 from .._utils._rendering import deliver
-from .._utils._types import Cell, ColumnNames, FilePath, Label, PageDetails, Table
+from .._utils._types import ColumnNames, FilePath, Label, PageDetails, Table
 from ._facts import Change, Details, Facts, Origin, describe
-from ._page import Entry, Marked, in_page_order, render_card, render_preview, render_review
+from ._page import (
+    Entry,
+    in_page_order,
+    marked,
+    render_card,
+    render_preview,
+    render_review,
+)
 from ._verdicts import (
     Export,
     Row,
@@ -174,34 +179,16 @@ class Explanation(Saved):
 
 def entry_of(item: Explanation, columns: Sequence[int] | None) -> Entry:
     """Return what a page shows, with the values at these positions, or else all."""
-    values, scores = [], item._calibration_scores
-    if details := item._details:
-        cells = details.values[item._position]
-        shown = range(len(cells)) if columns is None else columns
-        deleted = defaultdict(set)
-        for word in item._facts.words or ():
-            if word.is_deleted:
-                deleted[word.feature].add(word.text)
-        values = [
-            (details.labels[j], _marked(cells[j], deleted[details.features[j]]))
-            for j in shown
-        ]
-    return Entry(
-        item._facts,
-        values,
-        float(np.mean(scores < item.confidence)) if len(scores) else np.nan,
-    )
-
-
-def _marked(value: Cell, words: set[str]) -> Marked:
-    """Return a cell's text, cut after each of these words."""
-    text = value if isinstance(value, str) else show_value(value, 6)
-    pieces, start = [], 0
-    for match in WORD.finditer(text) if words else ():
-        if match[0] in words:
-            pieces.append((text[start : match.start()], match[0]))
-            start = match.end()
-    return [*pieces, (text[start:], "")]
+    if not (details := item._details):
+        return Entry(item._facts, [], "")
+    cells, words = details.values[item._position], item._facts.words or ()
+    values, texts = [], []
+    for j in range(len(cells)) if columns is None else columns:
+        text = cells[j] if isinstance(cells[j], str) else show_value(cells[j], 6)
+        own = [word for word in words if word.feature == details.features[j]]
+        values.append((details.labels[j], marked(text, own, item._facts)))
+        texts += [text] * bool(own)
+    return Entry(item._facts, values, " ".join(texts))
 
 
 def shown_positions(

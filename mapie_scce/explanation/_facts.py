@@ -14,7 +14,6 @@ from .._utils._labels import NO_LABEL, is_note, shorten, show_value
 from .._utils._types import Cell, Label, Table
 
 CAUTION = "This describes the model, and is not advice."
-_SLIGHT_CHANGE = 0.03  # below this share of the value, it is "just above" or "just below"
 
 
 @saved_as("change")
@@ -36,7 +35,7 @@ class Factor(NamedTuple):
     shown_value: str
     weight: float  # positive for the prediction
     rival: Label = None  # the label that it points to, if it is against the prediction
-    level: str = ""  # of a number among the reference rows: "low", "typical" or "high"
+    level: str = ""  # of a number among the reference rows: "low", "high" or neither
 
 
 @saved_as("word")
@@ -74,7 +73,7 @@ class Facts(NamedTuple):
     counterfactual_label: Label
     changes: tuple[Change, ...]
     unusual: tuple[tuple[str, str], ...]  # of a novel row: column and value, as shown
-    factors: tuple[Factor, ...] = ()  # largest in size first
+    factors: tuple[Factor, ...] = ()  # the changed ones first, and then the strongest
     columns: Mapping[str, Any] = {}  # the confidence's own, as in the decisions
     spot_check: bool | None = None
     meaning: str = ""  # of the confidence
@@ -112,12 +111,10 @@ def show_label(label: Label) -> str:
 
 
 def with_commas(value: Cell, digits: int | None = None) -> str:
-    """As `show_value`, for a quantity: thousands are marked, unless it may be a year."""
+    """As `show_value`, for a quantity: thousands are marked."""
     text = show_value(value, digits)
     whole = re.match(r"-?\d{4,}(?=\.\d*$|$)", text)
-    if whole is None or re.fullmatch(r"(19|20)\d\d", text):
-        return text
-    return f"{int(whole[0]):,}{text[whole.end() :]}"
+    return text if whole is None else f"{int(whole[0]):,}{text[whole.end() :]}"
 
 
 def heading(facts: Facts) -> str:
@@ -127,12 +124,14 @@ def heading(facts: Facts) -> str:
     if facts.cause is None:
         return f"Answer: {show_label(facts.prediction)}"
     chance, (low, high) = facts.error_probability, facts.cause.chances
-    fits = chance is None or low <= chance <= high
+    if chance is not None and chance > high:
+        return "Sent to review: the model is probably wrong"
+    fits = chance is None or low <= chance
     return f"Sent to review: {facts.cause.heading if fits else facts.cause.mild_heading}"
 
 
 def model_says(facts: Facts) -> str:
-    """Return the sentence on the model's own label, and on how likely that is wrong."""
+    """Word the model's own label, and how likely that is wrong."""
     if facts.cause == INVALID:
         if is_note(reply := facts.prediction):
             return reply.removeprefix(NO_LABEL).rstrip(".")
@@ -144,7 +143,7 @@ def model_says(facts: Facts) -> str:
         return text
     chance = f"{facts.error_probability:.0%}"
     chance = {"0%": "under 1%", "100%": "over 99%"}.get(chance, f"about {chance}")
-    return f"{text} (chance that it is wrong: {chance})"
+    return f"{text} (chance that this is wrong: {chance})"
 
 
 def cause_of(facts: Facts) -> str:
@@ -154,14 +153,20 @@ def cause_of(facts: Facts) -> str:
     return heading(facts).partition(": ")[2].capitalize()
 
 
-def at_a_glance(facts: Facts) -> str:
-    """Return the cause, and the one sentence that says most about it."""
-    against = [factor for factor in facts.factors if factor.weight < 0]
-    if facts.factors_from and against:
-        gist = _pointing(facts, against[:1])
-    else:
-        gist = _note(facts) or ("" if facts.kind == "none" else _change(facts))
-    return f"{cause_of(facts)}. {gist}".strip()
+def gist(facts: Facts) -> str:
+    """Return the first sentence: the prediction, its risk, and what would change it."""
+    if facts.kind != "counterfactual" or not facts.changes:
+        return f"{model_says(facts)}."
+    return (
+        f"{model_says(facts)}, but it {outcome_of_change(facts)} if {_conditions(facts)}."
+    )
+
+
+def why_here(facts: Facts) -> str:
+    """Return the sentences on why the row is, or is not, in the queue."""
+    is_answered = facts.accepted and not facts.spot_check
+    fate = "Answered, with no review." if is_answered else f"{heading(facts)}."
+    return " ".join(filter(None, [fate, _note(facts), _change(facts)]))
 
 
 def outcome_of_change(facts: Facts) -> str:
@@ -192,17 +197,13 @@ def value_of(factor: Factor) -> str:
 
 def describe(facts: Facts, *, caution: bool = True) -> str:
     """Return the whole reason, as a paragraph. A page gives the `caution` only once."""
-    factors = sorted(
-        facts.factors, key=lambda f: (f.weight < 0) != bool(facts.factors_from)
+    factors = "" if facts.factors_from else _pointing(facts)
+    sentences = (
+        gist(facts),
+        why_here(facts),
+        factors,
+        CAUTION * (caution and bool(facts.changes)),
     )
-    parts = [_change(facts), _pointing(facts, factors)]
-    sentences = [
-        f"{model_says(facts)}.",
-        "Answered." if facts.accepted and not facts.spot_check else f"{heading(facts)}.",
-        _note(facts),
-        *(parts[::-1] if facts.factors_from else parts),
-        CAUTION if caution and facts.changes else "",
-    ]
     return " ".join(filter(None, sentences))
 
 
@@ -211,6 +212,11 @@ def _note(facts: Facts) -> str:
     if facts.cause and facts.cause.note:
         shown = {name: with_commas(value, 3) for name, value in facts.columns.items()}
         return facts.cause.note.format(**shown)
+    against = [factor for factor in facts.factors if factor.weight < 0]
+    if facts.factors_from and against:
+        here = listed([f"{f.shown_feature} is {value_of(f)}" for f in against])
+        label = points_to(facts, against[0])
+        return f"{facts.factors_from.capitalize()} point to {label} where, as here, {here}."
     if not facts.is_novel:
         return ""
     if not facts.unusual:
@@ -220,10 +226,10 @@ def _note(facts: Facts) -> str:
 
 
 def _change(facts: Facts) -> str:
-    """Return the sentence on the change, or on why there is none."""
+    """Return the sentence on a change that `gist` lacks, or on why there is none."""
     label = show_label(facts.counterfactual_label)
     if facts.cause == INVALID:
-        return "That reply is none of its classes, so it counts as no answer."
+        return ""
     if facts.kind == "none":
         return "No change was searched for: pass explainer= to get one."
     if facts.kind == "handover":
@@ -243,7 +249,7 @@ def _change(facts: Facts) -> str:
         }
         return f"The search found no allowed change that {goal[facts.kind]}."
     return {
-        "counterfactual": f"It would say {label} if {_conditions(facts)}.",
+        "counterfactual": "",
         "acceptance": f"The row would get the answer {label} if {_conditions(facts)}.",
         "semifactual": f"Even if {_conditions(facts)}, it would still be sent to review.",
     }[facts.kind]
@@ -253,19 +259,14 @@ def factors_title(facts: Facts) -> str:
     return f"Factors in {facts.factors_from}" if facts.factors_from else "Estimated factors"
 
 
-def _pointing(facts: Facts, factors: Sequence[Factor]) -> str:
-    """Return a sentence for each label that these factors point to."""
+def _pointing(facts: Facts) -> str:
+    """Return a sentence for each label that the factors point to."""
     told: dict[str, list[str]] = {}
-    for factor in factors:
+    for factor in facts.factors:
         name = "" if facts.words else f"{factor.shown_feature} is "
         told.setdefault(points_to(facts, factor), []).append(name + value_of(factor))
-    opening = "Words pushing" if facts.words else "Pushing"
-    if facts.factors_from:
-        opening = f"In {facts.factors_from}, pushing"
-    return " ".join(
-        f"{'Pushing' if k else opening} toward {label}: {listed(parts)}."
-        for k, (label, parts) in enumerate(told.items())
-    )
+    opening = "Words that point to" if facts.words else "What points to"
+    return " ".join(f"{opening} {label}: {listed(parts)}." for label, parts in told.items())
 
 
 def _left_out(facts: Facts, words: Sequence[Word]) -> str:
@@ -282,30 +283,14 @@ def _conditions(facts: Facts) -> str:
     """Word the changes, to follow "if"."""
     if facts.words is not None:
         return _left_out(facts, facts.words)
-    text = listed([f"{c.shown_feature} were {_instead(c)}" for c in facts.shown_changes])
+    form = "{0.shown_feature} were {0.shown_counterfactual} instead of {0.shown_value}"
+    text = listed(list(map(form.format, facts.shown_changes)))
     derived = [
         f"{c.shown_feature} {c.shown_counterfactual}"
         for c in facts.changes
         if c.role == "derived"
     ]
     return f"{text} (which makes {listed(derived)})" if derived else text
-
-
-def _instead(change: Change) -> str:
-    """Word one change as a person would. Its new value is one that the model was given."""
-    old, new = change.shown_value, change.shown_counterfactual
-    if not all(re.fullmatch(r"-?[\d,.]+", text) for text in (old, new)):
-        return f"{new} instead of {old}"
-    before, after = (float(text.replace(",", "")) for text in (old, new))
-    is_round = len(old.replace(",", "").replace(".", "").strip("-0")) <= 2
-    if (
-        is_round
-        and change.value == before
-        and abs(after - before) < _SLIGHT_CHANGE * abs(before)
-    ):
-        return f"just {'above' if after > before else 'below'} {old}, at {new}"
-    is_rounded = after != 0 and (after % 100 == 0 or after % 1 != 0)
-    return f"{'about ' * is_rounded}{new} instead of {old}"
 
 
 def listed(parts: Sequence[str]) -> str:

@@ -65,7 +65,7 @@ def _draw_factors(ax: Axes, facts: Facts) -> None:
         side = -1 if factor.weight > 0 else 1  # the label stands across from its bar
         label = _wrap(points_to(facts, factor), 20, 2)
         ax.text(0.78 + 0.01 * side, y, label, ha="left" if side > 0 else "right", **style)
-        length = 0.2 * factor.weight / abs(facts.factors[0].weight)
+        length = 0.2 * factor.weight / max(abs(f.weight) for f in facts.factors)
         ax.barh(
             y, length, height=0.4, left=0.78, color="#3d6ea5" if length > 0 else "#b4500f"
         )

@@ -8,20 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._table._words import find_words
+from .._utils._labels import shorten
 from .._utils._rendering import render, render_fragment
 from .._utils._types import Label, PageDetails
 from ._facts import (
     CAUTION,
     Facts,
-    at_a_glance,
+    Word,
     cause_of,
     describe,
     factors_title,
-    model_says,
-    outcome_of_change,
+    gist,
     points_to,
     show_label,
     value_of,
+    why_here,
 )
 
 _SECTIONS = {
@@ -31,18 +33,36 @@ _SECTIONS = {
     ),
     "checks": (
         "Spot checks",
-        "Random answered rows, to see how often a person disagrees with the model.",
+        "Random rows that got an answer. What the model says is hidden until you have "
+        "given your own verdict.",
     ),
     "answered": ("Answered", "These need no review. The least sure come first."),
 }
 
-Marked = list[tuple[str, str]]  # plain text, and the word to mark after it, if any
+_EXCERPT = 200  # characters of a text that a closed row shows
+
+Marked = list[tuple[str, str, str]]  # plain text, any word to mark after it, and how
 
 
 class Entry(NamedTuple):
     facts: Facts
     values: list[tuple[str, Marked]]  # the columns to show, as people read them
-    standing: float  # the share of calibration rows that were less sure, or NaN
+    text: str  # its free text, if that is among them
+
+
+def marked(text: str, words: Sequence[Word], facts: Facts) -> Marked:
+    """Cut a cell after each word that the change leaves out, or that is a factor."""
+    factors, places = {factor.weight for factor in facts.factors}, []
+    for word in words:
+        if word.is_deleted or word.weight in factors:
+            kind = "gone" if word.is_deleted else "for" if word.weight > 0 else "against"
+            starts = word.starts or find_words(text).get(word.text, ())
+            places += [(start, word.text, kind) for start in starts]
+    pieces, end = [], 0
+    for start, spelling, kind in sorted(places):
+        pieces.append((text[end:start], spelling, kind))
+        end = start + len(spelling)
+    return [*pieces, (text[end:], "", "")]
 
 
 def render_review(
@@ -54,7 +74,8 @@ def render_review(
 ) -> str:
     """The entries come in the order of the page."""
     rows = [entry.facts for entry in entries]
-    labels = _numbered([show_label(f.prediction) if classes else "" for f in rows])
+    shown = [show_label(f.prediction) if f.prediction in classes else "none" for f in rows]
+    labels = _numbered(shown if classes else [""] * len(rows))
     causes = _numbered(list(map(cause_of, rows)))
     index = [facts.row if isinstance(facts.row, tuple) else (facts.row,) for facts in rows]
     levels = list(zip(*index, strict=False)) or [()]
@@ -120,39 +141,44 @@ class Card(NamedTuple):
     number: int
     facts: Facts
     values: list[tuple[str, Marked]]
-    says: str
-    glance: str
+    excerpt: str
+    gist: str
+    why_here: str
     factors_title: str
-    factors: list[tuple[str, str, str, float]]
-    change_title: str
+    factors: list[tuple[str, str, float]]  # the value, what it points to, and its strength
+    legend: dict[str, str]  # of the marks in its text
     text: str
-    standing: str
 
     @classmethod
     def of(cls, entry: Entry, number: int) -> "Card":
-        facts, share = entry.facts, entry.standing
+        facts = entry.facts
+        largest = max((abs(factor.weight) for factor in facts.factors), default=1)
         factors = [
             (
-                f.shown_feature,
-                value_of(f),
+                ("" if facts.words else f"{f.shown_feature} is ") + value_of(f),
                 points_to(facts, f),
-                abs(f.weight / facts.factors[0].weight),
+                abs(f.weight) / largest,
             )
             for f in facts.factors
         ]
+        sides = {f.weight > 0: f"points to {points_to(facts, f)}" for f in facts.factors}
+        meanings = {
+            "gone": "left out in the change",
+            "for": sides.get(True, ""),
+            "against": sides.get(False, ""),
+        }
+        used = {kind for _, pieces in entry.values for *_, kind in pieces}
         return cls(
             number,
             facts,
             entry.values,
-            model_says(facts),
-            at_a_glance(facts),
-            f"{factors_title(facts)}, as a share of the strongest",
+            shorten(entry.text, _EXCERPT),
+            gist(facts),
+            why_here(facts),
+            factors_title(facts),
             factors,
-            f"The model {outcome_of_change(facts)} with this change"
-            if facts.changes
-            else "",
+            {kind: meaning for kind, meaning in meanings.items() if kind in used},
             describe(facts, caution=False),
-            _standing(share),
         )
 
 
@@ -172,14 +198,6 @@ def _contents(entries: Sequence[Entry], limit: int | None = None) -> dict[str, A
     ]
     blamed = Counter(c for e in entries if not e.facts.accepted for c in _blamed(e.facts))
     return {"sections": sections, "blamed": blamed.most_common(), "caution": CAUTION}
-
-
-def _standing(share: float) -> str:
-    """Say how a row ranks among the calibration rows."""
-    if share < 0.001:
-        return "Nearly all past rows were safer to answer than this one."
-    known = f"Of past rows, {1 - share:.1%} were safer to answer than this one."
-    return "" if np.isnan(share) else known
 
 
 def _section_of(facts: Facts) -> str:

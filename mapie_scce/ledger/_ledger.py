@@ -72,16 +72,14 @@ class Ledger:
 
     Examples
     --------
-    >>> import tempfile
     >>> import pandas as pd
     >>> import mapie_scce as ms
     >>> X = pd.DataFrame({"income": range(100)}, [f"APP-{i}" for i in range(100)])
     >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["income"] > 50).fit(X)
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     ledger = ms.Ledger(f"{folder}/lending.db")
-    ...     ledger.record(X, clf.triage(X, batch="2027-03-03"), model="v7")
-    ...     ledger.add_outcomes(pd.Series({"APP-99": False}))
-    ...     ledger.lookup("APP-99")[["batch", "event", "label"]]
+    >>> ledger = ms.Ledger("lending.db")
+    >>> ledger.record(X, clf.triage(X, batch="2027-03-03"), model="v7")
+    >>> ledger.add_outcomes(pd.Series({"APP-99": False}))
+    >>> ledger.lookup("APP-99")[["batch", "event", "label"]]
             batch     event  label
     0  2027-03-03  decision   True
     1  2027-03-03   outcome  False
@@ -103,6 +101,17 @@ class Ledger:
         model : str, default=None
             Your name for the model, such as its version. The time is stored too, and once
             for each classifier its digest, its rule and its promises.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> ledger = ms.Ledger("lending.db")
+        >>> ledger.record(X, clf.fit(X).triage(X, batch="2027-03-03"), model="v7")
+        >>> len(ledger.to_frame())
+        100
         """
         if not isinstance(triage, Triage):
             raise TypeError(f"Pass what triage returned; got a {type(triage).__name__}.")
@@ -173,17 +182,15 @@ class Ledger:
 
         Examples
         --------
-        >>> import tempfile
         >>> import pandas as pd
         >>> import mapie_scce as ms
         >>> X = pd.DataFrame({"income": range(100)}, [f"APP-{i}" for i in range(100)])
         >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["income"] > 50).fit(X)
         >>> verdicts = pd.DataFrame({"verdict": [False, True]}, ["APP-51", "APP-777"])
-        >>> with tempfile.TemporaryDirectory() as folder:
-        ...     ledger = ms.Ledger(f"{folder}/lending.db")
-        ...     ledger.record(X, clf.triage(X, batch="2027-03-03"))
-        ...     left = ledger.add_verdicts(verdicts, reviewer="desk 1", unmatched="skip")
-        ...     print(ledger.to_frame().loc["APP-51", "verdict"])
+        >>> ledger = ms.Ledger("lending.db")
+        >>> ledger.record(X, clf.triage(X, batch="2027-03-03"))
+        >>> left = ledger.add_verdicts(verdicts, reviewer="desk 1", unmatched="skip")
+        >>> print(ledger.to_frame().loc["APP-51", "verdict"])
         False
         >>> left[["row", "cause"]]
                row       cause
@@ -236,6 +243,18 @@ class Ledger:
         -------
         DataFrame or None
             With "skip", the lines that were not stored, each with its `cause`.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> ledger = ms.Ledger("lending.db")
+        >>> ledger.record(X, clf.fit(X).triage(X, batch="2027-03-03"), model="v7")
+        >>> left = ledger.add_outcomes(pd.Series({7: True, 777: True}), unmatched="skip")
+        >>> left["cause"].item()
+        'unknown ID'
         """
         table = read_outcomes(y, batch)
         with self._database.writing() as (connection, revision):

@@ -38,6 +38,7 @@ def risk_coverage_curve(
 
     Examples
     --------
+    >>> from mapie_scce.metrics import risk_coverage_curve
     >>> coverage, risk, _ = risk_coverage_curve([0, 1], [0, 0], [0.9, 0.6])
     >>> coverage.tolist(), risk.tolist()
     ([0.5, 1.0], [0.0, 0.5])
@@ -62,6 +63,12 @@ def aurc(y_true: ArrayLike, y_pred: ArrayLike, confidence: ArrayLike) -> float:
         The model's labels, for rejected rows too.
     confidence : array-like
         Higher where the model is surer.
+
+    Examples
+    --------
+    >>> from mapie_scce.metrics import aurc
+    >>> aurc([0, 1], [0, 0], confidence=[0.9, 0.6])
+    0.25
     """
     return float(risk_coverage_curve(y_true, y_pred, confidence)[1].mean())
 
@@ -77,6 +84,12 @@ def augrc(y_true: ArrayLike, y_pred: ArrayLike, confidence: ArrayLike) -> float:
         The model's labels, for rejected rows too.
     confidence : array-like
         Higher where the model is surer.
+
+    Examples
+    --------
+    >>> from mapie_scce.metrics import augrc
+    >>> augrc([0, 1], [0, 0], confidence=[0.9, 0.6])
+    0.25
     """
     coverage, risk, _ = risk_coverage_curve(y_true, y_pred, confidence)
     return float(np.mean(coverage * risk))
@@ -89,6 +102,12 @@ def coverage(accepted: ArrayLike) -> float:
     ----------
     accepted : array-like of bool
         Which rows get an answer.
+
+    Examples
+    --------
+    >>> from mapie_scce.metrics import coverage
+    >>> coverage([True, True, True, False])
+    0.75
     """
     return float(check_accepted(accepted).mean())
 
@@ -114,6 +133,7 @@ def selective_confusion_matrix(
 
     Examples
     --------
+    >>> from mapie_scce.metrics import selective_confusion_matrix
     >>> selective_confusion_matrix([0, 0, 1, 1], [0, 0, 1, 0], [1, 1, 0, 0]).tolist()
     [[2, 1], [0, 1]]
     """
@@ -144,6 +164,12 @@ def non_rejected_accuracy(
         Which rows get an answer.
     zero_division : "warn" or float, default="warn"
         The result where the ratio is undefined. "warn" gives 0, with a warning.
+
+    Examples
+    --------
+    >>> from mapie_scce.metrics import non_rejected_accuracy
+    >>> non_rejected_accuracy([0, 1, 1], [0, 0, 0], [True, True, False])
+    0.5
     """
     (right, _), (wrong, _) = selective_confusion_matrix(y_true, y_pred, accepted)
     if right + wrong == 0:
@@ -164,6 +190,12 @@ def classification_quality(
         The model's labels, for rejected rows too.
     accepted : array-like of bool
         Which rows get an answer.
+
+    Examples
+    --------
+    >>> from mapie_scce.metrics import classification_quality
+    >>> classification_quality([0, 1], [0, 0], accepted=[True, False])
+    1.0
     """
     counts = selective_confusion_matrix(y_true, y_pred, accepted)
     return float(np.trace(counts) / counts.sum())
@@ -191,6 +223,12 @@ def rejection_quality(
         Which rows get an answer.
     zero_division : "warn" or float, default="warn"
         The result where the ratio is undefined. "warn" gives 0, with a warning.
+
+    Examples
+    --------
+    >>> from mapie_scce.metrics import rejection_quality
+    >>> rejection_quality([0, 0, 0, 1], [0, 0, 0, 0], [1, 1, 0, 0])
+    3.0
     """
     correct, wrong = selective_confusion_matrix(y_true, y_pred, accepted)
     if correct[1] == 0 and wrong[1] and correct[0]:

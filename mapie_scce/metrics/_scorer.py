@@ -71,6 +71,15 @@ def make_selective_scorer(metric: str | Callable[..., float]) -> Callable[..., f
     metric : str or function
         `coverage`, `non_rejected_accuracy`, `classification_quality`,
         `rejection_quality`, `aurc` or `augrc`, or its name. The last two are negated.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import mapie_scce as ms
+    >>> X = np.random.default_rng(0).normal(size=(400, 2))
+    >>> clf = ms.ConformalSelectiveClassifier(lambda X: X[:, 0] > 0).fit(X)
+    >>> ms.metrics.make_selective_scorer("non_rejected_accuracy")(clf, X, X[:, 0] > 0)
+    1.0
     """
     for name, function in _METRICS.items():
         if metric in (name, function):

@@ -122,6 +122,14 @@ def weak_segments(
         selects its `rows` with `DataFrame.query`. `error` is the model's, on the second
         half. `error_low` and `error_high` hold for all segments at once, with 95%
         confidence. `reviewed` is the share of its rows that went to review.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from mapie_scce.metrics import weak_segments
+    >>> X = pd.DataFrame({"sector": ["farming", "retail", "health"] * 100})
+    >>> weak_segments(X, X["sector"] == "farming", [False] * 300)["segment"].tolist()
+    ['sector is "farming"']
     """
     check_scalar(max_conditions, "max_conditions", Integral, min_val=1)
     refuse_sparse(X := as_table(X))

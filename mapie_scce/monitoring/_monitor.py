@@ -245,6 +245,17 @@ class Monitor(Saved, Watch):
         -------
         report
             As for `update`, for all of them together.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> ledger = ms.Ledger("lending.db")
+        >>> ledger.record(X, clf.fit(X).triage(X, batch="2027-03-03"), model="v7")
+        >>> ms.Monitor(clf).sync(ledger).ok
+        True
         """
         if not isinstance(ledger, Ledger):
             raise TypeError(f"sync needs a Ledger, as in ms.Ledger(path); got {ledger!r}.")

@@ -71,6 +71,7 @@ class SelectiveNetClassifier(PairedScore, ClassifierMixin, Saved, BaseEstimator)
 
     Examples
     --------
+    >>> from mapie_scce.nn import SelectiveNetClassifier
     >>> from sklearn.datasets import make_moons
     >>> X, y = make_moons(600, noise=0.2, random_state=0)
     >>> network = SelectiveNetClassifier(random_state=0).fit(X[:400], y[:400])
@@ -275,6 +276,7 @@ class SelectionHead(ModelsOwnConfidence):
 
     Examples
     --------
+    >>> from mapie_scce.nn import SelectionHead, SelectiveNetClassifier
     >>> from sklearn.datasets import make_moons
     >>> import mapie_scce as ms
     >>> X, y = make_moons(1000, noise=0.3, random_state=0)

@@ -133,6 +133,15 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         Returns
         -------
         self
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> len(clf.fit(X).calibration_scores_)
+        25
         """
         self._check_params()
         as_classifier(self.estimator)  # refuses what is no model
@@ -328,6 +337,18 @@ class BaseSelectiveClassifier(ClassifierWrapper):
             confidence's own search, so False if it has none) and `cause`: "" if
             accepted, else "ambiguous", "novel", "invalid_label" or one that the confidence
             names. A confidence may add columns of its own.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> new = pd.DataFrame({"age": [50, 90]})
+        >>> clf.fit(X).decide(new)[["prediction", "accepted"]]
+           prediction  accepted
+        0       False     False
+        1        True      True
         """
         calibration, X = self._calibrated, self._read(X, empty_allowed=True)
         return decide_rows(calibration, self._assess(X)).to_table(X)
@@ -369,6 +390,16 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         Triage
             Its `decisions` for all rows, and the `queue`. The decisions have the columns
             of `decide`. A row that is queued only to fill `capacity` has that as its cause.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> tonight = clf.fit(X).triage(X, capacity=5, spot_checks=2, batch="2027-03-03")
+        >>> tonight.queue.to_frame()["spot_check"].tolist()
+        [False, False, False, True, True]
         """
         calibration, given, X = self._calibrated, X, self._read(X, empty_allowed=True)
         length = queue_length(capacity, spot_checks, count_rows(X))
@@ -410,6 +441,16 @@ class BaseSelectiveClassifier(ClassifierWrapper):
             The words that people use for columns, in the text, the figure and the page.
         lock : list of column names, default=None
             Columns that the change leaves alone. It changes no decision.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> clf.fit(X).explain(X[50:51]).changes[["feature", "value", "counterfactual"]]
+          feature value counterfactual
+        0     age    50             51
         """
         calibration, X = self._calibrated, self._read(X, empty_allowed=True)
         request = Request(kind, names, lock).checked(

@@ -80,6 +80,7 @@ class ConformalSelectiveClassifier(CoverageRule):
 
     Examples
     --------
+    >>> from mapie_scce import ConformalSelectiveClassifier
     >>> from sklearn.datasets import make_moons
     >>> from sklearn.svm import SVC
     >>> X, y = make_moons(1000, noise=0.3, random_state=0)

@@ -30,6 +30,16 @@ def decide(estimator: Model, X: Table) -> Table:
     -------
     DataFrame
         The decisions, with the index of X.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.pipeline import make_pipeline
+    >>> import mapie_scce as ms
+    >>> X = np.random.default_rng(0).normal(size=(400, 2))
+    >>> pipeline = make_pipeline(ms.ConformalSelectiveClassifier(lambda X: X[:, 0] > 0))
+    >>> ms.decide(pipeline.fit(X), [[0.0, 1.0], [2.0, 1.0]])["accepted"].tolist()
+    [False, True]
     """
     selective, transformed = unwrap_estimator(estimator, X)
     return with_index(selective.decide(transformed), given=X)
@@ -64,6 +74,16 @@ def explain(
     -------
     Explanations
         One per row, with the index of X.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.pipeline import make_pipeline
+    >>> import mapie_scce as ms
+    >>> X = np.random.default_rng(0).normal(size=(400, 2))
+    >>> pipeline = make_pipeline(ms.ConformalSelectiveClassifier(lambda X: X[:, 0] > 0))
+    >>> ms.explain(pipeline.fit(X), [[-0.01, 1.0]])[0].counterfactual_label
+    True
     """
     selective, transformed = unwrap_estimator(estimator, X, "explain")
     explanations = selective.explain(transformed, kind, names=names, lock=lock)
@@ -106,6 +126,16 @@ def triage(
     -------
     Triage
         The decisions and the queue, with the index of X.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.pipeline import make_pipeline
+    >>> import mapie_scce as ms
+    >>> X = np.random.default_rng(0).normal(size=(400, 2))
+    >>> pipeline = make_pipeline(ms.ConformalSelectiveClassifier(lambda X: X[:, 0] > 0))
+    >>> len(ms.triage(pipeline.fit(X), X, capacity=10).queue)
+    10
     """
     selective, transformed = unwrap_estimator(estimator, X, "triage")
     options = {
