@@ -222,7 +222,7 @@ def notes_on(record: Record, is_repeat: bool, adapts: bool) -> list[str]:
             note += f", by the {cause} would send {share:.1%}"
         note += "." if aim is None else f", at a target of {aim:.1%}."
         if aim is not None and share > aim + 0.0005 and "review_rate" not in record.kinds:
-            note += " That is within what chance allows over a monitor's life."
+            note += " That is within chance."
         notes.append(note)
     if np.isnan(record.model_changed):
         notes.append("The model was not checked. Attach it with with_model, or fit again.")

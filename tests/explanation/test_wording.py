@@ -30,8 +30,8 @@ def fit(model, y=None, confidence=None):
 @pytest.mark.parametrize(
     ("rule", "told", "tried"),
     [
-        ("income > 5040", "income were about 5,100 instead of 5,013", {"income": 5100}),
-        ("age < 49.5", "age were just below 50, at 49", {"age": 49}),
+        ("income > 5040", "income were 5,100 instead of 5,013", {"income": 5100}),
+        ("age < 49.5", "age were 49 instead of 50", {"age": 49}),
     ],
 )
 def test_a_change_is_round_and_was_put_to_the_model(rule, told, tried):
@@ -43,8 +43,8 @@ def test_a_change_is_round_and_was_put_to_the_model(rule, told, tried):
 
     row = pd.DataFrame({"income": [5013.0], "age": [50.0], "debt": [0.5]})
     [item] = fit(model).explain(row)
-    assert item.text.startswith('The model says "no". Sent to review: too close to call. ')
-    assert f'It would say "yes" if {told}.' in item.text
+    first = f'The model says "no", but it would say "yes" if {told}.'
+    assert item.text.startswith(f"{first} Sent to review: too close to call. ")
     assert (pd.concat(sent) == row.assign(**tried).iloc[0]).all(axis=1).any()
 
 
@@ -55,9 +55,9 @@ def test_a_factor_names_its_label_and_says_if_it_is_high_or_low():
 
     rows = pd.DataFrame({"income": 7500.0, "age": [31.0, 50.0], "debt": [0.5, 0.98]})
     first, second = fit(model).explain(rows)
-    assert 'Pushing toward "rich": income is 7,500 (high).' in first.text
-    assert re.search(r'Pushing toward "young": age is 31 \(low\)', first.text)
-    assert 'Pushing toward "indebted": debt is 0.98 (high).' in second.text
+    assert 'What points to "rich": income is 7,500 (high).' in first.text
+    assert re.search(r'What points to "young": age is 31 \(low\)', first.text)
+    assert 'What points to "indebted": debt is 0.98 (high).' in second.text
 
 
 def test_a_heading_agrees_with_the_chance_beside_it():
@@ -72,14 +72,24 @@ def test_a_heading_agrees_with_the_chance_beside_it():
     for words, fits in [
         ("contradict", is_likely),
         ("raise a doubt", ~is_likely),
+        ("riskiest", ~is_likely),
+        ("probably wrong", is_likely),
         ("too close to call", table["error_probability"].between(0.4, 0.6)),
     ]:
         assert fits[table["reason"].str.contains(words)].all()
     for words in ("contradict", "raise a doubt"):
         assert table["reason"].str.contains(words).any()
     chances = table["reason"].str.extract(
-        r"^The model says \w+ \(chance that it is wrong: about (\d+)%"
+        r"^The model says \w+ \(chance that this is wrong: about (\d+)%"
     )[0]
     np.testing.assert_allclose(
         chances.astype(float) / 100, table["error_probability"], atol=0.0051
     )
+
+
+def test_an_amount_is_no_year():
+    table = X.assign(built=(1950 + X["age"]).round())
+    clf = ms.ConformalSelectiveClassifier(lambda X: X["income"] / 100 + X["built"] > 2020)
+    text = clf.fit(table).explain(table[:1].assign(income=1950.0, built=1990.0))[0].text
+    assert "1,950" in text
+    assert " 1990" in text

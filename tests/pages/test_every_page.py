@@ -171,5 +171,7 @@ def test_the_deciding_words_are_marked_and_markup_stays_text(visit):
     )
     page = visit(clf.fit(texts).explain(texts[1:2]).to_html())
     assert page.locator("li b").last.text_content() == texts[1]
-    assert page.locator("mark").all_text_contents() == ["refund"]
+    assert page.locator("mark.gone").all_text_contents() == ["refund"]
+    assert page.locator("summary q").text_content() == texts[1]
+    assert page.locator("small .gone").text_content() == "left out in the change"
     assert page.locator("img").count() == 0

@@ -48,7 +48,7 @@ def test_a_row_shows_its_gist_and_then_all_that_decides_it(visit, tonight):
         "owner",
         "region",
     ]
-    expect(row.locator("caption")).to_contain_text(["factors", "would say"])
+    expect(row.locator("caption")).to_contain_text("factors")
     expect(row.locator("p")).to_have_text(first.text.removesuffix(CAUTION))
 
 
@@ -143,7 +143,7 @@ def test_the_export_feeds_the_monitor(visit, clf, tonight):
         is_good = (tonight.queue[position].prediction == "good") == is_right
         give_verdict(page, position, "good" if is_good else "bad")
     verdicts = export(page, index_col="row")
-    assert verdicts.index.equals(tonight.queue.to_frame().index)
+    assert verdicts.index.equals(tonight.queue.to_frame().index[9:])
     monitor = ms.Monitor(clf)
     monitor.record_outcomes(named(tonight.decisions), verdicts["verdict"].reindex(X.index))
     assert monitor.history["error"].tolist() == [1 / 3]

@@ -1,0 +1,46 @@
+"""On real tables and tickets, no reason's change runs against a factor that it shows."""
+
+import re
+
+import numpy as np
+import pytest
+
+import mapie_scce as ms
+from benchmarks import models, real_tables, tables, text
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("confidence", [ms.EstimatedDistance(), ms.OutcomeConfidence()])
+@pytest.mark.parametrize("name", ["adult", "loans"])
+def test_a_table(shared, name, confidence):
+    vendors, known, (X, _) = real_tables.thirds(*tables.load(name, shared / "data"), 0)
+    model = models.fit_vendor("lightgbm", name, *vendors)
+    clf = ms.ConformalSelectiveClassifier(
+        model.predict, confidence=confidence, random_state=0
+    )
+    n_checked = 0
+    for item in clf.fit(*known).triage(X, capacity=300).queue:
+        change, factors = item._facts.shown_changes[0], item._facts.factors
+        if not item._facts.factors_from:
+            assert factors[0].shown_feature == change.shown_feature
+        for factor in (f for f in factors if f.shown_feature == change.shown_feature):
+            n_checked += 1
+            if factor.level and not np.isnan(change.counterfactual):
+                goes_on = (change.counterfactual > change.value) == (factor.level == "high")
+                assert goes_on == (factor.weight < 0), item.text
+            elif isinstance(change.value, str):
+                assert factor.weight > 0, item.text
+    assert n_checked > 100
+
+
+def test_tickets(shared):
+    vendors, (X_fit, _), (X, _) = text.load(shared / "data", "clinc", 0)
+    clf = ms.ConformalSelectiveClassifier(text.fit_vendor("TF-IDF", *vendors).predict)
+    queue = clf.fit(X_fit[:1500]).triage(X[:1000], capacity=150).queue
+    changed = [item for item in queue if item.counterfactual is not None]
+    assert len(changed) > 130
+    for item in changed:
+        gone = set(re.findall(r'"([^"]*)"', item._facts.changes[0].shown_value))
+        gone = {f'"{word}"' for phrase in gone for word in phrase.split()}
+        assert item._facts.factors[0].shown_value in gone
+        assert all(f.weight > 0 for f in item._facts.factors if f.shown_value in gone)
