@@ -132,7 +132,7 @@ def test_the_classifiers_explainer_binds_the_confidence_too(confidence, kind):
         explainer=kind(valid=is_adult, **cap),
     ).fit(X, y)
     labelled_rows = len(X) * isinstance(confidence, ms.OutcomeConfidence)
-    assert not cap or spy.n_rows <= 1000 + labelled_rows
+    assert not cap or spy.n_rows <= 1000 + 200 + labelled_rows
     X_later = loans(100, seed=1)[0]
     clf.calibrate(X_later).triage(X_later)
     real = set(X["debt"].astype(str) + X["age"].astype(str))

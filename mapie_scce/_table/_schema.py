@@ -379,7 +379,8 @@ class Schema:
         """Return X without the columns that fit did not have."""
         if "numpy" in (self.container, container_of(X := as_table(X, empty_allowed=True))):
             return X
-        return X[[name for name in names_of(X) if name in self.names]]
+        kept = [name for name in names_of(X) if name in self.names]
+        return X[kept] if kept else X
 
     def read(self, position: int, column: pd.Series) -> np.ndarray:
         """Return the codes of one column."""

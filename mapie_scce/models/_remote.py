@@ -73,6 +73,7 @@ class Meter:
     def __init__(self, n_queries: int = 0, n_calls: int = 0) -> None:
         self.n_queries, self.n_calls, self.n_open = n_queries, n_calls, 0
         self.process, self.turn = os.getpid(), threading.Condition()
+        self.has_answered = False
 
     def check(self, n_rows: int, budget: int | None) -> None:
         """Raise if sending this many more rows would pass the budget."""
@@ -288,6 +289,7 @@ class RemoteModel(BlackBox):
                 failures[:] = [error]
                 raise
             answered.append(len(answers))
+            self._meter.has_answered = True
             keep(rows, answers)
 
         def send(rows: slice) -> None:
@@ -308,6 +310,8 @@ class RemoteModel(BlackBox):
                 if middle == rows.start:
                     refused.append(middle)
                 most = _FREE_REFUSALS + _REFUSED_SHARE * sum(answered)
+                if not (n_cached or self._meter.has_answered):  # so the key may be bad
+                    most = min(most, max(count_rows(X) - 1, 1))
                 if not is_refusal(error) or len(refused) > most:
                     stopped.set()
                     raise

@@ -189,16 +189,16 @@ def subjects_of(record: Record) -> set[tuple[str, str]]:
     return {(kind, "") for kind in kinds} | {("column", name) for name in record.columns}
 
 
-def begins_a_shift(record: Record, earlier: Sequence[Record], window: int) -> bool:
-    """Say whether a batch has an alarm on its rows that the last `window` rows had not."""
-    new = subjects_of(record) - {("model", ""), ("error", "")}
+def new_shifts(record: Record, earlier: Sequence[Record], window: int) -> set[str]:
+    """Return the kinds of alarm on a batch's rows that the last `window` rows had not."""
+    new = subjects_of(record)
     for other in reversed(earlier):
         if window <= 0:
             break
         # The predictions often follow a shift that has had its alarm.
         told = subjects_of(other) | ({("predictions", "")} if other.columns else set())
         new, window = new - told, window - other.n_rows
-    return bool(new)
+    return {kind for kind, _ in new} - {"model", "error"}
 
 
 def with_record(

@@ -275,9 +275,10 @@ class Monitor(Saved, Watch):
     def recalibrated(self) -> Any:
         """Return a copy of the classifier, with a threshold from the window, at no query.
 
-        The window drops its older rows when an alarm on the rows begins, and when a column
-        is back to normal. The copy has no `error_bound`, since the window has no labels.
-        After `switch_to` it, the window's columns and predictions count as normal.
+        The window drops its older rows when the review rate or the predictions begin to
+        alarm, and when a column is back to normal. The copy has no `error_bound`, since
+        the window has no labels. After `switch_to` it, the window's columns and predictions
+        count as normal.
         """
         if self._stream.rows is None:
             raise ValueError("The monitor has seen no rows yet. Call update first.")

@@ -271,27 +271,20 @@ class Stream:
     pool: Tally | None = None  # small batches so far, which are tested together too
     words: Any = 0  # as `cells`, for the buckets of words
 
-    def after(
-        self, rows: Assessment, tally: Tally, alarms: list[Alarm], restart: bool
-    ) -> "Stream":
-        """Add a batch. With `restart`, forget the earlier ones."""
+    def after(self, rows: Assessment, tally: Tally, alarms: list[Alarm]) -> "Stream":
+        """Add a batch."""
         cells, words, pool = tally.cells.astype(float), tally.words, self.pooled(tally)
-        if not (restart or self.rows is None or self.cells is None):
+        if self.rows is not None:
             room = min(self.size - len(rows), len(self.rows))
-            if self.cells.any():
+            if self.cells is not None and self.cells.any():
                 kept = min(room / self.cells[0].sum(), 1)
                 cells, words = (
                     cells + kept * self.cells,
                     np.float32(words + kept * self.words),
                 )
             rows = Assessment.join([self.rows.take(np.arange(-room, 0)), rows])
-        return replace(
-            self,
-            rows=rows,
-            cells=cells,
-            words=words,
-            pool=None if alarms or pool.n_rows >= self.size else pool,
-        )
+        is_full = alarms or pool.n_rows >= self.size
+        return Stream(self.size, rows, cells, None if is_full else pool, words)
 
     def holds_mended_fault(
         self,

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 from datetime import datetime, timezone
 from typing import Any
 
@@ -23,7 +24,7 @@ from ._decisions import Decisions
 from ._errors import count_outcomes, error_alarm, merge_outcomes
 from ._history import (
     Record,
-    begins_a_shift,
+    new_shifts,
     notes_on,
     position_of,
     record_of,
@@ -262,12 +263,15 @@ class Watch:
             error_alarm=earlier.error_alarm,
         )
         if rows is not None and not is_repeat:
-            restart = begins_a_shift(
-                record, self._records, len(self._stream.rows or ())
-            ) or self._stream.holds_mended_fault(
+            stream = self._stream
+            moved = new_shifts(record, self._records, len(stream.rows or ()))
+            if moved - {"column"} or stream.holds_mended_fault(
                 profile, tally, sample, alarms, risk, tolerance
-            )
-            self._stream = self._stream.after(rows, tally, alarms, restart)
+            ):
+                stream = Stream(self.window, pool=stream.pool)
+            elif moved:  # the earlier scores still fit
+                stream = replace(stream, cells=None)
+            self._stream = stream.after(rows, tally, alarms)
             if self.adapt:
                 self._adapt(as_deployed)
         if not is_repeat or set(record.kinds) - set(earlier.kinds):

@@ -162,7 +162,9 @@ def test_groupings_are_named_and_a_worse_group_is_pointed_out():
     assert "within each group" in by_region
     assert "sent to review for" not in by_region
     assert "not for each of these groups" in by_side
-    assert "of the group &#34;near&#34;, against 0.0% of the group" in by_side
+    assert re.search(
+        r"sent to review for 3.{4} of the group &#34;near&#34;, against 0", by_side
+    )
     assert all(
         text in page for text in ["repaid", "March", "LogisticRegression", ms.__version__]
     )

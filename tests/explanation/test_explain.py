@@ -153,7 +153,7 @@ def test_dates_and_single_precision_read_well():
     )
     text = " ".join(explanation.text for explanation in clf.fit(X).explain(X[:40]))
     assert re.search(r"day were 2023-12-\d\d instead of 2024-", text)
-    assert "x were about 0.3" in text
+    assert "x were 0.3" in text
     assert not re.search(r"\.\d{7}", text)
 
 

@@ -124,7 +124,8 @@ def test_a_request_is_retried_if_and_when_the_reply_says(
     remote = ms.RemoteModel(lambda X: client(server.client.url), retries=1)
     with pytest.raises(Exception):  # noqa: B017, PT011
         remote.predict(X)
-    assert len(server.sizes) == remote.n_calls_ == (1 if wait is None else 2)
+    n_calls = 2 if wait is not None else 5 if client is by_botocore else 1  # 400 is split
+    assert len(server.sizes) == remote.n_calls_ == n_calls
     assert wait is None or wait <= waits[0] <= wait + 0.25
 
 
@@ -134,7 +135,7 @@ def test_a_request_is_retried_if_and_when_the_reply_says(
     [
         ("UNAVAILABLE", 2, False),
         ("UNAUTHENTICATED", 1, False),
-        ("INVALID_ARGUMENT", 1, True),
+        ("INVALID_ARGUMENT", 16, True),
     ],
 )
 def test_grpc_is_retried_in_an_outage_and_blames_no_made_up_row(

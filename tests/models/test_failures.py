@@ -98,7 +98,7 @@ def test_a_passing_failure_is_retried(vendor, waits, step):
     assert (remote.predict(X).tolist(), remote.n_calls_) == ([1, 0, 1], 2)
 
 
-@pytest.mark.parametrize("status", [400, 401])
+@pytest.mark.parametrize("status", [401, 404])
 def test_a_lasting_failure_is_sent_once_unless_a_function_says_so(vendor, waits, status):
     vendor.script, remote = [(status, {})] * 2, ms.RemoteModel(vendor.ask)
     with pytest.raises(Exception, match=str(status)):
@@ -132,7 +132,7 @@ def aws_error(code):
         (aws_error("ThrottlingException"), 3),
         (ReadTimeoutError(endpoint_url="here"), 3),
         (http.client.IncompleteRead(b""), 3),
-        (aws_error("ValidationException"), 1),
+        (aws_error("ValidationException"), 5),
         (KeyError("a bug"), 1),
     ],
 )

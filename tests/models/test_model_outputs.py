@@ -81,7 +81,7 @@ def test_a_timeout_stays_a_timeout():
     spy = Spy(slow)
     with pytest.raises(TimeoutError, match="no reply") as caught:
         fitted(spy)
-    assert "made-up rows" in caught.value.__notes__[0]
+    assert "made-up rows" in caught.value.__notes__[-1]
 
 
 def test_mapies_conditional_classifier_is_refused():

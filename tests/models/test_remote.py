@@ -100,7 +100,7 @@ def test_a_job_killed_in_fit_and_in_triage_resumes(tmp_path):
         expected = run(whole, "a.db")
         assert [run(broken, "b.db", rows) for rows in (600, 1800)] == [b"", b""]
         assert run(broken, "b.db") == expected != b""
-    assert 0 < sum(broken.sizes) - sum(whole.sizes) <= 2 * 3 * 50
+    assert 0 < sum(broken.sizes) - sum(whole.sizes) <= 2 * (3 * 50 + 200)
 
 
 def test_the_budget_is_never_passed_by_threads_retries_or_copies():

@@ -35,6 +35,12 @@ def test_a_real_shift_becomes_normal(monitor):
     assert monitor.history["classifier"].nunique() == 2
 
 
+def test_so_does_one_of_a_column_that_the_model_ignores(monitor):
+    assert not run_night(monitor, 1)
+    assert run_night(monitor, 2, shift=[0, 1]) == {"column"}
+    assert not run_night(monitor.switch_to(monitor.recalibrated()), 3, shift=[0, 1])
+
+
 def test_an_error_that_is_accepted_is_the_new_bound(monitor):
     assert run_night(monitor, 1, error=0.25) == {"error"}
     X = normal(4000, seed=9)

@@ -75,7 +75,7 @@ def test_waiting_rows_come_first_whatever_their_confidence(visit):
     expect(page.locator("#waiting details.rejected")).to_have_count(len(reasons.rejected()))
     expect(page.locator("section").first.locator("h2")).to_have_text("Waiting for review")
     expect(page.locator("#waiting details.accepted")).to_have_count(0)
-    expect(page.locator("#row-1 summary")).to_contain_text("Unlike the known rows")
+    expect(page.locator("#row-1 summary")).to_contain_text("unlike the known rows")
 
 
 def test_every_column_behind_a_review_is_listed(visit):
@@ -102,7 +102,7 @@ def test_search_filters_and_progress(visit, tonight):
     for words, count in [("EMPLOYER", 1), ("no such thing", 0), ("", 12)]:
         page.get_by_label("Search").fill(words)
         expect(shown).to_have_count(count)
-    n_good = sum(item.prediction == "good" for item in tonight.queue)
+    n_good = sum(item.prediction == "good" for item in tonight.queue.rejected())
     for name, option, count in [
         ("state", "still to do", 11),
         ("state", "with a verdict", 1),
@@ -129,7 +129,6 @@ def test_verdicts_survive_a_reload_and_stay_with_their_queue(visit, tonight):
     give_verdict(page, 0, "good", "seen")
     expect(other_tab.get_by_role("status")).to_have_text("1 of 12 done.")
     page.reload()
-    page.locator("summary").first.click()
     expect(page.get_by_role("radio", name="good")).to_be_checked()
     expect(page.get_by_label("Note")).to_have_value("seen")
     expect(visit(tonight.queue[:11].to_html()).get_by_role("status")).to_have_text(
@@ -146,7 +145,12 @@ def test_the_export_feeds_the_monitor(visit, clf, tonight):
     assert verdicts.index.equals(tonight.queue.to_frame().index[9:])
     monitor = ms.Monitor(clf)
     monitor.record_outcomes(named(tonight.decisions), verdicts["verdict"].reindex(X.index))
-    assert monitor.history["error"].tolist() == [1 / 3]
+    assert (
+        0
+        < monitor.history["error_low"].item()
+        < 1 / 3
+        < monitor.history["error_high"].item()
+    )
 
 
 def test_a_regressors_verdict_is_a_number(visit):

@@ -1,5 +1,7 @@
 """The page keeps a reviewer's place, name and independence, in two browsers."""
 
+import io
+
 import pandas as pd
 import pytest
 from playwright.sync_api import expect
@@ -32,9 +34,13 @@ def top_of(row):
 
 
 def download(page):
-    with page.expect_download() as found:
-        page.get_by_role("button", name="Export").click()
-    return found.value
+    """Return the export's name and text. Playwright sees no download in Firefox."""
+    page.evaluate("""() => {
+      URL.createObjectURL = (blob) => ((window.file = blob), "#");
+      HTMLAnchorElement.prototype.click = function () { window.saved = this.download; };
+    }""")
+    page.get_by_role("button", name="Export").click()
+    return page.evaluate("saved"), io.StringIO(page.evaluate("file.text()"))
 
 
 def test_back_and_reload_return_to_the_same_row(page, tonight):
@@ -87,15 +93,15 @@ def test_verdicts_keep_their_giver_all_the_way_to_a_ledger(page, tonight, tmp_pa
     give_verdict(page, 1, "bad")
     name.fill("desk 2")
     page.get_by_label("Note").nth(1).fill("called")
-    export = pd.read_csv(download(page).path(), keep_default_na=False)
+    export = pd.read_csv(download(page)[1], keep_default_na=False)
     assert export[["reviewer", "note"]].to_numpy().tolist() == [
         ["", ""],
         ["desk 1", "desk 2: called"],
     ]
     page.get_by_role("button", name="Sign 1 nameless as desk 2").click()
-    file = download(page)
-    assert file.suggested_filename.startswith("verdicts-2027-03-03-desk-2-")
-    ledger.add_verdicts(file.path())
+    file_name, file = download(page)
+    assert file_name.startswith("verdicts-2027-03-03-desk-2-")
+    ledger.add_verdicts(file)
     assert ledger.reviewers()["verdicts"].to_dict() == {"desk 1": 1, "desk 2": 1}
     expect(page.locator("#kept")).to_contain_text("only in this browser")
 
