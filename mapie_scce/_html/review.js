@@ -284,6 +284,14 @@ function download() {
 
 document.addEventListener("submit", (event) => event.preventDefault());
 document.addEventListener("toggle", (event) => addForm(rows.indexOf(event.target)), true);
+document.addEventListener("click", (event) => {
+  const row = event.target.closest("summary")?.parentElement;
+  if (!row || row.open) return;
+  event.preventDefault();
+  row.open = true;
+  addForm(rows.indexOf(row));
+  row.scrollIntoView({ block: "nearest" });
+});
 document.addEventListener("keydown", (event) => {
   if (event.key !== "/" || event.target.matches("textarea, input:not([type=radio])")) return;
   event.preventDefault();

@@ -337,7 +337,7 @@ def _quoted(words: str) -> str:
 
 
 def _factors(deletion: Deletion, columns: Columns) -> tuple[Factor, ...]:
-    words = deletion.words
+    words = [word for word in deletion.words if deletion.deleted or word.weight > 0]
     gone = [k for k, word in enumerate(words) if word in deletion.deleted][:_MAX_LEADING]
     return tuple(
         Factor(

@@ -141,5 +141,6 @@ def digest_table(
     if is_sparse(X := as_table(X, empty_allowed=True)) or not count_rows(X):
         return None
     if names is not None and not isinstance(X, np.ndarray) and set(names) <= set(X.columns):
-        X = X[names]
+        places = list(map(names_of(X).index, names))
+        X = getattr(X, "iloc", X)[:, places]
     return names_of(X), hashlib.sha256(b"".join(digest_rows(X, ""))).hexdigest()[:32]

@@ -62,7 +62,7 @@ _CAUSES: tuple[Cause, ...] = (
         "outcomes",
         "past outcomes contradict the model",
         factors_from="past outcomes",
-        chances=(0.5, 1.0),
+        chances=(0.6, 1.0),
         mild_heading="past outcomes raise a doubt",
     ),
     Cause(

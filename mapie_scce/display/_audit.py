@@ -158,7 +158,9 @@ def _contents(
         doubts.append("Reviewers' verdicts are taken for the truth.")
     doubts += [f"By {g.name}: {g.findings[0].text}" for g in groupings if g.findings]
     if read := [d.name for d in disclosures if d.alone and d.alone.is_read]:
-        doubts.append(f"The model reads the protected {show_list(read)}.")
+        doubts.append(
+            f"The model reads the protected column{'s' * bool(read[1:])} {show_list(read)}."
+        )
     states = [check.state for check in checks] + [s for g in groupings for s in g.states]
     is_seen = is_rehearsal and bool(assessor.warn_if_seen(audited.X))
     is_complete = not np.any(answers.outcome == UNKNOWN)

@@ -212,11 +212,13 @@ def _note(facts: Facts) -> str:
     if facts.cause and facts.cause.note:
         shown = {name: with_commas(value, 3) for name, value in facts.columns.items()}
         return facts.cause.note.format(**shown)
-    against = [factor for factor in facts.factors if factor.weight < 0]
+    # Beside its own change, a value would seem to argue both ways.
+    changed = {change.shown_feature for change in facts.changes}
+    against = [f for f in facts.factors if f.weight < 0 and f.shown_feature not in changed]
     if facts.factors_from and against:
         here = listed([f"{f.shown_feature} is {value_of(f)}" for f in against])
         label = points_to(facts, against[0])
-        return f"{facts.factors_from.capitalize()} point to {label} where, as here, {here}."
+        return f"Going by {facts.factors_from}, it may really be {label}, because {here}."
     if not facts.is_novel:
         return ""
     if not facts.unusual:
@@ -240,7 +242,7 @@ def _change(facts: Facts) -> str:
     if facts.kind != "counterfactual" and facts.accepted:
         return "The row gets an answer as it is."
     if not facts.changes and facts.words is not None:
-        return "The search found no words without which the model gives another label."
+        return "We tried leaving out words, and it kept its prediction."
     if not facts.changes:
         goal = {
             "counterfactual": "gives another label",

@@ -67,7 +67,7 @@ def test_a_heading_agrees_with_the_chance_beside_it():
     y = model(X) ^ (rng.random(1500) < X["debt"] ** 3)
     clf = fit(model, y, ms.OutcomeConfidence(estimating(fit_queries=1500)))
     table = clf.triage(X[:500], capacity=0.5).queue.to_frame()
-    is_likely = table["error_probability"] >= 0.5
+    is_likely = table["error_probability"] >= 0.6
     assert 0.1 < is_likely.mean() < 0.9
     for words, fits in [
         ("contradict", is_likely),
