@@ -163,6 +163,14 @@ class Assessment:
         wrong = find_errors(truth, self.prediction)
         return replace(self, truth=truth.copy(), wrong=wrong, labelled=known)
 
+    def without_replies(self) -> "Assessment":
+        """Put None for each reply that is no label, since it may quote its row."""
+        if not self.is_invalid.any():
+            return self
+        return replace(
+            self, prediction=np.where(self.is_invalid, np.array(None), self.prediction)
+        )
+
     def take(self, rows: np.ndarray) -> "Assessment":
         return self._combine([self], lambda arrays: arrays[0][rows])
 

@@ -19,7 +19,8 @@ const isDone = (i) => Boolean(entries[i].verdict);
 const isBlind = (i) => rows[i].closest("#checks") !== null && !isDone(i);
 const unsigned = () => rows.map((_, i) => i).filter((i) => entries[i].time && !entries[i].reviewer);
 const reviewer = () => fields.reviewer.value.trim();
-const verdictOf = (i) => (isDone(i) ? (queue.classes[entries[i].verdict] ?? entries[i].verdict) : "");
+// A verdict is the position of a class, "=" and an added label, or a regressor's number.
+const verdictOf = (i) => (isDone(i) ? (queue.classes[entries[i].verdict] ?? entries[i].verdict.replace(/^=/, "")) : "");
 
 function stored(action) {
   try {

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 from sklearn.linear_model import Ridge
 
 from .._calibration._bounds import chance_of_rise
@@ -22,8 +23,12 @@ from ._reference import TrainingSet
 
 _MAX_ROWS = 200
 _MAX_CANDIDATES = 1_000
-# A few changed rows are asked about so often, to tell a new model from a rare slip.
-_CONFIRMED_ROWS, _CONFIRMATIONS = 3, 8
+# How many changed rows are asked about again, and how often, to tell a new model from
+# slips: where no label varied at fit, and where some did.
+_IF_STEADY, _IF_NOISY = (3, 8), (16, 3)
+# However slips are spread, 16 rows vary between two calls for each that agrees twice and
+# then differs four times.
+_LASTING_SHARE = 1 / 17
 _SURE = 1e-4
 
 
@@ -43,7 +48,7 @@ class Replay:
     schema: Schema
     rows: Any
     answers: np.ndarray
-    n_varied: int = 0  # of the answers, when they were asked for again at fit
+    varied: tuple[int, ...] = ()  # the rows that got another answer in a second call at fit
 
     @classmethod
     def near_boundary(
@@ -118,7 +123,7 @@ class Replay:
             if is_outage(error, model):
                 raise
             return self  # it cannot take rebuilt rows, which only a check needs
-        return replace(self, n_varied=int(varied.sum()))
+        return replace(self, varied=tuple(np.flatnonzero(varied).tolist()))
 
     def check(self, model: Model, *, regresses: bool, afresh: bool = True) -> ModelCheck:
         """Ask the model about the rows again; with `afresh`, past any cache."""
@@ -127,19 +132,22 @@ class Replay:
             ask = functools.partial(self._changed, model, self._table, regresses, rows)
             return past_caches(ask) if afresh else (ask(), False)
 
-        n = len(self.answers)
+        n, n_varied = len(self.answers), len(self.varied)
         changed, was_cached = changes_of(np.arange(n))
-        chance = float(chance_of_rise(changed.sum(), n, self.n_varied, n))
-        if changed.any() and not self.n_varied:
-            some = np.flatnonzero(changed)[:_CONFIRMED_ROWS]
-            if chance <= _SURE or all(
-                changes_of(some)[0].all() for _ in range(_CONFIRMATIONS)
-            ):
-                chance = 0.0
+        n_rows, n_calls = _IF_NOISY if n_varied else _IF_STEADY
+        lasting = np.setdiff1d(np.flatnonzero(changed), self.varied)[:n_rows].astype(int)
+        for _ in range(n_calls):
+            lasting = lasting[changes_of(lasting)[0]] if len(lasting) else lasting
+        chance = 2 * min(
+            chance_of_rise(changed.sum(), n, n_varied, n),
+            stats.binom.sf(
+                len(lasting) - 1, len(lasting) + n_varied, _LASTING_SHARE * bool(n_varied)
+            ),
+        )
         advice = "Change the RemoteModel's version, or its cache will give the old answers."
         digest = np.packbits(changed).tobytes().hex() if chance <= _SURE else ""
         return ModelCheck(
-            float(np.mean(changed)), advice * was_cached, digest, self.n_varied / n, chance
+            float(np.mean(changed)), advice * was_cached, digest, n_varied / n, chance
         )
 
     @property

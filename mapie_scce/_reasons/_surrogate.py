@@ -110,7 +110,7 @@ class Describer:
             total = weights[:, link.columns].sum(axis=1)
             weights[:, link.columns] = 0
             weights[:, unit] = total
-        factors, levels = [], self._levels()
+        factors = []
         leaders = {
             j: unit for unit, link in self.units.items() for j in link.columns.tolist()
         }
@@ -129,7 +129,7 @@ class Describer:
                         told.get(name, value),
                         float(row_weights[j]),
                         rivals[i, j] if row_weights[j] < 0 else None,
-                        levels[i, j],
+                        self._level(i, j, is_passed=name in told and row_weights[j] < 0),
                     )
                     for j, name, value in named
                 )
@@ -162,19 +162,20 @@ class Describer:
                 shares[:, j] = ends / (2 * len(known))
         return np.where(np.isnan(codes), np.nan, shares)
 
-    def _levels(self) -> np.ndarray:
-        """Say of each number whether it is low or high, and of a date early or late."""
-        levels = np.full(self.values.shape, "", dtype=object)
-        for i, j in zip(
-            *np.nonzero(np.abs(self._percentiles - 0.5) > 0.5 - _EXTREME), strict=True
-        ):
-            words = (
-                ("low", "high")
-                if isinstance(self.values[i, j], Real)
-                else ("early", "late")
-            )
-            levels[i, j] = words[int(self._percentiles[i, j] > 0.5)]
-        return levels
+    def _level(self, i: int, j: int, *, is_passed: bool) -> str:
+        """Say whether a number is low or high. `is_passed` if the change goes further."""
+        share = self._percentiles[i, j]
+        if np.isnan(share):
+            return ""
+        is_amount = isinstance(self.values[i, j], Real) and not self._is_year(j)
+        word = (("low", "high") if is_amount else ("early", "late"))[int(share > 0.5)]
+        if is_passed:
+            return f"already on the {word} side"
+        return word if min(share, 1 - share) < _EXTREME else ""
+
+    def _is_year(self, j: int) -> bool:
+        known = (self.encoded.codes if self.reference is None else self.reference)[:, j]
+        return not np.any((known < _YEARS[0]) | (known > _YEARS[1]))
 
     def _cells(self, codes: np.ndarray) -> np.ndarray:
         """Return the user's values for these codes, by row and column."""
@@ -187,11 +188,8 @@ class Describer:
         """Return the name of a unit, and its value in a row."""
         link = self.units.get(unit)
         if link is None:
-            known = (self.encoded.codes if self.reference is None else self.reference)[
-                :, unit
-            ]
-            is_year = not np.any((known < _YEARS[0]) | (known > _YEARS[1]))
-            show = show_value if self.schema.categorical[unit] or is_year else with_commas
+            is_plain = self.schema.categorical[unit] or self._is_year(unit)
+            show = show_value if is_plain else with_commas
             return self.labels[unit], show(values[unit], digits)
         columns = link.columns.tolist()
         start = common_start([str(self.schema.names[j]) for j in columns])

@@ -115,16 +115,11 @@ class TableSurrogate(Surrogate):
         else:
             before, points = self._change_decision(batch, student, decided, request)
         labels = batch.classes[batch.ask(points, np.arange(len(points)))]
+        shown = weights
         if request.kind == "counterfactual":
-            # A factor is an estimate, and the change was confirmed. So the change turns
-            # the student's factor around, and one from past outcomes is left out.
-            sides = describer.sides(points)
-            turned = np.where(sides, sides * np.maximum(np.abs(weights), FAINT), weights)
-            turned[own] = np.where(sides * weights < 0, 0, weights)[own]
-            is_students = ~np.isin(np.arange(len(points)), own)[:, None]
-            weights, rivals = (
-                turned,
-                np.where((sides < 0) & is_students, labels[:, None], rivals),
+            sides, is_own = describer.sides(points), np.isin(np.arange(len(points)), own)
+            weights, shown = _let_changes_win(
+                weights, rivals, sides, labels, is_own[:, None]
             )
         shares = _shares(self.distance, batch, points)
         changes = describer.changes(before, points, shares, reference.domain)
@@ -133,7 +128,7 @@ class TableSurrogate(Surrogate):
             request.kind,
             changes,
             labels.tolist(),
-            describer.factors(weights, rivals, changes),
+            describer.factors(shown, rivals, changes),
             describer.values[:, order],
             weights[:, order],
             points,
@@ -223,6 +218,27 @@ class DecisionReasons:
         if found.variants is not None:
             found = found._replace(labels=self.predict(found.variants).tolist())
         return found._replace(kind="handover")
+
+
+def _let_changes_win(
+    weights: np.ndarray,
+    rivals: np.ndarray,
+    sides: np.ndarray,
+    labels: np.ndarray,
+    is_own: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weights in line with the changes, and those to tell. Update `rivals`.
+
+    A factor is an estimate, and the change was confirmed. So the change turns the student's
+    factor around, and one of the confidence's own is left out. So is a third label.
+    """
+    turned = np.where(sides, sides * np.maximum(np.abs(weights), FAINT), weights)
+    weights = np.where(is_own, weights * (sides * weights >= 0), turned)
+    np.copyto(rivals, labels[:, None], where=(sides < 0) & ~is_own)
+    is_aside = (
+        (weights < 0) & (rivals != labels[:, None]) & sides.any(axis=1, keepdims=True)
+    )
+    return weights, np.where(is_aside & ~is_own, 0, weights)
 
 
 def _shares(distance: Distance, batch: Batch, points: np.ndarray) -> np.ndarray:

@@ -137,7 +137,10 @@ def as_given(X: Table, form: TextForm) -> Any:
         return X
     (kind, name, dtype), cells = form, X.iloc[:, 0].tolist()
     if kind == "pandas":
-        return pd.Series(cells, X.index, rebuild_dtype(("named", dtype)), name)
+        try:
+            return pd.Series(cells, X.index, rebuild_dtype(("named", dtype)), name)
+        except UnicodeEncodeError:  # Arrow cannot hold half an emoji
+            return pd.Series(cells, X.index, object, name)
     if kind == "polars":
         return _polars.from_pandas(name, X.iloc[:, 0]).cast(str)
     if kind == "numpy":

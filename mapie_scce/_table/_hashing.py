@@ -142,5 +142,5 @@ def digest_table(
         return None
     if names is not None and not isinstance(X, np.ndarray) and set(names) <= set(X.columns):
         places = list(map(names_of(X).index, names))
-        X = getattr(X, "iloc", X)[:, places]
+        X = X.iloc[:, places] if isinstance(X, pd.DataFrame) else X[:, places]
     return names_of(X), hashlib.sha256(b"".join(digest_rows(X, ""))).hexdigest()[:32]

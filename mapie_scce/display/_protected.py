@@ -155,5 +155,5 @@ def _swap(
         labels[k, at[is_valid]] = replies[is_valid]
     shown = [show_value(value, 4) for value in values]
     stored = assessor.stored_rows
-    noise = (stored.n_varied, len(stored.answers)) if stored else (0, 1)
+    noise = (len(stored.varied), len(stored.answers)) if stored else (0, 1)
     return Swap(shown, labels, np.any(labels != own.astype(object), axis=0), n_asked, noise)

@@ -391,8 +391,8 @@ class Explanations(Saved, Sequence[Explanation]):
                 "X.reset_index(drop=True)."
             )
         entries = self._entries(shown_positions(self, columns))
-        choices = classes_of(self) + new_labels(labels, classes_of(self))
-        return deliver(render_review(entries, choices, title, details, self._batch), path)
+        choices = classes_of(self), new_labels(labels, classes_of(self))
+        return deliver(render_review(entries, *choices, title, details, self._batch), path)
 
     def read_verdicts(self, path: Export) -> pd.DataFrame:
         """Read what the page of `to_html` has exported.

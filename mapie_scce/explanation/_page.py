@@ -68,6 +68,7 @@ def marked(text: str, words: Sequence[Word], facts: Facts) -> Marked:
 def render_review(
     entries: Sequence[Entry],
     classes: list[Label],
+    more_labels: list[Label],
     title: str | None,
     details: PageDetails,
     batch: str,
@@ -96,7 +97,8 @@ def render_review(
         "index": [list(map(str, key)) for key in index],
         "numericIndex": list(map(_are_numbers, levels)),
         "classes": list(map(str, classes)),
-        "numericClasses": _are_numbers(classes),
+        "moreLabels": list(map(str, more_labels)),
+        "numericClasses": _are_numbers(classes + more_labels),
         "labels": labels[1],
         "causes": causes[1],
         "blamed": [[] if facts.accepted else _blamed(facts) for facts in rows],

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 import sqlalchemy as sa
 
-from .._calibration._assessment import ERASED
+from .._calibration._assessment import ERASED, INVALID
 from .._table._plain import as_key, filter_categories, from_json, to_json
 from .._utils._types import Cell
 from ._batches import StoredBatch, id_key, now
@@ -100,11 +100,13 @@ def _is_numbered(batch: StoredBatch) -> bool:
 
 def _anonymous(batch: StoredBatch, decision: str) -> str:
     """Return a decision with only what the counts need."""
-    cells = zip(batch.layout["decisions"]["names"], from_json(decision), strict=True)
+    cells = dict(zip(batch.layout["decisions"]["names"], from_json(decision), strict=True))
+    if cells.get("cause") == INVALID.name:  # such a reply may quote its row
+        cells["prediction"] = None
     return to_json(
         [
             ERASED if name == "cause" else cell if name in _KEPT else None
-            for name, cell in cells
+            for name, cell in cells.items()
         ]
     )
 

@@ -15,7 +15,7 @@ from sklearn.utils import check_consistent_length, check_random_state, check_sca
 
 from .._calibration._bounds import chance_of_rise, interval
 from .._table._containers import as_table, columns_of, refuse_sparse
-from .._table._words import common_words, is_free_text, texts_of
+from .._table._words import common_words, find_words, is_free_text, texts_of
 from .._utils._labels import check_same_order
 from .._utils._types import Cell, Seed, Table
 from ._errors import UNKNOWN, WRONG, outcomes_of
@@ -48,15 +48,14 @@ class Condition(NamedTuple):
         if self.operator == "missing":
             return column.isna().to_numpy()
         if self.operator == "contains":
-            return column.str.contains(self.pattern, na=False).to_numpy(bool)
+            texts = (
+                text.lower() if isinstance(text, str) else "" for text in column.tolist()
+            )
+            return np.array(
+                [self.value in t and self.value in find_words(t) for t in texts]
+            )
         test = {"<=": column.le, ">": column.gt, "==": column.eq}[self.operator]
         return test(self.value).to_numpy(dtype=bool, na_value=False)
-
-    @property
-    def pattern(self) -> str:
-        """Matches the word in any case. Arrow knows the ends of ASCII words only."""
-        end = r"\b" * self.value.isascii()
-        return f"(?i){end}{re.escape(self.value)}{end}"
 
     @property
     def text(self) -> str:
@@ -74,7 +73,9 @@ class Condition(NamedTuple):
         if self.operator == "missing":
             return f"{name}.isna()"
         if self.operator == "contains":
-            return f"{name}.str.contains({self.pattern!r}, na=False)"
+            end = r"\b" * self.value.isascii()  # Arrow knows no other word's ends
+            pattern = f"(?i){end}{re.escape(self.value)}{end}"
+            return f"{name}.str.contains({pattern!r}, na=False)"
         if isinstance(self.value, str | int | float):
             return f"{name} {self.operator} {self.value!r}"
         if self.operator == "==" and isinstance(self.value, pd.Timestamp | pd.Timedelta):
@@ -256,7 +257,9 @@ def _conditions(name: Hashable, column: pd.Series) -> Iterator[Condition]:
                 yield Condition(name, operator, cut)
     else:
         counts = present.value_counts()
-        if is_free_text(counts.index.tolist(), len(present)):
+        if is_free_text(
+            [v for v in counts.index.tolist() if isinstance(v, str)], len(present)
+        ):
             words = common_words(texts_of(present), _LEAST_ROWS)[:_MAX_WORDS]
             yield from (Condition(name, "contains", word) for word in words)
         counts = counts.iloc[:_MAX_LEVELS]

@@ -42,8 +42,9 @@ from ._nested import innermost
 from ._replies import parsed, refusal, respelt
 
 _BACKOFF = tenacity.wait_random_exponential(multiplier=0.25, max=30)  # seconds
-# More refusals than this many, and this share of the other rows, are no fault of the rows.
+# More refusals than this many, and this share of the rows, are no fault of the rows.
 _FREE_REFUSALS, _REFUSED_SHARE = 5, 0.05
+_LONGEST_RUN = 50  # of refusals with no answer, so that a bad key stops a job quickly
 
 Keep: TypeAlias = Callable[[slice, np.ndarray], None]
 
@@ -120,7 +121,7 @@ class RemoteModel(BlackBox):
     model : callable or object with `predict`
         From a table to one label, score or grade per row. A request that it refuses with
         the status 400, 413 or 422 is split, until the rows at fault are found. Those go to
-        review, up to 5 rows and 5% of the others. Beyond that, its error is raised.
+        review, up to 5 rows plus 5% of a call. Beyond that, its error is raised.
     classes : array-like, default=None
         The labels that the model can give. A reply may differ from one in case, outer
         spaces, quotes or a final stop. A row with any other reply goes to review, and that
@@ -309,7 +310,8 @@ class RemoteModel(BlackBox):
                 middle = (rows.start + rows.stop) // 2
                 if middle == rows.start:
                     refused.append(middle)
-                most = _FREE_REFUSALS + _REFUSED_SHARE * sum(answered)
+                most = _FREE_REFUSALS + _REFUSED_SHARE * (count_rows(X) + n_cached)
+                most = min(most, _LONGEST_RUN + sum(answered))
                 if not (n_cached or self._meter.has_answered):  # so the key may be bad
                     most = min(most, max(count_rows(X) - 1, 1))
                 if not is_refusal(error) or len(refused) > most:
@@ -339,7 +341,7 @@ class RemoteModel(BlackBox):
             if self.parse is None:
                 return self._respelt(BlackBox(self.model, classes=self.classes)._answers(X))
             replies = in_order_of(call(predict_of(self.model), X), X)
-        return self._respelt(one_per_row([parsed(r, self.parse) for r in replies], X))
+        return one_per_row([parsed(r, self.parse, self.classes) for r in replies], X)
 
     def _respelt(self, answers: np.ndarray) -> np.ndarray:
         if self.classes is None or answers.ndim > 1 or answers.dtype.kind not in "OU":

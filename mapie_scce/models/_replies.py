@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._table._words import encodable
 from .._utils._labels import NO_LABEL, fold_text, shorten
 from .._utils._types import Label
 
@@ -20,22 +21,27 @@ REMEDY = (
 )
 
 
-def parsed(reply: Any, parse: Callable[[Any], Label]) -> Label:
+def parsed(reply: Any, parse: Callable[[Any], Label], classes: ArrayLike | None) -> Label:
     """Return the label in a raw reply, or else a note that quotes the reply."""
     try:
         label, failure = parse(reply), ""
     except Exception as error:  # one odd reply must not fail the others
         label, failure = None, f", on which parse raised {error!r}"
-    if label is not None:
-        return label
+    if np.isscalar(label):
+        if classes is None:
+            return label
+        if (label := respelt([label], classes)[0]) in np.asarray(classes).tolist():
+            return label
     quoted = f'"{reply}"' if isinstance(reply, str) else repr(reply)
-    return f"{NO_LABEL}The model replied {shorten(quoted, 300)}{shorten(failure, 200)}"
+    return _note(f"The model replied {shorten(quoted, 300)}{shorten(failure, 200)}")
 
 
 def refusal(error: BaseException) -> str:
-    return (
-        f"{NO_LABEL}The vendor refused this row: {shorten(str(error) or repr(error), 300)}"
-    )
+    return _note(f"The vendor refused this row: {shorten(str(error) or repr(error), 300)}")
+
+
+def _note(text: str) -> str:
+    return NO_LABEL + encodable(text)
 
 
 def respelt(replies: list[Any], classes: ArrayLike) -> list[Any]:
@@ -43,8 +49,10 @@ def respelt(replies: list[Any], classes: ArrayLike) -> list[Any]:
     spellings: dict[str, list[Label]] = {}
     for label in set(np.asarray(classes).tolist()):
         spellings.setdefault(_bare(str(label)), []).append(label)
-    fits = {r: spellings.get(_bare(r), []) for r in set(replies) if isinstance(r, str)}
-    return [fits[r][0] if len(fits.get(r, ())) == 1 else r for r in replies]
+    texts = {r for r in replies if isinstance(r, str)}
+    fits = {r: spellings.get(_bare(r), []) for r in texts}
+    read = {r: fit[0] if len(fit) == 1 else encodable(r) for r, fit in fits.items()}
+    return [read[r] if isinstance(r, str) else r for r in replies]
 
 
 def refuse_untidy(replies: np.ndarray) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -175,7 +176,8 @@ def word_alarms(
         if not len(risen) or j in tolerance.ignored:
             continue
         words = {bucket_of(word): word for word in common_words(texts, _LEAST_NAMED)[::-1]}
-        named = [show_value(shorten(words[k], 40)) for k in risen if k in words]
+        found = (words[k] for k in risen if k in words)
+        named = [show_value(shorten(w, 40)) for w in found if not re.search(r"\d{4}", w)]
         text = (
             f"Column {latest.schema.labels[j]!r} may have a new topic. Words have become "
             f"common{': ' * bool(named)}{show_list(named, _MAX_NAMED)}. The clearest is in "

@@ -211,7 +211,8 @@ class Assessor:
         )
         known = np.asarray(self.classes)
         non_labels = {*self.non_labels, *untrue} - set(known.tolist())
-        new = without_labels(sorted_labels(rows.prediction), {*non_labels, *known.tolist()})
+        replies = sorted_labels(rows.prediction[~rows.is_invalid])
+        new = without_labels(replies, {*non_labels, *known.tolist()})
         other = replace(self, classes=sorted_labels(known, new) if len(new) else known)
         forget_replies(self.model, non_labels)
         return other, other._mark_invalid(rows)
@@ -224,7 +225,8 @@ class Assessor:
 
     def recall(self, X: Table, predictions: np.ndarray, scores: np.ndarray) -> Assessment:
         """Assess rows whose predictions and confidences are known, with no query."""
-        return self._add_options(Assessment(predictions, scores), X, self._given_groups(X))
+        rows = self._add_options(Assessment(predictions, scores), X, self._given_groups(X))
+        return rows.without_replies()
 
     def accepts(self, calibration: Calibration, X: Table) -> np.ndarray:
         """Say which of one chunk of made-up rows would get an answer. It never warns."""
@@ -315,8 +317,8 @@ class Assessor:
     ) -> Assessment:
         """Add the validity, the group, the tiebreak and the normality, at no query."""
         return replace(
-            self._mark_invalid(rows),
-            group=self._groups(groups, rows.prediction),
+            rows := self._mark_invalid(rows),
+            group=self._groups(groups, rows.without_replies().prediction),
             tiebreak=self.tiebreak(X) if self.break_ties else None,
             normality=self.detector.score(X) if self.detector else None,
         )

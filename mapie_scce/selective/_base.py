@@ -269,7 +269,7 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         self, rows: Assessment, profile: Profile | None, flaw: str = ""
     ) -> None:
         """Set the calibration from assessed rows. With a `flaw`, they bound no error."""
-        calibration = self._calibration_of(rows)
+        calibration = self._calibration_of(rows := rows.without_replies())
         flaw = flaw or why_no_bound(rows, calibration.passes(rows))
         n_wrong = None if rows.wrong is None else int(rows.wrong.sum())
         n_answers = int(calibration.passes(rows).sum())

@@ -26,7 +26,9 @@ def test_a_table(shared, name, confidence):
         for factor in (f for f in factors if f.shown_feature == change.shown_feature):
             n_checked += 1
             if factor.level and not np.isnan(change.counterfactual):
-                goes_on = (change.counterfactual > change.value) == (factor.level == "high")
+                goes_on = (change.counterfactual > change.value) == bool(
+                    re.search("high|late", factor.level)
+                )
                 assert goes_on == (factor.weight < 0), item.text
             elif isinstance(change.value, str):
                 assert factor.weight > 0, item.text

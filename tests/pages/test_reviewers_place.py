@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 import mapie_scce as ms
 
 from ..helpers import loans
+from ..text.conftest import Router, make_tickets
 from .test_every_page import BROKEN_WORDS
 from .test_review import give_verdict
 
@@ -138,3 +139,19 @@ def test_the_layout_leaves_room(visit, tonight, width, height):
         expect(page.get_by_role("radio", name="good")).to_be_in_viewport()
     page.locator("summary").last.click()
     assert (top_of(page.locator("#tools")) >= 0) == (width == 1280)
+
+
+def test_a_new_label_goes_from_the_page_through_the_ledger_into_a_refit(visit, tmp_path):
+    texts = pd.Series(make_tickets(300)[0])
+    clf = ms.ConformalSelectiveClassifier(Router(), random_state=0).fit(texts[:150])
+    tonight, ledger = clf.triage(texts[150:], batch="b"), ms.Ledger(tmp_path / "l.db")
+    give_verdict(visit(tonight.queue.to_html()), 0, "cards")
+    page = visit(tonight.queue.to_html(labels=["loans"]))
+    expect(page.get_by_role("status")).to_contain_text("1 of")
+    for position in range(1, 5):
+        give_verdict(page, position, "loans")
+    ledger.record(texts[150:], tonight)
+    ledger.add_labels(["loans"])
+    ledger.add_verdicts(download(page)[1], reviewer="desk")
+    clf.set_params(confidence=ms.OutcomeConfidence()).fit(*ledger.training_data())
+    assert "loans" in clf.classes_

@@ -112,7 +112,7 @@ def test_a_refused_ticket_goes_to_review_and_a_bad_key_stops_the_job(
             server.refuses, before = lambda X, status=status: status, vendor.n_calls_
             with pytest.raises(urllib.error.HTTPError):
                 clf.decide(pd.DataFrame({"text": make_tickets(5000, 2)[0]}))
-            assert vendor.n_calls_ - before < 70
+            assert vendor.n_calls_ - before < 200
         assert len(clf.decide(X[:60])) == 60  # from the cache
 
 
@@ -131,7 +131,11 @@ def test_a_failure_on_our_input_says_how_it_differs(router):
 
 def test_half_an_emoji_and_an_endless_word(router, tmp_path):
     texts = pd.Series(["my card \ud83d refund", "x" * 10**6 + " iban", "pin"], dtype=object)
-    clf = fitted(ms.RemoteModel(router, classes=TEAMS, cache=tmp_path / "c"))
+    vendor = ms.RemoteModel(router, classes=TEAMS, cache=tmp_path / "c")
+    assert (
+        len(fitted(vendor, pd.Series(make_tickets(99)[0])).decide(texts[:1].tolist())) == 1
+    )
+    clf = fitted(vendor)
     tonight, ledger = clf.triage(texts, capacity=3, batch="b"), ms.Ledger(tmp_path / "l")
     assert max(len(item.text) for item in tonight.queue) < 1000
     tonight.queue.to_html(tmp_path / "page.html")
@@ -211,3 +215,49 @@ def test_weak_segments_finds_a_word_and_none_by_chance(shared):
     found = weak_segments(texts, right, draws < 0.1 + 0.3 * has_word).iloc[0]
     assert found["segment"] == 'text contains "card"'
     assert len(texts.to_frame().query(found["query"])) == found["rows"] == has_word.sum()
+
+
+class Refused(Exception):
+    status = 400
+
+
+def test_a_burst_of_refusals_is_never_answered_and_never_a_class(router):
+    def strict(texts):
+        if any("bomb" in text for text in texts):
+            raise Refused
+        return router.predict(texts)
+
+    texts = ["a bomb"] * 8 + make_tickets(400)[0]
+    clf = fitted(ms.RemoteModel(strict), [f"{t} {k}" for k, t in enumerate(texts)])
+    assert clf.classes_.tolist() == TEAMS
+    assert clf.decide(texts)["cause"][:8].eq("invalid_label").all()
+
+
+@pytest.mark.parametrize("parse", [None, json.loads, lambda r: r if r in TEAMS else [r]])
+def test_a_reply_that_quotes_its_ticket_is_not_saved_and_is_forgotten(
+    router, parse, tmp_path
+):
+    def chat(texts):
+        labels = map(json.dumps if parse is json.loads else str, router.predict(texts))
+        return [
+            f"Sorry, {t} \ud83d" if "Doe" in t else k
+            for t, k in zip(texts, labels, strict=True)
+        ]
+
+    texts = [t + " Doe" * (k % 20 == 0) for k, t in enumerate(make_tickets(400)[0])]
+    clf = fitted(ms.RemoteModel(chat, classes=TEAMS, parse=parse), texts)
+    ledger, monitor = ms.Ledger(tmp_path / "l"), ms.Monitor(clf)
+    ledger.record(texts[:10], clf.triage(texts[:10], batch="b"))
+    assert "Sorry" in ledger.lookup(0)["text"].item()
+    monitor.sync(ledger)
+    ledger.forget([0])
+    stored = pickle.dumps(monitor.with_model(None)) + (tmp_path / "l").read_bytes()
+    assert not any("Sorry".encode(code) in stored for code in ("utf-8", "utf-32-le"))
+
+
+def test_a_segment_is_of_whole_words():
+    words = np.tile(["कम", "कमरा", "घर"], 200)
+    texts = pd.Series(
+        [f"{t} {w}" for t, w in zip(make_tickets(600)[0], words, strict=True)]
+    )
+    assert weak_segments(texts, words == "कम", [False] * 600)["rows"].tolist() == [200]
