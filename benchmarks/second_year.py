@@ -70,7 +70,7 @@ def run_second_year(
             rows = rows if since else rows.drop(columns="channel", errors="ignore")
             refit = clone(clf).set_params(estimator=vendors[version]).fit(rows, labels)
             monitor.switch_to(refit)
-            charge("eleven refits")
+            charge(f"refit {month}")
         known = list(monitor.clf.feature_names_in_)
         if month == BAD_NIGHT:
             faulty = X.assign(**{old_name: 100 * X[old_name]})
