@@ -55,7 +55,7 @@ from ._text import TextDistance
 _SUSPICIOUS_RUN = 20  # of right answers, with no wrong one
 _POPULATION_ROWS = 1_000
 # With this many outcomes, further made-up rows no longer make a better queue.
-_ENOUGH_OUTCOMES = 300
+_ENOUGH_OUTCOMES, _ENOUGH_PER_COLUMN = 300, 10
 _EXTRA_QUERIES = 2_600  # with the 400 at most that check the model, 3,000
 _CAUSES: tuple[Cause, ...] = (
     Cause(
@@ -82,9 +82,10 @@ class OutcomeConfidence(BuiltInConfidence):
     `error_probability` and `expected_cost`, which are estimates.
 
     A row costs its base's queries. `fit` asks about each real row once. With 300 outcomes
-    or more, it adds at most 3,000 queries, unless the base sets `fit_queries`. The
-    labelled rows must be new to the model. A classifier that fits the model itself
-    therefore fits it five more times, and learns the errors from out-of-fold predictions.
+    or more, and ten per column, it adds at most 3,000 queries, unless the base sets
+    `fit_queries`. The labelled rows must be new to the model. A classifier that fits the
+    model itself therefore fits it five more times, and learns the errors from out-of-fold
+    predictions.
 
     Parameters
     ----------
@@ -188,8 +189,8 @@ class OutcomeConfidence(BuiltInConfidence):
             data.folds is not None and self.base is None and has_probabilities(model)
         )
         self.base_ = self._make_base(data)
-        extra = _EXTRA_QUERIES if known.sum() >= _ENOUGH_OUTCOMES else np.inf
-        data = data._replace(max_extra=extra)
+        if known.sum() >= max(_ENOUGH_OUTCOMES, _ENOUGH_PER_COLUMN * X.shape[1]):
+            data = data._replace(max_extra=_EXTRA_QUERIES)
         fit_confidence(self.base_, self._model, data._replace(folds=None))
         if data.folds is None:
             chosen = rows_to_learn_from(np.flatnonzero(known), X.shape[1])

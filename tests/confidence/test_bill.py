@@ -42,6 +42,15 @@ def test_outcomes_spare_made_up_rows_if_there_are_enough():
     assert asked(ms.OutcomeConfidence(), n_outcomes=200)[1] > 4000
 
 
+@pytest.mark.parametrize(("n_outcomes", "is_enough"), [(399, False), (400, True)])
+def test_a_wide_table_needs_ten_outcomes_per_column(n_outcomes, is_enough):
+    rng, spy = np.random.default_rng(0), Spy(lambda X: X[0] > 0)
+    X = pd.DataFrame(rng.normal(size=(1200, 40)))
+    y = np.where(np.arange(1200) < n_outcomes, X[0] + X[1] > 0, None)
+    ms.OutcomeConfidence().fit(spy, X, y)
+    assert (spy.n_rows <= 1200 + 3000) == is_enough
+
+
 def test_under_a_cap_real_rows_come_first():
     counts, n_made_up = asked(estimating(fit_queries=1700))
     assert counts.min() == 1
