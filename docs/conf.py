@@ -56,6 +56,22 @@ del (
 )  # far oftener a parameter or a method
 
 
+def our_methods(module, name):
+    """List a class's public methods, but for those of scikit-learn and MAPIE."""
+    members = inspect.getmembers(
+        pkgutil.resolve_name(f"{module}:{name}"), inspect.isroutine
+    )
+    return [
+        name
+        for name, method in members
+        if name[0] != "_" and str(getattr(method, "__module__", "")).startswith(project)
+    ]
+
+
+autosummary_context = {"our_methods": our_methods}
+suppress_warnings = ["config.cache"]  # that function cannot be pickled
+
+
 def link_public_names(app, doctree):
     """Link each public name in backticks to its page, so that the Markdown stays plain."""
     for literal in list(doctree.findall(nodes.literal)):
