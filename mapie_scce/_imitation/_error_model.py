@@ -62,6 +62,7 @@ class ErrorModel:
 
     max_rows = _MAX_ROWS
     has_factors = True
+    frequencies: np.ndarray | None = None  # a file before format 4 has none
 
     def __init__(
         self,
@@ -118,6 +119,7 @@ class ErrorModel:
         self.mean_effects = np.mean(
             [cells.read(table) for table in self.outcomes.effects], axis=1
         )
+        self.frequencies = _frequencies(slots, cells, truth, n_classes)
         return scores
 
     def _outcome_scores(self, rows: Inputs) -> np.ndarray:
@@ -153,12 +155,29 @@ class ErrorModel:
         effects = np.array([cells.read(table) for table in self.outcomes.effects])
         effects -= self.mean_effects[:, None]
         rivals = np.where(is_predicted, -np.inf, scores).argmax(axis=1)
-        return effects[is_predicted.argmax(axis=1), rows] - effects[rivals, rows], rivals
+        own = is_predicted.argmax(axis=1)
+        weights = effects[own, rows] - effects[rivals, rows]
+        if self.frequencies is not None:
+            # Among related columns an effect can run against what the value shows by
+            # itself, as "husband" beside "married". A reader would take it for the latter.
+            frequencies = np.array([cells.read(table) for table in self.frequencies])
+            weights *= weights * (frequencies[own, rows] - frequencies[rivals, rows]) > 0
+        return weights, rivals
 
     def _compress(self, base: np.ndarray) -> np.ndarray:
         """Centre the base confidence, and shrink its tails by a logarithm."""
         spread = np.clip((base - self.centre) / self.scale, -1e9, 1e9)
         return np.sign(spread) * special.log1p(np.abs(spread))
+
+
+def _frequencies(
+    slots: Slots, cells: Cells, truth: np.ndarray, n_classes: int
+) -> np.ndarray:
+    """Return each slot's share of the rows of each class, by class and slot."""
+    counts = np.zeros((n_classes, len(slots.column)))
+    np.add.at(counts, (truth[:, None], cells.slot), 1 - cells.fraction)
+    np.add.at(counts, (truth[:, None], cells.slot + 1), cells.fraction)
+    return counts / np.bincount(truth, minlength=n_classes).clip(1)[:, None]
 
 
 def _leads(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:

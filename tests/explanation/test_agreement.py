@@ -7,6 +7,7 @@ import pytest
 
 import mapie_scce as ms
 from benchmarks import models, real_tables, tables, text
+from benchmarks.measuring import raw_problem
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -33,6 +34,25 @@ def test_a_table(shared, name, confidence):
             elif isinstance(change.value, str):
                 assert factor.weight > 0, item.text
     assert n_checked > 100
+
+
+@pytest.mark.full_training
+def test_past_outcomes_bear_out_a_category_that_is_cited_for_them(shared):
+    model, (X_fit, y), (X, _) = raw_problem("adult", shared / "data")
+    clf = ms.ConformalSelectiveClassifier(
+        model.predict, confidence=ms.OutcomeConfidence(), random_state=0
+    ).fit(X_fit, y)
+    cited = {
+        (column, value, label)
+        for item in clf.triage(X[:1500]).queue
+        for label, causes in re.findall(r'really be "(.*?)", because (.*)', item.text)
+        for column, value in re.findall(r'(\w+) is "([^"]*)"', causes)
+    }
+    common = [(X_fit[c] == value, label) for c, value, label in cited]
+    common = [(rows, label) for rows, label in common if rows.sum() > 300]
+    assert len(common) > 5
+    for rows, label in common:
+        assert np.mean(y[rows] == label) > np.mean(y == label) - 0.02
 
 
 def test_tickets(shared):
