@@ -70,6 +70,13 @@ def find_words(text: str, tokenizer: Tokenizer = None) -> dict[str, list[int]]:
     return dict(words)
 
 
+def has_word(text: str, word: str) -> bool:
+    """Say whether a text has a lower-case word, also as "card's" has "card"."""
+    if word not in (text := text.lower()):
+        return False
+    return bool(re.search(rf"\b{re.escape(word)}\b", text)) or word in find_words(text)
+
+
 def common_words(texts: list[str], least: int) -> list[str]:
     """Return the words that so many texts have, in lower case and the commonest first."""
     counts = Counter(word for text in texts for word in find_words(text.lower()))

@@ -21,7 +21,7 @@ from .._utils._rendering import add_legend, deliver, new_figure, render, to_imag
 from .._utils._types import BatchName, FilePath, Model, PageDetails, Table
 from ..confidence._probabilities import SoftmaxResponse
 from ..ledger._ledger import Ledger
-from ..metrics._errors import TRUSTED, UNKNOWN, WRONG, Estimate, Evidence
+from ..metrics._errors import LEAST_CELL, TRUSTED, UNKNOWN, WRONG, Estimate, Evidence
 from ..metrics._segments import weak_segments
 from ..models._nested import innermost
 from ..selective._base import BaseSelectiveClassifier
@@ -36,7 +36,6 @@ N_RESAMPLES = 200
 
 _RISK_OF_SHIFT = 0.01  # of saying that the rows have shifted when they have not
 _LEAST_SHIFT = 0.02  # in a column's shares, to be worth telling
-_LEAST_CELL = 30  # answers; a smaller cell may be fully known because they are wrong
 
 
 def audit_report(
@@ -118,10 +117,8 @@ def audit_report(
                 raise ValueError(
                     f"{ledger!r} has no such batch. Check it, since and until."
                 )
-            audited, notes = (
-                from_ledger(estimator, batches, groups, trust_verdicts),
-                notes + remarks,
-            )
+            audited = from_ledger(estimator, batches, groups, trust_verdicts)
+            notes += remarks
     else:
         raise TypeError(
             "Pass either X and y, perhaps with decisions, or else a Ledger as ledger=, "
@@ -248,7 +245,7 @@ def _segments(audited: Audited) -> tuple[pd.DataFrame, str] | None:
     fair = (np.bincount(answers.batch, is_unknown) == 0)[answers.batch]
     if not fair.any():
         counts = answers.counts()[:, 0]
-        is_whole = (counts[..., UNKNOWN] == 0) & (counts.sum(axis=-1) >= _LEAST_CELL)
+        is_whole = (counts[..., UNKNOWN] == 0) & (counts.sum(axis=-1) >= LEAST_CELL)
         fair = answers.accepted & is_whole[answers.batch, answers.prediction]
         labels = [
             show_value(answers.labels[k]) for k in np.unique(answers.prediction[fair])

@@ -133,19 +133,14 @@ def _check_error(audited: Audited, terms: Terms, risk: float, is_shifted: bool) 
             "answers are wrong"
         )
     else:
-        limit, n_known, share = (
-            promises.wrong_answers or 0,
-            terms.n_rows,
-            n / max(is_heard.sum(), 1),
-        )
+        limit, n_known = promises.wrong_answers or 0, terms.n_rows
+        share = n / max(is_heard.sum(), 1)
         error, tested = (
             Estimate(share * e.value, share * e.low, share * e.high, e.evidence)
             for e in (error, tested)
         )
-        n, promise = (
-            is_heard.sum(),
-            f"On average, at most {limit:.1%} of all rows get a wrong answer",
-        )
+        n = is_heard.sum()
+        promise = f"On average, at most {limit:.1%} of all rows get a wrong answer"
     if error.evidence == "measured":
         state = judge(n_wrong, n, limit, n_known, risk)
         most = _most_by_chance(n, limit, n_known, risk) / n

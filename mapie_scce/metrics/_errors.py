@@ -20,6 +20,7 @@ from .._utils._types import Label
 ALL = 0  # the first sample of a cell: all its answers
 SPOT_CHECKS = 1  # the second: a random few of those
 RIGHT, WRONG, UNKNOWN = 0, 1, 2
+LEAST_CELL = 30  # answers; a smaller cell may be fully known because they are wrong
 NOT_MEASURABLE = "not measurable"
 TRUSTED = (
     "Verdicts are trusted: where an outcome is unknown, the reviewer's verdict counts as "

@@ -15,7 +15,7 @@ from sklearn.utils import check_consistent_length, check_random_state, check_sca
 
 from .._calibration._bounds import chance_of_rise, interval
 from .._table._containers import as_table, columns_of, refuse_sparse
-from .._table._words import common_words, find_words, is_free_text, texts_of
+from .._table._words import common_words, has_word, is_free_text, texts_of
 from .._utils._labels import check_same_order
 from .._utils._types import Cell, Seed, Table
 from ._errors import UNKNOWN, WRONG, outcomes_of
@@ -48,12 +48,7 @@ class Condition(NamedTuple):
         if self.operator == "missing":
             return column.isna().to_numpy()
         if self.operator == "contains":
-            texts = (
-                text.lower() if isinstance(text, str) else "" for text in column.tolist()
-            )
-            return np.array(
-                [self.value in t and self.value in find_words(t) for t in texts]
-            )
+            return np.array([has_word(text, self.value) for text in texts_of(column)])
         test = {"<=": column.le, ">": column.gt, "==": column.eq}[self.operator]
         return test(self.value).to_numpy(dtype=bool, na_value=False)
 

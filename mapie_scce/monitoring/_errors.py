@@ -14,6 +14,7 @@ from .._utils._checks import warn
 from .._utils._types import Label
 from ..metrics._errors import (
     ALL,
+    LEAST_CELL,
     SPOT_CHECKS,
     UNKNOWN,
     WRONG,
@@ -28,7 +29,6 @@ from ._history import PROMISED, Record, stack_counts
 # The numbers of latest batches that are tested together, with their shares of the risk.
 _WINDOWS = {1: 0.4, 3: 0.2, 10: 0.2, 10**9: 0.2}
 _CLEARLY = 1.25  # times the earlier rate, for a rise with no bound to be worth an alarm
-_LEAST_CELL = 30  # answers; a smaller cell may be fully known because they are wrong
 _MATURE = 0.05  # the most unknown outcomes, as a share, in a cell that serves as baseline
 
 ADVICE = (
@@ -219,11 +219,10 @@ def _fair_sample(cells: np.ndarray) -> np.ndarray:
 
     Counts by (batch, sample, outcome) become counts by outcome.
     """
-    is_whole = (cells[:, ALL, UNKNOWN] == 0) & (cells[:, ALL].sum(axis=1) >= _LEAST_CELL)
+    is_whole = (cells[:, ALL, UNKNOWN] == 0) & (cells[:, ALL].sum(axis=1) >= LEAST_CELL)
     is_heard = cells[:, ALL, :UNKNOWN].any(axis=1)
-    return np.where(is_whole[:, None], cells[:, ALL], cells[:, SPOT_CHECKS])[is_heard].sum(
-        0
-    )
+    fair = np.where(is_whole[:, None], cells[:, ALL], cells[:, SPOT_CHECKS])
+    return fair[is_heard].sum(axis=0)
 
 
 def _samples(cells: np.ndarray) -> np.ndarray:
@@ -239,7 +238,7 @@ def _baseline(cells: np.ndarray) -> np.ndarray:
     """Return the counts that bound the earlier error most closely."""
     everyone = cells[:, ALL]
     sizes = everyone.sum(axis=1)
-    is_mature = (everyone[:, UNKNOWN] <= _MATURE * sizes) & (sizes >= _LEAST_CELL)
+    is_mature = (everyone[:, UNKNOWN] <= _MATURE * sizes) & (sizes >= LEAST_CELL)
     is_heard = everyone[:, UNKNOWN] < sizes
     choices = _fair_sample(cells), everyone[is_mature].sum(0), everyone[is_heard].sum(0)
     return min(choices, key=lambda c: (c[UNKNOWN] + c.sum() ** 0.5 + 1) / (c.sum() + 1e-9))

@@ -52,9 +52,7 @@ class Record(NamedTuple):
     date: str = ""  # when it was recorded in the ledger, or else checked
     terms: Terms = Terms("", [])  # by which it is judged
     model: str = ""  # the ledger's name for it
-    verdicts: np.ndarray | None = (
-        None  # counted as `outcomes` are, of the spot checks alone
-    )
+    verdicts: np.ndarray | None = None  # as `outcomes`, of the spot checks alone
 
     @property
     def has_labels(self) -> bool:

@@ -280,10 +280,8 @@ class Stream:
             room = min(self.size - len(rows), len(self.rows))
             if self.cells is not None and self.cells.any():
                 kept = min(room / self.cells[0].sum(), 1)
-                cells, words = (
-                    cells + kept * self.cells,
-                    np.float32(words + kept * self.words),
-                )
+                cells = cells + kept * self.cells
+                words = np.float32(words + kept * self.words)
             rows = Assessment.join([self.rows.take(np.arange(-room, 0)), rows])
         is_full = alarms or pool.n_rows >= self.size
         return Stream(self.size, rows, cells, None if is_full else pool, words)

@@ -243,10 +243,8 @@ class Watch:
         )
         position = position_of(self._records, record)
         earlier = [*self._records, record_of(decided, terms)][position]
-        is_repeat, risk = (
-            earlier.rows_key is not None,
-            risk_at(position + 1, self.false_alarm),
-        )
+        is_repeat = earlier.rows_key is not None
+        risk = risk_at(position + 1, self.false_alarm)
         alarms = model_alarms(check := check_model(), risk)
         if len(decided):
             pooled = tally if is_repeat else self._stream.pooled(tally)

@@ -215,6 +215,7 @@ def test_weak_segments_finds_a_word_and_none_by_chance(shared):
     found = weak_segments(texts, right, draws < 0.1 + 0.3 * has_word).iloc[0]
     assert found["segment"] == 'text contains "card"'
     assert len(texts.to_frame().query(found["query"])) == found["rows"] == has_word.sum()
+    assert "contains" in found["query"]  # so it works on other rows too
 
 
 class Refused(Exception):
