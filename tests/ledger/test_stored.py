@@ -30,9 +30,14 @@ def copy_tables(source, target):
                 )
 
 
+@pytest.fixture(params=range(1, stores.SCHEMA + 1))
+def schema(request):
+    return request.param
+
+
 @pytest.fixture
-def address(storage, tmp_path):
-    path = stores.unpack("ledger_1.db", tmp_path)
+def address(storage, schema, tmp_path):
+    path = stores.unpack(f"ledger_{schema}.db", tmp_path)
     urls = f"sqlite:///{path}", storage
     if "://" not in storage:
         return urls[0]
@@ -46,25 +51,27 @@ def stored(address):
 
 
 @pytest.mark.parametrize("dies", ["\nCREATE TABLE", "INSERT INTO scce_labels"])
-def test_a_kill_during_the_migration_leaves_schema_1(address, tmp_path, dies):
+@pytest.mark.parametrize("schema", [1])
+def test_a_kill_during_the_migration_leaves_schema_1(address, schema, tmp_path, dies):
     engine = sa.create_engine(address, poolclass=sa.NullPool)
     before = sa.inspect(engine).get_table_names()
     assert run_writers(address, tmp_path, None, [[]], dies) == [-9]
     assert sa.inspect(engine).get_table_names() == before
-    test_it_reads_as_it_did(ms.Ledger(address))
+    test_it_reads_as_it_did(ms.Ledger(address), schema)
 
 
-def test_it_reads_as_it_did(stored):
+def test_it_reads_as_it_did(stored, schema):
     expected = json.loads(
-        gzip.decompress((stores.FOLDER / "ledger_1.json.gz").read_bytes())
+        gzip.decompress((stores.FOLDER / f"ledger_{schema}.json.gz").read_bytes())
     )
-    for name, table in stores.read_ledger(stored).items():
-        assert {column: table[column] for column in expected[name]} == expected[name]
+    found = stores.read_ledger(stored)
+    for name, table in expected.items():
+        assert {column: found[name][column] for column in table} == table
     assert stored.lookup(stores.FORGOTTEN).empty
 
 
-def test_its_monitor_goes_on(stored):
-    saved = (stores.FOLDER / "ledger_1_monitor.pickle.gz").read_bytes()
+def test_its_monitor_goes_on(stored, schema):
+    saved = (stores.FOLDER / f"ledger_{schema}_monitor.pickle.gz").read_bytes()
     monitor, report = pickle.loads(gzip.decompress(saved))
     assert (report.ok, report.alarms[0].column) == (False, "age")
     X, y = stores.night(3)

@@ -1,4 +1,4 @@
-"""Write what users store beside pickles: python -m tests.saved.stores
+"""Write what users store beside pickles: python -m tests.saved.stores ledger|cache|queue
 
 These are a ledger, a vendor's cache and a queue. Each is stored with what the release
 that wrote it could read from it. A released file is never made again.
@@ -8,6 +8,7 @@ import gzip
 import json
 import pickle
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -16,11 +17,12 @@ import pandas as pd
 
 import mapie_scce as ms
 from mapie_scce._saving._saved import FORMAT_VERSION
+from mapie_scce.ledger._database import VERSION as SCHEMA
 
 from ..helpers import approve, estimating, loans
 
 FOLDER = Path(__file__).parent
-FORGOTTEN, DISPUTED = "APP-1-007", "APP-1-011"
+FORGOTTEN, DISPUTED, VOIDED = "APP-1-007", "APP-1-011", "APP-9-000"
 
 
 def night(number, size=40):
@@ -52,6 +54,9 @@ def read_ledger(ledger):
         "decisions": plain(ledger.to_frame()),
         "training data": plain(X.assign(y=y)),
         "history": plain(ledger.lookup(DISPUTED)),
+        "voided": plain(ledger.lookup(VOIDED)),
+        "classifiers": plain(ledger.classifiers()),
+        "reviewers": plain(ledger.reviewers()),
     }
 
 
@@ -72,7 +77,8 @@ def vendor_tables():
     return [X, X[["income", "debt"]].to_numpy(), X["note"].tolist()]
 
 
-def write_ledger(clf, folder):
+def write_ledger(folder):
+    clf = classifier()
     ledger, monitor = ms.Ledger(folder / "ledger.db"), ms.Monitor(clf)
     for number in (1, 2):
         X, y = night(number)
@@ -84,12 +90,18 @@ def write_ledger(clf, folder):
     for reviewer, verdict in [("desk 1", "good"), ("desk 2", "bad")]:
         table = pd.DataFrame({"verdict": verdict}, [DISPUTED, FORGOTTEN])
         ledger.add_verdicts(table, reviewer=reviewer)
+    table = pd.DataFrame({"verdict": "fraud"}, [DISPUTED])
+    ledger.add_labels(["fraud"])
+    ledger.add_verdicts(table, reviewer="lead", final=True)
+    bad = night(9)[0]
+    ledger.record(bad, clf.with_coverage(0.9).triage(bad, batch="bad"), model="v8")
+    ledger.void("bad", reason="a broken feed")
     monitor.sync(ledger)
     ledger.forget([FORGOTTEN])
-    save("ledger_1.db.gz", (folder / "ledger.db").read_bytes())
-    save("ledger_1.json.gz", json.dumps(read_ledger(ledger)).encode())
+    save(f"ledger_{SCHEMA}.db.gz", (folder / "ledger.db").read_bytes())
+    save(f"ledger_{SCHEMA}.json.gz", json.dumps(read_ledger(ledger)).encode())
     report = monitor.update(X.assign(age=900), tonight.decisions.assign(batch="later"))
-    save("ledger_1_monitor.pickle.gz", pickle.dumps((monitor, report), protocol=4))
+    save(f"ledger_{SCHEMA}_monitor.pickle.gz", pickle.dumps((monitor, report), protocol=4))
 
 
 def write_cache(folder):
@@ -103,8 +115,8 @@ def write_cache(folder):
     save("cache.db.gz", (folder / "cache.db").read_bytes())
 
 
-def write_queue(clf):
-    triage = clf.triage(night(1)[0], spot_checks=3, batch="2027-03-01")
+def write_queue(folder):
+    triage = classifier().triage(night(1)[0], spot_checks=3, batch="2027-03-01")
     name = f"format_{FORMAT_VERSION}_queue_pandas_{pd.__version__[0]}.pickle.gz"
     save(name, pickle.dumps((triage, triage.queue[:2], read_queue(triage)), protocol=4))
 
@@ -114,12 +126,10 @@ def save(name, contents):
         file.write(gzip.compress(contents))
 
 
-def main():
-    clf = classifier()
-    write_queue(clf)
+def main(store):
+    write = {"ledger": write_ledger, "cache": write_cache, "queue": write_queue}[store]
     with tempfile.TemporaryDirectory() as folder:
-        write_ledger(clf, Path(folder))
-        write_cache(Path(folder))
+        write(Path(folder))
 
 
 def unpack(name, folder):
@@ -131,4 +141,4 @@ def unpack(name, folder):
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])
