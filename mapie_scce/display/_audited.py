@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils import check_consistent_length
 
-from .._calibration._assessment import ERASED, Assessment
+from .._calibration._assessment import ERASED, INVALID, Assessment
 from .._calibration._queue import decide_rows
 from .._calibration._terms import Terms, below_threshold
 from .._table._containers import as_table, columns_of, names_of, take_rows
@@ -204,8 +204,10 @@ def _judged(table: pd.DataFrame, terms: Terms) -> pd.DataFrame:
     """Return what the audit keeps of one batch's decisions."""
     names = "accepted", "confidence", "threshold", "cause"
     columns = {name: table[name].to_numpy() for name in names}
-    kept = table[["prediction", "accepted", "spot_check", "outcome", "verdict"]]
-    kept = kept.assign(erased=table["cause"] == ERASED)
+    # A reply that is no label may quote its row, so the page must not list it as one.
+    labels = table["prediction"].astype(object).mask(table["cause"] == INVALID.name)
+    kept = table[["accepted", "spot_check", "outcome", "verdict"]]
+    kept = kept.assign(prediction=labels, erased=table["cause"] == ERASED)
     return kept.assign(below=below_threshold(columns), covered=terms.covers(columns))
 
 

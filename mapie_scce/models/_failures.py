@@ -141,6 +141,7 @@ def _status(error: BaseException) -> int | None:
     statuses = [
         _STATUS_OF_CODE.get(str(code)),
         status,
+        getattr(error, "status_code", None),
         code if hasattr(error, "details") else None,  # Google's clients
         *(_STATUS_OF_CLASS.get(cls.__name__) for cls in type(error).__mro__),
     ]

@@ -10,6 +10,7 @@ import pytest
 
 import mapie_scce as ms
 from benchmarks import language
+from mapie_scce.display import audit_report
 from mapie_scce.metrics import weak_segments
 
 from ..vendor import Server
@@ -114,6 +115,39 @@ def test_a_refused_ticket_goes_to_review_and_a_bad_key_stops_the_job(
                 clf.decide(pd.DataFrame({"text": make_tickets(5000, 2)[0]}))
             assert vendor.n_calls_ - before < 200
         assert len(clf.decide(X[:60])) == 60  # from the cache
+
+
+def test_an_error_with_a_status_code_refuses_its_ticket(router):
+    class Filtered(Exception):
+        status_code = 400
+
+    def ask(texts):
+        if "a bomb" in texts:
+            raise Filtered
+        return router.predict(texts)
+
+    texts = [*make_tickets(60, 1)[0], "a bomb"]
+    causes = fitted(ms.RemoteModel(ask, classes=TEAMS)).decide(texts)["cause"]
+    assert np.flatnonzero(causes == "invalid_label").tolist() == [60]
+
+
+@pytest.mark.parametrize("is_recorded", [False, True])
+def test_the_audit_shows_no_reply_that_quotes_a_ticket(router, tmp_path, is_recorded):
+    def ask(texts):
+        pairs = zip(texts, router.predict(texts), strict=True)
+        return [f"Sorry: {text}" if "Roe" in text else team for text, team in pairs]
+
+    clf = fitted(ms.RemoteModel(ask, classes=TEAMS))
+    texts, y = make_tickets(200, 1)
+    texts = [f"I am Jane Roe, account {k}" for k in range(20)] + list(texts[20:])
+    options = {"X": texts, "y": y}
+    if is_recorded:
+        options = {"ledger": (ledger := ms.Ledger(tmp_path / "ledger.db"))}
+        ledger.record(texts, clf.triage(texts, batch="first"))
+        ledger.add_outcomes(pd.Series(y))
+    page = audit_report(clf, groups=pd.Series(["new", "old"] * 100), **options)
+    assert "Jane Roe" not in page
+    assert all(team in page for team in TEAMS)
 
 
 def test_a_failure_on_our_input_says_how_it_differs(router):
