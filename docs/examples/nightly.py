@@ -76,7 +76,10 @@ def run_night(today, X):
     ledger.record(X, tonight, model=vendor.version)
     save(monitor.clf, f"classifier-{ledger.classifiers().index[-1]}.joblib")
     tonight.queue.to_html("review.html")
-    ledger.add_verdicts(sorted(Path("exports").glob("*.csv")))
+    exports = sorted(Path("exports").glob("*.csv"))
+    skipped = ledger.add_verdicts(exports, unmatched="skip")  # as on a voided night
+    for cause, count in skipped["cause"].value_counts().items():
+        print(f"Verdicts not stored, {cause}: {count}")
 
     report = monitor.sync(ledger)
     monitor.to_html("monitor.html")

@@ -242,7 +242,8 @@ def _one_of(found: set[Row], text: tuple[str, ...], where: str) -> Any:
             "unknown ID",
             f"The verdicts name a row that is not in {where}: {_shown(text)!r}. Use the "
             "file as the page exported it: a spreadsheet drops leading zeros, rounds long "
-            "numbers and rewrites dates.",
+            "numbers and rewrites dates. If a ledger has forgotten that row, pass "
+            'unmatched="skip" to add_verdicts.',
         )
     if len(spellings := sorted({row.text for row in found})) > 1:
         return Unmatched(

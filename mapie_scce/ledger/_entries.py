@@ -222,7 +222,7 @@ def _places(connection: sa.Connection, table: pd.DataFrame) -> list[Any]:
         batches, texts = [recorded[name] for name in names], lines["row"].tolist()
         rows = _indexed_rows(connection, batches, texts)
         if not {row.text for row in rows}.issuperset(texts):
-            rows = [row for batch in batches for row in _every_row(batch)]
+            rows = [row for batch in batches for row in _every_row(batch, is_intact)]
         found = match_rows(texts, rows, is_intact, "their batch" if name else "the ledger")
         if name and not names:
             found = [_unknown_batch(name)] * len(lines)
@@ -260,9 +260,15 @@ def _indexed_rows(
     ]
 
 
-def _every_row(batch: StoredBatch) -> list[Row]:
+def _every_row(batch: StoredBatch, is_intact: bool) -> list[Row]:
     reasons = batch.reasons()
+    # An ID that is missing may be a forgotten one, and "007" must not then pass for "7".
+    may_guess = not is_intact or len(batch.kept) == len(batch.ids)
     return [
-        Row(row_text(row), bool(reasons[position]), (batch.record.id, position))
+        Row(
+            row_text(row),
+            may_guess and bool(reasons[position]),
+            (batch.record.id, position),
+        )
         for position, row in zip(batch.kept.tolist(), batch.kept_index, strict=True)
     ]

@@ -286,6 +286,7 @@ class Ledger:
             Its name.
         reason : str
             Why. The same name and reason again is a repeat, which leaves a rerun standing.
+            Name nobody in it: the pages show it, and `forget` keeps it.
         """
         if not (isinstance(reason, str) and reason.strip()):
             raise ValueError(f"reason must be text that says why; got {reason!r}.")
@@ -373,6 +374,8 @@ class Ledger:
             the prediction. `agreement` is how often another reviewer of the same row said
             the same. On the rows whose outcome is known, `accuracy` is the reviewer's, and
             `model_accuracy` the model's. Those rows are seldom a fair sample of the queue.
+            Both are NaN if a label that the reviewer gave 30 times or more gets an
+            outcome under a tenth as often as their verdicts do, as with refused loans.
         """
         with self._database.reading() as connection:
             return reviewer_table(each(StoredBatch.where(connection)))

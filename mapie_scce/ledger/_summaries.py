@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from .._table._plain import from_json
 from .._utils._labels import show_value
+from ..metrics._errors import LEAST_CELL
 from ._batches import StoredBatch, id_key
 from ._database import BATCHES, DECISIONS
 
@@ -75,8 +76,16 @@ def reviewer_table(batches: Iterable[StoredBatch]) -> pd.DataFrame:
                     None if outcome is None else v == outcome for v in (label, prediction)
                 ]
                 agreement = np.mean(others) if others else None
-                records.append([reviewer, label != prediction, agreement, *right])
+                records.append([reviewer, label, label != prediction, agreement, *right])
     shares = ["overruled", "agreement", "accuracy", "model_accuracy"]
-    table = pd.DataFrame(records, columns=["reviewer", *shares])
-    by_reviewer = table.astype(dict.fromkeys(shares, float)).groupby("reviewer")
+    table = pd.DataFrame(records, columns=["reviewer", "label", *shares])
+    # A refused loan gets no outcome, so whoever refuses the most would look the best.
+    is_known = table["accuracy"].notna()
+    by_label = is_known.groupby([table["reviewer"], table["label"]], sort=False)
+    usual = is_known.groupby(table["reviewer"]).transform("mean")
+    is_rare = by_label.transform("mean") < usual / 10
+    unchecked = table["reviewer"][is_rare & (by_label.transform("size") >= LEAST_CELL)]
+    table = table.drop(columns="label").astype(dict.fromkeys(shares, float))
+    table.loc[table["reviewer"].isin(unchecked), shares[2:]] = np.nan
+    by_reviewer = table.groupby("reviewer")
     return by_reviewer.size().to_frame("verdicts").join(by_reviewer.mean())

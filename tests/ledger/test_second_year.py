@@ -11,7 +11,7 @@ from pandas.testing import assert_frame_equal
 import mapie_scce as ms
 
 from ..helpers import approve, estimating, loans
-from .nights import night, recorded, verdicts
+from .nights import any_table_triage, night, recorded, verdicts
 
 FIRST, SECOND = "2027-03-01", "2027-03-02"
 
@@ -91,6 +91,26 @@ def test_reviewers_and_their_disputes(storage, clf):
         "good",
         False,
     ]
+
+
+def test_a_reviewer_has_no_accuracy_while_one_verdict_has_no_outcomes(storage, clf):
+    ledger, y = recorded(storage, clf, 1), night(1)[1]
+    said = y.where(y.index < "01100", "bad")  # refuses many good applicants
+    ledger.add_verdicts(said.to_frame("verdict"), reviewer="a")
+    ledger.add_outcomes(y[said == "good"])
+    assert ledger.reviewers()[["accuracy", "model_accuracy"]].isna().all(axis=None)
+    ledger.add_outcomes(y)
+    assert ledger.reviewers()["accuracy"].item() == (said == y).mean()
+
+
+def test_a_verdict_on_a_forgotten_id_goes_to_no_look_alike(storage):
+    X = pd.DataFrame({"x": range(100)}, ["007", "7", *map(str, range(102, 200))])
+    ledger, triage = ms.Ledger(storage), any_table_triage(X)
+    assert {"007", "7"} <= set(triage.queue.to_frame().index)
+    ledger.record(X, triage)
+    ledger.forget(["007"])
+    with pytest.raises(ValueError, match="forgotten"):
+        ledger.add_verdicts(verdicts("007,True,,b,a,"))
 
 
 def test_a_feed_with_strangers_repeats_and_a_new_label(storage, clf):
