@@ -54,6 +54,8 @@ def bound_with_ties(
     many, because they were chosen by the threshold, so they get a bound of their own.
     It counts in proportion to the most that they can weigh.
     """
+    if not accepted.any():
+        return 1.0
     tied = accepted & np.any(edges, axis=0)
     strict, n = accepted & ~tied, len(wrong)
     worth = 1 if units is None else _inverse_design_effect(wrong[accepted], units[accepted])

@@ -96,8 +96,9 @@ def _kth_largest(ranks: Ranks, k: int) -> Cutoff:
     if ranks.n_invalid > n - k:
         warn(
             f"The model gave no valid label for {ranks.n_invalid:,} of {n:,} calibration "
-            f"rows. So about {ranks.n_invalid / n:.0%} will go to review, and not "
-            f"{1 - k / n:.0%}. Mend its prompt, its classes= or its parse=."
+            f"rows that share a threshold. So it sends about {ranks.n_invalid / n:.0%} to "
+            f"review, and not {1 - k / n:.0%}. Mend the model's prompt, its classes= or "
+            "its parse=."
         )
     elif accepted - k > _TOLERATED_OVERSHOOT * n:
         remedy = (
@@ -355,6 +356,9 @@ class Calibration:
             edges.append(rows.normality == self.least_normality)
         # The error of all groups together is at most that of the worst one.
         groups = dict(members(np.zeros(len(rows)) if rows.group is None else rows.group))
+        labels = rows.without_replies().prediction
+        if None in groups and np.array_equal(np.asarray(rows.group), labels):
+            del groups[None]  # by prediction, these are invalid replies, and never answers
         return max(
             bound_with_ties(
                 rows.wrong[at],

@@ -79,6 +79,8 @@ def from_table(
         assessed = assessor.recall(
             X, *map(np.asarray, (table.prediction, table.confidence))
         )
+        if "cause" not in table:
+            table["cause"] = np.where(assessed.is_invalid, INVALID.name, "")
     table = _with_defaults(table, terms, labels)
     keys, parts = ["batch", "classifier", "model"], []
     batches: list[list[Any]] = []

@@ -131,17 +131,35 @@ def test_an_error_with_a_status_code_refuses_its_ticket(router):
     assert np.flatnonzero(causes == "invalid_label").tolist() == [60]
 
 
-@pytest.mark.parametrize("is_recorded", [False, True])
-def test_the_audit_shows_no_reply_that_quotes_a_ticket(router, tmp_path, is_recorded):
+def quoting(router):
     def ask(texts):
         pairs = zip(texts, router.predict(texts), strict=True)
         return [f"Sorry: {text}" if "Roe" in text else team for text, team in pairs]
 
-    clf = fitted(ms.RemoteModel(ask, classes=TEAMS))
-    texts, y = make_tickets(200, 1)
-    texts = [f"I am Jane Roe, account {k}" for k in range(20)] + list(texts[20:])
+    return ms.RemoteModel(ask, classes=TEAMS)
+
+
+def with_names(n_rows):
+    texts, y = make_tickets(n_rows, 1)
+    return [f"I am Jane Roe, account {k}" for k in range(20)] + list(texts[20:]), y
+
+
+def test_invalid_replies_leave_a_bound_by_prediction(router):
+    clf, (texts, y) = fitted(quoting(router), by="prediction"), with_names(2000)
+    expected = clf.calibrate(texts[20:], y[20:]).error_bound()
+    with pytest.warns(UserWarning, match="20 of 20 calibration rows that share a thr"):
+        clf.calibrate(texts, y)
+    assert clf.error_bound() == pytest.approx(expected, abs=0.01)
+    assert expected < 0.9
+
+
+@pytest.mark.parametrize("source", ["table", "decisions", "ledger"])
+def test_the_audit_shows_no_reply_that_quotes_a_ticket(router, tmp_path, source):
+    clf, (texts, y) = fitted(quoting(router)), with_names(200)
     options = {"X": texts, "y": y}
-    if is_recorded:
+    if source == "decisions":
+        options["decisions"] = clf.decide(texts).drop(columns="cause")
+    if source == "ledger":
         options = {"ledger": (ledger := ms.Ledger(tmp_path / "ledger.db"))}
         ledger.record(texts, clf.triage(texts, batch="first"))
         ledger.add_outcomes(pd.Series(y))
