@@ -359,7 +359,7 @@ class Calibration:
         labels = rows.without_replies().prediction
         if None in groups and np.array_equal(np.asarray(rows.group), labels):
             del groups[None]  # by prediction, these are invalid replies, and never answers
-        return max(
+        bounds = (
             bound_with_ties(
                 rows.wrong[at],
                 accepted[at],
@@ -369,6 +369,7 @@ class Calibration:
             )
             for at in groups.values()
         )
+        return max(bounds, default=1.0)
 
     def refuse_if_void(self, missing_at_random: bool = False) -> None:
         if self.void:

@@ -153,6 +153,12 @@ def test_invalid_replies_leave_a_bound_by_prediction(router):
     assert expected < 0.9
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_invalid_replies_alone_bound_nothing(router):
+    clf, (texts, y) = fitted(quoting(router), by="prediction"), with_names(40)
+    assert clf.calibrate(texts[:1], y[:1]).error_bound() == 1
+
+
 @pytest.mark.parametrize("source", ["table", "decisions", "ledger"])
 def test_the_audit_shows_no_reply_that_quotes_a_ticket(router, tmp_path, source):
     clf, (texts, y) = fitted(quoting(router)), with_names(200)
