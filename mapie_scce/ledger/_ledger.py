@@ -374,8 +374,9 @@ class Ledger:
             the prediction. `agreement` is how often another reviewer of the same row said
             the same. On the rows whose outcome is known, `accuracy` is the reviewer's, and
             `model_accuracy` the model's. Those rows are seldom a fair sample of the queue.
-            Both are NaN if a label that the reviewer gave 30 times or more gets an
-            outcome under a tenth as often as their verdicts do, as with refused loans.
+            Both are NaN if one kind of verdict, such as a refusal, hardly ever gets an
+            outcome: the reviewer gave it 30 times or more, and its share of known outcomes
+            is under a tenth of that of all their verdicts.
         """
         with self._database.reading() as connection:
             return reviewer_table(each(StoredBatch.where(connection)))

@@ -10,9 +10,10 @@ import sqlalchemy as sa
 
 from .._table._plain import from_json
 from .._utils._labels import show_value
-from ..metrics._errors import LEAST_CELL
 from ._batches import StoredBatch, id_key
 from ._database import BATCHES, DECISIONS
+
+_LEAST_VERDICTS = 30  # of one label; fewer may lack outcomes by chance
 
 
 def decisions_on(
@@ -79,13 +80,21 @@ def reviewer_table(batches: Iterable[StoredBatch]) -> pd.DataFrame:
                 records.append([reviewer, label, label != prediction, agreement, *right])
     shares = ["overruled", "agreement", "accuracy", "model_accuracy"]
     table = pd.DataFrame(records, columns=["reviewer", "label", *shares])
-    # A refused loan gets no outcome, so whoever refuses the most would look the best.
-    is_known = table["accuracy"].notna()
-    by_label = is_known.groupby([table["reviewer"], table["label"]], sort=False)
-    usual = is_known.groupby(table["reviewer"]).transform("mean")
-    is_rare = by_label.transform("mean") < usual / 10
-    unchecked = table["reviewer"][is_rare & (by_label.transform("size") >= LEAST_CELL)]
-    table = table.drop(columns="label").astype(dict.fromkeys(shares, float))
-    table.loc[table["reviewer"].isin(unchecked), shares[2:]] = np.nan
-    by_reviewer = table.groupby("reviewer")
+    table = table.astype(dict.fromkeys(shares, float))
+    table.loc[_is_one_sided(table), ["accuracy", "model_accuracy"]] = np.nan
+    by_reviewer = table.groupby("reviewer")[shares]
     return by_reviewer.size().to_frame("verdicts").join(by_reviewer.mean())
+
+
+def _is_one_sided(verdicts: pd.DataFrame) -> pd.Series:
+    """Mark all verdicts of a reviewer who often gives a label that hardly gets outcomes.
+
+    A refused loan gets none, so whoever refuses the most would look the most accurate.
+    """
+    reviewer, has_outcome = verdicts["reviewer"], verdicts["accuracy"].notna()
+    by_label = has_outcome.groupby([reviewer, verdicts["label"]], sort=False)
+    usual = has_outcome.groupby(reviewer).transform("mean")
+    is_rare = by_label.transform("mean") < usual / 10
+    return reviewer.isin(
+        reviewer[is_rare & (by_label.transform("size") >= _LEAST_VERDICTS)]
+    )
