@@ -77,7 +77,8 @@ def run_night(today, X):
     save(monitor.clf, f"classifier-{ledger.classifiers().index[-1]}.joblib")
     tonight.queue.to_html("review.html")
     exports = sorted(Path("exports").glob("*.csv"))
-    skipped = ledger.add_verdicts(exports, unmatched="skip")  # as on a voided night
+    # Old exports may name a forgotten person or a voided night.
+    skipped = ledger.add_verdicts(exports, unmatched="skip")
     for cause, count in skipped["cause"].value_counts().items():
         print(f"Verdicts not stored, {cause}: {count}")
 
