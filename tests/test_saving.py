@@ -163,16 +163,17 @@ def test_the_skops_file_of_format_1_decides_like_its_pickle():
         assert make.outputs(estimator) == make.outputs(twin)
 
 
-@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("version", [2, 3, 4])
 def test_later_skops_files_keep_their_outputs(version):
     pickled = load_every_object(version)
     for name, example in load_skops(version).items():
         assert_same_outputs(example, pickled[name][1])
 
 
+@pytest.mark.parametrize("version", [3, 4])
 @pytest.mark.parametrize("pandas", [2, 3])
-def test_a_saved_queue_opens_whole(pandas):
-    path = stores.FOLDER / f"format_3_queue_pandas_{pandas}.pickle.gz"
+def test_a_saved_queue_opens_whole(version, pandas):
+    path = stores.FOLDER / f"format_{version}_queue_pandas_{pandas}.pickle.gz"
     triage, part, expected = pickle.loads(gzip.decompress(path.read_bytes()))
     assert stores.read_queue(triage) == expected
     assert [item.text for item in part] == [item.text for item in triage.queue[:2]]
