@@ -19,7 +19,7 @@ import mapie_scce as ms
 from mapie_scce._saving import _saved
 from mapie_scce.explainers import ILS, LORE, DiCE, GrowingSpheres
 
-from .helpers import approve, loans, pipeline
+from .helpers import approve, loans, noisy_rows, pipeline
 from .saved import every_object, make, stores
 from .test_common import every_estimator
 
@@ -178,6 +178,12 @@ def test_a_saved_queue_opens_whole(version, pandas):
     assert stores.read_queue(triage) == expected
     assert [item.text for item in part] == [item.text for item in triage.queue[:2]]
     assert triage.queue.to_frame().index[0] in triage.queue.to_html()
+
+
+def test_a_saved_selection_head_keeps_its_scores():
+    saved = (stores.FOLDER / "format_4_head.pickle.gz").read_bytes()
+    clf, scores = pickle.loads(gzip.decompress(saved))
+    np.testing.assert_allclose(clf.score_samples(noisy_rows()[0][:20]), scores, atol=1e-5)
 
 
 def test_a_stored_cache_still_hits(tmp_path):

@@ -1,7 +1,8 @@
-"""Write what users store beside pickles: python -m tests.saved.stores ledger|cache|queue
+"""Write what users store beside pickles: python -m tests.saved.stores ledger|cache|queue|head
 
-These are a ledger, a vendor's cache and a queue. Each is stored with what the release
-that wrote it could read from it. A released file is never made again.
+These are a ledger, a vendor's cache, a queue, and a network with its selection head.
+Each is stored with what the release that wrote it could read from it. A released file is
+never made again.
 """
 
 import gzip
@@ -18,8 +19,9 @@ import pandas as pd
 import mapie_scce as ms
 from mapie_scce._saving._saved import FORMAT_VERSION
 from mapie_scce.ledger._database import VERSION as SCHEMA
+from mapie_scce.nn import SelectionHead, SelectiveNetClassifier
 
-from ..helpers import approve, estimating, loans
+from ..helpers import approve, estimating, loans, noisy_rows
 
 FOLDER = Path(__file__).parent
 FORGOTTEN, DISPUTED, VOIDED = "APP-1-007", "APP-1-011", "APP-9-000"
@@ -121,13 +123,28 @@ def write_queue(folder):
     save(name, pickle.dumps((triage, triage.queue[:2], read_queue(triage)), protocol=4))
 
 
+def write_head(folder):
+    X, y = noisy_rows()
+    network = SelectiveNetClassifier(max_epochs=2, random_state=0)
+    clf = ms.ConformalSelectiveClassifier(
+        network, confidence=SelectionHead(), random_state=0
+    ).fit(X, y)
+    saved = pickle.dumps((clf, clf.score_samples(X[:20]).tolist()), protocol=4)
+    save(f"format_{FORMAT_VERSION}_head.pickle.gz", saved)
+
+
 def save(name, contents):
     with (FOLDER / name).open("xb") as file:
         file.write(gzip.compress(contents))
 
 
 def main(store):
-    write = {"ledger": write_ledger, "cache": write_cache, "queue": write_queue}[store]
+    write = {
+        "ledger": write_ledger,
+        "cache": write_cache,
+        "queue": write_queue,
+        "head": write_head,
+    }[store]
     with tempfile.TemporaryDirectory() as folder:
         write(Path(folder))
 
