@@ -17,8 +17,9 @@ from .deferral._margin import CounterfactualMarginClassifier
 from .explanation._explanations import Explanation, Explanations, Triage
 from .ledger._ledger import Ledger
 from .models._black_box import BlackBox
-from .models._remote import QueryBudgetExceeded, RemoteModel
+from .models._remote import RemoteModel
 from .models._score import ScoreModel
+from .models._sending import QueryBudgetExceeded
 from .monitoring._monitor import Monitor
 from .selective._auc import PlugInRuleAUC
 from .selective._conformal import ConformalSelectiveClassifier

@@ -18,6 +18,7 @@ from ._saving._saved import Saved
 from ._table._reading import read_table
 from ._utils._checks import warn
 from ._utils._estimator import draw_seed
+from ._utils._labels import read_labels
 from ._utils._types import Seed, Table
 from .confidence._base import (
     BaseConfidence,
@@ -27,6 +28,7 @@ from .confidence._base import (
     prepare_confidence,
 )
 from .confidence._counterfactual import or_default
+from .models._replies import outside
 
 
 # MAPIE lets only LAC and its subclasses score binary targets. Nothing of LAC's is used.
@@ -149,7 +151,7 @@ class CounterfactualConformityScore(CounterfactualScore):
     ) -> np.ndarray:
         """Return S for the conformalization rows, as a column."""
         rows = self._assess(kwargs["X"])
-        rows = replace(rows, wrong=rows.prediction != np.asarray(y))
+        rows = replace(rows, wrong=rows.prediction != read_labels(y))
         # 1 / c merges neighbouring floats, so keep c itself for each conformalization.
         self._assessments = [*getattr(self, "_assessments", []), rows]
         return _inverse(rows.confidence)[:, None]
@@ -190,7 +192,11 @@ class CounterfactualConformityScore(CounterfactualScore):
         return self._assessments[-1].ranks.p_values(scores)
 
     def _assess(self, X: Table) -> Assessment:
-        return self._scorer._map(self._scorer._assess, self._read(X))
+        """Assess the rows. One whose reply is no label is the least sure, and rejected."""
+        rows = self._scorer._map(self._scorer._assess, self._read(X))
+        invalid = outside(rows.prediction, self._classes)
+        confidence = np.where(invalid, 0, rows.confidence)
+        return replace(rows, invalid=invalid, confidence=confidence).without_replies()
 
 
 def _inverse(values: np.ndarray) -> np.ndarray:
@@ -259,4 +265,8 @@ class CounterfactualMarginScore(CounterfactualScore):
         return self._distances(X)[:, :, None] <= self.quantiles_
 
     def _distances(self, X: Table) -> np.ndarray:
-        return self._scorer._class_distances(self._read(X), self._classes)
+        """Return each row's distance to each class. With no valid label, all are open."""
+        scorer = self._scorer
+        rows = scorer._map(scorer._assess_by_class, self._read(X), classes=self._classes)
+        invalid = outside(rows.prediction, self._classes)
+        return np.where(invalid[:, None], -np.inf, np.asarray(rows.class_distances))

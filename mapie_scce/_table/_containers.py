@@ -59,6 +59,7 @@ def as_table(X: Table, *, empty_allowed: bool = False) -> Table:
     if isinstance(X, str):
         raise TypeError("X is one string. Pass a table, or a list of texts, such as [X].")
     X = _table_of_texts(X) if _is_texts(X) else X
+    X = _array_of_tensor(X) if _is_tensor(X) else X
     if _is_polars(X, "LazyFrame"):
         raise TypeError("X is a polars LazyFrame. Pass X.collect().")
     if (
@@ -95,6 +96,15 @@ def as_table(X: Table, *, empty_allowed: bool = False) -> Table:
         repeated = X.columns[X.columns.duplicated()].unique().tolist()
         raise ValueError(f"X repeats the columns {repeated}. Give each its own name.")
     return X
+
+
+def _is_tensor(X: Any) -> bool:
+    return isinstance(X, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def _array_of_tensor(X: Any) -> np.ndarray:
+    """Bring a tensor to the host. numpy has no bfloat16, which float32 holds exactly."""
+    return (X.float() if str(X.dtype) == "torch.bfloat16" else X).numpy(force=True)
 
 
 def _is_texts(X: Any) -> bool:

@@ -1,6 +1,7 @@
 """Labels, of which some may be unknown, and names."""
 
 import datetime
+import enum
 import itertools
 import os
 import unicodedata
@@ -17,14 +18,63 @@ from ._checks import warn
 from ._types import Cell, Label
 
 NO_LABEL = "No label. "  # starts the note that stands in for a refused or unread reply
+HOLDS_VERDICTS = "mapie_scce.holds_verdicts"  # in the `attrs` of a y from a ledger
+PLAIN_TYPES = {str, bytes, bool, int, float, type(None)}
 _GAP_WORDS = {"?", "-", "na", "n/a", "nan", "none", "null", "unknown"}
+
+
+def plain_label(label: Any) -> Any:
+    """Return a label as plain text or a plain number. An Enum member stands for its value.
+
+    Anything else is returned as it is.
+    """
+    if isinstance(label, enum.Enum):
+        is_plain = all(isinstance(m.value, str | int | float) for m in type(label))
+        label = label.value if is_plain else label.name
+    if isinstance(label, str):
+        return str.__str__(label)  # a subclass may print as something else
+    is_time = isinstance(label, np.datetime64 | np.timedelta64)
+    if getattr(label, "ndim", None) == 0 and not is_time:  # of numpy or torch
+        return label.item()
+    return label
+
+
+def label_array(labels: Any) -> np.ndarray:
+    """Return labels as an array of plain values, in which each keeps its value.
+
+    Left to itself, numpy turns numbers among text into text, cuts an Enum's text short,
+    and rounds large integers.
+    """
+    if isinstance(labels, enum.EnumMeta):
+        labels = list(labels)
+    if not isinstance(labels, list | tuple):
+        array = np.asarray(labels)
+        if array.dtype != object or set(map(type, array.flat)) <= PLAIN_TYPES:
+            return array
+        return np.fromiter(map(plain_label, array.flat), object).reshape(array.shape)
+    if not (types := set(map(type, labels))) <= PLAIN_TYPES:
+        labels = list(map(plain_label, labels))
+        types = set(map(type, labels))
+    if types in ({str}, {bytes}):
+        is_safe = not any(label[-1:] in ("\0", b"\0") for label in set(labels))
+    elif types <= {int, float} and int in types:
+        exact = 2**53 if float in types else 2**63
+        is_safe = not any(abs(label) >= exact for label in set(labels))
+    elif types and types <= {list, tuple, np.ndarray}:  # a column, or several
+        return np.array([label_array(row) for row in labels])
+    else:
+        is_safe = len(types) <= 1 and types <= {bool, float, np.datetime64, np.timedelta64}
+    return np.array(labels) if is_safe else np.fromiter(labels, object)
 
 
 def read_labels(y: ArrayLike) -> np.ndarray:
     """Return labels as a 1-D array, in which a gap stays a gap."""
-    if isinstance(y, list | tuple) and pd.isna(np.array(y, dtype=object)).any():
-        y = np.array(y, dtype=object)  # among text, numpy would write NaN as "nan"
-    return column_or_1d(np.asarray(as_series(y)), warn=True)
+    return column_or_1d(label_array(as_series(y)), warn=True)
+
+
+def holds_verdicts(y: Any) -> bool:
+    """Say whether a ledger has marked these labels as partly reviewers' opinions."""
+    return bool(getattr(y, "attrs", {}).get(HOLDS_VERDICTS))
 
 
 def as_series(y: Any) -> Any:
@@ -75,11 +125,8 @@ def is_note(reply: Any) -> bool:
 def typed_like(labels: Any, given: Any) -> Any:
     """Return labels as the Series that they came in, since a model may read its index."""
     if labels is not None and isinstance(given := as_series(given), pd.Series):
-        return (
-            given
-            if given.notna().all()
-            else pd.Series(labels, given.index, name=given.name)
-        )
+        is_plain = given.notna().all() and not isinstance(given.iloc[0], enum.Enum)
+        return given if is_plain else pd.Series(labels, given.index, name=given.name)
     return labels
 
 
@@ -136,7 +183,8 @@ def check_same_order(**inputs: Any) -> None:
 def find_errors(y_true: ArrayLike, y_pred: ArrayLike, *others: ArrayLike) -> np.ndarray:
     """Return which predictions are wrong."""
     check_consistent_length(y_true, y_pred, *others)
-    truth, predicted = column_or_1d(np.asarray(y_true)), column_or_1d(np.asarray(y_pred))
+    truth = column_or_1d(label_array(y_true))
+    predicted = column_or_1d(label_array(y_pred))
     if pd.isna(truth).any():
         raise ValueError(
             "The true labels hold missing values, and this measure needs them all. The "
@@ -229,7 +277,7 @@ def new_labels(labels: Iterable[Label] | None, known: list[Label]) -> list[Label
     """Return those of a user's labels that are not known yet, and refuse a respelling."""
     given = [labels] if isinstance(labels, str) else [] if labels is None else list(labels)
     found = list(known)
-    for label in (v.item() if isinstance(v, np.generic) else v for v in given):
+    for label in map(plain_label, given):
         if (
             not isinstance(label, str | int | float)
             or pd.isna(label)

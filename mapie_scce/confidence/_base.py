@@ -31,6 +31,7 @@ from .._utils._labels import (
     check_spelling,
     class_positions,
     fill_gaps,
+    label_array,
     sorted_labels,
 )
 from .._utils._types import Model, Table
@@ -209,7 +210,7 @@ class Scorer:
         labels = getattr(self._model, "classes_", declared_classes(self._model))
         if labels is None and (labels := self._surrogate.classes()) is None:
             labels = data.replies(self._model, np.arange(min(count_rows(data.X), 10_000)))
-        labels = np.asarray(labels)
+        labels = label_array(labels)
         if y is not None:
             check_spelling(y, sorted_labels(labels))
         if hasattr(self._model, "classes_"):

@@ -1,11 +1,10 @@
-"""Any trained model as a frozen scikit-learn classifier, and checks of what it returns."""
+"""Any trained model as a frozen scikit-learn classifier."""
 
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
@@ -16,79 +15,10 @@ from .._saving._saved import Saved
 from .._table._containers import copy_for_model, count_rows, take_rows
 from .._utils._checks import add_note, check_option
 from .._utils._estimator import overrides
-from .._utils._labels import is_note, join_labels, shorten
+from .._utils._labels import join_labels, label_array, sorted_labels
 from .._utils._types import Device, Model, Table
+from ._replies import check_labels, read_replies
 from ._torch import FoundOutput, Network, is_module, labels_at
-
-
-def one_per_row(output: Any, X: Table) -> np.ndarray:
-    """Return one answer per row of X, in its order."""
-    n_rows = count_rows(X)
-    answers = as_array(in_order_of(output, X))
-    if answers.ndim == 2 and answers.shape[1] == 1:
-        answers = answers[:, 0]
-    if answers.ndim == 0 and n_rows == 1:  # squeezed
-        answers = answers[None]
-    if answers.ndim == 0 or len(answers) != n_rows:
-        raise ValueError(
-            f"The model returned {len(np.atleast_1d(answers))} labels for {n_rows} rows. "
-            "It must take a whole table and return one label per row."
-        )
-    if answers.dtype == object and dict in set(map(type, answers.ravel())):
-        raise ValueError(
-            f"The model replied {shorten(repr(answers[0]), 200)}, where a label is needed. "
-            "Say where that is, as in RemoteModel(model, parse=lambda r: r['label'])."
-        )
-    return answers
-
-
-def check_labels(output: Any, X: Table) -> np.ndarray:
-    """Return one reply per row of X, in its order. A missing one is None."""
-    labels = one_per_row(output, X)
-    is_listed = labels.ndim > 1 and labels.dtype.kind != "f"
-    if is_listed or (labels.dtype == object and isinstance(labels[0], list | set)):
-        raise ValueError(
-            f"The model returned several labels for a row, such as {labels.tolist()[0]}. "
-            "Multi-label models are not served, and one-hot probabilities are no labels. "
-            "Wrap it in a function that gives one label per row."
-        )
-    if labels.ndim > 1 or (labels.dtype.kind == "f" and np.any(labels % 1 > 0)):
-        raise ValueError(
-            "The model returned probabilities or continuous scores, such as "
-            f"{labels[0].tolist()}, where one label per row is needed. Pass its "
-            "predict, or ScoreModel(model, cutoffs) to cut a score into bands."
-        )
-    if labels.dtype.kind in "fO" and (missing := pd.isna(labels)).any():
-        return np.where(missing, np.array(None), labels)
-    return labels
-
-
-def in_order_of(output: Any, X: Table) -> Any:
-    """Undo a reordering of the rows, where the output's index shows one."""
-    if not all(isinstance(value, pd.Series | pd.DataFrame) for value in (output, X)):
-        return output
-    given, wanted = output.index, X.index
-    if given.equals(wanted) or len(given) != len(wanted) or not given.isin(wanted).all():
-        return output
-    if given.equals(pd.RangeIndex(len(given))) or not wanted.is_unique:
-        if isinstance(given, pd.RangeIndex):  # a fresh index, which says nothing
-            return output
-        raise ValueError(
-            "The model returned the index of X in another order, and its rows cannot be "
-            "matched. Have it keep the order of X, or pass X.reset_index(drop=True)."
-        )
-    return output.loc[wanted]
-
-
-def as_array(output: Any) -> np.ndarray:
-    """Return a model's output as an array, with each answer keeping its type."""
-    # Of a list with text in it, numpy would turn the numbers and gaps into text too.
-    if isinstance(output, list | tuple) and len({isinstance(v, str) for v in output}) > 1:
-        return np.fromiter(output, dtype=object)
-    try:
-        return np.array(output)
-    except ValueError:  # lists of different lengths
-        return np.fromiter(output, dtype=object)
 
 
 def predict_of(model: Model) -> Callable[[Table], Any]:
@@ -108,19 +38,6 @@ def call(predict: Callable[[Table], Any], X: Table) -> Any:
             f"{index}. It sends parts of your rows, of any number and in any order.",
         )
         raise
-
-
-def outside(labels: np.ndarray, classes: ArrayLike | None) -> np.ndarray:
-    """Say which replies are missing, or none of the `classes` if those are known."""
-    if classes is None:
-        notes = (
-            list(filter(is_note, set(labels.tolist()))) if labels.dtype.kind in "OU" else []
-        )
-        return pd.isna(labels) | (np.isin(labels, notes) if notes else False)
-    known = set(np.asarray(classes).tolist())
-    if known.issuperset(replies := labels.tolist()):
-        return np.zeros(len(labels), dtype=bool)
-    return np.array([reply not in known for reply in replies])
 
 
 class BlackBox(ClassifierMixin, Saved, BaseEstimator):
@@ -185,9 +102,9 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
     def classes_(self) -> np.ndarray:
         """The sorted `classes`, or else those of the model."""
         if self.classes is not None:
-            return np.unique(np.asarray(self.classes))
+            return sorted_labels(label_array(self.classes))
         if hasattr(self.model, "classes_"):
-            return np.unique(self.model.classes_)
+            return sorted_labels(label_array(self.model.classes_))
         raise AttributeError("The labels are not known. Pass classes= to BlackBox.")
 
     def predict(self, X: Table) -> np.ndarray:
@@ -205,7 +122,7 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
         return join_labels([self._call(take_rows(X, rows)) for rows in batches])
 
     def _call(self, X: Table) -> np.ndarray:
-        return one_per_row(call(predict_of(self.model), X), X)
+        return read_replies(call(predict_of(self.model), X), X)
 
     def _network(self) -> Network:
         """Return the module, with what earlier calls have shown of its output."""
@@ -228,15 +145,13 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
 
     @available_if(lambda self: self.classes is not None)
     def predict_proba(self, X: Table) -> np.ndarray:
-        """Return the labels one-hot, for MAPIE. These are no probabilities."""
-        labels = self.predict(X)
-        one_hot = labels[:, None] == self.classes_
-        if not one_hot.any(axis=1).all():
-            raise ValueError(
-                f"The model gave the label {labels[~one_hot.any(axis=1)].tolist()[0]!r}, "
-                f"which is not in classes={self.classes_.tolist()}. Add it."
-            )
-        return one_hot.astype(float)
+        """Return the labels one-hot, for MAPIE. These are no probabilities.
+
+        A row whose reply is none of the `classes` gets an equal share for each.
+        """
+        one_hot = self.predict(X).astype(object)[:, None] == self.classes_.astype(object)
+        one_hot[~one_hot.any(axis=1)] = True
+        return one_hot / one_hot.sum(axis=1, keepdims=True)
 
     def __sklearn_clone__(self) -> "BlackBox":
         return type(self)(**self.get_params(deep=False))

@@ -11,24 +11,16 @@ from sklearn.utils import gen_batches
 
 from .._table._containers import copy_for_model, count_rows, take_rows
 from .._utils._checks import warn
+from .._utils._labels import NO_LABEL, is_note, label_array
 from .._utils._types import Label, Model, Table
-from ._black_box import (
-    BlackBox,
-    as_array,
-    call,
-    check_labels,
-    check_model_type,
-    in_order_of,
-    network_of,
-    outside,
-    predict_of,
-)
+from ._black_box import BlackBox, call, check_model_type, network_of, predict_of
 from ._cache import CacheError
 from ._failures import may_be_about_the_rows
 from ._nested import innermost
-from ._remote import QueryBudgetExceeded, forget_replies, remote_in
-from ._replies import refuse_untidy
+from ._remote import forget_replies, remote_in
+from ._replies import ONE_LABEL, check_labels, in_order_of, outside, refuse_untidy
 from ._score import Bands, ScoreModel
+from ._sending import QueryBudgetExceeded
 from ._torch import Network, is_module, labels_at
 
 _LEAST_UNTRUE = 20  # labelled rows with one reply, which is never a true label
@@ -78,7 +70,7 @@ def ask_probabilities(model: Model, X: Table) -> np.ndarray:
     require_probabilities(model)
     if not has_probabilities(model) and (network := network_of(model)):
         classes = getattr(model, "classes", None)
-        order = slice(None) if classes is None else np.argsort(classes)
+        order = slice(None) if classes is None else np.argsort(label_array(classes))
         return network.probabilities(X)[:, order]
     answer = in_order_of(model.predict_proba(copy_for_model(X)), X)
     probabilities = np.asarray(answer, dtype=float)
@@ -102,6 +94,7 @@ def ask_values(model: Model, X: Table) -> np.ndarray:
         output = network.run(X).cpu().double().numpy()
     elif isinstance(model, BlackBox):
         output = model._answers(X)
+        output = np.where(outside(output, None), np.array(None), output)
     else:
         output = in_order_of(predict_of(model)(copy_for_model(X)), X)
     values = np.asarray(output, dtype=float)
@@ -181,10 +174,13 @@ def invalid_labels(
 def check_first_replies(model: Model, replies: np.ndarray) -> None:
     """Refuse a model from whose replies no classes can be learned."""
     if (invalid := invalid_labels(model, replies)).all():
+        first = replies.tolist()[0]
+        said = first.removeprefix(NO_LABEL) if is_note(first) else f"It gave {first!r}"
         raise ValueError(
-            f"The model gave {replies.tolist()[0]!r}, and no valid label for any row. "
-            "Check that it works, that classes= spells the labels as it does, and that "
-            "parse= finds them."
+            f"The model gave no valid label for any row. {said}. Check that it works, and "
+            "that classes= spells the labels as it does. If a label must be read out of "
+            "each reply, say how, as in RemoteModel(model, parse=lambda r: r['label']). "
+            f"{ONE_LABEL}"
         )
     if declared_classes(model) is None and not isinstance(model, ScoreModel):
         refuse_untidy(replies[~invalid])
@@ -197,7 +193,8 @@ def declared_classes(model: Model) -> np.ndarray | None:
     model = innermost(model)
     if isinstance(model, BlackBox) and not isinstance(model, ScoreModel):
         return declared_classes(model.model) if model.classes is None else model.classes_
-    return getattr(model, "classes_", None)
+    classes = getattr(model, "classes_", None)
+    return None if classes is None else label_array(classes)
 
 
 def never_true(model: Model, replies: np.ndarray, y: np.ndarray) -> list[Label]:
@@ -239,7 +236,7 @@ def find_never_true(
 def without_labels(labels: np.ndarray, unwanted: Collection[Label]) -> np.ndarray:
     """Return the other labels, in the dtype that they have by themselves."""
     kept = [label for label in labels.tolist() if label not in unwanted]
-    return labels if len(kept) == len(labels) else as_array(kept)
+    return labels if len(kept) == len(labels) else label_array(kept)
 
 
 def _suspects(model: Model, replies: np.ndarray, y: np.ndarray) -> list[Label]:

@@ -1,112 +1,30 @@
-"""A model that is slow, billed or unreliable, and the meter of what is sent to it."""
+"""A model that is slow, billed or unreliable."""
 
 import contextlib
 import copy
 import hashlib
 import multiprocessing
 import os
-import threading
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable
 from itertools import compress
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import tenacity
 from numpy.typing import ArrayLike
-from sklearn.utils import check_scalar, gen_batches
+from sklearn.utils import check_scalar
 
-from .._table._containers import (
-    as_table,
-    count_rows,
-    take_rows,
-    text_form_of,
-)
+from .._table._containers import as_table, count_rows, take_rows, text_form_of
 from .._table._hashing import digest_rows, has_object_columns
-from .._utils._labels import join_labels
+from .._utils._labels import join_labels, label_array
 from .._utils._types import FilePath, Label, Model, Table
-from ._black_box import (
-    BlackBox,
-    as_array,
-    call,
-    in_order_of,
-    one_per_row,
-    outside,
-    predict_of,
-)
+from ._black_box import BlackBox, call, predict_of
 from ._cache import Cache, note_hits, plain
-from ._failures import RetryOn, is_refusal, is_worth_retrying, wait_asked, was_never_sent
+from ._failures import RetryOn
 from ._nested import innermost
-from ._replies import parsed, refusal, respelt
-
-_BACKOFF = tenacity.wait_random_exponential(multiplier=0.25, max=30)  # seconds
-# More refusals than this many, and this share of the rows, are no fault of the rows.
-_FREE_REFUSALS, _REFUSED_SHARE = 5, 0.05
-_LONGEST_RUN = 50  # of refusals with no answer, so that a bad key stops a job quickly
-
-Keep: TypeAlias = Callable[[slice, np.ndarray], None]
-
-
-class QueryBudgetExceeded(RuntimeError):
-    """Raised by a `RemoteModel` instead of sending more rows than its `max_queries`.
-
-    See Also
-    --------
-    RemoteModel : Counts the rows.
-
-    Examples
-    --------
-    >>> from mapie_scce import QueryBudgetExceeded, RemoteModel
-    >>> vendor = RemoteModel(lambda X: X[:, 0] > 0, max_queries=1)
-    >>> try:
-    ...     vendor.predict([[1], [2]])
-    ... except QueryBudgetExceeded:
-    ...     print("Sent:", vendor.n_queries_)
-    Sent: 0
-    """
-
-
-class Meter:
-    """One for a `RemoteModel` and its copies. A pickle is a snapshot of the counts."""
-
-    def __init__(self, n_queries: int = 0, n_calls: int = 0) -> None:
-        self.n_queries, self.n_calls, self.n_open = n_queries, n_calls, 0
-        self.process, self.turn = os.getpid(), threading.Condition()
-        self.has_answered = False
-
-    def check(self, n_rows: int, budget: int | None) -> None:
-        """Raise if sending this many more rows would pass the budget."""
-        if budget is not None and self.n_queries + n_rows > budget:
-            raise QueryBudgetExceeded(
-                f"{n_rows:,} more rows would pass max_queries={budget:,}, with "
-                f"{self.n_queries:,} sent already, so they were not sent. Raise it, or ask "
-                "for less with EstimatedDistance and fit_queries. With a cache, the "
-                "answers so far are kept for the next run."
-            )
-
-    @contextlib.contextmanager
-    def request(self, n_rows: int, budget: int | None, connections: int) -> Iterator[None]:
-        """Wait for a free connection, and charge the rows before they are sent."""
-        with self.turn:
-            self.turn.wait_for(lambda: self.n_open < connections)
-            self.check(n_rows, budget)
-            self.n_queries += n_rows
-            self.n_calls += 1
-            self.n_open += 1
-        try:
-            yield
-        except Exception as error:
-            if was_never_sent(error):
-                with self.turn:
-                    self.n_queries -= n_rows
-                    self.n_calls -= 1
-            raise
-        finally:
-            with self.turn:
-                self.n_open -= 1
-                self.turn.notify_all()
+from ._replies import in_order_of, outside, parsed, read_replies, respelt
+from ._sending import Delivery, Keep, Meter
 
 
 class RemoteModel(BlackBox):
@@ -121,7 +39,8 @@ class RemoteModel(BlackBox):
     model : callable or object with `predict`
         From a table to one label, score or grade per row. A request that it refuses with
         the status 400, 413 or 422 is split, until the rows at fault are found. Those go to
-        review, up to 5 rows plus 5% of a call. Beyond that, its error is raised.
+        review, up to 5 rows plus 5% of a call, if it still answers a row that it answered
+        before. Otherwise its error is raised.
     classes : array-like, default=None
         The labels that the model can give. A reply may differ from one in case, outer
         spaces, quotes or a final stop. A row with any other reply goes to review, and that
@@ -247,6 +166,8 @@ class RemoteModel(BlackBox):
         if passed_over := note_hits(compress(keys, pd.notna(known))):
             known[[key in passed_over for key in keys]] = None
         unknown = np.flatnonzero(pd.isna(known)).tolist()
+        if len(hits := np.flatnonzero(pd.notna(known))):
+            self._meter.answered_row = take_rows(X, hits[:1])
         new = {keys[row]: row for row in unknown}
         new_keys = list(new)
         replies: dict[bytes, Any] = {}
@@ -266,87 +187,27 @@ class RemoteModel(BlackBox):
             )
         for row in unknown:
             known[row] = replies[keys[row]]
-        return as_array(known.tolist())
+        return label_array(known.tolist())
 
     def _send(self, X: Table, keep: Keep, n_cached: int = 0) -> None:
-        """Hand each reply to `keep`. After a failure, only open requests are finished."""
+        """Hand each reply to `keep`, as it arrives."""
         self._meter.check(count_rows(X), self.max_queries)
-        stopped = threading.Event()
-        failures: list[Exception] = []
-        refused, answered = [], [n_cached]  # lists, since threads share them
-
-        def attempt(rows: slice) -> None:
-            if stopped.is_set():
-                return
-            try:
-                answers = self._request(take_rows(X, rows))
-            except QueryBudgetExceeded as error:
-                if not failures:
-                    raise
-                raise QueryBudgetExceeded(
-                    f"{error} Retries spent part of it, after {failures[-1]!r}."
-                ) from failures[-1]
-            except Exception as error:
-                failures[:] = [error]
-                raise
-            answered.append(len(answers))
-            self._meter.has_answered = True
-            keep(rows, answers)
-
-        def send(rows: slice) -> None:
-            """Retry a passing failure, and halve a request that is refused."""
-            retrying = tenacity.Retrying(
-                retry=tenacity.retry_if_exception(
-                    lambda error: is_worth_retrying(error, self.retry_on)
-                ),
-                stop=tenacity.stop_after_attempt(1 + self.retries),
-                wait=_wait,
-                sleep=stopped.wait,  # type: ignore[arg-type]
-                reraise=True,
-            )
-            try:
-                return retrying(attempt, rows)
-            except BaseException as error:
-                middle = (rows.start + rows.stop) // 2
-                if middle == rows.start:
-                    refused.append(middle)
-                most = _FREE_REFUSALS + _REFUSED_SHARE * (count_rows(X) + n_cached)
-                most = min(most, _LONGEST_RUN + sum(answered))
-                if not (n_cached or self._meter.has_answered):  # so the key may be bad
-                    most = min(most, max(count_rows(X) - 1, 1))
-                if not is_refusal(error) or len(refused) > most:
-                    stopped.set()
-                    raise
-                if middle == rows.start:
-                    return keep(rows, np.array([refusal(error)]))
-            send(slice(rows.start, middle))
-            return send(slice(middle, rows.stop))
-
-        batches = gen_batches(count_rows(X), self.batch_size)
-        if self.concurrency == 1:
-            list(map(send, batches))
-            return
-        pool = ThreadPoolExecutor(self.concurrency)
-        try:
-            list(pool.map(send, batches))
-        except Exception:
-            pool.shutdown()  # the open requests are paid for, so let them reach the cache
-            raise
-        finally:  # at Ctrl-C, do not wait even for those
-            stopped.set()
-            pool.shutdown(wait=False, cancel_futures=True)
+        delivery = Delivery(
+            self._request, self._meter, self.retries, self.retry_on, X, keep, n_cached
+        )
+        delivery.run(self.batch_size, self.concurrency)
 
     def _request(self, X: Table) -> np.ndarray:
         with self._meter.request(count_rows(X), self.max_queries, self.concurrency):
             if self.parse is None:
                 return self._respelt(BlackBox(self.model, classes=self.classes)._answers(X))
             replies = in_order_of(call(predict_of(self.model), X), X)
-        return one_per_row([parsed(r, self.parse, self.classes) for r in replies], X)
+        return read_replies([parsed(r, self.parse, self.classes) for r in replies], X)
 
     def _respelt(self, answers: np.ndarray) -> np.ndarray:
         if self.classes is None or answers.ndim > 1 or answers.dtype.kind not in "OU":
             return answers
-        return as_array(respelt(answers.tolist(), self.classes))
+        return label_array(respelt(answers.tolist(), self.classes))
 
     def _check_params(self) -> None:
         super()._check_params()
@@ -391,12 +252,6 @@ class RemoteModel(BlackBox):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._meter = Meter(*vars(self)["_meter"])
-
-
-def _wait(state: tenacity.RetryCallState) -> float:
-    """Return the seconds before the next try."""
-    error = state.outcome.exception() if state.outcome else None
-    return wait_asked(error) + _BACKOFF(state)
 
 
 def _identity(pid: int | None) -> tuple[int | None, str]:

@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from .._utils._labels import label_array
 from .._utils._types import Model, Table
-from ._black_box import BlackBox, network_of, one_per_row
+from ._black_box import BlackBox, network_of
 from ._remote import forget_replies
+from ._replies import outside, read_replies
 
 
 class Bands(NamedTuple):
@@ -88,7 +90,7 @@ class ScoreModel(BlackBox):
 
     def _edges(self) -> np.ndarray:
         """Return the cutoffs as numbers. For grades they lie between two steps."""
-        cutoffs = np.ravel(np.array(self.cutoffs, dtype=object))
+        cutoffs = label_array(np.ravel(np.array(self.cutoffs, dtype=object)))
         if self.order is None:
             edges = pd.to_numeric(pd.Series(cutoffs), errors="coerce").to_numpy(float)
             if not np.isfinite(edges).all():
@@ -118,7 +120,7 @@ class ScoreModel(BlackBox):
     def _names(self, edges: np.ndarray) -> np.ndarray:
         """Return the label of each band."""
         names = (
-            np.arange(len(edges) + 1) if self.classes is None else np.asarray(self.classes)
+            np.arange(len(edges) + 1) if self.classes is None else label_array(self.classes)
         )
         if names.shape != (len(edges) + 1,):
             raise ValueError(
@@ -130,7 +132,7 @@ class ScoreModel(BlackBox):
     def _values(self, X: Table) -> np.ndarray:
         """Return each row's score, or the step of its grade. A missing one is NaN."""
         if network := network_of(self.model):
-            answers = one_per_row(network.run(X).cpu().numpy(), X)
+            answers = read_replies(network.run(X).cpu().double().numpy(), X)
         else:
             box = self.model if isinstance(self.model, BlackBox) else BlackBox(self.model)
             answers = box._answers(X)
@@ -143,7 +145,7 @@ class ScoreModel(BlackBox):
             values = pd.to_numeric(pd.Series(answers), errors="coerce").to_numpy(float)
         else:
             values = self._steps(answers)
-        if strange := answers[np.isnan(values) & pd.notna(answers)].tolist():
+        if strange := answers[np.isnan(values) & ~outside(answers, None)].tolist():
             forget_replies(self.model, strange)
             what = f"{strange[0]!r}, which is no score"
             if self.order is not None:
@@ -156,7 +158,7 @@ class ScoreModel(BlackBox):
 
     def _steps(self, grades: np.ndarray) -> np.ndarray:
         """Return each grade's position in `order`, or NaN."""
-        order = pd.Index(list(self.order), dtype=object)  # type: ignore[arg-type]
+        order = pd.Index(label_array(self.order), dtype=object)
         if order.has_duplicates:
             raise ValueError(f"order must list each grade once; got {self.order!r}.")
         steps = order.get_indexer(grades.astype(object))

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._saving._parts import saved_as
+from .._utils._labels import label_array
 from .._utils._types import Array, Device, Model
 
 MAX_ROWS = 32_768  # in one forward pass, by default
@@ -174,4 +175,4 @@ def _leaves_unit_range(outputs: Array) -> bool:
 
 def labels_at(positions: Array, classes: ArrayLike | None) -> np.ndarray:
     positions = positions.cpu().numpy()
-    return positions if classes is None else np.asarray(classes)[positions]
+    return positions if classes is None else label_array(classes)[positions]

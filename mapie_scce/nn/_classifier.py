@@ -17,7 +17,7 @@ from .._saving._saved import Saved
 from .._table._containers import copy_for_model
 from .._utils._checks import check_option, import_extra
 from .._utils._estimator import PairedScore, atomic, draw_seed
-from .._utils._labels import check_same_order
+from .._utils._labels import check_same_order, label_array
 from .._utils._types import Device, Model, Seed, Table
 from ..confidence._probabilities import ModelsOwnConfidence
 from ..models._nested import innermost, unwrap_estimator
@@ -221,7 +221,7 @@ class SelectiveNetClassifier(PairedScore, ClassifierMixin, Saved, BaseEstimator)
             return SelectiveNetLoss(n_classes, self.coverage), rows
         if self.loss == "self_adaptive":
             return SelfAdaptiveLoss(n_classes, len(y), self.max_epochs // 5), rows
-        answers = np.asarray(expert, dtype=object)
+        answers = label_array(np.asarray(expert, dtype=object))
         if answers.shape != y.shape or not pd.Series(answers).isin(self.classes_).all():
             raise ValueError(
                 f"expert must hold one of the labels {self.classes_.tolist()} for each of "

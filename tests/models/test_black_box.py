@@ -39,9 +39,11 @@ def test_one_hot_values_are_not_passed_on_as_probabilities():
             PlugInRule(model).fit(X)
 
 
-def test_a_label_outside_classes_is_refused():
-    with pytest.raises(ValueError, match="not in classes"):
-        BlackBox(first_is_positive, classes=[0, 2]).predict_proba(normal(20))
+def test_a_label_outside_classes_favours_no_class():
+    shares = BlackBox(first_is_positive, classes=[0, 2]).predict_proba(
+        np.array([[-1], [1]])
+    )
+    assert shares.tolist() == [[1, 0], [0.5, 0.5]]
 
 
 @pytest.mark.parametrize(

@@ -1,98 +1,46 @@
 """What each vendor's own client says of a failure, against a server on this machine."""
 
-import asyncio
-import json
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler
 
-import aiohttp
-import botocore.session
+import anthropic
 import grpc
 import numpy as np
 import openai
 import pytest
 import requests
-from botocore.config import Config
-from google import genai
-from google.api_core import exceptions, grpc_helpers
+import sklearn
+from google.api_core import grpc_helpers
 
 import mapie_scce as ms
 
-from ..helpers import approve, estimating, loans
-from ..vendor import Server
+from ..helpers import Spy, approve, estimating, fit_estimating, loans
+from .clients import (
+    STREAM,
+    by_aiohttp,
+    by_anthropic,
+    by_anthropic_stream,
+    by_botocore,
+    by_gemini,
+    by_google,
+    by_httpx,
+    by_litellm,
+    by_litellm_gemini,
+    by_openai,
+    by_openai_stream,
+    by_requests,
+)
 
 X = loans(3)[0]
 RETRY_INFO = {"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": "43s"}
 
 
-class Failing(BaseHTTPRequestHandler):
-    """Gives the server's `reply` to every request, or hangs up if there is none."""
-
-    def do_POST(self):
-        self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.server.sizes.append(1)
-        if self.server.reply:
-            status, headers, error = self.server.reply
-            body = json.dumps({"error": error}).encode()
-            self.send_response(status)
-            usual = {"Content-Length": len(body), "Content-Type": "application/json"}
-            for name, value in (usual | headers).items():
-                self.send_header(name, value)
-            self.end_headers()
-            self.wfile.write(body)
-
-    def log_message(self, *message):
-        pass
-
-
-def by_openai(url):
-    with openai.OpenAI(base_url=url, api_key="none", max_retries=0) as client:
-        client.chat.completions.create(model="m", messages=[])
-
-
-def by_gemini(url):
-    with genai.Client(api_key="none", http_options={"base_url": url}) as client:
-        client.models.generate_content(model="m", contents="text")
-
-
-def by_google(url):
-    raise exceptions.from_http_response(requests.post(url, timeout=5))
-
-
-def by_botocore(url):
-    client = botocore.session.get_session().create_client(
-        "sagemaker-runtime",
-        region_name="local",
-        endpoint_url=url,
-        aws_access_key_id="none",
-        aws_secret_access_key="none",
-        config=Config(retries={"total_max_attempts": 1}, defaults_mode="legacy"),
-    )
-    try:
-        client.invoke_endpoint(EndpointName="m", Body=b"")
-    finally:
-        client.close()
-
-
-def by_aiohttp(url):
-    async def post():
-        async with aiohttp.ClientSession(raise_for_status=True) as session:
-            await session.post(url)
-
-    with ThreadPoolExecutor(1) as pool:  # a browser's test may have left a loop running
-        pool.submit(asyncio.run, post()).result()
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with Server(None) as server:
-        server.RequestHandlerClass = Failing
-        yield server
-
-
 def aws(code, status=400):
     return status, {"x-amzn-ErrorType": code}, {}
+
+
+def sagemaker(status):
+    """The reply of SageMaker, when the model's own server has replied with `status`."""
+    return 424, {"x-amzn-ErrorType": "ModelError"}, {"OriginalStatusCode": status}
 
 
 @pytest.mark.parametrize(
@@ -112,6 +60,17 @@ def aws(code, status=400):
         (by_botocore, aws("PriorRequestNotComplete"), 0),
         (by_botocore, aws("ResourceLimitExceeded"), None),
         (by_botocore, None, 0),
+        (by_botocore, sagemaker(503), 0),
+        (by_botocore, sagemaker(0), 0),
+        (by_botocore, sagemaker(422), None),
+        (by_anthropic, (529, {"retry-after": 5}, {"type": "overloaded_error"}), 5),
+        (by_litellm, (429, {"Retry-After": 43}, {}), 43),
+        (by_litellm, (429, {}, {"code": "insufficient_quota"}), None),
+        (by_litellm_gemini, (429, {"Retry-After": 43}, {}), 43),
+        (by_litellm_gemini, (429, {}, {"code": 429, "details": [RETRY_INFO]}), 43),
+        (by_openai_stream, (200, STREAM, {"type": "server_error"}), 0),
+        (by_anthropic_stream, (200, STREAM, {"type": "overloaded_error"}), 0),
+        (by_anthropic_stream, (200, STREAM, {"type": "insufficient_quota"}), None),
         (by_aiohttp, (429, {"Retry-After": 9}, {}), 9),
         (by_aiohttp, (404, {}, {}), None),
         (by_aiohttp, None, 0),
@@ -181,3 +140,74 @@ def test_when_retries_spend_the_budget_the_vendors_error_is_kept(server, waits):
     with pytest.raises(ms.QueryBudgetExceeded, match="down for repairs") as caught:
         remote.predict(X)
     assert isinstance(caught.value.__cause__, openai.InternalServerError)
+
+
+@pytest.mark.parametrize("client", [by_requests, by_httpx, by_openai, by_litellm])
+def test_a_key_with_a_newline_is_neither_retried_nor_charged(server, client):
+    remote = ms.RemoteModel(lambda X: client(server.client.url, "key\n"))
+    with pytest.raises(Exception, match=r"header|Connection error"):
+        remote.predict(X)
+    assert (remote.n_queries_, remote.n_calls_, server.sizes) == (0, 0, [])
+
+
+ACCOUNT_ERRORS = [
+    (by_anthropic, (400, {}, {"type": "invalid_request_error", "message": "No credit."})),
+    (by_gemini, (400, {}, {"code": 400, "details": [{"reason": "API_KEY_INVALID"}]})),
+    (by_botocore, aws("ServiceQuotaExceededException")),
+]
+
+
+@pytest.mark.parametrize(("client", "reply"), ACCOUNT_ERRORS)
+@pytest.mark.parametrize("n_answered", [0, 1, 2, 4])
+def test_an_account_error_is_never_blamed_on_rows(server, client, reply, n_answered):
+    """The credit ends at once, or later in fit."""
+    server.reply, answered = reply, []
+
+    def model(X):
+        if len(answered) == n_answered:
+            client(server.client.url)
+        answered.append(X)
+        return approve(X)
+
+    remote = ms.RemoteModel(model)
+    with pytest.raises(Exception, match="answers no row") as caught:
+        fit_estimating(remote, loans(40)[0])
+    assert "constrain the search" not in str(caught.value)
+    with pytest.raises(type(caught.value)):
+        remote.predict(X[:1])
+
+
+@pytest.mark.parametrize("cache", [False, True])
+def test_a_credit_that_ends_during_the_reasons_stops_the_night(server, cache, tmp_path):
+    server.reply, spy = ACCOUNT_ERRORS[0][1], Spy(approve)
+    remote = ms.RemoteModel(spy, cache=tmp_path / "cache.db" if cache else None)
+    clf = fit_estimating(remote, loans(300)[0])
+    rows = loans(1, seed=1)[0]
+
+    def last_credit(X):
+        spy.function = lambda X: by_anthropic(server.client.url)
+        return approve(X)
+
+    spy.function = last_credit
+    with pytest.raises(anthropic.BadRequestError):
+        clf.explain(rows)
+
+
+def test_a_cached_row_shows_that_a_refused_one_is_at_fault(server, tmp_path):
+    server.reply = 400, {}, {"message": "Too long."}
+
+    def model(rows):
+        return by_openai(server.client.url) if 2 in rows.index else approve(rows)
+
+    ms.RemoteModel(model, cache=tmp_path / "cache.db").predict(X[:2])
+    next_night = ms.RemoteModel(model, cache=tmp_path / "cache.db")
+    assert next_night.predict(X)[2].endswith("HTTP Error 400: Too long.")
+    assert next_night.n_queries_ == 2  # that row, and one that was answered
+
+
+def test_scikit_learns_settings_reach_the_threads():
+    remote = ms.RemoteModel(
+        lambda X: [sklearn.get_config()["transform_output"]], batch_size=1, concurrency=2
+    )
+    with sklearn.config_context(transform_output="pandas"):
+        assert remote.predict(X).tolist() == ["pandas"] * 3

@@ -15,7 +15,7 @@ from sklearn.model_selection import cross_validate
 
 import mapie_scce as ms
 from mapie_scce.explainers import LORE, DiCE
-from mapie_scce.models import _remote
+from mapie_scce.models import _sending
 
 from ..helpers import Spy, approve, estimating, loans, margin
 from ..vendor import Server
@@ -25,7 +25,7 @@ X, y = loans(600)
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr(_remote, "_BACKOFF", tenacity.wait_fixed(0.001))
+    monkeypatch.setattr(_sending, "_BACKOFF", tenacity.wait_fixed(0.001))
 
 
 @pytest.fixture

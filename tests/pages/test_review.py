@@ -1,3 +1,4 @@
+import enum
 import io
 
 import numpy as np
@@ -9,7 +10,7 @@ from sklearn.neighbors import LocalOutlierFactor
 
 import mapie_scce as ms
 
-from ..helpers import approve, estimating, loans, named, normal
+from ..helpers import approve, by_first_column, estimating, loans, named, normal
 
 CAUTION = "This describes the model, and is not advice."
 X, y = loans(150, seed=1)
@@ -182,3 +183,30 @@ def test_an_export_that_was_saved_again_is_read_or_named(tonight):
     ].tolist() == ["good", "a, b", "Zoé"]
     with pytest.raises(ValueError, match="empty"):
         tonight.queue.read_verdicts(io.StringIO(""))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [2**53, 2**53 + 1, -1],
+        ["=a", "'=a", "A", "a", "a ", "01", "1", "nan", "a\nb", "\u00e9", "e\u0301"],
+        list(enum.Enum("Team", {"CARD_LOST": "lost", "CARD_FEE": "fee"}, type=str)),
+    ],
+)
+def test_different_labels_stay_different_through_the_export(visit, labels):
+    rows = pd.DataFrame({"x": np.arange(40.0)})
+    box = ms.BlackBox(
+        lambda X: [labels[int(x) % len(labels)] for x in X["x"]], classes=labels
+    )
+    clf = by_first_column(box, coverage=0.5).fit(rows)
+    queue = clf.triage(rows, capacity=len(labels)).queue
+    page = visit(queue.to_html())
+    page.get_by_label("Your name").fill("desk")
+    for k in range(len(labels)):
+        row = page.locator("details").nth(k)
+        row.locator("summary").click()
+        row.get_by_role("radio").nth(k).check()
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Export").click()
+    verdicts = queue.read_verdicts(download.value.path())["verdict"]
+    assert sorted(verdicts) == sorted(labels)

@@ -1,0 +1,229 @@
+"""Send rows to a vendor: meter them, retry what may pass, and find the rows it refuses."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+import tenacity
+from sklearn import config_context, get_config
+from sklearn.utils import gen_batches
+
+from .._table._containers import count_rows, take_rows
+from .._utils._types import Table
+from ._clients import describe
+from ._failures import (
+    RetryOn,
+    clear_the_rows,
+    is_refusal,
+    is_worth_retrying,
+    wait_asked,
+    was_never_sent,
+)
+from ._replies import refusal
+
+_BACKOFF = tenacity.wait_random_exponential(multiplier=0.25, max=30)  # seconds
+# More refused rows than this many, and this share of a call, point to a broken table.
+_FREE_REFUSALS = 5
+_REFUSED_SHARE = 0.05
+_LONGEST_RUN = 50  # of refusals before any answer, so that a bad key stops a job quickly
+
+Keep: TypeAlias = Callable[[slice, np.ndarray], None]
+
+
+class QueryBudgetExceeded(RuntimeError):
+    """Raised by a `RemoteModel` instead of sending more rows than its `max_queries`.
+
+    See Also
+    --------
+    RemoteModel : Counts the rows.
+
+    Examples
+    --------
+    >>> from mapie_scce import QueryBudgetExceeded, RemoteModel
+    >>> vendor = RemoteModel(lambda X: X[:, 0] > 0, max_queries=1)
+    >>> try:
+    ...     vendor.predict([[1], [2]])
+    ... except QueryBudgetExceeded:
+    ...     print("Sent:", vendor.n_queries_)
+    Sent: 0
+    """
+
+
+class Meter:
+    """One for a `RemoteModel` and its copies. A pickle is a snapshot of the counts."""
+
+    def __init__(self, n_queries: int = 0, n_calls: int = 0) -> None:
+        self.n_queries, self.n_calls, self.n_open = n_queries, n_calls, 0
+        self.process, self.turn = os.getpid(), threading.Condition()
+        # One row that the vendor has answered. It is never saved.
+        self.answered_row: Table | None = None
+
+    def check(self, n_rows: int, budget: int | None) -> None:
+        """Raise if sending this many more rows would pass the budget."""
+        if budget is not None and self.n_queries + n_rows > budget:
+            raise QueryBudgetExceeded(
+                f"{n_rows:,} more rows would pass max_queries={budget:,}, with "
+                f"{self.n_queries:,} sent already, so they were not sent. Raise it, or ask "
+                "for less with EstimatedDistance and fit_queries. With a cache, the "
+                "answers so far are kept for the next run."
+            )
+
+    @contextlib.contextmanager
+    def request(self, n_rows: int, budget: int | None, connections: int) -> Iterator[None]:
+        """Wait for a free connection, and charge the rows before they are sent."""
+        with self.turn:
+            self.turn.wait_for(lambda: self.n_open < connections)
+            self.check(n_rows, budget)
+            self.n_queries += n_rows
+            self.n_calls += 1
+            self.n_open += 1
+        try:
+            yield
+        except Exception as error:
+            if was_never_sent(error):
+                with self.turn:
+                    self.n_queries -= n_rows
+                    self.n_calls -= 1
+            raise
+        finally:
+            with self.turn:
+                self.n_open -= 1
+                self.turn.notify_all()
+
+
+@dataclass(eq=False)
+class Delivery:
+    """The requests of one call. After a failure, only those that are open are finished."""
+
+    request: Callable[[Table], np.ndarray]  # sends some rows once, through the meter
+    meter: Meter
+    retries: int
+    retry_on: RetryOn
+    X: Table
+    keep: Keep  # gets each reply as it arrives
+    n_cached: int  # rows of the same call that need no request
+
+    stopped: threading.Event = field(default_factory=threading.Event)
+    refusals: list[Exception] = field(default_factory=list)  # one per refused row
+    last_failure: Exception | None = None
+
+    def run(self, batch_size: int, concurrency: int) -> None:
+        """Send every row."""
+        batches = gen_batches(count_rows(self.X), batch_size)
+        if concurrency == 1:
+            for rows in batches:
+                self._send(rows)
+        else:
+            self._send_in_threads(batches, concurrency)
+        if self.refusals and self.meter.answered_row is None:
+            clear_the_rows(self.refusals[-1])
+            raise self.refusals[-1]
+
+    def _send_in_threads(self, batches: Iterator[slice], concurrency: int) -> None:
+        settings = get_config()  # scikit-learn keeps them by thread
+
+        def send(rows: slice) -> None:
+            with config_context(**settings):
+                self._send(rows)
+
+        pool = ThreadPoolExecutor(concurrency)
+        try:
+            list(pool.map(send, batches))
+        except Exception:
+            pool.shutdown()  # the open requests are paid for, so let them reach the cache
+            raise
+        finally:  # at Ctrl-C, do not wait even for those
+            self.stopped.set()
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _send(self, rows: slice) -> None:
+        """Send one batch. If that fails for good, stop the others."""
+        try:
+            self._send_or_halve(rows)
+        except BaseException:
+            self.stopped.set()
+            raise
+
+    def _send_or_halve(self, rows: slice) -> None:
+        """Halve a refused request, until the rows at fault stand alone."""
+        middle = (rows.start + rows.stop) // 2
+        try:
+            answers = self._ask(take_rows(self.X, rows))
+        except Exception as error:
+            if not is_refusal(error):
+                raise
+            refused = error
+        else:
+            if answers is not None:
+                self.keep(rows, answers)
+            return
+        if middle == rows.start:
+            self._blame_row(refused)
+            self.keep(rows, np.array([refusal(refused)]))
+        else:
+            self._send_or_halve(slice(rows.start, middle))
+            self._send_or_halve(slice(middle, rows.stop))
+
+    def _blame_row(self, error: Exception) -> None:
+        """Count a refused row, or raise if the fault may not be its own.
+
+        Vendors also say 400 for a bad key or an empty account. A vendor that refuses a row
+        which it has answered before is not refusing that row.
+        """
+        self.refusals.append(error)
+        most = _FREE_REFUSALS + _REFUSED_SHARE * (count_rows(self.X) + self.n_cached)
+        if self.meter.answered_row is None:
+            # A later row may yet be answered, and `run` checks that one was.
+            if len(self.refusals) > min(most, _LONGEST_RUN):
+                clear_the_rows(error)
+                raise error
+            return
+        try:
+            self._ask(self.meter.answered_row)
+        except Exception as again:
+            if is_refusal(again):
+                clear_the_rows(again)
+            raise
+        if len(self.refusals) > most:
+            raise error
+
+    def _ask(self, X: Table) -> np.ndarray | None:
+        """Return the replies, after any retries, or None if the call has been stopped."""
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(
+                lambda error: is_worth_retrying(error, self.retry_on)
+            ),
+            stop=tenacity.stop_after_attempt(1 + self.retries),
+            wait=_wait,
+            sleep=self.stopped.wait,  # type: ignore[arg-type]
+            reraise=True,
+        )
+        return retrying(self._attempt, X)
+
+    def _attempt(self, X: Table) -> np.ndarray | None:
+        if self.stopped.is_set():
+            return None
+        try:
+            answers = self.request(X)
+        except QueryBudgetExceeded as error:
+            if self.last_failure is None:
+                raise
+            raise QueryBudgetExceeded(
+                f"{error} Retries spent part of it, after {describe(self.last_failure)}."
+            ) from self.last_failure
+        except Exception as error:
+            self.last_failure = error
+            raise
+        self.meter.answered_row = take_rows(X, np.arange(1))
+        return answers
+
+
+def _wait(state: tenacity.RetryCallState) -> float:
+    """Return the seconds before the next try."""
+    error = state.outcome.exception() if state.outcome else None
+    return (0 if error is None else wait_asked(error)) + _BACKOFF(state)
