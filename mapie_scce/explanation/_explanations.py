@@ -12,13 +12,14 @@ from numpy.typing import ArrayLike
 from .._calibration._terms import Terms
 from .._saving._parts import to_plain
 from .._saving._saved import Saved
-from .._table._containers import index_of, take_rows, with_column, with_index
+from .._table._containers import index_of, names_of, take_rows, with_column, with_index
 from .._table._plain import pack_table, unpack_table
 from .._utils._checks import warn
 from .._utils._labels import batch_name, new_labels, show_value
 from .._utils._rendering import deliver
 from .._utils._types import ColumnNames, FilePath, Label, PageDetails, Table
 from ._facts import Change, Details, Facts, Origin, describe
+from ._ids import Recorded, check_line_numbers
 from ._page import (
     Entry,
     in_page_order,
@@ -408,7 +409,14 @@ class Explanations(Saved, Sequence[Explanation]):
             `verdict`, `note`, `batch`, `reviewer` and `time`, with the index of X. A
             verdict is one of the classes, or None where the reviewer gave none.
         """
-        table, ids = read_export(path), self._ids
+        ids = self._ids
+        is_pandas = isinstance(self._decisions, pd.DataFrame)
+        index = self._decisions.index if is_pandas else pd.Index(ids)
+        features = names_of(self[0].row) if len(self) else []
+        recorded = Recorded([tuple(index.names)], features, list(self._decisions.columns))
+        table = read_export(path, recorded)
+        if table.pop("n_numbered").any():
+            check_line_numbers(len(table), index, np.inf)
         rows = [Row(row_text(row), True, position) for position, row in enumerate(ids)]
         if len({row.text for row in rows}) < len(rows):
             raise ValueError(
@@ -424,8 +432,6 @@ class Explanations(Saved, Sequence[Explanation]):
         is_intact = table.pop("is_intact").all()
         texts = table.pop("row").tolist()
         positions = all_matched(match_rows(texts, rows, is_intact, "this queue"))
-        is_pandas = isinstance(self._decisions, pd.DataFrame)
-        index = self._decisions.index if is_pandas else pd.Index(ids)
         labels = all_matched(read_labels_of(table["verdict"], classes_of(self)))
         return table.assign(
             verdict=pd.Series(labels, table.index, dtype=object),

@@ -14,12 +14,12 @@ from typing import IO, Any, NamedTuple, TypeAlias
 import pandas as pd
 from dateutil import parser
 
-from .._utils._labels import batch_name, fold_text
+from .._utils._labels import batch_name, fold_text, plain_label
 from .._utils._types import FilePath, Label
+from ._ids import LEVEL, Recorded, indexed_by_id, is_line_numbers
 
 Export: TypeAlias = FilePath | IO[str] | IO[bytes] | pd.DataFrame
 _OPTIONAL = ("note", "batch", "reviewer", "time")
-_LEVEL = re.compile(r"row(_\d+)?")
 _MAX_TITLE_LINES = 20
 
 _MAX_DIGITS = 24  # of an ID that has lost its leading zeros
@@ -27,20 +27,24 @@ _NUMBER = re.compile(r"[+-]?(\d+|\d{1,3}(,\d{3})+)(\.\d+)?(e[+-]?\d{1,3})?")
 _DATE = re.compile(r"\d{1,4}[-/. ](\d{1,2}|[a-z]{3,9})[-/. ]\d{1,4}([ t].*)?")
 
 
-def read_export(source: Export) -> pd.DataFrame:
+def read_export(source: Export, recorded: Recorded) -> pd.DataFrame:
     """Return `row`, a tuple of texts, then `verdict` and the optional columns as text.
 
     An empty cell is "". `time` is in UTC, or NaT. `is_intact` says that no spreadsheet can
-    have dropped the IDs' leading zeros.
+    have dropped the IDs' leading zeros. `n_numbered` is the length of a table whose only
+    IDs are its line numbers, and otherwise 0.
     """
+    n_numbered = 0
     if isinstance(source, pd.DataFrame):
+        source = indexed_by_id(source, recorded)
+        n_numbered = len(source) * is_line_numbers(source.index)
         source = _with_rows(source)
         table, is_typed = _as_text(source), _has_text_ids(source)
     else:
         table, is_typed = _read_csv(source).rename(columns=fold_text), False
     _check_header(list(table))
     table = table[(table != "").any(axis=1)]
-    levels = table[list(filter(_LEVEL.fullmatch, table))]
+    levels = table[list(filter(LEVEL.fullmatch, table))]
     result = table.reindex(columns=["verdict", *_OPTIONAL], fill_value="").astype(object)
     result.insert(0, "row", list(levels.itertuples(index=False, name=None)))
     for name in ("verdict", "batch", "reviewer", "time"):
@@ -56,6 +60,7 @@ def read_export(source: Export) -> pd.DataFrame:
         time=times,
         reviewer=result["reviewer"].str.strip().str.normalize("NFC"),
         is_intact=has_zeros or is_typed,
+        n_numbered=n_numbered,
     )
 
 
@@ -120,7 +125,7 @@ def _find_header(lines: list[str]) -> tuple[int, str]:
 
 
 def _check_header(names: list[str]) -> None:
-    if not any(map(_LEVEL.fullmatch, names)) or "verdict" not in names:
+    if not any(map(LEVEL.fullmatch, names)) or "verdict" not in names:
         raise ValueError(
             "The verdicts need the columns 'row' and 'verdict', as the review page exports "
             f"them; got {names[:10]}."
@@ -160,32 +165,32 @@ def unmatched_label(label: Label, classes: list[Label]) -> "Unmatched":
 
 
 def _with_rows(table: pd.DataFrame) -> pd.DataFrame:
-    """Return a user's table with its IDs as columns. Without any, its index serves."""
-    table = table.rename(columns=lambda name: fold_text(str(name)))
-    if any(map(_LEVEL.fullmatch, table)):
-        return table
+    """Return a table with its index as the columns that the page exports."""
     rows = {f"row_{k}": table.index.get_level_values(k) for k in range(table.index.nlevels)}
     return table.reset_index(drop=True).assign(**rows)
 
 
 def _has_text_ids(table: pd.DataFrame) -> bool:
     """Say whether a table's IDs are text, and so were not read as numbers."""
-    levels = table[list(filter(_LEVEL.fullmatch, table))]
+    levels = table[list(filter(LEVEL.fullmatch, table))]
     return all(isinstance(cell, str) for cell in levels.to_numpy().ravel())
 
 
 def _as_text(table: pd.DataFrame) -> pd.DataFrame:
     """Write a user's table as the page would."""
     columns = [
-        [
-            "" if pd.isna(cell) else (batch_name if name == "batch" else str)(cell)
-            for cell in column
-        ]
+        ["" if pd.isna(cell) else _cell_text(cell, name) for cell in column]
         for name, column in table.items()
     ]
     return pd.DataFrame(dict(enumerate(columns)), dtype=object).set_axis(
         table.columns, axis=1
     )
+
+
+def _cell_text(cell: Any, column: Hashable) -> str:
+    if column == "batch":
+        return batch_name(cell)
+    return str(plain_label(cell) if column == "verdict" else cell)
 
 
 class Unmatched(NamedTuple):

@@ -15,6 +15,7 @@ import sqlalchemy as sa
 from .._table._plain import from_json, to_json
 from .._utils._files import SQLITE_TIMEOUT, when_unlocked
 from .._utils._types import FilePath, Label
+from . import _postgres
 
 VERSION = 2
 _LOCK_WAIT = 600  # seconds that a writer waits for another, on SQLite
@@ -27,13 +28,21 @@ _SECRET = re.compile("passw|pwd|secret|token", re.IGNORECASE)  # in a URL's quer
 # How a connection string begins, or a URL whose "//" a Path has collapsed.
 _NO_PATH = re.compile(r"\s*(host|hostaddr|port|dbname|user|password)\s*=|[\w+]{2,}:/")
 
+_DRIVER_OPTIONS: dict[str, dict[str, Any]] = {
+    # sqlite3 would begin no transaction before a read or DDL, so `_begin` does.
+    "pysqlite": {"timeout": SQLITE_TIMEOUT, "isolation_level": None},
+    # Behind pgbouncer, a prepared statement would clash with another client's.
+    "psycopg": {"prepare_threshold": None},
+}
+_NO_RIGHT = "42501"  # the SQL standard's code for a missing privilege
+
 _tables = sa.MetaData()
 # One row. Each write raises `revision` first, which makes writers take turns.
 HEAD = sa.Table(
     "scce_ledger",
     _tables,
     sa.Column("version", sa.Integer, nullable=False),
-    sa.Column("identity", sa.String(32), nullable=False),
+    sa.Column("identity", sa.String(32), primary_key=True),
     sa.Column("revision", sa.Integer, nullable=False),
 )
 BATCHES = sa.Table(
@@ -114,13 +123,12 @@ class Database:
         # As it may be shown or saved.
         self.public_url = url._replace(password=None).difference_update_query(secrets)
         self.name = url.database if self.is_file else self.public_url.render_as_string()
-        # sqlite3 would begin no transaction before a read or DDL, so `_begin` does.
-        options = (
-            {"timeout": SQLITE_TIMEOUT, "isolation_level": None} if self.is_file else {}
-        )
         try:
             self.engine = sa.create_engine(
-                url, poolclass=sa.NullPool, connect_args=options, hide_parameters=True
+                url,
+                poolclass=sa.NullPool,
+                connect_args=_DRIVER_OPTIONS.get(url.get_driver_name(), {}),
+                hide_parameters=True,
             )
             self.identity = self._open()
         except (ImportError, sa.exc.NoSuchModuleError) as error:
@@ -140,14 +148,14 @@ class Database:
     @contextlib.contextmanager
     def reading(self) -> Iterator[sa.Connection]:
         """Yield a connection that sees one state of the ledger."""
-        with self.engine.connect() as connection:
+        with self._connected() as connection:
             self._begin(connection, writes=False)
             yield connection
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[tuple[sa.Connection, int]]:
         """Yield a connection and the next revision. Only its `commit` stores anything."""
-        with self.engine.connect() as connection:
+        with self._connected() as connection:
             self._begin(connection, writes=True)
             connection.execute(HEAD.update().values(revision=HEAD.c.revision + 1))
             yield connection, connection.execute(sa.select(HEAD.c.revision)).scalar_one()
@@ -159,10 +167,7 @@ class Database:
                 _run_unlocked(connection, "VACUUM")
                 when_unlocked(lambda: _empty_log(connection), _LOCK_WAIT)
             elif self.engine.name == "postgresql":
-                connection.execution_options(isolation_level="AUTOCOMMIT")
-                # ANALYZE, because the statistics quote values too.
-                for table in BATCHES, DECISIONS, ENTRIES:
-                    connection.exec_driver_sql(f"VACUUM (FULL, ANALYZE) {table.name}")
+                _postgres.rewrite(connection, [BATCHES, DECISIONS, ENTRIES], HEAD)
 
     def check_ids(self, keys: list[str]) -> None:
         """Refuse IDs that the database cannot index."""
@@ -171,6 +176,21 @@ class Database:
                 f"The ID {key[:40]}... takes {len(key):,} bytes, and PostgreSQL can index "
                 f"{_MAX_ID:,}. Make it a column, and give each row a shorter ID."
             )
+
+    @contextlib.contextmanager
+    def _connected(self) -> Iterator[sa.Connection]:
+        """Yield a connection, and turn a missing right into advice."""
+        try:
+            with self.engine.connect() as connection:
+                yield connection
+        except sa.exc.ProgrammingError as error:
+            if getattr(error.orig, "sqlstate", None) != _NO_RIGHT:
+                raise
+            raise PermissionError(
+                f"This role lacks a right on the ledger {self.name!r} ({error.orig}). Have "
+                "the owner GRANT it on all tables and sequences whose names start with "
+                "scce_."
+            ) from error
 
     def _begin(self, connection: sa.Connection, *, writes: bool) -> None:
         """Begin a transaction. On a file, take the lock now, so nothing waits later."""
@@ -182,6 +202,8 @@ class Database:
             # A writer must see what the last one stored, whatever the server's default.
             level = "READ COMMITTED" if writes else "REPEATABLE READ"
             connection.execution_options(isolation_level=level)
+            if writes:
+                _postgres.add_missing_key(connection, HEAD)
 
     def _open(self) -> str:
         """Make or upgrade the ledger in one transaction, and return its identity."""
@@ -194,7 +216,11 @@ class Database:
             if self.engine.name == "postgresql":
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_CREATION_LOCK)))
             is_new = self._head(connection) is None  # another process may have been first
+            present = sa.inspect(connection).get_table_names()
             _tables.create_all(connection)
+            if self.engine.name == "postgresql" and not is_new:
+                added = [t for t in _tables.sorted_tables if t.name not in present]
+                _postgres.share_new_tables(connection, added, like=BATCHES.name)
             if is_new:
                 first = {"version": VERSION, "identity": uuid.uuid4().hex, "revision": 0}
                 connection.execute(HEAD.insert(), first)

@@ -1,6 +1,7 @@
 """From a user's verdicts and outcomes to the ledger's entries."""
 
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
@@ -11,8 +12,9 @@ import sqlalchemy as sa
 
 from .._table._plain import as_key, from_json, to_json
 from .._utils._checks import check_option
-from .._utils._labels import as_series, batch_name
+from .._utils._labels import batch_name, label_array
 from .._utils._types import BatchName, Label
+from ..explanation._ids import Recorded, check_line_numbers, indexed_by_id, is_line_numbers
 from ..explanation._verdicts import (
     Row,
     Unmatched,
@@ -72,44 +74,137 @@ def _voided(batch: StoredBatch) -> Unmatched:
     return Unmatched("voided batch", message)
 
 
-def read_outcomes(y: pd.Series | pd.DataFrame, batch: BatchName | None) -> pd.DataFrame:
-    """Return the known outcomes by ID, each with the name of its batch or None."""
-    names: Any = batch
-    if isinstance(y, pd.DataFrame) and {"batch", "outcome"} <= set(y.columns):
-        names, y = y["batch"].to_numpy(object), y["outcome"]
-    if not isinstance(y := as_series(y), pd.Series):
+def _in_several(row: Hashable, count: int) -> Unmatched:
+    return Unmatched(
+        "in several batches",
+        f"The ID {row!r} is in {count} batches, voided ones included, so nothing was "
+        "stored. Say which is meant, with a batch column, or with batch= for outcomes.",
+    )
+
+
+def recorded_names(connection: sa.Connection) -> Recorded:
+    """Return the names in the ledger's batches, by which a table's IDs are found."""
+    layouts = [batch.layout for batch in StoredBatch.where(connection, voided=True)]
+    return Recorded(
+        levels=dict.fromkeys(as_key(layout["index"]["levels"]) for layout in layouts[::-1]),
+        features={as_key(name) for layout in layouts for name in layout["rows"]["names"]},
+        decisions={name for layout in layouts for name in layout["decisions"]["names"]},
+    )
+
+
+def read_outcomes(
+    y: pd.Series | pd.DataFrame, batch: BatchName | None, recorded: Recorded
+) -> pd.DataFrame:
+    """Return the columns `batch` and `outcome` by ID, with None where there is none."""
+    if not isinstance(y, pd.Series | pd.DataFrame):
         raise TypeError(
-            "y must be a pandas Series whose index is the IDs, or such a DataFrame with "
-            f"the columns 'batch' and 'outcome'; got a {type(y).__name__}. Pass "
+            "y must be a pandas Series whose index is the IDs, or a DataFrame with the "
+            f"IDs and the column 'outcome'; got a {type(y).__name__}. Pass "
             "pd.Series(y, index=X.index)."
         )
-    given = np.full(len(y), names, dtype=object)
-    given[pd.isna(given)] = batch
-    given = np.array([name and batch_name(name) for name in given], dtype=object)
-    table = pd.DataFrame(
-        {"batch": given, "outcome": y.to_numpy(object)}, y.index, dtype=object
-    )
-    return table[table["outcome"].notna()]
+    is_one_column = y.ndim == 1 or y.shape[1] == 1
+    if y.ndim == 2 and is_one_column and re.search(r"[;,|\t]", str(y.columns[0])):
+        raise ValueError(
+            f"The outcomes are one column, {y.columns[0]!r}, so nothing was stored. Give "
+            "pd.read_csv the file's separator, as in sep=';'."
+        )
+    table = pd.DataFrame(y).set_axis(["outcome"], axis=1) if is_one_column else y
+    table = indexed_by_id(table, recorded)
+    if "outcome" not in table:
+        raise ValueError(
+            f"The outcomes need a column 'outcome'; got {list(y.columns)[:10]}. Rename the "
+            "one that holds them. If those are no names, check the file's first line."
+        )
+    named = table["batch"] if "batch" in table else [None] * len(table)
+    names = [batch if pd.isna(name) else name for name in named]
+    outcomes = label_array(table["outcome"].to_numpy(object))
+    columns = {
+        "batch": [None if name is None else batch_name(name) for name in names],
+        "outcome": np.where(pd.isna(outcomes), np.array(None), outcomes),
+    }
+    return pd.DataFrame(columns, table.index, dtype=object)
 
 
-def outcome_entries(connection: sa.Connection, table: pd.DataFrame) -> list[Any]:
-    """Return each line's new entry, or None if it says what stands, or an `Unmatched`."""
+def outcome_entries(
+    connection: sa.Connection, table: pd.DataFrame, *, correct: bool
+) -> list[Any]:
+    """Return each line's new entry, or None if it says nothing new, or an `Unmatched`."""
     batches = {b.record.id: b for b in StoredBatch.where(connection, voided=True)}
-    names = {batch_id: batch.name for batch_id, batch in batches.items()}
-    keys, classes = id_keys(table.index), known_labels(connection)
-    found, texts = find_rows(connection, keys), {k: to_json(k) for k in classes}
+    classes = known_labels(connection)
+    texts = {label: to_json(label) for label in [*classes, None]}
+    labels = table["outcome"].tolist()
+    places = _places_of_outcomes(connection, table, batches)
+    results: list[Any] = [None] * len(table)
+    if all(isinstance(place, Unmatched) for place in places) and not any(pd.notna(labels)):
+        return places  # the columns may have slipped, as with a comma after each line
+    lines_by_batch = defaultdict(list)
+    for i, (place, label) in enumerate(zip(places, labels, strict=True)):
+        if label is None and not correct:
+            continue
+        if isinstance(place, Unmatched):
+            results[i] = place
+        elif label not in texts:
+            results[i] = unmatched_label(label, classes)
+        else:
+            lines_by_batch[place[0]].append(i)
 
-    def place_of(row: Hashable, key: str, name: str | None, label: Label) -> Any:
-        places = [p for p in found.get(key, ()) if name in (None, names[p[0]])]
-        live = [place for place in places if not batches[place[0]].record.void]
-        if len(live) == 1:
-            return live[0] if label in texts else unmatched_label(label, classes)
-        if live:
-            return Unmatched(
-                "in several batches",
-                f"The ID {row!r} is in {len(live)} batches, so nothing was stored. Say "
-                "which is meant, with batch= or a batch column.",
-            )
+    time = now()
+    for batch_id, lines in lines_by_batch.items():
+        batch = batches[batch_id]
+        if is_line_numbers(table.index):
+            check_line_numbers(len(table), batch.kept_index, len(batch.ids))
+        given = defaultdict(set)  # by position, as is the history
+        for i in lines:
+            given[places[i][1]].add(texts[labels[i]])
+        history = {position: [texts[None]] for position in given}
+        for entry in batch.entries(given):
+            if entry.event == "outcome":
+                history[entry.position].append(entry.label)
+        for i in lines:
+            position = places[i][1]
+            text = texts[labels[i]]
+            if len(given[position]) > 1:
+                results[i] = _two_outcomes(table.index[i])
+            elif text == history[position][-1]:
+                continue
+            elif text in history[position] and not correct:
+                results[i] = _corrected_before(table.index[i], labels[i])
+            else:
+                results[i] = Entry(batch_id, position, "outcome", time, text)
+                history[position].append(text)
+    return results
+
+
+def _two_outcomes(row: Hashable) -> Unmatched:
+    message = f"y gives the ID {row!r} two outcomes, so nothing was stored. Keep one."
+    return Unmatched("two outcomes", message)
+
+
+def _corrected_before(row: Hashable, label: Label) -> Unmatched:
+    return Unmatched(
+        "corrected before",
+        f"The ID {row!r} had the outcome {label!r}, which was corrected, so nothing was "
+        'stored. If this is an old file, pass unmatched="skip". To put that outcome back, '
+        "pass correct=True.",
+    )
+
+
+def _places_of_outcomes(
+    connection: sa.Connection, table: pd.DataFrame, batches: dict[int, StoredBatch]
+) -> list[Any]:
+    """Return each line's place, or an `Unmatched`. Its ID has the type that X had."""
+    names = {batch_id: batch.name for batch_id, batch in batches.items()}
+    keys = id_keys(table.index)
+    found = find_rows(connection, keys)
+
+    def place_of(row: Hashable, key: str, name: str | None) -> Any:
+        places = [place for place in found.get(key, ()) if name in (None, names[place[0]])]
+        # A voided night counts: its outcome must not land on an earlier application.
+        if (count := len({names[batch_id] for batch_id, _ in places})) > 1:
+            return _in_several(row, count)
+        for place in places:
+            if not batches[place[0]].record.void:
+                return place
         if places:
             return _voided(batches[places[0][0]])
         if name is not None and name not in names.values():
@@ -117,38 +212,11 @@ def outcome_entries(connection: sa.Connection, table: pd.DataFrame) -> list[Any]
         return Unmatched(
             "unknown ID",
             f"The {'ledger' if name is None else f'batch {name!r}'} lacks the ID {row!r}, "
-            "so nothing was stored. Index y by ID, in the type that X had, or pass "
-            'unmatched="skip".',
+            "so nothing was stored. Index y by ID, in the type that X had: pd.read_csv "
+            'drops leading zeros, unless it gets dtype=str. Or pass unmatched="skip".',
         )
 
-    labels = table["outcome"].tolist()
-    places = list(map(place_of, table.index, keys, table["batch"], labels))
-    given: dict[int, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for place, label in zip(places, labels, strict=True):
-        if not isinstance(place, Unmatched):
-            given[place[0]][place[1]].add(texts[label])
-    latest = {
-        (batch_id, entry.position): entry.label
-        for batch_id, positions in given.items()
-        for entry in batches[batch_id].entries(positions)
-        if entry.event == "outcome"
-    }
-    results, time = [], now()
-    for row, place, label in zip(table.index, places, labels, strict=True):
-        if isinstance(place, Unmatched):
-            result: Any = place
-        elif len(given[place[0]][place[1]]) > 1:
-            message = (
-                f"y gives the ID {row!r} two outcomes, so nothing was stored. Keep one."
-            )
-            result = Unmatched("two outcomes", message)
-        else:
-            is_new, latest[place] = latest.get(place) != texts[label], texts[label]
-            result = (
-                Entry(place[0], place[1], "outcome", time, texts[label]) if is_new else None
-            )
-        results.append(result)
-    return results
+    return list(map(place_of, table.index, keys, table["batch"]))
 
 
 def verdict_entries(
@@ -167,6 +235,8 @@ def verdict_entries(
     last, time = {(places[i], line.reviewer): i for i, line in enumerate(lines)}, now()
     for batch in StoredBatch.where(connection, BATCHES.c.id.in_(by_batch)):
         at = by_batch[batch.record.id]
+        for n_numbered in {lines[i].n_numbered for i in at} - {0}:
+            check_line_numbers(n_numbered, batch.kept_index, len(batch.ids))
         rows = batch.entries(places[i][1] for i in at)
         stored = [Entry(*row[1:]) for row in rows if row.event == event]
         known, latest = set(stored), {(e.position, e.reviewer): e for e in stored}
@@ -227,6 +297,8 @@ def _places(connection: sa.Connection, table: pd.DataFrame) -> list[Any]:
         if name and not names:
             found = [_unknown_batch(name)] * len(lines)
         places |= zip(lines.index, found, strict=True)
+        if not name:  # a voided night's verdict must not land on an earlier application
+            places |= _also_voided(everything, lines["row"], found)
         for batch in voided:
             # A verdict from the days when it stood is on its rows, and not on a rerun's.
             if find_batches(name, [batch.name]):
@@ -234,6 +306,27 @@ def _places(connection: sa.Connection, table: pd.DataFrame) -> list[Any]:
                 is_of_it = lines["time"].between(*span) | (not names)
                 places |= dict.fromkeys(lines.index[is_of_it], _voided(batch))
     return [places[line] for line in table.index]
+
+
+def _also_voided(
+    batches: list[StoredBatch],
+    texts: pd.Series,
+    places: list[Any],
+) -> dict[int, Unmatched]:
+    """Return the placed lines whose ID is also in a voided batch of another name."""
+    names = {batch.record.id: batch.name for batch in batches}
+    voided = defaultdict(set)
+    for batch in batches:
+        if batch.record.void:
+            for row in batch.kept_index:
+                voided[row_text(row)].add(batch.name)
+    unclear = {}
+    for (line, text), place in zip(texts.items(), places, strict=True):
+        if not isinstance(place, Unmatched) and (
+            others := voided[text] - {names[place[0]]}
+        ):
+            unclear[line] = _in_several(", ".join(text), 1 + len(others))
+    return unclear
 
 
 def _indexed_rows(

@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 
 import sqlalchemy as sa
 
@@ -67,7 +67,7 @@ def _places_by_level(
     return places
 
 
-def erase(connection: sa.Connection, places: list[Place]) -> None:
+def erase(connection: sa.Connection, places: list[Place], revision: int) -> None:
     """Erase these rows. Those that an earlier release has erased lose as much."""
     values: set[str] = set()
     for batch_id, position in places:
@@ -79,6 +79,8 @@ def erase(connection: sa.Connection, places: list[Place]) -> None:
         )
     if places:
         connection.execute(ERASURES.insert(), {"time": now(), "n_rows": len(places)})
+        touched = BATCHES.c.id.in_({batch_id for batch_id, _ in places})
+        connection.execute(BATCHES.update().where(touched).values(revision=revision))
     erased = defaultdict(list)
     query = sa.select(DECISIONS.c.batch, DECISIONS.c.decision)
     for batch_id, decision in connection.execute(query.where(DECISIONS.c.row_id.is_(None))):
@@ -88,6 +90,23 @@ def erase(connection: sa.Connection, places: list[Place]) -> None:
         if any(_anonymous(batch, line) != line for line in erased[batch.record.id]):
             _rewrite(batch)
     _drop_categories(connection, batches, values)
+
+
+def erased_since_fit(connection: sa.Connection, digests: Collection[str]) -> bool:
+    """Say whether a classifier may have been fitted on rows that were erased afterwards.
+
+    The ledger does not see a fit. So it counts from the classifier's first batch, and takes
+    every earlier batch for training data.
+    """
+    its_own = BATCHES.c.classifier.in_(digests)
+    first_use = sa.select(sa.func.min(BATCHES.c.time)).where(its_own).scalar_subquery()
+    later_erasure = sa.exists().where(ERASURES.c.time > first_use)
+    earlier_row = sa.exists().where(
+        DECISIONS.c.row_id.is_(None),
+        DECISIONS.c.batch == BATCHES.c.id,
+        BATCHES.c.time < first_use.correlate(None),
+    )
+    return bool(connection.execute(sa.select(later_erasure & earlier_row)).scalar())
 
 
 def _is_numbered(batch: StoredBatch) -> bool:

@@ -12,7 +12,7 @@ from .._saving._parts import to_plain
 from .._table._containers import as_table, count_rows, refuse_sparse, text_form_of
 from .._table._plain import as_key, from_lines, in_container, to_json
 from .._utils._checks import warn
-from .._utils._labels import new_labels
+from .._utils._labels import HOLDS_VERDICTS, new_labels
 from .._utils._types import BatchName, FilePath, Label, Table
 from ..explanation._explanations import Triage
 from ..explanation._verdicts import Export, as_exported, read_export
@@ -38,7 +38,14 @@ from ._database import (
     known_labels,
     store_labels,
 )
-from ._entries import batches_named, outcome_entries, read_outcomes, store, verdict_entries
+from ._entries import (
+    batches_named,
+    outcome_entries,
+    read_outcomes,
+    recorded_names,
+    store,
+    verdict_entries,
+)
 from ._erasing import erase, find_person
 from ._summaries import classifier_table, decisions_on, events_of, reviewer_table
 
@@ -46,11 +53,12 @@ _EVENT_COLUMNS = ["time", "batch", "event", "label", "by", "text", "classifier"]
 
 
 class News(NamedTuple):
-    """The new, voided or newly labelled batches, and the mark to ask from next time."""
+    """The new, voided, relabelled or erased batches, and the mark to ask from next."""
 
     batches: list[StoredBatch]
     marks: dict[str, int]  # a revision, by the identity of its ledger
     is_empty: bool  # the ledger has no batch at all
+    connection: sa.Connection  # to the state of the ledger that they were read from
 
 
 class Ledger:
@@ -167,7 +175,8 @@ class Ledger:
         ----------
         source : path, open file, DataFrame, or a list of those
             What the review page exported. A table needs `row` and `verdict`, and may have
-            `note`, `batch`, `reviewer` and `time`. Its index can serve as `row`.
+            `note`, `batch`, `reviewer` and `time`. Without `row`, its IDs are found as
+            in `add_outcomes`.
         reviewer : str, default=None
             The reviewer of the lines that name none.
         unmatched : {"raise", "skip"}, default="raise"
@@ -203,8 +212,11 @@ class Ledger:
         )
         sources: Any = [source] if is_one else source
         sources = list(sources) or [pd.DataFrame({"verdict": []})]
+        with self._database.reading() as connection:
+            recorded = recorded_names(connection)
 
-        table = pd.concat(map(read_export, sources), ignore_index=True)
+        exports = [read_export(source, recorded) for source in sources]
+        table = pd.concat(exports, ignore_index=True)
         table.loc[table["reviewer"] == "", "reviewer"] = reviewer or ""
         # A line with a time and no verdict withdraws one.
         table = table[
@@ -224,20 +236,27 @@ class Ledger:
         *,
         batch: BatchName | None = None,
         unmatched: str = "raise",
+        correct: bool = False,
     ) -> pd.DataFrame | None:
         """Store true labels, of any batches and in any order.
 
         Parameters
         ----------
         y : Series or DataFrame
-            The outcomes by ID, missing where unknown. A DataFrame has the columns `batch`
-            and `outcome`, for people who are in several batches.
+            The outcomes by ID, missing where unknown. A DataFrame has the column
+            `outcome`, and `batch` for people who are in several. Its IDs are its index.
+            Where that has no name and holds integers, they are the column that is named as
+            the index of X, or else `id`. Line numbers that may not be IDs are refused.
         batch : str, date or timestamp, default=None
             The batch of the outcomes that name none. It is needed for an ID that is in
-            several.
+            several, even if one of those was voided.
         unmatched : {"raise", "skip"}, default="raise"
-            A line may have an unknown ID, batch or label, be of a voided batch, or fit
-            several rows. "raise" then stores nothing, and "skip" stores the other lines.
+            A line may have an unknown ID, batch or label, be of a voided batch, fit
+            several rows, or bring back an outcome that was corrected. "raise" then stores
+            nothing, and "skip" stores the other lines.
+        correct : bool, default=False
+            Store even an outcome that was corrected before, and take a missing value as
+            withdrawing the row's outcome.
 
         Returns
         -------
@@ -256,9 +275,9 @@ class Ledger:
         >>> left["cause"].item()
         'unknown ID'
         """
-        table = read_outcomes(y, batch)
         with self._database.writing() as (connection, revision):
-            results = outcome_entries(connection, table)
+            table = read_outcomes(y, batch, recorded_names(connection))
+            results = outcome_entries(connection, table, correct=correct)
             return store(connection, revision, table, results, unmatched)
 
     def add_labels(self, labels: Iterable[Label]) -> None:
@@ -419,6 +438,7 @@ class Ledger:
         *,
         since: BatchName | None = None,
         rename: Mapping[Hashable, Hashable] | None = None,
+        trust_verdicts: bool = False,
     ) -> tuple[Table, pd.Series]:
         """Return the recorded rows and their labels, for `fit`.
 
@@ -430,24 +450,40 @@ class Ledger:
             As for `to_frame`.
         rename : dict, default=None
             From a column's old name to its new one.
+        trust_verdicts : bool, default=False
+            Let verdicts count as outcomes in an error bound or a certificate, as where
+            reviewers define the truth.
 
         Returns
         -------
         X : table
             In the table type and dtypes in which it was recorded.
         y : Series
-            The outcome, else the verdict, else None. So it can train, and measures nothing.
+            The outcome, else the verdict, else None. If it holds an untrusted verdict, its
+            `attrs` say so, and `fit` then learns from it but rests no bound on it. Slicing
+            keeps `attrs`. After `pd.concat` or `to_numpy`, `fit` can no longer tell.
         """
         with self._database.reading() as connection:
             if not (batches := between(StoredBatch.where(connection), since)):
                 raise ValueError(
                     "The ledger has no such batch. Record one, or change since."
                 )
-            parts = [(b.rows(), b.standing().truth[b.kept]) for b in each(batches)]
-        X = join_renamed([rows for rows, _ in parts], rename or {})
-        labels = pd.Series(np.concatenate([y for _, y in parts]), X.index, dtype=object)
+            tables = []
+            truths = []
+            n_verdicts = 0
+            for batch in each(batches):
+                standing = batch.standing()
+                tables.append(batch.rows())
+                truths.append(standing.truth[batch.kept])
+                n_verdicts += np.sum(
+                    pd.notna(truths[-1]) & pd.isna(standing.outcome[batch.kept])
+                )
+        X = join_renamed(tables, rename or {})
+        labels = pd.Series(np.concatenate(truths), X.index, dtype=object)
         if not labels.hasnans:
             labels = labels.infer_objects()
+        if n_verdicts and not trust_verdicts:
+            labels.attrs[HOLDS_VERDICTS] = True
         return in_container(X, batches[-1].layout["rows"]), labels
 
     def forget(
@@ -463,6 +499,10 @@ class Ledger:
         batch, so that the counts do. Their cause becomes "forgotten". The date
         and the number of rows are noted, and the audit lists them.
 
+        If the database cannot then rewrite its files, an error says what remains in them.
+        A classifier that was fitted on these rows still holds them, so the monitor asks for
+        a refit.
+
         Parameters
         ----------
         ids : list of index values
@@ -474,13 +514,14 @@ class Ledger:
             For a MultiIndex, the level that `ids` are values of, such as the customer.
         """
         people: list[Any] = list(ids) if pd.api.types.is_list_like(ids) else [ids]
-        with self._database.writing() as (connection, _):
+        with self._database.writing() as (connection, revision):
             everything = StoredBatch.where(connection, voided=True)
             scope = everything if batch is None else batches_named(connection, batch)
             if isinstance(ids, tuple) and find_person(connection, ids, scope):
                 people = [ids]  # one ID of a MultiIndex
             found = {row: find_person(connection, row, scope, level) for row in people}
-            erase(connection, sorted({place for row in people for place in found[row]}))
+            places = sorted({place for row in people for place in found[row]})
+            erase(connection, places, revision)
             connection.commit()
         self._database.compact()
         if unknown := [row for row in people if not found[row]]:
@@ -499,7 +540,7 @@ class Ledger:
             is_news = BATCHES.c.revision > marks.get(identity, 0)
             batches = StoredBatch.where(connection, is_news, voided=True)
             is_empty = connection.execute(sa.select(BATCHES.c.id).limit(1)).first() is None
-            yield News(batches, marks | {identity: revision}, is_empty)
+            yield News(batches, marks | {identity: revision}, is_empty, connection)
 
     @contextlib.contextmanager
     def _period(

@@ -208,3 +208,14 @@ def test_exactly_the_one_named_is_erased(tmp_path, ids, given):
     ledger = record(ms.Ledger(tmp_path / "a.db"), numbers(pd.Index(ids)))
     ledger.forget(given)
     assert ledger.training_data()[0].index.tolist() == ids[1:]
+
+
+def test_the_monitor_drops_the_scores_of_forgotten_people(tmp_path, clf):
+    ledger, monitor = recorded(tmp_path / "ledger.db", clf, 1, 2), ms.Monitor(clf)
+    monitor.sync(ledger)
+    scores = ledger.to_frame()["confidence"]
+    assert scores["01007"].tobytes() in pickle.dumps(monitor)
+    ledger.forget(["01007"])
+    assert monitor.sync(ledger).ok  # this classifier never learned from the ledger
+    assert scores["01007"].tobytes() not in pickle.dumps(monitor)
+    assert len(monitor.recalibrated().calibration_scores_) == 399

@@ -1,0 +1,102 @@
+"""Find the IDs in a user's table of outcomes or verdicts, or refuse to guess them.
+
+`pd.read_csv` leaves the IDs in a column, and numbers the lines from 0. Those numbers must
+never pass for IDs, since they would put one person's outcome on another.
+"""
+
+import re
+from collections.abc import Collection, Hashable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .._utils._labels import fold_text
+
+LEVEL = re.compile(r"row(_\d+)?")  # the ID columns of the review page's export
+_USUAL_NAMES = ("id", "unnamed: 0")  # the second is how pandas reads a nameless index back
+_REMEDY = "Make the IDs the index, as in pd.read_csv(path, index_col='id')."
+
+
+class Recorded(NamedTuple):
+    """The names in the tables that were decided."""
+
+    levels: Collection[tuple[Hashable, ...]]  # of each kind of index
+    features: Collection[Hashable]  # the columns of X
+    decisions: Collection[Hashable]  # and those of the decisions, which hold no ID
+
+
+def indexed_by_id(table: pd.DataFrame, recorded: Recorded) -> pd.DataFrame:
+    """Return the table with the IDs as its index, and its columns' names in lower case."""
+    table = table.rename(columns=_folded)
+    if table.columns.has_duplicates:
+        repeated = sorted(set(table.columns[table.columns.duplicated()]))
+        raise ValueError(f"The table repeats the columns {repeated}. Keep one of each.")
+    if names := _id_columns(table, recorded):
+        table = table.set_index(names)
+    elif _is_bare(table.index):
+        _refuse_other_ids(table, recorded)
+    for k in range(table.index.nlevels):
+        level = table.index.get_level_values(k)
+        if level.dtype.kind == "f" and np.any(np.abs(level.dropna()) >= 2**53):
+            raise ValueError(
+                "The IDs were read as floats, which cannot hold all their digits, so "
+                "nothing was stored. Read them with dtype='Int64', or as text."
+            )
+    return table
+
+
+def is_line_numbers(index: pd.Index) -> bool:
+    """Say whether an index is the one that pandas gives to a table that has none."""
+    return _is_bare(index) and np.array_equal(np.sort(index), np.arange(len(index)))
+
+
+def check_line_numbers(n_lines: int, ids: pd.Index, n_rows: float) -> None:
+    """Refuse line numbers as IDs, unless the decided rows' `ids` are such numbers too.
+
+    They are if they number the `n_rows` of their own batch, or were cut from a table as
+    long as the one that is given.
+    """
+    if not (_is_bare(ids) and ids.max() < max(n_lines, n_rows)):
+        raise ValueError(
+            f"The index only numbers the lines from 0, and the IDs are like "
+            f"{ids[:3].tolist()}, so nothing was stored. {_REMEDY} If those numbers are "
+            "the IDs, say so with rename_axis('id')."
+        )
+
+
+def _id_columns(table: pd.DataFrame, recorded: Recorded) -> list[str]:
+    """Return the columns whose names say that they hold the IDs."""
+    if exported := list(filter(LEVEL.fullmatch, table)):
+        return exported
+    if not _is_bare(table.index):
+        return []
+    for levels in recorded.levels:
+        names = list(map(_folded, levels))
+        if None not in levels and set(names) <= set(table):
+            return names
+    # If X had such a column beside its index, then that column is not the ID.
+    features = set(map(_folded, recorded.features))
+    return [name for name in _USUAL_NAMES if name in table and name not in features][:1]
+
+
+def _refuse_other_ids(table: pd.DataFrame, recorded: Recorded) -> None:
+    """Refuse a table whose index may be line numbers, beside a column that may be IDs."""
+    ours = {"outcome", "verdict", "note", "batch", "reviewer", "time"}
+    for name in table.columns.difference([*ours, *map(_folded, recorded.decisions)]):
+        texts = table[name].dropna().astype(str)
+        if texts.str.fullmatch(r"\s*-?\d+(\.0)?\s*").sum() > len(texts) / 2:
+            raise ValueError(
+                f"The IDs could be the table's index or its column {name!r}, so nothing "
+                f"was stored. If they are the column, pass table.set_index({name!r}). If "
+                "they are the index, say so with table.rename_axis('id')."
+            )
+
+
+def _is_bare(index: pd.Index) -> bool:
+    """Say whether an index has no name and holds integers, as line numbers do."""
+    return index.name is None and index.dtype.kind in "iu"
+
+
+def _folded(name: Hashable) -> str:
+    return fold_text(str(name))

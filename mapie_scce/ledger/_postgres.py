@@ -1,0 +1,86 @@
+"""What only a PostgreSQL server needs: rights, replication, and erasing from its files."""
+
+import time
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+_PAUSES = (0, 0.25, 0.5, 1, 2, 4)  # seconds before each try to rewrite a table
+
+_GRANTS = sa.text("""
+    SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+    FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
+    WHERE pg_class.oid = CAST(:table AS regclass)
+""")
+_IS_PUBLISHED_WITHOUT_KEY = sa.text("""
+    SELECT count(*) FROM pg_publication_tables JOIN pg_class ON relname = tablename
+    WHERE pg_class.oid = to_regclass(:table) AND NOT relhasindex
+        AND pg_has_role(relowner, 'USAGE')
+""")
+# VACUUM FULL drops the rows that were replaced before the oldest open snapshot, and notes
+# that snapshot as `relfrozenxid`. So this says whether the old rows are really gone.
+_STATE = sa.text("""
+    SELECT age(relfrozenxid) < age(CAST(:erasure AS xid)) AS is_clean,
+        pg_has_role(relowner, 'USAGE') AS is_ours,
+        relowner::regrole::text AS owner
+    FROM pg_class WHERE oid = CAST(:table AS regclass)
+""")
+
+
+def share_new_tables(connection: sa.Connection, new: Sequence[sa.Table], like: str) -> None:
+    """Give every role the rights on the `new` tables that it has on the table `like`."""
+    grants = connection.execute(_GRANTS, {"table": like}).all()
+    for table in new:
+        for right, role in grants:  # the server has quoted the role
+            _run(connection, f"GRANT {right} ON {table.name} TO {role}")
+            if right == "INSERT" and "id" in table.c:
+                _run(connection, f"GRANT USAGE ON {table.name}_id_seq TO {role}")
+
+
+def add_missing_key(connection: sa.Connection, table: sa.Table) -> None:
+    """Add the primary key that earlier releases left out, once a publication needs it."""
+    if connection.execute(_IS_PUBLISHED_WITHOUT_KEY, {"table": table.name}).scalar():
+        (key,) = table.primary_key
+        _run(connection, f"ALTER TABLE {table.name} ADD PRIMARY KEY ({key.name})")
+
+
+def rewrite(connection: sa.Connection, tables: Sequence[sa.Table], head: sa.Table) -> None:
+    """Rewrite the tables without their old rows, or say why those remain.
+
+    Each write changes the one row of `head`, which so names the latest transaction.
+    """
+    connection.execution_options(isolation_level="AUTOCOMMIT")
+    erasure = _run(connection, f"SELECT xmin::text FROM {head.name}").scalar_one()
+    remaining = [table.name for table in tables]
+    for pause in _PAUSES:
+        time.sleep(pause)
+        for name in list(remaining):
+            # Waiting for a lock would stall every other job behind this one. ANALYZE,
+            # because the statistics quote values too.
+            _run(connection, f"VACUUM (FULL, ANALYZE, SKIP_LOCKED) {name}")
+            state = connection.execute(_STATE, {"table": name, "erasure": erasure}).one()
+            if state.is_clean:
+                remaining.remove(name)
+            elif not state.is_ours:
+                raise PermissionError(
+                    f"{_what_remains(remaining)} Only their owner, {state.owner}, can "
+                    "rewrite those. As that role, call forget([])."
+                )
+        if not remaining:
+            return
+    raise OSError(
+        f"{_what_remains(remaining)} An older transaction is still open on this server, as "
+        "for an idle reader, a backup or a replica. Find it in pg_stat_activity or "
+        "pg_replication_slots. When it has ended, call forget([])."
+    )
+
+
+def _what_remains(tables: list[str]) -> str:
+    return (
+        "The people are erased from what the ledger returns, but their IDs and values are "
+        f"still in the server's files for the tables {tables}."
+    )
+
+
+def _run(connection: sa.Connection, statement: str) -> sa.CursorResult:
+    return connection.exec_driver_sql(statement.replace("%", "%%"))
