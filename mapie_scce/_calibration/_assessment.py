@@ -163,6 +163,9 @@ class Assessment:
         wrong = find_errors(truth, self.prediction)
         return replace(self, truth=truth.copy(), wrong=wrong, labelled=known)
 
+    def without_truth(self) -> "Assessment":
+        return replace(self, truth=None, wrong=None, labelled=None)
+
     def without_replies(self) -> "Assessment":
         """Put None for each reply that is no label, since it may quote its row."""
         if not self.is_invalid.any():

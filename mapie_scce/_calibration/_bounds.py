@@ -8,6 +8,8 @@ from scipy import special, stats
 # One number, or an array of them.
 Counts: TypeAlias = Any
 
+_FOR_FEW_TIES = 0.6  # of the risk
+
 
 def upper_bound(count: Counts, total: Counts, risk: float) -> Counts:
     """Return a bound that the true rate exceeds with probability at most `risk`."""
@@ -50,33 +52,38 @@ def bound_with_ties(
 ) -> float:
     """Bound the error of accepted rows; `edges` mark those exactly at a threshold.
 
-    Rows strictly inside are a fair sample of such rows. Tied rows are too few or too
-    many, because they were chosen by the threshold, so they get a bound of their own.
-    It counts in proportion to the most that they can weigh.
+    Rows strictly inside are a fair sample of such rows. Tied rows are too many, if
+    anything, since a threshold tends to land on a common value. Two bounds follow, and
+    share the risk: one for a few ties, and one for many.
     """
     if not accepted.any():
         return 1.0
     tied = accepted & np.any(edges, axis=0)
     strict, n = accepted & ~tied, len(wrong)
-    worth = 1 if units is None else _inverse_design_effect(wrong[accepted], units[accepted])
+    worth = 1 if units is None else inverse_design_effect(wrong[accepted], units[accepted])
 
     def error_of(rows: np.ndarray, risk: float) -> float:
         return float(upper_bound(worth * wrong[rows].sum(), worth * rows.sum(), risk))
 
     if all(edge.sum() <= 1 for edge in edges):
         return error_of(strict, risk)
-    strict_error, tied_error = error_of(strict, risk / 2), error_of(tied, risk / 6)
+    # For a few: count every tied row as wrong. Too many of them can only raise that.
+    n_suspect = wrong[strict].sum() + tied.sum()
+    as_wrong = upper_bound(worth * n_suspect, worth * accepted.sum(), _FOR_FEW_TIES * risk)
+
+    # For many: bound their error apart, and weigh it by the most that they can be.
+    risk *= 1 - _FOR_FEW_TIES
+    strict_error = error_of(strict, risk / 2)
+    tied_error = error_of(tied, risk / 4)
     if not strict.any():
         # Rows above the threshold can still turn up, and could all be wrong.
         strict_error = min(tied_error + upper_bound(0, n, risk / 2) / accepted.mean(), 1)
-    # Counts of up to n tied values could have been the threshold, hence risk / n.
-    most_tied = upper_bound(tied.sum(), n, risk / 6 / n)
-    least_accepted = accepted.mean() - np.sqrt(np.log(6 / risk) / (2 * n))  # DKW
-    weight = most_tied / max(least_accepted, most_tied)
-    return float(strict_error + weight * max(tied_error - strict_error, 0))
+    weight = upper_bound(worth * tied.sum(), worth * accepted.sum(), risk / 4)
+    apart = strict_error + weight * max(tied_error - strict_error, 0)
+    return float(min(as_wrong, apart))
 
 
-def _inverse_design_effect(wrong: np.ndarray, units: np.ndarray) -> float:
+def inverse_design_effect(wrong: np.ndarray, units: np.ndarray) -> float:
     """Return one over the design effect: below 1 where a unit's rows err together."""
     if not wrong.any() or wrong.all():
         return len(np.unique(units)) / max(len(units), 1)

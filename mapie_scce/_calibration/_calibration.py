@@ -15,7 +15,7 @@ from .._saving._parts import saved_as
 from .._table._profile import Profile
 from .._utils._checks import check_share, warn
 from ._assessment import ACCEPT_ALL, REJECT_ALL, Assessment, Cutoff, Ranks, members
-from ._bounds import bound_with_ties, upper_bound
+from ._bounds import bound_with_ties, inverse_design_effect, upper_bound
 
 _TOLERATED_OVERSHOOT = 0.01
 _REMEMBERED = 100  # batches, whose adapted cutoffs are kept for a rerun
@@ -145,7 +145,12 @@ def bound_errors(rows: Assessment, risk: float) -> tuple[Ranks, np.ndarray]:
     n_rejected = np.append(0, ranks.count_up_to(marks))
     errors_below = np.append(0, np.cumsum(np.asarray(rows.wrong)[order]))
     errors = errors_below[-1] - errors_below[n_rejected]
-    return cutoffs, upper_bound(errors, n - n_rejected, risk / size)
+    worth = np.ones(len(errors))  # of a row, where one customer's rows err together
+    if rows.unit is not None:
+        wrong = np.asarray(rows.wrong)
+        for k, start in enumerate(n_rejected):
+            worth[k] = inverse_design_effect(wrong[order[start:]], rows.unit[order[start:]])
+    return cutoffs, upper_bound(worth * errors, worth * (n - n_rejected), risk / size)
 
 
 @saved_as("promises")

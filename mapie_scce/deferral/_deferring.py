@@ -33,6 +33,8 @@ from .._utils._labels import (
     check_same_order,
     class_positions,
     find_errors,
+    label_array,
+    read_labels,
     sorted_labels,
     typed_like,
 )
@@ -41,7 +43,7 @@ from ..confidence._base import BaseConfidence, prepare_confidence
 from ..confidence._counterfactual import or_default
 from ..explanation._explanations import Explanations
 from ..selective._assessor import Assessor
-from ..selective._fitting import check_y, note_columns, split_rows
+from ..selective._fitting import check_y, note_columns, split_rows, units_by_index
 from ..selective._wrapper import ClassifierWrapper
 
 MODEL = -1
@@ -55,7 +57,7 @@ def read_answers(
     expert: ArrayLike | None, y: np.ndarray, classes: np.ndarray
 ) -> np.ndarray:
     """Return a column per expert: 1 where right, 0 where wrong, NaN where not asked."""
-    answers = np.array(expert, dtype=object)
+    answers = label_array(np.array(expert, dtype=object))
     if answers.ndim not in (1, 2) or len(answers) != len(y):
         raise ValueError(
             f"expert must hold an answer for each of the {len(y)} rows, in one column per "
@@ -201,7 +203,10 @@ class DeferringClassifier(ClassifierWrapper):
         confidence = prepare_confidence(
             or_default(self.confidence, schema), TrainingSet(schema, X), seed
         )
-        training, held_out = split_rows(count_rows(X), self.calibration_size, seed, least=2)
+        units = units_by_index(X, y)
+        training, held_out = split_rows(
+            count_rows(X), self.calibration_size, seed, 2, units
+        )
         held_out = np.random.default_rng(seed).permutation(held_out)
         n_budget = 0 if coverage is None else -(-len(held_out) // 3)
         budget_rows, held_out = held_out[:n_budget], held_out[n_budget:]
@@ -301,7 +306,7 @@ class DeferringClassifier(ClassifierWrapper):
         right = 1.0 - find_errors(y, self.predict(X))
         if expert is None:
             return float(np.average(right, weights=weights))
-        route, labels = self.route(X), np.asarray(y)
+        route, labels = self.route(X), read_labels(y)
         answers = read_answers(expert, labels, sorted_labels(self.classes_, labels))
         if answers.shape[1] != len(self._skills.experts):
             raise ValueError(

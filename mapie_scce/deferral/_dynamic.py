@@ -20,7 +20,7 @@ from .._utils._types import Model, Seed, Table
 from ..confidence._base import BaseConfidence, fit_confidence, prepare_confidence
 from ..confidence._counterfactual import or_default
 from ..models._door import ask_labels
-from ..selective._fitting import check_y, fit_model, split_rows
+from ..selective._fitting import check_y, fit_model, split_rows, units_by_index
 from ..thresholds import conformal_p_values
 from ._routing import ModelRouter, answer
 
@@ -112,7 +112,10 @@ class DynamicSelectionClassifier(ModelRouter):
         refuse_sparse(X)
         labels = check_y(self, X, y, needed=True)
         seed = draw_seed(self.random_state)
-        training, held_out = split_rows(count_rows(X), self.calibration_size, seed, least=1)
+        units = units_by_index(X, y)
+        training, held_out = split_rows(
+            count_rows(X), self.calibration_size, seed, 1, units
+        )
         given = self._schema.as_given(X)
         self.estimators_ = [
             fit_model(m, given, typed_like(labels, y), training) for m in self._wrapped()

@@ -277,6 +277,15 @@ class Assessor:
         replay = self.replay or self.scorer._surrogate.replay()
         return replay if replay and len(replay.answers) else None
 
+    @property
+    def can_be_rivalled(self) -> bool:
+        """Whether a learner could know all that the model does, from the table alone.
+
+        It could not if the model reads an identifier, such as the path of an image.
+        """
+        rows = self.stored_rows
+        return not self.schema.private_names or not (rows is None or rows.reads_private)
+
     def check_model(self, *, afresh: bool = True) -> ModelCheck | None:
         """Ask the model about the stored rows again. Return None if there are none."""
         if self.stored_rows is None:

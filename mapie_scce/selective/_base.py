@@ -32,6 +32,7 @@ from .._utils._labels import (
     check_same_order,
     check_spelling,
     find_errors,
+    holds_verdicts,
     typed_like,
 )
 from .._utils._types import (
@@ -60,9 +61,16 @@ from ._fitting import (
     params_for_model,
     split_folds,
     split_rows,
+    units_by_index,
 )
 from ._novelty import fit_detector
 from ._wrapper import ClassifierWrapper
+
+_VERDICTS = (
+    "y holds reviewers' verdicts, and reviewers who follow the model would hide its "
+    "errors. Calibrate on outcomes alone, as in ledger.to_frame()['outcome']. If your "
+    "reviewers define the truth, pass trust_verdicts=True to training_data."
+)
 
 Classifier = TypeVar("Classifier", bound="BaseSelectiveClassifier")
 
@@ -127,6 +135,8 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         groups : array-like, default=None
             Rows that belong together, such as those of one customer, stay on one side of
             every split. The coverage then holds for new groups, and only approximately.
+            By default, rows with the same index do, if it has at least 30 values and none
+            has over 5% of the rows. Any other repeated index gets a warning.
         **fit_params
             Passed to the model's `fit`. Those with a value per row are sliced.
 
@@ -149,21 +159,24 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         X, text_form = as_table(X), text_form_of(X)
         check_same_order(X=X, y=y, groups=groups, **fit_params)
         labels = self._check_y(X, y, needed=self.__sklearn_tags__().target_tags.required)
+        calibrates = self.calibration_size != 0 or self.cv is not None
+        has_verdicts = calibrates and self._check_verdicts(y)
         y = typed_like(labels, y)
         fit_params = params_for_model(self, fit_params, groups)
         # A rerun can resume from a cache only if it asks the same questions.
         resumes = self.random_state is None and is_cached(self.estimator)
         seed = draw_seed(0 if resumes else self.random_state)
         self.__dict__.pop("_calibration", None)
-        units = None
-        if groups is not None:
+        if groups is None:
+            units = units_by_index(X, y)
+        else:
             units = pd.factorize(np.ravel(groups), use_na_sentinel=False)[0]
 
         if self.cv is None:
-            splits = [split_rows(count_rows(X), self.calibration_size, seed, groups=groups)]
+            splits = [split_rows(count_rows(X), self.calibration_size, seed, groups=units)]
         else:  # the last fit, on all rows, is the one that stays
             everything = np.arange(count_rows(X)), np.arange(0)
-            splits = [*split_folds(self.cv, X, labels, groups, seed), everything]
+            splits = [*split_folds(self.cv, X, labels, units, seed), everything]
         held_out = np.concatenate([indices for _, indices in splits])
         self._check_known(None if labels is None else labels[held_out])
         constraints = [
@@ -186,8 +199,10 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         )
         rows = self._with_labels(rows, None if labels is None else labels[held_out])
         flaw = warn_of_copies(schema, X, labels) if groups is None else ""
+        if has_verdicts:
+            rows, flaw = rows.without_truth(), _VERDICTS
         self._calibrate_on(rows, profile_of(schema, X), flaw)
-        if is_trained(self.estimator):
+        if self._assessor.can_be_rivalled and is_trained(self.estimator):
             warn_if_too_good(schema, X, labels, rows)
         return self
 
@@ -195,19 +210,23 @@ class BaseSelectiveClassifier(ClassifierWrapper):
     def calibrate(self: Classifier, X: Table, y: ArrayLike | None = None) -> Classifier:
         """Set the threshold from these rows only. They must be new to `fit`."""
         assessor, X = self._fitted, self._read(X)
+        has_verdicts = self._check_verdicts(y)
+        units = units_by_index(X, y)
         y = self._check_y(X, y, needed=self._needs_labels)
         self._check_known(y)
         rows = self._with_labels(self._assess_calibration_rows(X, y), y)
+        rows = replace(rows.without_truth() if has_verdicts else rows, unit=units)
         stored = assessor.stored_rows
         earlier = getattr(self, "_calibration", None)
         flaws = [
+            _VERDICTS * has_verdicts,
             assessor.warn_if_seen(X),
             warn_of_copies(assessor.schema, X, y),
             warn_if_selected(rows, earlier, None if stored is None else stored.answers),
         ]
         flaw = next(filter(None, flaws), "")
         self._calibrate_on(rows, profile_of(assessor.schema, X), flaw)
-        if is_trained(self.estimator) and not flaw:
+        if assessor.can_be_rivalled and is_trained(self.estimator) and not flaw:
             warn_if_too_good(assessor.schema, X, y, rows)
         return self
 
@@ -305,6 +324,14 @@ class BaseSelectiveClassifier(ClassifierWrapper):
     def _check_y(self, X: Table, y: ArrayLike | None, *, needed: bool) -> Any:
         return check_y(self, X, y, needed=needed, gaps=True)
 
+    def _check_verdicts(self, y: ArrayLike | None) -> bool:
+        """Say whether y holds verdicts. Refuse them if the threshold would rest on them."""
+        if holds_verdicts(y) and self._needs_labels:
+            raise ValueError(
+                f"{type(self).__name__} sets its threshold by true labels, but {_VERDICTS}"
+            )
+        return holds_verdicts(y)
+
     def _check_known(self, y: np.ndarray | None) -> None:
         """Refuse gaps among the calibration rows' labels, if the rule reads those."""
         if self._needs_labels and y is not None and (n_unknown := pd.isna(y).sum()):
@@ -334,9 +361,9 @@ class BaseSelectiveClassifier(ClassifierWrapper):
             polars for polars input, else pandas with the index of X. The columns are
             `prediction`, `accepted`, `confidence`, `threshold`, `p_value` (of the
             confidence among the calibration rows), `counterfactual_found` (by the
-            confidence's own search, so False if it has none) and `cause`: "" if
-            accepted, else "ambiguous", "novel", "invalid_label" or one that the confidence
-            names. A confidence may add columns of its own.
+            confidence's own search, or in `triage` and `explain` for the reason) and
+            `cause`: "" if accepted, else "ambiguous", "novel", "invalid_label" or one that
+            the confidence names. A confidence may add columns of its own.
 
         Examples
         --------
@@ -418,7 +445,9 @@ class BaseSelectiveClassifier(ClassifierWrapper):
             take_rows(X, queued), decided.take(queued), index_of(X)[queued], request
         )
         queue._origin = Origin(self._terms, None if batch is None else digest_table(given))
-        return Triage(decided.to_table(X), queue)
+        found = decided.columns["counterfactual_found"].copy()
+        found[queued] = queue._decisions["counterfactual_found"]
+        return Triage(decided.with_columns(counterfactual_found=found).to_table(X), queue)
 
     def explain(
         self,

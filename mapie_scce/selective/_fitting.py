@@ -33,6 +33,10 @@ from .._utils._types import Folds, Model, Table
 from ..models._door import as_classifier, is_trained
 from ..models._nested import innermost
 
+# A repeated index names customers if it has this many values, and none has a larger share.
+_LEAST_UNITS = 30
+_LARGEST_UNIT = 0.05
+
 
 def fit_model(
     estimator: Model,
@@ -228,6 +232,27 @@ def params_for_model(
         return dict(process_routing(owner, "fit", **params, **grouped).estimator.fit)
     is_search = any(cls.__name__ == "BaseSearchCV" for cls in type(model).__mro__)
     return params | (grouped if is_search or has_fit_parameter(model, "groups") else {})
+
+
+def units_by_index(X: Table, y: Any) -> np.ndarray | None:
+    """Number the customers, if the index repeats as their IDs would. Otherwise warn.
+
+    One customer on both sides of a split would make the calibration rows look easy.
+    """
+    indexed = [part for part in (X, y) if isinstance(part, pd.DataFrame | pd.Series)]
+    if not indexed or indexed[0].index.is_unique:
+        return None
+    units = pd.factorize(indexed[0].index, use_na_sentinel=False)[0]
+    sizes = np.bincount(units)
+    if len(sizes) >= _LEAST_UNITS and sizes.max() <= _LARGEST_UNIT * len(units):
+        return units
+    warn(
+        f"The index repeats, but with {len(sizes):,} values, of which one has "
+        f"{sizes.max() / len(units):.0%} of the rows, it is not taken for customers' IDs. "
+        "If some rows belong together, an error bound is then too low: pass groups= to the "
+        "fit of a selective classifier. If none do, use reset_index(drop=True)."
+    )
+    return None
 
 
 def split_rows(

@@ -39,7 +39,7 @@ from ..confidence._base import Scorer, Thresholds
 from ..explanation._explanations import Explanations
 from ..models._door import ask_values, is_trained
 from ._assessor import Assessor
-from ._fitting import check_y, fit_model, note_columns, split_rows
+from ._fitting import check_y, fit_model, note_columns, split_rows, units_by_index
 from ._wrapper import ModelWrapper
 
 _FOLDS = 3
@@ -163,7 +163,10 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
         refuse_sparse(X)
         targets = check_y(self, X, y, needed=True).astype(float)
         seed = draw_seed(self.random_state)
-        training, held_out = split_rows(count_rows(X), self.calibration_size, seed, least=1)
+        units = units_by_index(X, y)
+        training, held_out = split_rows(
+            count_rows(X), self.calibration_size, seed, 1, units
+        )
         rows, targets, truth = take_rows(X, training), targets[training], targets[held_out]
         schema = Schema(rows, text_form=text_form)
         features = Features(Encoded(schema, rows).codes, schema.categorical)
@@ -181,9 +184,10 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
         replay = replay.without_private_values(model, regresses=True)
         self._assessor = Assessor(model, schema, confidence, replay, regresses=True)
         self._sample = Encoded(schema, sample_rows(rows, SAMPLE_SIZE)).codes
-        self._calibration = self._calibration_of(
-            self._assess(take_rows(X, held_out)), truth
-        )
+        assessed = self._assess(take_rows(X, held_out))
+        if units is not None:
+            assessed = replace(assessed, unit=units[held_out])
+        self._calibration = self._calibration_of(assessed, truth)
         note_columns(self, schema)
         return self
 

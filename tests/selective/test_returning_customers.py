@@ -1,0 +1,52 @@
+"""Rows with one index stay together, so that a customer is never on both sides."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.neighbors import KNeighborsClassifier
+
+import mapie_scce as ms
+
+from ..helpers import FirstColumn, by_first_column, first_is_positive, normal
+
+
+def customers(n, seed, n_months=8):
+    """Each customer comes back every month, with one column drifting and one outcome."""
+    own = normal(n, 3, seed)
+    y = first_is_positive(own + 0.6 * normal(n, 3, seed + 1000))
+    X = pd.DataFrame(np.tile(own, (n_months, 1)), np.tile(np.arange(n), n_months))
+    X[2] += 0.001 * np.repeat(np.arange(n_months), n)
+    return X, pd.Series(np.tile(y, n_months), X.index)
+
+
+def true_error(clf):
+    X, y = customers(4000, 999, n_months=1)
+    return np.mean((clf.predict(X) != y)[clf.accept(X)])
+
+
+@pytest.mark.parametrize("as_array", [False, True])
+def test_a_model_that_remembers_customers_gets_a_true_bound(as_array):
+    X, y = customers(600, 0)
+    clf = by_first_column(KNeighborsClassifier(1), coverage=0.85)
+    clf.fit(X.to_numpy() if as_array else X, y)
+    assert clf.error_bound() > true_error(clf) > 0.1
+
+
+@pytest.mark.filterwarnings("ignore:Every row is rejected")
+def test_a_certificate_counts_customers_and_not_their_rows():
+    clf = ms.RiskControlledClassifier(
+        first_is_positive, max_error=0.12, confidence=FirstColumn(), calibration_size=0
+    ).fit(*customers(50, 500))
+    X, y = customers(20_000, 999, n_months=1)
+    wrong, scores = clf.predict(X) != y, clf.score_samples(X)
+    n_false = 0
+    for seed in range(60):
+        passes = scores >= clf.calibrate(*customers(60, seed, n_months=30)).threshold_
+        n_false += wrong[passes].sum() > 0.12 * passes.sum()
+    assert n_false <= 3
+
+
+def test_any_other_repeated_index_gets_a_warning():
+    X, y = customers(20, 0)
+    with pytest.warns(UserWarning, match="index repeats, but with 20 values"):
+        by_first_column(first_is_positive).fit(X, y)
