@@ -51,7 +51,8 @@ def test_every_method_agrees_and_gives_reasons(confidence, options, X_new):
     decisions, explanations = clf.decide(X_new), clf.explain(X_new)
     assert_array_equal(decisions["confidence"], clf.confidence_.score_samples(X_new))
     assert_array_equal(decisions["accepted"], clf.accept(X_new))
-    assert explanations.to_frame().drop(columns="reason").equals(decisions)
+    expected = decisions.assign(counterfactual_found=True)  # each reason has one
+    assert explanations.to_frame().drop(columns="reason").equals(expected)
     for item in explanations.rejected():
         assert approve(item.counterfactual)[0] != item.prediction
 

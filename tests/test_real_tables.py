@@ -32,6 +32,7 @@ def any_form(X):
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.filterwarnings("ignore:The index repeats")
 def test_the_form_of_a_table_changes_no_decision(form, X_new):
     X, convert = loans(1200)[0], FORMS[form]
     clf = Conformal(approve, coverage=0.8, random_state=0).fit(X)

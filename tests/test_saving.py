@@ -16,10 +16,11 @@ from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.linear_model import LogisticRegression
 
 import mapie_scce as ms
-from mapie_scce._saving import _saved
+from mapie_scce._imitation import _probing
+from mapie_scce._saving import _migrations, _saved
 from mapie_scce.explainers import ILS, LORE, DiCE, GrowingSpheres
 
-from .helpers import approve, loans, noisy_rows, pipeline
+from .helpers import approve, first_is_positive, loans, noisy_rows, normal, pipeline
 from .saved import every_object, make, stores
 from .test_common import every_estimator
 
@@ -241,3 +242,19 @@ def test_skops_with_a_missing_group(X_new):
     loaded = skops.io.loads(saved, trusted=skops.io.get_untrusted_types(data=saved))
     assert loaded.group_thresholds_ == clf.group_thresholds_
     assert None in loaded.group_thresholds_
+
+
+def test_a_classifier_of_embeddings_is_saved_small():
+    X = normal(1000, 384).astype(np.float32)
+    clf = ms.ConformalSelectiveClassifier(first_is_positive, random_state=0)
+    with pytest.MonkeyPatch.context() as full_size:
+        full_size.setattr(_probing, "_PROBES_PER_ROW", 16)
+        saved = pickle.dumps(clf.set_params(calibration_size=20).fit(X))
+    assert len(saved) < 15e6
+    assert pickle.loads(saved).decide(X[:20]).equals(clf.decide(X[:20]))
+
+
+def test_a_migration_does_not_call_todays_classifier():
+    state = {"clf": None, "max_error": None, "_adapter": None, "_promises": {"error": 0.1}}
+    upgraded = _migrations.upgrade_format_3({"Monitor"}, state)
+    assert upgraded["_before_terms"]["error_bound"] == 0.1

@@ -1,6 +1,7 @@
 """Rows under search, and the questions asked about their variants."""
 
 import copy
+import itertools
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -15,6 +16,7 @@ from .._utils._arrays import match_device, to_numpy
 from .._utils._checks import add_note, warn
 from .._utils._labels import join_labels
 from .._utils._types import Array, Table
+from ..models._clients import describe, status_of
 from ..models._door import (
     ask_labels,
     ask_on_device,
@@ -33,6 +35,10 @@ _MAX_RECHECKS = 32  # each recheck is a query
 _ROWS_PER_COLUMN = 200  # likely to show a column that sways 1% of the rows
 _MAX_ROWS = 2_000  # over all columns, since each row is a query
 _LEAST_CHANGED = 3
+_HOUR = 3_600e6  # microseconds
+# A cycle of time: its words, and in hours its step and its length.
+_CYCLES = [("time of day", 1, 24), ("day of the week", 24, 168)]
+_ROWS_PER_CYCLE = 100
 
 
 class Memory:
@@ -290,9 +296,11 @@ class Batch:
                     error, "Raised while mapie_scce asked the model about made-up rows."
                 )
                 raise
+            is_clients = status_of(error) is not None
+            told = describe(error) if is_clients else f"{type(error).__name__}: {error}"
             raise RuntimeError(
                 "The model failed on made-up rows, which the counterfactual search "
-                f"builds by mixing real ones: {type(error).__name__}: {error}\n"
+                f"builds by mixing real ones: {told}\n"
                 "If it refuses some values or combinations, constrain the search: "
                 "confidence=CounterfactualDistance(BoundarySearch(immutable=[...], "
                 "bounds={...}, valid=function))."
@@ -334,3 +342,42 @@ def warn_of_blind_spots(batch: Batch) -> int:
                 "made from it instead, or list the values to try in the explainer's bounds."
             )
     return len(rows) * len(columns)
+
+
+def warn_of_cycles(batch: Batch) -> int:
+    """Move each time within its day or week. Return the most queries that this took.
+
+    The student takes a time for a quantity. For a model that does too, a move by a whole
+    day changes more labels than a move by some hours.
+    """
+    reference, schema = batch.reference, batch.reference.schema
+    rows = reference.codes[:_ROWS_PER_CYCLE]
+    labels = reference.labels[:_ROWS_PER_CYCLE]
+    source = batch.probe_source(np.arange(len(rows)))
+    most = min(_MAX_ROWS, reference.budget // 10, reference.budget - reference.n_queries)
+
+    def n_changed(column: int, hours: Any) -> int:
+        points = rows.copy()
+        points[:, column] += hours * _HOUR / schema.ticks[column]
+        points = batch.apply_functions(rows, reference.domain.project(rows, points), source)
+        return int(np.sum(batch.ask(points, source) != labels))
+
+    n_queries = 0
+    is_time = np.isin(schema.kinds, ("date", "datetime")) & ~reference.domain.fixed
+    columns = np.flatnonzero(is_time).tolist()
+    for j, (words, step, length) in itertools.product(columns, _CYCLES):
+        if schema.ticks[j] > step * _HOUR or n_queries + 2 * len(rows) > most:
+            continue
+        n_queries += len(rows)
+        steps = 1 + np.arange(len(rows)) % (length // step - 1)
+        if (within := n_changed(j, steps * step)) < _LEAST_CHANGED:
+            continue
+        n_queries += len(rows)
+        if within >= _LEAST_CHANGED * (1 + n_changed(j, length)):
+            warn(
+                f"The model reads the {words} in the column {schema.names[j]!r}: another "
+                f"one changes {within / len(rows):.0%} of the labels. The search knows "
+                "only earlier and later, so the confidence misses that, and a reason may "
+                f"move the date for no cause. Give the model the {words} as a column."
+            )
+    return n_queries

@@ -1,4 +1,4 @@
-"""Find identifiers, one-hot sets and columns that determine others, from the rows alone."""
+"""Find identifiers, gaps, one-hot sets and columns that determine others, from the rows."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -19,6 +19,11 @@ _FEW_VALUES = 20  # a column with no more is taken for discrete
 _ROWS_PER_VALUE = 10  # with fewer, one column determines another by chance
 _BY_CHANCE = 1e-3
 
+_LEAST_BESIDE_GAP = 10  # rows; fewer are only a thin tail
+_GAP_IN_STEPS = 5  # times the usual step between a column's values
+_GAP_BESIDE_CODE = 0.05  # of the column's range, next to a value that many rows have
+_GAP_ANYWHERE = 0.25
+
 
 def find_identifiers(schema: Schema, codes: np.ndarray) -> np.ndarray:
     """Mark the categories with so many values that they are names or free text."""
@@ -29,15 +34,44 @@ def find_identifiers(schema: Schema, codes: np.ndarray) -> np.ndarray:
     return found
 
 
+def find_gaps(column: np.ndarray) -> np.ndarray:
+    """Return the ranges in which a number has no rows, as between 21 days and 999, "never".
+
+    The shape is (n_gaps, 2). A column that has any also gets one beyond each of its ends.
+    """
+    values, counts = np.unique(column[np.isfinite(column)], return_counts=True)
+    if len(values) < 3:
+        return np.zeros((0, 2))
+    widths = np.diff(values)
+    shares = widths / (values[-1] - values[0])
+    n_below = np.cumsum(counts)[:-1]
+    is_beside_code = np.maximum(counts[:-1], counts[1:]) >= _LEAST_BESIDE_GAP
+    is_gap = (
+        (np.minimum(n_below, counts.sum() - n_below) >= _LEAST_BESIDE_GAP)
+        & (widths >= _GAP_IN_STEPS * np.quantile(widths, 0.5, method="lower"))
+        & (shares >= np.where(is_beside_code, _GAP_BESIDE_CODE, _GAP_ANYWHERE))
+    )
+    gaps = np.column_stack([values[:-1], values[1:]])[is_gap]
+    ends = [[-np.inf, values[0]], [values[-1], np.inf]]
+    return np.vstack([gaps, ends]) if len(gaps) else gaps
+
+
 def find_groups(schema: Schema, codes: np.ndarray, free: np.ndarray) -> list[np.ndarray]:
     """Return groups of the `free` columns that belong together. They may overlap."""
     codes = codes[~pd.Index(quick_hash(codes)).duplicated()]  # copies are no evidence
+    return [*find_one_hot_sets(schema, codes, free), *_dependent(schema, codes, free)]
+
+
+def find_one_hot_sets(
+    schema: Schema, codes: np.ndarray, free: np.ndarray
+) -> list[np.ndarray]:
+    """Return groups of the `free` columns that are the flags of one category."""
     is_flag = free & np.isin(codes, (0, 1)).all(axis=0)
     is_flag &= [set(levels) <= {0, 1} for levels in schema.levels]
     flags = np.flatnonzero(is_flag & codes.any(axis=0) & ~codes.all(axis=0))[:_MAX_COLUMNS]
     sets = [flags[members] for members in _one_hot_sets(codes[:, flags])]
     unused = np.flatnonzero(is_flag & ~codes.any(axis=0))
-    return [*sets, *_place_unused(schema, sets, unused), *_dependent(schema, codes, free)]
+    return [*sets, *_place_unused(schema, sets, unused)]
 
 
 def merge(groups: Sequence[np.ndarray], n_columns: int) -> list[np.ndarray]:

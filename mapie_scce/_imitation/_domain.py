@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Real
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from .._table._hashing import hash_rows
 from .._table._schema import Schema
 from .._utils._checks import check_option, warn
 from .._utils._types import Array, Linked, Table
-from ._discovery import find_groups, find_identifiers, merge
+from ._discovery import find_gaps, find_groups, find_identifiers, merge
 
 _CHECKED_ROWS = 200
 
@@ -178,6 +179,9 @@ class Domain:
     column of each column's unit.
     """
 
+    # By column, the ranges that no changed value may lie in. Only reasons have them.
+    gaps: Mapping[int, np.ndarray] = MappingProxyType({})
+
     def __init__(self, schema: Schema, given: Constraints, X: Table) -> None:
         """Read and check the constraints. X is used only to try their functions."""
         n_columns = len(schema.names)
@@ -241,7 +245,10 @@ class Domain:
             self.leader[link.columns] = link.columns[0]
 
     def for_reasons(self, schema: Schema, codes: np.ndarray, lock: np.ndarray) -> "Domain":
-        """Return a copy with more locks, and no text that could identify others."""
+        """Return a copy with more locks, and only values that are fit to show.
+
+        Those are numbers where rows are, and no text that could identify others.
+        """
         other = copy.copy(self)
         other.locked, other.allowed = self.locked.copy(), dict(self.allowed)
         other.locked[lock] = True
@@ -250,6 +257,8 @@ class Domain:
                 values, counts = np.unique(codes[:, j], return_counts=True)
                 common = values[counts >= _LEAST_SHARED]
                 other.allowed[j] = np.intersect1d(common, self.allowed.get(j, common))
+        numbers = np.flatnonzero(~self.categorical).tolist()
+        other.gaps = {j: gaps for j in numbers if len(gaps := find_gaps(codes[:, j]))}
         return other
 
     def _bound(self, schema: Schema, column: int, limits: Any) -> None:
@@ -320,7 +329,9 @@ class Domain:
 
     def project(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
         """Make each point a legal variant of its row, undoing illegal changes."""
-        snapped = snap(points, self.grid, self.single_precision, self.low, self.high)
+        snapped = snap(
+            self._out_of_gaps(points), self.grid, self.single_precision, self.low, self.high
+        )
         illegal = self.categorical & ((points < 0) | (points > self.high + 0.5))
         illegal |= self._rules_out(rows, snapped)
         points = np.where(differs(rows, points) & ~illegal, snapped, rows)
@@ -340,6 +351,16 @@ class Domain:
             )
             broken = self.by_unit((illegal & differs(rows, points)).astype(int))
             points = np.where(broken[:, self.leader] > 0, rows, points)
+        return points
+
+    def _out_of_gaps(self, points: np.ndarray) -> np.ndarray:
+        """Move each value that lies in a gap to the nearer end of it."""
+        points = points.copy() if self.gaps else points
+        for j, gaps in self.gaps.items():
+            for start, end in gaps:
+                inside = (start < points[:, j]) & (points[:, j] < end)
+                is_low = points[inside, j] - start < end - points[inside, j]
+                points[inside, j] = np.where(is_low, start, end)
         return points
 
     def _rules_out(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:

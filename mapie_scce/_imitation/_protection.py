@@ -1,6 +1,5 @@
 """Which columns a protected one takes with it, and which others give it away."""
 
-import itertools
 from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
@@ -19,7 +18,7 @@ from .._table._schema import Schema
 from .._table._words import WORD, texts_of
 from .._utils._checks import warn
 from .._utils._types import ColumnNames, Table
-from ._discovery import find_groups, find_identifiers, merge
+from ._discovery import find_identifiers, find_one_hot_sets, merge
 from ._domain import Constraints, by_column, derive, positions_of, read_linked
 
 _MAX_ROWS = 8_000
@@ -27,6 +26,9 @@ _LEAST_EVIDENCE = 30  # the contradictions that an unrelated column would show
 _LISTED = 0.1  # the strength from which a column counts as a proxy
 _STRONG = 0.3  # and from which it is protected too
 _MAX_GROUPS = 30  # of a protected column, for words to be tested against it
+_MAX_LEVELS = 10  # of a number, before it is cut into deciles
+_LEAST_IN_GROUP = 30  # rows, for a group to be tested on its own
+_ROWS_PER_VALUE = 10  # with fewer, one column determines another by chance
 
 
 @saved_as("protection")
@@ -61,7 +63,7 @@ class Protection(NamedTuple):
         schema = Schema(X)
         named = pd.unique(positions_of(schema, protected, "protected")).tolist()
         codes, constraints = Encoded(schema, X).codes, list(constraints)
-        groups = find_groups(schema, codes, ~find_identifiers(schema, codes))
+        groups = find_one_hot_sets(schema, codes, ~find_identifiers(schema, codes))
         groups += [
             group for given in constraints for group in read_linked(schema, given.linked)
         ]
@@ -72,8 +74,10 @@ class Protection(NamedTuple):
             return tuple(dict.fromkeys(schema.names[k] for form in forms for k in form))
 
         forms = tuple(forms_of([j]) for j in named)
-        proxies = _find_proxies(schema, X, named, {name for form in forms for name in form})
-        strong = [proxy for proxy in proxies if proxy[2] >= _STRONG]
+        found = [proxy for form in forms for proxy in _find_proxies(schema, X, codes, form)]
+        proxies = tuple(sorted(found, key=lambda proxy: -proxy[2]))
+        asked = {schema.names[j] for j in named}
+        strong = [(j, k, u) for j, k, u in proxies if u >= _STRONG and k not in asked]
         chosen = protected
         if not isinstance(chosen, Mapping):
             chosen = {name: [k for j, k, _ in strong if j == name] for name, *_ in forms}
@@ -93,30 +97,59 @@ class Protection(NamedTuple):
                 f"nothing is left to measure a confidence by. Protect fewer. {remedy}"
             )
         if strong and chosen is not protected:
-            told = ", ".join(f"{k!r} for {j!r} ({u:.2f})" for j, k, u in strong[:10])
+            listed = ", ".join(f"{k!r} for {j!r} ({u:.2f})" for j, k, u in strong)
             warn(
-                f"Some columns are strong proxies, and so are protected too: {told}. "
+                f"Some columns are strong proxies, and so are protected too: {listed}. "
                 f"{remedy}"
+            )
+        told = asked | {
+            schema.names[k]
+            for name in asked
+            for k in positions_of(schema, chosen[name], "protected")
+        }
+        if tied := [name for name in schema.table_names if name in protection.names - told]:
+            warn(
+                f"The columns {tied} are other forms of protected ones, and so are "
+                "protected too: no reason or page shows them. To agree, add them to "
+                "protected."
             )
         return protection
 
 
 def _find_proxies(
-    schema: Schema, X: Table, named: list[int], hidden: set[Hashable]
-) -> tuple[tuple[Hashable, Hashable, float], ...]:
-    """Return each protected column, a proxy and its strength, the strongest first."""
-    codes, columns, proxies = Encoded(schema, X).codes, columns_of(X), []
-    bins = list(map(_bins, codes.T, schema.categorical))
-    for j, (k, name) in itertools.product(named, enumerate(schema.names)):
-        if name in hidden:
+    schema: Schema, X: Table, codes: np.ndarray, form: tuple[Hashable, ...]
+) -> list[tuple[Hashable, Hashable, float]]:
+    """Return the protected column of a form with each of its proxies, and the strength."""
+    j = schema.names.index(form[0])
+    rows = _rows_with_a_group(codes[:, j])
+    groups = _bins(codes[rows, j], schema.categorical[j])
+    # A rare group hardly counts in the whole, so each is also set against the rest.
+    splits = [groups]
+    if schema.categorical[j] or len(np.unique(codes[rows, j])) <= _MAX_LEVELS:
+        sizes = np.bincount(groups)
+        is_large = np.minimum(sizes, len(groups) - sizes) >= _LEAST_IN_GROUP
+        splits += [(groups == group).astype(int) for group in np.flatnonzero(is_large)]
+    columns = columns_of(take_rows(X, rows))
+    proxies = []
+    for k, name in enumerate(schema.names):
+        if name in form:
             continue
-        strength = _theils_u(bins[j], bins[k])
-        if name in schema.private_names and bins[j].max() < _MAX_GROUPS:
-            guesses = _guess_from_words(texts_of(columns[schema.places[k]]), bins[j])
-            strength = max(strength, _theils_u(bins[j], guesses))
+        clues = [_bins(codes[rows, k], schema.categorical[k])]
+        if name in schema.private_names and groups.max() < _MAX_GROUPS:
+            clues.append(_guess_from_words(texts_of(columns[schema.places[k]]), groups))
+        strength = max(_theils_u(split, clue) for split in splits for clue in clues)
         if strength >= _LISTED:
-            proxies.append((schema.names[j], name, strength))
-    return tuple(sorted(proxies, key=lambda proxy: -proxy[2]))
+            proxies.append((form[0], name, strength))
+    return proxies
+
+
+def _rows_with_a_group(column: np.ndarray) -> np.ndarray:
+    """Leave out the gaps, unless they are the only other value, as for "yes" or nothing.
+
+    Columns that are missing on the same rows say nothing of each other's values.
+    """
+    is_known = ~np.isnan(column)
+    return np.flatnonzero(is_known | (len(np.unique(column[is_known])) < 2))
 
 
 def _guess_from_words(texts: list[str], groups: np.ndarray) -> np.ndarray:
@@ -134,11 +167,12 @@ def _forms_of(
     groups: list[np.ndarray],
     constraints: list[Constraints],
 ) -> list[int]:
-    """Return a column, then all that are linked to it or derived from it."""
+    """Return a column, then all that are linked to it, follow from it, or determine it."""
+    known = codes[_rows_with_a_group(codes[:, column])]
     form = [column]
     for j in form:  # it grows as the loop runs
         found = [k for group in groups if j in group for k in group.tolist()]
-        found += [k for k in range(codes.shape[1]) if _follows(codes[:, k], codes[:, j])]
+        found += [k for k in range(codes.shape[1]) if _follows(known[:, k], known[:, j])]
         for given in constraints:
             for k, function in by_column(schema, given.derived, "derived", "{}").items():
                 shuffled = codes.copy()
@@ -149,7 +183,21 @@ def _forms_of(
                 ).any():
                     found.append(k)
         form += [k for k in dict.fromkeys(found) if k not in form]
-    return form
+    # What else follows from one of these is no form: it is judged as a proxy.
+    sources = [
+        k
+        for k, values in enumerate(known.T)
+        if k not in form and _determines(values, known[:, column], schema.categorical[k])
+    ]
+    return form + sources
+
+
+def _determines(source: np.ndarray, column: np.ndarray, is_category: bool) -> bool:
+    """Say whether a column with few values gives another away, as a title does the sex."""
+    n_values = len(np.unique(source))
+    is_discrete = is_category or n_values <= _MAX_LEVELS
+    is_shared = n_values * _ROWS_PER_VALUE <= len(source)
+    return is_discrete and is_shared and _follows(column, source)
 
 
 def _follows(column: np.ndarray, source: np.ndarray) -> bool:
@@ -173,7 +221,7 @@ def _follows(column: np.ndarray, source: np.ndarray) -> bool:
 def _bins(codes: np.ndarray, is_category: bool) -> np.ndarray:
     """Number a column's categories, or its deciles if it has more than ten numbers."""
     finite = codes[np.isfinite(codes)]
-    if not is_category and len(np.unique(finite)) > 10:
+    if not is_category and len(np.unique(finite)) > _MAX_LEVELS:
         deciles = np.digitize(codes, np.quantile(finite, np.arange(1, 10) / 10), right=True)
         codes = np.where(np.isnan(codes), -1, deciles)
     return pd.factorize(codes, use_na_sentinel=False)[0]

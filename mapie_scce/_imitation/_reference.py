@@ -21,9 +21,8 @@ from .._table._encoded import Encoded, for_model, spread
 from .._table._schema import Schema
 from .._utils._checks import warn
 from .._utils._estimator import overrides
-from .._utils._labels import join_labels
+from .._utils._labels import join_labels, label_array
 from .._utils._types import Label, Model, Table
-from ..models._black_box import as_array
 from ..models._door import as_classifier, ask_labels, check_first_replies, invalid_labels
 from ._domain import Constraints, Domain
 
@@ -186,7 +185,7 @@ class Reference:
         rows, predictions = self._sample(data, budget - n_rechecked)
         self.budget = budget if budget < np.inf else self.n_queries + data.max_extra
         if (invalid := invalid_labels(self.model, predictions)).any():
-            rows, predictions = rows[~invalid], as_array(predictions[~invalid].tolist())
+            rows, predictions = rows[~invalid], label_array(predictions[~invalid].tolist())
         self.labels, self.classes = label_positions(
             predictions, f" (n_features={X.shape[1]})"
         )

@@ -18,6 +18,7 @@ from .._table._schema import Schema
 from .._utils._checks import warn
 from .._utils._types import Model, Table
 from ..models._cache import past_caches
+from ..models._clients import describe
 from ..models._door import ask_labels, ask_values, invalid_labels, is_outage
 from ._reference import TrainingSet
 
@@ -49,6 +50,7 @@ class Replay:
     rows: Any
     answers: np.ndarray
     varied: tuple[int, ...] = ()  # the rows that got another answer in a second call at fit
+    reads_private: bool = False  # stand-ins for identifiers and texts changed some answers
 
     @classmethod
     def near_boundary(
@@ -98,13 +100,15 @@ class Replay:
         except Exception as error:
             if is_outage(error, model):
                 raise
-            reaction = f"raises {error!r}"
+            reaction = f"raises {describe(error)}"
         else:
             is_kept = np.isfinite(answers) if regresses else ~invalid_labels(model, answers)
             if len(set(answers[is_kept].tolist())) >= min(
                 len(set(self.answers.tolist())), 2
             ):
-                return Replay(schema, self.rows[is_kept], answers[is_kept])
+                changed = bool(np.any(answers.astype(object) != self.answers))
+                rows = self.rows[is_kept]
+                return Replay(schema, rows, answers[is_kept], reads_private=changed)
             reaction = f"always replies {answers.tolist()[0]!r}"
         warn(
             f"The model cannot be checked for changes. No value of {schema.private_names} "

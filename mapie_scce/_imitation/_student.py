@@ -4,7 +4,10 @@ It says what a change costs, where to look, and which factors speak for a label.
 decides whether a row is a counterfactual: only the model does.
 """
 
+import itertools
 import math
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -95,8 +98,30 @@ def measure_fidelity(scores: np.ndarray, labels: np.ndarray) -> Fidelity:
     )
 
 
+@dataclass(eq=False)
+class Anchors:
+    """Rows toward which a search moves. Each array is (n_anchors, n_columns)."""
+
+    codes: Array
+    slot: Array  # with the next two, as in `Cells`
+    fraction: Array
+    beyond: Array
+    places: Array  # as `embed` gives them
+
+
 class AnchoredStudent(SmoothStudent):
     """Keeps the anchors, laid out by how much each column sways their class."""
+
+    @cached_property
+    def located_anchors(self) -> Anchors:
+        """The anchors as a search reads them. Only their codes are saved."""
+        codes = self.anchor_codes.astype(float)
+        cells = self.slots.locate_all(codes)
+        places = [
+            self.embed(cells.take(slice(start, stop)), label)
+            for label, (start, stop) in enumerate(itertools.pairwise(self.anchor_starts))
+        ]
+        return Anchors(codes, *cells, np.vstack(places))
 
     def embed(self, cells: Cells, label: int) -> Array:
         """Return whole-number coordinates in which to look for the anchors of a class."""
@@ -148,12 +173,12 @@ class AnchoredStudent(SmoothStudent):
         ]
         self.anchor_starts = [0, *np.cumsum([len(rows) for rows in chosen]).tolist()]
         rows = np.concatenate(chosen)
-        self.anchors = probes.codes[rows]
-        self.anchor_slots, self.anchor_fractions, self.anchor_beyond = cells.take(rows)
+        codes = probes.codes[rows]
+        with np.errstate(over="ignore"):
+            single = codes.astype(np.float32)
+        is_exact = np.array_equal(single, codes, equal_nan=True)
+        self.anchor_codes = single if is_exact else codes
         self.anchor_active = self.hidden(cells.take(rows)) > 0
-        self.anchor_places = np.vstack(
-            [self.embed(cells.take(indices), k) for k, indices in enumerate(chosen)]
-        )
 
 
 def _fit_in_float32(layout: np.ndarray, slots: Slots) -> np.ndarray:

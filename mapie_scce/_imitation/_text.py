@@ -19,8 +19,8 @@ from .._table._hashing import hash_rows
 from .._table._schema import Schema
 from .._table._words import WORD, encodable, texts_of
 from .._utils._arrays import on_grid
+from .._utils._labels import label_array
 from .._utils._types import Model, Table
-from ..models._black_box import as_array
 from ..models._door import invalid_labels, is_detached
 from ._batch import ANY_OTHER
 from ._discovery import find_identifiers
@@ -221,7 +221,7 @@ class TextStudent:
         predictions = data.replies(model, rows)
         is_valid = ~invalid_labels(model, predictions)
         X = take_rows(X, rows[is_valid])
-        predictions = as_array(predictions[is_valid].tolist())
+        predictions = label_array(predictions[is_valid].tolist())
         labels, self.classes = label_positions(predictions)
         encoded = Encoded(schema, X)
         self.seen = hash_rows(encoded.codes, 0)

@@ -39,6 +39,7 @@ class StudentView:
     ) -> None:
         self.estimates = estimates
         xp = self.xp = array_namespace(rows)
+        self.anchors = copy_to_device(student.located_anchors, rows)
         self.student = student = copy_to_device(student, rows)
         self.slots = copy_to_device(student.slots, rows)
         self.rows, self.cells = rows, self.slots.locate(rows)
@@ -78,7 +79,7 @@ class StudentView:
             anchors = match_device(
                 start + np.arange(size * count) % (stop - start), self.rows
             )
-            places = student.anchor_places[anchors]
+            places = self.anchors.places[anchors]
             weights = xp.concat(
                 [-2 * places, xp.sum(places**2, axis=1, keepdims=True)], axis=1
             )
@@ -98,8 +99,7 @@ class StudentView:
 
     def anchor_cells(self, anchors: Array) -> Cells:
         """Return where these anchors' values lie among the slots."""
-        student = self.student
-        cells = Cells(student.anchor_slots, student.anchor_fractions, student.anchor_beyond)
+        cells = Cells(self.anchors.slot, self.anchors.fraction, self.anchors.beyond)
         return cells.take(anchors)
 
     def gains(self, cells: Cells, source: Array, anchors: Array) -> Array:

@@ -19,7 +19,7 @@ from .._imitation._domain import Constraints, Domain, Link, positions_of
 from .._imitation._error_model import ErrorModel, Inputs
 from .._imitation._replay import Replay
 from .._imitation._text import Encoder
-from .._table._containers import Chunking, take_rows
+from .._table._containers import Chunking, is_sparse, take_rows
 from .._table._encoded import Encoded, differs
 from .._table._schema import Schema
 from .._utils._checks import check_option
@@ -285,6 +285,9 @@ class Surrogate:
 
     def find_reasons(self, X: Table, decided: Decided, request: Request) -> Reasons:
         """Return the rows' values, and any factors that the confidence has itself."""
+        if is_sparse(X):  # its cells are too many to show, and have no names
+            blank, no_cells = [()] * X.shape[0], np.zeros((X.shape[0], 0))
+            return Reasons("none", blank, blank, blank, no_cells.astype(object), no_cells)
         describer = Describer(Encoded(self.schema, X), [], request.names or {})
         weights, rivals = np.zeros(X.shape), np.full(X.shape, None)
         put_own_factors(weights, rivals, describer, decided, request)
@@ -325,10 +328,15 @@ def explain_rows(
 
     `unusual` has the strangest values of the novel rows, by position.
     """
-    decisions, no_rows = decided.to_table(X, index), take_rows(X, np.arange(0))
+    no_rows = take_rows(X, np.arange(0))
     if not len(index):
-        return Explanations([], decisions, no_rows)
-    found, names = finder.find_reasons(X, decided, request), schema.table_names
+        return Explanations([], decided.to_table(X, index), no_rows)
+    found = finder.find_reasons(X, decided, request)
+    if found.kind == "counterfactual" and "counterfactual_found" in decided.columns:
+        has_change = np.array(list(map(bool, found.changes))) & ~decided.rows.is_invalid
+        has_change |= decided.columns["counterfactual_found"]
+        decided = decided.with_columns(counterfactual_found=has_change)
+    names = [] if is_sparse(X) else schema.table_names
     labels = schema.in_table_order(schema.labels_with(request.names))
     shown = [j for j, name in enumerate(names) if name not in schema.protected_names]
     details = Details(
@@ -362,4 +370,4 @@ def explain_rows(
         if cause == INVALID:  # there is no label to explain
             facts = facts._replace(changes=(), factors=(), counterfactual_label=None)
         items.append(Explanation(facts, found.variants, i, calibration_scores, details))
-    return Explanations(items, decisions, no_rows)
+    return Explanations(items, decided.to_table(X, index), no_rows)

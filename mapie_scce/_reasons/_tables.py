@@ -158,9 +158,7 @@ class TableSurrogate(Surrogate):
         """The same for rejected rows: variants that get an answer, or still get none."""
 
         def accepts(points: np.ndarray, source: np.ndarray) -> np.ndarray:
-            table = batch.encoded.decode_for_user(
-                batch.legalise_projected(points, source), source
-            )
+            table = batch.encoded.decode_for_user(batch.legalise(points, source), source)
             return request.accepts(indexed_as(table, batch.encoded.table, source))
 
         rejected = np.flatnonzero(~decided.columns["accepted"])

@@ -34,7 +34,7 @@ def find_way_out(
         points.append(paths.best if kind == "acceptance" else rejected)
         sources.append(paths.source)
     found, source = np.vstack(points), np.concatenate(sources)
-    found = batch.legalise_projected(found, source)
+    found = batch.legalise(found, source)
     distances = distance.measure(batch, found, source)
     chosen = least_per_group(distances if kind == "acceptance" else -distances, source, 1)
     result = batch.codes.copy()

@@ -1,13 +1,13 @@
 """Bring the state of each earlier format to the next. Parts come and go as plain data."""
 
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from ._parts import KIND, State, class_of, from_plain, map_items, part, saved_as, to_plain
+from ._parts import KIND, State, class_of, map_items, part, saved_as, to_plain
 
 _COVERAGE_RULES = {
     "ConformalSelectiveClassifier",
@@ -306,19 +306,26 @@ def upgrade_format_3(ours: set[str], state: State) -> State:
 
 
 def _upgrade_monitor(state: State) -> None:
-    """Its next `sync` reads the whole ledger again, to tell verdicts from outcomes."""
+    """Its next `sync` reads the whole ledger again, to tell verdicts from outcomes.
+
+    It had no terms. Those must name its classifier as today's code does, so the monitor
+    takes them up when it is opened, from `_before_terms`.
+    """
+    adapter = state.pop("_adapter")
+    state["_before_terms"] = {
+        "error_bound": None if state["max_error"] else state["_promises"]["error"],
+        "first_cutoffs": _first_cutoffs(adapter["calibration"]) if adapter else None,
+    }
     del state["_promises"]
     state |= {"trust_verdicts": False, "_marks": {}, "_unchecked": (), "_voided": ()}
-    adapter, clf = state.pop("_adapter"), state["clf"]
     state["_level"] = adapter["level"] if adapter else 0.0
-    if adapter and clf._calibration.is_adapted:
-        first = from_plain(adapter["calibration"])
-        names = "threshold fallback own_cutoffs small_groups pools least_normality stated"
-        cutoffs = {name: getattr(first, name) for name in [*names.split(), "is_adapted"]}
-        clf._calibration = replace(clf._calibration, earlier=(("", cutoffs),))
-    terms = to_plain(clf._terms)
-    state["_watched"] = (terms,)
-    state["_records"] = tuple(record | {"terms": terms} for record in state["_records"])
+
+
+def _first_cutoffs(calibration: State) -> State:
+    """Return the fields of a calibration that adapting changes."""
+    names = "threshold fallback own_cutoffs small_groups pools least_normality stated"
+    cutoffs = {name: calibration[name] for name in names.split() if name in calibration}
+    return cutoffs | {"is_adapted": calibration.get("is_adapted", False)}
 
 
 def _add_fields_of_format_4(value: Any) -> Any:
@@ -342,6 +349,19 @@ def _add_fields_of_format_4(value: Any) -> Any:
         return part(kind, terms=part("classifier terms", **_without(value, KIND)))
     if kind == "batch":
         return _without(value, "pattern", "sketch")
+    return value
+
+
+def upgrade_format_4(ours: set[str], state: State) -> State:
+    """Return a state in format 5. `ours` names the object's public classes."""
+    return dict(_drop_fields_of_format_4(state))
+
+
+def _drop_fields_of_format_4(value: Any) -> Any:
+    value = map_items(_drop_fields_of_format_4, value)
+    if type(value) is dict and value.get(KIND) == "student" and "anchors" in value:
+        derived = "anchor_slots", "anchor_fractions", "anchor_beyond", "anchor_places"
+        return _without(value, "anchors", *derived) | {"anchor_codes": value["anchors"]}
     return value
 
 

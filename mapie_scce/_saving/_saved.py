@@ -5,11 +5,16 @@ import pkgutil
 import sys
 from typing import Any, SupportsIndex, TypeVar
 
-from ._migrations import upgrade_format_1, upgrade_format_2, upgrade_format_3
+from ._migrations import (
+    upgrade_format_1,
+    upgrade_format_2,
+    upgrade_format_3,
+    upgrade_format_4,
+)
 from ._parts import State, fields_of, from_plain, to_plain
 
-FORMAT_VERSION = 4
-_UPGRADES = [upgrade_format_1, upgrade_format_2, upgrade_format_3]
+FORMAT_VERSION = 5
+_UPGRADES = [upgrade_format_1, upgrade_format_2, upgrade_format_3, upgrade_format_4]
 
 _PATH = "_public_path"  # an attribute of each public class
 

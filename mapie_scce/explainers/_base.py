@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from .._imitation._batch import ANY_OTHER, Batch, warn_of_blind_spots
+from .._imitation._batch import ANY_OTHER, Batch, warn_of_blind_spots, warn_of_cycles
 from .._imitation._domain import Constraints, Domain
 from .._imitation._reference import (
     Reference,
@@ -190,6 +190,7 @@ class BaseExplainer(Saved, BaseEstimator):
         self.reference_ = Reference(model, data, seed, self._constraints, self._fit_budget)
         batch = Batch.for_probing(self.reference_)
         self.reference_.n_queries += warn_of_blind_spots(batch)
+        self.reference_.n_queries += warn_of_cycles(batch)
         self._prepare(batch)
 
     def generate(self, X: Table, target: Label = None) -> Counterfactuals:

@@ -135,7 +135,7 @@ def plan_paths(
 ) -> Bisection:
     """Lay a path from each `source` row to its anchor, and drop those that lead nowhere."""
     if ends_are_known:
-        ends, cells = view.student.anchors[anchors], view.anchor_cells(anchors)
+        ends, cells = view.anchors.codes[anchors], view.anchor_cells(anchors)
     else:
         least = int(steps_left[-1]) if len(source) else 1
         n_attempts = max(least if is_guided else least // 2, 1)
@@ -179,8 +179,8 @@ def find_ends(
     n_attempts: int,
 ) -> tuple[Array, Array, Array]:
     """Return legal ends, which of them `judge` approves, and the queries spent on each."""
-    xp, student = view.xp, view.student
-    ends = _legal(batch, student.anchors[anchors], source)
+    xp = view.xp
+    ends = _legal(batch, view.anchors.codes[anchors], source)
     reached, spent = judge(ends, source), xp.ones_like(source)
     rows = to_numpy(source)
     turn = positions_within_groups(rows)
@@ -189,19 +189,19 @@ def find_ends(
         if not len(paths):
             break
         hashes = batch.hashes[rows[paths]] + turn[paths].astype(np.uint64)
-        draws = uniform(hashes, attempt, max(n_donors, 1)) * student.anchors.shape[0]
+        draws = uniform(hashes, attempt, max(n_donors, 1)) * len(view.anchors.codes)
         paths = match_device(paths, source)
         donors = match_device(draws.astype(np.int64).T.copy(), source)
         sources = source[paths]
         if n_donors:
             best, best_gains = view.rows[sources], xp.zeros_like(ends[paths])
             for donor in donors:
-                offer = _legal(batch, student.anchors[donor], sources)
+                offer = _legal(batch, view.anchors.codes[donor], sources)
                 gains = view.gains(view.slots.locate(offer), sources, anchors[paths])
                 best = xp.where(gains > best_gains, offer, best)
                 best_gains = xp.maximum(gains, best_gains)
         else:
-            best = _legal(batch, student.anchors[donors[0]], sources)
+            best = _legal(batch, view.anchors.codes[donors[0]], sources)
         best = _legal(batch, best, sources)
         ends[paths], reached[paths] = best, judge(best, sources)
         spent[paths] += 1

@@ -234,7 +234,9 @@ class Monitor(Saved, Watch):
         can check a batch's model and columns. So one that a classifier has decided which
         this monitor has never watched raises an alarm of the kind "unchecked", unless the
         first `sync` finds it before the batches of `clf`. So does a batch that cannot be
-        read, and a ledger with no batch. A voided batch leaves the history.
+        read, and a ledger with no batch. A voided batch leaves the history. The scores of
+        forgotten people leave the window, and while `clf` may have been fitted on their
+        rows, an alarm of the kind "erasure" asks for a refit.
 
         Parameters
         ----------
@@ -266,6 +268,7 @@ class Monitor(Saved, Watch):
             for batch in each(news.batches):
                 reports += self._take(batch, check_model, is_past=batch.record.id < past)
             self._marks = news.marks
+            reports += self._follow_erasures(news)
         if news.is_empty:
             text = "It holds no batch, so nothing was checked. Check its path."
             reports.append(Report(repr(ledger), [Alarm("unchecked", None, text)], []))
@@ -362,6 +365,24 @@ class Monitor(Saved, Watch):
             details,
         )
         return deliver(page, path)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if earlier := vars(self).pop("_before_terms", None):
+            self._take_up_terms(**earlier)
+
+    def _take_up_terms(
+        self, error_bound: float | None, first_cutoffs: dict[str, Any] | None
+    ) -> None:
+        """Give terms to a monitor that was saved without any. It keeps its bound."""
+        calibration = self.clf._calibration
+        if first_cutoffs and calibration.is_adapted:
+            self._deploy(replace(calibration, earlier=(("", first_cutoffs),)))
+        terms = self.clf._terms
+        if error_bound is not None and terms.promises.error is not None:
+            terms = terms._replace(promises=terms.promises._replace(error=error_bound))
+        self._watched = (terms,)
+        self._records = tuple(record._replace(terms=terms) for record in self._records)
 
     def __repr__(self) -> str:
         return f"Monitor({type(self.clf).__name__}, {len(self._records)} batches)"

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 
 class Alarm(NamedTuple):
-    """`kind` is model, column, review_rate, predictions, error or unchecked."""
+    """`kind` is model, column, review_rate, predictions, error, unchecked or erasure."""
 
     kind: str
     column: Any  # None for other kinds

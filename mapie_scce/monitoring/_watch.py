@@ -17,7 +17,9 @@ from .._imitation._replay import ModelCheck
 from .._table._containers import take_rows
 from .._table._plain import in_container
 from .._utils._types import Model, Table
-from ..ledger._batches import StoredBatch
+from ..ledger._batches import StoredBatch, each
+from ..ledger._erasing import erased_since_fit
+from ..ledger._ledger import News
 from ..metrics._errors import UNKNOWN, tell_apart
 from ..models._door import is_detached
 from ._decisions import Decisions
@@ -153,6 +155,30 @@ class Watch:
             return [Report(heading, [], [text])]
         self._unchecked += (stored.name,)
         return [Report(heading, [Alarm("unchecked", None, text)], [])]
+
+    def _follow_erasures(self, news: News) -> list[Report]:
+        """Drop the scores that the ledger has erased, and ask for a refit if one is due."""
+        window = self._stream.rows
+        if window and any(len(batch.kept) < len(batch.ids) for batch in news.batches):
+            # The window holds no IDs, but a score that the ledger has too is no secret.
+            recent = StoredBatch.where(news.connection)[::-1]
+            is_kept = np.zeros(len(window), dtype=bool)
+            n_read = 0
+            for batch in each(recent):
+                if n_read < self.window and self._is_ours(batch.record.classifier):
+                    is_kept |= np.isin(window.confidence, batch.decisions()["confidence"])
+                    n_read += len(batch.kept)
+            kept = window.take(is_kept) if is_kept.any() else None
+            self._stream = replace(self._stream, rows=kept)
+        digests = {self._watched[-1].digest, self.clf._calibrated.digest}
+        if not erased_since_fit(news.connection, digests):
+            return []
+        text = (
+            "It may hold values of people who were forgotten after it was fitted. Fit it "
+            "again on the ledger's training_data, and switch_to the result. Then delete "
+            "the files of the old one, unless you must reproduce its decisions."
+        )
+        return [Report("The classifier in use", [Alarm("erasure", None, text)], [])]
 
     def _void(self, stored: StoredBatch) -> list[Report]:
         """Take a batch out of the history, and out of what later thresholds learn from."""

@@ -5,12 +5,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
-from mapie_scce import ConformalSelectiveClassifier, CounterfactualDistance
+from mapie_scce import ConformalSelectiveClassifier, CounterfactualDistance, ScoreModel
 from mapie_scce.explainers import ILS, BoundarySearch
 from mapie_scce.explainers._distances import METRICS
 from mapie_scce.metrics import make_selective_scorer
 
-from ..helpers import approve, grade, loans, normal, pipeline, searching
+from ..helpers import approve, fit_estimating, grade, loans, normal, pipeline, searching
 
 no_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="Needs a CUDA device.")
 devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=no_gpu)])
@@ -97,3 +97,14 @@ def test_ils_reaches_each_of_several_classes(response, X_new):
         found = ils.generate(X, target)
         assert set(model.predict(found.rows)) == {target}
         assert len(set(found.source)) >= 0.9 * np.sum(model.predict(X) != target)
+
+
+@devices
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_a_module_that_scores_and_a_tensor_as_the_table(device, dtype):
+    module = torch.nn.Linear(2, 1, bias=False).to(device, dtype)
+    module.weight.data.fill_(1)
+    torch.manual_seed(0)
+    X = torch.randn(200, 2).to(device, dtype).requires_grad_()
+    clf = fit_estimating(ScoreModel(module, [0]), X)
+    assert clf.predict(X).tolist() == (module(X)[:, 0] >= 0).tolist()

@@ -1,4 +1,6 @@
-"""Write what users store beside pickles: python -m tests.saved.stores ledger|cache|queue|head
+"""Write what users store beside pickles.
+
+    python -m tests.saved.stores ledger|cache|queue|head
 
 These are a ledger, a vendor's cache, a queue, and a network with its selection head.
 Each is stored with what the release that wrote it could read from it. A released file is

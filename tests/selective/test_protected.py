@@ -175,7 +175,7 @@ def test_adults_proxies(shared):
     )
     with pytest.warns(
         UserWarning,
-        match=r"are protected too: 'relationship' for 'sex' \(0.4.\)\.",
+        match=r"too: 'native_country' for 'race' \(0.5.\), 'relationship' for 'sex'",
     ):
         clf.fit(X)
     strengths = clf.proxies_.query("protected == 'sex'").set_index("column")["strength"]

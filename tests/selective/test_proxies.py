@@ -73,3 +73,44 @@ def test_the_queue_shows_no_threshold_of_a_protected_group(by):
     assert np.isnan(tonight.queue[0].threshold)
     assert queue["p_value"].is_monotonic_increasing  # so it ranks within no group
     assert tonight.decisions["threshold"].nunique() == 2
+
+
+def test_a_proxy_of_one_race_is_in_no_reason_on_adult(shared):
+    adult = pd.read_csv(shared / "data" / "adult.csv", nrows=4000).drop(columns="income")
+
+    def vendor(X):
+        return X["education_num"] + 4 * (X["native_country"] == "United-States") > 14.5
+
+    with pytest.warns(UserWarning, match="'native_country' for 'race'"):
+        clf = rule(vendor, protected=["race"], break_ties=True).fit(adult)
+    assert "native_country" not in clf.triage(adult[:200]).queue.to_html()
+
+
+@pytest.mark.parametrize("protected", [["race"], {"race": []}])
+def test_columns_that_only_share_its_gaps_are_shown(protected):
+    online = np.arange(600) % 3 == 0
+    rows = X.assign(
+        race=pd.Series(rng.choice(list("abc"), 600)).mask(online),
+        branch=pd.Series(rng.choice(["Leeds", "York"], 600)).mask(online),
+        channel=np.where(online, "online", "counter"),
+    )
+    clf = rule(protected=protected).fit(rows)
+    page = clf.explain(rows[:20]).to_html()
+    assert all(word in page for word in ("Leeds", "counter"))
+    assert clf.proxies_.empty
+
+
+def test_fit_names_a_column_that_determines_a_protected_one_and_hides_no_more():
+    zone = rng.integers(8, size=600)
+    rows = X.assign(zone=zone, race=zone % 2, coast=np.where(zone < 4, "Inland", "Shore"))
+    with pytest.warns(UserWarning, match=r"\['zone'\] are other forms"):
+        clf = rule(protected={"race": []}).fit(rows)
+    assert "Shore" in clf.explain(rows[:20]).to_html()
+
+
+def test_the_audit_lists_a_proxy_that_is_protected_itself():
+    rows = X.assign(title=TITLES)
+    clf = rule(protected=["sex", "title"]).fit(rows)
+    page = audit_report(clf, rows.assign(debt=rows["debt"] + 0.01), y)
+    assert "On a scale from 0 to 1: title 0.9" in page
+    assert "No other single column" not in page

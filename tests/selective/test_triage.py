@@ -37,8 +37,9 @@ def nightly():
 def test_the_threshold_decides_and_the_queue_is_ordered(nightly, X_new):
     X_new.index = [f"id{i}" for i in range(len(X_new))]
     tonight, expected = nightly.triage(X_new, spot_checks=5), nightly.decide(X_new)
-    assert tonight.decisions.drop(columns="spot_check").equals(expected)
     queue = tonight.queue.to_frame()
+    expected.loc[queue.index, "counterfactual_found"] = True  # for their reasons
+    assert tonight.decisions.drop(columns="spot_check").equals(expected)
     assert queue.index[:-5].equals(
         expected[~expected["accepted"]].sort_values("confidence").index
     )
