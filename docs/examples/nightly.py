@@ -3,9 +3,11 @@
 import io
 import json
 import threading
+from copy import copy
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.error import HTTPError
 
 import joblib
 import numpy as np
@@ -45,7 +47,9 @@ def ask_vendor(X):
     connection.request("POST", "/", X.to_csv(index=False).encode())
     with connection.getresponse() as reply:
         if reply.status != 200:
-            raise OSError(f"The vendor answered {reply.status}.")  # so it is retried
+            # The status tells an outage, which is retried, from a refused row.
+            body = io.BytesIO(reply.read())
+            raise HTTPError("/", reply.status, reply.reason, reply.headers, body)
         return json.load(reply)
 
 
@@ -68,8 +72,11 @@ def run_night(today, X):
     monitor = first_monitor() if is_first else joblib.load("monitor.joblib")
     monitor = monitor.with_model(vendor)
     nights = ledger.classifiers()["last_batch"]
-    if len(nights) and nights.max()[:7] < today[:7]:  # a month's first night
-        monitor.switch_to(clone(monitor.clf).fit(*ledger.training_data()))
+    if len(nights) and nights.max() < today:  # no rerun
+        # A fitted classifier holds rows, so it is replaced when people are forgotten.
+        alarms = copy(monitor).sync(ledger).alarms
+        if nights.max()[:7] < today[:7] or "erasure" in [alarm.kind for alarm in alarms]:
+            monitor.switch_to(clone(monitor.clf).fit(*ledger.training_data()))
     save(monitor, "monitor.joblib")  # so that a rerun decides with the same classifier
 
     tonight = monitor.clf.triage(X, spot_checks=50, batch=today)
