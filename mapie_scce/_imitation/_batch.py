@@ -16,7 +16,7 @@ from .._utils._arrays import match_device, to_numpy
 from .._utils._checks import add_note, warn
 from .._utils._labels import join_labels
 from .._utils._types import Array, Table
-from ..models._clients import describe, status_of
+from ..models._clients import describe, status_of, without_secrets
 from ..models._door import (
     ask_labels,
     ask_on_device,
@@ -36,8 +36,9 @@ _ROWS_PER_COLUMN = 200  # likely to show a column that sways 1% of the rows
 _MAX_ROWS = 2_000  # over all columns, since each row is a query
 _LEAST_CHANGED = 3
 _HOUR = 3_600e6  # microseconds
+_WEEK = 168  # hours
 # A cycle of time: its words, and in hours its step and its length.
-_CYCLES = [("time of day", 1, 24), ("day of the week", 24, 168)]
+_CYCLES = [("time of day", 1, 24), ("day of the week", 24, _WEEK)]
 _ROWS_PER_CYCLE = 100
 
 
@@ -297,7 +298,11 @@ class Batch:
                 )
                 raise
             is_clients = status_of(error) is not None
-            told = describe(error) if is_clients else f"{type(error).__name__}: {error}"
+            told = (
+                describe(error)
+                if is_clients
+                else without_secrets(f"{type(error).__name__}: {error}")
+            )
             raise RuntimeError(
                 "The model failed on made-up rows, which the counterfactual search "
                 f"builds by mixing real ones: {told}\n"
@@ -348,13 +353,14 @@ def warn_of_cycles(batch: Batch) -> int:
     """Move each time within its day or week. Return the most queries that this took.
 
     The student takes a time for a quantity. For a model that does too, a move by a whole
-    day changes more labels than a move by some hours.
+    week changes more labels than a shorter one.
     """
     reference, schema = batch.reference, batch.reference.schema
-    rows = reference.codes[:_ROWS_PER_CYCLE]
-    labels = reference.labels[:_ROWS_PER_CYCLE]
+    most = min(_MAX_ROWS, reference.budget / 4, reference.budget - reference.n_queries)
+    size = int(np.clip(most // 3, 1, _ROWS_PER_CYCLE))
+    rows = reference.codes[:size]
+    labels = reference.labels[:size]
     source = batch.probe_source(np.arange(len(rows)))
-    most = min(_MAX_ROWS, reference.budget // 10, reference.budget - reference.n_queries)
 
     def n_changed(column: int, hours: Any) -> int:
         points = rows.copy()
@@ -373,7 +379,7 @@ def warn_of_cycles(batch: Batch) -> int:
         if (within := n_changed(j, steps * step)) < _LEAST_CHANGED:
             continue
         n_queries += len(rows)
-        if within >= _LEAST_CHANGED * (1 + n_changed(j, length)):
+        if within >= _LEAST_CHANGED * (1 + n_changed(j, _WEEK)):
             warn(
                 f"The model reads the {words} in the column {schema.names[j]!r}: another "
                 f"one changes {within / len(rows):.0%} of the labels. The search knows "

@@ -23,6 +23,7 @@ _LEAST_BESIDE_GAP = 10  # rows; fewer are only a thin tail
 _GAP_IN_STEPS = 5  # times the usual step between a column's values
 _GAP_BESIDE_CODE = 0.05  # of the column's range, next to a value that many rows have
 _GAP_ANYWHERE = 0.25
+_GAP_TO_A_FEW = 0.75
 
 
 def find_identifiers(schema: Schema, codes: np.ndarray) -> np.ndarray:
@@ -46,8 +47,9 @@ def find_gaps(column: np.ndarray) -> np.ndarray:
     shares = widths / (values[-1] - values[0])
     n_below = np.cumsum(counts)[:-1]
     is_beside_code = np.maximum(counts[:-1], counts[1:]) >= _LEAST_BESIDE_GAP
+    has_rows_beyond = np.minimum(n_below, counts.sum() - n_below) >= _LEAST_BESIDE_GAP
     is_gap = (
-        (np.minimum(n_below, counts.sum() - n_below) >= _LEAST_BESIDE_GAP)
+        (has_rows_beyond | (shares > _GAP_TO_A_FEW))
         & (widths >= _GAP_IN_STEPS * np.quantile(widths, 0.5, method="lower"))
         & (shares >= np.where(is_beside_code, _GAP_BESIDE_CODE, _GAP_ANYWHERE))
     )

@@ -416,7 +416,7 @@ class Explanations(Saved, Sequence[Explanation]):
         recorded = Recorded([tuple(index.names)], features, list(self._decisions.columns))
         table = read_export(path, recorded)
         if table.pop("n_numbered").any():
-            check_line_numbers(len(table), index, np.inf)
+            check_line_numbers(np.inf, index, np.inf)
         rows = [Row(row_text(row), True, position) for position, row in enumerate(ids)]
         if len({row.text for row in rows}) < len(rows):
             raise ValueError(

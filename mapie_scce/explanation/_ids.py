@@ -14,7 +14,8 @@ import pandas as pd
 from .._utils._labels import fold_text
 
 LEVEL = re.compile(r"row(_\d+)?")  # the ID columns of the review page's export
-_USUAL_NAMES = ("id", "unnamed: 0")  # the second is how pandas reads a nameless index back
+_NAMELESS = "unnamed: 0"  # how pandas reads an index back that had no name
+_LEAST_LINES = 10  # fewer IDs in ascending order may well have been typed
 _REMEDY = "Make the IDs the index, as in pd.read_csv(path, index_col='id')."
 
 
@@ -32,10 +33,11 @@ def indexed_by_id(table: pd.DataFrame, recorded: Recorded) -> pd.DataFrame:
     if table.columns.has_duplicates:
         repeated = sorted(set(table.columns[table.columns.duplicated()]))
         raise ValueError(f"The table repeats the columns {repeated}. Keep one of each.")
-    if names := _id_columns(table, recorded):
+    names = _id_columns(table, recorded)
+    if _is_bare(table.index) and names in ([], [_NAMELESS]):
+        _refuse_other_ids(table.drop(columns=names), recorded)
+    if names:
         table = table.set_index(names)
-    elif _is_bare(table.index):
-        _refuse_other_ids(table, recorded)
     for k in range(table.index.nlevels):
         level = table.index.get_level_values(k)
         if level.dtype.kind == "f" and np.any(np.abs(level.dropna()) >= 2**53):
@@ -46,12 +48,20 @@ def indexed_by_id(table: pd.DataFrame, recorded: Recorded) -> pd.DataFrame:
     return table
 
 
-def is_line_numbers(index: pd.Index) -> bool:
-    """Say whether an index is the one that pandas gives to a table that has none."""
-    return _is_bare(index) and np.array_equal(np.sort(index), np.arange(len(index)))
+def lines_in(index: pd.Index) -> float:
+    """Return how many lines an index may be numbering, or 0 if it is no such numbers.
+
+    If some were filtered out, there is no telling how many there were.
+    """
+    if not _is_bare(index):
+        return 0
+    if np.array_equal(np.sort(index), np.arange(len(index))):
+        return len(index)
+    is_filtered = len(index) >= _LEAST_LINES and index.is_monotonic_increasing
+    return np.inf if is_filtered else 0
 
 
-def check_line_numbers(n_lines: int, ids: pd.Index, n_rows: float) -> None:
+def check_line_numbers(n_lines: float, ids: pd.Index, n_rows: float) -> None:
     """Refuse line numbers as IDs, unless the decided rows' `ids` are such numbers too.
 
     They are if they number the `n_rows` of their own batch, or were cut from a table as
@@ -59,7 +69,7 @@ def check_line_numbers(n_lines: int, ids: pd.Index, n_rows: float) -> None:
     """
     if not (_is_bare(ids) and ids.max() < max(n_lines, n_rows)):
         raise ValueError(
-            f"The index only numbers the lines from 0, and the IDs are like "
+            f"The index may only number the lines, and the IDs are like "
             f"{ids[:3].tolist()}, so nothing was stored. {_REMEDY} If those numbers are "
             "the IDs, say so with rename_axis('id')."
         )
@@ -67,6 +77,8 @@ def check_line_numbers(n_lines: int, ids: pd.Index, n_rows: float) -> None:
 
 def _id_columns(table: pd.DataFrame, recorded: Recorded) -> list[str]:
     """Return the columns whose names say that they hold the IDs."""
+    if None not in table.index.names and tuple(table.index.names) in recorded.levels:
+        return []
     if exported := list(filter(LEVEL.fullmatch, table)):
         return exported
     if not _is_bare(table.index):
@@ -77,7 +89,9 @@ def _id_columns(table: pd.DataFrame, recorded: Recorded) -> list[str]:
             return names
     # If X had such a column beside its index, then that column is not the ID.
     features = set(map(_folded, recorded.features))
-    return [name for name in _USUAL_NAMES if name in table and name not in features][:1]
+    return [name for name in ("id", _NAMELESS) if name in table and name not in features][
+        :1
+    ]
 
 
 def _refuse_other_ids(table: pd.DataFrame, recorded: Recorded) -> None:

@@ -16,7 +16,7 @@ from dateutil import parser
 
 from .._utils._labels import batch_name, fold_text, plain_label
 from .._utils._types import FilePath, Label
-from ._ids import LEVEL, Recorded, indexed_by_id, is_line_numbers
+from ._ids import LEVEL, Recorded, indexed_by_id, lines_in
 
 Export: TypeAlias = FilePath | IO[str] | IO[bytes] | pd.DataFrame
 _OPTIONAL = ("note", "batch", "reviewer", "time")
@@ -31,13 +31,12 @@ def read_export(source: Export, recorded: Recorded) -> pd.DataFrame:
     """Return `row`, a tuple of texts, then `verdict` and the optional columns as text.
 
     An empty cell is "". `time` is in UTC, or NaT. `is_intact` says that no spreadsheet can
-    have dropped the IDs' leading zeros. `n_numbered` is the length of a table whose only
-    IDs are its line numbers, and otherwise 0.
+    have dropped the IDs' leading zeros. `n_numbered` is from `lines_in`.
     """
-    n_numbered = 0
+    n_numbered = 0.0
     if isinstance(source, pd.DataFrame):
         source = indexed_by_id(source, recorded)
-        n_numbered = len(source) * is_line_numbers(source.index)
+        n_numbered = lines_in(source.index)
         source = _with_rows(source)
         table, is_typed = _as_text(source), _has_text_ids(source)
     else:
@@ -167,7 +166,8 @@ def unmatched_label(label: Label, classes: list[Label]) -> "Unmatched":
 def _with_rows(table: pd.DataFrame) -> pd.DataFrame:
     """Return a table with its index as the columns that the page exports."""
     rows = {f"row_{k}": table.index.get_level_values(k) for k in range(table.index.nlevels)}
-    return table.reset_index(drop=True).assign(**rows)
+    others = table.drop(columns=list(filter(LEVEL.fullmatch, table)))
+    return others.reset_index(drop=True).assign(**rows)
 
 
 def _has_text_ids(table: pd.DataFrame) -> bool:

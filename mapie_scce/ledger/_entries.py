@@ -14,7 +14,7 @@ from .._table._plain import as_key, from_json, to_json
 from .._utils._checks import check_option
 from .._utils._labels import batch_name, label_array
 from .._utils._types import BatchName, Label
-from ..explanation._ids import Recorded, check_line_numbers, indexed_by_id, is_line_numbers
+from ..explanation._ids import Recorded, check_line_numbers, indexed_by_id, lines_in
 from ..explanation._verdicts import (
     Row,
     Unmatched,
@@ -151,8 +151,8 @@ def outcome_entries(
     time = now()
     for batch_id, lines in lines_by_batch.items():
         batch = batches[batch_id]
-        if is_line_numbers(table.index):
-            check_line_numbers(len(table), batch.kept_index, len(batch.ids))
+        if n_lines := lines_in(table.index):
+            check_line_numbers(n_lines, batch.kept_index, len(batch.ids))
         given = defaultdict(set)  # by position, as is the history
         for i in lines:
             given[places[i][1]].add(texts[labels[i]])

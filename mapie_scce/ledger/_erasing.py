@@ -92,19 +92,23 @@ def erase(connection: sa.Connection, places: list[Place], revision: int) -> None
     _drop_categories(connection, batches, values)
 
 
-def erased_since_fit(connection: sa.Connection, digests: Collection[str]) -> bool:
+def erased_since_fit(
+    connection: sa.Connection, digests: Collection[str], deployed: str
+) -> bool:
     """Say whether a classifier may have been fitted on rows that were erased afterwards.
 
-    The ledger does not see a fit. So it counts from the classifier's first batch, and takes
-    every earlier batch for training data.
+    The ledger does not see a fit. So it counts from when the classifier was `deployed`, or
+    from its first batch if that is earlier. Every batch before may have been training data.
     """
-    its_own = BATCHES.c.classifier.in_(digests)
-    first_use = sa.select(sa.func.min(BATCHES.c.time)).where(its_own).scalar_subquery()
+    first_batch = sa.select(sa.func.min(BATCHES.c.time)).where(
+        BATCHES.c.classifier.in_(digests)
+    )
+    first_use = min(connection.execute(first_batch).scalar() or deployed, deployed)
     later_erasure = sa.exists().where(ERASURES.c.time > first_use)
     earlier_row = sa.exists().where(
         DECISIONS.c.row_id.is_(None),
         DECISIONS.c.batch == BATCHES.c.id,
-        BATCHES.c.time < first_use.correlate(None),
+        BATCHES.c.time < first_use,
     )
     return bool(connection.execute(sa.select(later_erasure & earlier_row)).scalar())
 

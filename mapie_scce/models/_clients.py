@@ -80,7 +80,16 @@ _STATUS_OF_CLASS = {
 
 _MAX_LAYERS = 8  # of errors that wrap one another
 _MAX_MESSAGE = 300  # characters
-_MESSAGE_FIELDS = ("message", "Message", "msg", "error", "detail", "errors")
+_MESSAGE_FIELDS = (
+    "message",
+    "Message",
+    "msg",
+    "error_message",
+    "error",
+    "detail",
+    "errors",
+    "title",
+)
 _LEAST_SECRET = 6  # characters; shorter parts of a request would match ordinary words
 # For clients that do not keep their request: a URL, a named key, or a long token.
 _LIKE_A_SECRET = re.compile(
@@ -88,7 +97,7 @@ _LIKE_A_SECRET = re.compile(
     \w+://\S+
     | (key|token|secret|password|signature)["']?\s*(=|:\s*["'])\s*[^\s"',&]+
     | \b(bearer|basic)\s+\S{12,}
-    | (?=[\w+/-]*\d)[\w+/-]{20,}
+    | (?<![\w+/-])[\w+/-]*?(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{12}[\w+/-]*
     """,
     re.IGNORECASE | re.VERBOSE | re.ASCII,
 )
@@ -140,8 +149,13 @@ def describe(error: BaseException) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _LEAST_SECRET:
             message = message.replace(secret, "[hidden]")
-    message = _LIKE_A_SECRET.sub("[hidden]", " ".join(message.split())[:10_000])
+    message = without_secrets(" ".join(message.split()))
     return f"{name}: {shorten(message, _MAX_MESSAGE)}" if message else name
+
+
+def without_secrets(text: str) -> str:
+    """Hide whatever looks like a URL or a key, in the part of a text that may be shown."""
+    return _LIKE_A_SECRET.sub("[hidden]", text[:2_000])
 
 
 def _layers(error: BaseException) -> Iterator[BaseException]:
@@ -178,6 +192,8 @@ def _stated_status(error: BaseException) -> int | None:
 
 
 def _status_of_class(error: BaseException) -> int | None:
+    if type(error) is ValueError and str(error).startswith("Invalid header"):  # urllib
+        return NOT_SENT
     names = [cls.__name__ for cls in type(error).__mro__]
     return next((_STATUS_OF_CLASS[n] for n in names if n in _STATUS_OF_CLASS), None)
 

@@ -25,7 +25,7 @@ from .._utils._labels import (
     shorten,
 )
 from .._utils._types import Label, Table
-from ._clients import describe
+from ._clients import describe, without_secrets
 
 _MAX_DEPTH = 6  # of lists and dicts within a quoted reply
 _QUOTES = " \"'`\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb"
@@ -69,14 +69,19 @@ def read_replies(output: Any, X: Table) -> np.ndarray:
 
 
 def _read_each(replies: Any) -> np.ndarray:
-    if not set(map(type, replies)) <= PLAIN_TYPES:
+    if not set(map(type, replies)) <= PLAIN_TYPES or any(map(_quotes_a_url, set(replies))):
         return label_array(list(map(_read_one, replies)))
     return label_array(replies)
 
 
 def _read_one(reply: Any) -> Any:
     value = plain_label(reply)
-    return value if _is_value(value) else _unread(reply)
+    return value if _is_value(value) and not _quotes_a_url(value) else _unread(reply)
+
+
+def _quotes_a_url(reply: Any) -> bool:
+    """Say whether a reply is a sentence with a URL in it, as the text of an error is."""
+    return isinstance(reply, str) and "://" in reply and " " in reply.strip()
 
 
 def _is_value(reply: Any) -> bool:
@@ -161,7 +166,7 @@ def _unread(reply: Any, failure: str = "") -> str:
     if isinstance(reply, BaseException):
         return _note(f"The model failed on this row: {describe(reply)}")
     quoted = f'"{reply}"' if isinstance(reply, str) else _quote(reply)
-    return _note(f"The model replied {shorten(quoted, 300)}{failure}")
+    return _note(f"The model replied {shorten(without_secrets(quoted), 300)}{failure}")
 
 
 def _quote(reply: Any, depth: int = _MAX_DEPTH) -> str:

@@ -20,7 +20,7 @@ from .._table._containers import take_rows
 from .._utils._checks import check_share
 from .._utils._rendering import deliver
 from .._utils._types import ColumnNames, FilePath, Model, PageDetails, Table
-from ..ledger._batches import each
+from ..ledger._batches import each, now
 from ..ledger._ledger import Ledger
 from ..selective._base import BaseSelectiveClassifier
 from ._decisions import Decisions
@@ -143,6 +143,7 @@ class Monitor(Saved, Watch):
             self._watched += (terms.inheriting(self._watched),)
             self.clf, self._stream = copy.copy(clf), Stream(self.window)
             self._level = rate or 0.0
+            self._switched_at = now()
         return self
 
     @property

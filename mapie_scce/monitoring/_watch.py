@@ -72,6 +72,7 @@ class Watch:
     _unchecked: tuple[str, ...] = ()  # the batches that sync could not read
     _voided: tuple[str, ...] = ()  # a sentence on each such batch
     _n_error_checks = 0
+    _switched_at = "9999"  # in UTC. Earlier releases did not note it.
     _stream: Stream
     _level: float  # the quantile of the window that `adapt` takes next
 
@@ -171,7 +172,7 @@ class Watch:
             kept = window.take(is_kept) if is_kept.any() else None
             self._stream = replace(self._stream, rows=kept)
         digests = {self._watched[-1].digest, self.clf._calibrated.digest}
-        if not erased_since_fit(news.connection, digests):
+        if not erased_since_fit(news.connection, digests, self._switched_at):
             return []
         text = (
             "It may hold values of people who were forgotten after it was fitted. Fit it "

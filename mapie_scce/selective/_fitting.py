@@ -240,15 +240,24 @@ def units_by_index(X: Table, y: Any) -> np.ndarray | None:
     One customer on both sides of a split would make the calibration rows look easy.
     """
     indexed = [part for part in (X, y) if isinstance(part, pd.DataFrame | pd.Series)]
-    if not indexed or indexed[0].index.is_unique:
+    if not indexed:
         return None
-    units = pd.factorize(indexed[0].index, use_na_sentinel=False)[0]
-    sizes = np.bincount(units)
-    if len(sizes) >= _LEAST_UNITS and sizes.max() <= _LARGEST_UNIT * len(units):
-        return units
+    index = indexed[0].index
+    # Of (customer, month), the customer is the level with the most values that repeats.
+    candidates = [index, *map(index.get_level_values, range(index.nlevels))]
+    repeating = [
+        pd.factorize(c, use_na_sentinel=False)[0] for c in candidates if not c.is_unique
+    ]
+    for units in sorted(repeating, key=np.max, reverse=True):
+        sizes = np.bincount(units)
+        if len(sizes) >= _LEAST_UNITS and sizes.max() <= _LARGEST_UNIT * len(units):
+            return units
+    if index.is_unique:
+        return None
+    sizes = np.bincount(repeating[0])
     warn(
         f"The index repeats, but with {len(sizes):,} values, of which one has "
-        f"{sizes.max() / len(units):.0%} of the rows, it is not taken for customers' IDs. "
+        f"{sizes.max() / len(index):.0%} of the rows, it is not taken for customers' IDs. "
         "If some rows belong together, an error bound is then too low: pass groups= to the "
         "fit of a selective classifier. If none do, use reset_index(drop=True)."
     )

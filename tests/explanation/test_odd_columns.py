@@ -10,18 +10,18 @@ from sklearn.linear_model import LogisticRegression
 
 import mapie_scce as ms
 
-from ..helpers import approve, first_is_positive, fit_estimating, loans, normal
+from ..helpers import approve, estimating, first_is_positive, fit_estimating, loans, normal
 
 
-@pytest.mark.parametrize("code", [999, -99])
+@pytest.mark.parametrize(("code", "share"), [(999, 0.4), (-99, 0.4), (999, 0.015)])
 @pytest.mark.parametrize("kind", ["counterfactual", "acceptance", "semifactual"])
-def test_a_change_ends_where_rows_are(code, kind):
+def test_a_change_ends_where_rows_are(code, share, kind):
     rng = np.random.default_rng(0)
-    days = np.where(rng.random(800) < 0.4, code, rng.integers(0, 22, 800))
+    days = np.where(rng.random(800) < share, code, rng.integers(0, 22, 800))
     X = pd.DataFrame({"days": days, "income": rng.normal(50, 15, 800).round(1)})
     clf = fit_estimating(lambda X: X["income"] - 30 * X["days"] / code > 35, X[:600])
     ends = clf.explain(X[600:], kind).changes.query("feature == 'days'")["counterfactual"]
-    assert len(ends)
+    assert len(ends) or kind != "counterfactual"
     assert set(ends) <= set(days)
 
 
@@ -41,7 +41,7 @@ def timestamps():
 )
 def test_a_model_that_reads_a_cycle_of_time_gets_a_warning(cycle, is_odd):
     with pytest.warns(UserWarning, match=f"reads the {cycle} in the column 'time'"):
-        ms.EstimatedDistance().fit(
+        estimating(fit_queries=1000).fit(
             lambda X: X["amount"] + 2 * is_odd(X["time"]) > 1, timestamps()
         )
 

@@ -8,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import sqlalchemy as sa
+from sklearn.base import clone
 
 import mapie_scce as ms
 from mapie_scce.display import audit_report
@@ -219,3 +220,11 @@ def test_the_monitor_drops_the_scores_of_forgotten_people(tmp_path, clf):
     assert monitor.sync(ledger).ok  # this classifier never learned from the ledger
     assert scores["01007"].tobytes() not in pickle.dumps(monitor)
     assert len(monitor.recalibrated().calibration_scores_) == 399
+
+
+def test_an_erasure_between_a_refit_and_its_first_batch_asks_for_another(tmp_path, clf):
+    ledger, monitor = recorded(tmp_path / "ledger.db", clf, 1), ms.Monitor(clf)
+    monitor.sync(ledger)
+    monitor.switch_to(clone(clf).fit(ledger.training_data()[0]))
+    ledger.forget(["01007"])
+    assert [alarm.kind for alarm in monitor.sync(ledger).alarms] == ["erasure"]

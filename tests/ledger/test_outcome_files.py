@@ -146,3 +146,13 @@ def test_no_bound_rests_on_verdicts_unless_they_are_trusted(tmp_path):
 def test_a_file_that_pandas_misreads_is_refused(tmp_path, text, message):
     with pytest.raises(ValueError, match=message):
         numbered(tmp_path, range(1, 9)).add_outcomes(pd.read_csv(io.StringIO(text)))
+
+
+def test_neither_a_filtered_column_nor_saved_line_numbers_pass_for_ids(tmp_path):
+    truth = pd.Series(np.arange(60) % 3 == 0, range(1, 61))
+    ledger, table = numbered(tmp_path, truth.index, "id"), read_back(truth, "no", "outcome")
+    for given in table["outcome"][1::2], pd.read_csv(io.StringIO(table.to_csv())):
+        with pytest.raises(ValueError, match="nothing was stored"):
+            ledger.add_outcomes(given)
+    ledger.add_outcomes(table.assign(row=range(1, 61)).set_index("no").rename_axis("id"))
+    assert ledger.to_frame()["outcome"].tolist() == truth.tolist()

@@ -44,6 +44,8 @@ FAILURES = {
     "too large": (lambda request: request(), 413),
     "returned": (returned, 401),
     "in a dict": (lambda request: {"failed": [returned(request)]}, 500),
+    "as text": (lambda request: f"error: {returned(request)}", 500),
+    "as text in a dict": (lambda request: {"error": str(returned(request))}, 500),
     "the response": (lambda request: returned(request).response, 403),
     "the request": (lambda request: returned(request).request, 403),
     "hung up": (returned, None),

@@ -25,8 +25,11 @@ def true_error(clf):
 
 
 @pytest.mark.parametrize("as_array", [False, True])
-def test_a_model_that_remembers_customers_gets_a_true_bound(as_array):
+@pytest.mark.parametrize("by_month", [False, True])
+def test_a_model_that_remembers_customers_gets_a_true_bound(as_array, by_month):
     X, y = customers(600, 0)
+    if by_month:
+        X.index = y.index = pd.MultiIndex.from_product([range(8), range(600)])
     clf = by_first_column(KNeighborsClassifier(1), coverage=0.85)
     clf.fit(X.to_numpy() if as_array else X, y)
     assert clf.error_bound() > true_error(clf) > 0.1
