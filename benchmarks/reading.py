@@ -32,6 +32,10 @@ def after(text: str, start: str, end: str) -> str:
     return text.partition(start)[2].partition(end)[0]
 
 
+def first_sentence(notes: str, start: str) -> str:
+    return after(notes, start, "\n").partition(". ")[0]
+
+
 def tables_in(markup: str) -> list[pd.DataFrame]:
     found = []
     for table in re.findall("<table>(.*?)</table>", markup, re.DOTALL):
@@ -45,12 +49,6 @@ def tables_in(markup: str) -> list[pd.DataFrame]:
 
 def error_of(rows: pd.DataFrame) -> float:
     return np.mean(rows["prediction"] != rows["truth"])
-
-
-def heard_of(table: pd.DataFrame) -> pd.DataFrame:
-    """Return the batches in which some answer has an outcome. Pages leave out the rest."""
-    is_known = table["accepted"] & table["outcome"].notna()
-    return table[is_known.groupby(table["batch"]).transform("any")]
 
 
 def check_history(history: pd.DataFrame, table: pd.DataFrame) -> dict[str, list[bool]]:
@@ -72,10 +70,10 @@ def check_history(history: pd.DataFrame, table: pd.DataFrame) -> dict[str, list[
 
 def check_notes(notes: str, table: pd.DataFrame) -> dict[str, list]:
     """Check the monitor's sentences on all batches together."""
-    answers = heard_of(table).query("accepted")
-    whole = after(notes, "- The error among the answers is ", "\n").partition(". ")[0]
+    answers = table.query("accepted")
+    whole = first_sentence(notes, "- The error among the answers ")
     parts = [
-        holds(after(notes, f'- Among the answers "{label}", ', "\n"), error_of(rows))
+        holds(first_sentence(notes, f'- Among the answers "{label}", '), error_of(rows))
         for label, rows in answers.groupby("prediction")
     ]
     ends = range_in(whole)
@@ -87,21 +85,26 @@ def check_notes(notes: str, table: pd.DataFrame) -> dict[str, list]:
 
 
 def check_audit(page: str, table: pd.DataFrame, groups: pd.Series) -> dict[str, list[bool]]:
-    table = table[["batch", "prediction", "accepted", "outcome", "truth"]].assign(
-        group=groups
+    table = table.assign(group=groups)
+    text = text_of(page.partition("<main")[2])
+    answers = table.query("accepted")
+    colour = after(page, '<div class="verdict ', '"')
+    states = re.findall(
+        '<b class="(\\w+)">', after(page, '<table class="promises">', "</table>")
     )
-    heard, text = heard_of(table), text_of(page.partition("<main")[2])
-    answers = heard.query("accepted")
-    boxes = re.findall('<div class="verdict (\\w+)">(.*?)</div>', page, re.DOTALL)
-    held = [text_of(box) for state, box in boxes[1:] if state == "held"]
-    on_error = [box for box in held if "of the answers are wrong" in box]
-    on_coverage = [box for box in held if "get an answer" in box]
+    months = tables_in(after(page, "<h2>By month</h2>", "<h2>"))
+    cells = months[0].iloc[:, -1] if months else {}
+    covered = answers[~(answers["confidence"] < answers["threshold"])]
+    by_month = dict(list(covered.groupby(covered["batch"].str[:7])))
+    shown_months = [
+        (cell, error_of(by_month[name[:7]])) for name, cell in dict(cells).items()
+    ]
     by_group = []
     for shown in tables_in(after(page, f"<h2>Groups by {groups.name}</h2>", "<h2>")):
-        for group, cells in shown.iterrows():
-            rows, known = (t[t["group"] == group] for t in (table, heard))
-            for column, cell in cells.items():
-                by_group += _check_group(cell, column, rows, known)
+        for group, figures in shown.iterrows():
+            rows = table[table["group"] == group]
+            for column, cell in figures.items():
+                by_group += _check_group(cell, column, rows)
     bought = after(text, "What review bought", "Groups by")
     return {
         "the audit's error": holds(
@@ -109,32 +112,25 @@ def check_audit(page: str, table: pd.DataFrame, groups: pd.Series) -> dict[str, 
         ),
         "a group's figure": by_group,
         "the queue's error": holds(
-            after(bought, "In the queue, ", ". "), error_of(heard.query("not accepted"))
+            after(bought, "In the queue, ", ". "), error_of(table.query("not accepted"))
         ),
-        "Held was tested": [len(answers) > 0 for _ in on_error],
-        "Held fits the figures": [
-            range_in(box)[1] >= float(after(box, "at least ", "%")) / 100 - _ROUNDING
-            for box in on_coverage
-            if range_in(box)
-        ]
-        + [
-            range_in(box)[0] <= float(after(box, "at most ", "%")) / 100
-            for box in on_error
-            if range_in(box)
+        "a month's error": [held for month in shown_months for held in holds(*month)],
+        # Held rules out a miss by a third.
+        "Held is true": [
+            error <= 4 / 3 * float(after(cell, "limit ", "%")) / 100 + _ROUNDING
+            for cell, error in shown_months
+            if "Held" in cell
         ],
-        "a green headline is earned": [
-            len(answers) > 0 and all(state == "held" for state, _ in boxes)
-        ]
-        if boxes[0][0] == "held"
-        else [],
+        "called broken": [colour == "broken"],
+        "a green headline is earned": [set(states) == {"held"}] if colour == "held" else [],
     }
 
 
-def _check_group(cell: str, column: str, rows: pd.DataFrame, known: pd.DataFrame) -> list:
+def _check_group(cell: str, column: str, rows: pd.DataFrame) -> list:
     label = after(column, '"', '"')
     if column == "Error among the answers":
-        return holds(cell, error_of(known[known["accepted"]]))
-    if column.startswith("Missed") and len(deserving := known[known["truth"] == label]):
+        return holds(cell, error_of(rows[rows["accepted"]]))
+    if column.startswith("Missed") and len(deserving := rows[rows["truth"] == label]):
         return holds(
             cell, np.mean(deserving["accepted"] & (deserving["prediction"] != label))
         )

@@ -37,6 +37,8 @@ class Setting(NamedTuple):
     is_biased: bool = False
     has_bound: bool = True
     doubles: bool = False  # each prediction's error
+    thins: bool = False  # no checks, and from the seventh month only 40% of outcomes
+    skips: bool = False  # 60% of the wrong answers never get their outcome
 
 
 class ScoreAlone(ms.BaseConfidence):
@@ -137,6 +139,7 @@ def tell(world: World, table: pd.DataFrame, setting: Setting, seed: int) -> pd.D
     """Add each row's `verdict`, and the month in which its outcome is `known`, if ever."""
     rng, table = np.random.default_rng([seed, 2]), table.copy()
     table["spot_check"] &= table["month"] % setting.checks_every == 0
+    table["spot_check"] &= not setting.thins
     if setting.doubles:
         wrong = (table["prediction"] != table["truth"]).where(table["accepted"])
         error = wrong.astype(float).groupby(table["prediction"]).transform("mean")
@@ -150,6 +153,10 @@ def tell(world: World, table: pd.DataFrame, setting: Setting, seed: int) -> pd.D
         | (table["spot_check"] & ("checks" in setting.outcomes))
     )
     delay = rng.integers(0, np.where(table["truth"] == world.granted, 5, 2))
+    if setting.thins:
+        is_told &= (table["month"] < 6) | (rng.random(len(table)) < 0.4)
+    if setting.skips:
+        is_told &= (table["prediction"] == table["truth"]) | (rng.random(len(table)) < 0.4)
     return table.assign(
         verdict=world.verdicts(table, setting.reviewers, rng),
         known=(table["month"] + delay * setting.is_late).where(is_told),

@@ -6,19 +6,31 @@ import tempfile
 import warnings
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 
 import mapie_scce as ms
+from mapie_scce._evidence._findings import judge
 from mapie_scce.display import audit_report
 from mapie_scce.metrics import compare_models
 
 from . import models, reading
 from .measuring import make_parser, show
 from .second_year import run_second_year
-from .simulation import N_BATCHES, TABLES, TURN, Setting, World, as_of, decide_year, tell
+from .simulation import (
+    BATCH_SIZE,
+    N_BATCHES,
+    TABLES,
+    TURN,
+    Setting,
+    World,
+    as_of,
+    decide_year,
+    tell,
+)
 
 SETTINGS = {
     "all outcomes": Setting(),
@@ -27,6 +39,9 @@ SETTINGS = {
     "the same, checks every other month": Setting("granted, checks", checks_every=2),
     "of the granted alone": Setting("granted", has_bound=False),
     "late, and sooner for one class": Setting(is_late=True, has_bound=False),
+    "late, with a bound": Setting(is_late=True),
+    "all, and then 40%": Setting(thins=True),
+    "spot checks, of which errors are skipped": Setting("checks", skips=True),
     "none; reviewers err": Setting("none"),
     "none; reviewers follow": Setting("none", reviewers="follow"),
     "a tight capacity": Setting("granted, checks", capacity=70),
@@ -100,7 +115,7 @@ def check_year(
         # A reviewer who errs picks any other label, and so at times the model's.
         error = reading.error_of(answers)
         rate = 0.1 * (1 - error) + error * (1 - 0.1 / (len(world.classes) - 1))
-        sentence = reading.after(str(report), "- Reviewers overruled ", "\n")
+        sentence = reading.after(str(report), "that reviewers overruled ", "\n")
         checks["overruled"] = reading.holds(sentence, rate)
     page = audit_report(monitor.clf, X, y, decisions=decisions)
     headline = reading.text_of(reading.after(page, '<div class="verdict', "</div>"))
@@ -108,7 +123,73 @@ def check_year(
         checks["the headline names it"] = ["0.0%" in headline and world.group in headline]
     if setting.is_shifted:
         checks["the headline names it"] = ["shifted" in headline]
-    return checks | reading.check_audit(page, truths, X[world.column])
+    checks |= reading.check_audit(page, truths, X[world.column])
+    if "false alarm" in checks:
+        checks["false alarm or broken"] = [
+            checks["false alarm"][0] or checks["called broken"][0]
+        ]
+    return checks
+
+
+def run_refits(table: str, folder: Path | None, seed: int) -> dict[str, dict[str, list]]:
+    """Follow streams whose outcomes all come, with or without a new threshold each month.
+
+    The rows are real. Where a case names the error, the labels are drawn to give it.
+    """
+    world = world_of(table, folder)
+    bad_month = seed % N_BATCHES
+
+    def stream(n_months: int, error_in: Any, refits: bool) -> tuple[ms.Monitor, list]:
+        rng = np.random.default_rng([seed, 3])
+
+        def month(number: int) -> tuple[pd.DataFrame, pd.Series]:
+            X, y = world.draw(rng, f"m{number}", BATCH_SIZE)
+            if error_in is None:
+                return X, y
+            said = pd.Series(world.vendor(X), X.index, object)
+            flips = rng.random(len(X)) < error_in(number, monitor)
+            return X, said.mask(flips, world.other_label(said, rng))
+
+        monitor, months = None, []
+        for number in range(-1, n_months):
+            if number == 0 or (refits and number > 0):
+                X, y = map(pd.concat, zip(*months[-6:], strict=True))
+                at = rng.permutation(len(X))[:BATCH_SIZE]
+                clf = copy.copy(world.fitted(False)).calibrate(X.iloc[at], y.iloc[at])
+                monitor = monitor.switch_to(clf) if monitor else ms.Monitor(clf)
+            months.append(month(number))
+            if monitor:
+                name = f"{2027 + number // 12}-{number % 12 + 1:02}-01"
+                decisions = monitor.clf.decide(months[-1][0]).assign(batch=name)
+                monitor.record_outcomes(decisions, months[-1][1])
+        findings = judge([record.counted for record in monitor._records]).findings
+        return monitor, [f for f in findings if f.state == "broken"]
+
+    def twice_the_bound(number: int, monitor: ms.Monitor | None) -> float:
+        return 2 * max(monitor.clf.error_bound(), 0.06) if number == bad_month else 0.045
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # rows that are drawn twice tie
+        honest, falsely_broken = stream(N_BATCHES, None, refits=True)
+        once, named = stream(N_BATCHES, twice_the_bound, refits=False)
+        creeping, crept = stream(24, lambda n, _: 0.05 + 0.1 * max(n, 0) / 23, refits=True)
+    month = f"2027-{bad_month + 1:02}"
+    return {
+        "honest, with monthly refits": {
+            "the monitor alarms": [not honest.history["ok"].all()],
+            "the audit says broken": [bool(falsely_broken)],
+        },
+        "one month at twice the bound": {
+            "the monitor alarms": [not once.history["ok"].iloc[bad_month]],
+            "the audit says broken": [
+                any(f.month == month and f.promise == "error" for f in named)
+            ],
+        },
+        "from 5% to 15% in two years, with monthly refits": {
+            "the monitor alarms": [not creeping.history["ok"].all()],
+            "the audit says broken": [any(f.promise == "error" for f in crept)],
+        },
+    }
 
 
 def gather(runs: list[dict[str, dict[str, list]]]) -> pd.DataFrame:
@@ -157,7 +238,7 @@ def comparisons(world: World, n_runs: int, n_labels: int = 100) -> dict[str, flo
 
 
 def main() -> None:
-    parser, parts = make_parser(__doc__), ["evidence", "refits", "versions"]
+    parser, parts = make_parser(__doc__), ["evidence", "limits", "refits", "versions"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--runs", type=int, default=200, help="of each setting")
     parser.add_argument("--years", type=int, default=3, help="with refits")
@@ -177,6 +258,8 @@ def main() -> None:
         checks, bills = zip(*run(second_year, args.years), strict=True)
         show(f"{args.years} years with refits", gather([{"share": c} for c in checks]).T)
         show("Their queries", pd.concat(bills, axis=1))
+    if "limits" in args.parts:
+        show(f"Shares of {args.runs} streams", gather(run(run_refits, args.runs)))
     if "evidence" in args.parts:
         runs = run(run_years, args.runs, SETTINGS)
         show(f"Shares of {args.runs} runs, on {', '.join(names)} in turn", gather(runs))

@@ -28,7 +28,7 @@ def shares():
 
 def test_intervals_hold_the_truth(shares):
     figures = ["a batch's error", "a prediction's error", "a group's figure"]
-    assert shares[figures].mean().min() >= 0.9
+    assert (shares[figures].mean() >= 0.9).all()  # so that a NaN fails
     assert shares["the whole between its parts"].min() == 1
 
 
@@ -38,12 +38,12 @@ def test_known_outcomes_narrow_the_interval(shares):
 
 def test_verdicts_measure_no_error(shares):
     unknown = shares.loc[["none; reviewers err", "none; reviewers follow"]]
-    assert unknown[["the audit's error", "Held was tested"]].isna().all(axis=None)
+    assert unknown[["the audit's error", "Held is true"]].isna().all(axis=None)
     assert shares["overruled"]["none; reviewers err"] == 1
 
 
 def test_what_is_wrong_is_told_and_nothing_else(shares):
-    assert shares["false alarm"].max() == 0
+    assert shares["false alarm or broken"].max() == 0
     assert shares["caught at once"]["doubled: no bound"] == 1
     assert shares["the headline names it"]["a biased vendor"] == 1
 
@@ -52,7 +52,8 @@ def test_what_is_wrong_is_told_and_nothing_else(shares):
 def test_a_year_of_refits_has_one_record(tmp_path):
     confidence = OutcomeConfidence(estimating(fit_queries=400))
     checks, _ = run_second_year(world_of("chile", None), tmp_path, 0, 200, confidence)
-    shares = pd.Series({name: np.mean(values or np.nan) for name, values in checks.items()})
+    assert all(checks[name] for name in list(checks)[list(checks).index("one history") :])
+    shares = pd.Series({name: np.mean(values) for name, values in checks.items() if values})
     assert shares["an error alarm"] == 0
     assert shares["one history":"only the erased ID is left over"].min() == 1
     assert shares["a batch's error"] >= 0.9

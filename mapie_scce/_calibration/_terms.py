@@ -1,6 +1,6 @@
 """What a classifier promises, and all that is needed to judge its batches by that."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +34,6 @@ class Terms(NamedTuple):
     n_below: int = 0  # rejected
     predictions: Any = ()  # by class
     answers: Any = ()  # by class: how many passed and have a label, and how many are wrong
-    is_inherited: bool = False  # the bound and `answers` are an earlier classifier's
 
     @classmethod
     def of(cls, calibration: Calibration, classes: np.ndarray, **facts: Any) -> "Terms":
@@ -72,20 +71,6 @@ class Terms(NamedTuple):
         if self.promises.error is None and share is not None and n_answers:
             return min(share * self.n_rows / n_answers, 1.0)
         return self.promises.error
-
-    def inheriting(self, earlier: Iterable["Terms"]) -> "Terms":
-        """Return these terms, with the last of the earlier bounds if they have none."""
-        bounded = [terms for terms in earlier if terms.error_bound is not None]
-        if self.error_bound is not None or not bounded:
-            return self
-        last = bounded[-1]
-        positions = class_positions(*(np.array(t.classes, object) for t in (last, self)))
-        answers = np.zeros((2, len(self.classes) + 1), int)
-        np.add.at(answers.T, np.append(positions, -1), np.transpose(last.answers))
-        promises = self.promises._replace(
-            error=last.error_bound, is_certified=last.promises.is_certified
-        )
-        return self._replace(promises=promises, answers=answers.tolist(), is_inherited=True)
 
     def was_adapted(self, columns: Columns) -> bool:
         """Say whether the monitor had moved the threshold that made these decisions."""

@@ -1,5 +1,6 @@
 """Bring the state of each earlier format to the next. Parts come and go as plain data."""
 
+import re
 import zlib
 from dataclasses import dataclass
 from fractions import Fraction
@@ -319,6 +320,8 @@ def _upgrade_monitor(state: State) -> None:
     del state["_promises"]
     state |= {"trust_verdicts": False, "_marks": {}, "_unchecked": (), "_voided": ()}
     state["_level"] = adapter["level"] if adapter else 0.0
+    terms = part("classifier terms", digest="", classes=state["clf"].classes_.tolist())
+    state["_records"] = tuple(record | {"terms": terms} for record in state["_records"])
 
 
 def _first_cutoffs(calibration: State) -> State:
@@ -354,12 +357,60 @@ def _add_fields_of_format_4(value: Any) -> Any:
 
 def upgrade_format_4(ours: set[str], state: State) -> State:
     """Return a state in format 5. `ours` names the object's public classes."""
-    return dict(_drop_fields_of_format_4(state))
+    state = dict(_drop_fields_of_format_4(state))
+    if "Monitor" in ours:
+        # Its next `sync` reads every ledger again, and so learns each batch's source.
+        state = _without(state, "_unchecked", "_n_error_checks")
+        state["_marks"] = dict.fromkeys(state.get("_marks", ()), "0")
+        state["_voided"] = {"": list(state.get("_voided", ()))}
+        state["_records"] = tuple(map(_upgrade_record, state.get("_records", ())))
+        state["_switched_at"] = "9999"  # unknown, so its first batch counts
+    return state
+
+
+def _upgrade_record(record: State) -> State:
+    """Gather what the judge reads of a batch. `outcomes` were by scope and sample."""
+    outcomes, verdicts = record.get("outcomes"), record.get("verdicts")
+    unknown = np.zeros((2, 2, len(record["terms"]["classes"]) + 1, 3), dtype=int)
+    if outcomes is None:
+        unknown[:, 0, -1, 2] = record["n_rows"] - record["n_reviewed"]
+        outcomes = unknown
+    else:
+        unknown[..., 2] = outcomes.sum(axis=-1)
+    answers, checks = outcomes[0].sum(axis=(1, 2))
+    chances = np.array([checks / max(answers, 1)])
+
+    def counts(scope: np.ndarray) -> State:
+        return part("counts", answers=scope[[0]], checks=scope[[1]], chances=chances)
+
+    name = record.get("name")
+    is_date = re.fullmatch(r"\d{4}-\d\d(-\d\d.*)?", name or "")
+    counted = part(
+        "counted batch",
+        name=name,
+        date=name if is_date else record.get("date", ""),
+        terms=record["terms"],
+        n_rows=record["n_rows"],
+        n_below=record["n_below"],
+        answered=counts(outcomes[0]),
+        covered=counts(outcomes[1]),
+        verdicts=counts((unknown if verdicts is None else verdicts)[0]),
+        model=record.get("model", ""),
+    )
+    moved = "name", "date", "terms", "model", "n_rows", "n_reviewed", "outcomes", "verdicts"
+    return _without(record, *moved) | {"counted": counted}
 
 
 def _drop_fields_of_format_4(value: Any) -> Any:
     value = map_items(_drop_fields_of_format_4, value)
-    if type(value) is dict and value.get(KIND) == "student" and "anchors" in value:
+    kind = value.get(KIND) if type(value) is dict else None
+    if kind == "classifier terms" and value.get("is_inherited"):
+        # The judge now finds the limit of a classifier that has no bound of its own.
+        promises = value["promises"] | {"error": None, "is_certified": False}
+        value = value | {"promises": promises, "answers": []}
+    if kind == "classifier terms":
+        return _without(value, "is_inherited")
+    if kind == "student" and "anchors" in value:
         derived = "anchor_slots", "anchor_fractions", "anchor_beyond", "anchor_places"
         return _without(value, "anchors", *derived) | {"anchor_codes": value["anchors"]}
     return value

@@ -11,31 +11,39 @@ from numpy.typing import ArrayLike
 from .._calibration._assessment import Assessment, members
 from .._calibration._bands_and_sets import Band
 from .._calibration._calibration import Calibration
-from .._calibration._shifts import Tolerance, find_shifts
+from .._evidence._counts import UNKNOWN, WRONG
+from .._evidence._estimate import Estimate, estimate_error
+from .._evidence._findings import Judgement, judge
+from .._evidence_text import (
+    RULE,
+    TRUSTED,
+    describe_changes,
+    describe_errors,
+    describe_rise,
+    name_batches,
+    promise_rows,
+)
 from .._table._containers import is_sparse, take_rows
-from .._table._encoded import Encoded
-from .._table._profile import sample_rows
-from .._table._schema import Schema
+from .._utils._checks import check_share
 from .._utils._labels import as_series, show_list, show_value
 from .._utils._rendering import add_legend, deliver, new_figure, render, to_image
 from .._utils._types import BatchName, FilePath, Model, PageDetails, Table
 from ..confidence._probabilities import SoftmaxResponse
 from ..ledger._ledger import Ledger
-from ..metrics._errors import LEAST_CELL, TRUSTED, UNKNOWN, WRONG, Estimate, Evidence
 from ..metrics._segments import weak_segments
 from ..models._nested import innermost
 from ..selective._base import BaseSelectiveClassifier
 from ._audited import Audited, from_ledger, from_table, own_rows
 from ._groups import Grouping, groupings_of, measure
-from ._promises import STATES, check_promises, conclude, not_promised, with_promise
+from ._promises import conclude, periods_of
 from ._protected import disclose
-from ._review import what_review_bought
+from ._review import is_queue_random, what_review_bought
 from ._risk_coverage import RiskCoverageDisplay
+from ._shifts import Shifts, find_dated_shifts
 
 N_RESAMPLES = 200
 
-_RISK_OF_SHIFT = 0.01  # of saying that the rows have shifted when they have not
-_LEAST_SHIFT = 0.02  # in a column's shares, to be worth telling
+_LEAST_CELL = 30  # answers; fewer may be fully known just because they are wrong
 
 
 def audit_report(
@@ -52,6 +60,7 @@ def audit_report(
     ledger: Ledger | None = None,
     since: BatchName | None = None,
     until: BatchName | None = None,
+    max_error: float | None = None,
 ) -> str | None:
     """Make a self-contained page that says whether the promises held, and for whom.
 
@@ -86,6 +95,9 @@ def audit_report(
         that decided it.
     since, until : str, date or timestamp, default=None
         The first and the last date of the ledger's batches to audit, or their names.
+    max_error : float in (0, 1), default=None
+        Your own limit on the error of all answers, as for `Ledger.findings`. If the monitor
+        has one, pass the same.
 
     Returns
     -------
@@ -108,24 +120,24 @@ def audit_report(
             "audit_report needs a selective classifier, or a fitted Pipeline or search "
             f"around one; got a {type(rule).__name__}."
         )
-    notes = [TRUSTED] * trust_verdicts
+    if max_error is not None:
+        check_share(max_error, "max_error")
+    notes = [TRUSTED] if trust_verdicts else []
     if ledger is None and X is not None and y is not None and since is until is None:
         audited = from_table(estimator, X, y, groups, decisions, trust_verdicts)
     elif isinstance(ledger, Ledger) and X is y is decisions is None:
-        with ledger._period(since, until) as (batches, remarks):
-            if not batches:
-                raise ValueError(
-                    f"{ledger!r} has no such batch. Check it, since and until."
-                )
-            audited = from_ledger(estimator, batches, groups, trust_verdicts)
-            notes += remarks
+        with ledger._period(since, until) as period:
+            audited = from_ledger(estimator, period, groups, trust_verdicts)
+            notes += period.notes
     else:
         raise TypeError(
             "Pass either X and y, perhaps with decisions, or else a Ledger as ledger=, "
             "perhaps with since and until."
         )
     is_rehearsal = ledger is None and decisions is None
-    contents = _contents(rule, audited, is_rehearsal, trust_verdicts)
+    is_chosen = [False] * len(audited.earlier) + [True] * len(audited.batches)
+    judgement = judge(audited.earlier + audited.batches, max_error, is_chosen)
+    contents = _contents(rule, audited, judgement, is_rehearsal, trust_verdicts)
     facts = _describe(audited, getattr(as_series(y), "name", None))
     page = render(
         "audit.html",
@@ -139,47 +151,43 @@ def audit_report(
 
 
 def _contents(
-    rule: BaseSelectiveClassifier, audited: Audited, is_rehearsal: bool, trusts: bool
+    rule: BaseSelectiveClassifier,
+    audited: Audited,
+    judgement: Judgement,
+    is_rehearsal: bool,
+    trust_verdicts: bool,
 ) -> dict[str, Any]:
     """Return all that the page shows. In a rehearsal, the rows were decided just now."""
     assessor, calibration, answers = rule._fitted, rule._calibrated, audited.answers
     own = own_rows(audited, calibration.digest)
-    shifted = _shifted_columns(assessor.schema, calibration, own[1]) if own else None
-    checks, groupings = check_promises(audited, bool(shifted)), _groupings(rule, audited)
-    disclosures = disclose(assessor, audited.X, audited.batches["terms"].tolist())
-    evidence = Evidence(answers.counts())
-    doubts = [f"The rows have shifted, in {show_list(shifted)}."] if shifted else []
-    if not evidence.error().is_known:
-        doubts.append("How often the answers are wrong is not measurable.")
-    elif trusts:
-        doubts.append("Reviewers' verdicts are taken for the truth.")
-    doubts += [f"By {g.name}: {g.findings[0].text}" for g in groupings if g.findings]
+    shifts = find_dated_shifts(audited, assessor.schema, calibration)
+    groupings = _groupings(rule, audited)
+    disclosures = disclose(assessor, audited.X, [batch.terms for batch in audited.batches])
+    doubts = _doubts_on_errors(audited, judgement, trust_verdicts) + _doubts_on_rows(shifts)
+    doubts += [f"By {g.name}: {g.gaps[0].text}" for g in groupings if g.gaps]
     if read := [d.name for d in disclosures if d.alone and d.alone.is_read]:
-        doubts.append(
-            f"The model reads the protected column{'s' * bool(read[1:])} {show_list(read)}."
-        )
-    states = [check.state for check in checks] + [s for g in groupings for s in g.states]
+        columns = "columns" if len(read) > 1 else "column"
+        doubts.append(f"The model reads the protected {columns} {show_list(read)}.")
     is_seen = is_rehearsal and bool(assessor.warn_if_seen(audited.X))
     is_complete = not np.any(answers.outcome == UNKNOWN)
     is_one = own is not None and len(own[0]) == len(answers)  # classifier, and all in hand
     return {
-        "conclusion": conclude(states, is_seen, doubts),
+        "conclusion": conclude(judgement, is_seen, bool(doubts)),
+        "doubts": doubts,
+        "promises": promise_rows(judgement),
+        "rule": RULE,
+        "changes": describe_changes(judgement),
+        "periods": periods_of(judgement),
+        "leaves_out_forced": judgement.n_answers < answers.accepted.sum(),
         "is_rehearsal": is_rehearsal,
-        "shifted": shifted,
+        "shifts": shifts,
         "n_rows": len(answers),
         "n_known": int(np.sum(answers.outcome != UNKNOWN)),
         "coverage": Estimate.counted(answers.accepted.sum(), len(answers)),
-        "error": evidence.error(),
+        "error": estimate_error(answers.counts()),
         "error_of_all": np.mean(answers.outcome == WRONG) if is_complete else None,
-        "error_notes": evidence.describe(audited.batches["name"].tolist(), answers.labels),
-        "checks": checks,
-        "not_promised": list(not_promised(audited)),
-        "states": STATES,
+        "error_notes": describe_errors(audited.batches),
         "bought": what_review_bought(audited),
-        "periods": {
-            "By classifier": _periods(audited, ["model", "classifier"]),
-            "By month": _periods(audited, ["month"]),
-        },
         "groupings": groupings,
         "disclosures": disclosures,
         "segments": _segments(audited),
@@ -191,22 +199,54 @@ def _contents(
     }
 
 
+def _doubts_on_errors(
+    audited: Audited, judgement: Judgement, trust_verdicts: bool
+) -> list[str]:
+    """Return what a reader must know of the errors, even if every promise held."""
+    doubts = []
+    if is_queue_random(audited):
+        doubts.append(
+            "The queue is no better than a random one: the model is wrong about as often "
+            "on the rows that it answers as on those sent to review."
+        )
+    if not judgement.reach.is_recent or not judgement.reach.error.is_known:
+        doubts.append(
+            "How often the answers are wrong is not measurable for the whole period."
+        )
+    elif trust_verdicts:
+        doubts.append("Reviewers' verdicts are taken for the truth.")
+    names = name_batches(judgement.batches)
+    for rise in [rise for rise in judgement.rises if rise.is_overruled][:1]:
+        doubts.append(f"Up to batch {names[rise.batches[-1]]}, {describe_rise(rise, [])}.")
+    if unknown := [batch.name for batch in audited.batches if not batch.terms.rule]:
+        doubts.append(f"No promise is on record for batch {show_list(unknown, 3)}.")
+    return doubts
+
+
+def _doubts_on_rows(shifts: Shifts | None) -> list[str]:
+    if not shifts:
+        return []
+    firsts = {column: next(iter(periods)) for column, periods in shifts.items()}
+    told = [f"{column} (in {when})" if when else column for column, when in firsts.items()]
+    return [f"The rows have shifted, in {show_list(told, 4)}."]
+
+
 def _groupings(rule: BaseSelectiveClassifier, audited: Audited) -> list[Grouping]:
     """Return that of the classifier's `by`, and those of each other attribute."""
     groupings, names = [], list(audited.attributes)
     own = own_rows(audited, rule._calibrated.digest)
     if own and (groups := own[2].group) is not None:
-        rows, by = audited.take(own[0]), rule.by
+        answers, by = audited.answers.take(own[0]), rule.by
         name = "the classifier's function" if callable(by) else by
         # By the model's label, the groups differ in their labels by definition.
         measures = ("review_rate", "accepted_error") + ("share", "missed") * (
             by != "prediction"
         )
         name = "the model's label" if by == "prediction" else name
-        grouping = measure(name, pd.Series(groups, dtype=object), rows.answers, measures)
+        grouping = measure(name, pd.Series(groups, dtype=object), answers, measures)
         if by == "prediction":
-            grouping = grouping._replace(findings=[])
-        groupings.append(with_promise(grouping, groups, rows.below, rule._calibrated))
+            grouping = grouping._replace(gaps=[])
+        groupings.append(grouping._replace(has_promise=rule._calibrated.stated.by_group))
         codes = pd.factorize(groups)[0]
         names = [
             n
@@ -216,78 +256,48 @@ def _groupings(rule: BaseSelectiveClassifier, audited: Audited) -> list[Grouping
     return groupings + [g for name in names for g in groupings_of(audited, name)]
 
 
-def _periods(audited: Audited, keys: list[str]) -> list[dict[str, Any]]:
-    """Return the figures of each month or classifier, if there are several."""
-    periods = []
-    for key, batches in audited.batches.groupby(keys, sort=keys == ["month"]):
-        answers = audited.of_batches(audited.batches.index.isin(batches.index)).answers
-        names = batches["name"].tolist()
-        periods.append(
-            {
-                "name": key[0],
-                "digest": "".join(key[1:])[:6],
-                "batches": " to ".join(dict.fromkeys([names[0], names[-1]])),
-                "rows": len(answers),
-                "reviewed": Estimate.counted(np.sum(~answers.accepted), len(answers)),
-                "error": Evidence(answers.counts()).error(),
-            }
-        )
-    return periods if len(periods) > 1 else []
+class Segments(NamedTuple):
+    table: pd.DataFrame
+    scope: str  # which rows were searched, unless all were
+    error: float  # the model's, on those rows
+    unsearched: float  # the share of the answers that lack the outcomes for it
 
 
-def _segments(audited: Audited) -> tuple[pd.DataFrame, str] | None:
-    """Return the weak segments among rows whose outcomes are a fair sample, and name those.
-
-    They are the batches with every outcome, or else the cells of answers that have all.
-    """
+def _segments(audited: Audited) -> Segments | None:
+    """Search the batches that have every outcome, or else the predictions that have."""
     answers = audited.answers
-    is_unknown, scope = answers.outcome == UNKNOWN, ""
-    fair = (np.bincount(answers.batch, is_unknown) == 0)[answers.batch]
-    if not fair.any():
-        counts = answers.counts()[:, 0]
-        is_whole = (counts[..., UNKNOWN] == 0) & (counts.sum(axis=-1) >= LEAST_CELL)
-        fair = answers.accepted & is_whole[answers.batch, answers.prediction]
-        labels = [
-            show_value(answers.labels[k]) for k in np.unique(answers.prediction[fair])
-        ]
-        scope = f"among the answers {show_list(labels)}"
-    at = np.flatnonzero(fair[audited.in_hand])
+    scope = ""
+    is_whole = (np.bincount(answers.batch, answers.outcome == UNKNOWN) == 0)[answers.batch]
+    if not is_whole.any():
+        counts = answers.counts().answers
+        cells = (counts[..., UNKNOWN] == 0) & (counts.sum(axis=-1) >= _LEAST_CELL)
+        is_whole = answers.accepted & cells[answers.batch, answers.prediction]
+        labels = [answers.labels[k] for k in np.unique(answers.prediction[is_whole])]
+        scope = f"among the answers {show_list(list(map(show_value, labels)))}"
+    at = np.flatnonzero(is_whole[audited.in_hand])
     if not len(at) or is_sparse(audited.X):
         return None
     if not scope and len(at) < len(answers):
         scope = f"among {len(at):,} rows of batches with every outcome"
     rows = answers.take(audited.in_hand[at])
-    return weak_segments(
+    table = weak_segments(
         take_rows(audited.X, at), rows.truth, rows.prediction, rows.accepted
-    ), scope
-
-
-def _shifted_columns(schema: Schema, calibration: Calibration, X: Table) -> list[str]:
-    """Name the columns in which these rows differ from those that set the threshold."""
-    if (profile := calibration.profile) is None or is_sparse(X):
-        return []
-    cells = profile.count(profile.codes_of(Encoded(schema, sample_rows(X))))
-    tolerance = Tolerance(np.zeros(0, int), _LEAST_SHIFT)
-    shifts = find_shifts(profile, cells, _RISK_OF_SHIFT, tolerance)
-    names = (schema.labels[profile.column_of(shift.column)[0]] for shift in shifts)
-    return list(dict.fromkeys(names))
+    )
+    unsearched = np.sum(answers.accepted & ~is_whole) / max(answers.accepted.sum(), 1)
+    return Segments(table, scope, float(np.mean(rows.outcome == WRONG)), float(unsearched))
 
 
 def _describe(audited: Audited, target: Any) -> dict[str, str]:
     """Return the facts at the top of the page."""
     batches = audited.batches
-    models = [
-        name or terms.model
-        for name, terms in zip(batches["model"], batches["terms"], strict=True)
-    ]
+    models = [batch.model or batch.terms.model for batch in batches]
     data = f"{len(audited.answers):,} rows"
     if len(batches) > 1:
-        first, *_, last = batches["name"]
-        data += f" in {len(batches):,} batches, {first} to {last}"
+        data += f" in {len(batches):,} batches, {batches[0].name} to {batches[-1].name}"
     return {
         "Model": ", then ".join(dict.fromkeys(filter(None, models))) or "not named",
         "Rule": "; ".join(
-            dict.fromkeys(t.rule or "not on record" for t in batches["terms"])
+            dict.fromkeys(batch.terms.rule or "not on record" for batch in batches)
         ),
         "Data": data,
         f"Labels of {target}" if target else "Labels": show_list(audited.answers.labels, 8),
@@ -309,7 +319,7 @@ def _draw_curve(rule: BaseSelectiveClassifier, audited: Audited, may_ask: bool) 
         RiskCoverageDisplay.from_predictions(
             answers.truth, answers.prediction, confidence, name=name, ax=ax
         )
-    error = Evidence(answers.counts()).error().value
+    error = estimate_error(answers.counts()).value
     ax.plot(answers.accepted.mean(), error, "ko", label="As decided")
     add_legend(ax, list(ax.lines))
     ax.set(xlabel="Rows answered", ylabel="Error among the answers")

@@ -1,5 +1,6 @@
 """The decisions that an audit is about: from a ledger, from a table, or made now."""
 
+import functools
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,13 +12,16 @@ from sklearn.utils import check_consistent_length
 
 from .._calibration._assessment import ERASED, INVALID, Assessment
 from .._calibration._queue import decide_rows
-from .._calibration._terms import Terms, below_threshold
+from .._calibration._terms import Terms
+from .._evidence._counts import CountedBatch, count_batch, tell_apart
 from .._table._containers import as_table, columns_of, names_of, take_rows
 from .._table._plain import in_container
+from .._utils._dates import date_in
 from .._utils._labels import as_series, check_same_order, check_spelling, read_labels
 from .._utils._types import Model, Table
-from ..ledger._batches import StoredBatch, each, join_tables
-from ..metrics._errors import tell_apart
+from ..ledger._batches import each, join_tables
+from ..ledger._counting import count_stored
+from ..ledger._ledger import Period
 from ..metrics._groups import Answers, in_bands
 from ..metrics._measures import check_accepted
 from ..models._nested import innermost, unwrap_estimator
@@ -33,24 +37,14 @@ class Audited:
     answers: Answers  # whose truth may be a trusted verdict
     outcome: np.ndarray  # labels, as positions as in `answers`
     verdict: np.ndarray
-    below: np.ndarray  # the threshold rejects it
-    covered: np.ndarray  # it is an answer that a bound is about
     erased: np.ndarray  # so its group is unknown
-    batches: pd.DataFrame  # a row each: `name`, `month`, `model`, `classifier`, `terms`
+    batches: list[CountedBatch]  # by date
+    earlier: list[CountedBatch]  # before the period, which may have set its limits
     attributes: dict[Hashable, pd.Series]  # that give groups
     # The rows whose values the classifier can read: their positions, and more about them.
     in_hand: np.ndarray
     X: Table
     assessed: Assessment | None
-
-    def take(self, rows: np.ndarray) -> "Audited":
-        """Return the decisions of some rows. What is in hand stays as it is."""
-        names = "outcome", "verdict", "below", "covered", "erased"
-        arrays = {name: getattr(self, name)[rows] for name in names}
-        return replace(self, answers=self.answers.take(rows), **arrays)
-
-    def of_batches(self, chosen: ArrayLike) -> "Audited":
-        return self.take(np.asarray(chosen)[self.answers.batch])
 
 
 def from_table(
@@ -82,20 +76,36 @@ def from_table(
         if "cause" not in table:
             table["cause"] = np.where(assessed.is_invalid, INVALID.name, "")
     table = _with_defaults(table, terms, labels)
-    keys, parts = ["batch", "classifier", "model"], []
-    batches: list[list[Any]] = []
-    for (name, digest, model), rows in table.groupby(keys, sort=False, dropna=False):
+    table["date"] = table["batch"].astype(str).map(functools.cache(date_in))
+    by_batch = table.groupby(
+        ["date", "batch", "classifier", "model"], sort=False, dropna=False
+    )
+    parts = []
+    batches: list[CountedBatch] = []
+    for (date, name, digest, model), rows in sorted(by_batch, key=lambda item: item[0][0]):
         own = terms if digest == terms.digest else Terms(digest, terms.classes)
-        parts.append(_judged(rows, own).assign(batch=len(batches)))
-        batches.append([str(name), "", "" if pd.isna(model) else str(model), digest, own])
+        arrays = {key: column.to_numpy() for key, column in rows.items()}
+        counted = count_batch(
+            arrays,
+            None,
+            own,
+            name=str(name),
+            date=date,
+            model="" if pd.isna(model) else str(model),
+            trust_verdicts=trust_verdicts,
+        )
+        if own.promises.by_group:
+            counted = counted.with_groups(arrays, np.asarray(assessed.group)[rows.index])
+        parts.append(_kept(rows).assign(batch=len(batches)))
+        batches.append(counted)
     table = pd.concat(parts).sort_index()
     in_hand = np.arange(len(table)), X, assessed
-    return _audited(table, batches, attributes, trust_verdicts, *in_hand)
+    return _audited(table, batches, [], attributes, trust_verdicts, *in_hand)
 
 
 def from_ledger(
     estimator: Model,
-    stored: list[StoredBatch],
+    period: Period,
     groups: ArrayLike | None,
     trust_verdicts: bool,
 ) -> Audited:
@@ -110,15 +120,23 @@ def from_ledger(
         )
     if groups is not None and not groups.index.is_unique:
         raise ValueError("groups has an ID twice. With a ledger, give each ID one row.")
-    rng, parts, values, batches = np.random.default_rng(0), [], [], []
-    sample, start = pd.DataFrame(), 0
-    for number, batch in enumerate(each(stored)):
-        own = terms if batch.record.classifier == terms.digest else batch.terms
-        decisions, X = batch.decisions(), batch.rows()
-        table = _with_defaults(decisions.reset_index(drop=True), own, None)
-        parts.append(_judged(table, own).assign(batch=number))
-        month, model = batch.date.strftime("%Y-%m"), str(batch.model or "")
-        batches.append([batch.name, month, model, own.digest, own])
+    rng = np.random.default_rng(0)
+    parts, values, samples = [], [], []
+    batches: list[CountedBatch] = []
+    earlier = []
+    n_rows = n_sampled = 0
+    for batch, is_chosen in zip(each(period.batches), period.is_chosen, strict=True):
+        # A ledger of schema 1 has no terms.
+        is_ours = batch.record.classifier == terms.digest and not batch.terms.rule
+        own = terms if is_ours else batch.terms
+        decisions = batch.decisions()
+        counted = count_stored(batch, decisions, own, trust_verdicts=trust_verdicts)
+        if not is_chosen:
+            earlier.append(counted)
+            continue
+        X, table = batch.rows(), decisions.reset_index(drop=True)
+        parts.append(_kept(table).assign(batch=len(batches)))
+        batches.append(counted)
         given = X.reindex(columns=protected).set_axis(batch.kept).reindex(table.index)
         if groups is not None:
             by_id = _read_groups(groups.reindex(decisions.index))
@@ -126,27 +144,37 @@ def from_ledger(
         values.append(given)
         if set(needed) <= set(X.columns):
             layout, X = batch.layout["rows"], X[list(needed)]
-            keys = [rng.random(len(X)), start + batch.kept, table.confidence[batch.kept]]
-            # The rows with the least random keys are a fair sample of all so far.
-            sample = join_tables([*[sample] * bool(len(sample)), X.set_index(keys)])
-            sample = sample.iloc[
-                np.argsort(sample.index.get_level_values(0))[:_MAX_IN_HAND]
-            ]
-        start += len(table)
+            keys = [rng.random(len(X)), n_rows + batch.kept, table.confidence[batch.kept]]
+            samples.append(X.set_index(keys))
+            n_sampled += len(X)
+        if n_sampled > 2 * _MAX_IN_HAND:
+            samples, n_sampled = [_fair_sample(samples)], _MAX_IN_HAND
+        n_rows += len(table)
     table = pd.concat(parts, ignore_index=True)
     in_hand, X, assessed = np.zeros(0, int), None, None
-    if len(sample):
+    if n_sampled:
+        sample = _fair_sample(samples)
         in_hand, scores = (sample.index.get_level_values(k).to_numpy() for k in (1, 2))
         X = in_container(sample.reset_index(drop=True), layout)
         X = assessor.read(unwrap_estimator(estimator, X)[1], type(rule).__name__)
         assessed = assessor.recall(X, table["prediction"].to_numpy()[in_hand], scores)
     attributes = dict(join_tables(values))
-    return _audited(table, batches, attributes, trust_verdicts, in_hand, X, assessed)
+    return _audited(
+        table, batches, earlier, attributes, trust_verdicts, in_hand, X, assessed
+    )
+
+
+def _fair_sample(samples: list[pd.DataFrame]) -> pd.DataFrame:
+    """Keep the rows with the least random keys, which are their first level."""
+    joined = join_tables(samples)
+    return joined.iloc[np.argsort(joined.index.get_level_values(0))[:_MAX_IN_HAND]]
 
 
 def own_rows(audited: Audited, digest: str) -> tuple[np.ndarray, Table, Assessment] | None:
     """Return those of the rows in hand that one classifier has decided, if any."""
-    is_own = (audited.batches["classifier"] == digest).to_numpy()[audited.answers.batch]
+    is_own = np.array([b.terms.digest == digest for b in audited.batches])[
+        audited.answers.batch
+    ]
     at = np.flatnonzero(is_own[audited.in_hand])
     if audited.assessed is None or not len(at):
         return None
@@ -155,7 +183,8 @@ def own_rows(audited: Audited, digest: str) -> tuple[np.ndarray, Table, Assessme
 
 def _audited(
     table: pd.DataFrame,
-    batches: list[list[Any]],
+    batches: list[CountedBatch],
+    earlier: list[CountedBatch],
     attributes: dict[Hashable, Any],
     trust_verdicts: bool,
     *in_hand: Any,
@@ -173,27 +202,26 @@ def _audited(
         truth=np.where(is_missing & trust_verdicts, verdict, outcome),
         spot_check=table["spot_check"].to_numpy(),
         batch=table["batch"].to_numpy(),
-        n_batches=len(batches),
+        chances=np.concatenate([batch.answered.chances for batch in batches]),
     )
     return Audited(
         answers,
         outcome,
         verdict,
-        table["below"].to_numpy(),
-        table["covered"].to_numpy(),
         table["erased"].to_numpy(),
-        pd.DataFrame(batches, columns=["name", "month", "model", "classifier", "terms"]),
+        batches,
+        earlier,
         {name: in_bands(values) for name, values in attributes.items()},
         *in_hand,
     )
 
 
-def _with_defaults(table: pd.DataFrame, terms: Terms, y: np.ndarray | None) -> pd.DataFrame:
+def _with_defaults(table: pd.DataFrame, terms: Terms, y: np.ndarray) -> pd.DataFrame:
     """Fill in what a table of decisions may lack, and part its verdicts from outcomes."""
     defaults = {"threshold": np.nan, "cause": "", "spot_check": False, "batch": "all"}
     defaults |= {"classifier": terms.digest, "model": ""}
     table = table.assign(**{k: v for k, v in defaults.items() if k not in table})
-    labels = tell_apart(table, np.full(len(table), None) if y is None else y)
+    labels = tell_apart(table, y)
     return table.assign(
         **{name: check_accepted(table[name]) for name in ("accepted", "spot_check")},
         **{name: table[name].astype(float) for name in ("confidence", "threshold")},
@@ -202,15 +230,12 @@ def _with_defaults(table: pd.DataFrame, terms: Terms, y: np.ndarray | None) -> p
     )
 
 
-def _judged(table: pd.DataFrame, terms: Terms) -> pd.DataFrame:
+def _kept(table: pd.DataFrame) -> pd.DataFrame:
     """Return what the audit keeps of one batch's decisions."""
-    names = "accepted", "confidence", "threshold", "cause"
-    columns = {name: table[name].to_numpy() for name in names}
     # A reply that is no label may quote its row, so the page must not list it as one.
     labels = table["prediction"].astype(object).mask(table["cause"] == INVALID.name)
     kept = table[["accepted", "spot_check", "outcome", "verdict"]]
-    kept = kept.assign(prediction=labels, erased=table["cause"] == ERASED)
-    return kept.assign(below=below_threshold(columns), covered=terms.covers(columns))
+    return kept.assign(prediction=labels, erased=table["cause"] == ERASED)
 
 
 def _matching(decisions: Table, X: Table, n_rows: int) -> pd.DataFrame:

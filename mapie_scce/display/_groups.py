@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from .._evidence._estimate import Estimate, estimate_error
+from .._evidence_text import show_rate
 from .._utils._labels import show_value
-from ..metrics._errors import Estimate, Evidence
 from ..metrics._groups import Answers, Tally
 from ._audited import Audited
 
@@ -29,9 +30,9 @@ _WORDS = {
 }
 
 
-class Finding(NamedTuple):
+class Gap(NamedTuple):
     measure: str
-    size: float  # the gap times the rows of the smaller side
+    ratio: float  # of the higher rate to the lower
     text: str
 
 
@@ -39,11 +40,11 @@ class Grouping(NamedTuple):
     name: Hashable
     groups: list[Any]
     sizes: list[int]
+    n_answers: list[int]
     tables: list[dict[str, list[Estimate]]]  # columns by their heads, with a rate per group
-    findings: list[Finding]  # on predictions first, and then the largest first
+    gaps: list[Gap]  # on predictions first, and then the largest first
     too_small: list[str]
-    promise: str = ""  # for each group, if there is one
-    states: tuple[str, ...] = ()
+    has_promise: bool = False  # on each group's share of answers
 
 
 def groupings_of(audited: Audited, name: Hashable) -> Iterator[Grouping]:
@@ -51,11 +52,11 @@ def groupings_of(audited: Audited, name: Hashable) -> Iterator[Grouping]:
     kept = ~audited.erased
     answers, groups = audited.answers.take(kept), audited.attributes[name][kept]
     yield measure(name, groups, answers)
-    evidence = Evidence(answers.counts())
-    if evidence.error().evidence == "measured" or len(answers.labels) > _MAX_LABELS:
+    counts = answers.counts()
+    if estimate_error(counts).evidence == "measured" or len(answers.labels) > _MAX_LABELS:
         return
     for k, label in enumerate(answers.labels):
-        if evidence.error(k).evidence == "measured":
+        if estimate_error(counts.of_prediction(k)).evidence == "measured":
             at = answers.prediction == k
             within = f"{name}, where the model says {show_value(label)}"
             yield measure(within, groups[at], answers.take(at), ("accepted_error",))
@@ -66,13 +67,13 @@ def measure(
 ) -> Grouping:
     """Return one attribute's rates by group, and the gaps that are beyond chance."""
     index, tallies = answers.tally_by([groups.reset_index(drop=True)])
-    heard, sizes = answers.heard, [int(tally.rows.sum()) for tally in tallies]
-    rates = [tally.rates(heard) for tally in tallies]
+    sizes = [int(tally.rows.sum()) for tally in tallies]
+    n_answers = [int(tally.errors.answers.sum()) for tally in tallies]
+    rates = [tally.rates() for tally in tallies]
     keys = [
         key
         for key in rates[0]
-        if key[0] in measures
-        and (key[1] is None or any(r[key].high - r[key].low < 0.8 for r in rates))
+        if key[0] in measures and (key[1] is None or any(r[key].is_known for r in rates))
     ]
     tables: dict[Any, dict[str, list[Estimate]]] = {}
     for kind, k in keys:
@@ -80,43 +81,39 @@ def measure(
             head = _WORDS[kind][0].format(label=_label(answers, k))
             tables.setdefault(k is None or kind, {})[head] = [r[kind, k] for r in rates]
     names = list(map(show_value, index))
-    findings = _find_gaps(names, tallies, keys, answers)
-    findings.sort(key=lambda finding: (list(_WORDS).index(finding.measure), -finding.size))
+    gaps = _find_gaps(names, tallies, keys, answers)
+    gaps.sort(key=lambda gap: (list(_WORDS).index(gap.measure), -gap.ratio))
     small = [name for name, size in zip(names, sizes, strict=True) if size < _LEAST_ROWS]
-    return Grouping(name, list(index), sizes, list(tables.values()), findings, small)
+    return Grouping(name, list(index), sizes, n_answers, list(tables.values()), gaps, small)
 
 
 def _find_gaps(
     names: list[str], tallies: list[Tally], keys: list[Any], answers: Answers
-) -> list[Finding]:
-    """Compare each group with the rest. Of two groups, the smaller is the subject."""
+) -> list[Gap]:
+    """Compare each group with the largest. Pooling the rest would hide who fares worst."""
     sizes = np.array([tally.rows.sum() for tally in tallies])
-    judged = np.flatnonzero(sizes >= _LEAST_ROWS)
-    if len(judged) < 2:
+    largest = int(sizes.argmax())
+    subjects = [g for g in np.flatnonzero(sizes >= _LEAST_ROWS) if g != largest]
+    if not subjects:
         return []
-    is_pair = len(judged) == 2
-    total = Tally(*(np.sum(counts, axis=0) for counts in zip(*tallies, strict=True)))
-    heard = answers.heard
-    subjects = [judged[sizes[judged].argmin()]] if is_pair else judged
-    level, findings = 1 - _RISK / len(subjects) / len(keys), []
+    level = 1 - _RISK / len(subjects) / len(keys)
+    theirs = tallies[largest].rates(level)
+    found = []
     for g in subjects:
-        rest, others = Tally(*map(np.subtract, total, tallies[g])), "the others"
-        if is_pair:
-            rest, others = tallies[judged.sum() - g], f"the group {names[judged.sum() - g]}"
-        own, theirs = tallies[g].rates(heard, level), rest.rates(heard, level)
-        shown = [tally.rates(heard) for tally in (tallies[g], rest)]
-        gaps = [key for key in keys if _differ(own[key], theirs[key])]
-        gaps.sort(key=lambda key: -_ratio(own[key], theirs[key]))
+        own = tallies[g].rates(level)
+        shown = tallies[g].rates(), tallies[largest].rates()
+        ratios = {k: _ratio(own[k], theirs[k]) for k in keys if _differ(own[k], theirs[k])}
+        clearest = sorted(ratios, key=ratios.__getitem__, reverse=True)
         # The share of one label mirrors those of the others, so only one is told.
-        shares = [key for key in gaps if key[0] == "share"]
-        missed = [key for key in gaps if key[0] == "missed"]
-        for key in (key for key in gaps if key not in shares[1:] + missed[2:]):
+        shares = [key for key in clearest if key[0] == "share"]
+        missed = [key for key in clearest if key[0] == "missed"]
+        for key in (key for key in clearest if key not in shares[1:] + missed[2:]):
             first, second = (_short(rates[key]) for rates in shown)
-            gap = f"{first} of the group {names[g]}, against {second} of {others}"
+            gap = f"{first} of the group {names[g]}, against "
+            gap += f"{second} of the group {names[largest]}"
             text = _WORDS[key[0]][1].format(label=_label(answers, key[1]), gap=gap)
-            size = np.ptp(_nearest(own[key], theirs[key])) * min(sizes[g], rest.rows.sum())
-            findings.append(Finding(key[0], size, text))
-    return findings
+            found.append(Gap(key[0], ratios[key], text))
+    return found
 
 
 def _nearest(first: Estimate, second: Estimate) -> list[float]:
@@ -143,7 +140,7 @@ def _differ(first: Estimate, second: Estimate) -> bool:
 
 
 def _short(rate: Estimate) -> str:
-    return str(rate) if np.isnan(rate.value) else f"{rate.value:.1%}"
+    return show_rate(rate) if np.isnan(rate.value) else f"{rate.value:.1%}"
 
 
 def _label(answers: Answers, k: int | None) -> str:

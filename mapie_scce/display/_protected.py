@@ -8,12 +8,12 @@ import pandas as pd
 
 from .._calibration._bounds import chance_of_rise
 from .._calibration._terms import Terms
+from .._evidence._estimate import Estimate
 from .._table._containers import column_values, count_rows, replace_column, take_rows
 from .._table._encoded import Encoded
 from .._table._profile import sample_rows
 from .._utils._labels import show_list, show_value
 from .._utils._types import Table
-from ..metrics._errors import Estimate
 from ..models._door import is_detached, is_outage
 from ..selective._assessor import Assessor
 

@@ -3,8 +3,7 @@
 import datetime
 import functools
 import hashlib
-import itertools
-import operator
+import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -28,6 +27,7 @@ from .._table._plain import (
     to_lines,
 )
 from .._utils._checks import warn
+from .._utils._dates import date_in, time_text
 from .._utils._labels import batch_name
 from .._utils._types import BatchName, Label, Table
 from ..explanation._explanations import Triage, classes_of
@@ -147,15 +147,6 @@ def id_keys(index: pd.Index) -> list[str]:
     return cell_texts(index.to_series()) if is_plain else list(map(id_key, index))
 
 
-def now() -> str:
-    return time_text(pd.Timestamp.now("UTC"))
-
-
-def time_text(time: pd.Timestamp) -> str:
-    """Write a time in UTC so that text sorts as time does."""
-    return time.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-
-
 @dataclass(frozen=True, eq=False)
 class StoredBatch:
     """A recorded batch. Each table is read when it is first needed."""
@@ -192,18 +183,19 @@ class StoredBatch:
         """The user's name for the model, or None."""
         return from_json(self.record.model)
 
-    @property
-    def date(self) -> pd.Timestamp:
-        """Its name if that is a date, and otherwise when it was recorded."""
-        named = _as_time(self.name)
-        return _as_time(self.record.time) if pd.isna(named) else named
+    @cached_property
+    def date(self) -> str:
+        """The time that its name spells, and otherwise when it was recorded."""
+        return date_in(self.name) or self.record.time
 
     @property
     def terms(self) -> Terms:
         """Those of its classifier. Schema 1 stored only the digest."""
         if self.record.terms is None:
             return Terms(self.record.classifier, self.layout["classes"])
-        return from_plain(from_json(self.record.terms))
+        fields = from_json(self.record.terms)
+        fields.pop("is_inherited", None)  # an earlier release stored it, always as False
+        return from_plain(fields)
 
     @property
     def void(self) -> str:
@@ -327,29 +319,23 @@ def between(
     batches: list[StoredBatch], since: BatchName | None, until: BatchName | None = None
 ) -> list[StoredBatch]:
     """Return the batches from one end to the other. Each is a date or a batch's name."""
-    names, chosen = [batch.name for batch in batches], np.ones(len(batches), dtype=bool)
-    for option, end, compare in (
-        ("since", since, operator.ge),
-        ("until", until, operator.le),
-    ):
-        if end is None:
-            continue
-        if pd.notna(time := _as_time(batch_name(end))):
-            # A day or a month, with no time of day, lasts to its end.
-            is_span = option == "until" and len(batch_name(end)) <= len("2027-03-03")
-            time = _as_time(str(pd.Period(batch_name(end)).end_time)) if is_span else time
-            chosen &= np.array([compare(batch.date, time) for batch in batches], bool)
-        elif end in names:
-            chosen &= compare(np.arange(len(names)), names.index(str(end)))
-        else:
-            raise ValueError(
-                f"{option} must be a date in ISO form, or the name of a batch; got {end!r}."
-            )
-    return list(itertools.compress(batches, chosen))
+    first = "" if since is None else _end_of_period(batches, batch_name(since), "since")
+    last = "9999" if until is None else _end_of_period(batches, batch_name(until), "until")
+    return [batch for batch in batches if first <= batch.date <= last]
 
 
-def _as_time(text: str) -> pd.Timestamp:
-    return pd.to_datetime(text, utc=True, format="ISO8601", errors="coerce")
+def _end_of_period(batches: list[StoredBatch], end: str, option: str) -> str:
+    named = sorted((b for b in batches if b.name == end), key=lambda b: not b.record.void)
+    time = pd.to_datetime(end, utc=True, format="ISO8601", errors="coerce")
+    if named and (pd.isna(time) or not date_in(end)):
+        return named[-1].date  # the one that stands, if any does
+    if pd.isna(time) or not (date_in(end) or re.fullmatch(r"(19|20|21)\d\d", end)):
+        raise ValueError(
+            f"{option} must be a date in ISO form, or the name of a batch; got {end!r}."
+        )
+    if option == "until" and len(end) <= len("2027-03-03"):  # it lasts to its end
+        time = pd.Period(end).end_time
+    return time_text(time)
 
 
 def join_tables(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from .._table._plain import as_key, from_json, to_json
 from .._utils._checks import check_option
+from .._utils._dates import now, time_text
 from .._utils._labels import batch_name, label_array
 from .._utils._types import BatchName, Label
 from ..explanation._ids import Recorded, check_line_numbers, indexed_by_id, lines_in
@@ -26,7 +27,7 @@ from ..explanation._verdicts import (
     row_text,
     unmatched_label,
 )
-from ._batches import StoredBatch, id_key, id_keys, now, time_text
+from ._batches import StoredBatch, id_key, id_keys
 from ._database import BATCHES, DECISIONS, ENTRIES, known_labels, select_in
 
 Place = tuple[int, int]  # the id of a batch, and a position in it

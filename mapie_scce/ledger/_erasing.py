@@ -8,8 +8,9 @@ import sqlalchemy as sa
 
 from .._calibration._assessment import ERASED, INVALID
 from .._table._plain import as_key, filter_categories, from_json, to_json
+from .._utils._dates import now
 from .._utils._types import Cell
-from ._batches import StoredBatch, id_key, now
+from ._batches import StoredBatch, id_key
 from ._database import BATCHES, DECISIONS, ENTRIES, ERASURES
 from ._entries import Place, find_rows
 

@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
+from .._evidence._findings import finding_table, judge
 from .._saving._parts import to_plain
 from .._table._containers import as_table, count_rows, refuse_sparse, text_form_of
 from .._table._plain import as_key, from_lines, in_container, to_json
-from .._utils._checks import warn
+from .._utils._checks import check_share, warn
+from .._utils._dates import now
 from .._utils._labels import HOLDS_VERDICTS, new_labels
 from .._utils._types import BatchName, FilePath, Label, Table
 from ..explanation._explanations import Triage
@@ -25,14 +27,14 @@ from ._batches import (
     each,
     join_renamed,
     join_tables,
-    now,
 )
+from ._counting import count_stored
 from ._database import (
     BATCHES,
     CLASSIFIERS,
     DECISIONS,
+    ENTRIES,
     ERASURES,
-    HEAD,
     VOIDS,
     Database,
     known_labels,
@@ -52,13 +54,23 @@ from ._summaries import classifier_table, decisions_on, events_of, reviewer_tabl
 _EVENT_COLUMNS = ["time", "batch", "event", "label", "by", "text", "classifier"]
 
 
-class News(NamedTuple):
-    """The new, voided, relabelled or erased batches, and the mark to ask from next."""
+class Snapshot(NamedTuple):
+    """One state of a ledger, for a monitor."""
 
-    batches: list[StoredBatch]
-    marks: dict[str, int]  # a revision, by the identity of its ledger
-    is_empty: bool  # the ledger has no batch at all
-    connection: sa.Connection  # to the state of the ledger that they were read from
+    identity: str
+    batches: list[StoredBatch]  # voided ones too
+    mark: str  # to pass next time
+    # It has only grown since the last mark, so an unchanged revision means no news.
+    is_continued: bool
+    connection: sa.Connection
+
+
+class Period(NamedTuple):
+    """The batches that stand up to some date, of which the later ones are asked about."""
+
+    batches: list[StoredBatch]  # by date
+    is_chosen: list[bool]
+    notes: list[str]  # a sentence per void and erasure
 
 
 class Ledger:
@@ -390,7 +402,9 @@ class Ledger:
         -------
         DataFrame
             `verdicts` is their number. `overruled` is the share of them that differ from
-            the prediction. `agreement` is how often another reviewer of the same row said
+            the prediction. Most are on doubtful rows, so it is far above the monitor's
+            figure, which is of the spot checks alone.
+            `agreement` is how often another reviewer of the same row said
             the same. On the rows whose outcome is known, `accuracy` is the reviewer's, and
             `model_accuracy` the model's. Those rows are seldom a fair sample of the queue.
             Both are NaN if one kind of verdict, such as a refusal, hardly ever gets an
@@ -406,8 +420,9 @@ class Ledger:
         Parameters
         ----------
         since : str, date or timestamp, default=None
-            The first date, or the name of the first batch. A batch's date is its name if
-            that is one, and otherwise when it was recorded.
+            The first date, or the name of the first batch. A batch's date is the one in its
+            name, if that spells a year and a month, and otherwise when it was recorded. A
+            name means the batch that is not voided.
 
         Returns
         -------
@@ -423,7 +438,7 @@ class Ledger:
                     model=batch.model,
                     reason=batch.reasons(),
                 )
-                for batch in each(between(StoredBatch.where(connection), since))
+                for batch in each(_standing(connection, since))
             ]
         added = ["classifier", "model", "reason", *Standing._fields]
         table = (
@@ -432,6 +447,62 @@ class Ledger:
             else pd.DataFrame(columns=["prediction", "accepted", "batch", *added])
         )
         return table[[*table.columns.drop(added), *added]]
+
+    def findings(
+        self,
+        since: BatchName | None = None,
+        until: BatchName | None = None,
+        *,
+        trust_verdicts: bool = False,
+        max_error: float | None = None,
+    ) -> pd.DataFrame:
+        """Judge each promise, for each classifier and for each of its months.
+
+        No figure assumes anything about the outcomes that are missing. If every promise is
+        kept, the chance that any is called broken is at most 5%.
+
+        Parameters
+        ----------
+        since, until : str, date or timestamp, default=None
+            The first and the last date, or the names of batches, as for `to_frame`.
+        trust_verdicts : bool, default=False
+            Let a reviewer's verdict stand in for a missing outcome.
+        max_error : float in (0, 1), default=None
+            Your own limit on the error of all answers. By default it is each classifier's
+            bound. One that has none, or a clearly higher one, is held to the first level
+            that was measured.
+
+        Returns
+        -------
+        DataFrame
+            `classifier` is a digest, and `month` is None for all of its batches together.
+            `promise` is "coverage" or "error". `group` is a group of `by` for the first, a
+            prediction for the second, and None for all rows. Then come the `limit`, and the
+            `value` with its `low` and `high` end. `state` is "broken" if the limit is
+            missed by more than chance explains, in any month or run of batches. It is
+            "held" if the evidence rules out a miss by over a third, and else "unclear".
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(1000)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 500, random_state=0)
+        >>> ledger = ms.Ledger("lending.db")
+        >>> ledger.record(X, clf.fit(X).triage(X, batch="2027-03-03"))
+        >>> ledger.add_outcomes(X["age"] > 700)
+        >>> found = ledger.findings(max_error=0.05)
+        >>> found[found["group"].isna()].dropna(subset="month")["state"].tolist()
+        ['held', 'broken']
+        """
+        if max_error is not None:
+            check_share(max_error, "max_error")
+        with self._period(since, until) as period:
+            counted = [
+                count_stored(b, b.decisions(), b.terms, trust_verdicts=trust_verdicts)
+                for b in each(period.batches)
+            ]
+        return finding_table(judge(counted, max_error, period.is_chosen).findings)
 
     def training_data(
         self,
@@ -464,10 +535,8 @@ class Ledger:
             keeps `attrs`. After `pd.concat` or `to_numpy`, `fit` can no longer tell.
         """
         with self._database.reading() as connection:
-            if not (batches := between(StoredBatch.where(connection), since)):
-                raise ValueError(
-                    "The ledger has no such batch. Record one, or change since."
-                )
+            if not (batches := _standing(connection, since)):
+                raise _no_batch(self, since, None)
             tables = []
             truths = []
             n_verdicts = 0
@@ -532,29 +601,35 @@ class Ledger:
             )
 
     @contextlib.contextmanager
-    def _news(self, marks: dict[str, int]) -> Iterator[News]:
-        """Hand the monitor what has changed since its `marks`."""
+    def _snapshot(self, marks: Mapping[str, str]) -> Iterator[Snapshot]:
+        """Hand the monitor every batch. `marks` are from its last visits, by identity."""
         identity = self._database.identity
         with self._database.reading() as connection:
-            revision = connection.execute(sa.select(HEAD.c.revision)).scalar_one()
-            is_news = BATCHES.c.revision > marks.get(identity, 0)
-            batches = StoredBatch.where(connection, is_news, voided=True)
-            is_empty = connection.execute(sa.select(BATCHES.c.id).limit(1)).first() is None
-            yield News(batches, marks | {identity: revision}, is_empty, connection)
+            # The latest entry is a witness: a ledger that was restored lacks it.
+            last = connection.execute(sa.select(sa.func.max(ENTRIES.c.id))).scalar() or 0
+            earlier = marks.get(identity, "0")
+            is_continued = _mark(connection, int(earlier.split()[0])) == earlier
+            batches = StoredBatch.where(connection, voided=True)
+            mark = _mark(connection, last)
+            yield Snapshot(identity, batches, mark, is_continued, connection)
 
     @contextlib.contextmanager
-    def _period(
-        self, since: BatchName | None, until: BatchName | None
-    ) -> Iterator[tuple[list[StoredBatch], list[str]]]:
-        """Hand the audit the batches that stand, and a sentence per void and erasure."""
+    def _period(self, since: BatchName | None, until: BatchName | None) -> Iterator[Period]:
+        """Hand the judge the batches of a period, and those before it."""
         with self._database.reading() as connection:
-            batches = between(StoredBatch.where(connection, voided=True), since, until)
-            notes = [batch.void for batch in batches if batch.void] + [
+            everything = StoredBatch.where(connection, voided=True)
+            chosen = between(everything, since, until)
+            notes = [batch.void for batch in chosen if batch.void] + [
                 f"On {row.time[:10]}, personal data was erased from {row.n_rows:,} of the "
                 "ledger's rows. They still count, with no ID and in no group."
                 for row in connection.execute(ERASURES.select().order_by(ERASURES.c.id))
             ]
-            yield [batch for batch in batches if not batch.void], notes
+            standing = [b for b in between(everything, None, until) if not b.void]
+            standing.sort(key=lambda batch: batch.date)
+            is_chosen = list(map(set(chosen).__contains__, standing))
+            if not any(is_chosen):
+                raise _no_batch(self, since, until)
+            yield Period(standing, is_chosen, notes)
 
     def __repr__(self) -> str:
         return f"Ledger({self._database.name!r})"
@@ -566,3 +641,24 @@ class Ledger:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Ledger":
         return self  # a copy would be the same ledger, but for its password
+
+
+def _standing(connection: sa.Connection, since: BatchName | None) -> list[StoredBatch]:
+    batches = between(StoredBatch.where(connection, voided=True), since)
+    return [batch for batch in batches if not batch.void]
+
+
+def _mark(connection: sa.Connection, entry: int) -> str:
+    query = sa.select(ENTRIES.c.batch, ENTRIES.c.time, ENTRIES.c.label)
+    found = connection.execute(query.where(ENTRIES.c.id == entry)).first()
+    return " ".join(map(str, [entry, *(found or ())]))
+
+
+def _no_batch(
+    ledger: Ledger, since: BatchName | None, until: BatchName | None
+) -> ValueError:
+    ends = [f" {word} {end}" for word, end in [("since", since), ("until", until)] if end]
+    return ValueError(
+        f"{ledger!r} has no batch{' and'.join(ends)} that is not voided. Record one, or "
+        "check the path and the dates."
+    )

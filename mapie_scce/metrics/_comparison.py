@@ -5,14 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import optimize, special
 from sklearn.utils import check_consistent_length, check_random_state
 
 from .._calibration._bounds import interval
+from .._evidence._counts import RIGHT, UNKNOWN, outcomes_of
 from .._utils._labels import as_series, check_same_order, check_spelling, read_labels
 from .._utils._types import Seed
-from ._errors import RIGHT, UNKNOWN, outcomes_of
 
 _LEAST_SAMPLE = 10  # fewer labels could be a first part of `to_label` by chance
+_PRIOR = 4  # of Beta(4, 4), which suits some tens of labels
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,7 +61,7 @@ def compare_models(
 
     Their errors can differ only on the rows where their predictions do. Call it once to
     learn which those are, label as many from the start of `to_label` as you can afford,
-    and call it again. Choose that number beforehand.
+    and call it again. You may look after every label: the intervals hold all at once.
 
     Parameters
     ----------
@@ -140,12 +142,30 @@ def _estimate(
 ) -> tuple[float, float, float]:
     """Return the difference and its ends. A loss is 1, 0 or -1 for a sampled row.
 
-    It is the product of two shares, whose exact intervals are joined as variances add.
+    It is the product of two shares, whose intervals are joined as variances add.
     """
     share, mean = n_differing / n_rows, losses.mean()
     # A row on which both are wrong counts half each way, which only widens the interval.
-    means = 2 * np.array(interval((losses + 1).sum() / 2, len(losses), 0.95)) - 1
+    means = 2 * _at_any_time((losses + 1).sum() / 2, len(losses)) - 1
     by_share = np.sort(mean * (np.array(interval(n_differing, n_rows, 0.95)) - share))
     margins = np.hypot(share * (means - mean), by_share) * [-1, 1]
     low, high = (share * mean + margins).tolist()
     return float(share * mean), low, high
+
+
+def _at_any_time(count: float, total: int, risk: float = 0.05) -> np.ndarray:
+    """Return an interval for a share, which holds after every label at once.
+
+    It keeps each share p whose likelihood is at least `risk` times the mean likelihood
+    under a Beta prior. Their ratio is a martingale, so it seldom ever passes 1 / risk
+    (Robbins, 1970).
+    """
+    rest = total - count
+    mean = special.betaln(count + _PRIOR, rest + _PRIOR) - special.betaln(_PRIOR, _PRIOR)
+
+    def lead(p: float) -> float:
+        return special.xlogy(count, p) + special.xlog1py(rest, -p) - mean - np.log(risk)
+
+    low = optimize.brentq(lead, 1e-300, count / total) if count else 0.0
+    high = optimize.brentq(lead, count / total, 1 - 1e-16) if rest else 1.0
+    return np.array([low, high])

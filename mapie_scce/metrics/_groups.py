@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_consistent_length
 
 from .._calibration._bounds import interval
+from .._evidence._counts import RIGHT, UNKNOWN, WRONG, Counts, outcomes_of
+from .._evidence._estimate import Estimate, estimate_error
 from .._table._containers import as_table, columns_of, names_of
 from .._utils._checks import check_share
 from .._utils._labels import (
@@ -19,7 +21,6 @@ from .._utils._labels import (
     sorted_labels,
 )
 from .._utils._types import Label
-from ._errors import RIGHT, UNKNOWN, WRONG, Estimate, Evidence, count_answers, outcomes_of
 from ._measures import check_accepted
 
 _MAX_VALUES = 10  # a number with more is cut into bands
@@ -81,7 +82,7 @@ def group_report(
     records = []
     for tally in tallies:
         records.append({"rows": tally.rows.sum(), "accepted": tally.rows[:, 1].sum()})
-        for (measure, k), found in tally.rates(np.ones(1, bool), confidence_level).items():
+        for (measure, k), found in tally.rates(confidence_level).items():
             name = measure if k is None else f"{measure}[{rows.labels[k]}]"
             records[-1] |= zip([name, f"{name}_low", f"{name}_high"], found, strict=False)
     return pd.DataFrame(records, index)
@@ -105,35 +106,42 @@ def in_bands(values: ArrayLike) -> pd.Series:
 
 
 class Tally(NamedTuple):
-    """A group's counts. Those of two groups add up."""
+    """A group's counts."""
 
-    errors: np.ndarray  # as `Evidence` takes them
-    # By whether the batch has outcomes, accepted, prediction and true label. The last
-    # position of the latter two is for a missing one.
+    errors: Counts
+    # By prediction, accepted and true label. The last label stands for a missing one.
     rows: np.ndarray
 
-    def rates(
-        self, heard: np.ndarray, level: float = 0.95
-    ) -> dict[tuple[str, int | None], Estimate]:
-        """Return each rate, by its measure and the position of its label."""
-        n_rows, by_label = self.rows.sum(), self.rows.sum(axis=(0, 1, 3))[:-1]
+    def rates(self, level: float = 0.95) -> dict[tuple[str, int | None], Estimate]:
+        """Return each long-run rate, by its measure and the position of its label."""
+        n_rows = self.rows.sum()
+        n_answers = self.rows[:, 1].sum()
+        error = estimate_error(self.errors, level).in_the_long_run(n_answers, level)
         rates: dict[tuple[str, int | None], Estimate] = {
-            ("review_rate", None): Estimate.counted(self.rows[:, 0].sum(), n_rows, level),
-            ("accepted_error", None): Evidence(self.errors, heard).error(None, level),
+            ("review_rate", None): Estimate.counted(n_rows - n_answers, n_rows, level),
+            ("accepted_error", None): error,
         }
-        for k, count in enumerate(by_label):
+        by_prediction = self.rows.sum(axis=(1, 2))[:-1]
+        for k, count in enumerate(by_prediction):
             rates["share", k] = Estimate.counted(count, n_rows, level)
-        return rates | {("missed", k): self._missed(k, level) for k in range(len(by_label))}
+        for k in range(len(by_prediction)):
+            rates["missed", k] = self._missed(k, level)
+        return rates
 
     def _missed(self, k: int, level: float) -> Estimate:
-        by_truth = self.rows[1].sum(axis=(0, 1))
-        otherwise = np.delete(self.rows[1, 1], k, axis=0).sum(axis=0)
-        if not (by_truth[-1] and by_truth[k]):
-            return Estimate.counted(otherwise[k], by_truth[k], level)
-        # The rows of unknown outcome may all have this label, or only those missed.
-        others = by_truth[-1] - otherwise[-1]
-        low = interval(otherwise[k], by_truth[k] + others, level)[0]
-        high = interval(otherwise[k] + otherwise[-1], by_truth[k] + otherwise[-1], level)[1]
+        """Of the rows whose true label is k, the share that was answered otherwise.
+
+        With M known to be missed among K known to have the label, and A answered otherwise
+        among U with no outcome, it lies from M / (K + U - A) to (M + A) / (K + A).
+        """
+        by_truth = self.rows.sum(axis=(0, 1))
+        otherwise = np.delete(self.rows[:, 1], k, axis=0).sum(axis=0)
+        n_missed, n_known = otherwise[k], by_truth[k]
+        n_suspect, n_unknown = otherwise[-1], by_truth[-1]
+        if not (n_unknown and n_known):
+            return Estimate.counted(n_missed, n_known, level)
+        low = interval(n_missed, n_known + n_unknown - n_suspect, level)[0]
+        high = interval(n_missed + n_suspect, n_known + n_suspect, level)[1]
         return Estimate(np.nan, float(low), float(high), "bounded")
 
 
@@ -142,7 +150,7 @@ class Answers:
     """Decided rows. A label is a position in `labels`, or their number if it is missing."""
 
     labels: list[Label]
-    n_batches: int
+    chances: np.ndarray  # by batch: that of each answer to be drawn as a spot check
     prediction: np.ndarray
     truth: np.ndarray
     accepted: np.ndarray
@@ -160,7 +168,7 @@ class Answers:
         prediction, truth = np.split(positions[codes], 2)
         nothing = np.zeros(len(truth), np.int32)
         accepted = check_accepted(accepted)
-        return cls(labels, 1, prediction, truth, accepted, nothing > 0, nothing)
+        return cls(labels, np.zeros(1), prediction, truth, accepted, nothing > 0, nothing)
 
     def __len__(self) -> int:
         return len(self.accepted)
@@ -170,30 +178,32 @@ class Answers:
         known = np.where(self.truth == self.prediction, RIGHT, WRONG)
         return np.where(self.truth == len(self.labels), UNKNOWN, known)
 
-    @property
-    def heard(self) -> np.ndarray:
-        """Say in which batches some answer has an outcome."""
-        batches = self.batch[self.accepted & (self.outcome != UNKNOWN)]
-        return np.bincount(batches, minlength=self.n_batches) > 0
-
     def take(self, rows: np.ndarray) -> "Answers":
-        arrays = {k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
-        return replace(self, **arrays)
+        names = "prediction", "truth", "accepted", "spot_check", "batch"
+        return replace(self, **{name: getattr(self, name)[rows] for name in names})
 
-    def counts(self) -> np.ndarray:
-        """Count the outcomes of the accepted rows, as `Evidence` takes them."""
-        shape = self.n_batches, len(self.labels) + 1
-        cells = self.batch * shape[1] + self.prediction
-        return count_answers(cells, shape, self.outcome, self.accepted, self.spot_check)
+    def counts(self) -> Counts:
+        """Count the outcomes of the accepted rows."""
+        at = self.accepted
+        return Counts.of(
+            self.batch[at],
+            self.prediction[at],
+            self.outcome[at],
+            self.spot_check[at],
+            self.chances,
+            len(self.labels) + 1,
+        )
 
     def tally_by(self, keys: list[pd.Series]) -> tuple[pd.Index, list[Tally]]:
         """Return the groups of these attributes, and the counts of each."""
         grouped = pd.Series(range(len(self))).groupby(keys, dropna=False, observed=True)
-        heard = self.heard | (self.n_batches == 1)
-        shape, tallies = (2, 2, *[len(self.labels) + 1] * 2), []
+        shape = len(self.labels) + 1, 2, len(self.labels) + 1
+        tallies = []
         for _, rows in grouped:
             part = self.take(rows.to_numpy())
-            cells = heard[part.batch], part.accepted, part.prediction, part.truth
-            flat = np.bincount(np.ravel_multi_index(cells, shape), minlength=np.prod(shape))
-            tallies.append(Tally(part.counts(), flat.reshape(shape)))
+            cells = np.ravel_multi_index(
+                (part.prediction, part.accepted, part.truth), shape
+            )
+            counts = np.bincount(cells, minlength=np.prod(shape)).reshape(shape)
+            tallies.append(Tally(part.counts(), counts))
         return grouped.size().index, tallies

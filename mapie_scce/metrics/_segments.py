@@ -14,11 +14,11 @@ from scipy.special import rel_entr
 from sklearn.utils import check_consistent_length, check_random_state, check_scalar
 
 from .._calibration._bounds import chance_of_rise, interval
+from .._evidence._counts import UNKNOWN, WRONG, outcomes_of
 from .._table._containers import as_table, columns_of, refuse_sparse
 from .._table._words import common_words, has_word, is_free_text, texts_of
 from .._utils._labels import check_same_order
 from .._utils._types import Cell, Seed, Table
-from ._errors import UNKNOWN, WRONG, outcomes_of
 from ._measures import check_accepted
 
 _COLUMNS = ["segment", "query", "rows", "error", "error_low", "error_high", "reviewed"]

@@ -20,7 +20,6 @@ from .._utils._labels import (
     unknown_label,
 )
 from .._utils._types import Label, Table
-from ..metrics._errors import RIGHT, UNKNOWN, WRONG
 
 _NEEDED = ("prediction", "accepted", "confidence", "threshold", "cause")
 _OPTIONAL = (
@@ -192,13 +191,6 @@ class Decisions:
         if strange := set(y[pd.notna(y)].tolist()).difference(known, *stored):
             raise unknown_label(min(strange, key=str), np.array(known, dtype=object))
         return y
-
-    def compare(self, labels: np.ndarray) -> np.ndarray:
-        """Return `RIGHT`, `WRONG` or `UNKNOWN` for each row's prediction."""
-        outcomes, known = np.full(len(self), UNKNOWN), pd.notna(labels)
-        agrees = labels[known].astype(object) == self.columns["prediction"][known]
-        outcomes[known] = np.where(agrees, RIGHT, WRONG)
-        return outcomes
 
     def _in_order(self, y: pd.Series, order_key: int) -> pd.Series:
         """Return the outcomes in the order of the decisions."""

@@ -99,7 +99,7 @@ def _error(ax: Axes, history: pd.DataFrame) -> list[Any]:
         )
     handles += _line(ax, history["expected_error"], "expected (an estimate)", "C7:")
     handles += _line(ax, history["overruled"], "overruled by reviewers", "C4x")
-    return handles + _promise(ax, history["bound"], "bound")
+    return handles + _promise(ax, history["bound"], "limit")
 
 
 def _model(ax: Axes, history: pd.DataFrame) -> list[Any]:

@@ -1,104 +1,181 @@
 """What the monitor keeps of each batch, and the table of them."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from .._calibration._terms import Terms
+from .._evidence._counts import UNKNOWN, CountedBatch, Counts, labels_of, stack
+from .._evidence._estimate import Estimate, estimate_error, estimate_overruled
+from .._evidence._limits import error_series
+from .._evidence._rises import find_rises
+from .._evidence_text import describe_rise, name_batches
 from .._saving._parts import saved_as
+from .._utils._checks import warn
 from .._utils._types import Label
-from ..metrics._errors import (
-    ALL,
-    TRUSTED,
-    UNKNOWN,
-    Estimate,
-    Evidence,
-    describe_overruled,
-    overruled,
-)
 from ._decisions import Decisions
 from ._report import Alarm
 
-# The scopes in which a batch's outcomes are counted.
-ANSWERED = 0  # all answers
-PROMISED = 1  # those that the threshold of calibration would give too
-
-FEW_ROWS = 100  # two batches this small can be alike by chance, so their index counts
 NO_OUTCOMES = "The actual error is not measurable until you call record_outcomes."
+ERROR_ADVICE = (
+    "If a night's data was faulty, void it. Otherwise have the model mended, or fit again "
+    "on recent outcomes, and switch_to the new classifier. To accept this level, set the "
+    "monitor's max_error."
+)
 _MAX_TEXTS = 6  # of a batch's column alarms
+
+
+@saved_as("source")
+class Source(NamedTuple):
+    """Which batch of which ledger a record was read from."""
+
+    ledger: str  # its identity
+    time: str  # of recording, which tells a rerun from the batch that was voided
+    contents: str  # their digest
+    revision: int  # of the batch's last news
 
 
 @saved_as("batch")
 class Record(NamedTuple):
+    counted: CountedBatch
     key: int  # of the decisions
     index_key: int
     order_key: int  # of the index too
-    n_rows: int
-    n_reviewed: int
-    n_below: int
+    n_below: int  # by the threshold of calibration, even if that has been adapted
     expected_error: float
+    source: Source | None = None
     rows_key: int | None = None  # of X; None if the batch came only with its outcomes
     model_changed: float = np.nan
     largest_shift: float = np.nan
-    kinds: tuple[str, ...] = ()  # of the alarms of update
+    kinds: tuple[str, ...] = ()  # of the alarms on its rows
     texts: tuple[str, ...] = ()
-    outcomes: np.ndarray | None = None  # by (scope, sample, class, outcome)
-    error_alarm: str = ""
-    name: str | None = None
     columns: tuple[str, ...] = ()  # those with an alarm
-    date: str = ""  # when it was recorded in the ledger, or else checked
-    terms: Terms = Terms("", [])  # by which it is judged
-    model: str = ""  # the ledger's name for it
-    verdicts: np.ndarray | None = None  # as `outcomes`, of the spot checks alone
+    error_alarm: str = ""
+
+    @classmethod
+    def of(cls, decided: Decisions, counted: CountedBatch) -> "Record":
+        """Return a batch's record, with what its decisions alone can tell."""
+        chances = decided.columns.get("error_probability", np.full(len(decided), np.nan))
+        chances = chances[decided.columns["accepted"]]
+        chances = chances[pd.notna(chances)]  # a forgotten row has none
+        return cls(
+            counted,
+            key=decided.key,
+            index_key=decided.index_key,
+            order_key=decided.order_key,
+            n_below=counted.n_below,
+            expected_error=float(chances.mean()) if len(chances) else np.nan,
+        )
+
+    @property
+    def name(self) -> str | None:
+        return self.counted.name
+
+    @property
+    def n_rows(self) -> int:
+        return self.counted.n_rows
 
     @property
     def has_labels(self) -> bool:
         """Whether any answer has an outcome or a verdict."""
-        counted = [
-            counts for counts in (self.outcomes, self.verdicts) if counts is not None
-        ]
-        return any(counts[..., :UNKNOWN].any() for counts in counted)
+        both = self.counted.answered, self.counted.verdicts
+        return any(counts.answers[..., :UNKNOWN].any() for counts in both)
+
+    @property
+    def subjects(self) -> set[tuple[str, str]]:
+        """The kind and the column of each alarm."""
+        found = {(kind, "") for kind in self.kinds if kind != "column"}
+        found |= {("column", name) for name in self.columns}
+        return found | {("error", "")} if self.error_alarm else found
+
+    def with_alarms(self, alarms: Sequence[Alarm]) -> "Record":
+        """Note the alarms, but word only the most surprising of many columns."""
+        on_columns = [alarm for alarm in alarms if alarm.kind == "column"]
+        left_out = on_columns[_MAX_TEXTS:]
+        texts = [alarm.text for alarm in alarms if alarm not in left_out]
+        if left_out:
+            texts.append(f"{len(left_out)} more columns have moved.")
+        return self._replace(
+            kinds=tuple(dict.fromkeys(alarm.kind for alarm in alarms)),
+            texts=tuple(texts),
+            columns=tuple(str(alarm.column) for alarm in on_columns),
+        )
 
 
-def stack_counts(records: Sequence[Record], field: str) -> tuple[np.ndarray, list[Label]]:
-    """Return counts by (batch, scope, sample, class, outcome), and the classes of all."""
-    labels = list(dict.fromkeys(k for record in records for k in record.terms.classes))
-    positions = {label: k for k, label in enumerate(labels)}
-    counts = np.zeros((len(records), 2, 2, len(labels) + 1, 3), int)
-    for row, record in zip(counts, records, strict=True):
-        if (own := getattr(record, field)) is not None:
-            row[:, :, [*(positions[k] for k in record.terms.classes), -1]] = own
-    return counts, labels
+def by_date(records: Sequence[Record]) -> list[int]:
+    """Return the positions of the records, which stand as they came, by their dates."""
+    return sorted(range(len(records)), key=lambda position: records[position].counted.date)
 
 
-def tabulate(records: Sequence[Record], terms: Terms) -> pd.DataFrame:
-    """Return the table of `Monitor.history`. `terms` are those of the next batch."""
-    upcoming = Record(0, 0, 0, 0, 0, 0, np.nan, terms=terms)
-    outcomes, labels = stack_counts([*records, upcoming], "outcomes")
-    verdicts = stack_counts(records, "verdicts")[0]
-    names = ["error", *(f"error[{label}]" for label in labels), "overruled"]
+def with_error_alarms(
+    records: Sequence[Record], max_error: float | None, risk: float
+) -> tuple[Record, ...]:
+    """Test the error anew, and give each record the alarm that it now has, if any."""
+    if not records:
+        return ()
+    order = by_date(records)
+    batches = [records[position].counted for position in order]
+    texts: dict[int, str] = {}
+    for rise in find_rises(batches, error_series(batches, max_error), risk):
+        size = len(rise.batches)
+        scope = "this batch" if size == 1 else f"the {size} batches up to this one"
+        text = f"In {scope}, {describe_rise(rise, labels_of(batches))}. {ERROR_ADVICE}"
+        texts.setdefault(order[rise.batches[-1]], text)
+    return tuple(r._replace(error_alarm=texts.get(k, "")) for k, r in enumerate(records))
+
+
+def with_fuller_counts(old: CountedBatch, new: CountedBatch) -> CountedBatch:
+    """Add a batch's new outcomes to those that it had, and warn if any must be ignored."""
+    answered, lacks_outcomes = _fuller(old.answered, new.answered)
+    covered, _ = _fuller(old.covered, new.covered)
+    verdicts, lacks_verdicts = _fuller(old.verdicts, new.verdicts)
+    if lacks_outcomes or lacks_verdicts:
+        warn(
+            "More of these outcomes were known last time, so those were kept and the new "
+            "ones ignored. Pass all of the batch's known outcomes together."
+        )
+    return old._replace(answered=answered, covered=covered, verdicts=verdicts)
+
+
+def _fuller(old: Counts, new: Counts) -> tuple[Counts, bool]:
+    """Keep the fuller count of the spot checks, and of the other answers, by prediction."""
+    old_parts = np.stack([old.checks, old.answers - old.checks])
+    new_parts = np.stack([new.checks, new.answers - new.checks])
+    if not np.array_equal(old_parts.sum(axis=-1), new_parts.sum(axis=-1)):
+        return new, False  # the same rows, triaged anew
+    is_behind = (new_parts[..., UNKNOWN] > old_parts[..., UNKNOWN])[..., None]
+    checks, others = np.where(is_behind, old_parts, new_parts)
+    is_ignored = bool(np.any(new_parts[..., :UNKNOWN] * is_behind))
+    return Counts(checks + others, checks, new.chances), is_ignored
+
+
+def tabulate(records: Sequence[Record], classes: list[Label]) -> pd.DataFrame:
+    """Return the table of `Monitor.history`. `classes` are those of the next batch."""
+    batches = [record.counted for record in records]
+    labels = list(dict.fromkeys([*labels_of(batches), *classes]))
+    outcomes = stack(batches, "answered", labels)
     rows: list[list[Any]] = []
-    for b, record in enumerate(records):
-        evidence = Evidence(outcomes[[b], ANSWERED])
-        found = [evidence.error(k) for k in (None, *range(len(labels)))]
-        found.append(overruled(verdicts[[b], ANSWERED]))
-        alarms = ", ".join([*record.kinds, *["error"] * bool(record.error_alarm)])
+    for b, (record, batch) in enumerate(zip(records, batches, strict=True)):
+        own = outcomes.of_batches([b])
+        rates = [estimate_error(own.of_prediction(k)) for k in (None, *range(len(labels)))]
+        rates.append(estimate_overruled(batch.verdicts))
+        kinds = [*record.kinds, "error"] if record.error_alarm else record.kinds
         rows.append(
             [
-                record.n_rows,
-                *np.array([record.n_reviewed, record.n_below]) / (record.n_rows or np.nan),
+                batch.n_rows,
+                (batch.n_rows - batch.n_answers) / (batch.n_rows or np.nan),
+                record.n_below / (batch.n_rows or np.nan),
                 record.model_changed,
                 record.largest_shift,
                 record.expected_error,
-                *(end if rate.is_known else np.nan for rate in found for end in rate[:3]),
-                record.terms.digest,
-                alarms,
-                not alarms,
+                *(figure for rate in rates for figure in _figures(rate)),
+                batch.terms.digest,
+                ", ".join(kinds),
+                not kinds,
             ]
         )
+    names = ["error", *(f"error[{label}]" for label in labels), "overruled"]
     columns = [
         *("rows", "review_rate", "below_threshold"),
         *("model_changed", "largest_shift", "expected_error"),
@@ -106,122 +183,30 @@ def tabulate(records: Sequence[Record], terms: Terms) -> pd.DataFrame:
         *("classifier", "alarms", "ok"),
     ]
     is_named = any(record.name for record in records)
-    index = names_of_batches(records) if is_named else range(1, len(rows) + 1)
+    index = name_batches(batches) if is_named else range(1, len(rows) + 1)
     return pd.DataFrame(rows, pd.Index(index, name="batch"), columns)
 
 
-def with_alarms(record: Record, alarms: Sequence[Alarm]) -> Record:
-    """Note the alarms, but of a wide table's columns only the most surprising in words."""
-    on_columns = [alarm for alarm in alarms if alarm.kind == "column"]
-    left_out = on_columns[_MAX_TEXTS:]
-    more = [f"{len(left_out)} more columns have moved."] * bool(left_out)
-    return record._replace(
-        kinds=tuple(dict.fromkeys(alarm.kind for alarm in alarms)),
-        texts=(*(alarm.text for alarm in alarms if alarm not in left_out), *more),
-        columns=tuple(str(alarm.column) for alarm in on_columns),
-    )
-
-
-def record_of(decided: Decisions, terms: Terms) -> Record:
-    """Return a batch's record, with what its decisions alone can tell."""
-    accepted = decided.columns["accepted"]
-    unknown = np.full(len(decided), np.nan)
-    chances = decided.columns.get("error_probability", unknown)[accepted]
-    chances = chances[pd.notna(chances)]  # a forgotten row has none
-    counts = len(decided), int(np.sum(~accepted)), int(decided.below.sum())
-    expected = float(chances.mean()) if len(chances) else np.nan
-    keys = decided.key, decided.index_key, decided.order_key
-    return Record(*keys, *counts, expected, name=decided.name, terms=terms)
-
-
-def position_of(records: Sequence[Record], new: Record) -> int:
-    """Return the position of the same batch, or else the one after the last.
-
-    Unnamed decisions that come without their rows must be exactly one known batch.
-    """
-    if new.name is not None:
-        return _position_by_name(records, new)
-    alike = [
-        position
-        for position, old in enumerate(records)
-        if (old.n_rows, old.key) == (new.n_rows, new.key)
-        and (None in (old.rows_key, new.rows_key) or old.rows_key == new.rows_key)
-    ]
-    same = [position for position in alike if records[position].index_key == new.index_key]
-    if new.rows_key is not None:
-        matches = same or (alike if new.n_rows >= FEW_ROWS else [])
-        return matches[-1] if matches else len(records)
-    if len(matches := same or alike) != 1:
-        raise ValueError(
-            f"These decisions have no name, and are exactly those of {len(matches)} "
-            "batches that update has seen. Name each batch, with triage(batch=) or a batch "
-            "column in the decisions. Or pass one whole table as update got it, with None "
-            "in y where the outcome is unknown."
-        )
-    return matches[0]
-
-
-def _position_by_name(records: Sequence[Record], new: Record) -> int:
-    for position, old in enumerate(records):
-        if old.name == new.name:
-            keys = {old.rows_key, new.rows_key} - {None, 0}
-            if old.n_rows != new.n_rows or len(keys) > 1:
-                raise ValueError(
-                    f"The batch {new.name!r} came before, with {old.n_rows:,} rows, and "
-                    f"these {new.n_rows:,} are not the same. Pass all of its decisions, "
-                    "with None in y where unknown. If this is a new batch, give it another "
-                    "name."
-                )
-            return position
-    return len(records)
-
-
-def names_of_batches(records: Sequence[Record]) -> list[str]:
-    """Return each batch's name, or else its number."""
-    return [record.name or str(number) for number, record in enumerate(records, 1)]
-
-
-def subjects_of(record: Record) -> set[tuple[str, str]]:
-    """Return the kind and the column of each of a batch's alarms."""
-    kinds = {*record.kinds, *["error"] * bool(record.error_alarm)} - {"column"}
-    return {(kind, "") for kind in kinds} | {("column", name) for name in record.columns}
+def _figures(rate: Estimate) -> tuple[float, float, float]:
+    return rate[:3] if rate.is_measurable else (np.nan, np.nan, np.nan)
 
 
 def new_shifts(record: Record, earlier: Sequence[Record], window: int) -> set[str]:
     """Return the kinds of alarm on a batch's rows that the last `window` rows had not."""
-    new = subjects_of(record)
+    new = record.subjects
     for other in reversed(earlier):
-        if window <= 0:
+        if window <= 0 or not new:
             break
-        # The predictions often follow a shift that has had its alarm.
-        told = subjects_of(other) | ({("predictions", "")} if other.columns else set())
-        new, window = new - told, window - other.n_rows
+        new -= other.subjects
+        if other.columns:  # the predictions often follow a shift that has had its alarm
+            new -= {("predictions", "")}
+        window -= other.n_rows
     return {kind for kind, _ in new} - {"model", "error"}
 
 
-def with_record(
-    records: Sequence[Record], position: int, record: Record
-) -> tuple[Record, ...]:
-    return (*records[:position], record, *records[position + 1 :])
-
-
-def notes_on(record: Record, is_repeat: bool, adapts: bool) -> list[str]:
-    """Return sentences on what `update` measured, and what it could not."""
-    notes = ["This batch was given before, and is not counted again."] * is_repeat
-    if record.n_rows:
-        aim, share = record.terms.promises.review_rate, record.n_below / record.n_rows
-        note = f"{record.n_reviewed / record.n_rows:.1%} of the rows went to review"
-        if record.n_below != record.n_reviewed:
-            cause = (
-                "adapted threshold. That of calibration"
-                if adapts
-                else "capacity. The threshold"
-            )
-            note += f", by the {cause} would send {share:.1%}"
-        note += "." if aim is None else f", at a target of {aim:.1%}."
-        if aim is not None and share > aim + 0.0005 and "review_rate" not in record.kinds:
-            note += " That is within chance."
-        notes.append(note)
+def notes_on(record: Record, adapts: bool) -> list[str]:
+    """Return sentences on what was measured of a batch's rows, and what could not be."""
+    notes = [_describe_review(record, adapts)] if record.n_rows else []
     if np.isnan(record.model_changed):
         notes.append("The model was not checked. Attach it with with_model, or fit again.")
     if record.n_rows and np.isnan(record.largest_shift):
@@ -234,44 +219,21 @@ def notes_on(record: Record, is_repeat: bool, adapts: bool) -> list[str]:
     return notes
 
 
-def notes_on_errors(
-    records: Sequence[Record], names: list[str], max_error: float | None, trusts: bool
-) -> list[str]:
-    """Word the error of these batches together, and how often reviewers overruled."""
-    counts, labels = stack_counts(records, "outcomes")
-    # A batch with no counts has answers all the same, and is to be named as left out.
-    for row, record in zip(counts, records, strict=True):
-        if record.outcomes is None:
-            row[:, ALL, -1, UNKNOWN] = record.n_rows - record.n_reviewed
-    evidence = Evidence(counts[:, ANSWERED])
-    notes = evidence.describe(names, labels)
-    n_forced = (counts[:, ANSWERED, ALL] - counts[:, PROMISED, ALL]).sum()
-    if (error := evidence.error()).is_known:
-        bounds = {r.terms.error_bound for r in itertools.compress(records, evidence.heard)}
-        notes[0] += " " + _beside_bound(
-            error, {max_error} if max_error else bounds, n_forced
+def _describe_review(record: Record, adapts: bool) -> str:
+    target = record.counted.terms.promises.review_rate
+    n_reviewed = record.n_rows - record.counted.n_answers
+    below = record.n_below / record.n_rows
+    note = f"{n_reviewed / record.n_rows:.1%} of the rows went to review"
+    if record.n_below != n_reviewed:
+        cause = (
+            "adapted threshold. That of calibration"
+            if adapts
+            else "capacity. The threshold"
         )
-    else:
-        notes[0] += (
-            " To measure it, record the outcomes of spot checks, as triage(spot_checks=) "
-            "draws them."
-        )
-    if n_forced:
-        notes.append(
-            f"No bound covers the {n_forced:,} rows answered below the calibrated "
-            "threshold, for lack of capacity or by adapting."
-        )
-    verdicts = stack_counts(records, "verdicts")[0][:, ANSWERED]
-    return notes + ([TRUSTED] if trusts else []) + describe_overruled(verdicts)
-
-
-def _beside_bound(error: Estimate, bounds: set[float | None], n_forced: int) -> str:
-    """Say how an error stands to the bounds of its batches."""
-    if not (known := sorted(bound for bound in bounds if bound is not None)):
-        return "No bound was promised."
-    if len(bounds) > 1:
-        return "These batches do not all have the same bound."
-    if n_forced or not (error.value > known[0] or error.low > known[0]):
-        return f"Its bound is {known[0]:.1%}."
-    chance = "by more than chance explains" if error.low > known[0] else "but within chance"
-    return f"That is above its bound of {known[0]:.1%}, {chance}."
+        note += f", by the {cause} would send {below:.1%}"
+    if target is None:
+        return f"{note}."
+    note += f", at a target of {target:.1%}."
+    if below > target + 0.0005 and "review_rate" not in record.kinds:
+        note += " That is within chance."
+    return note

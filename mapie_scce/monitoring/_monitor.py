@@ -1,8 +1,9 @@
 """Check, batch by batch, that a classifier's promises still hold."""
 
+import contextlib
 import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
@@ -12,28 +13,68 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 
+from .._calibration._assessment import ERASED, Assessment
 from .._calibration._bands_and_sets import Band
+from .._calibration._calibration import Calibration
+from .._calibration._shifts import Tolerance, largest_shift
+from .._calibration._terms import Terms
+from .._evidence._counts import count_batch
+from .._evidence._findings import judge
+from .._evidence._limits import error_series
+from .._evidence._rises import RISK_OF_RISE, risk_at
+from .._evidence_text import TRUSTED, describe_errors, describe_overruled, show_limit
 from .._imitation._domain import positions_of
+from .._imitation._replay import ModelCheck
 from .._imitation._text import Encoder
 from .._saving._saved import Saved
 from .._table._containers import take_rows
+from .._table._encoded import Encoded
+from .._table._plain import in_container
+from .._table._profile import Profile
 from .._utils._checks import check_share
+from .._utils._dates import date_in, now
 from .._utils._rendering import deliver
 from .._utils._types import ColumnNames, FilePath, Model, PageDetails, Table
-from ..ledger._batches import each, now
-from ..ledger._ledger import Ledger
+from ..ledger._batches import StoredBatch, each
+from ..ledger._counting import count_stored
+from ..ledger._erasing import erased_since_fit
+from ..ledger._ledger import Ledger, Snapshot
+from ..models._door import is_detached
 from ..selective._base import BaseSelectiveClassifier
 from ._decisions import Decisions
-from ._history import NO_OUTCOMES, names_of_batches, notes_on_errors, tabulate
+from ._history import (
+    NO_OUTCOMES,
+    Record,
+    by_date,
+    new_shifts,
+    notes_on,
+    tabulate,
+    with_error_alarms,
+    with_fuller_counts,
+)
+from ._matching import Register, find_gone, find_history, position_of, source_of
 from ._report import Alarm, Report, join_reports
-from ._stream import Stream
-from ._watch import Watch
+from ._stream import (
+    SHARE_OF_ERROR,
+    Stream,
+    Tally,
+    find_alarms,
+    key_of_rows,
+    model_alarms,
+    reread,
+    sample_of,
+    tally_of,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import FigureBase
 
+# How far one batch's miss of the target moves the level of an adapting threshold. Over T
+# batches of any rows, the mean miss is at most (max(target, 1 - target) + step) / (step T).
+_STEP = 0.3
 
-class Monitor(Saved, Watch):
+
+class Monitor(Saved):
     """Watch a deployed classifier: its model, its columns, its review rate and its error.
 
     It can be saved between nights. Of a batch it keeps counts and scores, and no rows.
@@ -53,8 +94,9 @@ class Monitor(Saved, Watch):
         to review keeps to its target whatever the rows do. That holds the workload, and
         not the error. Alarms still compare with calibration.
     max_error : float in (0, 1), default=None
-        Your own limit on the error of the answers, in place of `clf.error_bound()`. Where
-        the error is known only for some predicted classes, each of those is held to it.
+        Your own limit on the error of the answers, those forced by `capacity` too. Where
+        some predictions never get an outcome, each of the others is held to it. By default
+        the limit is `clf.error_bound()`, which a refit cannot raise: see `switch_to`.
     ignore : list of column names, default=None
         Columns never to raise an alarm on, such as dates and running numbers.
     min_shift : float in [0, 1], default=0.0
@@ -85,6 +127,13 @@ class Monitor(Saved, Watch):
     [1]
     """
 
+    # No attribute is altered in place, so a shallow copy keeps the whole state.
+    _watched: tuple[Terms, ...] = ()  # of each classifier so far
+    _records: tuple[Record, ...] = ()  # in the order in which they came
+    _stream: Stream
+    _level: float  # the quantile of the window that `adapt` takes next
+    _switched_at: str
+
     def __init__(
         self,
         clf: Model,
@@ -106,7 +155,8 @@ class Monitor(Saved, Watch):
         self.false_alarm, self.window, self.adapt = false_alarm, window, adapt
         self.max_error, self.min_shift = max_error, min_shift
         self.trust_verdicts = trust_verdicts
-        self._marks: dict[str, int] = {}  # how far each ledger has been read
+        self._marks: dict[str, str] = {}  # how far each ledger has been read
+        self._voided: dict[str, list[str]] = {}  # by ledger, a sentence on each such batch
         self.switch_to(clf)
         schema = clf._fitted.schema
         self.ignore = [schema.names[j] for j in positions_of(schema, ignore, "ignore")]
@@ -114,8 +164,9 @@ class Monitor(Saved, Watch):
     def switch_to(self, clf: Model) -> "Monitor":
         """Watch another classifier from the next batch on. The history goes on.
 
-        Earlier batches are still judged by what their own classifier promised. If the new
-        one has no error bound, it is held to the last one.
+        Earlier batches are still judged by what their own classifier promised. The limit on
+        the error never rises by itself. If the new one has no bound, or one that is over a
+        quarter higher than the first, it is held to the first, until you set `max_error`.
 
         Parameters
         ----------
@@ -140,7 +191,7 @@ class Monitor(Saved, Watch):
                 "leave adapt out."
             )
         if not self._watched or self._watched[-1].digest != terms.digest:
-            self._watched += (terms.inheriting(self._watched),)
+            self._watched += (terms,)
             self.clf, self._stream = copy.copy(clf), Stream(self.window)
             self._level = rate or 0.0
             self._switched_at = now()
@@ -148,17 +199,18 @@ class Monitor(Saved, Watch):
 
     @property
     def history(self) -> pd.DataFrame:
-        """One row per batch, with NaN for what was not measurable.
+        """One row per batch, as they came, with NaN for what was not measurable.
 
         `review_rate` is the share sent to review, and `below_threshold` that share without
         a capacity. `model_changed` is `check_model`. `largest_shift` is the largest gap in
         any column's shares. `error` is among the answers, and `error[label]` among those of
-        a class, each with the `_low` and `_high` end of a 95% interval. `overruled`, with
+        a class, each with the `_low` and `_high` end of a range that holds it
+        with 95% confidence, whichever outcomes are missing. `overruled`, with
         such ends too, is the share of the spot checks that reviewers changed.
         `expected_error` is the answers' mean `error_probability`. `classifier` is the
         digest of the one that decided the batch. `alarms` lists their kinds.
         """
-        return tabulate(self._records, self._watched[-1])
+        return tabulate(self._with_error_alarms(), self._watched[-1].classes)
 
     def update(self, X: Table, decisions: Table) -> Report:
         """Check one batch. It costs the 200 queries of `check_model`, and no more.
@@ -180,13 +232,21 @@ class Monitor(Saved, Watch):
         decided = Decisions.read(decisions, self.clf.classes_)
         X = self.clf._fitted.schema.align(X, type(self).__name__)
         decided.check_against(X)
-        check = functools.cache(self._check_model)
+        check_model = functools.cache(self._check_model)
+        batches = decided.by_batch()
+        reports = []
         with self._all_or_nothing():
-            batches = decided.by_batch()
-            reports = []
             for at, batch in batches:
                 rows = X if len(batches) == 1 else take_rows(X, at)
-                reports.append(self._check_batch(rows, batch, check))
+                record = self._record_of(
+                    batch, None, self._terms_by(self.clf._calibrated.digest)
+                )
+                sample = sample_of(rows, self.clf._fitted.schema) if self._profile else None
+                record = record._replace(rows_key=key_of_rows(sample, len(batch)))
+                position = position_of(self._records, record)
+                reports.append(
+                    self._take_in(position, record, batch, check_model, rows, sample)
+                )
                 reports[-1].notes.append(NO_OUTCOMES)
         return join_reports(reports, f"{len(reports)} batches")
 
@@ -209,10 +269,11 @@ class Monitor(Saved, Watch):
         report
             As for `update`.
         """
-        decided, reports = Decisions.read(decisions, self.clf.classes_), []
+        decided = Decisions.read(decisions, self.clf.classes_)
         batches = decided.by_batch()
         known = list(dict.fromkeys(k for terms in self._watched for k in terms.classes))
         labels = decided.read_labels(y, 0, known) if len(batches) > 1 else None
+        positions = []
         with self._all_or_nothing():
             for at, batch in batches:
                 position, record = self._find(batch)
@@ -221,21 +282,34 @@ class Monitor(Saved, Watch):
                     if labels is None
                     else labels[at]
                 )
-                reports.append(self._check_outcomes(position, record, batch, own))
-        positions = [position] if labels is None else range(len(self._records))
-        notes = self._notes_on_errors(positions)
-        if labels is None:
-            return replace(reports[0], notes=notes + reports[0].notes)
-        return join_reports(reports, f"Outcomes of {len(reports)} batches", notes)
+                new = self._record_of(batch, own, record.counted.terms).counted
+                self._put(
+                    position,
+                    record._replace(counted=with_fuller_counts(record.counted, new)),
+                )
+                positions.append(position)
+            reports = self._test_errors(positions)
+        if labels is not None:
+            heading = f"Outcomes of {len(batches)} batches"
+            return join_reports(reports, heading, self._notes_on_errors())
+        notes = self._notes_on_errors(position)
+        if record.rows_key is None:
+            notes.append("These decisions were not given to update, so they count as new.")
+        alarms = [alarm for report in reports for alarm in report.alarms]
+        if any(report.heading != self._heading(position) for report in reports):
+            alarms = join_reports(reports, "", notes).alarms  # it was seen in a later batch
+        return Report(self._heading(position), alarms, notes)
 
     def sync(self, ledger: Ledger) -> Report:
         """Check the batches, verdicts and outcomes that are new in a ledger.
 
         Each batch is judged by the terms of the classifier that decided it. But only `clf`
-        can check a batch's model and columns. So one that a classifier has decided which
-        this monitor has never watched raises an alarm of the kind "unchecked", unless the
-        first `sync` finds it before the batches of `clf`. So does a batch that cannot be
-        read, and a ledger with no batch. A voided batch leaves the history. The scores of
+        can check a batch's model and columns. So any other classifier's new batch raises an
+        alarm of the kind "unchecked", unless the first `sync` finds that it had retired
+        before `clf` began. So does a batch that cannot be read, one that has vanished from
+        the ledger, and a ledger with no batch. A voided batch leaves the history.
+
+        The scores of
         forgotten people leave the window, and while `clf` may have been fitted on their
         rows, an alarm of the kind "erasure" asks for a refit.
 
@@ -262,19 +336,20 @@ class Monitor(Saved, Watch):
         """
         if not isinstance(ledger, Ledger):
             raise TypeError(f"sync needs a Ledger, as in ms.Ledger(path); got {ledger!r}.")
-        check_model, reports = functools.cache(self._check_model), []
-        with self._all_or_nothing(), ledger._news(self._marks) as news:
-            ours = [b.record.id for b in news.batches if self._is_ours(b.record.classifier)]
-            past = min(ours, default=0) if news.marks.keys() - self._marks else 0
-            for batch in each(news.batches):
-                reports += self._take(batch, check_model, is_past=batch.record.id < past)
-            self._marks = news.marks
-            reports += self._follow_erasures(news)
-        if news.is_empty:
+        with self._all_or_nothing(), ledger._snapshot(self._marks) as snapshot:
+            reports = self._drop_gone(snapshot)
+            n_gone = len(reports)
+            positions, checked = self._read_news(snapshot)
+            reports += checked
+            reports += self._test_errors(positions)
+            reports += self._follow_erasures(snapshot, positions)
+            self._marks = self._marks | {snapshot.identity: snapshot.mark}
+        if not snapshot.batches:
             text = "It holds no batch, so nothing was checked. Check its path."
             reports.append(Report(repr(ledger), [Alarm("unchecked", None, text)], []))
-        count, notes = len(news.batches), self._notes_on_errors(range(len(self._records)))
-        return join_reports(reports, f"News of {count} batch{'es' * (count != 1)}", notes)
+        count = n_gone + len(positions)
+        heading = f"News of {count} {'batch' if count == 1 else 'batches'}"
+        return join_reports(reports, heading, self._notes_on_errors())
 
     def recalibrated(self) -> Any:
         """Return a copy of the classifier, with a threshold from the window, at no query.
@@ -352,15 +427,15 @@ class Monitor(Saved, Watch):
         """
         from ._page import render_history
 
+        records = self._by_date()
+        batches = [record.counted for record in records]
         page = render_history(
             self._history_with_aims(),
-            self._records,
+            records,
+            judge(batches, self.max_error) if batches else None,
             self._watched[-1],
-            self._notes_on_errors(range(len(self._records))),
-            [
-                *self._voided,
-                *(f"Batch {name} could not be read." for name in self._unchecked),
-            ],
+            self._notes_on_errors(),
+            self._void_sentences,
             self.false_alarm,
             title,
             details,
@@ -383,25 +458,399 @@ class Monitor(Saved, Watch):
         if error_bound is not None and terms.promises.error is not None:
             terms = terms._replace(promises=terms.promises._replace(error=error_bound))
         self._watched = (terms,)
-        self._records = tuple(record._replace(terms=terms) for record in self._records)
+        self._records = tuple(
+            record._replace(counted=record.counted._replace(terms=terms))
+            for record in self._records
+        )
 
     def __repr__(self) -> str:
         return f"Monitor({type(self.clf).__name__}, {len(self._records)} batches)"
 
-    def _notes_on_errors(self, positions: Sequence[int]) -> list[str]:
-        names = names_of_batches(self._records)
-        return notes_on_errors(
-            [self._records[b] for b in positions],
-            [names[b] for b in positions],
-            self.max_error,
-            self.trust_verdicts,
+    # Taking in a batch.
+
+    @contextlib.contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """Put the state back if anything fails."""
+        before = self.__dict__.copy()
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    @property
+    def _calibration(self) -> Calibration:
+        """What the alarms compare with, however the threshold has been adapted."""
+        return self.clf._calibrated.for_batch("")
+
+    @property
+    def _profile(self) -> Profile | None:
+        return self.clf._calibrated.profile
+
+    @property
+    def _digests(self) -> set[str]:
+        """Those of `clf`: with the model of fit, and with the attached one."""
+        return {self._watched[-1].digest, self.clf._calibrated.digest}
+
+    @property
+    def _tolerance(self) -> Tolerance:
+        names = self.clf._fitted.schema.names
+        ignored = [j for j, name in enumerate(names) if name in self.ignore]
+        return Tolerance(np.array(ignored, int), self.min_shift)
+
+    def _terms_by(self, digest: str) -> Terms:
+        """Return a classifier's terms, as far as this monitor knows them."""
+        if digest in self._digests:
+            return self._watched[-1]._replace(digest=digest)
+        watched = (terms for terms in self._watched if terms.digest == digest)
+        return next(watched, Terms(digest, self._watched[-1].classes))
+
+    def _check_model(self) -> ModelCheck | None:
+        assessor = self.clf._fitted
+        return None if is_detached(assessor.model) else assessor.check_model()
+
+    def _record_of(self, decided: Decisions, y: np.ndarray | None, terms: Terms) -> Record:
+        """Count a batch that was handed over, and not read from a ledger."""
+        counted = count_batch(
+            decided.columns,
+            y,
+            terms,
+            name=decided.name,
+            date=date_in(decided.name) or now(),
+            trust_verdicts=self.trust_verdicts,
         )
+        return Record.of(decided.of_classes(terms.classes), counted)
+
+    def _find(self, decided: Decisions) -> tuple[int, Record]:
+        """Return the position and the record of decisions that come without their rows."""
+        digests = decided.columns.get("classifier", np.zeros(0))
+        terms = self._terms_by(digests[0] if len(digests) else self.clf._calibrated.digest)
+        if not decided.name:  # it is known by a key, which depends on the classes
+            keys = {record.key for record in self._records}
+            for other in self._watched:
+                terms = other if decided.of_classes(other.classes).key in keys else terms
+        record = self._record_of(decided, None, terms)
+        position = position_of(self._records, record)
+        return position, self._records[position] if position < len(
+            self._records
+        ) else record
+
+    def _put(self, position: int, record: Record) -> None:
+        self._records = (*self._records[:position], record, *self._records[position + 1 :])
+
+    def _take_in(
+        self,
+        position: int,
+        record: Record,
+        decided: Decisions,
+        check_model: Callable[[], ModelCheck | None],
+        X: Table | None,
+        sample: Encoded | None,
+        kept: np.ndarray | None = None,
+    ) -> Report:
+        """Check a batch's model, columns, review rate and predictions, and note it.
+
+        X holds its `kept` rows, by default all, and `sample` some of those. If X is None,
+        only the decisions can be checked.
+        """
+        earlier = self._records[position] if position < len(self._records) else None
+        is_repeat = earlier is not None and earlier.rows_key is not None
+        terms = record.counted.terms
+        kept = np.arange(len(decided)) if kept is None else kept
+        as_deployed, assessed = decided, None
+        if X is not None and len(kept):
+            assessed, passes = self._recall(X, decided, kept)
+            decided = decided if passes is None else decided.against(passes)
+        profile = self._profile if sample else None
+        tally = tally_of(decided, sample, profile)
+        risk = risk_at(position + 1, self.false_alarm)
+        check = None if X is None else check_model()
+        alarms = model_alarms(check, risk)
+        if len(decided) and (
+            assessed or (terms.rule and not terms.was_adapted(decided.columns))
+        ):
+            pooled = self._stream.pooled(tally) if assessed and not is_repeat else tally
+            alarms += find_alarms(
+                tally, pooled, sample, profile, terms, risk, self._tolerance
+            )
+        record = record.with_alarms(alarms)._replace(
+            n_below=tally.n_below,
+            model_changed=check.share if check else np.nan,
+            largest_shift=largest_shift(profile, tally.cells, self._tolerance)
+            if profile
+            else np.nan,
+        )
+        if earlier and not record.source:  # it keeps its outcomes
+            record = record._replace(
+                counted=earlier.counted,
+                source=earlier.source,
+                error_alarm=earlier.error_alarm,
+            )
+        if assessed and not is_repeat:
+            self._add_to_window(record, assessed, tally, sample, alarms, risk)
+            if self.adapt:
+                self._adapt(as_deployed)
+        if not (earlier and is_repeat and set(record.kinds) <= set(earlier.kinds)):
+            self._put(position, record)
+        notes = [] if X is None else notes_on(record, self.adapt)
+        if is_repeat:
+            notes.insert(0, "This batch was given before, and is not counted again.")
+        return Report(
+            f"Batch {record.name or position + 1}, {record.n_rows:,} rows", alarms, notes
+        )
+
+    def _add_to_window(
+        self,
+        record: Record,
+        rows: Assessment,
+        tally: Tally,
+        sample: Encoded | None,
+        alarms: list[Alarm],
+        risk: float,
+    ) -> None:
+        """Add a batch's scores. After a shift, or a mended fault, the older ones go."""
+        stream = self._stream
+        moved = new_shifts(record, self._records, len(stream.rows or ()))
+        if moved - {"column"} or stream.holds_mended_fault(
+            self._profile, tally, sample, alarms, risk, self._tolerance
+        ):
+            stream = Stream(self.window, pool=stream.pool)
+        elif moved:  # the earlier scores still fit
+            stream = replace(stream, cells=None)
+        self._stream = stream.after(rows, tally, alarms)
+
+    def _recall(
+        self, X: Table, decided: Decisions, kept: np.ndarray
+    ) -> tuple[Assessment, np.ndarray | None]:
+        """Assess as many of the batch's rows as the window holds, at no query.
+
+        If the threshold adapts, also say which rows that of calibration would pass.
+        """
+        assessor = self.clf._fitted
+        # At random, since a batch may be sorted.
+        sample = np.sort(np.random.default_rng(0).permutation(len(kept))[: self.window])
+        chosen = np.arange(len(kept)) if self.adapt else sample
+        predictions, scores = (
+            decided.columns[name][kept[chosen]] for name in ("prediction", "confidence")
+        )
+        rows = assessor.recall(
+            reread(assessor.schema, take_rows(X, chosen)), predictions, scores
+        )
+        if not self.adapt:
+            return rows, None
+        passes = ~decided.below
+        passes[kept] = self._calibration.passes(rows)
+        return rows.take(sample), passes
+
+    def _adapt(self, decided: Decisions) -> None:
+        """Give `clf` the threshold for the next batch."""
+        deployed = self.clf._calibrated
+        current = [deployed.fallback.score, *deployed.group_thresholds.values()]
+        used = np.unique(decided.columns["threshold"][decided.columns["cause"] != ERASED])
+        # The miss of a batch that another threshold decided says nothing about this level.
+        if np.isclose(used[:, None], current, atol=0).any(axis=1).all():
+            target = self._calibration.stated.review_rate or 0
+            self._level += _STEP * (target - float(decided.below.mean()))
+        if self._stream.rows:
+            self._deploy(deployed.adapted(self._stream.rows, self._level, decided.name))
+
+    def _deploy(self, calibration: Calibration) -> None:
+        self.clf = copy.copy(self.clf)
+        self.clf._calibration = calibration
+
+    # Following a ledger.
+
+    def _drop_gone(self, ledger: Snapshot) -> list[Report]:
+        """Take the batches that no longer stand out of the history and the window."""
+        voided = [batch for batch in ledger.batches if batch.void]
+        told = set(self._void_sentences)
+        newly_voided = {batch.name for batch in voided if batch.void not in told}
+        self._voided = self._voided | {ledger.identity: [batch.void for batch in voided]}
+        gone = find_gone(self._records, ledger, newly_voided)
+        reports = [
+            Report(f"Batch {name}", [], ["It is voided, and no longer counts."])
+            for name in sorted(newly_voided)
+        ]
+        text = (
+            "The ledger no longer has it, so it leaves the history. If the ledger was "
+            "restored from a backup, record that batch again."
+        )
+        for position in gone.lost:
+            heading = f"Batch {self._records[position].name}"
+            reports.append(Report(heading, [Alarm("unchecked", None, text)], []))
+        if positions := {*gone.voided, *gone.lost}:
+            n_later = sum(record.n_rows for record in self._records[max(positions) + 1 :])
+            self._records = tuple(
+                r for k, r in enumerate(self._records) if k not in positions
+            )
+            if n_later < len(self._stream.rows or ()):
+                self._stream = Stream(self.window)
+                self._level = self._watched[-1].promises.review_rate or 0.0
+                self._deploy(self._calibration)
+        return reports
+
+    def _read_news(self, ledger: Snapshot) -> tuple[list[int], list[Report]]:
+        """Check the new batches, and count the changed ones again. Say where they are."""
+        standing = [batch for batch in ledger.batches if not batch.void]
+        retired = set() if self._marks else find_history(standing, self._digests)
+        register = Register(self._records)
+        check_model = functools.cache(self._check_model)
+        positions, reports = [], []
+        for batch in each(b for b in standing if not register.is_up_to_date(b, ledger)):
+            # A ledger of schema 1 has only the digest and the classes.
+            terms = batch.terms
+            if not terms.rule and (known := self._terms_by(terms.digest)).rule:
+                terms = known
+            table = batch.decisions()
+            decided = Decisions.read(table, np.array(terms.classes, object))
+            counted = count_stored(
+                batch, table, terms, trust_verdicts=self.trust_verdicts, by_group=False
+            )
+            record = Record.of(decided, counted)._replace(
+                source=source_of(batch, ledger.identity)
+            )
+            position = register.position_of(batch, record)
+            if position is not None and self._records[position].rows_key is not None:
+                self._put(
+                    position,
+                    self._records[position]._replace(counted=counted, source=record.source),
+                )
+            else:
+                position = len(self._records) if position is None else position
+                reports.append(
+                    self._take_stored(
+                        position, record, batch, decided, check_model, retired
+                    )
+                )
+            positions.append(position)
+        return positions, reports
+
+    def _take_stored(
+        self,
+        position: int,
+        record: Record,
+        batch: StoredBatch,
+        decided: Decisions,
+        check_model: Callable[[], ModelCheck | None],
+        retired: set[str],
+    ) -> Report:
+        """Take in a ledger's batch. If its rows cannot be checked, it is never ok."""
+        digest, schema = batch.record.classifier, self.clf._fitted.schema
+        X = sample = None
+        problem = "another classifier decided it. Call switch_to whenever you deploy one."
+        if digest in self._digests:
+            given = in_container(batch.rows(), batch.layout["rows"])
+            try:
+                X = reread(schema, schema.select(given))
+            except (TypeError, ValueError) as error:  # only the user's table is read here
+                problem = f"its rows cannot be read. {error}"
+            else:
+                sample = sample_of(X, schema) if self._profile else None
+        record = record._replace(rows_key=key_of_rows(sample, len(decided)))
+        report = self._take_in(
+            position, record, decided, check_model, X, sample, batch.kept
+        )
+        if X is not None:
+            return report
+        alarm = Alarm(
+            "unchecked", None, f"Its model and columns were not checked, since {problem}"
+        )
+        self._put(position, self._records[position].with_alarms([*report.alarms, alarm]))
+        if digest in retired:
+            return replace(
+                report,
+                notes=["It is from before this classifier, so its rows were not checked."],
+            )
+        return replace(report, alarms=[*report.alarms, alarm])
+
+    def _follow_erasures(self, ledger: Snapshot, news: Collection[int]) -> list[Report]:
+        """Drop the scores that the ledger has erased, and ask for a refit if one is due."""
+        window = self._stream.rows
+        names = {self._records[position].name for position in news}
+        changed = each(batch for batch in ledger.batches if batch.name in names)
+        if window and any(len(batch.kept) < len(batch.ids) for batch in changed):
+            # The window holds no IDs, but a score that the ledger has too is no secret.
+            is_kept = np.zeros(len(window), dtype=bool)
+            n_read = 0
+            for batch in each(ledger.batches[::-1]):
+                if (
+                    n_read < self.window
+                    and batch.record.classifier in self._digests
+                    and not batch.void
+                ):
+                    is_kept |= np.isin(window.confidence, batch.decisions()["confidence"])
+                    n_read += len(batch.kept)
+            self._stream = replace(
+                self._stream, rows=window.take(is_kept) if is_kept.any() else None
+            )
+        if not erased_since_fit(ledger.connection, self._digests, self._switched_at):
+            return []
+        text = (
+            "It may hold values of people who were forgotten after it was fitted. Fit it "
+            "again on the ledger's training_data, and switch_to the result. Then delete "
+            "the files of the old one, unless you must reproduce its decisions."
+        )
+        return [Report("The classifier in use", [Alarm("erasure", None, text)], [])]
+
+    @property
+    def _void_sentences(self) -> list[str]:
+        return list(dict.fromkeys(text for own in self._voided.values() for text in own))
+
+    # The error.
+
+    def _with_error_alarms(self) -> tuple[Record, ...]:
+        # Never more than the audit's risk, so that the audit finds whatever alarms here.
+        risk = min(SHARE_OF_ERROR * self.false_alarm, RISK_OF_RISE)
+        return with_error_alarms(self._records, self.max_error, risk)
+
+    def _test_errors(self, positions: Collection[int]) -> list[Report]:
+        """Report the error alarms of these batches, and any other that is new."""
+        before = self._records
+        self._records = self._with_error_alarms()
+        asked = set(positions)
+        return [
+            Report(self._heading(position), [Alarm("error", None, record.error_alarm)], [])
+            for position, record in enumerate(self._records)
+            if record.error_alarm
+            and (position in asked or not before[position].error_alarm)
+        ]
+
+    def _heading(self, position: int) -> str:
+        return f"Outcomes of batch {self._records[position].name or position + 1}"
+
+    def _by_date(self) -> list[Record]:
+        records = self._with_error_alarms()
+        return [records[position] for position in by_date(records)]
+
+    def _notes_on_errors(self, position: int | None = None) -> list[str]:
+        """Word the error of one batch, or of all together, and say what it is held to."""
+        order = by_date(self._records)
+        batches = [self._records[k].counted for k in order]
+        chosen = batches if position is None else [self._records[position].counted]
+        notes = describe_errors(chosen)
+        if batches:
+            limits = error_series(batches, self.max_error)[0].limits
+            limit = limits[-1 if position is None else order.index(position)]
+            whose = "The latest batch" if len(chosen) > 1 else "It"
+            notes[0] += (
+                f" {whose} is held to {show_limit(limit)}."
+                if limit
+                else " No limit is set."
+            )
+        if (
+            not any(batch.answered.chances.any() for batch in chosen)
+            and "not measurable" in notes[0]
+        ):
+            notes[0] += " To measure it, draw spot checks with triage(spot_checks=)."
+        if self.trust_verdicts:
+            notes.append(TRUSTED)
+        return notes + describe_overruled(chosen)
 
     def _history_with_aims(self) -> pd.DataFrame:
         """Return the history, with each batch's `target` review rate and error `bound`."""
-        aims = [
-            (record.terms.promises.review_rate, self.max_error or record.terms.error_bound)
-            for record in self._records
-        ]
-        target, bound = np.array(aims, dtype=float).reshape(-1, 2).T
-        return self.history.assign(target=target, bound=bound)
+        batches = [self._records[k].counted for k in by_date(self._records)]
+        limits = error_series(batches, self.max_error)[0].limits
+        return tabulate(self._by_date(), self._watched[-1].classes).assign(
+            target=np.array([batch.terms.promises.review_rate for batch in batches], float),
+            bound=np.array([limit and limit.value for limit in limits], float),
+        )

@@ -5,11 +5,20 @@ from collections.abc import Sequence
 import pandas as pd
 
 from .._calibration._terms import Terms
+from .._evidence._findings import BROKEN, UNCLEAR, Judgement
+from .._evidence_text import (
+    RULE,
+    describe_changes,
+    describe_reach,
+    name_batches,
+    promise_rows,
+)
+from .._utils._dates import date_in
 from .._utils._rendering import new_figure, render, to_image
 from .._utils._types import PageDetails
-from . import _errors, _stream
+from . import _stream
 from ._figure import PANELS, draw_panel
-from ._history import Record, names_of_batches, subjects_of
+from ._history import ERROR_ADVICE, Record
 
 # By kind of alarm: what has moved, and what to do.
 _ADVICE = {
@@ -20,10 +29,10 @@ _ADVICE = {
     ),
     "review_rate": ("The share sent to review is off its target", _stream.ADVICE),
     "predictions": ("The mix of the model's labels has changed", _stream.ADVICE),
-    "error": ("More answers are wrong, or overruled", _errors.ADVICE),
+    "error": ("More answers are wrong, or overruled", ERROR_ADVICE),
     "unchecked": (
-        "A classifier that this monitor does not watch is deciding",
-        "If it is now the deployed one, call switch_to.",
+        "Batches could not be checked in full",
+        "If another classifier is now the deployed one, call switch_to.",
     ),
 }
 _MAX_SUBJECTS = 8
@@ -33,6 +42,7 @@ _LONGEST_PAUSE = 5  # quiet batches between two alarms that are told as one
 def render_history(
     history: pd.DataFrame,
     records: Sequence[Record],
+    judgement: Judgement | None,
     terms: Terms,
     error_notes: list[str],
     left_out: list[str],
@@ -40,13 +50,16 @@ def render_history(
     title: str | None,
     details: PageDetails,
 ) -> str:
-    """`history` has each batch's `target` and `bound` too, and `terms` are the latest."""
+    """`history` has each batch's `target` and `bound` too, and `terms` are the latest.
+
+    The records are in the order of their dates. Without any, there is no `judgement`.
+    """
     images = {}
     for panel in PANELS:
         figure = new_figure()
         draw_panel(panel, figure.subplots(), history)
         images[panel] = to_image(figure)
-    models = {record.model: None for record in records if record.model}
+    models = dict.fromkeys(r.counted.model for r in records if r.counted.model)
     return render(
         "monitor.html",
         title=title or "Monitor",
@@ -54,7 +67,11 @@ def render_history(
         facts={"Model": ", then ".join(models) or terms.model, "Rule": terms.rule},
         batches=list(zip(history.iterrows(), records, strict=True))[::-1],
         ongoing=_ongoing(records, terms),
-        doubts=_doubts(history),
+        doubts=judgement and _doubts(history, judgement),
+        reach=judgement and describe_reach(judgement.reach),
+        promises=judgement and promise_rows(judgement),
+        changes=judgement and describe_changes(judgement),
+        rule=RULE,
         has_verdicts=history["overruled_low"].notna().any(),
         error_notes=error_notes,
         left_out=left_out,
@@ -65,36 +82,48 @@ def render_history(
 
 def _ongoing(records: Sequence[Record], terms: Terms) -> list[tuple[str, str]]:
     """Return what is in alarm now, since which batch, and what to do."""
-    named = list(zip(names_of_batches(records), records, strict=True))[::-1]
+    names = name_batches([record.counted for record in records])
+    latest_first = list(zip(names, records, strict=True))[::-1]
     # Outcomes come late, so the error is followed over the batches that have some.
-    labelled = [pair for pair in named if pair[1].has_labels]
-    latest = {s for _, record in named[:1] for s in subjects_of(record)}
-    latest |= {("error", "") for _, record in labelled[:1] if record.error_alarm}
+    labelled = [(name, record) for name, record in latest_first if record.has_labels]
+    subjects = {subject for _, record in latest_first[:1] for subject in record.subjects}
+    subjects |= {("error", "") for _, record in labelled[:1] if record.error_alarm}
     found = []
-    for kind, column in sorted(latest, key=lambda s: (list(_ADVICE).index(s[0]), s[1])):
-        pairs, hits = labelled if kind == "error" else named, [0]
-        for age, (_, record) in enumerate(pairs[1:], 1):
-            if (kind, column) in subjects_of(record) and age <= hits[
-                -1
-            ] + _LONGEST_PAUSE + 1:
-                hits.append(age)
-        (name, first), (what, advice) = pairs[hits[-1]], _ADVICE[kind]
-        date = f" ({first.date})" if first.date and not name[:4].isdigit() else ""
-        count = f", in {len(hits)} of {hits[-1] + 1} batches" * (len(hits) <= hits[-1])
-        if kind != "unchecked" and pairs[0][1].terms.digest != terms.digest:
-            advice = "That was under an earlier classifier or model. " + advice
-        found.append((f"{what.format(column)}, since batch {name}{date}{count}.", advice))
+    for kind, column in sorted(subjects, key=lambda s: (list(_ADVICE).index(s[0]), s[1])):
+        batches = labelled if kind == "error" else latest_first
+        ages = _ages_of_run([(kind, column) in record.subjects for _, record in batches])
+        name, first = batches[ages[-1]]
+        what, advice = _ADVICE[kind]
+        since = f"since batch {name}"
+        if first.counted.date and not date_in(name):
+            since += f" ({first.counted.date[:10]})"
+        if len(ages) <= ages[-1]:
+            since += f", in {len(ages)} of {ages[-1] + 1} batches"
+        if kind != "unchecked" and batches[0][1].counted.terms.digest != terms.digest:
+            advice = f"That was under an earlier classifier or model. {advice}"
+        found.append((f"{what.format(column)}, {since}.", advice))
     return found[:_MAX_SUBJECTS]
 
 
-def _doubts(history: pd.DataFrame) -> list[str]:
+def _ages_of_run(has_alarm: list[bool]) -> list[int]:
+    """Return the positions of the alarms that belong with the first one."""
+    ages = [0]
+    for age, is_alarmed in enumerate(has_alarm[1:], 1):
+        if is_alarmed and age - ages[-1] <= _LONGEST_PAUSE + 1:
+            ages.append(age)
+    return ages
+
+
+def _doubts(history: pd.DataFrame, judgement: Judgement) -> list[str]:
     """Say what keeps a page with no alarm from being green."""
-    latest, errors = history.tail(1), history.dropna(subset="error_low").tail(1)
+    latest = history.iloc[-1]
+    is_known = judgement.reach.error.is_known and judgement.reach.is_recent
     doubts = {
-        "Its model was not checked.": latest["model_changed"].isna().any(),
-        "Its columns were not checked.": latest["largest_shift"].isna().any(),
-        "The error of all answers is not measurable in any batch.": errors.empty,
-        "The latest error that is known is above its bound, though not yet far enough for "
-        "an alarm.": (errors["error_low"] > errors["bound"]).any(),
+        "Its model was not checked.": pd.isna(latest["model_changed"]),
+        "Its columns were not checked.": pd.isna(latest["largest_shift"]),
+        "But a promise has been broken.": BROKEN in judgement.states.values(),
+        "How often the answers are wrong cannot be known.": not is_known,
+        "The outcomes do not show that the error is within its limit.": is_known
+        and judgement.states.get("error") == UNCLEAR,
     }
     return [text for text, applies in doubts.items() if applies]

@@ -1,6 +1,5 @@
 """Counts of the recent rows, and the alarms for a new batch that differs from them."""
 
-import math
 import operator
 import re
 import warnings
@@ -9,10 +8,10 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from .._calibration._assessment import Assessment
 from .._calibration._bounds import chance_of_change, chance_of_rise
+from .._calibration._shift_text import describe_shift
 from .._calibration._shifts import Tolerance, find_rises, find_shifts
 from .._calibration._terms import Terms
 from .._imitation._replay import ModelCheck
@@ -29,7 +28,6 @@ from .._utils._types import Table
 from ._decisions import Decisions
 from ._report import Alarm
 
-_LEAST_SHARED = 10  # rows, before a category is named
 _SEVERE = 0.5  # a gap in shares that suggests another unit
 
 _LEAST_NAMED = 5  # texts, before a word is named
@@ -40,7 +38,7 @@ _SHARE_OF_MODEL = 0.05
 _SHARE_OF_COLUMNS = 0.25  # with free text, half of it goes to the words
 _SHARE_OF_REVIEW_RATE = 0.15
 _SHARE_OF_PREDICTIONS = 0.1
-ERROR = 0.45
+SHARE_OF_ERROR = 0.45
 
 _IF_REAL = "monitor.switch_to(monitor.recalibrated()), or fit again and switch to that."
 ADVICE = f"If the model and the columns are right, the rows have changed: call {_IF_REAL}"
@@ -147,14 +145,16 @@ def column_alarms(
     tolerance: Tolerance,
 ) -> list[Alarm]:
     """Test each column's most surprising event. `latest` are rows to quote from."""
-    return [
-        Alarm(
-            "column",
-            latest.schema.names[profile.column_of(j)[0]],
-            _describe(profile, j, k, latest, (now, before), scope),
-        )
-        for j, k, now, before in find_shifts(profile, cells, risk, tolerance)
-    ]
+    alarms = []
+    for shift in find_shifts(profile, cells, risk, tolerance):
+        column, trait = profile.column_of(shift.column)
+        is_number = shift.event and not (trait or profile.categorical[shift.column])
+        is_severe = abs(shift.now - shift.before) > _SEVERE or shift.now in (0, 1)
+        hint = "its source and its unit" if is_number and is_severe else "its source"
+        moved = describe_shift(profile, shift, latest, scope)
+        text = f"{moved} Check {hint}, and mend it. {COLUMN_ADVICE}"
+        alarms.append(Alarm("column", latest.schema.names[column], text))
+    return alarms
 
 
 def word_alarms(
@@ -186,80 +186,6 @@ def word_alarms(
             f"offer it on the review page and add it to the ledger. {COLUMN_ADVICE}"
         )
         yield Alarm("column", latest.schema.names[j], text)
-
-
-def _describe(
-    profile: Profile,
-    j: int,
-    k: int,
-    latest: Encoded,
-    shares: tuple[float, float],
-    scope: str,
-) -> str:
-    """Word the alarm for event k of column j."""
-    schema, codes = latest.schema, latest.codes
-
-    def shown(code: Any, row: int = 0) -> str:
-        variant = codes[[row]]
-        variant[0, j] = code
-        return show_value(latest.decode_columns(variant, np.array([row]))[j].tolist()[0], 4)
-
-    hint, typical = "its source", ""
-    column, trait = profile.column_of(j)
-    if k == 0:
-        event = "missing"
-    elif trait:
-        event = _describe_trait(profile, j, k, trait)
-    elif not profile.categorical[j]:
-        value, is_included = profile.describe_mark(j, k - 1)
-        event = f"{shown(value)} or more" if is_included else f"above {shown(value)}"
-        if abs(shares[0] - shares[1]) > _SEVERE or shares[0] in (0, 1):
-            hint = "its source and its unit"
-        if medians := _medians(profile, j, codes[:, j]):
-            before, now = map(shown, medians)
-            typical = f"has moved: its typical value went from about {before} to {now}. It "
-    elif schema.names[j] in schema.private_names:  # the monitor is saved with this text
-        event = "one of certain values"
-    elif k <= len(profile.marks[j]) and np.isfinite(profile.marks[j, k - 1]):
-        event = shown(profile.marks[j, k - 1])
-    else:
-        frequencies = pd.Series(codes[profile.bins(j, codes[:, j]) == k, j]).value_counts()
-        event = "one of certain new or rare values"
-        if len(frequencies) and frequencies.iloc[0] >= _LEAST_SHARED:
-            code = frequencies.index[0]
-            event += f", most often {shown(code, int(np.argmax(codes[:, j] == code)))},"
-    return (
-        f"Column {schema.labels[column]!r} {typical}is {event} in {shares[0]:.1%} of "
-        f"{scope}, against {shares[1]:.1%} before. Check {hint}, and mend it. "
-        f"{COLUMN_ADVICE}"
-    )
-
-
-def _medians(profile: Profile, j: int, codes: np.ndarray) -> tuple[float, float] | None:
-    """Return a number's median before, to the nearest mark, and now, if they differ."""
-    present, counts = np.sort(codes[~np.isnan(codes)]), profile.counts[j, 1:]
-    if not (len(present) and counts.any()):
-        return None
-    now, shares = present[len(present) // 2], np.cumsum(counts) / counts.sum()
-    first, middle, last = np.searchsorted(shares, [0.4, 0.5, 0.6])
-    has_moved = not first <= profile.bins(j, np.array([now]))[0] - 1 <= last
-    is_marked = middle < profile.marks.shape[1] and np.isfinite(profile.marks[j, middle])
-    return (profile.describe_mark(j, middle)[0], now) if has_moved and is_marked else None
-
-
-def _describe_trait(profile: Profile, j: int, k: int, trait: str) -> str:
-    """Word an event of a text's trait, to follow "is"."""
-    if trait == "topic":
-        return "on one of its topics"
-    value = profile.describe_mark(j, k - 1)[0]
-    if trait == "length":
-        return f"longer than about {value:.0f} characters"
-    return f"made of familiar words, for about {value:.0%} of them or more,"
-
-
-def risk_at(turn: int, false_alarm: float) -> float:
-    """Return a check's part of the risk. Over all turns from 1, the parts add up to it."""
-    return false_alarm * (1 / math.log2(turn + 1) - 1 / math.log2(turn + 2))
 
 
 @saved_as("stream")

@@ -11,7 +11,6 @@ import mapie_scce as ms
 from mapie_scce import metrics
 from mapie_scce.display import RejectionRegionDisplay, RiskCoverageDisplay, audit_report
 from mapie_scce.display._audit import bootstrap
-from mapie_scce.display._promises import judge
 from mapie_scce.metrics import make_selective_scorer
 
 from ..helpers import (
@@ -88,7 +87,7 @@ def test_the_region_of_a_wider_table_needs_two_numeric_columns(clf, X_new):
             {"by": "region"},
             "within each group, at least 90.0%",
         ),
-        (ms.RiskControlledClassifier, {"max_error": 0.15}, "at most 15.0% of the answers"),
+        (ms.RiskControlledClassifier, {"max_error": 0.15}, "At most 15.0% of the answers"),
         (ms.CostSelectiveClassifier, {"rejection_cost": 0.2}, "no promise to check"),
         (ms.PlugInRuleAUC, {}, "no guarantee"),
     ],
@@ -126,7 +125,7 @@ def test_the_bootstrap_interval_has_the_width_of_a_quantiles():
     [
         (3000, 0, ["Held", "Held"], "Every promise held"),
         (3000, 1 / 3, ["Held", "Broken"], "A promise is broken"),
-        (30, 0, ["Too few rows to tell"] * 2, "need more rows"),
+        (30, 0, ["Unclear"] * 2, "too little evidence"),
     ],
 )
 def test_each_promise_gets_a_verdict(n_rows, flipped, states, headline):
@@ -134,16 +133,8 @@ def test_each_promise_gets_a_verdict(n_rows, flipped, states, headline):
     X, y = loans(n_rows, seed=4)
     y = np.where((np.arange(n_rows) < flipped * n_rows) != (y == "good"), "good", "bad")
     page = audit_report(clf, X, y)
-    assert re.findall("<b>(Held|Broken|Too few rows to tell)</b>", page) == states
+    assert re.findall('">(Held|Broken|Unclear)</b>', page)[:2] == states
     assert headline in page
-
-
-def test_a_kept_promise_is_seldom_called_broken_nor_a_broken_one_held():
-    rng = np.random.default_rng(0)
-    kept = rng.binomial(5000, rng.beta(30, 171, 300))  # as 200 calibration rows give
-    assert np.mean([judge(count, 5000, 0.15, 200) == "broken" for count in kept]) < 0.05
-    missed = rng.binomial(100, 0.21, 300)
-    assert np.mean([judge(count, 100, 0.15) == "held" for count in missed]) < 0.05
 
 
 def test_groupings_are_named_and_a_worse_group_is_pointed_out():

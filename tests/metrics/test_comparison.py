@@ -18,7 +18,7 @@ def test_the_interval_holds_the_truth_and_is_not_idle():
         ends.append((found.low, found.high))
     low, high = np.transpose(ends)
     assert np.mean((low <= -0.05) & (high >= -0.05)) >= 0.93
-    assert np.mean(high - low) < 0.13
+    assert np.mean(high - low) < 0.18
 
 
 def test_chosen_labels_give_a_bound_and_no_estimate():
@@ -27,3 +27,22 @@ def test_chosen_labels_give_a_bound_and_no_estimate():
     assert np.isnan(found.difference)
     assert found.low <= new.mean() - old.mean() <= found.high
     assert "does not show which is better" in str(found)
+
+
+def test_equal_models_seldom_differ_however_often_one_looks():
+    n_differing = 0
+    for seed in range(60):
+        old, new = np.random.default_rng(seed).random((2, 1000)) < 0.2
+        y, order = pd.Series(np.zeros(1000, bool)), compare_models(old, new).to_label
+        looks = (compare_models(old, new, y[order[:n]]) for n in range(10, 200, 10))
+        n_differing += any(found.low > 0 or found.high < 0 for found in looks)
+    assert n_differing <= 3
+
+
+def test_the_interval_holds_with_a_handful_of_differing_rows():
+    rng, holds = np.random.default_rng(0), []
+    for _ in range(300):
+        kinds = rng.choice(3, 500, p=[0.987, 0.011, 0.002])
+        found = compare_models(kinds == 1, kinds == 2, np.zeros(500, bool))
+        holds.append(found.low <= -0.009 <= found.high)
+    assert np.mean(holds) >= 0.95

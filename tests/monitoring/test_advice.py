@@ -41,11 +41,13 @@ def test_so_does_one_of_a_column_that_the_model_ignores(monitor):
     assert not run_night(monitor.switch_to(monitor.recalibrated()), 3, shift=[0, 1])
 
 
-def test_an_error_that_is_accepted_is_the_new_bound(monitor):
+def test_a_higher_error_is_accepted_by_max_error_and_by_no_refit(monitor):
     assert run_night(monitor, 1, error=0.25) == {"error"}
     X = normal(4000, seed=9)
     monitor.switch_to(clone(monitor.clf).fit(X, noisy(X, 0.25, 9)))
-    assert not run_night(monitor, 2, error=0.25)
+    assert run_night(monitor, 2, error=0.25) == {"error"}
+    monitor.max_error = 0.3
+    assert not run_night(monitor, 3, error=0.25)
 
 
 def test_a_refit_with_no_bound_inherits_the_last(monitor):

@@ -49,7 +49,7 @@ def test_the_page_weighs_each_night_by_its_answers():
         wrong += flips[decisions["accepted"]].tolist()
     low, high = (
         monitor.to_html()
-        .split("among the answers is ")[1]
+        .split("The error among the answers is ")[1]
         .split("(")[1]
         .split(")")[0]
         .split(" to ")

@@ -8,6 +8,7 @@ from scipy import stats
 from sklearn.ensemble import IsolationForest
 
 import mapie_scce as ms
+from benchmarks.reading import after, holds
 from mapie_scce._calibration._bounds import chance_of_rise
 
 from ..helpers import Spy, approve, estimating, loans, margin, named
@@ -317,9 +318,10 @@ def test_batches_known_in_different_ways_are_pooled_fairly(clf):
         decisions = clf.triage(X, capacity=110, spot_checks=35).decisions
         is_known = decisions["spot_check"] | (seed > 1)
         monitor.record_outcomes(named(decisions), np.where(is_known, y, None))
-        # Each batch has as many answers, and so weighs the same, however few are known.
-        wrong.append(monitor.history["error"].iloc[-1])
-    assert f"among the answers is {np.mean(wrong):.1%}" in monitor.to_html()
+        wrong += (decisions["prediction"] != y)[decisions["accepted"]].tolist()
+    assert holds(
+        after(monitor.to_html(), "The error among the answers is ", "\n"), np.mean(wrong)
+    ) == [True]
 
 
 def test_decisions_back_from_a_spreadsheet(clf):

@@ -33,11 +33,11 @@ def test_a_batch_that_cannot_be_checked_is_named_once_and_the_others_are_checked
     assert "Batch other, 60 rows: Its model and columns were not checked" in other.text
     assert "Batch wide" in wide.text
     assert "Missing columns" in wide.text
-    assert monitor.history.index.tolist() == ["good", "other"]
+    assert monitor.history.index.tolist() == ["good", "other", "wide"]
     ledger.add_outcomes(X.assign(y=y)["y"], batch="wide")
-    later = monitor.sync(ledger)
-    assert later.ok
-    assert "Batch wide: It was not checked" in str(later)
+    assert monitor.sync(ledger).ok
+    assert monitor.history["ok"].tolist() == [True, False, False]
+    assert monitor.history["error"].notna().tolist() == [False, False, True]
 
 
 def test_unnamed_decisions_must_be_exactly_those_of_a_known_batch(clf):

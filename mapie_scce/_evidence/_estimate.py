@@ -1,0 +1,182 @@
+"""The share of some answers that is wrong, whichever of their outcomes are missing.
+
+Which outcomes are known may depend on anything, the truth included. Two things still hold.
+
+Counting: of n answers, with W known to be wrong and U unknown, the share lies from W / n
+to (W + U) / n, for certain.
+
+Spot checks: they were drawn at random, so they give an interval. A check with no outcome
+counts as right at the lower end, and as wrong at the upper.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from .._calibration._bounds import interval
+from ._counts import RIGHT, UNKNOWN, WRONG, Counts
+
+NOT_MEASURABLE = "not measurable"
+
+_LEAST_CHECKS = 10  # fewer give an interval, and no point
+_NEGLIGIBLE = 0.05  # of the answers: predictions with no outcome that can just be bounded
+# A wider range says nothing of use: with a point, and without one.
+_WIDEST_INTERVAL = 0.5
+_WIDEST_RANGE = 0.25
+
+
+class Estimate(NamedTuple):
+    """A rate, and the ends between which it lies."""
+
+    value: float = np.nan  # unknown unless a fair sample is fully known
+    low: float = 0.0
+    high: float = 1.0
+    evidence: str = NOT_MEASURABLE  # or "measured", "estimated" or "bounded"
+
+    @classmethod
+    def counted(cls, count: int, total: int, level: float = 0.95) -> "Estimate":
+        """Return a known share, with Clopper and Pearson's interval for the long run."""
+        if not total:
+            return cls()
+        low, high = interval(count, total, level)
+        return cls(count / total, float(low), float(high), "measured")
+
+    @property
+    def is_measurable(self) -> bool:
+        return self.evidence != NOT_MEASURABLE
+
+    @property
+    def is_known(self) -> bool:
+        """Whether the ends are close enough to be worth showing."""
+        widest = _WIDEST_RANGE if np.isnan(self.value) else _WIDEST_INTERVAL
+        return self.is_measurable and self.high - self.low <= widest
+
+    def in_the_long_run(self, total: int, level: float = 0.95) -> "Estimate":
+        """Widen the ends, which are about these `total` rows, to hold for all like them."""
+        if self.evidence == "measured" or not total:
+            return self
+        low = interval(self.low * total, total, level)[0]
+        high = interval(self.high * total, total, level)[1]
+        return self._replace(low=float(low), high=float(high))
+
+
+def estimate_error(counts: Counts, level: float = 0.95) -> Estimate:
+    """Estimate the share of these answers that is wrong.
+
+    Half of the risk goes to one interval for all answers. The predictions share the other
+    half, each for an interval of its own, and those are added up. That sum is far narrower
+    where one prediction's outcomes are all known. The result is what both have in common.
+    """
+    by_prediction = counts.answers.sum(axis=0)  # (n_predictions, 3)
+    n_right, n_wrong, n_unknown = by_prediction.sum(axis=0).tolist()
+    total = n_right + n_wrong + n_unknown
+    if not n_unknown:
+        return Estimate.counted(n_wrong, total, level)
+
+    n_parts = np.count_nonzero(by_prediction.sum(axis=1))
+    risk = 1 - level if n_parts == 1 else (1 - level) / 2
+    pooled_least, pooled_most = _wrong_answers(counts.pooled(), risk)
+    summed_least, summed_most = _wrong_answers(counts, risk / n_parts)
+    # If the two do not meet, one has missed. What lies between them is then the best guess.
+    least, most = sorted([max(pooled_least, summed_least), min(pooled_most, summed_most)])
+    if lacks_a_prediction(counts) and not counts.checks[..., :UNKNOWN].any():
+        return Estimate(np.nan, least / total, most / total)
+    if np.isnan(guess := _likeliest_wrong(counts)):
+        return Estimate(np.nan, least / total, most / total, "bounded")
+    value = float(np.clip(guess, least, most)) / total
+    return Estimate(value, least / total, most / total, "estimated")
+
+
+def lacks_a_prediction(counts: Counts) -> bool:
+    """Say whether some prediction never gets an outcome, as a refused loan does not."""
+    by_prediction = counts.answers.sum(axis=0)
+    is_unheard = ~by_prediction[:, :UNKNOWN].any(axis=1)
+    return bool(by_prediction[is_unheard].sum() > _NEGLIGIBLE * by_prediction.sum())
+
+
+def _wrong_answers(counts: Counts, risk: float) -> tuple[float, float]:
+    """Return the fewest and the most wrong answers, summed over the predictions.
+
+    Each prediction's range fails with probability `risk`. Batches in which no answer could
+    be drawn are only counted.
+    """
+    is_sampled = counts.chances > 0
+    counted = counts.answers[~is_sampled].sum(axis=0)  # (n_predictions, 3), as are the rest
+    sampled = counts.answers[is_sampled].sum(axis=0)
+    # A check stands for one over its chance of answers.
+    weights = 1 / counts.chances[is_sampled]
+    sums = np.tensordot(weights, counts.checks[is_sampled], axes=1)
+    squares = np.tensordot(weights**2, counts.checks[is_sampled], axes=1)
+    has_answers = counts.answers[is_sampled].any(axis=2)
+    heaviest = (weights[:, None] * has_answers).max(axis=0, initial=1)
+
+    highest_rate = _upper_rate(sums, squares, heaviest, [WRONG, UNKNOWN], RIGHT, risk / 2)
+    lowest_rate = 1 - _upper_rate(
+        sums, squares, heaviest, [RIGHT, UNKNOWN], WRONG, risk / 2
+    )
+    sizes = sampled.sum(axis=1)
+    certain = sampled[:, WRONG], sampled[:, WRONG] + sampled[:, UNKNOWN]
+    least = np.clip(lowest_rate * sizes, *certain) + counted[:, WRONG]
+    most = np.clip(highest_rate * sizes, *certain) + counted[:, WRONG] + counted[:, UNKNOWN]
+    return float(least.sum()), float(most.sum())
+
+
+def _upper_rate(
+    sums: np.ndarray,
+    squares: np.ndarray,
+    heaviest: np.ndarray,
+    cases: list[int],
+    other: int,
+    risk: float,
+) -> np.ndarray:
+    """Bound the share of `cases` in a weighted sample from above, for each prediction.
+
+    With A and B for the sums of the weights w of the cases and of the others:
+
+        m = A / (A + B)
+        v = ((1 - m)^2 * sum_cases(w^2) + m^2 * sum_others(w^2)) / (A + B)^2
+
+    The bound is a quantile of Beta(m n, (1 - m) n), where n = m (1 - m) / v is the size of
+    a plain sample with that variance (Korn and Graubard, 1998). One more case of the
+    heaviest weight is added first (Fay and Feuer, 1997), or a sample with no case would
+    claim to be certain. For equal weights this is Clopper and Pearson's bound.
+    """
+    bound = np.ones(len(sums))
+    at = sums[:, other] > 0
+    of_cases = sums[at][:, cases].sum(axis=1) + heaviest[at]
+    total = of_cases + sums[at, other]
+    mean = of_cases / total
+    from_cases = (1 - mean) ** 2 * (squares[at][:, cases].sum(axis=1) + heaviest[at] ** 2)
+    from_others = mean**2 * squares[at, other]
+    size = mean * (1 - mean) * total**2 / (from_cases + from_others)
+    bound[at] = special.betainccinv(mean * size, (1 - mean) * size, risk)
+    return bound
+
+
+def _likeliest_wrong(counts: Counts) -> float:
+    """Return the number of wrong answers that the checks suggest, if they are all known."""
+    answers = counts.answers.sum(axis=0)  # (n_predictions, 3)
+    is_open = answers[:, UNKNOWN] > 0
+    is_sampled = counts.chances > 0
+    checks = counts.checks[is_sampled]
+    if (
+        counts.answers[~is_sampled][..., UNKNOWN].any()
+        or checks[..., UNKNOWN].any()
+        or checks.sum() < _LEAST_CHECKS
+    ):
+        return np.nan
+    sums = np.tensordot(1 / counts.chances[is_sampled], checks, axes=1)
+    sizes = sums.sum(axis=1)
+    # A rare prediction may have no check, and then gets the rate of all.
+    rates = np.full(len(sizes), sums[:, WRONG].sum() / sizes.sum())
+    np.divide(sums[:, WRONG], sizes, out=rates, where=sizes > 0)
+    guesses = rates * counts.answers[is_sampled].sum(axis=(0, 2))
+    guesses += counts.answers[~is_sampled][..., WRONG].sum(axis=0)
+    certain = answers[:, WRONG], answers[:, WRONG] + answers[:, UNKNOWN]
+    return float(np.where(is_open, np.clip(guesses, *certain), answers[:, WRONG]).sum())
+
+
+def estimate_overruled(verdicts: Counts) -> Estimate:
+    """Estimate the share that reviewers would change, in the batches with spot checks."""
+    return estimate_error(verdicts.of_batches(verdicts.chances > 0).pooled())

@@ -1,0 +1,31 @@
+"""Times as text that sorts as time does, and the date that a batch's name spells."""
+
+import re
+
+import pandas as pd
+
+# A year and a month, and perhaps a day: "2027-03", "run-2027/3/4" or "20270304".
+_SPELT = re.compile(
+    r"(?<!\d)((?:19|20|21)\d\d)(?:[-/](\d\d?)(?:[-/](\d\d?))?|(\d\d)(\d\d))(?!\d)"
+)
+
+
+def now() -> str:
+    return time_text(pd.Timestamp.now("UTC"))
+
+
+def time_text(time: pd.Timestamp) -> str:
+    """Write a time that is in UTC."""
+    return time.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def date_in(name: str | None) -> str:
+    """Return the time that a name spells, or "" if it lacks a year or a month."""
+    if not (found := _SPELT.search(name or "")):
+        return ""
+    year, month, *day = filter(None, found.groups())
+    for text in name, f"{year}-{month:0>2}-{(day or ['1'])[0]:0>2}":
+        time = pd.to_datetime(text, utc=True, format="ISO8601", errors="coerce")
+        if pd.notna(time):
+            return time_text(time)
+    return ""
