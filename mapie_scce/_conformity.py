@@ -1,34 +1,38 @@
-"""Conformity scores for MAPIE's `SplitConformalClassifier`."""
+"""Conformity scores for MAPIE's split and cross conformal classifiers."""
 
-from dataclasses import replace
+import math
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from mapie.conformity_scores import LACConformityScore
 from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_consistent_length, check_scalar
 
 from ._calibration._assessment import Assessment, Ranks
-from ._calibration._bands_and_sets import set_quantile
+from ._calibration._bands_and_sets import set_quantile, warn_of_thin_classes
+from ._calibration._bounds import chance_of_rise, upper_bound
 from ._calibration._calibration import Calibration, sampling_error
 from ._imitation._reference import TrainingSet, read_training_set
+from ._mapie_folds import Fold, fit_folds, held_out_parts
 from ._saving._saved import Saved
+from ._table._containers import count_rows
 from ._table._reading import read_table
 from ._utils._checks import warn
 from ._utils._estimator import draw_seed
-from ._utils._labels import read_labels
+from ._utils._labels import check_same_order, find_errors, join_labels, read_labels
 from ._utils._types import Seed, Table
-from .confidence._base import (
-    BaseConfidence,
-    Scorer,
-    as_scorer,
-    fit_confidence,
-    prepare_confidence,
-)
+from .confidence._base import BaseConfidence
 from .confidence._counterfactual import or_default
-from .models._replies import outside
+from .confidence._outcome import OutcomeConfidence
+from .models._door import ask_labels
+from .selective._fingerprints import fingerprint, share_seen
+
+_RISK_OF_WARNING = 0.001
+_CLEAR_MISS = 0.1  # of a class's coverage, below the level
 
 
 # MAPIE lets only LAC and its subclasses score binary targets. Nothing of LAC's is used.
@@ -36,16 +40,20 @@ class CounterfactualScore(Saved, LACConformityScore):
     """Fits its confidence when MAPIE first shows it a model."""
 
     _needs_margins = False
+    _cross_folds: list[Fold] | None = None  # in cross conformal, with `_fold_of_row`
+    _reference_errors = 0, 0  # of the model: how many, and on how many labelled rows
 
     def __init__(
         self,
-        X_reference: Table,
+        X_reference: Table = None,
         *,
+        y_reference: ArrayLike | None = None,
         confidence: BaseConfidence | None = None,
         random_state: Seed = None,
     ) -> None:
         super().__init__()
         self.X_reference = X_reference
+        self.y_reference = y_reference
         self.confidence = confidence
         self.random_state = random_state
 
@@ -56,45 +64,131 @@ class CounterfactualScore(Saved, LACConformityScore):
         """Refuse, since LAC's formula would make invalid sets of our scores."""
         raise ValueError(
             f"{type(self).__name__} cannot serve MAPIE's conditional classifier, which "
-            "builds sets from probabilities. Use SplitConformalClassifier, or give that "
-            "one CalibratedClassifierCV(CounterfactualMarginClassifier(model))."
+            "builds sets from probabilities. For sets that hold each class, use "
+            "CounterfactualMarginScore(by_class=True). Or give that classifier "
+            "CounterfactualMarginClassifier(model, confidence=OutcomeConfidence())."
         )
 
     def set_ref_predictor(self, predictor: Any) -> None:
-        """Fit the confidence to MAPIE's model."""
-        name, model = type(self).__name__, predictor.single_estimator_
-        if predictor.cv != "prefit":
+        """Fit the confidence to MAPIE's model. Those of folds must wait for their rows."""
+        model = predictor.single_estimator_
+        if getattr(self, "_model", model) is not model:
             raise ValueError(
-                f"{name} cannot serve CrossConformalClassifier, whose model has seen the "
-                "calibration rows. Use SplitConformalClassifier, or give the cross one "
-                "CalibratedClassifierCV(CounterfactualMarginClassifier(model))."
+                f"This {type(self).__name__} already serves another model. MAPIE shares "
+                "score objects instead of copying them, so make a new one for each "
+                "classifier."
             )
-        if not hasattr(self, "confidence_"):
-            seed, data = draw_seed(self.random_state), self._reference
-            confidence = or_default(
-                self.confidence, data.schema, by_class=self._needs_margins
-            )
-            confidence = prepare_confidence(confidence, data, seed)
-            fit_confidence(confidence, model, data)
-            self.confidence_, self._model = confidence, model
-            self._classes = np.unique(model.classes_)
-        elif model is not self._model:
-            raise ValueError(
-                f"This {name} already serves another model. MAPIE shares score objects "
-                "instead of copying them, so make a new one for each classifier."
-            )
+        if predictor.cv == "prefit" and not hasattr(self, "_model"):
+            self._fit_to(model)
         super().set_ref_predictor(predictor)
+
+    def _fit_to(self, model: Any) -> None:
+        if self.X_reference is None:
+            raise ValueError(
+                f"In SplitConformalClassifier, {type(self).__name__} needs X_reference: "
+                "typical rows, other than those of conformalize."
+            )
+        data = self._reference._replace(asked=[])
+        classes = np.unique(read_labels(model.classes_))
+        fold = Fold.fit(
+            model, self._confidence_for(data), data, classes, draw_seed(self.random_state)
+        )
+        self.confidence_, self._model, self._classes = fold.confidence, model, classes
+        if data.y is not None and data.asked:  # the replies of the fit cost nothing more
+            rows, replies = zip(*data.asked, strict=True)
+            truth = data.y[np.concatenate(rows)]
+            wrong = find_errors(
+                truth[pd.notna(truth)], join_labels(replies)[pd.notna(truth)]
+            )
+            self._reference_errors = int(wrong.sum()), len(wrong)
+
+    def _confidence_for(self, data: TrainingSet) -> BaseConfidence:
+        if self.confidence is None and self.y_reference is not None:
+            return OutcomeConfidence()
+        return or_default(self.confidence, data.schema, by_class=self._needs_margins)
 
     @cached_property
     def _reference(self) -> TrainingSet:
-        return read_training_set(None, self.X_reference)[1]
+        data = read_training_set(None, self.X_reference)[1]
+        if self.y_reference is None:
+            return data
+        check_same_order(X_reference=self.X_reference, y_reference=self.y_reference)
+        check_consistent_length(data.X, self.y_reference)
+        return data._replace(y=read_labels(self.y_reference))
 
     @cached_property
-    def _scorer(self) -> Scorer:
-        return as_scorer(self.confidence_, self._model, self._reference.schema)
+    def _folds(self) -> list[Fold]:
+        """The models that score rows. In split conformal there is one."""
+        if self._cross_folds is not None:
+            return self._cross_folds
+        return [Fold(self._model, self.confidence_, self._reference.schema, self._classes)]
 
-    def _read(self, X: Table) -> Table:
-        return read_table(self._scorer._schema, X, type(self.confidence_).__name__)
+    def _held_out(
+        self, X: Table, y: Any, y_pred: np.ndarray, groups: Any
+    ) -> list[tuple[int, np.ndarray, Table]]:
+        """Take the conformalization rows, and say which of the `_folds` scores which."""
+        if self.predictor.cv == "prefit":
+            self._check_reference(X, self._classes[y_pred.argmax(axis=1)] != read_labels(y))
+            return [(0, np.arange(count_rows(X)), X)]
+        data = read_training_set(None, X)[1]
+        units = None if groups is None else pd.factorize(np.ravel(groups))[0]
+        data = data._replace(y=read_labels(y), groups=units)
+        self._cross_folds = fit_folds(
+            self.predictor,
+            self._confidence_for(data),
+            data,
+            groups,
+            draw_seed(self.random_state),
+        )
+        self._model, self._classes = (
+            self.predictor.single_estimator_,
+            np.unique(read_labels(y)),
+        )
+        self._fold_of_row = np.array(self.predictor.k_)
+        return held_out_parts(X, self._fold_of_row)
+
+    def _check_reference(self, X: Table, wrong: np.ndarray) -> None:
+        """Refuse labelled reference rows that calibrate too. Warn if they look too easy."""
+        if self.y_reference is None:
+            return
+        data = self._reference
+        rows = read_table(data.schema, X, type(self).__name__)
+        if share := share_seen(data.schema, fingerprint(data.schema, data.X), rows):
+            raise ValueError(
+                f"{share:.0%} of the conformalization rows are in X_reference too, so the "
+                "confidence knows their outcomes. Give each its own rows."
+            )
+        n_wrong, n_known = self._reference_errors
+        if chance_of_rise(wrong.sum(), len(wrong), n_wrong, n_known) < _RISK_OF_WARNING:
+            warn(
+                f"The model is wrong on {n_wrong / n_known:.1%} of the reference rows, and "
+                f"on {wrong.mean():.1%} of these. If it was trained on the reference rows, "
+                "they cannot show where it errs, and the sets are larger than they need "
+                "be. Pass rows that are new to it."
+            )
+
+    def _is_within(
+        self,
+        known: np.ndarray,
+        new: np.ndarray,
+        level: Fraction,
+        agg_scores: str,
+        chosen: Any = slice(None),
+    ) -> np.ndarray:
+        """Say which new scores are no larger than the `chosen` calibration scores allow.
+
+        `new` has a first axis of folds. "crossval" compares each calibration score with
+        the new one of its own fold, which is CV+ (Romano, Sesia and Candes, 2020).
+        """
+        known = known[chosen]
+        if self._cross_folds is None or agg_scores == "mean":
+            with np.errstate(invalid="ignore"):  # opposite infinities leave it open
+                return ~(new.mean(axis=0) > set_quantile(known, level))
+        folds = self._fold_of_row[chosen]
+        n_smaller = sum(
+            np.sort(known[folds == k]).searchsorted(own) for k, own in enumerate(new)
+        )
+        return np.asarray(n_smaller < math.ceil(level * (len(known) + 1)))
 
 
 def levels_of(alphas: np.ndarray) -> list[Fraction]:
@@ -103,7 +197,7 @@ def levels_of(alphas: np.ndarray) -> list[Fraction]:
 
 
 class CounterfactualConformityScore(CounterfactualScore):
-    """S(x) = 1 / confidence, for MAPIE's `SplitConformalClassifier`.
+    """S(x) = 1 / confidence, for MAPIE's split and cross conformal classifiers.
 
     The set is the model's label alone where S is at most the conformal quantile, and
     every class otherwise. MAPIE's `confidence_level` is therefore the *acceptance
@@ -112,17 +206,21 @@ class CounterfactualConformityScore(CounterfactualScore):
 
     Parameters
     ----------
-    X_reference : table
-        Typical rows, such as the training rows. Never the conformalization rows.
+    X_reference : table, default=None
+        Typical rows, and never those of `conformalize`. With `y_reference`, they must be
+        new to the model too. `CrossConformalClassifier` does not use them: it gets a
+        confidence per fold, which is fitted on that fold's training rows.
+    y_reference : array-like, default=None
+        Their true labels, with None or NaN where unknown.
     confidence : BaseConfidence, default=None
-        By default `CounterfactualDistance()`.
+        By default `CounterfactualDistance()`, or with `y_reference` `OutcomeConfidence()`.
     random_state : int, RandomState or None, default=None
         Seeds an explainer that has no seed.
 
     Attributes
     ----------
     confidence_ : BaseConfidence
-        The fitted confidence.
+        The fitted confidence, in split conformal.
     quantiles_ : ndarray
         The quantile of S at each level of the last `predict_set`.
 
@@ -150,8 +248,17 @@ class CounterfactualConformityScore(CounterfactualScore):
         self, y: Any, y_pred: Any, y_enc: ArrayLike | None = None, **kwargs: Any
     ) -> np.ndarray:
         """Return S for the conformalization rows, as a column."""
-        rows = self._assess(kwargs["X"])
-        rows = replace(rows, wrong=rows.prediction != read_labels(y))
+        parts = self._held_out(kwargs["X"], y, y_pred, kwargs.get("groups"))
+        assessed = []
+        for k, positions, X in parts:
+            own = self._folds[k].assess(X)
+            truth = self._folds[k].classes[np.asarray(y_enc)[positions]]
+            wrong = own.prediction != truth
+            assessed.append(
+                Assessment(own.prediction, own.confidence, invalid=own.invalid, wrong=wrong)
+            )
+        order = np.argsort(np.concatenate([positions for _, positions, _ in parts]))
+        rows = Assessment.join(assessed).take(order)
         # 1 / c merges neighbouring floats, so keep c itself for each conformalization.
         self._assessments = [*getattr(self, "_assessments", []), rows]
         return _inverse(rows.confidence)[:, None]
@@ -177,26 +284,29 @@ class CounterfactualConformityScore(CounterfactualScore):
                     "CounterfactualMarginScore."
                 )
         self.quantiles_ = _inverse(np.maximum([c.threshold for c in calibrations], 0))
-        rows = self._assess(X)
-        rejected = ~np.column_stack([c.passes(rows) for c in calibrations])
-        predicted = rows.prediction[:, None] == self._classes
-        return predicted[:, :, None] | rejected[:, None, :]
+        by_fold = [fold.assess(X) for fold in self._folds]
+        doubts = -np.array([rows.confidence for rows in by_fold])
+        agg_scores = kwargs.get("agg_scores", "mean")
+        accepted = [
+            self._is_within(-known.confidence, doubts, c, agg_scores) for c in levels
+        ]
+        predictions = (
+            by_fold[0].prediction
+            if self._cross_folds is None
+            else ask_labels(self._model, X)
+        )
+        is_predicted = predictions.astype(object)[:, None] == self._classes.astype(object)
+        is_rejected = ~np.column_stack(accepted) | ~is_predicted.any(axis=1, keepdims=True)
+        return is_predicted[:, :, None] | is_rejected[:, None, :]
 
     def p_values(self, X: Table) -> np.ndarray:
         """Return each row's conformal p-value. It is small for an unusually close row."""
-        if not hasattr(self, "_assessments"):
+        if not (hasattr(self, "_assessments") and hasattr(self, "confidence_")):
             raise NotFittedError(
                 "Pass this score to SplitConformalClassifier and call conformalize first."
             )
         scores = Ranks.of(self.confidence_.score_samples(X))
         return self._assessments[-1].ranks.p_values(scores)
-
-    def _assess(self, X: Table) -> Assessment:
-        """Assess the rows. One whose reply is no label is the least sure, and rejected."""
-        rows = self._scorer._map(self._scorer._assess, self._read(X))
-        invalid = outside(rows.prediction, self._classes)
-        confidence = np.where(invalid, 0, rows.confidence)
-        return replace(rows, invalid=invalid, confidence=confidence).without_replies()
 
 
 def _inverse(values: np.ndarray) -> np.ndarray:
@@ -205,18 +315,29 @@ def _inverse(values: np.ndarray) -> np.ndarray:
 
 
 class CounterfactualMarginScore(CounterfactualScore):
-    """The signed distance to each class, for MAPIE's `SplitConformalClassifier`.
+    """The signed distance to each class, for MAPIE's split and cross conformal classifiers.
 
     The score is minus the confidence for the model's own label, and the distance to
     counterfactuals of the class for any other. The set holds the true label with
     probability `confidence_level` or more, from labels alone. It can be empty.
 
+    In cross conformal, `agg_scores="crossval"` guarantees that at most twice as many rows
+    are missed. MAPIE's default guarantees nothing. Both come close to the level.
+
     Parameters
     ----------
-    X_reference : table
-        Typical rows, such as the training rows. Never the conformalization rows.
-    confidence : CounterfactualDistance or EstimatedDistance, default=None
-        By default `CounterfactualDistance()`.
+    X_reference : table, default=None
+        Typical rows, and never those of `conformalize`. With `y_reference`, they must be
+        new to the model too. `CrossConformalClassifier` does not use them: it gets a
+        confidence per fold, which is fitted on that fold's training rows.
+    y_reference : array-like, default=None
+        Their true labels, with None or NaN where unknown.
+    by_class : bool, default=False
+        Hold the level for each true class on its own, a rare one too. Sets grow. A class
+        with too few conformalization rows is in every set, with a warning.
+    confidence : BaseConfidence, default=None
+        By default `CounterfactualDistance()`, or with `y_reference` `OutcomeConfidence()`.
+        That one, and `SoftmaxResponse`, score each class by its probability.
     random_state : int, RandomState or None, default=None
         Seeds an explainer that has no seed.
 
@@ -241,32 +362,91 @@ class CounterfactualMarginScore(CounterfactualScore):
     """
 
     _needs_margins = True
+    # By class: each conformalization's scores, with the positions of its true labels.
+    _truths: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
+
+    def __init__(
+        self,
+        X_reference: Table = None,
+        *,
+        y_reference: ArrayLike | None = None,
+        by_class: bool = False,
+        confidence: BaseConfidence | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        super().__init__(
+            X_reference,
+            y_reference=y_reference,
+            confidence=confidence,
+            random_state=random_state,
+        )
+        self.by_class = check_scalar(by_class, "by_class", (bool, np.bool_))
 
     def get_conformity_scores(
         self, y: Any, y_pred: Any, y_enc: ArrayLike | None = None, **kwargs: Any
     ) -> np.ndarray:
         """Return the score of each conformalization row's true label, as a column."""
-        distances = self._distances(kwargs["X"])
-        return np.take_along_axis(distances, np.asarray(y_enc).reshape(-1, 1), axis=1)
+        truth = np.asarray(y_enc)
+        scores = np.empty(len(truth))
+        for k, positions, X in self._held_out(kwargs["X"], y, y_pred, kwargs.get("groups")):
+            distances = self._folds[k].distances(X)
+            scores[positions] = distances[np.arange(len(positions)), truth[positions]]
+        self._truths += ((scores, truth),)
+        return scores[:, None]
 
     def get_sets(
         self, X: Table, alpha_np: np.ndarray, conformity_scores: np.ndarray, **kwargs: Any
     ) -> np.ndarray:
         """Return the sets, of shape (n_rows, n_classes, n_levels)."""
         scores = conformity_scores.ravel()
-        self.quantiles_ = np.array([set_quantile(scores, c) for c in levels_of(alpha_np)])
-        if np.any(self.quantiles_ == np.inf):
+        # MAPIE shares this object among classifiers, each with its own calibration rows.
+        truths = (
+            truth for own, truth in reversed(self._truths) if np.array_equal(own, scores)
+        )
+        truth = next(truths, np.full(len(scores), -1))
+        members = [
+            truth == k if self.by_class else slice(None) for k in range(len(self._classes))
+        ]
+        levels = levels_of(alpha_np)
+        quantiles = np.array(
+            [[set_quantile(scores[own], c) for c in levels] for own in members]
+        )
+        self.quantiles_ = quantiles if self.by_class else quantiles[0]
+        for level, own in zip(levels, quantiles.T, strict=True):
+            self._warn_of_classes(scores, truth, level, own)
+
+        distances = np.array([fold.distances(X) for fold in self._folds])
+        sets = np.empty((*distances.shape[1:], len(levels)), dtype=bool)
+        agg_scores = kwargs.get("agg_scores", "mean")
+        for k, own in enumerate(members):
+            for j, level in enumerate(levels):
+                sets[:, k, j] = self._is_within(
+                    scores, distances[..., k], level, agg_scores, own
+                )
+        return sets
+
+    def _warn_of_classes(
+        self, scores: np.ndarray, truth: np.ndarray, level: Fraction, quantiles: np.ndarray
+    ) -> None:
+        """Warn of classes that are in every set, or in far too few of their own rows'."""
+        if self.by_class:
+            warn_of_thin_classes(self._classes, quantiles, level)
+            return
+        if quantiles[0] == np.inf:
             warn(
                 "The conformal quantile is infinite, so the sets hold every class. There "
                 "are too few conformalization rows, or too many have no counterfactual of "
                 "their true class. Add rows, loosen immutable or bounds, or lower "
                 "confidence_level."
             )
-        return self._distances(X)[:, :, None] <= self.quantiles_
-
-    def _distances(self, X: Table) -> np.ndarray:
-        """Return each row's distance to each class. With no valid label, all are open."""
-        scorer = self._scorer
-        rows = scorer._map(scorer._assess_by_class, self._read(X), classes=self._classes)
-        invalid = outside(rows.prediction, self._classes)
-        return np.where(invalid[:, None], -np.inf, np.asarray(rows.class_distances))
+        failed = {}
+        for k, label in enumerate(self._classes.tolist()):
+            held = scores[truth == k] <= quantiles[k]
+            if upper_bound(held.sum(), len(held), _RISK_OF_WARNING) < level - _CLEAR_MISS:
+                failed[label] = f"{held.mean():.0%}"
+        if failed:
+            warn(
+                f"The sets hold the true label for {float(level):.0%} of all rows, but "
+                f"for some true labels far less often: {failed}. To hold the level for "
+                "each, pass by_class=True."
+            )

@@ -76,6 +76,10 @@ def name_answers(label: Label) -> str:
     return "the answers" if label is None else f"the answers {show_value(label)}"
 
 
+def name_class(label: Label) -> str:
+    return f"rows whose true label is {show_value(label)}"
+
+
 def name_batches(batches: Sequence[CountedBatch]) -> list[str]:
     """Return each batch's name, or else its number."""
     return [batch.name or str(number) for number, batch in enumerate(batches, 1)]
@@ -86,17 +90,21 @@ def name_run(names: Sequence[str]) -> str:
     return f"batches {names[0]} to {names[-1]}" if len(names) > 1 else f"batch {names[0]}"
 
 
-def describe_rise(rise: Rise, labels: list[Label]) -> str:
+def describe_rise(rise: Rise) -> str:
     """Word a rise, to follow the name of the batches in which it was seen."""
     counts = rise.series.counts.of_batches(rise.batches)
     against = show_limit(rise.limit)
-    if rise.is_overruled:
+    if rise.series.kind == "overruled":
         n_overruled, n_checks = counts.checks[..., WRONG].sum(), counts.checks.sum()
         overruled = f"{n_overruled:,} of {n_checks:,} spot checks"
         return f"reviewers overruled {overruled}, against {against}"
-    k = rise.series.prediction
-    answers = name_answers(None if k is None else labels[k])
     n_wrong, n_rows = rise.sample
+    if rise.series.kind == "missed":
+        return (
+            f"{n_wrong:,} {name_class(rise.series.label)} were missed, which is at least "
+            f"{n_wrong / n_rows:.1%} of them, against {against}"
+        )
+    answers = name_answers(rise.series.label)
     among = "" if n_rows == counts.answers.sum() else "the spot checks of "
     is_complete = not (counts.checks if among else counts.answers)[..., UNKNOWN].any()
     share = f"{'' if is_complete else 'at least '}{n_wrong / n_rows:.1%}"
@@ -206,7 +214,7 @@ def describe_breach(finding: Finding, judgement: Judgement) -> str:
     names = name_batches(judgement.batches)
     if rise := finding.rise:
         batches = name_run([names[b] for b in rise.batches])
-        return f"In {batches}, {describe_rise(rise, labels_of(judgement.batches))}."
+        return f"In {batches}, {describe_rise(rise)}."
     own = [
         names[b]
         for b in judgement.chosen
@@ -223,17 +231,23 @@ def describe_breach(finding: Finding, judgement: Judgement) -> str:
             f"In {when}, only {1 - finding.rate.value:.1%} of {rows} were sure enough to "
             f"answer, against the {1 - finding.limit.value:.1%} that was promised."
         )
-    error = state_rate(f"the error among {name_answers(finding.group)}", finding.rate)
+    subject = f"the error among {name_answers(finding.group)}"
+    if finding.promise == "missed":
+        subject = f"the share missed of the {name_class(finding.group)}"
+    error = state_rate(subject, finding.rate)
     return f"In {when}, {error}, against {show_limit(finding.limit)}."
 
 
 def promise_rows(judgement: Judgement) -> list[PromiseRow]:
     """Return each promise over the whole period, with its state and when it broke."""
     rows = []
-    for promise, words in ("coverage", _coverage_promise), ("error", _error_promise):
+    wordings = {"coverage": _coverage_promise, "error": _error_promise}
+    if "missed" in judgement.states:
+        wordings["missed"] = _missed_promise
+    for promise, words in wordings.items():
         state = judgement.states.get(promise, "")
         findings = [f for f in judgement.findings if f.promise == promise and f.limit]
-        when = describe_reach(judgement.reach) if promise == "error" else ""
+        when = describe_reach(judgement.reach) if promise != "coverage" else ""
         if state == BROKEN:
             broken = broken_findings(judgement, promise)
             when = describe_breach(broken[0], judgement)
@@ -265,8 +279,13 @@ def _coverage_promise(findings: list[Finding], judgement: Judgement) -> str:
 
 def _error_promise(findings: list[Finding], judgement: Judgement) -> str:
     limits = [f.limit for f in findings if f.limit and f.group is None]
+    caps = {
+        f"At most {f.limit.value:.1%} of {name_answers(f.group)} are wrong.": None
+        for f in findings
+        if f.limit and f.limit.source == "certificate" and f.group is not None
+    }
     if not limits:
-        return "Nothing is promised about the answers being right."
+        return " ".join(caps) or "Nothing is promised about the answers being right."
     whose = {
         "user": "your own limit",
         "certificate": "the classifier's certificate",
@@ -277,7 +296,19 @@ def _error_promise(findings: list[Finding], judgement: Judgement) -> str:
     }
     sources = ", and then ".join(dict.fromkeys(whose[limit.source] for limit in limits))
     share = _span([limit.value for limit in limits])
-    return f"At most {share} of the answers are wrong. That is {sources}."
+    return " ".join(
+        [*caps, f"At most {share} of the answers are wrong. That is {sources}."]
+    )
+
+
+def _missed_promise(findings: list[Finding], judgement: Judgement) -> str:
+    caps = (
+        f"Of the {name_class(f.group)}, at most {f.limit.value:.1%} are missed: they get "
+        "another answer, with no review."
+        for f in findings
+        if f.limit
+    )
+    return " ".join(dict.fromkeys(caps))
 
 
 def _span(shares: list[float]) -> str:

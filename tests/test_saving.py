@@ -6,6 +6,7 @@ import subprocess
 import sys
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import joblib
 import numpy as np
@@ -255,6 +256,7 @@ def test_a_classifier_of_embeddings_is_saved_small():
 
 
 def test_a_migration_does_not_call_todays_classifier():
-    state = {"clf": None, "max_error": None, "_adapter": None, "_promises": {"error": 0.1}}
+    state = {"clf": SimpleNamespace(classes_=np.arange(2)), "_records": ()}
+    state |= {"max_error": None, "_adapter": None, "_promises": {"error": 0.1}}
     upgraded = _migrations.upgrade_format_3({"Monitor"}, state)
     assert upgraded["_before_terms"]["error_bound"] == 0.1

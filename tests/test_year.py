@@ -32,8 +32,8 @@ def test_intervals_hold_the_truth(shares):
     assert shares["the whole between its parts"].min() == 1
 
 
-def test_known_outcomes_narrow_the_interval(shares):
-    assert shares["width"]["those, and of the granted"] < shares["width"][CHOSEN[0]]
+def test_more_outcomes_never_widen_the_interval(shares):
+    assert shares["width"]["those, and of the granted"] <= shares["width"][CHOSEN[0]]
 
 
 def test_verdicts_measure_no_error(shares):

@@ -3,13 +3,15 @@
 import math
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from .._saving._parts import saved_as
+from .._utils._checks import warn
 from ._assessment import ACCEPT_ALL, Assessment, Cutoff, Ranks
-from ._calibration import Calibration, exact
+from ._calibration import Calibration, exact, rows_needed
 
 
 @saved_as("band")
@@ -65,26 +67,37 @@ class LabelSets(Calibration):
     """Accepts a row whose set is the model's label alone."""
 
     classes: tuple[object, ...] = ()
-    quantile: float = np.inf
+    quantile: Any = np.inf  # one for all classes, or an array with one for each
 
     @classmethod
     def at_level(
-        cls, rows: Assessment, classes: np.ndarray, level: Fraction
+        cls,
+        rows: Assessment,
+        classes: np.ndarray,
+        level: Fraction,
+        *,
+        by_class: bool,
+        are_distances: bool,
     ) -> "LabelSets":
         """Calibrate sets that hold the true class with probability `level`."""
         is_true = np.asarray(rows.truth)[:, None] == classes
-        quantile = set_quantile(
-            np.where(is_true, np.asarray(rows.class_distances), np.inf).min(axis=1), level
-        )
-        # Its own class must be near enough to be in, and the others too far.
-        threshold = -quantile if quantile < 0 else np.nextafter(quantile, np.inf)
+        scores = np.where(is_true, np.asarray(rows.class_distances), np.inf).min(axis=1)
+        scores[rows.is_invalid & is_true.any(axis=1)] = -np.inf  # its set holds them all
+        quantile: Any = set_quantile(scores, level)
+        threshold = np.nan  # unless it is a distance, the confidence does not decide a row
+        if by_class:
+            quantile = np.array([set_quantile(scores[own], level) for own in is_true.T])
+        elif are_distances:
+            # Its own class must be near enough to be in, and the others too far.
+            threshold = -quantile if quantile < 0 else np.nextafter(quantile, np.inf)
         return cls(
             rows, float(threshold), classes=tuple(classes.tolist()), quantile=quantile
         )
 
     def sets(self, rows: Assessment) -> np.ndarray:
         """Return which classes are in each row's set."""
-        return np.asarray(rows.class_distances) <= self.quantile
+        is_near = np.asarray(rows.class_distances) <= self.quantile
+        return is_near | rows.is_invalid[:, None]
 
     def is_sure(self, rows: Assessment) -> np.ndarray:
         is_predicted = rows.prediction[:, None] == np.array(self.classes)
@@ -94,3 +107,16 @@ class LabelSets(Calibration):
         """With more than two classes the set can overrule the confidence: then NaN."""
         agrees = (rows.confidence >= self.threshold) == self.is_sure(rows)
         return np.where(agrees, self.threshold, np.nan)
+
+
+def warn_of_thin_classes(
+    classes: np.ndarray, quantiles: np.ndarray, level: Fraction
+) -> None:
+    """Warn of the classes whose own quantile is infinite."""
+    if thin := classes[quantiles == np.inf].tolist():
+        warn(
+            f"The classes {thin[:10]} are in every set. A level of {float(level):g} takes "
+            f"{rows_needed(level)} calibration rows with each true label, and a model that "
+            "can be brought to give it. Add rows, merge rare classes, or use "
+            "OutcomeConfidence."
+        )

@@ -164,6 +164,9 @@ class Promises(NamedTuple):
     error_level: float = 0.95  # the confidence in that
     is_certified: bool = False  # or else it is a bound from the calibration rows
     wrong_answers: float | None = None  # at most, among all rows
+    # Certified caps, as pairs of a label and a share.
+    errors: Any = ()  # among the answers with that prediction
+    missed: Any = ()  # of the rows with that true label: answered otherwise
 
 
 @saved_as("calibration")
@@ -254,7 +257,8 @@ class Calibration:
         """Tells this fit and calibration from others. Adapting the threshold keeps it."""
         contents = self.rows.confidence.astype("<f8").tobytes()
         aims = self.stated.review_rate, self.stated.error, self.stated.wrong_answers
-        others = ascii(aims) + self.variant + self.other_model
+        caps = [*self.stated.errors, *self.stated.missed]
+        others = ascii((*aims, *caps)) + self.variant + self.other_model
         return hashlib.sha256(contents + others.encode()).hexdigest()[:16]
 
     def for_batch(self, name: str) -> "Calibration":
@@ -341,7 +345,9 @@ class Calibration:
     def promises(self) -> Promises:
         """Return what the rule has `stated`, with the error bound if the rows give one."""
         if self.void or self.rows.n_unlabelled:
-            return self.stated._replace(error=None, is_certified=False, wrong_answers=None)
+            return self.stated._replace(
+                error=None, is_certified=False, wrong_answers=None, errors=(), missed=()
+            )
         if self.bounds_error and self.rows.wrong is not None:
             return self.stated._replace(error=self.error_bound(1 - self.stated.error_level))
         return self.stated
@@ -391,7 +397,8 @@ class Calibration:
     def warn_of_unseen_groups(self, rows: Assessment) -> None:
         if rows.group is not None:
             seen = self.group_thresholds
-            if unseen := [group for group, _ in members(rows.group) if group not in seen]:
+            groups = members(rows.group[~rows.is_invalid])
+            if unseen := [group for group, _ in groups if group not in seen]:
                 warn(f"The groups {unseen[:10]} had no calibration rows. {_fate(self)}")
 
 

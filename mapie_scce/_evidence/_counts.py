@@ -1,5 +1,6 @@
 """Count answers by their outcome. This is all that the judge knows of a batch."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -58,6 +59,24 @@ class Counts(NamedTuple):
         return Counts(answers, checks, self.chances)
 
 
+@saved_as("missed counts")
+class Missed(NamedTuple):
+    """The rows of one true label. A missed one got another answer, with no review."""
+
+    n_missed: int = 0
+    n_known: int = 0  # rows that are known to have the label
+    n_suspect: int = 0  # rows with no outcome that got another answer
+    n_unknown: int = 0  # all rows with no outcome
+
+    def plus(self, other: "Missed") -> "Missed":
+        return Missed(*map(operator.add, self, other))
+
+    @property
+    def most_rows(self) -> int:
+        """How many rows may have the label, if no further one was missed."""
+        return self.n_known + self.n_unknown - self.n_suspect
+
+
 @saved_as("counted batch")
 class CountedBatch(NamedTuple):
     """One batch. Its predictions are those of `terms.classes`, and then any other."""
@@ -72,6 +91,7 @@ class CountedBatch(NamedTuple):
     verdicts: Counts  # as `answered`, with a verdict for the outcome of each spot check
     model: str = ""  # the user's name for it
     groups: tuple[tuple[Any, int, int], ...] = ()  # of `by`: each with n_rows and n_below
+    missed: tuple[Missed, ...] = ()  # for each cap of `terms.promises.missed`
 
     @property
     def month(self) -> str:
@@ -123,6 +143,8 @@ def count_batch(
     verdicts = _compare(judged_labels, predictions)
     if trust_verdicts:
         outcomes = np.where(outcomes == UNKNOWN, verdicts, outcomes)
+        true_labels = np.where(pd.isna(true_labels), judged_labels, true_labels)
+    covered = terms.covers(decisions)
     return CountedBatch(
         name=name,
         date=date,
@@ -130,10 +152,23 @@ def count_batch(
         n_rows=n_rows,
         n_below=int(below_threshold(decisions).sum()),
         answered=count(outcomes, accepted),
-        covered=count(outcomes, terms.covers(decisions)),
+        covered=count(outcomes, covered),
         verdicts=count(np.where(is_check, verdicts, UNKNOWN), accepted),
         model=model,
+        missed=tuple(
+            _count_missed(label, true_labels, covered & (predictions != label))
+            for label, _ in terms.promises.missed
+        ),
     )
+
+
+def _count_missed(
+    label: Label, true_labels: np.ndarray, is_otherwise: np.ndarray
+) -> Missed:
+    is_unknown = pd.isna(true_labels)
+    has_label = np.where(is_unknown, np.array(None), true_labels) == label
+    parts = has_label & is_otherwise, has_label, is_unknown & is_otherwise, is_unknown
+    return Missed(*(int(part.sum()) for part in parts))
 
 
 def _compare(labels: np.ndarray, predictions: np.ndarray) -> np.ndarray:

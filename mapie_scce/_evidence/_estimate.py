@@ -15,7 +15,7 @@ import numpy as np
 from scipy import special
 
 from .._calibration._bounds import interval
-from ._counts import RIGHT, UNKNOWN, WRONG, Counts
+from ._counts import RIGHT, UNKNOWN, WRONG, Counts, Missed
 
 NOT_MEASURABLE = "not measurable"
 
@@ -175,6 +175,23 @@ def _likeliest_wrong(counts: Counts) -> float:
     guesses += counts.answers[~is_sampled][..., WRONG].sum(axis=0)
     certain = answers[:, WRONG], answers[:, WRONG] + answers[:, UNKNOWN]
     return float(np.where(is_open, np.clip(guesses, *certain), answers[:, WRONG]).sum())
+
+
+def estimate_missed(
+    counts: Missed, level: float = 0.95, *, long_run: bool = False
+) -> Estimate:
+    """Bound the share of a class that was missed.
+
+    With M known to be missed among K known to have the label, and A answered otherwise
+    among U with no outcome, it lies from M / (K + U - A) to (M + A) / (K + A).
+    """
+    if not (counts.n_unknown and counts.n_known):
+        return Estimate.counted(counts.n_missed, counts.n_known, level)
+    best = counts.n_missed, counts.most_rows
+    worst = counts.n_missed + counts.n_suspect, counts.n_known + counts.n_suspect
+    low = interval(*best, level)[0] if long_run else best[0] / best[1]
+    high = interval(*worst, level)[1] if long_run else worst[0] / worst[1]
+    return Estimate(np.nan, float(low), float(high), "bounded")
 
 
 def estimate_overruled(verdicts: Counts) -> Estimate:

@@ -4,6 +4,7 @@ Broken: it is missed by more than chance explains. Held: it is not broken, and t
 end of the bad rate is within 4/3 of its limit. Otherwise it is unclear.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ._counts import UNKNOWN, CountedBatch, Counts, labels_of
-from ._estimate import Estimate, estimate_error
+from .._utils._types import Label
+from ._counts import UNKNOWN, CountedBatch, Counts, Missed
+from ._estimate import Estimate, estimate_error, estimate_missed
 from ._limits import Limit, Sample, Series, chance_of, error_series, samples_of
 from ._rises import Rise, find_rises
 
@@ -29,8 +31,8 @@ _MOST_LATER = 0.4  # of the answers; with more awaiting outcomes, nothing is cal
 class Finding(NamedTuple):
     classifier: str
     month: str | None  # None stands for all of them
-    promise: str  # "coverage" or "error"
-    group: Any  # one of `by` for the coverage, a prediction for the error, or None
+    promise: str  # "coverage", "error" or "missed"
+    group: Any  # one of `by`, a prediction or a true label, in that order; or None
     limit: Limit | None  # on the bad rate, which for the coverage is the review rate
     rate: Estimate  # the bad one
     state: str
@@ -80,7 +82,10 @@ def judge(
     findings: list[Finding] = []
     for scope in _scopes(batches, chosen):
         findings += _coverage_findings(batches, scope)
-        findings += _error_findings(batches, scope, series, rises)
+        in_scope = set(scope.batches)
+        own_rises = [rise for rise in rises if rise.batches[-1] in in_scope]
+        findings += _error_findings(batches, scope, series, own_rises)
+        findings += _missed_findings(batches, scope, own_rises)
     findings = _break_with_months(findings)
 
     months = [batches[b].month for b in chosen]
@@ -90,8 +95,10 @@ def judge(
         states["coverage"] = _worst([f.state for f in of_coverage if f.month is None])
     if any(f.state == BROKEN for f in findings if f.promise == "error"):
         states["error"] = BROKEN
-    elif any(series[0].limits[b] for b in chosen):
-        states["error"] = _state_so_far(batches, chosen, series[0], reach)
+    elif promised := [one for one in series if _is_promised(one, chosen)]:
+        states["error"] = _worst([_state_so_far(batches, chosen, one) for one in promised])
+    if any(finding.promise == "missed" for finding in findings):
+        states["missed"] = _state_of_missed(batches, chosen, findings, reach)
     n_answers = int(series[0].counts.answers[chosen].sum())
     return Judgement(batches, chosen, findings, rises, states, reach, n_answers)
 
@@ -150,30 +157,56 @@ def _error_findings(
     batches: list[CountedBatch], scope: Scope, series: list[Series], rises: list[Rise]
 ) -> Iterator[Finding]:
     """Judge all answers, which get half of the risk, and those of each prediction."""
-    labels = labels_of(batches)
-    in_scope = set(scope.batches)
-    own_rises = [r for r in rises if r.batches[-1] in in_scope and not r.is_overruled]
     for one in series:
         counts = one.counts.of_batches(scope.batches)
-        if one.prediction is not None and not counts.answers.any():
+        if one.label is not None and not counts.answers.any():
             continue
         rate = estimate_error(counts)
-        rise = next((r for r in own_rises if r.series.prediction == one.prediction), None)
+        rise = _first_rise(rises, "error", one.label)
         limit = rise.limit if rise else one.limits[scope.batches[-1]]
         state = UNCLEAR
         if limit:
-            risk = _RISK_OF_ERROR * scope.share / 2
-            if one.prediction is not None:
-                risk /= len(series) - 1
-            is_broken = bool(rise) or _is_missed(counts, limit, risk)
+            risk = _risk_of_whole(batches[scope.batches[0]], scope)
+            if one.label is not None:
+                risk = _RISK_OF_ERROR * scope.share / 2 / (len(series) - 1)
+            is_broken = bool(rise) or _is_exceeded(counts, limit, risk)
             state = state_of(rate, counts.answers.sum(), limit.value, is_broken)
-        group = None if one.prediction is None else labels[one.prediction]
         yield Finding(
-            scope.classifier, scope.month, "error", group, limit, rate, state, rise
+            scope.classifier, scope.month, "error", one.label, limit, rate, state, rise
         )
 
 
-def _is_missed(counts: Counts, limit: Limit, risk: float) -> bool:
+def _missed_findings(
+    batches: list[CountedBatch], scope: Scope, rises: list[Rise]
+) -> Iterator[Finding]:
+    """Judge each cap on the share of a class that is missed."""
+    first = batches[scope.batches[0]]
+    for k, (label, cap) in enumerate(first.terms.promises.missed):
+        counts = functools.reduce(
+            Missed.plus, (batches[b].missed[k] for b in scope.batches)
+        )
+        rise = _first_rise(rises, "missed", label)
+        chance = chance_of(Sample(counts.n_missed, counts.most_rows), cap, None)
+        is_broken = bool(rise) or chance <= _risk_of_whole(first, scope)
+        rate = estimate_missed(counts)
+        state = state_of(rate, counts.n_known + counts.n_suspect, cap, is_broken)
+        limit = Limit(cap, "certificate", scope.classifier)
+        yield Finding(
+            scope.classifier, scope.month, "missed", label, limit, rate, state, rise
+        )
+
+
+def _risk_of_whole(batch: CountedBatch, scope: Scope) -> float:
+    return _RISK_OF_ERROR * scope.share / 2 / (1 + len(batch.missed))
+
+
+def _first_rise(rises: list[Rise], kind: str, label: Label) -> Rise | None:
+    return next(
+        (r for r in rises if (r.series.kind, r.series.label) == (kind, label)), None
+    )
+
+
+def _is_exceeded(counts: Counts, limit: Limit, risk: float) -> bool:
     samples = samples_of(counts.answers.sum(axis=(0, 1)), counts.checks.sum(axis=(0, 1)))
     chances = [chance_of(sample, limit.value, limit.reference) for sample in samples]
     return any(chance <= risk / len(chances) for chance in chances)
@@ -217,17 +250,37 @@ def _level_up_to(months: list[str]) -> float:
     return 1 - 0.05 / len(set(months))
 
 
-def _state_so_far(
-    batches: list[CountedBatch], chosen: list[int], whole: Series, reach: Reach
+def _is_promised(series: Series, chosen: list[int]) -> bool:
+    """Say whether a series sets the headline: a prediction does only with a certificate."""
+    limits = filter(None, (series.limits[b] for b in chosen))
+    return any(series.label is None or limit.source == "certificate" for limit in limits)
+
+
+def _state_of_missed(
+    batches: list[CountedBatch], chosen: list[int], findings: list[Finding], reach: Reach
 ) -> str:
+    """Judge each classifier's caps, without the months that still await outcomes."""
+    if any(f.state == BROKEN for f in findings if f.promise == "missed"):
+        return BROKEN
+    if reach.month is None or not reach.is_recent:
+        return UNCLEAR
+    scopes = _scopes(batches, [b for b in chosen if batches[b].month <= reach.month])
+    wholes = [scope for scope in scopes if scope.month is None]
+    return _worst(
+        [f.state for scope in wholes for f in _missed_findings(batches, scope, [])]
+    )
+
+
+def _state_so_far(batches: list[CountedBatch], chosen: list[int], series: Series) -> str:
     """Judge each classifier's error, without the months that still await outcomes."""
+    reach = reach_of(series.counts.of_batches(chosen), [batches[b].month for b in chosen])
     if reach.month is None or not reach.is_recent:
         return UNCLEAR
     level = _level_up_to([batches[b].month for b in chosen]) if reach.n_later else 0.95
     states = []
     for scope in _scopes(batches, [b for b in chosen if batches[b].month <= reach.month]):
-        if scope.month is None and (limit := whole.limits[scope.batches[-1]]):
-            counts = whole.counts.of_batches(scope.batches)
+        if scope.month is None and (limit := series.limits[scope.batches[-1]]):
+            counts = series.counts.of_batches(scope.batches)
             rate = estimate_error(counts, level)
             states.append(state_of(rate, counts.answers.sum(), limit.value, False))
     return _worst(states)

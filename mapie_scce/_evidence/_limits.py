@@ -14,7 +14,7 @@ from scipy import stats
 from .._calibration._bounds import chance_of_rise, upper_bound
 from .._calibration._terms import Terms
 from .._utils._types import Label
-from ._counts import UNKNOWN, WRONG, CountedBatch, Counts, labels_of, stack
+from ._counts import UNKNOWN, WRONG, CountedBatch, Counts, Missed, labels_of, stack
 from ._estimate import lacks_a_prediction
 
 _CLEARLY = 1.25  # times a rate
@@ -46,9 +46,10 @@ class Limit(NamedTuple):
 class Series(NamedTuple):
     """The answers of one prediction, or of all, and what each batch is held to."""
 
-    prediction: int | None  # a position among the labels
+    label: Label  # the prediction, or for missed rows the true label; None stands for all
     counts: Counts
     limits: list[Limit | None]  # by batch
+    kind: str = "error"  # or "missed", or "overruled"
 
 
 @functools.lru_cache(maxsize=4096)
@@ -83,39 +84,76 @@ def error_series(batches: Sequence[CountedBatch], max_error: float | None) -> li
     labels = labels_of(batches)
     counts = stack(batches, "covered" if max_error is None else "answered", labels)
     predictions = np.flatnonzero(counts.answers[:, :-1].any(axis=(0, 2))).tolist()
-    if max_error is not None:
-        limit = Limit(max_error, "user")
-        # The limit is on all answers. It is a prediction's only if the others never tell.
-        of_parts = limit if lacks_a_prediction(counts) else None
-        return [
-            Series(
-                k,
-                counts.of_prediction(k),
-                [limit if k is None else of_parts] * len(batches),
-            )
-            for k in [None, *predictions]
-        ]
-
     terms = {batch.terms.digest: batch.terms for batch in batches}
+    digests = [batch.terms.digest for batch in batches]
+    users = None if max_error is None else Limit(max_error, "user")
     bounds = {digest: _bound(own) for digest, own in terms.items()}
-    whole = _held_to([bounds[batch.terms.digest] for batch in batches], counts)
+    whole: list[Limit | None] = [users] * len(batches)
+    if users is None:
+        whole = _held_to([bounds[digest] for digest in digests], counts)
     series = [Series(None, counts, whole)]
     for k in predictions:
         bounds = {
             digest: _bound_of_prediction(own, labels[k]) for digest, own in terms.items()
         }
-        # A refit may trade one prediction's errors for another's, if its own bound stands.
-        stands = [bool(limit and limit.source in ("own", "certificate")) for limit in whole]
-        own = [bounds[batch.terms.digest] for batch in batches]
+        own = [bounds[digest] for digest in digests]
         part = counts.of_prediction(k)
-        series.append(Series(k, part, _held_to(own, part, stands)))
+        if not users:
+            # A refit may trade one prediction's errors for another's, if its bound stands.
+            stands = [
+                _is_certificate(bound)
+                or bool(limit and limit.source in ("own", "certificate"))
+                for bound, limit in zip(own, whole, strict=True)
+            ]
+            limits = _held_to(own, part, stands)
+        elif any(map(_is_certificate, own)):  # it covers no answer that a capacity forced
+            part = stack(batches, "covered", labels).of_prediction(k)
+            limits = [bound if _is_certificate(bound) else None for bound in own]
+        else:  # the user's limit is a prediction's only if the others never tell
+            limits = [users if lacks_a_prediction(counts) else None] * len(batches)
+        series.append(Series(labels[k], part, limits))
     return series
+
+
+def _is_certificate(limit: Limit | None) -> bool:
+    return limit is not None and limit.source == "certificate"
+
+
+def missed_series(batches: Sequence[CountedBatch]) -> list[Series]:
+    """Return a series per class with a cap. Only its missed rows count as wrong."""
+    labels = dict.fromkeys(
+        label for batch in batches for label, _ in batch.terms.promises.missed
+    )
+    series = []
+    for label in labels:
+        answers = np.zeros((len(batches), 1, 3), dtype=int)
+        limits: list[Limit | None] = [None] * len(batches)
+        for b, batch in enumerate(batches):
+            if found := cap_on_missed(batch, label):
+                limits[b], missed = found
+                answers[b, 0, :UNKNOWN] = (
+                    missed.most_rows - missed.n_missed,
+                    missed.n_missed,
+                )
+        counts = Counts(answers, np.zeros_like(answers), np.zeros(len(batches)))
+        series.append(Series(label, counts, limits, "missed"))
+    return series
+
+
+def cap_on_missed(batch: CountedBatch, label: Label) -> tuple[Limit, Missed] | None:
+    """Return the cap that a batch's classifier has for a class, with the batch's counts."""
+    for (capped, cap), missed in zip(
+        batch.terms.promises.missed, batch.missed, strict=True
+    ):
+        if capped == label:
+            return Limit(cap, "certificate", batch.terms.digest), missed
+    return None
 
 
 def verdict_series(batches: Sequence[CountedBatch]) -> Series:
     """Return the spot checks that reviewers overruled. Nothing is promised of those."""
     counts = stack(batches, "verdicts", labels_of(batches))
-    return Series(None, counts, _held_to([None] * len(batches), counts))
+    return Series(None, counts, _held_to([None] * len(batches), counts), "overruled")
 
 
 def _held_to(
@@ -158,7 +196,9 @@ def _bound(terms: Terms) -> Limit | None:
 
 
 def _bound_of_prediction(terms: Terms, label: Label) -> Limit | None:
-    """Return the bound that its calibration rows give for the answers with one label."""
+    """Return a classifier's own bound on the error of the answers with one label."""
+    if cap := dict(terms.promises.errors).get(label):
+        return Limit(cap, "certificate", terms.digest)
     if terms.error_bound is None or label not in terms.classes:
         return None
     n_known, n_wrong = (counts[terms.classes.index(label)] for counts in terms.answers)

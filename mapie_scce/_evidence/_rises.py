@@ -20,13 +20,14 @@ from ._limits import (
     Series,
     chance_of,
     mature_samples,
+    missed_series,
     samples_of,
     verdict_series,
 )
 
 # The most risk of any false rise, over a whole stream.
 RISK_OF_RISE = 0.0225
-_SHARE_OF_ALL_ANSWERS = 0.5
+_SHARE_OF_ALL_ANSWERS = 0.5  # which the caps on missed rows share
 _SHARE_OF_PREDICTIONS = 0.35
 _SHARE_OF_VERDICTS = 0.15
 _GROWTH = 4  # a batch is tested alone, and in windows of 4, 16, 64 and so on
@@ -39,7 +40,6 @@ class Rise(NamedTuple):
     series: Series
     limit: Limit
     sample: Sample
-    is_overruled: bool = False  # it is reviewers' disagreement, and no error
 
 
 def risk_at(turn: int, risk: float) -> float:
@@ -58,11 +58,12 @@ def find_rises(
     # With no limit at all, the answers should at least beat guessing.
     guessing = Limit(1 - 1 / max(len(labels_of(batches)), 2), "guessing")
     whole = whole._replace(limits=[limit or guessing for limit in whole.limits])
-    rises = list(_rises_in(whole, risk * _SHARE_OF_ALL_ANSWERS))
+    missed = missed_series(batches)
+    of_whole = risk * _SHARE_OF_ALL_ANSWERS / (1 + len(missed))
+    rises = [rise for one in [*missed, whole] for rise in _rises_in(one, of_whole)]
     for part in parts:
         rises += _rises_in(part, risk * _SHARE_OF_PREDICTIONS / len(parts))
-    overruled = _rises_in(verdict_series(batches), risk * _SHARE_OF_VERDICTS)
-    return rises + [rise._replace(is_overruled=True) for rise in overruled]
+    return rises + list(_rises_in(verdict_series(batches), risk * _SHARE_OF_VERDICTS))
 
 
 def _rises_in(series: Series, risk: float) -> Iterator[Rise]:

@@ -358,6 +358,18 @@ def _add_fields_of_format_4(value: Any) -> Any:
 def upgrade_format_4(ours: set[str], state: State) -> State:
     """Return a state in format 5. `ours` names the object's public classes."""
     state = dict(_drop_fields_of_format_4(state))
+    if ours & (
+        RULES | {"DeferringClassifier", "DynamicSelectionClassifier", "SelectiveRegressor"}
+    ):
+        state["calibration_split"] = None
+    if "RiskControlledClassifier" in ours:
+        state["max_missed"] = None
+    if "SetSizeClassifier" in ours:
+        state["by_class"] = False
+    if "BlackBox" in ours:  # MAPIE may have been calibrated on its one-hot labels
+        state["_least_share"] = 0.0
+    if ours & {"CounterfactualConformityScore", "CounterfactualMarginScore"}:
+        state |= {"y_reference": None, "by_class": False}
     if "Monitor" in ours:
         # Its next `sync` reads every ledger again, and so learns each batch's source.
         state = _without(state, "_unchecked", "_n_error_checks")

@@ -94,6 +94,7 @@ class BaseConfidence(Saved, BaseEstimator, metaclass=ABCMeta):
     requires_labels = False
     _takes_sparse = True
     _measures_classes = False  # whether it gives the distance to each class
+    _can_give_probabilities = False  # of each class, once it is fitted
     _learns_out_of_fold = False  # whether it can learn from the model's training rows
     _default_explainer: BoundarySearch | None = None  # to use if it names none
 
@@ -127,6 +128,8 @@ class Scorer:
     _is_light = False  # whether a row takes so little work that chunks should be large
     # As `_assess`, from rows and their predictions, if that spares it the query.
     _assess_predicted: Any = None
+    # Whether `_assess_by_class` gives minus each class's probability, and no distance.
+    _has_probabilities = False
 
     @cached_property
     def _surrogate(self) -> Surrogate:
@@ -256,6 +259,14 @@ def fit_confidence(confidence: BaseConfidence, model: Model, data: TrainingSet) 
 def as_distances(predictions: np.ndarray, scores: np.ndarray) -> Assessment:
     """Return the assessment of scores that are distances to another label."""
     return Assessment(predictions, scores, causes=(TOO_CLOSE,), meaning=DISTANCE)
+
+
+def with_probabilities(
+    rows: Assessment, probabilities: np.ndarray, columns: np.ndarray
+) -> Assessment:
+    """Score each class by minus its probability. A column past the last stands for none."""
+    padded = np.column_stack([probabilities, np.zeros(len(rows))])
+    return replace(rows, class_distances=-padded[:, columns])
 
 
 def distances_by_class(

@@ -306,14 +306,16 @@ def or_default(
 ) -> BaseConfidence:
     """Return what a `confidence` parameter stands for: by default, the paper's distance.
 
-    With `by_class`, it must give the distance to each class.
+    With `by_class`, it must score each class.
     """
     if confidence is None:
         return TextDistance() if schema.is_text_alone else CounterfactualDistance()
-    if by_class and not getattr(confidence, "_measures_classes", False):
+    abilities = "_measures_classes", "_can_give_probabilities"
+    if by_class and not any(getattr(confidence, name, False) for name in abilities):
         raise TypeError(
-            "confidence must be a CounterfactualDistance, EstimatedDistance, TextDistance "
-            f"or ScoreMargin, which give the distance to each class; got {confidence!r}."
+            "confidence must be a CounterfactualDistance, EstimatedDistance, TextDistance, "
+            "ScoreMargin, OutcomeConfidence or SoftmaxResponse, which score each class; "
+            f"got {confidence!r}."
         )
     return confidence
 

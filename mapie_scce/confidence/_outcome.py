@@ -48,6 +48,7 @@ from ._base import (
     as_scorer,
     fit_confidence,
     prepare_confidence,
+    with_probabilities,
 )
 from ._estimated import EstimatedDistance
 from ._text import TextDistance
@@ -124,6 +125,7 @@ class OutcomeConfidence(BuiltInConfidence):
     """
 
     requires_labels = True
+    _can_give_probabilities = True
     _learns_out_of_fold = True
     _reads_probabilities = False  # of the model, in place of the base's scores
 
@@ -198,6 +200,8 @@ class OutcomeConfidence(BuiltInConfidence):
         else:
             chosen, rows = self._assess_out_of_fold(data)
         self._learn(data, chosen, rows)
+        # Set here, so that one of an earlier release keeps the sets that it had.
+        self._has_probabilities = True
 
     def _assess_out_of_fold(self, data: TrainingSet) -> tuple[np.ndarray, Assessment]:
         """Assess labelled rows by models that have not seen them. Say which rows too."""
@@ -299,6 +303,16 @@ class OutcomeConfidence(BuiltInConfidence):
         return class_positions(labels, self.classes_)
 
     def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
+        return self._assess_with_doubts(X)[0]
+
+    def _assess_by_class(self, X: Table, classes: np.ndarray) -> Assessment:
+        if not self._has_probabilities:
+            return super()._assess_by_class(X, classes)
+        rows, doubts = self._assess_with_doubts(X)
+        known = doubts.probabilities[:, : len(self.classes_)]
+        return with_probabilities(rows, known, self._positions(classes))
+
+    def _assess_with_doubts(self, X: Table) -> tuple[Assessment, Doubts]:
         X = conform(self._schema, X)
         rows = self._with_odds(X, self._base._assess(X))
         doubts, costs = self._weigh(X, rows)
@@ -318,7 +332,7 @@ class OutcomeConfidence(BuiltInConfidence):
         if not self._errors.has_factors:
             causes = tuple(cause._replace(factors_from="") for cause in _CAUSES)
         columns = {"error_probability": doubts.error, "expected_cost": costs}
-        return replace(
+        assessed = replace(
             rows,
             confidence=confidence,
             causes=(*rows.causes, *causes),
@@ -326,6 +340,7 @@ class OutcomeConfidence(BuiltInConfidence):
             meaning="one over the expected cost",
             columns={**rows.columns, **columns},
         )
+        return assessed, doubts
 
     def _weigh(self, X: Table, rows: Assessment) -> tuple[Doubts, np.ndarray]:
         """Return the doubts about each row, and its expected cost."""

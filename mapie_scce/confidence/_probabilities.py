@@ -9,14 +9,20 @@ from .._calibration._assessment import Assessment
 from .._imitation._reference import TrainingSet
 from .._table._encoded import for_model
 from .._utils._checks import check_option
+from .._utils._labels import class_positions
 from .._utils._types import Model, Table
-from ..models._door import ask_labels, ask_probabilities, require_probabilities
+from ..models._door import (
+    ask_labels,
+    ask_probabilities,
+    declared_classes,
+    require_probabilities,
+)
 from ..models._nested import ask_members, require_members
-from ._base import BuiltInConfidence, Thresholds
+from ._base import BuiltInConfidence, Thresholds, with_probabilities
 
 
 class ModelsOwnConfidence(BuiltInConfidence):
-    """Reads the score off the model, and so needs no prediction to give it."""
+    """Reads the score off the model."""
 
     _takes_sparse = True
 
@@ -45,7 +51,9 @@ class ModelsOwnConfidence(BuiltInConfidence):
 
 
 class SoftmaxResponse(ModelsOwnConfidence):
-    """The largest class probability: the baseline for models that have probabilities.
+    """The probability of the model's prediction: the baseline where there are any.
+
+    That is the largest one, unless the model has a cutoff of its own.
 
     See Also
     --------
@@ -61,12 +69,46 @@ class SoftmaxResponse(ModelsOwnConfidence):
     array([1.])
     """
 
+    _can_give_probabilities = True
+    # False gives the largest probability: for `PlugInRule`, and for earlier releases.
+    _follows_prediction = False
+
+    def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
+        super()._fit_on_training_set(model, data)
+        self._follows_prediction = self._has_probabilities = True
+
     def _check_model(self, model: Model) -> None:
         require_probabilities(model)
 
+    def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
+        return self._ask(for_model(self._schema, X))[0]
+
+    def _assess_by_class(self, X: Table, classes: np.ndarray) -> Assessment:
+        if not self._has_probabilities:
+            return super()._assess_by_class(X, classes)
+        rows, probabilities = self._ask(for_model(self._schema, X))
+        return with_probabilities(
+            rows, probabilities, self._columns(classes, probabilities)
+        )
+
+    def _ask(self, X: Table) -> tuple[Assessment, np.ndarray]:
+        predictions = ask_labels(self.model_, X)
+        probabilities = ask_probabilities(self.model_, X)
+        columns = self._columns(predictions, probabilities)
+        scores = probabilities.max(axis=1)
+        if self._follows_prediction:
+            known = np.flatnonzero(columns < probabilities.shape[1])
+            scores[known] = probabilities[known, columns[known]]
+        return Assessment(predictions, scores), probabilities
+
+    def _columns(self, labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        """Return each label's column. A model that names no classes numbers them."""
+        classes = declared_classes(self.model_)
+        classes = np.arange(probabilities.shape[1]) if classes is None else classes
+        return class_positions(labels.astype(object), classes.astype(object))
+
     def _score(self, X: Table) -> np.ndarray:
-        """Return each row's largest class probability."""
-        return ask_probabilities(self.model_, X).max(axis=1)
+        return self._ask(X)[0].confidence
 
 
 class EnsembleAgreement(ModelsOwnConfidence):

@@ -38,12 +38,13 @@ from .._utils._labels import (
     sorted_labels,
     typed_like,
 )
-from .._utils._types import ColumnNames, ColumnWords, Model, Seed, Table
+from .._utils._types import ColumnNames, ColumnOrFunction, ColumnWords, Model, Seed, Table
 from ..confidence._base import BaseConfidence, prepare_confidence
 from ..confidence._counterfactual import or_default
 from ..explanation._explanations import Explanations
 from ..selective._assessor import Assessor
-from ..selective._fitting import check_y, note_columns, split_rows, units_by_index
+from ..selective._fitting import check_y, note_columns
+from ..selective._splitting import Split
 from ..selective._wrapper import ClassifierWrapper
 
 MODEL = -1
@@ -141,6 +142,10 @@ class DeferringClassifier(ClassifierWrapper):
     calibration_size : float or int, default=0.4
         The share or count of rows held out from the model, to learn where it errs.
         With `coverage`, a third of them set the budget's threshold instead.
+    calibration_split : "last", column name or function of X, default=None
+        Which rows are set aside. "last" takes the last ones. A column or a function gives
+        each row's customer, whose rows then stay together. The model still gets that
+        column, and no confidence or reason reads it. By default, a repeated index does so.
     random_state : int, RandomState or None, default=0
         Seeds the split, the search and the estimates.
 
@@ -167,6 +172,7 @@ class DeferringClassifier(ClassifierWrapper):
         expert_cost: float = 0.0,
         confidence: BaseConfidence | None = None,
         calibration_size: float = 0.4,
+        calibration_split: ColumnOrFunction = None,
         random_state: Seed = 0,
     ) -> None:
         self.estimator = estimator
@@ -174,6 +180,7 @@ class DeferringClassifier(ClassifierWrapper):
         self.expert_cost = expert_cost
         self.confidence = confidence
         self.calibration_size = calibration_size
+        self.calibration_split = calibration_split
         self.random_state = random_state
 
     @atomic
@@ -199,14 +206,12 @@ class DeferringClassifier(ClassifierWrapper):
         check_same_order(X=X, y=y, expert=expert)
         labels = check_y(self, X, y, needed=True)
         seed = draw_seed(self.random_state)
-        schema = Schema(X, text_form=text_form)
+        split = Split.of(self.calibration_split, X, y, text_form)
+        schema = Schema(X, split.hidden, text_form)
         confidence = prepare_confidence(
             or_default(self.confidence, schema), TrainingSet(schema, X), seed
         )
-        units = units_by_index(X, y)
-        training, held_out = split_rows(
-            count_rows(X), self.calibration_size, seed, 2, units
-        )
+        training, held_out = split.rows(count_rows(X), self.calibration_size, seed, least=2)
         held_out = np.random.default_rng(seed).permutation(held_out)
         n_budget = 0 if coverage is None else -(-len(held_out) // 3)
         budget_rows, held_out = held_out[:n_budget], held_out[n_budget:]

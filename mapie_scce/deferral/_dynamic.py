@@ -11,16 +11,23 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import check_scalar
 
 from .._imitation._reference import TrainingSet
-from .._table._containers import as_table, count_rows, refuse_sparse, take_rows
+from .._table._containers import (
+    as_table,
+    count_rows,
+    refuse_sparse,
+    take_rows,
+    text_form_of,
+)
 from .._table._encoded import Encoded, Features
 from .._utils._checks import check_option
 from .._utils._estimator import atomic, draw_seed
 from .._utils._labels import check_same_order, find_errors, sorted_labels, typed_like
-from .._utils._types import Model, Seed, Table
+from .._utils._types import ColumnOrFunction, Model, Seed, Table
 from ..confidence._base import BaseConfidence, fit_confidence, prepare_confidence
 from ..confidence._counterfactual import or_default
 from ..models._door import ask_labels
-from ..selective._fitting import check_y, fit_model, split_rows, units_by_index
+from ..selective._fitting import check_y, fit_model
+from ..selective._splitting import Split
 from ..thresholds import conformal_p_values
 from ._routing import ModelRouter, answer
 
@@ -41,6 +48,10 @@ class DynamicSelectionClassifier(ModelRouter):
         The number of clusters.
     calibration_size : float or int, default=0.25
         The share or count of rows held out from the models, to learn competence.
+    calibration_split : "last", column name or function of X, default=None
+        Which rows are set aside. "last" takes the last ones. A column or a function gives
+        each row's customer, whose rows then stay together. The model still gets that
+        column, and no confidence or reason reads it. By default, a repeated index does so.
     random_state : int, RandomState or None, default=0
         Seeds the split, the clusters and the searches.
     confidence : BaseConfidence, default=None
@@ -82,6 +93,7 @@ class DynamicSelectionClassifier(ModelRouter):
         n_neighbors: int = 25,
         n_clusters: int = 8,
         calibration_size: float = 0.25,
+        calibration_split: ColumnOrFunction = None,
         random_state: Seed = 0,
         confidence: BaseConfidence | None = None,
         n_selected: int = 1,
@@ -91,6 +103,7 @@ class DynamicSelectionClassifier(ModelRouter):
         self.n_neighbors = n_neighbors
         self.n_clusters = n_clusters
         self.calibration_size = calibration_size
+        self.calibration_split = calibration_split
         self.random_state = random_state
         self.confidence = confidence
         self.n_selected = n_selected
@@ -108,14 +121,12 @@ class DynamicSelectionClassifier(ModelRouter):
         check_scalar(
             self.n_selected, "n_selected", Integral, min_val=1, max_val=len(self._wrapped())
         )
-        X = self._remember_table(X)
+        split = Split.of(self.calibration_split, as_table(X), y, text_form_of(X))
+        X = self._remember_table(X, split.hidden)
         refuse_sparse(X)
         labels = check_y(self, X, y, needed=True)
         seed = draw_seed(self.random_state)
-        units = units_by_index(X, y)
-        training, held_out = split_rows(
-            count_rows(X), self.calibration_size, seed, 1, units
-        )
+        training, held_out = split.rows(count_rows(X), self.calibration_size, seed, least=1)
         given = self._schema.as_given(X)
         self.estimators_ = [
             fit_model(m, given, typed_like(labels, y), training) for m in self._wrapped()

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import MetadataRouter
+from sklearn.utils.metaestimators import available_if
 
 from .._imitation._reference import TrainingSet
 from .._table._containers import as_table, count_rows, take_rows, text_form_of
@@ -36,8 +37,9 @@ class CounterfactualMarginClassifier(PairedScore, ClassifierMixin, ModelWrapper)
         An unfitted scikit-learn model is cloned and fitted. A fitted one must be wrapped in
         `FrozenEstimator`. That, a function, a `BlackBox`, a torch module or an object with
         `predict` and no `fit` is never refitted, altered or copied.
-    confidence : CounterfactualDistance or EstimatedDistance, default=None
-        By default `CounterfactualDistance()`.
+    confidence : BaseConfidence, default=None
+        By default `CounterfactualDistance()`. With `OutcomeConfidence`, it has
+        `predict_proba` instead, and so serves MAPIE's own scores and risk controllers.
     random_state : int, RandomState or None, default=0
         Seeds an explainer that has no seed.
 
@@ -76,7 +78,10 @@ class CounterfactualMarginClassifier(PairedScore, ClassifierMixin, ModelWrapper)
         confidence = prepare_confidence(confidence, TrainingSet(schema, X), seed)
         check_same_order(X=X, y=y, **fit_params)
         y = typed_like(
-            check_y(self, X, y, needed=not is_trained(self.estimator), gaps=True), y
+            check_y(
+                self, X, y, needed=self.__sklearn_tags__().target_tags.required, gaps=True
+            ),
+            y,
         )
         self._assessor = Assessor.fit(
             self.estimator,
@@ -101,6 +106,21 @@ class CounterfactualMarginClassifier(PairedScore, ClassifierMixin, ModelWrapper)
         """Return the model's labels."""
         return self._fitted.predict(self._read(X))
 
+    def _gives_probabilities(self) -> bool:
+        return getattr(self.confidence, "_can_give_probabilities", False)
+
+    @available_if(_gives_probabilities)
+    def predict_proba(self, X: Table) -> np.ndarray:
+        """Return the estimated chance that each class is the true one.
+
+        The likeliest is not the model's label where past outcomes contradict that.
+        """
+        X = self._read(X)
+        shares = -self._assessor.scorer._class_distances(X, self.classes_)
+        shares[~shares.any(axis=1)] = 1
+        return shares / shares.sum(axis=1, keepdims=True)
+
+    @available_if(lambda self: not self._gives_probabilities())
     def decision_function(self, X: Table) -> np.ndarray:
         """Return the signed distances: positive for the model's label, else negative.
 
@@ -127,5 +147,6 @@ class CounterfactualMarginClassifier(PairedScore, ClassifierMixin, ModelWrapper)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.required = not is_trained(self.estimator)
+        learns = getattr(self.confidence, "requires_labels", False)
+        tags.target_tags.required = learns or not is_trained(self.estimator)
         return tags

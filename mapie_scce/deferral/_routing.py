@@ -1,6 +1,6 @@
 """Let each model answer only the rows routed to it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,10 +25,10 @@ class ModelRouter(PairedScore, ClassifierMixin, MetaEstimatorMixin, Saved, BaseE
         """Return the models among the parameters."""
         raise NotImplementedError
 
-    def _remember_table(self, X: Any) -> Table:
+    def _remember_table(self, X: Any, hidden: Collection[Hashable] = ()) -> Table:
         """Note the columns of what the user gave, and return it as a table."""
         table = as_table(X)
-        self._schema = Schema(table, text_form=text_form_of(X))
+        self._schema = Schema(table, hidden, text_form_of(X))
         note_columns(self, self._schema)
         return table
 

@@ -216,8 +216,8 @@ def _doubts_on_errors(
     elif trust_verdicts:
         doubts.append("Reviewers' verdicts are taken for the truth.")
     names = name_batches(judgement.batches)
-    for rise in [rise for rise in judgement.rises if rise.is_overruled][:1]:
-        doubts.append(f"Up to batch {names[rise.batches[-1]]}, {describe_rise(rise, [])}.")
+    for rise in [rise for rise in judgement.rises if rise.series.kind == "overruled"][:1]:
+        doubts.append(f"Up to batch {names[rise.batches[-1]]}, {describe_rise(rise)}.")
     if unknown := [batch.name for batch in audited.batches if not batch.terms.rule]:
         doubts.append(f"No promise is on record for batch {show_list(unknown, 3)}.")
     return doubts

@@ -10,6 +10,7 @@ from .._utils._labels import show_list, show_value
 _NAMES = {
     "coverage": "the promise on how many rows get an answer",
     "error": "the limit on wrong answers",
+    "missed": "the cap on missed rows",
 }
 
 
@@ -24,6 +25,7 @@ class Period(NamedTuple):
     coverage: Finding | None
     error: Finding
     error_broke_in: str  # names the months of a classifier, whose whole may look fine
+    missed: list[Finding]
     broken_parts: list[str]  # the groups and predictions whose own promise is broken
 
 
@@ -32,7 +34,7 @@ def conclude(judgement: Judgement, is_seen: bool, has_doubts: bool) -> tuple[str
     states = judgement.states
     if broken := [promise for promise, state in states.items() if state == BROKEN]:
         told = [f"{_NAMES[promise]}{_when(judgement, promise)}" for promise in broken]
-        start = "A promise is broken" if len(broken) == 1 else "Two promises are broken"
+        start = "A promise is broken" if len(broken) == 1 else "Promises are broken"
         return BROKEN, f"{start}: {', and '.join(told)}."
     if is_seen:
         return UNCLEAR, (
@@ -90,8 +92,11 @@ def periods_of(judgement: Judgement) -> dict[str, list[Period]]:
                 error_broke_in=""
                 if month
                 else _when(judgement, "error", digest).lstrip(","),
+                missed=[finding for finding in own if finding.promise == "missed"],
                 broken_parts=[
-                    _name_part(f) for f in own if f.group is not None and f.state == BROKEN
+                    _name_part(f)
+                    for f in own
+                    if f.group is not None and f.state == BROKEN and f.promise != "missed"
                 ],
             )
         )

@@ -17,7 +17,10 @@ from .._utils._files import SQLITE_TIMEOUT, when_unlocked
 from .._utils._types import FilePath, Label
 from . import _postgres
 
-VERSION = 2
+# Version 3 has the tables of 2, with more kinds of promise in them. So 2 opens as it is,
+# even without the right to write, and becomes 3 when it is first written to.
+VERSION = 3
+_SAME_TABLES_SINCE = 2
 _LOCK_WAIT = 600  # seconds that a writer waits for another, on SQLite
 
 _VALUES_PER_QUERY = 10_000
@@ -157,7 +160,9 @@ class Database:
         """Yield a connection and the next revision. Only its `commit` stores anything."""
         with self._connected() as connection:
             self._begin(connection, writes=True)
-            connection.execute(HEAD.update().values(revision=HEAD.c.revision + 1))
+            connection.execute(
+                HEAD.update().values(revision=HEAD.c.revision + 1, version=VERSION)
+            )
             yield connection, connection.execute(sa.select(HEAD.c.revision)).scalar_one()
 
     def compact(self) -> None:
@@ -209,7 +214,7 @@ class Database:
         """Make or upgrade the ledger in one transaction, and return its identity."""
         with self.reading() as connection:
             head = self._head(connection)
-        if head is not None and head.version == VERSION:
+        if head is not None and head.version >= _SAME_TABLES_SINCE:
             return head.identity
         with self.engine.connect() as connection:
             self._begin(connection, writes=True)

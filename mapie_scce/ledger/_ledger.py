@@ -476,8 +476,8 @@ class Ledger:
         -------
         DataFrame
             `classifier` is a digest, and `month` is None for all of its batches together.
-            `promise` is "coverage" or "error". `group` is a group of `by` for the first, a
-            prediction for the second, and None for all rows. Then come the `limit`, and the
+            `promise` is "coverage", "error" or "missed". `group` is then a group of `by`, a
+            prediction or a true label, or None for all rows. Then come the `limit`, and the
             `value` with its `low` and `high` end. `state` is "broken" if the limit is
             missed by more than chance explains, in any month or run of batches. It is
             "held" if the evidence rules out a miss by over a third, and else "unclear".

@@ -8,9 +8,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils import check_consistent_length
 
-from .._calibration._bounds import interval
-from .._evidence._counts import RIGHT, UNKNOWN, WRONG, Counts, outcomes_of
-from .._evidence._estimate import Estimate, estimate_error
+from .._evidence._counts import RIGHT, UNKNOWN, WRONG, Counts, Missed, outcomes_of
+from .._evidence._estimate import Estimate, estimate_error, estimate_missed
 from .._table._containers import as_table, columns_of, names_of
 from .._utils._checks import check_share
 from .._utils._labels import (
@@ -129,20 +128,10 @@ class Tally(NamedTuple):
         return rates
 
     def _missed(self, k: int, level: float) -> Estimate:
-        """Of the rows whose true label is k, the share that was answered otherwise.
-
-        With M known to be missed among K known to have the label, and A answered otherwise
-        among U with no outcome, it lies from M / (K + U - A) to (M + A) / (K + A).
-        """
         by_truth = self.rows.sum(axis=(0, 1))
         otherwise = np.delete(self.rows[:, 1], k, axis=0).sum(axis=0)
-        n_missed, n_known = otherwise[k], by_truth[k]
-        n_suspect, n_unknown = otherwise[-1], by_truth[-1]
-        if not (n_unknown and n_known):
-            return Estimate.counted(n_missed, n_known, level)
-        low = interval(n_missed, n_known + n_unknown - n_suspect, level)[0]
-        high = interval(n_missed + n_suspect, n_known + n_suspect, level)[1]
-        return Estimate(np.nan, float(low), float(high), "bounded")
+        counts = Missed(otherwise[k], by_truth[k], otherwise[-1], by_truth[-1])
+        return estimate_missed(counts, level, long_run=True)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """Scorers for model selection."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -37,12 +38,12 @@ def ranking_of(selective: Model, X: Table) -> np.ndarray:
 
 
 class _SelectiveScorer:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str | Callable[..., float]) -> None:
         self.name = name
 
     def __call__(self, estimator: Model, X: Table, y: ArrayLike | None = None) -> float:
         check_same_order(X=X, y=y)
-        metric = _METRICS[self.name]
+        metric = _METRICS[self.name] if isinstance(self.name, str) else self.name
         selective, X = unwrap_estimator(estimator, X)
         if metric is coverage:
             return coverage(selective.accept(X))
@@ -71,6 +72,7 @@ def make_selective_scorer(metric: str | Callable[..., float]) -> Callable[..., f
     metric : str or function
         `coverage`, `non_rejected_accuracy`, `classification_quality`,
         `rejection_quality`, `aurc` or `augrc`, or its name. The last two are negated.
+        Or your own function of `y_true`, `y_pred` and `accepted`, where greater is better.
 
     Examples
     --------
@@ -84,7 +86,11 @@ def make_selective_scorer(metric: str | Callable[..., float]) -> Callable[..., f
     for name, function in _METRICS.items():
         if metric in (name, function):
             return _SelectiveScorer(name)
-    raise ValueError(
-        f"metric must be one of {list(_METRICS)}, by name or as the function; "
-        f"got {metric!r}."
-    )
+    try:
+        inspect.signature(metric).bind("y_true", "y_pred", "accepted")  # type: ignore[arg-type]
+    except TypeError as error:
+        raise ValueError(
+            f"metric must be one of {list(_METRICS)}, or a function of y_true, y_pred and "
+            f"accepted; got {metric!r}."
+        ) from error
+    return _SelectiveScorer(metric)

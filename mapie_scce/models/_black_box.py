@@ -51,8 +51,8 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
         A module gets a tensor. It returns one score per class, or a single one.
     classes : array-like, default=None
         The labels that the model can give; for a module, in the order of its outputs.
-        With them the object has the one-hot `predict_proba` that MAPIE insists on.
-        Nothing in this library reads those values as probabilities.
+        With them the object has the `predict_proba` that MAPIE insists on. Its values only
+        mark the label, and nothing in this library reads them as probabilities.
     device : str, default=None
         Where a module's inputs are sent. By default, where its parameters are.
     batch_size : int, default=None
@@ -78,6 +78,7 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
     batch_size: int | None = None  # not every subclass offers these two
     output: str | None = None
     _found_output: FoundOutput | None = None
+    _least_share = 0.5  # of another class in `predict_proba`, where the label has 1
 
     def __init__(
         self,
@@ -145,13 +146,18 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
 
     @available_if(lambda self: self.classes is not None)
     def predict_proba(self, X: Table) -> np.ndarray:
-        """Return the labels one-hot, for MAPIE. These are no probabilities.
+        """Give the label about twice the share of any other class. This is for MAPIE.
 
+        These are no probabilities. One-hot values would claim certainty, and MAPIE's APS
+        would then miss its level. No two shares are equal, since APS must rank them.
         A row whose reply is none of the `classes` gets an equal share for each.
         """
-        one_hot = self.predict(X).astype(object)[:, None] == self.classes_.astype(object)
-        one_hot[~one_hot.any(axis=1)] = True
-        return one_hot / one_hot.sum(axis=1, keepdims=True)
+        classes = self.classes_.astype(object)
+        is_label = self.predict(X).astype(object)[:, None] == classes
+        others = self._least_share * np.linspace(1, 1.1, len(classes))
+        shares = np.where(is_label, 1, others)
+        shares[~is_label.any(axis=1)] = 1
+        return shares / shares.sum(axis=1, keepdims=True)
 
     def __sklearn_clone__(self) -> "BlackBox":
         return type(self)(**self.get_params(deep=False))

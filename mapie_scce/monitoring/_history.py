@@ -120,7 +120,7 @@ def with_error_alarms(
     for rise in find_rises(batches, error_series(batches, max_error), risk):
         size = len(rise.batches)
         scope = "this batch" if size == 1 else f"the {size} batches up to this one"
-        text = f"In {scope}, {describe_rise(rise, labels_of(batches))}. {ERROR_ADVICE}"
+        text = f"In {scope}, {describe_rise(rise)}. {ERROR_ADVICE}"
         texts.setdefault(order[rise.batches[-1]], text)
     return tuple(r._replace(error_alarm=texts.get(k, "")) for k, r in enumerate(records))
 
@@ -135,7 +135,11 @@ def with_fuller_counts(old: CountedBatch, new: CountedBatch) -> CountedBatch:
             "More of these outcomes were known last time, so those were kept and the new "
             "ones ignored. Pass all of the batch's known outcomes together."
         )
-    return old._replace(answered=answered, covered=covered, verdicts=verdicts)
+    pairs = zip(new.missed, old.missed, strict=True)
+    missed = tuple(min(pair, key=lambda counts: counts.n_unknown) for pair in pairs)
+    return old._replace(
+        answered=answered, covered=covered, verdicts=verdicts, missed=missed
+    )
 
 
 def _fuller(old: Counts, new: Counts) -> tuple[Counts, bool]:

@@ -29,7 +29,10 @@ _ADVICE = {
     ),
     "review_rate": ("The share sent to review is off its target", _stream.ADVICE),
     "predictions": ("The mix of the model's labels has changed", _stream.ADVICE),
-    "error": ("More answers are wrong, or overruled", ERROR_ADVICE),
+    "error": (
+        "More answers are wrong or overruled, or more of a class is missed",
+        ERROR_ADVICE,
+    ),
     "unchecked": (
         "Batches could not be checked in full",
         "If another classifier is now the deployed one, call switch_to.",

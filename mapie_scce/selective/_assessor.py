@@ -41,8 +41,9 @@ from ..models._door import (
 )
 from ..models._remote import forget_replies
 from ._fingerprints import row_hashes, tiebreak, warn_if_seen
-from ._fitting import deal_folds, fit_model, split_rows
+from ._fitting import fit_model
 from ._novelty import Detector
+from ._splitting import deal_folds, split_rows
 
 # Of the labelled rows, for a user's confidence that learns from the model's errors.
 _KEPT_FROM_MODEL = 0.4

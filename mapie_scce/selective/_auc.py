@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 from .._calibration._assessment import Assessment
 from .._calibration._bands_and_sets import Band
 from .._utils._checks import warn
-from .._utils._types import ColumnNames, Folds, Model, Seed, Table
+from .._utils._types import ColumnNames, ColumnOrFunction, Folds, Model, Seed, Table
 from ..explainers._base import BaseExplainer
 from ._plug_in import PlugInRule
 
@@ -31,7 +31,11 @@ class PlugInRuleAUC(PlugInRule):
         The share of rows that get an answer.
     calibration_size : float or int, default=0.25
         The share or count of random rows that `fit` sets aside for the threshold.
-        With 0, call `calibrate` yourself: the route for grouped or time-ordered data.
+        With 0, call `calibrate` yourself.
+    calibration_split : "last", column name or function of X, default=None
+        Which rows are set aside. "last" takes the last ones. A column or a function gives
+        each row's customer, whose rows then stay together. The model still gets that
+        column, and no confidence or reason reads it. By default, a repeated index does so.
     break_ties : bool, default=False
         Order rows of equal confidence by a seeded hash of their values. Otherwise all
         rows at the threshold are accepted, which can overshoot `coverage`.
@@ -93,6 +97,7 @@ class PlugInRuleAUC(PlugInRule):
         *,
         coverage: float = 0.9,
         calibration_size: float = 0.25,
+        calibration_split: ColumnOrFunction = None,
         break_ties: bool = False,
         cv: Folds = None,
         n_jobs: int | None = None,
@@ -104,6 +109,7 @@ class PlugInRuleAUC(PlugInRule):
         self.estimator = estimator
         self.coverage = coverage
         self.calibration_size = calibration_size
+        self.calibration_split = calibration_split
         self.break_ties = break_ties
         self.cv = cv
         self.n_jobs = n_jobs

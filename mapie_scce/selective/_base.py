@@ -54,16 +54,9 @@ from ..models._door import as_classifier, is_cached, is_trained
 from ..models._nested import innermost
 from ._assessor import Assessor, check_by
 from ._fingerprints import fingerprint, warn_if_too_good, warn_of_copies
-from ._fitting import (
-    check_cv,
-    check_y,
-    note_columns,
-    params_for_model,
-    split_folds,
-    split_rows,
-    units_by_index,
-)
+from ._fitting import check_y, note_columns, params_for_model
 from ._novelty import fit_detector
+from ._splitting import Split, check_cv, split_folds
 from ._wrapper import ClassifierWrapper
 
 _VERDICTS = (
@@ -135,8 +128,10 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         groups : array-like, default=None
             Rows that belong together, such as those of one customer, stay on one side of
             every split. The coverage then holds for new groups, and only approximately.
-            By default, rows with the same index do, if it has at least 30 values and none
-            has over 5% of the rows. Any other repeated index gets a warning.
+            A search may keep `groups` from us, so prefer `calibration_split`, which
+            overrules it. Without either, rows with the same index stay together, if it has
+            at least 30 values and none has over 5% of the rows. Any other repeated index
+            gets a warning.
         **fit_params
             Passed to the model's `fit`. Those with a value per row are sliced.
 
@@ -155,7 +150,6 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         """
         self._check_params()
         as_classifier(self.estimator)  # refuses what is no model
-        check_cv(self.cv, self.estimator)
         X, text_form = as_table(X), text_form_of(X)
         check_same_order(X=X, y=y, groups=groups, **fit_params)
         labels = self._check_y(X, y, needed=self.__sklearn_tags__().target_tags.required)
@@ -167,13 +161,12 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         resumes = self.random_state is None and is_cached(self.estimator)
         seed = draw_seed(0 if resumes else self.random_state)
         self.__dict__.pop("_calibration", None)
-        if groups is None:
-            units = units_by_index(X, y)
-        else:
-            units = pd.factorize(np.ravel(groups), use_na_sentinel=False)[0]
+        split = Split.of(self.calibration_split, X, y, text_form, groups)
+        check_cv(self.cv, self.estimator, split)
+        units = split.units
 
         if self.cv is None:
-            splits = [split_rows(count_rows(X), self.calibration_size, seed, groups=units)]
+            splits = [split.rows(count_rows(X), self.calibration_size, seed)]
         else:  # the last fit, on all rows, is the one that stays
             everything = np.arange(count_rows(X)), np.arange(0)
             splits = [*split_folds(self.cv, X, labels, units, seed), everything]
@@ -187,7 +180,8 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         protection = Protection.of(self.protected, X, splits[-1][0], constraints)
         parts = []
         for training, testing in splits:
-            schema = Schema(take_rows(X, training), protection.names, text_form)
+            hidden = {*protection.names, *split.hidden}
+            schema = Schema(take_rows(X, training), hidden, text_form)
             self._fit_assessor(schema, X, y, training, seed, fit_params, units, protection)
             if len(testing):
                 truth = None if labels is None else labels[testing]
@@ -198,7 +192,8 @@ class BaseSelectiveClassifier(ClassifierWrapper):
             Assessment.join(parts), unit=None if units is None else units[held_out]
         )
         rows = self._with_labels(rows, None if labels is None else labels[held_out])
-        flaw = warn_of_copies(schema, X, labels) if groups is None else ""
+        knows_customers = groups is not None or self.calibration_split not in (None, "last")
+        flaw = "" if knows_customers else warn_of_copies(schema, X, labels)
         if has_verdicts:
             rows, flaw = rows.without_truth(), _VERDICTS
         self._calibrate_on(rows, profile_of(schema, X), flaw)
@@ -211,7 +206,7 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         """Set the threshold from these rows only. They must be new to `fit`."""
         assessor, X = self._fitted, self._read(X)
         has_verdicts = self._check_verdicts(y)
-        units = units_by_index(X, y)
+        units = Split.of(self.calibration_split, X, y, assessor.schema.text_form).units
         y = self._check_y(X, y, needed=self._needs_labels)
         self._check_known(y)
         rows = self._with_labels(self._assess_calibration_rows(X, y), y)

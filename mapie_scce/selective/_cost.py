@@ -37,7 +37,11 @@ class CostSelectiveClassifier(BaseSelectiveClassifier):
         need only `predict`.
     calibration_size : float or int, default=0.25
         The share or count of random rows that `fit` sets aside for the threshold.
-        With 0, call `calibrate` yourself: the route for grouped or time-ordered data.
+        With 0, call `calibrate` yourself.
+    calibration_split : "last", column name or function of X, default=None
+        Which rows are set aside. "last" takes the last ones. A column or a function gives
+        each row's customer, whose rows then stay together. The model still gets that
+        column, and no confidence or reason reads it. By default, a repeated index does so.
     break_ties : bool, default=False
         Order rows of equal confidence by a seeded hash of their values. Otherwise all
         rows at the threshold are accepted, which can overshoot `coverage`.
@@ -103,6 +107,7 @@ class CostSelectiveClassifier(BaseSelectiveClassifier):
         error_costs: ArrayLike | None = None,
         confidence: BaseConfidence | None = None,
         calibration_size: float = 0.25,
+        calibration_split: ColumnOrFunction = None,
         break_ties: bool = False,
         by: ColumnOrFunction = None,
         n_jobs: int | None = None,
@@ -116,6 +121,7 @@ class CostSelectiveClassifier(BaseSelectiveClassifier):
         self.error_costs = error_costs
         self.confidence = confidence
         self.calibration_size = calibration_size
+        self.calibration_split = calibration_split
         self.break_ties = break_ties
         self.by = by
         self.n_jobs = n_jobs

@@ -28,6 +28,7 @@ class CoverageRule(BaseSelectiveClassifier):
         coverage: float = 0.9,
         confidence: BaseConfidence | None = None,
         calibration_size: float = 0.25,
+        calibration_split: ColumnOrFunction = None,
         break_ties: bool = False,
         cv: Folds = None,
         by: ColumnOrFunction = None,
@@ -43,6 +44,7 @@ class CoverageRule(BaseSelectiveClassifier):
         self.coverage = coverage
         self.confidence = confidence
         self.calibration_size = calibration_size
+        self.calibration_split = calibration_split
         self.break_ties = break_ties
         self.cv = cv
         self.by = by

@@ -34,8 +34,8 @@ def fingerprint(schema: Schema, X: Table) -> np.ndarray:
     return np.sort(row_hashes(schema, X, 0))
 
 
-def warn_if_seen(schema: Schema, seen: np.ndarray, X: Table) -> str:
-    """Warn if more of X's rows were `seen` than chance explains, and return that flaw."""
+def share_seen(schema: Schema, seen: np.ndarray, X: Table) -> float:
+    """Return the share of X's rows that were `seen`, or 0 if chance explains that."""
     hashes = fingerprint(schema, X)
     overlap = np.isin(hashes, seen).mean()
     # Fresh rows repeat old ones about as often as the old ones repeat each other.
@@ -43,14 +43,18 @@ def warn_if_seen(schema: Schema, seen: np.ndarray, X: Table) -> str:
     by_chance = 1 - singles / len(seen)
     noise = np.sqrt(by_chance * (1 - by_chance) * (1 / len(seen) + 1 / len(hashes)))
     reused = overlap > by_chance + 4 * noise + 0.05 or np.array_equal(hashes, seen)
-    if reused:
-        warn(
-            f"{overlap:.0%} of these rows were given to fit, so any guarantee from them is "
-            "void. Use rows that neither the model nor the confidence has seen."
-        )
-    return (
-        "the calibration rows were given to fit. Calibrate on new ones." if reused else ""
+    return float(overlap) if reused else 0.0
+
+
+def warn_if_seen(schema: Schema, seen: np.ndarray, X: Table) -> str:
+    """Warn if X's rows were `seen`, and return that flaw."""
+    if not (share := share_seen(schema, seen, X)):
+        return ""
+    warn(
+        f"{share:.0%} of these rows were given to fit, so any guarantee from them is "
+        "void. Use rows that neither the model nor the confidence has seen."
     )
+    return "the calibration rows were given to fit. Calibrate on new ones."
 
 
 def row_hashes(schema: Schema, X: Table, seed: int = 0) -> np.ndarray:

@@ -23,7 +23,11 @@ class GammaSelectiveClassifier(CoverageRule):
         need only `predict`.
     calibration_size : float or int, default=0.25
         The share or count of random rows that `fit` sets aside for the threshold.
-        With 0, call `calibrate` yourself: the route for grouped or time-ordered data.
+        With 0, call `calibrate` yourself.
+    calibration_split : "last", column name or function of X, default=None
+        Which rows are set aside. "last" takes the last ones. A column or a function gives
+        each row's customer, whose rows then stay together. The model still gets that
+        column, and no confidence or reason reads it. By default, a repeated index does so.
     break_ties : bool, default=False
         Order rows of equal confidence by a seeded hash of their values. Otherwise all
         rows at the threshold are accepted, which can overshoot `coverage`.

@@ -1,11 +1,19 @@
 """The probability baseline."""
 
+from typing import Any
+
+import numpy as np
 from sklearn.base import BaseEstimator
 
-from .._utils._types import ColumnNames, ColumnOrFunction, Folds, Model, Seed
+from .._table._containers import take_rows
+from .._table._schema import Schema
+from .._utils._checks import warn
+from .._utils._types import ColumnNames, ColumnOrFunction, Folds, Model, Seed, Table
 from ..confidence._probabilities import SoftmaxResponse
 from ..explainers._base import BaseExplainer
 from ._percentile import PercentileSelectiveClassifier
+
+_CHECKED_ROWS = 1_000
 
 
 class PlugInRule(PercentileSelectiveClassifier):
@@ -23,7 +31,11 @@ class PlugInRule(PercentileSelectiveClassifier):
         The share of rows that get an answer.
     calibration_size : float or int, default=0.25
         The share or count of random rows that `fit` sets aside for the threshold.
-        With 0, call `calibrate` yourself: the route for grouped or time-ordered data.
+        With 0, call `calibrate` yourself.
+    calibration_split : "last", column name or function of X, default=None
+        Which rows are set aside. "last" takes the last ones. A column or a function gives
+        each row's customer, whose rows then stay together. The model still gets that
+        column, and no confidence or reason reads it. By default, a repeated index does so.
     break_ties : bool, default=False
         Order rows of equal confidence by a seeded hash of their values. Otherwise all
         rows at the threshold are accepted, which can overshoot `coverage`.
@@ -91,6 +103,7 @@ class PlugInRule(PercentileSelectiveClassifier):
         *,
         coverage: float = 0.9,
         calibration_size: float = 0.25,
+        calibration_split: ColumnOrFunction = None,
         break_ties: bool = False,
         cv: Folds = None,
         by: ColumnOrFunction = None,
@@ -105,6 +118,7 @@ class PlugInRule(PercentileSelectiveClassifier):
         self.estimator = estimator
         self.coverage = coverage
         self.calibration_size = calibration_size
+        self.calibration_split = calibration_split
         self.break_ties = break_ties
         self.cv = cv
         self.by = by
@@ -119,3 +133,18 @@ class PlugInRule(PercentileSelectiveClassifier):
     @property
     def _confidence(self) -> SoftmaxResponse:
         return SoftmaxResponse()
+
+    def _fit_assessor(self, schema: Schema, X: Table, *others: Any) -> None:
+        """Take the largest probability, as the paper does, and warn where it differs."""
+        super()._fit_assessor(schema, X, *others)
+        confidence: Any = self.confidence_
+        sample = take_rows(X, slice(_CHECKED_ROWS))
+        own = confidence._assess(sample).confidence
+        confidence._follows_prediction = False
+        if share := np.mean(own < confidence._assess(sample).confidence - 1e-9):
+            warn(
+                f"On {share:.0%} of the rows, the model's prediction is not its likeliest "
+                "class, as under a tuned cutoff. PlugInRule then ranks them by another "
+                "class's probability. Use PercentileSelectiveClassifier with "
+                "confidence=SoftmaxResponse()."
+            )

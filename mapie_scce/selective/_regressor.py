@@ -34,12 +34,13 @@ from .._table._profile import sample_rows
 from .._table._schema import Schema
 from .._utils._checks import check_scores, check_share
 from .._utils._estimator import PairedScore, atomic, draw_seed, seed_unseeded
-from .._utils._types import ColumnNames, ColumnWords, Model, Seed, Table
+from .._utils._types import ColumnNames, ColumnOrFunction, ColumnWords, Model, Seed, Table
 from ..confidence._base import Scorer, Thresholds
 from ..explanation._explanations import Explanations
 from ..models._door import ask_values, is_trained
 from ._assessor import Assessor
-from ._fitting import check_y, fit_model, note_columns, split_rows, units_by_index
+from ._fitting import check_y, fit_model, note_columns
+from ._splitting import Split
 from ._wrapper import ModelWrapper
 
 _FOLDS = 3
@@ -97,6 +98,10 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
         The share of rows that get an answer.
     calibration_size : float or int, default=0.25
         The share or count of random rows set aside for the threshold.
+    calibration_split : "last", column name or function of X, default=None
+        Which rows are set aside. "last" takes the last ones. A column or a function gives
+        each row's customer, whose rows then stay together. The model still gets that
+        column, and no confidence or reason reads it. By default, a repeated index does so.
     random_state : int, RandomState or None, default=0
         Seeds the splits, and a variance estimator that has no seed.
     max_error : float in (0, 1), default=None
@@ -141,6 +146,7 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
         variance_estimator: Model = None,
         coverage: float = 0.9,
         calibration_size: float = 0.25,
+        calibration_split: ColumnOrFunction = None,
         random_state: Seed = 0,
         max_error: float | None = None,
         confidence_level: float = 0.95,
@@ -150,6 +156,7 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
         self.variance_estimator = variance_estimator
         self.coverage = coverage
         self.calibration_size = calibration_size
+        self.calibration_split = calibration_split
         self.random_state = random_state
         self.max_error = max_error
         self.confidence_level = confidence_level
@@ -163,12 +170,10 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
         refuse_sparse(X)
         targets = check_y(self, X, y, needed=True).astype(float)
         seed = draw_seed(self.random_state)
-        units = units_by_index(X, y)
-        training, held_out = split_rows(
-            count_rows(X), self.calibration_size, seed, 1, units
-        )
+        split = Split.of(self.calibration_split, X, y, text_form)
+        training, held_out = split.rows(count_rows(X), self.calibration_size, seed, least=1)
         rows, targets, truth = take_rows(X, training), targets[training], targets[held_out]
-        schema = Schema(rows, text_form=text_form)
+        schema = Schema(rows, split.hidden, text_form)
         features = Features(Encoded(schema, rows).codes, schema.categorical)
         model, predictions = self._cross_fit(schema.as_given(rows), targets, seed)
         variance = self.variance_estimator
@@ -185,8 +190,8 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
         self._assessor = Assessor(model, schema, confidence, replay, regresses=True)
         self._sample = Encoded(schema, sample_rows(rows, SAMPLE_SIZE)).codes
         assessed = self._assess(take_rows(X, held_out))
-        if units is not None:
-            assessed = replace(assessed, unit=units[held_out])
+        if split.units is not None:
+            assessed = replace(assessed, unit=split.units[held_out])
         self._calibration = self._calibration_of(assessed, truth)
         note_columns(self, schema)
         return self

@@ -1,5 +1,9 @@
 """The rule that certifies an error rate."""
 
+from collections.abc import Mapping
+
+import numpy as np
+
 from .._calibration._assessment import REJECT_ALL, Assessment, Cutoff
 from .._calibration._calibration import (
     Calibration,
@@ -7,19 +11,21 @@ from .._calibration._calibration import (
     bound_errors,
     certified_cutoff,
 )
+from .._calibration._certificates import Caps, certify, warn_of_missed_classes
 from .._utils._checks import check_share
-from .._utils._types import ColumnNames, Model, Seed
+from .._utils._labels import plain_label
+from .._utils._types import ColumnNames, ColumnOrFunction, Label, Model, Seed
 from ..confidence._base import BaseConfidence
 from ..explainers._base import BaseExplainer
 from ._base import BaseSelectiveClassifier
 
 
 class RiskControlledClassifier(BaseSelectiveClassifier):
-    """Answer as many rows as can be certified to have at most `max_error` errors.
+    """Answer as many rows as can be certified: for their error, or for a rare class.
 
-    With probability `confidence_level` over the labelled calibration rows, the error among
-    accepted rows is at most `max_error`. If no threshold can be certified, every row is
-    rejected, with a warning.
+    With probability `confidence_level` over the labelled calibration rows, all the caps
+    hold at once. Where nothing can be certified, rows are rejected, with a warning. A weak
+    model makes a tight cap dear: most rows may go to review.
 
     Parameters
     ----------
@@ -27,8 +33,13 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
         An unfitted scikit-learn model is cloned and fitted. A fitted one must be wrapped in
         `FrozenEstimator`. That, a function, a `BlackBox`, a torch module or an object with
         `predict` and no `fit` is never refitted, altered or copied.
-    max_error : float in (0, 1)
-        The largest tolerable error among the answers.
+    max_error : float in (0, 1) or dict, default=None
+        The largest tolerable error among the answers. A dict, such as `{"fraud": 0.2}`,
+        caps the error among the answers with each named prediction.
+    max_missed : dict, default=None
+        By true label, the largest share of its rows that may get another answer, with no
+        review. A cap of 0.15 needs 19 calibration rows with that label, or more beside
+        other caps. With customers, caps by class are certified on one random row of each.
     confidence_level : float in (0, 1), default=0.95
         The probability that the certificate is true.
     confidence : BaseConfidence, default=None
@@ -36,7 +47,11 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
         need only `predict`.
     calibration_size : float or int, default=0.25
         The share or count of random rows that `fit` sets aside for the threshold.
-        With 0, call `calibrate` yourself: the route for grouped or time-ordered data.
+        With 0, call `calibrate` yourself.
+    calibration_split : "last", column name or function of X, default=None
+        Which rows are set aside. "last" takes the last ones. A column or a function gives
+        each row's customer, whose rows then stay together. The model still gets that
+        column, and no confidence or reason reads it. By default, a repeated index does so.
     break_ties : bool, default=False
         Order rows of equal confidence by a seeded hash of their values. Otherwise all
         rows at the threshold are accepted, which can overshoot `coverage`.
@@ -62,6 +77,8 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
         The fitted confidence.
     threshold_ : float
         The least confidence that is accepted.
+    group_thresholds_ : dict
+        With caps by class alone, the threshold of each prediction. These are used instead.
     calibration_scores_ : ndarray
         The confidences of the calibration rows.
     classes_ : ndarray
@@ -94,10 +111,12 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
         self,
         estimator: Model,
         *,
-        max_error: float,
+        max_error: float | Mapping[Label, float] | None = None,
+        max_missed: Mapping[Label, float] | None = None,
         confidence_level: float = 0.95,
         confidence: BaseConfidence | None = None,
         calibration_size: float = 0.25,
+        calibration_split: ColumnOrFunction = None,
         break_ties: bool = False,
         n_jobs: int | None = None,
         verbose: int = 0,
@@ -107,9 +126,11 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
     ) -> None:
         self.estimator = estimator
         self.max_error = max_error
+        self.max_missed = max_missed
         self.confidence_level = confidence_level
         self.confidence = confidence
         self.calibration_size = calibration_size
+        self.calibration_split = calibration_split
         self.break_ties = break_ties
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -125,21 +146,76 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
         calibration = self._calibrated
         calibration.refuse_if_void()
         check_share(confidence_level, "confidence_level")
+        if (cap := self._caps.pooled) is None:
+            raise ValueError(
+                "This classifier certifies caps by class, and no error of all answers. For "
+                "that, pass a number as max_error."
+            )
+        if self._caps.missed and confidence_level <= self.confidence_level:
+            return 1.0 if calibration.fallback == REJECT_ALL else cap
         cutoffs, bounds = bound_errors(calibration.rows, 1 - confidence_level)
         at_threshold = bounds[cutoffs.equal(calibration.fallback)]
-        return float(max(self.max_error, at_threshold[0])) if len(at_threshold) else 1.0
+        return float(max(cap, at_threshold[0])) if len(at_threshold) else 1.0
+
+    @property
+    def _caps(self) -> Caps:
+        def by_label(caps: object) -> dict[Label, float]:
+            pairs = caps.items() if isinstance(caps, Mapping) else ()
+            return {plain_label(label): cap for label, cap in pairs}
+
+        pooled = None if isinstance(self.max_error, Mapping) else self.max_error
+        return Caps(pooled, by_label(self.max_error), by_label(self.max_missed))
+
+    @property
+    def by(self) -> str | None:  # type: ignore[override]
+        """Caps by class give each prediction its own threshold."""
+        return "prediction" if self._caps.pooled is None else None
 
     def _promises(self, calibration: Calibration) -> Promises:
-        if calibration.fallback == REJECT_ALL:
-            return Promises()
+        pooled, errors, missed = self._caps
+        pooled = None if calibration.fallback == REJECT_ALL else pooled
         return Promises(
-            error=self.max_error, error_level=self.confidence_level, is_certified=True
+            error=pooled,
+            error_level=self.confidence_level,
+            is_certified=pooled is not None,
+            errors=tuple(errors.items()),
+            missed=tuple(missed.items()),
         )
 
     def _check_params(self) -> None:
-        check_share(self.max_error, "max_error")
+        if not isinstance(self.max_missed, Mapping | None):
+            raise TypeError(
+                "max_missed must map true labels to shares, as in {'fraud': 0.15}; got "
+                f"{self.max_missed!r}."
+            )
+        pooled, errors, missed = self._caps
+        if pooled is None and not (errors or missed):
+            raise ValueError("There is nothing to certify. Pass max_error or max_missed.")
+        for cap in [*errors.values(), *([] if pooled is None else [pooled])]:
+            check_share(cap, "max_error")
+        for cap in missed.values():
+            check_share(cap, "max_missed")
         check_share(self.confidence_level, "confidence_level")
         super()._check_params()
 
+    def _calibration_of(self, rows: Assessment) -> Calibration:
+        caps, classes = self._caps, self.classes_.tolist()
+        labels = {*classes, *np.asarray(rows.truth).tolist()}
+        if unknown := [
+            label for label in [*caps.errors, *caps.missed] if label not in labels
+        ]:
+            raise ValueError(
+                f"max_error and max_missed name {unknown}, and the labels are "
+                f"{sorted(labels, key=str)}. Spell them as those."
+            )
+        if caps.errors or caps.missed:
+            calibration = certify(rows, classes, caps, 1 - self.confidence_level)
+        else:
+            calibration = super()._calibration_of(rows)
+        if caps.pooled is not None:
+            warn_of_missed_classes(calibration, caps.missed)
+        return calibration
+
     def _cutoff(self, rows: Assessment) -> Cutoff:
-        return certified_cutoff(rows, self.max_error, 1 - self.confidence_level)
+        assert self._caps.pooled is not None
+        return certified_cutoff(rows, self._caps.pooled, 1 - self.confidence_level)

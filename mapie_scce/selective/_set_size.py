@@ -3,12 +3,13 @@
 from typing import Any, cast
 
 import numpy as np
+from sklearn.utils import check_scalar
 
 from .._calibration._assessment import Assessment
-from .._calibration._bands_and_sets import LabelSets
+from .._calibration._bands_and_sets import LabelSets, warn_of_thin_classes
 from .._calibration._calibration import Calibration, Promises, exact
 from .._utils._checks import check_share, warn
-from .._utils._types import ColumnNames, Model, Seed, Table
+from .._utils._types import ColumnNames, ColumnOrFunction, Model, Seed, Table
 from ..confidence._base import BaseConfidence
 from ..explainers._base import BaseExplainer
 from ._base import BaseSelectiveClassifier
@@ -32,11 +33,19 @@ class SetSizeClassifier(BaseSelectiveClassifier):
         The probability that a set holds the true label. Near the model's accuracy, few
         rows are rejected; above it sets grow, and below it some are empty.
     confidence : BaseConfidence, default=None
-        By default `CounterfactualDistance()`. With one that has no distance per class,
-        all other classes count as equally far.
+        By default `CounterfactualDistance()`. `OutcomeConfidence` and `SoftmaxResponse`
+        score each class by its probability. With a confidence that does not score each
+        class, all other classes count as equally far.
+    by_class : bool, default=False
+        Hold the level for each true class on its own, a rare one too. Sets grow. A class
+        with too few calibration rows is in every set, with a warning.
     calibration_size : float or int, default=0.25
         The share or count of random rows that `fit` sets aside for the threshold.
-        With 0, call `calibrate` yourself: the route for grouped or time-ordered data.
+        With 0, call `calibrate` yourself.
+    calibration_split : "last", column name or function of X, default=None
+        Which rows are set aside. "last" takes the last ones. A column or a function gives
+        each row's customer, whose rows then stay together. The model still gets that
+        column, and no confidence or reason reads it. By default, a repeated index does so.
     n_jobs : int, default=None
         The number of joblib workers that share the rows.
     verbose : int, default=0
@@ -59,7 +68,8 @@ class SetSizeClassifier(BaseSelectiveClassifier):
         The fitted confidence.
     threshold_ : float
         The least confidence that is accepted. With more than two classes, the set can
-        overrule it, and the `threshold` column of `decide` is then NaN.
+        overrule it, and the `threshold` column of `decide` is then NaN. It is always NaN
+        with `by_class`, or where classes are scored by their probability.
     calibration_scores_ : ndarray
         The confidences of the calibration rows.
     classes_ : ndarray
@@ -91,7 +101,9 @@ class SetSizeClassifier(BaseSelectiveClassifier):
         *,
         confidence_level: float = 0.9,
         confidence: BaseConfidence | None = None,
+        by_class: bool = False,
         calibration_size: float = 0.25,
+        calibration_split: ColumnOrFunction = None,
         n_jobs: int | None = None,
         verbose: int = 0,
         random_state: Seed = None,
@@ -101,7 +113,9 @@ class SetSizeClassifier(BaseSelectiveClassifier):
         self.estimator = estimator
         self.confidence_level = confidence_level
         self.confidence = confidence
+        self.by_class = by_class
         self.calibration_size = calibration_size
+        self.calibration_split = calibration_split
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.random_state = random_state
@@ -118,6 +132,7 @@ class SetSizeClassifier(BaseSelectiveClassifier):
 
     def _check_params(self) -> None:
         check_share(self.confidence_level, "confidence_level")
+        check_scalar(self.by_class, "by_class", (bool, np.bool_))
 
     def _promises(self, calibration: Calibration) -> Promises:
         return Promises(wrong_answers=float(1 - exact(self.confidence_level)))
@@ -126,8 +141,14 @@ class SetSizeClassifier(BaseSelectiveClassifier):
         return {"set_classes": self.classes_}
 
     def _calibration_of(self, rows: Assessment) -> LabelSets:
-        sets = LabelSets.at_level(rows, self.classes_, exact(self.confidence_level))
-        if sets.quantile == np.inf:
+        level = exact(self.confidence_level)
+        are_distances = not self._assessor.scorer._has_probabilities
+        sets = LabelSets.at_level(
+            rows, self.classes_, level, by_class=self.by_class, are_distances=are_distances
+        )
+        if self.by_class:
+            warn_of_thin_classes(self.classes_, sets.quantile, level)
+        elif sets.quantile == np.inf:
             warn(
                 "Every row is rejected: the sets hold every class. There are too few "
                 f"calibration rows, {len(rows)}, or too many have a true class that the "

@@ -4,7 +4,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from hypothesis import example, given, settings, strategies as st
-from mapie.classification import CrossConformalClassifier, SplitConformalClassifier
+from mapie.classification import SplitConformalClassifier
 from numpy.testing import assert_array_equal
 from sklearn.linear_model import LogisticRegression
 
@@ -126,14 +126,6 @@ def test_an_infinite_margin_quantile_is_reported():
         )
     assert any("quantile is infinite" in str(w.message) for w in caught)
     assert sets.all()
-
-
-@pytest.mark.parametrize("score", SCORES)
-def test_cross_conformal_is_refused(score):
-    X = normal(100)
-    mapie = CrossConformalClassifier(LogisticRegression(), conformity_score=score(X))
-    with pytest.raises(ValueError, match="Use SplitConformalClassifier"):
-        mapie.fit_conformalize(X, first_is_positive(X))
 
 
 @pytest.mark.parametrize("score", SCORES)

@@ -175,8 +175,8 @@ def test_since_takes_a_date_or_a_name(storage, clf):
         "2027-03-03",
     }
     X = night(4)[0]
-    ledger.record(X, clf.triage(X, batch="rerun"))
-    assert ledger.training_data(since="rerun")[0].index.equals(X.index)
+    ledger.record(X, clf.triage(X, batch="rerun of 2027-03-04"))
+    assert ledger.training_data(since="rerun of 2027-03-04")[0].index.equals(X.index)
 
 
 def test_sync_gives_the_errors_that_are_worked_out_directly(storage, clf):

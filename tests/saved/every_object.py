@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import torch
-from mapie.classification import SplitConformalClassifier
+from mapie.classification import CrossConformalClassifier, SplitConformalClassifier
 from scipy.special import expit
 from sklearn.base import BaseEstimator
 from sklearn.ensemble import VotingClassifier
@@ -110,6 +110,13 @@ def examples():
         ),
         "gamma": ms.GammaSelectiveClassifier(approve, coverage=0.7, **cheap),
         "risk": ms.RiskControlledClassifier(approve, max_error=0.6, **cheap),
+        "caps": ms.RiskControlledClassifier(
+            approve,
+            max_missed={"bad": 0.6},
+            calibration_size=30,
+            calibration_split="last",
+            **cheap,
+        ),
         "cost": ms.CostSelectiveClassifier(
             approve, rejection_cost=0.2, error_costs=[[0, 1], [3, 0]], **cheap
         ),
@@ -167,6 +174,16 @@ def examples():
     made["sets"] = ms.SetSizeClassifier(grade, confidence_level=0.7, **cheap).fit(
         X, grade(X)
     )
+    made["sets by class"] = ms.SetSizeClassifier(
+        Scorecard(),
+        confidence_level=0.6,
+        confidence=ms.SoftmaxResponse(),
+        by_class=True,
+        **SEEDED,
+    ).fit(X, y)
+    score = ms.CounterfactualMarginScore(by_class=True, **cheap)
+    cross = CrossConformalClassifier(made["black box"], 0.7, score, cv=2, **SEEDED)
+    made["cross conformal"] = cross.fit_conformalize(X, y)
     made["remote"] = ms.RemoteModel(margin, batch_size=7, max_queries=10**6)
     made["bands"] = ms.ScoreModel(made["remote"], [0], classes=["bad", "good"])
     made["score margin"] = ms.ConformalSelectiveClassifier(
@@ -244,7 +261,7 @@ def _tables(example):
         yield "rows", example.rows.assign(source=example.source, label=example.labels)
     elif isinstance(example, explainers.BaseExplainer):
         yield from _tables(example.generate(X[:2]))
-    elif isinstance(example, SplitConformalClassifier):
+    elif isinstance(example, SplitConformalClassifier | CrossConformalClassifier):
         yield "sets", example.predict_set(X)[1][:, :, 0]
     elif isinstance(example, SelectiveNetClassifier):
         yield "probabilities", example.predict_proba(X[["age"]])
@@ -275,5 +292,7 @@ def _methods(example, X):
     for name in ("threshold_", "group_thresholds_", "band_"):
         if hasattr(example, name):
             yield name, [getattr(example, name)]
-    if hasattr(example, "error_bound") and hasattr(example, "calibration_scores_"):
+    is_calibrated = hasattr(example, "calibration_scores_")
+    has_caps_alone = getattr(example, "max_missed", None) and not example.max_error
+    if hasattr(example, "error_bound") and is_calibrated and not has_caps_alone:
         yield "error_bound", [example.error_bound()]

@@ -223,16 +223,14 @@ def test_the_audit_runs_from_a_lenders_ledger(tmp_path):
         errors += (decided["prediction"] != y)[decided["accepted"]].tolist()
     ledger.forget([10_000])
     page = audit_report(clf, *ledger.training_data(), decisions=ledger.to_frame())
-    low, high = re.search(
-        r"Estimated from spot checks: \S+ \((\S+)% to (\S+)%", page
-    ).groups()
+    low, high = re.search(r"answers, estimated<br>\D*([\d.]+)% to ([\d.]+)%", page).groups()
     assert float(low) < 100 * np.mean(errors) < float(high)
     assert "Groups by sex, where the model says &#34;good&#34;" in page
     unsampled = audit_report(
         clf, *ledger.training_data(), decisions=ledger.to_frame().drop(columns="spot_check")
     )
-    assert "Bounded, as many outcomes are unknown" in unsampled
-    assert "Not measurable" in audit_report(clf, X, [None] * len(X))
+    assert "cannot be known</b>error among" in unsampled
+    assert "cannot be known</b>error among" in audit_report(clf, X, [None] * len(X))
 
 
 def test_a_group_report_bounds_what_is_unknown():
@@ -248,5 +246,5 @@ def test_the_audit_shows_what_chance_allows_and_a_shift(clf):
     X, y = loans(2000, seed=3)
     assert "have shifted" not in audit_report(clf, X, y)
     page = audit_report(clf, X.assign(debt=X["debt"] / 2), y)
-    assert "that set the threshold, in debt." in page
+    assert "The rows have shifted, in debt" in page
     assert 72 < float(re.search(r"allows as little as (\S+)%", page)[1]) < 77

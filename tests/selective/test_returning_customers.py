@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 from sklearn.neighbors import KNeighborsClassifier
 
 import mapie_scce as ms
@@ -53,3 +55,36 @@ def test_any_other_repeated_index_gets_a_warning():
     X, y = customers(20, 0)
     with pytest.warns(UserWarning, match="index repeats, but with 20 values"):
         by_first_column(first_is_positive).fit(X, y)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize("split", ["customer", lambda X: X["customer"]])
+def test_customers_stay_apart_through_a_search(routing, split):
+    X, y = customers(400, 0)
+    X = X.rename(columns=str).assign(customer=X.index).reset_index(drop=True)
+    clf = by_first_column(KNeighborsClassifier(1), calibration_split=split, break_ties=True)
+    y, groups = y.to_numpy(), {"groups": X["customer"]}
+    with sklearn.config_context(enable_metadata_routing=routing):
+        search = GridSearchCV(clf, {"coverage": [0.85]}, cv=GroupKFold(2))
+        search.fit(X, y, **groups)
+        passed = {"params": groups} if routing else groups
+        folds = cross_validate(clf, X, y, cv=GroupKFold(2), return_estimator=True, **passed)
+    # With a customer on both sides, the nearest neighbour would look perfect.
+    for fitted in search.best_estimator_, *folds["estimator"]:
+        assert fitted.error_bound() > 0.2
+
+
+def test_the_last_rows_can_calibrate():
+    X = normal(100)
+    clf = by_first_column(first_is_positive, calibration_split="last").fit(X)
+    assert clf.calibration_scores_.tolist() == np.abs(X[75:, 0]).tolist()
+
+
+def test_no_reason_reads_the_customers_column():
+    X = pd.DataFrame({"x": normal(400)[:, 0], "customer": np.arange(400) // 4})
+    clf = ms.ConformalSelectiveClassifier(
+        lambda X: X["x"] + X["customer"] / 50 > 1, calibration_split="customer"
+    )
+    assert set(clf.fit(X).explain(X[:30]).changes["feature"]) == {"x"}
+    with pytest.raises(ValueError, match="one of the columns"):
+        clf.set_params(calibration_split="client").fit(X)
