@@ -57,6 +57,8 @@ def confidences(y_fit: np.ndarray, seed: int) -> dict:
         "OutcomeConfidence": [ms.OutcomeConfidence(estimate()), y_fit],
         "the same, 300 labels": [ms.OutcomeConfidence(estimate()), first(300)],
         "the same, 50 labels": [ms.OutcomeConfidence(estimate()), first(50)],
+        "EstimatedDistance, real rows only": [estimate()],
+        "OutcomeConfidence, real rows only": [ms.OutcomeConfidence(estimate()), y_fit],
     }
 
 
@@ -73,7 +75,8 @@ def real_cell(table: str, name: str, seed: int, methods: list[str]) -> list[dict
         if methods and not any(word in method for word in methods):
             continue
         vendor.reset()
-        confidence.fit(vendor, X_fit, *labels)
+        box = ms.BlackBox(vendor, real_rows_only="real rows only" in method)
+        confidence.fit(box, X_fit, *labels)
         at_fit, scores = vendor.rows, confidence.score_samples(X)
         results[method] = scores, at_fit - len(X_fit), (vendor.rows - at_fit) / len(X)
     cell = {"table": table, "model": name}

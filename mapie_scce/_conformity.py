@@ -26,7 +26,7 @@ from ._utils._estimator import draw_seed
 from ._utils._labels import check_same_order, find_errors, join_labels, read_labels
 from ._utils._types import Seed, Table
 from .confidence._base import BaseConfidence
-from .confidence._counterfactual import or_default
+from .confidence._default import or_default
 from .confidence._outcome import OutcomeConfidence
 from .models._door import ask_labels
 from .selective._fingerprints import fingerprint, share_seen
@@ -91,7 +91,11 @@ class CounterfactualScore(Saved, LACConformityScore):
         data = self._reference._replace(asked=[])
         classes = np.unique(read_labels(model.classes_))
         fold = Fold.fit(
-            model, self._confidence_for(data), data, classes, draw_seed(self.random_state)
+            model,
+            self._confidence_for(model, data),
+            data,
+            classes,
+            draw_seed(self.random_state),
         )
         self.confidence_, self._model, self._classes = fold.confidence, model, classes
         if data.y is not None and data.asked:  # the replies of the fit cost nothing more
@@ -102,10 +106,10 @@ class CounterfactualScore(Saved, LACConformityScore):
             )
             self._reference_errors = int(wrong.sum()), len(wrong)
 
-    def _confidence_for(self, data: TrainingSet) -> BaseConfidence:
+    def _confidence_for(self, model: Any, data: TrainingSet) -> BaseConfidence:
         if self.confidence is None and self.y_reference is not None:
             return OutcomeConfidence()
-        return or_default(self.confidence, data.schema, by_class=self._needs_margins)
+        return or_default(self.confidence, data.schema, model, by_class=self._needs_margins)
 
     @cached_property
     def _reference(self) -> TrainingSet:
@@ -135,7 +139,7 @@ class CounterfactualScore(Saved, LACConformityScore):
         data = data._replace(y=read_labels(y), groups=units)
         self._cross_folds = fit_folds(
             self.predictor,
-            self._confidence_for(data),
+            self._confidence_for(self.predictor.estimator, data),
             data,
             groups,
             draw_seed(self.random_state),

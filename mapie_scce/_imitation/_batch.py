@@ -25,6 +25,7 @@ from ..models._door import (
     is_outage,
     takes_tensors,
 )
+from ..models._real_rows import made_up_rows
 from ._domain import ask_valid, derive, snap
 from ._reference import Reference
 
@@ -276,7 +277,8 @@ class Batch:
             or reference.schema.protected_names
         ):
             rows = points[:, np.argsort(reference.schema.places).tolist()]
-            found, index = ask_on_device(reference.model, rows)
+            with made_up_rows(reference.model):
+                found, index = ask_on_device(reference.model, rows)
             return match_device(self._positions(found), points)[index]
         return match_device(self.ask(to_numpy(points), to_numpy(source)), points)
 
@@ -290,7 +292,8 @@ class Batch:
         """Ask the model about made-up rows. If it fails, say that they were made up."""
         table = self.reference.schema.as_given(self._decode(points, source))
         try:
-            return ask(self.reference.model, table)
+            with made_up_rows(self.reference.model):
+                return ask(self.reference.model, table)
         except Exception as error:
             if is_outage(error, self.reference.model):
                 add_note(

@@ -24,6 +24,7 @@ from .._utils._estimator import overrides
 from .._utils._labels import join_labels, label_array
 from .._utils._types import Label, Model, Table
 from ..models._door import as_classifier, ask_labels, check_first_replies, invalid_labels
+from ..models._real_rows import takes_real_rows_only
 from ._domain import Constraints, Domain
 
 MAX_CLASSES = 200
@@ -181,7 +182,11 @@ class Reference:
         self.schema, X = data.schema, data.X
         refuse_sparse(X)
         self.domain = Domain(self.schema, constraints, X)
-        n_rechecked = int(min(_RECHECKED, budget // 20))
+        is_real_only = takes_real_rows_only(self.model)
+        # If their labels vary, they are asked about three times.
+        n_rechecked = int(
+            min(_RECHECKED // 3 if is_real_only else _RECHECKED, budget // 20)
+        )
         rows, predictions = self._sample(data, budget - n_rechecked)
         self.budget = budget if budget < np.inf else self.n_queries + data.max_extra
         if (invalid := invalid_labels(self.model, predictions)).any():
@@ -197,6 +202,8 @@ class Reference:
         again = self._ask_again(take_rows(X, rows[:n_rechecked]), predictions[:n_rechecked])
         report_unstable(again != predictions[: len(again)])
         self.n_queries += len(again)
+        if is_real_only:
+            self.budget = self.n_queries  # nothing is left for made-up rows
         self.is_stable = bool(np.all(again == predictions[: len(again)]))
 
     def _ask(self, X: Table) -> np.ndarray:

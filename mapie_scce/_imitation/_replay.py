@@ -13,6 +13,7 @@ from .._calibration._bounds import chance_of_rise
 from .._saving._parts import saved_as
 from .._table._containers import count_rows, is_sparse, take_rows
 from .._table._encoded import Encoded, Features, table_from_codes
+from .._table._hashing import digest_rows
 from .._table._reading import with_shifted_codes
 from .._table._schema import Schema
 from .._utils._checks import warn
@@ -20,6 +21,7 @@ from .._utils._types import Model, Table
 from ..models._cache import past_caches
 from ..models._clients import describe
 from ..models._door import ask_labels, ask_values, invalid_labels, is_outage
+from ..models._real_rows import made_up_rows, takes_real_rows_only
 from ._reference import TrainingSet
 
 _MAX_ROWS = 200
@@ -83,7 +85,31 @@ class Replay:
         is_valid = ~invalid_labels(model, answers)
         return cls.near_boundary(schema, rows[is_valid], answers[is_valid], None)
 
-    def without_private_values(self, model: Model, *, regresses: bool) -> "Replay":
+    @property
+    def has_stand_ins(self) -> bool:
+        """Whether a saved file lacks some of the rows' own values."""
+        return bool(self.schema.private_names) and not self.schema.is_text_alone
+
+    def to_keep(self, model: Model, data: TrainingSet, *, regresses: bool) -> "Replay":
+        """Return rows that may be saved, and that the model may be asked about again."""
+        if not takes_real_rows_only(model):
+            return self._without_private_values(model, regresses=regresses)
+        if self.has_stand_ins:
+            warn(
+                "The model cannot be checked for changes. No value of "
+                f"{self.schema.private_names} is saved, and with real_rows_only it may get "
+                "no stand-ins. The monitor still watches its predictions."
+            )
+            return Replay(self.schema, self.rows[:0], self.answers[:0])
+        kept = self._without_private_values(model, regresses=regresses)
+        if is_sparse(kept.rows):
+            return kept
+        # Codes round a huge integer or a nanosecond, and such a row would be a new one.
+        real = set(digest_rows(data.X, ""))
+        is_real = np.array([key in real for key in digest_rows(kept._table, "")])
+        return replace(kept, rows=kept.rows[is_real], answers=kept.answers[is_real])
+
+    def _without_private_values(self, model: Model, *, regresses: bool) -> "Replay":
         """Return rows that can be saved. Text alone is kept, since it is all there is.
 
         Among other columns, identifiers and texts get stand-ins. The model may read those,
@@ -96,7 +122,8 @@ class Replay:
             return replace(self, schema=schema)
         ask = ask_values if regresses else ask_labels
         try:
-            answers = ask(model, table_from_codes(schema, self.rows))
+            with made_up_rows(model):
+                answers = ask(model, table_from_codes(schema, self.rows))
         except Exception as error:
             if is_outage(error, model):
                 raise

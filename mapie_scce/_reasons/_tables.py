@@ -20,10 +20,12 @@ from .._table._encoded import Encoded, differs, table_from_codes
 from .._table._schema import Schema
 from .._utils._arrays import least_per_group
 from .._utils._estimator import overrides
-from .._utils._types import Table
+from .._utils._types import Model, Table
 from ..explainers._base import BaseExplainer
 from ..explainers._boundary import BoundarySearch
 from ..explainers._distances import Distance, fit_distance
+from ..explanation._facts import UNTRIED
+from ..models._real_rows import takes_real_rows_only
 from ._changes import (
     Menu,
     changed_units,
@@ -83,7 +85,7 @@ class TableSurrogate(Surrogate):
         everyone = np.arange(count_rows(X))
         variants = Encoded(self.schema, X).decode_for_user(np.vstack(points), everyone)
         return Reasons(
-            request.kind,
+            parts[0].kind,
             list(itertools.chain(*changes)),
             list(itertools.chain(*labels)),
             list(itertools.chain(*factors)),
@@ -110,13 +112,16 @@ class TableSurrogate(Surrogate):
         rivals[:-1][~batch.is_valid] = None
         rivals = rivals[favoured.clip(max=len(batch.classes))]
         own = put_own_factors(weights, rivals, describer, decided, request)
-        if request.kind == "counterfactual":
+        kind = UNTRIED if takes_real_rows_only(reference.model) else request.kind
+        if kind == UNTRIED:
+            before = points = batch.codes
+        elif kind == "counterfactual":
             before, points = self._change_label(batch, student)
         else:
             before, points = self._change_decision(batch, student, decided, request)
         labels = batch.classes[batch.ask(points, np.arange(len(points)))]
         shown = weights
-        if request.kind == "counterfactual":
+        if kind == "counterfactual":
             sides, is_own = describer.sides(points), np.isin(np.arange(len(points)), own)
             weights, shown = _let_changes_win(
                 weights, rivals, sides, labels, is_own[:, None]
@@ -125,7 +130,7 @@ class TableSurrogate(Surrogate):
         changes = describer.changes(before, points, shares, reference.domain)
         order = np.argsort(self.schema.places)
         return Reasons(
-            request.kind,
+            kind,
             changes,
             labels.tolist(),
             describer.factors(shown, rivals, changes),
@@ -184,6 +189,7 @@ class DecisionReasons:
 
     def __init__(
         self,
+        model: Model,
         accepts: Callable[[Table], np.ndarray],
         predict: Callable[[Table], np.ndarray],
         schema: Schema,
@@ -197,6 +203,9 @@ class DecisionReasons:
                 "again."
             )
         self.predict, self.surrogate = predict, Surrogate(schema)
+        self.kind = UNTRIED if takes_real_rows_only(model) else "handover"
+        if self.kind == UNTRIED:
+            return
         explainer = BoundarySearch(
             fit_queries=3 * SAMPLE_SIZE, random_state=0, **constraints._asdict()
         )
@@ -215,7 +224,7 @@ class DecisionReasons:
         )
         if found.variants is not None:
             found = found._replace(labels=self.predict(found.variants).tolist())
-        return found._replace(kind="handover")
+        return found._replace(kind=self.kind)
 
 
 def _let_changes_win(

@@ -25,8 +25,9 @@ from .._table._words import Tokenizer, find_words
 from .._utils._checks import add_note
 from .._utils._labels import class_positions, shorten, show_value
 from .._utils._types import Label, Model, Table
-from ..explanation._facts import Change, Factor, Word, listed
+from ..explanation._facts import UNTRIED, Change, Factor, Word, listed
 from ..models._door import ask_labels, invalid_labels
+from ..models._real_rows import made_up_rows, takes_real_rows_only
 from ._surrogate import FAINT, KINDS, Describer, Reasons, Request, Surrogate, strongest
 
 _MAX_WORDS = 60  # of a row, that are weighed and may be deleted
@@ -109,7 +110,8 @@ def find_deletions(
         if new:
             table = with_texts(features, X, np.array([i for i, _ in new]), [*new.values()])
             try:
-                answers = ask_labels(model, features.schema.as_given(table))
+                with made_up_rows(model):
+                    answers = ask_labels(model, features.schema.as_given(table))
             except Exception as error:
                 add_note(error, "These were your texts with some words left out.")
                 raise
@@ -276,11 +278,12 @@ class TextSurrogate(Surrogate):
         free = [
             k for k, (name, _) in enumerate(columns) if name not in (request.lock or ())
         ]
+        is_untried = takes_real_rows_only(self.model)
         deletions = find_deletions(
             self,
             X,
             decided.rows.prediction,
-            free,
+            [] if is_untried else free,
             np.array(request.classes, dtype=object),
         )
         predictions = decided.rows.prediction.tolist()
@@ -288,7 +291,7 @@ class TextSurrogate(Surrogate):
         variants = with_texts(features, X, everyone, [d.texts for d in deletions])
         values = Describer(Encoded(self.schema, X), [], {}).values
         return Reasons(
-            "counterfactual",
+            UNTRIED if is_untried else "counterfactual",
             [_changes(deletion, columns) for deletion in deletions],
             [deletion.label for deletion in deletions],
             [_factors(deletion, columns) for deletion in deletions],

@@ -18,12 +18,13 @@ from .._utils._arrays import least_per_group
 from .._utils._checks import check_option, warn
 from .._utils._estimator import overrides
 from .._utils._types import Model, Table
-from ..explainers._base import BaseExplainer, check_explainer_type
+from ..explainers._base import USE_ESTIMATE, BaseExplainer, check_explainer_type
 from ..explainers._boundary import BoundarySearch
 from ..explainers._distances import check_metric, fit_distance
 from ..explainers._ils import ILS
 from ..explainers._latent import LatentDistance
 from ..explainers._paths import Bisection
+from ..models._real_rows import require_made_up_rows
 from ._base import (
     DISTANCE,
     TOO_CLOSE,
@@ -32,7 +33,6 @@ from ._base import (
     Thresholds,
     prepare_confidence,
 )
-from ._text import TextDistance
 
 AGGREGATIONS = {"min": np.minimum, "mean": np.add, "max": np.maximum}
 # Rounding can make a distance dip by an ulp along a path. Stay well clear of that.
@@ -186,6 +186,7 @@ class CounterfactualDistance(SearchingConfidence):
         self.on_missing = on_missing
 
     def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
+        require_made_up_rows(model, type(self).__name__, USE_ESTIMATE)
         super()._fit_on_training_set(model, data)
         reference = self.explainer_.reference_
         metric = "gower" if self.space == "latent" else self.metric  # there it is unused
@@ -299,25 +300,6 @@ class CounterfactualDistance(SearchingConfidence):
         if self.on_missing == "raise":
             raise ValueError(f"{problem} Or set on_missing='lowest' to reject them.")
         warn(f"{problem} Their confidence is {_SCORE_OF_MISSING[self.on_missing]:g}.")
-
-
-def or_default(
-    confidence: BaseConfidence | None, schema: Schema, *, by_class: bool = False
-) -> BaseConfidence:
-    """Return what a `confidence` parameter stands for: by default, the paper's distance.
-
-    With `by_class`, it must score each class.
-    """
-    if confidence is None:
-        return TextDistance() if schema.is_text_alone else CounterfactualDistance()
-    abilities = "_measures_classes", "_can_give_probabilities"
-    if by_class and not any(getattr(confidence, name, False) for name in abilities):
-        raise TypeError(
-            "confidence must be a CounterfactualDistance, EstimatedDistance, TextDistance, "
-            "ScoreMargin, OutcomeConfidence or SoftmaxResponse, which score each class; "
-            f"got {confidence!r}."
-        )
-    return confidence
 
 
 def prepare_with_explainer(

@@ -40,7 +40,7 @@ from .._utils._labels import (
 )
 from .._utils._types import ColumnNames, ColumnOrFunction, ColumnWords, Model, Seed, Table
 from ..confidence._base import BaseConfidence, prepare_confidence
-from ..confidence._counterfactual import or_default
+from ..confidence._default import or_default
 from ..explanation._explanations import Explanations
 from ..selective._assessor import Assessor
 from ..selective._fitting import check_y, note_columns
@@ -209,7 +209,9 @@ class DeferringClassifier(ClassifierWrapper):
         split = Split.of(self.calibration_split, X, y, text_form)
         schema = Schema(X, split.hidden, text_form)
         confidence = prepare_confidence(
-            or_default(self.confidence, schema), TrainingSet(schema, X), seed
+            or_default(self.confidence, schema, self.estimator),
+            TrainingSet(schema, X),
+            seed,
         )
         training, held_out = split.rows(count_rows(X), self.calibration_size, seed, least=2)
         held_out = np.random.default_rng(seed).permutation(held_out)
@@ -365,6 +367,7 @@ class DeferringClassifier(ClassifierWrapper):
         """Fitted at the first `explain`, within the confidence's constraints."""
         finder = self._assessor.reason_finder
         return DecisionReasons(
+            self._assessor.model,
             self._keeps,
             self.predict,
             self._assessor.schema,

@@ -24,7 +24,7 @@ from .._utils._estimator import atomic, draw_seed
 from .._utils._labels import check_same_order, find_errors, sorted_labels, typed_like
 from .._utils._types import ColumnOrFunction, Model, Seed, Table
 from ..confidence._base import BaseConfidence, fit_confidence, prepare_confidence
-from ..confidence._counterfactual import or_default
+from ..confidence._default import or_default
 from ..models._door import ask_labels
 from ..selective._fitting import check_y, fit_model
 from ..selective._splitting import Split
@@ -202,7 +202,7 @@ class DynamicSelectionClassifier(ModelRouter):
         unseen = self._schema.as_given(held_out.X)
         for model in self.estimators_:
             confidence = prepare_confidence(
-                or_default(self.confidence, training.schema), training, seed
+                or_default(self.confidence, training.schema, model), training, seed
             )
             learns = confidence.requires_labels
             fit_confidence(confidence, model, held_out if learns else training)

@@ -16,7 +16,7 @@ from .._utils._estimator import PairedScore, atomic, draw_seed
 from .._utils._labels import check_same_order, typed_like
 from .._utils._types import Model, Seed, Table
 from ..confidence._base import BaseConfidence, prepare_confidence
-from ..confidence._counterfactual import or_default
+from ..confidence._default import or_default
 from ..models._door import is_trained
 from ..selective._assessor import Assessor
 from ..selective._fitting import check_y, note_columns, params_for_model, route_to_model
@@ -74,7 +74,7 @@ class CounterfactualMarginClassifier(PairedScore, ClassifierMixin, ModelWrapper)
         seed = draw_seed(self.random_state)
         X, text_form = as_table(X), text_form_of(X)
         schema, rows = Schema(X, text_form=text_form), np.arange(count_rows(X))
-        confidence = or_default(self.confidence, schema, by_class=True)
+        confidence = or_default(self.confidence, schema, self.estimator, by_class=True)
         confidence = prepare_confidence(confidence, TrainingSet(schema, X), seed)
         check_same_order(X=X, y=y, **fit_params)
         y = typed_like(

@@ -15,6 +15,7 @@ from .._table._profile import sample_rows
 from .._utils._labels import show_list, show_value
 from .._utils._types import Table
 from ..models._door import is_detached, is_outage
+from ..models._real_rows import made_up_rows, takes_real_rows_only
 from ..selective._assessor import Assessor
 
 _MAX_QUERIES = 2_000
@@ -75,6 +76,7 @@ def disclose(assessor: Assessor, X: Table | None, terms: list[Terms]) -> list[Di
     """
     protection, disclosures = assessor.protection, []
     can_ask = bool(protection.forms) and X is not None and not is_detached(assessor.model)
+    can_ask = can_ask and not takes_real_rows_only(assessor.model)
     if can_ask:
         X = sample_rows(X, _MAX_QUERIES)
         donors = {form: _donors(assessor, X, form[0]) for form in protection.forms}
@@ -146,7 +148,8 @@ def _swap(
             variant = replace_column(variant, place, cells)
         variant = variant.astype(X.dtype) if isinstance(X, np.ndarray) else variant
         try:
-            replies = assessor.predict(variant) if len(at) else own[:0]
+            with made_up_rows(assessor.model):
+                replies = assessor.predict(variant) if len(at) else own[:0]
         except Exception as error:  # such as for a one-hot set with no flag on
             if is_outage(error, assessor.model):
                 raise

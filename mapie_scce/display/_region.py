@@ -19,6 +19,7 @@ from .._utils._labels import check_same_order
 from .._utils._rendering import add_legend, literal
 from .._utils._types import Model, Table
 from ..models._nested import unwrap_estimator
+from ..models._real_rows import made_up_rows, require_made_up_rows
 
 _MARKERS = "o^sDvP*X<>"
 
@@ -123,11 +124,15 @@ class RejectionRegionDisplay:
         selective, grid = unwrap_estimator(
             estimator, encoded.decode(points, np.zeros(len(points), int))
         )
+        require_made_up_rows(selective, "This plot", "Plot RiskCoverageDisplay instead.")
+        with made_up_rows(selective):
+            predictions = selective.predict(grid)
+            accepted = selective.accept(grid)
         display = cls(
             xx0=xx0,
             xx1=xx1,
-            predictions=selective.predict(grid).reshape(xx0.shape),
-            accepted=selective.accept(grid).reshape(xx0.shape),
+            predictions=predictions.reshape(xx0.shape),
+            accepted=accepted.reshape(xx0.shape),
             names=[schema.labels[j] for j in pair],
         )
         return display.plot(ax, points=None if y is None else (encoded.codes[:, pair], y))

@@ -31,9 +31,12 @@ from .._utils._checks import warn
 from .._utils._estimator import atomic, draw_seed, overrides
 from .._utils._types import ColumnNames, ColumnWords, Label, Linked, Model, Seed, Table
 from ..models._door import is_metered
+from ..models._real_rows import require_made_up_rows
 from ._distances import closest_by_gower
 from ._latent import LatentSpace
 from ._paths import Bisection
+
+USE_ESTIMATE = "Use confidence=EstimatedDistance(), which can do without them."
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,6 +182,7 @@ class BaseExplainer(Saved, BaseEstimator):
             Typical rows, on which the model predicts two classes or more. They must
             not be calibration rows.
         """
+        require_made_up_rows(model, type(self).__name__, USE_ESTIMATE)
         self._fit_on_training_set(*read_training_set(model, X_reference))
         return self
 

@@ -14,6 +14,7 @@ from .._utils._labels import NO_LABEL, is_note, shorten, show_value
 from .._utils._types import Cell, Label, Table
 
 CAUTION = "This describes the model, and is not advice."
+UNTRIED = "untried"  # the kind of a reason whose model takes no made-up rows
 
 
 @saved_as("change")
@@ -62,8 +63,8 @@ class Details(NamedTuple):
 @saved_as("facts")
 class Facts(NamedTuple):
     row: Hashable
-    # As given to explain; "none" for a confidence without counterfactuals; or "handover",
-    # where the change alters the decision and need not alter the label.
+    # As given to explain; "none" for a confidence without counterfactuals; `UNTRIED`; or
+    # "handover", where the change alters the decision and need not alter the label.
     kind: str
     prediction: Label
     accepted: bool
@@ -232,6 +233,8 @@ def _change(facts: Facts) -> str:
     label = show_label(facts.counterfactual_label)
     if facts.cause == INVALID:
         return ""
+    if facts.kind == UNTRIED:
+        return "No change was tried, since the model may see only real rows."
     if facts.kind == "none":
         return "No change was searched for: pass explainer= to get one."
     if facts.kind == "handover":
@@ -268,6 +271,8 @@ def _pointing(facts: Facts) -> str:
         name = "" if facts.words else f"{factor.shown_feature} is "
         told.setdefault(points_to(facts, factor), []).append(name + value_of(factor))
     opening = "Words that point to" if facts.words else "What points to"
+    if facts.kind == UNTRIED:
+        opening = f"By our estimate, {opening.lower()}"
     return " ".join(f"{opening} {label}: {listed(parts)}." for label, parts in told.items())
 
 

@@ -13,6 +13,7 @@ from ._measures import (
     risk_coverage_curve,
     selective_confusion_matrix,
 )
+from ._queues import compare_queues
 from ._scorer import make_selective_scorer
 from ._segments import weak_segments
 
@@ -21,6 +22,7 @@ __all__ = [
     "aurc",
     "classification_quality",
     "compare_models",
+    "compare_queues",
     "coverage",
     "group_report",
     "make_selective_scorer",

@@ -17,6 +17,7 @@ from .._utils._checks import add_note, check_option
 from .._utils._estimator import overrides
 from .._utils._labels import join_labels, label_array, sorted_labels
 from .._utils._types import Device, Model, Table
+from ._real_rows import refuse_made_up_rows
 from ._replies import check_labels, read_replies
 from ._torch import FoundOutput, Network, is_module, labels_at
 
@@ -60,6 +61,10 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
     output : {"logit", "probability"}, default=None
         What a module's single output is. By default it is a logit if it can leave [0, 1],
         and a probability if the last layer is `Sigmoid`. Otherwise you must say.
+    real_rows_only : bool, default=False
+        Never show the model a row that you did not pass. The default confidence is then
+        `EstimatedDistance`, or `TextDistance`. A reason gives estimated factors, and no
+        change. Whatever needs made-up rows raises an error instead.
 
     See Also
     --------
@@ -75,8 +80,9 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
     ['yes', 'no']
     """
 
-    batch_size: int | None = None  # not every subclass offers these two
+    batch_size: int | None = None  # not every subclass offers these three
     output: str | None = None
+    real_rows_only = False
     _found_output: FoundOutput | None = None
     _least_share = 0.5  # of another class in `predict_proba`, where the label has 1
 
@@ -88,12 +94,14 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
         device: Device = None,
         batch_size: int | None = None,
         output: str | None = None,
+        real_rows_only: bool = False,
     ) -> None:
         self.model = model
         self.classes = classes
         self.device = device
         self.batch_size = batch_size
         self.output = output
+        self.real_rows_only = real_rows_only
 
     def fit(self, X: Table = None, y: ArrayLike | None = None) -> "BlackBox":
         """Do nothing: the model is already trained."""
@@ -139,6 +147,9 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
                 "No model is attached. Attach the one that this object was fitted to: "
                 "estimator = estimator.with_model(model)."
             )
+        check_scalar(self.real_rows_only, "real_rows_only", (bool, np.bool_))
+        if self.real_rows_only:
+            refuse_made_up_rows()
         check_model_type(self.model)
         check_option(self.output, "output", (None, "logit", "probability"))
         if self.batch_size is not None:

@@ -1,7 +1,7 @@
 """Every question to a user's model passes here, and its replies are read as labels."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, cast
 
 import numpy as np
@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import gen_batches
 
-from .._table._containers import copy_for_model, count_rows, take_rows
+from .._table._containers import copy_for_model, count_rows
 from .._utils._checks import warn
 from .._utils._labels import NO_LABEL, is_note, label_array
 from .._utils._types import Label, Model, Table
@@ -17,6 +17,7 @@ from ._black_box import BlackBox, call, check_model_type, network_of, predict_of
 from ._cache import CacheError
 from ._failures import may_be_about_the_rows
 from ._nested import innermost
+from ._real_rows import RealRowsError
 from ._remote import forget_replies, remote_in
 from ._replies import ONE_LABEL, check_labels, in_order_of, outside, refuse_untidy
 from ._score import Bands, ScoreModel
@@ -133,8 +134,8 @@ def is_cached(model: Model) -> bool:
 
 
 def is_outage(error: Exception, model: Model) -> bool:
-    """Say whether an error comes from the line, the budget or the cache, not the rows."""
-    if isinstance(error, QueryBudgetExceeded | CacheError):
+    """Say whether an error comes from the line, the cache or a limit, and not the model."""
+    if isinstance(error, QueryBudgetExceeded | CacheError | RealRowsError):
         return True
     remote = remote_in(model)
     return not may_be_about_the_rows(error, remote.retry_on if remote else OSError)
@@ -208,18 +209,22 @@ def never_true(model: Model, replies: np.ndarray, y: np.ndarray) -> list[Label]:
 
 
 def find_never_true(
-    model: Model, classes: np.ndarray, X: Table, y: np.ndarray
+    model: Model,
+    classes: np.ndarray,
+    ask: Callable[[np.ndarray], np.ndarray],
+    y: np.ndarray,
 ) -> list[Label]:
-    """Return those of the `classes` that are `never_true` on the labelled rows of X.
+    """Return those of the `classes` that are `never_true` on the labelled rows.
 
-    The model is asked only if some class is missing from y, and until that is settled.
+    `ask` gives the model's replies to the rows at some positions. It is called only if some
+    class is missing from y, and until that is settled.
     """
     suspects, labelled = _suspects(model, classes, y), np.flatnonzero(pd.notna(y))
     if not suspects or len(labelled) < _LEAST_UNTRUE:
         return []
     replies: list[Label] = []
     for rows in gen_batches(min(len(labelled), _MAX_ASKED), 500):
-        replies += ask_labels(model, take_rows(X, labelled[rows])).tolist()
+        replies += ask(labelled[rows]).tolist()
         found = never_true(model, np.array(replies, dtype=object), y)
         if set(suspects) <= set(found):
             break

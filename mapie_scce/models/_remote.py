@@ -71,6 +71,10 @@ class RemoteModel(BlackBox):
         Part of each key in the cache. Change it when the model changes.
     max_queries : int, default=None
         The most rows to send. `QueryBudgetExceeded` is raised before it is passed.
+    real_rows_only : bool, default=False
+        Never show the model a row that you did not pass. The default confidence is then
+        `EstimatedDistance`, or `TextDistance`. A reason gives estimated factors, and no
+        change. Whatever needs made-up rows raises an error instead.
 
     Attributes
     ----------
@@ -110,6 +114,7 @@ class RemoteModel(BlackBox):
         cache: FilePath | None = None,
         version: str = "",
         max_queries: int | None = None,
+        real_rows_only: bool = False,
     ) -> None:
         self.model = model
         self.classes = classes
@@ -121,6 +126,7 @@ class RemoteModel(BlackBox):
         self.cache = cache
         self.version = version
         self.max_queries = max_queries
+        self.real_rows_only = real_rows_only
         self._meter = Meter()
 
     @property

@@ -212,7 +212,9 @@ def notes_on(record: Record, adapts: bool) -> list[str]:
     """Return sentences on what was measured of a batch's rows, and what could not be."""
     notes = [_describe_review(record, adapts)] if record.n_rows else []
     if np.isnan(record.model_changed):
-        notes.append("The model was not checked. Attach it with with_model, or fit again.")
+        notes.append(
+            "The model was not checked: it is not attached, or no rows are stored for that."
+        )
     if record.n_rows and np.isnan(record.largest_shift):
         notes.append("The columns were not checked. Fit again, on a dense table.")
     if not np.isnan(record.expected_error):

@@ -39,6 +39,7 @@ from ..models._door import (
     never_true,
     without_labels,
 )
+from ..models._real_rows import made_up_rows, require_made_up_rows, takes_real_rows_only
 from ..models._remote import forget_replies
 from ._fingerprints import row_hashes, tiebreak, warn_if_seen
 from ._fitting import fit_model
@@ -122,16 +123,19 @@ class Assessor:
             folds,
             asked=[],
         )
+        if for_reasons:
+            require_made_up_rows(model, "An explainer", "Leave out explainer=.")
         fit_confidence(confidence, model, data)
         if for_reasons:
             fit_confidence(for_reasons, model, data)
         scorer = as_scorer(confidence, model, schema)
         classes = scorer._find_classes(data, labels)
-        non_labels = (
-            [] if labels is None else find_never_true(model, classes, given, labels)
-        )
+        non_labels = []
+        if data.y is not None:
+            ask = functools.partial(data.replies, model)
+            non_labels = find_never_true(model, classes, ask, data.y)
         replay = scorer._surrogate.replay() or Replay.record(model, data, regresses=False)
-        replay = replay.without_private_values(model, regresses=False)
+        replay = replay.to_keep(model, data, regresses=False)
         return cls(
             model,
             schema,
@@ -231,7 +235,9 @@ class Assessor:
 
     def accepts(self, calibration: Calibration, X: Table) -> np.ndarray:
         """Say which of one chunk of made-up rows would get an answer. It never warns."""
-        return calibration.passes(self._assess_chunk(X, self._given_groups(X), calibration))
+        with made_up_rows(self.model):
+            rows = self._assess_chunk(X, self._given_groups(X), calibration)
+        return calibration.passes(rows)
 
     def tiebreak(self, X: Table) -> np.ndarray:
         """Return a number in [0, 1) for each row, from its values and the seed."""
@@ -247,6 +253,8 @@ class Assessor:
         n_jobs: int | None = None,
     ) -> Explanations:
         """Return the reasons for these rows' decisions."""
+        if request.kind != "counterfactual":
+            require_made_up_rows(self.model, f"kind={request.kind!r}", "Leave out kind=.")
         request = request._replace(
             classes=np.asarray(self.classes).tolist(),
             accepts=functools.partial(self.accepts, calibration),
@@ -276,7 +284,10 @@ class Assessor:
     def stored_rows(self) -> Replay | None:
         """Some rows of fit, with the model's answers at that time."""
         replay = self.replay or self.scorer._surrogate.replay()
-        return replay if replay and len(replay.answers) else None
+        if not (replay and len(replay.answers)):
+            return None
+        is_barred = replay.has_stand_ins and takes_real_rows_only(self.model)
+        return None if is_barred else replay
 
     @property
     def can_be_rivalled(self) -> bool:
@@ -297,7 +308,9 @@ class Assessor:
     def _reads_codes(self) -> bool:
         """Whether the model reads the codes of a `category` dtype, and not its values."""
         rows = self.stored_rows
-        return rows is not None and rows.reads_codes(self.model, regresses=self.regresses)
+        if rows is None or takes_real_rows_only(self.model):
+            return False
+        return rows.reads_codes(self.model, regresses=self.regresses)
 
     def _score_chunk(self, X: Table) -> Assessment:
         return self._mark_invalid(self.scorer._assess(X))

@@ -18,6 +18,7 @@ from .._calibration._calibration import LEAST_GROUP_SIZE, Calibration, Promises
 from .._calibration._queue import Decided, decide_rows, fill_queue, queue_length
 from .._calibration._shifts import warn_if_selected, why_no_bound
 from .._calibration._terms import Terms
+from .._calibration._usefulness import warn_if_queue_is_random
 from .._imitation._protection import Protection
 from .._imitation._reference import TrainingSet
 from .._reasons._surrogate import Request
@@ -45,7 +46,8 @@ from .._utils._types import (
     Table,
 )
 from ..confidence._base import BaseConfidence
-from ..confidence._counterfactual import or_default, prepare_with_explainer
+from ..confidence._counterfactual import prepare_with_explainer
+from ..confidence._default import or_default
 from ..explainers._base import BaseExplainer
 from ..explanation._explanations import Explanations, Triage
 from ..explanation._facts import Origin
@@ -197,6 +199,7 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         if has_verdicts:
             rows, flaw = rows.without_truth(), _VERDICTS
         self._calibrate_on(rows, profile_of(schema, X), flaw)
+        warn_if_queue_is_random(self._calibration)
         if self._assessor.can_be_rivalled and is_trained(self.estimator):
             warn_if_too_good(schema, X, labels, rows)
         return self
@@ -240,7 +243,7 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         check_by(self.by, schema)
         data = TrainingSet(schema, take_rows(X, rows))
         self.confidence_, for_reasons = prepare_with_explainer(
-            or_default(self._confidence, schema), self.explainer, data, seed
+            or_default(self._confidence, schema, self.estimator), self.explainer, data, seed
         )
         assessor = Assessor.fit(
             self.estimator,

@@ -185,8 +185,9 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
             model, schema, features, self.variance_estimator_
         )
         self.variance_estimator_.fit(confidence.inputs(rows), (targets - predictions) ** 2)
-        replay = Replay.record(model, TrainingSet(schema, rows), regresses=True)
-        replay = replay.without_private_values(model, regresses=True)
+        data = TrainingSet(schema, rows)
+        replay = Replay.record(model, data, regresses=True)
+        replay = replay.to_keep(model, data, regresses=True)
         self._assessor = Assessor(model, schema, confidence, replay, regresses=True)
         self._sample = Encoded(schema, sample_rows(rows, SAMPLE_SIZE)).codes
         assessed = self._assess(take_rows(X, held_out))
@@ -266,7 +267,12 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
         """It is fitted at the first call of `explain`."""
         schema = self._assessor.schema
         return DecisionReasons(
-            self._is_sure, self.predict, schema, Surrogate.constraints, self._sample
+            self._assessor.model,
+            self._is_sure,
+            self.predict,
+            schema,
+            Surrogate.constraints,
+            self._sample,
         )
 
     def _decide(self, X: Table) -> Decided:

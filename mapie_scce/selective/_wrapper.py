@@ -22,7 +22,7 @@ from ._fitting import allow_nan, clone_sharing_models, route_to_model
 
 _NO_ROWS = (
     "This object holds no rows for that. Fit it again: it is from an early release, or "
-    "else fit warned that its model takes no stand-ins for identifiers."
+    "else fit warned that its model takes no stand-ins for identifiers or texts."
 )
 
 Wrapper = TypeVar("Wrapper", bound="ModelWrapper")

@@ -1,0 +1,36 @@
+"""What `confidence=None` stands for."""
+
+from .._table._schema import Schema
+from .._utils._types import Model
+from ..models._real_rows import takes_real_rows_only
+from ._base import BaseConfidence
+from ._counterfactual import CounterfactualDistance
+from ._estimated import EstimatedDistance
+from ._text import TextDistance
+
+
+def or_default(
+    confidence: BaseConfidence | None,
+    schema: Schema,
+    model: Model,
+    *,
+    by_class: bool = False,
+) -> BaseConfidence:
+    """Return the confidence, or else the paper's distance wherever that can work.
+
+    With `by_class`, it must score each class.
+    """
+    if confidence is None:
+        if schema.is_text_alone:
+            return TextDistance()
+        if takes_real_rows_only(model):
+            return EstimatedDistance()
+        return CounterfactualDistance()
+    abilities = "_measures_classes", "_can_give_probabilities"
+    if by_class and not any(getattr(confidence, name, False) for name in abilities):
+        raise TypeError(
+            "confidence must be a CounterfactualDistance, EstimatedDistance, TextDistance, "
+            "ScoreMargin, OutcomeConfidence or SoftmaxResponse, which score each class; "
+            f"got {confidence!r}."
+        )
+    return confidence
