@@ -107,7 +107,7 @@ def run_second_year(
         "the bad night alarms": [old_name in [a.column for a in alarms["the bad night"]]],
         "only the erased ID is left over": [left_over == ["unknown ID"]],
         "an error alarm": ["error" in kinds],
-        "another alarm": [bool(set(kinds) - {"error"})],
+        "another alarm": [bool(set(kinds) - {"error", "erasure"})],
         "the versions differ": [comparison.differ > 0],
     }
     return checks, pd.Series(bill)

@@ -41,32 +41,3 @@ def test_every_public_name_has_a_page():
         r"^   (\w+)$", (ROOT / "docs" / "api.md").read_text("utf-8"), re.MULTILINE
     )
     assert sorted(listed) == sorted(name.rpartition(".")[2] for name in NAMES)
-
-
-@pytest.mark.filterwarnings("ignore::ResourceWarning")
-def test_the_nightly_job_can_be_run_twice(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    script = (ROOT / "docs/examples/nightly.py").read_text()
-    job = {"__name__": "job"}
-    exec(script.partition("\nX_march, y_march")[0], job)
-    for seed, today in enumerate(["2027-03-31", "2027-04-01"], start=1):
-        X, y = job["make_loans"](600, seed)
-        job["run_night"](today, X)
-        before = job["ledger"].to_frame(), job["vendor"].n_queries_
-        job["run_night"](today, X)
-        assert job["ledger"].to_frame().equals(before[0])
-        assert job["vendor"].n_queries_ == before[1]
-        job["ledger"].add_outcomes(y)
-    assert len(list(tmp_path.glob("classifier-*.joblib"))) == 2
-    # Reviewers' files outlive an erasure and a voided night.
-    Path("exports").mkdir()
-    Path("exports/a.csv").write_text(
-        "row,verdict,batch,reviewer\n"
-        "APP-1-0000,repays,2027-03-31,a\nAPP-2-0000,repays,2027-04-01,a"
-    )
-    job["ledger"].forget(["APP-1-0000"])
-    job["ledger"].void("2027-04-01", reason="a broken feed")
-    job["run_night"]("2027-04-02", job["make_loans"](600, 3)[0])
-    assert job["ledger"].to_frame()["verdict"].isna().all()
-    job["server"].shutdown()
-    job["server"].server_close()

@@ -3,7 +3,6 @@
 import io
 import json
 import threading
-from copy import copy
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -12,7 +11,6 @@ from urllib.error import HTTPError
 import joblib
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 
 import mapie_scce as ms
 
@@ -59,51 +57,51 @@ def save(fitted, path):
     Path(f"{path}.new").replace(path)
 
 
-def first_monitor():
-    confidence = ms.OutcomeConfidence(error_costs=[[0, 5], [1, 0]], exposure="amount")
-    clf = ms.ConformalSelectiveClassifier(
-        vendor, coverage=0.85, confidence=confidence, random_state=0
-    )
-    return ms.Monitor(clf.fit(*make_loans(4000, seed=0)))
+def load_monitor():
+    if not Path("monitor.joblib").exists():
+        confidence = ms.OutcomeConfidence(error_costs=[[0, 5], [1, 0]], exposure="amount")
+        clf = ms.ConformalSelectiveClassifier(
+            vendor, coverage=0.85, confidence=confidence, random_state=0
+        )
+        save(ms.Monitor(clf.fit(X_past, y_past)), "monitor.joblib")
+    return joblib.load("monitor.joblib").with_model(vendor)
 
 
 def run_night(today, X):
-    is_first = not Path("monitor.joblib").exists()
-    monitor = first_monitor() if is_first else joblib.load("monitor.joblib")
-    monitor = monitor.with_model(vendor)
-    nights = ledger.classifiers()["last_batch"]
-    if len(nights) and nights.max() < today:  # no rerun
-        # A fitted classifier holds rows, so it is replaced when people are forgotten.
-        alarms = copy(monitor).sync(ledger).alarms
-        if nights.max()[:7] < today[:7] or "erasure" in [alarm.kind for alarm in alarms]:
-            monitor.switch_to(clone(monitor.clf).fit(*ledger.training_data()))
-    save(monitor, "monitor.joblib")  # so that a rerun decides with the same classifier
+    monitor = load_monitor()
+    archive = Path(f"classifier-{monitor.clf.digest_}.joblib")
+    if not archive.exists():
+        save(monitor.clf, archive)
 
-    tonight = monitor.clf.triage(X, spot_checks=50, batch=today)
+    tonight = monitor.clf.triage(X, spot_checks=0.02, batch=today)
     ledger.record(X, tonight, model=vendor.version)
-    save(monitor.clf, f"classifier-{ledger.classifiers().index[-1]}.joblib")
-    tonight.queue.to_html("review.html")
+    tonight.queue.to_html(f"review-{today}.html")
     exports = sorted(Path("exports").glob("*.csv"))
-    # Old exports may name a forgotten person or a voided night.
     skipped = ledger.add_verdicts(exports, unmatched="skip")
-    for cause, count in skipped["cause"].value_counts().items():
-        print(f"Verdicts not stored, {cause}: {count}")
+    print(f"Verdicts that match no row: {len(skipped)}")
 
-    report = monitor.sync(ledger)
+    print(monitor.sync(ledger))  # Page someone here, unless that report is ok.
     monitor.to_html("monitor.html")
-    print(report)  # Page someone unless report.ok, before the monitor is saved.
     save(monitor, "monitor.joblib")
 
 
+def run_refit(**options):
+    monitor = load_monitor()
+    print(monitor.refit(ledger, X_past, y_past, **options))
+    save(monitor, "monitor.joblib")
+
+
+X_past, y_past = make_loans(4000, seed=0)
 vendor = ms.RemoteModel(
     ask_vendor, classes=["defaults", "repays"], cache="vendor.db", version="v7"
 )
 ledger = ms.Ledger("lending.db")
 
-X_march, y_march = make_loans(5000, seed=1)
+X_march, y_march = make_loans(2000, seed=1)
 run_night("2027-03-31", X_march)
-left_over = ledger.add_outcomes(y_march, unmatched="skip")  # by ID, whenever they come
-run_night("2027-04-01", make_loans(5000, seed=2)[0])
+ledger.add_outcomes(y_march)  # by ID, whenever they come
+run_refit()
+run_night("2027-04-01", make_loans(2000, seed=2)[0])
 
 server.shutdown()
 server.server_close()

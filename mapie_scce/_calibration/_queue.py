@@ -64,9 +64,12 @@ def decide_rows(calibration: Calibration, rows: Assessment) -> Decided:
     return Decided(columns, rows)
 
 
-def queue_length(capacity: float | None, spot_checks: int, n_rows: int) -> int | None:
+def queue_length(capacity: float | None, spot_checks: float, n_rows: int) -> int | None:
     """Check the arguments of `triage`, and return the capacity as a number of rows."""
-    check_scalar(spot_checks, "spot_checks", Integral, min_val=0)
+    if not _is_chance(spot_checks):
+        check_scalar(spot_checks, "spot_checks", Integral, min_val=0)
+    elif spot_checks:
+        check_share(spot_checks, "spot_checks, unless it is an integer,", one_allowed=True)
     if capacity is None:
         return None
     if isinstance(capacity, float | np.floating):
@@ -74,7 +77,7 @@ def queue_length(capacity: float | None, spot_checks: int, n_rows: int) -> int |
         length = round(capacity * n_rows)
     else:
         length = check_scalar(capacity, "capacity", Integral, min_val=0)
-    if spot_checks > length:
+    if not _is_chance(spot_checks) and spot_checks > length:
         raise ValueError(
             f"spot_checks={spot_checks} exceeds capacity={capacity}, which includes them "
             f"and comes to {length} rows. Lower the first, or raise the second."
@@ -87,7 +90,7 @@ def fill_queue(
     decided: Decided,
     tiebreak: np.ndarray,
     length: int | None,
-    spot_checks: int,
+    spot_checks: float,
 ) -> tuple[Decided, np.ndarray]:
     """Return the decisions with `spot_check`, fitted to the queue's `length` if it has one.
 
@@ -97,8 +100,13 @@ def fill_queue(
     ranks = Ranks.of(calibration.ranking(rows), tiebreak)
     order = _order_by_urgency(ranks, rows.group, calibration.is_novel(rows))
     order = order[np.argsort(~rows.is_invalid[order], kind="stable")]
+    # Seeded by the batch: a rerun draws the same rows, and another night others.
+    rng = np.random.default_rng(int(tiebreak.view(np.uint64).sum()))
+    n_checks = int(spot_checks)
+    if _is_chance(spot_checks):
+        n_checks = _draw_number(spot_checks, decided.columns["accepted"], length, rng)
     if length is not None:
-        room, n_invalid = length - spot_checks, rows.is_invalid.sum()
+        room, n_invalid = length - n_checks, rows.is_invalid.sum()
         if n_invalid > room:
             warn(
                 f"The queue overflows its capacity of {length:,} rows: the model gave no "
@@ -108,11 +116,33 @@ def fill_queue(
             )
         decided = _reject_only(order[: max(room, n_invalid)], decided)
     answered = decided.columns["accepted"][order]
-    # Seeded by the batch: a rerun draws the same rows, and another night others.
-    rng = np.random.default_rng(int(tiebreak.view(np.uint64).sum()))
-    checked = rng.choice(order[answered], min(spot_checks, answered.sum()), replace=False)
-    is_checked = np.bincount(checked, minlength=len(rows)) > 0
-    return decided.with_columns(spot_check=is_checked), np.append(order[~answered], checked)
+    checked = rng.choice(order[answered], min(n_checks, answered.sum()), replace=False)
+    decided = decided.with_columns(spot_check=np.bincount(checked, minlength=len(rows)) > 0)
+    if _is_chance(spot_checks):
+        # A batch in which no answer was drawn is sampled all the same, so note the chance.
+        is_capped = n_checks == length
+        chance = len(checked) / max(answered.sum(), 1) if is_capped else spot_checks
+        decided = decided.with_columns(check_chance=np.full(len(rows), chance))
+    return decided, np.append(order[~answered], checked)
+
+
+def _is_chance(spot_checks: float) -> bool:
+    return isinstance(spot_checks, float | np.floating)
+
+
+def _draw_number(
+    chance: float, accepted: np.ndarray, length: int | None, rng: np.random.Generator
+) -> int:
+    """Return how many answers are checked, if each has this chance."""
+    if length is None:
+        return int(rng.binomial(accepted.sum(), chance))
+    # A capacity fixes the number of rows that nobody sees. Draw until that many are passed.
+    n_unseen = len(accepted) - length
+    if n_unseen <= 0:
+        return 0
+    if chance == 1:
+        return length
+    return min(int(rng.negative_binomial(n_unseen, 1 - chance)), length)
 
 
 def _cause_names(rows: Assessment, accepted: np.ndarray, novel: np.ndarray) -> np.ndarray:

@@ -128,6 +128,8 @@ def count_batch(
     is_check = accepted & decisions.get("spot_check", False)
     # Checks are drawn evenly from a batch's answers.
     chance = np.array([is_check.sum() / max(accepted.sum(), 1)])
+    if pd.notna(stated := decisions.get("check_chance", np.zeros(0))).any():
+        chance = stated[:1].astype(float)
 
     def count(outcomes: np.ndarray, rows: np.ndarray) -> Counts:
         batches = np.zeros(rows.sum(), dtype=int)

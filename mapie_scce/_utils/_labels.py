@@ -18,7 +18,10 @@ from ._checks import warn
 from ._types import Cell, Label
 
 NO_LABEL = "No label. "  # starts the note that stands in for a refused or unread reply
-HOLDS_VERDICTS = "mapie_scce.holds_verdicts"  # in the `attrs` of a y from a ledger
+# Keys in the `attrs` of a y. A user may slice that of `training_data`, so it has only the
+# number of its verdicts. That of `Monitor.refit` has their positions.
+HOLDS_VERDICTS = "mapie_scce.holds_verdicts"
+VERDICT_ROWS = "mapie_scce.verdict_rows"
 PLAIN_TYPES = {str, bytes, bool, int, float, type(None)}
 _GAP_WORDS = {"?", "-", "na", "n/a", "nan", "none", "null", "unknown"}
 
@@ -75,6 +78,22 @@ def read_labels(y: ArrayLike) -> np.ndarray:
 def holds_verdicts(y: Any) -> bool:
     """Say whether a ledger has marked these labels as partly reviewers' opinions."""
     return bool(getattr(y, "attrs", {}).get(HOLDS_VERDICTS))
+
+
+def without_verdicts(labels: np.ndarray | None, y: Any) -> np.ndarray | None:
+    """Return the labels that were read from y, with None at its `VERDICT_ROWS`."""
+    rows = list(getattr(y, "attrs", {}).get(VERDICT_ROWS, ()))
+    if labels is None or not rows:
+        return labels
+    outcomes = labels.astype(object)
+    outcomes[rows] = None
+    return outcomes
+
+
+def count_outcomes(labels: np.ndarray | None, y: Any) -> int:
+    """Return how many of these labels are known, less the verdicts that y says it holds."""
+    n_known = 0 if labels is None else int(pd.notna(labels).sum())
+    return max(n_known - getattr(y, "attrs", {}).get(HOLDS_VERDICTS, 0), 0)
 
 
 def as_series(y: Any) -> Any:

@@ -207,6 +207,11 @@ def shown_positions(
     return list(map(known.index, columns))
 
 
+def columns_shown(items: Sequence[Explanation]) -> list[Hashable]:
+    """Return the columns that a reviewer may see: those of fit that are not protected."""
+    return items[0]._details.features if items and items[0]._details else []
+
+
 def classes_of(items: Sequence[Explanation]) -> list[Any]:
     """Return the classes, or without `details` those that the rows mention."""
     if items and items[0]._details:
@@ -351,7 +356,10 @@ class Explanations(Saved, Sequence[Explanation]):
         return self._take(np.flatnonzero([not item.accepted for item in self]))
 
     def to_frame(self) -> Table:
-        """Return the review queue: the table of `decide`, with a `reason` column."""
+        """Return the table of `decide`, with a `reason` column.
+
+        It shows the predictions of spot checks. Give reviewers `Ledger.pending` instead.
+        """
         reasons = np.array([item.text for item in self], dtype=object)
         return with_column(self._decisions, "reason", reasons)
 

@@ -14,6 +14,7 @@ from .._utils._labels import NO_LABEL, is_note, shorten, show_value
 from .._utils._types import Cell, Label, Table
 
 CAUTION = "This describes the model, and is not advice."
+SPOT_CHECK = "Spot check: picked at random, to test the answers"
 UNTRIED = "untried"  # the kind of a reason whose model takes no made-up rows
 
 
@@ -121,7 +122,7 @@ def with_commas(value: Cell, digits: int | None = None) -> str:
 def heading(facts: Facts) -> str:
     """Return the heading: the answer, or why the row goes to review."""
     if facts.spot_check:
-        return "Spot check: picked at random, to test the answers"
+        return SPOT_CHECK
     if facts.cause is None:
         return f"Answer: {show_label(facts.prediction)}"
     chance, (low, high) = facts.error_probability, facts.cause.chances

@@ -25,6 +25,17 @@ _MAX_TITLE_LINES = 20
 _MAX_DIGITS = 24  # of an ID that has lost its leading zeros
 _NUMBER = re.compile(r"[+-]?(\d+|\d{1,3}(,\d{3})+)(\.\d+)?(e[+-]?\d{1,3})?")
 _DATE = re.compile(r"\d{1,4}[-/. ](\d{1,2}|[a-z]{3,9})[-/. ]\d{1,4}([ t].*)?")
+# What a spreadsheet would run, perhaps behind the apostrophes that have kept it from that.
+_FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r\n])")
+
+
+def escape_formula(cell: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def _unescape_formula(text: str) -> str:
+    return text.removeprefix("'") if _FORMULA.match(text) else text
 
 
 def read_export(source: Export, recorded: Recorded) -> pd.DataFrame:
@@ -146,7 +157,8 @@ def read_labels_of(texts: Collection[str], classes: list[Label]) -> list[Label]:
         for key, label in zip(folded, classes, strict=True)
         if folded.count(key) == 1
     }
-    known |= {f"{label}.0": label for label in classes if isinstance(label, int)}
+    # A column with gaps is read as floats, even one of True and False.
+    known |= {f"{label:d}.0": label for label in classes if isinstance(label, int)}
     known |= {str(label): label for label in classes} | {"": None}
     keys = [text if text in known else fold_text(text) for text in texts]
     return [
@@ -189,7 +201,9 @@ def _as_text(table: pd.DataFrame) -> pd.DataFrame:
 
 def _cell_text(cell: Any, column: Hashable) -> str:
     if column == "batch":
-        return batch_name(cell)
+        return _unescape_formula(batch_name(cell))
+    if LEVEL.fullmatch(str(column)):
+        return _unescape_formula(str(cell))
     return str(plain_label(cell) if column == "verdict" else cell)
 
 

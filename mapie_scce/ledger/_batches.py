@@ -30,7 +30,7 @@ from .._utils._checks import warn
 from .._utils._dates import date_in, time_text
 from .._utils._labels import batch_name
 from .._utils._types import BatchName, Label, Table
-from ..explanation._explanations import Triage, classes_of
+from ..explanation._explanations import Triage, classes_of, columns_shown
 from ._database import BATCHES, CLASSIFIERS, DECISIONS, ENTRIES, VOIDS, select_in
 
 FINAL = "final verdict"  # the event that settles a dispute
@@ -89,6 +89,7 @@ class Contents(NamedTuple):
             | {"levels": list(index.names)},
             "decisions": layout_of(decisions),
             "classes": terms.classes or classes_of(triage.queue),
+            "shown": columns_shown(triage.queue),
         }
         ids = id_keys(index)
         reasons = {
@@ -222,9 +223,13 @@ class StoredBatch:
     @cached_property
     def kept_index(self) -> pd.Index:
         """The IDs of the `kept` rows, in the user's types."""
+        return self.index_of([key for key in self.ids if key is not None])
+
+    def index_of(self, keys: list[str]) -> pd.Index:
+        """Return stored IDs of this batch in the user's types."""
         layout = self.layout["index"]
         is_multi = len(layout["names"]) > 1
-        lines = [key if is_multi else f"[{key}]" for key in self.ids if key is not None]
+        lines = [key if is_multi else f"[{key}]" for key in keys]
         levels, names = from_lines(lines, layout), list(map(as_key, layout["levels"]))
         if is_multi:
             return pd.MultiIndex.from_frame(levels, names=names)
@@ -271,31 +276,7 @@ class StoredBatch:
 
     def standing(self) -> "Standing":
         """Work out what stands for each row, after all corrections."""
-        verdicts, outcomes = np.full((2, len(self.ids)), None)
-        disputed = np.zeros(len(self.ids), dtype=bool)
-        # Final verdicts come last, so that the latest of them stands.
-        for position, event, _, label in sorted(self.labels, key=lambda e: e[1] == FINAL):
-            if event == "outcome":
-                outcomes[position] = label
-            else:
-                differs = disputed[position] or verdicts[position] not in (None, label)
-                disputed[position], verdicts[position] = differs and event != FINAL, label
-        verdicts[disputed] = None
-        return Standing(verdicts, disputed, outcomes)
-
-    @cached_property
-    def labels(self) -> list[tuple[int, str, str | None, Label]]:
-        """Each standing entry's position, event, reviewer and label, oldest first."""
-        latest: dict[tuple[int, str, str], str] = {}
-        for entry in self.entries():
-            latest.pop(key := (entry.position, entry.event, entry.reviewer), None)
-            latest[key] = entry.label
-        read = functools.cache(from_json)
-        return [
-            (position, event, read(reviewer), read(label))
-            for (position, event, reviewer), label in latest.items()
-            if label != "null"
-        ]
+        return standing_of(self.entries(), len(self.ids))
 
     def _column(self, column: sa.Column[Any]) -> list[Any]:
         query = sa.select(column).where(DECISIONS.c.batch == self.record.id)
@@ -313,6 +294,39 @@ class Standing(NamedTuple):
     def truth(self) -> np.ndarray:
         """The outcome, or else the verdict."""
         return np.where(pd.isna(self.outcome), self.verdict, self.outcome)
+
+
+def latest_labels(entries: list[sa.Row]) -> list[tuple[int, str, str | None, Label]]:
+    """Return each standing entry's position, event, reviewer and label, oldest first."""
+    latest: dict[tuple[int, str, str], str] = {}
+    for entry in entries:
+        key = entry.position, entry.event, entry.reviewer
+        latest.pop(key, None)  # so that it moves to the end
+        latest[key] = entry.label
+    read = functools.cache(from_json)
+    return [
+        (position, event, read(reviewer), read(label))
+        for (position, event, reviewer), label in latest.items()
+        if label != "null"
+    ]
+
+
+def standing_of(entries: list[sa.Row], n_rows: int) -> Standing:
+    """Work out what stands for each row, from its entries in order of time."""
+    verdicts = np.full(n_rows, None)
+    outcomes = np.full(n_rows, None)
+    disputed = np.zeros(n_rows, dtype=bool)
+    # Final verdicts come last, so that the latest of them stands.
+    labels = sorted(latest_labels(entries), key=lambda entry: entry[1] == FINAL)
+    for position, event, _, label in labels:
+        if event == "outcome":
+            outcomes[position] = label
+        else:
+            differs = disputed[position] or verdicts[position] not in (None, label)
+            disputed[position] = differs and event != FINAL
+            verdicts[position] = label
+    verdicts[disputed] = None
+    return Standing(verdicts, disputed, outcomes)
 
 
 def between(

@@ -7,7 +7,7 @@ import contextlib
 import os
 import re
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import sqlalchemy as sa
@@ -17,10 +17,7 @@ from .._utils._files import SQLITE_TIMEOUT, when_unlocked
 from .._utils._types import FilePath, Label
 from . import _postgres
 
-# Version 3 has the tables of 2, with more kinds of promise in them. So 2 opens as it is,
-# even without the right to write, and becomes 3 when it is first written to.
 VERSION = 3
-_SAME_TABLES_SINCE = 2
 _LOCK_WAIT = 600  # seconds that a writer waits for another, on SQLite
 
 _VALUES_PER_QUERY = 10_000
@@ -114,12 +111,22 @@ ERASURES = sa.Table(
     sa.Column("time", sa.String(32), nullable=False),
     sa.Column("n_rows", sa.Integer, nullable=False),
 )
+# Version 3 added this one: the queued rows that have no verdict, in batches that stand.
+PENDING = sa.Table(
+    "scce_pending",
+    _tables,
+    sa.Column("batch", sa.ForeignKey(BATCHES.c.id), primary_key=True),
+    sa.Column("position", sa.Integer, primary_key=True, autoincrement=False),
+)
 
 
 class Database:
     """A checked ledger. It holds no connection between calls."""
 
-    def __init__(self, storage: FilePath | sa.URL) -> None:
+    def __init__(
+        self, storage: FilePath | sa.URL, fill_new_tables: Callable[[sa.Connection], None]
+    ) -> None:
+        """`fill_new_tables` is called within the transaction that upgrades a ledger."""
         url = _read_storage(storage)
         self.is_file = url.get_backend_name() == "sqlite"
         secrets = [key for key in url.query if _SECRET.search(key)]
@@ -133,7 +140,7 @@ class Database:
                 connect_args=_DRIVER_OPTIONS.get(url.get_driver_name(), {}),
                 hide_parameters=True,
             )
-            self.identity = self._open()
+            self.identity = self._open(fill_new_tables)
         except (ImportError, sa.exc.NoSuchModuleError) as error:
             raise ImportError(
                 f"{self.name!r} needs a driver that is not installed ({error}). For "
@@ -160,9 +167,7 @@ class Database:
         """Yield a connection and the next revision. Only its `commit` stores anything."""
         with self._connected() as connection:
             self._begin(connection, writes=True)
-            connection.execute(
-                HEAD.update().values(revision=HEAD.c.revision + 1, version=VERSION)
-            )
+            connection.execute(HEAD.update().values(revision=HEAD.c.revision + 1))
             yield connection, connection.execute(sa.select(HEAD.c.revision)).scalar_one()
 
     def compact(self) -> None:
@@ -172,7 +177,7 @@ class Database:
                 _run_unlocked(connection, "VACUUM")
                 when_unlocked(lambda: _empty_log(connection), _LOCK_WAIT)
             elif self.engine.name == "postgresql":
-                _postgres.rewrite(connection, [BATCHES, DECISIONS, ENTRIES], HEAD)
+                _postgres.rewrite(connection, [BATCHES, DECISIONS, ENTRIES, PENDING], HEAD)
 
     def check_ids(self, keys: list[str]) -> None:
         """Refuse IDs that the database cannot index."""
@@ -210,11 +215,11 @@ class Database:
             if writes:
                 _postgres.add_missing_key(connection, HEAD)
 
-    def _open(self) -> str:
+    def _open(self, fill_new_tables: Callable[[sa.Connection], None]) -> str:
         """Make or upgrade the ledger in one transaction, and return its identity."""
         with self.reading() as connection:
             head = self._head(connection)
-        if head is not None and head.version >= _SAME_TABLES_SINCE:
+        if head is not None and head.version == VERSION:
             return head.identity
         with self.engine.connect() as connection:
             self._begin(connection, writes=True)
@@ -230,10 +235,7 @@ class Database:
                 first = {"version": VERSION, "identity": uuid.uuid4().hex, "revision": 0}
                 connection.execute(HEAD.insert(), first)
             connection.execute(HEAD.update().values(version=VERSION))
-            layouts = connection.execute(sa.select(BATCHES.c.layout).order_by(BATCHES.c.id))
-            store_labels(
-                connection, [k for (t,) in layouts for k in from_json(t)["classes"]]
-            )
+            fill_new_tables(connection)
             head = self._head(connection)
             connection.commit()
         return head.identity

@@ -29,6 +29,7 @@ from ..explanation._verdicts import (
 )
 from ._batches import StoredBatch, id_key, id_keys
 from ._database import BATCHES, DECISIONS, ENTRIES, known_labels, select_in
+from ._pending import note_pending
 
 Place = tuple[int, int]  # the id of a batch, and a position in it
 
@@ -276,6 +277,12 @@ def store(
         connection.execute(ENTRIES.insert(), [entry._asdict() for entry in entries])
         touched = BATCHES.c.id.in_({entry.batch for entry in entries})
         connection.execute(BATCHES.update().where(touched).values(revision=revision))
+        judged = defaultdict(list)
+        for entry in entries:
+            if entry.event != "outcome":
+                judged[entry.batch].append(entry.position)
+        for batch in StoredBatch.where(connection, BATCHES.c.id.in_(judged)):
+            note_pending(batch, judged[batch.record.id])
         connection.commit()
     at = [i for i, result in enumerate(results) if isinstance(result, Unmatched)]
     left_over = table.iloc[at].assign(cause=[results[i].cause for i in at])

@@ -11,11 +11,19 @@ from .._table._plain import as_key, filter_categories, from_json, to_json
 from .._utils._dates import now
 from .._utils._types import Cell
 from ._batches import StoredBatch, id_key
-from ._database import BATCHES, DECISIONS, ENTRIES, ERASURES
+from ._database import BATCHES, DECISIONS, ENTRIES, ERASURES, PENDING
 from ._entries import Place, find_rows
+from ._pending import note_pending
 
 # What the counts need. A confidence, a threshold or a cost would give values away.
-_KEPT = ("prediction", "accepted", "spot_check", "counterfactual_found", "batch")
+_KEPT = (
+    "prediction",
+    "accepted",
+    "spot_check",
+    "check_chance",
+    "counterfactual_found",
+    "batch",
+)
 
 
 def find_person(
@@ -93,23 +101,28 @@ def erase(connection: sa.Connection, places: list[Place], revision: int) -> None
     _drop_categories(connection, batches, values)
 
 
-def erased_since_fit(
-    connection: sa.Connection, digests: Collection[str], deployed: str
-) -> bool:
-    """Say whether a classifier may have been fitted on rows that were erased afterwards.
+def first_use(connection: sa.Connection, digests: Collection[str], deployed: str) -> str:
+    """Return a time by which a classifier had been fitted.
 
-    The ledger does not see a fit. So it counts from when the classifier was `deployed`, or
-    from its first batch if that is earlier. Every batch before may have been training data.
+    The ledger does not see a fit. So this is when the classifier was `deployed`, or the
+    time of its first batch if that is earlier.
     """
     first_batch = sa.select(sa.func.min(BATCHES.c.time)).where(
         BATCHES.c.classifier.in_(digests)
     )
-    first_use = min(connection.execute(first_batch).scalar() or deployed, deployed)
-    later_erasure = sa.exists().where(ERASURES.c.time > first_use)
+    return min(connection.execute(first_batch).scalar() or deployed, deployed)
+
+
+def erased_since_fit(
+    connection: sa.Connection, digests: Collection[str], deployed: str
+) -> bool:
+    """Say whether a classifier may have been fitted on rows that were erased afterwards."""
+    start = first_use(connection, digests, deployed)
+    later_erasure = sa.exists().where(ERASURES.c.time > start)
     earlier_row = sa.exists().where(
         DECISIONS.c.row_id.is_(None),
         DECISIONS.c.batch == BATCHES.c.id,
-        BATCHES.c.time < first_use,
+        BATCHES.c.time < start,
     )
     return bool(connection.execute(sa.select(later_erasure & earlier_row)).scalar())
 
@@ -157,12 +170,13 @@ def _rewrite(batch: StoredBatch) -> None:
     for entry in entries:
         del entry["id"]  # it tells the entry's place in its file
         entry["note"] = entry["note"] if entry["position"] < len(kept) else None
-    for table in ENTRIES, DECISIONS:
+    for table in PENDING, ENTRIES, DECISIONS:
         connection.execute(table.delete().where(table.c.batch == batch_id))
     rows = [row | {"position": position} for position, row in enumerate(rows)]
     connection.execute(DECISIONS.insert(), rows)
     if entries:
         connection.execute(ENTRIES.insert(), entries)
+    note_pending(batch)
 
 
 def _drop_categories(

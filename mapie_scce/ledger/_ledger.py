@@ -35,6 +35,7 @@ from ._database import (
     DECISIONS,
     ENTRIES,
     ERASURES,
+    PENDING,
     VOIDS,
     Database,
     known_labels,
@@ -49,6 +50,7 @@ from ._entries import (
     verdict_entries,
 )
 from ._erasing import erase, find_person
+from ._pending import note_pending, pending_table
 from ._summaries import classifier_table, decisions_on, events_of, reviewer_table
 
 _EVENT_COLUMNS = ["time", "batch", "event", "label", "by", "text", "classifier"]
@@ -63,6 +65,12 @@ class Snapshot(NamedTuple):
     # It has only grown since the last mark, so an unchanged revision means no news.
     is_continued: bool
     connection: sa.Connection
+
+    @property
+    def n_erased(self) -> int:
+        """How many rows have been forgotten."""
+        query = sa.select(sa.func.sum(ERASURES.c.n_rows))
+        return int(self.connection.execute(query).scalar() or 0)
 
 
 class Period(NamedTuple):
@@ -96,7 +104,8 @@ class Ledger:
     >>> import mapie_scce as ms
     >>> X = pd.DataFrame({"income": range(100)}, [f"APP-{i}" for i in range(100)])
     >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["income"] > 50).fit(X)
-    >>> ledger = ms.Ledger("lending.db")
+    >>> from tempfile import mkdtemp
+    >>> ledger = ms.Ledger(f"{mkdtemp()}/example.db")
     >>> ledger.record(X, clf.triage(X, batch="2027-03-03"), model="v7")
     >>> ledger.add_outcomes(pd.Series({"APP-99": False}))
     >>> ledger.lookup("APP-99")[["batch", "event", "label"]]
@@ -106,7 +115,7 @@ class Ledger:
     """
 
     def __init__(self, storage: FilePath | sa.URL) -> None:
-        self._database = Database(storage)
+        self._database = Database(storage, _fill_new_tables)
 
     def record(self, X: Table, triage: Triage, *, model: str | None = None) -> None:
         """Store a named batch: its rows, every decision, and the reasons of its queue.
@@ -128,7 +137,8 @@ class Ledger:
         >>> import mapie_scce as ms
         >>> X = pd.DataFrame({"age": range(100)})
         >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
-        >>> ledger = ms.Ledger("lending.db")
+        >>> from tempfile import mkdtemp
+        >>> ledger = ms.Ledger(f"{mkdtemp()}/example.db")
         >>> ledger.record(X, clf.fit(X).triage(X, batch="2027-03-03"), model="v7")
         >>> len(ledger.to_frame())
         100
@@ -168,6 +178,7 @@ class Ledger:
                 row = {"digest": terms.digest, "terms": to_json(to_plain(terms))}
                 connection.execute(CLASSIFIERS.insert(), row)
             store_labels(connection, stored.layout["classes"])
+            note_pending(stored)
             connection.commit()
 
     def add_verdicts(
@@ -208,7 +219,8 @@ class Ledger:
         >>> X = pd.DataFrame({"income": range(100)}, [f"APP-{i}" for i in range(100)])
         >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["income"] > 50).fit(X)
         >>> verdicts = pd.DataFrame({"verdict": [False, True]}, ["APP-51", "APP-777"])
-        >>> ledger = ms.Ledger("lending.db")
+        >>> from tempfile import mkdtemp
+        >>> ledger = ms.Ledger(f"{mkdtemp()}/example.db")
         >>> ledger.record(X, clf.triage(X, batch="2027-03-03"))
         >>> left = ledger.add_verdicts(verdicts, reviewer="desk 1", unmatched="skip")
         >>> print(ledger.to_frame().loc["APP-51", "verdict"])
@@ -241,6 +253,38 @@ class Ledger:
         with self._database.writing() as (connection, revision):
             results = verdict_entries(connection, table, FINAL if final else "verdict")
             return store(connection, revision, as_exported(table), results, unmatched)
+
+    def pending(self) -> pd.DataFrame:
+        """Return the queued rows that still wait for a verdict, the oldest batch first.
+
+        The table is made for reviewers, and for a spreadsheet. Add a column `verdict`, fill
+        in some rows, and pass it to `add_verdicts`. A disputed row stays until it gets a
+        final verdict.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by ID: `batch`, the row's values, and `reason`. It has no protected
+            column, and nothing of a spot check's prediction. Text that a spreadsheet would
+            run as a formula has an apostrophe before it. A column of values whose name
+            `add_verdicts` reads, such as `time`, is named "time (value)". A batch that was
+            recorded in schema 2 or earlier shows no values.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> from tempfile import mkdtemp
+        >>> ledger = ms.Ledger(f"{mkdtemp()}/example.db")
+        >>> ledger.record(X, clf.fit(X).triage(X, capacity=5, batch="2027-03-03"))
+        >>> ledger.add_verdicts(ledger.pending()[:2].assign(verdict=True), reviewer="desk")
+        >>> len(ledger.pending())
+        3
+        """
+        with self._database.reading() as connection:
+            return pending_table(connection)
 
     def add_outcomes(
         self,
@@ -281,7 +325,8 @@ class Ledger:
         >>> import mapie_scce as ms
         >>> X = pd.DataFrame({"age": range(100)})
         >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
-        >>> ledger = ms.Ledger("lending.db")
+        >>> from tempfile import mkdtemp
+        >>> ledger = ms.Ledger(f"{mkdtemp()}/example.db")
         >>> ledger.record(X, clf.fit(X).triage(X, batch="2027-03-03"), model="v7")
         >>> left = ledger.add_outcomes(pd.Series({7: True, 777: True}), unmatched="skip")
         >>> left["cause"].item()
@@ -307,9 +352,9 @@ class Ledger:
     def void(self, batch: BatchName, *, reason: str) -> None:
         """Take back a bad batch, and free its name for a rerun.
 
-        It stays in `lookup` and `inputs`. It leaves `to_frame`, the training data, and the
-        figures of the monitor and the audit, which list it. So do its verdicts and
-        outcomes.
+        A voided batch no longer counts in any figure, or in the training data, and nor do
+        its verdicts and outcomes. `lookup` and `inputs` still show it, and the monitor and
+        the audit list it as voided.
 
         Parameters
         ----------
@@ -333,6 +378,7 @@ class Ledger:
                 return
             row = {"batch": last.record.id, "time": now(), "reason": to_json(reason)}
             connection.execute(VOIDS.insert(), row)
+            connection.execute(PENDING.delete().where(PENDING.c.batch == last.record.id))
             update = BATCHES.update().where(BATCHES.c.id == last.record.id)
             name = to_json([last.name, last.record.id])
             connection.execute(update.values(name=name, revision=revision))
@@ -488,7 +534,8 @@ class Ledger:
         >>> import mapie_scce as ms
         >>> X = pd.DataFrame({"age": range(1000)})
         >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 500, random_state=0)
-        >>> ledger = ms.Ledger("lending.db")
+        >>> from tempfile import mkdtemp
+        >>> ledger = ms.Ledger(f"{mkdtemp()}/example.db")
         >>> ledger.record(X, clf.fit(X).triage(X, batch="2027-03-03"))
         >>> ledger.add_outcomes(X["age"] > 700)
         >>> found = ledger.findings(max_error=0.05)
@@ -552,7 +599,7 @@ class Ledger:
         if not labels.hasnans:
             labels = labels.infer_objects()
         if n_verdicts and not trust_verdicts:
-            labels.attrs[HOLDS_VERDICTS] = True
+            labels.attrs[HOLDS_VERDICTS] = int(n_verdicts)
         return in_container(X, batches[-1].layout["rows"]), labels
 
     def forget(
@@ -641,6 +688,13 @@ class Ledger:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Ledger":
         return self  # a copy would be the same ledger, but for its password
+
+
+def _fill_new_tables(connection: sa.Connection) -> None:
+    """Work out from the batches what a ledger of an earlier schema did not store."""
+    for batch in each(StoredBatch.where(connection, voided=True)):
+        store_labels(connection, batch.layout["classes"])
+        note_pending(batch)
 
 
 def _standing(connection: sa.Connection, since: BatchName | None) -> list[StoredBatch]:

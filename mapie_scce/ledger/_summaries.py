@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from .._table._plain import from_json
 from .._utils._labels import show_value
-from ._batches import StoredBatch, id_key
+from ._batches import StoredBatch, id_key, latest_labels
 from ._database import BATCHES, DECISIONS
 
 _LEAST_VERDICTS = 30  # of one label; fewer may lack outcomes by chance
@@ -65,7 +65,7 @@ def reviewer_table(batches: Iterable[StoredBatch]) -> pd.DataFrame:
     records = []
     for batch in batches:
         by_row: dict[int, dict[str | None, Any]] = defaultdict(dict)
-        for position, event, reviewer, label in batch.labels:
+        for position, event, reviewer, label in latest_labels(batch.entries()):
             if event != "outcome":
                 by_row[position][reviewer] = label
         decided = batch.decisions()[["prediction", "outcome"]].to_numpy() if by_row else []

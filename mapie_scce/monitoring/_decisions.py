@@ -24,6 +24,7 @@ from .._utils._types import Label, Table
 _NEEDED = ("prediction", "accepted", "confidence", "threshold", "cause")
 _OPTIONAL = (
     "spot_check",
+    "check_chance",
     "error_probability",
     "classifier",
     "verdict",

@@ -19,9 +19,9 @@ from ._report import Alarm
 
 NO_OUTCOMES = "The actual error is not measurable until you call record_outcomes."
 ERROR_ADVICE = (
-    "If a night's data was faulty, void it. Otherwise have the model mended, or fit again "
-    "on recent outcomes, and switch_to the new classifier. To accept this level, set the "
-    "monitor's max_error."
+    "If a night's data was faulty, void it. Otherwise have the model mended, or call "
+    "refit, which learns from recent outcomes. To accept this level, set the monitor's "
+    "max_error."
 )
 _MAX_TEXTS = 6  # of a batch's column alarms
 
@@ -52,6 +52,7 @@ class Record(NamedTuple):
     texts: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()  # those with an alarm
     error_alarm: str = ""
+    is_new_normal: bool = False  # the user has taken its columns as they are
 
     @classmethod
     def of(cls, decided: Decisions, counted: CountedBatch) -> "Record":
@@ -75,6 +76,11 @@ class Record(NamedTuple):
     @property
     def n_rows(self) -> int:
         return self.counted.n_rows
+
+    @property
+    def has_open_alarm(self) -> bool:
+        """Whether a column had moved, and nobody has accepted that."""
+        return bool(self.columns) and not self.is_new_normal
 
     @property
     def has_labels(self) -> bool:
@@ -101,6 +107,19 @@ class Record(NamedTuple):
             texts=tuple(texts),
             columns=tuple(str(alarm.column) for alarm in on_columns),
         )
+
+
+def with_new_normal(records: Sequence[Record]) -> tuple[Record, ...]:
+    """Accept the column alarms that last up to the latest batch.
+
+    An earlier one ended by itself, as when a broken feed was mended.
+    """
+    accepted = list(records)
+    for position in reversed(by_date(records)):
+        if not records[position].columns:
+            break
+        accepted[position] = records[position]._replace(is_new_normal=True)
+    return tuple(accepted)
 
 
 def by_date(records: Sequence[Record]) -> list[int]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.base import clone
 from sklearn.utils import check_scalar
 
 from .._calibration._assessment import ERASED, Assessment
@@ -34,7 +35,7 @@ from .._table._profile import Profile
 from .._utils._checks import check_share
 from .._utils._dates import date_in, now
 from .._utils._rendering import deliver
-from .._utils._types import ColumnNames, FilePath, Model, PageDetails, Table
+from .._utils._types import BatchName, ColumnNames, FilePath, Model, PageDetails, Table
 from ..ledger._batches import StoredBatch, each
 from ..ledger._counting import count_stored
 from ..ledger._erasing import erased_since_fit
@@ -51,8 +52,10 @@ from ._history import (
     tabulate,
     with_error_alarms,
     with_fuller_counts,
+    with_new_normal,
 )
 from ._matching import Register, find_gone, find_history, position_of, source_of
+from ._refitting import gather_rows, outcomes_taken_back, voided_since_fit, why_not_refit
 from ._report import Alarm, Report, join_reports
 from ._stream import (
     SHARE_OF_ERROR,
@@ -167,6 +170,7 @@ class Monitor(Saved):
         Earlier batches are still judged by what their own classifier promised. The limit on
         the error never rises by itself. If the new one has no bound, or one that is over a
         quarter higher than the first, it is held to the first, until you set `max_error`.
+        If the latest batches have a column alarm, a new classifier takes them as normal.
 
         Parameters
         ----------
@@ -176,12 +180,18 @@ class Monitor(Saved):
         Returns
         -------
         self
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> monitor = ms.Monitor(clf.fit(X))
+        >>> monitor.switch_to(clf.with_coverage(0.8)).clf.coverage
+        0.8
         """
-        if not isinstance(clf, BaseSelectiveClassifier):
-            raise TypeError(
-                f"Monitor needs a selective classifier; got a {type(clf).__name__}. From a "
-                "search, take best_estimator_. Put a Pipeline inside the classifier."
-            )
+        _check_classifier(clf)
         terms = clf._terms
         rate = terms.promises.review_rate
         if self.adapt and (rate is None or isinstance(clf._calibrated, Band)):
@@ -191,6 +201,9 @@ class Monitor(Saved):
                 "leave adapt out."
             )
         if not self._watched or self._watched[-1].digest != terms.digest:
+            is_rollback = any(old.digest == terms.digest for old in self._watched)
+            if not is_rollback:
+                self._records = with_new_normal(self._records)
             self._watched += (terms,)
             self.clf, self._stream = copy.copy(clf), Stream(self.window)
             self._level = rate or 0.0
@@ -309,9 +322,9 @@ class Monitor(Saved):
         before `clf` began. So does a batch that cannot be read, one that has vanished from
         the ledger, and a ledger with no batch. A voided batch leaves the history.
 
-        The scores of
-        forgotten people leave the window, and while `clf` may have been fitted on their
-        rows, an alarm of the kind "erasure" asks for a refit.
+        The scores of forgotten people leave the window. While `clf` may have been fitted on
+        their rows, an alarm of the kind "erasure" asks for a refit. While it has learned
+        from a batch that is now voided, so does one of the kind "void".
 
         Parameters
         ----------
@@ -329,20 +342,125 @@ class Monitor(Saved):
         >>> import mapie_scce as ms
         >>> X = pd.DataFrame({"age": range(100)})
         >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
-        >>> ledger = ms.Ledger("lending.db")
+        >>> from tempfile import mkdtemp
+        >>> ledger = ms.Ledger(f"{mkdtemp()}/example.db")
         >>> ledger.record(X, clf.fit(X).triage(X, batch="2027-03-03"), model="v7")
         >>> ms.Monitor(clf).sync(ledger).ok
         True
         """
+        return self._sync(ledger, functools.cache(self._check_model))
+
+    def refit(
+        self,
+        ledger: Ledger,
+        X: Table = None,
+        y: ArrayLike | None = None,
+        *,
+        clf: Model = None,
+        since: BatchName | None = None,
+        force: bool = False,
+    ) -> Report:
+        """Fit a new classifier on the ledger's rows and earlier ones, and switch to it.
+
+        It declines, at no query, if the new classifier would know fewer outcomes than the
+        one in use, other than those that were erased or voided. It also declines if it
+        would learn from a batch with a column alarm, until you void that batch or take it
+        as the new normal. Otherwise it first calls `sync`.
+
+        Verdicts train the confidence. In calibration they count as unknown outcomes, unless
+        the monitor has `trust_verdicts`. A rule that sets its threshold by true labels gets
+        only the batches whose outcomes are all known.
+
+        Parameters
+        ----------
+        ledger : Ledger
+            The record of the batches. Voided ones are left out.
+        X : table, default=None
+            Rows from before the ledger, such as those of the first fit. The new classifier
+            gets their columns, or else those of the classifier that it is cloned from.
+        y : array-like, default=None
+            Their true labels, with None or NaN where unknown.
+        clf : selective classifier, default=None
+            The one to clone and fit. By default, the one in use.
+        since : str, date or timestamp, default=None
+            The first date, or the name of the first batch, to learn from.
+        force : bool, default=False
+            Do not decline, and take every batch that is learned from as normal.
+
+        Returns
+        -------
+        report
+            It says whether the monitor has switched. If it has declined, `ok` is False, and
+            alarms of the kind "refit" say why. Otherwise it has any alarms of that `sync`.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> monitor, y = ms.Monitor(clf.fit(X, X["age"] > 55)), X["age"] > 55
+        >>> from tempfile import mkdtemp
+        >>> ledger = ms.Ledger(f"{mkdtemp()}/example.db")
+        >>> ledger.record(X, clf.triage(X, batch="2027-03-03"))
+        >>> monitor.refit(ledger).ok  # the ledger has no outcome yet
+        False
+        >>> monitor.refit(ledger, X, y).ok
+        True
+        """
+        template = self.clf if clf is None else _check_classifier(clf)
+        # A copy reads the news without asking the model, so that declining changes nothing.
+        informed = copy.copy(self)
+        informed._sync(ledger, check_model=lambda: None)
+        fitted = template if hasattr(template, "_assessor") else self.clf
+        with ledger._snapshot({}) as snapshot:
+            data = gather_rows(
+                snapshot,
+                X,
+                y,
+                fitted._fitted.schema,
+                since,
+                trust_verdicts=self.trust_verdicts,
+                needs_every_label=template._needs_labels,
+            )
+            voided = voided_since_fit(snapshot, self.clf, self._digests, self._switched_at)
+            n_needed = self.clf._known_outcomes - outcomes_taken_back(snapshot, voided)
+        if data is None:
+            return _declined(
+                ["There is no batch with the outcomes that it needs, and no X."]
+            )
+        if not force and (
+            reasons := why_not_refit(data, template, n_needed, informed._records)
+        ):
+            return _declined(reasons)
+
+        new = clone(template).fit(data.X, data.y)
+        with self._all_or_nothing():
+            news = self.sync(ledger)
+            self.switch_to(new)
+            learned = set(data.batches)
+            self._records = tuple(
+                record._replace(is_new_normal=True) if record.name in learned else record
+                for record in self._records
+            )
+        note = (
+            f"It has learned from {len(data.y):,} rows, with {data.n_outcomes:,} outcomes "
+            f"and {data.y.notna().sum() - data.n_outcomes:,} verdicts."
+        )
+        alarms = [alarm for alarm in news.alarms if alarm.kind not in ("erasure", "void")]
+        return Report(f"Switched to the classifier {new.digest_}", alarms, [note])
+
+    def _sync(self, ledger: Ledger, check_model: Callable[[], ModelCheck | None]) -> Report:
         if not isinstance(ledger, Ledger):
-            raise TypeError(f"sync needs a Ledger, as in ms.Ledger(path); got {ledger!r}.")
+            raise TypeError(f"Pass a Ledger, as in ms.Ledger(path); got {ledger!r}.")
         with self._all_or_nothing(), ledger._snapshot(self._marks) as snapshot:
             reports = self._drop_gone(snapshot)
             n_gone = len(reports)
-            positions, checked = self._read_news(snapshot)
+            positions, checked = self._read_news(snapshot, check_model)
             reports += checked
             reports += self._test_errors(positions)
             reports += self._follow_erasures(snapshot, positions)
+            reports += self._follow_voids(snapshot)
             self._marks = self._marks | {snapshot.identity: snapshot.mark}
         if not snapshot.batches:
             text = "It holds no batch, so nothing was checked. Check its path."
@@ -689,12 +807,13 @@ class Monitor(Saved):
                 self._deploy(self._calibration)
         return reports
 
-    def _read_news(self, ledger: Snapshot) -> tuple[list[int], list[Report]]:
+    def _read_news(
+        self, ledger: Snapshot, check_model: Callable[[], ModelCheck | None]
+    ) -> tuple[list[int], list[Report]]:
         """Check the new batches, and count the changed ones again. Say where they are."""
         standing = [batch for batch in ledger.batches if not batch.void]
         retired = set() if self._marks else find_history(standing, self._digests)
         register = Register(self._records)
-        check_model = functools.cache(self._check_model)
         positions, reports = [], []
         for batch in each(b for b in standing if not register.is_up_to_date(b, ledger)):
             # A ledger of schema 1 has only the digest and the classes.
@@ -786,11 +905,20 @@ class Monitor(Saved):
         if not erased_since_fit(ledger.connection, self._digests, self._switched_at):
             return []
         text = (
-            "It may hold values of people who were forgotten after it was fitted. Fit it "
-            "again on the ledger's training_data, and switch_to the result. Then delete "
-            "the files of the old one, unless you must reproduce its decisions."
+            "It may hold values of people who were forgotten after it was fitted. Call "
+            "refit. Then delete the files of the old classifier, unless you must reproduce "
+            "its decisions."
         )
         return [Report("The classifier in use", [Alarm("erasure", None, text)], [])]
+
+    def _follow_voids(self, ledger: Snapshot) -> list[Report]:
+        """Ask for a refit while the classifier has learned from a voided batch."""
+        voided = voided_since_fit(ledger, self.clf, self._digests, self._switched_at)
+        if not voided:
+            return []
+        names = ", ".join(batch.name for batch in voided)
+        text = f"It has learned from batch {names}, which is now voided. Call refit."
+        return [Report("The classifier in use", [Alarm("void", None, text)], [])]
 
     @property
     def _void_sentences(self) -> list[str]:
@@ -854,3 +982,17 @@ class Monitor(Saved):
             target=np.array([batch.terms.promises.review_rate for batch in batches], float),
             bound=np.array([limit and limit.value for limit in limits], float),
         )
+
+
+def _check_classifier(clf: Model) -> BaseSelectiveClassifier:
+    if not isinstance(clf, BaseSelectiveClassifier):
+        raise TypeError(
+            f"Monitor needs a selective classifier; got a {type(clf).__name__}. From a "
+            "search, take best_estimator_. Put a Pipeline inside the classifier."
+        )
+    return clf
+
+
+def _declined(reasons: list[str]) -> Report:
+    alarms = [Alarm("refit", None, reason) for reason in reasons]
+    return Report("The refit was declined, and the classifier in use stays", alarms, [])

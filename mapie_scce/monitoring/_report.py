@@ -5,7 +5,11 @@ from typing import Any, NamedTuple
 
 
 class Alarm(NamedTuple):
-    """`kind` is model, column, review_rate, predictions, error, unchecked or erasure."""
+    """One thing that needs a person's attention.
+
+    `kind` is model, column, review_rate, predictions, error, unchecked, erasure or void.
+    A refit that was declined gives the kind refit.
+    """
 
     kind: str
     column: Any  # None for other kinds

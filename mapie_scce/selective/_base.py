@@ -32,9 +32,11 @@ from .._utils._labels import (
     check_batch,
     check_same_order,
     check_spelling,
+    count_outcomes,
     find_errors,
     holds_verdicts,
     typed_like,
+    without_verdicts,
 )
 from .._utils._types import (
     BatchName,
@@ -86,6 +88,7 @@ class BaseSelectiveClassifier(ClassifierWrapper):
     protected: ColumnNames = None
 
     __metadata_request__fit: ClassVar = {"groups": True}  # as splitters do
+    _n_outcomes: int | None = None  # that `fit` got; an earlier release did not count
     _needs_labels = False  # to set the cutoff
     _bounds_error = False  # whether the calibration rows bound the error of the answers
 
@@ -157,6 +160,8 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         labels = self._check_y(X, y, needed=self.__sklearn_tags__().target_tags.required)
         calibrates = self.calibration_size != 0 or self.cv is not None
         has_verdicts = calibrates and self._check_verdicts(y)
+        outcomes = without_verdicts(labels, y)
+        self._n_outcomes = count_outcomes(outcomes, y)
         y = typed_like(labels, y)
         fit_params = params_for_model(self, fit_params, groups)
         # A rerun can resume from a cache only if it asks the same questions.
@@ -173,7 +178,8 @@ class BaseSelectiveClassifier(ClassifierWrapper):
             everything = np.arange(count_rows(X)), np.arange(0)
             splits = [*split_folds(self.cv, X, labels, units, seed), everything]
         held_out = np.concatenate([indices for _, indices in splits])
-        self._check_known(None if labels is None else labels[held_out])
+        held_out_truth = None if outcomes is None else outcomes[held_out]
+        self._check_known(held_out_truth)
         constraints = [
             part._constraints
             for part in self.get_params().values()
@@ -193,7 +199,7 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         rows = replace(
             Assessment.join(parts), unit=None if units is None else units[held_out]
         )
-        rows = self._with_labels(rows, None if labels is None else labels[held_out])
+        rows = self._with_labels(rows, held_out_truth)
         knows_customers = groups is not None or self.calibration_split not in (None, "last")
         flaw = "" if knows_customers else warn_of_copies(schema, X, labels)
         if has_verdicts:
@@ -383,7 +389,7 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         X: Table,
         *,
         capacity: float | None = None,
-        spot_checks: int = 0,
+        spot_checks: float = 0,
         names: ColumnWords = None,
         lock: ColumnNames = None,
         batch: BatchName | None = None,
@@ -401,9 +407,11 @@ class BaseSelectiveClassifier(ClassifierWrapper):
             Novel rows come first, then the least confident; with `by`, the least
             confident within each group. That is a count and no conformal guarantee, and
             a row's fate then depends on its batch. By default the threshold decides.
-        spot_checks : int, default=0
+        spot_checks : int or float, default=0
             How many random answered rows to add to the queue. They stay accepted, and
-            their outcomes are a fair sample of the error.
+            their outcomes are a fair sample of the error. A float is each answer's chance
+            of being drawn, so that small batches get their share. The decisions then have
+            the column `check_chance`.
         names, lock
             As for `explain`.
         batch : str, date or timestamp, default=None
@@ -547,6 +555,11 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         return self._calibrated.threshold
 
     @property
+    def digest_(self) -> str:
+        """The name by which a ledger knows this classifier. A new fit changes it."""
+        return self._calibrated.digest
+
+    @property
     def group_thresholds_(self) -> dict[Any, float]:
         """With `by`, the threshold of each group. These are used instead."""
         if self._calibrated.rows.group is None:
@@ -577,6 +590,17 @@ class BaseSelectiveClassifier(ClassifierWrapper):
                 "no threshold yet. Call calibrate on rows that fit has not seen."
             )
         return self._calibration
+
+    @property
+    def _known_outcomes(self) -> int:
+        """How many outcomes `fit` got, or else what the calibration rows suggest."""
+        if self._n_outcomes is not None:
+            return self._n_outcomes
+        rows = self._calibrated.rows
+        if rows.wrong is None:
+            return 0
+        n_rows = len(rows) + len(self._fitted.fingerprints)
+        return round(n_rows * (1 - rows.n_unlabelled / len(rows)))
 
     @property
     def _terms(self) -> Terms:

@@ -95,7 +95,7 @@ def triage(
     X: Table,
     *,
     capacity: float | None = None,
-    spot_checks: int = 0,
+    spot_checks: float = 0,
     names: ColumnWords = None,
     lock: ColumnNames = None,
     batch: BatchName | None = None,
@@ -113,8 +113,8 @@ def triage(
     capacity : int or float, default=None
         The length of the queue, as a number of rows or a share of the batch. By default
         the threshold decides.
-    spot_checks : int, default=0
-        How many random answered rows to add to the queue.
+    spot_checks : int or float, default=0
+        How many random answered rows to add to the queue, or each answer's chance of that.
     names : dict, default=None
         The words that people use for columns.
     lock : list of column names, default=None

@@ -1,0 +1,101 @@
+"""The queued rows that still wait for a verdict."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+
+import pandas as pd
+import sqlalchemy as sa
+
+from .._table._plain import as_key, from_json, from_lines
+from .._utils._labels import fold_text
+from ..explanation._facts import SPOT_CHECK
+from ..explanation._ids import LEVEL
+from ..explanation._verdicts import escape_formula
+from ._batches import StoredBatch, join_tables, standing_of
+from ._database import BATCHES, DECISIONS, PENDING, select_in
+
+# `add_verdicts` would take a column of values under such a name for the reviewer's own.
+_RESERVED = {"batch", "reason", "verdict", "note", "reviewer", "time"}
+_DISPUTED = "Reviewers disagree, so it needs a final verdict. "
+
+
+def note_pending(batch: StoredBatch, positions: Iterable[int] | None = None) -> None:
+    """Bring the table `PENDING` up to date for these rows of a batch, or for all.
+
+    That table spares `pending` from reading the batches that are finished.
+    """
+    connection, batch_id = batch.connection, batch.record.id
+    noted = PENDING.delete().where(PENDING.c.batch == batch_id)
+    query = sa.select(DECISIONS.c.position).where(
+        DECISIONS.c.batch == batch_id, DECISIONS.c.reason.is_not(None)
+    )
+    if positions is None:
+        connection.execute(noted)
+        queued = list(connection.execute(query).scalars())
+    else:
+        found = select_in(connection, query, DECISIONS.c.position, positions)
+        queued = [row.position for row in found]
+        if queued:
+            one = noted.where(PENDING.c.position == sa.bindparam("at"))
+            connection.execute(one, [{"at": position} for position in queued])
+    if not queued or batch.record.void:
+        return
+    verdicts = standing_of(batch.entries(queued), max(queued) + 1).verdict
+    waiting = [{"batch": batch_id, "position": k} for k in queued if verdicts[k] is None]
+    if waiting:
+        connection.execute(PENDING.insert(), waiting)
+
+
+def pending_table(connection: sa.Connection) -> pd.DataFrame:
+    """Return the table of `Ledger.pending`."""
+    positions = defaultdict(list)
+    for batch_id, position in connection.execute(PENDING.select()):
+        positions[batch_id].append(position)
+    batches = StoredBatch.where(connection, BATCHES.c.id.in_(sa.select(PENDING.c.batch)))
+    if not batches:
+        return pd.DataFrame(columns=["batch", "reason"]).rename_axis("row")
+    batches.sort(key=lambda batch: batch.date)
+    table = join_tables(_pending_in(batch, positions[batch.record.id]) for batch in batches)
+    table = table[[*table.columns.drop("reason"), "reason"]]
+    return _safe_for_spreadsheets(table)
+
+
+def _pending_in(batch: StoredBatch, positions: list[int]) -> pd.DataFrame:
+    query = DECISIONS.select().where(DECISIONS.c.batch == batch.record.id)
+    rows = list(select_in(batch.connection, query, DECISIONS.c.position, positions))
+    rows.sort(key=lambda row: row.position)
+    layout = batch.layout
+    decisions = from_lines([row.decision for row in rows], layout["decisions"])
+    is_disputed = standing_of(batch.entries(positions), max(positions) + 1).disputed
+    reasons = []
+    for row, is_answered in zip(rows, decisions["accepted"], strict=True):
+        # A spot check's own reason would give its prediction away.
+        reason = f"{SPOT_CHECK}." if is_answered else from_json(row.reason)
+        reasons.append(_DISPUTED + reason if is_disputed[row.position] else reason)
+
+    # An earlier release did not note which columns a reviewer may see.
+    shown = list(map(as_key, layout.get("shown", ())))
+    values = from_lines([row.cells for row in rows], layout["rows"])
+    values = values[[name for name in values if name in shown]].rename(columns=_unreserved)
+    values.insert(0, "batch", batch.name)
+    index = batch.index_of([row.row_id for row in rows])
+    return values.assign(reason=reasons).set_axis(index)
+
+
+def _unreserved(name: Hashable) -> Hashable:
+    folded = fold_text(str(name))
+    return f"{name} (value)" if folded in _RESERVED or LEVEL.fullmatch(folded) else name
+
+
+def _safe_for_spreadsheets(table: pd.DataFrame) -> pd.DataFrame:
+    """Keep text from running as a formula, and name the IDs for `add_verdicts`."""
+    table = table.rename(columns=escape_formula, index=escape_formula)
+    for name in table.select_dtypes(["object", "string", "category"]):
+        if any(escape_formula(cell) is not cell for cell in table[name]):
+            table[name] = table[name].astype(object).map(escape_formula)
+    n_levels = table.index.nlevels
+    if None in table.index.names:
+        table.index.names = (
+            ["row"] if n_levels == 1 else [f"row_{k}" for k in range(n_levels)]
+        )
+    return table
