@@ -33,9 +33,7 @@ def main() -> None:
 
         def open_page(page) -> None:
             page.goto(path.as_uri())
-            assert (
-                page.evaluate("document.querySelector('output').value") == "0 of 5000 done."
-            )
+            page.wait_for_function("() => document.querySelector('output').value")
             page.evaluate(PAINTED)
 
         def search(page) -> None:

@@ -66,7 +66,7 @@ def factor_correlation(pipeline, X: pd.DataFrame, factors: pd.DataFrame) -> floa
     owners = [max((c for c in X if name.startswith(c)), key=len) for name in names]
     theirs = pd.DataFrame(leads.T, owners, X.index).groupby(level=0).sum().T.stack()
     ours = factors.set_index(["row", "feature"])["weight"]
-    return theirs.corr(ours.reindex(theirs.index, fill_value=0))
+    return theirs.corr(ours)  # a changed column has no factor
 
 
 def measure(table: str, name: str, folder, n_rivals: int) -> dict:

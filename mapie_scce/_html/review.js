@@ -1,57 +1,70 @@
 "use strict";
-// Users' text reaches the page through `value`, `dataset` and `textContent`, or in the
-// template's escaped markup.
-const tools = document.getElementById("tools");
-const queue = JSON.parse(tools.dataset.queue);
-const rows = [...document.querySelectorAll("details")];
-const chips = [...document.querySelectorAll(".chips button")];
-const fields = tools.elements;
+// The page shows one row at a time. The URL's hash alone says which row and which filters,
+// and `show` draws the page from it. So Back, a reload and a link need no code of their own.
+// Users' text reaches the page through `value` and `textContent`, or in the template's
+// escaped markup. A row is known by `i`, its position in the queue.
+const byId = (id) => document.getElementById(id);
+const queue = JSON.parse(byId("desk").dataset.queue);
+const cards = [...byId("cards").children].map((card) => card.textContent);
+const everyRow = cards.map((_, i) => i);
+const fields = byId("filters").elements;
+const choices = [...document.querySelectorAll("#choices button[value]")];
+const nameOf = (i) => queue.index[i].join(" ");
+const tell = (message) => (byId("message").textContent = message);
 
 // ---- Verdicts, in the browser's storage ----
 
-let isSaved = true;
+// An entry has a `verdict`, its `reviewer` and `time`, a `note` and its `author`. `blind` is
+// set until a spot check's prediction is shown, and `exported` once a verdict has left.
+const entries = everyRow.map(() => ({}));
+let isSaving = true;
 
-// One entry per row, so that two tabs do not overwrite each other.
-const keyOf = (i) => `mapie_scce:${queue.id}:${i}`;
-const load = (i) => JSON.parse(stored(() => localStorage.getItem(keyOf(i))) ?? "{}");
-const entries = rows.map(() => ({}));
-const isDone = (i) => Boolean(entries[i].verdict);
-const isBlind = (i) => rows[i].closest("#checks") !== null && !isDone(i);
-const unsigned = () => rows.map((_, i) => i).filter((i) => entries[i].time && !entries[i].reviewer);
-const reviewer = () => fields.reviewer.value.trim();
-// A verdict is the position of a class, "=" and an added label, or a regressor's number.
-const verdictOf = (i) => (isDone(i) ? (queue.classes[entries[i].verdict] ?? entries[i].verdict.replace(/^=/, "")) : "");
-
-function stored(action) {
+function withStorage(action) {
   try {
     return action();
   } catch {
-    isSaved = false;
+    isSaving = false;
   }
 }
 
-function save(i, entry) {
-  entries[i] = entry;
-  stored(() => localStorage.setItem(keyOf(i), JSON.stringify(entry)));
+// One key per row, so that two tabs do not overwrite each other.
+const keyOf = (i) => `mapie_scce:${queue.id}:${i}`;
+
+function load(i) {
+  const text = withStorage(() => localStorage.getItem(keyOf(i)));
+  if (text && isSaving) entries[i] = JSON.parse(text);
 }
+
+function save(i, changes) {
+  load(i);
+  entries[i] = { ...entries[i], ...changes };
+  withStorage(() => localStorage.setItem(keyOf(i), JSON.stringify(entries[i])));
+}
+
+const reviewer = () => byId("reviewer").value.trim();
+const now = () => new Date().toISOString();
+const isDone = (i) => Boolean(entries[i].verdict);
+const isOpen = (i) => i < queue.size && !isDone(i);
+const isSpotCheck = (i) => byId(`revealed-${i}`) !== null;
+// An earlier release set no `blind`, and showed the prediction with the verdict.
+const isFinal = (i) => isSpotCheck(i) && isDone(i) && !entries[i].blind;
+const isBlind = (i) => isSpotCheck(i) && !isFinal(i);
+// A verdict is the position of a class, "=" and an added label, or a regressor's number.
+const labelOf = (verdict = "") => queue.classes[verdict] ?? verdict.replace(/^=/, "");
 
 // ---- Filters ----
 
 const FILTERS = ["search", "state", "leaning", "cause", "blamed", "column", "value", "least", "most"].filter((name) => fields[name]);
 const ESCAPES = { "&amp;": "&", "&lt;": "<", "&gt;": ">", "&#34;": '"', "&#39;": "'" };
-const cells = [];
 const toNumber = (text) => (text.trim() ? Number(text.replaceAll(",", "")) : NaN);
 const plainNumbers = (text) => text.replace(/(?<=\d),(?=\d{3}(?!\d))/g, "");
 const isDate = (text) => /^\d{4}-\d\d-\d\d/.test(text);
 
-// For a packed row, this is far quicker than unpacking: drop the tags, and undo the escapes.
-function cellsOf(i) {
-  const packed = rows[i].querySelector("noscript")?.textContent;
-  const plain = (markup) => markup.replace(/<\/?mark[^>]*>/g, "").replace(/&[#\w]+;/g, (escape) => ESCAPES[escape]);
-  return (cells[i] ??= packed
-    ? [...packed.matchAll(/<li>.*?<b>(.*?)<\/b>/gs)].map(([, markup]) => plain(markup))
-    : [...rows[i].querySelectorAll("li b")].map((cell) => cell.textContent));
-}
+// Reading a card's markup as text is far quicker than parsing it.
+const plainText = (markup) => markup.replace(/<\/?mark[^>]*>/g, "").replace(/&[#\w]+;/g, (escape) => ESCAPES[escape]);
+const cells = [];
+const cellsOf = (i) => (cells[i] ??= [...cards[i].matchAll(/<li>.*?<b>(.*?)<\/b>/gs)].map(([, markup]) => plainText(markup)));
+const gistOf = (i) => plainText(cards[i].match(/<p class="gist">(.*?)<p/s)?.[1] ?? "");
 
 // Whole words and numbers only: "Male" is not in "Female", nor "1" in "10" or "1.5".
 function patternOf(search) {
@@ -63,198 +76,275 @@ function patternOf(search) {
   return new RegExp(before + words.join("[ =]+") + after, "iu");
 }
 
-function isWithin(text) {
-  const [least, most] = [fields.least.value.trim(), fields.most.value.trim()];
+function isWithin(text, least = "", most = "") {
   if (isDate(text)) return text >= least && text.slice(0, most.length) <= most;
   return (!least || toNumber(text) >= toNumber(least)) && (!most || toNumber(text) <= toNumber(most));
 }
 
-function matches(i, search, pattern) {
-  const { state, leaning, cause, blamed, column, value } = fields;
-  if (state.value && (state.value === "done" ? !isDone(i) : isDone(i) || i >= queue.size)) return false;
-  if (leaning?.value && (isBlind(i) || queue.labels[i] !== Number(leaning.value))) return false;
-  if (cause?.value && queue.causes[i] !== Number(cause.value)) return false;
-  if (blamed.value && !queue.blamed[i].includes(blamed.value)) return false;
-  if (column?.value) {
-    const text = cellsOf(i)[column.value];
-    if ((value.value && value.value !== `=${text}`) || !isWithin(text)) return false;
-  }
-  if (!pattern) return true;
-  const id = `Row ${queue.index[i].join(" ")}`;
-  if (search.length > 2 && id.slice(4).toLowerCase().includes(search.toLowerCase())) return true;
+function passes(i, { state, leaning, cause, blamed, column, value, least, most }) {
+  if (state && !(state === "done" ? isDone(i) : isOpen(i))) return false;
+  if (leaning && (isBlind(i) || queue.labels[i] !== Number(leaning))) return false;
+  if (cause && queue.causes[i] !== Number(cause)) return false;
+  if (blamed && !queue.blamed[i].includes(blamed)) return false;
+  if (!column) return true;
+  const text = cellsOf(i)[column] ?? "";
+  return (!value || value === `=${text}`) && isWithin(text, least?.trim(), most?.trim());
+}
+
+function isFound(i, search, pattern) {
+  if (search.length > 2 && nameOf(i).toLowerCase().includes(search.toLowerCase())) return true;
   const values = cellsOf(i).map((text, k) => `${queue.columns[k]} ${text}`);
   // A number may be copied from the reason, where it is rounded or changed.
-  const reason = Number.isNaN(toNumber(search)) || isBlind(i) ? "" : rows[i].querySelector("strong").textContent;
-  return pattern.test(plainNumbers([id, ...values, entries[i].note ?? "", reason].join("\n")));
+  const reason = Number.isNaN(toNumber(search)) ? "" : gistOf(i);
+  return pattern.test(plainNumbers([`Row ${nameOf(i)}`, ...values, entries[i].note ?? "", reason].join("\n")));
 }
 
-// Offer the chosen column's values, and a range if they are numbers or dates.
-function offerValues() {
-  const { column, value, least, most } = fields;
-  if (!column) return;
-  const texts = column.value ? [...new Set(rows.map((_, i) => cellsOf(i)[column.value]))] : [];
-  const isOrdered = texts.every((text) => text === "missing" || isDate(text) || !Number.isNaN(toNumber(text)));
-  texts.sort((a, b) => toNumber(a) - toNumber(b) || a.localeCompare(b));
-  value.replaceChildren(new Option("any", ""), ...texts.map((text) => new Option(text.slice(0, 60), `=${text}`)));
-  value.parentElement.hidden = !column.value;
-  for (const end of [least, most]) {
-    end.value = "";
-    end.parentElement.hidden = !(column.value && isOrdered);
-  }
-}
-
-// The filters are kept in the history, so that Back shows what the controls say.
-function filter() {
-  const search = fields.search.value.trim();
+function matching(filters) {
+  const search = filters.search?.trim();
   const pattern = search && patternOf(plainNumbers(search));
-  rows.forEach((row, i) => (row.hidden = !matches(i, search, pattern)));
-  for (const section of document.querySelectorAll("section, .rows")) {
-    section.hidden = !section.querySelector("details:not([hidden])");
+  return everyRow.filter((i) => passes(i, filters) && (!pattern || isFound(i, search, pattern)));
+}
+
+// ---- The place, in the URL ----
+
+const idOf = (i) => queue.index[i].map(encodeURIComponent).join("/");
+const ids = everyRow.map((i) => new URLSearchParams(`id=${idOf(i)}`).get("id"));
+let current = -1; // the row in view, if any
+let filters = {};
+
+function hashOf(i, chosen = filters) {
+  const parts = FILTERS.filter((name) => chosen[name]).map((name) => `${name}=${encodeURIComponent(chosen[name])}`);
+  if (i >= 0 && ids.indexOf(ids[i]) !== i) parts.unshift(`at=${i}`); // its ID repeats
+  if (i >= 0) parts.unshift(`id=${idOf(i)}`);
+  return `#${parts.join("&")}`;
+}
+
+function go(i, chosen = filters, replace = false) {
+  const hash = hashOf(i, chosen);
+  if (hash !== location.hash) history[replace ? "replaceState" : "pushState"](null, "", hash);
+  show();
+}
+
+function readPlace() {
+  const place = new URLSearchParams(location.hash.slice(1));
+  filters = Object.fromEntries(FILTERS.map((name) => [name, place.get(name) ?? ""]));
+  if (place.has("id")) {
+    current = ids.indexOf(place.get("id"), Number(place.get("at")));
+    return;
   }
-  for (const chip of chips) chip.setAttribute("aria-pressed", chip.value === fields.blamed.value);
-  history.replaceState({ filters: currentFilters(), visit }, "");
+  const rows = matching(filters);
+  current = rows.find(isOpen) ?? rows[0] ?? -1;
+  if (current >= 0) history.replaceState(null, "", hashOf(current));
+}
+
+// ---- Drawing ----
+
+const LIST_LENGTH = 100;
+let drawn = ""; // which card is in view
+let offered = ""; // the column whose values the filter offers
+let typed = ""; // the first digits of a label's number
+
+function element(tag, text, properties = {}) {
+  return Object.assign(document.createElement(tag), { textContent: text }, properties);
+}
+
+function show() {
+  readPlace();
+  const rows = matching(filters);
+  showCard(rows);
+  showVerdict();
+  showFilters(rows);
+  showList(rows);
   showProgress();
 }
 
-const currentFilters = () => Object.fromEntries(FILTERS.map((name) => [name, fields[name].value]));
+function showCard(rows) {
+  const wanted = current < 0 ? `none of ${rows.length}` : `${current} ${isFinal(current)}`;
+  if (drawn === wanted) return;
+  drawn = wanted;
+  typed = "";
+  const pane = byId("row");
+  if (current < 0) pane.replaceChildren(element("p", rows.length ? "The row in this link is not in this queue." : "There is no row to show."));
+  else if (isFinal(current)) pane.replaceChildren(byId(`revealed-${current}`).content.cloneNode(true));
+  else pane.innerHTML = cards[current];
+  pane.scrollTop = 0;
+}
 
-function setFilters(filters) {
+function showVerdict() {
+  const { verdict = "", note = "" } = entries[current] ?? {};
+  const isLocked = current < 0 || isFinal(current);
+  for (const control of document.querySelectorAll("#choices :is(button, input)")) control.disabled = isLocked;
+  for (const choice of choices) choice.setAttribute("aria-pressed", choice.value === verdict);
+  if (byId("number")) byId("number").value = verdict;
+  if (byId("note").value !== note) byId("note").value = note;
+  byId("note").disabled = current < 0;
+  // If nothing is saved, a reload would reopen the verdict.
+  byId("reveal").hidden = !(current >= 0 && isBlind(current) && isDone(current) && isSaving);
+  byId("ask").firstElementChild.textContent = current >= 0 && isFinal(current) ? "Your verdict is final. You can add a note." : "What is the right answer?";
+}
+
+function showFilters(rows) {
+  if (fields.column && offered !== filters.column) offerValues(filters.column);
   for (const name of FILTERS) {
-    fields[name].value = filters[name] ?? "";
-    if (name === "column") offerValues();
+    if (fields[name].value !== filters[name]) fields[name].value = filters[name];
   }
-  filter();
+  byId("filtered").hidden = !Object.values(filters).some(Boolean);
+  byId("filtered").firstElementChild.textContent = `${rows.length} of ${cards.length} rows match.`;
 }
 
-function showProgress(message = "") {
-  const open = rows.map((_, i) => i).filter((i) => i < queue.size && !isDone(i));
-  const [done, shown] = [queue.size - open.length, rows.filter((row) => !row.hidden).length];
-  const count = (holder, test) => (holder.querySelector("b").textContent = open.filter(test).length.toLocaleString("en"));
-  for (const tile of document.querySelectorAll("[data-section]:not([data-section=answered])")) {
-    count(tile, (i) => rows[i].closest("section").id === tile.dataset.section);
+// Offer a column's values, and a range if they are numbers or dates.
+function offerValues(column) {
+  offered = column;
+  const texts = column ? [...new Set(everyRow.map((i) => cellsOf(i)[column] ?? ""))] : [];
+  const isOrdered = texts.every((text) => text === "missing" || isDate(text) || !Number.isNaN(toNumber(text)));
+  texts.sort((a, b) => toNumber(a) - toNumber(b) || a.localeCompare(b));
+  fields.value.replaceChildren(new Option("any", ""), ...texts.map((text) => new Option(text.slice(0, 60), `=${text}`)));
+  fields.value.parentElement.hidden = !column;
+  for (const end of [fields.least, fields.most]) end.parentElement.hidden = !(column && isOrdered);
+}
+
+// Only the rows around the current one are listed, so that a long queue stays quick.
+function showList(rows) {
+  const start = Math.floor(Math.max(rows.findLastIndex((i) => i <= current), 0) / LIST_LENGTH) * LIST_LENGTH;
+  const end = start + LIST_LENGTH;
+  const links = rows.slice(start, end).map(linkTo);
+  if (start) links.unshift(element("a", "Earlier rows", { href: hashOf(rows[start - 1]) }));
+  if (end < rows.length) links.push(element("a", `${rows.length - end} later rows`, { href: hashOf(rows[end]) }));
+  const items = links.map(() => element("li", ""));
+  items.forEach((item, k) => item.append(links[k]));
+  byId("list").replaceChildren(...items);
+  byId("list").querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
+}
+
+function linkTo(i) {
+  const link = element("a", "", { href: hashOf(i) });
+  const work = [isDone(i) && `✓ ${labelOf(entries[i].verdict)}`, entries[i].note && "✎"].filter(Boolean);
+  link.append(element("b", nameOf(i)), element("span", work.join(" ")), element("small", queue.causeNames[queue.causes[i]]));
+  if (i === current) link.setAttribute("aria-current", "true");
+  return link;
+}
+
+// The latest verdict under another name tells whose verdicts "Sign" would take over.
+function otherSigner() {
+  const others = entries.filter((entry) => entry.time && (entry.reviewer ?? "") !== reviewer());
+  const latest = others.reduce((a, b) => (a.time > b.time ? a : b), others[0]);
+  const name = latest?.reviewer ?? "";
+  return { name, rows: latest ? everyRow.filter((i) => entries[i].time && (entries[i].reviewer ?? "") === name) : [] };
+}
+
+function showProgress() {
+  const done = queue.size - everyRow.filter(isOpen).length;
+  Object.assign(document.querySelector("progress"), { max: queue.size || 1, value: done });
+  byId("count").value = `${done} of ${queue.size} done`;
+  const { name, rows } = otherSigner();
+  byId("sign").hidden = !(reviewer() && rows.length);
+  byId("sign").textContent = `Sign ${rows.length} ${name ? `of "${name}"` : "nameless"} as "${reviewer()}"`;
+  if (!isSaving) tell("This browser is not saving your work: export it before you leave.");
+}
+
+function fillPrintout() {
+  byId("printed").innerHTML = cards.join("");
+  [...byId("printed").children].forEach((card, i) => {
+    const { verdict, note } = entries[i];
+    if (verdict) card.append(element("p", `Verdict: ${labelOf(verdict)}`, { className: "work" }));
+    if (note) card.append(element("p", `Note: ${note}`, { className: "work" }));
+  });
+}
+
+// ---- What a reviewer does ----
+
+// What each verdict of this tab has replaced, the latest last. It outlives a reload.
+const UNDO_KEY = `mapie_scce:${queue.id}:undo`;
+let replaced = [];
+const saveUndo = () => withStorage(() => sessionStorage.setItem(UNDO_KEY, JSON.stringify(replaced)));
+
+function giveVerdict(verdict) {
+  const i = current;
+  if (i < 0) return;
+  load(i); // another tab may have shown the prediction
+  if (isFinal(i)) return show();
+  replaced.push({ i, verdict: entries[i].verdict ?? "", reviewer: entries[i].reviewer ?? "" });
+  saveUndo();
+  save(i, { verdict, reviewer: reviewer(), time: now(), blind: true });
+  const open = matching(filters).filter(isOpen);
+  const ending = open.length ? "" : " No row is left to do here: export your verdicts.";
+  tell(`Row ${nameOf(i)}: ${labelOf(verdict)}.${ending}`);
+  if (byId("find")) findLabels((byId("find").value = ""));
+  go(open.find((k) => k > i) ?? open[0] ?? i);
+}
+
+function undo() {
+  const last = replaced.pop();
+  saveUndo();
+  if (!last) return tell("There is nothing to undo.");
+  load(last.i);
+  if (isFinal(last.i)) {
+    tell(`The verdict on row ${nameOf(last.i)} is final, since the model's answer was shown.`);
+  } else {
+    // With a new time, so that a ledger takes it over a verdict that was exported.
+    save(last.i, { verdict: last.verdict, time: now(), ...(last.verdict && { reviewer: last.reviewer }) });
+    tell(`The verdict on row ${nameOf(last.i)} is undone.`);
   }
-  for (const chip of chips) count(chip, (i) => queue.blamed[i].includes(chip.value));
-  Object.assign(tools.querySelector("progress"), { max: queue.size || 1, value: done });
-  const chosen = FILTERS.map((name) => fields[name]).filter((field) => field.value);
-  const told = chosen.map((field) => `${field.labels?.[0].firstChild.data.trim() ?? "Reason"}: ${field.selectedOptions?.[0].text ?? field.value}`);
-  document.getElementById("filtered").textContent = told.length ? `Only ${shown} of ${rows.length} rows are shown. ${told.join("; ")}.` : "";
-  fields.sign.hidden = !(reviewer() && unsigned().length);
-  fields.sign.textContent = `Sign ${unsigned().length} nameless as ${reviewer()}`;
-  fields.status.value =
-    `${done} of ${queue.size} done.${message}` +
-    (shown < rows.length ? ` Showing ${shown} of ${rows.length} rows.` : "") +
-    (isSaved ? "" : " This browser is not saving your work: export it before you leave.");
+  go(last.i);
 }
 
-// ---- Rows ----
-
-const linkTo = (i) => `#id=${queue.index[i].map(encodeURIComponent).join("/")}`;
-
-function unpack(row) {
-  const packed = row.querySelector("noscript");
-  if (packed) packed.outerHTML = packed.textContent;
+function reveal() {
+  load(current);
+  if (isDone(current)) save(current, { blind: false });
+  show();
+  byId("row").focus();
 }
 
-function mark(i) {
-  const { note } = entries[i];
-  const work = [isDone(i) && `✓ Verdict: ${verdictOf(i)}`, note && "✎ Has a note"].filter(Boolean).join("  ");
-  rows[i].firstElementChild.toggleAttribute("data-work", Boolean(work));
-  if (work) rows[i].firstElementChild.dataset.work = work;
-  rows[i].classList.toggle("blind", isBlind(i));
-  if (note) rows[i].dataset.note = note;
-  else delete rows[i].dataset.note;
+function step(direction) {
+  const rows = matching(filters);
+  const next = direction > 0 ? rows.find((i) => i > current) : rows.findLast((i) => i < current);
+  tell(next === undefined ? `This is the ${direction > 0 ? "last" : "first"} row.` : "");
+  if (next !== undefined) go(next);
 }
 
-function fill(i) {
-  const form = rows[i].querySelector("form");
-  if (!form) return;
-  form.elements.verdict.value = entries[i].verdict ?? "";
-  form.elements.note.value = entries[i].note ?? "";
+function writeNote() {
+  // A verdict stays its giver's, whoever writes a note beside it.
+  const signature = isDone(current) ? {} : { reviewer: reviewer(), time: now() };
+  save(current, { note: byId("note").value, author: reviewer(), ...signature });
+  showList(matching(filters));
 }
 
-function restore(i) {
-  entries[i] = load(i);
-  mark(i);
-  fill(i);
+function sign() {
+  const { name, rows } = otherSigner();
+  for (const i of rows) save(i, { reviewer: reviewer(), ...(entries[i].author === name && { author: reviewer() }) });
+  showProgress();
 }
 
-function addForm(i) {
-  if (rows[i].querySelector("form")) return;
-  unpack(rows[i]);
-  const form = document.getElementById("verdict").content.firstElementChild.cloneNode(true);
-  const { verdict, note, next } = form.elements;
-  const link = Object.assign(form.querySelector("a"), { href: linkTo(i) });
-  link.addEventListener("click", (event) => {
-    event.preventDefault();
-    navigator.clipboard.writeText(link.href).then(
-      () => (link.textContent = "Link copied"),
-      () => (link.textContent = `Copy this: ${link.href}`),
-    );
-  });
-  form.addEventListener("input", (event) => {
-    // A verdict stays its giver's, whoever writes a note beside it.
-    const isNote = event.target === note;
-    const signature = isNote && isDone(i) ? {} : { reviewer: reviewer(), time: new Date().toISOString() };
-    save(i, { ...entries[i], verdict: verdict.value, note: note.value, ...signature, ...(isNote && { author: reviewer() }) });
-    mark(i);
-    showProgress();
-  });
-  next.addEventListener("click", () => {
-    const open = rows.filter((row, k) => k !== i && k < queue.size && !isDone(k) && !row.hidden);
-    rows[i].open = false;
-    const later = open.find((row) => rows.indexOf(row) > i) ?? open[0];
-    if (later) reveal(later);
-    else fields.download.focus();
-  });
-  form.elements.tools.addEventListener("click", () => fields.search.focus());
-  rows[i].lastElementChild.append(form);
-  fill(i);
+let lastField = null; // typing on in one filter makes a single step for Back
+
+function changeFilter({ target }) {
+  const chosen = { ...filters, [target.name]: target.value };
+  if (target === fields.column) Object.assign(chosen, { value: "", least: "", most: "" });
+  go(matching(chosen).includes(current) ? current : -1, chosen, target === lastField && target.matches("input"));
+  lastField = target;
 }
 
-function reveal(row) {
-  if (row.hidden) setFilters({});
-  row.open = true;
-  row.scrollIntoView();
-  row.firstElementChild.focus();
+function findLabels(words) {
+  const plain = (text) => text.toLowerCase().replaceAll("_", " ");
+  for (const choice of choices) choice.hidden = !plain(choice.lastElementChild.textContent).includes(plain(words));
 }
 
-function followLink() {
-  if (!location.hash.startsWith("#id=")) return;
-  const same = (a, b) => new URLSearchParams(a).toString() === new URLSearchParams(b).toString();
-  const row = rows.find((_, i) => same(linkTo(i), location.hash));
-  if (row) reveal(row);
-  else showProgress(" The row in this link is not in this queue.");
+function typeDigit(digit) {
+  typed += digit;
+  const fitting = choices.filter((choice) => choice.dataset.keys.startsWith(typed));
+  if (fitting.length && fitting[0].dataset.keys !== typed) return tell(`Label ${typed}…`);
+  if (fitting.length) giveVerdict(fitting[0].value);
+  else tell(`No label has the number ${typed}.`);
+  typed = "";
 }
 
-// ---- The reviewer's place, for Back and for a reload ----
-
-// Each entry of the history is a visit. The browser's own memory of it is in pixels, which
-// mean another row once the filter has changed.
-history.scrollRestoration = "manual";
-const newVisit = () => `mapie_scce:visit:${Math.random()}`;
-let visit = history.state?.visit ?? newVisit();
-
-function notePlace() {
-  const top = rows.findIndex((row) => !row.hidden && row.getBoundingClientRect().bottom > 0);
-  const place = {
-    open: rows.flatMap((row, i) => (row.open ? [i] : [])),
-    focus: rows.indexOf(document.activeElement.closest("details")),
-    top,
-    offset: rows[top]?.getBoundingClientRect().top,
-  };
-  stored(() => sessionStorage.setItem(visit, JSON.stringify({ id: queue.id, ...place })));
-}
-
-function arrive(state) {
-  const place = JSON.parse(stored(() => sessionStorage.getItem(visit)) ?? "null");
-  setFilters(state?.filters ?? currentFilters());
-  if (place?.id !== queue.id) return followLink();
-  rows.forEach((row, i) => (row.open = place.open.includes(i)));
-  place.open.forEach(addForm);
-  document.activeElement.blur();
-  rows[place.focus]?.firstElementChild.focus({ preventScroll: true });
-  rows[place.top]?.scrollIntoView();
-  if (place.top >= 0) scrollBy(0, rows[place.top].getBoundingClientRect().top - place.offset);
+async function copyLink() {
+  try {
+    await navigator.clipboard.writeText(location.href);
+    tell("The link is copied.");
+  } catch {
+    tell(`Copy this link: ${location.href}`); // plain HTTP has no clipboard
+  }
 }
 
 // ---- The export ----
@@ -265,80 +355,126 @@ function cell(text, isNumber = false) {
   return `"${safe.replaceAll('"', '""')}"`;
 }
 
+function lineOf(i) {
+  const { verdict, time = "", note = "", author, reviewer: giver = "" } = entries[i];
+  const index = queue.index[i].map((text, level) => cell(text, queue.numericIndex[level]));
+  const signed = note && author && author !== giver ? `${author}: ${note}` : note;
+  const remark = signed || (verdict ? "" : "The verdict of an earlier export is withdrawn.");
+  return [...index, cell(labelOf(verdict), queue.numericClasses), ...[remark, queue.batch, giver, time].map((text) => cell(text))];
+}
+
 function download() {
-  const lines = entries.flatMap(({ time, note = "", author, reviewer: giver = "" }, i) => {
-    if (!time) return [];
-    const index = queue.index[i].map((text, level) => cell(text, queue.numericIndex[level]));
-    const signed = note && author && author !== giver ? `${author}: ${note}` : note;
-    return [[...index, cell(verdictOf(i), queue.numericClasses), ...[signed, queue.batch, giver, time].map((text) => cell(text))]];
-  });
-  if (!lines.length) return showProgress(" There is nothing to export yet.");
-  const text = [[...queue.header, "verdict", "note", "batch", "reviewer", "time"], ...lines].map((line) => `${line}\r\n`).join("");
-  const link = document.createElement("a");
-  link.href = URL.createObjectURL(new Blob(["\ufeff", text], { type: "text/csv" }));
+  // An undone verdict needs a line only if a ledger may have it already.
+  const rows = everyRow.filter((i) => isDone(i) || entries[i].note || entries[i].exported);
+  if (!rows.length) return tell("There is nothing to export yet.");
+  const header = [...queue.header, "verdict", "note", "batch", "reviewer", "time"];
+  const text = [header, ...rows.map(lineOf)].map((line) => `${line}\r\n`).join("");
   const name = ["verdicts", queue.batch, reviewer(), queue.id.slice(0, 6)].filter(Boolean).join("-");
-  link.download = `${name.replace(/[^\p{L}\p{M}\p{N}]+/gu, "-").slice(0, 80)}.csv`;
-  link.click();
+  element("a", "", {
+    href: URL.createObjectURL(new Blob(["\ufeff", text], { type: "text/csv" })),
+    download: `${name.replace(/[^\p{L}\p{M}\p{N}]+/gu, "-").slice(0, 80)}.csv`,
+  }).click();
+  for (const i of rows.filter(isDone)) save(i, { exported: true });
+  const nameless = rows.filter((i) => !entries[i].reviewer).length;
+  tell(nameless ? `Exported, but ${nameless} of ${rows.length} have no name. Enter yours, press Sign, and export again.` : `Exported ${rows.length} of ${cards.length} rows.`);
 }
 
 // ---- Events ----
 
-document.addEventListener("submit", (event) => event.preventDefault());
-document.addEventListener("toggle", (event) => addForm(rows.indexOf(event.target)), true);
-document.addEventListener("click", (event) => {
-  const row = event.target.closest("summary")?.parentElement;
-  if (!row || row.open) return;
-  event.preventDefault();
-  row.open = true;
-  addForm(rows.indexOf(row));
-  row.scrollIntoView({ block: "nearest" });
-});
-document.addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target.matches("textarea, input:not([type=radio])")) return;
-  event.preventDefault();
-  fields.search.focus();
-});
-tools.addEventListener("input", (event) => {
-  if (event.target === fields.column) offerValues();
-  if (event.target !== fields.reviewer) filter();
-  else stored(() => localStorage.setItem("mapie_scce:reviewer", fields.reviewer.value));
-  showProgress();
-});
-for (const chip of chips) {
-  chip.disabled = false;
-  chip.addEventListener("click", () => {
-    fields.blamed.value = fields.blamed.value === chip.value ? "" : chip.value;
-    filter();
+const PAUSE = 350; // milliseconds after a click, in which a second is part of a double click
+
+// The second half of a double click would land on a row that nobody has seen.
+function onSingleClick(button, action) {
+  button.addEventListener("click", (event) => {
+    const isSecond = event.detail > 1 && event.pointerType !== "touch";
+    if (isSecond || button.ariaDisabled) return;
+    action();
+    const buttons = choices.includes(button) ? choices : [button];
+    for (const other of buttons) other.ariaDisabled = "true";
+    setTimeout(() => buttons.forEach((other) => (other.ariaDisabled = null)), PAUSE);
+    // Keys then give verdicts, and never go on into a note or a search.
+    if (event.detail) byId("row").focus();
   });
 }
-fields.clear.addEventListener("click", () => setFilters({}));
-fields.download.addEventListener("click", download);
-fields.sign.addEventListener("click", () => {
-  for (const i of unsigned()) save(i, { ...entries[i], reviewer: reviewer() });
-  showProgress();
-});
-addEventListener("popstate", () => {
-  notePlace();
-  visit = history.state?.visit ?? newVisit();
-  arrive(history.state);
-});
-addEventListener("pagehide", notePlace);
-addEventListener("beforeprint", () => rows.forEach(unpack));
-addEventListener("storage", (event) => {
-  const i = rows.findIndex((_, k) => keyOf(k) === event.key);
-  if (i < 0) return;
-  restore(i);
-  showProgress();
-});
 
-tools.hidden = false;
-for (const row of document.querySelectorAll("#checks details")) row.classList.add("blind");
-setFilters(history.state?.filters ?? currentFilters());
+function openSearch() {
+  byId("menu").ariaExpanded = "true";
+  fields.search.focus();
+}
 
+const KEYS = {
+  u: undo,
+  j: () => step(1),
+  k: () => step(-1),
+  n: () => byId("note").focus(),
+  f: () => byId("find")?.focus(),
+  "/": openSearch,
+};
+
+function onKey(event) {
+  const { key, target } = event;
+  const isTyping = target.matches("input, textarea, select");
+  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+  // A held key must not work its way through the queue, by itself or on a button.
+  if (event.repeat && key === "Enter" && target !== byId("note")) return event.preventDefault();
+  if (key === "Escape" || (key === "Enter" && target.matches("#reviewer, #filters input"))) {
+    typed = "";
+    event.preventDefault();
+    byId("row").focus();
+  } else if (key === "Enter" && target === byId("find")) {
+    const found = choices.filter((choice) => !choice.hidden);
+    const exact = found.find((choice) => choice.lastElementChild.textContent === target.value);
+    if (!exact && found.length !== 1) return tell(`${found.length} labels match. Type on, or choose one.`);
+    giveVerdict((exact ?? found[0]).value);
+    byId("row").focus();
+  } else if (!isTyping && (/^\d$/.test(key) || KEYS[key.toLowerCase()])) {
+    event.preventDefault();
+    if (!event.repeat) (KEYS[key.toLowerCase()] ?? typeDigit)(key);
+  }
+}
+
+function listen() {
+  for (const choice of choices) onSingleClick(choice, () => giveVerdict(choice.value));
+  onSingleClick(byId("undo"), undo);
+  onSingleClick(byId("skip"), () => step(1));
+  onSingleClick(byId("previous"), () => step(-1));
+  byId("reveal").addEventListener("click", reveal);
+  byId("link").addEventListener("click", copyLink);
+  byId("download").addEventListener("click", download);
+  byId("sign").addEventListener("click", (event) => event.detail < 2 && sign());
+  byId("clear").addEventListener("click", () => go(current, {}));
+  byId("menu").addEventListener("click", ({ target }) => (target.ariaExpanded = target.ariaExpanded !== "true"));
+  byId("list").addEventListener("click", () => byId("row").focus());
+  byId("note").addEventListener("input", writeNote);
+  byId("find")?.addEventListener("input", ({ target }) => findLabels(target.value));
+  byId("filters").addEventListener("input", changeFilter);
+  byId("filters").addEventListener("focusout", () => (lastField = null));
+  byId("reviewer").addEventListener("input", ({ target }) => {
+    withStorage(() => localStorage.setItem("mapie_scce:reviewer", target.value));
+    showProgress();
+  });
+  document.addEventListener("submit", (event) => {
+    event.preventDefault();
+    if (event.target === byId("choices")) giveVerdict(byId("number").value);
+  });
+  document.addEventListener("keydown", onKey);
+  addEventListener("hashchange", show);
+  addEventListener("beforeprint", fillPrintout);
+  addEventListener("storage", (event) => {
+    const i = everyRow.find((k) => keyOf(k) === event.key);
+    if (i === undefined) return;
+    load(i);
+    show();
+  });
+}
+
+byId("desk").hidden = false;
 // If a local page reads localStorage while it is still loading, Chromium may give it an
 // empty storage that saves nothing. So wait for the first frame.
 requestAnimationFrame(() => {
-  fields.reviewer.value = stored(() => localStorage.getItem("mapie_scce:reviewer")) ?? "";
-  rows.forEach((_, i) => restore(i));
-  arrive(history.state);
+  byId("reviewer").value = withStorage(() => localStorage.getItem("mapie_scce:reviewer")) ?? "";
+  replaced = JSON.parse(withStorage(() => sessionStorage.getItem(UNDO_KEY)) ?? "[]");
+  everyRow.forEach(load);
+  listen();
+  show();
 });

@@ -34,19 +34,16 @@ _YEARS = 1800, 2200
 _MAX_TOLD = 3
 _EXTREME = 0.25  # the share of values that are called low, and high
 
-FAINT = 0.01  # the least weight of a value whose change flips the label
 KINDS = ("counterfactual", "acceptance", "semifactual")
 
 
-def strongest(weights: np.ndarray, changed: Sequence[int]) -> list[int]:
-    """Return the positions of the factors to tell: the `changed`, then each side's best."""
-    told, sizes = [j for j in changed if weights[j]], np.abs(weights)
-    for sign in 1, -1:
-        for j in np.argsort(-sign * weights, kind="stable")[:_FACTORS_PER_SIDE].tolist():
-            n_told = np.sum(sign * weights[told] > 0)
-            least = _LEAST_SHARE * sizes.max() if n_told else 0
-            if j not in told and n_told < _FACTORS_PER_SIDE and sign * weights[j] > least:
-                told.append(j)
+def strongest(weights: np.ndarray) -> list[int]:
+    """Return the positions of the factors to tell: the best for and against the label."""
+    least = _LEAST_SHARE * np.abs(weights).max(initial=0)
+    told = []
+    for signed in weights, -weights:
+        best = np.argsort(-signed, kind="stable")[:_FACTORS_PER_SIDE].tolist()
+        told += [j for rank, j in enumerate(best) if signed[j] > (least if rank else 0)]
     return told
 
 
@@ -101,51 +98,22 @@ class Describer:
             tuple(sorted(of_row, key=lambda change: -change.share)) for of_row in changes
         ]
 
-    def factors(
-        self, weights: np.ndarray, rivals: np.ndarray, changes: Sequence[tuple[Change, ...]]
-    ) -> list[tuple[Factor, ...]]:
-        """Return the factors of the changed columns, and the strongest on either side."""
+    def factors(self, weights: np.ndarray, rivals: np.ndarray) -> list[tuple[Factor, ...]]:
+        """Return each row's strongest factors. Both arrays are (n_rows, n_columns)."""
         weights = weights.copy()
         for unit, link in self.units.items():
             total = weights[:, link.columns].sum(axis=1)
             weights[:, link.columns] = 0
             weights[:, unit] = total
-        factors = []
-        leaders = {
-            j: unit for unit, link in self.units.items() for j in link.columns.tolist()
-        }
-        for i, (row_weights, changed) in enumerate(zip(weights, changes, strict=True)):
-            # A value is rounded as in the change, so that it never reads two ways.
-            told = {change.shown_feature: change.shown_value for change in changed}
-            first = [
-                self.schema.names.index(c.feature) for c in changed if c.role == "change"
-            ]
-            chosen = strongest(row_weights, [leaders.get(j, j) for j in first])
-            named = [(j, *self._tell(j, self.values[i], 4)) for j in chosen]
-            factors.append(
-                tuple(
-                    Factor(
-                        name,
-                        told.get(name, value),
-                        float(row_weights[j]),
-                        rivals[i, j] if row_weights[j] < 0 else None,
-                        self._level(i, j, is_passed=name in told and row_weights[j] < 0),
-                    )
-                    for j, name, value in named
-                )
-            )
-        return factors
 
-    def sides(self, points: np.ndarray) -> np.ndarray:
-        """Return the sign that each cell's factor must have, if these points flip.
+        def factor(i: int, j: int) -> Factor:
+            name, value = self._tell(j, self.values[i], 4)
+            rival = rivals[i, j] if weights[i, j] < 0 else None
+            return Factor(name, value, float(weights[i, j]), rival, self._level(i, j))
 
-        A value that the change replaces speaks for the prediction. But a number that goes
-        further from the middle was against it. An unchanged cell gets 0.
-        """
-        codes = self.encoded.codes
-        with np.errstate(invalid="ignore"):
-            goes_on = np.sign(points - codes) * (self._percentiles - 0.5) > 0
-        return differs(codes, points) * np.where(goes_on, -1, 1)
+        return [
+            tuple(factor(i, j) for j in strongest(own)) for i, own in enumerate(weights)
+        ]
 
     @cached_property
     def _percentiles(self) -> np.ndarray:
@@ -162,16 +130,14 @@ class Describer:
                 shares[:, j] = ends / (2 * len(known))
         return np.where(np.isnan(codes), np.nan, shares)
 
-    def _level(self, i: int, j: int, *, is_passed: bool) -> str:
-        """Say whether a number is low or high. `is_passed` if the change goes further."""
+    def _level(self, i: int, j: int) -> str:
+        """Say whether a number is low or high, or a time early or late."""
         share = self._percentiles[i, j]
-        if np.isnan(share):
+        if not min(share, 1 - share) < _EXTREME:
             return ""
-        is_amount = isinstance(self.values[i, j], Real) and not self._is_year(j)
-        word = (("low", "high") if is_amount else ("early", "late"))[int(share > 0.5)]
-        if is_passed:
-            return f"already on the {word} side"
-        return word if min(share, 1 - share) < _EXTREME else ""
+        if isinstance(self.values[i, j], Real) and not self._is_year(j):
+            return "high" if share > 0.5 else "low"
+        return "late" if share > 0.5 else "early"
 
     def _is_year(self, j: int) -> bool:
         known = (self.encoded.codes if self.reference is None else self.reference)[:, j]
@@ -292,7 +258,7 @@ class Surrogate:
         weights, rivals = np.zeros(X.shape), np.full(X.shape, None)
         put_own_factors(weights, rivals, describer, decided, request)
         nothing, order = [()] * len(weights), np.argsort(self.schema.places)
-        factors = describer.factors(weights, rivals, nothing)
+        factors = describer.factors(weights, rivals)
         values = describer.values[:, order]
         return Reasons("none", nothing, nothing, factors, values, weights[:, order])
 

@@ -33,7 +33,7 @@ from ._changes import (
     drop_needless,
     round_for_people,
 )
-from ._surrogate import FAINT, Describer, Reasons, Request, Surrogate, put_own_factors
+from ._surrogate import Describer, Reasons, Request, Surrogate, put_own_factors
 from ._way_out import find_way_out
 
 SAMPLE_SIZE = 1_000  # rows of fit that an estimator keeps, to explain its decisions
@@ -120,12 +120,14 @@ class TableSurrogate(Surrogate):
         else:
             before, points = self._change_decision(batch, student, decided, request)
         labels = batch.classes[batch.ask(points, np.arange(len(points)))]
-        shown = weights
-        if kind == "counterfactual":
-            sides, is_own = describer.sides(points), np.isin(np.arange(len(points)), own)
-            weights, shown = _let_changes_win(
-                weights, rivals, sides, labels, is_own[:, None]
-            )
+        # The change tells its own column's story, and the model has confirmed it.
+        weights[changed_units(batch, points)[:, reference.domain.leader]] = 0
+        weights[differs(batch.codes, points)] = 0
+        shown = weights.copy()
+        if kind == "counterfactual":  # a third label would only confuse
+            has_change = differs(batch.codes, points).any(axis=1)
+            has_change[own] = False
+            shown[(weights < 0) & (rivals != labels[:, None]) & has_change[:, None]] = 0
         shares = _shares(self.distance, batch, points)
         changes = describer.changes(before, points, shares, reference.domain)
         order = np.argsort(self.schema.places)
@@ -133,7 +135,7 @@ class TableSurrogate(Surrogate):
             kind,
             changes,
             labels.tolist(),
-            describer.factors(shown, rivals, changes),
+            describer.factors(shown, rivals),
             describer.values[:, order],
             weights[:, order],
             points,
@@ -225,27 +227,6 @@ class DecisionReasons:
         if found.variants is not None:
             found = found._replace(labels=self.predict(found.variants).tolist())
         return found._replace(kind=self.kind)
-
-
-def _let_changes_win(
-    weights: np.ndarray,
-    rivals: np.ndarray,
-    sides: np.ndarray,
-    labels: np.ndarray,
-    is_own: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the weights in line with the changes, and those to tell. Update `rivals`.
-
-    A factor is an estimate, and the change was confirmed. So the change turns the student's
-    factor around, and one of the confidence's own is left out. So is a third label.
-    """
-    turned = np.where(sides, sides * np.maximum(np.abs(weights), FAINT), weights)
-    weights = np.where(is_own, weights * (sides * weights >= 0), turned)
-    np.copyto(rivals, labels[:, None], where=(sides < 0) & ~is_own)
-    is_aside = (
-        (weights < 0) & (rivals != labels[:, None]) & sides.any(axis=1, keepdims=True)
-    )
-    return weights, np.where(is_aside & ~is_own, 0, weights)
 
 
 def _shares(distance: Distance, batch: Batch, points: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ from .._utils._types import Label, Model, Table
 from ..explanation._facts import UNTRIED, Change, Factor, Word, listed
 from ..models._door import ask_labels, invalid_labels
 from ..models._real_rows import made_up_rows, takes_real_rows_only
-from ._surrogate import FAINT, KINDS, Describer, Reasons, Request, Surrogate, strongest
+from ._surrogate import KINDS, Describer, Reasons, Request, Surrogate, strongest
 
 _MAX_WORDS = 60  # of a row, that are weighed and may be deleted
 _MAX_WEIGHED_LENGTH = 2_000  # characters; in a longer text, each word is weighed alone
@@ -36,7 +36,7 @@ _SINGLES = (slice(0, 1), slice(1, 3), slice(3, 6))  # of the ranking, tried in t
 _TOGETHER = (2, 3, 4, 6, 9, 14, 24, _MAX_WORDS)  # how many words to delete at once
 _LAST_RESORTS = 16  # words that are tried one by one when the ranking has failed
 _MAX_PUT_BACK = 80  # queries
-_MAX_LEADING = 4  # deleted words, among the factors
+_FAINT = 0.01  # the least weight of a word whose deletion flips the label
 _MAX_QUOTED = 120  # characters of a word or a phrase
 
 # Each text column's name, and the words that people use for it.
@@ -312,7 +312,7 @@ class TextSurrogate(Surrogate):
             ]
         gone = [word in deletion.deleted for word in deletion.words]
         words = [
-            word._replace(weight=max(abs(word.weight), FAINT)) if is_gone else word
+            word._replace(weight=max(abs(word.weight), _FAINT)) if is_gone else word
             for word, is_gone in zip(words, gone, strict=True)
         ]
         return deletion._replace(words=words, deleted=list(compress(words, gone)))
@@ -340,8 +340,9 @@ def _quoted(words: str) -> str:
 
 
 def _factors(deletion: Deletion, columns: Columns) -> tuple[Factor, ...]:
+    """Return the weightiest of the words that the change leaves in."""
     words = [word for word in deletion.words if deletion.deleted or word.weight > 0]
-    gone = [k for k, word in enumerate(words) if word in deletion.deleted][:_MAX_LEADING]
+    words = [word for word in words if word not in deletion.deleted]
     return tuple(
         Factor(
             columns[word.column][1],
@@ -349,7 +350,7 @@ def _factors(deletion: Deletion, columns: Columns) -> tuple[Factor, ...]:
             word.weight,
             deletion.label if word.weight < 0 else None,
         )
-        for word in (words[k] for k in strongest(np.array([w.weight for w in words]), gone))
+        for word in (words[k] for k in strongest(np.array([w.weight for w in words])))
     )
 
 

@@ -35,6 +35,7 @@ def render(
     details: PageDetails,
     facts: Mapping[str, str] | None = None,
     script: str = "",
+    more_style: str = "",
     **values: Any,
 ) -> str:
     """Return a whole page, whose policy allows its own style and script alone."""
@@ -42,7 +43,8 @@ def render(
         raise TypeError(
             f"details must be a dict of names and values, or text; got {details!r}."
         )
-    style, script = _read("style.css"), _read(script) if script else ""
+    style = _read("style.css") + (_read(more_style) if more_style else "")
+    script = _read(script) if script else ""
     policy = (
         f"default-src 'none'; img-src data:; style-src {_source(style)}; "
         f"script-src {_source(script)}; base-uri 'none'; form-action 'none'"

@@ -45,7 +45,7 @@ TOO_CLOSE = Cause(
     "ambiguous",
     "too close to call",
     chances=(0.4, 0.6),
-    mild_heading="it is among the riskiest rows to answer",
+    mild_heading="even this chance of a mistake needs a check",
 )
 DISTANCE = "distance to another label"
 

@@ -64,7 +64,7 @@ _CAUSES: tuple[Cause, ...] = (
         "past outcomes contradict the model",
         factors_from="past outcomes",
         chances=(0.6, 1.0),
-        mild_heading="past outcomes raise a doubt",
+        mild_heading="even this chance of a mistake needs a check",
     ),
     Cause(
         "costly",

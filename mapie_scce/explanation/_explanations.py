@@ -181,15 +181,15 @@ class Explanation(Saved):
 def entry_of(item: Explanation, columns: Sequence[int] | None) -> Entry:
     """Return what a page shows, with the values at these positions, or else all."""
     if not (details := item._details):
-        return Entry(item._facts, [], "")
+        return Entry(item._facts, [], False)
     cells, words = details.values[item._position], item._facts.words or ()
-    values, texts = [], []
+    values, is_text = [], False
     for j in range(len(cells)) if columns is None else columns:
         text = cells[j] if isinstance(cells[j], str) else show_value(cells[j], 6)
         own = [word for word in words if word.feature == details.features[j]]
         values.append((details.labels[j], marked(text, own, item._facts)))
-        texts += [text] * bool(own)
-    return Entry(item._facts, values, " ".join(texts))
+        is_text |= bool(own)
+    return Entry(item._facts, values, is_text)
 
 
 def shown_positions(

@@ -75,7 +75,7 @@ class Facts(NamedTuple):
     counterfactual_label: Label
     changes: tuple[Change, ...]
     unusual: tuple[tuple[str, str], ...]  # of a novel row: column and value, as shown
-    factors: tuple[Factor, ...] = ()  # the changed ones first, and then the strongest
+    factors: tuple[Factor, ...] = ()  # the strongest, of the columns that do not change
     columns: Mapping[str, Any] = {}  # the confidence's own, as in the decisions
     spot_check: bool | None = None
     meaning: str = ""  # of the confidence
@@ -157,7 +157,8 @@ def cause_of(facts: Facts) -> str:
 
 def gist(facts: Facts) -> str:
     """Return the first sentence: the prediction, its risk, and what would change it."""
-    if facts.kind != "counterfactual" or not facts.changes:
+    # Where past outcomes are the cause, they come first, and the change last.
+    if facts.kind != "counterfactual" or not facts.changes or facts.factors_from:
         return f"{model_says(facts)}."
     return (
         f"{model_says(facts)}, but it {outcome_of_change(facts)} if {_conditions(facts)}."
@@ -197,14 +198,18 @@ def value_of(factor: Factor) -> str:
     return factor.shown_value + (f" ({factor.level})" if factor.level else "")
 
 
-def describe(facts: Facts, *, caution: bool = True) -> str:
-    """Return the whole reason, as a paragraph. A page gives the `caution` only once."""
-    factors = "" if facts.factors_from else _pointing(facts)
+def describe(facts: Facts) -> str:
+    """Return the whole reason, as a paragraph.
+
+    A confirmed change says enough. Estimated factors beside it were found to confuse
+    readers, so those are left to the page's table and the figure.
+    """
+    factors = "" if facts.factors_from or facts.changes else _pointing(facts)
     sentences = (
         gist(facts),
         why_here(facts),
         factors,
-        CAUTION * (caution and bool(facts.changes)),
+        CAUTION if facts.changes else "",
     )
     return " ".join(filter(None, sentences))
 
@@ -214,13 +219,11 @@ def _note(facts: Facts) -> str:
     if facts.cause and facts.cause.note:
         shown = {name: with_commas(value, 3) for name, value in facts.columns.items()}
         return facts.cause.note.format(**shown)
-    # Beside its own change, a value would seem to argue both ways.
-    changed = {change.shown_feature for change in facts.changes}
-    against = [f for f in facts.factors if f.weight < 0 and f.shown_feature not in changed]
+    against = [factor for factor in facts.factors if factor.weight < 0]
     if facts.factors_from and against:
-        here = listed([f"{f.shown_feature} is {value_of(f)}" for f in against])
+        here = f"{against[0].shown_feature} is {value_of(against[0])}"
         label = points_to(facts, against[0])
-        return f"Going by {facts.factors_from}, it may really be {label}, because {here}."
+        return f"Similar past cases suggest {label}, mainly because {here}."
     if not facts.is_novel:
         return ""
     if not facts.unusual:
@@ -246,7 +249,7 @@ def _change(facts: Facts) -> str:
     if facts.kind != "counterfactual" and facts.accepted:
         return "The row gets an answer as it is."
     if not facts.changes and facts.words is not None:
-        return "We tried leaving out words, and it kept its prediction."
+        return "No words could be left out to change that."
     if not facts.changes:
         goal = {
             "counterfactual": "gives another label",
@@ -254,8 +257,9 @@ def _change(facts: Facts) -> str:
             "semifactual": "would still be sent to review",
         }
         return f"The search found no allowed change that {goal[facts.kind]}."
+    aside = f"Separately, the model would say {label} if {_conditions(facts)}."
     return {
-        "counterfactual": "",
+        "counterfactual": aside if facts.factors_from else "",
         "acceptance": f"The row would get the answer {label} if {_conditions(facts)}.",
         "semifactual": f"Even if {_conditions(facts)}, it would still be sent to review.",
     }[facts.kind]

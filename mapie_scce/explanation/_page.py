@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._table._words import find_words
-from .._utils._labels import shorten
 from .._utils._rendering import render, render_fragment
 from .._utils._types import Label, PageDetails
 from ._facts import (
@@ -17,7 +16,6 @@ from ._facts import (
     Facts,
     Word,
     cause_of,
-    describe,
     factors_title,
     gist,
     points_to,
@@ -26,28 +24,13 @@ from ._facts import (
     why_here,
 )
 
-_SECTIONS = {
-    "waiting": (
-        "Waiting for review",
-        "The most urgent come first. Open a row for its values and its reason.",
-    ),
-    "checks": (
-        "Spot checks",
-        "Random rows that got an answer. What the model says is hidden until you have "
-        "given your own verdict.",
-    ),
-    "answered": ("Answered", "These need no review. The least sure come first."),
-}
-
-_EXCERPT = 200  # characters of a text that a closed row shows
-
 Marked = list[tuple[str, str, str]]  # plain text, any word to mark after it, and how
 
 
 class Entry(NamedTuple):
     facts: Facts
     values: list[tuple[str, Marked]]  # the columns to show, as people read them
-    text: str  # its free text, if that is among them
+    is_text: bool  # whether free text is among them
 
 
 def marked(text: str, words: Sequence[Word], facts: Facts) -> Marked:
@@ -75,22 +58,12 @@ def render_review(
 ) -> str:
     """The entries come in the order of the page."""
     rows = [entry.facts for entry in entries]
-    shown = [show_label(f.prediction) if f.prediction in classes else "none" for f in rows]
-    labels = _numbered(shown if classes else [""] * len(rows))
-    causes = _numbered(list(map(cause_of, rows)))
+    cause_names = sorted(set(map(cause_of, rows)))
+    blamed = [[] if facts.accepted else _blamed(facts) for facts in rows]
     index = [facts.row if isinstance(facts.row, tuple) else (facts.row,) for facts in rows]
     levels = list(zip(*index, strict=False)) or [()]
-    identity = ascii(
-        [
-            title,
-            details,
-            [(f.row, f.prediction, f.confidence, _section_of(f)) for f in rows],
-            classes,
-            *filter(None, [batch]),
-        ]
-    )
     queue = {
-        "id": hashlib.sha256(identity.encode()).hexdigest()[:24],
+        "id": _identity(rows, classes, title, details, batch),
         "batch": batch,
         "size": sum(_section_of(facts) != "answered" for facts in rows),
         "header": ["row"] if len(levels) == 1 else [f"row_{k}" for k in range(len(levels))],
@@ -99,14 +72,20 @@ def render_review(
         "classes": list(map(str, classes)),
         "moreLabels": list(map(str, more_labels)),
         "numericClasses": _are_numbers(classes + more_labels),
-        "labels": labels[1],
-        "causes": causes[1],
-        "blamed": [[] if facts.accepted else _blamed(facts) for facts in rows],
+        "labels": [
+            classes.index(f.prediction) if f.prediction in classes else -1 for f in rows
+        ],
+        "causes": [cause_names.index(cause_of(facts)) for facts in rows],
+        "causeNames": cause_names,
+        "blamed": blamed,
         "columns": [name for name, _ in entries[0].values] if entries else [],
     }
+    counts = Counter(column for columns in blamed for column in columns).most_common()
     filters = [
-        ("leaning", "The model's label", labels[0]),
-        ("cause", "Why it is here", causes[0]),
+        # Every class is offered, or a lone option would give a spot check away.
+        ("leaning", "The model's label", list(enumerate(map(show_label, classes)))),
+        ("cause", "Why it is here", list(enumerate(cause_names))),
+        ("blamed", "Reason turns on", [(name, f"{name} ({n:,})") for name, n in counts]),
     ]
     return render(
         "review.html",
@@ -114,18 +93,51 @@ def render_review(
         details=details,
         facts={"Batch": batch} if batch else None,
         script="review.js",
+        more_style="review.css",
         queue=queue,
         filters=filters,
-        **_contents(entries),
+        choices=_choices(classes, more_labels),
+        rows=[Card.of(entry, position) for position, entry in enumerate(entries)],
+        caution=CAUTION,
     )
 
 
+def _identity(
+    rows: list[Facts],
+    classes: list[Label],
+    title: str | None,
+    details: PageDetails,
+    batch: str,
+) -> str:
+    """Return the key of this queue's verdicts in a browser. Changing it would lose them."""
+    decisions = [(f.row, f.prediction, f.confidence, _section_of(f)) for f in rows]
+    parts = [title, details, decisions, classes, *filter(None, [batch])]
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
+
+
+def _choices(classes: list[Label], more_labels: list[Label]) -> list[tuple[str, str, str]]:
+    """Return each verdict as the browser stores it, as it is shown, and as it is typed."""
+    stored = [*map(str, range(len(classes))), *(f"={label}" for label in more_labels)]
+    # Up to ten labels get one key each. More get equally long numbers, so that none is the
+    # start of another.
+    keys = list("1234567890"[: len(stored)])
+    if len(stored) > len(keys):
+        keys = [str(k + 1).zfill(len(str(len(stored)))) for k in range(len(stored))]
+    return list(zip(stored, map(str, classes + more_labels), keys, strict=True))
+
+
 def render_preview(entries: Sequence[Entry], limit: int) -> str:
-    return render_fragment("review.html", **_contents(entries, limit))
+    return render_fragment(
+        "preview.html",
+        rows=[Card.of(entry, position) for position, entry in enumerate(entries[:limit])],
+        n_rows=len(entries),
+        n_waiting=sum(not entry.facts.accepted for entry in entries),
+        caution=CAUTION,
+    )
 
 
 def render_card(entry: Entry) -> str:
-    return render_fragment("card.html", row=Card.of(entry, 1), caution=CAUTION)
+    return render_fragment("card.html", row=Card.of(entry, 0), caution=CAUTION)
 
 
 def in_page_order(rows: Sequence[Facts], p_values: np.ndarray) -> list[int]:
@@ -140,19 +152,20 @@ def in_page_order(rows: Sequence[Facts], p_values: np.ndarray) -> list[int]:
 
 
 class Card(NamedTuple):
-    number: int
+    """One row, in the words and figures that a page shows."""
+
+    position: int
     facts: Facts
     values: list[tuple[str, Marked]]
-    excerpt: str
+    is_text: bool
     gist: str
     why_here: str
     factors_title: str
     factors: list[tuple[str, str, float]]  # the value, what it points to, and its strength
     legend: dict[str, str]  # of the marks in its text
-    text: str
 
     @classmethod
-    def of(cls, entry: Entry, number: int) -> "Card":
+    def of(cls, entry: Entry, position: int) -> "Card":
         facts = entry.facts
         largest = max((abs(factor.weight) for factor in facts.factors), default=1)
         factors = [
@@ -164,42 +177,24 @@ class Card(NamedTuple):
             for f in facts.factors
         ]
         sides = {f.weight > 0: f"points to {points_to(facts, f)}" for f in facts.factors}
+        other = show_label(facts.counterfactual_label)
         meanings = {
-            "gone": "left out in the change",
+            "gone": f"without this, the model says {other}",
             "for": sides.get(True, ""),
             "against": sides.get(False, ""),
         }
         used = {kind for _, pieces in entry.values for *_, kind in pieces}
         return cls(
-            number,
+            position,
             facts,
             entry.values,
-            shorten(entry.text, _EXCERPT),
+            entry.is_text,
             gist(facts),
             why_here(facts),
             factors_title(facts),
             factors,
             {kind: meaning for kind, meaning in meanings.items() if kind in used},
-            describe(facts, caution=False),
         )
-
-
-def _contents(entries: Sequence[Entry], limit: int | None = None) -> dict[str, Any]:
-    """Return the page's sections, and the columns behind the reviews."""
-    cards = [Card.of(entry, number) for number, entry in enumerate(entries[:limit], 1)]
-    totals = Counter(_section_of(entry.facts) for entry in entries)
-    sections = [
-        {
-            "name": name,
-            "heading": heading,
-            "note": note,
-            "total": totals[name],
-            "rows": [card for card in cards if _section_of(card.facts) == name],
-        }
-        for name, (heading, note) in _SECTIONS.items()
-    ]
-    blamed = Counter(c for e in entries if not e.facts.accepted for c in _blamed(e.facts))
-    return {"sections": sections, "blamed": blamed.most_common(), "caution": CAUTION}
 
 
 def _section_of(facts: Facts) -> str:
@@ -215,11 +210,6 @@ def _blamed(facts: Facts) -> list[str]:
     if facts.factors_from:
         return [factor.shown_feature for factor in facts.factors if factor.weight < 0][:1]
     return [change.shown_feature for change in facts.shown_changes]
-
-
-def _numbered(texts: list[str]) -> tuple[list[str], list[int]]:
-    distinct = sorted(set(texts))
-    return distinct, list(map(distinct.index, texts))
 
 
 def _are_numbers(values: Sequence[Any]) -> bool:

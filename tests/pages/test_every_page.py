@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+import tarfile
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import mapie_scce as ms
 from mapie_scce.display import audit_report
 
 from ..helpers import estimating, loans, normal, unavailable
-from .test_review import export, give_verdict
+from .clerk import expect_done, export, give_verdict
 
 MARKUP = "</script><img src=x onerror=alert(1)>'\"&{{1}}"
 LABELS = np.array([f"={MARKUP}", "@доход"])
@@ -107,10 +108,36 @@ BROKEN_WORDS = """() => {
 @pytest.mark.parametrize("name", PAGES)
 def test_on_a_phone_in_the_dark(visit, plain, name):
     page = visit(plain[name], viewport={"width": 390, "height": 800}, color_scheme="dark")
-    page.evaluate("document.querySelector('details')?.toggleAttribute('open')")
     assert page.evaluate(BROKEN_WORDS) == []
     assert page.evaluate("document.documentElement.scrollWidth") == 390
     expect(page.locator("html")).to_have_css("background-color", "rgb(20, 24, 30)")
+
+
+@pytest.fixture(scope="module")
+def axe(tmp_path_factory):
+    """The source of the accessibility checker axe-core, from its makers' npm package."""
+    if not shutil.which("npm"):
+        unavailable("npm on the PATH")
+    folder = tmp_path_factory.mktemp("axe")
+    subprocess.run(["npm", "pack", "axe-core@4.14.1"], cwd=folder, check=True)
+    with tarfile.open(next(folder.glob("*.tgz"))) as package:
+        return package.extractfile("package/axe.min.js").read().decode()
+
+
+@pytest.mark.parametrize("name", PAGES)
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 390)])
+def test_nothing_serious_bars_a_reader(visit, plain, axe, name, scheme, width):
+    page = visit(plain[name], color_scheme=scheme, viewport={"width": width, "height": 700})
+    if name == "review":
+        expect_done(page, 0, 6)
+        page.keyboard.type("1k/")
+        page.evaluate(
+            "document.querySelectorAll('details').forEach((d) => (d.open = true))"
+        )
+    page.evaluate(axe)
+    found = page.evaluate("axe.run()")["violations"]
+    serious = [fault for fault in found if fault["impact"] in ("serious", "critical")]
+    assert [(fault["id"], fault["nodes"][0]["html"]) for fault in serious] == []
 
 
 def printed_sheets(page):
@@ -123,7 +150,7 @@ def printed_sheets(page):
 @pytest.mark.parametrize("script", [True, False])
 def test_print_keeps_the_reasons(visit, plain, script):
     text = "".join(printed_sheets(visit(plain["review"], java_script_enabled=script)))
-    assert text.count("The reason in full") == 6
+    assert text.count("Sent to review") == 6
     assert "Export" not in text
 
 
@@ -134,15 +161,9 @@ def test_the_end_of_a_long_queue_is_read_searched_and_printed(visit, clf, script
     page = visit(queue.to_html(columns=["age"]), java_script_enabled=script)
     if script:
         page.get_by_label("Search").fill(f"{MARKUP} {queue[-1].row['age'].iloc[0]}")
-        assert 0 < page.locator("details:not([hidden])").count() < 30
-    # Without script, Playwright cannot retry a click that came before the row was painted.
-    page.locator("summary").last.press("Enter")
-    expect(page.locator("details p").last).to_have_text(
-        queue[-1].text.split(" This describes")[0]
-    )
+        assert 0 < page.locator("#list a").count() < 30
     assert page.locator("img").count() == 0
-    page.goto(page.url + "?anew")
-    assert "".join(printed_sheets(page)).count("The reason in full") == 210
+    assert "".join(printed_sheets(page)).count("Sent to review") == 210
 
 
 def test_print_keeps_verdicts_and_notes(visit, plain):
@@ -172,6 +193,7 @@ def test_the_deciding_words_are_marked_and_markup_stays_text(visit):
     page = visit(clf.fit(texts).explain(texts[1:2]).to_html())
     assert page.locator("li b").last.text_content() == texts[1]
     assert page.locator("mark.gone").all_text_contents() == ["refund"]
-    assert page.locator("summary q").text_content() == texts[1]
-    assert page.locator("small .gone").text_content() == "left out in the change"
+    assert (
+        page.locator("small .gone").text_content() == "without this, the model says False"
+    )
     assert page.locator("img").count() == 0

@@ -1,7 +1,5 @@
 """Filters, links, Back and the keyboard, in two browsers."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,8 +8,17 @@ from playwright.sync_api import expect
 import mapie_scce as ms
 
 from ..helpers import estimating
+from .clerk import (
+    choose,
+    download,
+    expect_done,
+    expect_matches,
+    expect_row,
+    in_both_browsers,
+    open_row,
+)
 
-pytestmark = pytest.mark.parametrize("browser", ["chromium", "firefox"], indirect=True)
+pytestmark = in_both_browsers
 
 rng = np.random.default_rng(0)
 X = pd.DataFrame(
@@ -38,30 +45,22 @@ def clf():
 
 @pytest.fixture(scope="module")
 def queue(clf):
-    return clf.triage(X[400:], capacity=230).queue  # past 200, rows are packed
-
-
-def shown(page):
-    return page.locator("details:not([hidden])")
-
-
-def row_of(page, row_id):
-    return page.locator("details", has_text=f"Row {row_id}")
+    return clf.triage(X[400:], capacity=230).queue
 
 
 def test_a_column_filters_by_value_and_by_range(visit, queue):
     page, rows = visit(queue.to_html()), X.loc[queue.to_frame().index]
-    page.locator("[name=column]").select_option(label="sex")
-    page.locator("#tools [name=value]").select_option(label="Male")
-    expect(shown(page)).to_have_count(int((rows["sex"] == "Male").sum()))
+    choose(page, "column", "sex")
+    choose(page, "value", "Male")
+    expect_matches(page, int((rows["sex"] == "Male").sum()))
     expect(page.get_by_label("At least")).to_be_hidden()
     for column, least, most in [("hours", 9, 40.5), ("day", "2026-02-01", "2026-02-10")]:
-        page.locator("[name=column]").select_option(label=column)
+        choose(page, "column", column)
         page.get_by_label("At least").fill(str(least))
         page.get_by_label("At most").fill(str(most))
-        expect(shown(page)).to_have_count(int(rows[column].between(least, most).sum()))
+        expect_matches(page, int(rows[column].between(least, most).sum()))
     page.get_by_role("button", name="Clear filters").click()
-    expect(shown(page)).to_have_count(230)
+    expect(page.locator("#list a").last).to_have_text("130 later rows")
 
 
 def test_search_takes_whole_words(visit, queue):
@@ -74,82 +73,65 @@ def test_search_takes_whole_words(visit, queue):
         (rows.index[-1], rows.index == rows.index[-1]),
     ]:
         page.get_by_label("Search").fill(words)
-        expect(shown(page)).to_have_count(int(found.sum()))
+        expect_matches(page, int(found.sum()))
 
 
-def test_the_counts_filter_and_follow_the_work(visit, queue):
+def test_search_finds_parts_of_ids_and_numbers_with_commas(visit, clf):
+    rows = X[:120].assign(hours=[3103.0, *X["hours"][1:120]])
+    page = visit(clf.triage(rows, capacity=120).queue.to_html())
+    for search, count in ("0099", 1), ("ID 00", 100), ("3,103", 1):
+        page.get_by_label("Search").fill(search)
+        expect_matches(page, count)
+    expect_row(page, X.index[0])
+
+
+def test_rows_are_found_by_the_column_in_their_reason(visit, queue):
     page, column = visit(queue.to_html()), queue[0].changes["feature"][0]
-    count, chip = (
-        int((queue.changes["feature"] == column).sum()),
-        page.locator(f".chips [value={column}]"),
-    )
-    chip.click()
-    expect(shown(page)).to_have_count(count)
-    page.locator("summary").first.click()
-    page.get_by_label("Note").fill("ask again")
-    expect(page.locator("summary").first).to_have_attribute("data-work", "✎ Has a note")
-    page.get_by_role("radio", name="no", exact=True).check()
-    expect(chip.locator("b")).to_have_text(str(count - 1))
-    expect(page.locator(".tiles b").first).to_have_text("229")
+    count = int((queue.changes["feature"] == column).sum())
+    choose(page, "blamed", f"{column} ({count})")
+    expect_matches(page, count)
 
 
 def test_a_link_opens_the_same_person_in_another_queue(visit, queue):
     page, person = visit(queue[:20].to_html()), queue.to_frame().index[3]
-    row_of(page, person).locator("summary").click()
-    link = page.get_by_role("link").get_attribute("href")
+    link = page.locator("#list a").nth(3).get_attribute("href")
     other = visit(queue[::-1].to_html(), "regenerated")
-    other.goto(other.url + link)
-    expect(other.locator("details[open] summary b")).to_have_text(f"Row {person}")
+    other.evaluate("link => (location.hash = link)", link)
+    expect_row(other, person)
     other.reload()
-    expect(other.locator("details[open] summary b")).to_have_text(f"Row {person}")
+    expect_row(other, person)
     without = visit(queue[4:20].to_html(), "without")
-    without.goto(without.url + link)
-    expect(without.get_by_role("status")).to_contain_text("not in this queue")
-    expect(without.locator("details[open]")).to_have_count(0)
+    without.evaluate("link => (location.hash = link)", link)
+    expect(without.locator("#row")).to_contain_text("not in this queue")
+    without.keyboard.press("1")
+    expect_done(without, 0, 16)
 
 
-@pytest.mark.parametrize("leave_to", ["a row's link", "another page"])
-def test_back_shows_the_rows_that_the_controls_say(visit, queue, leave_to):
+def test_back_from_another_page_restores_the_filters(visit, queue):
     page, rows = visit(queue[:30].to_html()), X.loc[queue.to_frame().index[:30]]
-    woman = row_of(page, rows.index[rows["sex"] == "Female"][0])
-    woman.locator("summary").click()
-    link = woman.get_by_role("link").get_attribute("href")
-    page.locator("[name=column]").select_option(label="sex")
-    page.locator("#tools [name=value]").select_option(label="Male")
-    if leave_to == "another page":
-        page.goto("about:blank")
-    else:
-        page.goto(page.url + link)
-        expect(shown(page)).to_have_count(30)
+    choose(page, "column", "sex")
+    choose(page, "value", "Male")
+    page.goto("about:blank")
     page.go_back(wait_until="commit")
-    expect(page.locator("#tools [name=value]")).to_have_value("=Male")
-    expect(shown(page)).to_have_count(int((rows["sex"] == "Male").sum()))
+    expect(page.locator("#filters [name=value]")).to_have_value("=Male")
+    expect_matches(page, int((rows["sex"] == "Male").sum()))
 
 
-def test_the_keyboard_suffices_on_a_phone(visit, queue):
+def test_a_phone_has_the_list_and_the_search_below_the_row(visit, queue):
     page = visit(queue[:30].to_html(), viewport={"width": 360, "height": 700})
-    page.locator("summary").nth(20).press("Enter")
-    expect(page.get_by_role("radio", name="undecided")).to_be_visible()
-    wider = "e => e.scrollWidth > e.clientWidth"
-    assert not page.locator("details[open] > div").evaluate(wider)
-    assert not page.locator("html").evaluate(wider)
-    for key in ["Tab", "ArrowLeft", "Tab", "/", "Tab", "Enter"]:
-        page.keyboard.press(key)
-    expect(page.locator("summary").nth(21)).to_be_focused()
-    expect(page.get_by_role("status")).to_have_text("1 of 30 done.")
-    expect(page.locator("details").nth(20)).to_have_attribute("data-note", "/")
+    expect_done(page, 0, 30)
     page.keyboard.press("/")
     expect(page.get_by_label("Search")).to_be_focused()
-    expect(page.get_by_label("Search")).to_be_in_viewport()
+    open_row(page, 20)
+    expect(page.locator("#row h2")).to_be_in_viewport()
+    page.get_by_role("button", name="List").click()
+    expect(page.locator("#list")).to_be_hidden()
+    assert not page.locator("#row").evaluate("e => e.scrollWidth > e.clientWidth")
 
 
 def test_no_verdict_is_ever_cleared_since_its_export_may_have_failed(visit, queue):
     page = visit(queue[:5].to_html())
-    page.locator("summary").first.click()
-    page.get_by_role("radio", name="no", exact=True).check()
-    page.get_by_role("button", name="Export").click()
-    old = json.dumps({"verdict": "1", "time": "2020-01-01", "exported": 0})
-    page.evaluate("old => localStorage.setItem('mapie_scce:old:0', old)", old)
+    page.get_by_role("button", name="no", exact=True).click()
+    download(page)
     page.reload()
-    expect(page.get_by_role("status")).to_have_text("1 of 5 done.")
-    assert page.evaluate("localStorage.getItem('mapie_scce:old:0')") == old
+    expect_done(page, 1, 5)

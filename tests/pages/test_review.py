@@ -11,6 +11,13 @@ from sklearn.neighbors import LocalOutlierFactor
 import mapie_scce as ms
 
 from ..helpers import approve, by_first_column, estimating, loans, named, normal
+from .clerk import (
+    choose,
+    expect_done,
+    export,
+    give_verdict,
+    open_row,
+)
 
 CAUTION = "This describes the model, and is not advice."
 X, y = loans(150, seed=1)
@@ -22,41 +29,18 @@ def tonight(clf):
     return clf.triage(X, capacity=12, spot_checks=3, names={"age": "years"})
 
 
-def give_verdict(page, position, label, note=""):
-    row = page.locator("details").nth(position)
-    row.locator("summary").click()
-    row.get_by_role("radio", name=label, exact=True).check()
-    row.get_by_label("Note").fill(note)
-
-
-def export(page, **options):
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Export").click()
-    return pd.read_csv(download.value.path(), **options)
-
-
-def test_a_row_shows_its_gist_and_then_all_that_decides_it(visit, tonight):
-    first = tonight.queue[0]
-    row = visit(tonight.queue.to_html()).locator("details").first
-    expect(row.locator("summary")).to_contain_text(f'says "{first.prediction}"')
-    expect(row.locator("summary")).to_contain_text("instead of")
-    expect(row.locator("ul")).to_be_hidden()
-    row.locator("summary").click()
-    assert [li.split()[0] for li in row.locator("li").all_inner_texts()] == [
-        "income",
-        "years",
-        "debt",
-        "owner",
-        "region",
-    ]
+def test_a_row_shows_its_reason_once_and_then_all_that_decides_it(visit, tonight):
+    row = visit(tonight.queue.to_html()).locator("#row")
     expect(row.locator("caption")).to_contain_text("factors")
-    expect(row.locator("p")).to_have_text(first.text.removesuffix(CAUTION))
+    assert " ".join([*row.locator("p").all_inner_texts(), CAUTION]) == tonight.queue[0].text
+    names = [item.split()[0] for item in row.locator("li").all_inner_texts()]
+    assert names == ["income", "years", "debt", "owner", "region"]
 
 
 def test_columns_choose_the_values(visit, tonight):
     page = visit(tonight.queue.to_html(columns=["region", "age"]))
     row = tonight.queue[0].row.iloc[0]
-    expect(page.locator("#row-1 li")).to_have_text(
+    expect(page.locator("#row li")).to_have_text(
         [f"region {row['region']}", f"years {row['age']}"]
     )
     with pytest.raises(ValueError, match="unknown"):
@@ -73,10 +57,9 @@ def test_waiting_rows_come_first_whatever_their_confidence(visit):
     ).fit(loans(800)[0])
     reasons = clf.explain(X.assign(age=np.where(X.index == 7, 900, X["age"])))
     page = visit(reasons.to_html())
-    expect(page.locator("#waiting details.rejected")).to_have_count(len(reasons.rejected()))
-    expect(page.locator("section").first.locator("h2")).to_have_text("Waiting for review")
-    expect(page.locator("#waiting details.accepted")).to_have_count(0)
-    expect(page.locator("#row-1 summary")).to_contain_text("unlike the known rows")
+    expect(page.locator("#row")).to_contain_text("unlike the known rows")
+    causes = page.locator("#list small").all_inner_texts()
+    assert causes.index("Answered") == len(reasons.rejected())
 
 
 def test_every_column_behind_a_review_is_listed(visit):
@@ -89,7 +72,7 @@ def test_every_column_behind_a_review_is_listed(visit):
     )
     queue = clf.fit(X[:400]).triage(X[400:]).queue
     assert (
-        visit(queue.to_html()).locator(".chips li").count()
+        visit(queue.to_html()).locator("[name=blamed] option").count() - 1
         == queue.changes["feature"].nunique()
         > 10
     )
@@ -97,9 +80,9 @@ def test_every_column_behind_a_review_is_listed(visit):
 
 def test_search_filters_and_progress(visit, tonight):
     page = visit(tonight.queue.to_html())
-    shown = page.locator("details:visible")
+    shown = page.locator("#list a")
     give_verdict(page, 1, "bad", "called the employer")
-    expect(page.get_by_role("status")).to_have_text("1 of 12 done.")
+    expect_done(page, 1, 12)
     for words, count in [("EMPLOYER", 1), ("no such thing", 0), ("", 12)]:
         page.get_by_label("Search").fill(words)
         expect(shown).to_have_count(count)
@@ -110,31 +93,20 @@ def test_search_filters_and_progress(visit, tonight):
         ("leaning", '"good"', n_good),
         ("cause", "Spot check", 3),
     ]:
-        page.locator(f"select[name={name}]").select_option(label=option)
+        choose(page, name, option)
         expect(shown).to_have_count(count)
         page.locator(f"select[name={name}]").select_option("")
-
-
-def test_the_keyboard_suffices(visit, tonight):
-    page = visit(tonight.queue.to_html())
-    page.locator("summary").first.press("Enter")
-    expect(page.get_by_role("radio", name="undecided")).to_be_visible()
-    for key in ["Tab", "ArrowLeft", "Tab", "x", "Tab", "Enter"]:
-        page.keyboard.press(key)
-    expect(page.locator("#row-2 summary")).to_be_focused()
-    assert export(page).iloc[0, 1:3].tolist() == ["good", "x"]
 
 
 def test_verdicts_survive_a_reload_and_stay_with_their_queue(visit, tonight):
     page, other_tab = visit(tonight.queue.to_html()), visit(tonight.queue.to_html())
     give_verdict(page, 0, "good", "seen")
-    expect(other_tab.get_by_role("status")).to_have_text("1 of 12 done.")
+    expect_done(other_tab, 1, 12)
     page.reload()
-    expect(page.get_by_role("radio", name="good")).to_be_checked()
+    open_row(page, 0)
+    expect(page.locator("[aria-pressed=true] span")).to_have_text("good")
     expect(page.get_by_label("Note")).to_have_value("seen")
-    expect(visit(tonight.queue[:11].to_html()).get_by_role("status")).to_have_text(
-        "0 of 11 done."
-    )
+    expect_done(visit(tonight.queue[:11].to_html()), 0, 11)
 
 
 def test_the_export_feeds_the_monitor(visit, clf, tonight):
@@ -159,20 +131,18 @@ def test_a_regressors_verdict_is_a_number(visit):
     y = X[:, 0] + X[:, 1].clip(0) * normal(400, seed=1)[:, 0]
     regressor = ms.SelectiveRegressor(LinearRegression(), coverage=0.5).fit(X, y)
     page = visit(regressor.explain(X[:9]).to_html())
-    page.locator("summary").first.click()
     page.get_by_label("The right answer", exact=True).fill("-1.5")
+    page.keyboard.press("Enter")
     assert export(page)["verdict"][0] == -1.5
 
 
 def test_without_script_every_row_can_be_read(visit, tonight):
     page = visit(tonight.queue.to_html(), java_script_enabled=False)
-    page.locator("summary").last.click()
-    assert (
-        page.locator("details p").last.inner_text() + f" {CAUTION}"
-        == tonight.queue[-1].text
-    )
-    assert page.content().count("not advice") == 1
-    expect(page.locator("#tools")).to_be_hidden()
+    expect(page.locator("article:visible")).to_have_count(12)
+    told = page.locator("article").nth(8).locator("p").all_inner_texts()
+    assert " ".join([*told, CAUTION]) == tonight.queue[8].text
+    assert page.locator("body").inner_text().count("not advice") == 1
+    expect(page.locator("#desk")).to_be_hidden()
 
 
 def test_an_export_that_was_saved_again_is_read_or_named(tonight):
@@ -203,9 +173,7 @@ def test_different_labels_stay_different_through_the_export(visit, labels):
     page = visit(queue.to_html())
     page.get_by_label("Your name").fill("desk")
     for k in range(len(labels)):
-        row = page.locator("details").nth(k)
-        row.locator("summary").click()
-        row.get_by_role("radio").nth(k).check()
+        page.locator("#choices button").nth(k).click()
     with page.expect_download() as download:
         page.get_by_role("button", name="Export").click()
     verdicts = queue.read_verdicts(download.value.path())["verdict"]
