@@ -26,16 +26,31 @@ PLAIN_NAMES = {
     "public_record_bankrupt": "bankruptcies",
     "term": "months to repay",
 }
+PLAIN_VALUES = {
+    "Married-civ-spouse": "married",
+    "Never-married": "never married",
+    "Self-emp-not-inc": "self-employed",
+    "Self-emp-inc": "own company",
+    "Local-gov": "local government",
+    "State-gov": "state government",
+    "Federal-gov": "federal government",
+    "Machine-op-inspct": "machine operator",
+    "Other-service": "service worker",
+    "Verified": "yes",
+    "Not Verified": "no",
+    "Source Verified": "its source only",
+    "meta": "assistant settings",
+}
 LABELS = {
     "adult": ["low income", "high income"],
     "loans": ["grade A", "grade B", "grade C", "grade D"],
 }
 
 
-def queues(name: str, folder, seed: int) -> list[ms.Explanations]:
+def queues(name: str, folder, seed: int, values: dict) -> list[ms.Explanations]:
     """Return a queue from a classifier without outcomes, and one from a classifier with."""
     if name == "clinc":
-        tickets = pd.read_csv(folder / "clinc.csv")
+        tickets = pd.read_csv(folder / "clinc.csv").replace(values)
         X, y, names = (
             tickets["text"],
             tickets["domain"].str.replace("_", " ").to_numpy(),
@@ -43,6 +58,7 @@ def queues(name: str, folder, seed: int) -> list[ms.Explanations]:
         )
     else:
         X, y = tables.load(name, folder)
+        X = X.replace(values)
         y = np.array(LABELS[name])[y]
         names = {column: PLAIN_NAMES.get(column, column.replace("_", " ")) for column in X}
     vendors, known, (new, _) = real_tables.thirds(X, y, seed)
@@ -65,12 +81,13 @@ def queues(name: str, folder, seed: int) -> list[ms.Explanations]:
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--plain-values", action="store_true")
     args = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
     rng = np.random.default_rng(args.seed)
     for name in "adult", "loans", "clinc":
         print(f"\n## {name}\n")
-        both = queues(name, args.data, args.seed)
+        both = queues(name, args.data, args.seed, PLAIN_VALUES if args.plain_values else {})
         drawn = [queue[k] for queue in both for k in rng.permutation(len(queue))[:10]]
         for number, reason in enumerate(drawn, start=1):
             ticket = f"[Ticket: {np.ravel(reason.row)[0]}] " if name == "clinc" else ""

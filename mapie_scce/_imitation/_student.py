@@ -20,6 +20,7 @@ from threadpoolctl import threadpool_limits
 
 from .._saving._parts import saved_as
 from .._utils._types import Array
+from ..models._real_rows import takes_real_rows_only
 from ._batch import ANY_OTHER, Batch
 from ._probing import Probes, probe
 from ._smooth import Cells, Slots, SmoothStudent
@@ -212,9 +213,21 @@ class Student(AnchoredStudent):
     def __init__(self, batch: Batch, budget: float = np.inf) -> None:
         """Learn from the reference rows, and from at most `budget` more queries."""
         reference = batch.reference
-        rng = np.random.default_rng(reference.seed)
         held_out = hold_out(reference.labels)
-        probes = probe(batch, ~held_out, budget, rng)
+        self._fit(batch, ~held_out, budget)
+        scores = self.blended_scores(reference.codes)[held_out]
+        self.fidelity = measure_fidelity(scores, reference.labels[held_out])
+        if takes_real_rows_only(reference.model):
+            # Nothing makes up for the held-out rows here, so learn from those too.
+            self._fit(batch, np.ones_like(held_out), budget=0)
+            # Many distant rivals would together outweigh the nearest, by this logarithm.
+            self.blend_unit /= max(np.log(len(reference.classes) - 1), 1)
+
+    def _fit(self, batch: Batch, is_used: np.ndarray, budget: float) -> None:
+        """Train every part on these reference rows, and on mixtures of them."""
+        reference = batch.reference
+        rng = np.random.default_rng(reference.seed)
+        probes = probe(batch, is_used, budget, rng)
         self.slots = Slots(reference.schema, reference.codes, reference.domain.identifiers)
         cells = self.slots.locate_all(probes.codes)
         # With more threads the sums, and so the fit, would depend on the machine's load.
@@ -230,9 +243,7 @@ class Student(AnchoredStudent):
             _typical_margin(self.trees.scores(self.network_inputs(cells))) / _TREES_SAY
         )
         self.blend_unit = 1.0
-        scores = self.blended_scores(reference.codes)
-        self.blend_unit = _typical_margin(scores)
-        self.fidelity = measure_fidelity(scores[held_out], reference.labels[held_out])
+        self.blend_unit = _typical_margin(self.blended_scores(reference.codes))
 
     def blended_scores(self, codes: np.ndarray) -> np.ndarray:
         """Return the best guess of a score per class, in units of a typical margin."""

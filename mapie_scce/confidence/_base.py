@@ -45,7 +45,7 @@ TOO_CLOSE = Cause(
     "ambiguous",
     "too close to call",
     chances=(0.4, 0.6),
-    mild_heading="even this chance of a mistake needs a check",
+    mild_heading="the chance of a mistake is more than we allow",
 )
 DISTANCE = "distance to another label"
 

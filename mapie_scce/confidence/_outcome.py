@@ -64,7 +64,7 @@ _CAUSES: tuple[Cause, ...] = (
         "past outcomes contradict the model",
         factors_from="past outcomes",
         chances=(0.6, 1.0),
-        mild_heading="even this chance of a mistake needs a check",
+        mild_heading="the chance of a mistake is more than we allow",
     ),
     Cause(
         "costly",

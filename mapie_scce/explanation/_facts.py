@@ -157,7 +157,7 @@ def cause_of(facts: Facts) -> str:
 
 def gist(facts: Facts) -> str:
     """Return the first sentence: the prediction, its risk, and what would change it."""
-    # Where past outcomes are the cause, they come first, and the change last.
+    # A reason gives one explanation. Where that is past outcomes, it is not the change.
     if facts.kind != "counterfactual" or not facts.changes or facts.factors_from:
         return f"{model_says(facts)}."
     return (
@@ -249,7 +249,7 @@ def _change(facts: Facts) -> str:
     if facts.kind != "counterfactual" and facts.accepted:
         return "The row gets an answer as it is."
     if not facts.changes and facts.words is not None:
-        return "No words could be left out to change that."
+        return "We found no words to leave out that change its label."
     if not facts.changes:
         goal = {
             "counterfactual": "gives another label",
@@ -257,12 +257,18 @@ def _change(facts: Facts) -> str:
             "semifactual": "would still be sent to review",
         }
         return f"The search found no allowed change that {goal[facts.kind]}."
-    aside = f"Separately, the model would say {label} if {_conditions(facts)}."
     return {
-        "counterfactual": aside if facts.factors_from else "",
+        "counterfactual": "",
         "acceptance": f"The row would get the answer {label} if {_conditions(facts)}.",
         "semifactual": f"Even if {_conditions(facts)}, it would still be sent to review.",
     }[facts.kind]
+
+
+def change_aside(facts: Facts) -> str:
+    """Word the change of a row that past outcomes have sent to review. Its text has none."""
+    if not (facts.kind == "counterfactual" and facts.changes and facts.factors_from):
+        return ""
+    return f"The model {outcome_of_change(facts)} if {_conditions(facts)}."
 
 
 def factors_title(facts: Facts) -> str:

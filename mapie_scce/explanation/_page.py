@@ -16,6 +16,7 @@ from ._facts import (
     Facts,
     Word,
     cause_of,
+    change_aside,
     factors_title,
     gist,
     points_to,
@@ -160,6 +161,7 @@ class Card(NamedTuple):
     is_text: bool
     gist: str
     why_here: str
+    change_aside: str
     factors_title: str
     factors: list[tuple[str, str, float]]  # the value, what it points to, and its strength
     legend: dict[str, str]  # of the marks in its text
@@ -191,6 +193,7 @@ class Card(NamedTuple):
             entry.is_text,
             gist(facts),
             why_here(facts),
+            change_aside(facts),
             factors_title(facts),
             factors,
             {kind: meaning for kind, meaning in meanings.items() if kind in used},
