@@ -97,7 +97,9 @@ class CounterfactualScore(Saved, LACConformityScore):
             classes,
             draw_seed(self.random_state),
         )
-        self.confidence_, self._model, self._classes = fold.confidence, model, classes
+        self.confidence_ = fold.confidence
+        self._model = model
+        self._classes = classes
         if data.y is not None and data.asked:  # the replies of the fit cost nothing more
             rows, replies = zip(*data.asked, strict=True)
             truth = data.y[np.concatenate(rows)]
@@ -144,10 +146,8 @@ class CounterfactualScore(Saved, LACConformityScore):
             groups,
             draw_seed(self.random_state),
         )
-        self._model, self._classes = (
-            self.predictor.single_estimator_,
-            np.unique(read_labels(y)),
-        )
+        self._model = self.predictor.single_estimator_
+        self._classes = np.unique(read_labels(y))
         self._fold_of_row = np.array(self.predictor.k_)
         return held_out_parts(X, self._fold_of_row)
 
@@ -157,7 +157,8 @@ class CounterfactualScore(Saved, LACConformityScore):
             return
         data = self._reference
         rows = read_table(data.schema, X, type(self).__name__)
-        if share := share_seen(data.schema, fingerprint(data.schema, data.X), rows):
+        share = share_seen(data.schema, fingerprint(data.schema, data.X), rows)
+        if share:
             raise ValueError(
                 f"{share:.0%} of the conformalization rows are in X_reference too, so the "
                 "confidence knows their outcomes. Give each its own rows."

@@ -95,7 +95,8 @@ def describe_rise(rise: Rise) -> str:
     counts = rise.series.counts.of_batches(rise.batches)
     against = show_limit(rise.limit)
     if rise.series.kind == "overruled":
-        n_overruled, n_checks = counts.checks[..., WRONG].sum(), counts.checks.sum()
+        n_overruled = counts.checks[..., WRONG].sum()
+        n_checks = counts.checks.sum()
         overruled = f"{n_overruled:,} of {n_checks:,} spot checks"
         return f"reviewers overruled {overruled}, against {against}"
     n_wrong, n_rows = rise.sample
@@ -127,7 +128,8 @@ def describe_errors(batches: Sequence[CountedBatch]) -> list[str]:
         if sizes[k]:
             subject = f"Among {name_answers(labels[k])}, the error"
             lines.append(_describe_error(subject, counts.of_prediction(k), months))
-    if n_forced := counts.answers.sum() - stack(batches, "covered", labels).answers.sum():
+    n_forced = counts.answers.sum() - stack(batches, "covered", labels).answers.sum()
+    if n_forced:
         lines.append(
             f"No classifier's bound covers the {n_forced:,} rows answered below the "
             "calibrated threshold, for lack of capacity or by adapting. A max_error does."
@@ -162,7 +164,8 @@ def _basis(counts: Counts) -> str:
 def describe_overruled(batches: Sequence[CountedBatch]) -> list[str]:
     """Word how often reviewers changed a spot check, if they have judged any."""
     verdicts = stack(batches, "verdicts", labels_of(batches))
-    if not (n_judged := verdicts.checks[..., :UNKNOWN].sum()):
+    n_judged = verdicts.checks[..., :UNKNOWN].sum()
+    if not n_judged:
         return []
     share = state_rate(
         "The share of spot checks that reviewers overruled", estimate_overruled(verdicts)
@@ -186,9 +189,11 @@ def describe_reach(reach: Reach) -> str:
 def describe_changes(judgement: Judgement) -> list[str]:
     """Say when another classifier, or another model, began to decide."""
     names = name_batches(judgement.batches)
-    new_classifiers, new_models = [], []
+    new_classifiers = []
+    new_models = []
     for before, now in itertools.pairwise(judgement.chosen):
-        earlier, batch = judgement.batches[before], judgement.batches[now]
+        earlier = judgement.batches[before]
+        batch = judgement.batches[now]
         if batch.terms.digest != earlier.terms.digest:
             new_classifiers.append(names[now])
         if batch.model != earlier.model and batch.model:
@@ -212,7 +217,8 @@ def describe_breach(finding: Finding, judgement: Judgement) -> str:
     """Say what went wrong, and when."""
     assert finding.limit is not None
     names = name_batches(judgement.batches)
-    if rise := finding.rise:
+    rise = finding.rise
+    if rise:
         batches = name_run([names[b] for b in rise.batches])
         return f"In {batches}, {describe_rise(rise)}."
     own = [
@@ -251,7 +257,8 @@ def promise_rows(judgement: Judgement) -> list[PromiseRow]:
         if state == BROKEN:
             broken = broken_findings(judgement, promise)
             when = describe_breach(broken[0], judgement)
-            if later := sorted({f.month for f in broken if f.month} - {broken[0].month}):
+            later = sorted({f.month for f in broken if f.month} - {broken[0].month})
+            if later:
                 when += f" It was also broken in {show_list(later, 12)}."
         elif state == UNCLEAR and promise == "coverage":
             when = (

@@ -98,7 +98,8 @@ def fit_folds(
     splits = training_rows(predictor, data, groups)
     is_frozen = is_trained(predictor.estimator)
     if not is_frozen:  # MAPIE has trained it on the positions of the labels
-        classes, data = np.arange(len(classes)), data._replace(y=encoded)
+        classes = np.arange(len(classes))
+        data = data._replace(y=encoded)
     folds = []
     for model, training in zip(predictor.estimators_, splits, strict=True):
         own = data.take(training)._replace(asked=[])

@@ -29,10 +29,12 @@ class Band(Calibration):
     def for_auc(cls, rows: Assessment, is_positive: np.ndarray, coverage: float) -> "Band":
         """Place the band as Pugnana and Ruggieri's PlugInRuleAUC does."""
         ranks = Ranks.of(rows.positive, rows.tiebreak)
-        n, n_positive = len(rows), int(is_positive.sum())
+        n = len(rows)
+        n_positive = int(is_positive.sum())
         # Sorting tied rows by label as well makes the band independent of row order.
         order = np.lexsort([is_positive, ranks.tiebreak, ranks.score])
-        ranks, positives = ranks.take(order), is_positive[order]
+        ranks = ranks.take(order)
+        positives = is_positive[order]
         auc = roc_auc_score(positives, ranks.score) if 0 < n_positive < n else 1.0
         upper = math.floor(auc * (n - n_positive))
         lower = n - int(np.sum(np.cumsum(positives[::-1]) <= auc * n_positive + 1))
@@ -113,7 +115,8 @@ def warn_of_thin_classes(
     classes: np.ndarray, quantiles: np.ndarray, level: Fraction
 ) -> None:
     """Warn of the classes whose own quantile is infinite."""
-    if thin := classes[quantiles == np.inf].tolist():
+    thin = classes[quantiles == np.inf].tolist()
+    if thin:
         warn(
             f"The classes {thin[:10]} are in every set. A level of {float(level):g} takes "
             f"{rows_needed(level)} calibration rows with each true label, and a model that "

@@ -59,7 +59,8 @@ def bound_with_ties(
     if not accepted.any():
         return 1.0
     tied = accepted & np.any(edges, axis=0)
-    strict, n = accepted & ~tied, len(wrong)
+    strict = accepted & ~tied
+    n = len(wrong)
     worth = 1 if units is None else inverse_design_effect(wrong[accepted], units[accepted])
 
     def error_of(rows: np.ndarray, risk: float) -> float:
@@ -95,5 +96,6 @@ def inverse_design_effect(wrong: np.ndarray, units: np.ndarray) -> float:
 def chance_of_change(count: int, total: int, known: int, known_total: int) -> float:
     """Fisher's exact test, two-sided."""
     if count * known_total < known * total:
-        count, known = total - count, known_total - known
+        count = total - count
+        known = known_total - known
     return 2 * chance_of_rise(count, total, known, known_total)

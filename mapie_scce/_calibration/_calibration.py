@@ -59,7 +59,8 @@ def conformal_cutoff(ranks: Ranks, coverage: Fraction) -> Cutoff:
 
 def gamma_cutoff(ranks: Ranks, coverage: Fraction) -> Cutoff:
     """Return the quantile of a fitted Gamma, and warn if it misses the coverage."""
-    scores, n = ranks.score, len(ranks)
+    scores = ranks.score
+    n = len(ranks)
     if np.any(scores < 0):
         raise ValueError(
             f"A Gamma cannot fit negative scores, such as {scores.min():g}. "
@@ -74,7 +75,8 @@ def gamma_cutoff(ranks: Ranks, coverage: Fraction) -> Cutoff:
     unit = body.max()
     shape, _, scale = stats.gamma.fit(np.maximum(body / unit, 1e-300), floc=0)
     cutoff = unit * stats.gamma.ppf(float(to_reject / len(body)), shape, scale=scale)
-    achieved, target = np.mean(scores >= cutoff), float(coverage)
+    achieved = np.mean(scores >= cutoff)
+    target = float(coverage)
     if abs(achieved - target) > sampling_error(target, n):
         warn(
             f"The Gamma fits the scores badly: it accepts {achieved:.1%} of the "
@@ -91,7 +93,8 @@ def sampling_error(share: float, n: int) -> float:
 
 def _kth_largest(ranks: Ranks, k: int) -> Cutoff:
     """Return that rank, and warn if ties let many more rows reach it."""
-    cutoff, n = ranks.at(ranks.order()[-k]), len(ranks)
+    cutoff = ranks.at(ranks.order()[-k])
+    n = len(ranks)
     accepted = int(np.sum(ranks.at_least(cutoff)))
     if ranks.n_invalid > n - k:
         warn(
@@ -116,7 +119,8 @@ def _kth_largest(ranks: Ranks, k: int) -> Cutoff:
 def certified_cutoff(rows: Assessment, max_error: float, risk: float) -> Cutoff:
     """Return the lowest cutoff whose error bound is at most `max_error`."""
     cutoffs, bounds = bound_errors(rows, risk)
-    if np.any(valid := bounds <= max_error):
+    valid = bounds <= max_error
+    if np.any(valid):
         return cutoffs.take(valid).at(0)
     warn(
         f"Every row is rejected: no threshold certifies max_error={max_error:g}. "
@@ -133,8 +137,10 @@ def bound_errors(rows: Assessment, risk: float) -> tuple[Ranks, np.ndarray]:
     This is Learn-then-Test with Bonferroni's correction. Each cutoff lies just above a
     calibration rank, so that the rows which pass it are a fair sample even with ties.
     """
-    ranks, n = rows.ranks, len(rows)
-    order, size = ranks.order(), int(np.clip(n // 100, 10, 100))
+    ranks = rows.ranks
+    n = len(rows)
+    order = ranks.order()
+    size = int(np.clip(n // 100, 10, 100))
     marks = ranks.take(order[np.arange(1, size) * n // size])
     if rows.tiebreak is None:
         marks = marks.take(marks.score < np.inf)
@@ -329,10 +335,12 @@ class Calibration:
 
     def p_values(self, rows: Assessment) -> np.ndarray:
         """Rank each row among the calibration rows that set its threshold."""
-        known, ranks = self.rows.ranks, rows.ranks
+        known = self.rows.ranks
+        ranks = rows.ranks
         values = known.p_values(ranks)
         if rows.group is not None and self.rows.group is not None:
-            peers, by_group = dict(members(self.rows.group)), dict(self.own_cutoffs)
+            peers = dict(members(self.rows.group))
+            by_group = dict(self.own_cutoffs)
             for group, at in members(rows.group):
                 if group in by_group or not self.pools:
                     values[at] = known.take(peers.get(group, [])).p_values(ranks.take(at))
@@ -398,7 +406,8 @@ class Calibration:
         if rows.group is not None:
             seen = self.group_thresholds
             groups = members(rows.group[~rows.is_invalid])
-            if unseen := [group for group, _ in groups if group not in seen]:
+            unseen = [group for group, _ in groups if group not in seen]
+            if unseen:
                 warn(f"The groups {unseen[:10]} had no calibration rows. {_fate(self)}")
 
 

@@ -29,7 +29,8 @@ class Decided(NamedTuple):
 
     def to_table(self, given: Table, index: pd.Index | None = None) -> Table:
         """Return the table of decisions, in the table type of the `given` rows."""
-        columns, invalid = self.columns, self.rows.is_invalid
+        columns = self.columns
+        invalid = self.rows.is_invalid
         # A polars column has one type, so "error" would turn numeric labels into text.
         if container_of(given) == "polars" and invalid.any():
             predictions = np.where(invalid, np.array(None), columns["prediction"])
@@ -106,7 +107,8 @@ def fill_queue(
     if _is_chance(spot_checks):
         n_checks = _draw_number(spot_checks, decided.columns["accepted"], length, rng)
     if length is not None:
-        room, n_invalid = length - n_checks, rows.is_invalid.sum()
+        room = length - n_checks
+        n_invalid = rows.is_invalid.sum()
         if n_invalid > room:
             warn(
                 f"The queue overflows its capacity of {length:,} rows: the model gave no "

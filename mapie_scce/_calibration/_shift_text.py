@@ -15,8 +15,10 @@ _LEAST_SHARED = 10  # rows, before a category is named
 
 def describe_shift(profile: Profile, shift: Shift, latest: Encoded, scope: str) -> str:
     """Say how a column has moved in the `scope`, of which `latest` are some rows."""
-    j, k = shift.column, shift.event
-    schema, codes = latest.schema, latest.codes
+    j = shift.column
+    k = shift.event
+    schema = latest.schema
+    codes = latest.codes
 
     def shown(code: Any, row: int = 0) -> str:
         variant = codes[[row]]
@@ -32,7 +34,8 @@ def describe_shift(profile: Profile, shift: Shift, latest: Encoded, scope: str) 
     elif not profile.categorical[j]:
         value, is_included = profile.describe_mark(j, k - 1)
         event = f"{shown(value)} or more" if is_included else f"above {shown(value)}"
-        if medians := _medians(profile, j, codes[:, j]):
+        medians = _medians(profile, j, codes[:, j])
+        if medians:
             before, now = map(shown, medians)
             typical = f"has moved: its typical value went from about {before} to {now}. It "
     elif schema.names[j] in schema.private_names:  # the monitor is saved with this text
@@ -53,10 +56,12 @@ def describe_shift(profile: Profile, shift: Shift, latest: Encoded, scope: str) 
 
 def _medians(profile: Profile, j: int, codes: np.ndarray) -> tuple[float, float] | None:
     """Return a number's median before, to the nearest mark, and now, if they differ."""
-    present, counts = np.sort(codes[~np.isnan(codes)]), profile.counts[j, 1:]
+    present = np.sort(codes[~np.isnan(codes)])
+    counts = profile.counts[j, 1:]
     if not (len(present) and counts.any()):
         return None
-    now, shares = present[len(present) // 2], np.cumsum(counts) / counts.sum()
+    now = present[len(present) // 2]
+    shares = np.cumsum(counts) / counts.sum()
     first, middle, last = np.searchsorted(shares, [0.4, 0.5, 0.6])
     has_moved = not first <= profile.bins(j, np.array([now]))[0] - 1 <= last
     is_marked = middle < profile.marks.shape[1] and np.isfinite(profile.marks[j, middle])

@@ -30,7 +30,8 @@ def warn_if_selected(
     """
     traits = {}
     if earlier is not None:
-        now, before = earlier.passes(rows), earlier.passes(earlier.rows)
+        now = earlier.passes(rows)
+        before = earlier.passes(earlier.rows)
         traits = {"were sent to review": (~now, ~before), "were answered": (now, before)}
         known_labels = earlier.rows.prediction
     if known_labels is not None and len(known_labels):
@@ -122,10 +123,12 @@ def find_shifts(
     profile: Profile, cells: np.ndarray, risk: float, tolerance: Tolerance
 ) -> list[Shift]:
     """Test each column's most surprising event, and return the clearest shifts first."""
-    n, n_known = cells[0].sum(), profile.counts[0].sum()
+    n = cells[0].sum()
+    n_known = profile.counts[0].sum()
     if not (n and n_known):
         return []
-    now, before = _events(profile, cells), _events(profile, profile.counts)
+    now = _events(profile, cells)
+    before = _events(profile, profile.counts)
     pooled = (now + before) / (n + n_known)
     evidence: Any = sum(
         rel_entr(count, total * pooled) + rel_entr(total - count, total * (1 - pooled))
@@ -151,7 +154,8 @@ def find_rises(
 
     The last count of each is that of all rows. Once one is certain, likely ones follow it.
     """
-    n, n_known = int(now[-1]), int(before[-1])
+    n = int(now[-1])
+    n_known = int(before[-1])
     at = np.flatnonzero((now > 2) & (now / n - before / n_known > least))
     chances = stats.hypergeom.sf(now[at] - 1, n + n_known, (now + before)[at], n)
     # Which words are tested depends on their totals alone, so the tests stay exact.

@@ -38,8 +38,10 @@ class Terms(NamedTuple):
     @classmethod
     def of(cls, calibration: Calibration, classes: np.ndarray, **facts: Any) -> "Terms":
         calibration = calibration.for_batch("")
-        rows, passes = calibration.rows, calibration.passes(calibration.rows)
-        labels, size = class_positions(rows.prediction, classes), len(classes) + 1
+        rows = calibration.rows
+        passes = calibration.passes(calibration.rows)
+        labels = class_positions(rows.prediction, classes)
+        size = len(classes) + 1
         answers = []
         if rows.wrong is not None:
             known = passes & (True if rows.labelled is None else rows.labelled)
@@ -67,7 +69,8 @@ class Terms(NamedTuple):
     @property
     def error_bound(self) -> float | None:
         """The bound among the answers. One on all rows is divided by the coverage."""
-        share, n_answers = self.promises.wrong_answers, self.n_rows - self.n_below
+        share = self.promises.wrong_answers
+        n_answers = self.n_rows - self.n_below
         if self.promises.error is None and share is not None and n_answers:
             return min(share * self.n_rows / n_answers, 1.0)
         return self.promises.error
@@ -90,7 +93,8 @@ class Terms(NamedTuple):
 
 def below_threshold(columns: Columns) -> np.ndarray:
     """Say which rows the threshold rejects, whatever a capacity has made of them."""
-    confidence, threshold = columns["confidence"], columns["threshold"]
+    confidence = columns["confidence"]
+    threshold = columns["threshold"]
     cause = pd.Series(columns["cause"], dtype=object)
     rejected = ~columns["accepted"] & np.where(
         confidence > threshold,

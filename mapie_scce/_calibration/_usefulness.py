@@ -21,8 +21,10 @@ def warn_if_queue_is_random(calibration: Calibration) -> None:
     if not np.allclose(costs, rows.columns.get("error_probability", 0)):
         return  # this queue is for costly errors, and not for many
     is_queued = ~calibration.passes(rows)
-    queue, answers = rows.wrong[is_queued], rows.wrong[~is_queued]
-    n_wrong, n_right = int(rows.wrong.sum()), int((~rows.wrong).sum())
+    queue = rows.wrong[is_queued]
+    answers = rows.wrong[~is_queued]
+    n_wrong = int(rows.wrong.sum())
+    n_right = int((~rows.wrong).sum())
     if not (len(queue) and len(answers) and n_wrong and n_right):
         return
 

@@ -15,7 +15,9 @@ from .._saving._parts import saved_as
 from .._utils._labels import class_positions, find_errors, read_labels
 from .._utils._types import Label
 
-RIGHT, WRONG, UNKNOWN = 0, 1, 2
+RIGHT = 0
+WRONG = 1
+UNKNOWN = 2
 
 
 @saved_as("counts")
@@ -128,7 +130,8 @@ def count_batch(
     is_check = accepted & decisions.get("spot_check", False)
     # Checks are drawn evenly from a batch's answers.
     chance = np.array([is_check.sum() / max(accepted.sum(), 1)])
-    if pd.notna(stated := decisions.get("check_chance", np.zeros(0))).any():
+    stated = decisions.get("check_chance", np.zeros(0))
+    if pd.notna(stated).any():
         chance = stated[:1].astype(float)
 
     def count(outcomes: np.ndarray, rows: np.ndarray) -> Counts:

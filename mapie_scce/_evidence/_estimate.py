@@ -82,7 +82,8 @@ def estimate_error(counts: Counts, level: float = 0.95) -> Estimate:
     least, most = sorted([max(pooled_least, summed_least), min(pooled_most, summed_most)])
     if lacks_a_prediction(counts) and not counts.checks[..., :UNKNOWN].any():
         return Estimate(np.nan, least / total, most / total)
-    if np.isnan(guess := _likeliest_wrong(counts)):
+    guess = _likeliest_wrong(counts)
+    if np.isnan(guess):
         return Estimate(np.nan, least / total, most / total, "bounded")
     value = float(np.clip(guess, least, most)) / total
     return Estimate(value, least / total, most / total, "estimated")

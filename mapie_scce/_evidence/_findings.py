@@ -18,7 +18,9 @@ from ._estimate import Estimate, estimate_error, estimate_missed
 from ._limits import Limit, Sample, Series, chance_of, error_series, samples_of
 from ._rises import Rise, find_rises
 
-HELD, BROKEN, UNCLEAR = "held", "broken", "unclear"
+HELD = "held"
+BROKEN = "broken"
+UNCLEAR = "unclear"
 
 # The risks of calling any kept promise broken. With that of a rise, they add up to 5%.
 _RISK_OF_COVERAGE = 0.015
@@ -91,7 +93,8 @@ def judge(
     months = [batches[b].month for b in chosen]
     reach = reach_of(series[0].counts.of_batches(chosen), months)
     states = {}
-    if of_coverage := [f for f in findings if f.promise == "coverage"]:
+    of_coverage = [f for f in findings if f.promise == "coverage"]
+    if of_coverage:
         states["coverage"] = _worst([f.state for f in of_coverage if f.month is None])
     if any(f.state == BROKEN for f in findings if f.promise == "error"):
         states["error"] = BROKEN
@@ -132,7 +135,8 @@ def _scopes(batches: list[CountedBatch], chosen: list[int]) -> Iterator[Scope]:
 def _coverage_findings(batches: list[CountedBatch], scope: Scope) -> Iterator[Finding]:
     """Judge the share of rows below the threshold: of all, and of each promised group."""
     terms = batches[scope.batches[0]].terms
-    if (promised := terms.promises.review_rate) is None:
+    promised = terms.promises.review_rate
+    if promised is None:
         return
     whole = Sample()
     by_group: dict[Any, Sample] = defaultdict(Sample)

@@ -129,7 +129,8 @@ def missed_series(batches: Sequence[CountedBatch]) -> list[Series]:
         answers = np.zeros((len(batches), 1, 3), dtype=int)
         limits: list[Limit | None] = [None] * len(batches)
         for b, batch in enumerate(batches):
-            if found := cap_on_missed(batch, label):
+            found = cap_on_missed(batch, label)
+            if found:
                 limits[b], missed = found
                 answers[b, 0, :UNKNOWN] = (
                     missed.most_rows - missed.n_missed,
@@ -197,7 +198,8 @@ def _bound(terms: Terms) -> Limit | None:
 
 def _bound_of_prediction(terms: Terms, label: Label) -> Limit | None:
     """Return a classifier's own bound on the error of the answers with one label."""
-    if cap := dict(terms.promises.errors).get(label):
+    cap = dict(terms.promises.errors).get(label)
+    if cap:
         return Limit(cap, "certificate", terms.digest)
     if terms.error_bound is None or label not in terms.classes:
         return None

@@ -48,7 +48,8 @@ class Memory:
 
     def __init__(self, keys: np.ndarray, answers: np.ndarray) -> None:
         first = ~pd.Index(keys).duplicated()
-        self.keys, self.answers = keys[first], answers[first]
+        self.keys = keys[first]
+        self.answers = answers[first]
 
     def recall(
         self, keys: np.ndarray, ask: Callable[[np.ndarray], np.ndarray]
@@ -79,7 +80,8 @@ class Batch:
         target: int = ANY_OTHER,
         predictions: np.ndarray | None = None,
     ) -> None:
-        self.reference, self.target = reference, target
+        self.reference = reference
+        self.target = target
         self.encoded = Encoded(reference.schema, X)
         self.codes = self.encoded.codes
         self.classes = reference.classes
@@ -107,7 +109,8 @@ class Batch:
     def aimed_at(self, target: int) -> "Batch":
         """Return the same rows with another target, without asking the model again."""
         other = copy.copy(self)
-        other.target, other.view = target, None
+        other.target = target
+        other.view = None
         return other
 
     def take(self, rows: np.ndarray) -> "Batch":
@@ -140,7 +143,8 @@ class Batch:
     def flips(self, labels: Array, source: Array) -> Array:
         """Say which labels make a counterfactual of their `source` row."""
         flipped = labels != match_device(self.labels, labels)[source]
-        if not (is_valid := self.is_valid).all():
+        is_valid = self.is_valid
+        if not is_valid.all():
             flipped = flipped & match_device(is_valid, labels)[labels]
         return flipped if self.target == ANY_OTHER else flipped & (labels == self.target)
 
@@ -194,7 +198,8 @@ class Batch:
         self, rows: np.ndarray, points: np.ndarray, source: np.ndarray | None
     ) -> np.ndarray:
         """Recompute the derived columns, and put its row in place of each invalid point."""
-        schema, domain = self.reference.schema, self.reference.domain
+        schema = self.reference.schema
+        domain = self.reference.domain
         if not (domain.has_functions and len(points)):
             return points
         points, valid = points.copy(), np.ones(len(points), dtype=bool)
@@ -321,8 +326,10 @@ class Batch:
             if np.all(labels[~second] == self.classes[0]):
                 return second.astype(np.intp)
         index, distinct = pd.factorize(labels)  # a missing reply is -1, and so the last
-        known, found = self.classes.tolist(), distinct.tolist() + [None] * (-1 in index)
-        if new := [label for label in found if label not in known]:
+        known = self.classes.tolist()
+        found = distinct.tolist() + [None] * (-1 in index)
+        new = [label for label in found if label not in known]
+        if new:
             self.classes = join_labels([self.classes, np.array(new, labels.dtype)])
         return np.array([(known + new).index(label) for label in found])[index]
 
@@ -335,7 +342,8 @@ def warn_of_blind_spots(batch: Batch) -> int:
         return 0
     most = min(_MAX_ROWS, reference.budget // 10, reference.budget - reference.n_queries)
     size = int(min(_ROWS_PER_COLUMN, most // len(columns)))
-    rows, labels = reference.codes[:size], reference.labels[:size]
+    rows = reference.codes[:size]
+    labels = reference.labels[:size]
     for j in columns if size else ():
         points = rows.copy()
         points[:, j] = np.roll(rows[:, j], 1)
@@ -358,7 +366,8 @@ def warn_of_cycles(batch: Batch) -> int:
     The student takes a time for a quantity. For a model that does too, a move by a whole
     week changes more labels than a shorter one.
     """
-    reference, schema = batch.reference, batch.reference.schema
+    reference = batch.reference
+    schema = batch.reference.schema
     most = min(_MAX_ROWS, reference.budget / 4, reference.budget - reference.n_queries)
     size = int(np.clip(most // 3, 1, _ROWS_PER_CYCLE))
     rows = reference.codes[:size]
@@ -379,7 +388,8 @@ def warn_of_cycles(batch: Batch) -> int:
             continue
         n_queries += len(rows)
         steps = 1 + np.arange(len(rows)) % (length // step - 1)
-        if (within := n_changed(j, steps * step)) < _LEAST_CHANGED:
+        within = n_changed(j, steps * step)
+        if within < _LEAST_CHANGED:
             continue
         n_queries += len(rows)
         if within >= _LEAST_CHANGED * (1 + n_changed(j, _WEEK)):

@@ -148,16 +148,20 @@ def _dependent(schema: Schema, codes: np.ndarray, free: np.ndarray) -> Iterator[
     """
     n = len(codes)
     index = np.array([pd.factorize(values, use_na_sentinel=False)[0] for values in codes.T])
-    sizes, categorical = index.max(axis=1) + 1, schema.categorical
-    repeats, is_discrete = n - sizes, categorical | (sizes <= _FEW_VALUES)
+    sizes = index.max(axis=1) + 1
+    categorical = schema.categorical
+    repeats = n - sizes
+    is_discrete = categorical | (sizes <= _FEW_VALUES)
     is_shared = sizes <= np.clip(n / _ROWS_PER_VALUE, min(_FEW_VALUES, n / 2), None)
     columns = np.flatnonzero(free & is_shared)[:_MAX_COLUMNS]
     index = index[columns]
     variety = np.array([1 - np.square(np.bincount(values) / n).sum() for values in index])
     for j, values in enumerate(index):
         first = np.unique(values, return_index=True)[1][values]
-        others, start = np.flatnonzero(variety * repeats[columns[j]] >= _LEAST_EVIDENCE), 0
-        column, candidates = columns[j], columns[others]
+        others = np.flatnonzero(variety * repeats[columns[j]] >= _LEAST_EVIDENCE)
+        start = 0
+        column = columns[j]
+        candidates = columns[others]
         is_code = categorical[column] & (sizes[candidates] == sizes[column])
         others = others[
             (others != j) & is_discrete[column] & (is_discrete[candidates] | is_code)
@@ -165,6 +169,7 @@ def _dependent(schema: Schema, codes: np.ndarray, free: np.ndarray) -> Iterator[
         while len(others) and start < n:  # most are refuted by the first few rows
             rows = np.arange(start, min(2 * start + 32, n))
             same = index[np.ix_(others, rows)] == index[np.ix_(others, first[rows])]
-            others, start = others[same.all(axis=1)], rows[-1] + 1
+            others = others[same.all(axis=1)]
+            start = rows[-1] + 1
         if len(others):
             yield columns[np.append(j, others)]

@@ -113,7 +113,8 @@ def try_functions(schema: Schema, derived: Mapping[int, Any], valid: Any, X: Tab
             raise ValueError(f"{name} failed on the reference rows: {error!r}") from error
 
     for j, function in derived.items():
-        name, codes = f"derived[{schema.names[j]!r}]", Encoded(schema, X).codes[:, [j]]
+        name = f"derived[{schema.names[j]!r}]"
+        codes = Encoded(schema, X).codes[:, [j]]
         values = attempt(name, function, functools.partial(derive, schema, j))
         slack = 0 if schema.categorical[j] else 0.25 * spread(codes)[2]
         if np.mean(np.isclose(values, codes[:, 0], atol=slack, equal_nan=True)) < 0.5:
@@ -209,7 +210,8 @@ class Domain:
         self.leader = np.arange(n_columns)
         others = [*directions, *np.flatnonzero(self.locked | self.bounded)]
         others += [j for group in read_linked(schema, given.linked) for j in group]
-        if both := [schema.names[j] for j in self.derived if j in others]:
+        both = [schema.names[j] for j in self.derived if j in others]
+        if both:
             raise ValueError(
                 f"The derived columns {both} follow from others, so they take no other "
                 "constraint. Constrain those others, or use valid."
@@ -250,7 +252,8 @@ class Domain:
         Those are numbers where rows are, and no text that could identify others.
         """
         other = copy.copy(self)
-        other.locked, other.allowed = self.locked.copy(), dict(self.allowed)
+        other.locked = self.locked.copy()
+        other.allowed = dict(self.allowed)
         other.locked[lock] = True
         for j, levels in enumerate(schema.levels):
             if any(not isinstance(level, Real) for level in levels):
@@ -279,8 +282,10 @@ class Domain:
         if len(codes) != 2 or codes[0] > codes[1]:
             raise ValueError(f"{problem} (low, high), with None for an open end.")
         low, high = np.where(np.isnan(codes), [-np.inf, np.inf], codes)
-        if grid := self.grid[column]:
-            low, high = np.ceil(low * grid) / grid, np.floor(high * grid) / grid
+        grid = self.grid[column]
+        if grid:
+            low = np.ceil(low * grid) / grid
+            high = np.floor(high * grid) / grid
         elif self.single_precision[column]:
             ends = np.array([low, high], dtype=np.float32)
             outside = [float(ends[0]) < low, float(ends[1]) > high]
@@ -336,10 +341,12 @@ class Domain:
         illegal |= self._rules_out(rows, snapped)
         points = np.where(differs(rows, points) & ~illegal, snapped, rows)
         for link in self.links:
-            current, wanted = rows[..., link.columns], points[:, link.columns]
+            current = rows[..., link.columns]
+            wanted = points[:, link.columns]
             current = np.broadcast_to(current, wanted.shape)
             at = np.flatnonzero(differs(current, wanted).any(axis=1))
-            if len(at := at[~link.holds(wanted[at])]):
+            at = at[~link.holds(wanted[at])]
+            if len(at):
                 spans = np.ptp(np.nan_to_num(link.combinations), axis=0) + 1e-300
                 spans[self.categorical[link.columns]] = 0.5
                 points[np.ix_(at, link.columns)] = link.nearest(
@@ -382,7 +389,8 @@ def _read_direction(schema: Schema, column: int, direction: Any) -> np.ndarray:
     sign = 1.0 if direction == "up" else -1.0
     if not schema.categorical[column]:
         return np.array(sign)
-    levels, order = schema.levels[column], schema.order_of_levels(column)
+    levels = schema.levels[column]
+    order = schema.order_of_levels(column)
     if order is None:
         raise ValueError(
             f"{name} needs an order, and the column's categories have none. Make it an "

@@ -106,7 +106,9 @@ class ErrorModel:
     ) -> np.ndarray:
         """Fit two models of the true label, and return their out-of-fold scores."""
         slots = self.slots = Slots(schema, rows, find_identifiers(schema, rows))
-        rng, cells, n = np.random.default_rng(0), slots.locate(rows), len(rows)
+        rng = np.random.default_rng(0)
+        cells = slots.locate(rows)
+        n = len(rows)
         n_folds = min(_FOLDS, units.max() + 1) if n >= _LEAST_ROWS and units.any() else 0
         folds = [units % n_folds == k for k in range(n_folds)]
         scores = np.zeros((2, n, n_classes))
@@ -149,7 +151,8 @@ class ErrorModel:
         self, codes: np.ndarray, labels: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return how far each cell speaks for the label, and each row's rival class."""
-        cells, rows = self.slots.locate_rows(codes), np.arange(len(codes))
+        cells = self.slots.locate_rows(codes)
+        rows = np.arange(len(codes))
         scores = self.outcomes.scores(cells).sum(axis=0)
         is_predicted = labels[:, None] == np.arange(scores.shape[1])
         effects = np.array([cells.read(table) for table in self.outcomes.effects])
@@ -195,7 +198,8 @@ def _fit_weights(
     deviations = sd * [1, 1, trust, trust]
 
     def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        odds, surprise = inputs @ weights, (weights - mean) / deviations
+        odds = inputs @ weights
+        surprise = (weights - mean) / deviations
         loss = np.sum(np.logaddexp(0, odds) - right * odds) + surprise @ surprise / 2
         return loss, (special.expit(odds) - right) @ inputs + surprise / deviations
 
@@ -220,7 +224,8 @@ class OutcomeModel:
         self.inputs[(slots.first + slots.sizes)[~slots.categorical]] = -1e3  # gaps go left
         self.effects = on_grid(effects, _BITS).T.copy()
         sway = np.sum([cells.read(table).std(axis=0) for table in self.effects], axis=0)
-        targets, weights = np.eye(n_classes)[labels], np.ones(len(labels))
+        targets = np.eye(n_classes)[labels]
+        weights = np.ones(len(labels))
         importance = sway + 0.3 * sway.mean() + 1e-9
         boosting = _BOOSTING._replace(n_trees=min(_BOOSTING.n_trees, len(labels) // 3 + 1))
         self.trees = boost(

@@ -31,7 +31,8 @@ def probe(
 ) -> Probes:
     """Mix the `real` reference rows, and ask about at most `budget` mixtures."""
     reference = batch.reference
-    rows, (n, d) = reference.codes[real], reference.codes[real].shape
+    rows = reference.codes[real]
+    (n, d) = reference.codes[real].shape
     wanted = np.clip(_PROBES_PER_ROW * n, _LEAST_PROBES, _MAX_PROBES)
     total = int(min(wanted, _MAX_PROBES_PER_ROW * n, _MAX_CELLS // d, budget))
     size = int(total * _CROSSOVER_SHARE)
@@ -44,7 +45,9 @@ def probe(
         )
         labels.append(batch.ask(codes[-1], source))
 
-    codes, labels, count = [rows], [reference.labels[real]], size // _GENERATIONS
+    codes = [rows]
+    labels = [reference.labels[real]]
+    count = size // _GENERATIONS
     origins = [np.flatnonzero(real)]  # the reference row that each point is made for
     for generation in range(_GENERATIONS):
         drawn = rng.integers(n, size=count)
@@ -59,14 +62,18 @@ def probe(
         crossed = np.where(draws < rng.random((count, 1)), partners, origin)
         ask(origin, crossed, origins[-1])
 
-    mixed, mixed_labels = np.vstack(codes), np.concatenate(labels)
+    mixed = np.vstack(codes)
+    mixed_labels = np.concatenate(labels)
     a, b = _unlike_pairs(mixed_labels, (total - size) // _ROUNDS, rng)
-    inner, outer, origin = mixed[a], mixed[b], mixed_labels[a]
+    inner = mixed[a]
+    outer = mixed[b]
+    origin = mixed_labels[a]
     for _ in range(_ROUNDS):
         middle = _between(inner, outer, reference.domain, rng)
         ask(inner, middle, np.concatenate(origins)[a])
         stays = (labels[-1] == origin)[:, None]
-        inner, outer = np.where(stays, codes[-1], inner), np.where(stays, outer, codes[-1])
+        inner = np.where(stays, codes[-1], inner)
+        outer = np.where(stays, outer, codes[-1])
     # A class that only made-up rows reach is no place to send a user.
     known = np.concatenate(labels) < len(reference.classes)
     n_mixed = int(known[: len(mixed)].sum())

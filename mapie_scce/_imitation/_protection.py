@@ -62,7 +62,8 @@ class Protection(NamedTuple):
         X = sample_rows(take_rows(X, rows), _MAX_ROWS)
         schema = Schema(X)
         named = pd.unique(positions_of(schema, protected, "protected")).tolist()
-        codes, constraints = Encoded(schema, X).codes, list(constraints)
+        codes = Encoded(schema, X).codes
+        constraints = list(constraints)
         groups = find_one_hot_sets(schema, codes, ~find_identifiers(schema, codes))
         groups += [
             group for given in constraints for group in read_linked(schema, given.linked)
@@ -107,7 +108,8 @@ class Protection(NamedTuple):
             for name in asked
             for k in positions_of(schema, chosen[name], "protected")
         }
-        if tied := [name for name in schema.table_names if name in protection.names - told]:
+        tied = [name for name in schema.table_names if name in protection.names - told]
+        if tied:
             warn(
                 f"The columns {tied} are other forms of protected ones, and so are "
                 "protected too: no reason or page shows them. To agree, add them to "

@@ -75,7 +75,8 @@ class ProtectedModel:
     """
 
     def __init__(self, model: Model, names: Collection[Hashable]) -> None:
-        self._wrapped, self._protected_names = model, names
+        self._wrapped = model
+        self._protected_names = names
 
     def predict(self, X: Table) -> Any:
         return self._wrapped.predict(X)
@@ -108,7 +109,8 @@ def read_training_set(model: Model, X: Any) -> tuple[Model, TrainingSet]:
     carrier = getattr(model, "__self__", model)
     protected: Collection[Hashable] = ()
     if isinstance(carrier, ProtectedModel):
-        model, protected = carrier._wrapped, carrier._protected_names
+        model = carrier._wrapped
+        protected = carrier._protected_names
     table = as_table(X)
     return model, TrainingSet(Schema(table, protected, text_form_of(X)), table, asked=[])
 
@@ -178,8 +180,10 @@ class Reference:
         constraints: Constraints = _UNCONSTRAINED,
         budget: float = np.inf,
     ) -> None:
-        self.model, self.seed = as_classifier(model), seed
-        self.schema, X = data.schema, data.X
+        self.model = as_classifier(model)
+        self.seed = seed
+        self.schema = data.schema
+        X = data.X
         refuse_sparse(X)
         self.domain = Domain(self.schema, constraints, X)
         is_real_only = takes_real_rows_only(self.model)
@@ -189,8 +193,10 @@ class Reference:
         )
         rows, predictions = self._sample(data, budget - n_rechecked)
         self.budget = budget if budget < np.inf else self.n_queries + data.max_extra
-        if (invalid := invalid_labels(self.model, predictions)).any():
-            rows, predictions = rows[~invalid], label_array(predictions[~invalid].tolist())
+        invalid = invalid_labels(self.model, predictions)
+        if invalid.any():
+            rows = rows[~invalid]
+            predictions = label_array(predictions[~invalid].tolist())
         self.labels, self.classes = label_positions(
             predictions, f" (n_features={X.shape[1]})"
         )

@@ -28,7 +28,8 @@ _MAX_ROWS = 200
 _MAX_CANDIDATES = 1_000
 # How many changed rows are asked about again, and how often, to tell a new model from
 # slips: where no label varied at fit, and where some did.
-_IF_STEADY, _IF_NOISY = (3, 8), (16, 3)
+_IF_STEADY = (3, 8)
+_IF_NOISY = (16, 3)
 # However slips are spread, 16 rows vary between two calls for each that agrees twice and
 # then differs four times.
 _LASTING_SHARE = 1 / 17
@@ -73,7 +74,8 @@ class Replay:
         """Ask the model about a sample of the rows."""
         size = _MAX_ROWS if regresses or is_sparse(data.X) else _MAX_CANDIDATES
         chosen = np.random.default_rng(0).permutation(count_rows(data.X))[:size]
-        schema, X = data.schema, take_rows(data.X, chosen)
+        schema = data.schema
+        X = take_rows(data.X, chosen)
         answers = (
             ask_values(model, schema.as_given(X))
             if regresses
@@ -163,7 +165,8 @@ class Replay:
             ask = functools.partial(self._changed, model, self._table, regresses, rows)
             return past_caches(ask) if afresh else (ask(), False)
 
-        n, n_varied = len(self.answers), len(self.varied)
+        n = len(self.answers)
+        n_varied = len(self.varied)
         changed, was_cached = changes_of(np.arange(n))
         n_rows, n_calls = _IF_NOISY if n_varied else _IF_STEADY
         lasting = np.setdiff1d(np.flatnonzero(changed), self.varied)[:n_rows].astype(int)
@@ -200,7 +203,8 @@ class Replay:
         self, model: Model, X: Table, regresses: bool, rows: Any = slice(None)
     ) -> np.ndarray:
         """Say which of these rows get another answer than at fit."""
-        X, answers = self.schema.as_given(take_rows(X, rows)), self.answers[rows]
+        X = self.schema.as_given(take_rows(X, rows))
+        answers = self.answers[rows]
         if regresses:
             noise = 1e-6 * np.abs(self.answers).max()
             return ~(np.abs(ask_values(model, X) - answers) <= noise)

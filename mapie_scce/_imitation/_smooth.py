@@ -52,7 +52,8 @@ class Cells(NamedTuple):
     def read(self, table: Array, offset: Array = None) -> Array:
         """Interpolate in a flat table with a value per slot."""
         slot = self.slot if offset is None else self.slot + offset
-        start, rise = table[slot], table[1:][slot]
+        start = table[slot]
+        rise = table[1:][slot]
         rise -= start
         rise *= self.fraction
         return start + rise
@@ -67,7 +68,8 @@ class Slots:
 
     def __init__(self, schema: Schema, codes: np.ndarray, ignored: Array = False) -> None:
         """The `ignored` categories count as missing throughout."""
-        self.categorical, self.scale = schema.categorical, spread(codes)[2]
+        self.categorical = schema.categorical
+        self.scale = spread(codes)[2]
         self.knots = np.full((len(self.scale), _SEARCH_WIDTH), np.inf)
         self.sizes = np.array([len(levels) for levels in schema.levels])
         self.sizes[np.flatnonzero(ignored)] = 0
@@ -92,12 +94,14 @@ class Slots:
         xp = array_namespace(values)
         if columns is None:
             columns = match_device(np.arange(len(self.sizes)), values)
-        knots, sizes = xp.reshape(self.knots, (-1,)), self.sizes[columns]
+        knots = xp.reshape(self.knots, (-1,))
+        sizes = self.sizes[columns]
         start = columns * _SEARCH_WIDTH
         missing = xp.isnan(values)
         number = xp.clip(xp.where(missing, 0.0, values), -1e300, 1e300)
         most_knots = int(xp.max(xp.where(self.categorical, 1, self.sizes)))
-        at, step = start, 2 ** (most_knots - 1).bit_length() // 2
+        at = start
+        step = 2 ** (most_knots - 1).bit_length() // 2
         while step:
             at = at + step * (knots[at + step] <= number)
             step //= 2
@@ -123,7 +127,8 @@ class Slots:
         index = np.empty(codes.T.shape, np.int64)
         fraction, beyond = np.zeros((2, *codes.T.shape))
         for j, values in enumerate(np.ascontiguousarray(codes.T)):
-            size, knots = self.sizes[j], self.knots[j]
+            size = self.sizes[j]
+            knots = self.knots[j]
             if self.categorical[j]:
                 index[j] = np.where((values >= 0) & (values <= size), values, size)
             elif values.min() >= knots[0] and values.max() <= knots[size - 1]:  # so no gap
@@ -191,7 +196,8 @@ class Trainer:
         n_classes: int,
         penalty: Penalty = _FOR_A_MODEL,
     ) -> None:
-        self.slots, self.design = slots, _design(slots, cells)
+        self.slots = slots
+        self.design = _design(slots, cells)
         self._design_t = self.design.T  # kept, since transposing is slow
         # Of two classes, the first keeps the score 0.
         self.targets = np.eye(n_classes, dtype="f4")[labels][:, int(n_classes == 2) :]
@@ -267,7 +273,8 @@ class Trainer:
         """Return the penalised log loss, each row's residual, and the gradient."""
         scores = self.design @ (self.basis @ coefficients) + offset
         if scores.shape[1] == 1:
-            normaliser, probabilities = np.logaddexp(0, scores), special.expit(scores)
+            normaliser = np.logaddexp(0, scores)
+            probabilities = special.expit(scores)
         else:
             top = scores.max(axis=1, keepdims=True)
             normaliser = top + np.log(np.exp(scores - top).sum(axis=1, keepdims=True))
@@ -284,11 +291,14 @@ class Trainer:
 
 def _design(slots: Slots, cells: Cells) -> sparse.csr_array:
     """Each cell weighs on its slot and the next, and each row on the intercept."""
-    (n, d), n_slots = cells.slot.shape, len(slots.column)
+    (n, d) = cells.slot.shape
+    n_slots = len(slots.column)
     weights = np.ones((n, 2 * d + 1), "f4")
     where = np.full((n, 2 * d + 1), n_slots - 1, "i4")
-    weights[:, :-1:2], weights[:, 1::2] = 1 - cells.fraction, cells.fraction
-    where[:, :-1:2], where[:, 1::2] = cells.slot, cells.slot + 1
+    weights[:, :-1:2] = 1 - cells.fraction
+    weights[:, 1::2] = cells.fraction
+    where[:, :-1:2] = cells.slot
+    where[:, 1::2] = cells.slot + 1
     starts = np.arange(n + 1, dtype="i4") * (2 * d + 1)
     design = sparse.csr_array((weights.ravel(), where.ravel(), starts), (n, n_slots))
     design.eliminate_zeros()
@@ -299,7 +309,8 @@ def _smooth_basis(slots: Slots, bend: float) -> sparse.csr_array:
     """A numeric effect is a line plus ramps, so that the penalty favours straight ones."""
     blocks = []
     for j in np.argsort(slots.first):
-        first, size = slots.first[j], slots.sizes[j]
+        first = slots.first[j]
+        size = slots.sizes[j]
         if slots.categorical[j]:
             blocks.append(sparse.identity(size + 1))
             continue
@@ -377,7 +388,8 @@ class SmoothStudent:
 
     def network_inputs(self, cells: Cells) -> Array:
         """Return the network's inputs: one per column, the flags, and an unused one."""
-        xp, (n, d) = array_namespace(cells.slot), cells.slot.shape
+        xp = array_namespace(cells.slot)
+        (n, d) = cells.slot.shape
         features = xp.zeros(
             (n, self.n_features), dtype=xp.float64, device=device(cells.slot)
         )
@@ -408,7 +420,8 @@ class SmoothStudent:
             self.effects = on_grid((1 - trust) * additive + trust * joint, _BITS).T.copy()
             self.second = on_grid(trust * second, _BITS)
 
-        near, errors = slice(min(probes.n_mixed, len(probes.labels) - 1), None), []
+        near = slice(min(probes.n_mixed, len(probes.labels) - 1), None)
+        errors = []
         for trust in (0, 1):
             blend(trust)
             errors.append(
@@ -437,7 +450,8 @@ class SmoothStudent:
 
     def _choose_flags(self, cells: Cells) -> np.ndarray:
         """Give common categories and gaps an input each, so that each can interact."""
-        slots, d = self.slots, cells.slot.shape[1]
+        slots = self.slots
+        d = cells.slot.shape[1]
         discrete = slots.categorical[slots.column]
         discrete[slots.first + slots.sizes] = True
         counts = np.bincount(cells.slot.ravel(), minlength=len(discrete)) * discrete

@@ -131,7 +131,8 @@ class AnchoredStudent(SmoothStudent):
 
     def _survey_boundary(self, cells: Cells) -> None:
         """Note where the boundary lies in each column, and how much each one matters."""
-        slots, n_classes = self.slots, len(self.effects)
+        slots = self.slots
+        n_classes = len(self.effects)
         counts = np.bincount(cells.slot.ravel(), minlength=len(slots.width)) * (
             slots.width > 0
         )
@@ -166,7 +167,8 @@ class AnchoredStudent(SmoothStudent):
         self, cells: Cells, probes: Probes, rng: np.random.Generator
     ) -> None:
         """Keep them in the order of `Probes`, so that each stretch is of its own sort."""
-        n_classes, d = len(self.effects), probes.codes.shape[1]
+        n_classes = len(self.effects)
+        d = probes.codes.shape[1]
         most = int(np.clip(_MAX_ANCHOR_CELLS // (n_classes * d), 32, _MAX_ANCHORS))
         chosen = [
             _draw(np.flatnonzero(probes.labels == k), most, probes, rng)
@@ -273,7 +275,8 @@ class Student(AnchoredStudent):
     def _grow_trees(self, cells: Cells, probes: Probes, rng: np.random.Generator) -> None:
         """Trees err differently from the smooth part, so their average beats both."""
         sway = sum(cells.read(effects).std(axis=0) for effects in self.effects)
-        features, d = self.network_inputs(cells)[:, :-1], cells.slot.shape[1]
+        features = self.network_inputs(cells)[:, :-1]
+        d = cells.slot.shape[1]
         sway += (
             np.linalg.norm(self.first[:d] @ np.abs(self.second), axis=1) / _HIDDEN_DAMPING
         )
@@ -303,11 +306,13 @@ def find_factors(
     It is the effect on the label's lead over the other classes, of which the likelier
     count for more, in units of a typical margin. The favoured class is among those others.
     """
-    slots, d = student.slots, codes.shape[1]
+    slots = student.slots
+    d = codes.shape[1]
     is_predicted = labels[:, None] == np.arange(len(student.effects))
     others = np.where(is_predicted, -np.inf, student.blended_scores(codes))
     sides = is_predicted - special.softmax(others, axis=1)
-    cells, known = slots.locate(codes), slots.locate(reference)
+    cells = slots.locate(codes)
+    known = slots.locate(reference)
     active = np.mean(student.hidden(known) > 0, axis=0)
     terms = np.zeros((len(student.effects), *codes.shape))  # by class, row and column
     for k, effects in enumerate(student.effects):

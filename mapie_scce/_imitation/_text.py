@@ -64,7 +64,8 @@ class TextFeatures:
 
     def __init__(self, schema: Schema, X: Table, columns: Sequence[int]) -> None:
         """`columns` are the positions of the text in the table."""
-        self.schema, self.columns = schema, list(columns)
+        self.schema = schema
+        self.columns = list(columns)
         self.terms = [
             [_common_terms(counter.transform(texts)) for counter in _COUNTERS]
             for texts in self.texts(X)
@@ -72,7 +73,8 @@ class TextFeatures:
         codes = Encoded(schema, X).codes
         is_other = ~np.isin(schema.places, self.columns) & ~find_identifiers(schema, codes)
         is_other[schema.protected] = False
-        self.others, self.features = np.flatnonzero(is_other), None
+        self.others = np.flatnonzero(is_other)
+        self.features = None
         if is_other.any():
             self.features = Features(codes[:, is_other], schema.categorical[is_other])
             self.centre = self.features.standardise(codes[:, is_other]).mean(axis=0)
@@ -93,7 +95,8 @@ class TextFeatures:
 
     def views(self, X: Table, encoder: Encoder) -> Views:
         """Return a sparse matrix of the words, and a matrix of the encoder's vectors."""
-        texts, others = self.texts(X), self._other_columns(X)
+        texts = self.texts(X)
+        others = self._other_columns(X)
         words = [self.words(k, column) for k, column in enumerate(texts)]
         views = [sparse.hstack([*words, others], format="csr")]
         if encoder is not None:
@@ -172,7 +175,8 @@ def fit_linear(
         view.shape[1] > _WIDE
         and 0 < len(used := np.unique(view.nonzero()[1])) < view.shape[1] / 2
     ):
-        view, columns = view[:, used], used
+        view = view[:, used]
+        columns = used
     folds = np.random.default_rng(0).permutation(units.max() + 1)[units] % _FOLDS
     held_out = np.zeros((len(labels), n_classes))
     for fold in np.unique(folds):
@@ -194,7 +198,8 @@ def fit_linear(
 def _fit_machine(view: Any, labels: np.ndarray, n_classes: int) -> Linear:
     """Balance the classes, or every label that the model seldom gives looks doubtful."""
     seen = np.unique(labels)
-    weights, intercepts = np.zeros((view.shape[1], n_classes)), np.full(n_classes, -1.0)
+    weights = np.zeros((view.shape[1], n_classes))
+    intercepts = np.full(n_classes, -1.0)
     intercepts[seen] = 1
     if len(seen) > 1:
         cost = _COST_OF_WORDS if sparse.issparse(view) else _COST_OF_VECTORS
@@ -216,7 +221,9 @@ class TextStudent:
     def __init__(
         self, model: Model, features: TextFeatures, data: TrainingSet, encoder: Encoder
     ) -> None:
-        self.features, schema, X = features, features.schema, data.X
+        self.features = features
+        schema = features.schema
+        X = data.X
         rows = np.sort(np.random.default_rng(0).permutation(count_rows(X))[:MAX_TEXTS])
         predictions = data.replies(model, rows)
         is_valid = ~invalid_labels(model, predictions)

@@ -55,7 +55,8 @@ class Trees:
         The means are over the `background` rows that went the same way so far.
         """
         n_classes, n_trees, n_leaves = self.leaves.shape
-        leaf, known = self._leaves_of(inputs), self._leaves_of(background)
+        leaf = self._leaves_of(inputs)
+        known = self._leaves_of(background)
         result = np.zeros((max(n_classes, 2), inputs.shape[1], len(inputs)))
         for tree in range(n_trees):
             counts = np.bincount(known[tree], minlength=n_leaves) + 1e-3
@@ -116,9 +117,11 @@ def boost(
     bins = np.array(list(map(np.searchsorted, edges, by_feature)), dtype=np.uint8)
     prior = np.log((weights @ targets + 1) / weights.sum())
     if targets.shape[1] == 2:
-        targets, prior = targets[:, 1:], np.diff(prior)
+        targets = targets[:, 1:]
+        prior = np.diff(prior)
     scores = np.tile(prior[:, None], len(inputs)).astype(np.float32)
-    targets, weights = targets.T.astype(np.float32, order="C"), weights.astype(np.float32)
+    targets = targets.T.astype(np.float32, order="C")
+    weights = weights.astype(np.float32)
     grown = []
     for _ in range(settings.n_trees):
         probabilities = (
@@ -176,7 +179,8 @@ def _choose_splits(
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each level's feature, and the last bin that goes left."""
-    n_features, chosen = len(bins), []
+    n_features = len(bins)
+    chosen = []
     cell = np.add(bins, np.arange(n_features)[:, None] * _BINS, order="C")
     values = np.tile(np.vstack([hessians, gradients]).astype(float), n_features)
     for level in range(settings.depth):

@@ -43,7 +43,8 @@ class StudentView:
         self.student = student = copy_to_device(student, rows)
         self.slots = copy_to_device(student.slots, rows)
         self.rows, self.cells = rows, self.slots.locate(rows)
-        n_classes, hidden = student.effects.shape[0], student.hidden(self.cells)
+        n_classes = student.effects.shape[0]
+        hidden = student.hidden(self.cells)
         scores = student.scores(self.cells, hidden)
         if np.any(target != ANY_OTHER):
             self.rivals = xp.zeros_like(labels) + target
@@ -69,7 +70,8 @@ class StudentView:
 
     def nearest_anchors(self, classes: Array, count: int) -> Array:
         """Return the nearest anchor in each of `count` stretches of a row's class."""
-        xp, student = self.xp, self.student
+        xp = self.xp
+        student = self.student
         nearest = match_device(
             np.zeros((self.rows.shape[0], count), dtype=np.int64), self.rows
         )
@@ -110,10 +112,13 @@ class StudentView:
 
     def costs(self, points: Array, source: Array, cells: Cells | None = None) -> Array:
         """Return the cost of each cell of the points. `cells` saves locating them."""
-        xp, origin = self.xp, self.rows[source]
+        xp = self.xp
+        origin = self.rows[source]
         paths, columns = xp.nonzero(differs(origin, points))
-        changed, rows = (paths, columns), source[paths]
-        before, after = origin[changed], points[changed]
+        changed = (paths, columns)
+        rows = source[paths]
+        before = origin[changed]
+        after = points[changed]
         cells = self.slots.locate(after, columns) if cells is None else cells.take(changed)
         cell = (rows, columns)
         costs = xp.abs(self._places(cells, rows, columns) - self.own_places[cell])
@@ -134,7 +139,8 @@ class StudentView:
 
     def _gains(self, cells: Cells, source: Array, anchors: Array) -> Array:
         """Compute `gains` for one block of paths."""
-        inputs, xp = self.student.inputs, self.xp
+        inputs = self.student.inputs
+        xp = self.xp
         active = xp.astype(self.student.anchor_active[anchors], xp.float64)
         change = cells.read(inputs) - self.own_inputs[source]
         additive = self._effects(cells, source[:, None]) - self.own_effects[source]
@@ -146,7 +152,9 @@ class StudentView:
 
     def _jump_costs(self, cells: Cells, rows: Array, columns: Array) -> Array:
         """Return the cost of changes that have no steps in between."""
-        xp, student, cell = self.xp, self.student, (rows, columns)
+        xp = self.xp
+        student = self.student
+        cell = (rows, columns)
         effect = self._effects(cells, rows) - self.own_effects[cell]
         effect += self.slopes[cell] * (cells.read(student.inputs) - self.own_inputs[cell])
         effect += self.slopes[rows, student.flags[cells.slot]]
@@ -167,13 +175,16 @@ class StudentView:
         effects = self.student.effects
         if effects.shape[0] == 2:  # the first class has no effects
             return cells.read(effects[1]) * (self.rivals - self.labels)[rows]
-        table, width = self.xp.reshape(effects, (-1,)), effects.shape[1]
+        table = self.xp.reshape(effects, (-1,))
+        width = effects.shape[1]
         rival = cells.read(table, self.rivals[rows] * width)
         return rival - cells.read(table, self.labels[rows] * width)
 
     def _measure_ranges(self) -> None:
         """Lay each row's numeric knots out on a line, spaced by the effect's variation."""
-        xp, student, slots = self.xp, self.student, self.slots
+        xp = self.xp
+        student = self.student
+        slots = self.slots
         used = slice(slots.n_numeric_slots + 1)
         width = slots.width[used]
         column = slots.column[used]
@@ -182,7 +193,8 @@ class StudentView:
         weights = student.visits[used] / xp.sqrt(xp.clip(width, 1e-12, None))
         first = xp.where(slots.categorical, 0, slots.first)
         last = xp.where(slots.categorical, 0, slots.first + slots.sizes)
-        lines, evens = [], []
+        lines = []
+        evens = []
         for rows in _blocks(self.rows):
             steps = rises[self.rivals[rows]] - rises[self.labels[rows]]
             steps = xp.abs(steps + self.slopes[rows][:, column] * width) / student.unit
@@ -192,11 +204,13 @@ class StudentView:
             steps = xp.maximum(steps, even[:, column] * width) + _FLOOR * width
             lines.append(_running_sums(on_grid(steps, _BITS)))
             evens.append(even + _FLOOR)
-        self.line, self.even = xp.concat(lines), xp.concat(evens)
+        self.line = xp.concat(lines)
+        self.even = xp.concat(evens)
 
     def _places(self, cells: Cells, rows: Array, columns: Array) -> Array:
         """Return where numbers lie on their rows' lines. Other cells give no real place."""
-        xp, width = self.xp, self.line.shape[1]
+        xp = self.xp
+        width = self.line.shape[1]
         cells = cells._replace(slot=xp.clip(cells.slot, 0, width - 2))
         position = cells.read(xp.reshape(self.line, (-1,)), rows * width)
         return position + cells.beyond * self.even[rows, columns]
@@ -215,7 +229,8 @@ def _running_sums(values: Array) -> Array:
 def view_of(student: Student, batch: Batch, device: Device = None) -> StudentView:
     """Return the batch's view of the student, which the search and the distance share."""
     if batch.view is None:
-        rows, labels = on_device(batch.codes, device), on_device(batch.labels, device)
+        rows = on_device(batch.codes, device)
+        labels = on_device(batch.labels, device)
         estimates = None
         if student.trees is not None:
             scores = student.blended_scores(batch.codes)

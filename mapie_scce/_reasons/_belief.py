@@ -17,7 +17,8 @@ LADDER = np.append(0.7 * 2 ** (np.arange(-10, 1) / 2), 1)
 _GRADES = np.searchsorted([0.13, 0.36, 0.71], LADDER)
 _NO_FLIP = 8  # the grade of a row that has none yet
 # What a reply can be worth, in grades: an earlier column, and a lower rung of one move.
-_EARLIER, _LOWER = 0.6, 0.06
+_EARLIER = 0.6
+_LOWER = 0.06
 _WORTH_ASKING = 0.03  # the least worth of a query, times its chance of a flip
 _MAX_QUERIES = 20
 
@@ -41,16 +42,21 @@ def cheapest_flips(
     """
     is_new = np.diff(keys, prepend=np.uint64(0)) != 0
     chances = _chances(leads, gains, np.maximum.accumulate(is_new * LADDER, axis=2))
-    rows, rungs, end = np.arange(len(leads)), np.arange(len(LADDER)), len(LADDER) - 1
-    short, enough = np.full(places.shape, -1), np.full(places.shape, end + 1)
-    holds_at_end, places = np.zeros(places.shape, bool), places / (places.max() + 1)
+    rows = np.arange(len(leads))
+    rungs = np.arange(len(LADDER))
+    end = len(LADDER) - 1
+    short = np.full(places.shape, -1)
+    enough = np.full(places.shape, end + 1)
+    holds_at_end = np.zeros(places.shape, bool)
+    places = places / (places.max() + 1)
     for n_asked in itertools.count():
         grades = np.append(_GRADES, np.inf)[enough]
         best = np.argmin(grades + places + 1e-9 * enough, axis=1)
         at = rows, best
         better = np.minimum(grades[at], _NO_FLIP)[:, None, None] - _GRADES
         is_better = better + (places[at][:, None] - places)[..., None] > 0
-        worth, is_found = is_better * (better + _EARLIER), enough[at] <= end
+        worth = is_better * (better + _EARLIER)
+        is_found = enough[at] <= end
         worth[is_found, best[is_found]] = _LOWER * (enough[at][is_found, None] - rungs)
         worth *= is_new * _chances_now(chances, short, enough)
         move, rung = np.divmod(worth.reshape(len(rows), -1).argmax(axis=1), len(rungs))
@@ -58,10 +64,13 @@ def cheapest_flips(
         asks &= n_asked < _MAX_QUERIES
         # A flip that is gone at the end of the range was one of a tree's bumps.
         checks = ~asks & is_found & ~holds_at_end[at]
-        move, rung = np.where(checks, best, move), np.where(checks, end, rung)
-        if not (asks := asks | checks).any():
+        move = np.where(checks, best, move)
+        rung = np.where(checks, end, rung)
+        asks = asks | checks
+        if not asks.any():
             break
-        at, rung = (rows[asks], move[asks]), rung[asks]
+        at = (rows[asks], move[asks])
+        rung = rung[asks]
         flipped = flips(*at, rung)
         holds_at_end[at] |= rung == end
         short[at] = np.where(flipped, short[at], rung)

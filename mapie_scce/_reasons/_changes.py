@@ -55,10 +55,12 @@ class Menu:
     """
 
     def __init__(self, reference: Reference) -> None:
-        domain, codes = reference.domain, reference.codes
+        domain = reference.domain
+        codes = reference.codes
         finite = np.isfinite(codes)
         ordered = np.sort(np.where(finite, codes, np.nan), axis=0)
-        counts, n_steps = finite.sum(axis=0), np.sum(np.diff(ordered, axis=0) > 0, axis=0)
+        counts = finite.sum(axis=0)
+        n_steps = np.sum(np.diff(ordered, axis=0) > 0, axis=0)
         # A number with two values, such as a term of 36 or 60 months, has none between.
         self.is_graded = (n_steps != 1) & ~domain.categorical
         self.domain, self.slides = domain, self.is_graded & ~domain.linked
@@ -92,13 +94,16 @@ class Menu:
 
     def points(self, batch: Batch, moves: Moves, most: Any = 1.0) -> np.ndarray:
         """Return the rows after moves of at most this cost. A dearer jump is not made."""
-        points, most = batch.codes[moves.row], np.broadcast_to(most, moves.row.shape)
+        points = batch.codes[moves.row]
+        most = np.broadcast_to(most, moves.row.shape)
         slides = self.is_slide(batch, moves)
         jumps = np.flatnonzero(~slides & (self.rarities[moves.offer, moves.column] <= most))
         in_unit = self.domain.leader == moves.column[jumps, None]
         points[jumps] = np.where(in_unit, self.offers[moves.offer[jumps]], points[jumps])
-        at, (_, column, offer) = np.flatnonzero(slides), moves.take(slides)
-        current, rises = points[at, column], offer == 1
+        at = np.flatnonzero(slides)
+        (_, column, offer) = moves.take(slides)
+        current = points[at, column]
+        rises = offer == 1
         rank = self._rank(current, column) + np.where(rises, 1, -1) * most[at] * _QUANTILES
         rank = np.clip(rank, 0, _QUANTILES)
         below, above = (
@@ -148,10 +153,12 @@ class Menu:
         self, batch: Batch, student: Student, moves: Moves, most: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return another label's lead after each move, and a hash of the change, or 0."""
-        gains, keys = np.zeros(len(moves.row)), np.zeros(len(moves.row), np.uint64)
+        gains = np.zeros(len(moves.row))
+        keys = np.zeros(len(moves.row), np.uint64)
         size = max(2**21 // batch.codes.shape[1], 1)
         for block in gen_batches(len(gains), size) if len(gains) else ():
-            points, rows = self.points(batch, moves.take(block), most), moves.row[block]
+            points = self.points(batch, moves.take(block), most)
+            rows = moves.row[block]
             gains[block] = -leads_of(student.blended_scores(points), batch.labels[rows])
             keys[block] = quick_hash(points) - quick_hash(batch.codes[rows])
         return gains, keys
@@ -182,12 +189,14 @@ def choose_changes(
     leads = leads_of(student.blended_scores(batch.codes), batch.labels)
     places = batch.reference.schema.places[moves.column[index]]
     rows, move, short, enough = cheapest_flips(leads, gains, keys, places, flips)
-    inner, outer = batch.codes.copy(), batch.codes.copy()
+    inner = batch.codes.copy()
+    outer = batch.codes.copy()
     outer[rows] = variants(rows, move, enough)
     inner[rows] = np.where(short[:, None] < 0, inner[rows], variants(rows, move, short))
     best = moves.take((_turns(moves) == 0) & ~np.isin(moves.row, rows))
     _combine(batch, menu, best, outer)
-    if len(rows := np.flatnonzero(~differs(batch.codes, outer).any(axis=1))):
+    rows = np.flatnonzero(~differs(batch.codes, outer).any(axis=1))
+    if len(rows):
         outer[rows] = fallback(batch.take(rows))
     outer = drop_needless(batch, batch.gets_other_label, outer)
     slides = menu.is_graded & differs(batch.codes, outer)
@@ -213,7 +222,8 @@ def drop_needless(batch: Batch, holds: Test, points: np.ndarray) -> np.ndarray:
                 indices,
             )
             kept = holds(trial, indices)
-            points[indices[kept]], shrunk[indices[kept]] = trial[kept], True
+            points[indices[kept]] = trial[kept]
+            shrunk[indices[kept]] = True
         rows = np.flatnonzero(shrunk)
     return points
 
@@ -231,21 +241,25 @@ def _turns(moves: Moves) -> np.ndarray:
 
 def _combine(batch: Batch, menu: Menu, moves: Moves, result: np.ndarray) -> None:
     """Make ever more of each row's best moves, and put the first flips in `result`."""
-    points, singles = batch.codes.copy(), menu.points(batch, moves)
+    points = batch.codes.copy()
+    singles = menu.points(batch, moves)
     turns = positions_within_groups(moves.row)
-    changed, rows = differs(singles, batch.codes[moves.row]), np.unique(moves.row)
+    changed = differs(singles, batch.codes[moves.row])
+    rows = np.unique(moves.row)
     for size in _TOGETHER:
         at, columns = np.nonzero(changed & (turns < size)[:, None])
         points[moves.row[at], columns] = singles[at, columns]
         trial = batch.legalise(points[rows], rows)
         flips = batch.gets_other_label(trial, rows)
-        result[rows[flips]], rows = trial[flips], rows[~flips]
+        result[rows[flips]] = trial[flips]
+        rows = rows[~flips]
 
 
 def _tighten(batch: Batch, inner: np.ndarray, outer: np.ndarray) -> np.ndarray:
     """Bisect from points that do not flip toward those that do, until they are close."""
     for _ in range(_HALVINGS):
-        gaps, changes = _difference(inner, outer), _difference(batch.codes, outer)
+        gaps = _difference(inner, outer)
+        changes = _difference(batch.codes, outer)
         rows = np.flatnonzero((np.abs(gaps) > _LOOSE * np.abs(changes)).any(axis=1))
         middle = (outer - gaps / 2)[rows]
         trial = _round_outward(batch.codes[rows], middle, batch.reference.scale)
@@ -253,7 +267,8 @@ def _tighten(batch: Batch, inner: np.ndarray, outer: np.ndarray) -> np.ndarray:
         others = np.where(batch.reference.domain.linked, batch.codes[rows], middle)
         trial = batch.legalise(np.where(gaps[rows] == 0, others, trial), rows)
         flips = batch.gets_other_label(trial, rows)
-        outer[rows[flips]], inner[rows[~flips]] = trial[flips], middle[~flips]
+        outer[rows[flips]] = trial[flips]
+        inner[rows[~flips]] = middle[~flips]
     return outer
 
 
@@ -267,16 +282,20 @@ def round_for_people(
     holds: Test, batch: Batch, points: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows and their points with as few digits as `holds` allows."""
-    domain, origin, scale = batch.reference.domain, batch.codes, batch.reference.scale
+    domain = batch.reference.domain
+    origin = batch.codes
+    scale = batch.reference.scale
     moved = differs(origin, points) & ~(domain.fixed | domain.linked | domain.categorical)
-    rows, after = np.flatnonzero(moved.any(axis=1)), points.copy()
+    rows = np.flatnonzero(moved.any(axis=1))
+    after = points.copy()
     # Away from the row first: that side has the label.
     for finer, side in itertools.product(_FINER_DIGITS, (1, -1)):
         rounded = _round_outward(origin[rows], points[rows], scale, finer, side)
         trial = batch.legalise(np.where(moved[rows], rounded, points[rows]), rows)
         done = ~(moved[rows] & ~differs(trial, origin[rows])).any(axis=1)
         done[done] = done.any() and holds(trial[done], rows[done])
-        after[rows[done]], rows = trial[done], rows[~done]
+        after[rows[done]] = trial[done]
+        rows = rows[~done]
     # The row's own value shows two digits of the change, or four of its column's scale.
     size = np.abs(_difference(origin, after))
     decimals = 1 - np.floor(np.log10(np.where(size, size, scale / 100))).astype(int)

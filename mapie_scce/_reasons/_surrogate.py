@@ -59,7 +59,9 @@ class Describer:
     ) -> None:
         """A number is called high or low against the codes of the `reference` rows."""
         self.reference = reference
-        self.encoded, self.schema, self.names = encoded, encoded.schema, names
+        self.encoded = encoded
+        self.schema = encoded.schema
+        self.names = names
         self.labels = self.schema.labels_with(names)
         self.values = self._cells(encoded.codes)
         self.units = {int(link.columns[0]): link for link in links}
@@ -68,7 +70,8 @@ class Describer:
         self, before: np.ndarray, points: np.ndarray, shares: np.ndarray, domain: Domain
     ) -> list[tuple[Change, ...]]:
         """`before` are the rows as rounded for people, and `shares` are by unit."""
-        rounded, after = self._cells(before), self._cells(points)
+        rounded = self._cells(before)
+        after = self._cells(points)
         changed = differs(self.encoded.codes, points)
         changes: list[list[Change]] = [[] for _ in points]
         told = set()
@@ -123,7 +126,8 @@ class Describer:
         linked = {j for link in self.units.values() for j in link.columns.tolist()}
         for j in set(np.flatnonzero(~self.schema.categorical).tolist()) - linked:
             known = np.zeros(0) if self.reference is None else self.reference[:, j]
-            if len(np.unique(known := np.sort(known[~np.isnan(known)]))) > 2:
+            known = np.sort(known[~np.isnan(known)])
+            if len(np.unique(known)) > 2:
                 ends = known.searchsorted(codes[:, j]) + known.searchsorted(
                     codes[:, j], "right"
                 )
@@ -252,12 +256,15 @@ class Surrogate:
     def find_reasons(self, X: Table, decided: Decided, request: Request) -> Reasons:
         """Return the rows' values, and any factors that the confidence has itself."""
         if is_sparse(X):  # its cells are too many to show, and have no names
-            blank, no_cells = [()] * X.shape[0], np.zeros((X.shape[0], 0))
+            blank = [()] * X.shape[0]
+            no_cells = np.zeros((X.shape[0], 0))
             return Reasons("none", blank, blank, blank, no_cells.astype(object), no_cells)
         describer = Describer(Encoded(self.schema, X), [], request.names or {})
-        weights, rivals = np.zeros(X.shape), np.full(X.shape, None)
+        weights = np.zeros(X.shape)
+        rivals = np.full(X.shape, None)
         put_own_factors(weights, rivals, describer, decided, request)
-        nothing, order = [()] * len(weights), np.argsort(self.schema.places)
+        nothing = [()] * len(weights)
+        order = np.argsort(self.schema.places)
         factors = describer.factors(weights, rivals)
         values = describer.values[:, order]
         return Reasons("none", nothing, nothing, factors, values, weights[:, order])

@@ -51,9 +51,12 @@ class TableSurrogate(Surrogate):
         self, explainer: BaseExplainer, distance: Distance, student: Student | None
     ) -> None:
         super().__init__(explainer._schema)
-        self.explainer, self.student = explainer, student
-        self.reference, self.distance = explainer.reference_, distance.using(student)
-        self.chunking, self.constraints = explainer._chunking, explainer._constraints
+        self.explainer = explainer
+        self.student = student
+        self.reference = explainer.reference_
+        self.distance = distance.using(student)
+        self.chunking = explainer._chunking
+        self.constraints = explainer._constraints
 
     @classmethod
     def learned(cls, explainer: BaseExplainer) -> "TableSurrogate":
@@ -145,7 +148,8 @@ class TableSurrogate(Surrogate):
         self, batch: Batch, student: Student
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows, and variants with another label, both rounded for people."""
-        flips, points = batch.gets_other_label, batch.codes.copy()
+        flips = batch.gets_other_label
+        points = batch.codes.copy()
         if overrides(self.explainer, "generate"):
             return round_for_people(flips, batch, self._closest_found(batch))
         if overrides(self.explainer, "propose"):
@@ -180,7 +184,9 @@ class TableSurrogate(Surrogate):
         found = self.explainer._find(batch)
         points = batch.legalise(found.points, found.source)
         flips = batch.gets_other_label(points, found.source)
-        points, source, result = points[flips], found.source[flips], batch.codes.copy()
+        points = points[flips]
+        source = found.source[flips]
+        result = batch.codes.copy()
         chosen = least_per_group(self.distance.measure(batch, points, source), source, 1)
         result[source[chosen]] = points[chosen]
         return result
@@ -204,7 +210,8 @@ class DecisionReasons:
                 "This object is from a release that stored no rows for reasons. Fit it "
                 "again."
             )
-        self.predict, self.surrogate = predict, Surrogate(schema)
+        self.predict = predict
+        self.surrogate = Surrogate(schema)
         self.kind = UNTRIED if takes_real_rows_only(model) else "handover"
         if self.kind == UNTRIED:
             return
@@ -231,7 +238,8 @@ class DecisionReasons:
 
 def _shares(distance: Distance, batch: Batch, points: np.ndarray) -> np.ndarray:
     """Measure each unit's change on its own, as a share of their sum."""
-    changed, leader = changed_units(batch, points), batch.reference.domain.leader
+    changed = changed_units(batch, points)
+    leader = batch.reference.domain.leader
     rows, columns = np.nonzero(changed & (changed.sum(axis=1, keepdims=True) > 1))
     sizes = np.zeros(points.shape)
     for block in gen_batches(len(rows), 8 * _LEAST_CHUNK_ROWS) if len(rows) else ():

@@ -23,7 +23,8 @@ def find_way_out(
     kind: str,
 ) -> np.ndarray:
     """Return the batch's codes, with the change of this `kind` made in those `rows`."""
-    points, sources = [batch.codes[:0]], [rows[:0]]
+    points = [batch.codes[:0]]
+    sources = [rows[:0]]
     # Deeper into the row's own class, and across the boundary into its rival.
     for toward_own in (True, False) if len(rows) else ():
         paths = _plan(student, batch, accepts, rows, toward_own)
@@ -33,7 +34,8 @@ def find_way_out(
             rejected[going[~accepted]] = probes[~accepted]
         points.append(paths.best if kind == "acceptance" else rejected)
         sources.append(paths.source)
-    found, source = np.vstack(points), np.concatenate(sources)
+    found = np.vstack(points)
+    source = np.concatenate(sources)
     found = batch.legalise(found, source)
     distances = distance.measure(batch, found, source)
     chosen = least_per_group(distances if kind == "acceptance" else -distances, source, 1)

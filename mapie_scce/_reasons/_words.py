@@ -78,8 +78,10 @@ def find_deletions(
 
     Only words in the `free` text columns are deleted, to reach one of the `classes`.
     """
-    student, model = surrogate.student, surrogate.model
-    features, scores = student.features, student.scores(surrogate.inputs(X))
+    student = surrogate.student
+    model = surrogate.model
+    features = student.features
+    scores = student.scores(surrogate.inputs(X))
     cells = (column_values(X, position) for position in features.columns)
     texts = [
         ["" if pd.isna(t) else str(t) for t in row] for row in zip(*cells, strict=True)
@@ -169,7 +171,8 @@ def with_texts(
 def _search(n_words: int) -> _Search:
     """Try the likeliest words alone, then ever more together, and put back the needless."""
     for turn in _SINGLES:
-        if singles := [frozenset([k]) for k in range(n_words)[turn]]:
+        singles = [frozenset([k]) for k in range(n_words)[turn]]
+        if singles:
             flips = yield singles
             if any(flips):
                 return singles[flips.index(True)]
@@ -179,7 +182,8 @@ def _search(n_words: int) -> _Search:
         if (yield [frozenset(range(size))])[0]:
             return (yield from _put_back(frozenset(range(size))))
     # The student's order has failed. Try more words alone, and then all words but one.
-    few, everything = range(min(n_words, _LAST_RESORTS)), frozenset(range(n_words))
+    few = range(min(n_words, _LAST_RESORTS))
+    everything = frozenset(range(n_words))
     for sets in [frozenset([k]) for k in few], [everything - {k} for k in few]:
         if sets and all(sets) and any(flips := (yield sets)):
             return (yield from _put_back(sets[flips.index(True)]))
@@ -194,7 +198,8 @@ def _put_back(chosen: frozenset[int]) -> _Search:
             return chosen
         word = max(chosen - needed)
         if (yield [chosen - {word}])[0]:
-            chosen, needed = chosen - {word}, set()
+            chosen = chosen - {word}
+            needed = set()
         else:
             needed.add(word)
     return frozenset()  # no reason is better than one with a needless word
@@ -218,10 +223,11 @@ def _weigh(
         sides = is_label - special.softmax(np.where(is_label, -np.inf, row_scores))
         words = []
         for k, text in enumerate(row):
-            if found := [
+            found = [
                 Weighed(k, word, tuple(starts), 0.0)
                 for word, starts in find_words(text, tokenizer).items()
-            ]:
+            ]
+            if found:
                 if len(found) > _MAX_WORDS or len(text) > _MAX_WEIGHED_LENGTH:
                     effects = features.words(k, [w.text for w in found]) @ weights[k]
                 else:
@@ -246,7 +252,9 @@ class TextSurrogate(Surrogate):
         self, student: TextStudent, model: Model, encoder: Encoder, tokenizer: Tokenizer
     ) -> None:
         super().__init__(student.features.schema)
-        self.student, self.model, self.encoder = student, model, encoder
+        self.student = student
+        self.model = model
+        self.encoder = encoder
         self.tokenizer = tokenizer
         self._last: tuple[object, Views] = None, []
 
@@ -260,7 +268,8 @@ class TextSurrogate(Surrogate):
         """The last rows' views are kept, since the student and the outcomes read them."""
         features = self.student.features
         key = features.texts(X), Encoded(self.schema, X).codes.tobytes()
-        if (last := self._last)[0] != key:
+        last = self._last
+        if last[0] != key:
             last = self._last = key, features.views(X, self.encoder)
         return last[1]
 
@@ -272,7 +281,8 @@ class TextSurrogate(Surrogate):
         return np.where(np.isnan(kept), confidence, kept)
 
     def find_reasons(self, X: Table, decided: Decided, request: Request) -> Reasons:
-        features, everyone = self.student.features, np.arange(count_rows(X))
+        features = self.student.features
+        everyone = np.arange(count_rows(X))
         labels = self.schema.in_table_order(self.schema.labels_with(request.names))
         columns = [(self.schema.table_names[j], labels[j]) for j in features.columns]
         free = [
@@ -303,7 +313,8 @@ class TextSurrogate(Surrogate):
 
     def _against_change(self, deletion: Deletion, prediction: Label) -> Deletion:
         """Weigh the words between the two labels. The deleted ones speak for the first."""
-        classes, words = self.student.classes.tolist(), deletion.words
+        classes = self.student.classes.tolist()
+        words = deletion.words
         if prediction in classes and deletion.label in classes:
             own, other = map(classes.index, (prediction, deletion.label))
             words = [
@@ -322,8 +333,10 @@ def _changes(deletion: Deletion, columns: Columns) -> tuple[Change, ...]:
     """Return a change for each text column that loses words. Neighbours are one phrase."""
     changes = []
     for k, (name, label) in enumerate(columns):
-        if gone := [word for word in deletion.deleted if word.column == k]:
-            text, phrases = deletion.before[k], list[list[int]]()
+        gone = [word for word in deletion.deleted if word.column == k]
+        if gone:
+            text = deletion.before[k]
+            phrases = list[list[int]]()
             for _, start, end in _spans(gone):
                 if not phrases or text[phrases[-1][1] : start].strip(" "):
                     phrases.append([start, end])

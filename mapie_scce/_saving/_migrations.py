@@ -187,7 +187,8 @@ def upgrade_format_2(ours: set[str], state: State) -> State:
 
 def _gather_assessor(ours: set[str], state: State) -> None:
     """Move the estimator's fitted parts into an assessor."""
-    model, schema = state.pop("_model"), state.pop("_schema")
+    model = state.pop("_model")
+    schema = state.pop("_schema")
     confidence = state.get("confidence_")
     if "SelectiveRegressor" in ours:
         confidence = part(
@@ -259,7 +260,8 @@ def _profile(state: State) -> State | None:
 def _upgrade_facts(facts: State) -> State:
     """A cause now carries its own words."""
     facts = dict(facts)
-    name, is_distance = facts["cause"] or "ambiguous", facts.pop("is_distance", True)
+    name = facts["cause"] or "ambiguous"
+    is_distance = facts.pop("is_distance", True)
     words = _CAUSES[name]
     if name == "ambiguous" and not is_distance:
         words = {"heading": "low confidence"}
@@ -382,7 +384,8 @@ def upgrade_format_4(ours: set[str], state: State) -> State:
 
 def _upgrade_record(record: State) -> State:
     """Gather what the judge reads of a batch. `outcomes` were by scope and sample."""
-    outcomes, verdicts = record.get("outcomes"), record.get("verdicts")
+    outcomes = record.get("outcomes")
+    verdicts = record.get("verdicts")
     unknown = np.zeros((2, 2, len(record["terms"]["classes"]) + 1, 3), dtype=int)
     if outcomes is None:
         unknown[:, 0, -1, 2] = record["n_rows"] - record["n_reviewed"]

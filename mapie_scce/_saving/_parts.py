@@ -20,7 +20,8 @@ def saved_as(kind: str) -> Callable[[Class], Class]:
     """Declare a class, or a named tuple, to be a part of saved objects."""
 
     def register(cls: Class) -> Class:
-        _CLASSES[kind], _KINDS[cls] = cls, kind
+        _CLASSES[kind] = cls
+        _KINDS[cls] = kind
         return cls
 
     return register

@@ -41,7 +41,8 @@ class Saved:
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         """Have pickle name the class as users import it, and not by its private file."""
-        if path := vars(type(self)).get(_PATH):
+        path = vars(type(self)).get(_PATH)
+        if path:
             return object.__new__, (_ClassByPath(path),), self.__getstate__()
         return super().__reduce_ex__(protocol)
 

@@ -258,7 +258,8 @@ def _read_dates(column: pd.Series) -> pd.Series:
         pd.to_datetime(rest, utc=True, format="mixed", dayfirst=first)
         for first in (True, False)
     )
-    if len(unclear := rest[day_first.notna() & (day_first != month_first)]):
+    unclear = rest[day_first.notna() & (day_first != month_first)]
+    if len(unclear):
         raise ValueError(f"{unclear.iloc[0]!r} could start with the day or the month")
     return dates.dt.as_unit("us").fillna(day_first.dt.as_unit("us"))
 

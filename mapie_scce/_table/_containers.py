@@ -145,7 +145,8 @@ def as_given(X: Table, form: TextForm) -> Any:
     """Return a table that was made of a sequence of texts as such a sequence again."""
     if not form:
         return X
-    (kind, name, dtype), cells = form, X.iloc[:, 0].tolist()
+    (kind, name, dtype) = form
+    cells = X.iloc[:, 0].tolist()
     if kind == "pandas":
         try:
             return pd.Series(cells, X.index, rebuild_dtype(("named", dtype)), name)
@@ -271,7 +272,8 @@ def map_chunks(
 
     Each of `per_row` is None, or has a `take` that selects rows by position.
     """
-    n_rows, tables = count_rows(X), (X, *per_row)
+    n_rows = count_rows(X)
+    tables = (X, *per_row)
     n_workers = min(effective_n_jobs(chunking.n_jobs), n_rows)
     results = []
     with tqdm(total=n_rows, unit="row", disable=not chunking.verbose) as progress:
@@ -284,7 +286,8 @@ def map_chunks(
         n_tasks = min(rounds * n_workers, n_rows)
         n_chunks = -(-n_rows // (n_tasks * chunking.rows))
         # The owner travels as an argument of its own, so that Dask can scatter it.
-        function, owner = functools.partial(method.__func__, **options), method.__self__
+        function = functools.partial(method.__func__, **options)
+        owner = method.__self__
         parallel = Parallel(
             chunking.n_jobs,
             # Not every backend can stream its results, which only the progress bar needs.

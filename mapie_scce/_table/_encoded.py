@@ -40,10 +40,12 @@ class CategoryWriter:
     """Looks values up in a pool: the known levels, a gap, then the rows' odd cells."""
 
     def __init__(self, schema: Schema, position: int, column: pd.Series, codes: np.ndarray):
-        description, levels = schema.dtypes[position], schema.levels[position]
+        description = schema.dtypes[position]
+        levels = schema.levels[position]
         if schema.names[position] in schema.private_names:
             description, levels = _undigested(schema, position, column)
-        dtype, marker = rebuild_dtype(description), schema.missing_markers[position]
+        dtype = rebuild_dtype(description)
+        marker = schema.missing_markers[position]
         gap = _MARKERS.get(marker, np.nan)
         odd = ~(codes >= 0)
         cells = column[odd].to_numpy(dtype=object, copy=True)
@@ -108,7 +110,8 @@ class NumberWriter:
     """Casts numbers and times."""
 
     def __init__(self, schema: Schema, position: int, column: pd.Series, codes: np.ndarray):
-        self.kind, self.tick = schema.kinds[position], schema.ticks[position]
+        self.kind = schema.kinds[position]
+        self.tick = schema.ticks[position]
         self.grid = schema.grids[position]
         description = schema.dtypes[position]
         self.dtype = rebuild_dtype(description)
@@ -210,7 +213,8 @@ class Encoded:
 
     def __init__(self, schema: Schema, X: Table, codes: np.ndarray | None = None) -> None:
         refuse_sparse(X)
-        self.schema, self.table = schema, X
+        self.schema = schema
+        self.table = X
         self._plain_array = (
             container_of(X) == schema.container == "numpy"
             and np.dtype(schema.array_dtype).kind in "iuf"
@@ -236,10 +240,12 @@ class Encoded:
 
     def decode(self, codes: np.ndarray, source: np.ndarray) -> Table:
         """Return a table like that of fit; `source` is the row that each one varies."""
-        schema, codes = self.schema, self._unmasked(codes, source)
+        schema = self.schema
+        codes = self._unmasked(codes, source)
         if self._plain_array:
             in_order = np.take(codes, np.argsort(schema.places), axis=1)
-            if (fitted := np.dtype(schema.array_dtype)) != self._array_dtype:
+            fitted = np.dtype(schema.array_dtype)
+            if fitted != self._array_dtype:
                 return widen_dtype(in_order, fitted)
             return within_dtype(in_order, fitted).astype(fitted, copy=False)
         if self._is_all_floats:  # as wide tables tend to be; a Series per column is slow
@@ -296,7 +302,8 @@ class Encoded:
     def _unmasked(self, codes: np.ndarray, source: np.ndarray) -> np.ndarray:
         """Give each point the protected values of the row that it varies."""
         if self.schema.protected_names:
-            codes, protected = codes.copy(), self.schema.protected
+            codes = codes.copy()
+            protected = self.schema.protected
             codes[:, protected] = self.true_codes[np.ix_(source, protected)]
         return codes
 
@@ -361,7 +368,8 @@ class Features:
         self.level = np.concatenate(levels)
         self.one_hot = categorical[self.column]
         low, high, scale = (values[self.column] for values in spread(codes))
-        self.low, self.span = low, np.where(high > low, high - low, 1.0)
+        self.low = low
+        self.span = np.where(high > low, high - low, 1.0)
         self.deviation = np.where(self.one_hot, 1.0, scale / self.span)
 
     def encode(self, codes: np.ndarray) -> np.ndarray:
@@ -379,7 +387,8 @@ class Features:
 def spread(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the least and the greatest finite code of each column, and its scale."""
     finite = pd.DataFrame(np.where(np.isfinite(codes), codes, np.nan))
-    low, high = finite.min().fillna(0).to_numpy(), finite.max().fillna(0).to_numpy()
+    low = finite.min().fillna(0).to_numpy()
+    high = finite.max().fillna(0).to_numpy()
     # A power of two rescales exactly, and keeps the squares of extreme values in range.
     unit = np.ldexp(1.0, np.frexp(np.maximum(-low, high))[1] - 1)
     return low, high, np.where(high > low, (finite / unit).std(ddof=0) * unit, 1.0)

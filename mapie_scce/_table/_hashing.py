@@ -68,7 +68,8 @@ def digest_rows(X: Table, salt: str, *, raw: bool = False) -> list[bytes]:
     With `raw`, a numpy scalar in an object column is spelt as this numpy spells it.
     """
     refuse_sparse(X)
-    key, digests = _digest(ascii([salt, [str(name) for name in names_of(X)]])), []
+    key = _digest(ascii([salt, [str(name) for name in names_of(X)]]))
+    digests = []
     for rows in gen_batches(count_rows(X), max(_BLOCK_CELLS // X.shape[1], 1)):
         cells = np.hstack(
             [
@@ -90,7 +91,8 @@ def _cells(column: pd.Series, spell: Callable[[Cell], str]) -> np.ndarray:
         numbers = column.to_numpy(dtype=float, na_value=np.nan)
         bits = np.where(np.isnan(numbers), np.nan, numbers).view(np.uint64)
         cells = np.column_stack([bits, np.zeros_like(bits)])
-        if (huge := np.abs(numbers) >= 2**53).any():
+        huge = np.abs(numbers) >= 2**53
+        if huge.any():
             cells[huge] = _words(column[huge].tolist(), spell)
         return cells
     if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
@@ -138,7 +140,8 @@ def digest_table(
 
     With `names`, only those columns count.
     """
-    if is_sparse(X := as_table(X, empty_allowed=True)) or not count_rows(X):
+    X = as_table(X, empty_allowed=True)
+    if is_sparse(X) or not count_rows(X):
         return None
     if names is not None and not isinstance(X, np.ndarray) and set(names) <= set(X.columns):
         places = list(map(names_of(X).index, names))

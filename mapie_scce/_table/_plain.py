@@ -103,8 +103,10 @@ def from_lines(lines: Sequence[str], layout: dict[str, Any]) -> pd.DataFrame:
 
 def typed_column(cells: Sequence[Cell], description: Sequence[Any]) -> pd.Series:
     """Return cells as a column of the described dtype."""
-    dtype, column = rebuild_dtype(tuple(description)), pd.Series(cells, dtype=object)
-    if zone := zone_of(dtype):
+    dtype = rebuild_dtype(tuple(description))
+    column = pd.Series(cells, dtype=object)
+    zone = zone_of(dtype)
+    if zone:
         column = pd.to_datetime(column, utc=True).dt.tz_convert(zone)
     return column.astype(dtype)
 
@@ -162,7 +164,8 @@ def filter_categories(
 def in_container(table: pd.DataFrame, layout: dict[str, Any]) -> Table:
     """Return a pandas table as the type of table that the layout was taken from."""
     if layout["container"] == "polars":
-        given, n_typed = columns_of(table), len(layout["names"])
+        given = columns_of(table)
+        n_typed = len(layout["names"])
         typed = _polars.restore(given[:n_typed], layout["polars"], [False] * n_typed)
         # Columns may have been renamed, and other batches may have had more.
         typed += [_polars.from_pandas("", column) for column in given[n_typed:]]
@@ -199,7 +202,8 @@ def _untagged(record: dict[str, Any]) -> Any:
 
 def _zone_name(zone: datetime.tzinfo) -> str:
     """Name a zone that `str` does not: by its file, or else by its offset."""
-    if in_file := re.search(r"zoneinfo/([\w/+-]+)", repr(zone)):
+    in_file = re.search(r"zoneinfo/([\w/+-]+)", repr(zone))
+    if in_file:
         return f"dateutil/{in_file[1]}"
     return str(datetime.timezone(zone.utcoffset(None) or datetime.timedelta()))
 

@@ -23,10 +23,12 @@ def to_pandas(column: Any) -> pd.Series:
         column = narrow
     dtype = column.dtype
     if dtype.is_integer() and column.has_nulls():
-        values, missing = column.fill_null(0).to_numpy(), column.is_null().to_numpy()
+        values = column.fill_null(0).to_numpy()
+        missing = column.is_null().to_numpy()
         return pd.Series(pd.arrays.IntegerArray(values, missing))
     values = column.to_numpy()
-    if zone := getattr(dtype, "time_zone", None):
+    zone = getattr(dtype, "time_zone", None)
+    if zone:
         return pd.Series(values).dt.tz_localize("UTC").dt.tz_convert(zone)
     return pd.Series(values, dtype=object if values.dtype == object else None)
 

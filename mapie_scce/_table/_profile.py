@@ -46,7 +46,8 @@ class Profile:
         Only the others are counted: bins would look too full among those that chose them.
         """
         choosers, counted = np.split(codes, [len(codes) // 5])
-        marks, rare = np.full((codes.shape[1], _N_MARKS), np.inf), []
+        marks = np.full((codes.shape[1], _N_MARKS), np.inf)
+        rare = []
         for j, values in enumerate(choosers.T):
             values = values[np.isfinite(values)]
             chosen = _common(values) if categorical[j] else _range_ends(values)
@@ -57,7 +58,8 @@ class Profile:
 
     def bins(self, column: int, codes: np.ndarray) -> np.ndarray:
         """Return the bin of each value of one column."""
-        marks, known = self.marks[column], np.nan_to_num(codes)
+        marks = self.marks[column]
+        known = np.nan_to_num(codes)
         bins = np.searchsorted(marks, known)
         if self.categorical[column]:
             is_common = marks[np.minimum(bins, len(marks) - 1)] == known
@@ -72,7 +74,8 @@ class Profile:
 
     def column_of(self, j: int) -> tuple[int, str]:
         """Return the table's column behind one of the profile's, and the trait if any."""
-        if (extra := j - len(self.marks) + len(TRAITS) * len(self.texts)) < 0:
+        extra = j - len(self.marks) + len(TRAITS) * len(self.texts)
+        if extra < 0:
             return j, ""
         return self.texts[extra // len(TRAITS)][0], TRAITS[extra % len(TRAITS)]
 
@@ -159,7 +162,8 @@ def profile_of(schema: Schema, X: Table) -> Profile | None:
 def _with_traits(rows: Encoded, texts: tuple[tuple[int, TextTraits], ...]) -> np.ndarray:
     if not texts:
         return rows.codes
-    codes, columns = rows.codes.copy(), columns_of(rows.table)
+    codes = rows.codes.copy()
+    columns = columns_of(rows.table)
     codes[:, [j for j, _ in texts]] = 0
     return np.hstack(
         [codes, *(traits.codes(columns[rows.schema.places[j]]) for j, traits in texts)]

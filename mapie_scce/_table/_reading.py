@@ -41,9 +41,11 @@ def read_table(
         or (is_plain and not schema.categorical.any())
     ):
         return X
-    columns, respelt = columns_of(X), []
+    columns = columns_of(X)
+    respelt = []
     for j, position in enumerate(schema.places.tolist()):
-        name, column = schema.names[j], columns[position]
+        name = schema.names[j]
+        column = columns[position]
         if (
             len(column) >= _LEAST_ROWS_FOR_GAPS
             and not schema.missing_markers[j]
@@ -99,7 +101,8 @@ def _corrections(schema: Schema, position: int, column: pd.Series) -> dict[Cell,
 def unseen_categories(schema: Schema, X: Table) -> dict[int, set[Cell]]:
     """Return the values that a `category` dtype of fit lacks, by the column's position."""
     coded = [j for j, dtype in enumerate(schema.dtypes) if dtype[0] == "category"]
-    columns, found = columns_of(X) if coded and count_rows(X) else [], {}
+    columns = columns_of(X) if coded and count_rows(X) else []
+    found = {}
     for j in coded if columns else ():
         values = distinct_values(columns[schema.places[j]], schema.names[j])
         pairs = zip(values, schema.as_levels(j, values), strict=True)

@@ -74,7 +74,8 @@ class Spellings:
 
         A value with no reading is a new category, and odd only if its type is.
         """
-        found, odd = {}, {}
+        found = {}
+        odd = {}
         for value in values:
             if value in self.known:
                 continue
@@ -164,7 +165,8 @@ class Schema:
         self.ticks: list[float] = []
         self.grids: list[float] = []
         self.missing_markers: list[str] = []
-        self.n_rows, self.text_form = X.shape[0], text_form
+        self.n_rows = X.shape[0]
+        self.text_form = text_form
         self.protected_names = tuple(name for name in self.names if name in protected)
         if not is_sparse(X):
             for name, column in zip(self.names, columns_of(X), strict=True):
@@ -268,7 +270,9 @@ class Schema:
         kind = infer_kind(column, name)
         if self.container != "numpy" and column.isna().all():
             kind = "category"  # nothing is known of it, so any later value is welcome
-        levels, tick, grid = [], 1.0, 1.0
+        levels = []
+        tick = 1.0
+        grid = 1.0
         if kind == "category":
             levels = find_levels(column, name)
         elif kind in TIME_KINDS:
@@ -346,7 +350,8 @@ class Schema:
 
     def order_of_levels(self, position: int) -> list[Any] | None:
         """Return a category's values from the lowest to the highest, if it has an order."""
-        description, levels = self.dtypes[position], self.levels[position]
+        description = self.dtypes[position]
+        levels = self.levels[position]
         if description[0] == "category" and description[3]:
             return description[1]
         return sorted(levels) if all(isinstance(level, Real) for level in levels) else None
@@ -364,7 +369,8 @@ class Schema:
         names = names_of(X)
         if names == self.table_names:
             return X
-        given, expected = set(names), set(self.names)
+        given = set(names)
+        expected = set(self.names)
         if given != expected:
             missing = [name for name in self.table_names if name not in given]
             unknown = [name for name in names if name not in expected]
@@ -384,14 +390,16 @@ class Schema:
 
     def read(self, position: int, column: pd.Series) -> np.ndarray:
         """Return the codes of one column."""
-        name, kind = self.names[position], self.kinds[position]
+        name = self.names[position]
+        kind = self.kinds[position]
         if kind == "category":
             spell = functools.partial(self.as_levels, position)
             return read_categories(column, name, self.levels[position], spell)
         codes = read_numbers(column, name, kind) / self.ticks[position]
         if kind != "number":
             return codes
-        if (given := storage_of(column.dtype)).kind == "f":
+        given = storage_of(column.dtype)
+        if given.kind == "f":
             codes = codes.astype(given, copy=False)
         return at_width(codes, self.storages[position])
 
@@ -403,7 +411,8 @@ class Schema:
 
     def read_values(self, position: int, values: list[Any]) -> np.ndarray:
         """Return the codes of a user's values. Naive times take the column's zone."""
-        if zone := zone_of(rebuild_dtype(self.dtypes[position])):
+        zone = zone_of(rebuild_dtype(self.dtypes[position]))
+        if zone:
             times = map(pd.Timestamp, values)
             values = [time if time.tz else time.tz_localize(zone) for time in times]
         return self.read(position, pd.Series(values, dtype=object))

@@ -53,7 +53,8 @@ def encodable(text: str) -> str:
 
 def find_words(text: str, tokenizer: Tokenizer = None) -> dict[str, list[int]]:
     """Return each word of a text, with the places at which it starts."""
-    words, end = defaultdict(list), 0
+    words = defaultdict(list)
+    end = 0
     pieces = tokenizer(text) if tokenizer else (m[0] for m in _SHOWN_WORD.finditer(text))
     for piece in pieces:
         if (
@@ -133,7 +134,8 @@ class TextTraits:
 
     def codes(self, column: pd.Series) -> np.ndarray:
         """Return the traits of each cell, which are NaN for a gap."""
-        texts, known = texts_of(column), set(self.known)
+        texts = texts_of(column)
+        known = set(self.known)
         familiarity = [
             len(words & known) / max(len(words), 1) for words in map(_distinct_words, texts)
         ]

@@ -43,9 +43,11 @@ def check_scores(
 
 def warn(message: str) -> None:
     """Warn at the first line outside this library."""
-    frame, level = inspect.currentframe(), 1
+    frame = inspect.currentframe()
+    level = 1
     while frame and frame.f_globals.get("__name__", "").startswith("mapie_scce."):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level = level + 1
     warnings.warn(message, UserWarning, stacklevel=level)
 
 

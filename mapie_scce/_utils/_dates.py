@@ -21,7 +21,8 @@ def time_text(time: pd.Timestamp) -> str:
 
 def date_in(name: str | None) -> str:
     """Return the time that a name spells, or "" if it lacks a year or a month."""
-    if not (found := _SPELT.search(name or "")):
+    found = _SPELT.search(name or "")
+    if not found:
         return ""
     year, month, *day = filter(None, found.groups())
     for text in name, f"{year}-{month:0>2}-{(day or ['1'])[0]:0>2}":

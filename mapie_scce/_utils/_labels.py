@@ -55,7 +55,8 @@ def label_array(labels: Any) -> np.ndarray:
         if array.dtype != object or set(map(type, array.flat)) <= PLAIN_TYPES:
             return array
         return np.fromiter(map(plain_label, array.flat), object).reshape(array.shape)
-    if not (types := set(map(type, labels))) <= PLAIN_TYPES:
+    types = set(map(type, labels))
+    if not types <= PLAIN_TYPES:
         labels = list(map(plain_label, labels))
         types = set(map(type, labels))
     if types in ({str}, {bytes}):

@@ -238,7 +238,8 @@ def prepare_confidence(
             "confidence must be a BaseConfidence, such as "
             f"CounterfactualDistance(BoundarySearch()); got {confidence!r}."
         )
-    confidence, explainer = clone(confidence), explainer or BoundarySearch()
+    confidence = clone(confidence)
+    explainer = explainer or BoundarySearch()
     if seed is not None:
         seed_unseeded(confidence, seed)
         seed_unseeded(explainer, seed)
@@ -300,7 +301,8 @@ class BuiltInConfidence(Scorer, BaseConfidence):
         rows = Assessment.join(
             map_chunks(self._assess, table, chunking=self._chunking(table))
         )
-        if (calls := _noted_calls.get()) is None:
+        calls = _noted_calls.get()
+        if calls is None:
             self._report(rows)
         else:
             calls.append((self, X, rows))
@@ -334,7 +336,9 @@ class UsersScorer(Scorer):
     """Asks the model for the predictions, and a user's confidence for the scores."""
 
     def __init__(self, confidence: Any, model: Model, schema: Schema) -> None:
-        self.confidence, self._model, self._schema = confidence, model, schema
+        self.confidence = confidence
+        self._model = model
+        self._schema = schema
 
     def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
         given = for_model(self._schema, X)
@@ -379,7 +383,8 @@ class SubclassScorer(UsersScorer):
 
     def __init__(self, confidence: Any, model: Model, schema: Schema) -> None:
         super().__init__(confidence, model, schema)
-        self._surrogate, self._is_light = confidence._surrogate, confidence._is_light
+        self._surrogate = confidence._surrogate
+        self._is_light = confidence._is_light
 
     def _measure_classes(
         self, X: Table, classes: np.ndarray

@@ -70,11 +70,14 @@ def bound_scores(
     def reduce(distances: np.ndarray) -> np.ndarray:
         return aggregate(distances, source, len(thresholds), aggregation)
 
-    lower, upper = np.zeros(len(source)), measure(search.best, source)
+    lower = np.zeros(len(source))
+    upper = measure(search.best, source)
     turns = np.zeros(len(source), dtype=np.intp)
     while True:
-        least, most = reduce(lower) * (1 - _SAFETY), reduce(upper) * (1 + _SAFETY)
-        above, below = least > thresholds, most < thresholds
+        least = reduce(lower) * (1 - _SAFETY)
+        most = reduce(upper) * (1 + _SAFETY)
+        above = least > thresholds
+        below = most < thresholds
         paths = np.flatnonzero(~(above | below)[source] & (search.steps_left > 0))
         if not len(paths):
             break
@@ -191,7 +194,8 @@ class CounterfactualDistance(SearchingConfidence):
         reference = self.explainer_.reference_
         metric = "gower" if self.space == "latent" else self.metric  # there it is unused
         self._distance = fit_distance(metric, self.metric_params, reference)
-        self._student, self._ignores_override = None, False
+        self._student = None
+        self._ignores_override = False
         if metric == "learned" and self.explainer_._student is None:
             self._student = Student(Batch.for_probing(reference))
 
@@ -214,7 +218,8 @@ class CounterfactualDistance(SearchingConfidence):
 
     @cached_property
     def _surrogate(self) -> TableSurrogate:
-        distance, space = self._distance, self.explainer_._latent_space
+        distance = self._distance
+        space = self.explainer_._latent_space
         if self.space == "latent" and space:
             distance = LatentDistance(space, self.metric, self.metric_params)
         return TableSurrogate(
@@ -229,7 +234,8 @@ class CounterfactualDistance(SearchingConfidence):
         return self._assessment(batch, scores, found.rechecked(batch))
 
     def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
-        explainer, distance = self.explainer_, self._surrogate.distance
+        explainer = self.explainer_
+        distance = self._surrogate.distance
         batch = Batch(explainer.reference_, X)
         steps_bound_the_score = (
             distance.monotone

@@ -99,7 +99,8 @@ class EstimatedDistance(StudentConfidence):
         fidelity = self.explainer_._student.fidelity
         self.fidelity_ = fidelity.agreement
         counts = np.bincount(self.explainer_.reference_.labels)
-        if (others := counts.sum() - counts.max()) < min(_FEW_ROWS, 0.02 * counts.sum()):
+        others = counts.sum() - counts.max()
+        if others < min(_FEW_ROWS, 0.02 * counts.sum()):
             warn(
                 f"The model gives all but {others} of {counts.sum()} reference rows the "
                 "same label. That shows little of its boundary, so the estimates may be "

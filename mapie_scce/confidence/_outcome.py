@@ -56,7 +56,8 @@ from ._text import TextDistance
 _SUSPICIOUS_RUN = 20  # of right answers, with no wrong one
 _POPULATION_ROWS = 1_000
 # With this many outcomes, further made-up rows no longer make a better queue.
-_ENOUGH_OUTCOMES, _ENOUGH_PER_COLUMN = 300, 10
+_ENOUGH_OUTCOMES = 300
+_ENOUGH_PER_COLUMN = 10
 _EXTRA_QUERIES = 2_600  # with the 400 at most that check the model, 3,000
 _CAUSES: tuple[Cause, ...] = (
     Cause(
@@ -156,7 +157,8 @@ class OutcomeConfidence(BuiltInConfidence):
         return self
 
     def _prepare_for_fit(self, data: TrainingSet, explainer: BoundarySearch) -> None:
-        schema, X = data.schema, data.X
+        schema = data.schema
+        X = data.X
         self._default_explainer = explainer  # for `_make_base` to offer
         base = self._make_base(data)
         self._default_explainer = base._default_explainer  # None if it has its own
@@ -181,10 +183,12 @@ class OutcomeConfidence(BuiltInConfidence):
         return prepare_confidence(self.base or default, data, None, self._default_explainer)
 
     def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
-        X, y = data.X, np.asarray(data.y)
+        X = data.X
+        y = np.asarray(data.y)
         check_consistent_length(X, y, data.groups)
         known = fill_gaps(y)[1]
-        self._model, self._schema = as_classifier(model), data.schema
+        self._model = as_classifier(model)
+        self._schema = data.schema
         self._check_exposures(self._exposures(self._schema, X))
         # A model's own probabilities are a better base than our estimate of them.
         self._reads_probabilities = (
@@ -205,7 +209,8 @@ class OutcomeConfidence(BuiltInConfidence):
 
     def _assess_out_of_fold(self, data: TrainingSet) -> tuple[np.ndarray, Assessment]:
         """Assess labelled rows by models that have not seen them. Say which rows too."""
-        parts, held_out = [], []
+        parts = []
+        held_out = []
         for model, indices in data.folds or ():
             table = take_rows(data.X, indices)
             if self._reads_probabilities:
@@ -225,14 +230,18 @@ class OutcomeConfidence(BuiltInConfidence):
 
     def _learn(self, data: TrainingSet, chosen: np.ndarray, rows: Assessment) -> None:
         """Learn the errors of the `chosen` rows, which the base has assessed."""
-        X, y, error_model = data.X, np.asarray(data.y), self._surrogate.error_model
+        X = data.X
+        y = np.asarray(data.y)
+        error_model = self._surrogate.error_model
         classes = sorted_labels(self._base._find_classes(data, y), rows.prediction)
         classes = without_labels(classes, never_true(self._model, rows.prediction, y))
         classes = classes[~invalid_labels(self._model, classes)]
         kept = np.flatnonzero(~invalid_labels(self._model, rows.prediction, classes))
         kept = kept[: error_model.max_rows]
-        chosen, rows = chosen[kept], rows.take(kept)
-        (filled, known), table = fill_gaps(y), take_rows(X, chosen)
+        chosen = chosen[kept]
+        rows = rows.take(kept)
+        (filled, known) = fill_gaps(y)
+        table = take_rows(X, chosen)
         truth = filled[chosen]
         if not find_errors(truth, rows.prediction).any() and len(rows) >= _SUSPICIOUS_RUN:
             warn(
@@ -246,7 +255,8 @@ class OutcomeConfidence(BuiltInConfidence):
             raise ValueError(
                 "error_costs must not be negative. Add a constant to them all."
             )
-        rows, codes = self._as_if_new(table, rows), Encoded(self._schema, table).codes
+        rows = self._as_if_new(table, rows)
+        codes = Encoded(self._schema, table).codes
         self._errors = error_model(
             self._schema,
             self._surrogate.inputs(table),
@@ -353,7 +363,8 @@ class OutcomeConfidence(BuiltInConfidence):
         return doubts, np.where(np.isnan(exposures), np.inf, expected * exposures)
 
     def _factors(self, X: Table, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        codes, labels = Encoded(self._schema, X).codes, self._positions(predictions)
+        codes = Encoded(self._schema, X).codes
+        labels = self._positions(predictions)
         weights, rivals = self._errors.factors(codes, labels)
         rivals = self.classes_[rivals.clip(max=len(self.classes_) - 1)]
         return weights[:, np.argsort(self._schema.places)], rivals
@@ -383,7 +394,8 @@ class OutcomeConfidence(BuiltInConfidence):
 
     def _check_exposures(self, amounts: np.ndarray) -> None:
         """Refuse real rows whose exposure is missing or negative."""
-        if n_bad := np.sum(~np.isfinite(amounts)):
+        n_bad = np.sum(~np.isfinite(amounts))
+        if n_bad:
             source = "function" if callable(self.exposure) else f"column {self.exposure!r}"
             raise ValueError(
                 f"The exposure {source} must give each row a number, 0 or more, and does "

@@ -37,7 +37,8 @@ class ModelsOwnConfidence(BuiltInConfidence):
 
     def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
         self._check_model(model)
-        self.model_, self._schema = model, data.schema
+        self.model_ = model
+        self._schema = data.schema
 
     def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
         X = for_model(self._schema, X)

@@ -79,14 +79,17 @@ class TextDistance(BuiltInConfidence):
 
     def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
         """Train the student on a model's labels, and warn if it cannot learn them."""
-        schema, X = data.schema, data.X
-        names, self._model = self._checked_columns(schema, X), as_classifier(model)
+        schema = data.schema
+        X = data.X
+        names = self._checked_columns(schema, X)
+        self._model = as_classifier(model)
         features = TextFeatures(
             schema, X, [schema.table_names.index(name) for name in names]
         )
         self._student = TextStudent(self._model, features, data, self.encoder)
         find_words(features.texts(take_rows(X, slice(1)))[0][0], self.tokenizer)
-        if (fidelity := self._student.fidelity).is_poor:
+        fidelity = self._student.fidelity
+        if fidelity.is_poor:
             warn(
                 "The student cannot imitate the model, so its estimates say little. It "
                 f"agrees with the model on {fidelity.agreement:.0%} of new rows. Pass "
@@ -163,6 +166,7 @@ class TextDistance(BuiltInConfidence):
         self, X: Table, classes: np.ndarray
     ) -> tuple[Assessment, np.ndarray]:
         predictions = ask_labels(self._model, for_model(self._schema, X))
-        estimate, known = self._estimator(X, predictions), self._student.classes
+        estimate = self._estimator(X, predictions)
+        known = self._student.classes
         distances = distances_by_class(estimate, known, classes, len(predictions))
         return as_distances(predictions, estimate()), distances

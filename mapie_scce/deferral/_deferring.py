@@ -66,7 +66,8 @@ def read_answers(
         )
     answers = answers.reshape(len(y), -1)
     missing = pd.isna(answers)
-    if unknown := set(answers[~missing].tolist()) - set(classes.tolist()):
+    unknown = set(answers[~missing].tolist()) - set(classes.tolist())
+    if unknown:
         raise ValueError(
             f"expert holds {list(unknown)[:5]}, which are not among the classes "
             f"{classes.tolist()}. Pass the experts' labels, with None where there is none."
@@ -216,7 +217,8 @@ class DeferringClassifier(ClassifierWrapper):
         training, held_out = split.rows(count_rows(X), self.calibration_size, seed, least=2)
         held_out = np.random.default_rng(seed).permutation(held_out)
         n_budget = 0 if coverage is None else -(-len(held_out) // 3)
-        budget_rows, held_out = held_out[:n_budget], held_out[n_budget:]
+        budget_rows = held_out[:n_budget]
+        held_out = held_out[n_budget:]
         right = self._read_experts(expert, labels)
         right[budget_rows] = np.nan
 
@@ -273,7 +275,8 @@ class DeferringClassifier(ClassifierWrapper):
         -------
         Explanations
         """
-        X, schema = self._read(X), self._assessor.schema
+        X = self._read(X)
+        schema = self._assessor.schema
         request = Request(kind, names, lock, self.classes_.tolist()).checked(
             schema, DECISION_KINDS
         )
@@ -313,7 +316,8 @@ class DeferringClassifier(ClassifierWrapper):
         right = 1.0 - find_errors(y, self.predict(X))
         if expert is None:
             return float(np.average(right, weights=weights))
-        route, labels = self.route(X), read_labels(y)
+        route = self.route(X)
+        labels = read_labels(y)
         answers = read_answers(expert, labels, sorted_labels(self.classes_, labels))
         if answers.shape[1] != len(self._skills.experts):
             raise ValueError(

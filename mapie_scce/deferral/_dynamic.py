@@ -157,7 +157,8 @@ class DynamicSelectionClassifier(ModelRouter):
     def set_params(self, **params: Any) -> "DynamicSelectionClassifier":
         """Set parameters. A model's name replaces it, and `name__C` reaches into it."""
         self.estimators = params.pop("estimators", self.estimators)
-        if replaced := {name: params.pop(name) for name in self._named if name in params}:
+        replaced = {name: params.pop(name) for name in self._named if name in params}
+        if replaced:
             self.estimators = [
                 (item[0], replaced.get(*item)) if isinstance(item, tuple) else item
                 for item in self.estimators

@@ -115,7 +115,8 @@ def audit_report(
     >>> "What review bought" in page
     True
     """
-    if not isinstance(rule := innermost(estimator), BaseSelectiveClassifier):
+    rule = innermost(estimator)
+    if not isinstance(rule, BaseSelectiveClassifier):
         raise TypeError(
             "audit_report needs a selective classifier, or a fitted Pipeline or search "
             f"around one; got a {type(rule).__name__}."
@@ -158,14 +159,17 @@ def _contents(
     trust_verdicts: bool,
 ) -> dict[str, Any]:
     """Return all that the page shows. In a rehearsal, the rows were decided just now."""
-    assessor, calibration, answers = rule._fitted, rule._calibrated, audited.answers
+    assessor = rule._fitted
+    calibration = rule._calibrated
+    answers = audited.answers
     own = own_rows(audited, calibration.digest)
     shifts = find_dated_shifts(audited, assessor.schema, calibration)
     groupings = _groupings(rule, audited)
     disclosures = disclose(assessor, audited.X, [batch.terms for batch in audited.batches])
     doubts = _doubts_on_errors(audited, judgement, trust_verdicts) + _doubts_on_rows(shifts)
     doubts += [f"By {g.name}: {g.gaps[0].text}" for g in groupings if g.gaps]
-    if read := [d.name for d in disclosures if d.alone and d.alone.is_read]:
+    read = [d.name for d in disclosures if d.alone and d.alone.is_read]
+    if read:
         columns = "columns" if len(read) > 1 else "column"
         doubts.append(f"The model reads the protected {columns} {show_list(read)}.")
     is_seen = is_rehearsal and bool(assessor.warn_if_seen(audited.X))
@@ -218,7 +222,8 @@ def _doubts_on_errors(
     names = name_batches(judgement.batches)
     for rise in [rise for rise in judgement.rises if rise.series.kind == "overruled"][:1]:
         doubts.append(f"Up to batch {names[rise.batches[-1]]}, {describe_rise(rise)}.")
-    if unknown := [batch.name for batch in audited.batches if not batch.terms.rule]:
+    unknown = [batch.name for batch in audited.batches if not batch.terms.rule]
+    if unknown:
         doubts.append(f"No promise is on record for batch {show_list(unknown, 3)}.")
     return doubts
 
@@ -233,10 +238,12 @@ def _doubts_on_rows(shifts: Shifts | None) -> list[str]:
 
 def _groupings(rule: BaseSelectiveClassifier, audited: Audited) -> list[Grouping]:
     """Return that of the classifier's `by`, and those of each other attribute."""
-    groupings, names = [], list(audited.attributes)
+    groupings = []
+    names = list(audited.attributes)
     own = own_rows(audited, rule._calibrated.digest)
     if own and (groups := own[2].group) is not None:
-        answers, by = audited.answers.take(own[0]), rule.by
+        answers = audited.answers.take(own[0])
+        by = rule.by
         name = "the classifier's function" if callable(by) else by
         # By the model's label, the groups differ in their labels by definition.
         measures = ("review_rate", "accepted_error") + ("share", "missed") * (
@@ -306,7 +313,8 @@ def _describe(audited: Audited, target: Any) -> dict[str, str]:
 
 def _draw_curve(rule: BaseSelectiveClassifier, audited: Audited, may_ask: bool) -> str:
     """Return an image of the error against the coverage."""
-    figure, answers = new_figure(), audited.answers.take(audited.in_hand)
+    figure = new_figure()
+    answers = audited.answers.take(audited.in_hand)
     ax = figure.subplots()
     scores = {
         "This classifier": np.asarray(audited.assessed and audited.assessed.confidence)
@@ -340,7 +348,9 @@ def bootstrap(
 ) -> tuple[list[Interval], float]:
     """Return a 95% interval per threshold, and the share of rows that fall inside one."""
     calibration = clf._calibrated
-    rng, known, draws = np.random.default_rng(0), calibration.rows, []
+    rng = np.random.default_rng(0)
+    known = calibration.rows
+    draws = []
     # Resampling within each class keeps both in every draw, which the AUC rule needs.
     strata = np.zeros(len(known)) if rows.positive is None else np.asarray(known.truth)
     with warnings.catch_warnings():
@@ -351,10 +361,12 @@ def bootstrap(
             draws.append(_thresholds(other._calibrated))
     values = rows.confidence if rows.positive is None else rows.positive
     groups = None if rows.group is None else dict(members(rows.group))
-    intervals, inside = [], np.zeros(len(values), dtype=bool)
+    intervals = []
+    inside = np.zeros(len(values), dtype=bool)
     for name, value in _thresholds(calibration).items():
         ordered = np.sort([draw.get(name, value) for draw in draws])
-        low, high = ordered[N_RESAMPLES // 40], ordered[-1 - N_RESAMPLES // 40]
+        low = ordered[N_RESAMPLES // 40]
+        high = ordered[-1 - N_RESAMPLES // 40]
         indices = slice(None) if groups is None else groups.get(name, slice(0))
         inside[indices] |= (low <= values[indices]) & (values[indices] <= high)
         intervals.append(
@@ -366,6 +378,7 @@ def bootstrap(
 def _thresholds(calibration: Calibration) -> dict[Any, float]:
     """Return each threshold under the name that the page gives it."""
     if isinstance(calibration, Band):
-        low, high = calibration.low, calibration.high
+        low = calibration.low
+        high = calibration.high
         return {"Start of the band": low.score, "End of the band": high.score}
     return calibration.group_thresholds or {"All rows": calibration.threshold}

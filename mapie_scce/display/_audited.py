@@ -58,8 +58,10 @@ def from_table(
     """Read what was decided for the rows of X, at no query, or else decide them now."""
     check_same_order(X=X, y=y, groups=groups)
     rule, X = unwrap_estimator(estimator, X)
-    assessor, terms = rule._fitted, rule._terms
-    X, labels = assessor.read(X, type(rule).__name__), read_labels(y)
+    assessor = rule._fitted
+    terms = rule._terms
+    X = assessor.read(X, type(rule).__name__)
+    labels = read_labels(y)
     columns = dict(zip(assessor.schema.table_names, columns_of(X), strict=True))
     attributes = {name: columns[name] for name, *_ in assessor.protection.forms}
     attributes |= _read_groups(groups)
@@ -111,7 +113,8 @@ def from_ledger(
 ) -> Audited:
     """Read these batches one at a time, and keep only a sample of their values."""
     rule: BaseSelectiveClassifier = innermost(estimator)
-    assessor, terms = rule._fitted, rule._terms
+    assessor = rule._fitted
+    terms = rule._terms
     protected = [name for name, *_ in assessor.protection.forms]
     needed = getattr(estimator, "feature_names_in_", assessor.schema.table_names)
     if groups is not None and not isinstance(groups, pd.Series | pd.DataFrame):
@@ -121,7 +124,9 @@ def from_ledger(
     if groups is not None and not groups.index.is_unique:
         raise ValueError("groups has an ID twice. With a ledger, give each ID one row.")
     rng = np.random.default_rng(0)
-    parts, values, samples = [], [], []
+    parts = []
+    values = []
+    samples = []
     batches: list[CountedBatch] = []
     earlier = []
     n_rows = n_sampled = 0
@@ -134,7 +139,8 @@ def from_ledger(
         if not is_chosen:
             earlier.append(counted)
             continue
-        X, table = batch.rows(), decisions.reset_index(drop=True)
+        X = batch.rows()
+        table = decisions.reset_index(drop=True)
         parts.append(_kept(table).assign(batch=len(batches)))
         batches.append(counted)
         given = X.reindex(columns=protected).set_axis(batch.kept).reindex(table.index)
@@ -143,15 +149,19 @@ def from_ledger(
             given = pd.DataFrame(dict(given) | by_id, table.index)
         values.append(given)
         if set(needed) <= set(X.columns):
-            layout, X = batch.layout["rows"], X[list(needed)]
+            layout = batch.layout["rows"]
+            X = X[list(needed)]
             keys = [rng.random(len(X)), n_rows + batch.kept, table.confidence[batch.kept]]
             samples.append(X.set_index(keys))
             n_sampled += len(X)
         if n_sampled > 2 * _MAX_IN_HAND:
-            samples, n_sampled = [_fair_sample(samples)], _MAX_IN_HAND
+            samples = [_fair_sample(samples)]
+            n_sampled = _MAX_IN_HAND
         n_rows += len(table)
     table = pd.concat(parts, ignore_index=True)
-    in_hand, X, assessed = np.zeros(0, int), None, None
+    in_hand = np.zeros(0, int)
+    X = None
+    assessed = None
     if n_sampled:
         sample = _fair_sample(samples)
         in_hand, scores = (sample.index.get_level_values(k).to_numpy() for k in (1, 2))
@@ -189,7 +199,8 @@ def _audited(
     trust_verdicts: bool,
     *in_hand: Any,
 ) -> Audited:
-    outcome, verdict = table["outcome"].to_numpy(), table["verdict"].to_numpy()
+    outcome = table["outcome"].to_numpy()
+    verdict = table["verdict"].to_numpy()
     # Read together, so that verdicts and outcomes number their labels alike.
     both = Answers.of(
         np.append(outcome, verdict),
@@ -241,7 +252,8 @@ def _kept(table: pd.DataFrame) -> pd.DataFrame:
 def _matching(decisions: Table, X: Table, n_rows: int) -> pd.DataFrame:
     """Return the decisions as a pandas table, if they are those of X."""
     needed = {"prediction", "accepted", "confidence"}
-    if missing := needed - set(getattr(decisions, "columns", ())):
+    missing = needed - set(getattr(decisions, "columns", ()))
+    if missing:
         raise ValueError(
             f"decisions lacks the columns {sorted(missing)}. Pass ledger.to_frame(), or "
             "the table of decide or triage."
@@ -264,7 +276,8 @@ def _read_groups(groups: Any) -> dict[Hashable, pd.Series]:
     """Return the auditor's attributes by name, each indexed by position."""
     if groups is None:
         return {}
-    if np.ndim(groups := as_series(groups)) == 1:
+    groups = as_series(groups)
+    if np.ndim(groups) == 1:
         name = getattr(groups, "name", None) or "the given labels"
         is_pandas = isinstance(groups, pd.Series)
         column = groups if is_pandas else pd.Series(np.asarray(groups, dtype=object))
@@ -273,5 +286,6 @@ def _read_groups(groups: Any) -> dict[Hashable, pd.Series]:
         raise ValueError(
             "groups must hold one label per row. For a column, pass it as X[name]."
         )
-    columns = zip(names_of(table := as_table(groups)), columns_of(table), strict=True)
+    table = as_table(groups)
+    columns = zip(names_of(table), columns_of(table), strict=True)
     return {name: column.reset_index(drop=True) for name, column in columns}

@@ -50,7 +50,8 @@ class Grouping(NamedTuple):
 def groupings_of(audited: Audited, name: Hashable) -> Iterator[Grouping]:
     """Measure an attribute's groups, and again within a prediction that is better known."""
     kept = ~audited.erased
-    answers, groups = audited.answers.take(kept), audited.attributes[name][kept]
+    answers = audited.answers.take(kept)
+    groups = audited.attributes[name][kept]
     yield measure(name, groups, answers)
     counts = answers.counts()
     if estimate_error(counts).evidence == "measured" or len(answers.labels) > _MAX_LABELS:

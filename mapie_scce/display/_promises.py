@@ -32,7 +32,8 @@ class Period(NamedTuple):
 def conclude(judgement: Judgement, is_seen: bool, has_doubts: bool) -> tuple[str, str]:
     """Return the colour and the sentence of the headline, which is the worst finding."""
     states = judgement.states
-    if broken := [promise for promise, state in states.items() if state == BROKEN]:
+    broken = [promise for promise, state in states.items() if state == BROKEN]
+    if broken:
         told = [f"{_NAMES[promise]}{_when(judgement, promise)}" for promise in broken]
         start = "A promise is broken" if len(broken) == 1 else "Promises are broken"
         return BROKEN, f"{start}: {', and '.join(told)}."
@@ -43,9 +44,8 @@ def conclude(judgement: Judgement, is_seen: bool, has_doubts: bool) -> tuple[str
         )
     if not states:
         return UNCLEAR, "There is no promise to check."
-    if unclear := [
-        _NAMES[promise] for promise, state in states.items() if state == UNCLEAR
-    ]:
+    unclear = [_NAMES[promise] for promise, state in states.items() if state == UNCLEAR]
+    if unclear:
         return UNCLEAR, (
             "No promise is shown to be broken, but there is too little evidence for "
             f"{' or for '.join(unclear)}."

@@ -74,7 +74,8 @@ def disclose(assessor: Assessor, X: Table | None, terms: list[Terms]) -> list[Di
 
     These are the only made-up rows that differ from their own row in such a column.
     """
-    protection, disclosures = assessor.protection, []
+    protection = assessor.protection
+    disclosures = []
     can_ask = bool(protection.forms) and X is not None and not is_detached(assessor.model)
     can_ask = can_ask and not takes_real_rows_only(assessor.model)
     if can_ask:
@@ -84,7 +85,9 @@ def disclose(assessor: Assessor, X: Table | None, terms: list[Terms]) -> list[Di
         rows = take_rows(X, np.arange(min(_MAX_QUERIES // (1 + per_row), count_rows(X))))
         labels = assessor.predict(rows)
     for form in protection.forms:
-        name, alone, together = form[0], None, None
+        name = form[0]
+        alone = None
+        together = None
         if can_ask:
             given = take_rows(X, donors[form])
             alone = _swap(assessor, rows, labels, given, form[:1])
@@ -107,7 +110,8 @@ def _use(name: str, terms: list[Terms]) -> str:
         )
     if any(own.by == "a function" for own in terms):
         return "The thresholds are set by a function of the rows, which may read it."
-    if others := {own.digest[:6] for own in terms if name not in own.unread}:
+    others = {own.digest[:6] for own in terms if name not in own.unread}
+    if others:
         return (
             f"The classifier {show_list(sorted(others))} may read it when choosing rows "
             "for review: it has its user's own confidence, or is not known to protect it."
@@ -139,10 +143,12 @@ def _swap(
     """Give the rows each donor's values in these columns, unless the model refuses."""
     places = [assessor.schema.table_names.index(name) for name in names]
     labels = np.tile(own.astype(object), (count_rows(donors), 1))
-    values, n_asked = column_values(donors, places[0]).tolist(), 0
+    values = column_values(donors, places[0]).tolist()
+    n_asked = 0
     for k, value in enumerate(values):
         at = np.flatnonzero(~pd.Series(column_values(X, places[0])).isin([value]))
-        variant, n_asked = take_rows(X, at), n_asked + len(at)
+        variant = take_rows(X, at)
+        n_asked = n_asked + len(at)
         for place in places:
             cells = column_values(donors, place)[[k] * len(at)]
             variant = replace_column(variant, place, cells)

@@ -69,8 +69,11 @@ class RejectionRegionDisplay:
         accepted: np.ndarray,
         names: Sequence[str],
     ) -> None:
-        self.xx0, self.xx1, self.names = xx0, xx1, names
-        self.predictions, self.accepted = predictions, accepted
+        self.xx0 = xx0
+        self.xx1 = xx1
+        self.names = names
+        self.predictions = predictions
+        self.accepted = accepted
 
     @classmethod
     def from_estimator(
@@ -156,7 +159,8 @@ class RejectionRegionDisplay:
             check_consistent_length(*points)
             labels = np.asarray(points[1])
             for i, label in enumerate(np.unique(labels).tolist()):
-                marker, colour = _MARKERS[i % len(_MARKERS)], colours.get(label, "0.4")
+                marker = _MARKERS[i % len(_MARKERS)]
+                colour = colours.get(label, "0.4")
                 x0, x1 = points[0][labels == label].T
                 handles.append(
                     ax.scatter(x0, x1, s=12, c=colour, marker=marker, label=f"is {label}")
@@ -164,7 +168,8 @@ class RejectionRegionDisplay:
         ax.set_xlabel(self.names[0], **literal())
         ax.set_ylabel(self.names[1], **literal())
         add_legend(ax, handles, loc="upper left", bbox_to_anchor=(1, 1))
-        self.ax_, self.figure_ = ax, ax.figure
+        self.ax_ = ax
+        self.figure_ = ax.figure
         return self
 
 

@@ -99,7 +99,8 @@ def _never_counted(answers: Answers) -> list[str]:
 
 def _mended(audited: Audited) -> list[str]:
     """Count what reviewers changed for better and for worse, by real outcomes alone."""
-    answers, missing = audited.answers, len(audited.answers.labels)
+    answers = audited.answers
+    missing = len(audited.answers.labels)
     is_judged = (audited.verdict != missing) & ~answers.accepted
     is_known = is_judged & (audited.outcome != missing)
     if not is_known.any():
@@ -114,7 +115,8 @@ def _mended(audited: Audited) -> list[str]:
         f"reviewers mended {np.sum(reviewer & ~model):,} of the model's {np.sum(~model):,} "
         f"errors, and made {np.sum(model & ~reviewer):,} new ones."
     )
-    if n_others := is_judged.sum() - is_known.sum():
+    n_others = is_judged.sum() - is_known.sum()
+    if n_others:
         line += (
             f" Their other {n_others:,} verdicts have no outcome, and may be unlike these."
         )

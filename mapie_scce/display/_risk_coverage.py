@@ -70,7 +70,9 @@ class RiskCoverageDisplay:
         metric: str = "error",
         name: str | None = None,
     ) -> None:
-        self.coverage, self.risk, self.name = coverage, risk, name
+        self.coverage = coverage
+        self.risk = risk
+        self.name = name
         self.metric = _full_name(metric)
 
     @classmethod
@@ -119,20 +121,23 @@ class RiskCoverageDisplay:
     def plot(self, ax: Axes | None = None, **line_options: Any) -> "RiskCoverageDisplay":
         """Draw on `ax`, or on a new figure. Other keywords go to matplotlib's `plot`."""
         ax = plt.subplots(layout="constrained")[1] if ax is None else ax
-        self.ax_, self.figure_ = ax, ax.figure
+        self.ax_ = ax
+        self.figure_ = ax.figure
         if "ls" not in line_options:
             style = _LINE_STYLES[len(ax.lines) % len(_LINE_STYLES)]
             line_options.setdefault("linestyle", style)
         line_options.setdefault("label", self.name)
         self.line_ = ax.plot(self.coverage, self._values(), **line_options)[0]
         ax.set(xlabel="Achieved coverage", ylabel=_TITLES[self.metric], xlim=(0, 1))
-        if named := [ln for ln in ax.lines if not str(ln.get_label()).startswith("_child")]:
+        named = [ln for ln in ax.lines if not str(ln.get_label()).startswith("_child")]
+        if named:
             add_legend(ax, named)
         return self
 
     def _values(self) -> np.ndarray:
         """Return the chosen metric at each coverage."""
-        error, wrong_accepted = self.risk[-1], self.coverage * self.risk
+        error = self.risk[-1]
+        wrong_accepted = self.coverage * self.risk
         wrong_rejected = error - wrong_accepted
         right_rejected = 1 - self.coverage - wrong_rejected
         with np.errstate(divide="ignore", invalid="ignore"):

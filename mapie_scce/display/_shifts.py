@@ -44,7 +44,8 @@ def find_dated_shifts(
         if len(usual) and len(rows):
             before = profile_of(schema, take_rows(audited.X, usual))
             moved = _compare(audited, schema, before, rows, risk)
-        if (own := rows[is_own[rows]]).size:
+        own = rows[is_own[rows]]
+        if own.size:
             since_fit = _compare(audited, schema, calibration.profile, own, risk)
             moved |= {
                 k: text for k, text in since_fit.items() if k not in {*shifts, *moved}

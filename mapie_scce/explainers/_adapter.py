@@ -42,8 +42,11 @@ class Shim:
 
     def __init__(self, batch: Batch, row: int, budget: int) -> None:
         reference = batch.reference
-        self.batch, self.row, self.budget = batch, row, budget
-        self.domain, self.origin = reference.domain, batch.codes[[row]]
+        self.batch = batch
+        self.row = row
+        self.budget = budget
+        self.domain = reference.domain
+        self.origin = batch.codes[[row]]
         self.free = np.flatnonzero(~self.domain.fixed)
         self.categorical = self.domain.categorical[self.free]
         self.low, self.scale = reference.low[self.free], reference.scale[self.free]
@@ -182,7 +185,8 @@ class Adapter(BaseExplainer, metaclass=ABCMeta):
 @contextlib.contextmanager
 def isolated(seed: int = 0) -> Iterator[None]:
     """Seed the global generators and silence everything, then put it all back."""
-    root, sink = logging.getLogger(), io.StringIO()
+    root = logging.getLogger()
+    sink = io.StringIO()
     with (
         _lock,
         sklearn.config_context(transform_output="default", enable_metadata_routing=False),

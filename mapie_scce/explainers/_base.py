@@ -303,7 +303,8 @@ class BaseExplainer(Saved, BaseEstimator):
     def _propose(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """Return candidates as codes, and the row that each belongs to."""
         schema = self.reference_.schema
-        points, source = [batch.codes[:0]], []
+        points = [batch.codes[:0]]
+        source = []
         for i in batch.open_rows:
             row = batch.encoded.decode(batch.codes[[i]], np.array([i]))
             rng = np.random.default_rng(batch.hashes[i])
@@ -319,7 +320,8 @@ class BaseExplainer(Saved, BaseEstimator):
         if not overrides(self, "generate"):
             return self._search(batch)
         result = self.generate(batch.encoded.table, _target_label(batch))
-        schema, points = self.reference_.schema, batch.codes[:0]
+        schema = self.reference_.schema
+        points = batch.codes[:0]
         if len(result):
             points = Encoded(schema, schema.align(result.rows)).codes
         return self._verify(batch, points, np.asarray(result.source, np.intp))
@@ -349,7 +351,8 @@ class BaseExplainer(Saved, BaseEstimator):
         """Make candidates legal, ask the model, and keep each row's closest flips."""
         points = batch.legalise(points, source)
         distinct = ~pd.DataFrame(np.column_stack([source, points])).duplicated().to_numpy()
-        points, source = points[distinct], source[distinct]
+        points = points[distinct]
+        source = source[distinct]
         labels = batch.ask(points, source)
         valid = np.flatnonzero(batch.flips(labels, source))
         count = self.n_counterfactuals
@@ -365,7 +368,8 @@ class BaseExplainer(Saved, BaseEstimator):
                 "Their label may depend only on what immutable or bounds rule out. "
                 f"Loosen those or the other constraints, or raise {self._effort}."
             )
-        if first := next(filter(None, () if errors is None else errors), None):
+        first = next(filter(None, () if errors is None else errors), None)
+        if first:
             remedy += f" Its first error was {first}."
         return (
             f"{type(self).__name__} found no counterfactual for {failed.sum()} of "

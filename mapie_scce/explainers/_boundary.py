@@ -151,7 +151,8 @@ class BoundarySearch(BaseExplainer):
         search = self._start_paths(batch)
         points = search.run()
         labels = to_numpy(batch.ask(points, search.source))
-        points, source = to_numpy(points), to_numpy(search.source)
+        points = to_numpy(points)
+        source = to_numpy(search.source)
         points = batch.legalise_projected(points, source)
         valid = batch.flips(labels, source)
         # Each of these points has flipped the model before, if only at fit.
@@ -162,7 +163,8 @@ class BoundarySearch(BaseExplainer):
         """Lay each row's paths toward the nearest anchors of its rival class."""
         assert self._student is not None
         view = view_of(self._student, batch, self.device)
-        anchors, count = view.neighbours, self.n_counterfactuals
+        anchors = view.neighbours
+        count = self.n_counterfactuals
         if count != anchors.shape[1]:
             anchors = view.nearest_anchors(view.rivals, count)
         rows = match_device(batch.open_rows, view.rows)

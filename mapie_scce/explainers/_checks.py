@@ -37,7 +37,8 @@ def check_explainer(explainer: BaseExplainer) -> None:
     >>> check_explainer(BoundarySearch())
     """
     table = _make_table()
-    reference, X = table.iloc[:-4], table.iloc[-4:]
+    reference = table.iloc[:-4]
+    X = table.iloc[-4:]
     untouched = table.copy()
 
     def fitted(rule: Callable[..., Any], **params: Any) -> Any:
@@ -59,7 +60,8 @@ def check_explainer(explainer: BaseExplainer) -> None:
         locked = fitted(_approve, immutable=["rate", "region"], bounds={"age": (25, 60)})
         found = locked.generate(X)
         _check_valid(found, X, reference)
-        origin, rows = X.iloc[found.source].reset_index(drop=True), found.rows
+        origin = X.iloc[found.source].reset_index(drop=True)
+        rows = found.rows
         kept = rows[["rate", "region"]].equals(origin[["rate", "region"]])
         _require(kept, "it changed a column that immutable locks")
         inside = rows["age"].between(25, 60) | (rows["age"] == origin["age"])
@@ -133,7 +135,9 @@ def _require(kept: Any, problem: str) -> None:
 
 class _Model:
     def __init__(self, rule: Callable[..., np.ndarray], dtypes: pd.Series) -> None:
-        self.rule, self.dtypes, self.n_queries = rule, dtypes, 0
+        self.rule = rule
+        self.dtypes = dtypes
+        self.n_queries = 0
         self.tables: list[pd.DataFrame] = []
 
     def predict(self, X: pd.DataFrame) -> np.ndarray:
@@ -169,7 +173,8 @@ _RULES = {
 
 
 def _make_table() -> pd.DataFrame:
-    rng, n = np.random.default_rng(0), 204
+    rng = np.random.default_rng(0)
+    n = 204
     table = pd.DataFrame(
         {
             "income": np.where(np.arange(n) % 10 == 2, np.nan, rng.normal(size=n)),

@@ -64,7 +64,8 @@ class DiCE(Adapter):
     [True]
     """
 
-    _package, _extra = "dice_ml", "dice"
+    _package = "dice_ml"
+    _extra = "dice"
 
     def __init__(
         self,

@@ -99,7 +99,8 @@ class LearnedDistance(Distance):
     """It is measured toward the row's rival class."""
 
     def __init__(self, weights: np.ndarray, student: Any = None) -> None:
-        self.weights, self.student = weights, student
+        self.weights = weights
+        self.student = student
 
     def using(self, student: Student | None) -> "LearnedDistance":
         return LearnedDistance(self.weights, student)
@@ -127,7 +128,8 @@ class GowerDistance(Distance):
     """The mean over columns of the change as a share of the range, at most 1."""
 
     def __init__(self, reference: Reference, weights: np.ndarray) -> None:
-        low, high = reference.low, reference.high
+        low = reference.low
+        high = reference.high
         self.ranges = np.where(high > low, high - low, 1.0)
         self.categorical = reference.domain.categorical
         self.weights = weights / weights.sum()
@@ -174,15 +176,20 @@ class StandardisedDistance(Distance):
         metric: str | Callable[..., Any],
         options: dict[str, Any],
     ) -> None:
-        self.metric, self.options = metric, options
+        self.metric = metric
+        self.options = options
         self.monotone = isinstance(metric, str) and FORMULAS[metric] in MONOTONE
-        codes, categorical = reference.codes, reference.domain.categorical
-        self.low, self.high, self.scale = reference.low, reference.high, reference.scale
+        codes = reference.codes
+        categorical = reference.domain.categorical
+        self.low = reference.low
+        self.high = reference.high
+        self.scale = reference.scale
         finite = np.isfinite(codes)
         self.mean = np.where(finite, codes, 0).sum(0) / np.maximum(finite.sum(0), 1)
         self.gappy = np.flatnonzero(~categorical & np.isnan(codes).any(axis=0))
         self.gappy = self.gappy[np.argsort(reference.schema.places[self.gappy])]
-        self.weights, self.schema = weights, reference.schema
+        self.weights = weights
+        self.schema = reference.schema
         one_hot = np.eye(len(reference.classes))[reference.labels]
         targets = one_hot[:, 1:] if one_hot.shape[1] == 2 else one_hot
         self.encodings = {
@@ -228,11 +235,13 @@ def check_metric(metric: Any, params: Mapping[str, Any] | None) -> None:
         return
     check_option(metric, "metric, unless it is a callable,", METRICS)
     allowed = ["weights", "p"] if metric == "minkowski" else ["weights"]
-    if unknown := [key for key in params or {} if key not in allowed]:
+    unknown = [key for key in params or {} if key not in allowed]
+    if unknown:
         raise ValueError(
             f"metric_params holds {unknown}, but metric={metric!r} takes only {allowed}."
         )
-    if not (p := (params or {}).get("p", 1)) > 0:
+    p = (params or {}).get("p", 1)
+    if not p > 0:
         raise ValueError(f"metric_params['p'] must be positive; got {p!r}.")
 
 

@@ -122,7 +122,8 @@ class GrowingSpheres(BaseExplainer):
     def _find_enemies(self, batch: Batch, n_shells: int) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's nearest sampled points with another label, and their rows."""
         rows = batch.open_rows
-        inner, outer = np.zeros(len(rows)), np.full(len(rows), float(self.radius))
+        inner = np.zeros(len(rows))
+        outer = np.full(len(rows), float(self.radius))
         met = np.zeros(len(rows), dtype=bool)
         found = [(batch.codes[:0], rows[:0], inner[:0])]
         for shell in range(n_shells):
@@ -135,7 +136,8 @@ class GrowingSpheres(BaseExplainer):
             hit = enemy.reshape(len(rows), -1).any(axis=1)
             shrinks = hit & (inner == 0) & (shell < _MAX_HALVINGS)
             goes_on = shrinks | ~(hit | met)
-            inner, outer = np.where(hit, 0, outer), outer * np.where(hit, 0.5, _GROWTH)
+            inner = np.where(hit, 0, outer)
+            outer = outer * np.where(hit, 0.5, _GROWTH)
             rows, inner, outer, met = (a[goes_on] for a in (rows, inner, outer, met | hit))
         points, source, radii = map(np.concatenate, zip(*found, strict=True))
         kept = least_per_group(radii, source, self.n_counterfactuals)
@@ -150,10 +152,12 @@ class GrowingSpheres(BaseExplainer):
         shell: int,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return random points in each row's shell, and their radii."""
-        reference, d = self.reference_, self._n_columns
+        reference = self.reference_
+        d = self._n_columns
         draws = uniform(batch.hashes[rows], shell, self.n_samples * (d + 2))
         draws = draws.reshape(-1, d + 2)
-        inner, outer = np.repeat(inner, self.n_samples), np.repeat(outer, self.n_samples)
+        inner = np.repeat(inner, self.n_samples)
+        outer = np.repeat(outer, self.n_samples)
         radii = inner + (outer - inner) * draws[:, d]
         steps = ndtri(draws[:, :d]) * ~reference.domain.fixed
         steps *= (radii / np.linalg.norm(steps, axis=1))[:, None]
@@ -180,7 +184,8 @@ class GrowingSpheres(BaseExplainer):
         """Undo changes, the smallest first, wherever the label stays flipped."""
         if not n_steps:
             return points
-        origin, reference = batch.codes[source], self.reference_
+        origin = batch.codes[source]
+        reference = self.reference_
         with np.errstate(invalid="ignore"):
             sizes = np.nan_to_num(np.abs(points - origin) / reference.scale, nan=1)
         sizes = np.where(reference.domain.categorical, 1, sizes)

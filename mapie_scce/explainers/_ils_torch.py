@@ -46,7 +46,8 @@ def learn_map(
     rng = np.random.default_rng(seed)
     rows = torch.asarray(inputs[:_MAX_ROWS], dtype=torch.float32, device=settings.device)
     n_held_out = max(len(rows) // 5, 1)
-    held_out, training = rows[:n_held_out], rows[n_held_out:]
+    held_out = rows[:n_held_out]
+    training = rows[n_held_out:]
     weights = _principal_axes(inputs[:_MAX_ROWS], settings.n_components)
     weights = weights.to(rows).requires_grad_()
     optimiser = torch.optim.Adam([weights], lr=settings.learning_rate)
@@ -56,7 +57,9 @@ def learn_map(
         actual = _log_affinities(_cosine_distances(batch @ weights), settings.sigma)
         return functional.kl_div(actual, wanted, reduction="batchmean", log_target=True)
 
-    least, best, best_epoch = np.inf, weights.detach().clone(), 0
+    least = np.inf
+    best = weights.detach().clone()
+    best_epoch = 0
     for epoch in range(settings.max_epochs):
         with torch.enable_grad():
             for batch in training[rng.permutation(len(training))].split(
@@ -65,8 +68,11 @@ def learn_map(
                 optimiser.zero_grad()
                 loss(batch).backward()
                 optimiser.step()
-        if (current := loss(held_out).item()) < least:
-            least, best, best_epoch = current, weights.detach().clone(), epoch
+        current = loss(held_out).item()
+        if current < least:
+            least = current
+            best = weights.detach().clone()
+            best_epoch = epoch
         elif epoch - best_epoch >= settings.patience:
             break
     return best.cpu().double().numpy()
@@ -83,8 +89,10 @@ def _principal_axes(inputs: np.ndarray, n_components: int) -> torch.Tensor:
 def _input_distances(batch: torch.Tensor, features: Features) -> torch.Tensor:
     """Return the distances between all pairs of rows, which the map should preserve."""
     one_hot = torch.asarray(features.one_hot, device=batch.device)
-    rows, scores = batch[:, : len(one_hot)], batch[:, len(one_hot) :]
-    numbers, levels = rows[:, ~one_hot], rows[:, one_hot]
+    rows = batch[:, : len(one_hot)]
+    scores = batch[:, len(one_hot) :]
+    numbers = rows[:, ~one_hot]
+    levels = rows[:, one_hot]
     n_columns = len(np.unique(features.column))
     mismatches = n_columns - numbers.shape[1] - levels @ levels.T
     mixed = (numbers.shape[1] * _cosine_distances(numbers) + mismatches) / n_columns
@@ -106,8 +114,11 @@ class SubsetSearch:
     def __init__(
         self, space: LatentSpace, batch: Batch, count: int, budget: int, device: Device
     ) -> None:
-        self.space, self.batch, self.features = space, batch, space.features
-        self.count, self.device = count, device
+        self.space = space
+        self.batch = batch
+        self.features = space.features
+        self.count = count
+        self.device = device
         self.domain = batch.reference.domain
         columns, self.score_axes = np.split(space.components, [-space.n_scores])
         self.axes = self._tensor(columns)
@@ -122,24 +133,30 @@ class SubsetSearch:
 
     def run(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the closest counterfactuals of these rows, and the row of each."""
-        points, sources = [self.batch.codes[:0]], [rows[:0]]
+        points = [self.batch.codes[:0]]
+        sources = [rows[:0]]
         for aims in self._aims():
             ends, source = self._search(rows, aims)
             points.append(ends)
             sources.append(source)
             if not self.space.reads_labels:  # else nothing says which rival is nearest
                 rows = np.setdiff1d(rows, source)
-            if not len(rows := rows[self.budgets[rows] > 0]):
+            rows = rows[self.budgets[rows] > 0]
+            if not len(rows):
                 break
-        found, source = np.vstack(points), np.concatenate(sources)
+        found = np.vstack(points)
+        source = np.concatenate(sources)
         distinct = ~pd.DataFrame(np.column_stack([source, found])).duplicated().to_numpy()
-        found, source = found[distinct], source[distinct]
+        found = found[distinct]
+        source = source[distinct]
         kept = closest_by_gower(self.batch, found, source, self.count)
         return found[kept], source[kept]
 
     def _aims(self) -> Iterator[np.ndarray]:
         """Yield each row's latent direction, toward one rival class after another."""
-        labels, target, axes = self.batch.labels, self.batch.target, self.score_axes
+        labels = self.batch.labels
+        target = self.batch.target
+        axes = self.score_axes
         if len(axes) == 1:
             yield np.tile(axes, (len(labels), 1))
             return
@@ -152,12 +169,14 @@ class SubsetSearch:
 
     def _search(self, rows: np.ndarray, aims: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the flips that growing subsets of columns reach in these directions."""
-        batch, d = self.batch, self.batch.codes.shape[1]
+        batch = self.batch
+        d = self.batch.codes.shape[1]
         order = np.argsort(-np.bincount(self.features.column, self.pull, d), kind="stable")
         singles = order[~self.domain.fixed[order]][:_MAX_SINGLES]
         source = np.repeat(rows, len(singles))
         subsets = np.tile(singles[:, None] == np.arange(d), (len(rows), 1))
-        points, sources = [batch.codes[:0]], [rows[:0]]
+        points = [batch.codes[:0]]
+        sources = [rows[:0]]
         for size in range(1, _MAX_SUBSET_SIZE + 2):
             if not len(source):
                 break
@@ -188,9 +207,12 @@ class SubsetSearch:
         falls = (self.batch.labels[source] == 1) & (self.space.n_scores == 1)
         toward = np.where(falls, -1.0, 1.0)
         directions, rates = self._directions(subsets, aims)
-        points, scores = self.batch.codes[source], self.scores[source]
-        heading, travelled = toward.copy(), np.zeros(len(source))
-        flipped, promise = np.zeros(len(source), dtype=bool), np.zeros(len(source))
+        points = self.batch.codes[source]
+        scores = self.scores[source]
+        heading = toward.copy()
+        travelled = np.zeros(len(source))
+        flipped = np.zeros(len(source), dtype=bool)
+        promise = np.zeros(len(source))
         paths = np.flatnonzero(rates > 0)
         for _ in range(_MAX_STEPS):
             if not len(paths):
@@ -213,7 +235,8 @@ class SubsetSearch:
             stalled = (travelled[paths] > 1.5) | (gain[paths] < -0.02)
             # The map is linear and the model is not, so try the other way once.
             turns = paths[stalled & (promise[paths] <= 0) & (heading == toward)[paths]]
-            heading[turns], travelled[turns] = -heading[turns], 0
+            heading[turns] = -heading[turns]
+            travelled[turns] = 0
             scores[turns] = self.scores[source[turns]]
             paths = np.union1d(paths[~stalled & ~flipped[paths]], turns)
         return points, flipped, promise
@@ -232,10 +255,12 @@ class SubsetSearch:
 
     def _snap(self, source: np.ndarray, changes: torch.Tensor) -> np.ndarray:
         """Apply changes of the features, and return the nearest legal rows as codes."""
-        features, origin = self.features, self.batch.codes[source]
+        features = self.features
+        origin = self.batch.codes[source]
         start = self.inputs[source]
         moved = torch.clamp(start + changes, start.clamp(max=0), start.clamp(min=1))
-        points, numeric = origin.copy(), np.flatnonzero(~features.one_hot)
+        points = origin.copy()
+        numeric = np.flatnonzero(~features.one_hot)
         values = (
             moved[:, numeric].cpu().numpy() * features.span[numeric] + features.low[numeric]
         )
@@ -265,7 +290,8 @@ class SubsetSearch:
         """Reduce several classes' scores to one that passes 0.5 where the label flips."""
         if scores.shape[1] == 1:
             return scores[:, 0]
-        classes, target = np.arange(scores.shape[1]), self.batch.target
+        classes = np.arange(scores.shape[1])
+        target = self.batch.target
         wanted = (
             self.batch.labels[source, None] != classes
             if target == ANY_OTHER
@@ -283,10 +309,12 @@ def _grow(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Add to each row's best subsets each of its best columns that they lack."""
     best = least_per_group(-promise, source, _BEAM)
-    source, subsets = source[best], subsets[best]
+    source = source[best]
+    subsets = subsets[best]
     lacking = ~np.take_along_axis(subsets, ranking[source], axis=1)
     parent, rank = np.nonzero(lacking & (np.cumsum(lacking, axis=1) <= _BEAM))
-    source, subsets = source[parent], subsets[parent]
+    source = source[parent]
+    subsets = subsets[parent]
     subsets[np.arange(len(source)), ranking[source, rank]] = True
     keys = np.column_stack([source, np.packbits(subsets, axis=1)])
     distinct = ~pd.DataFrame(keys).duplicated().to_numpy()

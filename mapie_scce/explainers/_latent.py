@@ -59,7 +59,8 @@ class LatentDistance(Distance):
     def __init__(
         self, space: LatentSpace, metric: Any, params: Mapping[str, Any] | None
     ) -> None:
-        self.space, self.options = space, dict(params or {})
+        self.space = space
+        self.options = dict(params or {})
         self.metric = "cosine" if metric == "learned" else metric
 
     def __call__(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:

@@ -66,7 +66,8 @@ class LORE(Adapter):
     [True]
     """
 
-    _package, _extra = "lore_sa.lore", "lore"
+    _package = "lore_sa.lore"
+    _extra = "lore"
     _effort = "n_neighbors"
 
     def __init__(

@@ -39,7 +39,9 @@ class Bisection:
         steps_left: Array,
     ) -> None:
         xp = self.xp = view.xp
-        self.view, self.domain, self.judge = view, copy_to_device(domain, ends), judge
+        self.view = view
+        self.domain = copy_to_device(domain, ends)
+        self.judge = judge
         self.source = source
         self.ends = ends
         self.costs = costs
@@ -65,7 +67,8 @@ class Bisection:
     def step(self, paths: Array) -> tuple[Array, Array]:
         """Judge the middle of these paths' brackets. Return the points and the verdicts."""
         xp = self.xp
-        low, high = self.low[paths], self.high[paths]
+        low = self.low[paths]
+        high = self.high[paths]
         points, since, until = self._points(paths, self._middle(paths, low, high))
         yes = self.judge(points, self.source[paths])
         self.best[paths[yes]] = points[yes]
@@ -90,15 +93,19 @@ class Bisection:
 
     def _points(self, paths: Array, at: Array) -> tuple[Array, Array, Array]:
         """Return the points, and the stretch of each path that gives the same point."""
-        xp, domain = self.xp, self.domain
+        xp = self.xp
+        domain = self.domain
         done = self.finish[paths] <= at[:, None]
         moved = done if self.linked is None else done[:, domain.leader]
         points = xp.where(moved, self.ends[paths], self.view.rows[self.source[paths]])
         column = self.order[paths, xp.clip(xp.sum(done, axis=1), 0, done.shape[1] - 1)]
         cell = match_device(np.arange(paths.shape[0]), points), column
-        before, after = points[cell], self.ends[paths, column]
-        cost, finish = self.costs[paths, column], self.finish[paths, column]
-        start, jumps = finish - cost, self.view.jumps(before, after, column)
+        before = points[cell]
+        after = self.ends[paths, column]
+        cost = self.costs[paths, column]
+        finish = self.finish[paths, column]
+        start = finish - cost
+        jumps = self.view.jumps(before, after, column)
         if self.linked is not None:  # a link's columns jump together
             jumps = jumps | self.linked[column]
             points = xp.where(domain.leader == column[:, None], self.ends[paths], points)
@@ -106,7 +113,8 @@ class Bisection:
         span = xp.where(
             jumps | (before == after), 1.0, xp.where(jumps, 1.0, after) - origin
         )
-        grid, limits = domain.grid[column], (domain.low[column], domain.high[column])
+        grid = domain.grid[column]
+        limits = (domain.low[column], domain.high[column])
         wanted = origin + span * (at - start) / xp.where(cost > 0, cost, 1.0)
         value = snap(wanted, grid, domain.single_precision[column], *limits)
         # Rounding must not lead backwards from a value that is off the grid.
@@ -135,13 +143,17 @@ def plan_paths(
 ) -> Bisection:
     """Lay a path from each `source` row to its anchor, and drop those that lead nowhere."""
     if ends_are_known:
-        ends, cells = view.anchors.codes[anchors], view.anchor_cells(anchors)
+        ends = view.anchors.codes[anchors]
+        cells = view.anchor_cells(anchors)
     else:
         least = int(steps_left[-1]) if len(source) else 1
         n_attempts = max(least if is_guided else least // 2, 1)
         ends, reached, spent = find_ends(batch, view, judge, source, anchors, n_attempts)
-        source, anchors, ends = source[reached], anchors[reached], ends[reached]
-        steps_left, cells = (steps_left - spent)[reached], view.slots.locate(ends)
+        source = source[reached]
+        anchors = anchors[reached]
+        ends = ends[reached]
+        steps_left = (steps_left - spent)[reached]
+        cells = view.slots.locate(ends)
     by_unit = batch.reference.domain.by_unit
     costs = by_unit(view.costs(ends, source, cells))
     gains = by_unit(view.gains(cells, source, anchors))
@@ -181,7 +193,8 @@ def find_ends(
     """Return legal ends, which of them `judge` approves, and the queries spent on each."""
     xp = view.xp
     ends = _legal(batch, view.anchors.codes[anchors], source)
-    reached, spent = judge(ends, source), xp.ones_like(source)
+    reached = judge(ends, source)
+    spent = xp.ones_like(source)
     rows = to_numpy(source)
     turn = positions_within_groups(rows)
     for attempt, n_donors in enumerate(_DONORS[: n_attempts - 1]):
@@ -194,7 +207,8 @@ def find_ends(
         donors = match_device(draws.astype(np.int64).T.copy(), source)
         sources = source[paths]
         if n_donors:
-            best, best_gains = view.rows[sources], xp.zeros_like(ends[paths])
+            best = view.rows[sources]
+            best_gains = xp.zeros_like(ends[paths])
             for donor in donors:
                 offer = _legal(batch, view.anchors.codes[donor], sources)
                 gains = view.gains(view.slots.locate(offer), sources, anchors[paths])
@@ -203,7 +217,8 @@ def find_ends(
         else:
             best = _legal(batch, view.anchors.codes[donors[0]], sources)
         best = _legal(batch, best, sources)
-        ends[paths], reached[paths] = best, judge(best, sources)
+        ends[paths] = best
+        reached[paths] = judge(best, sources)
         spent[paths] += 1
     return ends, reached, spent
 

@@ -96,7 +96,9 @@ class Explanation(Saved):
         details: Details | None = None,
     ) -> None:
         self._details = details
-        self._facts, self._variants, self._position = facts, variants, position
+        self._facts = facts
+        self._variants = variants
+        self._position = position
         self._calibration_scores = calibration_scores
         self.prediction = facts.prediction
         self.accepted = facts.accepted
@@ -180,10 +182,13 @@ class Explanation(Saved):
 
 def entry_of(item: Explanation, columns: Sequence[int] | None) -> Entry:
     """Return what a page shows, with the values at these positions, or else all."""
-    if not (details := item._details):
+    details = item._details
+    if not details:
         return Entry(item._facts, [], False)
-    cells, words = details.values[item._position], item._facts.words or ()
-    values, is_text = [], False
+    cells = details.values[item._position]
+    words = item._facts.words or ()
+    values = []
+    is_text = False
     for j in range(len(cells)) if columns is None else columns:
         text = cells[j] if isinstance(cells[j], str) else show_value(cells[j], 6)
         own = [word for word in words if word.feature == details.features[j]]
@@ -200,7 +205,8 @@ def shown_positions(
         return None
     known = items[0]._details.features
     columns = [columns] if isinstance(columns, str) else list(columns)
-    if unknown := [name for name in columns if name not in known]:
+    unknown = [name for name in columns if name not in known]
+    if unknown:
         raise ValueError(
             f"columns names the unknown or protected {unknown}. Choose among {known[:50]}."
         )
@@ -224,7 +230,8 @@ def classes_of(items: Sequence[Explanation]) -> list[Any]:
 
 def packed_rows(items: Sequence[Explanation]) -> tuple[Any, Details | None]:
     """Return the tables that these explanations share, for saving: with no other rows."""
-    variants, details = items[0]._variants, items[0]._details
+    variants = items[0]._variants
+    details = items[0]._details
     positions = np.array([item._position for item in items])
 
     def pack(table: Table) -> Any:
@@ -254,7 +261,8 @@ def factor_table(items: Sequence[Explanation]) -> pd.DataFrame:
     records = []
     for item in items:
         records += [(item._facts.row, *word[:3]) for word in item._facts.words or ()]
-        if details := item._details:
+        details = item._details
+        if details:
             values = details.values[item._position]
             weights = details.weights[item._position]
             order = np.argsort(-np.abs(weights), kind="stable")[: np.count_nonzero(weights)]
@@ -313,7 +321,8 @@ class Explanations(Saved, Sequence[Explanation]):
         self, items: list[Explanation], decisions: Table, no_rows: Table = None
     ) -> None:
         self._no_rows = no_rows  # X, emptied
-        self._items, self._decisions = items, decisions
+        self._items = items
+        self._decisions = decisions
 
     def __len__(self) -> int:
         return len(self._items)
@@ -471,7 +480,8 @@ class Explanations(Saved, Sequence[Explanation]):
 
     def _reindexed(self, X: Table, positions: ArrayLike) -> "Explanations":
         """Return the explanations as those of the rows of X at these positions."""
-        index, other = index_of(X)[positions], copy.copy(self)
+        index = index_of(X)[positions]
+        other = copy.copy(self)
         other._items = list(map(copy.copy, self))
         for item, row in zip(other, index, strict=True):
             item._facts = item._facts._replace(row=row)
@@ -493,8 +503,10 @@ class Explanations(Saved, Sequence[Explanation]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._decisions, self._no_rows = map(unpack_table, (self._decisions, self._no_rows))
-        if shared := vars(self).pop("_shared"):
-            (variants, details), scores = unpacked_rows(*shared[:2]), shared[2]
+        shared = vars(self).pop("_shared")
+        if shared:
+            (variants, details) = unpacked_rows(*shared[:2])
+            scores = shared[2]
             self._items = [
                 Explanation(facts, variants, position, scores, details)
                 for position, facts in enumerate(vars(self)["_items"])

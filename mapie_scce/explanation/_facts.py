@@ -125,7 +125,8 @@ def heading(facts: Facts) -> str:
         return SPOT_CHECK
     if facts.cause is None:
         return f"Answer: {show_label(facts.prediction)}"
-    chance, (low, high) = facts.error_probability, facts.cause.chances
+    chance = facts.error_probability
+    (low, high) = facts.cause.chances
     if chance is not None and chance > high:
         return "Sent to review: the model is probably wrong"
     fits = chance is None or low <= chance
@@ -135,7 +136,8 @@ def heading(facts: Facts) -> str:
 def model_says(facts: Facts) -> str:
     """Word the model's own label, and how likely that is wrong."""
     if facts.cause == INVALID:
-        if is_note(reply := facts.prediction):
+        reply = facts.prediction
+        if is_note(reply):
             return reply.removeprefix(NO_LABEL).rstrip(".")
         is_blank = pd.isna(reply) or not str(reply).strip()
         shown = "nothing" if is_blank else shorten(show_label(reply), 300)

@@ -84,7 +84,8 @@ def _draw_scale(ax: Axes, facts: Facts, scores: np.ndarray) -> None:
     marks = [x for x in (facts.confidence, facts.threshold) if np.isfinite(x)]
     extent = [*marks, *(np.quantile(scores, [0, 0.99]) if len(scores) else [0, 1])]
     margin = 0.03 * (np.ptp(extent) or 1)
-    low, high = min(extent) - margin, max(extent) + margin
+    low = min(extent) - margin
+    high = max(extent) + margin
     ax.hist(scores, bins=40, range=(low, high), color="0.78", label="calibration rows")
     if not np.isnan(facts.threshold):
         edge = np.clip(facts.threshold, low, high)
@@ -117,7 +118,8 @@ def _table_rows(facts: Facts) -> list[tuple[list[str], float]]:
         )
         for c in facts.shown_changes[:_MAX_CHANGES]
     ]
-    if rest := facts.shown_changes[_MAX_CHANGES:]:
+    rest = facts.shown_changes[_MAX_CHANGES:]
+    if rest:
         rows.append(([f"{len(rest)} more columns", "", ""], sum(c.share for c in rest)))
     return rows
 

@@ -79,7 +79,8 @@ def _id_columns(table: pd.DataFrame, recorded: Recorded) -> list[str]:
     """Return the columns whose names say that they hold the IDs."""
     if None not in table.index.names and tuple(table.index.names) in recorded.levels:
         return []
-    if exported := list(filter(LEVEL.fullmatch, table)):
+    exported = list(filter(LEVEL.fullmatch, table))
+    if exported:
         return exported
     if not _is_bare(table.index):
         return []

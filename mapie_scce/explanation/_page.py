@@ -36,13 +36,15 @@ class Entry(NamedTuple):
 
 def marked(text: str, words: Sequence[Word], facts: Facts) -> Marked:
     """Cut a cell after each word that the change leaves out, or that is a factor."""
-    factors, places = {factor.weight for factor in facts.factors}, []
+    factors = {factor.weight for factor in facts.factors}
+    places = []
     for word in words:
         if word.is_deleted or word.weight in factors:
             kind = "gone" if word.is_deleted else "for" if word.weight > 0 else "against"
             starts = word.starts or find_words(text).get(word.text, ())
             places += [(start, word.text, kind) for start in starts]
-    pieces, end = [], 0
+    pieces = []
+    end = 0
     for start, spelling, kind in sorted(places):
         pieces.append((text[end:start], spelling, kind))
         end = start + len(spelling)

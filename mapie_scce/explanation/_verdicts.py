@@ -49,9 +49,11 @@ def read_export(source: Export, recorded: Recorded) -> pd.DataFrame:
         source = indexed_by_id(source, recorded)
         n_numbered = lines_in(source.index)
         source = _with_rows(source)
-        table, is_typed = _as_text(source), _has_text_ids(source)
+        table = _as_text(source)
+        is_typed = _has_text_ids(source)
     else:
-        table, is_typed = _read_csv(source).rename(columns=fold_text), False
+        table = _read_csv(source).rename(columns=fold_text)
+        is_typed = False
     _check_header(list(table))
     table = table[(table != "").any(axis=1)]
     levels = table[list(filter(LEVEL.fullmatch, table))]
@@ -60,7 +62,8 @@ def read_export(source: Export, recorded: Recorded) -> pd.DataFrame:
     for name in ("verdict", "batch", "reviewer", "time"):
         result[name] = result[name].where(result[name].map(str.strip) != "", "")
     times = pd.to_datetime(result["time"], utc=True, format="ISO8601", errors="coerce")
-    if len(unread := result["time"][times.isna() & (result["time"] != "")]):
+    unread = result["time"][times.isna() & (result["time"] != "")]
+    if len(unread):
         raise ValueError(
             f"The verdicts hold the time {unread.iloc[0]!r}, which is not in ISO form. Use "
             "the file as the page exported it: a spreadsheet may have rewritten it."
@@ -140,7 +143,8 @@ def _check_header(names: list[str]) -> None:
             "The verdicts need the columns 'row' and 'verdict', as the review page exports "
             f"them; got {names[:10]}."
         )
-    if repeated := {name for name in names if names.count(name) > 1}:
+    repeated = {name for name in names if names.count(name) > 1}
+    if repeated:
         raise ValueError(f"The verdicts repeat the columns {sorted(repeated)}. Keep one.")
 
 
@@ -216,7 +220,8 @@ class Unmatched(NamedTuple):
 
 def all_matched(results: list[Any]) -> list[Any]:
     """Return the results, unless one is `Unmatched`."""
-    if failures := [result for result in results if isinstance(result, Unmatched)]:
+    failures = [result for result in results if isinstance(result, Unmatched)]
+    if failures:
         count = f" In all, {len(failures):,} lines do not match." * (len(failures) > 1)
         raise ValueError(f"{failures[0].message}{count}")
     return results
@@ -243,7 +248,8 @@ def match_rows(
     A text fits the rows that are spelt so, and the queued rows that a spreadsheet could
     have turned into it. In a file that `is_intact`, the spelling alone decides, if it can.
     """
-    spelt, retyped = defaultdict(list), defaultdict(list)
+    spelt = defaultdict(list)
+    retyped = defaultdict(list)
     for row in rows:
         spelt[row.text].append(row)
         for reading in _readings_of(row.text) if row.is_queued else ():
@@ -264,7 +270,8 @@ def _one_of(found: set[Row], text: tuple[str, ...], where: str) -> Any:
             "numbers and rewrites dates. If a ledger has forgotten that row, pass "
             'unmatched="skip" to add_verdicts.',
         )
-    if len(spellings := sorted({row.text for row in found})) > 1:
+    spellings = sorted({row.text for row in found})
+    if len(spellings) > 1:
         return Unmatched(
             "fits several IDs",
             f"The verdict on {_shown(text)!r} could be on any of "

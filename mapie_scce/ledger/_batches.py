@@ -49,7 +49,8 @@ class Contents(NamedTuple):
     @classmethod
     def of(cls, X: Table, text_form: TextForm, triage: Triage) -> "Contents":
         """Check that the triage is a named one of these rows, and write both down."""
-        decisions, index = triage.decisions, index_of(X)
+        decisions = triage.decisions
+        index = index_of(X)
         names = (
             {batch_name(name) for name in set(decisions["batch"])}
             if "batch" in decisions.columns
@@ -230,7 +231,8 @@ class StoredBatch:
         layout = self.layout["index"]
         is_multi = len(layout["names"]) > 1
         lines = [key if is_multi else f"[{key}]" for key in keys]
-        levels, names = from_lines(lines, layout), list(map(as_key, layout["levels"]))
+        levels = from_lines(lines, layout)
+        names = list(map(as_key, layout["levels"]))
         if is_multi:
             return pd.MultiIndex.from_frame(levels, names=names)
         return pd.Index(levels[0]).rename(names[0])
@@ -369,13 +371,15 @@ def join_renamed(
     tables: list[pd.DataFrame], rename: Mapping[Hashable, Hashable]
 ) -> pd.DataFrame:
     """Concatenate under the new names, and warn of columns that some tables lack."""
-    if unknown := set(rename).difference(*tables):
+    unknown = set(rename).difference(*tables)
+    if unknown:
         raise ValueError(f"rename names {sorted(map(str, unknown))}, which no batch has.")
     tables = [table.rename(columns=rename) for table in tables]
     if any(table.columns.has_duplicates for table in tables):
         raise ValueError("rename gives two columns of one batch the same name. Change it.")
     joined = join_tables(tables)
-    if partial := [name for name in joined if any(name not in t for t in tables)]:
+    partial = [name for name in joined if any(name not in t for t in tables)]
+    if partial:
         warn(
             f"Only some batches have the columns {partial}, so they are missing in the "
             "others. If one was renamed, pass rename={old: new}. Or start later."

@@ -58,7 +58,8 @@ def find_rows(connection: sa.Connection, keys: Iterable[str]) -> dict[str, list[
 def batches_named(connection: sa.Connection, name: BatchName) -> list[StoredBatch]:
     """Return the batches with this name: any voided ones, then the one that stands."""
     everything = StoredBatch.where(connection, voided=True)
-    if not (found := [batch for batch in everything if batch.name == batch_name(name)]):
+    found = [batch for batch in everything if batch.name == batch_name(name)]
+    if not found:
         raise ValueError(_unknown_batch(batch_name(name)).message)
     return found
 
@@ -153,7 +154,8 @@ def outcome_entries(
     time = now()
     for batch_id, lines in lines_by_batch.items():
         batch = batches[batch_id]
-        if n_lines := lines_in(table.index):
+        n_lines = lines_in(table.index)
+        if n_lines:
             check_line_numbers(n_lines, batch.kept_index, len(batch.ids))
         given = defaultdict(set)  # by position, as is the history
         for i in lines:
@@ -202,7 +204,8 @@ def _places_of_outcomes(
     def place_of(row: Hashable, key: str, name: str | None) -> Any:
         places = [place for place in found.get(key, ()) if name in (None, names[place[0]])]
         # A voided night counts: its outcome must not land on an earlier application.
-        if (count := len({names[batch_id] for batch_id, _ in places})) > 1:
+        count = len({names[batch_id] for batch_id, _ in places})
+        if count > 1:
             return _in_several(row, count)
         for place in places:
             if not batches[place[0]].record.void:
@@ -226,7 +229,8 @@ def verdict_entries(
 ) -> list[Any]:
     """Return, for each line of `read_export`, what `outcome_entries` does."""
     labels = read_labels_of(table["verdict"], known_labels(connection))
-    lines, places = list(table.itertuples()), _places(connection, table)
+    lines = list(table.itertuples())
+    places = _places(connection, table)
     results: list[Any] = [
         next((part for part in pair if isinstance(part, Unmatched)), None)
         for pair in zip(places, labels, strict=True)
@@ -234,14 +238,16 @@ def verdict_entries(
     by_batch = defaultdict(list)
     for i in (i for i, result in enumerate(results) if result is None):
         by_batch[places[i][0]].append(i)
-    last, time = {(places[i], line.reviewer): i for i, line in enumerate(lines)}, now()
+    last = {(places[i], line.reviewer): i for i, line in enumerate(lines)}
+    time = now()
     for batch in StoredBatch.where(connection, BATCHES.c.id.in_(by_batch)):
         at = by_batch[batch.record.id]
         for n_numbered in {lines[i].n_numbered for i in at} - {0}:
             check_line_numbers(n_numbered, batch.kept_index, len(batch.ids))
         rows = batch.entries(places[i][1] for i in at)
         stored = [Entry(*row[1:]) for row in rows if row.event == event]
-        known, latest = set(stored), {(e.position, e.reviewer): e for e in stored}
+        known = set(stored)
+        latest = {(e.position, e.reviewer): e for e in stored}
         for i, line in ((i, lines[i]) for i in at):
             texts = map(to_json, (labels[i], line.reviewer.strip(), line.note))
             entry = Entry(batch.record.id, places[i][1], event, time, *texts)
@@ -273,7 +279,8 @@ def store(
     check_option(unmatched, "unmatched", ("raise", "skip"))
     if unmatched == "raise":
         all_matched(results)
-    if entries := [entry for entry in results if isinstance(entry, Entry)]:
+    entries = [entry for entry in results if isinstance(entry, Entry)]
+    if entries:
         connection.execute(ENTRIES.insert(), [entry._asdict() for entry in entries])
         touched = BATCHES.c.id.in_({entry.batch for entry in entries})
         connection.execute(BATCHES.update().where(touched).values(revision=revision))
@@ -297,7 +304,8 @@ def _places(connection: sa.Connection, table: pd.DataFrame) -> list[Any]:
     places: dict[int, Any] = {}
     for (name, is_intact), lines in table.groupby(["batch", "is_intact"]):
         names = find_batches(name, recorded) if name else recorded
-        batches, texts = [recorded[name] for name in names], lines["row"].tolist()
+        batches = [recorded[name] for name in names]
+        texts = lines["row"].tolist()
         rows = _indexed_rows(connection, batches, texts)
         if not {row.text for row in rows}.issuperset(texts):
             rows = [row for batch in batches for row in _every_row(batch, is_intact)]

@@ -35,7 +35,8 @@ def find_person(
     """Return the places in these batches of an ID, or of a value of one of its levels."""
     keys = [id_key(row_id)]
     # A file that is read again can turn 105 into "105", or back.
-    if (text := str(row_id)).isdecimal() and str(int(text)) == text:
+    text = str(row_id)
+    if text.isdecimal() and str(int(text)) == text:
         keys += [id_key(text), id_key(int(text))]
     if level is not None:
         return _places_by_level(connection, set(keys), batches, level)
@@ -150,7 +151,8 @@ def _anonymous(batch: StoredBatch, decision: str) -> str:
 
 def _rewrite(batch: StoredBatch) -> None:
     """Store a batch again with its erased rows last: their neighbours would name them."""
-    connection, batch_id = batch.connection, batch.record.id
+    connection = batch.connection
+    batch_id = batch.record.id
     query = DECISIONS.select().where(DECISIONS.c.batch == batch_id)
     rows = [
         row._asdict() for row in connection.execute(query.order_by(DECISIONS.c.position))
@@ -187,7 +189,8 @@ def _drop_categories(
 
     @functools.cache
     def is_kept(name: Hashable, value: Cell) -> bool:
-        if (text := to_json(value)) not in values:
+        text = to_json(value)
+        if text not in values:
             return True
         # LIKE only narrows the search: it matches parts, and in SQLite any case.
         query = sa.select(DECISIONS.c.batch, DECISIONS.c.cells)
@@ -201,6 +204,7 @@ def _drop_categories(
 
     for batch in batches:
         rows = filter_categories(batch.layout["rows"], is_kept)
-        if (layout := to_json(batch.layout | {"rows": rows})) != batch.record.layout:
+        layout = to_json(batch.layout | {"rows": rows})
+        if layout != batch.record.layout:
             update = BATCHES.update().where(BATCHES.c.id == batch.record.id)
             connection.execute(update.values(layout=layout))

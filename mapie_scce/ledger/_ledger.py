@@ -149,7 +149,8 @@ class Ledger:
         if count_rows(X) == len(triage.decisions) == 0:
             return
         refuse_sparse(X)
-        contents, model_text = Contents.of(X, text_form, triage), to_json(model)
+        contents = Contents.of(X, text_form, triage)
+        model_text = to_json(model)
         self._database.check_ids(contents.ids)
         digest = contents.digest(model_text)
         with self._database.writing() as (connection, revision):
@@ -422,7 +423,8 @@ class Ledger:
             In the table type and dtypes in which they were recorded.
         """
         with self._database.reading() as connection:
-            if not (found := decisions_on(connection, id)):
+            found = decisions_on(connection, id)
+            if not found:
                 return pd.DataFrame()
         X = join_tables(from_lines([row.cells], b.layout["rows"]) for b, row in found)
         levels = found[-1][0].layout["index"]["levels"]
@@ -582,7 +584,8 @@ class Ledger:
             keeps `attrs`. After `pd.concat` or `to_numpy`, `fit` can no longer tell.
         """
         with self._database.reading() as connection:
-            if not (batches := _standing(connection, since)):
+            batches = _standing(connection, since)
+            if not batches:
                 raise _no_batch(self, since, None)
             tables = []
             truths = []
@@ -640,7 +643,8 @@ class Ledger:
             erase(connection, places, revision)
             connection.commit()
         self._database.compact()
-        if unknown := [row for row in people if not found[row]]:
+        unknown = [row for row in people if not found[row]]
+        if unknown:
             warn(
                 f"The ledger does not hold {len(unknown)} of these IDs, such as "
                 f"{unknown[:5]}. Either they are forgotten already, or they are not in the "

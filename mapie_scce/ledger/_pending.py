@@ -24,7 +24,8 @@ def note_pending(batch: StoredBatch, positions: Iterable[int] | None = None) -> 
 
     That table spares `pending` from reading the batches that are finished.
     """
-    connection, batch_id = batch.connection, batch.record.id
+    connection = batch.connection
+    batch_id = batch.record.id
     noted = PENDING.delete().where(PENDING.c.batch == batch_id)
     query = sa.select(DECISIONS.c.position).where(
         DECISIONS.c.batch == batch_id, DECISIONS.c.reason.is_not(None)

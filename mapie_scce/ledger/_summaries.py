@@ -48,12 +48,15 @@ def events_of(batch: StoredBatch, row: sa.Row) -> Iterator[tuple[Any, ...]]:
 
 
 def classifier_table(batches: list[StoredBatch]) -> pd.DataFrame:
-    by_digest, rows = defaultdict(list), []
+    by_digest = defaultdict(list)
+    rows = []
     for batch in batches:
         by_digest[batch.record.classifier].append(batch)
     for own in by_digest.values():
-        terms, models = own[0].terms, dict.fromkeys(str(b.model) for b in own if b.model)
-        rate, bound = terms.promises.review_rate, terms.error_bound
+        terms = own[0].terms
+        models = dict.fromkeys(str(b.model) for b in own if b.model)
+        rate = terms.promises.review_rate
+        bound = terms.error_bound
         figures = np.nan if rate is None else round(1 - rate, 12), np.float64(bound)
         names = ", ".join(models) or None, terms.rule or None
         rows.append([*names, *figures, own[0].name, own[-1].name])
@@ -91,7 +94,8 @@ def _is_one_sided(verdicts: pd.DataFrame) -> pd.Series:
 
     A refused loan gets none, so whoever refuses the most would look the most accurate.
     """
-    reviewer, has_outcome = verdicts["reviewer"], verdicts["accuracy"].notna()
+    reviewer = verdicts["reviewer"]
+    has_outcome = verdicts["accuracy"].notna()
     by_label = has_outcome.groupby([reviewer, verdicts["label"]], sort=False)
     usual = has_outcome.groupby(reviewer).transform("mean")
     is_rare = by_label.transform("mean") < usual / 10

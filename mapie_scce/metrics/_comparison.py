@@ -99,8 +99,10 @@ def compare_models(
     old, new, y_true = map(as_series, (old, new, y_true))
     check_same_order(old=old, new=new, y_true=y_true)
     check_consistent_length(old, new)
-    before, after = read_labels(old).astype(object), read_labels(new).astype(object)
-    if not (n_rows := len(before)):
+    before = read_labels(old).astype(object)
+    after = read_labels(new).astype(object)
+    n_rows = len(before)
+    if not n_rows:
         raise ValueError("There are no predictions to compare. Pass at least one row.")
     whole = [v for v in (old, new, y_true) if isinstance(v, pd.Series) and len(v) == n_rows]
     index = whole[0].index if whole else pd.RangeIndex(n_rows)
@@ -144,7 +146,8 @@ def _estimate(
 
     It is the product of two shares, whose intervals are joined as variances add.
     """
-    share, mean = n_differing / n_rows, losses.mean()
+    share = n_differing / n_rows
+    mean = losses.mean()
     # A row on which both are wrong counts half each way, which only widens the interval.
     means = 2 * _at_any_time((losses + 1).sum() / 2, len(losses)) - 1
     by_share = np.sort(mean * (np.array(interval(n_differing, n_rows, 0.95)) - share))

@@ -71,7 +71,8 @@ def group_report(
     check_same_order(y_true=y_true, y_pred=y_pred, accepted=accepted, groups=groups)
     check_consistent_length(y_true, y_pred, accepted, groups)
     rows = Answers.of(y_true, y_pred, accepted)
-    if np.ndim(groups := as_series(groups)) == 1:
+    groups = as_series(groups)
+    if np.ndim(groups) == 1:
         keys = [in_bands(groups).rename("group")]
     else:
         table = groups if hasattr(groups, "columns") else pd.DataFrame(groups)

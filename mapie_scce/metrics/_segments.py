@@ -128,7 +128,8 @@ def weak_segments(
     ['sector is "farming"']
     """
     check_scalar(max_conditions, "max_conditions", Integral, min_val=1)
-    refuse_sparse(X := as_table(X))
+    X = as_table(X)
+    refuse_sparse(X)
     check_same_order(X=X, y_true=y_true, y_pred=y_pred, accepted=accepted)
     check_consistent_length(X, y_true, accepted)
     if not isinstance(X, pd.DataFrame):
@@ -144,11 +145,13 @@ def weak_segments(
     wrong = outcomes == WRONG
     candidates = list(_search(X.iloc[searched], wrong[searched], max_conditions))
     reviewed = np.full(len(X), np.nan) if accepted is None else ~check_accepted(accepted)
-    is_left, found = np.bincount(measured, minlength=len(X)) > 0, []
+    is_left = np.bincount(measured, minlength=len(X)) > 0
+    found = []
     for conditions, share in zip(candidates, _shares(len(candidates)), strict=True):
         inside = np.all([condition.holds(X) for condition in conditions], axis=0)
         # Without the rows of worse segments, so that none is reported for repeating them.
-        errors, others = wrong[is_left & inside], wrong[is_left & ~inside]
+        errors = wrong[is_left & inside]
+        others = wrong[is_left & ~inside]
         is_sure = (
             chance_of_rise(errors.sum(), len(errors), others.sum(), len(others))
             <= _RISK * share
@@ -192,9 +195,11 @@ def _search(
     masks = np.array([condition.holds(X) for condition in conditions])
     alone = _scores(masks.sum(axis=1), masks[:, wrong].sum(axis=1), wrong)
     best = np.sort(np.argsort(-alone, kind="stable")[:_MAX_CONDITIONS])
-    conditions, masks = [conditions[k] for k in best], masks[best].astype(np.float32)
+    conditions = [conditions[k] for k in best]
+    masks = masks[best].astype(np.float32)
     # Every pair's rows and errors, by one product each. The diagonal has the single ones.
-    sizes, errors = masks @ masks.T, masks[:, wrong] @ masks[:, wrong].T
+    sizes = masks @ masks.T
+    errors = masks[:, wrong] @ masks[:, wrong].T
     price = np.where(
         np.eye(len(masks)), 0, _PRICE_OF_A_CONDITION if max_conditions > 1 else np.inf
     )
@@ -217,7 +222,8 @@ def _search(
         inside = masks[chosen].all(axis=0)
         sizes -= masks[:, inside] @ masks[:, inside].T
         errors -= masks[:, inside & wrong] @ masks[:, inside & wrong].T
-        masks, wrong = masks[:, ~inside], wrong[~inside]
+        masks = masks[:, ~inside]
+        wrong = wrong[~inside]
 
 
 def _scores(sizes: np.ndarray, errors: np.ndarray, wrong: np.ndarray) -> np.ndarray:
@@ -226,7 +232,9 @@ def _scores(sizes: np.ndarray, errors: np.ndarray, wrong: np.ndarray) -> np.ndar
     It is the root of the likelihood ratio, which a few unlucky rows sway less than a
     z-score.
     """
-    rate, sizes, errors = wrong.mean(), sizes.astype(float), errors.astype(float)
+    rate = wrong.mean()
+    sizes = sizes.astype(float)
+    errors = errors.astype(float)
     evidence = sum(
         rel_entr(count, size * rate) + rel_entr(size - count, size * (1 - rate))
         for count, size in [(errors, sizes), (wrong.sum() - errors, len(wrong) - sizes)]

@@ -123,7 +123,8 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
     def _answers(self, X: Table) -> np.ndarray:
         """Return the model's answer for each row, which need not be a label."""
         self._check_params()
-        if network := network_of(self):
+        network = network_of(self)
+        if network:
             return labels_at(network.positions(X), self.classes)
         if self.batch_size is None:
             return self._call(X)

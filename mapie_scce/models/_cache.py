@@ -47,7 +47,8 @@ class Cache:
     """An open cache, which threads may share."""
 
     def __init__(self, path: FilePath) -> None:
-        self.path, self.lock = os.fspath(path), threading.Lock()
+        self.path = os.fspath(path)
+        self.lock = threading.Lock()
         self.unwritten: list[tuple[bytes, str]] = []  # replies that met a lock
         with self._guarded():
             self.file = sqlite3.connect(
@@ -162,9 +163,11 @@ def past_caches(ask: Callable[[], Result]) -> tuple[Result, bool]:
 
 def note_hits(keys: Iterable[bytes]) -> set[bytes]:
     """Tell `past_caches` of these hits, and return those that must be asked afresh."""
-    if not (bypasses := list(_bypasses.values())):
+    bypasses = list(_bypasses.values())
+    if not bypasses:
         return set()
-    keys, passed_over = set(keys), set[bytes]()
+    keys = set(keys)
+    passed_over = set[bytes]()
     for hits, to_pass_over in bypasses:
         hits |= keys
         passed_over |= keys & to_pass_over

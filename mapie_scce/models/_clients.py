@@ -109,7 +109,8 @@ def status_of(error: BaseException) -> int | None:
     if any(_status_of_class(layer) == NOT_SENT for layer in layers):
         return NOT_SENT
     codes = {code for layer in layers for code in _codes(layer)}
-    if listed := codes & _STATUS_OF_CODE.keys():
+    listed = codes & _STATUS_OF_CODE.keys()
+    if listed:
         return _STATUS_OF_CODE[min(listed)]
     status = _stated_status(error)
     if status in (None, 200) and _body(error):  # the reply began well
@@ -213,9 +214,11 @@ def _body(error: BaseException) -> Any:
     if isinstance(reply, Mapping):  # botocore
         original = reply.get("OriginalMessage")
         return _as_json(original) if original else reply.get("Error")
-    if callable(details := getattr(error, "details", None)):  # gRPC
+    details = getattr(error, "details", None)
+    if callable(details):  # gRPC
         return details()
-    if (body := getattr(error, "body", None)) is not None:  # openai and anthropic
+    body = getattr(error, "body", None)
+    if body is not None:  # openai and anthropic
         return body
     try:
         return _as_json(reply.text)  # type: ignore[union-attr]

@@ -91,7 +91,8 @@ def ask_unchecked(model: Model, method: str, X: Table) -> Any:
 
 def ask_values(model: Model, X: Table) -> np.ndarray:
     """Return a regressor's number for each row."""
-    if network := network_of(model):
+    network = network_of(model)
+    if network:
         output = network.run(X).cpu().double().numpy()
     elif isinstance(model, BlackBox):
         output = model._answers(X)
@@ -130,7 +131,8 @@ def is_metered(model: Model) -> bool:
 
 
 def is_cached(model: Model) -> bool:
-    return (remote := remote_in(model)) is not None and remote.cache is not None
+    remote = remote_in(model)
+    return remote is not None and remote.cache is not None
 
 
 def is_outage(error: Exception, model: Model) -> bool:
@@ -174,7 +176,8 @@ def invalid_labels(
 
 def check_first_replies(model: Model, replies: np.ndarray) -> None:
     """Refuse a model from whose replies no classes can be learned."""
-    if (invalid := invalid_labels(model, replies)).all():
+    invalid = invalid_labels(model, replies)
+    if invalid.all():
         first = replies.tolist()[0]
         said = first.removeprefix(NO_LABEL) if is_note(first) else f"It gave {first!r}"
         raise ValueError(
@@ -219,7 +222,8 @@ def find_never_true(
     `ask` gives the model's replies to the rows at some positions. It is called only if some
     class is missing from y, and until that is settled.
     """
-    suspects, labelled = _suspects(model, classes, y), np.flatnonzero(pd.notna(y))
+    suspects = _suspects(model, classes, y)
+    labelled = np.flatnonzero(pd.notna(y))
     if not suspects or len(labelled) < _LEAST_UNTRUE:
         return []
     replies: list[Label] = []

@@ -31,9 +31,11 @@ def is_worth_retrying(error: BaseException, retry_on: RetryOn) -> bool:
     is_users_choice = retry_on is not OSError
     if is_users_choice and not isinstance(error, retry_on):
         return False
-    if (advice := headers_of(error).get("x-should-retry")) in ("true", "false"):
+    advice = headers_of(error).get("x-should-retry")
+    if advice in ("true", "false"):
         return advice == "true"
-    if (status := status_of(error)) is None:
+    status = status_of(error)
+    if status is None:
         return is_users_choice
     return status in _PASSING_STATUSES or status >= 500
 
@@ -57,7 +59,8 @@ def may_be_about_the_rows(error: Exception, retry_on: RetryOn) -> bool:
     """Say whether the model, or its client, may have refused what it was sent."""
     if _NOT_THE_ROWS in getattr(error, "__notes__", ()):
         return False
-    if (status := status_of(error)) is not None:
+    status = status_of(error)
+    if status is not None:
         return status in (*_ABOUT_THE_ROWS, NOT_SENT)
     return not is_worth_retrying(error, retry_on)
 

@@ -169,10 +169,12 @@ class RemoteModel(BlackBox):
             )
         known = self._respelt(known).astype(object)
         known[outside(known, self.classes)] = None
-        if passed_over := note_hits(compress(keys, pd.notna(known))):
+        passed_over = note_hits(compress(keys, pd.notna(known)))
+        if passed_over:
             known[[key in passed_over for key in keys]] = None
         unknown = np.flatnonzero(pd.isna(known)).tolist()
-        if len(hits := np.flatnonzero(pd.notna(known))):
+        hits = np.flatnonzero(pd.notna(known))
+        if len(hits):
             self._meter.answered_row = take_rows(X, hits[:1])
         new = {keys[row]: row for row in unknown}
         new_keys = list(new)

@@ -115,7 +115,8 @@ def in_order_of(output: Any, X: Table) -> Any:
     """Undo a reordering of the rows, where the output's index shows one."""
     if not all(isinstance(value, pd.Series | pd.DataFrame) for value in (output, X)):
         return output
-    given, wanted = output.index, X.index
+    given = output.index
+    wanted = X.index
     if given.equals(wanted) or len(given) != len(wanted) or not given.isin(wanted).all():
         return output
     if given.equals(pd.RangeIndex(len(given))) or not wanted.is_unique:
@@ -136,7 +137,8 @@ def outside(labels: np.ndarray, classes: ArrayLike | None) -> np.ndarray:
         )
         return pd.isna(labels) | (np.isin(labels, notes) if notes else False)
     known = set(label_array(classes).tolist())
-    if known.issuperset(replies := labels.tolist()):
+    replies = labels.tolist()
+    if known.issuperset(replies):
         return np.zeros(len(labels), dtype=bool)
     return np.array([reply not in known for reply in replies])
 
@@ -206,7 +208,8 @@ def refuse_untidy(replies: np.ndarray) -> None:
     counts = Counter(r for r in replies.tolist() if isinstance(r, str))
     spellings: dict[str, str] = {}
     for reply in counts:
-        if (other := spellings.setdefault(_bare(reply), reply)) != reply:
+        other = spellings.setdefault(_bare(reply), reply)
+        if other != reply:
             raise ValueError(
                 f"The model gave both {other!r} and {reply!r}, which look like one label. "
                 f"{REMEDY}"
@@ -219,7 +222,8 @@ def refuse_untidy(replies: np.ndarray) -> None:
     )
     lengths = [len(reply.split()) for reply in counts.elements()]
     longest = max(3 * np.median(lengths or [0]), _SENTENCE - 1)
-    if odd := [r for r in counts if len(r.split()) > longest] or once * has_tail:
+    odd = [r for r in counts if len(r.split()) > longest] or once * has_tail
+    if odd:
         raise ValueError(
             f"The model's {len(counts)} different replies look like free text, such as "
             f"{[shorten(reply, 60) for reply in odd[:3]]}. {REMEDY}"

@@ -78,7 +78,8 @@ class ScoreModel(BlackBox):
     def _bands(self, X: Table) -> Bands:
         self._check_params()
         edges = self._edges()
-        names, values = self._names(edges), self._values(X)
+        names = self._names(edges)
+        values = self._values(X)
         gaps = np.where(np.isnan(values), edges[0], values)[:, None] - edges
         distances = np.maximum(
             np.pad(-gaps, [(0, 0), (1, 0)]), np.pad(gaps, [(0, 0), (0, 1)])
@@ -131,7 +132,8 @@ class ScoreModel(BlackBox):
 
     def _values(self, X: Table) -> np.ndarray:
         """Return each row's score, or the step of its grade. A missing one is NaN."""
-        if network := network_of(self.model):
+        network = network_of(self.model)
+        if network:
             answers = read_replies(network.run(X).cpu().double().numpy(), X)
         else:
             box = self.model if isinstance(self.model, BlackBox) else BlackBox(self.model)
@@ -145,7 +147,8 @@ class ScoreModel(BlackBox):
             values = pd.to_numeric(pd.Series(answers), errors="coerce").to_numpy(float)
         else:
             values = self._steps(answers)
-        if strange := answers[np.isnan(values) & ~outside(answers, None)].tolist():
+        strange = answers[np.isnan(values) & ~outside(answers, None)].tolist()
+        if strange:
             forget_replies(self.model, strange)
             what = f"{strange[0]!r}, which is no score"
             if self.order is not None:

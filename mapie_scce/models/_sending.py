@@ -58,8 +58,11 @@ class Meter:
     """One for a `RemoteModel` and its copies. A pickle is a snapshot of the counts."""
 
     def __init__(self, n_queries: int = 0, n_calls: int = 0) -> None:
-        self.n_queries, self.n_calls, self.n_open = n_queries, n_calls, 0
-        self.process, self.turn = os.getpid(), threading.Condition()
+        self.n_queries = n_queries
+        self.n_calls = n_calls
+        self.n_open = 0
+        self.process = os.getpid()
+        self.turn = threading.Condition()
         # One row that the vendor has answered. It is never saved.
         self.answered_row: Table | None = None
 

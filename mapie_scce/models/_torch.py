@@ -45,7 +45,9 @@ class Network:
         found: FoundOutput | None = None,
     ) -> None:
         self.found = found or FoundOutput(module)
-        self.module, self.device, self.output = module, device, output
+        self.module = module
+        self.device = device
+        self.output = output
         self.batch_size = batch_size or MAX_ROWS
 
     def run(self, rows: Array, method: Callable[..., Any] | None = None) -> Array:
@@ -151,7 +153,8 @@ class Network:
                 "output='probability', but the module gave a value outside [0, 1]. Pass "
                 "output='logit'."
             )
-        if known := self.output or self.found.kind:
+        known = self.output or self.found.kind
+        if known:
             return known
         is_logit = _leaves_unit_range(outputs)
         with contextlib.suppress(RuntimeError, IndexError):  # it may refuse such rows

@@ -46,7 +46,8 @@ class Decisions:
     def read(cls, table: Table, classes: np.ndarray) -> "Decisions":
         """Check a user's table of decisions, and take the columns needed."""
         present = getattr(table, "columns", ())
-        if missing := [name for name in _NEEDED if name not in present]:
+        missing = [name for name in _NEEDED if name not in present]
+        if missing:
             raise ValueError(
                 f"decisions lacks the columns {missing}. Pass the table of decide, or "
                 "triage(X).decisions."
@@ -185,11 +186,13 @@ class Decisions:
                 f"y has {len(y)} outcomes for {len(self)} decisions. Pass one per row, "
                 "with None where it is unknown, as y.reindex(decisions.index) gives them."
             )
-        if isinstance(y := as_series(y), pd.Series) and self.index is not None:
+        y = as_series(y)
+        if isinstance(y, pd.Series) and self.index is not None:
             y = self._in_order(y, order_key)
         y = read_labels(y) if len(self) else np.zeros(0)
         stored = (self.columns.get(name, ()) for name in ("verdict", "outcome"))
-        if strange := set(y[pd.notna(y)].tolist()).difference(known, *stored):
+        strange = set(y[pd.notna(y)].tolist()).difference(known, *stored)
+        if strange:
             raise unknown_label(min(strange, key=str), np.array(known, dtype=object))
         return y
 

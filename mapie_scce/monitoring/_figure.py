@@ -23,7 +23,8 @@ def draw(history: pd.DataFrame, fig: FigureBase | None) -> Any:
 
 def draw_panel(title: str, ax: Axes, history: pd.DataFrame) -> None:
     kind, draw_series = PANELS[title]
-    names, history = history.index, history.set_axis(range(1, len(history) + 1))
+    names = history.index
+    history = history.set_axis(range(1, len(history) + 1))
     handles = draw_series(ax, history)
     alarmed = [batch for batch, kinds in history["alarms"].items() if kind in kinds]
     spans = [
@@ -51,7 +52,8 @@ def draw_panel(title: str, ax: Axes, history: pd.DataFrame) -> None:
         ax.set_xticks(ticks + 1, [name[:19] for name in names[ticks]], **literal())
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.spines[["right", "top"]].set_visible(False)
-    if handles := handles + spans[:1] + marks[:1]:
+    handles = handles + spans[:1] + marks[:1]
+    if handles:
         add_legend(ax, handles, loc="upper left", ncols=2, frameon=False, fontsize=8)
 
 

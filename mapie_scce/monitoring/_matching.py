@@ -28,7 +28,8 @@ def position_of(records: Sequence[Record], new: Record) -> int:
     if new.rows_key is not None:
         matches = same or (alike if new.n_rows >= _FEW_ROWS else [])
         return matches[-1] if matches else len(records)
-    if len(matches := same or alike) != 1:
+    matches = same or alike
+    if len(matches) != 1:
         raise ValueError(
             f"These decisions have no name, and are exactly those of {len(matches)} "
             "batches that update has seen. Name each batch, with triage(batch=) or a batch "

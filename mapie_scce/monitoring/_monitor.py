@@ -155,8 +155,11 @@ class Monitor(Saved):
         check_scalar(trust_verdicts, "trust_verdicts", (bool, np.bool_))
         if max_error is not None:
             check_share(max_error, "max_error")
-        self.false_alarm, self.window, self.adapt = false_alarm, window, adapt
-        self.max_error, self.min_shift = max_error, min_shift
+        self.false_alarm = false_alarm
+        self.window = window
+        self.adapt = adapt
+        self.max_error = max_error
+        self.min_shift = min_shift
         self.trust_verdicts = trust_verdicts
         self._marks: dict[str, str] = {}  # how far each ledger has been read
         self._voided: dict[str, list[str]] = {}  # by ledger, a sentence on each such batch
@@ -479,7 +482,8 @@ class Monitor(Saved):
         """
         if self._stream.rows is None:
             raise ValueError("The monitor has seen no rows yet. Call update first.")
-        calibration, rows = self._calibration, self._stream.rows
+        calibration = self._calibration
+        rows = self._stream.rows
         # The window lacks the confidence's own columns, which an empty batch must show.
         columns = {name: np.full(len(rows), np.nan) for name in calibration.rows.columns}
         profile = self._stream.profile(calibration.profile)
@@ -562,7 +566,8 @@ class Monitor(Saved):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if earlier := vars(self).pop("_before_terms", None):
+        earlier = vars(self).pop("_before_terms", None)
+        if earlier:
             self._take_up_terms(**earlier)
 
     def _take_up_terms(
@@ -675,7 +680,8 @@ class Monitor(Saved):
         is_repeat = earlier is not None and earlier.rows_key is not None
         terms = record.counted.terms
         kept = np.arange(len(decided)) if kept is None else kept
-        as_deployed, assessed = decided, None
+        as_deployed = decided
+        assessed = None
         if X is not None and len(kept):
             assessed, passes = self._recall(X, decided, kept)
             decided = decided if passes is None else decided.against(passes)
@@ -796,7 +802,8 @@ class Monitor(Saved):
         for position in gone.lost:
             heading = f"Batch {self._records[position].name}"
             reports.append(Report(heading, [Alarm("unchecked", None, text)], []))
-        if positions := {*gone.voided, *gone.lost}:
+        positions = {*gone.voided, *gone.lost}
+        if positions:
             n_later = sum(record.n_rows for record in self._records[max(positions) + 1 :])
             self._records = tuple(
                 r for k, r in enumerate(self._records) if k not in positions
@@ -814,7 +821,8 @@ class Monitor(Saved):
         standing = [batch for batch in ledger.batches if not batch.void]
         retired = set() if self._marks else find_history(standing, self._digests)
         register = Register(self._records)
-        positions, reports = [], []
+        positions = []
+        reports = []
         for batch in each(b for b in standing if not register.is_up_to_date(b, ledger)):
             # A ledger of schema 1 has only the digest and the classes.
             terms = batch.terms
@@ -854,7 +862,8 @@ class Monitor(Saved):
         retired: set[str],
     ) -> Report:
         """Take in a ledger's batch. If its rows cannot be checked, it is never ok."""
-        digest, schema = batch.record.classifier, self.clf._fitted.schema
+        digest = batch.record.classifier
+        schema = self.clf._fitted.schema
         X = sample = None
         problem = "another classifier decided it. Call switch_to whenever you deploy one."
         if digest in self._digests:

@@ -50,7 +50,10 @@ def gather_rows(
     With `needs_every_label`, a batch that lacks an outcome is left out whole, since the
     known outcomes of a batch are no fair sample.
     """
-    tables, labels, are_verdicts, names = [], [], [], []
+    tables = []
+    labels = []
+    are_verdicts = []
+    names = []
     layout: dict[str, Any] = {"container": schema.container, "texts": schema.text_form}
     layout |= {"names": schema.table_names, "polars": schema.polars_dtypes}
     if X is not None:
@@ -80,7 +83,8 @@ def gather_rows(
         return None
 
     joined = join_renamed(tables, {})
-    if missing := [name for name in layout["names"] if name not in joined]:
+    missing = [name for name in layout["names"] if name not in joined]
+    if missing:
         raise ValueError(
             f"No batch has the columns {missing}. If the columns have changed, fit on the "
             "ledger's training_data yourself, and switch_to the result."
@@ -118,7 +122,8 @@ def voided_since_fit(
 
 
 def _has_learned(clf: BaseSelectiveClassifier, batch: StoredBatch) -> bool:
-    assessor, schema = clf._fitted, clf._fitted.schema
+    assessor = clf._fitted
+    schema = clf._fitted.schema
     given = in_container(batch.rows(), batch.layout["rows"])
     try:
         hashes = row_hashes(schema, reread(schema, schema.select(given)))

@@ -74,7 +74,9 @@ def model_alarms(check: ModelCheck | None, risk: float) -> list[Alarm]:
 
 def review_alarms(tally: Tally, terms: Terms, risk: float, scope: str) -> list[Alarm]:
     """Test the share of rows below the threshold against that at calibration."""
-    n, n_known, known = tally.n_rows, terms.n_rows, terms.n_below
+    n = tally.n_rows
+    n_known = terms.n_rows
+    known = terms.n_below
     # Each group's threshold lets one calibration row pass that a new row could not match.
     most = min(known + len(terms.thresholds) - 1, n_known)
     rise = chance_of_rise(tally.n_below, n, most, n_known)
@@ -90,7 +92,9 @@ def review_alarms(tally: Tally, terms: Terms, risk: float, scope: str) -> list[A
 
 def prediction_alarms(tally: Tally, terms: Terms, risk: float, scope: str) -> list[Alarm]:
     """Test each label's share against that at calibration."""
-    n, n_known, classes = tally.n_rows, terms.n_rows, terms.classes
+    n = tally.n_rows
+    n_known = terms.n_rows
+    classes = terms.classes
     chances = [
         chance_of_change(now, n, before, n_known)
         for now, before in zip(tally.labels, terms.predictions, strict=True)
@@ -108,9 +112,11 @@ def prediction_alarms(tally: Tally, terms: Terms, risk: float, scope: str) -> li
 
 def tally_of(decided: Decisions, sample: Encoded | None, profile: Profile | None) -> Tally:
     """Return the counts of a batch, of which `sample` has some rows."""
-    cells, words = np.zeros((1, 1), int), np.zeros((), int)
+    cells = np.zeros((1, 1), int)
+    words = np.zeros((), int)
     if profile and sample:
-        cells, words = profile.count(profile.codes_of(sample)), profile.count_words(sample)
+        cells = profile.count(profile.codes_of(sample))
+        words = profile.count_words(sample)
     labels = np.bincount(decided.labels, minlength=len(decided.classes) + 1)
     n_below = int(decided.below.sum())
     return Tally(len(decided), n_below, decided.n_unclear, labels, cells, words)
@@ -201,7 +207,9 @@ class Stream:
 
     def after(self, rows: Assessment, tally: Tally, alarms: list[Alarm]) -> "Stream":
         """Add a batch."""
-        cells, words, pool = tally.cells.astype(float), tally.words, self.pooled(tally)
+        cells = tally.cells.astype(float)
+        words = tally.words
+        pool = self.pooled(tally)
         if self.rows is not None:
             room = min(self.size - len(rows), len(self.rows))
             if self.cells is not None and self.cells.any():
@@ -222,7 +230,8 @@ class Stream:
         tolerance: Tolerance,
     ) -> bool:
         """Say whether a column is normal in this batch, and was not in the window."""
-        if not ((window := self.profile(known)) and sample):
+        window = self.profile(known)
+        if not (window and sample):
             return False
         moved = column_alarms(
             window, tally.cells, sample, risk * _SHARE_OF_COLUMNS, "", tolerance
@@ -258,7 +267,8 @@ def find_alarms(
     scopes = {"the rows": batch}
     if pooled.n_rows > batch.n_rows:
         scopes[f"the last {pooled.n_rows:,} rows"] = pooled
-    alarms, risk = list[Alarm](), risk / len(scopes)
+    alarms = list[Alarm]()
+    risk = risk / len(scopes)
     for scope, tally in scopes.items():
         if profile and sample:
             own = risk * _SHARE_OF_COLUMNS / (1 + bool(profile.texts))

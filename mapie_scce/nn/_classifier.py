@@ -105,7 +105,8 @@ class SelectiveNetClassifier(PairedScore, ClassifierMixin, Saved, BaseEstimator)
         self, X: Table, y: ArrayLike, expert: ArrayLike | None = None
     ) -> "SelectiveNetClassifier":
         """Train the network. "defer" needs `expert`, the expert's label for every row."""
-        torch, skorch = import_extra("torch", "torch"), import_extra("skorch", "torch")
+        torch = import_extra("torch", "torch")
+        skorch = import_extra("skorch", "torch")
         self._check_parameters(torch)
         check_same_order(X=X, y=y, expert=expert)
         X, y = validate_data(self, X, y, dtype=np.float32, copy=True)
@@ -181,7 +182,8 @@ class SelectiveNetClassifier(PairedScore, ClassifierMixin, Saved, BaseEstimator)
                 self._network(torch.tensor(X[rows].copy(), dtype=dtype)).double().numpy()
                 for rows in gen_batches(len(X), size)
             ]
-        outputs, n_classes = np.vstack(blocks), len(self.classes_)
+        outputs = np.vstack(blocks)
+        n_classes = len(self.classes_)
         return outputs[:, :n_classes], outputs[:, n_classes]
 
     def _check_parameters(self, torch: Any) -> None:
@@ -212,7 +214,8 @@ class SelectiveNetClassifier(PairedScore, ClassifierMixin, Saved, BaseEstimator)
         """Return the loss, and what it needs of each row beside the true class."""
         from ._losses import DeferLoss, SelectiveNetLoss, SelfAdaptiveLoss
 
-        n_classes, rows = len(self.classes_), np.arange(len(y))
+        n_classes = len(self.classes_)
+        rows = np.arange(len(y))
         if (expert is None) == (self.loss == "defer"):
             raise ValueError(
                 'loss="defer" needs fit(X, y, expert=...), and no other loss takes expert.'
@@ -256,7 +259,8 @@ class SelectiveNetClassifier(PairedScore, ClassifierMixin, Saved, BaseEstimator)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if weights := self.__dict__.pop("_weights", None):
+        weights = self.__dict__.pop("_weights", None)
+        if weights:
             torch = import_extra("torch", "torch")
             rows = np.zeros((2, self.n_features_in_), np.float32)
             with torch.random.fork_rng(devices=[]):
@@ -291,7 +295,8 @@ class SelectionHead(ModelsOwnConfidence):
     """
 
     def _check_model(self, model: Model) -> None:
-        if not isinstance(inner := innermost(model), SelectiveNetClassifier):
+        inner = innermost(model)
+        if not isinstance(inner, SelectiveNetClassifier):
             raise TypeError(
                 "SelectionHead needs a SelectiveNetClassifier, or a Pipeline that ends in "
                 f"one; got a {type(inner).__name__}. For other models, use SoftmaxResponse."

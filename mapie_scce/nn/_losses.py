@@ -38,12 +38,14 @@ class SelfAdaptiveLoss(nn.Module):
     def __init__(self, n_classes: int, n_rows: int, warm_up: int) -> None:
         """`warm_up` is the number of epochs of plain cross-entropy."""
         super().__init__()
-        self.n_outputs, self.rows_to_warm_up = n_classes + 1, warm_up * n_rows
+        self.n_outputs = n_classes + 1
+        self.rows_to_warm_up = warm_up * n_rows
         self.trust: Tensor  # a running average of each row's probability of its class
         self.register_buffer("trust", torch.ones(n_rows))
 
     def forward(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        truth, rows = targets[:, :1], targets[:, 1]
+        truth = targets[:, :1]
+        rows = targets[:, 1]
         self.rows_to_warm_up -= len(rows)
         if self.rows_to_warm_up >= 0:
             return cross_entropy(outputs[:, :-1], truth[:, 0])

@@ -93,8 +93,10 @@ class Assessor:
         for_reasons: BaseConfidence | None = None,
     ) -> "Assessor":
         """Fit the model, unless it is trained, and the confidence, on these rows of X."""
-        labels, given = None if y is None else np.asarray(y), schema.as_given(X)
-        model_rows, folds = rows, None
+        labels = None if y is None else np.asarray(y)
+        given = schema.as_given(X)
+        model_rows = rows
+        folds = None
 
         def fit_on(indices: np.ndarray) -> Model:
             return fit_model(estimator, given, y, indices, fit_params)
@@ -114,7 +116,8 @@ class Assessor:
                 kept = split_rows(len(model_rows), _KEPT_FROM_MODEL, seed, groups=units)[0]
                 model_rows = model_rows[kept]
                 rows = np.setdiff1d(rows, model_rows)
-        model, reference = fit_on(model_rows), take_rows(X, rows)
+        model = fit_on(model_rows)
+        reference = take_rows(X, rows)
         data = TrainingSet(
             schema.of_rows(reference),
             reference,
@@ -339,8 +342,9 @@ class Assessor:
         self, rows: Assessment, X: Table, groups: np.ndarray | None
     ) -> Assessment:
         """Add the validity, the group, the tiebreak and the normality, at no query."""
+        rows = self._mark_invalid(rows)
         return replace(
-            rows := self._mark_invalid(rows),
+            rows,
             group=self._groups(groups, rows.without_replies().prediction),
             tiebreak=self.tiebreak(X) if self.break_ties else None,
             normality=self.detector.score(X) if self.detector else None,

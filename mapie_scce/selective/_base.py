@@ -203,7 +203,8 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         knows_customers = groups is not None or self.calibration_split not in (None, "last")
         flaw = "" if knows_customers else warn_of_copies(schema, X, labels)
         if has_verdicts:
-            rows, flaw = rows.without_truth(), _VERDICTS
+            rows = rows.without_truth()
+            flaw = _VERDICTS
         self._calibrate_on(rows, profile_of(schema, X), flaw)
         warn_if_queue_is_random(self._calibration)
         if self._assessor.can_be_rivalled and is_trained(self.estimator):
@@ -213,7 +214,8 @@ class BaseSelectiveClassifier(ClassifierWrapper):
     @atomic
     def calibrate(self: Classifier, X: Table, y: ArrayLike | None = None) -> Classifier:
         """Set the threshold from these rows only. They must be new to `fit`."""
-        assessor, X = self._fitted, self._read(X)
+        assessor = self._fitted
+        X = self._read(X)
         has_verdicts = self._check_verdicts(y)
         units = Split.of(self.calibration_split, X, y, assessor.schema.text_form).units
         y = self._check_y(X, y, needed=self._needs_labels)
@@ -292,7 +294,8 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         self, rows: Assessment, profile: Profile | None, flaw: str = ""
     ) -> None:
         """Set the calibration from assessed rows. With a `flaw`, they bound no error."""
-        calibration = self._calibration_of(rows := rows.without_replies())
+        rows = rows.without_replies()
+        calibration = self._calibration_of(rows)
         flaw = flaw or why_no_bound(rows, calibration.passes(rows))
         n_wrong = None if rows.wrong is None else int(rows.wrong.sum())
         n_answers = int(calibration.passes(rows).sum())
@@ -381,7 +384,8 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         0       False     False
         1        True      True
         """
-        calibration, X = self._calibrated, self._read(X, empty_allowed=True)
+        calibration = self._calibrated
+        X = self._read(X, empty_allowed=True)
         return decide_rows(calibration, self._assess(X)).to_table(X)
 
     def triage(
@@ -434,7 +438,9 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         >>> tonight.queue.to_frame()["spot_check"].tolist()
         [False, False, False, True, True]
         """
-        calibration, given, X = self._calibrated, X, self._read(X, empty_allowed=True)
+        calibration = self._calibrated
+        given = X
+        X = self._read(X, empty_allowed=True)
         length = queue_length(capacity, spot_checks, count_rows(X))
         request = Request("counterfactual", names, lock).checked(self._assessor.schema)
         if batch is not None:
@@ -487,7 +493,8 @@ class BaseSelectiveClassifier(ClassifierWrapper):
           feature value counterfactual
         0     age    50             51
         """
-        calibration, X = self._calibrated, self._read(X, empty_allowed=True)
+        calibration = self._calibrated
+        X = self._read(X, empty_allowed=True)
         request = Request(kind, names, lock).checked(
             self._assessor.schema, self._assessor.reason_finder.kinds
         )
@@ -510,7 +517,8 @@ class BaseSelectiveClassifier(ClassifierWrapper):
 
     def score_samples(self, X: Table) -> np.ndarray:
         """Return each row's confidence; higher is surer."""
-        if not count_rows(X := self._read(X, empty_allowed=True)):
+        X = self._read(X, empty_allowed=True)
+        if not count_rows(X):
             return np.zeros(0)
         return self._assessor.score(X, n_jobs=self.n_jobs, verbose=self.verbose)
 
@@ -605,7 +613,8 @@ class BaseSelectiveClassifier(ClassifierWrapper):
     @property
     def _terms(self) -> Terms:
         """What a ledger, a monitor and an audit judge this classifier's batches by."""
-        calibration, model = self._calibrated, innermost(self.estimator)
+        calibration = self._calibrated
+        model = innermost(self.estimator)
         while isinstance(model, BlackBox):
             model = innermost(model.model)
         model = innermost(getattr(model, "__self__", model))

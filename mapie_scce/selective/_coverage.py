@@ -58,7 +58,8 @@ class CoverageRule(BaseSelectiveClassifier):
 
     def with_coverage(self, coverage: float) -> "CoverageRule":
         """Return a copy at another coverage, from the stored scores: no model call."""
-        calibration, other = self._calibrated, copy.copy(self)
+        calibration = self._calibrated
+        other = copy.copy(self)
         other.coverage = coverage
         other._check_params()
         other._calibrate_on(calibration.rows, calibration.profile, calibration.flaw)

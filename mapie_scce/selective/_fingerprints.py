@@ -48,7 +48,8 @@ def share_seen(schema: Schema, seen: np.ndarray, X: Table) -> float:
 
 def warn_if_seen(schema: Schema, seen: np.ndarray, X: Table) -> str:
     """Warn if X's rows were `seen`, and return that flaw."""
-    if not (share := share_seen(schema, seen, X)):
+    share = share_seen(schema, seen, X)
+    if not share:
         return ""
     warn(
         f"{share:.0%} of these rows were given to fit, so any guarantee from them is "

@@ -40,7 +40,8 @@ def fit_model(
     fit_params: Mapping[str, Any] | None = None,
 ) -> Any:
     """Return a clone fitted on these rows, or the model itself if it is trained."""
-    model, fit_params = as_classifier(estimator), fit_params or {}
+    model = as_classifier(estimator)
+    fit_params = fit_params or {}
     if is_trained(model):
         if fit_params:
             raise ValueError(
@@ -50,7 +51,8 @@ def fit_model(
         return model
     if y is not None and not hasattr(innermost(model), "accept"):  # ours take gaps
         labels, known = fill_gaps(read_labels(y))
-        y, rows = typed_like(labels, y), rows[known[rows]]
+        y = typed_like(labels, y)
+        rows = rows[known[rows]]
     sliced = {
         name: take_rows(value, rows) if _is_per_row(value, count_rows(X)) else value
         for name, value in fit_params.items()
@@ -175,7 +177,8 @@ def _refuse_stray_spaces(y: np.ndarray) -> None:
         if not label.strip() or (label != label.strip() and label.strip() in texts):
             raise unknown_label(label, np.unique([t.strip() for t in texts if t.strip()]))
     words = pd.Series([label for label in texts if len(label) > 1], dtype=object)
-    if len(alike := words[words.map(fold_text).duplicated(keep=False)]):
+    alike = words[words.map(fold_text).duplicated(keep=False)]
+    if len(alike):
         warn(
             f"y holds {alike.tolist()[:6]} as different classes. If they are not, spell "
             "them alike."
@@ -219,7 +222,8 @@ def params_for_model(
     owner: BaseEstimator, params: dict[str, Any], groups: ArrayLike | None = None
 ) -> dict[str, Any]:
     """Return the parameters that the `fit` of the owner's model gets."""
-    model, grouped = owner.estimator, {} if groups is None else {"groups": groups}
+    model = owner.estimator
+    grouped = {} if groups is None else {"groups": groups}
     if is_trained(model):
         return params
     if get_config()["enable_metadata_routing"]:

@@ -55,7 +55,8 @@ class Detector:
         self, X: Table, names: ColumnWords
     ) -> list[tuple[tuple[str, str], ...]]:
         """Return each row's strangest columns and values, as people read them."""
-        words, encoded = self.schema.labels_with(names), Encoded(self.schema, X)
+        words = self.schema.labels_with(names)
+        encoded = Encoded(self.schema, X)
         values = encoded.cell_values(encoded.codes)
         return [
             tuple((words[j], show_value(values[j][i], 6)) for j in columns)
@@ -93,7 +94,8 @@ class Detector:
         if isinstance(self.detector, Pipeline):
             # It brings its own preprocessing.
             return self.schema.as_given(mask_protected(self.schema, X))
-        codes, categorical = Encoded(self.schema, X).codes, self.schema.categorical
+        codes = Encoded(self.schema, X).codes
+        categorical = self.schema.categorical
         numbers = np.nan_to_num(np.clip((codes - self.centre) / self.scale, -_FAR, _FAR))
         surprise = -np.log(self._shares(codes))
         order = np.argsort(self.schema.places)

@@ -141,7 +141,8 @@ class PlugInRule(PercentileSelectiveClassifier):
         sample = take_rows(X, slice(_CHECKED_ROWS))
         own = confidence._assess(sample).confidence
         confidence._follows_prediction = False
-        if share := np.mean(own < confidence._assess(sample).confidence - 1e-9):
+        share = np.mean(own < confidence._assess(sample).confidence - 1e-9)
+        if share:
             warn(
                 f"On {share:.0%} of the rows, the model's prediction is not its likeliest "
                 "class, as under a tuned cutoff. PlugInRule then ranks them by another "

@@ -255,9 +255,11 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
         -------
         Explanations
         """
-        X, schema = self._read(X), self._assessor.schema
+        X = self._read(X)
+        schema = self._assessor.schema
         request = Request(kind, names, lock).checked(schema, DECISION_KINDS)
-        decided, scores = self._decide(X), self.calibration_scores_
+        decided = self._decide(X)
+        scores = self.calibration_scores_
         return explain_rows(
             self._reason_finder, schema, X, decided, index_of(X), request, scores
         )
@@ -294,7 +296,8 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
 
     def _calibration_of(self, rows: Assessment, truth: np.ndarray) -> Calibration:
         """Aim at `coverage`, or else certify `max_error`."""
-        if (max_error := self.max_error) is None:
+        max_error = self.max_error
+        if max_error is None:
             return Calibration.conformal(rows, exact(self.coverage))
         rows = replace(rows, wrong=~(np.abs(rows.prediction - truth) <= self.tolerance))
         risk = 1 - self.confidence_level

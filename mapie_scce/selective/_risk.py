@@ -146,7 +146,8 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
         calibration = self._calibrated
         calibration.refuse_if_void()
         check_share(confidence_level, "confidence_level")
-        if (cap := self._caps.pooled) is None:
+        cap = self._caps.pooled
+        if cap is None:
             raise ValueError(
                 "This classifier certifies caps by class, and no error of all answers. For "
                 "that, pass a number as max_error."
@@ -199,11 +200,11 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
         super()._check_params()
 
     def _calibration_of(self, rows: Assessment) -> Calibration:
-        caps, classes = self._caps, self.classes_.tolist()
+        caps = self._caps
+        classes = self.classes_.tolist()
         labels = {*classes, *np.asarray(rows.truth).tolist()}
-        if unknown := [
-            label for label in [*caps.errors, *caps.missed] if label not in labels
-        ]:
+        unknown = [label for label in [*caps.errors, *caps.missed] if label not in labels]
+        if unknown:
             raise ValueError(
                 f"max_error and max_missed name {unknown}, and the labels are "
                 f"{sorted(labels, key=str)}. Spell them as those."

@@ -61,7 +61,8 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
         other = self._copy_with(model, encoder)
         if model is None:
             return other
-        if (check := other._fitted.check_model(afresh=False)) is None:
+        check = other._fitted.check_model(afresh=False)
+        if check is None:
             warn(f"The new model was not compared with the old one. {_NO_ROWS}")
             return other
         other._note_model(check.digest)
@@ -80,7 +81,8 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
         the boundary, so the share is larger than it would be among new rows. No cached
         answer is used, and if the cache is out of date, a warning says so.
         """
-        if (check := self._fitted.check_model()) is None:
+        check = self._fitted.check_model()
+        if check is None:
             raise ValueError(f"The model cannot be checked. {_NO_ROWS}")
         if check.digest and check.advice:
             warn(
@@ -120,7 +122,8 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
         draft.estimator = None
         # The memo puts the new model wherever the old one was, in users' own parts too.
         memo = {id(self._fitted.model): new}
-        if (old := self._fitted.scorer._surrogate.encoder) is not None:
+        old = self._fitted.scorer._surrogate.encoder
+        if old is not None:
             encoder = old if isinstance(encoder, str) else encoder
             memo[id(old)] = BlackBox(None) if encoder is None else encoder
         other = copy.deepcopy(draft, memo)
