@@ -28,7 +28,7 @@ from ._utils._types import Seed, Table
 from .confidence._base import BaseConfidence
 from .confidence._default import or_default
 from .confidence._outcome import OutcomeConfidence
-from .models._door import ask_labels
+from .models._query import ask_labels
 from .selective._fingerprints import fingerprint, share_seen
 
 _RISK_OF_WARNING = 0.001
@@ -115,7 +115,7 @@ class CounterfactualScore(Saved, LACConformityScore):
 
     @cached_property
     def _reference(self) -> TrainingSet:
-        data = read_training_set(None, self.X_reference)[1]
+        data = read_training_set(self.X_reference)
         if self.y_reference is None:
             return data
         check_same_order(X_reference=self.X_reference, y_reference=self.y_reference)
@@ -136,7 +136,7 @@ class CounterfactualScore(Saved, LACConformityScore):
         if self.predictor.cv == "prefit":
             self._check_reference(X, self._classes[y_pred.argmax(axis=1)] != read_labels(y))
             return [(0, np.arange(count_rows(X)), X)]
-        data = read_training_set(None, X)[1]
+        data = read_training_set(X)
         units = None if groups is None else pd.factorize(np.ravel(groups))[0]
         data = data._replace(y=read_labels(y), groups=units)
         self._cross_folds = fit_folds(

@@ -22,7 +22,7 @@ from .confidence._base import (
     fit_confidence,
     prepare_confidence,
 )
-from .models._door import is_trained
+from .models._query import is_trained
 from .models._replies import outside
 from .selective._fingerprints import row_hashes
 from .selective._fitting import fit_model

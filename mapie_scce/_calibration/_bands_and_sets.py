@@ -27,7 +27,12 @@ class Band(Calibration):
 
     @classmethod
     def for_auc(cls, rows: Assessment, is_positive: np.ndarray, coverage: float) -> "Band":
-        """Place the band as Pugnana and Ruggieri's PlugInRuleAUC does."""
+        """Place the band as PlugInRuleAUC does (Pugnana and Ruggieri, 2023).
+
+        Rejecting a row raises the AUC if it is a positive that ranks low, or a negative
+        that ranks high. Their paper gives a rank for each of these, `upper` and `lower`.
+        The band is centred between the two, and is as wide as the coverage allows.
+        """
         ranks = Ranks.of(rows.positive, rows.tiebreak)
         n = len(rows)
         n_positive = int(is_positive.sum())

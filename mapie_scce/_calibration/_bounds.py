@@ -12,7 +12,10 @@ _FOR_FEW_TIES = 0.6  # of the risk
 
 
 def upper_bound(count: Counts, total: Counts, risk: float) -> Counts:
-    """Return a bound that the true rate exceeds with probability at most `risk`."""
+    """Return a bound that the true rate exceeds with probability at most `risk`.
+
+    This is Clopper and Pearson's (1934): a quantile of Beta(count + 1, total - count).
+    """
     bound = special.betainccinv(count + 1, np.maximum(total - count, 1), risk)
     return np.where(count < total, bound, 1.0)
 
@@ -85,7 +88,12 @@ def bound_with_ties(
 
 
 def inverse_design_effect(wrong: np.ndarray, units: np.ndarray) -> float:
-    """Return one over the design effect: below 1 where a unit's rows err together."""
+    """Return one over the design effect: below 1 where a unit's rows err together.
+
+    The design effect (Kish, 1965) is the variance of the error rate with whole units, such
+    as customers, over that with independent rows. Times this result, a count of rows is
+    what they are worth as evidence.
+    """
     if not wrong.any() or wrong.all():
         return len(np.unique(units)) / max(len(units), 1)
     residuals = wrong - wrong.mean()

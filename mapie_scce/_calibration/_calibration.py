@@ -40,11 +40,17 @@ def rows_needed(coverage: Fraction) -> int:
 
 
 def percentile_cutoff(ranks: Ranks, coverage: Fraction) -> Cutoff:
+    """Return the rank that a share `coverage` of the calibration rows reach."""
     return _kth_largest(ranks, math.ceil(coverage * len(ranks)))
 
 
 def conformal_cutoff(ranks: Ranks, coverage: Fraction) -> Cutoff:
-    """Return the `ceil(coverage * (n + 1))`-th largest rank, or else accept all."""
+    """Return the `ceil(coverage * (n + 1))`-th largest rank, or else accept all.
+
+    This is split conformal prediction (Vovk, Gammerman and Shafer, 2005). A new row is
+    equally likely to take each of the n + 1 places among the calibration rows, so it
+    reaches this one with a chance of at least `coverage`.
+    """
     k = math.ceil(coverage * (len(ranks) + 1))
     if k <= len(ranks):
         return _kth_largest(ranks, k)
@@ -58,7 +64,11 @@ def conformal_cutoff(ranks: Ranks, coverage: Fraction) -> Cutoff:
 
 
 def gamma_cutoff(ranks: Ranks, coverage: Fraction) -> Cutoff:
-    """Return the quantile of a fitted Gamma, and warn if it misses the coverage."""
+    """Return the quantile of a fitted Gamma, and warn if it misses the coverage.
+
+    A Gamma has no mass at 0 or at infinity. So it is fitted to the other scores, and the
+    zeros count as rejected already.
+    """
     scores = ranks.score
     n = len(ranks)
     if np.any(scores < 0):
@@ -134,12 +144,15 @@ def certified_cutoff(rows: Assessment, max_error: float, risk: float) -> Cutoff:
 def bound_errors(rows: Assessment, risk: float) -> tuple[Ranks, np.ndarray]:
     """Return a grid of cutoffs, ascending, and error bounds that hold for all at once.
 
-    This is Learn-then-Test with Bonferroni's correction. Each cutoff lies just above a
-    calibration rank, so that the rows which pass it are a fair sample even with ties.
+    This is Learn-then-Test (Angelopoulos and others, 2021) with Bonferroni's correction:
+    each cutoff gets an exact binomial bound at an equal share of the risk. Each lies just
+    above a calibration rank, so that the rows which pass it are a fair sample even with
+    ties.
     """
     ranks = rows.ranks
     n = len(rows)
     order = ranks.order()
+    # The grid is at evenly spaced ranks. It depends on no label.
     size = int(np.clip(n // 100, 10, 100))
     marks = ranks.take(order[np.arange(1, size) * n // size])
     if rows.tiebreak is None:
@@ -148,6 +161,8 @@ def bound_errors(rows: Assessment, risk: float) -> tuple[Ranks, np.ndarray]:
     else:
         above = marks.score, np.nextafter(marks.tiebreak, 1)
     cutoffs = Ranks.of(*map(np.append, ACCEPT_ALL, above))
+
+    # Count the answers and their errors at each cutoff. The first accepts every row.
     n_rejected = np.append(0, ranks.count_up_to(marks))
     errors_below = np.append(0, np.cumsum(np.asarray(rows.wrong)[order]))
     errors = errors_below[-1] - errors_below[n_rejected]

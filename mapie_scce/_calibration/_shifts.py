@@ -122,7 +122,13 @@ def largest_shift(profile: Profile, cells: np.ndarray, tolerance: Tolerance) -> 
 def find_shifts(
     profile: Profile, cells: np.ndarray, risk: float, tolerance: Tolerance
 ) -> list[Shift]:
-    """Test each column's most surprising event, and return the clearest shifts first."""
+    """Test each column's most surprising event, and return the clearest shifts first.
+
+    An *event* is a gap, a category, or a number above some mark. `cells` counts the new
+    rows by column and bin, as `profile.counts` does the known ones. A likelihood ratio
+    finds each column's most surprising event cheaply. Fisher's exact test then decides,
+    with Bonferroni's correction for all events.
+    """
     n = cells[0].sum()
     n_known = profile.counts[0].sum()
     if not (n and n_known):

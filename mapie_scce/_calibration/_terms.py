@@ -79,7 +79,7 @@ class Terms(NamedTuple):
         """Say whether the monitor had moved the threshold that made these decisions."""
         used = np.unique(columns["threshold"][~np.isnan(columns["threshold"])])
         # A group with no threshold of its own may be accepted whole. A file rounds numbers.
-        ours = [*self.thresholds, *[-np.inf] * bool(self.by)]
+        ours = [*self.thresholds, -np.inf] if self.by else list(self.thresholds)
         is_ours = np.isclose(used[:, None], ours, rtol=1e-3, atol=1e-4).any(axis=1)
         return bool(self.rule) and not is_ours.all()
 

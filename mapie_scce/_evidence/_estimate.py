@@ -92,8 +92,8 @@ def estimate_error(counts: Counts, level: float = 0.95) -> Estimate:
 def lacks_a_prediction(counts: Counts) -> bool:
     """Say whether some prediction never gets an outcome, as a refused loan does not."""
     by_prediction = counts.answers.sum(axis=0)
-    is_unheard = ~by_prediction[:, :UNKNOWN].any(axis=1)
-    return bool(by_prediction[is_unheard].sum() > _NEGLIGIBLE * by_prediction.sum())
+    has_no_outcome = ~by_prediction[:, :UNKNOWN].any(axis=1)
+    return bool(by_prediction[has_no_outcome].sum() > _NEGLIGIBLE * by_prediction.sum())
 
 
 def _wrong_answers(counts: Counts, risk: float) -> tuple[float, float]:

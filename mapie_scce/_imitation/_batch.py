@@ -17,7 +17,7 @@ from .._utils._checks import add_note, warn
 from .._utils._labels import join_labels
 from .._utils._types import Array, Table
 from ..models._clients import describe, status_of, without_secrets
-from ..models._door import (
+from ..models._query import (
     ask_labels,
     ask_on_device,
     ask_probabilities,
@@ -327,7 +327,9 @@ class Batch:
                 return second.astype(np.intp)
         index, distinct = pd.factorize(labels)  # a missing reply is -1, and so the last
         known = self.classes.tolist()
-        found = distinct.tolist() + [None] * (-1 in index)
+        found = distinct.tolist()
+        if -1 in index:
+            found.append(None)
         new = [label for label in found if label not in known]
         if new:
             self.classes = join_labels([self.classes, np.array(new, labels.dtype)])

@@ -111,13 +111,15 @@ def _one_hot_sets(flags: np.ndarray) -> list[np.ndarray]:
     while len(left):
         members = [left[0]]
         for j in left[1:][~overlaps[left[0], left[1:]]]:
+            # The chance that an unrelated flag would never meet the members so far.
             by_chance = (1 - counts[members].sum() / len(flags)) ** counts[j]
             if (
                 by_chance < _BY_CHANCE / (len(left) if len(members) == 1 else 0.05)
                 and not overlaps[j, members].any()
             ):
                 members.append(j)
-        sets += [np.array(members)] * (len(members) > 1)
+        if len(members) > 1:
+            sets.append(np.array(members))
         left = left[~np.isin(left, members)]
     return sets
 
@@ -143,6 +145,9 @@ def _place_unused(
 def _dependent(schema: Schema, codes: np.ndarray, free: np.ndarray) -> Iterator[np.ndarray]:
     """Yield each column with those whose value follows from its own.
 
+    Column B follows from A if every row has the same B as the first row with its A. That
+    counts as evidence only if unrelated columns would often contradict it.
+
     A number with many values joins only a category of which it is the code. Otherwise it
     could no longer slide, and a customer's number would tie all their columns together.
     """
@@ -155,8 +160,10 @@ def _dependent(schema: Schema, codes: np.ndarray, free: np.ndarray) -> Iterator[
     is_shared = sizes <= np.clip(n / _ROWS_PER_VALUE, min(_FEW_VALUES, n / 2), None)
     columns = np.flatnonzero(free & is_shared)[:_MAX_COLUMNS]
     index = index[columns]
+    # The chance that two random rows differ in a column.
     variety = np.array([1 - np.square(np.bincount(values) / n).sum() for values in index])
     for j, values in enumerate(index):
+        # For each row, the first row with the same value.
         first = np.unique(values, return_index=True)[1][values]
         others = np.flatnonzero(variety * repeats[columns[j]] >= _LEAST_EVIDENCE)
         start = 0

@@ -13,7 +13,7 @@ from .._table._schema import Schema
 from .._utils._arrays import on_grid
 from ._discovery import find_identifiers
 from ._smooth import Cells, Penalty, Slots, Trainer, additive_scores, one_input_per_column
-from ._student import leads_of
+from ._student import label_margins
 from ._trees import Boosting, boost
 
 # What the outcome models read: the rows' codes, unless a subclass says otherwise.
@@ -23,7 +23,7 @@ _FOLDS = 4
 _MAX_ROWS = 20_000  # to learn from, so that a fit stays quick
 _MAX_CELLS = 2_000_000  # the same for a wide table
 _LEAST_ROWS = 20
-_MAX_LEAD = 8.0
+_MAX_MARGIN = 8.0
 # The weights of the intercept, the base confidence and the two outcome models. Until
 # the labels say otherwise, the base alone orders the rows, and it always counts a little.
 _PRIOR_MEAN = np.array([1.5, 1.0, 0.0, 0.0])
@@ -41,7 +41,7 @@ _PENALTIES = [Penalty(30.0, 0.3, 1.0), Penalty(8.0, 0.3, 4.0), Penalty(1.5, 0.5,
 _BITS = 12
 
 
-class Doubts(NamedTuple):
+class ErrorEstimates(NamedTuple):
     """Per row: each class's probability, and what lowers the odds of the model's label."""
 
     probabilities: np.ndarray
@@ -58,7 +58,15 @@ def rows_to_learn_from(candidates: np.ndarray, n_columns: int) -> np.ndarray:
 
 @saved_as("error model")
 class ErrorModel:
-    """A logistic model on the base confidence and cross-fitted outcome models."""
+    """Estimates the chance that the model is wrong, by stacking (Wolpert, 1992).
+
+    Two small models learn the true label from the columns. A logistic model then weighs
+    their margins for the model's label, m1 and m2, against the base confidence c:
+
+        P(the label is right) = expit(w0 + w1 * compress(c) + w2 * m1 + w3 * m2)
+
+    The weights are fitted on out-of-fold margins, under a prior that trusts c alone.
+    """
 
     max_rows = _MAX_ROWS
     has_factors = True
@@ -88,10 +96,12 @@ class ErrorModel:
         units = pd.factorize(
             hash_rows(rows, 0) if units is None else units, use_na_sentinel=False
         )[0]
-        leads = _leads(self._fit_outcomes(schema, rows, truth, n_classes, units), labels)
-        self.typical_leads = np.median(leads, axis=1, keepdims=True)
+        margins = _outcome_margins(
+            self._fit_outcomes(schema, rows, truth, n_classes, units), labels
+        )
+        self.typical_leads = np.median(margins, axis=1, keepdims=True)
         inputs = np.vstack(
-            [np.ones(len(base)), self._compress(base), leads - self.typical_leads]
+            [np.ones(len(base)), self._compress(base), margins - self.typical_leads]
         )
         prior = (_PRIOR_MEAN, _PRIOR_SD) if population is None else (_FIRM_MEAN, _FIRM_SD)
         self.weights = _fit_weights(inputs.T, truth == labels, *prior)
@@ -128,19 +138,25 @@ class ErrorModel:
         """Return the scores of both models, by model, row and class."""
         return self.outcomes.scores(self.slots.locate_rows(rows))
 
-    def doubts(self, rows: Inputs, labels: np.ndarray, base: np.ndarray) -> Doubts:
-        """A label that is no known class counts as surely wrong."""
+    def estimate(
+        self, rows: Inputs, labels: np.ndarray, base: np.ndarray
+    ) -> ErrorEstimates:
+        """Return each row's chance of an error, and of each class being the true one.
+
+        The chance of an error is shared among the other classes as the outcome models rank
+        them. A label that is no known class counts as surely wrong.
+        """
         scores = self._outcome_scores(rows)
-        leads = _leads(scores, labels) - self.typical_leads
+        margins = _outcome_margins(scores, labels) - self.typical_leads
         from_base = -self.weights[1] * self._compress(base)
-        from_outcomes = -self.weights[2] * leads[0] - self.weights[3] * leads[1]
+        from_outcomes = -self.weights[2] * margins[0] - self.weights[3] * margins[1]
         is_predicted = labels[:, None] == np.arange(scores.shape[2])
         error = special.expit(from_base + from_outcomes - self.weights[0])
         error = np.where(is_predicted.any(axis=1), error, 1.0)
         others = np.where(is_predicted, -np.inf, scores[0] + scores[1]) / 2
         others -= np.logaddexp.reduce(others.T, axis=0)[:, None]
         shares = special.exp2(others / np.log(2))  # numpy's exp can vary with the layout
-        return Doubts(
+        return ErrorEstimates(
             np.where(is_predicted, 1 - error[:, None], error[:, None] * shares),
             error,
             from_base,
@@ -183,10 +199,10 @@ def _frequencies(
     return counts / np.bincount(truth, minlength=n_classes).clip(1)[:, None]
 
 
-def _leads(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _outcome_margins(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Return each outcome model's log-odds for the predicted class."""
     return np.clip(
-        [leads_of(of_model, labels) for of_model in scores], -_MAX_LEAD, _MAX_LEAD
+        [label_margins(of_model, labels) for of_model in scores], -_MAX_MARGIN, _MAX_MARGIN
     )
 
 
@@ -250,7 +266,7 @@ def choose_penalty(
                 slots, cells.take(~out), labels[~out], n_classes, penalty
             ).fit_additive()
             scores = additive_scores(effects.T.copy(), cells.take(out))
-            total += np.logaddexp(0, -leads_of(scores, labels[out])).sum()
+            total += np.logaddexp(0, -label_margins(scores, labels[out])).sum()
         return total
 
     return min(_PENALTIES, key=loss)

@@ -26,58 +26,93 @@ class Probes(NamedTuple):
     n_mixed: int
 
 
+class _Labelled(NamedTuple):
+    """Points with the model's labels, and the reference row that each was made for."""
+
+    codes: np.ndarray  # (n_points, n_columns)
+    labels: np.ndarray  # (n_points,), as are the origins
+    origins: np.ndarray
+
+    def plus(self, other: "_Labelled") -> "_Labelled":
+        return _Labelled(*map(np.concatenate, zip(self, other, strict=True)))
+
+
 def probe(
     batch: Batch, real: np.ndarray, budget: float, rng: np.random.Generator
 ) -> Probes:
-    """Mix the `real` reference rows, and ask about at most `budget` mixtures."""
+    """Mix the `real` reference rows, and ask about at most `budget` mixtures.
+
+    Real rows seldom lie near the boundary, or in a rare class. So we first cross them, as a
+    genetic algorithm would, to find where each class lies. We then bisect between points
+    of different classes, to find the boundary.
+    """
     reference = batch.reference
-    rows = reference.codes[real]
-    (n, d) = reference.codes[real].shape
-    wanted = np.clip(_PROBES_PER_ROW * n, _LEAST_PROBES, _MAX_PROBES)
-    total = int(min(wanted, _MAX_PROBES_PER_ROW * n, _MAX_CELLS // d, budget))
-    size = int(total * _CROSSOVER_SHARE)
+    rows = _Labelled(reference.codes[real], reference.labels[real], np.flatnonzero(real))
+    n_rows, n_columns = rows.codes.shape
+    wanted = np.clip(_PROBES_PER_ROW * n_rows, _LEAST_PROBES, _MAX_PROBES)
+    n_probes = int(
+        min(wanted, _MAX_PROBES_PER_ROW * n_rows, _MAX_CELLS // n_columns, budget)
+    )
+    n_crossovers = int(n_probes * _CROSSOVER_SHARE)
 
-    def ask(rows: np.ndarray, points: np.ndarray, origins: np.ndarray) -> None:
-        """Make the points legal variants of the rows, and note them with their labels."""
-        source = batch.probe_source(origins)
-        codes.append(
-            batch.apply_functions(rows, reference.domain.project(rows, points), source)
-        )
-        labels.append(batch.ask(codes[-1], source))
-
-    codes = [rows]
-    labels = [reference.labels[real]]
-    count = size // _GENERATIONS
-    origins = [np.flatnonzero(real)]  # the reference row that each point is made for
-    for generation in range(_GENERATIONS):
-        drawn = rng.integers(n, size=count)
-        origin = rows[drawn]
-        origins.append(origins[0][drawn])
-        if generation:  # evenly from the classes, so that a rare one is explored
-            chances = _even_chances(np.concatenate(labels))
-            partners = np.vstack(codes)[rng.choice(len(chances), count, p=chances)]
-        else:
-            partners = _unusual_rows(rows, count, reference.domain, rng)
-        draws = rng.random((count, d))[:, reference.domain.leader]
-        crossed = np.where(draws < rng.random((count, 1)), partners, origin)
-        ask(origin, crossed, origins[-1])
-
-    mixed = np.vstack(codes)
-    mixed_labels = np.concatenate(labels)
-    a, b = _unlike_pairs(mixed_labels, (total - size) // _ROUNDS, rng)
-    inner = mixed[a]
-    outer = mixed[b]
-    origin = mixed_labels[a]
-    for _ in range(_ROUNDS):
-        middle = _between(inner, outer, reference.domain, rng)
-        ask(inner, middle, np.concatenate(origins)[a])
-        stays = (labels[-1] == origin)[:, None]
-        inner = np.where(stays, codes[-1], inner)
-        outer = np.where(stays, outer, codes[-1])
+    mixed = _add_crossovers(batch, rows, n_crossovers // _GENERATIONS, rng)
+    points = _add_bisections(batch, mixed, (n_probes - n_crossovers) // _ROUNDS, rng)
     # A class that only made-up rows reach is no place to send a user.
-    known = np.concatenate(labels) < len(reference.classes)
-    n_mixed = int(known[: len(mixed)].sum())
-    return Probes(np.vstack(codes)[known], np.concatenate(labels)[known], n_mixed)
+    is_known = points.labels < len(reference.classes)
+    n_mixed = int(is_known[: len(mixed.labels)].sum())
+    return Probes(points.codes[is_known], points.labels[is_known], n_mixed)
+
+
+def _add_crossovers(
+    batch: Batch, rows: _Labelled, per_generation: int, rng: np.random.Generator
+) -> _Labelled:
+    """Give random real rows some of a partner's values, and add them with their labels."""
+    domain = batch.reference.domain
+    n_rows, n_columns = rows.codes.shape
+    points = rows
+    for generation in range(_GENERATIONS):
+        drawn = rng.integers(n_rows, size=per_generation)
+        parents = rows.codes[drawn]
+        if generation:  # evenly from the classes, so that a rare one is explored
+            chances = _even_chances(points.labels)
+            partners = points.codes[rng.choice(len(chances), per_generation, p=chances)]
+        else:
+            partners = _unusual_rows(rows.codes, per_generation, domain, rng)
+        # Linked columns share their leader's draw, and so cross together.
+        draws = rng.random((per_generation, n_columns))[:, domain.leader]
+        crossed = np.where(draws < rng.random((per_generation, 1)), partners, parents)
+        points = points.plus(_ask(batch, parents, crossed, rows.origins[drawn]))
+    return points
+
+
+def _add_bisections(
+    batch: Batch, points: _Labelled, n_pairs: int, rng: np.random.Generator
+) -> _Labelled:
+    """Narrow the gap between points with different labels, and add each point tried."""
+    first, second = _unlike_pairs(points.labels, n_pairs, rng)
+    inner = points.codes[first]  # these keep their label throughout
+    outer = points.codes[second]
+    inner_labels = points.labels[first]
+    origins = points.origins[first]
+    for _ in range(_ROUNDS):
+        middle = _ask(
+            batch, inner, _between(inner, outer, batch.reference.domain, rng), origins
+        )
+        is_inside = (middle.labels == inner_labels)[:, None]
+        inner = np.where(is_inside, middle.codes, inner)
+        outer = np.where(is_inside, outer, middle.codes)
+        points = points.plus(middle)
+    return points
+
+
+def _ask(
+    batch: Batch, rows: np.ndarray, points: np.ndarray, origins: np.ndarray
+) -> _Labelled:
+    """Make the points legal variants of the rows, and ask the model for their labels."""
+    source = batch.probe_source(origins)
+    projected = batch.reference.domain.project(rows, points)
+    legal = batch.apply_functions(rows, projected, source)
+    return _Labelled(legal, batch.ask(legal, source), origins)
 
 
 def _unusual_rows(

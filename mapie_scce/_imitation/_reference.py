@@ -1,18 +1,18 @@
 """The reference rows: how they reach a confidence, and their labels from the model."""
 
 import copy
-import operator
-from collections.abc import Collection, Hashable, Iterable, Iterator
-from types import ModuleType
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.utils.validation import has_fit_parameter
 
 from .._saving._parts import saved_as
 from .._table._containers import (
     as_table,
     count_rows,
+    names_of,
     refuse_sparse,
     take_rows,
     text_form_of,
@@ -22,8 +22,8 @@ from .._table._schema import Schema
 from .._utils._checks import warn
 from .._utils._estimator import overrides
 from .._utils._labels import join_labels, label_array
-from .._utils._types import Label, Model, Table
-from ..models._door import as_classifier, ask_labels, check_first_replies, invalid_labels
+from .._utils._types import ColumnNames, Label, Model, Table
+from ..models._query import as_classifier, ask_labels, check_first_replies, invalid_labels
 from ..models._real_rows import takes_real_rows_only
 from ._domain import Constraints, Domain
 
@@ -63,99 +63,45 @@ class TrainingSet(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "TrainingSet":
         X = take_rows(self.X, rows)
-        y, groups = (None if v is None else v[rows] for v in (self.y, self.groups))
+        y = None if self.y is None else self.y[rows]
+        groups = None if self.groups is None else self.groups[rows]
         return TrainingSet(self.schema.of_rows(X), X, y, groups)
 
 
-class ProtectedModel:
-    """The model as a user's own `fit` gets it, where columns are protected.
-
-    That `fit` takes only a model and rows. So the model carries the columns' names to any
-    of our parts that it is passed on to, in any thread.
-    """
-
-    def __init__(self, model: Model, names: Collection[Hashable]) -> None:
-        self._wrapped = model
-        self._protected_names = names
-
-    def predict(self, X: Table) -> Any:
-        return self._wrapped.predict(X)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_wrapped"), name)
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:  # for `isinstance`
-        return type(self._wrapped)
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __len__(self) -> int:
-        return len(self._wrapped)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "ProtectedModel":
-        return ProtectedModel(copy.deepcopy(self._wrapped, memo), self._protected_names)
-
-    def __getitem__(self, key: Any) -> Any:
-        return self._wrapped[key]
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return operator.getitem, ((self._wrapped,), 0)  # it is saved as the model itself
-
-
-def read_training_set(model: Model, X: Any) -> tuple[Model, TrainingSet]:
-    """Read the arguments of a public `fit(model, X_reference)`."""
-    carrier = getattr(model, "__self__", model)
-    protected: Collection[Hashable] = ()
-    if isinstance(carrier, ProtectedModel):
-        model = carrier._wrapped
-        protected = carrier._protected_names
+def read_training_set(X: Any, protected: ColumnNames = None) -> TrainingSet:
+    """Read the arguments of a public `fit(model, X_reference, protected=...)`."""
     table = as_table(X)
-    return model, TrainingSet(Schema(table, protected, text_form_of(X)), table, asked=[])
+    names = [protected] if isinstance(protected, str) else list(protected or ())
+    if unknown := [name for name in names if name not in names_of(table)]:
+        raise ValueError(f"protected names {unknown}, and X_reference has no such column.")
+    return TrainingSet(Schema(table, names, text_form_of(X)), table, asked=[])
 
 
 def fit_part(part: Any, model: Model, data: TrainingSet) -> None:
-    """Fit a confidence or an explainer: ours on `data`, and a user's by its `fit`."""
+    """Fit a confidence or an explainer: ours on `data`, and a user's by its `fit`.
+
+    A user's `fit` gets the protected columns if it has a parameter for them, just as
+    scikit-learn passes `sample_weight` to a `fit` that names it.
+    """
     if hasattr(part, "_fit_on_training_set") and not overrides(part, "fit"):
         part._fit_on_training_set(model, data)
         return
-    protected = data.schema.protected_names
-    handed = ProtectedModel(model, protected) if protected else model
+    protected = list(data.schema.protected_names)
     labels = [data.y] if getattr(part, "requires_labels", False) else []
-    part.fit(handed, data.schema.as_given(data.X), *labels)
-    if not protected:
-        return
-    for inner in _holders_within(part, seen={id(model), id(handed)}):
-        for key, value in list(_contents(inner).items()):
-            if value is handed and not isinstance(inner, tuple):  # so that it is not saved
-                (inner if isinstance(inner, list) else _contents(inner))[key] = model
-        if isinstance(inner, Schema) and (
-            set(inner.names) & set(protected) - set(inner.protected_names)
+    options = {"protected": protected} if has_fit_parameter(part, "protected") else {}
+    part.fit(model, data.schema.as_given(data.X), *labels, **options)
+
+    # It may be a subclass of ours, or hold one of ours, which then has a schema.
+    for fitted in [part, *vars(part).values()]:
+        schema = getattr(fitted, "_schema", None)
+        if isinstance(schema, Schema) and (
+            set(schema.names) & set(protected) - set(schema.protected_names)
         ):
             raise ValueError(
-                f"Something that {type(part).__name__}.fit has fitted would read the "
-                f"protected columns {list(protected)}. Fit it on the very model that fit "
-                "gets, which carries their names, and not on a wrapper around that. Give "
-                "a classifier protected= itself."
+                f"{type(part).__name__}.fit has fitted something that would read the "
+                f"protected columns {protected}. Give that method the parameter "
+                "protected=None, and pass it on, as in fit(model, X, protected=protected)."
             )
-
-
-def _holders_within(value: Any, seen: set[int]) -> Iterator[Any]:
-    """Yield the value, and every object or container that it holds, at any depth."""
-    if id(value) not in seen and (contents := list(_contents(value).values())):
-        seen.add(id(value))
-        yield value
-        for item in contents:
-            yield from _holders_within(item, seen)
-
-
-def _contents(value: Any) -> dict[Any, Any]:
-    if isinstance(value, list | tuple):
-        return dict(enumerate(value))
-    if isinstance(value, type | ModuleType):
-        return {}
-    return value if isinstance(value, dict) else getattr(value, "__dict__", {})
 
 
 class OneClassError(ValueError):

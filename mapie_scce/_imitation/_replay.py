@@ -20,7 +20,7 @@ from .._utils._checks import warn
 from .._utils._types import Model, Table
 from ..models._cache import past_caches
 from ..models._clients import describe
-from ..models._door import ask_labels, ask_values, invalid_labels, is_outage
+from ..models._query import ask_labels, ask_values, invalid_labels, is_outage
 from ..models._real_rows import made_up_rows, takes_real_rows_only
 from ._reference import TrainingSet
 
@@ -159,7 +159,12 @@ class Replay:
         return replace(self, varied=tuple(np.flatnonzero(varied).tolist()))
 
     def check(self, model: Model, *, regresses: bool, afresh: bool = True) -> ModelCheck:
-        """Ask the model about the rows again; with `afresh`, past any cache."""
+        """Ask the model about the rows again; with `afresh`, past any cache.
+
+        Some models slip now and then, so a changed answer alone proves nothing. Two tests
+        share the risk: whether more rows have changed than varied at fit, and whether too
+        many stay changed when they are asked about again and again.
+        """
 
         def changes_of(rows: np.ndarray) -> tuple[np.ndarray, bool]:
             ask = functools.partial(self._changed, model, self._table, regresses, rows)

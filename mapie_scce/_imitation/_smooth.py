@@ -40,7 +40,11 @@ _SLACK = 0.03  # keeps a ratio of two small errors steady
 
 
 class Cells(NamedTuple):
-    """Where values lie: a `fraction` past a `slot`, or `beyond` an end."""
+    """Where values lie: a `fraction` past a `slot`, or `beyond` an end.
+
+    The three arrays have the shape of the values. A table with one number per slot then
+    gives a piecewise linear function of each column.
+    """
 
     slot: Array
     fraction: Array
@@ -78,6 +82,8 @@ class Slots:
         for j in np.flatnonzero(~self.categorical):
             knots, positions[j] = _place_knots(codes[:, j], self.scale[j])
             self.sizes[j], self.knots[j, : len(knots)] = len(knots), knots
+
+        # Lay the columns' slots end to end, numbers first. `first` is where each begins.
         order = np.argsort(self.categorical, kind="stable")
         self.first = np.empty_like(self.sizes)
         self.first[order] = np.cumsum(self.sizes[order] + 1) - self.sizes[order] - 1
@@ -90,7 +96,11 @@ class Slots:
             self.width[self.first[j] :][: len(knot_positions) - 1] = np.diff(knot_positions)
 
     def locate(self, values: Array, columns: Array = None) -> Cells:
-        """Locate a matrix of codes, or values from the given columns."""
+        """Locate a matrix of codes, or values from the given columns, among the slots.
+
+        It is written for numpy and torch alike, so the knots are found by a binary search
+        in all cells at once.
+        """
         xp = array_namespace(values)
         if columns is None:
             columns = match_device(np.arange(len(self.sizes)), values)
@@ -107,6 +117,7 @@ class Slots:
             step //= 2
         categorical = self.categorical[columns]
         is_number = ~(categorical | missing)
+        # The knots on either side. Past the last one, the next is infinite.
         low = xp.where(is_number, knots[at], 0.0)
         high = xp.where(is_number, knots[at + 1], xp.inf)
         fraction = xp.clip((number - low) / (high - low), 0.0, 1.0)
@@ -161,7 +172,11 @@ def _place_knots(codes: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarra
 
 
 def one_input_per_column(slots: Slots, effects: np.ndarray, cells: Cells) -> np.ndarray:
-    """A number enters by its position, and a category by its standardised effect."""
+    """Return the network's input for each slot, so that a column needs only one.
+
+    A number enters by its position. A category enters by the first principal component of
+    its levels' `effects`, which are (n_slots, n_classes), scaled to a variance of 1.
+    """
     inputs = slots.position.copy()
     shares = np.bincount(cells.slot.ravel(), minlength=len(inputs)) / len(cells.slot)
     for j in np.flatnonzero(slots.categorical):
@@ -241,6 +256,7 @@ class Trainer:
         ) -> tuple[float, list[np.ndarray]]:
             hidden = np.maximum(inputs @ first, 0)
             loss, errors, gradient = self._additive_loss(coefficients, hidden @ second)
+            # Back-propagate through the one hidden layer.
             back = np.dot(errors, second.T)
             back *= hidden > 0
             norms = np.sqrt(np.bincount(columns, np.square(first[:-1]).sum(axis=1)) + 1e-3)
@@ -263,6 +279,7 @@ class Trainer:
         coefficients, first, second = _minimise(
             objective, [self.coefficients, first, second], _JOINT_STEPS
         )
+        # Undo the centring and the scaling, so that the network takes plain flags.
         first[d:-1] *= _FLAG_SCALE
         first[-1] -= shares @ first[d:-1]
         return [_every_class(self.basis @ coefficients), first, _every_class(second)]
@@ -270,7 +287,12 @@ class Trainer:
     def _additive_loss(
         self, coefficients: np.ndarray, offset: np.ndarray | float
     ) -> tuple[float, np.ndarray, np.ndarray]:
-        """Return the penalised log loss, each row's residual, and the gradient."""
+        """Return the penalised log loss, each row's residual, and the gradient.
+
+        The scores are design @ basis @ coefficients + offset. The penalty is the
+        pseudo-Huber function, penalty * knee^2 * (sqrt(1 + (c / knee)^2) - 1), of each
+        coefficient c but the intercept.
+        """
         scores = self.design @ (self.basis @ coefficients) + offset
         if scores.shape[1] == 1:
             normaliser = np.logaddexp(0, scores)
@@ -290,7 +312,11 @@ class Trainer:
 
 
 def _design(slots: Slots, cells: Cells) -> sparse.csr_array:
-    """Each cell weighs on its slot and the next, and each row on the intercept."""
+    """Return the design matrix of the piecewise linear effects: (n_rows, n_slots).
+
+    A cell shares a weight of 1 between its slot and the next. The last slot is the
+    intercept.
+    """
     (n, d) = cells.slot.shape
     n_slots = len(slots.column)
     weights = np.ones((n, 2 * d + 1), "f4")
@@ -306,7 +332,12 @@ def _design(slots: Slots, cells: Cells) -> sparse.csr_array:
 
 
 def _smooth_basis(slots: Slots, bend: float) -> sparse.csr_array:
-    """A numeric effect is a line plus ramps, so that the penalty favours straight ones."""
+    """Return the matrix that turns coefficients into an effect per slot.
+
+    A category's coefficients are its effects. A number's are the slope of a straight line,
+    and then a step at each knot. The steps are scaled by `bend`, so the penalty favours
+    straight effects.
+    """
     blocks = []
     for j in np.argsort(slots.first):
         first = slots.first[j]
@@ -420,6 +451,7 @@ class SmoothStudent:
             self.effects = on_grid((1 - trust) * additive + trust * joint, _BITS).T.copy()
             self.second = on_grid(trust * second, _BITS)
 
+        # Compare the additive part alone with the joint fit, on points near the boundary.
         near = slice(min(probes.n_mixed, len(probes.labels) - 1), None)
         errors = []
         for trust in (0, 1):

@@ -52,15 +52,22 @@ def estimate_distances(
 ) -> np.ndarray:
     """Estimate how far each row is from the `target` class, or from any other label.
 
-    That is its label's lead over the other classes together. A lead below 0, where the
-    student disagrees with the model, keeps its order. An unknown label gives 0.
+    That is the softplus of its label's margin. A margin is negative where the student
+    disagrees with the model, and softplus keeps such rows in order, where clipping would
+    tie them. An unknown label gives 0. `scores` is (n_rows, n_classes), and `labels` are
+    positions among those classes.
     """
-    leads = leads_of(scores, labels, target)
+    leads = label_margins(scores, labels, target)
     return np.logaddexp(0, _SHARPNESS * leads) / _SHARPNESS * (labels < scores.shape[1])
 
 
-def leads_of(scores: np.ndarray, labels: np.ndarray, target: int = ANY_OTHER) -> np.ndarray:
-    """Return the log-odds of each row's label, against `target` or all other classes."""
+def label_margins(
+    scores: np.ndarray, labels: np.ndarray, target: int = ANY_OTHER
+) -> np.ndarray:
+    """Return the log-odds of each row's label, against `target` or all other classes.
+
+    margin = score[label] - log(sum of exp(score) over the other classes)
+    """
     is_predicted = labels[:, None] == np.arange(scores.shape[1])
     if target == ANY_OTHER:
         rivals = np.logaddexp.reduce(np.where(is_predicted, -np.inf, scores).T, axis=0)
@@ -130,7 +137,13 @@ class AnchoredStudent(SmoothStudent):
         return xp.astype(xp.round(cells.read(self.layouts[label])), xp.float32)
 
     def _survey_boundary(self, cells: Cells) -> None:
-        """Note where the boundary lies in each column, and how much each one matters."""
+        """Note where the boundary lies in each column, and how much each one matters.
+
+        `cells` are points near the boundary. For each class this sets a *layout*: a
+        coordinate per slot, such that two values lie far apart if moving between them
+        changes that class's score much. Anchors are looked up by distance in those
+        coordinates.
+        """
         slots = self.slots
         n_classes = len(self.effects)
         counts = np.bincount(cells.slot.ravel(), minlength=len(slots.width)) * (
@@ -142,17 +155,21 @@ class AnchoredStudent(SmoothStudent):
         active = self.hidden(cells) > 0
         self.layouts = np.empty_like(self.effects)
         for k in range(n_classes):
+            # This class against the mean of the others.
             contrast = (np.eye(n_classes)[k] * n_classes - 1) / (n_classes - 1)
             slopes = (active * (self.second @ contrast)) @ self.first[:-1].T
             effect = (
                 contrast @ self.effects + slopes.mean(axis=0)[slots.column] * self.inputs
             )
+            # How far the network's slope varies among the points, which is an effect too.
             wobble = slopes.std(axis=0)[slots.column]
             steps = np.hypot(np.diff(effect, append=0), wobble * slots.width) * (
                 slots.width > 0
             )
             steps += _FLAT * self._mean_slopes(steps)[slots.column] * slots.width
             lean = np.sign(np.bincount(slots.column, effect * self.inputs))[slots.column]
+            # A category sits at its own effect. A number sits at the sum of the steps below
+            # it.
             jumps = effect + lean * wobble * self.inputs
             layout = np.where(
                 slots.categorical[slots.column], jumps, np.cumsum(steps) - steps
@@ -166,7 +183,12 @@ class AnchoredStudent(SmoothStudent):
     def _choose_anchors(
         self, cells: Cells, probes: Probes, rng: np.random.Generator
     ) -> None:
-        """Keep them in the order of `Probes`, so that each stretch is of its own sort."""
+        """Keep a sample of each class's points, as the ends toward which searches move.
+
+        They stay in the order of `Probes`: real rows, crossovers, and points near the
+        boundary. A search takes one anchor from each stretch of that order, and so gets one
+        of each sort.
+        """
         n_classes = len(self.effects)
         d = probes.codes.shape[1]
         most = int(np.clip(_MAX_ANCHOR_CELLS // (n_classes * d), 32, _MAX_ANCHORS))
@@ -274,6 +296,7 @@ class Student(AnchoredStudent):
 
     def _grow_trees(self, cells: Cells, probes: Probes, rng: np.random.Generator) -> None:
         """Trees err differently from the smooth part, so their average beats both."""
+        # The trees draw their features by how much each sways the smooth part.
         sway = sum(cells.read(effects).std(axis=0) for effects in self.effects)
         features = self.network_inputs(cells)[:, :-1]
         d = cells.slot.shape[1]
@@ -310,6 +333,7 @@ def find_factors(
     d = codes.shape[1]
     is_predicted = labels[:, None] == np.arange(len(student.effects))
     others = np.where(is_predicted, -np.inf, student.blended_scores(codes))
+    # The weight of each class in the margin: 1 for the label, and the others add up to -1.
     sides = is_predicted - special.softmax(others, axis=1)
     cells = slots.locate(codes)
     known = slots.locate(reference)
@@ -328,6 +352,8 @@ def find_factors(
             )
         terms /= student.blend_unit
     factors = np.einsum("rk,krf->rf", sides, terms)
+
+    # For each cell, the rival to which the label loses the most.
     own = terms[sides.argmax(axis=1), np.arange(len(sides))]
     losses = np.where(sides.T[..., None] > 0, -np.inf, sides.T[..., None] * (own - terms))
     return np.where(slots.sizes > 0, np.round(factors, 9), 0), losses.argmax(axis=0)

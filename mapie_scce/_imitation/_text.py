@@ -21,13 +21,13 @@ from .._table._words import WORD, encodable, texts_of
 from .._utils._arrays import on_grid
 from .._utils._labels import label_array
 from .._utils._types import Model, Table
-from ..models._door import invalid_labels, is_detached
+from ..models._query import invalid_labels, is_detached
 from ._batch import ANY_OTHER
 from ._discovery import find_identifiers
 from ._error_model import ErrorModel
 from ._reference import TrainingSet, label_positions
 from ._replay import Replay
-from ._student import leads_of, measure_fidelity
+from ._student import label_margins, measure_fidelity
 
 # A function from a list of strings to vectors, or an object with `encode` or `transform`.
 Encoder: TypeAlias = Any
@@ -237,7 +237,7 @@ class TextStudent:
             features.views(X, encoder), labels, len(self.classes), units
         )
         scores = np.mean(left_out, axis=0)
-        self.unit = float(np.median(np.abs(leads_of(scores, labels)))) or 1.0
+        self.unit = float(np.median(np.abs(label_margins(scores, labels)))) or 1.0
         self.fidelity = measure_fidelity(scores, labels)
         # It has learned these rows by heart, so keep the scores that they would get if new.
         self.seen_confidence = self.distances(scores, labels)
@@ -260,8 +260,8 @@ class TextStudent:
         self, scores: np.ndarray, labels: np.ndarray, target: int = ANY_OTHER
     ) -> np.ndarray:
         """Return each label's lead over `target`, or over all others, as a distance."""
-        leads = leads_of(scores, labels, target) / self.unit
-        return np.logaddexp(0, 2 * leads) / 2 * (labels < len(self.classes))
+        margins = label_margins(scores, labels, target) / self.unit
+        return np.logaddexp(0, 2 * margins) / 2 * (labels < len(self.classes))
 
 
 @saved_as("text error model")

@@ -41,6 +41,7 @@ class Trees:
     def scores(self, inputs: np.ndarray) -> np.ndarray:
         """Return a score per row and class. Of two classes, the first scores 0."""
         n_classes, n_trees, n_leaves = self.leaves.shape
+        # Where each tree begins among the flattened leaves.
         starts = np.arange(n_trees, dtype=np.uint16)[:, None] * n_leaves
         scores = np.zeros((len(inputs), max(n_classes, 2)))
         for rows in gen_batches(len(inputs), _BLOCK_ROWS):
@@ -52,7 +53,9 @@ class Trees:
     def contributions(self, inputs: np.ndarray, background: np.ndarray) -> np.ndarray:
         """Credit each split with the change in the mean score, by class, row and feature.
 
-        The means are over the `background` rows that went the same way so far.
+        Going down a tree, each split moves a row to a node with another mean score, and
+        that difference goes to the split's feature (Saabas, 2014). The means are over the
+        `background` rows that reach the node.
         """
         n_classes, n_trees, n_leaves = self.leaves.shape
         leaf = self._leaves_of(inputs)
@@ -62,6 +65,7 @@ class Trees:
             counts = np.bincount(known[tree], minlength=n_leaves) + 1e-3
             means = np.average(self.leaves[:, tree], axis=1, weights=counts)[:, None]
             for level, feature in enumerate(self.features[:, tree]):
+                # The leaves below one node of this level are `width` neighbours.
                 width = n_leaves >> (level + 1)
                 sums = (
                     (self.leaves[:, tree] * counts)
@@ -82,6 +86,7 @@ class Trees:
         goes_right = (by_feature[features] > thresholds[:, None]).view(np.uint8)
         leaf = np.zeros((self.leaves.shape[1], len(inputs)), dtype=np.uint8)
         for splits in split_of:
+            # Shift the bits so far, and append this level's.
             leaf += leaf
             leaf += goes_right[splits]
         return leaf
@@ -106,8 +111,16 @@ def boost(
     settings: Boosting,
     rng: np.random.Generator,
 ) -> Trees:
-    """Fit one-hot `targets`. Each tree draws its features by their `importance`."""
+    """Fit gradient-boosted trees to one-hot `targets`, by Newton steps on the log loss.
+
+    Each tree is grown on a sample of the rows, and on features drawn by their `importance`.
+    A leaf's value is rate * G / (H + penalty), where G and H sum the gradients and the
+    curvatures of its rows (Chen and Guestrin, 2016).
+
+    `inputs` is (n_rows, n_features), `targets` (n_rows, n_classes) and `weights` (n_rows,).
+    """
     by_feature = np.ascontiguousarray(inputs.T, dtype=np.float32)
+    # Cut each feature into bins at its quantiles, so that a split is a sum over bins.
     edges = np.quantile(
         by_feature[:, :: len(inputs) // 4096 + 1],
         np.arange(1, _BINS) / _BINS,
@@ -115,6 +128,7 @@ def boost(
         method="lower",
     ).T
     bins = np.array(list(map(np.searchsorted, edges, by_feature)), dtype=np.uint8)
+    # Start from the log-odds of the classes. Two classes need only one score.
     prior = np.log((weights @ targets + 1) / weights.sum())
     if targets.shape[1] == 2:
         targets = targets[:, 1:]
@@ -130,6 +144,7 @@ def boost(
         gradients = weights * (targets - probabilities)
         hessians = weights * probabilities * (1 - probabilities)
         rows, chances = _draw_rows(gradients, hessians, settings.rows_per_tree, rng)
+        # The smallest of these exponentials are a weighted sample without replacement.
         drawn = np.argsort(rng.exponential(size=len(bins)) / importance)[
             :_FEATURES_PER_TREE
         ]
@@ -141,6 +156,7 @@ def boost(
             rng,
         )
         features = drawn[features]
+        # A leaf's number has one bit per level, which is set where the row goes right.
         leaf = 2 ** np.arange(settings.depth)[::-1] @ (bins[features] > splits[:, None])
         slope, curvature = (
             np.array(
@@ -164,7 +180,10 @@ def boost(
 def _draw_rows(
     gradients: np.ndarray, hessians: np.ndarray, size: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Draw about `size` rows, mostly those still in doubt. Return each one's chance too."""
+    """Draw about `size` rows, mostly those still in doubt. Return each one's chance too.
+
+    Dividing by that chance keeps the sums of gradients unbiased.
+    """
     doubt = (np.abs(gradients) + hessians).sum(axis=0)
     chances = np.minimum(size * (0.9 * doubt / (doubt.sum() + 1e-12) + 0.1 / len(doubt)), 1)
     rows = np.flatnonzero(rng.random(len(doubt)) < chances + (len(doubt) <= size))
@@ -178,25 +197,34 @@ def _choose_splits(
     settings: Boosting,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each level's feature, and the last bin that goes left."""
+    """Return each level's feature, and the last bin that goes left.
+
+    A level's one split is that with the highest sum, over all nodes and both sides, of G^2
+    / (H + penalty). `bins` is (n_features, n_rows), `gradients` (n_classes, n_rows) and
+    `hessians` (n_rows,).
+    """
     n_features = len(bins)
     chosen = []
+    # One histogram cell per node, feature and bin, so that one bincount sums them all.
     cell = np.add(bins, np.arange(n_features)[:, None] * _BINS, order="C")
     values = np.tile(np.vstack([hessians, gradients]).astype(float), n_features)
     for level in range(settings.depth):
         size = 2**level * n_features * _BINS
         sums = np.array([np.bincount(cell.ravel(), weights, size) for weights in values])
+        # (1 + n_classes, n_nodes, n_features, n_bins): H, and then each G, up to each bin.
         left = sums.reshape(len(values), -1, n_features, _BINS).cumsum(axis=3)
         fits: Any = sum(
             (np.square(side[1:]).sum(axis=0) / (side[0] + settings.penalty)).sum(axis=0)
             for side in (left, left[..., -1:] - left)
         )
+        # The last bin sends every row left, which is no split.
         gains = fits[:, :-1] - fits[:, -1:]
         gains *= np.exp(
             settings.noise * rng.normal(size=(n_features, 1))
             + settings.noise * rng.normal(size=gains.shape)
         )
         feature, split = np.unravel_index(gains.argmax(), gains.shape)
+        # The rows that go right move to new nodes.
         cell += (bins[feature] > split) * size
         chosen.append((feature, split))
     return tuple(np.array(chosen).T)

@@ -1,4 +1,10 @@
-"""The student as each row of a batch sees it: additive, with the row's own slopes."""
+"""The student as each row of a batch sees it: additive, with the row's own slopes.
+
+The student, our imitation of the model, is an effect per column plus a small network. Near
+one row, the network is close to linear. So the *gain* of a change, which is how far it
+moves the row toward its rival class, is a sum over columns. So is its *cost*, the learned
+distance. *Anchors* are stored points of each class, toward which a search moves.
+"""
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -69,7 +75,11 @@ class StudentView:
         self.own_places = self._places(self.cells, everyone[:, None], self._columns)
 
     def nearest_anchors(self, classes: Array, count: int) -> Array:
-        """Return the nearest anchor in each of `count` stretches of a row's class."""
+        """Return the nearest anchor in each of `count` stretches of a row's class.
+
+        The result is (n_rows, count). Since |a - x|^2 = |a|^2 - 2 a.x + |x|^2, and the last
+        term is the same for all anchors, one matrix product ranks them.
+        """
         xp = self.xp
         student = self.student
         nearest = match_device(
@@ -111,7 +121,12 @@ class StudentView:
         )
 
     def costs(self, points: Array, source: Array, cells: Cells | None = None) -> Array:
-        """Return the cost of each cell of the points. `cells` saves locating them."""
+        """Return the cost of each cell of the points, which is 0 where it is unchanged.
+
+        `source` is the row that each point varies, and `cells` saves locating the points. A
+        number costs the distance that it moves along its row's line. Any other change is a
+        jump.
+        """
         xp = self.xp
         origin = self.rows[source]
         paths, columns = xp.nonzero(differs(origin, points))
@@ -138,7 +153,11 @@ class StudentView:
         return match_device(np.arange(self.rows.shape[1]), self.rows)
 
     def _gains(self, cells: Cells, source: Array, anchors: Array) -> Array:
-        """Compute `gains` for one block of paths."""
+        """Compute `gains` for one block of paths, as (n_paths, n_columns).
+
+        A gain has three parts: the change of the additive effect, the network's slope times
+        the change of its input, and the switch of a category's flag.
+        """
         inputs = self.student.inputs
         xp = self.xp
         active = xp.astype(self.student.anchor_active[anchors], xp.float64)
@@ -151,7 +170,11 @@ class StudentView:
         return additive + slopes[:, : change.shape[1]] * change + switch
 
     def _jump_costs(self, cells: Cells, rows: Array, columns: Array) -> Array:
-        """Return the cost of changes that have no steps in between."""
+        """Return the cost of changes that have no steps in between, such as of a category.
+
+        That is the size of the change's effect. What goes beyond the row's margin costs
+        only a share, since the jump could not have stopped at the boundary.
+        """
         xp = self.xp
         student = self.student
         cell = (rows, columns)
@@ -163,7 +186,11 @@ class StudentView:
         return (needed + student.overshoot_share * (size - needed)) / student.unit
 
     def _slopes(self, source: Array, other_active: Array) -> Array:
-        """Return the network's slopes, averaged between the rows and other places."""
+        """Return the network's slope toward each row's rival, for each input.
+
+        The slope of a ReLU network depends on which hidden units are on. We average those
+        of the row with `other_active`, those at the far end of the change.
+        """
         second = self.student.second.T
         readout = second[self.rivals[source]] - second[self.labels[source]]
         return ((self.active[source] + other_active) / 2 * readout) @ self.student.first[
@@ -181,7 +208,12 @@ class StudentView:
         return rival - cells.read(table, self.labels[rows] * width)
 
     def _measure_ranges(self) -> None:
-        """Lay each row's numeric knots out on a line, spaced by the effect's variation."""
+        """Lay each row's numeric knots out on a line, spaced by the effect's variation.
+
+        This sets `line`, of shape (n_rows, n_numeric_slots + 2): the cost of moving from
+        the first knot to each other. It also sets `even`, each column's least cost per
+        standard deviation, which applies beyond the last knot too.
+        """
         xp = self.xp
         student = self.student
         slots = self.slots

@@ -1,17 +1,21 @@
-"""Find each row's cheapest change in few queries: the student proposes, the model confirms.
+"""Find each row's cheapest change in few queries: we propose, and the model confirms.
 
-A move flips the label once its gain passes the row's margin. The student knows both only
-roughly, so each reply narrows a belief about them, and the next question follows from that.
+A *move* changes one column of a row, as far as one of the *rungs* on a ladder of costs. It
+flips the label once its gain passes the row's margin. The student, our imitation of the
+model, knows both only roughly. So each reply narrows a belief about them, and the next
+question follows from that.
 """
 
 import itertools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 # The costs at which a move is tried: its rungs. The last is the end of a number's range.
 LADDER = np.append(0.7 * 2 ** (np.arange(-10, 1) / 2), 1)
+_END = len(LADDER) - 1
 # Costs of one grade count as equal, and then the first column wins. Finer grades would let
 # the student's errors, and so its seed, pick the column.
 _GRADES = np.searchsorted([0.13, 0.36, 0.71], LADDER)
@@ -22,14 +26,22 @@ _LOWER = 0.06
 _WORTH_ASKING = 0.03  # the least worth of a query, times its chance of a flip
 _MAX_QUERIES = 20
 
-_MARGINS = np.linspace(-2.5, 2.5, 9)  # the logs of a true margin over the student's
+_ERRORS = np.linspace(-2.5, 2.5, 9)  # the logs of a true margin over the student's
 _LEAST_MARGIN = 0.05
 _LEAST_GAIN = 0.08  # per cost, since the student may have missed an effect
 _SHARPNESS = 3  # the log-odds of a flip, per log of a gain over the margin
 
 
+class _Belief(NamedTuple):
+    """What the replies have shown of each move. All arrays are (n_rows, n_moves)."""
+
+    short: np.ndarray  # its highest rung that did not flip the label, or -1
+    enough: np.ndarray  # its lowest rung that did, or `_END + 1`
+    holds_at_end: np.ndarray  # whether the end of its range has been tried
+
+
 def cheapest_flips(
-    leads: np.ndarray,
+    margins: np.ndarray,
     gains: np.ndarray,
     keys: np.ndarray,
     places: np.ndarray,
@@ -37,67 +49,125 @@ def cheapest_flips(
 ) -> tuple[np.ndarray, ...]:
     """Return the rows that have a flip, its move, a rung that falls short, and its rung.
 
-    `gains` and `keys` are by row, move and rung, and `places` are the moves' columns.
-    `flips` asks the model about rows, moves and rungs. The rung -1 is no change.
+    We take a move with the gain g to flip a row with the margin m with the chance
+
+        expit(_SHARPNESS * (log(g / m) - z)),
+
+    where z is the student's unknown error on that row, with a standard normal prior. Each
+    round asks one question per row: that with the highest chance of a flip, times what the
+    flip would save. A row stops when no question is worth its query.
+
+    `margins` is (n_rows,). `gains` and `keys`, the hashes of the changed rows, are
+    (n_rows, n_moves, n_rungs). `places` is each move's column. `flips` asks the model about
+    rows, moves and rungs. The rung -1 is no change.
     """
+    # After rounding, neighbouring rungs can be the same row. Only the first is tried.
     is_new = np.diff(keys, prepend=np.uint64(0)) != 0
-    chances = _chances(leads, gains, np.maximum.accumulate(is_new * LADDER, axis=2))
-    rows = np.arange(len(leads))
-    rungs = np.arange(len(LADDER))
-    end = len(LADDER) - 1
-    short = np.full(places.shape, -1)
-    enough = np.full(places.shape, end + 1)
-    holds_at_end = np.zeros(places.shape, bool)
-    places = places / (places.max() + 1)
-    for n_asked in itertools.count():
-        grades = np.append(_GRADES, np.inf)[enough]
-        best = np.argmin(grades + places + 1e-9 * enough, axis=1)
-        at = rows, best
-        better = np.minimum(grades[at], _NO_FLIP)[:, None, None] - _GRADES
-        is_better = better + (places[at][:, None] - places)[..., None] > 0
-        worth = is_better * (better + _EARLIER)
-        is_found = enough[at] <= end
-        worth[is_found, best[is_found]] = _LOWER * (enough[at][is_found, None] - rungs)
-        worth *= is_new * _chances_now(chances, short, enough)
-        move, rung = np.divmod(worth.reshape(len(rows), -1).argmax(axis=1), len(rungs))
-        asks = worth[rows, move, rung] > np.where(is_found, _WORTH_ASKING, 1e-3)
-        asks &= n_asked < _MAX_QUERIES
-        # A flip that is gone at the end of the range was one of a tree's bumps.
-        checks = ~asks & is_found & ~holds_at_end[at]
-        move = np.where(checks, best, move)
-        rung = np.where(checks, end, rung)
-        asks = asks | checks
-        if not asks.any():
-            break
-        at = (rows[asks], move[asks])
-        rung = rung[asks]
-        flipped = flips(*at, rung)
-        holds_at_end[at] |= rung == end
-        short[at] = np.where(flipped, short[at], rung)
-        enough[at] = np.where(flipped, np.minimum(enough[at], rung), enough[at])
-        enough[short == end] = end + 1
-    return rows[is_found], best[is_found], short[at][is_found], enough[at][is_found]
-
-
-def _chances(leads: np.ndarray, gains: np.ndarray, costs: np.ndarray) -> np.ndarray:
-    """Return the chance of a flip, by row, move, rung and margin. Two rungs add 1 and 0."""
-    gains = np.maximum.accumulate((gains + leads[:, None, None]).clip(0), axis=2)
-    margins = (np.logaddexp(0, 20 * leads) / 20 + _LEAST_MARGIN)[:, None, None]
-    with np.errstate(divide="ignore"):
-        logs = np.log((gains + _LEAST_GAIN * costs) / margins * (costs > 0))
-    chances = 0.98 * special.expit(_SHARPNESS * (logs[..., None] - _MARGINS))
-    ends = np.ones_like(chances[:, :, :1])
-    return np.concatenate([chances, ends, 0 * ends], axis=2)
-
-
-def _chances_now(chances: np.ndarray, short: np.ndarray, enough: np.ndarray) -> np.ndarray:
-    """Return the chance of a flip at each open rung, given the replies so far."""
-    low, high = (
-        np.take_along_axis(chances, r[..., None, None], 2) for r in (short, enough)
+    chances = _chances(margins, gains, np.maximum.accumulate(is_new * LADDER, axis=2))
+    belief = _Belief(
+        short=np.full(places.shape, -1),
+        enough=np.full(places.shape, _END + 1),
+        holds_at_end=np.zeros(places.shape, bool),
     )
-    likelihoods = np.maximum(high - low, 1e-12)
-    belief = special.softmax(np.log(likelihoods).sum(axis=(1, 2)) - _MARGINS**2 / 2, axis=1)
-    by_margin = (chances[:, :, :-2] - low) / likelihoods
+    places = places / (places.max() + 1)  # below 1, so that a column only breaks ties
+    for n_asked in itertools.count():
+        may_search = n_asked < _MAX_QUERIES
+        rows, moves, rungs = _choose_queries(belief, chances, is_new, places, may_search)
+        if not len(rows):
+            break
+        _update_belief(belief, rows, moves, rungs, flips(rows, moves, rungs))
+
+    best = _best_moves(belief, places)
+    rows = np.flatnonzero(belief.enough[np.arange(len(best)), best] <= _END)
+    moves = best[rows]
+    return rows, moves, belief.short[rows, moves], belief.enough[rows, moves]
+
+
+def _grades(belief: _Belief) -> np.ndarray:
+    """Return the grade of each move's cheapest known flip, or infinity."""
+    return np.append(_GRADES, np.inf)[belief.enough]
+
+
+def _best_moves(belief: _Belief, places: np.ndarray) -> np.ndarray:
+    """Return each row's best move so far: by grade, then by column, then by rung."""
+    return np.argmin(_grades(belief) + places + 1e-9 * belief.enough, axis=1)
+
+
+def _choose_queries(
+    belief: _Belief,
+    chances: np.ndarray,
+    is_new: np.ndarray,
+    places: np.ndarray,
+    may_search: bool,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the rows to ask about next, with a move and a rung for each."""
+    rows = np.arange(len(places))
     rungs = np.arange(len(LADDER))
-    is_open = (short[..., None] < rungs) & (rungs < enough[..., None])
-    return is_open * np.einsum("rmkz,rz->rmk", by_margin, belief)
+    best = _best_moves(belief, places)
+    best_rung = belief.enough[rows, best]
+    is_found = best_rung <= _END
+
+    # What a flip would save, by row, move and rung, against the best one so far.
+    best_grade = np.minimum(_grades(belief)[rows, best], _NO_FLIP)
+    grades_saved = best_grade[:, None, None] - _GRADES
+    is_better = grades_saved + (places[rows, best][:, None] - places)[..., None] > 0
+    worth = is_better * (grades_saved + _EARLIER)
+    worth[is_found, best[is_found]] = _LOWER * (best_rung[is_found, None] - rungs)
+    worth *= is_new * _chances_now(chances, belief)
+
+    move, rung = np.divmod(worth.reshape(len(rows), -1).argmax(axis=1), len(rungs))
+    searches = worth[rows, move, rung] > np.where(is_found, _WORTH_ASKING, 1e-3)
+    searches &= may_search
+    # Before a row stops, its best move is tried at the end of the range.
+    checks = ~searches & is_found & ~belief.holds_at_end[rows, best]
+    move = np.where(checks, best, move)
+    rung = np.where(checks, _END, rung)
+    asks = searches | checks
+    return rows[asks], move[asks], rung[asks]
+
+
+def _update_belief(
+    belief: _Belief,
+    rows: np.ndarray,
+    moves: np.ndarray,
+    rungs: np.ndarray,
+    flipped: np.ndarray,
+) -> None:
+    """Note the model's replies, in place."""
+    short, enough, holds_at_end = belief
+    asked = rows, moves
+    holds_at_end[asked] |= rungs == _END
+    short[asked] = np.where(flipped, short[asked], rungs)
+    enough[asked] = np.where(flipped, np.minimum(enough[asked], rungs), enough[asked])
+    # A flip that is gone at the end of the range was one of a tree's bumps.
+    enough[short == _END] = _END + 1
+
+
+def _chances(margins: np.ndarray, gains: np.ndarray, costs: np.ndarray) -> np.ndarray:
+    """Return the chance of a flip, of shape (n_rows, n_moves, n_rungs + 2, n_errors)."""
+    # From the row's own margin on, and never falling as a move goes further.
+    gains = np.maximum.accumulate((gains + margins[:, None, None]).clip(0), axis=2)
+    positive = np.logaddexp(0, 20 * margins) / 20 + _LEAST_MARGIN
+    with np.errstate(divide="ignore"):
+        logs = np.log((gains + _LEAST_GAIN * costs) / positive[:, None, None] * (costs > 0))
+    chances = 0.98 * special.expit(_SHARPNESS * (logs[..., None] - _ERRORS))
+    # Append two sentinels: a certain flip, for `_END + 1`, and no change, for -1.
+    certain = np.ones_like(chances[:, :, :1])
+    return np.concatenate([chances, certain, 0 * certain], axis=2)
+
+
+def _chances_now(chances: np.ndarray, belief: _Belief) -> np.ndarray:
+    """Return the chance of a flip by row, move and rung, given the replies so far.
+
+    Each move's flip lies between its rungs `short` and `enough`. Bayes' rule turns that
+    into a posterior over the student's error z, and the chances are averaged over it.
+    """
+    low = np.take_along_axis(chances, belief.short[..., None, None], 2)
+    high = np.take_along_axis(chances, belief.enough[..., None, None], 2)
+    likelihoods = np.maximum(high - low, 1e-12)
+    log_posterior = np.log(likelihoods).sum(axis=(1, 2)) - _ERRORS**2 / 2
+    posterior = special.softmax(log_posterior, axis=1)
+    given_error = (chances[:, :, :-2] - low) / likelihoods
+    rungs = np.arange(len(LADDER))
+    is_open = (belief.short[..., None] < rungs) & (rungs < belief.enough[..., None])
+    return is_open * np.einsum("rmkz,rz->rmk", given_error, posterior)

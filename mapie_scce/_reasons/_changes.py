@@ -1,4 +1,9 @@
-"""Choose the change to show: single, sustained, small and rounded, where that will do."""
+"""Choose the change to show: single, sustained, small and rounded, where that will do.
+
+Rows are *codes*, one float per cell, and a *point* is a changed row. A *unit* is a column,
+or linked columns that change together. The `Menu` offers values for each unit. The student,
+our imitation of the model, says which to try first, and the model confirms them.
+"""
 
 import itertools
 from collections.abc import Callable
@@ -10,7 +15,7 @@ from sklearn.utils import gen_batches
 
 from .._imitation._batch import Batch
 from .._imitation._reference import Reference
-from .._imitation._student import Student, leads_of
+from .._imitation._student import Student, label_margins
 from .._table._encoded import differs
 from .._table._hashing import quick_hash
 from .._utils._arrays import positions_within_groups
@@ -64,10 +69,14 @@ class Menu:
         # A number with two values, such as a term of 36 or 60 months, has none between.
         self.is_graded = (n_steps != 1) & ~domain.categorical
         self.domain, self.slides = domain, self.is_graded & ~domain.linked
+        # The quantiles of each number, of shape (_QUANTILES + 1, n_columns).
         places = np.linspace(0, 1, _QUANTILES + 1)[:, None] * np.maximum(counts - 1, 0)
         self.quantiles = np.take_along_axis(ordered, places.round().astype(int), axis=0)
+        # A stride is half of the range from the 10th percentile to the 90th.
         span = self.quantiles[-1 - _QUANTILES // 10] - self.quantiles[_QUANTILES // 10]
         self.strides = np.where(span > 0, span / 2, np.inf)
+
+        # Numbers are offered fixed quantiles. The rest are offered their commonest values.
         self.offers, self.rarities = np.full((2, _MAX_OFFERS, codes.shape[1]), np.nan)
         for_numbers = slice(len(_NUMBER_OFFERS))
         self.offers[for_numbers] = self.quantiles[(_NUMBER_OFFERS * _QUANTILES).astype(int)]
@@ -93,13 +102,19 @@ class Menu:
         return self.slides[moves.column] & np.isfinite(batch.codes[moves.row, moves.column])
 
     def points(self, batch: Batch, moves: Moves, most: Any = 1.0) -> np.ndarray:
-        """Return the rows after moves of at most this cost. A dearer jump is not made."""
+        """Return the rows after these moves, of shape (n_moves, n_columns).
+
+        A move goes as far as the cost `most` allows. A number slides part of the way toward
+        its offer. Any other value jumps to its offer, or stays if that costs more.
+        """
         points = batch.codes[moves.row]
         most = np.broadcast_to(most, moves.row.shape)
         slides = self.is_slide(batch, moves)
         jumps = np.flatnonzero(~slides & (self.rarities[moves.offer, moves.column] <= most))
         in_unit = self.domain.leader == moves.column[jumps, None]
         points[jumps] = np.where(in_unit, self.offers[moves.offer[jumps]], points[jumps])
+
+        # A slide moves by `most` in percentile, but by no more than that share of a stride.
         at = np.flatnonzero(slides)
         (_, column, offer) = moves.take(slides)
         current = points[at, column]
@@ -136,15 +151,20 @@ class Menu:
         return np.where(up_to > under, (under + up_to - 1) / 2, np.maximum(between, 0))
 
     def promising(self, batch: Batch, student: Student) -> Moves:
-        """Return each row's likeliest moves toward another label, the best first."""
+        """Return each row's likeliest moves toward another label, the best first.
+
+        Every offer of the most influential columns is scored by the student, at no query.
+        """
         sway = self.domain.by_unit(student.sway()[None] * ~self.domain.fixed)[0]
         columns = np.argsort(-sway, kind="stable")[:_MAX_COLUMNS]
         offered = ~np.isnan(self.rarities[:, columns]) & ~self.domain.fixed[columns]
         row, offer, k = np.nonzero(np.ones((len(batch.codes), 1, 1), bool) & offered)
         moves = Moves(row, columns[k], offer)
+        # The quartiles are offered only to fill a gap.
         moves = moves.take(~(self.is_slide(batch, moves) & (offer >= 2)))
         gains, keys = self.gains(batch, student, moves, 1.0)
         order = np.lexsort([-gains, moves.row])
+        # A key of 0 is a move that changes nothing.
         moves = moves.take(order[keys[order] != 0])
         moves = moves.take(_turns(moves) < _MOVES_PER_COLUMN)
         return moves.take(positions_within_groups(moves.row) < _MOVES)
@@ -159,7 +179,9 @@ class Menu:
         for block in gen_batches(len(gains), size) if len(gains) else ():
             points = self.points(batch, moves.take(block), most)
             rows = moves.row[block]
-            gains[block] = -leads_of(student.blended_scores(points), batch.labels[rows])
+            gains[block] = -label_margins(
+                student.blended_scores(points), batch.labels[rows]
+            )
             keys[block] = quick_hash(points) - quick_hash(batch.codes[rows])
         return gains, keys
 
@@ -169,11 +191,15 @@ def choose_changes(
 ) -> np.ndarray:
     """Return a variant of each row that gets another label, or else the row itself.
 
-    `fallback` searches for the rows that no few moves flip.
+    1. Look for the cheapest change of a single unit.
+    2. Where there is none, make several of the best moves together.
+    3. Where that fails too, let `fallback` search.
+    4. Undo the changes that are not needed, and shorten the others.
     """
     moves = menu.promising(batch, student)
     if not len(moves.row):
         return fallback(batch)
+    # The position in `moves` of each row's k-th move, or -1 where it has fewer.
     index = np.full((len(batch.codes), _MOVES), -1)
     index[moves.row, positions_within_groups(moves.row)] = np.arange(len(moves.row))
     by_rung = [menu.gains(batch, student, moves, cost) for cost in LADDER]
@@ -186,13 +212,16 @@ def choose_changes(
     def flips(*tried: np.ndarray) -> np.ndarray:
         return batch.gets_other_label(variants(*tried), tried[0])
 
-    leads = leads_of(student.blended_scores(batch.codes), batch.labels)
+    margins = label_margins(student.blended_scores(batch.codes), batch.labels)
     places = batch.reference.schema.places[moves.column[index]]
-    rows, move, short, enough = cheapest_flips(leads, gains, keys, places, flips)
+    rows, move, short, enough = cheapest_flips(margins, gains, keys, places, flips)
+    # For each row, the furthest point that keeps its label, and the nearest that loses it.
     inner = batch.codes.copy()
     outer = batch.codes.copy()
     outer[rows] = variants(rows, move, enough)
     inner[rows] = np.where(short[:, None] < 0, inner[rows], variants(rows, move, short))
+
+    # The rows that no single move has flipped.
     best = moves.take((_turns(moves) == 0) & ~np.isin(moves.row, rows))
     _combine(batch, menu, best, outer)
     rows = np.flatnonzero(~differs(batch.codes, outer).any(axis=1))
@@ -204,13 +233,19 @@ def choose_changes(
 
 
 def drop_needless(batch: Batch, holds: Test, points: np.ndarray) -> np.ndarray:
-    """Undo each change in turn where the point `holds` without it, until none can go."""
+    """Undo each change in turn where the point `holds` without it, until none can go.
+
+    Undoing one change can make another needless, so a point that shrank is gone through
+    again. All points take their first turn in one call to the model, then their second, and
+    so on.
+    """
     points, rows = points.copy(), np.arange(len(points))
     leader = batch.reference.domain.leader
     while len(rows):
         changed = changed_units(batch, points)[rows]
         counts = changed.sum(axis=1, keepdims=True)
         shrunk = np.zeros(len(points), dtype=bool)
+        # Number each point's changed units from 1. A lone change must stay.
         turns = (
             np.cumsum(changed, axis=1) * changed * ((counts > 1) & (counts <= _MAX_UNDOS))
         )
@@ -256,7 +291,11 @@ def _combine(batch: Batch, menu: Menu, moves: Moves, result: np.ndarray) -> None
 
 
 def _tighten(batch: Batch, inner: np.ndarray, outer: np.ndarray) -> np.ndarray:
-    """Bisect from points that do not flip toward those that do, until they are close."""
+    """Bisect from points that do not flip toward those that do, until they are close.
+
+    Both arrays are (n_rows, n_columns). Return the flipping points, `outer`, which moves
+    inward.
+    """
     for _ in range(_HALVINGS):
         gaps = _difference(inner, outer)
         changes = _difference(batch.codes, outer)
@@ -281,7 +320,11 @@ def _difference(start: np.ndarray, end: np.ndarray) -> np.ndarray:
 def round_for_people(
     holds: Test, batch: Batch, points: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the rows and their points with as few digits as `holds` allows."""
+    """Return the rows and their points with as few digits as `holds` allows.
+
+    The model is asked about each rounding, from the coarsest on, so the value shown is one
+    that it has confirmed.
+    """
     domain = batch.reference.domain
     origin = batch.codes
     scale = batch.reference.scale

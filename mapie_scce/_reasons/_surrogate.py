@@ -173,7 +173,7 @@ class Describer:
         rest = ", ".join(
             f"{self.labels[j]} {show_value(values[j], 6)}" for j in others[:_MAX_TOLD]
         )
-        more = ", …" * (len(others) > _MAX_TOLD)
+        more = ", …" if len(others) > _MAX_TOLD else ""
         return self.labels[first], f"{show_value(values[first], 6)} ({rest}{more})"
 
     def _tell_one_hot(

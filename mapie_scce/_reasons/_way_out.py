@@ -22,7 +22,12 @@ def find_way_out(
     rows: np.ndarray,
     kind: str,
 ) -> np.ndarray:
-    """Return the batch's codes, with the change of this `kind` made in those `rows`."""
+    """Return the batch's codes, with the change of this `kind` made in those `rows`.
+
+    Each rejected row is moved along several paths, and each path is bisected for the point
+    where the row first gets an answer. "acceptance" takes the nearest point with an answer,
+    and "semifactual" the furthest point without.
+    """
     points = [batch.codes[:0]]
     sources = [rows[:0]]
     # Deeper into the row's own class, and across the boundary into its rival.

@@ -26,7 +26,7 @@ from .._utils._checks import add_note
 from .._utils._labels import class_positions, shorten, show_value
 from .._utils._types import Label, Model, Table
 from ..explanation._facts import UNTRIED, Change, Factor, Word, listed
-from ..models._door import ask_labels, invalid_labels
+from ..models._query import ask_labels, invalid_labels
 from ..models._real_rows import made_up_rows, takes_real_rows_only
 from ._surrogate import KINDS, Describer, Reasons, Request, Surrogate, strongest
 
@@ -169,7 +169,11 @@ def with_texts(
 
 
 def _search(n_words: int) -> _Search:
-    """Try the likeliest words alone, then ever more together, and put back the needless."""
+    """Try the likeliest words alone, then ever more together, and put back the needless.
+
+    It is a generator, so that all rows can share each call to the model. Words are known by
+    their rank. It yields the sets to delete, and is sent whether each flips the label.
+    """
     for turn in _SINGLES:
         singles = [frozenset([k]) for k in range(n_words)[turn]]
         if singles:
@@ -212,7 +216,11 @@ def _weigh(
     predictions: np.ndarray,
     tokenizer: Tokenizer,
 ) -> list[list[Weighed]]:
-    """Weigh each word by how far the student's lead for the label falls without it."""
+    """Weigh each word by how far the student's margin for the label falls without it.
+
+    The student is linear, so this costs no query. Return each row's words, the weightiest
+    first. `texts` is by row and text column, and `scores` is (n_rows, n_classes).
+    """
     features = student.features
     labels = class_positions(predictions, student.classes)
     sizes = [sum(len(terms.kept) for terms in column) for column in features.terms]

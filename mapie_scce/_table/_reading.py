@@ -67,7 +67,7 @@ def read_table(
                 if isinstance(value, str) and isinstance(level, str)
             ]
     if respelt:
-        more = f", and {len(respelt) - 5} more" * (len(respelt) > 5)
+        more = f", and {len(respelt) - 5} more" if len(respelt) > 5 else ""
         warn(
             f"Read {', '.join(respelt[:5])}{more}: they differ only in Unicode form, case, "
             "spaces or dashes and quotes. If they are new categories, fit again with "

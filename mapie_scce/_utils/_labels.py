@@ -309,5 +309,6 @@ def new_labels(labels: Iterable[Label] | None, known: list[Label]) -> list[Label
             raise ValueError(
                 f"The label {label!r} is {alike[0]!r} in another spelling. Use that one."
             )
-        found += [label] * (label not in found)
+        if label not in found:
+            found.append(label)
     return found[len(known) :]

@@ -1,12 +1,8 @@
-"""What a confidence is to a user, and what the library asks of a fitted one.
+"""What a confidence is to a user, and what the library asks of a fitted one."""
 
-A user's subclass may call `super().score_samples`, which returns only scores. So that the
-model need not be asked again for predictions, causes and columns, those calls are noted.
-"""
-
+import copy
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable
-from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
@@ -34,9 +30,9 @@ from .._utils._labels import (
     label_array,
     sorted_labels,
 )
-from .._utils._types import Model, Table
+from .._utils._types import ColumnNames, Model, Table
 from ..explainers._boundary import BoundarySearch
-from ..models._door import ask_labels, declared_classes, is_metered
+from ..models._query import ask_labels, declared_classes, is_metered
 
 # From the rows' predictions to the thresholds that their confidences must reach.
 Thresholds: TypeAlias = Callable[[np.ndarray], np.ndarray]
@@ -52,9 +48,6 @@ DISTANCE = "distance to another label"
 _LIGHT_ROWS = 32_768  # in a chunk, where a row takes little work
 _LIGHT_CELLS = 2**20
 
-# While a user's `score_samples` runs: each of our confidences that it called, with the
-# table that it passed and the assessment of that.
-_noted_calls: ContextVar[list[Any] | None] = ContextVar("noted_calls", default=None)
 Confidence = TypeVar("Confidence", bound="BuiltInConfidence")
 
 
@@ -100,7 +93,11 @@ class BaseConfidence(Saved, BaseEstimator, metaclass=ABCMeta):
 
     @abstractmethod
     def fit(self, model: Model, X_reference: Table) -> "BaseConfidence":
-        """Learn from a trained model and from rows that will not be used to calibrate."""
+        """Learn from a trained model and from rows that will not be used to calibrate.
+
+        If a subclass's method has a parameter `protected`, it gets the names of the columns
+        that it must not read.
+        """
 
     @abstractmethod
     def score_samples(self, X: Table) -> np.ndarray:
@@ -288,11 +285,18 @@ class BuiltInConfidence(Scorer, BaseConfidence):
     """Supplies the two public methods, from `_fit_on_training_set` and `_assess`."""
 
     _takes_sparse = False
+    # Set only on the copy that `SubclassScorer` calls: each table, with its assessment.
+    _assessments: list[tuple[Table, Assessment]] | None = None
 
     @atomic
-    def fit(self: Confidence, model: Model, X_reference: Table) -> Confidence:
-        """Learn from a trained model and from rows that will not be used to calibrate."""
-        self._fit_on_training_set(*read_training_set(model, X_reference))
+    def fit(
+        self: Confidence, model: Model, X_reference: Table, *, protected: ColumnNames = None
+    ) -> Confidence:
+        """Learn from a trained model and from rows that will not be used to calibrate.
+
+        Nothing reads the `protected` columns but the model.
+        """
+        self._fit_on_training_set(model, read_training_set(X_reference, protected))
         return self
 
     def score_samples(self, X: Table) -> np.ndarray:
@@ -301,11 +305,10 @@ class BuiltInConfidence(Scorer, BaseConfidence):
         rows = Assessment.join(
             map_chunks(self._assess, table, chunking=self._chunking(table))
         )
-        calls = _noted_calls.get()
-        if calls is None:
+        if self._assessments is None:
             self._report(rows)
         else:
-            calls.append((self, X, rows))
+            self._assessments.append((X, rows))
         return rows.confidence.copy()
 
     def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
@@ -342,40 +345,16 @@ class UsersScorer(Scorer):
 
     def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
         given = for_model(self._schema, X)
-        scores, noted = self._score(given, count_rows(X))
-        if not noted:
-            return Assessment(ask_labels(self._model, given), scores)
-        # It builds on our scores, so our causes and columns stay.
-        same = [rows for table, rows in noted if table is given]
-        rows = same[-1] if same else self.confidence._assess(X)
-        changed = scores != rows.confidence  # and so it is no longer a distance
-        has_usual_cause = rows.cause_positions == 0
-        return replace(
-            rows,
-            confidence=scores,
-            found=None if rows.found is None else rows.found & ~changed,
-            causes=(*rows.causes, LOW_CONFIDENCE),
-            cause=np.where(
-                changed & has_usual_cause, len(rows.causes), rows.cause_positions
-            ),
-            meaning="" if changed.any() else rows.meaning,
-        )
+        scores = _checked_scores(self.confidence, given, count_rows(X))
+        return Assessment(ask_labels(self._model, given), scores)
 
-    def _score(self, given: Any, n_rows: int) -> tuple[np.ndarray, list[Any]]:
-        """Return the checked scores, and each table and assessment of `super()`."""
-        name = f"The output of {type(self.confidence).__name__}.score_samples"
-        calls: list[Any] = []
-        token = _noted_calls.set(calls)
-        try:
-            scores = check_scores(self.confidence.score_samples(given), name)
-        finally:
-            _noted_calls.reset(token)
-        if len(scores) != n_rows:
-            raise ValueError(f"{name} has {len(scores)} values for {n_rows} rows.")
-        for confidence, _, rows in calls:
-            if confidence is not self.confidence:  # one of ours, held inside the user's
-                confidence._report(rows)
-        return scores, [call[1:] for call in calls if call[0] is self.confidence]
+
+def _checked_scores(confidence: BaseConfidence, X: Table, n_rows: int) -> np.ndarray:
+    name = f"The output of {type(confidence).__name__}.score_samples"
+    scores = check_scores(confidence.score_samples(X), name)
+    if len(scores) != n_rows:
+        raise ValueError(f"{name} has {len(scores)} values for {n_rows} rows.")
+    return scores
 
 
 class SubclassScorer(UsersScorer):
@@ -385,6 +364,33 @@ class SubclassScorer(UsersScorer):
         super().__init__(confidence, model, schema)
         self._surrogate = confidence._surrogate
         self._is_light = confidence._is_light
+
+    def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
+        """Take the subclass's scores, with its parent's predictions, causes and columns.
+
+        `super().score_samples` works those out, but returns only scores. So the subclass is
+        called on a copy that keeps them, and the model need not be asked twice.
+        """
+        given = for_model(self._schema, X)
+        recorder = copy.copy(self.confidence)
+        recorder._assessments = []
+        scores = _checked_scores(recorder, given, count_rows(X))
+        if not recorder._assessments:  # it never called super()
+            return Assessment(ask_labels(self._model, given), scores)
+        of_these_rows = [rows for table, rows in recorder._assessments if table is given]
+        rows = of_these_rows[-1] if of_these_rows else self.confidence._assess(X)
+
+        # A score that the subclass has changed is no longer a distance.
+        is_changed = scores != rows.confidence
+        loses_cause = is_changed & (rows.cause_positions == 0)
+        return replace(
+            rows,
+            confidence=scores,
+            found=None if rows.found is None else rows.found & ~is_changed,
+            causes=(*rows.causes, LOW_CONFIDENCE),
+            cause=np.where(loses_cause, len(rows.causes), rows.cause_positions),
+            meaning="" if is_changed.any() else rows.meaning,
+        )
 
     def _measure_classes(
         self, X: Table, classes: np.ndarray

@@ -63,7 +63,9 @@ def bound_scores(
 ) -> np.ndarray:
     """Bisect each row only until its score is surely above or below its threshold.
 
-    Returns a bound on the same side of the threshold as the full search's score.
+    Each path's final distance lies between its last point without a flip and its first with
+    one. Aggregating those two gives a row's least and greatest possible score. Return a
+    value on the same side of the threshold as the full search's score.
     """
     source = search.source
 

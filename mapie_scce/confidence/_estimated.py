@@ -14,7 +14,7 @@ from .._table._encoded import for_model
 from .._utils._checks import warn
 from .._utils._types import Model, Table
 from ..explainers._boundary import BoundarySearch
-from ..models._door import ask_bands, ask_labels, require_bands
+from ..models._query import ask_bands, ask_labels, require_bands
 from ..models._score import Bands
 from ._base import Thresholds, as_distances, distances_by_class
 from ._counterfactual import SearchingConfidence

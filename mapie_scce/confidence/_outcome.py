@@ -11,7 +11,7 @@ from sklearn.utils import check_consistent_length
 
 from .._calibration._assessment import Assessment, Cause
 from .._calibration._shifts import are_selected
-from .._imitation._error_model import Doubts, rows_to_learn_from
+from .._imitation._error_model import ErrorEstimates, rows_to_learn_from
 from .._imitation._reference import TrainingSet, read_training_set
 from .._reasons._surrogate import Surrogate
 from .._table._containers import column_values, count_rows, refuse_sparse, take_rows
@@ -29,9 +29,9 @@ from .._utils._labels import (
     read_labels,
     sorted_labels,
 )
-from .._utils._types import ColumnOrFunction, Model, Table
+from .._utils._types import ColumnNames, ColumnOrFunction, Model, Table
 from ..explainers._boundary import BoundarySearch
-from ..models._door import (
+from ..models._query import (
     as_classifier,
     ask_labels,
     ask_probabilities,
@@ -143,16 +143,24 @@ class OutcomeConfidence(BuiltInConfidence):
 
     @atomic
     def fit(
-        self, model: Model, X_reference: Table, y: ArrayLike | None = None
+        self,
+        model: Model,
+        X_reference: Table,
+        y: ArrayLike | None = None,
+        *,
+        protected: ColumnNames = None,
     ) -> "OutcomeConfidence":
-        """Fit the base on all rows, and the rest on those whose label in `y` is known."""
+        """Fit the base on all rows, and the rest on those whose label in `y` is known.
+
+        Nothing reads the `protected` columns but the model.
+        """
         if y is None:
             raise ValueError(
                 "OutcomeConfidence needs y, the true labels, with None or NaN where they "
                 "are unknown. Until there are any, use EstimatedDistance()."
             )
         check_same_order(X_reference=X_reference, y=y)
-        model, data = read_training_set(model, X_reference)
+        data = read_training_set(X_reference, protected)
         self._fit_on_training_set(model, data._replace(y=read_labels(y)))
         return self
 
@@ -267,8 +275,8 @@ class OutcomeConfidence(BuiltInConfidence):
             units=hash_rows(codes, 0) if data.groups is None else data.groups[chosen],
             population=self._population(data, known, rows),
         )
-        doubts, costs = self._weigh(table, rows)
-        stakes = costs[costs > 0] / doubts.error[costs > 0]
+        error_estimates, costs = self._weigh(table, rows)
+        stakes = costs[costs > 0] / error_estimates.error[costs > 0]
         self._typical_stake = float(np.median(stakes)) if len(stakes) else 1.0
 
     def _population(
@@ -278,7 +286,8 @@ class OutcomeConfidence(BuiltInConfidence):
         sample = np.random.default_rng(0).permutation(len(known))[:_POPULATION_ROWS]
         if known[sample].all():
             return None
-        table = take_rows(data.X, unknown := sample[~known[sample]])
+        unknown = sample[~known[sample]]
+        table = take_rows(data.X, unknown)
         others = self._with_odds(table, self._base._assess_rows(data, unknown))
         labelled = labelled.take(np.arange(min(known[sample].sum(), len(labelled))))
         parts = labelled, self._as_if_new(table, others)
@@ -313,27 +322,27 @@ class OutcomeConfidence(BuiltInConfidence):
         return class_positions(labels, self.classes_)
 
     def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
-        return self._assess_with_doubts(X)[0]
+        return self._assess_with_estimates(X)[0]
 
     def _assess_by_class(self, X: Table, classes: np.ndarray) -> Assessment:
         if not self._has_probabilities:
             return super()._assess_by_class(X, classes)
-        rows, doubts = self._assess_with_doubts(X)
-        known = doubts.probabilities[:, : len(self.classes_)]
+        rows, error_estimates = self._assess_with_estimates(X)
+        known = error_estimates.probabilities[:, : len(self.classes_)]
         return with_probabilities(rows, known, self._positions(classes))
 
-    def _assess_with_doubts(self, X: Table) -> tuple[Assessment, Doubts]:
+    def _assess_with_estimates(self, X: Table) -> tuple[Assessment, ErrorEstimates]:
         X = conform(self._schema, X)
         rows = self._with_odds(X, self._base._assess(X))
-        doubts, costs = self._weigh(X, rows)
+        error_estimates, costs = self._weigh(X, rows)
         with np.errstate(divide="ignore", invalid="ignore"):
-            from_stake = np.log(costs / doubts.error / self._typical_stake)
+            from_stake = np.log(costs / error_estimates.error / self._typical_stake)
             confidence = 1 / costs
         # The cause is what raises the expected cost most above a typical row's: the
         # base's own cause, or else one of `_CAUSES`, in this order.
         raised = [
-            np.maximum(doubts.from_base, 1e-9),
-            doubts.from_outcomes,
+            np.maximum(error_estimates.from_base, 1e-9),
+            error_estimates.from_outcomes,
             np.nan_to_num(from_stake),
         ]
         strongest = np.argmax(raised, axis=0)
@@ -341,7 +350,7 @@ class OutcomeConfidence(BuiltInConfidence):
         causes = _CAUSES
         if not self._errors.has_factors:
             causes = tuple(cause._replace(factors_from="") for cause in _CAUSES)
-        columns = {"error_probability": doubts.error, "expected_cost": costs}
+        columns = {"error_probability": error_estimates.error, "expected_cost": costs}
         assessed = replace(
             rows,
             confidence=confidence,
@@ -350,17 +359,21 @@ class OutcomeConfidence(BuiltInConfidence):
             meaning="one over the expected cost",
             columns={**rows.columns, **columns},
         )
-        return assessed, doubts
+        return assessed, error_estimates
 
-    def _weigh(self, X: Table, rows: Assessment) -> tuple[Doubts, np.ndarray]:
-        """Return the doubts about each row, and its expected cost."""
+    def _weigh(self, X: Table, rows: Assessment) -> tuple[ErrorEstimates, np.ndarray]:
+        """Return the error estimates of each row, and its expected cost."""
         labels = self._positions(rows.prediction)
-        doubts = self._errors.doubts(self._surrogate.inputs(X), labels, rows.confidence)
+        error_estimates = self._errors.estimate(
+            self._surrogate.inputs(X), labels, rows.confidence
+        )
         # An unknown label costs the most that any answer can.
         costs = np.column_stack([self._costs, self._costs.max(axis=1)])[:, labels]
-        expected = sum(c * p for c, p in zip(costs, doubts.probabilities.T, strict=False))
+        expected = sum(
+            c * p for c, p in zip(costs, error_estimates.probabilities.T, strict=False)
+        )
         exposures = self._exposures(self._schema, X)
-        return doubts, np.where(np.isnan(exposures), np.inf, expected * exposures)
+        return error_estimates, np.where(np.isnan(exposures), np.inf, expected * exposures)
 
     def _factors(self, X: Table, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         codes = Encoded(self._schema, X).codes

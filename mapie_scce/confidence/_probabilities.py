@@ -11,13 +11,13 @@ from .._table._encoded import for_model
 from .._utils._checks import check_option
 from .._utils._labels import class_positions
 from .._utils._types import Model, Table
-from ..models._door import (
+from ..models._nested import ask_members, require_members
+from ..models._query import (
     ask_labels,
     ask_probabilities,
     declared_classes,
     require_probabilities,
 )
-from ..models._nested import ask_members, require_members
 from ._base import BuiltInConfidence, Thresholds, with_probabilities
 
 

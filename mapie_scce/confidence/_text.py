@@ -20,7 +20,7 @@ from .._utils._checks import warn
 from .._utils._labels import class_positions
 from .._utils._types import ColumnNames, Model, Table
 from ..explainers._boundary import BoundarySearch
-from ..models._door import as_classifier, ask_labels, is_detached
+from ..models._query import as_classifier, ask_labels, is_detached
 from ._base import BuiltInConfidence, Thresholds, as_distances, distances_by_class
 
 

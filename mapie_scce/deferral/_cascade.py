@@ -10,8 +10,8 @@ from .._table._containers import count_rows, take_rows
 from .._utils._estimator import atomic
 from .._utils._labels import sorted_labels, typed_like
 from .._utils._types import Model, Table
-from ..models._door import is_trained
 from ..models._nested import innermost, unwrap_estimator
+from ..models._query import is_trained
 from ..selective._fitting import check_y, fit_model
 from ._routing import ModelRouter, answer, check_same_labels
 

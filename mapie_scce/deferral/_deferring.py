@@ -117,8 +117,8 @@ class Skills:
         """Return each expert's lead in accuracy over the model, by row and expert."""
         labels = class_positions(rows.prediction, self.classes)
         claims = np.ones(len(rows), int)
-        errors = [expert.doubts(codes, claims, claims).error for expert in self.experts]
-        model_error = self.model.doubts(codes, labels, rows.confidence).error
+        errors = [expert.estimate(codes, claims, claims).error for expert in self.experts]
+        model_error = self.model.estimate(codes, labels, rows.confidence).error
         return model_error[:, None] - np.transpose(errors)
 
 
@@ -202,7 +202,8 @@ class DeferringClassifier(ClassifierWrapper):
         """
         check_scalar(self.expert_cost, "expert_cost", Real, min_val=0)
         coverage = None if self.coverage is None else exact(self.coverage)
-        X, text_form = as_table(X), text_form_of(X)
+        text_form = text_form_of(X)
+        X = as_table(X)
         refuse_sparse(X)
         check_same_order(X=X, y=y, expert=expert)
         labels = check_y(self, X, y, needed=True)

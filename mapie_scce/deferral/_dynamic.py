@@ -25,7 +25,7 @@ from .._utils._labels import check_same_order, find_errors, sorted_labels, typed
 from .._utils._types import ColumnOrFunction, Model, Seed, Table
 from ..confidence._base import BaseConfidence, fit_confidence, prepare_confidence
 from ..confidence._default import or_default
-from ..models._door import ask_labels
+from ..models._query import ask_labels
 from ..selective._fitting import check_y, fit_model
 from ..selective._splitting import Split
 from ..thresholds import conformal_p_values

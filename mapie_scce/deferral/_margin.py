@@ -17,7 +17,7 @@ from .._utils._labels import check_same_order, typed_like
 from .._utils._types import Model, Seed, Table
 from ..confidence._base import BaseConfidence, prepare_confidence
 from ..confidence._default import or_default
-from ..models._door import is_trained
+from ..models._query import is_trained
 from ..selective._assessor import Assessor
 from ..selective._fitting import check_y, note_columns, params_for_model, route_to_model
 from ..selective._wrapper import ModelWrapper
@@ -72,7 +72,8 @@ class CounterfactualMarginClassifier(PairedScore, ClassifierMixin, ModelWrapper)
     def fit(self, X: Table, y: ArrayLike | None = None, **fit_params: Any) -> Any:
         """Fit the model, unless it is trained, and the confidence."""
         seed = draw_seed(self.random_state)
-        X, text_form = as_table(X), text_form_of(X)
+        text_form = text_form_of(X)
+        X = as_table(X)
         schema = Schema(X, text_form=text_form)
         rows = np.arange(count_rows(X))
         confidence = or_default(self.confidence, schema, self.estimator, by_class=True)

@@ -14,7 +14,7 @@ from .._table._reading import read_for_model
 from .._table._schema import Schema
 from .._utils._estimator import PairedScore
 from .._utils._types import Model, Table
-from ..models._door import ask_labels
+from ..models._query import ask_labels
 from ..selective._fitting import allow_nan, clone_sharing_models, note_columns
 
 

@@ -246,9 +246,9 @@ def _groupings(rule: BaseSelectiveClassifier, audited: Audited) -> list[Grouping
         by = rule.by
         name = "the classifier's function" if callable(by) else by
         # By the model's label, the groups differ in their labels by definition.
-        measures = ("review_rate", "accepted_error") + ("share", "missed") * (
-            by != "prediction"
-        )
+        measures: tuple[str, ...] = ("review_rate", "accepted_error")
+        if by != "prediction":
+            measures += ("share", "missed")
         name = "the model's label" if by == "prediction" else name
         grouping = measure(name, pd.Series(groups, dtype=object), answers, measures)
         if by == "prediction":
@@ -281,12 +281,12 @@ def _segments(audited: Audited) -> Segments | None:
         is_whole = answers.accepted & cells[answers.batch, answers.prediction]
         labels = [answers.labels[k] for k in np.unique(answers.prediction[is_whole])]
         scope = f"among the answers {show_list(list(map(show_value, labels)))}"
-    at = np.flatnonzero(is_whole[audited.in_hand])
+    at = np.flatnonzero(is_whole[audited.sampled_rows])
     if not len(at) or is_sparse(audited.X):
         return None
     if not scope and len(at) < len(answers):
         scope = f"among {len(at):,} rows of batches with every outcome"
-    rows = answers.take(audited.in_hand[at])
+    rows = answers.take(audited.sampled_rows[at])
     table = weak_segments(
         take_rows(audited.X, at), rows.truth, rows.prediction, rows.accepted
     )
@@ -314,7 +314,7 @@ def _describe(audited: Audited, target: Any) -> dict[str, str]:
 def _draw_curve(rule: BaseSelectiveClassifier, audited: Audited, may_ask: bool) -> str:
     """Return an image of the error against the coverage."""
     figure = new_figure()
-    answers = audited.answers.take(audited.in_hand)
+    answers = audited.answers.take(audited.sampled_rows)
     ax = figure.subplots()
     scores = {
         "This classifier": np.asarray(audited.assessed and audited.assessed.confidence)

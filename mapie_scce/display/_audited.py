@@ -27,7 +27,7 @@ from ..metrics._measures import check_accepted
 from ..models._nested import innermost, unwrap_estimator
 from ..selective._base import BaseSelectiveClassifier
 
-_MAX_IN_HAND = 30_000  # rows of a ledger whose values are kept, for segments and shifts
+_MAX_SAMPLED = 30_000  # rows of a ledger whose values are kept, for segments and shifts
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class Audited:
     earlier: list[CountedBatch]  # before the period, which may have set its limits
     attributes: dict[Hashable, pd.Series]  # that give groups
     # The rows whose values the classifier can read: their positions, and more about them.
-    in_hand: np.ndarray
+    sampled_rows: np.ndarray
     X: Table
     assessed: Assessment | None
 
@@ -101,8 +101,8 @@ def from_table(
         parts.append(_kept(rows).assign(batch=len(batches)))
         batches.append(counted)
     table = pd.concat(parts).sort_index()
-    in_hand = np.arange(len(table)), X, assessed
-    return _audited(table, batches, [], attributes, trust_verdicts, *in_hand)
+    sampled_rows = np.arange(len(table)), X, assessed
+    return _audited(table, batches, [], attributes, trust_verdicts, *sampled_rows)
 
 
 def from_ledger(
@@ -154,30 +154,30 @@ def from_ledger(
             keys = [rng.random(len(X)), n_rows + batch.kept, table.confidence[batch.kept]]
             samples.append(X.set_index(keys))
             n_sampled += len(X)
-        if n_sampled > 2 * _MAX_IN_HAND:
+        if n_sampled > 2 * _MAX_SAMPLED:
             samples = [_fair_sample(samples)]
-            n_sampled = _MAX_IN_HAND
+            n_sampled = _MAX_SAMPLED
         n_rows += len(table)
     table = pd.concat(parts, ignore_index=True)
-    in_hand = np.zeros(0, int)
+    sampled_rows = np.zeros(0, int)
     X = None
     assessed = None
     if n_sampled:
         sample = _fair_sample(samples)
-        in_hand, scores = (sample.index.get_level_values(k).to_numpy() for k in (1, 2))
+        sampled_rows, scores = (sample.index.get_level_values(k).to_numpy() for k in (1, 2))
         X = in_container(sample.reset_index(drop=True), layout)
         X = assessor.read(unwrap_estimator(estimator, X)[1], type(rule).__name__)
-        assessed = assessor.recall(X, table["prediction"].to_numpy()[in_hand], scores)
+        assessed = assessor.recall(X, table["prediction"].to_numpy()[sampled_rows], scores)
     attributes = dict(join_tables(values))
     return _audited(
-        table, batches, earlier, attributes, trust_verdicts, in_hand, X, assessed
+        table, batches, earlier, attributes, trust_verdicts, sampled_rows, X, assessed
     )
 
 
 def _fair_sample(samples: list[pd.DataFrame]) -> pd.DataFrame:
     """Keep the rows with the least random keys, which are their first level."""
     joined = join_tables(samples)
-    return joined.iloc[np.argsort(joined.index.get_level_values(0))[:_MAX_IN_HAND]]
+    return joined.iloc[np.argsort(joined.index.get_level_values(0))[:_MAX_SAMPLED]]
 
 
 def own_rows(audited: Audited, digest: str) -> tuple[np.ndarray, Table, Assessment] | None:
@@ -185,10 +185,10 @@ def own_rows(audited: Audited, digest: str) -> tuple[np.ndarray, Table, Assessme
     is_own = np.array([b.terms.digest == digest for b in audited.batches])[
         audited.answers.batch
     ]
-    at = np.flatnonzero(is_own[audited.in_hand])
+    at = np.flatnonzero(is_own[audited.sampled_rows])
     if audited.assessed is None or not len(at):
         return None
-    return audited.in_hand[at], take_rows(audited.X, at), audited.assessed.take(at)
+    return audited.sampled_rows[at], take_rows(audited.X, at), audited.assessed.take(at)
 
 
 def _audited(
@@ -197,7 +197,7 @@ def _audited(
     earlier: list[CountedBatch],
     attributes: dict[Hashable, Any],
     trust_verdicts: bool,
-    *in_hand: Any,
+    *sampled_rows: Any,
 ) -> Audited:
     outcome = table["outcome"].to_numpy()
     verdict = table["verdict"].to_numpy()
@@ -223,7 +223,7 @@ def _audited(
         batches,
         earlier,
         {name: in_bands(values) for name, values in attributes.items()},
-        *in_hand,
+        *sampled_rows,
     )
 
 

@@ -14,7 +14,7 @@ from .._table._encoded import Encoded
 from .._table._profile import sample_rows
 from .._utils._labels import show_list, show_value
 from .._utils._types import Table
-from ..models._door import is_detached, is_outage
+from ..models._query import is_detached, is_outage
 from ..models._real_rows import made_up_rows, takes_real_rows_only
 from ..selective._assessor import Assessor
 

@@ -87,10 +87,10 @@ def _never_counted(answers: Answers) -> list[str]:
     """Name the predictions whose errors nobody learns of, as with a refused loan."""
     by_prediction = answers.counts().answers.sum(axis=0)[:-1]
     has_outcomes = by_prediction[:, :UNKNOWN].any(axis=1)
-    unheard = np.flatnonzero(by_prediction.any(axis=1) & ~has_outcomes)
-    if not (has_outcomes.any() and len(unheard)):
+    without_outcomes = np.flatnonzero(by_prediction.any(axis=1) & ~has_outcomes)
+    if not (has_outcomes.any() and len(without_outcomes)):
         return []
-    labels = show_list([show_value(answers.labels[k]) for k in unheard])
+    labels = show_list([show_value(answers.labels[k]) for k in without_outcomes])
     return [
         f"No answer {labels} has an outcome. If such answers never get one, as with a "
         "refusal, then the wrongful ones can never be counted."

@@ -31,7 +31,7 @@ def find_dated_shifts(
     """
     if audited.X is None or is_sparse(audited.X) or calibration.profile is None:
         return None
-    batch_of_row = audited.answers.batch[audited.in_hand]
+    batch_of_row = audited.answers.batch[audited.sampled_rows]
     periods = _periods(audited)
     digests = np.array([batch.terms.digest for batch in audited.batches])
     is_own = (digests == calibration.digest)[batch_of_row]

@@ -30,7 +30,7 @@ from .._table._schema import Schema
 from .._utils._checks import warn
 from .._utils._estimator import atomic, draw_seed, overrides
 from .._utils._types import ColumnNames, ColumnWords, Label, Linked, Model, Seed, Table
-from ..models._door import is_metered
+from ..models._query import is_metered
 from ..models._real_rows import require_made_up_rows
 from ._distances import closest_by_gower
 from ._latent import LatentSpace
@@ -93,7 +93,8 @@ class BaseExplainer(Saved, BaseEstimator):
 
     A subclass implements `propose`. The base rounds its candidates to legal values,
     enforces the constraints, asks the model about each, and keeps the closest
-    that get another label. A subclass that overrides `fit` calls `super().fit`.
+    that get another label. A subclass that overrides `fit` calls `super().fit`, and
+    passes `protected` on.
 
     Parameters
     ----------
@@ -171,7 +172,9 @@ class BaseExplainer(Saved, BaseEstimator):
         self.valid = valid
 
     @atomic
-    def fit(self, model: Model, X_reference: Table) -> "BaseExplainer":
+    def fit(
+        self, model: Model, X_reference: Table, *, protected: ColumnNames = None
+    ) -> "BaseExplainer":
         """Learn the table's columns and the model's labels from reference rows.
 
         Parameters
@@ -181,9 +184,11 @@ class BaseExplainer(Saved, BaseEstimator):
         X_reference : table
             Typical rows, on which the model predicts two classes or more. They must
             not be calibration rows.
+        protected : list of column names, default=None
+            Columns that it must neither read nor change. A classifier passes its own.
         """
         require_made_up_rows(model, type(self).__name__, USE_ESTIMATE)
-        self._fit_on_training_set(*read_training_set(model, X_reference))
+        self._fit_on_training_set(model, read_training_set(X_reference, protected))
         return self
 
     def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:

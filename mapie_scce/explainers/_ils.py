@@ -12,7 +12,7 @@ from .._imitation._batch import Batch
 from .._table._encoded import Features
 from .._utils._checks import check_option, import_extra
 from .._utils._types import ColumnNames, ColumnWords, Device, Linked, Seed, Table
-from ..models._door import has_probabilities
+from ..models._query import has_probabilities
 from ._base import BaseExplainer
 from ._latent import LatentSpace, ask_scores
 

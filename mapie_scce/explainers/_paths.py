@@ -1,4 +1,10 @@
-"""Paths that change one column at a time: how they are laid, and bisected all at once."""
+"""Paths that change one column at a time: how they are laid, and bisected all at once.
+
+A path starts at a row, its *source*, and ends at an *anchor*: a stored point with another
+label. It makes one *move* per column, in an order of priority. Somewhere along it the label
+changes, and bisection finds where. Arrays with an entry per path may be numpy's or torch's,
+and `xp` is their module.
+"""
 
 from collections.abc import Callable
 from types import ModuleType
@@ -46,12 +52,15 @@ class Bisection:
         self.ends = ends
         self.costs = costs
         self.steps_left = steps_left
+        # Each path's columns in the order of their moves, and the place where each
+        # finishes.
         self.order = xp.argsort(
             xp.where(costs > 0, -priorities, xp.inf), axis=1, stable=True
         )
         in_order = match_device(np.arange(ends.shape[0]), ends)[:, None], self.order
         self.finish = xp.empty_like(costs)
         self.finish[in_order] = xp.cumulative_sum(costs[in_order], axis=1)
+        # The label changes between these two places.
         self.high = xp.max(self.finish, axis=1)
         self.low = xp.zeros_like(self.high)
         self.linked = match_device(domain.linked, ends) if domain.links else None
@@ -92,12 +101,20 @@ class Bisection:
         return 2 / (1 / (low + guess) + 1 / (high + guess)) - guess
 
     def _points(self, paths: Array, at: Array) -> tuple[Array, Array, Array]:
-        """Return the points, and the stretch of each path that gives the same point."""
+        """Return the point `at` a place on each path, and the stretch that gives that
+        point.
+
+        The moves that finish before that place are made in full. The next one is made in
+        part if it is a number's, and otherwise in full. Rounding gives a whole stretch of
+        the path the same point, so the bisection can skip all of it.
+        """
         xp = self.xp
         domain = self.domain
         done = self.finish[paths] <= at[:, None]
         moved = done if self.linked is None else done[:, domain.leader]
         points = xp.where(moved, self.ends[paths], self.view.rows[self.source[paths]])
+
+        # The move that is under way.
         column = self.order[paths, xp.clip(xp.sum(done, axis=1), 0, done.shape[1] - 1)]
         cell = match_device(np.arange(paths.shape[0]), points), column
         before = points[cell]
@@ -109,6 +126,8 @@ class Bisection:
         if self.linked is not None:  # a link's columns jump together
             jumps = jumps | self.linked[column]
             points = xp.where(domain.leader == column[:, None], self.ends[paths], points)
+
+        # Slide a number by its share of the move. A jump gets harmless stand-ins.
         origin = xp.where(jumps, 0.0, before)
         span = xp.where(
             jumps | (before == after), 1.0, xp.where(jumps, 1.0, after) - origin
@@ -120,6 +139,8 @@ class Bisection:
         # Rounding must not lead backwards from a value that is off the grid.
         progress = (value - origin) / span
         points[cell] = xp.where(jumps, after, xp.where(progress > 0, value, before))
+
+        # The places that round to the same value.
         half_step = 0.5 / xp.where(grid > 0, grid, xp.inf) / xp.abs(span)
         since = xp.where(
             jumps, start, start + cost * xp.clip(progress - half_step, 0.0, 1.0)
@@ -190,7 +211,12 @@ def find_ends(
     anchors: Array,
     n_attempts: int,
 ) -> tuple[Array, Array, Array]:
-    """Return legal ends, which of them `judge` approves, and the queries spent on each."""
+    """Return legal ends, which of them `judge` approves, and the queries spent on each.
+
+    Constraints can keep a path from reaching its anchor, and the nearest legal point may
+    have the row's own label. Such a path tries again, with the most helpful values of other
+    anchors.
+    """
     xp = view.xp
     ends = _legal(batch, view.anchors.codes[anchors], source)
     reached = judge(ends, source)

@@ -267,7 +267,7 @@ def _change(facts: Facts) -> str:
 
 
 def change_aside(facts: Facts) -> str:
-    """Word the change of a row that past outcomes have sent to review. Its text has none."""
+    """Word the change of a row that past outcomes sent to review. Its text has none."""
     if not (facts.kind == "counterfactual" and facts.changes and facts.factors_from):
         return ""
     return f"The model {outcome_of_change(facts)} if {_conditions(facts)}."
@@ -296,7 +296,7 @@ def _left_out(facts: Facts, words: Sequence[Word]) -> str:
         for c in facts.changes
     ]
     n_words = sum(word.is_deleted for word in words)
-    return f"the word{'s' * (n_words > 1)} {listed(parts)} were left out"
+    return f"the word{'s' if n_words > 1 else ''} {listed(parts)} were left out"
 
 
 def _conditions(facts: Facts) -> str:

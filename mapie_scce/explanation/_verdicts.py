@@ -222,7 +222,7 @@ def all_matched(results: list[Any]) -> list[Any]:
     """Return the results, unless one is `Unmatched`."""
     failures = [result for result in results if isinstance(result, Unmatched)]
     if failures:
-        count = f" In all, {len(failures):,} lines do not match." * (len(failures) > 1)
+        count = f" In all, {len(failures):,} lines do not match." if failures[1:] else ""
         raise ValueError(f"{failures[0].message}{count}")
     return results
 

@@ -32,7 +32,7 @@ def call(predict: Callable[[Table], Any], X: Table) -> Any:
     try:
         return predict(copy_for_model(X))
     except Exception as error:
-        index = ", whose index need not start at 0" * hasattr(X, "iloc")
+        index = ", whose index need not start at 0" if hasattr(X, "iloc") else ""
         add_note(
             error,
             f"mapie_scce gave the model a {type(X).__name__} of length {count_rows(X):,}"

@@ -40,7 +40,7 @@ from ..ledger._batches import StoredBatch, each
 from ..ledger._counting import count_stored
 from ..ledger._erasing import erased_since_fit
 from ..ledger._ledger import Ledger, Snapshot
-from ..models._door import is_detached
+from ..models._query import is_detached
 from ..selective._base import BaseSelectiveClassifier
 from ._decisions import Decisions
 from ._history import (

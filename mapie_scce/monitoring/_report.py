@@ -31,7 +31,7 @@ class Report:
 
     def __repr__(self) -> str:
         count = len(self.alarms)
-        outcome = f"{count} alarm{'s' * (count > 1)}" if count else "no alarm"
+        outcome = f"{count} alarm{'s' if count > 1 else ''}" if count else "no alarm"
         alarms = [f"ALARM: {alarm.text}" for alarm in self.alarms]
         return "\n- ".join([f"{self.heading}: {outcome}.", *alarms, *self.notes])
 

@@ -64,7 +64,7 @@ class Tally(NamedTuple):
 def model_alarms(check: ModelCheck | None, risk: float) -> list[Alarm]:
     if not check or check.chance > risk * _SHARE_OF_MODEL:
         return []
-    noise = f", against {check.noise:.1%} between two calls at fit" * bool(check.noise)
+    noise = f", against {check.noise:.1%} between two calls at fit" if check.noise else ""
     text = (
         f"The model has changed: {check.share:.1%} of the rows kept from fit, half of them "
         f"near the boundary, now get another label{noise}. {MODEL_ADVICE} {check.advice}"
@@ -184,9 +184,10 @@ def word_alarms(
         words = {bucket_of(word): word for word in common_words(texts, _LEAST_NAMED)[::-1]}
         found = (words[k] for k in risen if k in words)
         named = [show_value(shorten(w, 40)) for w in found if not re.search(r"\d{4}", w)]
+        examples = f": {show_list(named, _MAX_NAMED)}" if named else ""
         text = (
             f"Column {latest.schema.labels[j]!r} may have a new topic. Words have become "
-            f"common{': ' * bool(named)}{show_list(named, _MAX_NAMED)}. The clearest is in "
+            f"common{examples}. The clearest is in "
             f"{now[risen[0]] / now[-1]:.1%} of {scope}, against "
             f"{before[risen[0]] / before[-1]:.1%} before. If such texts need a new label, "
             f"offer it on the review page and add it to the ledger. {COLUMN_ADVICE}"

@@ -27,7 +27,7 @@ from .._utils._labels import check_same_order, sorted_labels
 from .._utils._types import ColumnOrFunction, Label, Model, Table
 from ..confidence._base import BaseConfidence, Scorer, as_scorer, fit_confidence
 from ..explanation._explanations import Explanations
-from ..models._door import (
+from ..models._query import (
     ask_labels,
     ask_probabilities,
     ask_unchecked,

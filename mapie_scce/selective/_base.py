@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_scalar, get_tags
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from .._calibration._assessment import Assessment, Cutoff
 from .._calibration._calibration import LEAST_GROUP_SIZE, Calibration, Promises
@@ -26,6 +26,7 @@ from .._table._containers import as_table, count_rows, index_of, take_rows, text
 from .._table._hashing import digest_table
 from .._table._profile import Profile, profile_of
 from .._table._schema import Schema
+from .._utils._checks import warn
 from .._utils._estimator import atomic, draw_seed
 from .._utils._labels import (
     batch_name,
@@ -54,8 +55,8 @@ from ..explainers._base import BaseExplainer
 from ..explanation._explanations import Explanations, Triage
 from ..explanation._facts import Origin
 from ..models._black_box import BlackBox
-from ..models._door import as_classifier, is_cached, is_trained
 from ..models._nested import innermost
+from ..models._query import as_classifier, is_cached, is_trained
 from ._assessor import Assessor, check_by
 from ._fingerprints import fingerprint, warn_if_too_good, warn_of_copies
 from ._fitting import check_y, note_columns, params_for_model
@@ -155,7 +156,8 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         """
         self._check_params()
         as_classifier(self.estimator)  # refuses what is no model
-        X, text_form = as_table(X), text_form_of(X)
+        text_form = text_form_of(X)
+        X = as_table(X)
         check_same_order(X=X, y=y, groups=groups, **fit_params)
         labels = self._check_y(X, y, needed=self.__sklearn_tags__().target_tags.required)
         calibrates = self.calibration_size != 0 or self.cv is not None
@@ -225,7 +227,7 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         stored = assessor.stored_rows
         earlier = getattr(self, "_calibration", None)
         flaws = [
-            _VERDICTS * has_verdicts,
+            _VERDICTS if has_verdicts else "",
             assessor.warn_if_seen(X),
             warn_of_copies(assessor.schema, X, y),
             warn_if_selected(rows, earlier, None if stored is None else stored.answers),
@@ -253,6 +255,8 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         self.confidence_, for_reasons = prepare_with_explainer(
             or_default(self._confidence, schema, self.estimator), self.explainer, data, seed
         )
+        if protection.names:
+            _warn_if_unprotected(self.confidence_)
         assessor = Assessor.fit(
             self.estimator,
             self.confidence_,
@@ -665,6 +669,17 @@ def _refuse_real_class(label: Label, classes: np.ndarray) -> None:
             f"label={label!r} is one of the model's classes, so abstentions could not "
             "be told from answers. Choose another, such as None or 'review'."
         )
+
+
+def _warn_if_unprotected(confidence: BaseConfidence) -> None:
+    """Warn of a user's own confidence that cannot be told which columns are protected."""
+    for part in confidence, *confidence.get_params().values():
+        if isinstance(part, BaseConfidence) and not has_fit_parameter(part, "protected"):
+            warn(
+                f"{type(part).__name__} gets the protected columns like any others, and so "
+                "does whatever it fits. Give its fit the parameter protected=None, to be "
+                "told their names, and pass that on to any confidence or explainer inside."
+            )
 
 
 def _is_blind(confidence: BaseConfidence | None) -> bool:

@@ -28,8 +28,8 @@ from .._utils._labels import (
     unknown_label,
 )
 from .._utils._types import Model, Table
-from ..models._door import as_classifier, is_trained
 from ..models._nested import innermost
+from ..models._query import as_classifier, is_trained
 
 
 def fit_model(

@@ -37,7 +37,7 @@ from .._utils._estimator import PairedScore, atomic, draw_seed, seed_unseeded
 from .._utils._types import ColumnNames, ColumnOrFunction, ColumnWords, Model, Seed, Table
 from ..confidence._base import Scorer, Thresholds
 from ..explanation._explanations import Explanations
-from ..models._door import ask_values, is_trained
+from ..models._query import ask_values, is_trained
 from ._assessor import Assessor
 from ._fitting import check_y, fit_model, note_columns
 from ._splitting import Split
@@ -166,7 +166,8 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
     def fit(self, X: Table, y: ArrayLike) -> "SelectiveRegressor":
         """Set calibration rows aside, fit both models on the rest, and calibrate."""
         self._check_params()
-        X, text_form = as_table(X), text_form_of(X)
+        text_form = text_form_of(X)
+        X = as_table(X)
         refuse_sparse(X)
         targets = check_y(self, X, y, needed=True).astype(float)
         seed = draw_seed(self.random_state)

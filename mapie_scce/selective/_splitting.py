@@ -15,7 +15,7 @@ from .._table._containers import TextForm, as_given, column_values, count_rows, 
 from .._utils._checks import check_share, warn
 from .._utils._labels import check_same_order
 from .._utils._types import ColumnOrFunction, Folds, Model, Table
-from ..models._door import is_trained
+from ..models._query import is_trained
 
 # A repeated index names customers if it has this many values, and none has a larger share.
 _LEAST_UNITS = 30

@@ -16,7 +16,7 @@ from .._table._containers import count_rows
 from .._utils._checks import warn
 from .._utils._types import Model, Table
 from ..models._black_box import BlackBox
-from ..models._door import as_classifier, has_probabilities
+from ..models._query import as_classifier, has_probabilities
 from ._assessor import Assessor
 from ._fitting import allow_nan, clone_sharing_models, route_to_model
 

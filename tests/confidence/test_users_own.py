@@ -1,8 +1,8 @@
 """What a user's own confidence can rely on, in any estimator and in any thread."""
 
-import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,6 @@ import pytest
 from mapie.classification import SplitConformalClassifier
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import Pipeline
 
 import mapie_scce as ms
 
@@ -31,9 +30,10 @@ class Threaded(ms.BaseConfidence):
     def __init__(self, inner=None):
         self.inner = inner
 
-    def fit(self, model, X_reference):
-        self.model_ = model
-        self.inner_ = in_a_thread(self.inner.fit, model, X_reference)
+    def fit(self, model, X_reference, protected=None):
+        self.inner_ = in_a_thread(
+            lambda: self.inner.fit(model, X_reference, protected=protected)
+        )
         return self
 
     def score_samples(self, X):
@@ -41,22 +41,24 @@ class Threaded(ms.BaseConfidence):
 
 
 class ThreadedSubclass(ms.EstimatedDistance):
-    def fit(self, model, X_reference):
-        return in_a_thread(super().fit, model, X_reference)
+    def fit(self, model, X_reference, protected=None):
+        return in_a_thread(partial(super().fit, protected=protected), model, X_reference)
 
 
-class BehindAFunction(Threaded):
+class ForgetfulSubclass(ms.EstimatedDistance):
     def fit(self, model, X_reference):
-        return super().fit(lambda X: model.predict(X), X_reference)
+        return super().fit(model, X_reference)
+
+
+class Forgetful(Threaded):
+    def fit(self, model, X_reference, protected=None):
+        return super().fit(model, X_reference)
 
 
 class InAList(ms.BaseConfidence):
-    def __init__(self, wrap=copy.deepcopy):
-        self.wrap = wrap
-
     def fit(self, model, X_reference):
-        self.models_, self.is_pipeline_ = [model], isinstance(model, Pipeline)
-        self.parts_ = [{"inner": clone(QUICK).fit(self.wrap(model), X_reference)}]
+        self.model_ = model
+        self.parts_ = [{"inner": clone(QUICK).fit(model, X_reference)}]
         return self
 
     def score_samples(self, X):
@@ -90,19 +92,20 @@ def test_protection_reaches_one_of_ours_in_another_thread(rule, confidence):
         assert np.any(women != men) == is_read
 
 
-@pytest.mark.parametrize("confidence", [BehindAFunction(QUICK), InAList(ms.BlackBox)])
-def test_a_wrapper_that_would_lose_the_protection_is_refused(confidence):
+@pytest.mark.parametrize(
+    "confidence", [Forgetful(QUICK), ForgetfulSubclass(QUICK.explainer)]
+)
+def test_a_fit_that_would_lose_the_protection_is_refused(confidence):
     clf = RULES[0](approve, confidence=confidence, protected=["sex"])
-    with pytest.raises(ValueError, match="very model that fit gets"):
+    with pytest.raises(ValueError, match="pass it on"):
         clf.fit(*with_sex(200, 0))
 
 
-def test_the_stand_in_acts_as_the_model_survives_a_copy_and_is_not_kept():
-    model, (X, y) = pipeline(LogisticRegression()), with_sex(200, 0)
-    clf = RULES[0](model, confidence=InAList(), protected=["sex"]).fit(X, y)
-    assert clf.confidence_.is_pipeline_
-    assert clf.confidence_.models_[0] is clf.estimator_
-    assert np.array_equal(*(clf.score_samples(X.assign(sex=sex)) for sex in "fm"))
+def test_a_fit_that_cannot_be_told_is_named_and_gets_the_model_itself():
+    clf = RULES[0](pipeline(LogisticRegression()), confidence=InAList(), protected=["sex"])
+    with pytest.warns(UserWarning, match="InAList gets the protected columns"):
+        clf.fit(*with_sex(200, 0))
+    assert clf.confidence_.model_ is clf.estimator_
 
 
 def test_a_subclass_may_keep_its_own_fit_and_its_own_helpers():
