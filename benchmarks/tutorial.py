@@ -14,19 +14,20 @@ from .measuring import show
 PAGE = Path(__file__).parents[1] / "docs" / "tutorial.md"
 
 
-def run(seed: int) -> dict[str, float]:
+def run(seed: int) -> pd.DataFrame:
     code = "".join(re.findall(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL))
     found: dict = {}
     with contextlib.redirect_stdout(io.StringIO()):
         exec(code.replace("seed = 0", f"seed = {seed}"), found)
-    return found["caught"] | {"errors": found["wrong"].sum(), "queue": found["size"]}
+    return pd.DataFrame(found["table"], ["errors avoided", "reviewed", "billed"]).T
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        results = pd.DataFrame({seed: run(seed) for seed in range(6)})
-    show("Errors caught, by seed", results.assign(mean=results.mean(axis=1)), 0)
+        results = pd.concat({seed: run(seed) for seed in (1, 2, 3)})
+    show("By seed", results, 0)
+    show("Mean", results.groupby(level=1, sort=False).mean(), 0)
 
 
 if __name__ == "__main__":

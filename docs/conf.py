@@ -102,6 +102,11 @@ def linkcode_resolve(domain, info):
     return f"../source/{path.as_posix()}.html#line-{inspect.getsourcelines(value)[1]}"
 
 
+DARK_SOURCE = b"""@media (prefers-color-scheme: dark) {
+  html { background: #fff; filter: invert(.9) hue-rotate(180deg); }
+}"""
+
+
 def write_sources(app, error):
     for path in PACKAGE.rglob("*.py"):
         name = path.relative_to(PACKAGE).as_posix()
@@ -110,7 +115,8 @@ def write_sources(app, error):
         )
         page = Path(app.outdir, "source", f"{name}.html")
         page.parent.mkdir(parents=True, exist_ok=True)
-        page.write_bytes(highlight(path.read_text("utf-8"), PythonLexer(), formatter))
+        html = highlight(path.read_text("utf-8"), PythonLexer(), formatter)
+        page.write_bytes(html.replace(b"</style>", DARK_SOURCE + b"</style>", 1))
 
 
 def setup(app):

@@ -3,8 +3,7 @@
 python docs/refresh.py [PAGE ...]
 
 A `text` block after an example gets its output. An image after that gets its figure,
-or a screenshot of the HTML file of the same name. The page on text needs clinc.csv,
-in the folder of public tables that CONTRIBUTING.md describes.
+or a screenshot of the HTML file of the same name.
 """
 
 import contextlib
@@ -21,7 +20,6 @@ from pathlib import Path
 from matplotlib import pyplot as plt
 
 ROOT = Path(__file__).resolve().parents[1]
-SHARED = Path(os.environ.get("MAPIE_SCCE_SHARED", ROOT.parent / "shared")).resolve()
 PAGES = [
     page
     for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
@@ -59,7 +57,11 @@ def run_examples(page: Path, save_image: Callable[[Path], None]) -> str:
         output = f"\n```text\n{text}```\n" if text else ""
         return example["source"] + output + (example["image"] or "")
 
-    return EXAMPLE.sub(run, page.read_text("utf-8"))
+    text = EXAMPLE.sub(run, page.read_text("utf-8"))
+    if server := vars(module).get("server"):  # the nightly job's stand-in for a vendor
+        server.shutdown()
+        server.server_close()
+    return text
 
 
 def save_image(path: Path) -> None:
@@ -72,9 +74,9 @@ def save_image(path: Path) -> None:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 900, "height": 1220})
         page.goto(Path(f"{path.stem}.html").resolve().as_uri())
-        for summary in page.locator("summary").all()[:1]:
-            summary.click()
-        page.evaluate("scrollTo(0, 0)")
+        if page.locator("#desk").count():  # the review page fills its window
+            page.set_viewport_size({"width": 1100, "height": 660})
+            page.locator("#row article").wait_for()
         page.screenshot(path=path)
 
 
@@ -82,7 +84,5 @@ if __name__ == "__main__":
     for page in [Path(name).resolve() for name in sys.argv[1:]] or PAGES:
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)
-            if page.name == "text.md":
-                shutil.copy(SHARED / "data" / "clinc.csv", folder)
             page.write_text(run_examples(page, save_image), "utf-8")
             os.chdir(ROOT)

@@ -305,7 +305,21 @@ class CounterfactualConformityScore(CounterfactualScore):
         return is_predicted[:, :, None] | is_rejected[:, None, :]
 
     def p_values(self, X: Table) -> np.ndarray:
-        """Return each row's conformal p-value. It is small for an unusually close row."""
+        """Return each row's conformal p-value. It is small for an unusually close row.
+
+        Examples
+        --------
+        >>> from mapie.classification import SplitConformalClassifier
+        >>> import numpy as np
+        >>> import mapie_scce as ms
+        >>> X = np.random.default_rng(0).normal(size=(300, 2))
+        >>> model = ms.BlackBox(lambda X: 1 * (X[:, 0] > 0), classes=[0, 1])
+        >>> score = ms.CounterfactualConformityScore(X[:150], random_state=0)
+        >>> mapie = SplitConformalClassifier(model, conformity_score=score)
+        >>> mapie = mapie.conformalize(X[150:], model.predict(X[150:]))
+        >>> (score.p_values(np.array([[0.001, 0], [2, 0]])) < 0.1).tolist()
+        [True, False]
+        """
         if not (hasattr(self, "_assessments") and hasattr(self, "confidence_")):
             raise NotFittedError(
                 "Pass this score to SplitConformalClassifier and call conformalize first."

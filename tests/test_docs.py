@@ -1,6 +1,5 @@
 import difflib
 import re
-import shutil
 from pathlib import Path
 
 import pytest
@@ -25,10 +24,8 @@ def check_image(path):
 @pytest.mark.full_training
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run_without_warnings_and_print_what_is_shown(
-    page, tmp_path, monkeypatch, request
+    page, tmp_path, monkeypatch
 ):
-    if page.name == "text.md":
-        shutil.copy(request.getfixturevalue("shared") / "data" / "clinc.csv", tmp_path)
     monkeypatch.chdir(tmp_path)
     fresh = run_examples(page, check_image)
     for now, shown in zip(*map(outputs_of, (fresh, page.read_text("utf-8"))), strict=True):

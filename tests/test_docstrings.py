@@ -65,10 +65,13 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("text", EXAMPLES, ids=EXAMPLES.values())
-def test_an_example_runs_when_pasted_and_prints_what_it_shows(text, tmp_path, monkeypatch):
+def test_an_example_runs_when_pasted_and_prints_what_it_shows(
+    text, tmp_path, monkeypatch, close_figures
+):
     monkeypatch.chdir(tmp_path)
     test = doctest.DocTestParser().get_doctest(text, {"__name__": "example"}, "", None, 0)
     assert doctest.DocTestRunner().run(test).failed == 0
+    assert all(path.suffix != ".db" for path in tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -82,3 +85,17 @@ def test_each_source_link_leads_to_its_definition(name):
         lines = (PACKAGE / path).read_text("utf-8").splitlines()[int(line) - 1 :]
         first = next(text for text in lines if re.match(" *(def|class) ", text))
         assert f" {key.rpartition('.')[2]}" in first
+
+
+def test_every_public_method_has_an_example():
+    # scikit-learn and MAPIE call these, and no user does.
+    hooks = (
+        r"\.(get_params|set_params|get_metadata_routing|get_\w*(sets|scores)|set_[er]\w+)$"
+    )
+    assert [
+        name
+        for name, member in MEMBERS.items()
+        if inspect.isfunction(member)
+        and ">>>" not in inspect.getdoc(member)
+        and not re.search(hooks, name)
+    ] == []

@@ -4,8 +4,6 @@ import multiprocessing
 import os
 import runpy
 import signal
-import threading
-from http.server import ThreadingHTTPServer
 from pathlib import Path
 
 import joblib
@@ -19,14 +17,12 @@ SCRIPT = Path(__file__).parents[1] / "docs" / "examples" / "nightly.py"
 
 @pytest.fixture
 def job(tmp_path, monkeypatch):
-    """The script's names after its two nights, with its vendor listening again."""
+    """The script's names after its two nights, with its vendor still listening."""
     monkeypatch.chdir(tmp_path)
     names = runpy.run_path(SCRIPT)["run_night"].__globals__
-    with ThreadingHTTPServer(("127.0.0.1", 0), names["Vendor"]) as server:
-        names["server"] = server
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield names
-        server.shutdown()
+    yield names
+    names["server"].shutdown()
+    names["server"].server_close()
 
 
 def files_that_hold(secrets):

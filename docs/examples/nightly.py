@@ -1,4 +1,4 @@
-"""A nightly job that is safe to run twice. It writes to the current folder."""
+"""A nightly job that can be run again after a crash. It writes to the current folder."""
 
 import io
 import json
@@ -100,8 +100,4 @@ ledger = ms.Ledger("lending.db")
 X_march, y_march = make_loans(2000, seed=1)
 run_night("2027-03-31", X_march)
 ledger.add_outcomes(y_march)  # by ID, whenever they come
-run_refit()
 run_night("2027-04-01", make_loans(2000, seed=2)[0])
-
-server.shutdown()
-server.server_close()

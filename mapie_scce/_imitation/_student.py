@@ -19,18 +19,25 @@ from sklearn.utils import gen_batches
 from threadpoolctl import threadpool_limits
 
 from .._saving._parts import saved_as
+from .._utils._arrays import on_grid
 from .._utils._types import Array
 from ..models._real_rows import takes_real_rows_only
 from ._batch import ANY_OTHER, Batch
 from ._probing import Probes, probe
-from ._smooth import Cells, Slots, SmoothStudent
-from ._trees import Boosting, boost
+from ._reference import Reference
+from ._smooth import Cells, Penalty, Slots, SmoothStudent, Trainer
+from ._trees import Boosting, Trees, boost
 
 _SHARPNESS = 2.0
 _HELD_OUT_SHARE = 0.1  # of the rows, on which the student is judged
 _MAX_HELD_OUT = 500  # more would only be lost to training
 _LEAST_MINORITY = 8  # with fewer rows of other classes, an AUC is noise
 _LEAST_AUC = 0.75  # below it, the student imitates the model poorly
+
+_HANDFUL = 10  # rows
+_SHRUNK = Penalty(1000.0, knee=10.0, bend=0.0)
+_MAGNIFIED = 64  # so that such small effects survive their rounding to `_BITS`
+_BITS = 12
 
 _FLAT = 0.5  # of a column's mean slope, added along its whole range in the layouts
 _MAX_ANCHORS = 2048
@@ -233,6 +240,7 @@ class Student(AnchoredStudent):
     # A jump cannot stop at the boundary. What it adds beyond the row's margin says little
     # about the row, and costs only this share.
     overshoot_share = 0.3
+    trees: Trees | None
 
     def __init__(self, batch: Batch, budget: float = np.inf) -> None:
         """Learn from the reference rows, and from at most `budget` more queries."""
@@ -242,8 +250,9 @@ class Student(AnchoredStudent):
         scores = self.blended_scores(reference.codes)[held_out]
         self.fidelity = measure_fidelity(scores, reference.labels[held_out])
         if takes_real_rows_only(reference.model):
-            # Nothing makes up for the held-out rows here, so learn from those too.
-            self._fit(batch, np.ones_like(held_out), budget=0)
+            counts = np.bincount(reference.labels)
+            if counts.sum() - counts.max() < _HANDFUL:
+                self._learn_only_a_direction(reference)
             # Many distant rivals would together outweigh the nearest, by this logarithm.
             self.blend_unit /= max(np.log(len(reference.classes) - 1), 1)
 
@@ -263,11 +272,26 @@ class Student(AnchoredStudent):
         # Distances come in units of a typical row's margin, alike from fit to fit.
         cells = self.slots.locate_all(reference.codes)
         self.unit = _typical_margin(self.scores(cells))
+        assert self.trees is not None
         self.tree_unit = (
             _typical_margin(self.trees.scores(self.network_inputs(cells))) / _TREES_SAY
         )
         self.blend_unit = 1.0
         self.blend_unit = _typical_margin(self.blended_scores(reference.codes))
+
+    def _learn_only_a_direction(self, reference: Reference) -> None:
+        """Keep straight effects that are shrunk hard, and neither network nor trees.
+
+        With a handful of rows outside the commonest class, and no made-up ones, all that
+        can be learned is the direction in which those rows lie.
+        """
+        cells = self.slots.locate_all(reference.codes)
+        trainer = Trainer(self.slots, cells, reference.labels, len(self.effects), _SHRUNK)
+        effects = trainer.fit_additive().T
+        self.effects = on_grid(effects * _MAGNIFIED, _BITS).copy()
+        self.second = np.zeros_like(self.second)
+        self.trees = None
+        self.unit = _typical_margin(self.scores(cells))
 
     def blended_scores(self, codes: np.ndarray) -> np.ndarray:
         """Return the best guess of a score per class, in units of a typical margin."""

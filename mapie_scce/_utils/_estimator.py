@@ -63,6 +63,16 @@ class PairedScore:
     def score(
         self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> float:
-        """Return the accuracy of `predict`, or for a regressor its R²."""
+        """Return the accuracy of `predict`, or for a regressor its R².
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> margins = ms.CounterfactualMarginClassifier(lambda X: X["age"] > 50)
+        >>> margins.fit(X).score(X, X["age"] > 60)
+        0.9
+        """
         check_same_order(X=X, y=y, sample_weight=sample_weight)
         return super().score(X, y, sample_weight)  # type: ignore[misc]

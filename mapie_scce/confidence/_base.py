@@ -97,11 +97,39 @@ class BaseConfidence(Saved, BaseEstimator, metaclass=ABCMeta):
 
         If a subclass's method has a parameter `protected`, it gets the names of the columns
         that it must not read.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import mapie_scce as ms
+        >>> class Depth(ms.BaseConfidence):
+        ...     def fit(self, model, X_reference):
+        ...         self.centre_ = X_reference.mean()
+        ...         return self
+        ...     def score_samples(self, X):
+        ...         return abs(X[:, 0] - self.centre_)
+        >>> float(Depth().fit(None, np.array([[1.0], [3.0]])).centre_)
+        2.0
         """
 
     @abstractmethod
     def score_samples(self, X: Table) -> np.ndarray:
-        """Return the confidence of each row."""
+        """Return the confidence of each row.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import mapie_scce as ms
+        >>> class Depth(ms.BaseConfidence):
+        ...     def fit(self, model, X_reference):
+        ...         self.centre_ = X_reference.mean()
+        ...         return self
+        ...     def score_samples(self, X):
+        ...         return abs(X[:, 0] - self.centre_)
+        >>> depth = Depth().fit(None, np.array([[1.0], [3.0]]))
+        >>> depth.score_samples(np.array([[5.0]])).tolist()
+        [3.0]
+        """
 
     def _prepare_for_fit(self, data: TrainingSet, explainer: BoundarySearch) -> None:
         """Refuse what cannot work, before the model is fitted. `explainer` is a default."""
@@ -295,12 +323,31 @@ class BuiltInConfidence(Scorer, BaseConfidence):
         """Learn from a trained model and from rows that will not be used to calibrate.
 
         Nothing reads the `protected` columns but the model.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> ms.EstimatedDistance().fit(lambda X: X["age"] > 50, X)
+        EstimatedDistance()
         """
         self._fit_on_training_set(model, read_training_set(X_reference, protected))
         return self
 
     def score_samples(self, X: Table) -> np.ndarray:
-        """Return the confidence of each row."""
+        """Return the confidence of each row.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> confidence = ms.EstimatedDistance().fit(lambda X: X["age"] > 50, X)
+        >>> near, far = confidence.score_samples(pd.DataFrame({"age": [50, 90]}))
+        >>> bool(near < far)
+        True
+        """
         table = self._read(X)
         rows = Assessment.join(
             map_chunks(self._assess, table, chunking=self._chunking(table))

@@ -80,6 +80,13 @@ class EstimatedDistance(StudentConfidence):
     CounterfactualDistance : Measures the distance, with a search for every row.
     OutcomeConfidence : Also learns from true labels.
 
+    Notes
+    -----
+    `fit` warns if the student cannot tell the model's classes apart, or if fewer than 10
+    rows get another label than the commonest. Where a model combines hard cutoffs, the
+    student still finds the closest rows, but `CounterfactualDistance` orders the others
+    better.
+
     Examples
     --------
     >>> import numpy as np

@@ -113,6 +113,13 @@ class OutcomeConfidence(BuiltInConfidence):
     EstimatedDistance : Needs no true labels.
     CostSelectiveClassifier : Sets the threshold by cost too.
 
+    Notes
+    -----
+    It learns from every column of X, even one that the model ignores, and its reasons name
+    them. Use `protected` for columns that must not affect a review. It takes at most 20,000
+    labelled rows. If those are no fair sample of all rows, it holds on more firmly to the
+    base.
+
     Examples
     --------
     >>> import numpy as np
@@ -153,6 +160,14 @@ class OutcomeConfidence(BuiltInConfidence):
         """Fit the base on all rows, and the rest on those whose label in `y` is known.
 
         Nothing reads the `protected` columns but the model.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> ms.OutcomeConfidence().fit(lambda X: X["age"] > 50, X, X["age"] > 55)
+        OutcomeConfidence()
         """
         if y is None:
             raise ValueError(

@@ -31,7 +31,18 @@ class ModelsOwnConfidence(BuiltInConfidence):
         return self.model_
 
     def score_samples(self, X: Table) -> np.ndarray:
-        """Return the confidence of each row."""
+        """Return the confidence of each row.
+
+        Examples
+        --------
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> model = LogisticRegression().fit(X, X["age"] > 50)
+        >>> ms.SoftmaxResponse().fit(model, X).score_samples(X[:1]).round(2).tolist()
+        [1.0]
+        """
         X = self._read(X)
         return self._score(for_model(self._schema, X))
 

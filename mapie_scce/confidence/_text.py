@@ -51,6 +51,22 @@ class TextDistance(BuiltInConfidence):
     EstimatedDistance : The same, for tables without text.
     OutcomeConfidence : Also learns from true labels.
 
+    Notes
+    -----
+    X may be a list, an array or a Series of strings, and the model gets the same kind.
+    MAPIE's own classes need a Series. The student reads words, word pairs and runs of
+    letters.
+
+    In a reason, a word is left out wherever it occurs, and every other character stays.
+    Each word is then put back in turn, so that none is needless. A text always keeps one
+    word. In a long document only the 60 words that count most are tried. Neighbouring words
+    are shown as one phrase. `explain` has only its default `kind`.
+
+    The monitor watches the words, the language and the lengths of the texts. It names a new
+    word only if five rows of the batch share it and it holds no long number, and a saved
+    monitor keeps that word. A `novelty` detector, and what `DeferringClassifier` learns of
+    an expert, do not read the words.
+
     Examples
     --------
     >>> import mapie_scce as ms

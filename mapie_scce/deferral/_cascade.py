@@ -57,7 +57,18 @@ class CascadeClassifier(ModelRouter):
 
     @atomic
     def fit(self, X: Table, y: ArrayLike | None = None) -> "CascadeClassifier":
-        """Fit both parts on all rows. Trained models need no `y`."""
+        """Fit both parts on all rows. Trained models need no `y`.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> cascade = ms.CascadeClassifier(clf, lambda X: X["age"] > 49)
+        >>> len(cascade.fit(X).classes_)
+        2
+        """
         first = innermost(self.selective)
         if not (hasattr(first, "accept") or hasattr(first, "refit")):  # or a search
             raise TypeError(
@@ -85,6 +96,16 @@ class CascadeClassifier(ModelRouter):
         """Return who answers each row: 0 is `selective` and 1 is `fallback`.
 
         If `fallback` is a cascade, its stages count on from 1.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> cascade = ms.CascadeClassifier(clf, lambda X: X["age"] > 49)
+        >>> cascade.fit(X).route(pd.DataFrame({"age": [50, 90]})).tolist()
+        [1, 0]
         """
         X = self._read(X)
         route = self._rejected(X).astype(int)
@@ -95,7 +116,18 @@ class CascadeClassifier(ModelRouter):
         return route
 
     def predict(self, X: Table) -> np.ndarray:
-        """Return the label from whichever model answers each row."""
+        """Return the label from whichever model answers each row.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> cascade = ms.CascadeClassifier(clf, lambda X: X["age"] > 49)
+        >>> cascade.fit(X).predict(pd.DataFrame({"age": [50, 90]})).tolist()
+        [True, True]
+        """
         X = self._read(X)
         models = [self.selective_, self.fallback_]
         return answer(models, self._rejected(X).astype(int), X, classes=self.classes_)

@@ -199,6 +199,16 @@ class DeferringClassifier(ClassifierWrapper):
         expert : array-like of shape (n_rows,) or (n_rows, n_experts), default=None
             The experts' labels, with None or NaN where they were not asked. Without
             any, one expert is assumed who is always right, with a warning.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import mapie_scce as ms
+        >>> X = np.random.default_rng(0).normal(size=(300, 2))
+        >>> y = X.sum(axis=1) > 0
+        >>> team = ms.DeferringClassifier(lambda X: X[:, 0] > 0, coverage=0.8)
+        >>> team.fit(X, y, expert=y).classes_.tolist()
+        [False, True]
         """
         check_scalar(self.expert_cost, "expert_cost", Real, min_val=0)
         coverage = None if self.coverage is None else exact(self.coverage)
@@ -240,11 +250,35 @@ class DeferringClassifier(ClassifierWrapper):
         return self
 
     def defer(self, X: Table) -> np.ndarray:
-        """Return which rows go to a person."""
+        """Return which rows go to a person.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import mapie_scce as ms
+        >>> X = np.random.default_rng(0).normal(size=(300, 2))
+        >>> y = X.sum(axis=1) > 0
+        >>> team = ms.DeferringClassifier(lambda X: X[:, 0] > 0, coverage=0.8)
+        >>> team = team.fit(X, y, expert=y)
+        >>> team.defer([[0.1, -1.0], [2.0, 2.0]]).tolist()
+        [True, False]
+        """
         return self.route(X) != MODEL
 
     def route(self, X: Table) -> np.ndarray:
-        """Return who answers each row: -1 is the model, and experts count from 0."""
+        """Return who answers each row: -1 is the model, and experts count from 0.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import mapie_scce as ms
+        >>> X = np.random.default_rng(0).normal(size=(300, 2))
+        >>> y = X.sum(axis=1) > 0
+        >>> team = ms.DeferringClassifier(lambda X: X[:, 0] > 0, coverage=0.8)
+        >>> team = team.fit(X, y, expert=y)
+        >>> team.route([[0.1, -1.0], [2.0, 2.0]]).tolist()
+        [0, -1]
+        """
         return self._route(self._assess(self._read(X))[1])
 
     def explain(
@@ -275,6 +309,17 @@ class DeferringClassifier(ClassifierWrapper):
         Returns
         -------
         Explanations
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import mapie_scce as ms
+        >>> X = np.random.default_rng(0).normal(size=(300, 2))
+        >>> y = X.sum(axis=1) > 0
+        >>> team = ms.DeferringClassifier(lambda X: X[:, 0] > 0, coverage=0.8)
+        >>> team = team.fit(X, y, expert=y)
+        >>> team.explain([[0.1, -1.0]])[0].accepted
+        False
         """
         X = self._read(X)
         schema = self._assessor.schema
@@ -311,6 +356,17 @@ class DeferringClassifier(ClassifierWrapper):
 
         A deferred row whose expert gave no answer counts at that expert's accuracy on
         the other rows deferred to them.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import mapie_scce as ms
+        >>> X = np.random.default_rng(0).normal(size=(300, 2))
+        >>> y = X.sum(axis=1) > 0
+        >>> team = ms.DeferringClassifier(lambda X: X[:, 0] > 0, coverage=0.8)
+        >>> team = team.fit(X, y, expert=y)
+        >>> team.score(X, y, expert=y) > float(np.mean(team.predict(X) == y))
+        True
         """
         check_same_order(X=X, y=y, expert=expert, sample_weight=sample_weight)
         weights = None if sample_weight is None else np.asarray(sample_weight)

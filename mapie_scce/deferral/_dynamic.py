@@ -110,7 +110,18 @@ class DynamicSelectionClassifier(ModelRouter):
 
     @atomic
     def fit(self, X: Table, y: ArrayLike) -> "DynamicSelectionClassifier":
-        """Fit the models, and learn their competence on rows that they have not seen."""
+        """Fit the models, and learn their competence on rows that they have not seen.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import mapie_scce as ms
+        >>> X = np.random.default_rng(0).normal(size=(300, 2))
+        >>> models, y = [lambda X: X[:, 0] > 0, lambda X: X[:, 1] > 0], X[:, 1] > 0
+        >>> selector = ms.DynamicSelectionClassifier(models)
+        >>> len(selector.fit(X, y).estimators_)
+        2
+        """
         check_option(self.competence, "competence", ("neighbors", "clusters", "confidence"))
         check_scalar(self.n_neighbors, "n_neighbors", Integral, min_val=1)
         check_scalar(self.n_clusters, "n_clusters", Integral, min_val=1)
@@ -171,11 +182,33 @@ class DynamicSelectionClassifier(ModelRouter):
         return dict(item for item in listed if isinstance(item, tuple))
 
     def route(self, X: Table) -> np.ndarray:
-        """Return the position in `estimators` of each row's most competent model."""
+        """Return the position in `estimators` of each row's most competent model.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import mapie_scce as ms
+        >>> X = np.random.default_rng(0).normal(size=(300, 2))
+        >>> models, y = [lambda X: X[:, 0] > 0, lambda X: X[:, 1] > 0], X[:, 1] > 0
+        >>> selector = ms.DynamicSelectionClassifier(models)
+        >>> selector.fit(X, y).route([[1.0, -1.0]]).tolist()
+        [1]
+        """
         return self._ranking(self._read(X))[0]
 
     def predict(self, X: Table) -> np.ndarray:
-        """Return the commonest label among a row's `n_selected` most competent models."""
+        """Return the commonest label among a row's `n_selected` most competent models.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import mapie_scce as ms
+        >>> X = np.random.default_rng(0).normal(size=(300, 2))
+        >>> models, y = [lambda X: X[:, 0] > 0, lambda X: X[:, 1] > 0], X[:, 1] > 0
+        >>> selector = ms.DynamicSelectionClassifier(models)
+        >>> selector.fit(X, y).predict([[1.0, -1.0]]).tolist()
+        [False]
+        """
         X = self._read(X)
         routes = self._ranking(X)[: self.n_selected]
         votes = np.array(
@@ -185,7 +218,18 @@ class DynamicSelectionClassifier(ModelRouter):
         return np.take_along_axis(votes, support.argmax(axis=0)[None], axis=0)[0]
 
     def oracle_score(self, X: Table, y: ArrayLike) -> float:
-        """Return the share of rows that any model gets right, which no choice can beat."""
+        """Return the share of rows that any model gets right, which no choice can beat.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import mapie_scce as ms
+        >>> X = np.random.default_rng(0).normal(size=(300, 2))
+        >>> models, y = [lambda X: X[:, 0] > 0, lambda X: X[:, 1] > 0], X[:, 1] > 0
+        >>> selector = ms.DynamicSelectionClassifier(models)
+        >>> selector.fit(X, y).oracle_score(X, y)
+        1.0
+        """
         check_same_order(X=X, y=y)
         return float(self._find_right(self._read(X), y).any(axis=1).mean())
 

@@ -70,7 +70,17 @@ class CounterfactualMarginClassifier(PairedScore, ClassifierMixin, ModelWrapper)
 
     @atomic
     def fit(self, X: Table, y: ArrayLike | None = None, **fit_params: Any) -> Any:
-        """Fit the model, unless it is trained, and the confidence."""
+        """Fit the model, unless it is trained, and the confidence.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> margins = ms.CounterfactualMarginClassifier(lambda X: X["age"] > 50)
+        >>> margins.fit(X).classes_.tolist()
+        [False, True]
+        """
         seed = draw_seed(self.random_state)
         text_form = text_form_of(X)
         X = as_table(X)
@@ -105,7 +115,17 @@ class CounterfactualMarginClassifier(PairedScore, ClassifierMixin, ModelWrapper)
         return self
 
     def predict(self, X: Table) -> np.ndarray:
-        """Return the model's labels."""
+        """Return the model's labels.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> margins = ms.CounterfactualMarginClassifier(lambda X: X["age"] > 50)
+        >>> margins.fit(X).predict(pd.DataFrame({"age": [50, 90]})).tolist()
+        [False, True]
+        """
         return self._fitted.predict(self._read(X))
 
     def _gives_probabilities(self) -> bool:
@@ -116,6 +136,16 @@ class CounterfactualMarginClassifier(PairedScore, ClassifierMixin, ModelWrapper)
         """Return the estimated chance that each class is the true one.
 
         The likeliest is not the model's label where past outcomes contradict that.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> margins = ms.CounterfactualMarginClassifier(lambda X: X["age"] > 50)
+        >>> margins = margins.set_params(confidence=ms.OutcomeConfidence())
+        >>> margins.fit(X, X["age"] > 55).predict_proba(X[:1]).round().tolist()
+        [[1.0, 0.0]]
         """
         X = self._read(X)
         shares = -self._assessor.scorer._class_distances(X, self.classes_)
@@ -128,6 +158,15 @@ class CounterfactualMarginClassifier(PairedScore, ClassifierMixin, ModelWrapper)
 
         With two classes there is one per row, that of `classes_[1]`. With more, there
         is a column per class. A class that cannot be reached gets a fixed far value.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> margins = ms.CounterfactualMarginClassifier(lambda X: X["age"] > 50)
+        >>> (margins.fit(X).decision_function(pd.DataFrame({"age": [50, 90]})) > 0).tolist()
+        [False, True]
         """
         X = self._read(X)
         distances = self._assessor.scorer._class_distances(X, self.classes_)

@@ -103,6 +103,17 @@ def audit_report(
     -------
     str or None
 
+    Notes
+    -----
+    The headline is green only if each classifier's promises held. The latest months may
+    still await outcomes, if they have at most 40% of the answers. It also says so if the
+    queue is no better than a random one. If the monitor has a `max_error`, pass it here
+    too.
+
+    A gap between a group and the largest group is pointed out if one rate is at least 1.25
+    times the other, beyond chance. Numbers are cut into bands. `group_report` returns the
+    groups' figures as a table.
+
     Examples
     --------
     >>> import numpy as np

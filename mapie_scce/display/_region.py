@@ -143,7 +143,18 @@ class RejectionRegionDisplay:
     def plot(
         self, ax: Axes | None = None, *, points: tuple[np.ndarray, ArrayLike] | None = None
     ) -> "RejectionRegionDisplay":
-        """Draw on `ax`, or on a new figure. `points` are coordinates and their labels."""
+        """Draw on `ax`, or on a new figure. `points` are coordinates and their labels.
+
+        Examples
+        --------
+        >>> from mapie_scce.display import RejectionRegionDisplay
+        >>> import numpy as np
+        >>> import mapie_scce as ms
+        >>> X = np.random.default_rng(0).normal(size=(300, 2))
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X[:, 0] > 0).fit(X)
+        >>> display = RejectionRegionDisplay.from_estimator(clf, X, grid_resolution=20)
+        >>> display = display.plot()  # again, on new axes
+        """
         ax = plt.subplots(layout="constrained")[1] if ax is None else ax
         classes, index = np.unique(self.predictions, return_inverse=True)
         colours = {label: f"C{i}" for i, label in enumerate(classes.tolist())}

@@ -119,7 +119,14 @@ class RiskCoverageDisplay:
         return display.plot(ax, **line_options)
 
     def plot(self, ax: Axes | None = None, **line_options: Any) -> "RiskCoverageDisplay":
-        """Draw on `ax`, or on a new figure. Other keywords go to matplotlib's `plot`."""
+        """Draw on `ax`, or on a new figure. Other keywords go to matplotlib's `plot`.
+
+        Examples
+        --------
+        >>> from mapie_scce.display import RiskCoverageDisplay
+        >>> display = RiskCoverageDisplay.from_predictions([0, 1, 1], [0, 1, 0], [3, 2, 1])
+        >>> display = display.plot()  # again, on new axes
+        """
         ax = plt.subplots(layout="constrained")[1] if ax is None else ax
         self.ax_ = ax
         self.figure_ = ax.figure

@@ -186,6 +186,14 @@ class BaseExplainer(Saved, BaseEstimator):
             not be calibration rows.
         protected : list of column names, default=None
             Columns that it must neither read nor change. A classifier passes its own.
+
+        Examples
+        --------
+        >>> from mapie_scce.explainers import BoundarySearch
+        >>> import pandas as pd
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> search = BoundarySearch(1, random_state=0)
+        >>> search = search.fit(lambda X: X["age"] > 50, X)
         """
         require_made_up_rows(model, type(self).__name__, USE_ESTIMATE)
         self._fit_on_training_set(model, read_training_set(X_reference, protected))
@@ -212,6 +220,15 @@ class BaseExplainer(Saved, BaseEstimator):
         target : label, default=None
             The label to reach; by default, any other. Rows that have it already get
             no counterfactual.
+
+        Examples
+        --------
+        >>> from mapie_scce.explainers import BoundarySearch
+        >>> import pandas as pd
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> search = BoundarySearch(1, random_state=0)
+        >>> search.fit(lambda X: X["age"] > 50, X).generate(X[40:41]).labels.tolist()
+        [True]
         """
         check_is_fitted(self, "reference_")
         reference = self.reference_
@@ -249,6 +266,18 @@ class BaseExplainer(Saved, BaseEstimator):
         -------
         table or None
             Rows with the same columns. Those past the query budget are not tried.
+
+        Examples
+        --------
+        >>> from mapie_scce.explainers import BaseExplainer
+        >>> import pandas as pd
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> class Older(BaseExplainer):
+        ...     def propose(self, row, target, rng):
+        ...         return row + 30
+        >>> search = Older().fit(lambda X: X["age"] > 50, X)
+        >>> search.generate(X[40:41]).rows["age"].tolist()
+        [70]
         """
         raise NotImplementedError(f"{type(self).__name__} must implement propose.")
 

@@ -65,6 +65,20 @@ class BoundarySearch(BaseExplainer):
     --------
     GrowingSpheres : A search that relies on no student.
 
+    Notes
+    -----
+    With a `device`, these limits follow from torch's documentation and from the code:
+
+    - `fit` runs on the CPU. `accept` does the full search of `decide`, and constraints such
+      as `immutable` take part of the search to the host.
+    - TF32 and autocast can change labels near the boundary, and so scores. Keep the
+      settings of `fit`.
+    - The search uses float64, which Apple's MPS lacks. It also uses `cumsum`, which can
+      raise on CUDA under `torch.use_deterministic_algorithms`. With `device=None` only the
+      module runs on the device.
+    - To load a file where there is no GPU, save it after `with_model(None)`, from a search
+      with `device=None`.
+
     Examples
     --------
     >>> import numpy as np

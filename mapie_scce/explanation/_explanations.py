@@ -76,6 +76,36 @@ class Explanation(Saved):
     --------
     Explanations : A sequence of these.
 
+    Notes
+    -----
+    The change is chosen to be easy to read:
+
+    - Real: the model was asked about the very values that are shown.
+    - Round: a number can go about half as far again as it must, so it is not the exact
+      boundary. It only goes where rows are, and never into the gap before a code such as
+      999.
+    - Single, where one will do: up to 24 single changes are weighed before several are
+      combined. Columns that must change together, such as a one-hot set, count as one.
+    - Sustained: a number must also alter the prediction at the end of its range, which
+      passes over most of a tree's bumps.
+    - Stable: changes fall into four sizes. The smallest that is found wins, and among
+      equals the first column. A number's size is its shift in percentile, or in halves of
+      the range from the 10th percentile to the 90th if that is more. A category's is the
+      rarity of its new value.
+    - Free of needless parts: each is undone in turn while the prediction stays changed, for
+      up to 64 parts.
+
+    A confidence that does not search, such as `SoftmaxResponse`, has a change only if the
+    classifier has an `explainer`. If past outcomes sent the row to review, `text` gives
+    those as the reason, and the change is in `changes`, the figure and the page.
+
+    Factors compare each value with a typical row's, and cost no query. A changed column has
+    none. A number is called low or high in the lowest or the highest quarter of the rows of
+    `fit`. A factor from past outcomes is left out if the outcomes of the rows with that
+    value do not bear it out.
+
+    Figures need an installed font for the script of your text, such as Noto Sans CJK.
+
     Examples
     --------
     >>> import numpy as np
@@ -156,6 +186,15 @@ class Explanation(Saved):
         Returns
         -------
         matplotlib Figure or SubFigure
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> queue = clf.fit(X).triage(X, capacity=3).queue
+        >>> figure = queue[0].plot()
         """
         from ._figure import draw
 
@@ -361,13 +400,33 @@ class Explanations(Saved, Sequence[Explanation]):
         return self._no_rows if table is None else table
 
     def rejected(self) -> "Explanations":
-        """Return the explanations of the rows that get no answer."""
+        """Return the explanations of the rows that get no answer.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> len(clf.fit(X).explain(pd.DataFrame({"age": [50, 90]})).rejected())
+        1
+        """
         return self._take(np.flatnonzero([not item.accepted for item in self]))
 
     def to_frame(self) -> Table:
         """Return the table of `decide`, with a `reason` column.
 
         It shows the predictions of spot checks. Give reviewers `Ledger.pending` instead.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> queue = clf.fit(X).triage(X, capacity=3).queue
+        >>> queue.to_frame().columns[-1]
+        'reason'
         """
         reasons = np.array([item.text for item in self], dtype=object)
         return with_column(self._decisions, "reason", reasons)
@@ -401,6 +460,35 @@ class Explanations(Saved, Sequence[Explanation]):
         Returns
         -------
         str or None
+
+        Notes
+        -----
+        The page follows the reader's light or dark theme. Its URL holds the row's ID and
+        the filters, so a link opens the same person in a page that is made again. A
+        printout, or a browser without script, gets every row, and no spot check's
+        prediction. That prediction is in the file's source all the same.
+
+        The search matches part of an ID, and whole words of a value or a note, as in
+        "sex=Female". With over ten labels, each has a number of two digits or more, and a
+        box finds it by name.
+
+        Verdicts are saved in the browser. In Firefox they belong to the file's path, and in
+        Chromium any local page can read them. The page never clears them, so on a shared
+        computer, clear the browser's data after the export. A verdict keeps the name under
+        which it was given, until someone presses "Sign".
+
+        The export has the rows with a verdict or a note. A verdict that was exported and
+        then undone gets a line that withdraws it.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> queue = clf.fit(X).triage(X, capacity=3).queue
+        >>> "Ages to check" in queue.to_html(title="Ages to check")
+        True
         """
         if len(set(self._ids)) < len(self):
             warn(
@@ -425,6 +513,27 @@ class Explanations(Saved, Sequence[Explanation]):
         DataFrame
             `verdict`, `note`, `batch`, `reviewer` and `time`, with the index of X. A
             verdict is one of the classes, or None where the reviewer gave none.
+
+        Notes
+        -----
+        A MultiIndex gives the columns `row_0`, `row_1` and so on. The page puts an
+        apostrophe before text that starts like a formula, and this removes it.
+
+        The file may have been through a spreadsheet, if it was saved as CSV in UTF-8. An ID
+        that has lost its leading zeros, or a date that was rewritten, is matched if just
+        one row fits it. Otherwise the file is refused, with the cause.
+
+        Examples
+        --------
+        >>> import io
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> queue = clf.fit(X).triage(X, capacity=3).queue
+        >>> export = io.StringIO(f"row,verdict\\n{queue.to_frame().index[0]},True")
+        >>> queue.read_verdicts(export)["verdict"].tolist()
+        [True]
         """
         ids = self._ids
         is_pandas = isinstance(self._decisions, pd.DataFrame)

@@ -98,6 +98,17 @@ class Ledger:
     --------
     Monitor : Its `sync` reads a ledger.
 
+    Notes
+    -----
+    It holds plain data, and no pickle. It holds your rows too, protected columns included.
+    PostgreSQL needs the `postgres` extra. pgbouncer in transaction mode and logical
+    replication both work. When a release adds tables, each role gets the rights that it
+    had.
+
+    `pd.read_csv` numbers a file's lines from 0, and those numbers are no IDs. So pass whole
+    tables, and give the index of X a name: nothing can tell nameless integers from line
+    numbers.
+
     Examples
     --------
     >>> import pandas as pd
@@ -271,6 +282,10 @@ class Ledger:
             `add_verdicts` reads, such as `time`, is named "time (value)". A batch that was
             recorded in schema 2 or earlier shows no values.
 
+        Notes
+        -----
+        With a MultiIndex, write the table by `to_excel(path, merge_cells=False)`.
+
         Examples
         --------
         >>> import pandas as pd
@@ -345,6 +360,18 @@ class Ledger:
         ----------
         labels : list
             The labels. One that differs from a known one only in its spelling is refused.
+
+        Examples
+        --------
+        >>> from tempfile import mkdtemp
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> ledger = ms.Ledger(f"{mkdtemp()}/example.db")
+        >>> ledger.record(X, clf.fit(X).triage(X, batch="2027-03-03"), model="v7")
+        >>> ledger.add_labels(["unclear"])
+        >>> ledger.add_outcomes(pd.Series({7: "unclear"}))
         """
         with self._database.writing() as (connection, _):
             if store_labels(connection, new_labels(labels, known_labels(connection))):
@@ -364,6 +391,19 @@ class Ledger:
         reason : str
             Why. The same name and reason again is a repeat, which leaves a rerun standing.
             Name nobody in it: the pages show it, and `forget` keeps it.
+
+        Examples
+        --------
+        >>> from tempfile import mkdtemp
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> ledger = ms.Ledger(f"{mkdtemp()}/example.db")
+        >>> ledger.record(X, clf.fit(X).triage(X, batch="2027-03-03"), model="v7")
+        >>> ledger.void("2027-03-03", reason="a broken feed")
+        >>> ledger.lookup(7)["event"].tolist()
+        ['decision', 'void']
         """
         if not (isinstance(reason, str) and reason.strip()):
             raise ValueError(f"reason must be text that says why; got {reason!r}.")
@@ -400,6 +440,18 @@ class Ledger:
             verdict", "outcome" or "void"; `label`; `by`, the model or the reviewer; `text`,
             the reason or the note; and `classifier`, the digest of the one that decided the
             batch.
+
+        Examples
+        --------
+        >>> from tempfile import mkdtemp
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> ledger = ms.Ledger(f"{mkdtemp()}/example.db")
+        >>> ledger.record(X, clf.fit(X).triage(X, batch="2027-03-03"), model="v7")
+        >>> ledger.lookup(7)["event"].tolist()
+        ['decision']
         """
         with self._database.reading() as connection:
             events = [e for pair in decisions_on(connection, id) for e in events_of(*pair)]
@@ -421,6 +473,18 @@ class Ledger:
         -------
         table
             In the table type and dtypes in which they were recorded.
+
+        Examples
+        --------
+        >>> from tempfile import mkdtemp
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> ledger = ms.Ledger(f"{mkdtemp()}/example.db")
+        >>> ledger.record(X, clf.fit(X).triage(X, batch="2027-03-03"), model="v7")
+        >>> ledger.inputs(7)["age"].tolist()
+        [7]
         """
         with self._database.reading() as connection:
             found = decisions_on(connection, id)
@@ -439,6 +503,18 @@ class Ledger:
         DataFrame
             Your names for its `model`; its `rule`; the `coverage` and the `error_bound`
             that it promised, or NaN; and its `first_batch` and `last_batch`.
+
+        Examples
+        --------
+        >>> from tempfile import mkdtemp
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> ledger = ms.Ledger(f"{mkdtemp()}/example.db")
+        >>> ledger.record(X, clf.fit(X).triage(X, batch="2027-03-03"), model="v7")
+        >>> ledger.classifiers().loc[clf.digest_, "model"]
+        'v7'
         """
         with self._database.reading() as connection:
             return classifier_table(StoredBatch.where(connection))
@@ -458,6 +534,19 @@ class Ledger:
             Both are NaN if one kind of verdict, such as a refusal, hardly ever gets an
             outcome: the reviewer gave it 30 times or more, and its share of known outcomes
             is under a tenth of that of all their verdicts.
+
+        Examples
+        --------
+        >>> from tempfile import mkdtemp
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> ledger = ms.Ledger(f"{mkdtemp()}/example.db")
+        >>> ledger.record(X, clf.fit(X).triage(X, batch="2027-03-03"), model="v7")
+        >>> ledger.add_verdicts(ledger.pending()[:2].assign(verdict=True), reviewer="desk")
+        >>> ledger.reviewers()["verdicts"].to_dict()
+        {'desk': 2}
         """
         with self._database.reading() as connection:
             return reviewer_table(each(StoredBatch.where(connection)))
@@ -478,6 +567,18 @@ class Ledger:
             The columns of the decisions, then `classifier`, `model`, `reason`,
             `verdict`, `disputed` and `outcome`. A verdict or an outcome is None where there
             is none. Voided batches are left out.
+
+        Examples
+        --------
+        >>> from tempfile import mkdtemp
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> ledger = ms.Ledger(f"{mkdtemp()}/example.db")
+        >>> ledger.record(X, clf.fit(X).triage(X, batch="2027-03-03"), model="v7")
+        >>> len(ledger.to_frame())
+        100
         """
         with self._database.reading() as connection:
             tables = [
@@ -582,6 +683,26 @@ class Ledger:
             The outcome, else the verdict, else None. If it holds an untrusted verdict, its
             `attrs` say so, and `fit` then learns from it but rests no bound on it. Slicing
             keeps `attrs`. After `pd.concat` or `to_numpy`, `fit` can no longer tell.
+
+        Notes
+        -----
+        After a column was added, pass `since`. Otherwise the earlier rows have gaps in it,
+        and the monitor comes to expect such gaps. To join y to other labels, use
+        `Monitor.refit`, or copy its `attrs` to the result.
+
+        Examples
+        --------
+        >>> from tempfile import mkdtemp
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> ledger = ms.Ledger(f"{mkdtemp()}/example.db")
+        >>> ledger.record(X, clf.fit(X).triage(X, batch="2027-03-03"), model="v7")
+        >>> ledger.add_outcomes(pd.Series({7: False}))
+        >>> rows, labels = ledger.training_data()
+        >>> len(rows), int(labels.count())
+        (100, 1)
         """
         with self._database.reading() as connection:
             batches = _standing(connection, since)
@@ -631,6 +752,33 @@ class Ledger:
             are numbered from 0, since 7 is then another person in each.
         level : name or int, default=None
             For a MultiIndex, the level that `ids` are values of, such as the customer.
+
+        Notes
+        -----
+        On PostgreSQL, rewriting the files takes the tables' owner, and no older transaction
+        may be open. After an error, remove its cause and call `forget([])`. Replicas, the
+        write-ahead log and old statistics can still hold values. For the statistics, run
+        `VACUUM FULL pg_statistic`.
+
+        Your reason for a `void` stays, so name nobody in it. If one person alone was
+        forgotten in a batch, whoever knows who that was can find their outcome. A monitor's
+        alarm may quote a column's typical value, which names nobody.
+
+        The ledger does not see a fit. So the monitor takes a classifier to be as old as its
+        `switch_to`, or its first batch if that is earlier.
+
+        Examples
+        --------
+        >>> from tempfile import mkdtemp
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> ledger = ms.Ledger(f"{mkdtemp()}/example.db")
+        >>> ledger.record(X, clf.fit(X).triage(X, batch="2027-03-03"), model="v7")
+        >>> ledger.forget([7])
+        >>> ledger.lookup(7).empty
+        True
         """
         people: list[Any] = list(ids) if pd.api.types.is_list_like(ids) else [ids]
         with self._database.writing() as (connection, revision):

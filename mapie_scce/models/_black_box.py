@@ -71,6 +71,22 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
     RemoteModel : For a model that is slow, billed or unreliable.
     ScoreModel : For a model that gives a score or a grade.
 
+    Notes
+    -----
+    A label may be text, a number or a boolean. A member of an `Enum` stands for its value:
+    in replies, in `classes`, in `y` and in a ledger.
+
+    A reply is no label if it is missing, a list, a dict, or outside `classes`. Without
+    `classes`, it is also no label if `fit` never saw it, or if the model gave it to 20
+    reference rows with an outcome, and it is no row's outcome. Such a row goes to review
+    with the cause "invalid_label", even beyond a `capacity`. In polars decisions, its
+    prediction is null. Without `classes`, `fit` refuses replies that are respellings of
+    each other, or look like free text.
+
+    With `real_rows_only`, a table that has identifiers or free text beside other columns
+    leaves no rows for `check_model`, since such values are never saved. `fit` warns of
+    that.
+
     Examples
     --------
     >>> from mapie_scce import BlackBox
@@ -104,7 +120,16 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
         self.real_rows_only = real_rows_only
 
     def fit(self, X: Table = None, y: ArrayLike | None = None) -> "BlackBox":
-        """Do nothing: the model is already trained."""
+        """Do nothing: the model is already trained.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import mapie_scce as ms
+        >>> box = ms.BlackBox(lambda X: 1 * (X[:, 0] > 0), classes=[0, 1])
+        >>> box.fit() is box
+        True
+        """
         return self
 
     @property
@@ -117,7 +142,16 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
         raise AttributeError("The labels are not known. Pass classes= to BlackBox.")
 
     def predict(self, X: Table) -> np.ndarray:
-        """Return the model's label for each row."""
+        """Return the model's label for each row.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import mapie_scce as ms
+        >>> box = ms.BlackBox(lambda X: 1 * (X[:, 0] > 0), classes=[0, 1])
+        >>> box.predict(np.array([[-1.0], [1.0]])).tolist()
+        [0, 1]
+        """
         return check_labels(self._answers(X), X)
 
     def _answers(self, X: Table) -> np.ndarray:
@@ -163,6 +197,14 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
         These are no probabilities. One-hot values would claim certainty, and MAPIE's APS
         would then miss its level. No two shares are equal, since APS must rank them.
         A row whose reply is none of the `classes` gets an equal share for each.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import mapie_scce as ms
+        >>> box = ms.BlackBox(lambda X: 1 * (X[:, 0] > 0), classes=[0, 1])
+        >>> box.predict_proba(np.array([[1.0]])).round(2).tolist()
+        [[0.33, 0.67]]
         """
         classes = self.classes_.astype(object)
         is_label = self.predict(X).astype(object)[:, None] == classes

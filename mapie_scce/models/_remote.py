@@ -86,6 +86,31 @@ class RemoteModel(BlackBox):
     BlackBox : For a model in this process.
     ScoreModel : Cuts the scores or grades of this one into bands.
 
+    Notes
+    -----
+    Retries work with urllib, requests, httpx, aiohttp, gRPC, botocore, litellm, and
+    OpenAI's, Anthropic's and Google's clients, for errors inside a stream too. For another
+    client, pass `retry_on`.
+
+    Vendors also say 400 for a bad key or an empty account. So before a row is blamed, one
+    that the vendor has answered in this process, or whose reply came from the cache, is
+    sent again. Finding a refused row costs the halves of its request, and that one query.
+    Any other error stops the job. To send just one row to review, have your function reply
+    None for it.
+
+    Of an error, only the status and the vendor's own message are shown or stored, with any
+    part of the request hidden. An error that ends the job is raised as your client made it.
+
+    With a cache, a classifier's `random_state` of None counts as 0, so that a rerun asks
+    the same questions. `check_model` and the monitor go past the cache, and so does `fit`
+    for 200 rows. Two processes can share the file, but both pay for a row that they ask
+    about at once.
+
+    Pass this object itself to the classifier. If a function of yours calls it, name the
+    `classes`, since the classifier cannot then clear bad replies from the cache.
+    `real_rows_only` still stops made-up rows there, unless that function calls from another
+    thread.
+
     Examples
     --------
     >>> import numpy as np
@@ -140,7 +165,16 @@ class RemoteModel(BlackBox):
         return self._meter.n_calls
 
     def predict(self, X: Table) -> np.ndarray:
-        """Return the model's label, score or grade for each row."""
+        """Return the model's label, score or grade for each row.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> ms.RemoteModel(lambda X: X["age"] // 50).predict(X[49:51]).tolist()
+        [0, 1]
+        """
         return self._answers(X)
 
     def _answers(self, X: Table) -> np.ndarray:

@@ -114,6 +114,32 @@ class Monitor(Saved):
     ConformalSelectiveClassifier : Makes the promises.
     mapie_scce.display.audit_report : Checks them once, on labelled rows.
 
+    Notes
+    -----
+    `sync`, `update`, `record_outcomes` and `refit` each return a report, which prints as
+    text. Its `ok` says that there is no alarm. Each of its `alarms` has a `kind`, a `text`
+    and a `column`, which is None for other kinds than "column". Its `notes` say what was
+    measured, and what could not be.
+
+    The error is held to the first of these limits that exists:
+
+    - Your `max_error`.
+    - The classifier's certificate, or its `error_bound()` unless that is over a quarter
+      above the first level. A bound needs the outcome of every calibration row. Each
+      predicted class then has its own too. For `SetSizeClassifier` it is the promised share
+      of wrong answers, divided by the coverage. No bound covers rows that were answered
+      only for lack of `capacity`.
+    - The first level: the first classifier's bound, or else the error on the first 200 or
+      more outcomes, with a margin of at least a quarter.
+    - The error of guessing.
+
+    The error is measured if all outcomes are known, and estimated if those of the spot
+    checks are. Otherwise it is bounded, with unknown outcomes counted first as right and
+    then as wrong. A range of over 25 points reads "cannot be known". A class whose outcomes
+    are all known is measured by itself. With late outcomes, a figure is also given up to
+    the last month that has four fifths of them. `overruled`, the share of the spot checks
+    that reviewers changed, is held to that of the first batches.
+
     Examples
     --------
     >>> import numpy as np
@@ -244,6 +270,16 @@ class Monitor(Saved):
         report
             It has `ok` and `alarms`, and prints as text. An alarm has a `kind`, a `column`
             and a `text`. A batch given again is checked again, and counted once.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> monitor = ms.Monitor(clf.fit(X))
+        >>> monitor.update(X, clf.decide(X)).ok
+        True
         """
         decided = Decisions.read(decisions, self.clf.classes_)
         X = self.clf._fitted.schema.align(X, type(self).__name__)
@@ -284,6 +320,17 @@ class Monitor(Saved):
         -------
         report
             As for `update`.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> monitor = ms.Monitor(clf.fit(X))
+        >>> report = monitor.update(X, clf.decide(X))
+        >>> monitor.record_outcomes(clf.decide(X), X["age"] > 50).ok
+        True
         """
         decided = Decisions.read(decisions, self.clf.classes_)
         batches = decided.by_batch()
@@ -479,6 +526,17 @@ class Monitor(Saved):
         alarm, and when a column is back to normal. The copy has no `error_bound`, since
         the window has no labels. After `switch_to` it, the window's columns and predictions
         count as normal.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> monitor = ms.Monitor(clf.fit(X))
+        >>> report = monitor.update(X, clf.decide(X))
+        >>> len(monitor.recalibrated().calibration_scores_)
+        100
         """
         if self._stream.rows is None:
             raise ValueError("The monitor has seen no rows yet. Call update first.")
@@ -504,6 +562,17 @@ class Monitor(Saved):
         -------
         Monitor
             It has the history of this one, which is left as it is.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> monitor = ms.Monitor(clf.fit(X))
+        >>> detached = monitor.with_model(None)  # ready to be saved
+        >>> detached.with_model(lambda X: X["age"] > 50).clf.check_model()
+        0.0
         """
         other = copy.copy(self)
         other.clf = self.clf.with_model(model, encoder=encoder)
@@ -520,6 +589,16 @@ class Monitor(Saved):
         Returns
         -------
         matplotlib Figure or SubFigure
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> monitor = ms.Monitor(clf.fit(X))
+        >>> report = monitor.update(X, clf.decide(X))
+        >>> figure = monitor.plot()
         """
         from ._figure import draw
 
@@ -546,6 +625,17 @@ class Monitor(Saved):
         Returns
         -------
         str or None
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> monitor = ms.Monitor(clf.fit(X))
+        >>> report = monitor.update(X, clf.decide(X))
+        >>> "Ages" in monitor.to_html(title="Ages")
+        True
         """
         from ._page import render_history
 

@@ -104,7 +104,17 @@ class SelectiveNetClassifier(PairedScore, ClassifierMixin, Saved, BaseEstimator)
     def fit(
         self, X: Table, y: ArrayLike, expert: ArrayLike | None = None
     ) -> "SelectiveNetClassifier":
-        """Train the network. "defer" needs `expert`, the expert's label for every row."""
+        """Train the network. "defer" needs `expert`, the expert's label for every row.
+
+        Examples
+        --------
+        >>> from mapie_scce.nn import SelectiveNetClassifier
+        >>> import numpy as np
+        >>> X = np.random.default_rng(0).normal(size=(300, 2))
+        >>> network = SelectiveNetClassifier(max_epochs=2, random_state=0)
+        >>> network.fit(X, X[:, 0] > 0).classes_.tolist()
+        [False, True]
+        """
         torch = import_extra("torch", "torch")
         skorch = import_extra("skorch", "torch")
         self._check_parameters(torch)
@@ -152,11 +162,31 @@ class SelectiveNetClassifier(PairedScore, ClassifierMixin, Saved, BaseEstimator)
         return self
 
     def predict_proba(self, X: Table) -> np.ndarray:
-        """Return each row's class probabilities, whether or not it is selected."""
+        """Return each row's class probabilities, whether or not it is selected.
+
+        Examples
+        --------
+        >>> from mapie_scce.nn import SelectiveNetClassifier
+        >>> import numpy as np
+        >>> X = np.random.default_rng(0).normal(size=(300, 2))
+        >>> network = SelectiveNetClassifier(max_epochs=2, random_state=0)
+        >>> network.fit(X, X[:, 0] > 0).predict_proba(X).shape
+        (300, 2)
+        """
         return special.softmax(self._outputs(X)[0], axis=1)
 
     def predict(self, X: Table) -> np.ndarray:
-        """Return each row's likeliest label."""
+        """Return each row's likeliest label.
+
+        Examples
+        --------
+        >>> from mapie_scce.nn import SelectiveNetClassifier
+        >>> import numpy as np
+        >>> X = np.random.default_rng(0).normal(size=(300, 2))
+        >>> network = SelectiveNetClassifier(max_epochs=2, random_state=0)
+        >>> network.fit(X, X[:, 0] > 0).predict(X).shape
+        (300,)
+        """
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 

@@ -145,6 +145,37 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         -------
         self
 
+        Notes
+        -----
+        The model always gets the table type, column order and dtypes of `fit`. Convert
+        pyarrow, Dask and narwhals tables first. Polars in gives polars out, and anything
+        else gives pandas.
+
+        - Later tables are matched by column name. A dtype is widened only where it cannot
+          hold a value, and a column that was float32 is rounded to that.
+        - X and y are paired by position. If they have the same index in different orders,
+          the call is refused.
+        - A value that a file has retyped is restored if it has one reading, such as 1 for
+          the code "01". A value that cannot be read, such as the date "01/12/2024", gets an
+          error that names the column. Free text is passed on as it is.
+        - Unseen categories are appended to a `category` dtype. A model that reads the codes
+          of categories gets them as missing.
+        - Whole numbers stay whole in made-up rows. To have integer codes treated as
+          categories, give them a `category` dtype. Changed values are exact to a
+          microsecond, or to 15 digits.
+        - A time counts as earlier or later. If the model reads its hour or weekday, `fit`
+          warns.
+        - A text column with over 20 values, and more than one per five rows, is taken for
+          identifiers or free text. No search changes it, unless `bounds` or `linked` names
+          it. `fit` warns if the model depends on it.
+        - A sparse table works with `SoftmaxResponse`, and its queue shows no values.
+
+        The confidence keeps up to 8,000 reference rows, fewer above 250 columns, and more
+        of a rare class. It makes up 16 rows for each, from 3,000 to 21,600 in all.
+
+        A `protected` column's other forms, such as its one-hot flags, are protected with
+        it. `by` may still name one, and the queue then shows no threshold.
+
         Examples
         --------
         >>> import pandas as pd
@@ -215,7 +246,18 @@ class BaseSelectiveClassifier(ClassifierWrapper):
 
     @atomic
     def calibrate(self: Classifier, X: Table, y: ArrayLike | None = None) -> Classifier:
-        """Set the threshold from these rows only. They must be new to `fit`."""
+        """Set the threshold from these rows only. They must be new to `fit`.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> clf = clf.set_params(calibration_size=0).fit(X[::2])
+        >>> len(clf.calibrate(X[1::2]).calibration_scores_)
+        50
+        """
         assessor = self._fitted
         X = self._read(X)
         has_verdicts = self._check_verdicts(y)
@@ -506,11 +548,32 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         return self._explain(X, decided, index_of(X), request)
 
     def accept(self, X: Table) -> np.ndarray:
-        """Return which rows get an answer: as `decide`, with fewer model queries."""
+        """Return which rows get an answer: as `decide`, with fewer model queries.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> clf.fit(X).accept(pd.DataFrame({"age": [50, 90]})).tolist()
+        [False, True]
+        """
         return self._accept(X)[1]
 
     def predict_or_abstain(self, X: Table, label: Label = None) -> np.ndarray:
-        """Return the model's labels, with `label` on rejected rows, as objects."""
+        """Return the model's labels, with `label` on rejected rows, as objects.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> new = pd.DataFrame({"age": [50, 90]})
+        >>> clf.fit(X).predict_or_abstain(new, "review").tolist()
+        ['review', True]
+        """
         check_is_fitted(self, "_assessor")
         _refuse_real_class(label, self.classes_)
         predictions, accepted = self._accept(X)
@@ -520,7 +583,18 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         return answers
 
     def score_samples(self, X: Table) -> np.ndarray:
-        """Return each row's confidence; higher is surer."""
+        """Return each row's confidence; higher is surer.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> near, far = clf.fit(X).score_samples(pd.DataFrame({"age": [50, 90]}))
+        >>> bool(near < far)
+        True
+        """
         X = self._read(X, empty_allowed=True)
         if not count_rows(X):
             return np.zeros(0)
@@ -529,7 +603,17 @@ class BaseSelectiveClassifier(ClassifierWrapper):
     def score(
         self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> float:
-        """Return the classification quality, which abstaining alone does not raise."""
+        """Return the classification quality, which abstaining alone does not raise.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> clf.fit(X).score(pd.DataFrame({"age": [50, 90]}), [True, True])
+        1.0
+        """
         check_same_order(X=X, y=y, sample_weight=sample_weight)
         predictions, accepted = self._accept(X)
         return float(
@@ -587,7 +671,9 @@ class BaseSelectiveClassifier(ClassifierWrapper):
     def proxies_(self) -> pd.DataFrame:
         """The columns that give a protected one away: `protected`, `column` and `strength`.
 
-        The strength is Theil's U, from 0 to 1. Those from 0.1 are listed.
+        The strength is Theil's U, from 0 to 1. Those from 0.1 are listed. Each group of 30
+        rows or more is also set against the rest, and the largest strength counts. Rows
+        where the protected column is missing are left out. Free text counts by its words.
         """
         proxies = self._fitted.protection.proxies
         return pd.DataFrame(proxies, columns=["protected", "column", "strength"])

@@ -57,7 +57,17 @@ class CoverageRule(BaseSelectiveClassifier):
         self.protected = protected
 
     def with_coverage(self, coverage: float) -> "CoverageRule":
-        """Return a copy at another coverage, from the stored scores: no model call."""
+        """Return a copy at another coverage, from the stored scores: no model call.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> bool(clf.fit(X).with_coverage(0.6).threshold_ > clf.threshold_)
+        True
+        """
         calibration = self._calibrated
         other = copy.copy(self)
         other.coverage = coverage
@@ -86,6 +96,15 @@ class CoverageRule(BaseSelectiveClassifier):
         Returns
         -------
         float
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> clf.fit(X, X["age"] > 52).error_bound(0.95) < 0.3
+        True
         """
         check_share(confidence_level, "confidence_level")
         return self._calibrated.error_bound(1 - confidence_level, missing_at_random)

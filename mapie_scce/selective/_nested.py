@@ -174,6 +174,11 @@ class Decider(Saved, BaseEstimator):
     --------
     decide : The same table, as a function.
 
+    Notes
+    -----
+    With MLflow's skops format, pass `skops_trusted_types`, as
+    `skops.io.get_untrusted_types` lists them. skops cannot hold a torch module of your own.
+
     Examples
     --------
     >>> from sklearn.datasets import load_iris
@@ -192,11 +197,32 @@ class Decider(Saved, BaseEstimator):
         self.reasons = reasons
 
     def fit(self, X: Table = None, y: ArrayLike | None = None) -> "Decider":
-        """Do nothing: the classifier is already fitted."""
+        """Do nothing: the classifier is already fitted.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> ms.Decider(clf.fit(X)).fit(X).predict(X).shape
+        (100, 7)
+        """
         return self
 
     def predict(self, X: Table) -> Table:
-        """Return one row of decision per row of X."""
+        """Return one row of decision per row of X.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> new = pd.DataFrame({"age": [50, 90]})
+        >>> ms.Decider(clf.fit(X)).predict(new)["accepted"].tolist()
+        [False, True]
+        """
         decisions = _fit_for_json(decide(self.clf, X))
         if not self.reasons:
             return decisions

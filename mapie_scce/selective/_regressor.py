@@ -164,7 +164,18 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
 
     @atomic
     def fit(self, X: Table, y: ArrayLike) -> "SelectiveRegressor":
-        """Set calibration rows aside, fit both models on the rest, and calibrate."""
+        """Set calibration rows aside, fit both models on the rest, and calibrate.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import mapie_scce as ms
+        >>> X = np.random.default_rng(0).normal(size=(300, 2))
+        >>> y = X[:, 0] * X[:, 1]
+        >>> regressor = ms.SelectiveRegressor(lambda X: np.zeros(len(X)))
+        >>> len(regressor.fit(X, y).calibration_scores_)
+        75
+        """
         self._check_params()
         text_form = text_form_of(X)
         X = as_table(X)
@@ -209,15 +220,49 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
         return self._calibration.rows.confidence
 
     def predict(self, X: Table) -> np.ndarray:
-        """Return the model's prediction for every row, rejected or not."""
+        """Return the model's prediction for every row, rejected or not.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import mapie_scce as ms
+        >>> X = np.random.default_rng(0).normal(size=(300, 2))
+        >>> y = X[:, 0] * X[:, 1]
+        >>> regressor = ms.SelectiveRegressor(lambda X: np.zeros(len(X)))
+        >>> regressor.fit(X, y).predict([[0.0, 0.0], [3.0, 3.0]]).tolist()
+        [0.0, 0.0]
+        """
         return self._fitted.predict(self._read(X))
 
     def score_samples(self, X: Table) -> np.ndarray:
-        """Return minus the estimated variance; higher is surer."""
+        """Return minus the estimated variance; higher is surer.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import mapie_scce as ms
+        >>> X = np.random.default_rng(0).normal(size=(300, 2))
+        >>> y = X[:, 0] * X[:, 1]
+        >>> regressor = ms.SelectiveRegressor(lambda X: np.zeros(len(X)))
+        >>> usual, wild = regressor.fit(X, y).score_samples([[0.0, 0.0], [3.0, 3.0]])
+        >>> bool(usual > wild)
+        True
+        """
         return self._fitted.confidence.score_samples(self._read(X))
 
     def accept(self, X: Table) -> np.ndarray:
-        """Return which rows get an answer. One for which the model gives NaN gets none."""
+        """Return which rows get an answer. One for which the model gives NaN gets none.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import mapie_scce as ms
+        >>> X = np.random.default_rng(0).normal(size=(300, 2))
+        >>> y = X[:, 0] * X[:, 1]
+        >>> regressor = ms.SelectiveRegressor(lambda X: np.zeros(len(X)))
+        >>> regressor.fit(X, y).accept([[0.0, 0.0], [3.0, 3.0]]).tolist()
+        [True, False]
+        """
         X = self._read(X, empty_allowed=True)
         return self._calibration.passes(self._assess(X))
 
@@ -225,7 +270,18 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
         return self.score_samples(X) >= self.threshold_
 
     def decide(self, X: Table) -> Table:
-        """Return `prediction`, `accepted`, `confidence`, `threshold` and `p_value`."""
+        """Return `prediction`, `accepted`, `confidence`, `threshold` and `p_value`.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import mapie_scce as ms
+        >>> X = np.random.default_rng(0).normal(size=(300, 2))
+        >>> y = X[:, 0] * X[:, 1]
+        >>> regressor = ms.SelectiveRegressor(lambda X: np.zeros(len(X)))
+        >>> regressor.fit(X, y).decide([[0.0, 0.0], [3.0, 3.0]])["accepted"].tolist()
+        [True, False]
+        """
         X = self._read(X, empty_allowed=True)
         return self._decide(X).to_table(X)
 
@@ -255,6 +311,16 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
         Returns
         -------
         Explanations
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import mapie_scce as ms
+        >>> X = np.random.default_rng(0).normal(size=(300, 2))
+        >>> y = X[:, 0] * X[:, 1]
+        >>> regressor = ms.SelectiveRegressor(lambda X: np.zeros(len(X)))
+        >>> regressor.fit(X, y).explain([[3.0, 3.0]])[0].accepted
+        False
         """
         X = self._read(X)
         schema = self._assessor.schema

@@ -142,6 +142,15 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
         """Return the certificate, `max_error`, or 1 if nothing could be certified.
 
         At a level above the classifier's own, the bound may be larger.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.RiskControlledClassifier(lambda X: X["age"] > 50, max_error=0.4)
+        >>> clf.fit(X, X["age"] > 51).error_bound()
+        0.4
         """
         calibration = self._calibrated
         calibration.refuse_if_void()

@@ -123,7 +123,17 @@ class SetSizeClassifier(BaseSelectiveClassifier):
         self.protected = protected
 
     def predict_set(self, X: Table) -> np.ndarray:
-        """Return a boolean array of rows by `classes_`: the labels in each row's set."""
+        """Return a boolean array of rows by `classes_`: the labels in each row's set.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.SetSizeClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> clf.fit(X, X["age"] > 55).predict_set(X[::99]).tolist()
+        [[True, False], [False, True]]
+        """
         return self._sets.sets(self._assess(self._read(X, empty_allowed=True)))
 
     @property

@@ -57,6 +57,30 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
         -------
         estimator
             It has the scores and the threshold of this one, which is left as it is.
+
+        Notes
+        -----
+        A saved classifier holds rows of `fit`, but no row's index, and only digests of
+        identifiers and free text. A digest lets someone who guesses a value confirm it.
+        Numbers are always held, so keep a numeric ID in the index. For text alone, it holds
+        the 200 texts that `check_model` replays. Beside other columns, a text is replayed
+        as those of its words that 10 texts share.
+
+        A file in format 1 lacks some data, so fit again to get these: the monitor's check
+        of the columns; `explain` on a regressor or a `DeferringClassifier`; `check_model`,
+        unless the confidence is a `CounterfactualDistance`; and the `row` and factors of
+        saved explanations. From format 2, a monitor's check of the columns is coarser, and
+        can miss a fall below a column's least value.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> detached = clf.fit(X).with_model(None)  # ready to be saved
+        >>> detached.with_model(lambda X: X["age"] > 50).check_model()
+        0.0
         """
         other = self._copy_with(model, encoder)
         if model is None:
@@ -80,6 +104,15 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
         The model is asked about 200 rows at most. For a classifier, half of them lie near
         the boundary, so the share is larger than it would be among new rows. No cached
         answer is used, and if the cache is out of date, a warning says so.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> clf.fit(X).check_model()
+        0.0
         """
         check = self._fitted.check_model()
         if check is None:
@@ -145,18 +178,52 @@ class ClassifierWrapper(ClassifierMixin, ModelWrapper):
     classes_: np.ndarray
 
     def predict(self, X: Table) -> np.ndarray:
-        """Return the model's label for every row, rejected or not."""
+        """Return the model's label for every row, rejected or not.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
+        >>> clf.fit(X).predict(pd.DataFrame({"age": [50, 90]})).tolist()
+        [False, True]
+        """
         X = self._read(X, empty_allowed=True)
         return self._assessor.predict(X) if count_rows(X) else self.classes_[:0]
 
     @available_if(lambda self: self._model_has("predict_proba"))
     def predict_proba(self, X: Table) -> np.ndarray:
-        """Return the model's own probabilities."""
+        """Return the model's own probabilities.
+
+        Examples
+        --------
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(LogisticRegression(), random_state=0)
+        >>> clf = clf.fit(X, X["age"] > 50)
+        >>> clf.predict_proba(X[:1]).round(2).tolist()
+        [[1.0, 0.0]]
+        """
         return self._fitted.ask("predict_proba", self._read(X))
 
     @available_if(lambda self: self._model_has("decision_function"))
     def decision_function(self, X: Table) -> np.ndarray:
-        """Return the model's own decision function."""
+        """Return the model's own decision function.
+
+        Examples
+        --------
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> import pandas as pd
+        >>> import mapie_scce as ms
+        >>> X = pd.DataFrame({"age": range(100)})
+        >>> clf = ms.ConformalSelectiveClassifier(LogisticRegression(), random_state=0)
+        >>> clf = clf.fit(X, X["age"] > 50)
+        >>> (clf.decision_function(X[::99]) > 0).tolist()
+        [False, True]
+        """
         return self._fitted.ask("decision_function", self._read(X))
 
     def get_metadata_routing(self) -> MetadataRouter:

@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from mapie.classification import CrossConformalClassifier, SplitConformalClassifier
+from scipy.stats import spearmanr
 from sklearn.base import clone
 
 import mapie_scce as ms
 from mapie_scce import display, explainers
 
-from ..helpers import Spy, approve, loans, margin
+from ..helpers import Spy, approve, loans, margin, normal
 from ..text.conftest import Router, make_tickets
 
 pytestmark = pytest.mark.filterwarnings("ignore:The sets hold", "ignore:Ties")
@@ -155,3 +156,14 @@ def test_the_other_estimators_work():
         X
     )
     assert rows_of(labels.tables + scores.tables) <= rows_of([X])
+
+
+def test_a_handful_of_rows_with_another_label_still_show_a_direction():
+    def model(X):
+        return X[:, :10].sum(axis=1) > 8.5
+
+    X, X_new = normal(1500, 40), normal(500, 40, seed=1)
+    with pytest.warns(UserWarning, match="all but . of 1500"):
+        confidence = ms.EstimatedDistance().fit(ms.BlackBox(model, real_rows_only=True), X)
+    closeness = X_new[:, :10].sum(axis=1)
+    assert spearmanr(confidence.score_samples(X_new), -closeness)[0] > 0.6
