@@ -70,26 +70,26 @@ class CascadeClassifier(ModelRouter):
         2
         """
         first = innermost(self.selective)
-        if not (hasattr(first, "accept") or hasattr(first, "refit")):  # or a search
+        # An unfitted search, known by its `refit`, cannot be looked into yet.
+        if not (hasattr(first, "accept") or hasattr(first, "refit")):
             raise TypeError(
                 "selective must be a selective classifier, such as "
                 f"ConformalSelectiveClassifier(model); got {self.selective!r}."
             )
         X = self._remember_table(X)
-        y = typed_like(
-            check_y(
-                self, X, y, needed=self.__sklearn_tags__().target_tags.required, gaps=True
-            ),
-            y,
-        )
-        X, rows = self._schema.as_given(X), np.arange(count_rows(X))
-        self.selective_ = fit_model(self.selective, X, y, rows)
-        self.fallback_ = fit_model(self.fallback, X, y, rows)
-        known = [
+        needs_y = self.__sklearn_tags__().target_tags.required
+        labels = check_y(self, X, y, needed=needs_y, gaps=True)
+        # The models get the data in the form that it came in, such as a Series or a list.
+        y = typed_like(labels, y)
+        given = self._schema.as_given(X)
+        all_rows = np.arange(count_rows(X))
+        self.selective_ = fit_model(self.selective, given, y, all_rows)
+        self.fallback_ = fit_model(self.fallback, given, y, all_rows)
+        class_sets = [
             m.classes_ for m in (self.selective_, self.fallback_) if hasattr(m, "classes_")
         ]
-        check_same_labels(*known)
-        self.classes_ = sorted_labels(*known)
+        check_same_labels(*class_sets)
+        self.classes_ = sorted_labels(*class_sets)
         return self
 
     def route(self, X: Table) -> np.ndarray:
@@ -109,10 +109,12 @@ class CascadeClassifier(ModelRouter):
         """
         X = self._read(X)
         route = self._rejected(X).astype(int)
-        rest = np.flatnonzero(route)
-        if len(rest) and isinstance(innermost(self.fallback_), CascadeClassifier):
-            later, rows = unwrap_estimator(self.fallback_, take_rows(X, rest), "route")
-            route[rest] += later.route(rows)
+        rejected = np.flatnonzero(route)
+        if len(rejected) and isinstance(innermost(self.fallback_), CascadeClassifier):
+            next_cascade, X_rejected = unwrap_estimator(
+                self.fallback_, take_rows(X, rejected), method="route"
+            )
+            route[rejected] += next_cascade.route(X_rejected)
         return route
 
     def predict(self, X: Table) -> np.ndarray:

@@ -1,4 +1,11 @@
-"""Learning to defer to people."""
+"""Learning to defer to people.
+
+To defer a row is to let a person, an expert, answer it instead of the model. An expert's
+gain on a row is the estimated chance that the model is wrong there, less the chance that
+the expert is. A row's route says who answers it: `MODEL`, or an expert's position. Codes
+are a table's cells as floats, of shape (n_rows, n_columns). The assessor holds the model,
+and gives each row a prediction and a confidence.
+"""
 
 from functools import cached_property
 from numbers import Real
@@ -88,38 +95,54 @@ class Skills:
         held_out: np.ndarray,
         right: np.ndarray,
     ) -> None:
-        """The model has not seen the `held_out` rows. `right` is from `read_answers`."""
+        """Learn the model's errors on the `held_out` rows, and each expert's on theirs.
+
+        `held_out` has the positions of rows that the model has not seen. `right` has shape
+        (n_rows, n_experts): 1 where an expert was right, 0 where wrong, NaN if not asked.
+        """
         schema = assessor.schema
         chosen = rows_to_learn_from(held_out, X.shape[1])
         table = take_rows(X, chosen)
-        rows = assessor.assess(table).with_truth(y[chosen])
-        self.classes = sorted_labels(y, rows.prediction[~rows.is_invalid])
+        assessed = assessor.assess(table).with_truth(y[chosen])
+        self.classes = sorted_labels(y, assessed.prediction[~assessed.is_invalid])
         self.model = ErrorModel(
             schema,
             Encoded(schema, table).codes,
-            class_positions(y[chosen], self.classes),
-            class_positions(rows.prediction, self.classes),
-            rows.confidence,
-            max(len(self.classes), 2),
+            truth=class_positions(y[chosen], self.classes),
+            labels=class_positions(assessed.prediction, self.classes),
+            base=assessed.confidence,
+            n_classes=max(len(self.classes), 2),
         )
-        # An expert's answer is unknown until they are asked. So they count as claiming
-        # class 1, "right", on every row, with a constant confidence.
+        # An `ErrorModel` needs a prediction and a confidence for each row, but an expert's
+        # answer is unknown until they are asked. So the classes are "wrong" (0) and "right"
+        # (1), and the expert counts as predicting 1 everywhere, with a constant confidence.
         self.experts = []
-        for answers in right.T:
-            chosen = rows_to_learn_from(np.flatnonzero(~np.isnan(answers)), X.shape[1])
+        for was_right in right.T:
+            chosen = rows_to_learn_from(np.flatnonzero(~np.isnan(was_right)), X.shape[1])
             codes = Encoded(schema, take_rows(X, chosen)).codes
             claims = np.ones(len(chosen), int)
             self.experts.append(
-                ErrorModel(schema, codes, answers[chosen].astype(int), claims, claims, 2)
+                ErrorModel(
+                    schema,
+                    codes,
+                    truth=was_right[chosen].astype(int),
+                    labels=claims,
+                    base=claims,
+                    n_classes=2,
+                )
             )
 
     def gains(self, codes: np.ndarray, rows: Assessment) -> np.ndarray:
         """Return each expert's lead in accuracy over the model, by row and expert."""
         labels = class_positions(rows.prediction, self.classes)
+        # As in fitting, an expert predicts 1, "right", with a constant confidence.
         claims = np.ones(len(rows), int)
-        errors = [expert.estimate(codes, claims, claims).error for expert in self.experts]
+        expert_errors = [
+            expert.estimate(codes, labels=claims, base=claims).error
+            for expert in self.experts
+        ]
         model_error = self.model.estimate(codes, labels, rows.confidence).error
-        return model_error[:, None] - np.transpose(errors)
+        return model_error[:, None] - np.transpose(expert_errors)
 
 
 class DeferringClassifier(ClassifierWrapper):
@@ -227,6 +250,8 @@ class DeferringClassifier(ClassifierWrapper):
         )
         training, held_out = split.rows(count_rows(X), self.calibration_size, seed, least=2)
         held_out = np.random.default_rng(seed).permutation(held_out)
+        # With a coverage, a third of the held-out rows, rounded up, set the least gain that
+        # is deferred. Its guarantee needs them unseen, so no skill is learned from them.
         n_budget = 0 if coverage is None else -(-len(held_out) // 3)
         budget_rows = held_out[:n_budget]
         held_out = held_out[n_budget:]
@@ -238,14 +263,17 @@ class DeferringClassifier(ClassifierWrapper):
         )
         self.confidence_, self.classes_ = confidence, np.asarray(self._assessor.classes)
         note_columns(self, schema)
+        # Kept for `explain`, which learns from these rows where the decision changes.
         self._sample = Encoded(
             schema, sample_rows(take_rows(X, training), SAMPLE_SIZE)
         ).codes
         self._skills = Skills(self._assessor, X, labels, held_out, right)
         self._least_gain = float(self.expert_cost)
         if coverage is not None:
-            gains = self._assess(take_rows(X, budget_rows))[1].max(axis=1)
-            cutoff = conformal_cutoff(Ranks.of(-gains), coverage)
+            _, gains = self._assess(take_rows(X, budget_rows))
+            # The conformal rule keeps the rows with the highest scores, and the model
+            # should keep those with the least gain. So the gain is negated, and back again.
+            cutoff = conformal_cutoff(Ranks.of(-gains.max(axis=1)), coverage)
             self._least_gain = max(self._least_gain, -cutoff.score)
         return self
 
@@ -279,7 +307,8 @@ class DeferringClassifier(ClassifierWrapper):
         >>> team.route([[0.1, -1.0], [2.0, 2.0]]).tolist()
         [0, -1]
         """
-        return self._route(self._assess(self._read(X))[1])
+        _, gains = self._assess(self._read(X))
+        return self._route(gains)
 
     def explain(
         self,
@@ -326,15 +355,17 @@ class DeferringClassifier(ClassifierWrapper):
         request = Request(kind, names, lock, self.classes_.tolist()).checked(
             schema, DECISION_KINDS
         )
-        rows, gains = self._assess(X)
+        assessed, gains = self._assess(X)
+        # A reason expects a confidence that is high where the model answers, so the gain
+        # and its threshold are negated.
         columns = {
-            "prediction": rows.prediction,
+            "prediction": assessed.prediction,
             "accepted": self._route(gains) == MODEL,
             "confidence": -gains.max(axis=1),
             "threshold": np.full(len(gains), -self._least_gain),
             "route": self._route(gains),
         }
-        rows = Assessment(rows.prediction, columns["confidence"], causes=(_DEFERRED,))
+        rows = Assessment(assessed.prediction, columns["confidence"], causes=(_DEFERRED,))
         return explain_rows(
             self._reason_finder,
             schema,
@@ -342,7 +373,7 @@ class DeferringClassifier(ClassifierWrapper):
             Decided(columns, rows),
             index_of(X),
             request,
-            np.zeros(0),
+            calibration_scores=np.zeros(0),
         )
 
     def score(
@@ -375,20 +406,20 @@ class DeferringClassifier(ClassifierWrapper):
             return float(np.average(right, weights=weights))
         route = self.route(X)
         labels = read_labels(y)
-        answers = read_answers(expert, labels, sorted_labels(self.classes_, labels))
-        if answers.shape[1] != len(self._skills.experts):
+        experts_right = read_answers(expert, labels, sorted_labels(self.classes_, labels))
+        if experts_right.shape[1] != len(self._skills.experts):
             raise ValueError(
-                f"expert has {answers.shape[1]} columns, but fit saw "
+                f"expert has {experts_right.shape[1]} columns, but fit saw "
                 f"{len(self._skills.experts)}. Pass the same experts, in the same order."
             )
         for position in np.unique(route[route != MODEL]):
-            theirs = answers[route == position, position]
-            if np.isnan(theirs).all():
+            is_right = experts_right[route == position, position]
+            if np.isnan(is_right).all():
                 raise ValueError(
-                    f"Expert {position} answered none of the {len(theirs)} rows deferred "
+                    f"Expert {position} answered none of the {len(is_right)} rows deferred "
                     "to them, so the team's accuracy is unknown. Collect some answers."
                 )
-            right[route == position] = np.nanmean(theirs)
+            right[route == position] = np.nanmean(is_right)
         return float(np.average(right, weights=weights))
 
     def _route(self, gains: np.ndarray) -> np.ndarray:
@@ -396,7 +427,7 @@ class DeferringClassifier(ClassifierWrapper):
         return np.where(gains.max(axis=1) > self._least_gain, gains.argmax(axis=1), MODEL)
 
     def _read_experts(self, expert: ArrayLike | None, y: np.ndarray) -> np.ndarray:
-        """Return where each expert was right, as `read_answers` does."""
+        """Return a column per expert: 1 where right, 0 where wrong, NaN where not asked."""
         if expert is None:
             warn(
                 "No expert answers were given, so the expert is assumed to be always "
@@ -414,7 +445,7 @@ class DeferringClassifier(ClassifierWrapper):
         return right
 
     def _assess(self, X: Table) -> tuple[Assessment, np.ndarray]:
-        """Return the assessment, and each expert's expected lead over the model."""
+        """Return the model's assessment, and the gains, of shape (n_rows, n_experts)."""
         rows = self._assessor.assess(X)
         gains = self._skills.gains(Encoded(self._assessor.schema, X).codes, rows)
         # A row without a valid label goes to its best expert, whatever the cost.
@@ -425,13 +456,16 @@ class DeferringClassifier(ClassifierWrapper):
 
     @cached_property
     def _reason_finder(self) -> DecisionReasons:
-        """Fitted at the first `explain`, within the confidence's constraints."""
+        """The search for changes that reverse a decision, fitted at the first `explain`.
+
+        Its changes obey the same constraints as those of the confidence's own search.
+        """
         finder = self._assessor.reason_finder
         return DecisionReasons(
             self._assessor.model,
-            self._keeps,
-            self.predict,
-            self._assessor.schema,
-            finder.constraints,
-            self._sample,
+            accepts=self._keeps,
+            predict=self.predict,
+            schema=self._assessor.schema,
+            constraints=finder.constraints,
+            sample=self._sample,
         )

@@ -1,4 +1,10 @@
-"""Pick, for each row, the model that is most competent around it."""
+"""Pick, for each row, the model that is most competent around it.
+
+A model's competence is a score for how likely it is to be right on one row. It is learned
+on held-out rows, which no model was fitted on. `_places` holds those rows as standardised
+features, and `_right` says which models got each of them right, with shape (n_places,
+n_models). With clusters, they hold each cluster's centre and each model's accuracy in it.
+"""
 
 from collections.abc import Sequence
 from numbers import Integral
@@ -138,19 +144,20 @@ class DynamicSelectionClassifier(ModelRouter):
         labels = check_y(self, X, y, needed=True)
         seed = draw_seed(self.random_state)
         training, held_out = split.rows(count_rows(X), self.calibration_size, seed, least=1)
+        # The models get the data in the form that it came in, such as a Series or a list.
         given = self._schema.as_given(X)
         self.estimators_ = [
             fit_model(m, given, typed_like(labels, y), training) for m in self._wrapped()
         ]
         self.classes_ = sorted_labels(labels)
-        rows = take_rows(X, held_out)
+        X_held_out = take_rows(X, held_out)
         self._right = self._find_right(take_rows(given, held_out), labels[held_out])
         self.oracle_accuracy_ = float(self._right.any(axis=1).mean())
         if self.competence == "confidence":
             data = TrainingSet(self._schema, X, labels)
             self._fit_confidences(data.take(training), data.take(held_out), seed)
             return self
-        codes = Encoded(self._schema, rows).codes
+        codes = Encoded(self._schema, X_held_out).codes
         self._features = Features(codes, self._schema.categorical)
         self._places = self._features.standardise(codes)
         if self.competence == "clusters":
@@ -170,6 +177,7 @@ class DynamicSelectionClassifier(ModelRouter):
         self.estimators = params.pop("estimators", self.estimators)
         replaced = {name: params.pop(name) for name in self._named if name in params}
         if replaced:
+            # A named item is (name, model), so `get(*item)` falls back on its own model.
             self.estimators = [
                 (item[0], replaced.get(*item)) if isinstance(item, tuple) else item
                 for item in self.estimators
@@ -178,6 +186,7 @@ class DynamicSelectionClassifier(ModelRouter):
 
     @property
     def _named(self) -> dict[str, Any]:
+        """The models that were given as (name, model) pairs, by name."""
         listed = self.estimators if isinstance(self.estimators, list | tuple) else []
         return dict(item for item in listed if isinstance(item, tuple))
 
@@ -214,6 +223,8 @@ class DynamicSelectionClassifier(ModelRouter):
         votes = np.array(
             [answer(self.estimators_, route, X, self.classes_) for route in routes]
         )
+        # Both are (n_selected, n_rows). `support` counts the votes that agree with each
+        # one. On a tie, argmax takes the first, which is the most competent model's.
         support = (votes[:, None] == votes).sum(axis=0)
         return np.take_along_axis(votes, support.argmax(axis=0)[None], axis=0)[0]
 
@@ -234,14 +245,23 @@ class DynamicSelectionClassifier(ModelRouter):
         return float(self._find_right(self._read(X), y).any(axis=1).mean())
 
     def _ranking(self, X: Table) -> np.ndarray:
-        """Return the models' positions, by rank and row. Ties go to the best overall."""
+        """Return the models' positions, most competent first, as (n_models, n_rows).
+
+        A tiny multiple of each model's overall accuracy breaks ties.
+        """
         competence = self._competence(X) + 1e-9 * self._right.mean(axis=0)
         return np.argsort(-competence, axis=1, kind="stable").T
 
     def _fit_confidences(
         self, training: TrainingSet, held_out: TrainingSet, seed: int
     ) -> None:
-        """Fit a confidence per model, with scores to rank against where scales differ."""
+        """Fit a confidence for each model, and keep what makes their scores comparable.
+
+        A confidence that learns from labels must see the model's real errors, so it is
+        fitted on the held-out rows. Its scores are compared directly, and its entry in
+        `_scores` is None. Any other has a scale of its own, so its scores on the held-out
+        rows are kept, for new scores to be ranked against.
+        """
         self._confidences = []
         self._scores: list[Any] = []
         unseen = self._schema.as_given(held_out.X)
@@ -270,12 +290,15 @@ class DynamicSelectionClassifier(ModelRouter):
             if self._scores[0] is not None:  # each model has its own scale
                 scores = list(map(conformal_p_values, self._scores, scores))
             return np.column_stack(scores)
-        count = (
+        # With clusters, the one nearest place is the centre of the row's cluster.
+        n_nearest = (
             min(self.n_neighbors, len(self._places))
             if self.competence == "neighbors"
             else 1
         )
-        search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(self._places)
+        search = NearestNeighbors(n_neighbors=n_nearest, algorithm="brute").fit(
+            self._places
+        )
         features = self._features.standardise(Encoded(self._schema, as_table(X)).codes)
         nearest = search.kneighbors(features, return_distance=False)
         return self._right[nearest].mean(axis=1)
@@ -287,5 +310,6 @@ class DynamicSelectionClassifier(ModelRouter):
         )
 
     def _wrapped(self) -> list[Any]:
+        """Return the models without their names, or none if `estimators` is no list."""
         listed = self.estimators if isinstance(self.estimators, list | tuple) else []
         return [item[1] if isinstance(item, tuple) else item for item in listed]

@@ -1,4 +1,10 @@
-"""A decision function for a model that gives only labels."""
+"""A decision function for a model that gives only labels.
+
+It rests on the confidence's `_class_distances`, of shape (n_rows, n_classes). For a class
+that the model does not predict, that is how far the row must move to get that class, or
+infinity if no way was found. For the predicted class it is the negated confidence, so the
+sign marks the prediction. A confidence that has probabilities gives those, negated.
+"""
 
 from typing import Any
 
@@ -89,12 +95,9 @@ class CounterfactualMarginClassifier(PairedScore, ClassifierMixin, ModelWrapper)
         confidence = or_default(self.confidence, schema, self.estimator, by_class=True)
         confidence = prepare_confidence(confidence, TrainingSet(schema, X), seed)
         check_same_order(X=X, y=y, **fit_params)
-        y = typed_like(
-            check_y(
-                self, X, y, needed=self.__sklearn_tags__().target_tags.required, gaps=True
-            ),
-            y,
-        )
+        needs_y = self.__sklearn_tags__().target_tags.required
+        labels = check_y(self, X, y, needed=needs_y, gaps=True)
+        y = typed_like(labels, y)  # a Series again, if it came as one
         self._assessor = Assessor.fit(
             self.estimator,
             confidence,
@@ -107,11 +110,13 @@ class CounterfactualMarginClassifier(PairedScore, ClassifierMixin, ModelWrapper)
         )
         self.confidence_, self.classes_ = confidence, np.asarray(self._assessor.classes)
         note_columns(self, schema)
+        # `_far` stands in for an infinite distance in `decision_function`. It is twice the
+        # largest finite distance in a sample, or 1 if that is zero.
         sample = np.random.default_rng(seed).permutation(rows)[:_ROWS_FOR_SCALE]
-        known = np.abs(
+        distances = np.abs(
             self._assessor.scorer._class_distances(take_rows(X, sample), self.classes_)
         )
-        self._far = 2 * float(known[np.isfinite(known)].max(initial=0)) or 1.0
+        self._far = 2 * float(distances[np.isfinite(distances)].max(initial=0)) or 1.0
         return self
 
     def predict(self, X: Table) -> np.ndarray:
@@ -148,8 +153,9 @@ class CounterfactualMarginClassifier(PairedScore, ClassifierMixin, ModelWrapper)
         [[1.0, 0.0]]
         """
         X = self._read(X)
+        # For this kind of confidence, the distances are the negated probabilities.
         shares = -self._assessor.scorer._class_distances(X, self.classes_)
-        shares[~shares.any(axis=1)] = 1
+        shares[~shares.any(axis=1)] = 1  # a row of zeros gets equal chances
         return shares / shares.sum(axis=1, keepdims=True)
 
     @available_if(lambda self: not self._gives_probabilities())
@@ -170,12 +176,12 @@ class CounterfactualMarginClassifier(PairedScore, ClassifierMixin, ModelWrapper)
         """
         X = self._read(X)
         distances = self._assessor.scorer._class_distances(X, self.classes_)
-        is_own = np.signbit(distances)
+        is_predicted = np.signbit(distances)  # unlike `< 0`, this is True for -0.0
         sizes = np.where(np.isinf(distances), self._far, np.abs(distances))
         sizes = np.maximum(sizes, np.finfo(float).tiny)  # keep the sign of a zero
         if len(self.classes_) > 2:
-            return np.where(is_own, sizes, -sizes)
-        return np.where(is_own[:, 1], sizes[:, 1], -sizes[:, 0])
+            return np.where(is_predicted, sizes, -sizes)
+        return np.where(is_predicted[:, 1], sizes[:, 1], -sizes[:, 0])
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Say where metadata goes: that of `fit` to the model, unless it is trained.

@@ -26,7 +26,10 @@ class ModelRouter(PairedScore, ClassifierMixin, MetaEstimatorMixin, Saved, BaseE
         raise NotImplementedError
 
     def _remember_table(self, X: Any, hidden: Collection[Hashable] = ()) -> Table:
-        """Note the columns of what the user gave, and return it as a table."""
+        """Note the columns of what the user gave to fit, and return it as a table.
+
+        `hidden` names the columns that only the models may read, such as a customer's ID.
+        """
         table = as_table(X)
         self._schema = Schema(table, hidden, text_form_of(X))
         note_columns(self, self._schema)
@@ -49,14 +52,21 @@ class ModelRouter(PairedScore, ClassifierMixin, MetaEstimatorMixin, Saved, BaseE
 def answer(
     models: Sequence[Any], route: np.ndarray, X: Table, classes: np.ndarray
 ) -> np.ndarray:
-    """Return the labels, in a dtype that holds those of `classes` and of every model."""
-    rows = {position: np.flatnonzero(route == position) for position in np.unique(route)}
+    """Return each row's label from `models[route[i]]`. No model sees another's rows.
+
+    The result has a dtype that holds `classes` and the labels of every model asked.
+    """
+    indices_by_model = {
+        position: np.flatnonzero(route == position) for position in np.unique(route)
+    }
     labels = [
         ask_labels(models[position], take_rows(X, indices))
-        for position, indices in rows.items()
+        for position, indices in indices_by_model.items()
     ]
     check_same_labels(classes, *labels)
-    order = np.argsort(np.concatenate([*rows.values()]))
+    # The labels come model by model, and `order` puts them back in the order of X. The
+    # empty slice of `classes` adds only its dtype.
+    order = np.argsort(np.concatenate([*indices_by_model.values()]))
     return np.concatenate([classes[:0], *labels])[order]
 
 

@@ -1,4 +1,11 @@
-"""The page for an auditor."""
+"""The page for an auditor.
+
+`rule` is the selective classifier, and an answer is a prediction that it did not send to
+review. `audited` holds the decisions, with the values of all rows or of a sample of them.
+A `judgement` says which of the classifier's promises held. A doubt is a warning under the
+headline. In a rehearsal there is no record of decisions, so the rows are decided just for
+this page.
+"""
 
 import warnings
 from typing import Any, NamedTuple
@@ -147,10 +154,11 @@ def audit_report(
             "perhaps with since and until."
         )
     is_rehearsal = ledger is None and decisions is None
+    # Batches before the period are not judged, but they can set the limit on its error.
     is_chosen = [False] * len(audited.earlier) + [True] * len(audited.batches)
     judgement = judge(audited.earlier + audited.batches, max_error, is_chosen)
     contents = _contents(rule, audited, judgement, is_rehearsal, trust_verdicts)
-    facts = _describe(audited, getattr(as_series(y), "name", None))
+    facts = _describe(audited, target=getattr(as_series(y), "name", None))
     page = render(
         "audit.html",
         title=title or "Audit report",
@@ -169,23 +177,26 @@ def _contents(
     is_rehearsal: bool,
     trust_verdicts: bool,
 ) -> dict[str, Any]:
-    """Return all that the page shows. In a rehearsal, the rows were decided just now."""
+    """Return the variables that the template audit.html fills the page from."""
     assessor = rule._fitted
     calibration = rule._calibrated
     answers = audited.answers
-    own = own_rows(audited, calibration.digest)
+    # The rows that this very classifier decided, of those whose values are at hand.
+    decided_by_rule = own_rows(audited, calibration.digest)
+    own_indices, _, own_assessment = decided_by_rule or ((), None, None)
     shifts = find_dated_shifts(audited, assessor.schema, calibration)
     groupings = _groupings(rule, audited)
     disclosures = disclose(assessor, audited.X, [batch.terms for batch in audited.batches])
     doubts = _doubts_on_errors(audited, judgement, trust_verdicts) + _doubts_on_rows(shifts)
     doubts += [f"By {g.name}: {g.gaps[0].text}" for g in groupings if g.gaps]
-    read = [d.name for d in disclosures if d.alone and d.alone.is_read]
-    if read:
-        columns = "columns" if len(read) > 1 else "column"
-        doubts.append(f"The model reads the protected {columns} {show_list(read)}.")
+    read_names = [d.name for d in disclosures if d.alone and d.alone.is_read]
+    if read_names:
+        columns = "columns" if len(read_names) > 1 else "column"
+        doubts.append(f"The model reads the protected {columns} {show_list(read_names)}.")
     is_seen = is_rehearsal and bool(assessor.warn_if_seen(audited.X))
     is_complete = not np.any(answers.outcome == UNKNOWN)
-    is_one = own is not None and len(own[0]) == len(answers)  # classifier, and all in hand
+    # The curve needs the confidences of all rows, and from one classifier.
+    decided_all = decided_by_rule is not None and len(own_indices) == len(answers)
     return {
         "conclusion": conclude(judgement, is_seen, bool(doubts)),
         "doubts": doubts,
@@ -193,6 +204,7 @@ def _contents(
         "rule": RULE,
         "changes": describe_changes(judgement),
         "periods": periods_of(judgement),
+        # A bound does not cover the answers that a full queue forced on unsure rows.
         "leaves_out_forced": judgement.n_answers < answers.accepted.sum(),
         "is_rehearsal": is_rehearsal,
         "shifts": shifts,
@@ -206,10 +218,12 @@ def _contents(
         "groupings": groupings,
         "disclosures": disclosures,
         "segments": _segments(audited),
-        "curve": _draw_curve(rule, audited, is_rehearsal)
-        if is_complete and is_one
+        "curve": _draw_curve(rule, audited, may_ask=is_rehearsal)
+        if is_complete and decided_all
         else None,
-        "stability": bootstrap(rule, own[2]) if is_rehearsal and own else None,
+        "stability": bootstrap(rule, own_assessment)
+        if is_rehearsal and own_assessment is not None
+        else None,
         "n_resamples": N_RESAMPLES,
     }
 
@@ -224,6 +238,7 @@ def _doubts_on_errors(
             "The queue is no better than a random one: the model is wrong about as often "
             "on the rows that it answers as on those sent to review."
         )
+    # `reach` covers the months whose outcomes are in. It is recent if few answers follow.
     if not judgement.reach.is_recent or not judgement.reach.error.is_known:
         doubts.append(
             "How often the answers are wrong is not measurable for the whole period."
@@ -231,7 +246,9 @@ def _doubts_on_errors(
     elif trust_verdicts:
         doubts.append("Reviewers' verdicts are taken for the truth.")
     names = name_batches(judgement.batches)
-    for rise in [rise for rise in judgement.rises if rise.series.kind == "overruled"][:1]:
+    # Rises in the share of spot checks whose answer a reviewer changed. One is reported.
+    overruled = [rise for rise in judgement.rises if rise.series.kind == "overruled"]
+    for rise in overruled[:1]:
         doubts.append(f"Up to batch {names[rise.batches[-1]]}, {describe_rise(rise)}.")
     unknown = [batch.name for batch in audited.batches if not batch.terms.rule]
     if unknown:
@@ -240,6 +257,7 @@ def _doubts_on_errors(
 
 
 def _doubts_on_rows(shifts: Shifts | None) -> list[str]:
+    """Return a sentence on the columns that shifted and when each first did, if any did."""
     if not shifts:
         return []
     firsts = {column: next(iter(periods)) for column, periods in shifts.items()}
@@ -248,12 +266,17 @@ def _doubts_on_rows(shifts: Shifts | None) -> list[str]:
 
 
 def _groupings(rule: BaseSelectiveClassifier, audited: Audited) -> list[Grouping]:
-    """Return that of the classifier's `by`, and those of each other attribute."""
+    """Return the rates by group: for the classifier's `by`, then for each other attribute.
+
+    An attribute is left out if it splits the rows exactly as `by` does.
+    """
     groupings = []
     names = list(audited.attributes)
-    own = own_rows(audited, rule._calibrated.digest)
-    if own and (groups := own[2].group) is not None:
-        answers = audited.answers.take(own[0])
+    # The groups of `by` are known only for the rows that this very classifier decided.
+    decided_by_rule = own_rows(audited, rule._calibrated.digest)
+    indices, _, assessment = decided_by_rule or (np.zeros(0, int), None, None)
+    if assessment is not None and (groups := assessment.group) is not None:
+        answers = audited.answers.take(indices)
         by = rule.by
         name = "the classifier's function" if callable(by) else by
         # By the model's label, the groups differ in their labels by definition.
@@ -275,6 +298,8 @@ def _groupings(rule: BaseSelectiveClassifier, audited: Audited) -> list[Grouping
 
 
 class Segments(NamedTuple):
+    """The kinds of row on which the model is weak, and how much was searched for them."""
+
     table: pd.DataFrame
     scope: str  # which rows were searched, unless all were
     error: float  # the model's, on those rows
@@ -282,31 +307,42 @@ class Segments(NamedTuple):
 
 
 def _segments(audited: Audited) -> Segments | None:
-    """Search the batches that have every outcome, or else the predictions that have."""
+    """Return the segments in which errors gather, or None if no rows can be searched.
+
+    The known outcomes are rarely a fair sample, so only sets of rows with every outcome are
+    searched. These are whole batches if possible. Failing that, they are the answers with
+    one prediction in one batch, where there are at least `_LEAST_CELL` of them.
+    """
     answers = audited.answers
     scope = ""
-    is_whole = (np.bincount(answers.batch, answers.outcome == UNKNOWN) == 0)[answers.batch]
-    if not is_whole.any():
-        counts = answers.counts().answers
-        cells = (counts[..., UNKNOWN] == 0) & (counts.sum(axis=-1) >= _LEAST_CELL)
-        is_whole = answers.accepted & cells[answers.batch, answers.prediction]
-        labels = [answers.labels[k] for k in np.unique(answers.prediction[is_whole])]
+    n_unknown_by_batch = np.bincount(answers.batch, weights=answers.outcome == UNKNOWN)
+    is_searchable = (n_unknown_by_batch == 0)[answers.batch]
+    if not is_searchable.any():
+        counts = answers.counts().answers  # by batch, prediction and outcome
+        is_complete = (counts[..., UNKNOWN] == 0) & (counts.sum(axis=-1) >= _LEAST_CELL)
+        is_searchable = answers.accepted & is_complete[answers.batch, answers.prediction]
+        labels = [answers.labels[k] for k in np.unique(answers.prediction[is_searchable])]
         scope = f"among the answers {show_list(list(map(show_value, labels)))}"
-    at = np.flatnonzero(is_whole[audited.sampled_rows])
-    if not len(at) or is_sparse(audited.X):
+    in_sample = np.flatnonzero(is_searchable[audited.sampled_rows])
+    if not len(in_sample) or is_sparse(audited.X):
         return None
-    if not scope and len(at) < len(answers):
-        scope = f"among {len(at):,} rows of batches with every outcome"
-    rows = answers.take(audited.sampled_rows[at])
+    if not scope and len(in_sample) < len(answers):
+        scope = f"among {len(in_sample):,} rows of batches with every outcome"
+    searched = answers.take(audited.sampled_rows[in_sample])
     table = weak_segments(
-        take_rows(audited.X, at), rows.truth, rows.prediction, rows.accepted
+        take_rows(audited.X, in_sample),
+        searched.truth,
+        searched.prediction,
+        searched.accepted,
     )
-    unsearched = np.sum(answers.accepted & ~is_whole) / max(answers.accepted.sum(), 1)
-    return Segments(table, scope, float(np.mean(rows.outcome == WRONG)), float(unsearched))
+    unsearched = np.sum(answers.accepted & ~is_searchable) / max(answers.accepted.sum(), 1)
+    return Segments(
+        table, scope, float(np.mean(searched.outcome == WRONG)), float(unsearched)
+    )
 
 
 def _describe(audited: Audited, target: Any) -> dict[str, str]:
-    """Return the facts at the top of the page."""
+    """Return the facts at the top of the page. `target` is the name of y, or None."""
     batches = audited.batches
     models = [batch.model or batch.terms.model for batch in batches]
     data = f"{len(audited.answers):,} rows"
@@ -323,15 +359,19 @@ def _describe(audited: Audited, target: Any) -> dict[str, str]:
 
 
 def _draw_curve(rule: BaseSelectiveClassifier, audited: Audited, may_ask: bool) -> str:
-    """Return an image of the error against the coverage."""
+    """Return an image of the error against the coverage, with a dot for the decisions.
+
+    If `may_ask` allows queries to the model, a curve for its own probabilities is added
+    for comparison, unless the classifier's confidence is those probabilities already.
+    """
     figure = new_figure()
     answers = audited.answers.take(audited.sampled_rows)
     ax = figure.subplots()
     scores = {
         "This classifier": np.asarray(audited.assessed and audited.assessed.confidence)
     }
-    is_other = not isinstance(rule.confidence_, SoftmaxResponse)
-    if may_ask and is_other and hasattr(rule, "predict_proba"):
+    has_other_confidence = not isinstance(rule.confidence_, SoftmaxResponse)
+    if may_ask and has_other_confidence and hasattr(rule, "predict_proba"):
         probabilities = np.asarray(rule.predict_proba(audited.X))
         scores["By the model's own probabilities"] = probabilities.max(axis=1)
     for name, confidence in scores.items():
@@ -357,28 +397,44 @@ class Interval(NamedTuple):
 def bootstrap(
     clf: BaseSelectiveClassifier, rows: Assessment
 ) -> tuple[list[Interval], float]:
-    """Return a 95% interval per threshold, and the share of rows that fall inside one."""
+    """Return a 95% interval per threshold, and the share of `rows` that fall inside one.
+
+    The thresholds are set again on resamples of the calibration rows. A row inside an
+    interval could have been decided otherwise, with other calibration rows.
+    """
     calibration = clf._calibrated
     rng = np.random.default_rng(0)
-    known = calibration.rows
+    calibration_rows = calibration.rows
     draws = []
-    # Resampling within each class keeps both in every draw, which the AUC rule needs.
-    strata = np.zeros(len(known)) if rows.positive is None else np.asarray(known.truth)
+    # Only the AUC rule sets `positive`, the probability of the second class, and its
+    # thresholds are on that. It needs both classes, so each is resampled on its own.
+    strata = (
+        np.zeros(len(calibration_rows))
+        if rows.positive is None
+        else np.asarray(calibration_rows.truth)
+    )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # resampling makes ties
         for _ in range(N_RESAMPLES):
-            drawn = np.concatenate([rng.choice(at, len(at)) for _, at in members(strata)])
-            other = clf._calibrated_on(known.take(drawn), None)
-            draws.append(_thresholds(other._calibrated))
+            drawn = np.concatenate(
+                [rng.choice(stratum, len(stratum)) for _, stratum in members(strata)]
+            )
+            recalibrated = clf._calibrated_on(calibration_rows.take(drawn), profile=None)
+            draws.append(_thresholds(recalibrated._calibrated))
     values = rows.confidence if rows.positive is None else rows.positive
-    groups = None if rows.group is None else dict(members(rows.group))
+    indices_by_group = None if rows.group is None else dict(members(rows.group))
     intervals = []
     inside = np.zeros(len(values), dtype=bool)
     for name, value in _thresholds(calibration).items():
         ordered = np.sort([draw.get(name, value) for draw in draws])
-        low = ordered[N_RESAMPLES // 40]
+        low = ordered[N_RESAMPLES // 40]  # a fortieth is 2.5%, cut off at each end
         high = ordered[-1 - N_RESAMPLES // 40]
-        indices = slice(None) if groups is None else groups.get(name, slice(0))
+        # A group's threshold applies only to its own rows, of which there may be none.
+        indices = (
+            slice(None)
+            if indices_by_group is None
+            else indices_by_group.get(name, slice(0))
+        )
         inside[indices] |= (low <= values[indices]) & (values[indices] <= high)
         intervals.append(
             Interval("missing" if name is None else str(name), value, low, high)
@@ -388,7 +444,7 @@ def bootstrap(
 
 def _thresholds(calibration: Calibration) -> dict[Any, float]:
     """Return each threshold under the name that the page gives it."""
-    if isinstance(calibration, Band):
+    if isinstance(calibration, Band):  # it rejects the rows between two thresholds
         low = calibration.low
         high = calibration.high
         return {"Start of the band": low.score, "End of the band": high.score}

@@ -1,4 +1,10 @@
-"""The decisions that an audit is about: from a ledger, from a table, or made now."""
+"""The decisions that an audit is about: from a ledger, from a table, or made now.
+
+`rule` is the selective classifier. Its digest is a hash that tells it from other fitted
+classifiers, and its terms are what it promises. An outcome is a row's true label, and a
+verdict is a reviewer's label. An attribute, such as sex, splits the rows into groups. A
+ledger can erase a row: its decision then stays, and its ID and values are gone.
+"""
 
 import functools
 from collections.abc import Hashable
@@ -32,16 +38,18 @@ _MAX_SAMPLED = 30_000  # rows of a ledger whose values are kept, for segments an
 
 @dataclass(frozen=True, eq=False)
 class Audited:
-    """Arrays with an entry per decided row, unless it says otherwise."""
+    """All that an audit knows. Arrays have an entry per decided row, unless noted."""
 
     answers: Answers  # whose truth may be a trusted verdict
-    outcome: np.ndarray  # labels, as positions as in `answers`
+    # Positions in `answers.labels`, or the number of labels where there is none.
+    outcome: np.ndarray
     verdict: np.ndarray
-    erased: np.ndarray  # so its group is unknown
+    erased: np.ndarray  # whether a ledger has erased the row, so that its group is unknown
     batches: list[CountedBatch]  # by date
     earlier: list[CountedBatch]  # before the period, which may have set its limits
-    attributes: dict[Hashable, pd.Series]  # that give groups
-    # The rows whose values the classifier can read: their positions, and more about them.
+    attributes: dict[Hashable, pd.Series]  # each row's group, by attribute
+    # The rows whose values are at hand, which for a ledger may be a sample: their positions
+    # among all rows, their values, and the classifier's assessment of them.
     sampled_rows: np.ndarray
     X: Table
     assessed: Assessment | None
@@ -55,7 +63,11 @@ def from_table(
     decisions: Table | None,
     trust_verdicts: bool,
 ) -> Audited:
-    """Read what was decided for the rows of X, at no query, or else decide them now."""
+    """Gather what an audit needs from the rows X and their true labels y.
+
+    If `decisions` records what was decided, the model is not queried. Otherwise the rows
+    are decided now. They are counted by batch, classifier and model.
+    """
     check_same_order(X=X, y=y, groups=groups)
     rule, X = unwrap_estimator(estimator, X)
     assessor = rule._fitted
@@ -63,6 +75,7 @@ def from_table(
     X = assessor.read(X, type(rule).__name__)
     labels = read_labels(y)
     columns = dict(zip(assessor.schema.table_names, columns_of(X), strict=True))
+    # Each entry of `forms` starts with the name of a protected column.
     attributes = {name: columns[name] for name, *_ in assessor.protection.forms}
     attributes |= _read_groups(groups)
     check_consistent_length(X, labels, *attributes.values())
@@ -72,6 +85,7 @@ def from_table(
         table = pd.DataFrame(decide_rows(rule._calibrated, assessed).columns)
     else:
         table = _matching(decisions, X, len(labels))
+        # `recall` builds the assessment from the recorded values, with no query.
         assessed = assessor.recall(
             X, *map(np.asarray, (table.prediction, table.confidence))
         )
@@ -84,25 +98,31 @@ def from_table(
     )
     parts = []
     batches: list[CountedBatch] = []
-    for (date, name, digest, model), rows in sorted(by_batch, key=lambda item: item[0][0]):
-        own = terms if digest == terms.digest else Terms(digest, terms.classes)
+    by_date = sorted(by_batch, key=lambda item: item[0][0])
+    for (date, name, digest, model), rows in by_date:
+        # Of another classifier, only the digest is known, and none of its promises.
+        batch_terms = terms if digest == terms.digest else Terms(digest, terms.classes)
         arrays = {key: column.to_numpy() for key, column in rows.items()}
         counted = count_batch(
             arrays,
-            None,
-            own,
+            y=None,  # the outcomes are a column of `arrays`
+            terms=batch_terms,
             name=str(name),
             date=date,
             model="" if pd.isna(model) else str(model),
             trust_verdicts=trust_verdicts,
         )
-        if own.promises.by_group:
+        if batch_terms.promises.by_group:
             counted = counted.with_groups(arrays, np.asarray(assessed.group)[rows.index])
         parts.append(_kept(rows).assign(batch=len(batches)))
         batches.append(counted)
     table = pd.concat(parts).sort_index()
-    sampled_rows = np.arange(len(table)), X, assessed
-    return _audited(table, batches, [], attributes, trust_verdicts, *sampled_rows)
+    # No batch precedes a table, and the values of all its rows are at hand.
+    earlier: list[CountedBatch] = []
+    sampled_rows = np.arange(len(table))
+    return _audited(
+        table, batches, earlier, attributes, trust_verdicts, sampled_rows, X, assessed
+    )
 
 
 def from_ledger(
@@ -111,12 +131,17 @@ def from_ledger(
     groups: ArrayLike | None,
     trust_verdicts: bool,
 ) -> Audited:
-    """Read these batches one at a time, and keep only a sample of their values."""
+    """Gather what an audit needs from a ledger's batches in a period.
+
+    To limit memory, the batches are read one at a time. Every row's decision and groups are
+    kept, but the values of at most `_MAX_SAMPLED` random rows. Batches before the period
+    are only counted.
+    """
     rule: BaseSelectiveClassifier = innermost(estimator)
     assessor = rule._fitted
     terms = rule._terms
     protected = [name for name, *_ in assessor.protection.forms]
-    needed = getattr(estimator, "feature_names_in_", assessor.schema.table_names)
+    needed_columns = getattr(estimator, "feature_names_in_", assessor.schema.table_names)
     if groups is not None and not isinstance(groups, pd.Series | pd.DataFrame):
         raise TypeError(
             "With a ledger, groups must be a Series or DataFrame indexed by ID."
@@ -124,71 +149,89 @@ def from_ledger(
     if groups is not None and not groups.index.is_unique:
         raise ValueError("groups has an ID twice. With a ledger, give each ID one row.")
     rng = np.random.default_rng(0)
-    parts = []
-    values = []
+    decision_tables = []
+    attribute_tables = []
     samples = []
     batches: list[CountedBatch] = []
     earlier = []
     n_rows = n_sampled = 0
     for batch, is_chosen in zip(each(period.batches), period.is_chosen, strict=True):
-        # A ledger of schema 1 has no terms.
-        is_ours = batch.record.classifier == terms.digest and not batch.terms.rule
-        own = terms if is_ours else batch.terms
+        # A ledger of schema 1 stored no terms, but those of this classifier are known.
+        lacks_our_terms = batch.record.classifier == terms.digest and not batch.terms.rule
+        batch_terms = terms if lacks_our_terms else batch.terms
         decisions = batch.decisions()
-        counted = count_stored(batch, decisions, own, trust_verdicts=trust_verdicts)
+        counted = count_stored(batch, decisions, batch_terms, trust_verdicts=trust_verdicts)
         if not is_chosen:
             earlier.append(counted)
             continue
         X = batch.rows()
         table = decisions.reset_index(drop=True)
-        parts.append(_kept(table).assign(batch=len(batches)))
+        decision_tables.append(_kept(table).assign(batch=len(batches)))
         batches.append(counted)
-        given = X.reindex(columns=protected).set_axis(batch.kept).reindex(table.index)
+        # X lacks the erased rows, and `batch.kept` has the positions of the others.
+        batch_attributes = (
+            X.reindex(columns=protected).set_axis(batch.kept).reindex(table.index)
+        )
         if groups is not None:
             by_id = _read_groups(groups.reindex(decisions.index))
-            given = pd.DataFrame(dict(given) | by_id, table.index)
-        values.append(given)
-        if set(needed) <= set(X.columns):
-            layout = batch.layout["rows"]
-            X = X[list(needed)]
-            keys = [rng.random(len(X)), n_rows + batch.kept, table.confidence[batch.kept]]
-            samples.append(X.set_index(keys))
+            batch_attributes = pd.DataFrame(dict(batch_attributes) | by_id, table.index)
+        attribute_tables.append(batch_attributes)
+        if set(needed_columns) <= set(X.columns):
+            layout = batch.layout["rows"]  # to restore the user's type of table
+            X = X[list(needed_columns)]
+            # The index carries three things through the sampling: a random key to sample
+            # by, the row's position among all audited rows, and its confidence.
+            levels = [rng.random(len(X)), n_rows + batch.kept, table.confidence[batch.kept]]
+            samples.append(X.set_index(levels))
             n_sampled += len(X)
         if n_sampled > 2 * _MAX_SAMPLED:
             samples = [_fair_sample(samples)]
             n_sampled = _MAX_SAMPLED
         n_rows += len(table)
-    table = pd.concat(parts, ignore_index=True)
+    table = pd.concat(decision_tables, ignore_index=True)
     sampled_rows = np.zeros(0, int)
     X = None
     assessed = None
     if n_sampled:
         sample = _fair_sample(samples)
-        sampled_rows, scores = (sample.index.get_level_values(k).to_numpy() for k in (1, 2))
+        sampled_rows = sample.index.get_level_values(1).to_numpy()
+        scores = sample.index.get_level_values(2).to_numpy()
         X = in_container(sample.reset_index(drop=True), layout)
-        X = assessor.read(unwrap_estimator(estimator, X)[1], type(rule).__name__)
+        _, transformed = unwrap_estimator(estimator, X)  # by the steps of any Pipeline
+        X = assessor.read(transformed, type(rule).__name__)
         assessed = assessor.recall(X, table["prediction"].to_numpy()[sampled_rows], scores)
-    attributes = dict(join_tables(values))
+    attributes = dict(join_tables(attribute_tables))
     return _audited(
         table, batches, earlier, attributes, trust_verdicts, sampled_rows, X, assessed
     )
 
 
 def _fair_sample(samples: list[pd.DataFrame]) -> pd.DataFrame:
-    """Keep the rows with the least random keys, which are their first level."""
+    """Join the tables, and return a uniform sample of at most `_MAX_SAMPLED` rows.
+
+    The first level of each index is a random key, and the rows with the smallest keys are
+    kept. So the sample stays uniform when it is joined with later rows and cut again.
+    """
     joined = join_tables(samples)
     return joined.iloc[np.argsort(joined.index.get_level_values(0))[:_MAX_SAMPLED]]
 
 
 def own_rows(audited: Audited, digest: str) -> tuple[np.ndarray, Table, Assessment] | None:
-    """Return those of the rows in hand that one classifier has decided, if any."""
-    is_own = np.array([b.terms.digest == digest for b in audited.batches])[
-        audited.answers.batch
-    ]
-    at = np.flatnonzero(is_own[audited.sampled_rows])
-    if audited.assessed is None or not len(at):
+    """Return the rows of `audited.X` that the classifier with this digest decided.
+
+    The result is their positions among all audited rows, their values and their assessment.
+    It is None if there are no such rows.
+    """
+    batch_matches = np.array([b.terms.digest == digest for b in audited.batches])
+    row_matches = batch_matches[audited.answers.batch]
+    in_sample = np.flatnonzero(row_matches[audited.sampled_rows])
+    if audited.assessed is None or not len(in_sample):
         return None
-    return audited.sampled_rows[at], take_rows(audited.X, at), audited.assessed.take(at)
+    return (
+        audited.sampled_rows[in_sample],
+        take_rows(audited.X, in_sample),
+        audited.assessed.take(in_sample),
+    )
 
 
 def _audited(
@@ -199,9 +242,15 @@ def _audited(
     trust_verdicts: bool,
     *sampled_rows: Any,
 ) -> Audited:
+    """Build an `Audited`, with labels as positions and numeric attributes cut into bands.
+
+    `table` has the columns of `_kept`, and each row's position in `batches`. `sampled_rows`
+    stands for the last three fields of `Audited`: the positions, values and assessment.
+    """
     outcome = table["outcome"].to_numpy()
     verdict = table["verdict"].to_numpy()
-    # Read together, so that verdicts and outcomes number their labels alike.
+    # Verdicts and outcomes must number their labels alike. So the rows are read twice over
+    # in one call: first with their outcomes as the truth, and then with their verdicts.
     both = Answers.of(
         np.append(outcome, verdict),
         *(np.tile(table[k], 2) for k in ("prediction", "accepted")),
@@ -228,16 +277,20 @@ def _audited(
 
 
 def _with_defaults(table: pd.DataFrame, terms: Terms, y: np.ndarray) -> pd.DataFrame:
-    """Fill in what a table of decisions may lack, and part its verdicts from outcomes."""
+    """Return the decisions with any missing column filled in, and in the usual dtypes.
+
+    The result has an `outcome` and a `verdict` column. `y` supplies a missing outcome only
+    for a row that no reviewer judged, since elsewhere `y` may hold the verdict.
+    """
     defaults = {"threshold": np.nan, "cause": "", "spot_check": False, "batch": "all"}
     defaults |= {"classifier": terms.digest, "model": ""}
     table = table.assign(**{k: v for k, v in defaults.items() if k not in table})
-    labels = tell_apart(table, y)
+    outcomes, verdicts = tell_apart(table, y)
     return table.assign(
         **{name: check_accepted(table[name]) for name in ("accepted", "spot_check")},
         **{name: table[name].astype(float) for name in ("confidence", "threshold")},
-        outcome=pd.Series(labels[0], dtype=object),
-        verdict=pd.Series(labels[1], dtype=object),
+        outcome=pd.Series(outcomes, dtype=object),
+        verdict=pd.Series(verdicts, dtype=object),
     )
 
 
@@ -250,7 +303,7 @@ def _kept(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _matching(decisions: Table, X: Table, n_rows: int) -> pd.DataFrame:
-    """Return the decisions as a pandas table, if they are those of X."""
+    """Return the decisions as a pandas table, or raise if they are not those of X."""
     needed = {"prediction", "accepted", "confidence"}
     missing = needed - set(getattr(decisions, "columns", ()))
     if missing:

@@ -1,4 +1,11 @@
-"""The audit's tables of groups, and the clear gaps between them."""
+"""The audit's tables of groups, and the clear gaps between them.
+
+An attribute, such as sex, splits the rows into groups. An answer is a prediction that was
+not sent to review. Each group has several rates, and each rate has a key: the name of its
+measure, as in `_WORDS`, and the position of the label that it is about, or None. A rate is
+an `Estimate`, with a `low` and a `high` end, and a `value` that is NaN where missing
+outcomes leave only that range.
+"""
 
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
@@ -17,7 +24,7 @@ _CLEARLY = 1.25  # times the other rate
 _LEAST_ROWS = 30  # a smaller group is too small to judge
 _MAX_LABELS = 5  # with more, the tables have no column per label
 
-# By measure: the head of its column, and a finding.
+# For each measure: the heading of its column, and the sentence that reports a gap in it.
 _WORDS = {
     "share": ("The model says {label}", "The model says {label} for {gap}."),
     "missed": (
@@ -31,36 +38,51 @@ _WORDS = {
 
 
 class Gap(NamedTuple):
+    """A clear difference in one rate, between a group and the largest group."""
+
     measure: str
     ratio: float  # of the higher rate to the lower
     text: str
 
 
 class Grouping(NamedTuple):
+    """What the page shows for one attribute. The first lists have an entry per group."""
+
     name: Hashable
     groups: list[Any]
     sizes: list[int]
     n_answers: list[int]
-    tables: list[dict[str, list[Estimate]]]  # columns by their heads, with a rate per group
-    gaps: list[Gap]  # on predictions first, and then the largest first
+    tables: list[dict[str, list[Estimate]]]  # each maps a heading to a rate per group
+    gaps: list[Gap]  # by measure, in the order of `_WORDS`, and then the largest first
     too_small: list[str]
-    has_promise: bool = False  # on each group's share of answers
+    has_promise: bool = False  # whether the coverage is promised within each group
 
 
 def groupings_of(audited: Audited, name: Hashable) -> Iterator[Grouping]:
-    """Measure an attribute's groups, and again within a prediction that is better known."""
-    kept = ~audited.erased
+    """Yield the rates of an attribute's groups, over all rows and perhaps by prediction.
+
+    Some answers may lack an outcome while all those with one prediction have it, as when
+    only granted loans can default. The error can then be measured exactly within that
+    prediction, which therefore gets a grouping of its own.
+    """
+    kept = ~audited.erased  # the group of an erased row is unknown
     answers = audited.answers.take(kept)
     groups = audited.attributes[name][kept]
     yield measure(name, groups, answers)
     counts = answers.counts()
+    # The evidence is "measured" only if every one of the answers has an outcome.
     if estimate_error(counts).evidence == "measured" or len(answers.labels) > _MAX_LABELS:
         return
     for k, label in enumerate(answers.labels):
         if estimate_error(counts.of_prediction(k)).evidence == "measured":
-            at = answers.prediction == k
-            within = f"{name}, where the model says {show_value(label)}"
-            yield measure(within, groups[at], answers.take(at), ("accepted_error",))
+            has_prediction = answers.prediction == k
+            title = f"{name}, where the model says {show_value(label)}"
+            yield measure(
+                title,
+                groups[has_prediction],
+                answers.take(has_prediction),
+                measures=("accepted_error",),
+            )
 
 
 def measure(
@@ -71,16 +93,21 @@ def measure(
     sizes = [int(tally.rows.sum()) for tally in tallies]
     n_answers = [int(tally.errors.answers.sum()) for tally in tallies]
     rates = [tally.rates() for tally in tallies]
+    # A rate about one label is left out unless it is known well enough for some group.
     keys = [
-        key
-        for key in rates[0]
-        if key[0] in measures and (key[1] is None or any(r[key].is_known for r in rates))
+        (kind, k)
+        for kind, k in rates[0]
+        if kind in measures and (k is None or any(r[kind, k].is_known for r in rates))
     ]
     tables: dict[Any, dict[str, list[Estimate]]] = {}
     for kind, k in keys:
         if k is None or len(answers.labels) <= _MAX_LABELS:
-            head = _WORDS[kind][0].format(label=_label(answers, k))
-            tables.setdefault(k is None or kind, {})[head] = [r[kind, k] for r in rates]
+            heading_template, _ = _WORDS[kind]
+            heading = heading_template.format(label=_label(answers, k))
+            # The rates that are about no label share one table, under the key True.
+            # Each other measure has its own table, with a column per label.
+            table_key = k is None or kind
+            tables.setdefault(table_key, {})[heading] = [r[kind, k] for r in rates]
     names = list(map(show_value, index))
     gaps = _find_gaps(names, tallies, keys, answers)
     gaps.sort(key=lambda gap: (list(_WORDS).index(gap.measure), -gap.ratio))
@@ -91,34 +118,50 @@ def measure(
 def _find_gaps(
     names: list[str], tallies: list[Tally], keys: list[Any], answers: Answers
 ) -> list[Gap]:
-    """Compare each group with the largest. Pooling the rest would hide who fares worst."""
+    """Return the rates, among `keys`, in which a group differs clearly from the largest.
+
+    `names` and `tallies` have an entry per group. The comparison is with the largest group
+    because pooling all the others would hide who fares worst.
+    """
     sizes = np.array([tally.rows.sum() for tally in tallies])
     largest = int(sizes.argmax())
-    subjects = [g for g in np.flatnonzero(sizes >= _LEAST_ROWS) if g != largest]
-    if not subjects:
+    compared_groups = [g for g in np.flatnonzero(sizes >= _LEAST_ROWS) if g != largest]
+    if not compared_groups:
         return []
-    level = 1 - _RISK / len(subjects) / len(keys)
-    theirs = tallies[largest].rates(level)
+    # Bonferroni's correction: all the comparisons share the risk of a false finding.
+    level = 1 - _RISK / len(compared_groups) / len(keys)
+    largest_rates = tallies[largest].rates(level)
     found = []
-    for g in subjects:
-        own = tallies[g].rates(level)
-        shown = tallies[g].rates(), tallies[largest].rates()
-        ratios = {k: _ratio(own[k], theirs[k]) for k in keys if _differ(own[k], theirs[k])}
+    for g in compared_groups:
+        group_rates = tallies[g].rates(level)
+        shown_rates = tallies[g].rates(), tallies[largest].rates()
+        ratios = {
+            k: _ratio(group_rates[k], largest_rates[k])
+            for k in keys
+            if _differ(group_rates[k], largest_rates[k])
+        }
         clearest = sorted(ratios, key=ratios.__getitem__, reverse=True)
-        # The share of one label mirrors those of the others, so only one is told.
+        # The share of one label mirrors those of the others, so only the clearest is
+        # reported. Of the gaps in missed rows, the clearest two are.
         shares = [key for key in clearest if key[0] == "share"]
         missed = [key for key in clearest if key[0] == "missed"]
         for key in (key for key in clearest if key not in shares[1:] + missed[2:]):
-            first, second = (_short(rates[key]) for rates in shown)
+            kind, k = key
+            first, second = (_short(rates[key]) for rates in shown_rates)
             gap = f"{first} of the group {names[g]}, against "
             gap += f"{second} of the group {names[largest]}"
-            text = _WORDS[key[0]][1].format(label=_label(answers, key[1]), gap=gap)
-            found.append(Gap(key[0], ratios[key], text))
+            _, sentence_template = _WORDS[kind]
+            text = sentence_template.format(label=_label(answers, k), gap=gap)
+            found.append(Gap(kind, ratios[key], text))
     return found
 
 
 def _nearest(first: Estimate, second: Estimate) -> list[float]:
-    """Return two rates, the lower first. Without a point, a rate is its nearer end."""
+    """Return a number for each of two rates, the lower rate first.
+
+    The rates are ordered by the middles of their ranges. A rate with no value is given the
+    end of its range that faces the other rate, so that a gap is never overstated.
+    """
     lower, upper = sorted([first, second], key=lambda rate: rate.low + rate.high)
     return [
         np.nan_to_num(lower.value, nan=lower.high),
@@ -127,6 +170,7 @@ def _nearest(first: Estimate, second: Estimate) -> list[float]:
 
 
 def _ratio(first: Estimate, second: Estimate) -> float:
+    """Return the higher of two rates divided by the lower, which may be zero."""
     low, high = _nearest(first, second)
     return high / max(low, 1e-9)
 
@@ -135,12 +179,14 @@ def _differ(first: Estimate, second: Estimate) -> bool:
     """Say whether two rates differ clearly, and beyond their margins of error together."""
     lower, upper = sorted([first, second], key=lambda rate: rate.low + rate.high)
     low, high = _nearest(first, second)
+    # The two margins of error that face each other add up as standard errors do.
     margin = np.hypot(lower.high - low, high - upper.low)
     is_large = _ratio(first, second) > _CLEARLY
     return first.is_known and second.is_known and is_large and high - low > margin
 
 
 def _short(rate: Estimate) -> str:
+    """Return a rate as text: its value alone if it has one, and otherwise its range."""
     return show_rate(rate) if np.isnan(rate.value) else f"{rate.value:.1%}"
 
 

@@ -1,4 +1,10 @@
-"""The audit's headline, and its tables of findings by classifier and by month."""
+"""The audit's headline, and its tables of findings by classifier and by month.
+
+A promise is something that a classifier guarantees, as listed in `_NAMES`. A `Finding` says
+whether one promise held, is broken or is unclear, for one classifier and one month. Its
+`month` is None if it covers all months, and its `group` is None if it covers all rows. A
+`Judgement` holds all the findings. A classifier is known by its digest, a hash.
+"""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -24,13 +30,18 @@ class Period(NamedTuple):
     n_rows: int
     coverage: Finding | None
     error: Finding
-    error_broke_in: str  # names the months of a classifier, whose whole may look fine
+    error_broke_in: str  # on a classifier's line: the months in which its error limit broke
     missed: list[Finding]
     broken_parts: list[str]  # the groups and predictions whose own promise is broken
 
 
 def conclude(judgement: Judgement, is_seen: bool, has_doubts: bool) -> tuple[str, str]:
-    """Return the colour and the sentence of the headline, which is the worst finding."""
+    """Return the headline's state, which sets its colour, and its sentence.
+
+    The headline gives the worst finding. `is_seen` says that many of the rows were used in
+    fitting. `has_doubts` says that the page lists warnings under the headline, which is
+    then not green even if every promise held.
+    """
     states = judgement.states
     broken = [promise for promise, state in states.items() if state == BROKEN]
     if broken:
@@ -51,12 +62,17 @@ def conclude(judgement: Judgement, is_seen: bool, has_doubts: bool) -> tuple[str
             f"{' or for '.join(unclear)}."
         )
     headline = "Every promise held" if len(states) > 1 else "The one promise held"
+    # `reach.month` is the last month whose outcomes are in, and `n_later` answers follow.
     if judgement.reach.n_later and judgement.reach.month:
         headline += f", as far as the outcomes reach: to the end of {judgement.reach.month}"
     return UNCLEAR if has_doubts else HELD, f"{headline}."
 
 
 def _when(judgement: Judgement, promise: str, classifier: str | None = None) -> str:
+    """Return the months in which a promise broke, as ", in 2027-03", or "" if none.
+
+    Given a classifier's digest, only its findings about all rows count.
+    """
     broken = broken_findings(judgement, promise)
     if classifier:
         broken = [f for f in broken if f.classifier == classifier and f.group is None]
@@ -65,37 +81,42 @@ def _when(judgement: Judgement, promise: str, classifier: str | None = None) -> 
 
 
 def periods_of(judgement: Judgement) -> dict[str, list[Period]]:
-    """Return the lines of both tables, by their heading."""
+    """Return the lines of the tables "By month" and "By classifier", under those keys."""
+    # Both dicts have a key per line: a digest and a month, or None for all its months.
     findings = defaultdict(list)
     for finding in judgement.findings:
         findings[finding.classifier, finding.month].append(finding)
-    positions: dict[tuple[str, str | None], list[int]] = defaultdict(list)
-    for b in judgement.chosen:
+    batch_positions: dict[tuple[str, str | None], list[int]] = defaultdict(list)
+    for b in judgement.chosen:  # the batches in the audited period
         batch = judgement.batches[b]
-        positions[batch.terms.digest, None].append(b)
-        positions[batch.terms.digest, batch.month].append(b)
+        batch_positions[batch.terms.digest, None].append(b)
+        batch_positions[batch.terms.digest, batch.month].append(b)
     names = name_batches(judgement.batches)
     lines = []
-    for (digest, month), own in findings.items():
-        at = positions[digest, month]
-        whole = {finding.promise: finding for finding in own if finding.group is None}
-        models = dict.fromkeys(judgement.batches[b].model for b in at)
+    for (digest, month), line_findings in findings.items():
+        positions_in_line = batch_positions[digest, month]
+        on_all_rows = {
+            finding.promise: finding for finding in line_findings if finding.group is None
+        }
+        models = dict.fromkeys(judgement.batches[b].model for b in positions_in_line)
+        first_and_last = [names[positions_in_line[0]], names[positions_in_line[-1]]]
+        broke_in = "" if month else _when(judgement, "error", digest).lstrip(",")
         lines.append(
             Period(
                 classifier=digest[:6],
                 month=month,
                 models=", ".join(filter(None, models)),
-                batches=" to ".join(dict.fromkeys([names[at[0]], names[at[-1]]])),
-                n_rows=sum(judgement.batches[b].n_rows for b in at),
-                coverage=whole.get("coverage"),
-                error=whole["error"],
-                error_broke_in=""
-                if month
-                else _when(judgement, "error", digest).lstrip(","),
-                missed=[finding for finding in own if finding.promise == "missed"],
+                batches=" to ".join(dict.fromkeys(first_and_last)),
+                n_rows=sum(judgement.batches[b].n_rows for b in positions_in_line),
+                coverage=on_all_rows.get("coverage"),
+                error=on_all_rows["error"],
+                error_broke_in=broke_in,
+                missed=[
+                    finding for finding in line_findings if finding.promise == "missed"
+                ],
                 broken_parts=[
                     _name_part(f)
-                    for f in own
+                    for f in line_findings
                     if f.group is not None and f.state == BROKEN and f.promise != "missed"
                 ],
             )
@@ -110,6 +131,7 @@ def periods_of(judgement: Judgement) -> dict[str, list[Period]]:
 
 
 def _name_part(finding: Finding) -> str:
+    """Name a promise about one group's coverage, or about one prediction's error."""
     if finding.promise == "coverage":
         return f"the share answered in the group {show_value(finding.group)}"
     return f"the error among {name_answers(finding.group)}"

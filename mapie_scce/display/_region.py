@@ -106,27 +106,31 @@ class RejectionRegionDisplay:
         check_same_order(X=X, y=y)
         X = as_table(X)
         schema = Schema(X)
-        pair = [
+        axis_columns = [
             schema.position(name, "features") for name in features or schema.table_names
         ]
-        if len(set(pair)) != 2 or any(
-            schema.kinds[j] not in ("number", "decimal") for j in pair
+        if len(set(axis_columns)) != 2 or any(
+            schema.kinds[j] not in ("number", "decimal") for j in axis_columns
         ):
             raise ValueError(
                 "The plot needs two different numeric columns. Name them in features; "
-                f"got {[schema.names[j] for j in pair[:10]]}."
+                f"got {[schema.names[j] for j in axis_columns[:10]]}."
             )
         encoded = Encoded(schema, X)
         low, high, _ = spread(encoded.codes)
         xx0, xx1 = np.meshgrid(
-            *(np.linspace(low[j], high[j], grid_resolution) for j in pair)
+            *(np.linspace(low[j], high[j], grid_resolution) for j in axis_columns)
         )
+        # The points are built as codes, with a float for each cell. Each is the typical
+        # row with a grid point in the two plotted columns, and `snap` rounds it to values
+        # that the columns can hold, such as whole numbers.
         points = np.tile(_typical_row(encoded), (xx0.size, 1))
-        points[:, pair] = np.column_stack([xx0.ravel(), xx1.ravel()])
+        points[:, axis_columns] = np.column_stack([xx0.ravel(), xx1.ravel()])
         points = snap(points, np.array(schema.grids), schema.single_precision, low, high)
-        selective, grid = unwrap_estimator(
-            estimator, encoded.decode(points, np.zeros(len(points), int))
-        )
+        # Back to a table like X. Every point counts as a variant of the first row.
+        table = encoded.decode(points, source=np.zeros(len(points), int))
+        selective, grid = unwrap_estimator(estimator, table)
+        # The points are no real rows, and a user can forbid sending such rows to a model.
         require_made_up_rows(selective, "This plot", "Plot RiskCoverageDisplay instead.")
         with made_up_rows(selective):
             predictions = selective.predict(grid)
@@ -136,9 +140,11 @@ class RejectionRegionDisplay:
             xx1=xx1,
             predictions=predictions.reshape(xx0.shape),
             accepted=accepted.reshape(xx0.shape),
-            names=[schema.labels[j] for j in pair],
+            names=[schema.labels[j] for j in axis_columns],
         )
-        return display.plot(ax, points=None if y is None else (encoded.codes[:, pair], y))
+        return display.plot(
+            ax, points=None if y is None else (encoded.codes[:, axis_columns], y)
+        )
 
     def plot(
         self, ax: Axes | None = None, *, points: tuple[np.ndarray, ArrayLike] | None = None
@@ -156,23 +162,25 @@ class RejectionRegionDisplay:
         >>> display = display.plot()  # again, on new axes
         """
         ax = plt.subplots(layout="constrained")[1] if ax is None else ax
-        classes, index = np.unique(self.predictions, return_inverse=True)
+        classes, class_indices = np.unique(self.predictions, return_inverse=True)
         colours = {label: f"C{i}" for i, label in enumerate(classes.tolist())}
         grid = (self.xx0, self.xx1)
-        index = index.reshape(self.xx0.shape)
+        class_indices = class_indices.reshape(self.xx0.shape)
         handles: list[Any] = []
+        # Filling between the levels 0.5 and 1.5 of a mask paints where the mask is True.
         for i, (label, colour) in enumerate(colours.items()):
-            ax.contourf(*grid, index == i, [0.5, 1.5], colors=colour, alpha=0.25)
+            ax.contourf(*grid, class_indices == i, [0.5, 1.5], colors=colour, alpha=0.25)
             handles.append(Patch(color=colour, alpha=0.25, label=f"predicts {label}"))
         ax.contourf(*grid, ~self.accepted, [0.5, 1.5], colors="none", hatches=["///"])
         handles.append(Patch(fill=False, hatch="///", label="sent to review"))
         if points is not None:
             check_consistent_length(*points)
-            labels = np.asarray(points[1])
+            coordinates, given_labels = points
+            labels = np.asarray(given_labels)
             for i, label in enumerate(np.unique(labels).tolist()):
                 marker = _MARKERS[i % len(_MARKERS)]
-                colour = colours.get(label, "0.4")
-                x0, x1 = points[0][labels == label].T
+                colour = colours.get(label, "0.4")  # grey if it is never predicted
+                x0, x1 = coordinates[labels == label].T
                 handles.append(
                     ax.scatter(x0, x1, s=12, c=colour, marker=marker, label=f"is {label}")
                 )
@@ -187,6 +195,7 @@ class RejectionRegionDisplay:
 def _typical_row(encoded: Encoded) -> np.ndarray:
     """Return the median of each number, and the commonest of each category."""
     table = pd.DataFrame(encoded.codes)
+    # `reindex` gives a row of NaN if every value is missing, and so there is no mode.
     commonest = table.mode().reindex([0]).iloc[0]
     return np.where(
         encoded.schema.categorical, commonest, table.quantile(0.5, interpolation="lower")

@@ -1,4 +1,8 @@
-"""What review bought: the errors that the queue caught, and what reviewers made of them."""
+"""What review bought: the errors that the queue caught, and what reviewers made of them.
+
+Here the queue is the rows sent to review, and the answers are the other rows, which kept
+the model's prediction. A verdict is a reviewer's label, and an outcome is the true label.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -23,7 +27,7 @@ class Side(NamedTuple):
 
     @property
     def n_errors(self) -> np.ndarray:
-        """The fewest and the most."""
+        """The fewest and the most errors, which are equal if all outcomes are known."""
         value, low, high, evidence = self.error
         return self.n_rows * np.array(
             [value, value] if evidence == "measured" else [low, high]
@@ -31,7 +35,9 @@ class Side(NamedTuple):
 
 
 def _sides(answers: Answers) -> tuple[Side, Side]:
-    # No row of the queue is drawn at random.
+    """Return the model's error in the queue, and then its error among the answers."""
+    # `counts` covers only accepted rows, so the mask is inverted to count the queue. No
+    # row of the queue is drawn as a spot check, so its chances of that are zero.
     queue = replace(answers, accepted=~answers.accepted, chances=0 * answers.chances)
     return (
         Side(estimate_error(queue.counts()), int(queue.accepted.sum())),
@@ -40,16 +46,24 @@ def _sides(answers: Answers) -> tuple[Side, Side]:
 
 
 def is_queue_random(audited: Audited) -> bool:
-    """Say whether the queue shows no more errors than the answers, on enough outcomes."""
-    queue, answers = (
+    """Say whether the outcomes show that the queue is no better than a random one.
+
+    Both errors must be known well enough. The queue's error must then be neither clearly
+    above that of the answers, nor possibly `_GOOD_QUEUE` times as high.
+    """
+    queue_error, answer_error = (
         side.error.in_the_long_run(side.n_rows) for side in _sides(audited.answers)
     )
-    is_known = queue.is_known and answers.is_known
-    return is_known and queue.low <= answers.high and queue.high < _GOOD_QUEUE * answers.low
+    is_known = queue_error.is_known and answer_error.is_known
+    return (
+        is_known
+        and queue_error.low <= answer_error.high
+        and queue_error.high < _GOOD_QUEUE * answer_error.low
+    )
 
 
 def what_review_bought(audited: Audited) -> list[str]:
-    """Return sentences, each only as far as outcomes support it."""
+    """Return the sentences on what review achieved, as far as the outcomes show it."""
     if audited.answers.accepted.all():
         return ["No row was sent to review."]
     return [
@@ -61,7 +75,7 @@ def what_review_bought(audited: Audited) -> list[str]:
 
 
 def _caught(answers: Answers) -> list[str]:
-    """Compare the model's error in the queue with that among the answers."""
+    """Return sentences that compare the error in the queue with that among the answers."""
     queue, answered = _sides(answers)
     if not queue.error.is_known:
         return [
@@ -84,7 +98,12 @@ def _caught(answers: Answers) -> list[str]:
 
 
 def _never_counted(answers: Answers) -> list[str]:
-    """Name the predictions whose errors nobody learns of, as with a refused loan."""
+    """Return a sentence on the predictions that never get an outcome, as a refused loan.
+
+    The list is empty if every prediction has some outcome, or if none has.
+    """
+    # Summed over the batches, and without the last line, which is for missing predictions.
+    # The shape is (n_labels, 3), and the columns are RIGHT, WRONG and UNKNOWN.
     by_prediction = answers.counts().answers.sum(axis=0)[:-1]
     has_outcomes = by_prediction[:, :UNKNOWN].any(axis=1)
     without_outcomes = np.flatnonzero(by_prediction.any(axis=1) & ~has_outcomes)
@@ -98,22 +117,28 @@ def _never_counted(answers: Answers) -> list[str]:
 
 
 def _mended(audited: Audited) -> list[str]:
-    """Count what reviewers changed for better and for worse, by real outcomes alone."""
+    """Return a sentence on how many errors reviewers mended, and how many they made.
+
+    Only real outcomes count. A verdict that stood in for one would always be right.
+    """
     answers = audited.answers
+    # Labels are stored as positions in `labels`, and this one stands for no label.
     missing = len(audited.answers.labels)
     is_judged = (audited.verdict != missing) & ~answers.accepted
     is_known = is_judged & (audited.outcome != missing)
     if not is_known.any():
         lacking = "verdict on the queue has an outcome to compare it with"
         return [f"Whether reviewers mended errors is not measurable: no {lacking}."]
-    model, reviewer = (
+    model_right, reviewer_right = (
         (labels == audited.outcome)[is_known]
         for labels in (answers.prediction, audited.verdict)
     )
+    n_mended = np.sum(reviewer_right & ~model_right)
+    n_introduced = np.sum(model_right & ~reviewer_right)
     line = (
         f"On the {is_known.sum():,} rows of the queue that have a verdict and an outcome, "
-        f"reviewers mended {np.sum(reviewer & ~model):,} of the model's {np.sum(~model):,} "
-        f"errors, and made {np.sum(model & ~reviewer):,} new ones."
+        f"reviewers mended {n_mended:,} of the model's {np.sum(~model_right):,} "
+        f"errors, and made {n_introduced:,} new ones."
     )
     n_others = is_judged.sum() - is_known.sum()
     if n_others:
@@ -124,4 +149,5 @@ def _mended(audited: Audited) -> list[str]:
 
 
 def _count(ends: np.ndarray) -> str:
+    """Return a range of counts as "3 to 7", or as "3" if both ends round to that."""
     return " to ".join(dict.fromkeys(f"{end:,.0f}" for end in ends))

@@ -130,12 +130,13 @@ class RiskCoverageDisplay:
         ax = plt.subplots(layout="constrained")[1] if ax is None else ax
         self.ax_ = ax
         self.figure_ = ax.figure
-        if "ls" not in line_options:
+        if "ls" not in line_options:  # matplotlib's alias; it refuses to get both names
             style = _LINE_STYLES[len(ax.lines) % len(_LINE_STYLES)]
             line_options.setdefault("linestyle", style)
         line_options.setdefault("label", self.name)
         self.line_ = ax.plot(self.coverage, self._values(), **line_options)[0]
         ax.set(xlabel="Achieved coverage", ylabel=_TITLES[self.metric], xlim=(0, 1))
+        # matplotlib labels a line that has no name "_child0", "_child1" and so on.
         named = [ln for ln in ax.lines if not str(ln.get_label()).startswith("_child")]
         if named:
             add_legend(ax, named)
@@ -143,7 +144,8 @@ class RiskCoverageDisplay:
 
     def _values(self) -> np.ndarray:
         """Return the chosen metric at each coverage."""
-        error = self.risk[-1]
+        error = self.risk[-1]  # of all rows, since the curve ends at full coverage
+        # Each of these three is a share of all rows.
         wrong_accepted = self.coverage * self.risk
         wrong_rejected = error - wrong_accepted
         right_rejected = 1 - self.coverage - wrong_rejected
@@ -158,6 +160,7 @@ class RiskCoverageDisplay:
 
 
 def _full_name(metric: Any) -> str:
+    """Return the key in `_TITLES` for a metric's name, abbreviation or function."""
     name = str(getattr(metric, "__name__", metric))
     name = _SHORT.get(name.lower(), name)
     check_option(name, "metric", _TITLES)

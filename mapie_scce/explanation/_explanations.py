@@ -1,4 +1,10 @@
-"""The reasons for one decision, for a table of them, and for the queue of a batch."""
+"""The reasons for one decision, for a table of them, and for the queue of a batch.
+
+An `Explanation` keeps its own decision and reason in `_facts`. The explanations of one
+table share two more things, in which each finds its row by `_position`: `_variants`, the
+table of counterfactuals, and `_details`, the original rows with each cell's weight for the
+prediction. `_variants` is None if there was no search, and `_details` in the oldest files.
+"""
 
 import copy
 from collections.abc import Hashable, Iterable, Sequence
@@ -201,9 +207,10 @@ class Explanation(Saved):
         return draw(self._facts, self._calibration_scores, fig)
 
     def __getstate__(self) -> dict[str, Any]:
+        """Save only this row of the shared tables, which puts it at position 0."""
         variants, details = packed_rows([self])
-        own = {"_variants": variants, "_details": to_plain(details), "_position": 0}
-        return super().__getstate__() | own
+        one_row = {"_variants": variants, "_details": to_plain(details), "_position": 0}
+        return super().__getstate__() | one_row
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -216,24 +223,32 @@ class Explanation(Saved):
         return self.text
 
     def _repr_html_(self) -> str:
-        return render_card(entry_of(self, None))
+        return render_card(entry_of(self, columns=None))
 
 
 def entry_of(item: Explanation, columns: Sequence[int] | None) -> Entry:
-    """Return what a page shows, with the values at these positions, or else all."""
+    """Return what a page shows of one row: its facts, and its values as text.
+
+    `columns` has the positions of the values to show, or is None for all. In free text, the
+    words that the reason rests on are marked.
+    """
     details = item._details
     if not details:
-        return Entry(item._facts, [], False)
-    cells = details.values[item._position]
+        return Entry(item._facts, values=[], is_text=False)
+    row_values = details.values[item._position]
     words = item._facts.words or ()
-    values = []
+    shown_values = []
     is_text = False
-    for j in range(len(cells)) if columns is None else columns:
-        text = cells[j] if isinstance(cells[j], str) else show_value(cells[j], 6)
-        own = [word for word in words if word.feature == details.features[j]]
-        values.append((details.labels[j], marked(text, own, item._facts)))
-        is_text |= bool(own)
-    return Entry(item._facts, values, is_text)
+    for j in range(len(row_values)) if columns is None else columns:
+        text = (
+            row_values[j]
+            if isinstance(row_values[j], str)
+            else show_value(row_values[j], digits=6)
+        )
+        column_words = [word for word in words if word.feature == details.features[j]]
+        shown_values.append((details.labels[j], marked(text, column_words, item._facts)))
+        is_text |= bool(column_words)
+    return Entry(item._facts, shown_values, is_text)
 
 
 def shown_positions(
@@ -268,7 +283,11 @@ def classes_of(items: Sequence[Explanation]) -> list[Any]:
 
 
 def packed_rows(items: Sequence[Explanation]) -> tuple[Any, Details | None]:
-    """Return the tables that these explanations share, for saving: with no other rows."""
+    """Return the shared variants and details, cut down to these items' rows, for saving.
+
+    The tables become plain values, which any release of pandas can open. Row i of the
+    result is that of `items[i]`. Either part is None if the items have none.
+    """
     variants = items[0]._variants
     details = items[0]._details
     positions = np.array([item._position for item in items])
@@ -276,11 +295,13 @@ def packed_rows(items: Sequence[Explanation]) -> tuple[Any, Details | None]:
     def pack(table: Table) -> Any:
         return pack_table(take_rows(table, positions), trimmed=True)
 
-    return None if variants is None else pack(variants), details and details._replace(
+    packed_variants = None if variants is None else pack(variants)
+    packed_details = details and details._replace(
         rows=pack(details.rows),
         values=details.values[positions],
         weights=details.weights[positions],
     )
+    return packed_variants, packed_details
 
 
 def unpacked_rows(variants: Any, details: Details | None) -> tuple[Table, Details | None]:
@@ -291,6 +312,8 @@ def unpacked_rows(variants: Any, details: Details | None) -> tuple[Table, Detail
 
 
 def change_table(items: Sequence[Explanation]) -> pd.DataFrame:
+    """Return a table with a line for each changed column of each explained row."""
+    # The first four fields of a `Change` are feature, value, counterfactual and share.
     records = [(item._facts.row, *c[:4]) for item in items for c in item._facts.changes]
     return _long_table(records, Change._fields[:4])
 
@@ -299,11 +322,15 @@ def factor_table(items: Sequence[Explanation]) -> pd.DataFrame:
     """Return every factor of every row, the largest first within a row."""
     records = []
     for item in items:
-        records += [(item._facts.row, *word[:3]) for word in item._facts.words or ()]
+        records += [
+            (item._facts.row, word.feature, word.text, word.weight)
+            for word in item._facts.words or ()
+        ]
         details = item._details
         if details:
             values = details.values[item._position]
             weights = details.weights[item._position]
+            # A column with a weight of zero is no factor. Those sort last, and are cut off.
             order = np.argsort(-np.abs(weights), kind="stable")[: np.count_nonzero(weights)]
             records += [
                 (item._facts.row, details.features[j], values[j], weights[j]) for j in order
@@ -312,7 +339,10 @@ def factor_table(items: Sequence[Explanation]) -> pd.DataFrame:
 
 
 def counterfactual_table(items: Sequence[Explanation]) -> Table | None:
-    """Return the variants of rows from one table, or None if there was no search."""
+    """Return the counterfactuals of the items that have one, or None if none was sought.
+
+    The items must come from one table.
+    """
     if not items or items[0]._variants is None:
         return None
     changed = [item for item in items if item._facts.changes]
@@ -322,6 +352,11 @@ def counterfactual_table(items: Sequence[Explanation]) -> Table | None:
 
 
 def _long_table(records: list[tuple[Any, ...]], columns: Sequence[str]) -> pd.DataFrame:
+    """Return the records as a table, with a `row` column before `columns`.
+
+    The last column holds floats. The other `columns` keep each value's own type, since
+    their values come from different columns of X.
+    """
     table = pd.DataFrame(records, columns=["row", *columns], dtype=object)
     return table.astype({columns[-1]: float}).assign(row=table["row"].infer_objects())
 
@@ -354,7 +389,8 @@ class Explanations(Saved, Sequence[Explanation]):
     [{'row': 1, 'value': 0.01}]
     """
 
-    _origin = Origin(Terms("", []))  # of a queue
+    # Which classifier made these, for a ledger. It stays blank unless `triage` sets it.
+    _origin = Origin(Terms(digest="", classes=[]))
 
     def __init__(
         self, items: list[Explanation], decisions: Table, no_rows: Table = None
@@ -497,8 +533,10 @@ class Explanations(Saved, Sequence[Explanation]):
                 "X.reset_index(drop=True)."
             )
         entries = self._entries(shown_positions(self, columns))
-        choices = classes_of(self), new_labels(labels, classes_of(self))
-        return deliver(render_review(entries, *choices, title, details, self._batch), path)
+        classes = classes_of(self)
+        more_labels = new_labels(labels, classes_of(self))
+        page = render_review(entries, classes, more_labels, title, details, self._batch)
+        return deliver(page, path)
 
     def read_verdicts(self, path: Export) -> pd.DataFrame:
         """Read what the page of `to_html` has exported.
@@ -539,11 +577,20 @@ class Explanations(Saved, Sequence[Explanation]):
         is_pandas = isinstance(self._decisions, pd.DataFrame)
         index = self._decisions.index if is_pandas else pd.Index(ids)
         features = names_of(self[0].row) if len(self) else []
-        recorded = Recorded([tuple(index.names)], features, list(self._decisions.columns))
+        recorded = Recorded(
+            levels=[tuple(index.names)],
+            features=features,
+            decisions=list(self._decisions.columns),
+        )
         table = read_export(path, recorded)
         if table.pop("n_numbered").any():
-            check_line_numbers(np.inf, index, np.inf)
-        rows = [Row(row_text(row), True, position) for position, row in enumerate(ids)]
+            # The given IDs may be mere line numbers. They pass only if the queue's own are
+            # unnamed integers too, of any size: the length of its batch is not known here.
+            check_line_numbers(n_lines=np.inf, ids=index, n_rows=np.inf)
+        rows = [
+            Row(row_text(row), is_queued=True, place=position)
+            for position, row in enumerate(ids)
+        ]
         if len({row.text for row in rows}) < len(rows):
             raise ValueError(
                 "The index repeats among these rows. Triage them with a unique one."
@@ -555,9 +602,9 @@ class Explanations(Saved, Sequence[Explanation]):
                     f"{self._batch or None!r}. Read them with their own queue, or with a "
                     "Ledger."
                 )
-        is_intact = table.pop("is_intact").all()
+        is_intact = table.pop("is_intact").all()  # no ID can have lost its leading zeros
         texts = table.pop("row").tolist()
-        positions = all_matched(match_rows(texts, rows, is_intact, "this queue"))
+        positions = all_matched(match_rows(texts, rows, is_intact, where="this queue"))
         labels = all_matched(read_labels_of(table["verdict"], classes_of(self)))
         return table.assign(
             verdict=pd.Series(labels, table.index, dtype=object),
@@ -588,7 +635,10 @@ class Explanations(Saved, Sequence[Explanation]):
         return [item._facts.row for item in self]
 
     def _reindexed(self, X: Table, positions: ArrayLike) -> "Explanations":
-        """Return the explanations as those of the rows of X at these positions."""
+        """Return a copy in which item i has the ID of the row `positions[i]` of X.
+
+        This restores the user's own index, where a Pipeline has transformed the rows.
+        """
         index = index_of(X)[positions]
         other = copy.copy(self)
         other._items = list(map(copy.copy, self))
@@ -614,8 +664,9 @@ class Explanations(Saved, Sequence[Explanation]):
         self._decisions, self._no_rows = map(unpack_table, (self._decisions, self._no_rows))
         shared = vars(self).pop("_shared")
         if shared:
-            (variants, details) = unpacked_rows(*shared[:2])
-            scores = shared[2]
+            packed_variants, packed_details, scores = shared
+            variants, details = unpacked_rows(packed_variants, packed_details)
+            # Until here, `_items` holds only the facts of each row, as they were saved.
             self._items = [
                 Explanation(facts, variants, position, scores, details)
                 for position, facts in enumerate(vars(self)["_items"])
@@ -625,7 +676,7 @@ class Explanations(Saved, Sequence[Explanation]):
         return f"Explanations({len(self)} rows, {len(self.rejected())} rejected)"
 
     def _repr_html_(self) -> str:
-        return render_preview(self._entries(None), _ROWS_IN_NOTEBOOK)
+        return render_preview(self._entries(columns=None), _ROWS_IN_NOTEBOOK)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,18 @@
-"""The values behind one explanation, and sentences that a reviewer reads at a glance."""
+"""The values behind one explanation, and sentences that a reviewer reads at a glance.
+
+`Facts` holds one row's decision and its reason. The change is a set of edits to the row,
+with a `Change` for each column. What it achieves depends on the `kind` of the reason:
+
+- "counterfactual": the model gives another label.
+- "acceptance": a rejected row gets an answer, which means that it needs no review.
+- "semifactual": a rejected row is still rejected, although the change is large.
+- "handover": the decision between an answer and review is reversed.
+
+A factor is one of the row's values, with an estimated weight for or against the prediction.
+Factors come from the student, a small model that imitates the user's, unless `factors_from`
+names another source, such as past outcomes. The cause says why a row was rejected. It is
+`NOVEL` for a row unlike the known ones, and `INVALID` if the model's reply was no label.
+"""
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
@@ -23,12 +37,14 @@ class Change(NamedTuple):
     feature: Hashable
     value: Cell
     counterfactual: Cell
-    share: float
+    share: float  # of the distance to the counterfactual
     # As people read them. The model was asked about the rounded value.
     shown_feature: str
     shown_value: str
     shown_counterfactual: str
-    role: str = "change"  # or "linked" to a change that tells of it, "derived" or "words"
+    # Or "linked", for a column that another change already describes, as in a one-hot set;
+    # "derived", for one that is computed from others; or "words", for words left out.
+    role: str = "change"
 
 
 @saved_as("factor")
@@ -51,7 +67,11 @@ class Word(NamedTuple):
 
 @saved_as("details")
 class Details(NamedTuple):
-    """What the explanations of one table share: its rows, and by cell, in table order."""
+    """What the explanations of one table share.
+
+    `features` and `labels` list the columns that are not protected, in the table's order.
+    `values` and the factors' `weights` have shape (n_rows, n_features).
+    """
 
     rows: Table
     features: list[Hashable]
@@ -97,6 +117,7 @@ class Facts(NamedTuple):
 
     @property
     def shown_changes(self) -> list[Change]:
+        """The changes to list for a reader, without the linked and the derived columns."""
         return [change for change in self.changes if change.role in ("change", "words")]
 
 
@@ -115,6 +136,7 @@ def show_label(label: Label) -> str:
 def with_commas(value: Cell, digits: int | None = None) -> str:
     """As `show_value`, for a quantity: thousands are marked."""
     text = show_value(value, digits)
+    # The digits before the point, if there are four or more and the text is a plain number.
     whole = re.match(r"-?\d{4,}(?=\.\d*$|$)", text)
     return text if whole is None else f"{int(whole[0]):,}{text[whole.end() :]}"
 
@@ -126,7 +148,8 @@ def heading(facts: Facts) -> str:
     if facts.cause is None:
         return f"Answer: {show_label(facts.prediction)}"
     chance = facts.error_probability
-    (low, high) = facts.cause.chances
+    # The cause's usual heading suits only a chance of error within this range.
+    low, high = facts.cause.chances
     if chance is not None and chance > high:
         return "Sent to review: the model is probably wrong"
     fits = chance is None or low <= chance
@@ -137,7 +160,7 @@ def model_says(facts: Facts) -> str:
     """Word the model's own label, and how likely that is wrong."""
     if facts.cause == INVALID:
         reply = facts.prediction
-        if is_note(reply):
+        if is_note(reply):  # not the model's reply, but our note on why it gave none
             return reply.removeprefix(NO_LABEL).rstrip(".")
         is_blank = pd.isna(reply) or not str(reply).strip()
         shown = "nothing" if is_blank else shorten(show_label(reply), 300)
@@ -151,7 +174,7 @@ def model_says(facts: Facts) -> str:
 
 
 def cause_of(facts: Facts) -> str:
-    """Return the heading without its opening."""
+    """Return a few words on why the row is listed: its heading, less "Sent to review"."""
     if facts.accepted:
         return "Spot check" if facts.spot_check else "Answered"
     return heading(facts).partition(": ")[2].capitalize()
@@ -188,7 +211,10 @@ def outcome_of_change(facts: Facts) -> str:
 
 
 def points_to(facts: Facts, factor: Factor) -> str:
-    """Return what a factor points to: a label, or else a decision."""
+    """Return what a factor points to: a label, or for a handover, a decision.
+
+    In a handover, a positive weight speaks for the decision that was taken.
+    """
     if facts.kind == "handover":
         return "answering" if facts.accepted == (factor.weight > 0) else "review"
     label = facts.prediction if factor.weight > 0 else factor.rival
@@ -217,15 +243,19 @@ def describe(facts: Facts) -> str:
 
 
 def _note(facts: Facts) -> str:
-    """Return the sentence that goes with the cause, if it has one."""
+    """Return a sentence with more on why the row was rejected, or "" if there is none.
+
+    It is the cause's own template, filled in from the confidence's columns. Failing that,
+    it names the strongest factor from past outcomes, or the unusual values of a novel row.
+    """
     if facts.cause and facts.cause.note:
         shown = {name: with_commas(value, 3) for name, value in facts.columns.items()}
         return facts.cause.note.format(**shown)
     against = [factor for factor in facts.factors if factor.weight < 0]
     if facts.factors_from and against:
-        here = f"{against[0].shown_feature} is {value_of(against[0])}"
+        condition = f"{against[0].shown_feature} is {value_of(against[0])}"
         label = points_to(facts, against[0])
-        return f"Similar past cases suggest {label}, mainly because {here}."
+        return f"Similar past cases suggest {label}, mainly because {condition}."
     if not facts.is_novel:
         return ""
     if not facts.unusual:
@@ -235,7 +265,11 @@ def _note(facts: Facts) -> str:
 
 
 def _change(facts: Facts) -> str:
-    """Return the sentence on a change that `gist` lacks, or on why there is none."""
+    """Return a sentence on the change, or on why there is none.
+
+    It is "" if the model gave no label, and for a counterfactual that was found, which
+    `gist` or `change_aside` words.
+    """
     label = show_label(facts.counterfactual_label)
     if facts.cause == INVALID:
         return ""
@@ -267,7 +301,11 @@ def _change(facts: Facts) -> str:
 
 
 def change_aside(facts: Facts) -> str:
-    """Word the change of a row that past outcomes sent to review. Its text has none."""
+    """Return a sentence on the counterfactual of a row that past outcomes sent to review.
+
+    The main reason of such a row leaves the change out, so the page shows it as an aside.
+    For any other row, return "".
+    """
     if not (facts.kind == "counterfactual" and facts.changes and facts.factors_from):
         return ""
     return f"The model {outcome_of_change(facts)} if {_conditions(facts)}."
@@ -279,20 +317,28 @@ def factors_title(facts: Facts) -> str:
 
 def _pointing(facts: Facts) -> str:
     """Return a sentence for each label that the factors point to."""
-    told: dict[str, list[str]] = {}
+    values_by_label: dict[str, list[str]] = {}
     for factor in facts.factors:
         name = "" if facts.words else f"{factor.shown_feature} is "
-        told.setdefault(points_to(facts, factor), []).append(name + value_of(factor))
+        values_by_label.setdefault(points_to(facts, factor), []).append(
+            name + value_of(factor)
+        )
     opening = "Words that point to" if facts.words else "What points to"
     if facts.kind == UNTRIED:
         opening = f"By our estimate, {opening.lower()}"
-    return " ".join(f"{opening} {label}: {listed(parts)}." for label, parts in told.items())
+    return " ".join(
+        f"{opening} {label}: {listed(parts)}." for label, parts in values_by_label.items()
+    )
 
 
 def _left_out(facts: Facts, words: Sequence[Word]) -> str:
-    is_alone = len({word.feature for word in words}) == 1
+    """Return a clause such as 'the words "a" and "b" were left out', to follow "if".
+
+    The columns are named only if `words` come from more than one.
+    """
+    is_one_column = len({word.feature for word in words}) == 1
     parts = [
-        c.shown_value + ("" if is_alone else f" in {c.shown_feature}")
+        c.shown_value + ("" if is_one_column else f" in {c.shown_feature}")
         for c in facts.changes
     ]
     n_words = sum(word.is_deleted for word in words)
@@ -300,11 +346,11 @@ def _left_out(facts: Facts, words: Sequence[Word]) -> str:
 
 
 def _conditions(facts: Facts) -> str:
-    """Word the changes, to follow "if"."""
+    """Return the changes as a clause to follow "if", as "age were 40 instead of 35"."""
     if facts.words is not None:
         return _left_out(facts, facts.words)
-    form = "{0.shown_feature} were {0.shown_counterfactual} instead of {0.shown_value}"
-    text = listed(list(map(form.format, facts.shown_changes)))
+    template = "{0.shown_feature} were {0.shown_counterfactual} instead of {0.shown_value}"
+    text = listed(list(map(template.format, facts.shown_changes)))
     derived = [
         f"{c.shown_feature} {c.shown_counterfactual}"
         for c in facts.changes
@@ -314,4 +360,5 @@ def _conditions(facts: Facts) -> str:
 
 
 def listed(parts: Sequence[str]) -> str:
+    """Join one or more parts as "a, b and c"."""
     return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}"

@@ -1,4 +1,10 @@
-"""The figure of one explanation: heading, confidence, changes and factors."""
+"""The figure of one explanation: heading, confidence, changes and factors.
+
+`Facts` holds one row's decision and its reason. A change is an edit to one column, on the
+way to a counterfactual. A factor is a value with a weight: positive for the prediction,
+negative against it. `literal()` gives the text options under which matplotlib draws a
+user's string as it is, and not as a formula.
+"""
 
 import textwrap
 import unicodedata
@@ -26,44 +32,57 @@ _LINE_INCHES = 0.19
 
 
 def draw(facts: Facts, calibration_scores: np.ndarray, fig: FigureBase | None) -> Any:
+    """Draw the panels one below another, on `fig` or a new figure, and return the figure.
+
+    If there is no change, the reason is written out in place of the table of changes. The
+    panel of factors is left out if there are none.
+    """
     rows = _table_rows(facts)
-    lines = [max(cell.count("\n") + 1 for cell in cells) + 0.5 for cells, _ in rows]
-    heights = [0.6, 1.5, _LINE_INCHES * (sum(lines) + 1.5 if rows else 5)]
+    # In lines of text: those of the row's tallest cell, and half a line of padding.
+    row_heights = [max(cell.count("\n") + 1 for cell in cells) + 0.5 for cells, _ in rows]
+    panel_inches = [0.6, 1.5, _LINE_INCHES * (sum(row_heights) + 1.5 if rows else 5)]
     if facts.factors:
-        heights.append(_LINE_INCHES * (2.2 * len(facts.factors) + 1.5))
+        panel_inches.append(_LINE_INCHES * (2.2 * len(facts.factors) + 1.5))
     if fig is None:
         fig = plt.figure(
-            figsize=(9, sum(heights) + 0.5 * len(heights)), layout="constrained"
+            figsize=(9, sum(panel_inches) + 0.5 * len(panel_inches)), layout="constrained"
         )
     spacing = {} if fig.figure.get_constrained_layout() else {"hspace": 0.7}
-    banner, scale, table, *factors = fig.subplots(
-        len(heights), height_ratios=heights, gridspec_kw=spacing
+    banner_ax, scale_ax, table_ax, *factor_axes = fig.subplots(
+        len(panel_inches), height_ratios=panel_inches, gridspec_kw=spacing
     )
-    _draw_banner(banner, facts)
-    _draw_scale(scale, facts, calibration_scores)
-    table.set_axis_off()
+    _draw_banner(banner_ax, facts)
+    _draw_scale(scale_ax, facts, calibration_scores)
+    table_ax.set_axis_off()
     if rows:
-        _draw_changes(table, facts, rows, lines)
+        _draw_changes(table_ax, facts, rows, row_heights)
     else:
-        table.text(0, 1, _wrap(describe(facts), 95, 5), va="top", **literal())
-    if factors:
-        _draw_factors(factors[0], facts)
+        table_ax.text(
+            0, 1, _wrap(describe(facts), width=95, max_lines=5), va="top", **literal()
+        )
+    if factor_axes:
+        _draw_factors(factor_axes[0], facts)
     return fig
 
 
 def _draw_factors(ax: Axes, facts: Facts) -> None:
+    """Draw a line per factor: its column, its value, and a bar for its weight.
+
+    The x axis runs from 0 to 1. The bars start at 0.78, and go right for the prediction
+    and left against it. The longest has a length of 0.2.
+    """
     style = {"va": "center", "size": 9, **literal()}
     title = f"{factors_title(facts)}, and what each points to"
-    ax.set_title(_wrap(title, 85, 1), loc="left", size=11, **literal())
+    ax.set_title(_wrap(title, width=85, max_lines=1), loc="left", size=11, **literal())
     ax.set(xlim=(0, 1), ylim=(len(facts.factors) - 0.5, -0.5))
     ax.set_axis_off()
     ax.axvline(0.78, color="0.5", lw=0.8)
     for y, factor in enumerate(facts.factors):
         ax.axhline(y - 0.5, color="0.88", lw=0.8)
-        ax.text(0, y, _wrap(factor.shown_feature, 30, 2), **style)
-        ax.text(0.31, y, _wrap(value_of(factor), 28, 2), **style)
+        ax.text(0, y, _wrap(factor.shown_feature, width=30, max_lines=2), **style)
+        ax.text(0.31, y, _wrap(value_of(factor), width=28, max_lines=2), **style)
         side = -1 if factor.weight > 0 else 1  # the label stands across from its bar
-        label = _wrap(points_to(facts, factor), 20, 2)
+        label = _wrap(points_to(facts, factor), width=20, max_lines=2)
         ax.text(0.78 + 0.01 * side, y, label, ha="left" if side > 0 else "right", **style)
         length = 0.2 * factor.weight / max(abs(f.weight) for f in facts.factors)
         ax.barh(
@@ -75,11 +94,16 @@ def _draw_banner(ax: Axes, facts: Facts) -> None:
     ax.set(xticks=[], yticks=[], facecolor="#dcefe2" if facts.accepted else "#fbe5d2")
     for spine in ax.spines.values():
         spine.set(linestyle="-" if facts.accepted else "--", linewidth=1.5)
-    text = _wrap(heading(facts), 60, 1)
+    text = _wrap(heading(facts), width=60, max_lines=1)
     ax.text(0.5, 0.5, text, ha="center", va="center", size=15, **literal())
 
 
 def _draw_scale(ax: Axes, facts: Facts, scores: np.ndarray) -> None:
+    """Draw the row's confidence and the threshold, on a histogram of calibration `scores`.
+
+    The axis leaves out the highest 1% of the scores, which could squeeze the rest. An
+    infinite confidence or threshold is drawn at its edge.
+    """
     scores = scores[np.isfinite(scores)]
     marks = [x for x in (facts.confidence, facts.threshold) if np.isfinite(x)]
     extent = [*marks, *(np.quantile(scores, [0, 0.99]) if len(scores) else [0, 1])]
@@ -106,7 +130,10 @@ def _draw_scale(ax: Axes, facts: Facts, scores: np.ndarray) -> None:
 
 
 def _table_rows(facts: Facts) -> list[tuple[list[str], float]]:
-    """Return the cells of each change, and its share."""
+    """Return, for each change, its cells (column, from, to) and its share of the distance.
+
+    Changes beyond `_MAX_CHANGES` are summed up in one last row.
+    """
     rows = [
         (
             [
@@ -127,28 +154,38 @@ def _table_rows(facts: Facts) -> list[tuple[list[str], float]]:
 def _draw_changes(
     ax: Axes, facts: Facts, rows: list[tuple[list[str], float]], lines: list[float]
 ) -> None:
+    """Draw the table of changes, with a bar for each one's share of the distance.
+
+    `rows` is from `_table_rows`, and `lines` has the height of each row. The y axis runs
+    downwards in lines of text, of which the first 1.5 hold the headings.
+    """
     these = "this change" if len(rows) == 1 else "these changes"
     title = f"{model_says(facts)}. It {outcome_of_change(facts)} with {these}"
     style = {"va": "center", "size": 9, **literal()}
-    ax.set_title(_wrap(f"{title} (not advice)", 85, 2), loc="left", size=11, **literal())
+    wrapped_title = _wrap(f"{title} (not advice)", width=85, max_lines=2)
+    ax.set_title(wrapped_title, loc="left", size=11, **literal())
     ax.set(xlim=(0, 1), ylim=(sum(lines) + 1.5, 0))
     starts = (0, 0.31, 0.56, 0.81)
-    titles = "Column", "From", "To", "Part of the change"
-    for x, title in zip(starts, titles, strict=True):
-        ax.text(x, 0.75, title, color="0.35", **style)
+    bar_start = starts[3]
+    headers = "Column", "From", "To", "Part of the change"
+    for x, header in zip(starts, headers, strict=True):
+        ax.text(x, 0.75, header, color="0.35", **style)
     tops = 1.5 + np.cumsum(lines) - lines
     for (cells, share), top, height in zip(rows, tops, lines, strict=True):
         middle = top + height / 2
         ax.axhline(top, color="0.88", lw=0.8)
-        for x, cell in zip(starts, cells, strict=False):
-            ax.text(x, middle, cell, **style)
-        ax.barh(middle, 0.13 * share, height=0.7, left=starts[3], color="#3d6ea5")
-        ax.text(starts[3] + 0.13 * share + 0.005, middle, f"{share:.0%}", **style)
+        for x, text in zip(starts, cells, strict=False):
+            ax.text(x, middle, text, **style)
+        ax.barh(middle, 0.13 * share, height=0.7, left=bar_start, color="#3d6ea5")
+        ax.text(bar_start + 0.13 * share + 0.005, middle, f"{share:.0%}", **style)
 
 
 def _wrap(text: str, width: int = 24, max_lines: int = 3) -> str:
-    """Break text into lines, allowing for wide scripts."""
-    wide = sum(unicodedata.east_asian_width(char) in "WF" for char in text)
-    width = round(width / (1 + 0.7 * wide / max(len(text), 1)))
+    """Break text into at most `max_lines` lines, and end it with "…" if it is cut short.
+
+    `width` is in Latin characters. A wide one, as in Chinese, counts as 1.7 of those.
+    """
+    n_wide = sum(unicodedata.east_asian_width(char) in "WF" for char in text)
+    width = round(width / (1 + 0.7 * n_wide / max(len(text), 1)))
     lines = textwrap.wrap(text, width)
     return "\n".join(lines[:max_lines]) + ("…" if len(lines) > max_lines else "")

@@ -20,20 +20,24 @@ _REMEDY = "Make the IDs the index, as in pd.read_csv(path, index_col='id')."
 
 
 class Recorded(NamedTuple):
-    """The names in the tables that were decided."""
+    """The names in the tables that were decided, which help to tell IDs from other data."""
 
-    levels: Collection[tuple[Hashable, ...]]  # of each kind of index
+    levels: Collection[tuple[Hashable, ...]]  # the level names of each index that X had
     features: Collection[Hashable]  # the columns of X
     decisions: Collection[Hashable]  # and those of the decisions, which hold no ID
 
 
 def indexed_by_id(table: pd.DataFrame, recorded: Recorded) -> pd.DataFrame:
-    """Return the table with the IDs as its index, and its columns' names in lower case."""
+    """Return the table with the IDs as its index, and its columns' names in lower case.
+
+    Raise if it is unclear where the IDs are, or if reading them as floats has lost digits.
+    """
     table = table.rename(columns=_folded)
     if table.columns.has_duplicates:
         repeated = sorted(set(table.columns[table.columns.duplicated()]))
         raise ValueError(f"The table repeats the columns {repeated}. Keep one of each.")
     names = _id_columns(table, recorded)
+    # With no column named as the IDs, what is left may be only line numbers.
     if _is_bare(table.index) and names in ([], [_NAMELESS]):
         _refuse_other_ids(table.drop(columns=names), recorded)
     if names:
@@ -49,9 +53,11 @@ def indexed_by_id(table: pd.DataFrame, recorded: Recorded) -> pd.DataFrame:
 
 
 def lines_in(index: pd.Index) -> float:
-    """Return how many lines an index may be numbering, or 0 if it is no such numbers.
+    """Return the length of the file whose line numbers this index may be, or else 0.
 
-    If some were filtered out, there is no telling how many there were.
+    Unnamed integers from 0 to n - 1, in any order, give n. A long ascending run of other
+    integers may be what a filter has left of the lines. That gives infinity, since there is
+    no telling how many there were.
     """
     if not _is_bare(index):
         return 0
@@ -62,10 +68,12 @@ def lines_in(index: pd.Index) -> float:
 
 
 def check_line_numbers(n_lines: float, ids: pd.Index, n_rows: float) -> None:
-    """Refuse line numbers as IDs, unless the decided rows' `ids` are such numbers too.
+    """Raise, for a table whose index looks like line numbers, unless those can be IDs.
 
-    They are if they number the `n_rows` of their own batch, or were cut from a table as
-    long as the one that is given.
+    `n_lines` is what `lines_in` gave for that table. `ids` is the index of the decided
+    rows, and `n_rows` the length of their batch. Line numbers pass only if `ids` are
+    unnamed integers too, and all below one of those lengths. The decided rows were then
+    numbered within their batch, or cut from a table as long as the one that is given.
     """
     if not (_is_bare(ids) and ids.max() < max(n_lines, n_rows)):
         raise ValueError(
@@ -76,7 +84,12 @@ def check_line_numbers(n_lines: float, ids: pd.Index, n_rows: float) -> None:
 
 
 def _id_columns(table: pd.DataFrame, recorded: Recorded) -> list[str]:
-    """Return the columns whose names say that they hold the IDs."""
+    """Return the columns whose names say that they hold the IDs, or [] to keep the index.
+
+    In order of preference, the IDs are: an index that is named like a recorded one; the
+    columns of the review page's export; any index that cannot be line numbers; columns
+    named like a recorded index; a column "id"; and an unnamed index read back as a column.
+    """
     if None not in table.index.names and tuple(table.index.names) in recorded.levels:
         return []
     exported = list(filter(LEVEL.fullmatch, table))
@@ -90,15 +103,17 @@ def _id_columns(table: pd.DataFrame, recorded: Recorded) -> list[str]:
             return names
     # If X had such a column beside its index, then that column is not the ID.
     features = set(map(_folded, recorded.features))
-    return [name for name in ("id", _NAMELESS) if name in table and name not in features][
-        :1
-    ]
+    found = [name for name in ("id", _NAMELESS) if name in table and name not in features]
+    return found[:1]
 
 
 def _refuse_other_ids(table: pd.DataFrame, recorded: Recorded) -> None:
-    """Refuse a table whose index may be line numbers, beside a column that may be IDs."""
-    ours = {"outcome", "verdict", "note", "batch", "reviewer", "time"}
-    for name in table.columns.difference([*ours, *map(_folded, recorded.decisions)]):
+    """Raise if a column may hold the IDs, in a table whose index may be line numbers.
+
+    That is any column that this library does not know, and that holds mostly integers.
+    """
+    known_names = {"outcome", "verdict", "note", "batch", "reviewer", "time"}
+    for name in table.columns.difference([*known_names, *map(_folded, recorded.decisions)]):
         texts = table[name].dropna().astype(str)
         if texts.str.fullmatch(r"\s*-?\d+(\.0)?\s*").sum() > len(texts) / 2:
             raise ValueError(

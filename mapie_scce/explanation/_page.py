@@ -1,4 +1,10 @@
-"""The review page, and the views that notebooks show."""
+"""The review page, and the views that notebooks show.
+
+`Facts` holds one row's decision and its reason. In a reason, the change is the edit to the
+row that alters the result, and a factor is a value with a weight: positive for the
+prediction, negative against it. A spot check is an answered row that was picked at random
+for review, and whose prediction the reviewer must not see. A verdict is a reviewer's label.
+"""
 
 import hashlib
 from collections import Counter
@@ -29,23 +35,31 @@ Marked = list[tuple[str, str, str]]  # plain text, any word to mark after it, an
 
 
 class Entry(NamedTuple):
+    """One row's facts, with the values that a page shows beside them."""
+
     facts: Facts
     values: list[tuple[str, Marked]]  # the columns to show, as people read them
     is_text: bool  # whether free text is among them
 
 
 def marked(text: str, words: Sequence[Word], facts: Facts) -> Marked:
-    """Cut a cell after each word that the change leaves out, or that is a factor."""
-    factors = {factor.weight for factor in facts.factors}
-    places = []
+    """Split a cell's text into pieces, so that a page can highlight words in it.
+
+    Each piece is some plain text, the word that follows it, and that word's kind: "gone" if
+    the change leaves it out, or "for" or "against" if it is a factor. The last piece is the
+    rest of the text, with no word.
+    """
+    # A factor holds its word only as it is displayed, so the two are matched by weight.
+    factor_weights = {factor.weight for factor in facts.factors}
+    occurrences = []
     for word in words:
-        if word.is_deleted or word.weight in factors:
+        if word.is_deleted or word.weight in factor_weights:
             kind = "gone" if word.is_deleted else "for" if word.weight > 0 else "against"
             starts = word.starts or find_words(text).get(word.text, ())
-            places += [(start, word.text, kind) for start in starts]
+            occurrences += [(start, word.text, kind) for start in starts]
     pieces = []
     end = 0
-    for start, spelling, kind in sorted(places):
+    for start, spelling, kind in sorted(occurrences):
         pieces.append((text[end:start], spelling, kind))
         end = start + len(spelling)
     return [*pieces, (text[end:], "", "")]
@@ -59,19 +73,29 @@ def render_review(
     details: PageDetails,
     batch: str,
 ) -> str:
-    """The entries come in the order of the page."""
+    """Return the HTML of the review page, with the entries in the order given.
+
+    A reviewer can choose among `classes` and `more_labels`. `batch` is "" if it has no
+    name.
+    """
     rows = [entry.facts for entry in entries]
     cause_names = sorted(set(map(cause_of, rows)))
     blamed = [[] if facts.accepted else _blamed(facts) for facts in rows]
-    index = [facts.row if isinstance(facts.row, tuple) else (facts.row,) for facts in rows]
-    levels = list(zip(*index, strict=False)) or [()]
+    row_ids = [
+        facts.row if isinstance(facts.row, tuple) else (facts.row,) for facts in rows
+    ]
+    # The IDs by level of the index. An empty queue still gets one level.
+    id_levels = list(zip(*row_ids, strict=False)) or [()]
+    # The data that review.js reads, to filter the rows and to export the verdicts.
     queue = {
         "id": _identity(rows, classes, title, details, batch),
         "batch": batch,
         "size": sum(_section_of(facts) != "answered" for facts in rows),
-        "header": ["row"] if len(levels) == 1 else [f"row_{k}" for k in range(len(levels))],
-        "index": [list(map(str, key)) for key in index],
-        "numericIndex": list(map(_are_numbers, levels)),
+        "header": ["row"]
+        if len(id_levels) == 1
+        else [f"row_{k}" for k in range(len(id_levels))],
+        "index": [list(map(str, key)) for key in row_ids],
+        "numericIndex": list(map(_are_numbers, id_levels)),
         "classes": list(map(str, classes)),
         "moreLabels": list(map(str, more_labels)),
         "numericClasses": _are_numbers(classes + more_labels),
@@ -83,12 +107,17 @@ def render_review(
         "blamed": blamed,
         "columns": [name for name, _ in entries[0].values] if entries else [],
     }
-    counts = Counter(column for columns in blamed for column in columns).most_common()
+    blame_counts = Counter(column for columns in blamed for column in columns).most_common()
+    # Each filter has a name, a caption, and its options as (value, text).
     filters = [
         # Every class is offered, or a lone option would give a spot check away.
         ("leaning", "The model's label", list(enumerate(map(show_label, classes)))),
         ("cause", "Why it is here", list(enumerate(cause_names))),
-        ("blamed", "Reason turns on", [(name, f"{name} ({n:,})") for name, n in counts]),
+        (
+            "blamed",
+            "Reason turns on",
+            [(name, f"{name} ({n:,})") for name, n in blame_counts],
+        ),
     ]
     return render(
         "review.html",
@@ -112,7 +141,11 @@ def _identity(
     details: PageDetails,
     batch: str,
 ) -> str:
-    """Return the key of this queue's verdicts in a browser. Changing it would lose them."""
+    """Return the key under which a browser stores this queue's verdicts.
+
+    It is a hash of the queue, so a page that is made again finds them. Any change to how it
+    is computed would lose the verdicts that reviewers have not exported yet.
+    """
     decisions = [(f.row, f.prediction, f.confidence, _section_of(f)) for f in rows]
     parts = [title, details, decisions, classes, *filter(None, [batch])]
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
@@ -120,6 +153,7 @@ def _identity(
 
 def _choices(classes: list[Label], more_labels: list[Label]) -> list[tuple[str, str, str]]:
     """Return each verdict as the browser stores it, as it is shown, and as it is typed."""
+    # A class is stored as its position, and any further label as "=" and its text.
     stored = [*map(str, range(len(classes))), *(f"={label}" for label in more_labels)]
     # Up to ten labels get one key each. More get equally long numbers, so that none is the
     # start of another.
@@ -130,6 +164,7 @@ def _choices(classes: list[Label], more_labels: list[Label]) -> list[tuple[str, 
 
 
 def render_preview(entries: Sequence[Entry], limit: int) -> str:
+    """Return the HTML that a notebook shows for many rows: the first `limit` of them."""
     return render_fragment(
         "preview.html",
         rows=[Card.of(entry, position) for position, entry in enumerate(entries[:limit])],
@@ -144,7 +179,12 @@ def render_card(entry: Entry) -> str:
 
 
 def in_page_order(rows: Sequence[Facts], p_values: np.ndarray) -> list[int]:
-    """Triage has its own order. With groups, a p-value is a rank within one."""
+    """Return the positions of the rows, in the order in which the page lists them.
+
+    Rows from `triage`, which alone sets `spot_check`, keep their order. Otherwise rejected
+    rows come first, led by the novel ones, and then the least sure. The p-value goes before
+    the confidence because it ranks a row within its group, where each has a threshold.
+    """
     if any(facts.spot_check is not None for facts in rows):
         return list(range(len(rows)))
     keys = [
@@ -170,6 +210,7 @@ class Card(NamedTuple):
 
     @classmethod
     def of(cls, entry: Entry, position: int) -> "Card":
+        """Word one entry for the page. A factor's strength is relative to the largest."""
         facts = entry.facts
         largest = max((abs(factor.weight) for factor in facts.factors), default=1)
         factors = [
@@ -180,14 +221,17 @@ class Card(NamedTuple):
             )
             for f in facts.factors
         ]
-        sides = {f.weight > 0: f"points to {points_to(facts, f)}" for f in facts.factors}
-        other = show_label(facts.counterfactual_label)
-        meanings = {
-            "gone": f"without this, the model says {other}",
-            "for": sides.get(True, ""),
-            "against": sides.get(False, ""),
+        # The legend explains each kind of mark that `marked` has put in this row's text.
+        meaning_by_sign = {
+            f.weight > 0: f"points to {points_to(facts, f)}" for f in facts.factors
         }
-        used = {kind for _, pieces in entry.values for *_, kind in pieces}
+        other_label = show_label(facts.counterfactual_label)
+        meanings = {
+            "gone": f"without this, the model says {other_label}",
+            "for": meaning_by_sign.get(True, ""),
+            "against": meaning_by_sign.get(False, ""),
+        }
+        used_kinds = {kind for _, pieces in entry.values for *_, kind in pieces}
         return cls(
             position,
             facts,
@@ -198,7 +242,7 @@ class Card(NamedTuple):
             change_aside(facts),
             factors_title(facts),
             factors,
-            {kind: meaning for kind, meaning in meanings.items() if kind in used},
+            {kind: meaning for kind, meaning in meanings.items() if kind in used_kinds},
         )
 
 
@@ -209,7 +253,12 @@ def _section_of(facts: Facts) -> str:
 
 
 def _blamed(facts: Facts) -> list[str]:
-    """Return the columns that a rejected row is counted under."""
+    """Return the columns that a rejected row's reason turns on, for the page's filter.
+
+    For a row unlike the known ones, these are its unusual columns. If the confidence gave
+    the factors, as from past outcomes, it is the strongest one against the prediction.
+    Otherwise they are the columns of the change.
+    """
     if facts.is_novel:
         return [column for column, _ in facts.unusual]
     if facts.factors_from:

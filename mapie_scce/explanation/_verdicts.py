@@ -1,4 +1,12 @@
-"""Read the review page's export, and find the rows that it names, even if retyped."""
+"""Read the review page's export, and find the rows that it names, even if retyped.
+
+The export is a CSV file with a line per verdict, which is a reviewer's label for a row. The
+row's ID is in the column `row`, or for a MultiIndex in `row_0`, `row_1` and so on, which
+`LEVEL` matches. Here an ID is a tuple with a text for each level. A spreadsheet that saves
+the file may retype a cell, as "007" into "7". So IDs are also compared by their readings:
+the numbers, dates or texts that a spreadsheet may take them for. `fold_text` evens out
+case, spaces and Unicode form.
+"""
 
 import contextlib
 import csv
@@ -35,14 +43,18 @@ def escape_formula(cell: Any) -> Any:
 
 
 def _unescape_formula(text: str) -> str:
+    """Undo `escape_formula`."""
     return text.removeprefix("'") if _FORMULA.match(text) else text
 
 
 def read_export(source: Export, recorded: Recorded) -> pd.DataFrame:
-    """Return `row`, a tuple of texts, then `verdict` and the optional columns as text.
+    """Read verdicts from a file or a DataFrame, and return a table with a line for each.
 
-    An empty cell is "". `time` is in UTC, or NaT. `is_intact` says that no spreadsheet can
-    have dropped the IDs' leading zeros. `n_numbered` is from `lines_in`.
+    Its columns are `row`, the ID; then `verdict`, `note`, `batch` and `reviewer` as text,
+    with "" for an empty cell; and `time`, in UTC or NaT. Two more are the same on all
+    lines. `is_intact` says that no spreadsheet can have dropped the IDs' leading zeros.
+    `n_numbered` is 0 unless the IDs may be mere line numbers, and is then the number of
+    lines, as `lines_in` gives it. `recorded` helps to find the IDs in a DataFrame.
     """
     n_numbered = 0.0
     if isinstance(source, pd.DataFrame):
@@ -50,15 +62,15 @@ def read_export(source: Export, recorded: Recorded) -> pd.DataFrame:
         n_numbered = lines_in(source.index)
         source = _with_rows(source)
         table = _as_text(source)
-        is_typed = _has_text_ids(source)
+        has_text_ids = _has_text_ids(source)
     else:
         table = _read_csv(source).rename(columns=fold_text)
-        is_typed = False
+        has_text_ids = False
     _check_header(list(table))
     table = table[(table != "").any(axis=1)]
-    levels = table[list(filter(LEVEL.fullmatch, table))]
+    id_columns = table[list(filter(LEVEL.fullmatch, table))]
     result = table.reindex(columns=["verdict", *_OPTIONAL], fill_value="").astype(object)
-    result.insert(0, "row", list(levels.itertuples(index=False, name=None)))
+    result.insert(0, "row", list(id_columns.itertuples(index=False, name=None)))
     for name in ("verdict", "batch", "reviewer", "time"):
         result[name] = result[name].where(result[name].map(str.strip) != "", "")
     times = pd.to_datetime(result["time"], utc=True, format="ISO8601", errors="coerce")
@@ -68,17 +80,19 @@ def read_export(source: Export, recorded: Recorded) -> pd.DataFrame:
             f"The verdicts hold the time {unread.iloc[0]!r}, which is not in ISO form. Use "
             "the file as the page exported it: a spreadsheet may have rewritten it."
         )
+    # If one ID still has its leading zeros, then nothing has stripped them.
     has_zeros = any(re.fullmatch(r"0\d+", text) for row in result["row"] for text in row)
     return result.assign(
         time=times,
         reviewer=result["reviewer"].str.strip().str.normalize("NFC"),
-        is_intact=has_zeros or is_typed,
+        is_intact=has_zeros or has_text_ids,
         n_numbered=n_numbered,
     )
 
 
 def as_exported(table: pd.DataFrame) -> pd.DataFrame:
     """Return lines of `read_export` as a table that it can read again."""
+    # A column per level of the IDs. An empty table still gets one.
     levels = pd.DataFrame(table["row"].tolist() or {0: []}, table.index, dtype=object)
     levels = (
         levels.add_prefix("row_")
@@ -89,7 +103,10 @@ def as_exported(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _read_csv(source: FilePath | IO[str] | IO[bytes]) -> pd.DataFrame:
-    """Return the cells below the header, as text."""
+    """Return the cells below the header, as text, under the header's names.
+
+    Blank lines, repeats of the header and empty columns with no name are left out.
+    """
     try:
         contents = source.read() if hasattr(source, "read") else Path(source).read_bytes()
         text = contents.decode() if isinstance(contents, bytes) else contents
@@ -109,18 +126,19 @@ def _read_csv(source: FilePath | IO[str] | IO[bytes]) -> pd.DataFrame:
             "file as the review page exported it."
         ) from error
     named = [j for j, name in enumerate(header) if name.strip()]
-    cells = []
-    for number, record in enumerate(records, start + 2):
+    cleaned_records = []
+    first_number = start + 2  # of the line after the header, counting from 1
+    for number, record in enumerate(records, first_number):
         if any(cell.strip() for j, cell in enumerate(record) if j not in named):
             raise ValueError(
                 f"Line {number} of the verdicts has a cell under no column's name: "
                 f"{record}. If a note holds {delimiter!r}, put the note in quotes."
             )
         if any(map(str.strip, record)) and record != header:
-            record += [""] * len(header)
+            record += [""] * len(header)  # pad a line that ends early
             # The page puts a ' before text that a spreadsheet would run.
-            cells.append([record[j].removeprefix("'") for j in named])
-    return pd.DataFrame(cells, columns=[header[j] for j in named], dtype=object)
+            cleaned_records.append([record[j].removeprefix("'") for j in named])
+    return pd.DataFrame(cleaned_records, columns=[header[j] for j in named], dtype=object)
 
 
 def _find_header(lines: list[str]) -> tuple[int, str]:
@@ -156,17 +174,18 @@ def read_labels_of(texts: Collection[str], classes: list[Label]) -> list[Label]:
     if not classes:
         return [float(text) if text else None for text in texts]
     folded = [fold_text(str(label)) for label in classes]
-    known = {
+    # Case and spaces may differ, unless two classes would then be spelt alike.
+    label_by_text = {
         key: label
         for key, label in zip(folded, classes, strict=True)
         if folded.count(key) == 1
     }
     # A column with gaps is read as floats, even one of True and False.
-    known |= {f"{label:d}.0": label for label in classes if isinstance(label, int)}
-    known |= {str(label): label for label in classes} | {"": None}
-    keys = [text if text in known else fold_text(text) for text in texts]
+    label_by_text |= {f"{label:d}.0": label for label in classes if isinstance(label, int)}
+    label_by_text |= {str(label): label for label in classes} | {"": None}
+    keys = [text if text in label_by_text else fold_text(text) for text in texts]
     return [
-        known[key] if key in known else unmatched_label(text, classes)
+        label_by_text[key] if key in label_by_text else unmatched_label(text, classes)
         for text, key in zip(texts, keys, strict=True)
     ]
 
@@ -180,10 +199,12 @@ def unmatched_label(label: Label, classes: list[Label]) -> "Unmatched":
 
 
 def _with_rows(table: pd.DataFrame) -> pd.DataFrame:
-    """Return a table with its index as the columns that the page exports."""
-    rows = {f"row_{k}": table.index.get_level_values(k) for k in range(table.index.nlevels)}
+    """Return the table with its index moved into the columns `row_0`, `row_1` and so on."""
+    id_columns = {
+        f"row_{k}": table.index.get_level_values(k) for k in range(table.index.nlevels)
+    }
     others = table.drop(columns=list(filter(LEVEL.fullmatch, table)))
-    return others.reset_index(drop=True).assign(**rows)
+    return others.reset_index(drop=True).assign(**id_columns)
 
 
 def _has_text_ids(table: pd.DataFrame) -> bool:
@@ -204,6 +225,7 @@ def _as_text(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _cell_text(cell: Any, column: Hashable) -> str:
+    """Return a DataFrame's cell as the text that reading the export would give for it."""
     if column == "batch":
         return _unescape_formula(batch_name(cell))
     if LEVEL.fullmatch(str(column)):
@@ -219,7 +241,7 @@ class Unmatched(NamedTuple):
 
 
 def all_matched(results: list[Any]) -> list[Any]:
-    """Return the results, unless one is `Unmatched`."""
+    """Return the results, or raise with the message of the first that is `Unmatched`."""
     failures = [result for result in results if isinstance(result, Unmatched)]
     if failures:
         count = f" In all, {len(failures):,} lines do not match." if failures[1:] else ""
@@ -232,7 +254,7 @@ class Row(NamedTuple):
 
     text: tuple[str, ...]  # its `row_text`
     is_queued: bool
-    place: Any
+    place: Any  # what `match_rows` returns for it, such as its position
 
 
 def row_text(row: Hashable) -> tuple[str, ...]:
@@ -243,25 +265,31 @@ def row_text(row: Hashable) -> tuple[str, ...]:
 def match_rows(
     texts: Sequence[tuple[str, ...]], rows: Iterable[Row], is_intact: bool, where: str
 ) -> list[Any]:
-    """Return the place of the one row that each text names, or else an `Unmatched`.
+    """Return, for each ID in `texts`, the `place` of the one row that it names.
 
-    A text fits the rows that are spelt so, and the queued rows that a spreadsheet could
-    have turned into it. In a file that `is_intact`, the spelling alone decides, if it can.
+    An ID that fits no row, or several, gets an `Unmatched`. It fits the rows that are spelt
+    so, and the queued rows that a spreadsheet could have turned into it. If the file
+    `is_intact`, with no leading zeros dropped, an exact spelling wins where there is one.
+    `where` names the searched rows in a message, as in "this queue".
     """
-    spelt = defaultdict(list)
-    retyped = defaultdict(list)
+    rows_by_spelling = defaultdict(list)
+    rows_by_reading = defaultdict(list)
     for row in rows:
-        spelt[row.text].append(row)
+        rows_by_spelling[row.text].append(row)
         for reading in _readings_of(row.text) if row.is_queued else ():
-            retyped[reading].append(row)
+            rows_by_reading[reading].append(row)
     fits = []
     for text in texts:
-        others = [row for reading in _readings_of(text) for row in retyped[reading]]
-        fits.append(set(spelt[text] if is_intact and spelt[text] else spelt[text] + others))
+        lookalikes = [
+            row for reading in _readings_of(text) for row in rows_by_reading[reading]
+        ]
+        exact = rows_by_spelling[text]
+        fits.append(set(exact if is_intact and exact else exact + lookalikes))
     return [_one_of(found, text, where) for text, found in zip(texts, fits, strict=True)]
 
 
 def _one_of(found: set[Row], text: tuple[str, ...], where: str) -> Any:
+    """Return the `place` of the row found for an ID: `Unmatched` if none or several are."""
     if not found:
         return Unmatched(
             "unknown ID",
@@ -288,7 +316,11 @@ def _one_of(found: set[Row], text: tuple[str, ...], where: str) -> Any:
 
 
 def find_batches(text: str, names: Collection[str]) -> list[str]:
-    """Return the batches that a name stands for: itself, or a date that was rewritten."""
+    """Return those of the batch `names` that a text from the export may stand for.
+
+    That is the text itself if it is among them. Otherwise it is each name in the form of an
+    ISO date that a spreadsheet could have rewritten as this text.
+    """
     if text in names:
         return [text]
     dates = filter(re.compile(r"\d{4}-\d\d-\d\d").match, names)
@@ -296,7 +328,10 @@ def find_batches(text: str, names: Collection[str]) -> list[str]:
 
 
 def possible_ids(text: str) -> list[str | int]:
-    """Return the texts and integers that one level of an ID may have been."""
+    """Return the texts and integers that one level of an ID may have been.
+
+    A spreadsheet drops leading zeros, so "7" may have been 7, "7", "07", "007" and so on.
+    """
     if not re.fullmatch(r"-?[0-9]{1,400}", text):
         return [text]
     padded = [str(int(text)).zfill(width) for width in range(1, _MAX_DIGITS + 1)]
@@ -304,11 +339,16 @@ def possible_ids(text: str) -> list[str | int]:
 
 
 def _readings_of(text: tuple[str, ...]) -> Iterable[tuple[Hashable, ...]]:
+    """Yield each reading of a whole ID: every combination of its levels' readings."""
     return product(*map(_readings, text))
 
 
 def _readings(text: str) -> set[Hashable]:
-    """Return what a spreadsheet may take a cell for. Retyping it keeps one of these."""
+    """Return the values that a spreadsheet may take a cell for.
+
+    A cell and its retyped form have a reading in common: "007" and "7" both give the number
+    7. A date such as "03/04/2027" is read with the day first and with the month first.
+    """
     folded = fold_text(text)
     if _NUMBER.fullmatch(folded):
         return {Decimal(folded.replace(",", ""))}
@@ -322,4 +362,5 @@ def _readings(text: str) -> set[Hashable]:
 
 
 def _shown(text: tuple[str, ...]) -> object:
+    """Return an ID for a message: its only level, or the tuple if it has several."""
     return text[0] if len(text) == 1 else text

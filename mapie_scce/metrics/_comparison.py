@@ -99,33 +99,46 @@ def compare_models(
     old, new, y_true = map(as_series, (old, new, y_true))
     check_same_order(old=old, new=new, y_true=y_true)
     check_consistent_length(old, new)
-    before = read_labels(old).astype(object)
-    after = read_labels(new).astype(object)
-    n_rows = len(before)
+    old_labels = read_labels(old).astype(object)
+    new_labels = read_labels(new).astype(object)
+    n_rows = len(old_labels)
     if not n_rows:
         raise ValueError("There are no predictions to compare. Pass at least one row.")
-    whole = [v for v in (old, new, y_true) if isinstance(v, pd.Series) and len(v) == n_rows]
-    index = whole[0].index if whole else pd.RangeIndex(n_rows)
-    agree = (outcomes_of(before, after) == RIGHT) | (pd.isna(before) & pd.isna(after))
-    order = check_random_state(random_state).permutation(np.flatnonzero(~agree))
+    full_series = [
+        v for v in (old, new, y_true) if isinstance(v, pd.Series) and len(v) == n_rows
+    ]
+    index = full_series[0].index if full_series else pd.RangeIndex(n_rows)
+    # `outcomes_of` gives RIGHT where its two labels are equal, and UNKNOWN where the first
+    # is missing.
+    agree = (outcomes_of(old_labels, new_labels) == RIGHT) | (
+        pd.isna(old_labels) & pd.isna(new_labels)
+    )
+    differing = check_random_state(random_state).permutation(np.flatnonzero(~agree))
     truth = _read_truth(y_true, index)
-    check_spelling(truth, pd.unique(np.append(before, after)))
-    was, now = (outcomes_of(truth, labels)[order] for labels in (before, after))
-    is_known = was != UNKNOWN
-    losses = ((was == RIGHT).astype(int) - (now == RIGHT))[is_known]
-    is_sample = is_known[: len(losses)].all() and len(losses) >= _LEAST_SAMPLE
-    if len(losses) and (is_sample or is_known.all()):
-        figures = _estimate(losses, len(order), n_rows)
+    check_spelling(truth, pd.unique(np.append(old_labels, new_labels)))
+    old_outcomes, new_outcomes = (
+        outcomes_of(truth, labels)[differing] for labels in (old_labels, new_labels)
+    )
+    is_known = old_outcomes != UNKNOWN
+    # For each labelled row: 1 if only the new model is wrong, -1 if only the old, else 0.
+    losses = ((old_outcomes == RIGHT).astype(int) - (new_outcomes == RIGHT))[is_known]
+    # `differing` is shuffled, so labels for an unbroken start of it are a random sample.
+    is_random_sample = is_known[: len(losses)].all() and len(losses) >= _LEAST_SAMPLE
+    if len(losses) and (is_random_sample or is_known.all()):
+        figures = _estimate(losses, len(differing), n_rows)
     else:
+        # No estimate, only certain bounds: each unlabelled row could add -1 or 1.
         ends = (losses.sum() + np.array([-1, 1]) * np.sum(~is_known)) / n_rows
-        figures = np.nan if len(order) else 0.0, float(ends[0]), float(ends[1])
-    pairs = pd.DataFrame({"old": before, "new": after}).value_counts(dropna=False)
+        figures = np.nan if len(differing) else 0.0, float(ends[0]), float(ends[1])
+    pairs = pd.DataFrame({"old": old_labels, "new": new_labels}).value_counts(dropna=False)
     transitions = pairs.unstack(fill_value=0)
-    return Comparison(len(order) / n_rows, transitions, index[order], *figures, len(losses))
+    return Comparison(
+        len(differing) / n_rows, transitions, index[differing], *figures, len(losses)
+    )
 
 
 def _read_truth(y_true: ArrayLike | None, index: pd.Index) -> np.ndarray:
-    """Return a label or a gap for each row."""
+    """Return a true label for each entry of `index`, with None or NaN where unknown."""
     if y_true is None:
         return np.full(len(index), None)
     if isinstance(y_true, pd.Series) and len(y_true) < len(index):
@@ -142,32 +155,44 @@ def _read_truth(y_true: ArrayLike | None, index: pd.Index) -> np.ndarray:
 def _estimate(
     losses: np.ndarray, n_differing: int, n_rows: int
 ) -> tuple[float, float, float]:
-    """Return the difference and its ends. A loss is 1, 0 or -1 for a sampled row.
+    """Return the new model's error less the old one's, and the ends of its 95% interval.
 
-    It is the product of two shares, whose intervals are joined as variances add.
+    `losses` has an entry per sampled row on which the models differ: 1 if only the new
+    model is wrong, -1 if only the old one is, and 0 if both are. The difference is the
+    share of rows that differ, times the mean loss. Each of these two has an interval, and
+    their margins are joined as standard errors are, by the root of the summed squares.
     """
     share = n_differing / n_rows
-    mean = losses.mean()
-    # A row on which both are wrong counts half each way, which only widens the interval.
-    means = 2 * _at_any_time((losses + 1).sum() / 2, len(losses)) - 1
-    by_share = np.sort(mean * (np.array(interval(n_differing, n_rows, 0.95)) - share))
-    margins = np.hypot(share * (means - mean), by_share) * [-1, 1]
-    low, high = (share * mean + margins).tolist()
-    return float(share * mean), low, high
+    mean_loss = losses.mean()
+    # Map the losses from [-1, 1] to [0, 1], bound that share, and map its ends back. A row
+    # on which both are wrong counts half each way, which only widens the interval.
+    n_new_is_worse = (losses + 1).sum() / 2
+    mean_loss_ends = 2 * _at_any_time(n_new_is_worse, len(losses)) - 1
+    share_ends = np.array(interval(n_differing, n_rows, confidence_level=0.95))
+    margins_from_share = np.sort(mean_loss * (share_ends - share))
+    margins = np.hypot(share * (mean_loss_ends - mean_loss), margins_from_share) * [-1, 1]
+    low, high = (share * mean_loss + margins).tolist()
+    return float(share * mean_loss), low, high
 
 
 def _at_any_time(count: float, total: int, risk: float = 0.05) -> np.ndarray:
-    """Return an interval for a share, which holds after every label at once.
+    """Return the two ends of an interval for the share `count / total`.
 
-    It keeps each share p whose likelihood is at least `risk` times the mean likelihood
-    under a Beta prior. Their ratio is a martingale, so it seldom ever passes 1 / risk
-    (Robbins, 1970).
+    Unlike an ordinary interval, it stays valid if the user looks after every new label and
+    stops at will. It keeps each share p whose likelihood is at least `risk` times the mean
+    likelihood under a Beta prior. At the true p, the mean likelihood over that of p is a
+    martingale, so the chance that it ever passes 1 / risk is at most `risk` (Robbins,
+    1970).
     """
     rest = total - count
-    mean = special.betaln(count + _PRIOR, rest + _PRIOR) - special.betaln(_PRIOR, _PRIOR)
+    log_mean_likelihood = special.betaln(count + _PRIOR, rest + _PRIOR) - special.betaln(
+        _PRIOR, _PRIOR
+    )
 
     def lead(p: float) -> float:
-        return special.xlogy(count, p) + special.xlog1py(rest, -p) - mean - np.log(risk)
+        """Return a number that is positive inside the interval, and zero at its ends."""
+        log_likelihood = special.xlogy(count, p) + special.xlog1py(rest, -p)
+        return log_likelihood - log_mean_likelihood - np.log(risk)
 
     low = optimize.brentq(lead, 1e-300, count / total) if count else 0.0
     high = optimize.brentq(lead, count / total, 1 - 1e-16) if rest else 1.0

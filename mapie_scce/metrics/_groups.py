@@ -1,4 +1,9 @@
-"""How each of the user's groups fares."""
+"""How each of the user's groups fares.
+
+An answer is a prediction that was accepted, and not sent to review. A spot check is an
+answer that was drawn at random to be checked. An attribute, such as sex, splits the rows
+into groups.
+"""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -70,26 +75,31 @@ def group_report(
     check_share(confidence_level, "confidence_level")
     check_same_order(y_true=y_true, y_pred=y_pred, accepted=accepted, groups=groups)
     check_consistent_length(y_true, y_pred, accepted, groups)
-    rows = Answers.of(y_true, y_pred, accepted)
+    answers = Answers.of(y_true, y_pred, accepted)
     groups = as_series(groups)
     if np.ndim(groups) == 1:
-        keys = [in_bands(groups).rename("group")]
+        attributes = [in_bands(groups).rename("group")]
     else:
         table = groups if hasattr(groups, "columns") else pd.DataFrame(groups)
         columns = zip(names_of(table), columns_of(as_table(table)), strict=True)
-        keys = [in_bands(column).rename(name) for name, column in columns]
-    index, tallies = rows.tally_by(keys)
+        attributes = [in_bands(column).rename(name) for name, column in columns]
+    index, tallies = answers.tally_by(attributes)
     records = []
     for tally in tallies:
-        records.append({"rows": tally.rows.sum(), "accepted": tally.rows[:, 1].sum()})
-        for (measure, k), found in tally.rates(confidence_level).items():
-            name = measure if k is None else f"{measure}[{rows.labels[k]}]"
-            records[-1] |= zip([name, f"{name}_low", f"{name}_high"], found, strict=False)
+        record = {"rows": tally.rows.sum(), "accepted": tally.rows[:, 1].sum()}
+        for (measure, k), rate in tally.rates(confidence_level).items():
+            name = measure if k is None else f"{measure}[{answers.labels[k]}]"
+            record |= {name: rate.value, f"{name}_low": rate.low, f"{name}_high": rate.high}
+        records.append(record)
     return pd.DataFrame(records, index)
 
 
 def in_bands(values: ArrayLike) -> pd.Series:
-    """Return values as groups. Many numbers are cut at their quartiles."""
+    """Return each row's group, in a Series that is indexed by position.
+
+    Numbers or dates with more than `_MAX_VALUES` distinct values are cut at their quartiles
+    into bands, named like "18 to 31". Any other value is its own group. Gaps stay missing.
+    """
     column = pd.Series(np.asarray(values, dtype=object))
     numbers = column.dropna().infer_objects()
     is_category = isinstance(getattr(values, "dtype", None), pd.CategoricalDtype)
@@ -99,6 +109,7 @@ def in_bands(values: ArrayLike) -> pd.Series:
     bands = numbers.groupby(quartiles.searchsorted(numbers))
     ranges = bands.agg(["min", "max"]).map(lambda end: show_value(end, 6))
     names = [" to ".join(dict.fromkeys(ends)) for ends in ranges.to_numpy()]
+    # The code -1 is how a Categorical marks a missing value.
     positions = bands.ngroup().reindex(column.index, fill_value=-1)
     if len(set(names)) < len(names):  # the numbers differ only in later digits
         names = [f"{name} (band {k})" for k, name in enumerate(names, 1)]
@@ -108,12 +119,17 @@ def in_bands(values: ArrayLike) -> pd.Series:
 class Tally(NamedTuple):
     """A group's counts."""
 
-    errors: Counts
-    # By prediction, accepted and true label. The last label stands for a missing one.
+    errors: Counts  # its answers, by batch, prediction and outcome
+    # Its rows, of shape (n_labels + 1, 2, n_labels + 1): by prediction, by rejected (0) or
+    # accepted (1), and by true label. The last label stands for a missing one.
     rows: np.ndarray
 
     def rates(self, level: float = 0.95) -> dict[tuple[str, int | None], Estimate]:
-        """Return each long-run rate, by its measure and the position of its label."""
+        """Return the group's rates, keyed by measure and by a label's position or None.
+
+        The measures are described in `group_report`. Each interval has the confidence
+        `level`, and holds in the long run: for all rows like these, not only for these.
+        """
         n_rows = self.rows.sum()
         n_answers = self.rows[:, 1].sum()
         error = estimate_error(self.errors, level).in_the_long_run(n_answers, level)
@@ -129,18 +145,29 @@ class Tally(NamedTuple):
         return rates
 
     def _missed(self, k: int, level: float) -> Estimate:
+        """Estimate the share of the rows with true label `k` that got another answer."""
         by_truth = self.rows.sum(axis=(0, 1))
-        otherwise = np.delete(self.rows[:, 1], k, axis=0).sum(axis=0)
-        counts = Missed(otherwise[k], by_truth[k], otherwise[-1], by_truth[-1])
+        # The accepted rows whose prediction is not k, also by true label.
+        answered_otherwise = np.delete(self.rows[:, 1], k, axis=0).sum(axis=0)
+        counts = Missed(
+            n_missed=answered_otherwise[k],
+            n_known=by_truth[k],
+            n_suspect=answered_otherwise[-1],
+            n_unknown=by_truth[-1],
+        )
         return estimate_missed(counts, level, long_run=True)
 
 
 @dataclass(frozen=True, eq=False)
 class Answers:
-    """Decided rows. A label is a position in `labels`, or their number if it is missing."""
+    """Decided rows, both accepted and rejected, as arrays with an entry per row.
+
+    `prediction` and `truth` hold positions in `labels`, and `len(labels)` for a missing
+    label.
+    """
 
     labels: list[Label]
-    chances: np.ndarray  # by batch: that of each answer to be drawn as a spot check
+    chances: np.ndarray  # (n_batches,): an answer's chance of being drawn as a spot check
     prediction: np.ndarray
     truth: np.ndarray
     accepted: np.ndarray
@@ -149,22 +176,32 @@ class Answers:
 
     @classmethod
     def of(cls, y_true: ArrayLike, y_pred: ArrayLike, accepted: ArrayLike) -> "Answers":
-        """Return one batch, with no spot checks."""
+        """Encode the labels as positions. The rows form one batch, with no spot checks."""
         outcomes_of(y_true, y_pred)  # refuses labels of two types
         both = np.concatenate([read_labels(y_pred), read_labels(y_true)], dtype=object)
-        codes, found = pd.factorize(both)
-        labels = sorted_labels(found).tolist()
-        positions = np.array([*map(labels.index, found), len(labels)], np.int32)
+        codes, distinct = pd.factorize(both)
+        labels = sorted_labels(distinct).tolist()
+        # A missing label has the code -1, which picks the last entry: `len(labels)`.
+        positions = np.array([*map(labels.index, distinct), len(labels)], np.int32)
         prediction, truth = np.split(positions[codes], 2)
-        nothing = np.zeros(len(truth), np.int32)
+        zeros = np.zeros(len(truth), np.int32)
         accepted = check_accepted(accepted)
-        return cls(labels, np.zeros(1), prediction, truth, accepted, nothing > 0, nothing)
+        return cls(
+            labels,
+            chances=np.zeros(1),
+            prediction=prediction,
+            truth=truth,
+            accepted=accepted,
+            spot_check=zeros > 0,
+            batch=zeros,
+        )
 
     def __len__(self) -> int:
         return len(self.accepted)
 
     @property
     def outcome(self) -> np.ndarray:
+        """For each row, `RIGHT` or `WRONG`, or `UNKNOWN` if its true label is missing."""
         known = np.where(self.truth == self.prediction, RIGHT, WRONG)
         return np.where(self.truth == len(self.labels), UNKNOWN, known)
 
@@ -174,26 +211,29 @@ class Answers:
 
     def counts(self) -> Counts:
         """Count the outcomes of the accepted rows."""
-        at = self.accepted
+        accepted = self.accepted
         return Counts.of(
-            self.batch[at],
-            self.prediction[at],
-            self.outcome[at],
-            self.spot_check[at],
+            self.batch[accepted],
+            self.prediction[accepted],
+            self.outcome[accepted],
+            self.spot_check[accepted],
             self.chances,
-            len(self.labels) + 1,
+            n_predictions=len(self.labels) + 1,  # the last one is for a missing prediction
         )
 
     def tally_by(self, keys: list[pd.Series]) -> tuple[pd.Index, list[Tally]]:
-        """Return the groups of these attributes, and the counts of each."""
+        """Group the rows by `keys`, and return the index of groups and a `Tally` for each.
+
+        Each key is an attribute, with a value per row. Several give their intersections.
+        """
         grouped = pd.Series(range(len(self))).groupby(keys, dropna=False, observed=True)
         shape = len(self.labels) + 1, 2, len(self.labels) + 1
         tallies = []
-        for _, rows in grouped:
-            part = self.take(rows.to_numpy())
-            cells = np.ravel_multi_index(
-                (part.prediction, part.accepted, part.truth), shape
+        for _, indices in grouped:
+            group = self.take(indices.to_numpy())
+            flat_indices = np.ravel_multi_index(
+                (group.prediction, group.accepted, group.truth), shape
             )
-            counts = np.bincount(cells, minlength=np.prod(shape)).reshape(shape)
-            tallies.append(Tally(part.counts(), counts))
+            counts = np.bincount(flat_indices, minlength=np.prod(shape)).reshape(shape)
+            tallies.append(Tally(group.counts(), counts))
         return grouped.size().index, tallies

@@ -46,10 +46,15 @@ def risk_coverage_curve(
     check_same_order(y_true=y_true, y_pred=y_pred, confidence=confidence)
     confidence = check_scores(confidence, "confidence")
     wrong = find_errors(y_true, y_pred, confidence)
-    levels, tie, sizes = np.unique(-confidence, return_inverse=True, return_counts=True)
-    errors = np.cumsum(np.repeat(np.bincount(tie, wrong) / sizes, sizes))
-    accepted = np.arange(1, len(wrong) + 1)
-    return accepted / len(wrong), errors / accepted, -np.repeat(levels, sizes)
+    # Group the rows of equal confidence. Negating it puts the most confident group first.
+    negated, group_of_row, sizes = np.unique(
+        -confidence, return_inverse=True, return_counts=True
+    )
+    # Each row counts with its group's mean error, so the order within a tie is irrelevant.
+    mean_errors = np.bincount(group_of_row, weights=wrong) / sizes
+    n_errors = np.cumsum(np.repeat(mean_errors, sizes))
+    n_accepted = np.arange(1, len(wrong) + 1)
+    return n_accepted / len(wrong), n_errors / n_accepted, -np.repeat(negated, sizes)
 
 
 def aurc(y_true: ArrayLike, y_pred: ArrayLike, confidence: ArrayLike) -> float:
@@ -70,7 +75,8 @@ def aurc(y_true: ArrayLike, y_pred: ArrayLike, confidence: ArrayLike) -> float:
     >>> aurc([0, 1], [0, 0], confidence=[0.9, 0.6])
     0.25
     """
-    return float(risk_coverage_curve(y_true, y_pred, confidence)[1].mean())
+    _, risk, _ = risk_coverage_curve(y_true, y_pred, confidence)
+    return float(risk.mean())
 
 
 def augrc(y_true: ArrayLike, y_pred: ArrayLike, confidence: ArrayLike) -> float:
@@ -129,7 +135,8 @@ def selective_confusion_matrix(
     Returns
     -------
     ndarray of shape (2, 2)
-        `[[CA, CR], [MA, MR]]`.
+        `[[CA, CR], [MA, MR]]`, where C is correct, M misclassified, A accepted and R
+        rejected.
 
     Examples
     --------
@@ -198,6 +205,7 @@ def classification_quality(
     1.0
     """
     counts = selective_confusion_matrix(y_true, y_pred, accepted)
+    # The diagonal holds the correct accepted rows, and the wrong rejected ones.
     return float(np.trace(counts) / counts.sum())
 
 
@@ -231,12 +239,14 @@ def rejection_quality(
     3.0
     """
     correct, wrong = selective_confusion_matrix(y_true, y_pred, accepted)
-    if correct[1] == 0 and wrong[1] and correct[0]:
+    correct_accepted, correct_rejected = correct
+    _, wrong_rejected = wrong
+    if correct_rejected == 0 and wrong_rejected and correct_accepted:
         return np.inf
-    if correct[1] == 0 or wrong.sum() == 0:
+    if correct_rejected == 0 or wrong.sum() == 0:
         cause = "no correct row is rejected" if wrong.sum() else "no row is misclassified"
         return _undefined("Rejection quality", cause, zero_division)
-    return float((wrong[1] / correct[1]) / (wrong.sum() / correct.sum()))
+    return float((wrong_rejected / correct_rejected) / (wrong.sum() / correct.sum()))
 
 
 def _undefined(metric: str, cause: str, zero_division: str | float) -> float:

@@ -100,10 +100,14 @@ def compare_queues(
     # One order for the rows, whichever they came in, so that the resamples are the same.
     order = np.lexsort([is_error, *scores])
     is_error = is_error[order]
-    ranks = [np.unique(own[order], return_inverse=True)[1] for own in scores]
+    ranks = [
+        np.unique(queue_scores[order], return_inverse=True)[1] for queue_scores in scores
+    ]
     ranks.append(np.zeros(len(order), dtype=int))  # the random queue, where all rows tie
-    caught = _share_caught(ranks, is_error, np.ones(len(order)), rates)
+    caught = _share_caught(ranks, is_error, weights=np.ones(len(order)), rates=rates)
     rng = check_random_state(random_state)
+    # The Bayesian bootstrap: a resample gives each row a random weight. The shape is
+    # (n_resamples, n_queues, n_rates).
     resamples = np.array(
         [
             _share_caught(ranks, is_error, rng.exponential(size=len(order)), rates)
@@ -115,6 +119,7 @@ def compare_queues(
     exact_low, exact_high = interval(caught * n_errors, n_errors, 1 - _RISK)
     low = np.minimum(np.quantile(resamples, _RISK / 2, axis=0), exact_low)
     high = np.maximum(np.quantile(resamples, 1 - _RISK / 2, axis=0), exact_high)
+    # The random queue, which is last, catches just the share that is reviewed.
     low[-1] = high[-1] = caught[-1] = rates
     names = [*confidences, _RANDOM]
     table = pd.DataFrame(
@@ -134,20 +139,22 @@ def compare_queues(
 def _read_confidences(
     confidences: Mapping[Hashable, ArrayLike], y_true: ArrayLike, y_pred: ArrayLike
 ) -> list[np.ndarray]:
+    """Check the user's `confidences`, and return an array of scores for each queue."""
     if not isinstance(confidences, Mapping) or not confidences or _RANDOM in confidences:
         raise ValueError(
             "confidences must be a dict of names and scores, such as "
             "{'ours': clf.score_samples(X)}. The name 'random' is taken."
         )
-    named = {f"confidences[{name!r}]": own for name, own in confidences.items()}
+    named = {f"confidences[{name!r}]": values for name, values in confidences.items()}
     check_same_order(y_true=y_true, y_pred=y_pred, **named)
-    scores = [check_scores(own, name) for name, own in named.items()]
+    scores = [check_scores(values, name) for name, values in named.items()]
     check_consistent_length(y_true, y_pred, *scores)
     return scores
 
 
 def _read_rates(review_rates: Sequence[float]) -> np.ndarray:
-    for rate in np.ravel(review_rates).tolist() or [None]:
+    """Check the review rates, and return the distinct ones in ascending order."""
+    for rate in np.ravel(review_rates).tolist() or [None]:  # so that an empty list fails
         check_share(rate, "Each of review_rates")
     return np.unique(review_rates)
 
@@ -175,12 +182,14 @@ def _share_caught(
 ) -> np.ndarray:
     """Return the share of the errors in each queue, of shape (n_queues, n_rates).
 
-    Tied rows share a rank. A straight line through them is their mean over all orders.
+    `ranks` has an array per queue, in which the rows with rank 0 are reviewed first. Those
+    arrays, `is_error` and `weights` have shape (n_rows,). Tied rows share a rank. Where a
+    rate ends within a tie, linear interpolation gives the mean over all their orders.
     """
     caught = []
-    for own in ranks:
-        n_reviewed = np.append(0, np.bincount(own, weights).cumsum())
-        n_caught = np.append(0, np.bincount(own, weights * is_error).cumsum())
+    for queue_ranks in ranks:
+        n_reviewed = np.append(0, np.bincount(queue_ranks, weights).cumsum())
+        n_caught = np.append(0, np.bincount(queue_ranks, weights * is_error).cumsum())
         caught.append(
             np.interp(rates * n_reviewed[-1], n_reviewed, n_caught) / n_caught[-1]
         )
@@ -190,16 +199,19 @@ def _share_caught(
 def _conclude(
     names: list[Hashable], caught: np.ndarray, resamples: np.ndarray, n_errors: int
 ) -> str:
-    """Say whether one queue beats all others. `resamples` is (n_resamples, n_queues).
+    """Return a sentence on which queue is best, or on which cannot be told apart.
+
+    `caught` is each queue's share of the errors, of shape (n_queues,), and `resamples` has
+    the same for each resample, as (n_resamples, n_queues). The random queue is last.
 
     The differences are paired, since all queues are resampled on the same rows. Any queue
     could have come first, so they share the risk.
     """
     best = int(caught.argmax())
-    leads = caught[best] - caught
+    margins = caught[best] - caught
     # One error more or less is never evidence, even if all resamples agree.
-    spreads = np.hypot((resamples[:, [best]] - resamples).std(axis=0), 1 / n_errors)
-    is_beaten = leads > stats.norm.isf(_RISK / len(names)) * spreads
+    standard_errors = np.hypot((resamples[:, [best]] - resamples).std(axis=0), 1 / n_errors)
+    is_beaten = margins > stats.norm.isf(_RISK / len(names)) * standard_errors
     if names[best] == _RANDOM or not is_beaten[-1]:
         return (
             f"The queues cannot be told apart on these {n_errors:,} errors: none is "
@@ -210,5 +222,5 @@ def _conclude(
             f"The queue {names[best]!r} is best: it catches more of the {n_errors:,} "
             "errors than any other."
         )
-    level = ", ".join(repr(names[k]) for k in np.flatnonzero(~is_beaten))
-    return f"The queues {level} cannot be told apart on these {n_errors:,} errors."
+    tied_names = ", ".join(repr(names[k]) for k in np.flatnonzero(~is_beaten))
+    return f"The queues {tied_names} cannot be told apart on these {n_errors:,} errors."

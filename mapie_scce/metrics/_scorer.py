@@ -33,11 +33,17 @@ _METRICS: dict[str, Callable[..., float]] = {
 
 
 def ranking_of(selective: Model, X: Table) -> np.ndarray:
-    """Return scores in the order in which a falling coverage would reject the rows."""
+    """Return a score per row, such that a falling coverage rejects the lowest first.
+
+    That is the confidence, except for the AUC rule. It rejects a band of probabilities,
+    and so has `_ranking_scores`, the distance from the centre of that band.
+    """
     return getattr(selective, "_ranking_scores", selective.score_samples)(X)
 
 
 class _SelectiveScorer:
+    """A scikit-learn scorer. `name` is a key of `_METRICS`, or the user's own function."""
+
     def __init__(self, name: str | Callable[..., float]) -> None:
         self.name = name
 
@@ -47,15 +53,16 @@ class _SelectiveScorer:
         selective, X = unwrap_estimator(estimator, X)
         if metric is coverage:
             return coverage(selective.accept(X))
-        if metric in _LOSSES:
+        if metric in _LOSSES:  # negated, since a greater score must be better
             return -metric(y, selective.predict(X), ranking_of(selective, X))
         return metric(y, selective.predict(X), selective.accept(X))
 
     def _accept_sample_weight(self) -> bool:
-        """scikit-learn's searches ask this of each scorer in a dict."""
+        """Say that no weights are taken. scikit-learn asks this of scorers in a dict."""
         return False
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle as a call of the public function, so that no file names this class."""
         return make_selective_scorer, (self.name,)
 
     def __repr__(self) -> str:
@@ -86,7 +93,7 @@ def make_selective_scorer(metric: str | Callable[..., float]) -> Callable[..., f
     for name, function in _METRICS.items():
         if metric in (name, function):
             return _SelectiveScorer(name)
-    try:
+    try:  # `bind` checks that the function takes three arguments, without calling it
         inspect.signature(metric).bind("y_true", "y_pred", "accepted")  # type: ignore[arg-type]
     except TypeError as error:
         raise ValueError(

@@ -1,4 +1,8 @@
-"""Segments of a table in which the errors gather."""
+"""Segments of a table in which the errors gather.
+
+A segment is the rows that meet a few conditions, such as `age > 60 and sector == "retail"`.
+Its score says by how many standard errors the model does worse there than on other rows.
+"""
 
 import contextlib
 import itertools
@@ -44,6 +48,7 @@ class Condition(NamedTuple):
     value: Cell
 
     def holds(self, X: pd.DataFrame) -> np.ndarray:
+        """Return which rows of X pass the test. A gap fails every comparison."""
         column = X[self.name]
         if self.operator == "missing":
             return column.isna().to_numpy()
@@ -54,6 +59,7 @@ class Condition(NamedTuple):
 
     @property
     def text(self) -> str:
+        """The test in words, such as "age is above 60"."""
         if self.operator == "missing":
             return f"{self.name} is missing"
         verb = {"<=": "is at most", ">": "is above", "==": "is"}.get(
@@ -64,15 +70,18 @@ class Condition(NamedTuple):
 
     @property
     def query(self) -> str:
+        """The test as an expression for `DataFrame.query`."""
         name = "`" + str(self.name).replace("`", "``") + "`"
         if self.operator == "missing":
             return f"{name}.isna()"
         if self.operator == "contains":
-            end = r"\b" * self.value.isascii()  # Arrow knows no other word's ends
-            pattern = f"(?i){end}{re.escape(self.value)}{end}"
+            # In Arrow's regular expressions, \b finds only the ends of an ASCII word.
+            boundary = r"\b" * self.value.isascii()
+            pattern = f"(?i){boundary}{re.escape(self.value)}{boundary}"
             return f"{name}.str.contains({pattern!r}, na=False)"
         if isinstance(self.value, str | int | float):
             return f"{name} {self.operator} {self.value!r}"
+        # `query` reads text as a time in an inequality, but not in a test with ==.
         if self.operator == "==" and isinstance(self.value, pd.Timestamp | pd.Timedelta):
             return f"{name} >= {str(self.value)!r} and {name} <= {str(self.value)!r}"
         as_text = ".astype('str')" if self.operator == "==" else ""  # a date, or a decimal
@@ -145,23 +154,25 @@ def weak_segments(
     wrong = outcomes == WRONG
     candidates = list(_search(X.iloc[searched], wrong[searched], max_conditions))
     reviewed = np.full(len(X), np.nan) if accepted is None else ~check_accepted(accepted)
-    is_left = np.bincount(measured, minlength=len(X)) > 0
+    # Test each candidate on the measured half. The rows of a segment that passes are then
+    # taken out, so that no later one is reported for overlapping it.
+    is_remaining = np.bincount(measured, minlength=len(X)) > 0  # `measured`, as a mask
     found = []
-    for conditions, share in zip(candidates, _shares(len(candidates)), strict=True):
+    for conditions, risk_share in zip(candidates, _shares(len(candidates)), strict=True):
         inside = np.all([condition.holds(X) for condition in conditions], axis=0)
-        # Without the rows of worse segments, so that none is reported for repeating them.
-        errors = wrong[is_left & inside]
-        others = wrong[is_left & ~inside]
-        is_sure = (
-            chance_of_rise(errors.sum(), len(errors), others.sum(), len(others))
-            <= _RISK * share
+        errors = wrong[is_remaining & inside]
+        errors_outside = wrong[is_remaining & ~inside]
+        p_value = chance_of_rise(  # Fisher's exact test, one-sided
+            errors.sum(), len(errors), errors_outside.sum(), len(errors_outside)
         )
-        if is_sure and errors.mean() >= _LEAST_RATIO * wrong[measured].mean():
+        is_significant = p_value <= _RISK * risk_share
+        if is_significant and errors.mean() >= _LEAST_RATIO * wrong[measured].mean():
             found.append((conditions, inside))
-            is_left &= ~inside
+            is_remaining &= ~inside
     records = []
     for conditions, inside in found:
         errors = wrong[measured][inside[measured]]
+        # The segments share the 5% risk, so that their intervals hold all at once.
         ends = interval(errors.sum(), len(errors), 1 - 0.05 / len(found))
         text = " and ".join(condition.text for condition in conditions)
         query = _query(conditions, X, inside)
@@ -180,7 +191,10 @@ def weak_segments(
 
 
 def _shares(count: int) -> list[float]:
-    """Split the risk among the candidates. The first, which is the likeliest, gets most."""
+    """Return each of `count` candidates' share of the risk of a false finding.
+
+    The first candidate is the likeliest to be real, so each gets twice the next one's.
+    """
     weights = 0.5 ** np.arange(count)
     return (weights / weights.sum()).tolist()
 
@@ -188,16 +202,23 @@ def _shares(count: int) -> list[float]:
 def _search(
     X: pd.DataFrame, wrong: np.ndarray, max_conditions: int
 ) -> Iterator[list[Condition]]:
-    """Yield the segment that stands out most, then the next among the other rows."""
+    """Yield the segment that stands out most, then the next among the other rows.
+
+    `wrong` marks the model's errors, with shape (n_rows,). A segment starts as the best
+    single condition or pair, and grows greedily up to `max_conditions`. Each condition
+    after the first costs `_PRICE_OF_A_CONDITION` of its score. The search ends when no
+    score reaches `_LEAST_SCORE`.
+    """
     conditions = [c for name, column in X.items() for c in _conditions(name, column)]
     if not (conditions and wrong.any()):
         return
     masks = np.array([condition.holds(X) for condition in conditions])
-    alone = _scores(masks.sum(axis=1), masks[:, wrong].sum(axis=1), wrong)
-    best = np.sort(np.argsort(-alone, kind="stable")[:_MAX_CONDITIONS])
-    conditions = [conditions[k] for k in best]
-    masks = masks[best].astype(np.float32)
-    # Every pair's rows and errors, by one product each. The diagonal has the single ones.
+    single_scores = _scores(masks.sum(axis=1), masks[:, wrong].sum(axis=1), wrong)
+    kept = np.sort(np.argsort(-single_scores, kind="stable")[:_MAX_CONDITIONS])
+    conditions = [conditions[k] for k in kept]
+    masks = masks[kept].astype(np.float32)  # (n_conditions, n_rows)
+    # Entry (i, j) counts the rows, or the errors, that meet both conditions i and j. So the
+    # diagonal is for single conditions, which pay no price.
     sizes = masks @ masks.T
     errors = masks[:, wrong] @ masks[:, wrong].T
     price = np.where(
@@ -205,20 +226,22 @@ def _search(
     )
     for _ in range(_MAX_SEGMENTS):
         scores = _scores(sizes, errors, wrong) - price
-        chosen = list(dict.fromkeys(np.unravel_index(scores.argmax(), scores.shape)))
+        best_pair = np.unravel_index(scores.argmax(), scores.shape)
+        chosen = list(dict.fromkeys(best_pair))  # one condition, if it is on the diagonal
         score = scores.max()
         while 1 < len(chosen) < max_conditions:
             inside = masks[chosen].all(axis=0)
-            narrower = _scores(
+            narrower_scores = _scores(
                 masks[:, inside].sum(axis=1), masks[:, inside & wrong].sum(axis=1), wrong
             )
-            if narrower.max() - len(chosen) * _PRICE_OF_A_CONDITION <= score:
+            if narrower_scores.max() - len(chosen) * _PRICE_OF_A_CONDITION <= score:
                 break
-            score = narrower.max() - len(chosen) * _PRICE_OF_A_CONDITION
-            chosen.append(narrower.argmax())
+            score = narrower_scores.max() - len(chosen) * _PRICE_OF_A_CONDITION
+            chosen.append(narrower_scores.argmax())
         if score < _LEAST_SCORE:
             return
         yield [conditions[k] for k in chosen]
+        # Take this segment's rows out of the counts, and out of the further search.
         inside = masks[chosen].all(axis=0)
         sizes -= masks[:, inside] @ masks[:, inside].T
         errors -= masks[:, inside & wrong] @ masks[:, inside & wrong].T
@@ -229,28 +252,37 @@ def _search(
 def _scores(sizes: np.ndarray, errors: np.ndarray, wrong: np.ndarray) -> np.ndarray:
     """Return by how many standard errors each segment is worse than the other rows.
 
-    It is the root of the likelihood ratio, which a few unlucky rows sway less than a
-    z-score.
+    `sizes` and `errors` count each segment's rows and errors, and have the shape of the
+    result. `wrong` marks the errors among all rows. A segment that is too small, or no
+    worse than the rest, scores 0.
+
+    The score is sqrt(2 * log likelihood ratio), for one error rate inside the segment and
+    another outside, against one for all. A few unlucky rows sway it less than a z-score.
     """
     rate = wrong.mean()
     sizes = sizes.astype(float)
     errors = errors.astype(float)
-    evidence = sum(
+    log_ratio = sum(
         rel_entr(count, size * rate) + rel_entr(size - count, size * (1 - rate))
         for count, size in [(errors, sizes), (wrong.sum() - errors, len(wrong) - sizes)]
     )
     is_candidate = (sizes >= _LEAST_ROWS) & (errors > sizes * rate)
-    return np.where(is_candidate, np.sqrt(2 * np.abs(evidence)), 0)
+    return np.where(is_candidate, np.sqrt(2 * np.abs(log_ratio)), 0)
 
 
 def _conditions(name: Hashable, column: pd.Series) -> Iterator[Condition]:
-    """Yield the tests that are worth trying on a column."""
+    """Yield the tests that are worth trying on a column.
+
+    A number or a time with over two values is cut at its quantiles. Any other column is
+    tested for its common values, and free text also for its common words.
+    """
     present = column.dropna()
     if len(column) - len(present) >= _LEAST_ROWS:
         yield Condition(name, "missing", None)
     if column.dtype.kind in "iufmM" and present.nunique() > 2:
         ordered = present.sort_values()
         cuts = ordered.iloc[(np.array(_QUANTILES) * len(ordered)).astype(int)].tolist()
+        # Round to three digits, which are easier to read, where that is precise enough.
         cuts = [
             float(f"{cut:.3g}") if isinstance(cut, float) and _is_wide(cuts, cut) else cut
             for cut in cuts
@@ -278,7 +310,11 @@ def _is_wide(cuts: list[float], cut: float) -> bool:
 
 
 def _query(conditions: list[Condition], X: pd.DataFrame, inside: np.ndarray) -> str:
-    """Return a query for these rows: by columns, or else by index, or else by position."""
+    """Return an expression for `X.query` that selects exactly the rows marked `inside`.
+
+    It states the conditions if pandas can evaluate them. Failing that it lists the rows'
+    index labels, and as a last resort it spells out the mask.
+    """
     by_columns = " and ".join(condition.query for condition in conditions)
     for query in by_columns, f"index in {X.index[inside].tolist()!r}":
         with contextlib.suppress(Exception):  # pandas cannot name every column or label
