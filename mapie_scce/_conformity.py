@@ -1,4 +1,14 @@
-"""Conformity scores for MAPIE's split and cross conformal classifiers."""
+"""Conformity scores for MAPIE's split and cross conformal classifiers.
+
+MAPIE's `conformalize` calls `set_ref_predictor` and then `get_conformity_scores`. Its
+`predict_set` calls `get_sets`, and passes those scores back. A larger score means a less
+plausible row or class. The *conformalization rows* are MAPIE's calibration rows, and a
+*level* is a `confidence_level`, or 1 - alpha.
+
+`predictor` is MAPIE's fitted ensemble. Its `cv` is "prefit" in split conformal, which has
+one model. Cross conformal has a model per fold. A `Fold` pairs a model with the confidence
+that was fitted to it.
+"""
 
 import math
 from fractions import Fraction
@@ -37,9 +47,9 @@ _CLEAR_MISS = 0.1  # of a class's coverage, below the level
 
 # MAPIE lets only LAC and its subclasses score binary targets. Nothing of LAC's is used.
 class CounterfactualScore(Saved, LACConformityScore):
-    """Fits its confidence when MAPIE first shows it a model."""
+    """Base of both scores. It fits its confidence once MAPIE gives it a model."""
 
-    _needs_margins = False
+    _needs_margins = False  # whether the confidence must score each class
     _cross_folds: list[Fold] | None = None  # in cross conformal, with `_fold_of_row`
     _reference_errors = 0, 0  # of the model: how many, and on how many labelled rows
 
@@ -70,7 +80,11 @@ class CounterfactualScore(Saved, LACConformityScore):
         )
 
     def set_ref_predictor(self, predictor: Any) -> None:
-        """Fit the confidence to MAPIE's model. Those of folds must wait for their rows."""
+        """Take MAPIE's model, and in split conformal fit the confidence to it.
+
+        In cross conformal the confidences are fitted later, by `get_conformity_scores`,
+        because only that call brings the rows of the folds.
+        """
         model = predictor.single_estimator_
         if getattr(self, "_model", model) is not model:
             raise ValueError(
@@ -83,11 +97,17 @@ class CounterfactualScore(Saved, LACConformityScore):
         super().set_ref_predictor(predictor)
 
     def _fit_to(self, model: Any) -> None:
+        """Fit the confidence to the one model of split conformal, on `X_reference`.
+
+        With `y_reference`, also count the model's errors there, for `_check_reference`.
+        """
         if self.X_reference is None:
             raise ValueError(
                 f"In SplitConformalClassifier, {type(self).__name__} needs X_reference: "
                 "typical rows, other than those of conformalize."
             )
+        # The fit appends a pair (row positions, predictions) to `asked` whenever it asks
+        # the model about reference rows. So counting the errors takes no further query.
         data = self._reference._replace(asked=[])
         classes = np.unique(read_labels(model.classes_))
         fold = Fold.fit(
@@ -100,11 +120,11 @@ class CounterfactualScore(Saved, LACConformityScore):
         self.confidence_ = fold.confidence
         self._model = model
         self._classes = classes
-        if data.y is not None and data.asked:  # the replies of the fit cost nothing more
-            rows, replies = zip(*data.asked, strict=True)
-            truth = data.y[np.concatenate(rows)]
+        if data.y is not None and data.asked:
+            indices, predictions = zip(*data.asked, strict=True)
+            truth = data.y[np.concatenate(indices)]
             wrong = find_errors(
-                truth[pd.notna(truth)], join_labels(replies)[pd.notna(truth)]
+                truth[pd.notna(truth)], join_labels(predictions)[pd.notna(truth)]
             )
             self._reference_errors = int(wrong.sum()), len(wrong)
 
@@ -132,13 +152,19 @@ class CounterfactualScore(Saved, LACConformityScore):
     def _held_out(
         self, X: Table, y: Any, y_pred: np.ndarray, groups: Any
     ) -> list[tuple[int, np.ndarray, Table]]:
-        """Take the conformalization rows, and say which of the `_folds` scores which."""
+        """Split the conformalization rows by the fold that must score them.
+
+        Return a list of (position in `_folds`, positions in X, those rows of X). In split
+        conformal it has one entry, with all rows. In cross conformal, this first fits a
+        confidence for each fold. `y_pred` holds MAPIE's class probabilities.
+        """
         if self.predictor.cv == "prefit":
-            self._check_reference(X, self._classes[y_pred.argmax(axis=1)] != read_labels(y))
+            predictions = self._classes[y_pred.argmax(axis=1)]
+            self._check_reference(X, wrong=predictions != read_labels(y))
             return [(0, np.arange(count_rows(X)), X)]
         data = read_training_set(X)
-        units = None if groups is None else pd.factorize(np.ravel(groups))[0]
-        data = data._replace(y=read_labels(y), groups=units)
+        group_codes = None if groups is None else pd.factorize(np.ravel(groups))[0]
+        data = data._replace(y=read_labels(y), groups=group_codes)
         self._cross_folds = fit_folds(
             self.predictor,
             self._confidence_for(self.predictor.estimator, data),
@@ -152,7 +178,12 @@ class CounterfactualScore(Saved, LACConformityScore):
         return held_out_parts(X, self._fold_of_row)
 
     def _check_reference(self, X: Table, wrong: np.ndarray) -> None:
-        """Refuse labelled reference rows that calibrate too. Warn if they look too easy."""
+        """Check labelled reference rows against the conformalization rows X.
+
+        Raise if the two overlap by more than chance explains. Warn if the model errs
+        clearly more often on X, which suggests that it was trained on the reference rows.
+        `wrong` marks its errors on X.
+        """
         if self.y_reference is None:
             return
         data = self._reference
@@ -164,7 +195,8 @@ class CounterfactualScore(Saved, LACConformityScore):
                 "confidence knows their outcomes. Give each its own rows."
             )
         n_wrong, n_known = self._reference_errors
-        if chance_of_rise(wrong.sum(), len(wrong), n_wrong, n_known) < _RISK_OF_WARNING:
+        p_value = chance_of_rise(wrong.sum(), len(wrong), n_wrong, n_known)
+        if p_value < _RISK_OF_WARNING:
             warn(
                 f"The model is wrong on {n_wrong / n_known:.1%} of the reference rows, and "
                 f"on {wrong.mean():.1%} of these. If it was trained on the reference rows, "
@@ -180,24 +212,35 @@ class CounterfactualScore(Saved, LACConformityScore):
         agg_scores: str,
         chosen: Any = slice(None),
     ) -> np.ndarray:
-        """Say which new scores are no larger than the `chosen` calibration scores allow.
+        """Return a mask of the new rows whose score is within the conformal quantile.
 
-        `new` has a first axis of folds. "crossval" compares each calibration score with
-        the new one of its own fold, which is CV+ (Romano, Sesia and Candes, 2020).
+        `known` holds the conformalization scores, of which only the `chosen` ones count.
+        `new` is (n_folds, n_rows): each new row's score by the model of each fold.
+
+        With one model, or with `agg_scores="mean"`, the mean over the folds is compared
+        with the quantile. "crossval" compares each conformalization score with the new
+        score from its own fold, and counts those that are smaller. That is CV+ (Romano,
+        Sesia and Candes, 2020).
         """
         known = known[chosen]
         if self._cross_folds is None or agg_scores == "mean":
-            with np.errstate(invalid="ignore"):  # opposite infinities leave it open
+            # The mean of inf and -inf is NaN, which "not greater" counts as within.
+            with np.errstate(invalid="ignore"):
                 return ~(new.mean(axis=0) > set_quantile(known, level))
         folds = self._fold_of_row[chosen]
         n_smaller = sum(
-            np.sort(known[folds == k]).searchsorted(own) for k, own in enumerate(new)
+            np.sort(known[folds == k]).searchsorted(fold_scores)
+            for k, fold_scores in enumerate(new)
         )
         return np.asarray(n_smaller < math.ceil(level * (len(known) + 1)))
 
 
 def levels_of(alphas: np.ndarray) -> list[Fraction]:
-    """Return the confidence levels as typed. MAPIE's own quantile can be a rank off."""
+    """Return 1 - alpha for each alpha, as the exact fraction of its decimal digits.
+
+    The rank of a quantile is rounded up, so an error in the last bit of a float could shift
+    it by one, as it can in MAPIE's own quantile.
+    """
     return [1 - Fraction(str(alpha)) for alpha in alphas]
 
 
@@ -252,48 +295,68 @@ class CounterfactualConformityScore(CounterfactualScore):
     def get_conformity_scores(
         self, y: Any, y_pred: Any, y_enc: ArrayLike | None = None, **kwargs: Any
     ) -> np.ndarray:
-        """Return S for the conformalization rows, as a column."""
+        """Return S = 1 / confidence for the conformalization rows, as (n_rows, 1)."""
         parts = self._held_out(kwargs["X"], y, y_pred, kwargs.get("groups"))
         assessed = []
         for k, positions, X in parts:
-            own = self._folds[k].assess(X)
+            part = self._folds[k].assess(X)
+            # `y_enc` holds the true labels as positions among the classes.
             truth = self._folds[k].classes[np.asarray(y_enc)[positions]]
-            wrong = own.prediction != truth
+            wrong = part.prediction != truth
             assessed.append(
-                Assessment(own.prediction, own.confidence, invalid=own.invalid, wrong=wrong)
+                Assessment(
+                    part.prediction, part.confidence, invalid=part.invalid, wrong=wrong
+                )
             )
+        # Put the folds' rows back in the order of X.
         order = np.argsort(np.concatenate([positions for _, positions, _ in parts]))
-        rows = Assessment.join(assessed).take(order)
-        # 1 / c merges neighbouring floats, so keep c itself for each conformalization.
-        self._assessments = [*getattr(self, "_assessments", []), rows]
-        return _inverse(rows.confidence)[:, None]
+        assessment = Assessment.join(assessed).take(order)
+        # Two confidences that differ in the last bit can have the same inverse. So keep the
+        # confidences themselves, for `get_sets` to compare with.
+        self._assessments = [*getattr(self, "_assessments", []), assessment]
+        return _inverse(assessment.confidence)[:, None]
 
     def get_sets(
         self, X: Table, alpha_np: np.ndarray, conformity_scores: np.ndarray, **kwargs: Any
     ) -> np.ndarray:
-        """Return the sets, of shape (n_rows, n_classes, n_levels)."""
-        known = next(
-            rows
-            for rows in reversed(self._assessments)
-            if np.array_equal(_inverse(rows.confidence), conformity_scores.ravel())
+        """Return the sets, of shape (n_rows, n_classes, n_levels).
+
+        An accepted row's set holds only its prediction. A rejected row's holds every class,
+        and so does that of a row whose prediction is none of the classes.
+        """
+        # MAPIE shares this object among classifiers, each with its own conformalization
+        # rows. Find the rows that gave these scores.
+        calibration_rows = next(
+            assessment
+            for assessment in reversed(self._assessments)
+            if np.array_equal(_inverse(assessment.confidence), conformity_scores.ravel())
         )
         levels = levels_of(alpha_np)
-        calibrations = [Calibration.conformal(known, level) for level in levels]
+        calibrations = [Calibration.conformal(calibration_rows, level) for level in levels]
         for level, calibration in zip(map(float, levels), calibrations, strict=True):
-            holds_truth = 1 - np.mean(known.wrong & calibration.passes(known))
-            if holds_truth < level - sampling_error(level, len(known)):
+            # A set misses the true label only if its row is accepted and wrongly predicted.
+            share_with_truth = 1 - np.mean(
+                calibration_rows.wrong & calibration.passes(calibration_rows)
+            )
+            if share_with_truth < level - sampling_error(level, len(calibration_rows)):
                 warn(
-                    f"At confidence_level={level:g}, only {holds_truth:.0%} of the "
+                    f"At confidence_level={level:g}, only {share_with_truth:.0%} of the "
                     "conformalization rows' sets hold the true label: with this score the "
                     "level is the acceptance rate. For sets that hold the true label, use "
                     "CounterfactualMarginScore."
                 )
-        self.quantiles_ = _inverse(np.maximum([c.threshold for c in calibrations], 0))
+        # A threshold of -inf accepts every row. Raised to 0, it gives an infinite S.
+        self.quantiles_ = _inverse(
+            np.maximum([calibration.threshold for calibration in calibrations], 0)
+        )
         by_fold = [fold.assess(X) for fold in self._folds]
-        doubts = -np.array([rows.confidence for rows in by_fold])
+        # Minus the confidence stands in for S: it too falls as the confidence rises, and it
+        # has no rounding error.
+        new_scores = -np.array([assessment.confidence for assessment in by_fold])
         agg_scores = kwargs.get("agg_scores", "mean")
         accepted = [
-            self._is_within(-known.confidence, doubts, c, agg_scores) for c in levels
+            self._is_within(-calibration_rows.confidence, new_scores, level, agg_scores)
+            for level in levels
         ]
         predictions = (
             by_fold[0].prediction
@@ -329,6 +392,7 @@ class CounterfactualConformityScore(CounterfactualScore):
 
 
 def _inverse(values: np.ndarray) -> np.ndarray:
+    """Return 1 / values. A confidence of 0 gives infinity, with no warning."""
     with np.errstate(divide="ignore", over="ignore"):
         return 1 / values
 
@@ -381,7 +445,7 @@ class CounterfactualMarginScore(CounterfactualScore):
     """
 
     _needs_margins = True
-    # By class: each conformalization's scores, with the positions of its true labels.
+    # For each call of `conformalize`: its scores, and its true labels as class positions.
     _truths: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
 
     def __init__(
@@ -405,6 +469,7 @@ class CounterfactualMarginScore(CounterfactualScore):
         self, y: Any, y_pred: Any, y_enc: ArrayLike | None = None, **kwargs: Any
     ) -> np.ndarray:
         """Return the score of each conformalization row's true label, as a column."""
+        # `y_enc` holds the true labels as positions among the classes.
         truth = np.asarray(y_enc)
         scores = np.empty(len(truth))
         for k, positions, X in self._held_out(kwargs["X"], y, y_pred, kwargs.get("groups")):
@@ -416,38 +481,55 @@ class CounterfactualMarginScore(CounterfactualScore):
     def get_sets(
         self, X: Table, alpha_np: np.ndarray, conformity_scores: np.ndarray, **kwargs: Any
     ) -> np.ndarray:
-        """Return the sets, of shape (n_rows, n_classes, n_levels)."""
+        """Return the sets, of shape (n_rows, n_classes, n_levels).
+
+        A set holds each class whose signed distance is within the conformal quantile. With
+        `by_class`, each class has its own quantile, from the rows with that true label.
+        """
         scores = conformity_scores.ravel()
-        # MAPIE shares this object among classifiers, each with its own calibration rows.
-        truths = (
-            truth for own, truth in reversed(self._truths) if np.array_equal(own, scores)
+        # MAPIE shares this object among classifiers, each with its own conformalization
+        # rows. Find the true labels that go with these scores. If none were kept, -1 puts
+        # the rows in no class.
+        matches = (
+            truth
+            for stored_scores, truth in reversed(self._truths)
+            if np.array_equal(stored_scores, scores)
         )
-        truth = next(truths, np.full(len(scores), -1))
-        members = [
+        truth = next(matches, np.full(len(scores), -1))
+        # For each class, the conformalization rows that set its quantile.
+        rows_by_class = [
             truth == k if self.by_class else slice(None) for k in range(len(self._classes))
         ]
         levels = levels_of(alpha_np)
         quantiles = np.array(
-            [[set_quantile(scores[own], c) for c in levels] for own in members]
+            [
+                [set_quantile(scores[chosen], level) for level in levels]
+                for chosen in rows_by_class
+            ]
         )
         self.quantiles_ = quantiles if self.by_class else quantiles[0]
-        for level, own in zip(levels, quantiles.T, strict=True):
-            self._warn_of_classes(scores, truth, level, own)
+        for level, class_quantiles in zip(levels, quantiles.T, strict=True):
+            self._warn_of_classes(scores, truth, level, class_quantiles)
 
+        # Of shape (n_folds, n_rows, n_classes).
         distances = np.array([fold.distances(X) for fold in self._folds])
         sets = np.empty((*distances.shape[1:], len(levels)), dtype=bool)
         agg_scores = kwargs.get("agg_scores", "mean")
-        for k, own in enumerate(members):
+        for k, chosen in enumerate(rows_by_class):
             for j, level in enumerate(levels):
                 sets[:, k, j] = self._is_within(
-                    scores, distances[..., k], level, agg_scores, own
+                    scores, distances[..., k], level, agg_scores, chosen
                 )
         return sets
 
     def _warn_of_classes(
         self, scores: np.ndarray, truth: np.ndarray, level: Fraction, quantiles: np.ndarray
     ) -> None:
-        """Warn of classes that are in every set, or in far too few of their own rows'."""
+        """Warn if a class is in every set, or is missed far more often than `level` allows.
+
+        `scores` and `truth` are the conformalization rows' scores and true class positions.
+        `quantiles` is (n_classes,), with equal entries unless `by_class` is set.
+        """
         if self.by_class:
             warn_of_thin_classes(self._classes, quantiles, level)
             return
@@ -460,9 +542,13 @@ class CounterfactualMarginScore(CounterfactualScore):
             )
         failed = {}
         for k, label in enumerate(self._classes.tolist()):
-            held = scores[truth == k] <= quantiles[k]
-            if upper_bound(held.sum(), len(held), _RISK_OF_WARNING) < level - _CLEAR_MISS:
-                failed[label] = f"{held.mean():.0%}"
+            is_covered = scores[truth == k] <= quantiles[k]
+            # Warn only if even an upper confidence bound on the coverage is far too low.
+            if (
+                upper_bound(is_covered.sum(), len(is_covered), _RISK_OF_WARNING)
+                < level - _CLEAR_MISS
+            ):
+                failed[label] = f"{is_covered.mean():.0%}"
         if failed:
             warn(
                 f"The sets hold the true label for {float(level):.0%} of all rows, but "

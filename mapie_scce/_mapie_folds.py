@@ -1,4 +1,8 @@
-"""Fit a confidence to MAPIE's one model, or to the model of each of its folds."""
+"""Fit a confidence to MAPIE's one model, or to the model of each of its folds.
+
+`predictor` is MAPIE's fitted ensemble. It has the splitter `cv`, the user's `estimator`, a
+fitted model per fold in `estimators_`, and in `k_` the fold that held out each row.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -48,6 +52,7 @@ class Fold:
         classes: np.ndarray,
         seed: int,
     ) -> "Fold":
+        """Fit a clone of `confidence` to the trained `model`, on the rows of `data`."""
         confidence = prepare_confidence(confidence, data, seed)
         fit_confidence(confidence, model, data)
         return cls(model, confidence, data.schema, classes)
@@ -60,22 +65,40 @@ class Fold:
         return read_table(self.schema, X, type(self.confidence).__name__)
 
     def assess(self, X: Table) -> Assessment:
-        """Assess the rows. One whose reply is no label is the least sure, and rejected."""
-        rows = self._scorer._map(self._scorer._assess, self._read(X))
-        invalid = outside(rows.prediction, self.classes)
-        confidence = np.where(invalid, np.minimum(rows.confidence, 0), rows.confidence)
-        return replace(rows, invalid=invalid, confidence=confidence).without_replies()
+        """Return the model's prediction and the confidence for each row.
+
+        A reply that is missing, or is none of the `classes`, is marked `invalid`. Its
+        confidence is capped at 0, so that it ranks among the least sure, and the reply is
+        replaced by None, since its text may quote the row.
+        """
+        assessment = self._scorer._map(self._scorer._assess, self._read(X))
+        invalid = outside(assessment.prediction, self.classes)
+        confidence = np.where(
+            invalid, np.minimum(assessment.confidence, 0), assessment.confidence
+        )
+        return replace(assessment, invalid=invalid, confidence=confidence).without_replies()
 
     def distances(self, X: Table) -> np.ndarray:
-        """Return the score by row and class. With no valid label, all are nearest."""
+        """Return each row's signed distance to each class, as (n_rows, n_classes).
+
+        A lower value means a more plausible class. Where the model's reply is missing, or
+        is none of the `classes`, nothing can be ruled out. That row gets -inf throughout,
+        which puts every class in its set.
+        """
         scorer = self._scorer
-        rows = scorer._map(scorer._assess_by_class, self._read(X), classes=self.classes)
-        invalid = outside(rows.prediction, self.classes)
-        return np.where(invalid[:, None], -np.inf, np.asarray(rows.class_distances))
+        assessment = scorer._map(
+            scorer._assess_by_class, self._read(X), classes=self.classes
+        )
+        invalid = outside(assessment.prediction, self.classes)
+        return np.where(invalid[:, None], -np.inf, np.asarray(assessment.class_distances))
 
 
 def training_rows(predictor: Any, data: TrainingSet, groups: Any) -> list[np.ndarray]:
-    """Return the rows that the model of each of MAPIE's folds was trained on."""
+    """Return, for each of MAPIE's folds, the positions of its model's training rows.
+
+    They are found by splitting again. Raise unless that holds out each row exactly once,
+    and in the same fold as MAPIE's own split did.
+    """
     splits = list(predictor.cv.split(data.X, data.y, groups))
     fold_of_row = np.full(count_rows(data.X), -1)
     for k, (_, held_out) in enumerate(splits):
@@ -93,7 +116,7 @@ def training_rows(predictor: Any, data: TrainingSet, groups: Any) -> list[np.nda
 def fit_folds(
     predictor: Any, confidence: BaseConfidence, data: TrainingSet, groups: Any, seed: int
 ) -> list[Fold]:
-    """Fit a confidence on the training rows of each fold."""
+    """Return a `Fold` for each of MAPIE's models, fitted on that model's training rows."""
     classes, encoded = np.unique(np.asarray(data.y), return_inverse=True)
     splits = training_rows(predictor, data, groups)
     is_frozen = is_trained(predictor.estimator)
@@ -102,32 +125,38 @@ def fit_folds(
         data = data._replace(y=encoded)
     folds = []
     for model, training in zip(predictor.estimators_, splits, strict=True):
-        own = data.take(training)._replace(asked=[])
+        # `asked` is an empty cache for the predictions of this fold's model.
+        fold_data = data.take(training)._replace(asked=[])
+        # The model was trained on these rows, so only copies that have not seen a row can
+        # show the confidence where it errs.
         if confidence.requires_labels and not is_frozen:
-            own = own._replace(
-                folds=_inner_folds(predictor.estimator, confidence, own, seed)
+            fold_data = fold_data._replace(
+                folds=_inner_folds(predictor.estimator, confidence, fold_data, seed)
             )
-        folds.append(Fold.fit(model, confidence, own, classes, seed))
+        folds.append(Fold.fit(model, confidence, fold_data, classes, seed))
     return folds
 
 
 def _inner_folds(
     estimator: Model, confidence: BaseConfidence, data: TrainingSet, seed: int
 ) -> Any:
-    """Yield copies of the model with the rows that each has not seen."""
+    """Return a generator of (fitted copy of the model, positions of its held-out rows).
+
+    The rows of a group, or without groups the copies of a row, are held out together.
+    """
     if not confidence._learns_out_of_fold:
         raise ValueError(
             f"{type(confidence).__name__} learns from rows that are new to the model, and "
             "a fold has none. Use OutcomeConfidence, or SplitConformalClassifier."
         )
     units = row_hashes(data.schema, data.X) if data.groups is None else data.groups
-    given = data.schema.as_given(data.X)
+    model_input = data.schema.as_given(data.X)
     return (
         (
-            fit_model(clone(estimator), given, data.y, np.flatnonzero(~out)),
-            np.flatnonzero(out),
+            fit_model(clone(estimator), model_input, data.y, np.flatnonzero(~is_held_out)),
+            np.flatnonzero(is_held_out),
         )
-        for out in deal_folds(np.asarray(data.y), units, seed)
+        for is_held_out in deal_folds(np.asarray(data.y), units, seed)
     )
 
 
@@ -135,5 +164,5 @@ def held_out_parts(
     X: Table, fold_of_row: np.ndarray
 ) -> list[tuple[int, np.ndarray, Table]]:
     """Return each fold's number, with the positions and the values of its held-out rows."""
-    positions = pd.Series(fold_of_row).groupby(fold_of_row).indices
-    return [(k, rows, take_rows(X, rows)) for k, rows in positions.items()]
+    indices_by_fold = pd.Series(fold_of_row).groupby(fold_of_row).indices
+    return [(k, indices, take_rows(X, indices)) for k, indices in indices_by_fold.items()]

@@ -1,4 +1,16 @@
-"""What a confidence is to a user, and what the library asks of a fitted one."""
+"""What a confidence is to a user, and what the library asks of a fitted one.
+
+Words used here:
+
+- To *assess* rows is to compute their `Assessment`: arrays with an entry per row, such as
+  the model's `prediction`, its `confidence`, and the `cause` to give if it is rejected.
+- The *schema* records the columns and dtypes at fit. *Aligned* rows have been checked
+  against it. `for_model` converts them to the table type and dtypes that the model takes.
+- The *surrogate* holds what a confidence has learned of the model, such as an imitation
+  of it. The reasons shown to reviewers come from it.
+- *Class distances* have the shape (n_rows, n_classes), and are lower where a class is more
+  plausible for a row. A prediction set holds the classes that are within a cutoff.
+"""
 
 import copy
 from abc import ABCMeta, abstractmethod
@@ -34,7 +46,7 @@ from .._utils._types import ColumnNames, Model, Table
 from ..explainers._boundary import BoundarySearch
 from ..models._query import ask_labels, declared_classes, is_metered
 
-# From the rows' predictions to the thresholds that their confidences must reach.
+# A function from the rows' predictions to the threshold that each confidence must reach.
 Thresholds: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
 TOO_CLOSE = Cause(
@@ -151,46 +163,63 @@ class Scorer:
     _model: Model
     _schema: Schema
     _is_light = False  # whether a row takes so little work that chunks should be large
-    # As `_assess`, from rows and their predictions, if that spares it the query.
+    # Optionally a method `(X, predictions)`. It does what `_assess` does, for rows whose
+    # predictions are known, and so need not ask the model for them again.
     _assess_predicted: Any = None
     # Whether `_assess_by_class` gives minus each class's probability, and no distance.
     _has_probabilities = False
 
     @cached_property
     def _surrogate(self) -> Surrogate:
-        """What it has learned of the model."""
+        """What the confidence has learned of the model. By default, nothing."""
         return Surrogate(self._schema)
 
     def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
-        """Return the predictions and scores, with any causes and columns.
+        """Return the rows' predictions and confidences, with any causes and extra columns.
 
-        Given `thresholds`, a score need only be on the right side of its own.
+        A caller that only needs to accept or reject passes `thresholds`. A confidence may
+        then be inexact, as long as it is on the same side of its row's threshold as the
+        exact one.
         """
         raise NotImplementedError
 
     def _measure_classes(
         self, X: Table, classes: np.ndarray
     ) -> tuple[Assessment, np.ndarray]:
-        """Return the assessment, and the distances by row and class."""
-        rows = self._assess(X)
-        return rows, rows.confidence[:, None]  # every other class is equally far
+        """Return the assessment, and each row's distance to each of the `classes`.
+
+        The distances broadcast to (n_rows, n_classes). The entry for a row's predicted
+        class is not used. This default takes every other class to be as far away as the
+        row's confidence.
+        """
+        assessment = self._assess(X)
+        return assessment, assessment.confidence[:, None]
 
     def _factors(self, X: Table, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return how far each cell speaks for the prediction, and each row's rival label.
+        """Return how strongly each value supports its row's prediction, and the runner-up.
 
-        It is called for rows whose `Cause` has `factors_from`. Cells are in table order.
+        The weights are (n_rows, n_columns), with the columns in the order of the user's
+        table. The runner-up labels are (n_rows,). Only a confidence that gives a `Cause`
+        with `factors_from` needs this method.
         """
         raise NotImplementedError
 
     def _report(self, rows: Assessment) -> None:
-        """Warn or raise about what the assessment met."""
+        """Warn or raise about problems that the assessment records, if any."""
 
     def _assess_by_class(self, X: Table, classes: np.ndarray) -> Assessment:
-        """Assess rows, with minus the confidence as the distance to their own class."""
-        rows, distances = self._measure_classes(X, classes)
-        is_predicted = rows.prediction[:, None] == classes
-        distances = np.where(is_predicted, -rows.confidence[:, None], distances)
-        return replace(rows, class_distances=distances)
+        """Assess the rows, and add `class_distances`, of shape (n_rows, n_classes).
+
+        These are signed distances. For a class that the model did not predict, the entry is
+        how far the row is from getting that label. The row is already inside its predicted
+        class, as deep as its confidence says, so that entry is minus the confidence. A
+        lower entry thus always means a more plausible class, and one cutoff on all entries
+        gives a prediction set.
+        """
+        assessment, distances = self._measure_classes(X, classes)
+        is_predicted = assessment.prediction[:, None] == classes
+        distances = np.where(is_predicted, -assessment.confidence[:, None], distances)
+        return replace(assessment, class_distances=distances)
 
     def _map(
         self,
@@ -201,23 +230,31 @@ class Scorer:
         verbose: int = 0,
         **options: Any,
     ) -> Assessment:
-        """Join what `method` makes of each chunk of X, and then report on it."""
+        """Call `method` on each chunk of X, and return the joined assessment.
+
+        Each array in `per_row` is cut into the same chunks, and passed after the chunk of
+        X. `options` go to every call. Any warnings are given once, for all rows.
+        """
         chunking = self._chunking(X, n_jobs, verbose)
-        rows = Assessment.join(
+        assessment = Assessment.join(
             map_chunks(method, X, *per_row, chunking=chunking, **options)
         )
-        self._report(rows)
-        return rows
+        self._report(assessment)
+        return assessment
 
     def _chunking(self, X: Table, n_jobs: int | None = None, verbose: int = 0) -> Chunking:
-        """Share out the rows as the surrogate asks, unless the arguments differ."""
-        asked = self._surrogate.chunking
+        """Return how to split X into chunks, and how many workers to share them among.
+
+        The surrogate has the default settings, which `n_jobs` and `verbose` override.
+        """
+        defaults = self._surrogate.chunking
         light_rows = min(_LIGHT_CELLS // X.shape[1], _LIGHT_ROWS) if self._is_light else 0
         return Chunking(
-            max(asked.rows, light_rows),
-            asked.n_jobs if n_jobs is None else n_jobs,
-            verbose or asked.verbose,
-            is_metered(self._model),
+            rows=max(defaults.rows, light_rows),
+            n_jobs=defaults.n_jobs if n_jobs is None else n_jobs,
+            verbose=verbose or defaults.verbose,
+            # A model that counts its queries must stay in this process.
+            threads=is_metered(self._model),
         )
 
     def _class_distances(self, X: Table, classes: np.ndarray) -> np.ndarray:
@@ -227,14 +264,24 @@ class Scorer:
         )
 
     def _assess_rows(self, data: TrainingSet, rows: np.ndarray) -> Assessment:
-        """Assess some rows of fit, about which the model may have been asked already."""
+        """Assess the rows of `data` at the positions `rows`.
+
+        Where it can, this reuses the predictions that the model has already given during
+        the fit, which `data.replies` remembers.
+        """
         X = take_rows(data.X, rows)
         if self._assess_predicted is None:
             return self._map(self._assess, X)
         return self._map(self._assess_predicted, X, data.replies(self._model, rows))
 
     def _find_classes(self, data: TrainingSet, y: np.ndarray | None) -> np.ndarray:
-        """Return the model's classes. A bare function has none, so collect its replies."""
+        """Return the model's `classes_`, or work out the classes of a model without them.
+
+        For such a model, take the first that exists of: the classes that it declares, the
+        labels that it gave the surrogate, and its predictions for up to 10,000 rows of
+        `data`. Then add the true labels `y`, since the model may never predict a rare
+        class. For any model, raise if `y` spells one of the classes in another way.
+        """
         labels = getattr(self._model, "classes_", declared_classes(self._model))
         if labels is None and (labels := self._surrogate.classes()) is None:
             labels = data.replies(self._model, np.arange(min(count_rows(data.X), 10_000)))
@@ -243,9 +290,13 @@ class Scorer:
             check_spelling(y, sorted_labels(labels))
         if hasattr(self._model, "classes_"):
             return labels
-        truths = labels[:0] if y is None else fill_gaps(y)[0]
-        is_alike = len(truths) and any_of_type(labels, text=isinstance(truths[0], str))
-        return sorted_labels(labels, truths) if is_alike else sorted_labels(labels)
+        # `fill_gaps` puts a known label in place of each missing one.
+        true_labels = labels[:0] if y is None else fill_gaps(y)[0]
+        # Do not add text to classes that are all numbers, or the reverse.
+        is_same_type = len(true_labels) and any_of_type(
+            labels, text=isinstance(true_labels[0], str)
+        )
+        return sorted_labels(labels, true_labels) if is_same_type else sorted_labels(labels)
 
 
 def prepare_confidence(
@@ -254,9 +305,10 @@ def prepare_confidence(
     seed: int | None = None,
     explainer: BoundarySearch | None = None,
 ) -> BaseConfidence:
-    """Return a checked clone, seeded where it has no seed of its own.
+    """Return an unfitted clone of `confidence`, after checking that it suits `data`.
 
-    It searches with `explainer`, unless it names its own.
+    `seed` fills each `random_state` that is None. `explainer` is the default for a
+    confidence that needs an explainer and was given none.
     """
     if not isinstance(confidence, BaseConfidence):
         raise TypeError(
@@ -290,7 +342,12 @@ def as_distances(predictions: np.ndarray, scores: np.ndarray) -> Assessment:
 def with_probabilities(
     rows: Assessment, probabilities: np.ndarray, columns: np.ndarray
 ) -> Assessment:
-    """Score each class by minus its probability. A column past the last stands for none."""
+    """Return the assessment, with minus the probabilities as its `class_distances`.
+
+    The sign makes a likelier class a nearer one. `probabilities` is (n_rows, n_known), and
+    `columns` gives the column there of each class that is wanted. A class with no column
+    has the position `n_known`, and gets the probability 0.
+    """
     padded = np.column_stack([probabilities, np.zeros(len(rows))])
     return replace(rows, class_distances=-padded[:, columns])
 
@@ -301,7 +358,11 @@ def distances_by_class(
     classes: np.ndarray,
     n_rows: int,
 ) -> np.ndarray:
-    """Estimate the distance to each class. One that is not `known` is infinitely far."""
+    """Return each row's estimated distance to each class, as (n_rows, n_classes).
+
+    `known` are the classes that the model predicted at fit. `estimate(k)` returns every
+    row's distance to `known[k]`. Any other of the `classes` is infinitely far.
+    """
     distances = np.full((n_rows, len(classes)), np.inf)
     for column, target in enumerate(class_positions(classes, known)):
         if target < len(known):
@@ -349,14 +410,15 @@ class BuiltInConfidence(Scorer, BaseConfidence):
         True
         """
         table = self._read(X)
-        rows = Assessment.join(
+        assessment = Assessment.join(
             map_chunks(self._assess, table, chunking=self._chunking(table))
         )
+        # When `SubclassScorer` is the caller, it collects the assessment and warns later.
         if self._assessments is None:
-            self._report(rows)
+            self._report(assessment)
         else:
-            self._assessments.append((X, rows))
-        return rows.confidence.copy()
+            self._assessments.append((X, assessment))
+        return assessment.confidence.copy()
 
     def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
         raise NotImplementedError
@@ -370,13 +432,19 @@ class BuiltInConfidence(Scorer, BaseConfidence):
 
 
 def as_scorer(confidence: Any, model: Model, schema: Schema) -> Scorer:
-    """Return a fitted confidence of ours as it is, and a user's in an adapter."""
+    """Return a `Scorer` for a fitted confidence.
+
+    A built-in confidence is one already. A user's own class is wrapped in an adapter, and
+    so is a subclass of a built-in one that overrides `score_samples`.
+    """
     # A subclass of ours has no schema if its own `fit` does not call ours.
     if not (isinstance(confidence, Scorer) and hasattr(confidence, "_schema")):
         return UsersScorer(confidence, model, schema)
     is_replaced = isinstance(confidence, BaseConfidence) and overrides(
         confidence, "score_samples"
     )
+    # A confidence loaded from an old file can have `_ignores_override`: its threshold was
+    # set on the built-in scores, so it must keep using those.
     if is_replaced and not getattr(confidence, "_ignores_override", False):
         return SubclassScorer(confidence, model, schema)
     return confidence
@@ -418,36 +486,50 @@ class SubclassScorer(UsersScorer):
         `super().score_samples` works those out, but returns only scores. So the subclass is
         called on a copy that keeps them, and the model need not be asked twice.
         """
-        given = for_model(self._schema, X)
+        model_input = for_model(self._schema, X)
         recorder = copy.copy(self.confidence)
         recorder._assessments = []
-        scores = _checked_scores(recorder, given, count_rows(X))
+        scores = _checked_scores(recorder, model_input, count_rows(X))
         if not recorder._assessments:  # it never called super()
-            return Assessment(ask_labels(self._model, given), scores)
-        of_these_rows = [rows for table, rows in recorder._assessments if table is given]
-        rows = of_these_rows[-1] if of_these_rows else self.confidence._assess(X)
+            return Assessment(ask_labels(self._model, model_input), scores)
+        # The subclass may have passed other rows than these to `super()`.
+        recorded = [
+            assessment
+            for table, assessment in recorder._assessments
+            if table is model_input
+        ]
+        original = recorded[-1] if recorded else self.confidence._assess(X)
 
-        # A score that the subclass has changed is no longer a distance.
-        is_changed = scores != rows.confidence
-        loses_cause = is_changed & (rows.cause_positions == 0)
+        # A score that the subclass has changed is no longer a distance. So the usual cause
+        # at position 0, such as "too close to call", gives way to "low confidence", and the
+        # score no longer counts as resting on a counterfactual that was `found`.
+        is_changed = scores != original.confidence
+        loses_cause = is_changed & (original.cause_positions == 0)
         return replace(
-            rows,
+            original,
             confidence=scores,
-            found=None if rows.found is None else rows.found & ~is_changed,
-            causes=(*rows.causes, LOW_CONFIDENCE),
-            cause=np.where(loses_cause, len(rows.causes), rows.cause_positions),
-            meaning="" if is_changed.any() else rows.meaning,
+            found=None if original.found is None else original.found & ~is_changed,
+            causes=(*original.causes, LOW_CONFIDENCE),
+            cause=np.where(loses_cause, len(original.causes), original.cause_positions),
+            meaning="" if is_changed.any() else original.meaning,
         )
 
     def _measure_classes(
         self, X: Table, classes: np.ndarray
     ) -> tuple[Assessment, np.ndarray]:
+        """Return the subclass's assessment, with its parent's distance to each class.
+
+        With two classes, the confidence is itself the distance to the other class. So there
+        a score that the subclass has changed replaces the parent's distance.
+        """
         if not self.confidence._measures_classes:
             return super()._measure_classes(X, classes)
         original, distances = self.confidence._measure_classes(X, classes)
-        rows = self._assess(X)
-        replaced = (rows.confidence != original.confidence) & (len(classes) == 2)
-        return rows, np.where(replaced[:, None], rows.confidence[:, None], distances)
+        assessment = self._assess(X)
+        is_replaced = (assessment.confidence != original.confidence) & (len(classes) == 2)
+        return assessment, np.where(
+            is_replaced[:, None], assessment.confidence[:, None], distances
+        )
 
     def _factors(self, X: Table, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.confidence._factors(X, predictions)

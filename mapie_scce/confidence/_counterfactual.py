@@ -1,4 +1,11 @@
-"""The distance to counterfactuals as the confidence."""
+"""The distance to counterfactuals as the confidence.
+
+A `Batch` holds the rows under search, as *codes* (one float per cell), with the model's
+predictions for them. A *point* is a changed copy of a row, and `source` gives the position
+of each point's row. A point *flips* if the model gives it another label than its row, which
+makes it a counterfactual. A *path* leads from a row to a point that flips, and is bisected
+to find where the label changes. The *student* is a small imitation of the model.
+"""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -46,12 +53,18 @@ _CAUSES = (TOO_CLOSE, Cause("no_counterfactual", "confidence unknown"))
 def aggregate(
     distances: np.ndarray, source: np.ndarray, n_rows: int, aggregation: str
 ) -> np.ndarray:
-    """Reduce distances, ordered by `source`, to one per row; NaN where there are none."""
+    """Return the min, mean or max of each row's distances, or NaN for a row with none.
+
+    `source[i]` is the row that `distances[i]` belongs to, and must be in ascending order.
+    The result is (n_rows,).
+    """
     counts = np.bincount(source, minlength=n_rows)
-    rows = np.flatnonzero(counts)
+    nonempty = np.flatnonzero(counts)
     scores = np.full(n_rows, np.nan)
-    starts = (np.cumsum(counts) - counts)[rows]
-    scores[rows] = AGGREGATIONS[aggregation].reduceat(distances, starts)
+    # Each row's distances are one slice, and `reduceat` reduces from each start to the
+    # next.
+    starts = (np.cumsum(counts) - counts)[nonempty]
+    scores[nonempty] = AGGREGATIONS[aggregation].reduceat(distances, starts)
     return scores / np.maximum(counts, 1) if aggregation == "mean" else scores
 
 
@@ -66,31 +79,36 @@ def bound_scores(
     Each path's final distance lies between its last point without a flip and its first with
     one. Aggregating those two gives a row's least and greatest possible score. Return a
     value on the same side of the threshold as the full search's score.
+
+    `measure(points, source)` gives the distance of each point from its row. `thresholds`
+    and the result are (n_rows,). A row with no path gets NaN.
     """
     source = search.source
 
     def reduce(distances: np.ndarray) -> np.ndarray:
         return aggregate(distances, source, len(thresholds), aggregation)
 
+    # Bounds on each path's final distance.
     lower = np.zeros(len(source))
     upper = measure(search.best, source)
-    turns = np.zeros(len(source), dtype=np.intp)
+    steps_taken = np.zeros(len(source), dtype=np.intp)
     while True:
-        least = reduce(lower) * (1 - _SAFETY)
-        most = reduce(upper) * (1 + _SAFETY)
-        above = least > thresholds
-        below = most < thresholds
+        least_score = reduce(lower) * (1 - _SAFETY)
+        greatest_score = reduce(upper) * (1 + _SAFETY)
+        above = least_score > thresholds
+        below = greatest_score < thresholds
         paths = np.flatnonzero(~(above | below)[source] & (search.steps_left > 0))
         if not len(paths):
             break
-        # Two paths of a row at a time: they often settle it, and the others cost nothing.
-        paths = paths[least_per_group(turns[paths], source[paths], _PATHS_AT_ONCE)]
-        turns[paths] += 1
+        # Step only the two paths of each row that have had the fewest steps. They often
+        # settle the row, and its other paths then cost no queries.
+        paths = paths[least_per_group(steps_taken[paths], source[paths], _PATHS_AT_ONCE)]
+        steps_taken[paths] += 1
         points, flipped = search.step(paths)
         distances = measure(points, source[paths])
         upper[paths[flipped]] = distances[flipped]
         lower[paths[~flipped]] = distances[~flipped]
-    return np.where(above, least, reduce(upper))
+    return np.where(above, least_score, reduce(upper))
 
 
 class SearchingConfidence(BuiltInConfidence):
@@ -112,6 +130,7 @@ class SearchingConfidence(BuiltInConfidence):
         raise NotImplementedError
 
     def _prepare_for_fit(self, data: TrainingSet, explainer: BoundarySearch) -> None:
+        """Check the parameters and the table, and note `explainer` if none was given."""
         self._check_params()
         if self.explainer is None:
             self._default_explainer = explainer
@@ -191,13 +210,16 @@ class CounterfactualDistance(SearchingConfidence):
         self.on_missing = on_missing
 
     def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
+        """Fit the explainer, and then the distance that measures its counterfactuals."""
         require_made_up_rows(model, type(self).__name__, USE_ESTIMATE)
         super()._fit_on_training_set(model, data)
         reference = self.explainer_.reference_
-        metric = "gower" if self.space == "latent" else self.metric  # there it is unused
+        # In the latent space `_surrogate` replaces this distance, so a cheap one will do.
+        metric = "gower" if self.space == "latent" else self.metric
         self._distance = fit_distance(metric, self.metric_params, reference)
         self._student = None
         self._ignores_override = False
+        # The learned distance needs a student. Train one, unless the explainer has.
         if metric == "learned" and self.explainer_._student is None:
             self._student = Student(Batch.for_probing(reference))
 
@@ -220,6 +242,7 @@ class CounterfactualDistance(SearchingConfidence):
 
     @cached_property
     def _surrogate(self) -> TableSurrogate:
+        """The explainer, the distance and the student, which scores and reasons share."""
         distance = self._distance
         space = self.explainer_._latent_space
         if self.space == "latent" and space:
@@ -233,9 +256,15 @@ class CounterfactualDistance(SearchingConfidence):
         found = self.explainer_._find(batch)
         distances = self._surrogate.distance.measure(batch, found.points, found.source)
         scores = aggregate(distances, found.source, len(batch.codes), self.aggregation)
-        return self._assessment(batch, scores, found.rechecked(batch))
+        return self._assessment(batch, scores, unstable=found.rechecked(batch))
 
     def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
+        """Search for counterfactuals, and score each row by its distances to them.
+
+        Given `thresholds`, save queries where that is possible: stop a row's search as soon
+        as its score is surely above or below its threshold. That takes an explainer that
+        bisects paths, and a distance that never falls along a path.
+        """
         explainer = self.explainer_
         distance = self._surrogate.distance
         batch = Batch(explainer.reference_, X)
@@ -243,7 +272,8 @@ class CounterfactualDistance(SearchingConfidence):
             distance.monotone
             and getattr(explainer, "device", None) is None
             and not overrides(explainer, "generate")
-            and not batch.reference.domain.has_functions  # they can move or undo a step
+            # The user's `derived` and `valid` functions can move or undo a step.
+            and not batch.reference.domain.has_functions
         )
         if not (
             thresholds
@@ -255,9 +285,8 @@ class CounterfactualDistance(SearchingConfidence):
         scores = bound_scores(
             paths, measure, self.aggregation, thresholds(batch.predictions)
         )
-        return self._assessment(
-            batch, scores, batch.find_unstable(paths.best, paths.source)
-        )
+        unstable = batch.find_unstable(paths.best, paths.source)
+        return self._assessment(batch, scores, unstable)
 
     def _assess_predicted(self, X: Table, predictions: np.ndarray) -> Assessment:
         return self._assess_batch(
@@ -267,25 +296,37 @@ class CounterfactualDistance(SearchingConfidence):
     def _measure_classes(
         self, X: Table, classes: np.ndarray
     ) -> tuple[Assessment, np.ndarray]:
+        """Return the assessment, and the distances to each class, as (n_rows, n_classes).
+
+        With more than two classes, each class takes a search of its own. The distance is
+        infinite where that search finds nothing, and for a class that the model gave to no
+        reference row.
+        """
         batch = Batch(self.explainer_.reference_, X)
-        rows = self._assess_batch(batch)
-        distances = np.full((len(rows), len(classes)), np.inf)
-        known = batch.reference.classes.tolist()
+        assessment = self._assess_batch(batch)
+        distances = np.full((len(assessment), len(classes)), np.inf)
+        known_classes = batch.reference.classes.tolist()
         for column, label in enumerate(classes.tolist()):
-            if label in known:
+            if label in known_classes:
                 # With two classes, the search for any other label was the search for this.
-                aimed = rows
+                toward_class = assessment
                 if len(classes) > 2:
-                    aimed = self._assess_batch(batch.aimed_at(known.index(label)))
+                    toward_class = self._assess_batch(
+                        batch.aimed_at(known_classes.index(label))
+                    )
                 distances[:, column] = np.where(
-                    np.asarray(aimed.failed), np.inf, aimed.confidence
+                    np.asarray(toward_class.failed), np.inf, toward_class.confidence
                 )
-        return rows, distances
+        return assessment, distances
 
     def _assessment(
         self, batch: Batch, scores: np.ndarray, unstable: np.ndarray
     ) -> Assessment:
-        """`scores` are NaN where the search found nothing."""
+        """Return the batch's assessment, with `on_missing` applied to failed searches.
+
+        `scores` is NaN where the search found nothing. `unstable` marks the rows for which
+        the model changed its answer when it was asked again. Both are (n_rows,).
+        """
         failed = np.isnan(scores)
         return Assessment(
             batch.predictions,
@@ -295,11 +336,12 @@ class CounterfactualDistance(SearchingConfidence):
             search_error=batch.search_errors,
             unstable=unstable,
             causes=_CAUSES,
-            cause=failed.astype(np.int8),
+            cause=failed.astype(np.int8),  # a position in `_CAUSES`
             meaning=DISTANCE,
         )
 
     def _report(self, rows: Assessment) -> None:
+        """Warn if the model contradicted itself. Warn or raise if any search failed."""
         if rows.unstable is not None:
             report_unstable(rows.unstable)
         if rows.failed is None or not rows.failed.any():
@@ -316,20 +358,26 @@ def prepare_with_explainer(
     data: TrainingSet,
     seed: int,
 ) -> tuple[BaseConfidence, BaseConfidence | None]:
-    """Prepare a classifier's confidence, and a search for reasons if it needs another.
+    """Return a classifier's unfitted confidence, and a second one to find its reasons.
 
-    The classifier's `explainer` binds a confidence that names none of its own. A
-    `BoundarySearch` with limits serves both, so that one fit stays within its cap. Any
-    other lends its constraints.
+    `explainer` is the classifier's parameter. The second result is a
+    `CounterfactualDistance` that searches with it, or None if the first can find the
+    reasons itself.
+
+    A confidence with no explainer of its own must keep to the constraints of the
+    classifier's. If that is a `BoundarySearch` with constraints or `fit_queries`, the
+    confidence uses it for both jobs, so that it is fitted once and stays within
+    `fit_queries`. Otherwise the confidence gets a new `BoundarySearch` with the same
+    constraints.
     """
     if explainer is None:
         return prepare_confidence(confidence, data, seed), None
     for_reasons = prepare_confidence(CounterfactualDistance(explainer), data, seed)
     constraints = explainer._constraints
-    is_shared = isinstance(explainer, BoundarySearch) and (
+    can_share = isinstance(explainer, BoundarySearch) and (
         constraints.are_given or explainer.fit_queries is not None
     )
-    offered = clone(explainer) if is_shared else BoundarySearch(**constraints._asdict())
+    offered = clone(explainer) if can_share else BoundarySearch(**constraints._asdict())
     confidence = prepare_confidence(confidence, data, seed, explainer=offered)
-    is_taken = confidence._default_explainer is offered
-    return confidence, None if is_shared and is_taken else for_reasons
+    uses_offered = confidence._default_explainer is offered
+    return confidence, None if can_share and uses_offered else for_reasons

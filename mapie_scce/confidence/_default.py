@@ -16,9 +16,11 @@ def or_default(
     *,
     by_class: bool = False,
 ) -> BaseConfidence:
-    """Return the confidence, or else the paper's distance wherever that can work.
+    """Return `confidence`, or for None the default that suits the data and the model.
 
-    With `by_class`, it must score each class.
+    The default is `CounterfactualDistance`, except for text alone, and for a model that may
+    not be asked about made-up rows. With `by_class`, raise a TypeError if the given
+    confidence has neither a distance nor a probability for each class.
     """
     if confidence is None:
         if schema.is_text_alone:

@@ -1,4 +1,9 @@
-"""Confidences that cost one query per row, since a student estimates the rest."""
+"""Confidences that cost one query per row, since a student estimates the rest.
+
+A *query* is one row put to the model. The *student* is a small imitation of the model,
+which the explainer trains on the model's labels. A *band* is the range of a `ScoreModel`'s
+scores or grades between two cutoffs, and has one label.
+"""
 
 import functools
 from functools import cached_property
@@ -27,7 +32,10 @@ _WITHIN_SCORE = 1e-10
 
 
 class StudentConfidence(SearchingConfidence):
-    """Its `explainer` trains the student, and searches only to give reasons."""
+    """Base of the confidences that score rows with the student.
+
+    The `explainer` trains the student. Its search runs only when a reason is asked for.
+    """
 
     _is_light = True
 
@@ -49,7 +57,11 @@ class StudentConfidence(SearchingConfidence):
     def _student_scores(
         self, X: Table, predictions: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the student's scores by row and class, and each label's column there."""
+        """Return the student's scores, and the column there of each row's prediction.
+
+        The scores are (n_rows, n_classes). A prediction that the model never gave at fit
+        gets a position past the last column.
+        """
         batch = Batch(self.explainer_.reference_, X, predictions=predictions)
         return self.explainer_._student.blended_scores(batch.codes), batch.labels
 
@@ -106,10 +118,10 @@ class EstimatedDistance(StudentConfidence):
         fidelity = self.explainer_._student.fidelity
         self.fidelity_ = fidelity.agreement
         counts = np.bincount(self.explainer_.reference_.labels)
-        others = counts.sum() - counts.max()
-        if others < min(_FEW_ROWS, 0.02 * counts.sum()):
+        n_others = counts.sum() - counts.max()
+        if n_others < min(_FEW_ROWS, 0.02 * counts.sum()):
             warn(
-                f"The model gives all but {others} of {counts.sum()} reference rows the "
+                f"The model gives all but {n_others} of {counts.sum()} reference rows the "
                 "same label. That shows little of its boundary, so the estimates may be "
                 "poor. Pass more rows, or use OutcomeConfidence with true labels."
             )
@@ -133,7 +145,9 @@ class EstimatedDistance(StudentConfidence):
     def _measure_classes(
         self, X: Table, classes: np.ndarray
     ) -> tuple[Assessment, np.ndarray]:
+        """Return the assessment, and the estimated distances, as (n_rows, n_classes)."""
         predictions = ask_labels(self._model, for_model(self._schema, X))
+        # `estimate(k)` gives the distances to class k, and `estimate()` to any other label.
         estimate = functools.partial(
             estimate_distances, *self._student_scores(X, predictions)
         )
@@ -181,28 +195,37 @@ class ScoreMargin(StudentConfidence):
         super()._fit_on_training_set(model, data)
 
     def _ask(self, X: Table) -> tuple[Bands, np.ndarray]:
-        """Return the rows' bands, and what the student adds to their distances."""
+        """Return where the rows lie among the bands, and a tie-breaker for each row.
+
+        Many rows can be equally far from a cutoff. The tie-breaker is added to that margin,
+        and is larger where the student puts the row further from another label. It is less
+        than half a grade's step either way, or a negligible share of a score's margin.
+        """
         bands = ask_bands(self._model, for_model(self._schema, X))
-        depth = estimate_distances(*self._student_scores(X, bands.labels))
-        share = depth / (1 + depth)
-        if self._model.order is not None:
+        estimates = estimate_distances(*self._student_scores(X, bands.labels))
+        share = estimates / (1 + estimates)  # in [0, 1)
+        if self._model.order is not None:  # grades, whose margins are 0.5, 1.5, ...
             return bands, _WITHIN_GRADE * (share - 0.5)
-        return bands, _WITHIN_SCORE * share * np.where(
-            bands.margins > 0, bands.margins, 1e-10
-        )
+        # A row exactly on a cutoff has no margin to take a share of, so lend it a tiny one.
+        positive_margins = np.where(bands.margins > 0, bands.margins, 1e-10)
+        return bands, _WITHIN_SCORE * share * positive_margins
 
     def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
-        bands, nudges = self._ask(X)
-        return as_distances(bands.labels, bands.margins + nudges)
+        bands, tiebreaks = self._ask(X)
+        return as_distances(bands.labels, bands.margins + tiebreaks)
 
     def _measure_classes(
         self, X: Table, classes: np.ndarray
     ) -> tuple[Assessment, np.ndarray]:
-        bands, nudges = self._ask(X)
+        """Return the assessment, and the distances to each class, as (n_rows, n_classes).
+
+        `bands.distances` is (n_rows, n_bands). Several bands can share a label, and then
+        the nearest counts. A class with no band is infinitely far.
+        """
+        bands, tiebreaks = self._ask(X)
         distances = [
-            bands.distances[:, bands.names == label].min(axis=1, initial=np.inf) + nudges
+            bands.distances[:, bands.names == label].min(axis=1, initial=np.inf) + tiebreaks
             for label in classes
         ]
-        return as_distances(bands.labels, bands.margins + nudges), np.column_stack(
-            distances
-        )
+        assessment = as_distances(bands.labels, bands.margins + tiebreaks)
+        return assessment, np.column_stack(distances)

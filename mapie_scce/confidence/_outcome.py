@@ -1,4 +1,16 @@
-"""A confidence that also learns from true outcomes, and weighs errors by their cost."""
+"""A confidence that also learns from true outcomes, and weighs errors by their cost.
+
+Words used here:
+
+- The *base* is the confidence that this one starts from.
+- An `Assessment` holds arrays with an entry per row, such as `prediction` and `confidence`.
+- The *error model*, `_errors`, estimates the chance that a prediction is wrong, from the
+  row's columns and its base confidence.
+- A row's *exposure* multiplies the cost of an error. Its *stake* is what an error would be
+  expected to cost: the expected cost of answering, over the chance of an error.
+- `data.folds` is set if the model was trained on the rows of `data`. It yields copies of
+  the model, each with the positions of the labelled rows that the copy has not seen.
+"""
 
 from dataclasses import replace
 from functools import cached_property
@@ -180,6 +192,7 @@ class OutcomeConfidence(BuiltInConfidence):
         return self
 
     def _prepare_for_fit(self, data: TrainingSet, explainer: BoundarySearch) -> None:
+        """Check the base and the exposure, before the model is fitted."""
         schema = data.schema
         X = data.X
         self._default_explainer = explainer  # for `_make_base` to offer
@@ -189,9 +202,12 @@ class OutcomeConfidence(BuiltInConfidence):
         self._check_exposures(amounts)
         if self.exposure is None:
             return
-        is_named = not callable(self.exposure) and self.exposure in schema.protected_names
-        masked = self._exposures(schema, mask_protected(schema, X))
-        if is_named or not np.array_equal(amounts, masked):
+        names_protected = (
+            not callable(self.exposure) and self.exposure in schema.protected_names
+        )
+        # A function reads a protected column if it changes once those columns are constant.
+        masked_amounts = self._exposures(schema, mask_protected(schema, X))
+        if names_protected or not np.array_equal(amounts, masked_amounts):
             raise ValueError(
                 f"exposure reads a protected column, of {list(schema.protected_names)}, "
                 "and so would let it decide who is reviewed. Choose another exposure. If "
@@ -203,13 +219,16 @@ class OutcomeConfidence(BuiltInConfidence):
         """Return an unfitted clone of `base`, or of its default."""
         refuse_sparse(data.X)
         default = TextDistance() if data.schema.is_text_alone else EstimatedDistance()
-        return prepare_confidence(self.base or default, data, None, self._default_explainer)
+        return prepare_confidence(
+            self.base or default, data, seed=None, explainer=self._default_explainer
+        )
 
     def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
+        """Fit the base, assess the labelled rows with it, and learn their errors."""
         X = data.X
         y = np.asarray(data.y)
         check_consistent_length(X, y, data.groups)
-        known = fill_gaps(y)[1]
+        _, is_labelled = fill_gaps(y)
         self._model = as_classifier(model)
         self._schema = data.schema
         self._check_exposures(self._exposures(self._schema, X))
@@ -218,52 +237,66 @@ class OutcomeConfidence(BuiltInConfidence):
             data.folds is not None and self.base is None and has_probabilities(model)
         )
         self.base_ = self._make_base(data)
-        if known.sum() >= max(_ENOUGH_OUTCOMES, _ENOUGH_PER_COLUMN * X.shape[1]):
+        if is_labelled.sum() >= max(_ENOUGH_OUTCOMES, _ENOUGH_PER_COLUMN * X.shape[1]):
             data = data._replace(max_extra=_EXTRA_QUERIES)
         fit_confidence(self.base_, self._model, data._replace(folds=None))
         if data.folds is None:
-            chosen = rows_to_learn_from(np.flatnonzero(known), X.shape[1])
-            rows = self._base._assess_rows(data, chosen)
+            chosen = rows_to_learn_from(np.flatnonzero(is_labelled), X.shape[1])
+            assessment = self._base._assess_rows(data, chosen)
         else:
-            chosen, rows = self._assess_out_of_fold(data)
-        self._learn(data, chosen, rows)
-        # Set here, so that one of an earlier release keeps the sets that it had.
+            chosen, assessment = self._assess_out_of_fold(data)
+        self._learn(data, chosen, assessment)
+        # Set at fit, so that a confidence saved by an earlier release keeps the class
+        # default, False, and with it the prediction sets that it gave then.
         self._has_probabilities = True
 
     def _assess_out_of_fold(self, data: TrainingSet) -> tuple[np.ndarray, Assessment]:
-        """Assess labelled rows by models that have not seen them. Say which rows too."""
+        """Assess labelled rows, each by a copy of the model that was not trained on it.
+
+        Return the rows' positions in `data`, in random order, and their assessment in the
+        same order. Each copy of the model gets a base of its own, fitted on the other rows,
+        unless the model's own log-odds serve as the base.
+        """
         parts = []
         held_out = []
         for model, indices in data.folds or ():
             table = take_rows(data.X, indices)
             if self._reads_probabilities:
-                given = self._schema.as_given(table)
-                rows = Assessment(ask_labels(model, given), _log_odds(model, given))
+                model_input = self._schema.as_given(table)
+                assessment = Assessment(
+                    ask_labels(model, model_input), _log_odds(model, model_input)
+                )
             else:
-                others = data.take(np.setdiff1d(np.arange(count_rows(data.X)), indices))
-                base = self._make_base(others)
-                fit_confidence(base, model, others)
-                scorer = as_scorer(base, model, others.schema)
-                rows = scorer._map(scorer._assess, table)
-            parts.append(Assessment(rows.prediction, rows.confidence))
+                training = data.take(np.setdiff1d(np.arange(count_rows(data.X)), indices))
+                base = self._make_base(training)
+                fit_confidence(base, model, training)
+                scorer = as_scorer(base, model, training.schema)
+                assessment = scorer._map(scorer._assess, table)
+            parts.append(Assessment(assessment.prediction, assessment.confidence))
             held_out.append(indices)
-        everyone = np.concatenate(held_out)
-        order = rows_to_learn_from(np.arange(len(everyone)), data.X.shape[1])
-        return everyone[order], Assessment.join(parts).take(order)
+        all_held_out = np.concatenate(held_out)
+        order = rows_to_learn_from(np.arange(len(all_held_out)), data.X.shape[1])
+        return all_held_out[order], Assessment.join(parts).take(order)
 
     def _learn(self, data: TrainingSet, chosen: np.ndarray, rows: Assessment) -> None:
-        """Learn the errors of the `chosen` rows, which the base has assessed."""
+        """Find the classes and their costs, and fit the error model.
+
+        `chosen` holds the positions in `data` of the labelled rows to learn from, and
+        `rows` is the base's assessment of those rows.
+        """
         X = data.X
         y = np.asarray(data.y)
-        error_model = self._surrogate.error_model
+        error_model_class = self._surrogate.error_model
+        # Replies such as "error" are no class: many rows get them, but none has them as its
+        # true label. Leave out those and other invalid replies, and the rows that got them.
         classes = sorted_labels(self._base._find_classes(data, y), rows.prediction)
         classes = without_labels(classes, never_true(self._model, rows.prediction, y))
         classes = classes[~invalid_labels(self._model, classes)]
         kept = np.flatnonzero(~invalid_labels(self._model, rows.prediction, classes))
-        kept = kept[: error_model.max_rows]
+        kept = kept[: error_model_class.max_rows]
         chosen = chosen[kept]
         rows = rows.take(kept)
-        (filled, known) = fill_gaps(y)
+        filled, is_labelled = fill_gaps(y)  # a known label stands in for each missing one
         table = take_rows(X, chosen)
         truth = filled[chosen]
         if not find_errors(truth, rows.prediction).any() and len(rows) >= _SUSPICIOUS_RUN:
@@ -280,16 +313,18 @@ class OutcomeConfidence(BuiltInConfidence):
             )
         rows = self._as_if_new(table, rows)
         codes = Encoded(self._schema, table).codes
-        self._errors = error_model(
+        self._errors = error_model_class(
             self._schema,
-            self._surrogate.inputs(table),
-            self._positions(truth),
-            self._positions(rows.prediction),
-            rows.confidence,
-            max(len(self.classes_), 2),
-            units=hash_rows(codes, 0) if data.groups is None else data.groups[chosen],
-            population=self._population(data, known, rows),
+            rows=self._surrogate.inputs(table),
+            truth=self._positions(truth),
+            labels=self._positions(rows.prediction),
+            base=rows.confidence,
+            n_classes=max(len(self.classes_), 2),
+            # Copies of a row, or the rows of one group, must stay in the same fold.
+            units=hash_rows(codes, seed=0) if data.groups is None else data.groups[chosen],
+            population=self._population(data, is_labelled, rows),
         )
+        # The typical stake is the yardstick for saying that an error would be costly.
         error_estimates, costs = self._weigh(table, rows)
         stakes = costs[costs > 0] / error_estimates.error[costs > 0]
         self._typical_stake = float(np.median(stakes)) if len(stakes) else 1.0
@@ -297,26 +332,42 @@ class OutcomeConfidence(BuiltInConfidence):
     def _population(
         self, data: TrainingSet, known: np.ndarray, labelled: Assessment
     ) -> np.ndarray | None:
-        """Return a fair sample of base confidences, unless the labelled rows are one."""
+        """Return base confidences of a fair sample, or None if the labelled rows are one.
+
+        Labels may exist only for, say, the rows that went to review. The error model then
+        needs to know how the confidence is spread over all rows. `known` marks the labelled
+        rows of `data`, and `labelled` is an assessment of labelled rows, in random order.
+        """
         sample = np.random.default_rng(0).permutation(len(known))[:_POPULATION_ROWS]
         if known[sample].all():
             return None
-        unknown = sample[~known[sample]]
-        table = take_rows(data.X, unknown)
-        others = self._with_odds(table, self._base._assess_rows(data, unknown))
+        unlabelled_indices = sample[~known[sample]]
+        table = take_rows(data.X, unlabelled_indices)
+        unlabelled = self._with_odds(
+            table, self._base._assess_rows(data, unlabelled_indices)
+        )
+        # Rows that are assessed already stand in for the sample's labelled ones.
         labelled = labelled.take(np.arange(min(known[sample].sum(), len(labelled))))
-        parts = labelled, self._as_if_new(table, others)
-        rows = Assessment.join([Assessment(p.prediction, p.confidence) for p in parts])
-        is_labelled = np.arange(len(rows)) < len(labelled)
-        return rows.confidence if are_selected(rows, is_labelled) else None
+        parts = labelled, self._as_if_new(table, unlabelled)
+        mixture = Assessment.join(
+            [Assessment(part.prediction, part.confidence) for part in parts]
+        )
+        is_labelled = np.arange(len(mixture)) < len(labelled)
+        # `are_selected` tests whether having a label depends on confidence or prediction.
+        return mixture.confidence if are_selected(mixture, is_labelled) else None
 
     def _as_if_new(self, X: Table, rows: Assessment) -> Assessment:
+        """Return the assessment, with the confidences that these rows would get if new.
+
+        A base for text learns its reference rows by heart, so it supplies their held-out
+        scores here. Other bases leave the confidences as they are.
+        """
         if self._reads_probabilities:
             return rows
         return replace(rows, confidence=self._surrogate.as_if_new(X, rows.confidence))
 
     def _with_odds(self, X: Table, rows: Assessment) -> Assessment:
-        """Put the model's own log-odds in place of the base's scores, if we read those."""
+        """Return the assessment, with the model's log-odds if those serve as the base."""
         if not self._reads_probabilities:
             return rows
         return replace(rows, confidence=_log_odds(self._model, for_model(self._schema, X)))
@@ -334,75 +385,116 @@ class OutcomeConfidence(BuiltInConfidence):
         return self._base._is_light
 
     def _positions(self, labels: np.ndarray) -> np.ndarray:
+        """Return each label's position in `classes_`, or `len(classes_)` if not there."""
         return class_positions(labels, self.classes_)
 
     def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
         return self._assess_with_estimates(X)[0]
 
     def _assess_by_class(self, X: Table, classes: np.ndarray) -> Assessment:
+        """Assess the rows, and add each class's estimated probability of being true.
+
+        They go into `class_distances` with a minus sign, so that a likelier class is
+        nearer. A confidence saved by an earlier release gives distances instead.
+        """
         if not self._has_probabilities:
             return super()._assess_by_class(X, classes)
-        rows, error_estimates = self._assess_with_estimates(X)
-        known = error_estimates.probabilities[:, : len(self.classes_)]
-        return with_probabilities(rows, known, self._positions(classes))
+        assessment, error_estimates = self._assess_with_estimates(X)
+        # The error model has two columns even if there is only one class.
+        probabilities = error_estimates.probabilities[:, : len(self.classes_)]
+        return with_probabilities(assessment, probabilities, self._positions(classes))
 
     def _assess_with_estimates(self, X: Table) -> tuple[Assessment, ErrorEstimates]:
+        """Return the assessment, and the error model's estimates that it rests on.
+
+        The confidence is one over the expected cost of answering.
+        """
         X = conform(self._schema, X)
-        rows = self._with_odds(X, self._base._assess(X))
-        error_estimates, costs = self._weigh(X, rows)
+        base_assessment = self._with_odds(X, self._base._assess(X))
+        error_estimates, costs = self._weigh(X, base_assessment)
         with np.errstate(divide="ignore", invalid="ignore"):
             from_stake = np.log(costs / error_estimates.error / self._typical_stake)
             confidence = 1 / costs
-        # The cause is what raises the expected cost most above a typical row's: the
-        # base's own cause, or else one of `_CAUSES`, in this order.
-        raised = [
+        # A row's cause is whichever of three things raises its expected cost most above a
+        # typical row's, on a log scale: a low base confidence, past outcomes, or a high
+        # stake. The floor of 1e-9 lets the base win where nothing raises the cost.
+        contributions = [
             np.maximum(error_estimates.from_base, 1e-9),
             error_estimates.from_outcomes,
             np.nan_to_num(from_stake),
         ]
-        strongest = np.argmax(raised, axis=0)
-        cause = np.where(strongest, len(rows.causes) + strongest - 1, rows.cause_positions)
+        strongest = np.argmax(contributions, axis=0)
+        # At 0 the row keeps the base's cause. 1 and 2 are the two `_CAUSES`, which are
+        # listed after the base's causes.
+        cause = np.where(
+            strongest,
+            len(base_assessment.causes) + strongest - 1,
+            base_assessment.cause_positions,
+        )
         causes = _CAUSES
         if not self._errors.has_factors:
             causes = tuple(cause._replace(factors_from="") for cause in _CAUSES)
         columns = {"error_probability": error_estimates.error, "expected_cost": costs}
         assessed = replace(
-            rows,
+            base_assessment,
             confidence=confidence,
-            causes=(*rows.causes, *causes),
+            causes=(*base_assessment.causes, *causes),
             cause=cause.astype(np.int8),
             meaning="one over the expected cost",
-            columns={**rows.columns, **columns},
+            columns={**base_assessment.columns, **columns},
         )
         return assessed, error_estimates
 
     def _weigh(self, X: Table, rows: Assessment) -> tuple[ErrorEstimates, np.ndarray]:
-        """Return the error estimates of each row, and its expected cost."""
+        """Return the error model's estimates, and each row's expected cost of answering.
+
+            cost = exposure * sum over k of P(truth is k) * error_costs[k, prediction]
+
+        `rows` is the base's assessment of X. A row with an invalid exposure gets an
+        infinite cost, for which `_report` raises if the row is a real one.
+        """
         labels = self._positions(rows.prediction)
         error_estimates = self._errors.estimate(
             self._surrogate.inputs(X), labels, rows.confidence
         )
-        # An unknown label costs the most that any answer can.
-        costs = np.column_stack([self._costs, self._costs.max(axis=1)])[:, labels]
+        # Of shape (n_classes, n_rows). The extra column is for a prediction that is no
+        # known class, which costs the most that any answer can.
+        costs_by_truth = np.column_stack([self._costs, self._costs.max(axis=1)])[:, labels]
         expected = sum(
-            c * p for c, p in zip(costs, error_estimates.probabilities.T, strict=False)
+            cost * probability
+            for cost, probability in zip(
+                costs_by_truth, error_estimates.probabilities.T, strict=False
+            )
         )
         exposures = self._exposures(self._schema, X)
         return error_estimates, np.where(np.isnan(exposures), np.inf, expected * exposures)
 
     def _factors(self, X: Table, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return how strongly each value supports its row's prediction, and the runner-up.
+
+        Both are as past outcomes suggest. The weights are (n_rows, n_columns), and the
+        runner-up labels are (n_rows,).
+        """
         codes = Encoded(self._schema, X).codes
         labels = self._positions(predictions)
-        weights, rivals = self._errors.factors(codes, labels)
-        rivals = self.classes_[rivals.clip(max=len(self.classes_) - 1)]
-        return weights[:, np.argsort(self._schema.places)], rivals
+        weights, rival_positions = self._errors.factors(codes, labels)
+        # The error model knows two classes even if there is only one.
+        rivals = self.classes_[rival_positions.clip(max=len(self.classes_) - 1)]
+        # The codes have their own column order. Go back to that of the user's table.
+        table_order = np.argsort(self._schema.places)
+        return weights[:, table_order], rivals
 
     def _report(self, rows: Assessment) -> None:
+        """Give the base's warnings, and raise if any row's exposure was invalid."""
         self._base._report(rows)
         self._check_exposures(rows.columns.get("expected_cost", np.zeros(0)))
 
     def _exposures(self, schema: Schema, X: Table) -> np.ndarray:
-        """An impossible one is NaN. It is an error in a real row, but not a made-up one."""
+        """Return each row's exposure, or NaN where that is no finite number of 0 or more.
+
+        This does not raise for such a value, because a search may make up a row that has
+        one. `_check_exposures` refuses it in real rows.
+        """
         if self.exposure is None:
             return np.ones(count_rows(X))
         if callable(self.exposure):
@@ -410,6 +502,7 @@ class OutcomeConfidence(BuiltInConfidence):
             check_same_order(X=X, exposure=amounts)
             values = np.ravel(amounts)
         else:
+            # `places` maps the schema's column order to that of the table.
             position = schema.places[schema.position(self.exposure, "exposure")]
             values = column_values(X, int(position))
         if len(values) != count_rows(X):

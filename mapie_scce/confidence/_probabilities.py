@@ -22,7 +22,7 @@ from ._base import BuiltInConfidence, Thresholds, with_probabilities
 
 
 class ModelsOwnConfidence(BuiltInConfidence):
-    """Reads the score off the model."""
+    """Base of the confidences that the model itself supplies, with no search."""
 
     _takes_sparse = True
 
@@ -56,9 +56,11 @@ class ModelsOwnConfidence(BuiltInConfidence):
         return Assessment(ask_labels(self.model_, X), self._score(X))
 
     def _check_model(self, model: Model) -> None:
+        """Raise if the model cannot supply this confidence."""
         raise NotImplementedError
 
     def _score(self, X: Table) -> np.ndarray:
+        """Return each row's confidence. X is already in the form that the model takes."""
         raise NotImplementedError
 
 
@@ -87,40 +89,57 @@ class SoftmaxResponse(ModelsOwnConfidence):
 
     def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
         super()._fit_on_training_set(model, data)
+        # Set at fit, so that a confidence saved by an earlier release keeps the class
+        # defaults, False, and with them the scores that its threshold was set on.
         self._follows_prediction = self._has_probabilities = True
 
     def _check_model(self, model: Model) -> None:
         require_probabilities(model)
 
     def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
-        return self._ask(for_model(self._schema, X))[0]
+        assessment, _ = self._ask(for_model(self._schema, X))
+        return assessment
 
     def _assess_by_class(self, X: Table, classes: np.ndarray) -> Assessment:
+        """Assess the rows, and add the model's probability of each of the `classes`.
+
+        They go into `class_distances` with a minus sign, so that a likelier class is
+        nearer. A confidence saved by an earlier release gives distances instead.
+        """
         if not self._has_probabilities:
             return super()._assess_by_class(X, classes)
-        rows, probabilities = self._ask(for_model(self._schema, X))
+        assessment, probabilities = self._ask(for_model(self._schema, X))
         return with_probabilities(
-            rows, probabilities, self._columns(classes, probabilities)
+            assessment, probabilities, self._columns(classes, probabilities)
         )
 
     def _ask(self, X: Table) -> tuple[Assessment, np.ndarray]:
+        """Return the assessment, and the model's probabilities, as (n_rows, n_classes).
+
+        With `_follows_prediction`, the confidence is the probability of the predicted
+        label. Otherwise, or if that label has no column, it is the largest probability.
+        """
         predictions = ask_labels(self.model_, X)
         probabilities = ask_probabilities(self.model_, X)
         columns = self._columns(predictions, probabilities)
         scores = probabilities.max(axis=1)
         if self._follows_prediction:
-            known = np.flatnonzero(columns < probabilities.shape[1])
-            scores[known] = probabilities[known, columns[known]]
+            with_column = np.flatnonzero(columns < probabilities.shape[1])
+            scores[with_column] = probabilities[with_column, columns[with_column]]
         return Assessment(predictions, scores), probabilities
 
     def _columns(self, labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-        """Return each label's column. A model that names no classes numbers them."""
+        """Return each label's column in `probabilities`, or one past the last for none.
+
+        A model that declares no classes is taken to predict the column numbers 0, 1, ...
+        """
         classes = declared_classes(self.model_)
         classes = np.arange(probabilities.shape[1]) if classes is None else classes
         return class_positions(labels.astype(object), classes.astype(object))
 
     def _score(self, X: Table) -> np.ndarray:
-        return self._ask(X)[0].confidence
+        assessment, _ = self._ask(X)
+        return assessment.confidence
 
 
 class EnsembleAgreement(ModelsOwnConfidence):
@@ -167,10 +186,11 @@ class EnsembleAgreement(ModelsOwnConfidence):
         """Return one minus each row's uncertainty."""
         mean: Any = 0
         aleatoric: Any = 0
-        for weight, shares in ask_members(self.model_, X):
-            mean += weight * shares
-            aleatoric += weight * entr(shares).sum(axis=1)
+        for weight, probabilities in ask_members(self.model_, X):
+            mean += weight * probabilities
+            aleatoric += weight * entr(probabilities).sum(axis=1)
         total = entr(mean).sum(axis=1)
-        parts = {"epistemic": total - aleatoric, "aleatoric": aleatoric, "total": total}
+        entropies = {"epistemic": total - aleatoric, "aleatoric": aleatoric, "total": total}
+        max_entropy = np.log(max(mean.shape[1], 2))  # that of equally likely classes
         # Rounded, since a member's last digits can depend on the size of the batch.
-        return np.round(1 - parts[self.kind] / np.log(max(mean.shape[1], 2)), 10).clip(0, 1)
+        return np.round(1 - entropies[self.kind] / max_entropy, 10).clip(0, 1)

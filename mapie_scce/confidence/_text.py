@@ -1,4 +1,8 @@
-"""A confidence for text, from the model's labels alone."""
+"""A confidence for text, from the model's labels alone.
+
+The *student* is a linear imitation of the model, trained on the model's labels. The
+*schema* records the table's columns at fit.
+"""
 
 import functools
 from collections.abc import Callable, Hashable
@@ -103,7 +107,10 @@ class TextDistance(BuiltInConfidence):
             schema, X, [schema.table_names.index(name) for name in names]
         )
         self._student = TextStudent(self._model, features, data, self.encoder)
-        find_words(features.texts(take_rows(X, slice(1)))[0][0], self.tokenizer)
+        # Try the tokenizer on one text, so that a faulty one fails now and not in a reason.
+        texts_by_column = features.texts(take_rows(X, slice(1)))
+        first_text = texts_by_column[0][0]
+        find_words(first_text, self.tokenizer)
         fidelity = self._student.fidelity
         if fidelity.is_poor:
             warn(
@@ -125,12 +132,15 @@ class TextDistance(BuiltInConfidence):
         return super().get_params(deep=False)
 
     def __sklearn_clone__(self) -> "TextDistance":
+        """Return an unfitted copy that shares the encoder, which `clone` would copy."""
         return type(self)(**self.get_params())
 
     def _checked_columns(self, schema: Schema, X: Table) -> list[Hashable]:
         """Check the parameters, and return the names of the text columns."""
         refuse_sparse(X)
         encoder = self.encoder
+        # `is_detached` finds the placeholder that `with_model` leaves for a removed
+        # encoder.
         if (
             isinstance(encoder, str)
             or is_detached(encoder)
@@ -147,10 +157,10 @@ class TextDistance(BuiltInConfidence):
             )
         if not (self.tokenizer is None or callable(self.tokenizer)):
             raise TypeError(f"tokenizer must be a function; got {self.tokenizer!r}.")
-        named = [schema.names[j] for j in positions_of(schema, self.columns, "columns")]
+        requested = [schema.names[j] for j in positions_of(schema, self.columns, "columns")]
         names = [
             name
-            for name in named or schema.text_names
+            for name in requested or schema.text_names
             if name not in schema.protected_names
         ]
         if not names:
@@ -169,10 +179,16 @@ class TextDistance(BuiltInConfidence):
         )
 
     def _assess_predicted(self, X: Table, predictions: np.ndarray) -> Assessment:
-        return as_distances(predictions, self._estimator(X, predictions)())
+        estimate = self._estimator(X, predictions)
+        return as_distances(predictions, estimate())
 
     def _estimator(self, X: Table, predictions: np.ndarray) -> Callable[..., np.ndarray]:
-        """Return a function for the rows' distances to a class, or to any other."""
+        """Return a function that estimates a distance for each row.
+
+        Called with a position in the student's classes, it gives the distances to that
+        class. Called with nothing, it gives the distances to any label but the row's
+        prediction. The texts are scored only once, here.
+        """
         student = self._student
         scores = student.scores(self._surrogate.inputs(conform(self._schema, X)))
         labels = class_positions(predictions, student.classes)

@@ -1,7 +1,18 @@
 """Run another package's generator one row at a time, away from the user's global state.
 
-It sees standardised numbers and plain strings, under made-up column names, without gaps
-and without the locked columns. Class 1 is "a counterfactual", and 0 is the rest.
+The package sees standardised numbers and plain strings, under made-up column names, without
+missing values and without the columns that may not change. Class 1 is "a counterfactual",
+and 0 is the rest. A row takes three forms here:
+
+- *Codes* are the library's own: one float per cell, with a category as its position among
+  the column's levels, and NaN for a missing value. A *point* is a changed row, as codes.
+- A *clean* row has only the `free` columns, which may change. Its numbers are counted in
+  standard deviations above the column's least value, and a missing cell is -1.
+- The *frame* is the DataFrame of clean rows that the package gets. Its columns are "c0",
+  "c1", ..., and its categories are "v0", "v1", ...
+
+`domain.project(origin, points)` makes points *legal*: it rounds them to values that the
+columns can hold, and undoes the changes from `origin` that a constraint forbids.
 """
 
 import contextlib
@@ -38,9 +49,17 @@ class OutOfBudget(Exception):
 
 
 class Shim:
-    """Translates between codes and the clean table, and meters the model's use."""
+    """Stands in for the model and its data, while the package explains one row.
+
+    It translates between codes and the frame, and counts queries against the budget.
+    """
 
     def __init__(self, batch: Batch, row: int, budget: int) -> None:
+        """Prepare for the row at position `row` of the batch, with `budget` queries.
+
+        `data` becomes the frame that the package learns from: that row first, and then
+        legal versions of reference rows.
+        """
         reference = batch.reference
         self.batch = batch
         self.row = row
@@ -52,82 +71,108 @@ class Shim:
         self.low, self.scale = reference.low[self.free], reference.scale[self.free]
         self.names = [f"c{j}" for j in range(len(self.free))]
         self.numeric = [
-            n for n, c in zip(self.names, self.categorical, strict=True) if not c
+            name
+            for name, is_categorical in zip(self.names, self.categorical, strict=True)
+            if not is_categorical
         ]
         self.numeric.append("pad")  # both packages need a numeric column
-        self.own = self._clean(self.origin)
+        self.own = self._clean(self.origin)  # the row to explain, as a clean row
         self.users_config = sklearn.get_config()
-        self.flipped = [batch.codes[:0]]
+        self.flipped = [batch.codes[:0]]  # the counterfactuals met so far, as codes
         self.model_error: Exception | None = None
 
         # Take turns among the classes, so that a rare one is not cut off.
-        turn = pd.Series(reference.labels).groupby(reference.labels).cumcount()
-        rows = np.argsort(turn.to_numpy(), kind="stable")[:_MAX_REFERENCE_ROWS]
-        self.known = {int(hash_rows(self.own, 0)[0]): False}
+        rank_in_class = pd.Series(reference.labels).groupby(reference.labels).cumcount()
+        indices = np.argsort(rank_in_class.to_numpy(), kind="stable")[:_MAX_REFERENCE_ROWS]
+        # By the hash of a clean row: whether that row is a counterfactual.
+        self.known = {int(hash_rows(self.own, seed=0)[0]): False}
+        # In an open domain the row may become any reference row, whose label is known from
+        # fit. Otherwise `project` alters those rows, and each may cost a query.
         if not self.domain.is_open:
-            rows = rows[: budget // 4]
-        points = self.domain.project(self.origin, reference.codes[rows])
+            indices = indices[: budget // 4]
+        points = self.domain.project(self.origin, reference.codes[indices])
         self.data = self._frame(np.vstack([self.own, self._clean(points)]))
         if self.domain.is_open:
-            wanted = batch.flips(reference.labels[rows], row)
-            keys = hash_rows(self._clean(points), 0).tolist()
-            self.known = dict(zip(keys, wanted.tolist(), strict=True)) | self.known
+            is_counterfactual = batch.flips(reference.labels[indices], row)
+            keys = hash_rows(self._clean(points), seed=0).tolist()
+            self.known = (
+                dict(zip(keys, is_counterfactual.tolist(), strict=True)) | self.known
+            )
 
     def predict(self, X: object) -> np.ndarray:
-        """Return 1 for a counterfactual and 0 otherwise, until the budget is spent."""
+        """Return 1 for each row that is a counterfactual, and 0 for the others.
+
+        The model is asked only about rows that are not `known` yet. Raise `OutOfBudget` if
+        those would exceed the budget.
+        """
         clean = self._read(X)
-        keys = hash_rows(clean, 0).tolist()
-        new = {key: i for i, key in enumerate(keys) if key not in self.known}
-        self.budget -= max(len(new), _LEAST_COST)
+        keys = hash_rows(clean, seed=0).tolist()
+        new_positions = {key: i for i, key in enumerate(keys) if key not in self.known}
+        self.budget -= max(len(new_positions), _LEAST_COST)
         if self.budget < 0:
             raise OutOfBudget
-        points = self._codes(clean[list(new.values())])
+        points = self._codes(clean[list(new_positions.values())])
         try:
+            # The model runs under the user's settings, and not those of `isolated`.
             with sklearn.config_context(**self.users_config):
                 labels = self.batch.ask(points, np.full(len(points), self.row))
         except Exception as error:
             self.model_error = error
             raise
-        wanted = self.batch.flips(labels, self.row)
-        self.known.update(zip(new, wanted.tolist(), strict=True))
-        self.flipped.append(points[wanted])
+        is_counterfactual = self.batch.flips(labels, self.row)
+        self.known.update(zip(new_positions, is_counterfactual.tolist(), strict=True))
+        self.flipped.append(points[is_counterfactual])
         return np.array([self.known[key] for key in keys], dtype=int)
 
     def predict_proba(self, X: object) -> np.ndarray:
+        """Return `predict` as probabilities of 0 and 1, of shape (n_rows, 2)."""
         return np.eye(2)[self.predict(X)]
 
     def to_codes(self, X: object) -> np.ndarray:
+        """Return the package's rows as legal codes."""
         return self._codes(self._read(X))
 
     def _clean(self, codes: np.ndarray) -> np.ndarray:
-        """A missing number becomes -1, one deviation below the least real one."""
+        """Return codes as clean rows, of shape (n_rows, n_free_columns).
+
+        A missing number becomes -1, which is one standard deviation below the least real
+        one.
+        """
         codes = codes[:, self.free]
         numbers = np.round(np.clip((codes - self.low) / self.scale, 0, 1e6), DECIMALS)
         return np.where(self.categorical, codes, np.nan_to_num(numbers, nan=-1))
 
     def _codes(self, clean: np.ndarray) -> np.ndarray:
         """Turn clean rows back into legal codes."""
+        # A number that is nearer to -1 than to 0 stands for a missing one.
         numbers = np.where(
             clean < -0.5, np.nan, np.maximum(clean, 0) * self.scale + self.low
         )
         values = np.where(self.categorical, clean, numbers)
         points = np.repeat(self.origin, len(clean), axis=0)
+        # `_clean` rounds, so a cell that the package left alone keeps its exact code.
         points[:, self.free] = np.where(clean == self.own, points[:, self.free], values)
         return self.domain.project(self.origin, points)
 
     def _frame(self, clean: np.ndarray) -> pd.DataFrame:
         """Return clean rows as the DataFrame that the other package takes."""
         columns = {
-            name: pd.Series([f"v{v:.0f}" for v in values], dtype=object) if c else values
-            for name, values, c in zip(self.names, clean.T, self.categorical, strict=True)
+            name: pd.Series([f"v{v:.0f}" for v in values], dtype=object)
+            if is_categorical
+            else values
+            for name, values, is_categorical in zip(
+                self.names, clean.T, self.categorical, strict=True
+            )
         }
+        # "pad" is the numeric column that both packages need. `_read` drops it again.
         return pd.DataFrame(columns).assign(pad=np.arange(len(clean)) % 2 * 1e-3)
 
     def _read(self, X: object) -> np.ndarray:
-        """Undo `_frame`."""
+        """Undo `_frame`: return the package's DataFrame or array as clean rows."""
         cells = np.array(X[self.names] if isinstance(X, pd.DataFrame) else X, dtype=object)
         clean = np.empty((len(cells), len(self.names)))
         for j, categorical in enumerate(self.categorical):
+            # A category such as "v3" becomes 3.
             clean[:, j] = (
                 [float(v[1:]) for v in cells[:, j]] if categorical else cells[:, j]
             )
@@ -135,7 +180,10 @@ class Shim:
 
 
 class Adapter(BaseExplainer, metaclass=ABCMeta):
-    """Holds nothing of the other package, so that it can be pickled and sent."""
+    """Base of the explainers that run another package.
+
+    It keeps no object of that package, so that it can be pickled and sent to workers.
+    """
 
     _package: str
     _extra: str
@@ -153,6 +201,7 @@ class Adapter(BaseExplainer, metaclass=ABCMeta):
             import_extra(self._package, self._extra)
 
     def _propose(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """Return candidates as codes, and the position in the batch of the row of each."""
         self._require_package()  # a saved explainer may be loaded where it is missing
         rows = batch.open_rows
         found = [self._propose_row(batch, row) for row in rows]
@@ -161,9 +210,10 @@ class Adapter(BaseExplainer, metaclass=ABCMeta):
 
     def _propose_row(self, batch: Batch, row: int) -> np.ndarray:
         """Run the other package on one row, and return its closest candidates as codes."""
+        # Keep back one query for the row's own label, and one to verify each candidate.
         n_rechecked = min(self.n_counterfactuals, self._budget - 1)
-        shim = Shim(batch, row, self._budget - 1 - n_rechecked)
-        seed = int(batch.hashes[row]) % 2**32
+        shim = Shim(batch, row, budget=self._budget - 1 - n_rechecked)
+        seed = int(batch.hashes[row]) % 2**32  # the range that `np.random.seed` takes
         try:
             with isolated(seed):
                 result = self._run(shim, seed)
@@ -194,7 +244,10 @@ def isolated(seed: int = 0) -> Iterator[None]:
         contextlib.redirect_stdout(sink),
         contextlib.redirect_stderr(sink),
     ):
-        saved = random.getstate(), np.random.get_state(), root.handlers, root.level
+        python_state = random.getstate()
+        numpy_state = np.random.get_state()
+        handlers = root.handlers
+        level = root.level
         try:
             warnings.simplefilter("ignore")
             root.handlers = [logging.NullHandler()]
@@ -202,7 +255,7 @@ def isolated(seed: int = 0) -> Iterator[None]:
             np.random.seed(seed)
             yield
         finally:
-            random.setstate(saved[0])
-            np.random.set_state(saved[1])
-            root.handlers = saved[2]
-            root.setLevel(saved[3])
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
+            root.handlers = handlers
+            root.setLevel(level)

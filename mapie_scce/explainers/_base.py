@@ -1,4 +1,18 @@
-"""The base of every explainer: it owns fitting, and rechecks every counterfactual."""
+"""The base of every explainer: it owns fitting, and rechecks every counterfactual.
+
+Words used here:
+
+- *Codes* are rows as an array of one float per cell, with a category as its position among
+  the column's levels. `Encoded` converts a table to codes and back.
+- A `Batch` holds the rows under search as codes, and asks the model about changed copies of
+  them. Its `labels` and its `target` are positions in its `classes`, and its `open_rows`
+  are the rows that do not have the target label yet.
+- `points` are such changed copies, as (n_points, n_columns) codes. `source`, of shape
+  (n_points,), gives the position of the row that each point was made from.
+- A point *flips* if it gets the target label, or by default any other label than its row.
+  It is *legal* if its columns can hold its values and it meets the user's constraints.
+- A *query* is one row put to the model. A *student* is a small imitation of the model.
+"""
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
@@ -84,7 +98,11 @@ class Found(NamedTuple):
     unstable: np.ndarray  # per row of the batch: the model contradicted itself
 
     def rechecked(self, batch: Batch) -> np.ndarray:
-        """Return `unstable`, after asking about a few of the points once more."""
+        """Return a mask of the batch's rows for which the model contradicted itself.
+
+        This asks about a few of the points again, and adds any changed answers to
+        `unstable`.
+        """
         return self.unstable | batch.find_unstable(self.points, self.source, self.labels)
 
 
@@ -200,12 +218,16 @@ class BaseExplainer(Saved, BaseEstimator):
         return self
 
     def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
+        """Have the model label the reference rows, and let the subclass learn from them."""
         check_scalar(self.n_counterfactuals, "n_counterfactuals", Integral, min_val=1)
         check_scalar(self._budget, "max_queries", Integral, min_val=2)
         self._check_params()
         seed = draw_seed(self.random_state)
         self.reference_ = Reference(model, data, seed, self._constraints, self._fit_budget)
+        # Through this batch, the model can be asked about mixtures of reference rows.
         batch = Batch.for_probing(self.reference_)
+        # Warn if the model reads what the search cannot vary: identifiers, or the hour or
+        # weekday of a time. Each check returns the most queries that it can have spent.
         self.reference_.n_queries += warn_of_blind_spots(batch)
         self.reference_.n_queries += warn_of_cycles(batch)
         self._prepare(batch)
@@ -233,13 +255,13 @@ class BaseExplainer(Saved, BaseEstimator):
         check_is_fitted(self, "reference_")
         reference = self.reference_
         X = read_table(reference.schema, X, type(self).__name__)
-        aim = ANY_OTHER if target is None else reference.class_position(target)
+        target_position = ANY_OTHER if target is None else reference.class_position(target)
         parts = map_chunks(
             self._generate_chunk,
             X,
             np.arange(count_rows(X)),
             chunking=self._chunking,
-            target=aim,
+            target=target_position,
         )
         points, source, labels, failed, unstable, errors = map(
             np.concatenate, zip(*parts, strict=True)
@@ -283,6 +305,7 @@ class BaseExplainer(Saved, BaseEstimator):
 
     @property
     def _chunking(self) -> Chunking:
+        # A model that counts its queries must stay in this process.
         threads = is_metered(self.reference_.model)
         return Chunking(self._chunk_rows, self.n_jobs, self.verbose, threads)
 
@@ -298,15 +321,22 @@ class BaseExplainer(Saved, BaseEstimator):
         """Refuse a table that cannot be searched, before a model is fitted on it."""
         refuse_sparse(data.X)
         if self._constraints.are_given:
+            # Built only for its checks: it raises if the constraints do not fit the table.
             Domain(data.schema, self._constraints, data.X)
 
     def _start_paths(self, batch: Batch) -> Bisection | None:
-        """Return the search to run step by step, if it is one that can stop early."""
+        """Return a search that the caller can run step by step, and so stop early.
+
+        An explainer that does not search by bisection returns None.
+        """
         return None
 
     @cached_property
     def _stand_in_student(self) -> Student:
-        """For reasons, where the search has no student: the reference rows teach one."""
+        """A student from which to give reasons, for an explainer that trains none.
+
+        It learns from the labels of the reference rows alone, and so costs no query.
+        """
         return Student(Batch.for_probing(self.reference_), budget=0)
 
     def _check_params(self) -> None:
@@ -328,6 +358,7 @@ class BaseExplainer(Saved, BaseEstimator):
     @property
     def _chunk_rows(self) -> int:
         """How many rows to search at once, so that memory stays bounded."""
+        # About 2**22 cells of candidates in all, and from 1 to 256 rows.
         return int(np.clip(2**22 // (self._budget * self._n_columns), 1, 256))
 
     @property
@@ -335,9 +366,12 @@ class BaseExplainer(Saved, BaseEstimator):
         return self.reference_.codes.shape[1]
 
     def _propose(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """Return candidates as codes, and the row that each belongs to."""
+        """Return candidate `points` and their `source`, from a call of `propose` per row.
+
+        The built-in explainers override this, to work on codes.
+        """
         schema = self.reference_.schema
-        points = [batch.codes[:0]]
+        points = [batch.codes[:0]]  # an empty start, so that `vstack` always has a shape
         source = []
         for i in batch.open_rows:
             row = batch.encoded.decode(batch.codes[[i]], np.array([i]))
@@ -345,12 +379,17 @@ class BaseExplainer(Saved, BaseEstimator):
             candidates = self.propose(row, _target_label(batch), rng)
             if candidates is not None and len(candidates):
                 codes = Encoded(schema, schema.align(candidates)).codes
+                # One query of the budget went to the row's own label.
                 points.append(codes[: self._budget - 1])
                 source += [i] * len(points[-1])
         return np.vstack(points), np.array(source, dtype=np.intp)
 
     def _find(self, batch: Batch) -> Found:
-        """Search for a confidence, through `generate` if a subclass has replaced it."""
+        """Return the batch's verified counterfactuals, for a confidence to measure.
+
+        If a user's subclass overrides `generate`, they come from that method, and are
+        verified here.
+        """
         if not overrides(self, "generate"):
             return self._search(batch)
         result = self.generate(batch.encoded.table, _target_label(batch))
@@ -363,10 +402,17 @@ class BaseExplainer(Saved, BaseEstimator):
     def _generate_chunk(
         self, X: Table, positions: np.ndarray, target: int
     ) -> tuple[np.ndarray, ...]:
-        """Search one chunk, and return the arrays that `generate` joins."""
+        """Search one chunk of rows, and return the six arrays that `generate` joins.
+
+        `positions` says where the chunk's rows are in the whole table. The first three
+        arrays have an entry per counterfactual: its codes, the position of its row in the
+        whole table, and its label. The others have an entry per row: whether the search
+        failed, whether the model contradicted itself, and any error that the search raised.
+        """
         batch = Batch(self.reference_, X, target)
         found = self._search(batch)
         missed = np.bincount(found.source, minlength=len(positions)) == 0
+        # A row that has the target label already needs no counterfactual.
         failed = missed & (batch.labels != target)
         labels = batch.classes[found.labels]
         return (
@@ -382,29 +428,37 @@ class BaseExplainer(Saved, BaseEstimator):
         return self._verify(batch, *self._propose(batch))
 
     def _verify(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> Found:
-        """Make candidates legal, ask the model, and keep each row's closest flips."""
+        """Return the candidates that flip, at most `n_counterfactuals` for each row.
+
+        Each is first made legal, and duplicates are dropped. The model is asked about the
+        rest, and the closest by Gower's distance are kept.
+        """
         points = batch.legalise(points, source)
         distinct = ~pd.DataFrame(np.column_stack([source, points])).duplicated().to_numpy()
         points = points[distinct]
         source = source[distinct]
         labels = batch.ask(points, source)
-        valid = np.flatnonzero(batch.flips(labels, source))
+        flipped = np.flatnonzero(batch.flips(labels, source))
         count = self.n_counterfactuals
-        kept = valid[closest_by_gower(batch, points[valid], source[valid], count)]
-        stable = np.zeros(len(batch.codes), dtype=bool)
-        return Found(points[kept], source[kept], labels[kept], stable)
+        kept = flipped[closest_by_gower(batch, points[flipped], source[flipped], count)]
+        unstable = np.zeros(len(batch.codes), dtype=bool)  # nothing was asked twice yet
+        return Found(points[kept], source[kept], labels[kept], unstable)
 
     def _describe_failures(self, failed: np.ndarray, errors: Any) -> str:
-        """Say how many rows have no counterfactual, and what to try."""
+        """Return a message on how many rows have no counterfactual, and what to try.
+
+        `failed` is a mask of the rows. `errors` is None, or has for each row the text of
+        the error that its search raised, or None.
+        """
         remedy = f"Raise {self._effort}, or give the explainer more varied reference rows."
         if self.reference_.domain.is_constrained:
             remedy = (
                 "Their label may depend only on what immutable or bounds rule out. "
                 f"Loosen those or the other constraints, or raise {self._effort}."
             )
-        first = next(filter(None, () if errors is None else errors), None)
-        if first:
-            remedy += f" Its first error was {first}."
+        first_error = next(filter(None, () if errors is None else errors), None)
+        if first_error:
+            remedy += f" Its first error was {first_error}."
         return (
             f"{type(self).__name__} found no counterfactual for {failed.sum()} of "
             f"{len(failed)} rows within {self._budget} queries each. {remedy}"
@@ -412,6 +466,7 @@ class BaseExplainer(Saved, BaseEstimator):
 
 
 def _target_label(batch: Batch) -> Any:
+    """Return the label that the search must reach, or None if any other will do."""
     return None if batch.target == ANY_OTHER else batch.classes[batch.target]
 
 

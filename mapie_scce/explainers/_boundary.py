@@ -1,4 +1,11 @@
-"""The default search."""
+"""The default search.
+
+The *student* is a small imitation of the model, trained at fit. It stores *anchors*, which
+are points of each class. A *path* leads from a row to an anchor of its *rival* class: the
+target, or else the likeliest other class. Bisection finds where along the path the label
+changes. `source` gives the position in the batch of each path's row. A *query* is one row
+put to the model.
+"""
 
 import math
 from collections.abc import Callable, Hashable, Mapping
@@ -119,13 +126,16 @@ class BoundarySearch(BaseExplainer):
         self.fit_queries = fit_queries
 
     def _check_params(self) -> None:
+        # The row's own label, and for each path one step and a check of its result.
         least = 1 + 2 * self.n_counterfactuals
         check_scalar(self._budget, "max_queries", Integral, min_val=least)
         if self.fit_queries is not None:
             check_scalar(self.fit_queries, "fit_queries", Integral, min_val=100)
+        # Fail now if torch or the device is not available.
         on_device(np.zeros(1), self.device)
 
     def _prepare(self, batch: Batch) -> None:
+        """Train the student, with what is left of the queries for the fit."""
         self._student = Student(batch, batch.reference.budget - batch.reference.n_queries)
 
     @property
@@ -134,6 +144,7 @@ class BoundarySearch(BaseExplainer):
 
     @property
     def _budget(self) -> int:
+        """The most queries per row: one for its own label, and the rest for its paths."""
         if self.max_queries is not None:
             return self.max_queries
         if not self._is_guided:
@@ -153,44 +164,60 @@ class BoundarySearch(BaseExplainer):
 
     @property
     def _chunk_rows(self) -> int:
+        """How many rows to search at once, so that memory stays bounded."""
         assert self._student is not None
-        cells = (
+        # A row holds a point per path, and a cost per entry of the student's numeric
+        # tables.
+        cells_per_row = (
             self.n_counterfactuals * self._n_columns + self._student.slots.n_numeric_slots
         )
-        room, most = (2**21, 8192) if self.device is None else (2**25, 131_072)
+        max_cells, max_rows = (2**21, 8192) if self.device is None else (2**25, 131_072)
+        n_rows = min(max_cells // cells_per_row, max_rows)
         # Each model call has a cost per column, so wide tables get more room.
-        return max(min(room // cells, most), min(4 * room // cells, 2048), 8)
+        n_rows_if_wide = min(4 * max_cells // cells_per_row, 2048)
+        return max(n_rows, n_rows_if_wide, 8)
 
     def _search(self, batch: Batch) -> Found:
+        """Bisect every path, and return the points that the model confirms to flip."""
         search = self._start_paths(batch)
         points = search.run()
         labels = to_numpy(batch.ask(points, search.source))
         points = to_numpy(points)
         source = to_numpy(search.source)
+        # Apply `derived` and `valid`, as `ask` did, to get the points that the model saw.
         points = batch.legalise_projected(points, source)
-        valid = batch.flips(labels, source)
-        # Each of these points has flipped the model before, if only at fit.
-        unstable = np.bincount(source[~valid], minlength=len(batch.codes)) > 0
-        return Found(points[valid], source[valid], labels[valid], unstable)
+        is_counterfactual = batch.flips(labels, source)
+        # Each of these points has had another label than its row before, if only at fit.
+        # Where one no longer has, the model has contradicted itself.
+        unstable = np.bincount(source[~is_counterfactual], minlength=len(batch.codes)) > 0
+        return Found(
+            points[is_counterfactual],
+            source[is_counterfactual],
+            labels[is_counterfactual],
+            unstable,
+        )
 
     def _start_paths(self, batch: Batch) -> Bisection:
         """Lay each row's paths toward the nearest anchors of its rival class."""
         assert self._student is not None
         view = view_of(self._student, batch, self.device)
+        # The view has found some anchors per row already. Reuse them if the count is right.
         anchors = view.neighbours
         count = self.n_counterfactuals
         if count != anchors.shape[1]:
             anchors = view.nearest_anchors(view.rivals, count)
-        rows = match_device(batch.open_rows, view.rows)
+        open_rows = match_device(batch.open_rows, view.rows)
         source = match_device(np.repeat(batch.open_rows, count), view.rows)
-        anchors = view.xp.reshape(anchors[rows], (-1,))
-        quota, extra = divmod(self._budget - 1, count)
+        anchors = view.xp.reshape(anchors[open_rows], (-1,))
+        queries_per_path, n_left_over = divmod(self._budget - 1, count)
         # One query is kept for the end of a path, in case no point before it flips.
-        steps = view.xp.full_like(source, quota - 1)
-        known = batch.reference.domain.is_open
+        steps = view.xp.full_like(source, queries_per_path - 1)
+        # In an open domain a row may become any anchor, whose label is known from fit.
+        ends_are_known = batch.reference.domain.is_open
         is_guided = self._is_guided
         if is_guided:
-            steps += positions_within_groups(source) < extra
+            # Each row's first paths get one of the queries that are left over.
+            steps += positions_within_groups(source) < n_left_over
         return plan_paths(
             batch,
             view,
@@ -198,6 +225,6 @@ class BoundarySearch(BaseExplainer):
             source,
             anchors,
             steps,
-            ends_are_known=known,
+            ends_are_known=ends_are_known,
             is_guided=is_guided,
         )

@@ -42,6 +42,7 @@ def check_explainer(explainer: BaseExplainer) -> None:
     untouched = table.copy()
 
     def fitted(rule: Callable[..., Any], **params: Any) -> Any:
+        """Return a clone with these constraints, fitted to a model that applies `rule`."""
         fresh = seed_unseeded(clone(explainer), 0)
         # Not set_params: a subclass's constructor need not list the constraints.
         vars(fresh).update(Constraints(**params)._asdict())
@@ -49,25 +50,28 @@ def check_explainer(explainer: BaseExplainer) -> None:
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*found no counterfactual")
-        free = fitted(_approve)
-        found = free.generate(X)
+        unconstrained = fitted(_approve)
+        found = unconstrained.generate(X)
         _check_valid(found, X, reference)
         _require(len(found) > 0, "it found no counterfactual for an easy model")
         counts = np.bincount(found.source)
-        _require(counts.max() <= free.n_counterfactuals, "it exceeded n_counterfactuals")
-        _check_repeatable(free, fitted(_approve), found, X)
+        _require(
+            counts.max() <= unconstrained.n_counterfactuals, "it exceeded n_counterfactuals"
+        )
+        _check_repeatable(unconstrained, fitted(_approve), found, X)
 
         locked = fitted(_approve, immutable=["rate", "region"], bounds={"age": (25, 60)})
         found = locked.generate(X)
         _check_valid(found, X, reference)
         origin = X.iloc[found.source].reset_index(drop=True)
         rows = found.rows
-        kept = rows[["rate", "region"]].equals(origin[["rate", "region"]])
-        _require(kept, "it changed a column that immutable locks")
+        is_unchanged = rows[["rate", "region"]].equals(origin[["rate", "region"]])
+        _require(is_unchanged, "it changed a column that immutable locks")
         inside = rows["age"].between(25, 60) | (rows["age"] == origin["age"])
         _require(inside.all(), "it moved a column outside its bounds")
 
         _check_rules(fitted(_approve, **_RULES), X, reference)
+        # This model reads only the column that is locked, so no counterfactual exists.
         _check_budget(fitted(_ask_owner, immutable=["owner"]), X.iloc[:1])
     _require(table.equals(untouched), "it altered the rows that it was given")
 
@@ -87,28 +91,39 @@ def _check_valid(found: Counterfactuals, X: pd.DataFrame, reference: pd.DataFram
 def _check_rules(
     explainer: BaseExplainer, X: pd.DataFrame, reference: pd.DataFrame
 ) -> None:
-    """Check the rows that it returns, and those that it sends."""
+    """Check that an explainer fitted with `_RULES` keeps to those constraints.
+
+    `direction` is checked on the counterfactuals. The others are also checked on every
+    made-up row that the model was sent.
+    """
     sent = explainer.reference_.model.tables
     found = explainer.generate(X)
     _check_valid(found, X, reference)
     younger = found.rows["age"].to_numpy() < X["age"].to_numpy()[found.source]
     _require(not younger.any(), "it moved a column against its direction")
-    rows = pd.concat([found.rows, *sent]).merge(
-        pd.concat([reference, X]), "left", indicator=True
+    # Real rows need not meet the constraints, so keep only those that match no real one.
+    merged = pd.concat([found.rows, *sent]).merge(
+        pd.concat([reference, X]), how="left", indicator=True
     )
-    rows = rows[rows.pop("_merge") == "left_only"]
-    pairs = [set(zip(t["owner"], t["region"], strict=True)) for t in (rows, reference)]
-    _require(pairs[0] <= pairs[1], "it broke up linked columns")
-    _require(np.allclose(rows["rate"], _rate(rows)), "it left a derived column stale")
-    _require(_is_valid(rows).all(), "it used a row that valid refuses")
+    made_up = merged[merged.pop("_merge") == "left_only"]
+    made_up_pairs = set(zip(made_up["owner"], made_up["region"], strict=True))
+    real_pairs = set(zip(reference["owner"], reference["region"], strict=True))
+    _require(made_up_pairs <= real_pairs, "it broke up linked columns")
+    _require(np.allclose(made_up["rate"], _rate(made_up)), "it left a derived column stale")
+    _require(_is_valid(made_up).all(), "it used a row that valid refuses")
 
 
 def _check_repeatable(
     explainer: Any, twin: Any, found: Counterfactuals, X: pd.DataFrame
 ) -> None:
-    """Check that a row's result depends on nothing but the row and the seed."""
+    """Check that a row's result depends on nothing but the row and the seed.
+
+    `found` is the explainer's result for the four rows of X, and `twin` is a clone that was
+    fitted in the same way. Each case explains row 1 of X again.
+    """
     expected = found.rows[found.source == 1].reset_index(drop=True)
-    for other, rows, position, promise in [
+    # `position` is where row 1 of X stands among `rows`.
+    for other, rows, position, problem in [
         (explainer, X.iloc[[1]], 0, "a row's result depends on the other rows"),
         (explainer, X.iloc[::-1], 2, "a row's result depends on its position"),
         (twin, X.iloc[[1]], 0, "a clone with the same seed gives another result"),
@@ -116,7 +131,7 @@ def _check_repeatable(
     ]:
         again = other.generate(rows)
         actual = again.rows[again.source == position].reset_index(drop=True)
-        _require(actual.equals(expected), promise)
+        _require(actual.equals(expected), problem)
 
 
 def _check_budget(explainer: BaseExplainer, row: pd.DataFrame) -> None:
@@ -134,6 +149,8 @@ def _require(kept: Any, problem: str) -> None:
 
 
 class _Model:
+    """A model that predicts by `rule`, and checks and records every table that it gets."""
+
     def __init__(self, rule: Callable[..., np.ndarray], dtypes: pd.Series) -> None:
         self.rule = rule
         self.dtypes = dtypes
@@ -148,6 +165,7 @@ class _Model:
 
 
 def _approve(X: pd.DataFrame) -> np.ndarray:
+    """The usual test model: a linear rule that reads every column."""
     points = X["income"].fillna(0) + (X["age"] - 45) / 15 + X["rate"] + X["owner"]
     return np.where(points - (X["region"] == "north") > 0.5, "approve", "decline")
 
@@ -157,6 +175,7 @@ def _ask_owner(X: pd.DataFrame) -> np.ndarray:
 
 
 def _rate(X: pd.DataFrame) -> pd.Series:
+    """The formula of the derived column "rate": an arbitrary function of the age."""
     return X["age"] % 17 / 17
 
 
@@ -173,6 +192,11 @@ _RULES = {
 
 
 def _make_table() -> pd.DataFrame:
+    """Return 200 reference rows and 4 to explain, of mixed dtypes and with missing values.
+
+    "rate" follows from "age", to test `derived`. No owner lives in the east, so that
+    `linked` has a combination to avoid.
+    """
     rng = np.random.default_rng(0)
     n = 204
     table = pd.DataFrame(

@@ -103,6 +103,10 @@ class DiCE(Adapter):
         super()._check_params()
 
     def _run(self, shim: Shim, seed: int) -> Any:
+        """Return DiCE's counterfactuals for the first row of `shim.data`.
+
+        `shim` also stands in for the model: it predicts 1 for a counterfactual, and else 0.
+        """
         import dice_ml
 
         data = dice_ml.Data(

@@ -1,4 +1,13 @@
-"""How a change is measured: as learned, by Gower, or by a formula on standardised rows."""
+"""How a change is measured: as learned, by Gower, or by a formula on standardised rows.
+
+*Codes* are rows as one float per cell: a number is itself, a category is its position among
+the column's *levels* (negative if unseen at fit), and a missing value is NaN. Their columns
+are in the schema's order, and column `j` of the codes is column `schema.places[j]` of the
+user's table. `points` are changed rows, as (n_points, n_columns) codes, and `source` gives
+the position in the batch of the row that each was made from.
+
+The formulas take two arrays of shape (n_pairs, n_features), and return (n_pairs,).
+"""
 
 import functools
 from abc import ABC, abstractmethod
@@ -58,10 +67,12 @@ def braycurtis(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def wasserstein(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Return the earth mover's distance between each pair's values, taken as samples."""
     return mae(np.sort(a, axis=1), np.sort(b, axis=1))
 
 
 def _direction(a: np.ndarray) -> np.ndarray:
+    """Scale each row to length 1. A row of zeros stays as it is."""
     length = np.linalg.norm(a, axis=1, keepdims=True)
     return a / np.where(length > 0, length, 1)
 
@@ -96,7 +107,11 @@ class Distance(ABC):
 
 @saved_as("learned")
 class LearnedDistance(Distance):
-    """It is measured toward the row's rival class."""
+    """Weighs each change by its effect on the student, a small imitation of the model.
+
+    The effect is that on the row's rival class: the target, or else the likeliest other
+    one.
+    """
 
     def __init__(self, weights: np.ndarray, student: Any = None) -> None:
         self.weights = weights
@@ -106,21 +121,35 @@ class LearnedDistance(Distance):
         return LearnedDistance(self.weights, student)
 
     def __call__(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
+        """Return the weighted sum of the costs of each point's changes, as (n_points,).
+
+        Where the student also estimates the row's distance to another label, the result is
+
+            weighted * (estimate / total) ** estimate_share
+
+        Here `total` is the sum without weights, so this is a geometric mean of the measured
+        and the estimated distance. The estimate's share grows, up to a half, with the
+        model's *roughness*: the share of labels near its boundary that a smooth fit gets
+        wrong.
+        """
         view = view_of(self.student, batch)
+        # The cost of each changed cell, as (n_points, n_columns), in numpy or in torch.
         costs = view.costs(match_device(points, view.rows), match_device(source, view.rows))
         total = weighted = to_numpy(view.xp.sum(costs, axis=1))
         if np.any(self.weights != 1):
-            costs = on_grid(costs * match_device(self.weights, costs), 40)
+            # Multiples of 2**-40 add up exactly, so the sum is the same in any order.
+            costs = on_grid(costs * match_device(self.weights, costs), bits=40)
             weighted = to_numpy(view.xp.sum(costs, axis=1))
         if view.estimates is None:
             return weighted
         # A rough model's bumps make the measured cost noisy, and the estimate errs in
         # other ways. A geometric mean of the two is still 0 on the boundary.
-        say = 0.5 * min(self.student.roughness / _ROUGH, 1)
+        estimate_share = 0.5 * min(self.student.roughness / _ROUGH, 1)
         estimates = to_numpy(view.estimates)[source] + _LEAST_ESTIMATE
         ratios = estimates / np.where(total > 0, total, 1)
-        # Not numpy's power, whose last digit can depend on the size of the batch.
-        return weighted * special.exp2(special.xlogy(say / np.log(2), ratios))
+        # This is `ratios ** estimate_share`. It avoids numpy's power, whose last digit can
+        # depend on the size of the batch.
+        return weighted * special.exp2(special.xlogy(estimate_share / np.log(2), ratios))
 
 
 @saved_as("gower")
@@ -136,16 +165,19 @@ class GowerDistance(Distance):
 
     def __call__(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
         rows = batch.codes[source]
+        # `fmin` turns the NaN of a missing value into 1, a full change. `differs` then
+        # zeroes the cells that are equal, or missing on both sides.
         with np.errstate(invalid="ignore"):
             changes = np.fmin(np.abs(rows - points) / self.ranges, 1)
         changes = np.where(self.categorical, 1, changes) * differs(rows, points)
+        # numpy's order of addition, and so the last digit, depends on the memory layout.
         return np.ascontiguousarray(changes * self.weights).sum(axis=1)
 
 
 def closest_by_gower(
     batch: Batch, points: np.ndarray, source: np.ndarray, count: int
 ) -> np.ndarray:
-    """Return the positions of each source row's `count` closest points, by source."""
+    """Return the indices of each row's `count` closest points, by row and then distance."""
     distance = GowerDistance(batch.reference, np.ones(points.shape[1]))
     return least_per_group(distance(batch, points, source), source, count)
 
@@ -167,7 +199,11 @@ def apply_formula(
 
 @saved_as("standardised")
 class StandardisedDistance(Distance):
-    """Categories are encoded by the model's labels, so no true label is needed."""
+    """Applies a formula to rows whose columns are standardised and weighted.
+
+    A category is encoded by how often the model gives each label to the reference rows that
+    have it, so no true label is needed.
+    """
 
     def __init__(
         self,
@@ -186,11 +222,13 @@ class StandardisedDistance(Distance):
         self.scale = reference.scale
         finite = np.isfinite(codes)
         self.mean = np.where(finite, codes, 0).sum(0) / np.maximum(finite.sum(0), 1)
+        # The numeric columns with missing values, in the order of the user's table.
         self.gappy = np.flatnonzero(~categorical & np.isnan(codes).any(axis=0))
         self.gappy = self.gappy[np.argsort(reference.schema.places[self.gappy])]
         self.weights = weights
         self.schema = reference.schema
         one_hot = np.eye(len(reference.classes))[reference.labels]
+        # With two classes, one column says it all.
         targets = one_hot[:, 1:] if one_hot.shape[1] == 2 else one_hot
         self.encodings = {
             int(j): _target_encoding(codes[:, j], len(reference.schema.levels[j]), targets)
@@ -204,23 +242,42 @@ class StandardisedDistance(Distance):
         )
 
     def embed(self, codes: np.ndarray) -> np.ndarray:
-        """Return the table's columns, then a flag for each number that can be missing."""
+        """Return codes as the standardised, weighted features that the formula takes.
+
+        The table's columns come first, in the user's order. A number gives one feature,
+        which is 0 if it is missing, and a category gives its encoding. Then comes a flag
+        for each numeric column that had missing values at fit.
+        """
+        # An infinite value counts as one standard deviation beyond the reference range.
         beyond = np.where(codes > 0, self.high + self.scale, self.low - self.scale)
         numbers = (np.where(np.isinf(codes), beyond, codes) - self.mean) / self.scale
+        # One block of shape (n_rows, 1) per column. Those of categories are replaced below.
         blocks = list(np.nan_to_num(numbers * self.weights).T[:, :, None])
         for j, table in self.encodings.items():
-            blocks[j] = table[_slots(codes[:, j], len(table) - 2)] * self.weights[j]
-        gaps = np.isnan(codes[:, self.gappy]) * self.weights[self.gappy]
-        return np.hstack([*self.schema.in_table_order(blocks), gaps])
+            n_levels = len(table) - 2  # the last two rows are for missing and unseen
+            blocks[j] = table[_slots(codes[:, j], n_levels)] * self.weights[j]
+        missing_flags = np.isnan(codes[:, self.gappy]) * self.weights[self.gappy]
+        return np.hstack([*self.schema.in_table_order(blocks), missing_flags])
 
 
 def _slots(codes: np.ndarray, n_levels: int) -> np.ndarray:
+    """Return the row of an encoding table for each code of a categorical column.
+
+    A known level has its own code, a missing value `n_levels`, and an unseen level
+    `n_levels + 1`.
+    """
     unseen_last = np.where(codes < 0, n_levels + 1, codes)
     return np.where(np.isnan(codes), n_levels, unseen_last).astype(np.intp)
 
 
 def _target_encoding(codes: np.ndarray, n_levels: int, targets: np.ndarray) -> np.ndarray:
-    """Return, for each level, the standardised shares of the model's labels."""
+    """Return, for each level of a column, the standardised shares of the model's labels.
+
+    `codes` is the column, and `targets` holds the one-hot labels, as (n_rows, n_targets).
+    The result is (n_levels + 2, n_targets), with rows for missing and unseen values last.
+    Over the reference rows, the encoding has a mean of 0 and a total variance of 1, unless
+    it is constant.
+    """
     slots = _slots(codes, n_levels)
     sums = np.zeros((n_levels + 2, targets.shape[1]))
     np.add.at(sums, slots, targets - targets.mean(axis=0))
@@ -272,4 +329,5 @@ def _read_weights(given: Any, schema: Schema) -> np.ndarray:
             f"metric_params['weights'] must be {len(schema.names)} numbers or a dict by "
             f"column, none negative and not all zero; got {given!r}."
         )
+    # A list is in the order of the user's table. A dict was put in order above.
     return weights if isinstance(given, Mapping) else weights[schema.places]

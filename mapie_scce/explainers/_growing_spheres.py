@@ -1,4 +1,11 @@
-"""Growing Spheres, on all rows of a batch at once."""
+"""Growing Spheres, on all rows of a batch at once.
+
+`points` are changed rows as *codes*, one float per cell, of shape (n_points, n_columns).
+`source` gives the position in the batch of the row that each was made from. A *shell* is
+the space between an inner and an outer radius around a row, and an *enemy* is a point that
+gets another label than its row. `domain.project` rounds points to values that the columns
+can hold, and undoes the changes that a constraint forbids.
+"""
 
 from collections.abc import Callable, Hashable, Mapping
 from numbers import Integral, Real
@@ -102,16 +109,22 @@ class GrowingSpheres(BaseExplainer):
     def _check_params(self) -> None:
         check_scalar(self.n_samples, "n_samples", Integral, min_val=1)
         check_scalar(self.radius, "radius", Real, min_val=0, include_boundaries="neither")
+        # The row's own label, a check of each counterfactual, and one shell.
         least = 1 + self.n_counterfactuals + self.n_samples
         check_scalar(self.max_queries, "max_queries", Integral, min_val=least)
 
     @property
     def _chunk_rows(self) -> int:
+        """How many rows to search at once, so that their samples hold about 2**20 cells."""
         return int(np.clip(2**20 // (self.n_samples * self._n_columns), 1, 1024))
 
     def _propose(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's nearest enemies, with needless changes undone, and `source`."""
         count = self.n_counterfactuals
+        # Keep back a query for the row's own label, and one to verify each counterfactual.
         spare = self.max_queries - 1 - count
+        # A step of `_sparsify` costs up to `count` queries. Those steps get at most half of
+        # what is left after one shell, and the shells get the rest.
         n_steps = min(
             self._n_columns, _MAX_SPARSIFYING_STEPS, (spare - self.n_samples) // (2 * count)
         )
@@ -120,25 +133,33 @@ class GrowingSpheres(BaseExplainer):
         return self._sparsify(batch, points, source, n_steps), source
 
     def _find_enemies(self, batch: Batch, n_shells: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return each row's nearest sampled points with another label, and their rows."""
-        rows = batch.open_rows
-        inner = np.zeros(len(rows))
-        outer = np.full(len(rows), float(self.radius))
-        met = np.zeros(len(rows), dtype=bool)
-        found = [(batch.codes[:0], rows[:0], inner[:0])]
+        """Sample up to `n_shells` shells a row. Return the nearest enemies and `source`.
+
+        A row starts with a ball, whose inner radius is 0. While the ball holds an enemy, it
+        is halved, up to `_MAX_HALVINGS` times, and the row is done at the first ball with
+        none. If the first ball holds none, shells grow outward until one does.
+        """
+        active = batch.open_rows
+        inner = np.zeros(len(active))
+        outer = np.full(len(active), float(self.radius))
+        had_enemy = np.zeros(len(active), dtype=bool)
+        # Triples of (points, source, radii). The first is empty, and gives the shapes.
+        found = [(batch.codes[:0], active[:0], inner[:0])]
         for shell in range(n_shells):
-            if not len(rows):
+            if not len(active):
                 break
-            source = np.repeat(rows, self.n_samples)
-            points, radii = self._sample(batch, rows, inner, outer, shell)
-            enemy = batch.gets_other_label(points, source)
-            found.append((points[enemy], source[enemy], radii[enemy]))
-            hit = enemy.reshape(len(rows), -1).any(axis=1)
-            shrinks = hit & (inner == 0) & (shell < _MAX_HALVINGS)
-            goes_on = shrinks | ~(hit | met)
-            inner = np.where(hit, 0, outer)
-            outer = outer * np.where(hit, 0.5, _GROWTH)
-            rows, inner, outer, met = (a[goes_on] for a in (rows, inner, outer, met | hit))
+            source = np.repeat(active, self.n_samples)
+            points, radii = self._sample(batch, active, inner, outer, shell)
+            is_enemy = batch.gets_other_label(points, source)
+            found.append((points[is_enemy], source[is_enemy], radii[is_enemy]))
+            has_enemy = is_enemy.reshape(len(active), -1).any(axis=1)
+            shrinks = has_enemy & (inner == 0) & (shell < _MAX_HALVINGS)
+            goes_on = shrinks | ~(has_enemy | had_enemy)
+            inner = np.where(has_enemy, 0, outer)
+            outer = outer * np.where(has_enemy, 0.5, _GROWTH)
+            active, inner, outer, had_enemy = (
+                values[goes_on] for values in (active, inner, outer, had_enemy | has_enemy)
+            )
         points, source, radii = map(np.concatenate, zip(*found, strict=True))
         kept = least_per_group(radii, source, self.n_counterfactuals)
         return points[kept], source[kept]
@@ -151,23 +172,36 @@ class GrowingSpheres(BaseExplainer):
         outer: np.ndarray,
         shell: int,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return random points in each row's shell, and their radii."""
+        """Return `n_samples` random points in the shell of each row, and their radii.
+
+        `rows` are positions in the batch, and `inner` and `outer` have a radius for each.
+        `shell` numbers the round, so that each round has draws of its own.
+        """
         reference = self.reference_
-        d = self._n_columns
-        draws = uniform(batch.hashes[rows], shell, self.n_samples * (d + 2))
-        draws = draws.reshape(-1, d + 2)
+        n_columns = self._n_columns
+        # The draws come from a hash of the row, so other rows cannot affect them. A point
+        # takes one for each column, one for its radius, and one to pick a reference row.
+        draws = uniform(
+            batch.hashes[rows], stream=shell, size=self.n_samples * (n_columns + 2)
+        )
+        draws = draws.reshape(-1, n_columns + 2)
         inner = np.repeat(inner, self.n_samples)
         outer = np.repeat(outer, self.n_samples)
-        radii = inner + (outer - inner) * draws[:, d]
-        steps = ndtri(draws[:, :d]) * ~reference.domain.fixed
+        radii = inner + (outer - inner) * draws[:, n_columns]
+        # `ndtri` turns uniform draws into normal ones, whose direction is uniform.
+        steps = ndtri(draws[:, :n_columns]) * ~reference.domain.fixed
         steps *= (radii / np.linalg.norm(steps, axis=1))[:, None]
         origin = np.repeat(batch.codes[rows], self.n_samples, axis=0)
-        donors = reference.codes[(draws[:, d + 1] * len(reference.codes)).astype(np.intp)]
+        donors = reference.codes[
+            (draws[:, n_columns + 1] * len(reference.codes)).astype(np.intp)
+        ]
         moved = np.clip(
             origin + steps * reference.scale,
             np.fmin(reference.low, origin),
             np.fmax(reference.high, origin),
         )
+        # Categories, linked columns and missing or infinite values cannot move by degrees.
+        # Where the step exceeds 1/2, they take the value of the donor, a reference row.
         jumps = (
             reference.domain.categorical | reference.domain.linked | ~np.isfinite(origin)
         )
@@ -181,21 +215,27 @@ class GrowingSpheres(BaseExplainer):
         source: np.ndarray,
         n_steps: int,
     ) -> np.ndarray:
-        """Undo changes, the smallest first, wherever the label stays flipped."""
+        """Undo each point's changes, the smallest first, wherever it stays an enemy.
+
+        The columns are tried in `n_steps` groups, at one query per point and group.
+        `points` is altered in place, and returned.
+        """
         if not n_steps:
             return points
         origin = batch.codes[source]
         reference = self.reference_
+        # Sizes are in standard deviations. A category or a missing value counts as 1.
         with np.errstate(invalid="ignore"):
             sizes = np.nan_to_num(np.abs(points - origin) / reference.scale, nan=1)
         sizes = np.where(reference.domain.categorical, 1, sizes)
         order = np.argsort(sizes, axis=1, kind="stable")
         for columns in np.array_split(order, n_steps, axis=1):
             trial = points.copy()
-            np.put_along_axis(trial, columns, np.take_along_axis(origin, columns, 1), 1)
+            original_values = np.take_along_axis(origin, columns, axis=1)
+            np.put_along_axis(trial, columns, original_values, axis=1)
             trial = reference.domain.project(origin, trial)
             tried = np.flatnonzero(differs(trial, points).any(axis=1))
-            rows = source[tried]
-            kept = tried[batch.gets_other_label(trial[tried], rows)]
+            tried_source = source[tried]
+            kept = tried[batch.gets_other_label(trial[tried], tried_source)]
             points[kept] = trial[kept]
         return points

@@ -137,16 +137,21 @@ class ILS(BaseExplainer):
         import_extra("torch", "torch")
 
     def _prepare(self, batch: Batch) -> None:
+        """Learn the linear map from a row's features and scores to the latent space.
+
+        The features are numbers scaled to [0, 1] and one-hot categories. The scores are the
+        model's probabilities, or its one-hot labels.
+        """
         from ._ils_torch import Training, learn_map
 
         reference = self.reference_
-        available = has_probabilities(reference.model)
-        if self.response == "predict_proba" and not available:
+        gives_probabilities = has_probabilities(reference.model)
+        if self.response == "predict_proba" and not gives_probabilities:
             raise ValueError(
                 "response='predict_proba', but the model has no real probabilities. "
                 "Pass response='predict'."
             )
-        use_labels = self.response == "predict" or not available
+        use_labels = self.response == "predict" or not gives_probabilities
         self.response_ = "predict" if use_labels else "predict_proba"
         self._features = Features(reference.codes, reference.domain.categorical)
         is_binary = len(getattr(reference.model, "classes_", reference.classes)) <= 2
@@ -154,28 +159,38 @@ class ILS(BaseExplainer):
         scores = ask_scores(
             batch,
             reference.codes,
-            batch.probe_source(np.arange(len(reference.codes))),
-            use_labels,
-            n_scores,
+            source=batch.probe_source(np.arange(len(reference.codes))),
+            reads_labels=use_labels,
+            n_scores=n_scores,
         )
-        rows = np.column_stack([self._features.encode(reference.codes), scores])
+        inputs = np.column_stack([self._features.encode(reference.codes), scores])
         training = Training(*(getattr(self, name) for name in Training._fields))
-        self.components_ = learn_map(rows, self._features, training, reference.seed)
-        self.latent_ranges_ = np.maximum(np.ptp(rows @ self.components_, axis=0), 1e-12)
+        self.components_ = learn_map(inputs, self._features, training, reference.seed)
+        self.latent_ranges_ = np.maximum(np.ptp(inputs @ self.components_, axis=0), 1e-12)
 
     @property
     def _chunk_rows(self) -> int:
+        """How many rows to search at once, so that their paths hold about 2**21 numbers.
+
+        A row has one path per subset of columns that it tries: at first up to 100 single
+        columns, and then up to 25 larger subsets at a time.
+        """
         n_subsets = min(max(self._n_columns, 25), 100)
         return int(np.clip(2**21 // (n_subsets * len(self.components_)), 1, 1024))
 
     def _propose(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """Return candidates as codes, and the position in the batch of the row of each."""
         import_extra("torch", "torch")  # a saved explainer may be loaded without it
         from ._ils_torch import SubsetSearch
 
-        limits = self.n_counterfactuals, self.max_queries
-        return SubsetSearch(self._latent_space, batch, *limits, self.device).run(
-            batch.open_rows
+        search = SubsetSearch(
+            self._latent_space,
+            batch,
+            count=self.n_counterfactuals,
+            budget=self.max_queries,
+            device=self.device,
         )
+        return search.run(batch.open_rows)
 
     @property
     def _latent_space(self) -> LatentSpace:  # type: ignore[override]

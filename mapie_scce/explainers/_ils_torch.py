@@ -1,4 +1,20 @@
-"""The parts of ILS that need torch: learning its linear map, and searching through it."""
+"""The parts of ILS that need torch: learning its linear map, and searching through it.
+
+Words used here:
+
+- *Codes* are rows as one float per cell. A *point* is a changed row, as codes, and `source`
+  gives the position in the batch of the row that each point or path starts from.
+- A row's *features* are its numbers scaled to [0, 1] and its categories one-hot.
+  `features.column` gives the column that each feature comes from.
+- Its *scores* are the model's probabilities or one-hot label: one score for two classes,
+  and otherwise one per class.
+- The *map* is a matrix from the features, followed by the scores, to the latent space. Its
+  row for a feature or a score is the *axis* of that feature or score.
+- An *aim* is the latent direction in which a row should move to get another label.
+- A *subset* is a mask of the columns that may change. A *path* moves one row along an aim
+  by changing one subset. It *flips* when the model's score shows the wanted label. Its
+  *promise* is the most that it has moved the score toward that label.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -18,7 +34,7 @@ from ._latent import LatentSpace, ask_scores
 _MAX_ROWS = 4_000
 
 
-_BEAM = 5
+_BEAM = 5  # the subsets of a row that grow, and the columns that each tries adding
 _MAX_SUBSET_SIZE = 6
 _MAX_SINGLES = 100
 _MAX_STEPS = 50
@@ -42,7 +58,13 @@ class Training(NamedTuple):
 def learn_map(
     inputs: np.ndarray, features: Features, settings: Training, seed: int
 ) -> np.ndarray:
-    """Return the map with the least loss on a held-out fifth of the reference rows."""
+    """Train the map, and return it as (n_features + n_scores, n_components).
+
+    `inputs` holds the features and scores of the reference rows. The loss is the KL
+    divergence between each row's affinities to the others in the input space and in the
+    latent space, so that neighbours stay neighbours. The map that is returned is that of
+    the epoch with the least loss on a held-out fifth of the rows.
+    """
     rng = np.random.default_rng(seed)
     rows = torch.asarray(inputs[:_MAX_ROWS], dtype=torch.float32, device=settings.device)
     n_held_out = max(len(rows) // 5, 1)
@@ -57,8 +79,8 @@ def learn_map(
         actual = _log_affinities(_cosine_distances(batch @ weights), settings.sigma)
         return functional.kl_div(actual, wanted, reduction="batchmean", log_target=True)
 
-    least = np.inf
-    best = weights.detach().clone()
+    least_loss = np.inf
+    best_weights = weights.detach().clone()
     best_epoch = 0
     for epoch in range(settings.max_epochs):
         with torch.enable_grad():
@@ -68,32 +90,43 @@ def learn_map(
                 optimiser.zero_grad()
                 loss(batch).backward()
                 optimiser.step()
-        current = loss(held_out).item()
-        if current < least:
-            least = current
-            best = weights.detach().clone()
+        held_out_loss = loss(held_out).item()
+        if held_out_loss < least_loss:
+            least_loss = held_out_loss
+            best_weights = weights.detach().clone()
             best_epoch = epoch
         elif epoch - best_epoch >= settings.patience:
             break
-    return best.cpu().double().numpy()
+    return best_weights.cpu().double().numpy()
 
 
 def _principal_axes(inputs: np.ndarray, n_components: int) -> torch.Tensor:
-    """Start where a column points along the score's axis if they rise together."""
-    axes = np.linalg.svd(inputs - inputs.mean(axis=0), full_matrices=False)[2]
+    """Return the principal axes of the inputs, as the map that training starts from.
+
+    In this map a feature points the same way as a score if the two rise together. The shape
+    is (n_features + n_scores, n_components), with zeros for any components beyond the
+    number of axes.
+    """
+    _, _, axes = np.linalg.svd(inputs - inputs.mean(axis=0), full_matrices=False)
     start = np.zeros((inputs.shape[1], n_components))
     start[:, : len(axes)] = axes[:n_components].T
     return torch.asarray(start)
 
 
 def _input_distances(batch: torch.Tensor, features: Features) -> torch.Tensor:
-    """Return the distances between all pairs of rows, which the map should preserve."""
+    """Return the (n_rows, n_rows) distances that the map should preserve.
+
+    `batch` holds features and then scores. A distance is a mean over the table's columns,
+    plus the largest difference in a score. In that mean, each numeric column counts for the
+    cosine distance between the rows' numbers, and each category for 1 if it differs.
+    """
     one_hot = torch.asarray(features.one_hot, device=batch.device)
-    rows = batch[:, : len(one_hot)]
+    feature_values = batch[:, : len(one_hot)]
     scores = batch[:, len(one_hot) :]
-    numbers = rows[:, ~one_hot]
-    levels = rows[:, one_hot]
+    numbers = feature_values[:, ~one_hot]
+    levels = feature_values[:, one_hot]
     n_columns = len(np.unique(features.column))
+    # The categorical columns, less those in which both rows have the same level.
     mismatches = n_columns - numbers.shape[1] - levels @ levels.T
     mixed = (numbers.shape[1] * _cosine_distances(numbers) + mismatches) / n_columns
     return mixed + torch.cdist(scores, scores, p=torch.inf)
@@ -105,6 +138,7 @@ def _cosine_distances(rows: torch.Tensor) -> torch.Tensor:
 
 
 def _log_affinities(distances: torch.Tensor, sigma: float) -> torch.Tensor:
+    """Return the log of Gaussian weights of the distances, which sum to 1 in each row."""
     return functional.log_softmax(-(distances**2) / (2 * sigma**2), dim=1)
 
 
@@ -114,32 +148,37 @@ class SubsetSearch:
     def __init__(
         self, space: LatentSpace, batch: Batch, count: int, budget: int, device: Device
     ) -> None:
+        """Prepare to find `count` counterfactuals per row, within `budget` queries each."""
         self.space = space
         self.batch = batch
         self.features = space.features
         self.count = count
         self.device = device
         self.domain = batch.reference.domain
-        columns, self.score_axes = np.split(space.components, [-space.n_scores])
-        self.axes = self._tensor(columns)
-        self.pull = np.abs(columns @ self.score_axes.T).sum(axis=1)
+        feature_axes, self.score_axes = np.split(space.components, [-space.n_scores])
+        self.axes = self._tensor(feature_axes)
+        # How strongly each feature's axis lines up with the axes of the scores.
+        self.pull = np.abs(feature_axes @ self.score_axes.T).sum(axis=1)
         self.inputs = self._tensor(self.features.encode(batch.codes))
-        rows = np.arange(len(batch.codes))
-        self.class_scores = self._ask_classes(batch.codes, rows)
-        self.scores = self._as_one(self.class_scores, rows)
-        # Kept back: the row's label and score, then the recheck and a latent distance.
+        indices = np.arange(len(batch.codes))
+        self.class_scores = self._ask_classes(batch.codes, indices)
+        self.scores = self._as_one(self.class_scores, indices)
+        # Keep back three queries for the row's own label and scores, and two for each
+        # counterfactual: to verify it, and to measure its latent distance.
         reserved = 3 + 2 * count
         self.budgets = np.full(len(batch.codes), budget - reserved)
 
     def run(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the closest counterfactuals of these rows, and the row of each."""
+        """Return the closest flips of the rows at these positions, and their `source`."""
         points = [self.batch.codes[:0]]
         sources = [rows[:0]]
         for aims in self._aims():
             ends, source = self._search(rows, aims)
             points.append(ends)
             sources.append(source)
-            if not self.space.reads_labels:  # else nothing says which rival is nearest
+            # Probabilities put the likeliest class first, so a row with a flip is done.
+            # Labels do not say which class is nearest, so then every class is tried.
+            if not self.space.reads_labels:
                 rows = np.setdiff1d(rows, source)
             rows = rows[self.budgets[rows] > 0]
             if not len(rows):
@@ -153,7 +192,12 @@ class SubsetSearch:
         return found[kept], source[kept]
 
     def _aims(self) -> Iterator[np.ndarray]:
-        """Yield each row's latent direction, toward one rival class after another."""
+        """Yield the rows' aims, as (n_rows, n_components), for one class after another.
+
+        With two classes there is one aim, the axis of the score, and `_walk` chooses its
+        sign. With more, an aim leads from the axis of the row's own class to that of a
+        rival: the target, or else each other class in turn, the likeliest first.
+        """
         labels = self.batch.labels
         target = self.batch.target
         axes = self.score_axes
@@ -161,6 +205,7 @@ class SubsetSearch:
             yield np.tile(axes, (len(labels), 1))
             return
         is_predicted = labels[:, None] == np.arange(len(axes))
+        # Each row's own class sorts last, where `[:-1]` drops it.
         rivals = np.argsort(
             np.where(is_predicted, np.inf, -self.class_scores), axis=1, kind="stable"
         )
@@ -168,13 +213,22 @@ class SubsetSearch:
             yield axes[rival] - is_predicted @ axes
 
     def _search(self, rows: np.ndarray, aims: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the flips that growing subsets of columns reach in these directions."""
+        """Return the points that flip along these aims, and their `source`.
+
+        This is a beam search over subsets, for the rows at the positions `rows`. The first
+        round tries single columns. Each later round adds a column to the most promising
+        subsets that did not flip, until the row has `count` flips. A row that has none
+        after `_MAX_SUBSET_SIZE` rounds gets a last try, with all columns that may change.
+        """
         batch = self.batch
-        d = self.batch.codes.shape[1]
-        order = np.argsort(-np.bincount(self.features.column, self.pull, d), kind="stable")
+        n_columns = self.batch.codes.shape[1]
+        column_pull = np.bincount(
+            self.features.column, weights=self.pull, minlength=n_columns
+        )
+        order = np.argsort(-column_pull, kind="stable")
         singles = order[~self.domain.fixed[order]][:_MAX_SINGLES]
         source = np.repeat(rows, len(singles))
-        subsets = np.tile(singles[:, None] == np.arange(d), (len(rows), 1))
+        subsets = np.tile(singles[:, None] == np.arange(n_columns), (len(rows), 1))
         points = [batch.codes[:0]]
         sources = [rows[:0]]
         for size in range(1, _MAX_SUBSET_SIZE + 2):
@@ -184,32 +238,39 @@ class SubsetSearch:
             points.append(ends[flipped])
             sources.append(source[flipped])
             if size == 1:
+                # Each row's columns, from the most promising on its own.
                 ranking = np.zeros((len(batch.codes), len(singles)), dtype=np.intp)
                 by_promise = np.argsort(
                     -promise.reshape(len(rows), -1), axis=1, kind="stable"
                 )
                 ranking[rows] = singles[by_promise]
-            counts = np.bincount(np.concatenate(sources), minlength=len(batch.codes))
+            n_flips = np.bincount(np.concatenate(sources), minlength=len(batch.codes))
             if size < _MAX_SUBSET_SIZE:
-                grows = ~flipped & (counts[source] < self.count)
+                grows = ~flipped & (n_flips[source] < self.count)
                 source, subsets = _grow(
                     source[grows], subsets[grows], promise[grows], ranking
                 )
             else:
-                source = rows[counts[rows] == 0]
+                source = rows[n_flips[rows] == 0]
                 subsets = np.tile(~self.domain.fixed, (len(source), 1))
         return np.vstack(points), np.concatenate(sources)
 
     def _walk(
         self, source: np.ndarray, subsets: np.ndarray, aims: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return where each path ends, if it flipped, and its best gain in score."""
-        falls = (self.batch.labels[source] == 1) & (self.space.n_scores == 1)
-        toward = np.where(falls, -1.0, 1.0)
+        """Move along each path in growing steps, until it flips or stalls.
+
+        `source`, `subsets` and `aims` have an entry per path. So have the results: the last
+        point that was reached, whether it flipped, and the path's promise.
+        """
+        # With two classes the score is the second one's, so rows of that class must lower
+        # it.
+        must_fall = (self.batch.labels[source] == 1) & (self.space.n_scores == 1)
+        wanted_sign = np.where(must_fall, -1.0, 1.0)
         directions, rates = self._directions(subsets, aims)
         points = self.batch.codes[source]
         scores = self.scores[source]
-        heading = toward.copy()
+        heading = wanted_sign.copy()
         travelled = np.zeros(len(source))
         flipped = np.zeros(len(source), dtype=bool)
         promise = np.zeros(len(source))
@@ -217,11 +278,13 @@ class SubsetSearch:
         for _ in range(_MAX_STEPS):
             if not len(paths):
                 break
-            least = _LEAST_STEP + (_STEP_GROWTH - 1) * travelled[paths]
+            least_step = _LEAST_STEP + (_STEP_GROWTH - 1) * travelled[paths]
+            # The step that would bring the score to 0.5, if the model were linear.
             step = np.abs(scores[paths] - 0.5) * rates[paths]
-            travelled[paths] += np.clip(step, least, 4 * least)
+            travelled[paths] += np.clip(step, least_step, 4 * least_step)
             lengths = self._tensor(travelled[paths] * heading[paths])[:, None]
             probes = self._snap(source[paths], directions[paths] * lengths)
+            # Ask only about points that changed after rounding, and that the budget covers.
             is_new = differs(probes, points[paths]).any(axis=1)
             is_new[is_new] = self._charge(source[paths[is_new]])
             asked = paths[is_new]
@@ -229,35 +292,57 @@ class SubsetSearch:
                 points[asked] = probes[is_new]
                 answers = self._ask_classes(points[asked], source[asked])
                 scores[asked] = self._as_one(answers, source[asked])
-            flipped[asked] = toward[asked] * (scores[asked] - 0.5) > 0
-            gain = toward * (scores - self.scores[source])
+            flipped[asked] = wanted_sign[asked] * (scores[asked] - 0.5) > 0
+            gain = wanted_sign * (scores - self.scores[source])
             promise = np.maximum(promise, gain)
+            # A path stalls once it has gone well past a feature's range, which is 1, or if
+            # the score has moved the wrong way.
             stalled = (travelled[paths] > 1.5) | (gain[paths] < -0.02)
-            # The map is linear and the model is not, so try the other way once.
-            turns = paths[stalled & (promise[paths] <= 0) & (heading == toward)[paths]]
-            heading[turns] = -heading[turns]
-            travelled[turns] = 0
-            scores[turns] = self.scores[source[turns]]
-            paths = np.union1d(paths[~stalled & ~flipped[paths]], turns)
+            # The map is linear and the model is not. So a path that stalls with no gain
+            # starts again, once, in the opposite direction.
+            reversing = paths[
+                stalled & (promise[paths] <= 0) & (heading == wanted_sign)[paths]
+            ]
+            heading[reversing] = -heading[reversing]
+            travelled[reversing] = 0
+            scores[reversing] = self.scores[source[reversing]]
+            paths = np.union1d(paths[~stalled & ~flipped[paths]], reversing)
         return points, flipped, promise
 
     def _directions(
         self, subsets: np.ndarray, aims: np.ndarray
     ) -> tuple[torch.Tensor, np.ndarray]:
-        """Return the least-norm change that moves along each aim, and its size."""
-        distinct, index = np.unique(subsets, axis=0, return_inverse=True)
-        used = self._tensor(distinct[:, self.features.column])[:, :, None] * self.axes
-        changes = self._tensor(aims)[:, None] @ torch.linalg.pinv(used)[index.ravel()]
+        """Return each path's direction among the features, and the length for one aim.
+
+        The pseudo-inverse gives the smallest change of the subset's features whose image in
+        the latent space is nearest to the aim. That change is returned in two parts: a
+        direction, (n_paths, n_features), scaled so that its largest entry is 1 in size, and
+        the scale, (n_paths,). A scale of 0 means that the subset cannot move the row along
+        the aim.
+        """
+        distinct_subsets, index = np.unique(subsets, axis=0, return_inverse=True)
+        # For each distinct subset, the features' axes, with zeros for those outside it.
+        subset_axes = (
+            self._tensor(distinct_subsets[:, self.features.column])[:, :, None] * self.axes
+        )
+        changes = (
+            self._tensor(aims)[:, None] @ torch.linalg.pinv(subset_axes)[index.ravel()]
+        )
         # Rounded, so that a direction does not depend on the others solved with it.
         changes = torch.round(changes[:, 0], decimals=6)
         sizes = changes.abs().amax(dim=1, keepdim=True)
         return changes / sizes.clamp(min=1e-12), sizes.cpu().numpy()[:, 0]
 
     def _snap(self, source: np.ndarray, changes: torch.Tensor) -> np.ndarray:
-        """Apply changes of the features, and return the nearest legal rows as codes."""
+        """Add `changes` to the features of the `source` rows, and return legal codes.
+
+        `changes` is (n_paths, n_features). `domain.project` makes the result legal: it
+        rounds to values that the columns can hold, and undoes what a constraint forbids.
+        """
         features = self.features
         origin = self.batch.codes[source]
         start = self.inputs[source]
+        # Stay within [0, 1], widened to hold a row that starts outside that range.
         moved = torch.clamp(start + changes, start.clamp(max=0), start.clamp(min=1))
         points = origin.copy()
         numeric = np.flatnonzero(~features.one_hot)
@@ -269,15 +354,22 @@ class SubsetSearch:
         points[:, columns] = np.where(touched, values, origin[:, columns])
         for column in np.unique(features.column[features.one_hot]):
             block = np.flatnonzero(features.column == column)
-            # A level takes over once its own change has come half the way.
-            pull, level = (changes[:, block] - 9 * start[:, block]).max(dim=1)
-            current = (changes[:, block] * start[:, block]).sum(dim=1)
-            switches = (pull - current > 0.5).cpu().numpy()
-            points[switches, column] = features.level[block[level.cpu().numpy()[switches]]]
+            # Find the other level whose feature rises most. `start` is 1 only at the
+            # current level, so the large penalty of 9 keeps that one from being chosen. The
+            # category switches once the other level's change leads by more than 0.5.
+            best_change, best_level = (changes[:, block] - 9 * start[:, block]).max(dim=1)
+            current_change = (changes[:, block] * start[:, block]).sum(dim=1)
+            switches = (best_change - current_change > 0.5).cpu().numpy()
+            points[switches, column] = features.level[
+                block[best_level.cpu().numpy()[switches]]
+            ]
         return self.domain.project(origin, points)
 
     def _charge(self, source: np.ndarray) -> np.ndarray:
-        """Say which of these queries, ordered by row, the budgets still cover."""
+        """Return a mask of the queries that their rows can afford, and deduct those.
+
+        `source` gives the row of each query, in ascending order.
+        """
         covered = positions_within_groups(source) < self.budgets[source]
         np.subtract.at(self.budgets, source[covered], 1)
         return covered
@@ -287,7 +379,11 @@ class SubsetSearch:
         return ask_scores(self.batch, points, source, space.reads_labels, space.n_scores)
 
     def _as_one(self, scores: np.ndarray, source: np.ndarray) -> np.ndarray:
-        """Reduce several classes' scores to one that passes 0.5 where the label flips."""
+        """Reduce (n_points, n_scores) to one score that passes 0.5 where the label flips.
+
+        That is a / (a + b), where a is the best score among the classes that would be a
+        flip, and b is the best among the rest. A single score is returned as it is.
+        """
         if scores.shape[1] == 1:
             return scores[:, 0]
         classes = np.arange(scores.shape[1])
@@ -307,7 +403,12 @@ class SubsetSearch:
 def _grow(
     source: np.ndarray, subsets: np.ndarray, promise: np.ndarray, ranking: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Add to each row's best subsets each of its best columns that they lack."""
+    """Return the `source` and the `subsets` of the next round's paths.
+
+    Each row keeps its `_BEAM` most promising subsets. Each of those gives up to `_BEAM` new
+    ones, by adding one of the best columns that it lacks. Duplicates are dropped. `subsets`
+    is (n_paths, n_columns), and `ranking[row]` lists a row's columns, the best first.
+    """
     best = least_per_group(-promise, source, _BEAM)
     source = source[best]
     subsets = subsets[best]

@@ -1,4 +1,10 @@
-"""A linear latent space that knows the model's score, and distances in it."""
+"""A linear latent space that knows the model's score, and distances in it.
+
+`points` are rows as *codes*, one float per cell, of shape (n_points, n_columns). `source`
+gives, for each point, the position in the batch of the row that it was made from. A point's
+*features* are its numbers scaled to [0, 1] and its categories one-hot. Its *scores* are the
+model's class probabilities, or with `reads_labels` its one-hot prediction.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +19,11 @@ from ._distances import Distance, apply_formula
 
 @dataclass(frozen=True, eq=False)
 class LatentSpace:
-    """`components` map the `features` of a row, then its scores, to the space."""
+    """A linear map from a row's features, followed by its scores, to coordinates.
+
+    `components` is (n_features + n_scores, n_components). `ranges` is the spread of each
+    coordinate over the reference rows.
+    """
 
     features: Features
     reads_labels: bool
@@ -22,10 +32,11 @@ class LatentSpace:
 
     @property
     def n_scores(self) -> int:
+        """The rows of `components` after the features: 1 for two classes, else one each."""
         return len(self.components) - len(self.features.column)
 
     def embed(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
-        """Return the points' coordinates, for which the model is asked."""
+        """Return coordinates, as (n_points, n_components). The model gives the scores."""
         scores = ask_scores(batch, points, source, self.reads_labels, self.n_scores)
         inputs = np.column_stack([self.features.encode(points), scores])
         # Not a matrix product, whose rounding depends on the number of rows.
@@ -39,20 +50,28 @@ def ask_scores(
     reads_labels: bool,
     n_scores: int,
 ) -> np.ndarray:
-    """Return a score for each of the reference's classes, or for the second of two."""
-    wanted = [1] if n_scores == 1 else list(range(n_scores))
+    """Ask the model about the points, and return their scores, as (n_points, n_scores).
+
+    The columns follow the order of `batch.classes`. With `n_scores=1` there are two
+    classes, and only the second is scored.
+    """
+    scored_positions = [1] if n_scores == 1 else list(range(n_scores))
     if reads_labels:
-        return (batch.ask(points, source)[:, None] == wanted).astype(float)
-    classes = list(
+        return (batch.ask(points, source)[:, None] == scored_positions).astype(float)
+    # The model's probabilities are in its own order of classes, or else in sorted order.
+    model_classes = list(
         getattr(batch.reference.model, "classes_", np.sort(batch.reference.classes))
     )
-    columns = [classes.index(label) for label in batch.classes[wanted]]
-    # A model's last digits can depend on the size of the batch.
+    columns = [model_classes.index(label) for label in batch.classes[scored_positions]]
+    # Rounded, since a model's last digits can depend on the size of the batch.
     return np.round(batch.ask_probabilities(points, source)[:, columns], 5)
 
 
 class LatentDistance(Distance):
-    """Here "learned" is the cosine, which the space was trained to preserve."""
+    """The distance between a row and a point, measured on their latent coordinates.
+
+    Here the metric "learned" is the cosine distance, which the space was trained with.
+    """
 
     monotone = False
 
@@ -64,8 +83,11 @@ class LatentDistance(Distance):
         self.metric = "cosine" if metric == "learned" else metric
 
     def __call__(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
-        rows = self.space.embed(batch, batch.codes, np.arange(len(batch.codes)))[source]
-        points = self.space.embed(batch, points, source)
+        row_coordinates = self.space.embed(batch, batch.codes, np.arange(len(batch.codes)))[
+            source
+        ]
+        point_coordinates = self.space.embed(batch, points, source)
         if self.metric == "gower":
-            return np.minimum(np.abs(rows - points) / self.space.ranges, 1).mean(axis=1)
-        return apply_formula(self.metric, self.options, rows, points)
+            changes = np.abs(row_coordinates - point_coordinates) / self.space.ranges
+            return np.minimum(changes, 1).mean(axis=1)
+        return apply_formula(self.metric, self.options, row_coordinates, point_coordinates)

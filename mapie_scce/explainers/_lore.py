@@ -112,6 +112,10 @@ class LORE(Adapter):
         super()._check_params()
 
     def _run(self, shim: Shim, seed: int) -> Any:
+        """Return LORE's counterfactuals for the first row of `shim.data`.
+
+        `shim` also stands in for the model: it predicts 1 for a counterfactual, and else 0.
+        """
         from lore_sa.dataset import TabularDataset
         from lore_sa.encoder_decoder import ColumnTransformerEnc
         from lore_sa.lore import Lore

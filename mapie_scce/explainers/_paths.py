@@ -2,8 +2,21 @@
 
 A path starts at a row, its *source*, and ends at an *anchor*: a stored point with another
 label. It makes one *move* per column, in an order of priority. Somewhere along it the label
-changes, and bisection finds where. Arrays with an entry per path may be numpy's or torch's,
-and `xp` is their module.
+changes, and bisection finds where. Other words used here:
+
+- A *point* is a changed row, as one float per cell. It is *legal* if its columns can hold
+  its values and it meets the user's constraints, which the `domain` holds.
+- `judge(points, source)` asks the model, and says yes for each counterfactual.
+- The *student* is a small imitation of the model, and `view` is its picture of each row. It
+  gives each move a *cost*, which is its length by the learned distance, and a *gain*, which
+  is how far it takes the row toward the other label.
+- A *position* on a path is the cost of the moves so far, including a share of the one under
+  way. A path's *bracket* is the two positions between which the label changes.
+- *Linked* columns change together, in one move. Their first column, the *leader*, carries
+  the cost and the gain of that move.
+
+Arrays with an entry per path may be numpy's or torch's, and `xp` is their module.
+`match_device(a, b)` converts `a` to the kind of array that `b` is.
 """
 
 from collections.abc import Callable
@@ -27,10 +40,10 @@ _DONORS = (4, 32, 0)
 
 
 class Bisection:
-    """Narrows each path down to where `judge` first says yes. It says so at the end.
+    """Narrows each path down to where `judge` first says yes.
 
-    A path's parameter is the cost of the full moves so far, plus a share of the next.
-    `best` holds each path's earliest point with a yes.
+    The end of every path must be a yes. `best` holds each path's earliest point with a yes
+    so far.
     """
 
     def __init__(
@@ -44,6 +57,11 @@ class Bisection:
         priorities: Array,
         steps_left: Array,
     ) -> None:
+        """Order each path's moves, the highest priority first, and open its bracket.
+
+        `source` and `steps_left`, the queries that a path may spend, are (n_paths,).
+        `ends`, `costs` and `priorities` are (n_paths, n_columns).
+        """
         xp = self.xp = view.xp
         self.view = view
         self.domain = copy_to_device(domain, ends)
@@ -52,15 +70,15 @@ class Bisection:
         self.ends = ends
         self.costs = costs
         self.steps_left = steps_left
-        # Each path's columns in the order of their moves, and the place where each
-        # finishes.
+        # Each path's columns in the order of their moves. Those with no cost come last.
         self.order = xp.argsort(
             xp.where(costs > 0, -priorities, xp.inf), axis=1, stable=True
         )
+        # `finish[path, column]` is the position at which that column's move is complete.
         in_order = match_device(np.arange(ends.shape[0]), ends)[:, None], self.order
         self.finish = xp.empty_like(costs)
         self.finish[in_order] = xp.cumulative_sum(costs[in_order], axis=1)
-        # The label changes between these two places.
+        # The bracket starts as the whole path.
         self.high = xp.max(self.finish, axis=1)
         self.low = xp.zeros_like(self.high)
         self.linked = match_device(domain.linked, ends) if domain.links else None
@@ -74,10 +92,14 @@ class Bisection:
         return self.best
 
     def step(self, paths: Array) -> tuple[Array, Array]:
-        """Judge the middle of these paths' brackets. Return the points and the verdicts."""
+        """Judge one point inside the bracket of each of these paths, and narrow it.
+
+        `paths` holds indices. Return the points, and a mask of those that got a yes.
+        """
         xp = self.xp
         low = self.low[paths]
         high = self.high[paths]
+        # All positions from `since` to `until` give the same point, and so the same answer.
         points, since, until = self._points(paths, self._middle(paths, low, high))
         yes = self.judge(points, self.source[paths])
         self.best[paths[yes]] = points[yes]
@@ -85,15 +107,17 @@ class Bisection:
         self.high[paths] = high = xp.where(yes, since, high)
         self.steps_left[paths[yes]] += self.spare[paths[yes]]
         self.spare[paths[yes]] = 0
+        # A path whose bracket has closed takes no more steps.
         is_open = high - low > 1e-9 * high
         self.steps_left[paths] = xp.where(is_open, self.steps_left[paths] - 1, 0)
         return points, yes
 
     def _middle(self, paths: Array, low: Array, high: Array) -> Array:
-        """Return the next point to try between `low` and `high`.
+        """Return the next position to try between `low` and `high`, for each path.
 
-        The boundary is likely near its estimated distance. So this is the harmonic mean
-        of the ends, each offset by that estimate, which lies nearer to `low`.
+        Without an estimate of the row's distance to another label, that is the midpoint.
+        With one, it is the harmonic mean of `low + guess` and `high + guess`, less `guess`.
+        That lies nearer to `low`, and the more so the closer the boundary is thought to be.
         """
         if self.view.estimates is None:
             return (low + high) / 2
@@ -101,12 +125,13 @@ class Bisection:
         return 2 / (1 / (low + guess) + 1 / (high + guess)) - guess
 
     def _points(self, paths: Array, at: Array) -> tuple[Array, Array, Array]:
-        """Return the point `at` a place on each path, and the stretch that gives that
-        point.
+        """Return the point at the position `at` of each path, and two positions around it.
 
-        The moves that finish before that place are made in full. The next one is made in
-        part if it is a number's, and otherwise in full. Rounding gives a whole stretch of
-        the path the same point, so the bisection can skip all of it.
+        The moves that finish before `at` are made in full. The next one is made in part if
+        it is a number's, and otherwise in full, as a *jump*. After rounding, a whole
+        stretch of the path gives the same point. The two positions are the ends of that
+        stretch, so that the bisection can skip all of it. The points are (n_paths,
+        n_columns).
         """
         xp = self.xp
         domain = self.domain
@@ -116,8 +141,8 @@ class Bisection:
 
         # The move that is under way.
         column = self.order[paths, xp.clip(xp.sum(done, axis=1), 0, done.shape[1] - 1)]
-        cell = match_device(np.arange(paths.shape[0]), points), column
-        before = points[cell]
+        moving_cell = match_device(np.arange(paths.shape[0]), points), column
+        before = points[moving_cell]
         after = self.ends[paths, column]
         cost = self.costs[paths, column]
         finish = self.finish[paths, column]
@@ -127,20 +152,23 @@ class Bisection:
             jumps = jumps | self.linked[column]
             points = xp.where(domain.leader == column[:, None], self.ends[paths], points)
 
-        # Slide a number by its share of the move. A jump gets harmless stand-ins.
+        # Slide a number by its share of the move. For a jump, whose values may be NaN, an
+        # origin of 0 and a span of 1 keep the unused arithmetic finite.
         origin = xp.where(jumps, 0.0, before)
         span = xp.where(
             jumps | (before == after), 1.0, xp.where(jumps, 1.0, after) - origin
         )
-        grid = domain.grid[column]
+        grid = domain.grid[column]  # values per unit: 1 for integers, 0 if continuous
         limits = (domain.low[column], domain.high[column])
         wanted = origin + span * (at - start) / xp.where(cost > 0, cost, 1.0)
+        # `snap` rounds to the nearest value that the column can hold, within its limits.
         value = snap(wanted, grid, domain.single_precision[column], *limits)
         # Rounding must not lead backwards from a value that is off the grid.
         progress = (value - origin) / span
-        points[cell] = xp.where(jumps, after, xp.where(progress > 0, value, before))
+        points[moving_cell] = xp.where(jumps, after, xp.where(progress > 0, value, before))
 
-        # The places that round to the same value.
+        # The positions within half a grid step round to the same value. Like `progress`,
+        # `half_step` is a share of the move.
         half_step = 0.5 / xp.where(grid > 0, grid, xp.inf) / xp.abs(span)
         since = xp.where(
             jumps, start, start + cost * xp.clip(progress - half_step, 0.0, 1.0)
@@ -162,45 +190,66 @@ def plan_paths(
     ends_are_known: bool,
     is_guided: bool = False,
 ) -> Bisection:
-    """Lay a path from each `source` row to its anchor, and drop those that lead nowhere."""
+    """Lay a path from each `source` row to its anchor, and return their bisection.
+
+    `source`, `anchors` and `steps_left` are (n_paths,): the index of the row, the index of
+    the anchor, and the queries that the path may spend.
+
+    With `ends_are_known`, each anchor is legal for its row and its label is known.
+    Otherwise some queries go to finding a legal end with a yes, and a path with none is
+    dropped. `is_guided` says that the student's estimates guide the bisection.
+    """
     if ends_are_known:
         ends = view.anchors.codes[anchors]
-        cells = view.anchor_cells(anchors)
+        end_cells = view.anchor_cells(anchors)
     else:
-        least = int(steps_left[-1]) if len(source) else 1
-        n_attempts = max(least if is_guided else least // 2, 1)
+        # Any extra steps go to a row's first paths, so the last path has the fewest.
+        fewest_steps = int(steps_left[-1]) if len(source) else 1
+        n_attempts = max(fewest_steps if is_guided else fewest_steps // 2, 1)
         ends, reached, spent = find_ends(batch, view, judge, source, anchors, n_attempts)
         source = source[reached]
         anchors = anchors[reached]
         ends = ends[reached]
         steps_left = (steps_left - spent)[reached]
-        cells = view.slots.locate(ends)
+        end_cells = view.slots.locate(ends)
+    # `end_cells` locates the ends' values in the student's lookup tables. `by_unit` adds up
+    # the entries of linked columns in their leader.
     by_unit = batch.reference.domain.by_unit
-    costs = by_unit(view.costs(ends, source, cells))
-    gains = by_unit(view.gains(cells, source, anchors))
+    costs = by_unit(view.costs(ends, source, end_cells))
+    gains = by_unit(view.gains(end_cells, source, anchors))
     priorities = _priorities(view.xp, source, costs, gains)
     search = Bisection(
         view, batch.reference.domain, judge, source, ends, costs, priorities, steps_left
     )
+    # The caller keeps back one query per path, to verify its end. A path with a yes no
+    # longer needs it, so if guided, it gains that query as one more step.
     search.spare += is_guided
     return search
 
 
 def _priorities(xp: ModuleType, source: Array, costs: Array, gains: Array) -> Array:
-    """Order the moves of each path. A row's paths take turns among three orders.
+    """Return each move's priority, as (n_paths, n_columns). The highest is made first.
 
-    Largest gain first gives short reasons. Smallest first does not overshoot at a
-    tree's steps, and suits models that average many columns. Best value for cost
-    follows a curved boundary.
+    A row's paths take turns among three orders. Path 0 makes the largest gain first, which
+    gives short reasons. Paths 1 and 3 make the smallest gain first, which does not
+    overshoot at a tree's steps, and suits models that average many columns. Path 2 makes
+    the best gain for its cost first, which follows a curved boundary. Further paths repeat
+    these four.
     """
-    turn = positions_within_groups(source)[:, None]
-    # Only among the best moves: on a wide table, the idle ones would swamp the distance.
-    least = 0.0
+    path_number = positions_within_groups(source)[:, None]
+    # "Smallest first" applies only to the helpful moves with the largest gains, and the
+    # rest come after them. On a wide table, the many moves that do almost nothing would
+    # otherwise swamp the distance.
+    gain_cutoff = 0.0
     if gains.shape[1] > _MAX_SMALL_MOVES:
-        least = xp.clip(xp.sort(gains, axis=1)[:, -_MAX_SMALL_MOVES - 1, None], 0.0, None)
-    smallest_first = xp.where(gains > least, 1 / (1 + xp.abs(gains)), gains - least)
-    best_value = xp.where(turn % 4 == 2, gains / (costs + 0.02), gains)
-    return xp.where(turn % 2 == 1, smallest_first, best_value)
+        gain_cutoff = xp.clip(
+            xp.sort(gains, axis=1)[:, -_MAX_SMALL_MOVES - 1, None], 0.0, None
+        )
+    smallest_first = xp.where(
+        gains > gain_cutoff, 1 / (1 + xp.abs(gains)), gains - gain_cutoff
+    )
+    best_value = xp.where(path_number % 4 == 2, gains / (costs + 0.02), gains)
+    return xp.where(path_number % 2 == 1, smallest_first, best_value)
 
 
 def find_ends(
@@ -211,43 +260,49 @@ def find_ends(
     anchors: Array,
     n_attempts: int,
 ) -> tuple[Array, Array, Array]:
-    """Return legal ends, which of them `judge` approves, and the queries spent on each.
+    """Return a legal end for each path, a mask of those with a yes, and the queries spent.
 
     Constraints can keep a path from reaching its anchor, and the nearest legal point may
-    have the row's own label. Such a path tries again, with the most helpful values of other
-    anchors.
+    have the row's own label. Such a path tries again, up to `n_attempts` tries in all. A
+    retry draws random anchors, the *donors*, and takes for each column the donated value
+    with the largest gain.
     """
     xp = view.xp
     ends = _legal(batch, view.anchors.codes[anchors], source)
     reached = judge(ends, source)
     spent = xp.ones_like(source)
-    rows = to_numpy(source)
-    turn = positions_within_groups(rows)
+    source_numpy = to_numpy(source)
+    path_number = positions_within_groups(source_numpy)
     for attempt, n_donors in enumerate(_DONORS[: n_attempts - 1]):
         paths = np.flatnonzero(~to_numpy(reached))
         if not len(paths):
             break
-        hashes = batch.hashes[rows[paths]] + turn[paths].astype(np.uint64)
-        draws = uniform(hashes, attempt, max(n_donors, 1)) * len(view.anchors.codes)
+        # Seed the draws by the row's values and the path, so other rows cannot affect them.
+        hashes = batch.hashes[source_numpy[paths]] + path_number[paths].astype(np.uint64)
+        draws = uniform(hashes, stream=attempt, size=max(n_donors, 1)) * len(
+            view.anchors.codes
+        )
         paths = match_device(paths, source)
+        # Indices of anchors, as (n_donors, n_paths).
         donors = match_device(draws.astype(np.int64).T.copy(), source)
-        sources = source[paths]
+        retry_source = source[paths]
         if n_donors:
-            best = view.rows[sources]
+            best = view.rows[retry_source]
             best_gains = xp.zeros_like(ends[paths])
             for donor in donors:
-                offer = _legal(batch, view.anchors.codes[donor], sources)
-                gains = view.gains(view.slots.locate(offer), sources, anchors[paths])
+                offer = _legal(batch, view.anchors.codes[donor], retry_source)
+                gains = view.gains(view.slots.locate(offer), retry_source, anchors[paths])
                 best = xp.where(gains > best_gains, offer, best)
                 best_gains = xp.maximum(gains, best_gains)
         else:
-            best = _legal(batch, view.anchors.codes[donors[0]], sources)
-        best = _legal(batch, best, sources)
+            best = _legal(batch, view.anchors.codes[donors[0]], retry_source)
+        best = _legal(batch, best, retry_source)
         ends[paths] = best
-        reached[paths] = judge(best, sources)
+        reached[paths] = judge(best, retry_source)
         spent[paths] += 1
     return ends, reached, spent
 
 
 def _legal(batch: Batch, points: Array, source: Array) -> Array:
+    """Return the nearest legal points, as the same kind of array as `points`."""
     return match_device(batch.legalise(to_numpy(points), to_numpy(source)), points)

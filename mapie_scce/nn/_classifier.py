@@ -124,6 +124,7 @@ class SelectiveNetClassifier(PairedScore, ClassifierMixin, Saved, BaseEstimator)
         self.classes_, truth = np.unique(y, return_inverse=True)
         criterion, second_target = self._criterion(np.asarray(y), expert)
         is_cuda = torch.device(self.device or "cpu").type == "cuda"
+        # Seed torch inside a fork, which restores the user's random state afterwards.
         with torch.random.fork_rng(devices=None if is_cuda else []):
             seed = draw_seed(self.random_state)
             torch.default_generator.manual_seed(seed)
@@ -146,8 +147,10 @@ class SelectiveNetClassifier(PairedScore, ClassifierMixin, Saved, BaseEstimator)
                 callbacks="disable",
                 device=self.device or "cpu",
             ).initialize()
-            # Not its fit, which would take Ctrl-C for the end of training.
+            # skorch's own `fit` would swallow Ctrl-C, and leave a half-trained network.
             trainer.fit_loop(X, np.column_stack([truth, second_target]).astype(np.int64))
+        # Predict in float64 if the module allows it. In float32, a row's last digits would
+        # depend on the size of its batch.
         self._network, self._loss = trainer.module_.cpu().double().eval(), self.loss
         try:
             self._network(torch.tensor(X[:2]).double())
@@ -173,7 +176,8 @@ class SelectiveNetClassifier(PairedScore, ClassifierMixin, Saved, BaseEstimator)
         >>> network.fit(X, X[:, 0] > 0).predict_proba(X).shape
         (300, 2)
         """
-        return special.softmax(self._outputs(X)[0], axis=1)
+        logits, _ = self._outputs(X)
+        return special.softmax(logits, axis=1)
 
     def predict(self, X: Table) -> np.ndarray:
         """Return each row's likeliest label.
@@ -191,7 +195,12 @@ class SelectiveNetClassifier(PairedScore, ClassifierMixin, Saved, BaseEstimator)
         return self.classes_[best]
 
     def _selection(self, X: Table) -> np.ndarray:
-        """Return the log odds of answering, as the loss defines them."""
+        """Return each row's log odds of being answered, as the loss defines them.
+
+        The extra output of "selectivenet" is those log odds. For "self_adaptive" it is the
+        logit of abstaining, which competes with all classes together. For "defer" it is the
+        logit of the expert, which competes with the best class.
+        """
         logits, extra = self._outputs(X)
         return {
             "selectivenet": extra,
@@ -200,12 +209,14 @@ class SelectiveNetClassifier(PairedScore, ClassifierMixin, Saved, BaseEstimator)
         }[self._loss]
 
     def _outputs(self, X: Table) -> tuple[np.ndarray, np.ndarray]:
-        """Return the logits of the classes, and the one output that follows them."""
+        """Return the class logits, (n_rows, n_classes), and the next output, (n_rows,)."""
         check_is_fitted(self, "_network")
         torch = import_extra("torch", "torch")
         X = validate_data(self, X, dtype=np.float64, reset=False)
-        dtype = self._network[1].weight.dtype
-        # In float32, a row's last digits would depend on the size of its batch.
+        last_layer = self._network[1]
+        dtype = last_layer.weight.dtype
+        # In float32, a row's last digits would depend on the size of its batch, so such a
+        # network gets one row at a time.
         size = _ROWS_AT_ONCE if dtype == torch.float64 else 1
         with torch.no_grad():
             blocks = [
@@ -241,19 +252,23 @@ class SelectiveNetClassifier(PairedScore, ClassifierMixin, Saved, BaseEstimator)
             )
 
     def _criterion(self, y: np.ndarray, expert: ArrayLike | None) -> tuple[Any, np.ndarray]:
-        """Return the loss, and what it needs of each row beside the true class."""
+        """Return the loss, and the second column of its targets, after the true class.
+
+        For "defer" that column says whether the expert is right. Otherwise it is the row's
+        index, by which "self_adaptive" follows each row, and which "selectivenet" ignores.
+        """
         from ._losses import DeferLoss, SelectiveNetLoss, SelfAdaptiveLoss
 
         n_classes = len(self.classes_)
-        rows = np.arange(len(y))
+        indices = np.arange(len(y))
         if (expert is None) == (self.loss == "defer"):
             raise ValueError(
                 'loss="defer" needs fit(X, y, expert=...), and no other loss takes expert.'
             )
         if self.loss == "selectivenet":
-            return SelectiveNetLoss(n_classes, self.coverage), rows
+            return SelectiveNetLoss(n_classes, self.coverage), indices
         if self.loss == "self_adaptive":
-            return SelfAdaptiveLoss(n_classes, len(y), self.max_epochs // 5), rows
+            return SelfAdaptiveLoss(n_classes, len(y), self.max_epochs // 5), indices
         answers = label_array(np.asarray(expert, dtype=object))
         if answers.shape != y.shape or not pd.Series(answers).isin(self.classes_).all():
             raise ValueError(
@@ -263,6 +278,11 @@ class SelectiveNetClassifier(PairedScore, ClassifierMixin, Saved, BaseEstimator)
         return DeferLoss(n_classes), answers == y
 
     def _make_network(self, torch: Any, X: np.ndarray, n_outputs: int) -> Any:
+        """Return a float32 `Sequential` of the body and a linear layer of `n_outputs`.
+
+        The body is a copy of `module`, or the default. Two rows of X are run through it, to
+        find how many features it returns.
+        """
         nn = torch.nn
         if self.module is None:
             body = nn.Sequential(
@@ -288,13 +308,16 @@ class SelectiveNetClassifier(PairedScore, ClassifierMixin, Saved, BaseEstimator)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """Rebuild the default network from the arrays that `__getstate__` saved."""
         super().__setstate__(state)
         weights = self.__dict__.pop("_weights", None)
         if weights:
             torch = import_extra("torch", "torch")
             rows = np.zeros((2, self.n_features_in_), np.float32)
+            n_outputs = len(weights["1.bias"])  # layer 1 is the final linear one
+            # New layers draw random weights, which must not advance the user's generator.
             with torch.random.fork_rng(devices=[]):
-                network = self._make_network(torch, rows, len(weights["1.bias"]))
+                network = self._make_network(torch, rows, n_outputs)
             self._network = network.double().eval()
             self._network.load_state_dict({k: torch.tensor(v) for k, v in weights.items()})
 
@@ -334,5 +357,7 @@ class SelectionHead(ModelsOwnConfidence):
 
     def _score(self, X: Table) -> np.ndarray:
         """Return each row's log odds of being answered."""
-        network, X = unwrap_estimator(self.model_, copy_for_model(X), "_selection")
+        # For a Pipeline, this gives its last step, and X as the earlier steps transform it.
+        network, X = unwrap_estimator(self.model_, copy_for_model(X), method="_selection")
+        # Rounded, since the last digits can depend on the size of the batch.
         return np.round(network._selection(X), 9)

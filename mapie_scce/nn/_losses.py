@@ -1,4 +1,9 @@
-"""The three losses. A network's outputs are a logit per class, and then the loss's own."""
+"""The three losses. A network's outputs are a logit per class, and then the loss's own.
+
+`outputs` is (n_rows, n_outputs), and `targets` is (n_rows, 2). Its first column is the
+position of the true class. The second is the row's index in the training data, or for
+`DeferLoss` 1 where the expert is right and 0 elsewhere.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +23,12 @@ class SelectiveNetLoss(nn.Module):
         self.coverage = coverage
 
     def forward(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Return the mean of the selective loss and the auxiliary one.
+
+        The selective loss is the cross-entropy, with each row weighted by its probability
+        of being selected, plus a penalty for selecting less than `coverage`. The auxiliary
+        logits get the plain cross-entropy, so that the network learns from all rows.
+        """
         truth = targets[:, 0]
         logits, selection, auxiliary = outputs.split(
             [self.n_classes, 1, self.n_classes], dim=1
@@ -44,15 +55,26 @@ class SelfAdaptiveLoss(nn.Module):
         self.register_buffer("trust", torch.ones(n_rows))
 
     def forward(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Return the cross-entropy against targets that are split by each row's `trust`.
+
+        The true class gets the weight `trust`, and the last output, for abstaining, gets
+        the rest. So the network learns to abstain on rows that it keeps getting wrong.
+        During the warm-up, this is the plain cross-entropy of the classes.
+        """
         truth = targets[:, :1]
-        rows = targets[:, 1]
-        self.rows_to_warm_up -= len(rows)
+        indices = targets[:, 1]
+        self.rows_to_warm_up -= len(indices)
         if self.rows_to_warm_up >= 0:
             return cross_entropy(outputs[:, :-1], truth[:, 0])
-        now = outputs.detach()[:, :-1].softmax(dim=1).gather(1, truth)[:, 0]
-        trust = self.trust[rows] = _MOMENTUM * self.trust[rows] + (1 - _MOMENTUM) * now
-        logs = outputs.log_softmax(dim=1)
-        return -(trust * logs.gather(1, truth)[:, 0] + (1 - trust) * logs[:, -1]).mean()
+        true_class_probability = (
+            outputs.detach()[:, :-1].softmax(dim=1).gather(1, truth)[:, 0]
+        )
+        trust = _MOMENTUM * self.trust[indices] + (1 - _MOMENTUM) * true_class_probability
+        self.trust[indices] = trust
+        log_probabilities = outputs.log_softmax(dim=1)
+        log_true = log_probabilities.gather(1, truth)[:, 0]
+        log_abstain = log_probabilities[:, -1]
+        return -(trust * log_true + (1 - trust) * log_abstain).mean()
 
 
 class DeferLoss(nn.Module):
@@ -63,6 +85,11 @@ class DeferLoss(nn.Module):
         self.n_outputs = n_classes + 1
 
     def forward(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Return the cross-entropy of the true class, plus a term for deferring.
+
+        The last output stands for deferring. It counts as a second correct class on the
+        rows that the expert gets right.
+        """
         truth = targets[:, :1]
         expert_is_right = targets[:, 1]
         logs = outputs.log_softmax(dim=1)
