@@ -1,4 +1,14 @@
-"""Bring the state of each earlier format to the next. Parts come and go as plain data."""
+"""Bring the saved state of each earlier format to the next format.
+
+A *state* is the dict of a public object's attributes. A private object within it is a
+*part*: a dict of its fields, with its kind under the key `KIND`, as `part(kind, ...)`
+builds it. `ours` holds the names of this library's public classes that the object is an
+instance of. A *rule* is a classifier that sets a threshold on the confidence. A *cutoff* is
+such a threshold, as a score and a tiebreak.
+
+An upgraded object must give the scores that it gave when it was saved, because its
+thresholds were set on them. So a new field gets the value that keeps the old behaviour.
+"""
 
 import re
 import zlib
@@ -102,20 +112,24 @@ def _add_fields_of_format_2(value: Any) -> Any:
     value = map_items(_add_fields_of_format_2, value)
     kind = value.get(KIND) if type(value) is dict else None
     if kind == "slots":
+        # Every column now has room for 64 knots, of which the unused ones are inf.
         padding = [(0, 0), (0, 64 - value["knots"].shape[1])]
         return value | {"knots": np.pad(value["knots"], padding, constant_values=np.inf)}
     if kind == "domain":
-        n = len(value["grid"])
+        # It gets no constraints and no identifiers, and each column stands by itself.
+        n_columns = len(value["grid"])
         unconstrained: State = {"directions": {}, "derived": {}, "valid": None, "links": []}
         return (
             value
             | unconstrained
-            | {"identifiers": np.zeros(n, bool), "leader": np.arange(n)}
+            | {"identifiers": np.zeros(n_columns, bool), "leader": np.arange(n_columns)}
         )
     if kind == "student":
         value = value | {"trees": None}  # so it is searched and measured as it was
     if kind == "student" and "flags" not in value:
-        # It gets one idle flag. Its thresholds were set on a jump's full cost.
+        # The student, a network that imitates the model, now has a last input that is
+        # unused. Give that zero weights, before the biases in the last row of `first`, and
+        # point all flags at it. Overshoot counts in full, as when its thresholds were set.
         n_features = len(value["first"])
         return value | {
             "first": np.insert(value["first"], -1, 0, axis=0),
@@ -127,8 +141,12 @@ def _add_fields_of_format_2(value: Any) -> Any:
 
 
 def _upgrade_rule(state: State, pools: bool) -> None:
-    """Gather a rule's loose thresholds into a calibration."""
-    if "_calibration" not in state:
+    """Gather a rule's separate thresholds into one calibration part, in place.
+
+    `pools` says whether a group without a cutoff of its own uses that of all rows together.
+    A rule that rejects a band of scores gets a band part instead.
+    """
+    if "_calibration" not in state:  # it was not fitted
         return
     evidence = dict(state["_calibration"])
     rows = part("assessment", truth=evidence.pop("y", None), columns={}, **evidence)
@@ -140,6 +158,7 @@ def _upgrade_rule(state: State, pools: bool) -> None:
         )
         return
     cutoffs = [(group, _cutoff(*cutoff)) for group, *cutoff in state.pop("_own_cutoffs")]
+    # This lists the groups that have their own cutoff first, and then the small ones.
     groups = state.pop("group_thresholds_", {})
     state["_calibration"] = part(
         "calibration",
@@ -154,6 +173,7 @@ def _upgrade_rule(state: State, pools: bool) -> None:
 
 
 def _scores_alone(scores: np.ndarray) -> State:
+    """Return an assessment part for rows of which only the confidence was saved."""
     unknown = np.full(len(scores), np.nan)
     return part("assessment", prediction=unknown, confidence=scores, columns={})
 
@@ -186,7 +206,7 @@ def upgrade_format_2(ours: set[str], state: State) -> State:
 
 
 def _gather_assessor(ours: set[str], state: State) -> None:
-    """Move the estimator's fitted parts into an assessor."""
+    """Move the estimator's fitted parts into one assessor part, in place."""
     model = state.pop("_model")
     schema = state.pop("_schema")
     confidence = state.get("confidence_")
@@ -217,12 +237,17 @@ def _gather_assessor(ours: set[str], state: State) -> None:
 
 
 def _upgrade_calibration(ours: set[str], state: State) -> State:
-    """The calibration takes over the promises, and the profile of the columns."""
+    """Return a rule's calibration with the fields that format 3 added.
+
+    Those are the profile of the columns, and the promises: what the rule guarantees about
+    new rows, which is worked out here from its parameters.
+    """
     calibration: State = dict(state["_calibration"], profile=_profile(state))
     rows = calibration["rows"]
     calibration["rows"] = rows | {"cause": None}  # no decision reads it
     if "PlugInRuleAUC" in ours:
         calibration["is_positive"] = rows["truth"] == state["classes_"][1]
+    # `Fraction(str(x))` keeps decimals exact, so that 1 - 0.9 is 0.1.
     promises: State = {}
     if ours & _COVERAGE_RULES:
         is_conformal = "ConformalSelectiveClassifier" in ours
@@ -239,6 +264,7 @@ def _upgrade_calibration(ours: set[str], state: State) -> State:
     elif "SetSizeClassifier" in ours:
         promises = {"wrong_answers": float(1 - Fraction(str(state["confidence_level"])))}
     elif "RiskControlledClassifier" in ours and calibration["fallback"]["tiebreak"] < 1:
+        # A tiebreak of 1 marks the cutoff that rejects every row, which certifies nothing.
         promises = {
             "error": state["max_error"],
             "error_level": state["confidence_level"],
@@ -248,7 +274,11 @@ def _upgrade_calibration(ours: set[str], state: State) -> State:
 
 
 def _profile(state: State) -> State | None:
-    """Format 1 has no profile, but a search has its random reference rows."""
+    """Return the saved profile of the columns' values, or make one, or return None.
+
+    Format 1 had no profile. If the confidence has an explainer, a profile is made from the
+    first of that explainer's reference rows, which are in random order.
+    """
     explainer: Any = getattr(state["confidence_"], "explainer_", None)
     if state.get("_profile") is not None or not hasattr(explainer, "reference_"):
         return state.get("_profile")
@@ -258,7 +288,11 @@ def _profile(state: State) -> State | None:
 
 
 def _upgrade_facts(facts: State) -> State:
-    """A cause now carries its own words."""
+    """Return the facts of an explanation in format 3.
+
+    The cause of a rejection was a name, and is now a part that carries its own wording. The
+    facts also gain `meaning`, which says what the confidence measures.
+    """
     facts = dict(facts)
     name = facts["cause"] or "ambiguous"
     is_distance = facts.pop("is_distance", True)
@@ -285,11 +319,17 @@ class ForestSkills:
     experts: list[Any]
 
     def gains(self, codes: np.ndarray, rows: Any) -> np.ndarray:
-        """Return each expert's lead in accuracy over the model, by row and expert."""
+        """Return each expert's lead in accuracy over the model, as (n_rows, n_experts).
+
+        `codes` holds the rows as floats, and `rows` is their assessment. The forest for the
+        model also reads the confidence, clipped because a forest refuses infinity.
+        """
         inputs = self.features.standardise(codes)
-        experts = np.column_stack([forest.predict(inputs) for forest in self.experts])
-        inputs = np.column_stack([inputs, np.clip(rows.confidence, -1e30, 1e30)])
-        return experts - self.model.predict(inputs)[:, None]
+        expert_accuracies = np.column_stack(
+            [forest.predict(inputs) for forest in self.experts]
+        )
+        model_inputs = np.column_stack([inputs, np.clip(rows.confidence, -1e30, 1e30)])
+        return expert_accuracies - self.model.predict(model_inputs)[:, None]
 
 
 def upgrade_format_3(ours: set[str], state: State) -> State:
@@ -298,9 +338,9 @@ def upgrade_format_3(ours: set[str], state: State) -> State:
     if "_assessor" in state:
         state["_assessor"] = state["_assessor"] | {"classes": state.get("classes_")}
     if "Explanations" in ours:
-        state["_shared"] = None  # its items are whole
+        state["_shared"] = None  # each of its items was saved with all of its own data
     if "RemoteModel" in ours:
-        state["_meter"] = state["_meter"][1:]  # it had a name
+        state["_meter"] = state["_meter"][1:]  # was (name, n_queries, n_calls)
     if "SelectionHead" in ours and "_model" in state:
         state["model_"] = state.pop("_model")
     if "Monitor" in ours:
@@ -309,10 +349,14 @@ def upgrade_format_3(ours: set[str], state: State) -> State:
 
 
 def _upgrade_monitor(state: State) -> None:
-    """Its next `sync` reads the whole ledger again, to tell verdicts from outcomes.
+    """Bring a monitor's state to format 4, in place.
 
-    It had no terms. Those must name its classifier as today's code does, so the monitor
-    takes them up when it is opened, from `_before_terms`.
+    `_marks`, which say how far each ledger has been read, are emptied. So the next `sync`
+    reads the whole ledger again, and tells reviewers' verdicts from outcomes.
+
+    Format 3 had no *terms*: the digest, rule and promises of the classifier that decided a
+    batch. Only today's code can compute those, so the records get a placeholder. The
+    monitor replaces it when it is opened, with the help of `_before_terms`.
     """
     adapter = state.pop("_adapter")
     state["_before_terms"] = {
@@ -327,20 +371,23 @@ def _upgrade_monitor(state: State) -> None:
 
 
 def _first_cutoffs(calibration: State) -> State:
-    """Return the fields of a calibration that adapting changes."""
+    """Return those fields of a calibration that change when a monitor adapts it."""
     names = "threshold fallback own_cutoffs small_groups pools least_normality stated"
     cutoffs = {name: calibration[name] for name in names.split() if name in calibration}
     return cutoffs | {"is_adapted": calibration.get("is_adapted", False)}
 
 
 def _add_fields_of_format_4(value: Any) -> Any:
+    """Return a value with each part within it, at any depth, changed to format 4."""
     value = map_items(_add_fields_of_format_4, value)
     kind = value.get(KIND) if type(value) is dict else None
-    if kind == "text traits":
+    if kind == "text traits":  # words are now saved as checksums
         return value | {"known": [zlib.crc32(word.encode()) for word in value["known"]]}
     if kind == "schema" and "texts_mark" in value:
         return _without(value, "texts_mark") | {"text_form": value["texts_mark"]}
     if kind in ("calibration", "band", "label_sets") and "void" in value:
+        # `void` was a sentence on why the error bound no longer held. Each reason now has a
+        # field of its own.
         is_adapted = value["void"].startswith("the monitor has moved")
         has_other_model = value["void"].startswith("the attached model")
         return _without(value, "void") | {
@@ -378,22 +425,35 @@ def upgrade_format_4(ours: set[str], state: State) -> State:
         state["_marks"] = dict.fromkeys(state.get("_marks", ()), "0")
         state["_voided"] = {"": list(state.get("_voided", ()))}
         state["_records"] = tuple(map(_upgrade_record, state.get("_records", ())))
-        state["_switched_at"] = "9999"  # unknown, so its first batch counts
+        # The time of deployment is unknown. This sorts after any real time, so that of the
+        # classifier's first batch is used instead.
+        state["_switched_at"] = "9999"
     return state
 
 
 def _upgrade_record(record: State) -> State:
-    """Gather what the judge reads of a batch. `outcomes` were by scope and sample."""
+    """Return a monitor's record of one batch, with its counts in a "counted batch" part.
+
+    In format 4, `outcomes` and `verdicts` were None or counts of shape (2, 2, n_classes +
+    1, 3). The axes are:
+
+    - the scope: all answered rows, or only those that the error bound covers;
+    - the sample: all of those rows, or only the spot checks;
+    - the predicted class, with a last entry for any other prediction;
+    - the result: right, wrong or unknown.
+    """
     outcomes = record.get("outcomes")
     verdicts = record.get("verdicts")
-    unknown = np.zeros((2, 2, len(record["terms"]["classes"]) + 1, 3), dtype=int)
+    # Counts in which every result is unknown, to stand in for those that are None.
+    all_unknown = np.zeros((2, 2, len(record["terms"]["classes"]) + 1, 3), dtype=int)
     if outcomes is None:
-        unknown[:, 0, -1, 2] = record["n_rows"] - record["n_reviewed"]
-        outcomes = unknown
+        all_unknown[:, 0, -1, 2] = record["n_rows"] - record["n_reviewed"]
+        outcomes = all_unknown
     else:
-        unknown[..., 2] = outcomes.sum(axis=-1)
-    answers, checks = outcomes[0].sum(axis=(1, 2))
-    chances = np.array([checks / max(answers, 1)])
+        all_unknown[..., 2] = outcomes.sum(axis=-1)
+    answered, covered = outcomes
+    n_answers, n_checks = answered.sum(axis=(1, 2))
+    chances = np.array([n_checks / max(n_answers, 1)])  # of an answer being spot-checked
 
     def counts(scope: np.ndarray) -> State:
         return part("counts", answers=scope[[0]], checks=scope[[1]], chances=chances)
@@ -407,9 +467,9 @@ def _upgrade_record(record: State) -> State:
         terms=record["terms"],
         n_rows=record["n_rows"],
         n_below=record["n_below"],
-        answered=counts(outcomes[0]),
-        covered=counts(outcomes[1]),
-        verdicts=counts((unknown if verdicts is None else verdicts)[0]),
+        answered=counts(answered),
+        covered=counts(covered),
+        verdicts=counts((all_unknown if verdicts is None else verdicts)[0]),
         model=record.get("model", ""),
     )
     moved = "name", "date", "terms", "model", "n_rows", "n_reviewed", "outcomes", "verdicts"
@@ -417,10 +477,12 @@ def _upgrade_record(record: State) -> State:
 
 
 def _drop_fields_of_format_4(value: Any) -> Any:
+    """Return a value with each part within it, at any depth, changed to format 5."""
     value = map_items(_drop_fields_of_format_4, value)
     kind = value.get(KIND) if type(value) is dict else None
     if kind == "classifier terms" and value.get("is_inherited"):
-        # The judge now finds the limit of a classifier that has no bound of its own.
+        # This classifier had inherited its error bound. The limit for one without a bound
+        # of its own is now worked out when its batches are judged.
         promises = value["promises"] | {"error": None, "is_certified": False}
         value = value | {"promises": promises, "answers": []}
     if kind == "classifier terms":

@@ -44,7 +44,10 @@ _FORMER_PACKAGES = ["_reference", "conformal", "distances"]
 
 
 def restore_old_paths() -> None:
-    """Let pickle and skops find what has moved."""
+    """Register a stand-in for each former module, so that pickle and skops can import it.
+
+    Each stand-in holds today's classes and functions, under the names that old files use.
+    """
     for path in *_FORMER_PACKAGES, *_MOVED_OBJECTS, *_MOVED_PARTS:
         module = sys.modules[f"mapie_scce.{path}"] = ModuleType(f"mapie_scce.{path}")
         for name in _MOVED_OBJECTS.get(path, ()):

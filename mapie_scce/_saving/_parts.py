@@ -17,7 +17,11 @@ _KINDS: dict[type, str] = {}
 
 
 def saved_as(kind: str) -> Callable[[Class], Class]:
-    """Declare a class, or a named tuple, to be a part of saved objects."""
+    """Return a class decorator that has instances saved as parts of this `kind`.
+
+    The class may be a named tuple. `kind` is written to users' files, so it must not
+    change.
+    """
 
     def register(cls: Class) -> Class:
         _CLASSES[kind] = cls
@@ -55,7 +59,7 @@ def to_plain(value: Any) -> Any:
 
 
 def from_plain(value: Any) -> Any:
-    """Undo `to_plain`."""
+    """Undo `to_plain`. As with pickle, an object is rebuilt without its `__init__`."""
     value = map_items(from_plain, value)
     if type(value) is not dict or KIND not in value:
         return value
@@ -69,7 +73,11 @@ def from_plain(value: Any) -> Any:
 
 
 def map_items(function: Callable[[Any], Any], value: Any) -> Any:
-    """Map over a dict, list or tuple. If nothing changes, it is shared and not copied."""
+    """Apply a function to each item of a list or tuple, or to each value of a dict.
+
+    Any other value is returned as it is. So is a container in which no item changed, which
+    saves a copy.
+    """
     if type(value) not in (dict, list, tuple):
         return value
     items = value.values() if type(value) is dict else value

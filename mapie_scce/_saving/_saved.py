@@ -1,4 +1,9 @@
-"""The saved state of a public object."""
+"""The saved state of a public object.
+
+`to_plain` turns the private objects within a state into dicts, and `from_plain` turns them
+back, so that no saved file names a private class. A class's *public path* is where users
+import it from, such as "mapie_scce:BlackBox".
+"""
 
 import inspect
 import pkgutil
@@ -16,7 +21,7 @@ from ._parts import State, fields_of, from_plain, to_plain
 FORMAT_VERSION = 5
 _UPGRADES = [upgrade_format_1, upgrade_format_2, upgrade_format_3, upgrade_format_4]
 
-_PATH = "_public_path"  # an attribute of each public class
+_PATH = "_public_path"  # the attribute in which `publish` puts a class's public path
 
 Instance = TypeVar("Instance")
 
@@ -35,25 +40,28 @@ class Saved:
                 f"This {type(self).__name__} was saved in format version {version}, and "
                 f"this release reads up to {FORMAT_VERSION}. Upgrade mapie-scce."
             )
+        # Upgrades work on plain data, and format 1 pickled private objects as they were.
         for upgrade in _UPGRADES[version - 1 :]:
             state = upgrade(_public_ancestors(type(self)), to_plain(state))
         self.__dict__.update(from_plain(state))
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         """Have pickle name the class as users import it, and not by its private file."""
+        # Not `getattr`: a user's subclass must not inherit the path of our class.
         path = vars(type(self)).get(_PATH)
         if path:
             return object.__new__, (_ClassByPath(path),), self.__getstate__()
         return super().__reduce_ex__(protocol)
 
     def __copy__(self: Instance) -> Instance:
+        # The default would go through `__getstate__`, and so rebuild every private object.
         twin = object.__new__(type(self))
         vars(twin).update(fields_of(self))
         return twin
 
 
 class _ClassByPath:
-    """Is unpickled as the class at that path."""
+    """Stands for a class in a pickle, and is unpickled as the class at `path`."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -63,11 +71,15 @@ class _ClassByPath:
 
 
 def publish(module_name: str) -> None:
-    """Have pickle name a module's public objects by that module."""
+    """Have pickle name the objects in a module's `__all__` by that public module.
+
+    Their private files can then move, without breaking what users have saved.
+    """
     module = sys.modules[module_name]
     for name in module.__all__:
         value: Any = getattr(module, name)
-        if inspect.isclass(value):  # inspect finds its source through its true __module__
+        if inspect.isclass(value):
+            # A class keeps its `__module__`, by which `inspect` finds its source.
             setattr(value, _PATH, f"{module_name}:{name}")
         else:
             value.__module__ = module_name

@@ -1,4 +1,10 @@
-"""One column: its dtype in plain values, and its cells as numbers, ticks or codes."""
+"""Describe one column's dtype, and read its cells as floats.
+
+A *description* is a dtype as a tuple of plain values, which can be saved; `describe_dtype`
+lists its forms. A column's *kind* says how its cells are read: as numbers, decimals, times
+or categories. The *levels* of a categorical column are its distinct values at fit. A *code*
+is the float that stands for one cell, and a *gap* is a missing cell.
+"""
 
 import re
 import zlib
@@ -30,7 +36,17 @@ _TICKS = (86_400e6, 3_600e6, 60e6, 1e6, 1e3, 1.0)
 
 
 def describe_dtype(dtype: DType) -> tuple[Any, ...]:
-    """Return a dtype as a tuple of plain values."""
+    """Return a dtype as a tuple of plain values, which `rebuild_dtype` turns back.
+
+    The first item names the family of the dtype, and decides what follows:
+
+    - ("category", categories, description of the categories' dtype, is ordered)
+    - ("string", storage)
+    - ("arrow", the serialised Arrow type)
+    - ("zoned", unit, time zone), for a zone that has no name to parse
+    - ("sparse", dtype of the values, fill value, None)
+    - ("named", name), for any dtype that pandas can parse from its name
+    """
     if isinstance(dtype, pd.CategoricalDtype):
         levels = dtype.categories
         return (
@@ -53,29 +69,34 @@ def describe_dtype(dtype: DType) -> tuple[Any, ...]:
 
 
 def _is_zone_name(zone: object) -> bool:
-    """Say whether `str(zone)` names the zone, which for dateutil's it does not."""
+    """Say whether `str(zone)` is a name such as "UTC". A dateutil zone's is not."""
     return re.fullmatch(r"[\w/+:-]+", str(zone)) is not None
 
 
 def categories_of(description: Sequence[Any]) -> list[Any]:
     """Return the values that a described `category` dtype lists. Others list none."""
-    return description[1] if description[0] == "category" else []
+    family, value, *_ = description
+    return value if family == "category" else []
 
 
 def with_categories(description: Sequence[Any], categories: list[Any]) -> tuple[Any, ...]:
-    """Return a description that lists other values, if it is of a `category` dtype."""
+    """Return the description with these categories, if it is of a `category` dtype."""
     family, value, *rest = description
     return family, categories if family == "category" else value, *rest
 
 
 def rebuild_dtype(description: tuple[Any, ...]) -> Any:
-    """Undo `describe`."""
+    """Return the dtype that `describe_dtype` described. Its docstring lists the forms."""
     family, value, *rest = description
     if family == "category":
-        held = rebuild_dtype(rest[0])
-        is_digested = held.kind in "mM" and any(isinstance(v, str) for v in value)
+        categories_description, is_ordered = rest[:2]
+        categories_dtype = rebuild_dtype(categories_description)
+        # Private categories are saved as digests, which are text and fit no time dtype.
+        is_digested = categories_dtype.kind in "mM" and any(
+            isinstance(v, str) for v in value
+        )
         return pd.CategoricalDtype(
-            pd.Index(value, object if is_digested else held), rest[1]
+            pd.Index(value, object if is_digested else categories_dtype), is_ordered
         )
     if family == "string":
         return pd.StringDtype(value if find_spec("pyarrow") else "python")
@@ -84,9 +105,9 @@ def rebuild_dtype(description: tuple[Any, ...]) -> Any:
 
         return pd.ArrowDtype(pa.ipc.read_schema(pa.py_buffer(value)).types[0])
     if family == "zoned":
-        return pd.DatetimeTZDtype(value, rest[0])
+        return pd.DatetimeTZDtype(unit=value, tz=rest[0])
     if family == "sparse":
-        return pd.SparseDtype(value, rest[0])
+        return pd.SparseDtype(value, fill_value=rest[0])
     dtype = pd.api.types.pandas_dtype(value)
     # Before pandas 3, "str" is numpy's text, in which a gap would become "nan".
     return np.dtype(object) if dtype.kind == "U" else dtype
@@ -101,35 +122,41 @@ def storage_of(dtype: DType) -> np.dtype:
 
 
 def zone_of(dtype: DType) -> Any:
+    """Return the time zone of a pandas or Arrow dtype, or None if it has none."""
     return getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None)
 
 
 def dtype_holds(dtype: DType, values: np.ndarray) -> bool:
     """Say whether a numeric dtype can hold these numbers unchanged."""
-    held = storage_of(dtype)
-    if held.kind not in "iufb" or held == np.float64:
+    storage = storage_of(dtype)
+    if storage.kind not in "iufb" or storage == np.float64:
         return True
-    if not isinstance(dtype, np.dtype):
+    if not isinstance(dtype, np.dtype):  # pandas' own dtypes can hold a missing value
         values = values[~np.isnan(values)]
-    values = within_dtype(values, held)
+    values = within_dtype(values, storage)
     with np.errstate(invalid="ignore", over="ignore"):
-        return np.array_equal(values.astype(held).astype(float), values, equal_nan=True)
+        return np.array_equal(values.astype(storage).astype(float), values, equal_nan=True)
 
 
 def within_dtype(values: np.ndarray, dtype: DType) -> np.ndarray:
-    """Keep floats below the top of an integer dtype, which as a float lies beyond it."""
-    held = storage_of(dtype)
-    if held.kind not in "iu" or held.itemsize < 8:
+    """Return floats in which the greatest 64-bit integer survives a cast to `dtype`.
+
+    The greatest such integer rounds up as a float, to a number that the dtype cannot hold.
+    That number is replaced by the float just below it. For other dtypes, nothing changes.
+    """
+    storage = storage_of(dtype)
+    if storage.kind not in "iu" or storage.itemsize < 8:
         return values
-    top = float(np.iinfo(held).max)
+    top = float(np.iinfo(storage).max)
     return np.where(values == top, np.nextafter(top, 0), values)
 
 
 def at_width(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Return floats as float64, as a column that had this dtype at fit would hold them.
+    """Return values as float64, rounded to the precision of `dtype`, the dtype of fit.
 
-    A number is what it prints as: 0.1 in single precision is 0.1, and not 0.10000000149.
-    One that overflows the dtype is left as it is.
+    A number then gets the same code whichever float width it comes in. A narrower float is
+    widened to what it prints as: 0.1 in single precision becomes 0.1, and not
+    0.10000000149. A number that overflows `dtype` is left as it is.
     """
     if dtype.kind != "f" or values.dtype == dtype:
         return values.astype(float, copy=False)
@@ -147,7 +174,11 @@ def as_printed(values: np.ndarray) -> np.ndarray:
 
 
 def widen_dtype(codes: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Undo `at_width`, for a column that must be wider than its `dtype` at fit."""
+    """Undo the rounding of `at_width`, for codes that will be output as float64.
+
+    `dtype` is the column's dtype at fit. A code that it holds exactly becomes the number
+    that it prints as, so 0.10000000149 from a float32 column is 0.1 again.
+    """
     if dtype.kind != "f":
         return codes
     with np.errstate(over="ignore"):
@@ -165,14 +196,17 @@ def infer_kind(column: pd.Series, name: Hashable) -> str:
         return "number"
     present = column.dropna()
     if isinstance(column.dtype, pd.ArrowDtype):
+        # All cells of an Arrow column have one type, so the first is enough.
         present = present.iloc[:1].astype(object)
     return _KIND_OF_INFERRED.get(pd.api.types.infer_dtype(present), "category")
 
 
 def distinct_values(column: pd.Series, name: Hashable) -> list[Cell]:
-    if isinstance(column.dtype, pd.StringDtype):  # twice as quick
+    """Return the distinct values, without gaps. `name` is for the error message."""
+    if isinstance(column.dtype, pd.StringDtype):  # twice as quick as `_factorize`
         return [value for value in column.unique().tolist() if isinstance(value, str)]
-    return _factorize(column, name)[1]
+    _, values = _factorize(column, name)
+    return values
 
 
 def find_levels(column: pd.Series, name: Hashable) -> list[Cell]:
@@ -187,13 +221,21 @@ def read_categories(
     levels: list[Cell],
     as_levels: Callable[[list[Cell]], list[Cell]],
 ) -> np.ndarray:
-    """Return level positions; NaN if missing; a negative checksum if never seen."""
+    """Return each cell's code: its position in `levels`, or NaN if it is missing.
+
+    A value that is not in `levels` gets a negative checksum, so that new values differ from
+    the known ones and from each other. `as_levels` converts values to the form that
+    `levels` lists them in, which for a private column is a digest.
+    """
     positions, values = _factorize(column, name)
-    known = dict(zip(levels, range(len(levels)), strict=True))
+    code_of_level = dict(zip(levels, range(len(levels)), strict=True))
     codes = [
-        known[level] if level in known else -1 - zlib.crc32(ascii(value).encode())
+        code_of_level[level]
+        if level in code_of_level
+        else -1 - zlib.crc32(ascii(value).encode())
         for value, level in zip(values, as_levels(values), strict=True)
     ]
+    # A missing cell has the position -1, which picks the NaN at the end.
     return np.array([*codes, np.nan])[positions]
 
 
@@ -219,13 +261,20 @@ def read_numbers(column: pd.Series, name: Hashable, kind: str) -> np.ndarray:
 
 
 def find_tick(microseconds: np.ndarray) -> float:
-    """Return the coarsest unit that expresses every time, so that days stay days."""
+    """Return the coarsest unit, in microseconds, of which every time is a multiple.
+
+    Times are counted in this unit, so a column of whole days gets only whole days.
+    """
     present = microseconds[~np.isnan(microseconds)]
     return next(tick for tick in _TICKS if not np.any(present % tick))
 
 
 def find_grid(column: pd.Series, kind: str, values: np.ndarray) -> float:
-    """Return the number of legal values per unit, or 0 for a continuous column."""
+    """Return the number of legal values per unit, or 0 for a continuous column.
+
+    That is 1 for whole numbers, and 100 for Decimals with up to two decimal places.
+    `values` is the column as floats.
+    """
     if kind == "decimal":
         exponents = (Decimal(value).as_tuple().exponent for value in column.dropna())
         return 10.0 ** max([0, *(-e for e in exponents if isinstance(e, int))])
@@ -234,6 +283,7 @@ def find_grid(column: pd.Series, kind: str, values: np.ndarray) -> float:
 
 
 def _read_microseconds(column: pd.Series, kind: str) -> np.ndarray:
+    """Return durations, or times since 1970 in UTC, as microseconds. A gap is NaN."""
     if column.dtype.kind in "iuf" and column.notna().any():
         raise ValueError("a plain number has no unit")
     if isinstance(column.dtype, pd.ArrowDtype):
@@ -246,26 +296,33 @@ def _read_microseconds(column: pd.Series, kind: str) -> np.ndarray:
 
 
 def _read_dates(column: pd.Series) -> pd.Series:
-    """Read each text by itself, so that no other row sways its reading."""
+    """Return the column as times in UTC, and refuse an ambiguous date such as 03/04/2027.
+
+    By default pandas guesses one format from the first row. Here each text is parsed by
+    itself, so that its meaning never depends on the other rows.
+    """
     if column.dtype.kind == "M":
         return pd.to_datetime(column, utc=True)
     column = column.astype(object).reset_index(drop=True)
     dates = pd.to_datetime(column, utc=True, format="ISO8601", errors="coerce")
-    rest = column[dates.isna() & column.notna()]
-    if not len(rest):
+    not_iso = column[dates.isna() & column.notna()]
+    if not len(not_iso):
         return dates
     day_first, month_first = (
-        pd.to_datetime(rest, utc=True, format="mixed", dayfirst=first)
+        pd.to_datetime(not_iso, utc=True, format="mixed", dayfirst=first)
         for first in (True, False)
     )
-    unclear = rest[day_first.notna() & (day_first != month_first)]
-    if len(unclear):
-        raise ValueError(f"{unclear.iloc[0]!r} could start with the day or the month")
+    ambiguous = not_iso[day_first.notna() & (day_first != month_first)]
+    if len(ambiguous):
+        raise ValueError(f"{ambiguous.iloc[0]!r} could start with the day or the month")
     return dates.dt.as_unit("us").fillna(day_first.dt.as_unit("us"))
 
 
 def _factorize(column: pd.Series, name: Hashable) -> tuple[np.ndarray, list[Cell]]:
-    """Return each cell's position among the distinct values, and those as Python values."""
+    """Return each cell's position among the distinct values, and those values.
+
+    A missing cell has the position -1. The values are Python objects, not numpy scalars.
+    """
     try:
         positions, values = column.factorize()
     except (TypeError, NotImplementedError) as error:
@@ -282,7 +339,10 @@ def has_many_values(n_values: int, n_rows: float) -> bool:
 
 
 def check_zone(column: pd.Series, name: Hashable, had_zone: bool) -> None:
-    """Refuse times, as text or objects, that have a zone where those of fit had none."""
+    """Refuse times that have a time zone where those of fit had none, or the reverse.
+
+    Only times held as text or as objects are checked here, not a datetime dtype.
+    """
     if column.dtype.kind == "M" or not len(texts := column.dropna().astype(str)):
         return
     has_zone = texts.str.contains(_ZONE).to_numpy(bool)

@@ -1,4 +1,9 @@
-"""Tell numpy, pandas and polars tables apart, and slice, chunk or build them."""
+"""Tell numpy, pandas and polars tables apart, and slice, chunk or build them.
+
+A table's *container* is its library: "numpy", "pandas" or "polars". A user may also give a
+sequence of texts, which is held as a table of one column. Its *text form* records what kind
+of sequence it was, so that the model gets the same kind back.
+"""
 
 import copy
 import functools
@@ -47,14 +52,16 @@ def container_of(X: Table) -> str:
 
 
 def _is_polars(X: Table, class_name: str) -> bool:
-    # Whoever holds a polars frame has imported polars, so nobody else pays for that.
+    # Avoid importing polars: if it is not loaded yet, X cannot be one of its objects.
+    # `isinstance` is False for the empty tuple.
     return isinstance(X, getattr(sys.modules.get("polars"), class_name, ()))
 
 
 def as_table(X: Table, *, empty_allowed: bool = False) -> Table:
-    """Return X as a DataFrame, 2-D array or CSR matrix.
+    """Return X as a DataFrame, 2-D array or CSR matrix, or say why it is no table.
 
-    A sequence of texts becomes a table of one column, which `as_given` undoes.
+    A sequence of texts becomes a table of one column, which `as_given` undoes. With
+    `empty_allowed`, X may have no rows, but it still needs a column.
     """
     if isinstance(X, str):
         raise TypeError("X is one string. Pass a table, or a list of texts, such as [X].")
@@ -73,8 +80,10 @@ def as_table(X: Table, *, empty_allowed: bool = False) -> Table:
             "X.to_pandas() for pyarrow, X.compute() for Dask, or X.to_native() for "
             "narwhals."
         )
-    first = X[0] if isinstance(X, list | tuple) and len(X) else None
-    if not is_sparse(X) and (isinstance(X, pd.Series | dict) or isinstance(first, dict)):
+    first_row = X[0] if isinstance(X, list | tuple) and len(X) else None
+    if not is_sparse(X) and (
+        isinstance(X, pd.Series | dict) or isinstance(first_row, dict)
+    ):
         raise ValueError(
             f"X is a {type(X).__name__}, where a table is needed. Reshape your data: "
             "pd.DataFrame([row]) for one row, and pd.DataFrame(rows) for a list of them."
@@ -87,7 +96,8 @@ def as_table(X: Table, *, empty_allowed: bool = False) -> Table:
         X = check_array(
             X, dtype=None, ensure_all_finite=False, ensure_min_samples=0, input_name="X"
         )
-    if 0 in X.shape[int(empty_allowed) :]:
+    required_sizes = X.shape[int(empty_allowed) :]  # without the rows, if empty_allowed
+    if 0 in required_sizes:
         raise ValueError(
             f"X is empty: its shape is {tuple(X.shape)}. "
             "Pass at least one row and one column."
@@ -99,16 +109,17 @@ def as_table(X: Table, *, empty_allowed: bool = False) -> Table:
 
 
 def _is_tensor(X: Any) -> bool:
+    """Say whether X is a torch tensor, without importing torch if it is not loaded."""
     return isinstance(X, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def _array_of_tensor(X: Any) -> np.ndarray:
-    """Bring a tensor to the host. numpy has no bfloat16, which float32 holds exactly."""
+    """Return a tensor as an array. numpy lacks bfloat16, so that becomes float32."""
     return (X.float() if str(X.dtype) == "torch.bfloat16" else X).numpy(force=True)
 
 
 def _is_texts(X: Any) -> bool:
-    """Say whether X is a list, Series or 1-D array of nothing but strings and gaps."""
+    """Say whether X is a list, Series or 1-D array of only strings and missing values."""
     if _is_polars(X, "Series"):
         return str(X.dtype) == "String"
     if isinstance(X, np.ndarray | pd.Series):
@@ -120,7 +131,7 @@ def _is_texts(X: Any) -> bool:
         isinstance(cell, str)
         or cell is None
         or cell is pd.NA
-        or (isinstance(cell, float) and cell != cell)
+        or (isinstance(cell, float) and cell != cell)  # NaN
         for cell in X
     )
 
@@ -132,7 +143,10 @@ def _table_of_texts(texts: Any) -> pd.DataFrame:
 
 
 def text_form_of(X: Any) -> TextForm:
-    """Describe what the user gave, if that is a sequence of texts."""
+    """Return (container, name, dtype) for a sequence of texts, and None for anything else.
+
+    The container is "list", or the library that X comes from. `as_given` reads the result.
+    """
     if not _is_texts(X):
         return None
     if isinstance(X, list | tuple):
@@ -142,19 +156,24 @@ def text_form_of(X: Any) -> TextForm:
 
 
 def as_given(X: Table, form: TextForm) -> Any:
-    """Return a table that was made of a sequence of texts as such a sequence again."""
+    """Turn a table of one column back into the sequence of texts that `form` describes.
+
+    `form` comes from `text_form_of`. If it is None, the user gave a table, and X is
+    returned.
+    """
     if not form:
         return X
-    (kind, name, dtype) = form
+    container, name, dtype = form
     cells = X.iloc[:, 0].tolist()
-    if kind == "pandas":
+    if container == "pandas":
+        # ("named", dtype) is how `rebuild_dtype` takes the name of a dtype.
         try:
             return pd.Series(cells, X.index, rebuild_dtype(("named", dtype)), name)
-        except UnicodeEncodeError:  # Arrow cannot hold half an emoji
+        except UnicodeEncodeError:  # Arrow cannot hold a lone surrogate
             return pd.Series(cells, X.index, object, name)
-    if kind == "polars":
+    if container == "polars":
         return _polars.from_pandas(name, X.iloc[:, 0]).cast(str)
-    if kind == "numpy":
+    if container == "numpy":
         return np.array(cells, dtype=str if dtype == "str" else object)
     return cells
 
@@ -188,7 +207,7 @@ def take_rows(X: Table, rows: np.ndarray | slice) -> Any:
 
 
 def columns_of(X: Table) -> list[pd.Series]:
-    """Return each column as a pandas Series, the one form that the layer reads."""
+    """Return each column as a pandas Series, whatever the type of the table."""
     container = container_of(X)
     if container == "pandas":
         return [column for _, column in X.items()]
@@ -209,14 +228,18 @@ def column_values(X: Table, position: int) -> np.ndarray:
 def output_table(
     columns: Mapping[Any, Any], given: Table, index: pd.Index | None = None
 ) -> Table:
-    """Build a result: polars for polars input, else pandas with `index` or the input's."""
+    """Return these columns as a table for the user, whose input was `given`.
+
+    Polars input gets a polars table. Any other gets a pandas table, with `index` or else
+    the index of `given`.
+    """
     if container_of(given) == "polars":
         return _polars.frame(columns)
     return pd.DataFrame(dict(columns)).set_axis(index_of(given) if index is None else index)
 
 
 def with_index(result: Table, given: Table, index: pd.Index | None = None) -> Table:
-    """Return a result as if `given` had been the input."""
+    """Return `result` in the table type, and with the index, of an output for `given`."""
     columns = dict(zip(result.columns, columns_of(result), strict=True))
     return output_table(columns, given, index)
 
@@ -241,7 +264,11 @@ def replace_column(X: Table, position: int, values: np.ndarray) -> Table:
 
 
 def indexed_as(table: Table, X: Table, rows: np.ndarray) -> Table:
-    """Give variants of some rows of X the index of those rows, where there is one."""
+    """Give `table` the pandas index of the rows of X that its own rows were made from.
+
+    Row `i` of `table` is a variant of row `rows[i]` of X. If X has no index, nothing
+    changes.
+    """
     return table.set_axis(X.index[rows]) if isinstance(X, pd.DataFrame) else table
 
 
@@ -259,7 +286,7 @@ def copy_for_model(X: Table) -> Table:
 class Chunking(NamedTuple):
     """How to share out the rows of a table."""
 
-    rows: int = 16_384
+    rows: int = 16_384  # at most, in one chunk
     n_jobs: int | None = None
     verbose: int = 0
     threads: bool = False  # the model must not be copied to other processes
@@ -268,9 +295,11 @@ class Chunking(NamedTuple):
 def map_chunks(
     method: Any, X: Table, *per_row: Any, chunking: Chunking, **options: Any
 ) -> list[Any]:
-    """Return `method(chunk, *per_row, **options)` for each chunk, in row order.
+    """Return `method(chunk, *per_row, **options)` for each chunk of X, in row order.
 
-    Each of `per_row` is None, or has a `take` that selects rows by position.
+    Each of `per_row` is None, or has a `take` that selects rows by position, and is cut
+    into the same chunks. With several workers, `method` must be a bound method. Its object
+    is sent along with each task, so a task holds up to `_CHUNKS_PER_TASK` chunks.
     """
     n_rows = count_rows(X)
     tables = (X, *per_row)
@@ -278,14 +307,16 @@ def map_chunks(
     results = []
     with tqdm(total=n_rows, unit="row", disable=not chunking.verbose) as progress:
         if n_workers <= 1:
-            for chunk in _split(tables, -(-n_rows // chunking.rows)):
+            n_chunks = -(-n_rows // chunking.rows)  # -(-a // b) divides and rounds up
+            for chunk in _split(tables, n_chunks):
                 results.append(method(*chunk, **options))
                 progress.update(count_rows(chunk[0]))
             return results
+        # In each round, every worker gets one task.
         rounds = -(-n_rows // (chunking.rows * _CHUNKS_PER_TASK * n_workers))
         n_tasks = min(rounds * n_workers, n_rows)
-        n_chunks = -(-n_rows // (n_tasks * chunking.rows))
-        # The owner travels as an argument of its own, so that Dask can scatter it.
+        chunks_per_task = -(-n_rows // (n_tasks * chunking.rows))
+        # Pass the method's object as an argument of its own, so that Dask can scatter it.
         function = functools.partial(method.__func__, **options)
         owner = method.__self__
         parallel = Parallel(
@@ -296,7 +327,7 @@ def map_chunks(
             require="sharedmem" if chunking.threads else None,
         )
         for rows_done, outputs in parallel(
-            delayed(_run)(function, owner, n_chunks, *part)
+            delayed(_run)(function, owner, chunks_per_task, *part)
             for part in _split(tables, n_tasks)
         ):
             results += outputs
@@ -307,12 +338,17 @@ def map_chunks(
 def _run(
     function: Callable[..., Any], owner: Any, n_chunks: int, *tables: Any
 ) -> tuple[int, list[Any]]:
+    """Run one worker's task, and return its number of rows and each chunk's output."""
     outputs = [function(owner, *chunk) for chunk in _split(tables, n_chunks)]
     return count_rows(tables[0]), outputs
 
 
 def _split(tables: tuple[Any, ...], n_parts: int) -> Iterator[list[Any]]:
-    """Yield the same run of rows from each table, in `n_parts` even parts."""
+    """Cut the tables into `n_parts` even runs of rows, and yield a list of them per run.
+
+    The first of `tables` is X. Each other one is None or has a `take`. Empty runs are
+    skipped.
+    """
     X, *others = tables
     ends = count_rows(X) * np.arange(n_parts + 1) // max(n_parts, 1)
     for start, stop in itertools.pairwise(np.unique(ends).tolist()):

@@ -1,7 +1,17 @@
 """Rows as codes, and codes back as tables of the user's dtypes, or as plain features.
 
-A dtype is widened only where it cannot hold a value of the rows at hand, and a cell
-that codes cannot express exactly is copied from its row.
+*Codes* are a table as one float per cell, with shape (n_rows, n_columns). A number is
+itself, a time counts ticks such as days, and a category is its position among the *levels*,
+the distinct values of fit. An unseen category is negative, and a *gap*, or missing cell, is
+NaN. Column `j` of the codes is column `schema.places[j]` of the table.
+
+The codes to decode are mostly variants of real rows, and `source[i]` is the position of the
+real row that variant `i` comes from. A cell that codes cannot express exactly is copied
+from that row. A dtype is widened only where it cannot hold a value of the real rows.
+
+A *protected* column, which must sway nothing of ours, has the code 0 in every row. A
+*private* column holds identifiers or free text, and the schema lists digests in place of
+its values.
 """
 
 from decimal import Decimal
@@ -37,7 +47,12 @@ _MAX_LEVELS = 32
 
 
 class CategoryWriter:
-    """Looks values up in a pool: the known levels, a gap, then the rows' odd cells."""
+    """Turns the codes of one categorical column back into values.
+
+    It looks them up in `pool`, which holds the levels, then a gap if fit had any, and then
+    each missing or unseen cell of the real rows. `slot` gives each real row's position in
+    that last part of the pool, or -1 if its cell is a known level.
+    """
 
     def __init__(self, schema: Schema, position: int, column: pd.Series, codes: np.ndarray):
         description = schema.dtypes[position]
@@ -47,42 +62,55 @@ class CategoryWriter:
         dtype = rebuild_dtype(description)
         marker = schema.missing_markers[position]
         gap = _MARKERS.get(marker, np.nan)
-        odd = ~(codes >= 0)
-        cells = column[odd].to_numpy(dtype=object, copy=True)
+        is_unlisted = ~(codes >= 0)  # missing (NaN) or unseen (negative)
+        unlisted_cells = column[is_unlisted].to_numpy(dtype=object, copy=True)
+        # Gaps are written as at fit. Only a column of objects, then and now, keeps its own.
         if not (column.dtype == dtype == np.dtype(object)):
-            cells[pd.isna(cells)] = gap
-        values = [*levels, *([gap] if marker else []), *cells]
+            unlisted_cells[pd.isna(unlisted_cells)] = gap
+        values = [*levels, *([gap] if marker else []), *unlisted_cells]
         self.gap = len(levels)
-        self.slot = np.where(odd, len(values) - len(cells) + np.cumsum(odd) - 1, -1)
+        self.slot = np.where(
+            is_unlisted, len(values) - len(unlisted_cells) + np.cumsum(is_unlisted) - 1, -1
+        )
         self.row_codes = codes
         self.pool = _cast_pool(pd.Series(values, dtype=object), dtype)
+        # A column that was empty at fit has a dtype that may not hold today's values.
         self.widened = not levels and column.notna().any()
 
     def __call__(self, codes: np.ndarray, source: np.ndarray) -> pd.Series:
-        odd = np.flatnonzero(~(codes >= 0))
+        """Return the values of these codes. Both arguments have shape (n_variants,).
+
+        A missing or unseen code takes the cell of its source row, if that cell is missing
+        or unseen in the same way. Otherwise it takes the pool's gap, which is there only if
+        the column had gaps at fit.
+        """
+        unlisted = np.flatnonzero(~(codes >= 0))
         with np.errstate(invalid="ignore"):
-            index = codes.astype(np.intp)
-        kept = np.isnan(codes[odd]) == np.isnan(self.row_codes[source[odd]])
-        slot = self.slot[source[odd]]
-        index[odd] = np.where(kept & (slot >= 0), slot, self.gap)
+            index = codes.astype(np.intp)  # what NaN becomes is overwritten below
+        is_like_source = np.isnan(codes[unlisted]) == np.isnan(
+            self.row_codes[source[unlisted]]
+        )
+        slot = self.slot[source[unlisted]]
+        index[unlisted] = np.where(is_like_source & (slot >= 0), slot, self.gap)
         return pd.Series(self.pool.array.take(index), dtype=self.pool.dtype, copy=False)
 
 
 def _undigested(
     schema: Schema, position: int, column: pd.Series
 ) -> tuple[tuple[Any, ...], list[Cell]]:
-    """Return a private column's dtype and levels, with the values that are known.
+    """Return a private column's dtype description and levels, with values for digests.
 
-    Those are the schema's, and those of the rows at hand. A digest stands in for any other.
+    A digest is replaced if the schema still knows its value, or if `column` holds that
+    value. Any other digest stays, as a stand-in.
     """
-    at_hand = distinct_values(column, schema.names[position])
+    in_column = distinct_values(column, schema.names[position])
     if isinstance(column.dtype, pd.CategoricalDtype):
-        at_hand = column.cat.categories.tolist()
-    values = schema.values | dict(
-        zip(schema.as_levels(position, at_hand), at_hand, strict=True)
+        in_column = column.cat.categories.tolist()
+    value_of_digest = schema.values | dict(
+        zip(schema.as_levels(position, in_column), in_column, strict=True)
     )
     categories, levels = (
-        [values.get(digest, digest) for digest in digests]
+        [value_of_digest.get(digest, digest) for digest in digests]
         for digests in (
             categories_of(schema.dtypes[position]),
             schema.levels[position],
@@ -92,12 +120,16 @@ def _undigested(
 
 
 def _cast_pool(values: pd.Series, dtype: DType) -> pd.Series:
-    """Cast the values to the dtype of fit, unless it cannot hold them."""
+    """Cast the values to the dtype of fit, or leave them as objects if it cannot hold them.
+
+    A `category` dtype is extended by the values that it lacks.
+    """
     if isinstance(dtype, pd.CategoricalDtype):
         unseen = values[values.notna() & ~values.isin(dtype.categories)].unique()
         if len(unseen):
             dtype = pd.CategoricalDtype([*dtype.categories, *unseen], dtype.ordered)
         return values.where(values.notna(), np.nan).astype(dtype)
+    # A cast to bool never fails: it would turn any other value into True or False.
     if dtype == np.bool_ and not values.isin([True, False]).all():
         return values
     try:
@@ -107,7 +139,11 @@ def _cast_pool(values: pd.Series, dtype: DType) -> pd.Series:
 
 
 class NumberWriter:
-    """Casts numbers and times."""
+    """Turns the codes of one column of numbers or times back into values.
+
+    `fitted` is the numpy dtype of fit, and `dtype` that of the output. `widened` says that
+    the dtype of fit cannot hold the numbers of the real rows, so a wider one is used.
+    """
 
     def __init__(self, schema: Schema, position: int, column: pd.Series, codes: np.ndarray):
         self.kind = schema.kinds[position]
@@ -116,6 +152,7 @@ class NumberWriter:
         description = schema.dtypes[position]
         self.dtype = rebuild_dtype(description)
         self.fitted = storage_of(self.dtype)
+        # A description of three items ends in a time zone.
         self.zone = description[2] if len(description) == 3 else None
         self.gap = _MARKERS.get(schema.missing_markers[position], np.nan)
         self.widened = self.kind == "number" and not dtype_holds(self.dtype, codes)
@@ -123,13 +160,17 @@ class NumberWriter:
             stays_whole = column.dtype.kind in "iu" and schema.grids[position] > 0
             self.dtype = pd.Int64Dtype() if stays_whole else np.dtype(float)
         elif storage_of(self.dtype).kind in "iu" and schema.container == "polars":
+            # Any polars integer column can hold a gap, so use a pandas dtype that can too.
             self.dtype = pd.UInt64Dtype() if self.dtype.kind == "u" else pd.Int64Dtype()
-        is_naive = [zone_of(dtype) is None for dtype in (column.dtype, self.dtype)]
-        if column.dtype.kind == self.dtype.kind == "M" and is_naive[0] != is_naive[1]:
+        is_naive = zone_of(column.dtype) is None
+        was_naive = zone_of(self.dtype) is None
+        if column.dtype.kind == self.dtype.kind == "M" and is_naive != was_naive:
             raise ValueError(
                 f"Column {schema.names[position]!r} is {column.dtype}, and was "
                 f"{self.dtype} at fit. Add or drop its time zone with tz_localize."
             )
+        # A float may not hold a time, a Decimal, an object or a huge integer exactly. For
+        # those, keep the real cells, to copy wherever a variant leaves them unchanged.
         inexact = self.kind != "number" or self.dtype == object
         huge = storage_of(self.dtype).kind in "iu" and np.any(np.abs(codes) >= 2**53)
         self.cells = (
@@ -138,19 +179,22 @@ class NumberWriter:
         self.row_codes = codes
 
     def __call__(self, codes: np.ndarray, source: np.ndarray) -> pd.Series:
+        """Return the values of these codes. Both arguments have shape (n_variants,)."""
         if self.cells is None:
             return self._cast(codes)
         row_codes = self.row_codes[source]
         changed = (codes != row_codes) & ~(np.isnan(codes) & np.isnan(row_codes))
-        kept = self.cells.astype(self.dtype).array.take(source)
-        kept[changed] = self._cast(codes[changed]).array
-        return pd.Series(kept, dtype=self.dtype, copy=False)
+        values = self.cells.astype(self.dtype).array.take(source)
+        values[changed] = self._cast(codes[changed]).array
+        return pd.Series(values, dtype=self.dtype, copy=False)
 
     def _cast(self, codes: np.ndarray) -> pd.Series:
         """Return codes as a column of the writer's dtype."""
         if self.kind in TIME_KINDS:
             return self._cast_times(codes)
         if self.kind == "number" and self.dtype != object:
+            # Keep float32's 0.1 as 0.1 in a wider dtype, and the top int64 from
+            # overflowing.
             codes = widen_dtype(codes, self.fitted) if self.widened else codes
             codes = within_dtype(codes, self.dtype)
             if isinstance(self.dtype, np.dtype):
@@ -160,17 +204,20 @@ class NumberWriter:
         return pd.Series(values, dtype=object).astype(self.dtype)
 
     def _python_number(self, code: float) -> Any:
+        """Return one code as a Decimal, an int or a float, or as the gap of fit for NaN."""
         if np.isnan(code):
             return self.gap
         if self.kind == "decimal":
+            # `grid` is the number of legal values per unit, so 100 means two decimals.
             return Decimal(f"{code:.{round(np.log10(self.grid))}f}")
         return int(code) if self.grid and code.is_integer() else code
 
     def _cast_times(self, codes: np.ndarray) -> pd.Series:
+        """Return codes, which count ticks of `tick` microseconds, as a column of times."""
         missing = np.isnan(codes)
-        counts = np.round(np.where(missing, 0, codes) * self.tick).astype(np.int64)
+        microseconds = np.round(np.where(missing, 0, codes) * self.tick).astype(np.int64)
         unit = "m8[us]" if self.kind == "duration" else "M8[us]"
-        times = pd.Series(counts.view(unit)).mask(missing)
+        times = pd.Series(microseconds.view(unit)).mask(missing)
         if self.zone or zone_of(self.dtype):
             times = times.dt.tz_localize("UTC").dt.tz_convert(self.zone or "UTC")
         if self.kind == "date":
@@ -180,12 +227,17 @@ class NumberWriter:
 
 
 def differs(a: Any, b: Any) -> Any:
-    """Compare codes cell by cell; two missing cells are equal."""
+    """Return a mask of the cells in which two arrays of codes differ. NaN equals NaN."""
+    # `a == a` is False only for NaN, and works on tensors as well as on arrays.
     return (a != b) & ((a == a) | (b == b))
 
 
 def conform(schema: Schema, X: Table) -> Table:
-    """Return aligned rows in the table type and dtypes that the model knows."""
+    """Return X in the table type and dtypes of fit, which the model knows.
+
+    X must have passed `Schema.align`. It is encoded and decoded again only if it differs
+    from fit in a way that matters. Between arrays, that is only if X has wider floats.
+    """
     container = container_of(X)
     if is_sparse(X) or not schema.kinds:
         return X
@@ -194,27 +246,37 @@ def conform(schema: Schema, X: Table) -> Table:
         if not (fitted.kind == X.dtype.kind == "f" and fitted.itemsize < X.dtype.itemsize):
             return X
     if container == schema.container == "pandas":
-        known = (dtype if dtype[0] != "named" else dtype[:2] for dtype in schema.dtypes)
-        if schema.text_form or list(map(describe_dtype, X.dtypes)) == schema.in_table_order(
-            list(known)
-        ):
+        # Drop the time zone that the schema adds to the description of an object dtype.
+        descriptions = (
+            dtype if dtype[0] != "named" else dtype[:2] for dtype in schema.dtypes
+        )
+        fitted_dtypes = schema.in_table_order(list(descriptions))
+        if schema.text_form or list(map(describe_dtype, X.dtypes)) == fitted_dtypes:
             return X
     encoded = Encoded(schema, X)
     return encoded.decode(encoded.codes, np.arange(len(encoded.codes)))
 
 
 def for_model(schema: Schema, X: Table) -> Any:
-    """Return aligned rows as the model takes them, and as users' functions do."""
+    """Return aligned rows in the form of fit, which the model and users' functions expect.
+
+    That is the same table type and dtypes, or a sequence of texts if fit was given one.
+    """
     return schema.as_given(conform(schema, X))
 
 
 class Encoded:
-    """The codes of a table that `Schema.align` has accepted."""
+    """The codes of a table that `Schema.align` has accepted, and the way back to tables.
+
+    `codes` has 0 in the protected columns, and `true_codes` has their real codes. To decode
+    saved codes whose table is gone, pass them as `codes`, with None for X.
+    """
 
     def __init__(self, schema: Schema, X: Table, codes: np.ndarray | None = None) -> None:
         refuse_sparse(X)
         self.schema = schema
         self.table = X
+        # An array of numbers is converted whole, without a Series for each column.
         self._plain_array = (
             container_of(X) == schema.container == "numpy"
             and np.dtype(schema.array_dtype).kind in "iuf"
@@ -226,6 +288,7 @@ class Encoded:
         elif self._plain_array:
             values = np.ascontiguousarray(np.take(X, schema.places, axis=1))
             fitted = np.dtype(schema.array_dtype) if X.dtype.kind == "f" else X.dtype
+            # Round to the float width of fit, so that a number has one code in any width.
             self.codes = at_width(values, fitted)
         else:
             columns = columns_of(X)
@@ -239,13 +302,17 @@ class Encoded:
             self.codes[:, schema.protected] = 0
 
     def decode(self, codes: np.ndarray, source: np.ndarray) -> Table:
-        """Return a table like that of fit; `source` is the row that each one varies."""
+        """Return codes as a table with the type, columns and dtypes of fit.
+
+        `codes` has shape (n_variants, n_columns). `source`, of shape (n_variants,), gives
+        the row of this table that each variant comes from.
+        """
         schema = self.schema
         codes = self._unmasked(codes, source)
         if self._plain_array:
             in_order = np.take(codes, np.argsort(schema.places), axis=1)
             fitted = np.dtype(schema.array_dtype)
-            if fitted != self._array_dtype:
+            if fitted != self._array_dtype:  # the dtype of fit cannot hold these rows
                 return widen_dtype(in_order, fitted)
             return within_dtype(in_order, fitted).astype(fitted, copy=False)
         if self._is_all_floats:  # as wide tables tend to be; a Series per column is slow
@@ -289,9 +356,12 @@ class Encoded:
         ]
 
     def cell_values(self, codes: np.ndarray) -> list[Any]:
-        """Return, by column and then row, the values of one variant of each row."""
+        """Return the values of these codes, for showing, as `values[column][row]`.
+
+        `codes` holds one variant of each row of this table, in the order of the rows.
+        """
         columns = self.decode_columns(codes, np.arange(len(codes)))
-        # A float32 prints short only as itself.
+        # `tolist` would turn a float32 of 0.1 into a float that prints as 0.10000000149.
         return [
             column.astype(np.float32).to_numpy()
             if storage_of(column.dtype) == np.float32
@@ -300,7 +370,7 @@ class Encoded:
         ]
 
     def _unmasked(self, codes: np.ndarray, source: np.ndarray) -> np.ndarray:
-        """Give each point the protected values of the row that it varies."""
+        """Return codes with each variant's protected cells set as in its source row."""
         if self.schema.protected_names:
             codes = codes.copy()
             protected = self.schema.protected
@@ -309,6 +379,7 @@ class Encoded:
 
     @cached_property
     def _is_all_floats(self) -> bool:
+        """Whether the output is a pandas table whose columns are all plain float64."""
         return self.schema.container == "pandas" and all(
             isinstance(writer, NumberWriter)
             and writer.dtype == writer.fitted == np.dtype(float)
@@ -317,6 +388,7 @@ class Encoded:
 
     @cached_property
     def _array_dtype(self) -> np.dtype:
+        """The dtype of the array of fit, or float64 if that cannot hold these rows."""
         dtype = np.dtype(self.schema.array_dtype)
         return dtype if dtype_holds(dtype, self.true_codes) else np.dtype(float)
 
@@ -333,19 +405,21 @@ class Encoded:
 
 def table_from_codes(schema: Schema, codes: np.ndarray) -> Table:
     """Return rows that were kept as codes, in the table type and dtypes of fit."""
-    return Encoded(schema, None, codes).decode(codes, np.arange(len(codes)))
+    return Encoded(schema, X=None, codes=codes).decode(codes, source=np.arange(len(codes)))
 
 
 def mask_protected(schema: Schema, X: Table) -> Table:
-    """As `conform`, but with one value in all rows of each protected column."""
+    """As `conform`, but with each protected column constant, so that it tells nothing."""
     if not schema.protected_names:
         return conform(schema, X)
     encoded = Encoded(schema, X)
+    # `decode` restores protected cells from `true_codes`, so let it find only zeros.
     encoded.true_codes = encoded.codes
     return encoded.decode(encoded.codes, np.arange(len(encoded.codes)))
 
 
 def _floats_can_hold(X: np.ndarray) -> bool:
+    """Say whether X holds floats, or integers small enough to be exact as float64."""
     kind = X.dtype.kind
     return kind == "f" or (kind in "iu" and np.abs(X.astype(float)).max() < 2**53)
 
@@ -358,37 +432,49 @@ class Features:
     """
 
     def __init__(self, codes: np.ndarray, categorical: np.ndarray) -> None:
+        # A numeric column gives one feature, with NaN in place of a level.
         levels = [
             pd.Series(column).value_counts().index[:_MAX_LEVELS].to_numpy()
-            if c
+            if is_categorical
             else [np.nan]
-            for column, c in zip(codes.T, categorical, strict=True)
+            for column, is_categorical in zip(codes.T, categorical, strict=True)
         ]
-        self.column = np.repeat(np.arange(len(levels)), [len(column) for column in levels])
+        self.column = np.repeat(np.arange(len(levels)), [len(listed) for listed in levels])
         self.level = np.concatenate(levels)
         self.one_hot = categorical[self.column]
         low, high, scale = (values[self.column] for values in spread(codes))
         self.low = low
         self.span = np.where(high > low, high - low, 1.0)
+        # The standard deviation of each number, after it is scaled to [0, 1].
         self.deviation = np.where(self.one_hot, 1.0, scale / self.span)
 
     def encode(self, codes: np.ndarray) -> np.ndarray:
-        """Return the features, with each number in [0, 1] and a gap in the middle."""
+        """Return the features, with shape (n_rows, n_features).
+
+        A number is scaled so that its range at fit is [0, 1], and a missing one is 0.5.
+        """
         values = codes[:, self.column]
         scaled = np.nan_to_num((values - self.low) / self.span, nan=0.5, posinf=1, neginf=0)
         return np.ascontiguousarray(np.where(self.one_hot, values == self.level, scaled))
 
     def standardise(self, codes: np.ndarray) -> np.ndarray:
-        """Return the features in standard deviations, and a flag for each missing cell."""
+        """Return the features in standard deviations, and a flag for each missing cell.
+
+        The shape is (n_rows, n_features + n_columns).
+        """
         numbers = np.clip(self.encode(codes) / self.deviation, -1e6, 1e6)
         return np.hstack([numbers, np.isnan(codes)])
 
 
 def spread(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the least and the greatest finite code of each column, and its scale."""
+    """Return the minimum, maximum and standard deviation of each column's finite codes.
+
+    A constant column gets a deviation of 1, so that it is safe to divide by.
+    """
     finite = pd.DataFrame(np.where(np.isfinite(codes), codes, np.nan))
     low = finite.min().fillna(0).to_numpy()
     high = finite.max().fillna(0).to_numpy()
-    # A power of two rescales exactly, and keeps the squares of extreme values in range.
+    # Divide by a power of two near the largest magnitude. That is exact, and keeps the
+    # squares of extreme values from overflowing.
     unit = np.ldexp(1.0, np.frexp(np.maximum(-low, high))[1] - 1)
     return low, high, np.where(high > low, (finite / unit).std(ddof=0) * unit, 1.0)

@@ -1,4 +1,9 @@
-"""Hashes and digests of rows: they come from the values, never from the position."""
+"""Hashes and digests of rows: they come from the values, never from the position.
+
+A *hash* is a quick 64-bit integer, made from *codes*: a table as one float per cell. A
+*digest* is cryptographic, and is made from the user's own values. Digests are stored, as in
+the keys of a vendor's cache, so the way that they are computed must never change.
+"""
 
 import hashlib
 from collections.abc import Callable, Hashable, Iterable
@@ -32,60 +37,83 @@ def mix(values: Any) -> np.ndarray:
 
 
 def hash_rows(codes: Any, seed: int) -> np.ndarray:
-    """Hash each row of a dense array of codes, or of a CSR matrix."""
+    """Return a uint64 for each row of a dense array of codes, or of a CSR matrix.
+
+    It is the sum, with wraparound, of the hashes of the row's cells. Each column has its
+    own salt, so the same values in other columns give another hash.
+    """
     salts = mix(mix(seed) + np.arange(codes.shape[1], dtype=np.uint64))
     if isinstance(codes, np.ndarray):
         return _hash_cells(codes, salts).sum(axis=1, dtype=np.uint64)
+    # A row's sum is the difference of the running total between its two ends.
     running = np.cumsum(_hash_cells(codes.data, salts[codes.indices]), dtype=np.uint64)
     return np.diff(np.insert(running, 0, 0)[codes.indptr])
 
 
 def _hash_cells(values: np.ndarray, salts: np.ndarray) -> np.ndarray:
+    """Return a uint64 for each value, from its bits and the salt of its column."""
     # All NaNs hash alike, and zeros add nothing, so dense and sparse rows agree.
     bits = np.where(np.isnan(values), np.nan, values).astype(float).view(np.uint64)
     return np.where(values == 0, np.uint64(0), mix(bits ^ salts))
 
 
 def uniform(hashes: np.ndarray, stream: int, size: int) -> np.ndarray:
-    """Draw `size` numbers in (0, 1) for each hash, independently for each stream."""
+    """Return numbers that are uniform in (0, 1), with shape (n_hashes, size).
+
+    A row's numbers depend only on its hash and on `stream`, so not on the other rows of a
+    batch. Another `stream` gives independent numbers for the same hashes.
+    """
     counters = mix(mix(stream) + np.arange(size, dtype=np.uint64))
+    # Keep the top 52 bits, which a float holds exactly. Adding 0.5 rules out 0 and 1.
     return ((mix(mix(hashes)[:, None] ^ counters) >> np.uint64(12)) + 0.5) / 2.0**52
 
 
 def quick_hash(codes: np.ndarray) -> np.ndarray:
-    """Tell rows apart, faster than `hash_rows`. No result may depend on the values."""
+    """Return a uint64 for each row of float64 codes, faster than `hash_rows`.
+
+    It mixes the bits less well, so use it only to tell whether rows are equal. No result
+    may depend on the hashes themselves, as a random draw or an order would.
+    """
     salts = mix(np.arange(codes.shape[1]))
     cells = np.ascontiguousarray(codes).view(np.uint64)
     cells = cells ^ (cells >> np.uint64(32)) ^ salts
     cells *= np.uint64(0xBF58476D1CE4E5B9)
     cells ^= cells >> np.uint64(29)
+    # Sum each row's scrambled cells, with a different odd multiplier for each column.
     return cells @ (salts | np.uint64(1))
 
 
 def digest_rows(X: Table, salt: str, *, raw: bool = False) -> list[bytes]:
-    """Digest the values and column names. Neither the index nor other rows count.
+    """Return a digest of each row's values, the column names and `salt`.
 
-    With `raw`, a numpy scalar in an object column is spelt as this numpy spells it.
+    Neither the index nor the other rows count. With `raw`, a numpy scalar in an object
+    column is written as the installed numpy prints it, which finds the keys of older
+    caches.
     """
     refuse_sparse(X)
-    key = _digest(ascii([salt, [str(name) for name in names_of(X)]]))
+    prefix = _digest(ascii([salt, [str(name) for name in names_of(X)]]))
     digests = []
-    for rows in gen_batches(count_rows(X), max(_BLOCK_CELLS // X.shape[1], 1)):
+    for block in gen_batches(count_rows(X), max(_BLOCK_CELLS // X.shape[1], 1)):
         cells = np.hstack(
             [
                 _cells(column, ascii if raw else _spelling)
-                for column in columns_of(take_rows(X, rows))
+                for column in columns_of(take_rows(X, block))
             ]
         )
+        # View each row as one opaque item, to get it as one bytes object.
         packed = np.ascontiguousarray(cells).view(f"V{cells[0].nbytes}").ravel().tolist()
         digests += [
-            hashlib.blake2b(key + row, digest_size=_SIZE).digest() for row in packed
+            hashlib.blake2b(prefix + row, digest_size=_SIZE).digest() for row in packed
         ]
     return digests
 
 
 def _cells(column: pd.Series, spell: Callable[[Cell], str]) -> np.ndarray:
-    """Return two 64-bit words per cell."""
+    """Return 16 bytes for each cell, as a uint64 array of shape (n_rows, 2).
+
+    A number gives its bits as a float, and then 0. Any other cell, or a number too large to
+    be exact as a float, gives the digest of the text that `spell` makes of it.
+    """
     if column.dtype.kind in "iuf":
         # As floats, because a gap in another row turns a column of integers into those.
         numbers = column.to_numpy(dtype=float, na_value=np.nan)
@@ -99,10 +127,12 @@ def _cells(column: pd.Series, spell: Callable[[Cell], str]) -> np.ndarray:
         # One by one, since factorize would merge 1 and True.
         return _words(column.where(column.notna(), None), spell)
     index, values = column.factorize()
+    # A missing cell has the index -1, which picks the None at the end.
     return _words([*values.tolist(), None], spell)[index]
 
 
 def _words(values: Iterable[Cell], spell: Callable[[Cell], str]) -> np.ndarray:
+    """Return the digest of each `spell(value)` as two uint64, with shape (n_values, 2)."""
     digests = b"".join(_digest(spell(value)) for value in values)
     return np.frombuffer(digests, np.uint64).reshape(-1, 2)
 
@@ -114,7 +144,10 @@ def _digest(text: str) -> bytes:
 
 
 def _spelling(value: Cell) -> str:
-    """Return `ascii(value)`, with a numpy scalar as numpy 1 spelt it."""
+    """Return `ascii(value)`, with a numpy scalar written as numpy 1 wrote it.
+
+    numpy 2 writes "np.float64(1.5)" for "1.5", and a digest must not depend on the release.
+    """
     if isinstance(value, np.datetime64 | np.timedelta64):
         return "numpy." + repr(value).partition(".")[2]
     if isinstance(value, np.number | np.bool_):
@@ -127,7 +160,7 @@ def has_object_columns(X: Table) -> bool:
 
 
 def digest_value(value: Cell) -> str:
-    """Return text that tells a value from others, and does not show it."""
+    """Return 16 hex digits that stand for a value in a saved file, without showing it."""
     return hashlib.blake2b(
         _spelling(value).encode("utf-8", "surrogatepass"), digest_size=8
     ).hexdigest()
@@ -136,14 +169,15 @@ def digest_value(value: Cell) -> str:
 def digest_table(
     X: Table, names: list[Hashable] | None = None
 ) -> tuple[list[Hashable], str] | None:
-    """Return the names of X's columns, and a digest of their values. Sparse ones have none.
+    """Return the names of X's columns and one digest of its rows; None if sparse or empty.
 
-    With `names`, only those columns count.
+    If X is a DataFrame that has all the columns in `names`, only those count, in that
+    order.
     """
     X = as_table(X, empty_allowed=True)
     if is_sparse(X) or not count_rows(X):
         return None
     if names is not None and not isinstance(X, np.ndarray) and set(names) <= set(X.columns):
-        places = list(map(names_of(X).index, names))
-        X = X.iloc[:, places] if isinstance(X, pd.DataFrame) else X[:, places]
-    return names_of(X), hashlib.sha256(b"".join(digest_rows(X, ""))).hexdigest()[:32]
+        positions = list(map(names_of(X).index, names))
+        X = X.iloc[:, positions] if isinstance(X, pd.DataFrame) else X[:, positions]
+    return names_of(X), hashlib.sha256(b"".join(digest_rows(X, salt=""))).hexdigest()[:32]

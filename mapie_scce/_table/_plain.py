@@ -1,4 +1,9 @@
-"""Tables as lines of JSON, and back with their dtypes. The ledger stores them so."""
+"""Tables as lines of JSON, and back with their dtypes. The ledger stores them so.
+
+A *line* is one row as a JSON list. A *layout*, from `layout_of`, holds what the lines lack:
+the table's type, column names and dtypes. A dtype is kept as a *description*, the tuple of
+plain values that `describe_dtype` gives.
+"""
 
 import base64
 import datetime
@@ -24,7 +29,8 @@ from ._columns import (
 )
 from ._containers import TextForm, as_given, columns_of, container_of, names_of
 
-# How each type that JSON lacks is written and read. The first match counts.
+# For each type that JSON lacks, by its tag: the class, the function that writes a value,
+# and the one that reads it back. The first class that matches counts.
 _TAGGED: dict[str, tuple[Any, Any, Any]] = {
     "datetime": (datetime.datetime, lambda v: v.isoformat(), pd.Timestamp),
     "date": (datetime.date, str, datetime.date.fromisoformat),
@@ -54,12 +60,15 @@ def from_json(text: str | None) -> Any:
 
 
 def as_key(value: Any) -> Any:
-    """Return a decoded list as a tuple, as an index or a column's name needs it."""
+    """Turn the lists from JSON back into tuples, since a name or an index must hash."""
     return tuple(map(as_key, value)) if isinstance(value, list) else value
 
 
 def layout_of(X: Table, text_form: TextForm = None) -> dict[str, Any]:
-    """Describe a table's type, columns and dtypes in plain values."""
+    """Describe a table's type, columns and dtypes in plain values.
+
+    `text_form` describes the sequence of texts that X was made from, if it was.
+    """
     container = container_of(X)
     return {
         "container": container,
@@ -76,27 +85,29 @@ def to_lines(columns: Sequence[pd.Series]) -> list[str]:
 
 
 def cell_texts(column: pd.Series) -> list[str]:
-    """Write each cell of a column, and each distinct value only once."""
+    """Return each cell as JSON. For speed, a repeated value is encoded only once."""
     if (
         column.dtype == object
         and pd.api.types.infer_dtype(column, skipna=False) != "string"
     ):
         return list(map(to_json, column))  # factorize would merge 1 and True, None and NaN
     index, values = column.factorize()
-    cells = values.tolist()
+    distinct = values.tolist()
+    # Numbers and booleans hold no commas, so they can be encoded at once and split.
     texts = (
-        to_json(cells)[1:-1].split(",")
-        if cells and values.dtype.kind in "iufb"
-        else map(to_json, cells)
+        to_json(distinct)[1:-1].split(",")
+        if distinct and values.dtype.kind in "iufb"
+        else map(to_json, distinct)
     )
+    # A missing cell has the index -1, which picks the "null" at the end.
     return np.array([*texts, "null"], dtype=object)[index].tolist()
 
 
 def from_lines(lines: Sequence[str], layout: dict[str, Any]) -> pd.DataFrame:
     """Undo `to_lines`, into a pandas table."""
     rows = from_json(f"[{','.join(lines)}]")
-    cells = zip(*rows, strict=True) if rows else [()] * len(layout["names"])
-    columns = map(typed_column, cells, layout["dtypes"])
+    cells_by_column = zip(*rows, strict=True) if rows else [()] * len(layout["names"])
+    columns = map(typed_column, cells_by_column, layout["dtypes"])
     names = pd.Index(list(map(as_key, layout["names"])))
     return pd.DataFrame(dict(enumerate(columns))).set_axis(names, axis=1)
 
@@ -114,14 +125,16 @@ def typed_column(cells: Sequence[Cell], description: Sequence[Any]) -> pd.Series
 def pack_table(X: Table, *, trimmed: bool = False) -> Any:
     """Return a pandas table as plain values, which any release of pandas can open.
 
-    If it is `trimmed`, a long list of categories keeps only those that its rows have.
+    Any other table is returned as it is. With `trimmed`, a long list of categories keeps
+    only those that the rows have.
     """
     if not isinstance(X, pd.DataFrame):
         return X
 
     def pack(column: pd.Series) -> tuple[list[Cell], tuple[Any, ...]]:
         listed = categories_of(describe_dtype(column.dtype))
-        if trimmed and has_many_values(len(listed), 0):
+        # With no rows to compare with, only the length of the list counts.
+        if trimmed and has_many_values(len(listed), n_rows=0):
             column = column.cat.remove_unused_categories()
         return column.tolist(), describe_dtype(column.dtype)
 
@@ -150,7 +163,11 @@ def unpack_table(packed: Any) -> Table:
 def filter_categories(
     layout: dict[str, Any], is_kept: Callable[[Hashable, Cell], bool]
 ) -> dict[str, Any]:
-    """Return a layout whose dtypes list only the values that pass, by column name."""
+    """Return a layout with only the categories for which `is_kept(name, value)` holds.
+
+    The dtypes of pandas' categoricals and of polars' enums list their values, so a value
+    that is erased from the rows must be removed there too.
+    """
     dtypes = [
         with_categories(
             dtype, [v for v in categories_of(dtype) if is_kept(as_key(name), v)]
@@ -166,11 +183,14 @@ def in_container(table: pd.DataFrame, layout: dict[str, Any]) -> Table:
     if layout["container"] == "polars":
         given = columns_of(table)
         n_typed = len(layout["names"])
-        typed = _polars.restore(given[:n_typed], layout["polars"], [False] * n_typed)
-        # Columns may have been renamed, and other batches may have had more.
+        typed = _polars.restore(
+            given[:n_typed], layout["polars"], widened=[False] * n_typed
+        )
+        # A table joined from several batches may have more columns than the layout, and
+        # other names. So the extra ones get inferred dtypes, and all get the table's names.
         typed += [_polars.from_pandas("", column) for column in given[n_typed:]]
         columns = [column.alias(name) for column, name in zip(typed, table, strict=True)]
-        return _polars.assemble(columns, None, np.zeros(0))
+        return _polars.assemble(columns, origin=None, source=np.zeros(0))
     return (
         table.to_numpy()
         if layout["container"] == "numpy"
@@ -179,9 +199,14 @@ def in_container(table: pd.DataFrame, layout: dict[str, Any]) -> Table:
 
 
 def _tagged(value: Any) -> Any:
+    """Return a stand-in that JSON can write, for a value that it cannot.
+
+    A type in `_TAGGED` becomes {"type": tag, "value": ...}, which `_untagged` reads back.
+    """
     if value is pd.NA or value is pd.NaT:
         return None
     if isinstance(value, np.datetime64 | np.timedelta64):
+        # As a pandas Timestamp or Timedelta, which the encoder passes here again.
         return pd.Series([value]).iloc[0]
     if isinstance(value, np.generic):
         return value.item()
@@ -195,13 +220,18 @@ def _tagged(value: Any) -> Any:
 
 
 def _untagged(record: dict[str, Any]) -> Any:
+    """Return the value behind a dict that `_tagged` wrote, and any other dict as it is."""
     if record.keys() == {"type", "value"}:
-        return _TAGGED[record["type"]][2](record["value"])
+        _, _, read = _TAGGED[record["type"]]
+        return read(record["value"])
     return record
 
 
 def _zone_name(zone: datetime.tzinfo) -> str:
-    """Name a zone that `str` does not: by its file, or else by its offset."""
+    """Return a name that pandas can parse, for a time zone whose `str` is no such name.
+
+    A dateutil zone is named after its zoneinfo file, and any other by its offset from UTC.
+    """
     in_file = re.search(r"zoneinfo/([\w/+-]+)", repr(zone))
     if in_file:
         return f"dateutil/{in_file[1]}"

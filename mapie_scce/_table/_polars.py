@@ -11,6 +11,7 @@ from .._utils._types import Table
 
 
 def to_pandas(column: Any) -> pd.Series:
+    """Return a polars Series as a pandas one. Integers with nulls stay integers."""
     if str(column.dtype).endswith("Int128"):  # numpy has no such type
         import polars as pl
 
@@ -34,6 +35,7 @@ def to_pandas(column: Any) -> pd.Series:
 
 
 def from_pandas(name: str, column: pd.Series) -> Any:
+    """Return a pandas Series as a polars one, with null for every missing value."""
     import polars as pl
 
     missing = column.isna().to_numpy()
@@ -42,6 +44,7 @@ def from_pandas(name: str, column: pd.Series) -> Any:
         return naive.dt.replace_time_zone("UTC").dt.convert_time_zone(str(column.dt.tz))
     if isinstance(column.dtype, np.dtype) and column.dtype != object:
         values = column.to_numpy()
+        # polars has no times in units of seconds.
         if values.dtype.kind in "mM" and np.datetime_data(values.dtype)[0] == "s":
             values = values.astype(f"{values.dtype.kind}8[ms]")
         return pl.Series(name, values, nan_to_null=True)
@@ -50,6 +53,7 @@ def from_pandas(name: str, column: pd.Series) -> Any:
 
 
 def frame(columns: Mapping[Any, Any]) -> Any:
+    """Return a polars DataFrame of these columns, with their names as text."""
     import polars as pl
 
     return pl.DataFrame(
@@ -58,9 +62,10 @@ def frame(columns: Mapping[Any, Any]) -> Any:
 
 
 def save_dtypes(X: Table, unlisted: Collection[Hashable] = ()) -> bytes:
-    """Store the dtypes as an empty Arrow file, which outlives polars releases.
+    """Return X's dtypes as an empty Arrow file, which outlives polars releases.
 
-    An `Enum` among the `unlisted` columns loses its list of values.
+    An `Enum` among the `unlisted` columns loses its list of values, so that private values
+    are not saved.
     """
     import polars as pl
 
@@ -72,7 +77,7 @@ def save_dtypes(X: Table, unlisted: Collection[Hashable] = ()) -> bytes:
 
 
 def filter_enums(saved_dtypes: bytes, is_kept: Callable[[Hashable, Any], bool]) -> bytes:
-    """Return the dtypes with only those values of each `Enum` that pass."""
+    """Return saved dtypes whose `Enum`s keep only values with `is_kept(name, value)`."""
     import polars as pl
 
     dtypes = dict(pl.read_ipc(io.BytesIO(saved_dtypes)).schema)
@@ -85,22 +90,31 @@ def filter_enums(saved_dtypes: bytes, is_kept: Callable[[Hashable, Any], bool]) 
 def restore(
     columns: list[pd.Series], saved_dtypes: bytes, widened: list[bool]
 ) -> list[Any]:
-    """Turn pandas columns into polars ones of the saved dtypes."""
+    """Turn pandas columns into polars ones, with the names and dtypes from `save_dtypes`.
+
+    An `Enum` is extended by the values that it lacks. A column marked in `widened` has
+    values that its saved dtype cannot hold, so it is not cast.
+    """
     import polars as pl
 
     restored = []
     dtypes = pl.read_ipc(io.BytesIO(saved_dtypes)).schema.items()
-    for column, (name, dtype), wide in zip(columns, dtypes, widened, strict=True):
+    for column, (name, dtype), is_widened in zip(columns, dtypes, widened, strict=True):
         series = from_pandas(name, column)
         if isinstance(dtype, pl.Enum):
             levels = [*dtype.categories, *series.drop_nulls().unique().sort()]
             dtype = pl.Enum(list(dict.fromkeys(levels)))
-        restored.append(series if wide else series.cast(dtype))
+        restored.append(series if is_widened else series.cast(dtype))
     return restored
 
 
 def assemble(columns: list[Any], origin: Any, source: np.ndarray) -> Any:
-    """Join columns, giving back the NaNs of `origin`, which polars tells from null."""
+    """Join polars columns into a DataFrame, and restore the NaNs that became null.
+
+    polars tells NaN from null, and the way through pandas makes both null. Row `i` was made
+    from row `source[i]` of the DataFrame `origin`, and gets NaN back where that row had it.
+    If `origin` is None, the columns are only joined.
+    """
     import polars as pl
 
     for position, column in enumerate(columns):

@@ -1,4 +1,11 @@
-"""How a table's values are spread, in a few bins per column."""
+"""How a table's values are spread, in a few bins per column, so that a shift shows.
+
+*Codes* are a table as one float per cell, with shape (n_rows, n_columns): a category is its
+position among those of fit, or negative if it is new, and a *gap*, or missing cell, is NaN.
+A *mark* defines one bin: it is the upper end of a range of numbers, or the code of a common
+category. A column of free text is profiled through its *traits*: the length, the share of
+known words, and the topic of each text.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -31,9 +38,9 @@ class Profile:
     after that, so that a common new one stands out.
     """
 
-    categorical: np.ndarray
-    marks: np.ndarray
-    counts: np.ndarray
+    categorical: np.ndarray  # (n_columns,)
+    marks: np.ndarray  # (n_columns, _N_MARKS), ascending and padded with inf
+    counts: np.ndarray  # (n_columns, n_bins)
     rare: list[np.ndarray] | None = None  # without them, a rare value counts as new
     # For columns of free text, by position. Their traits follow the table's own columns.
     texts: tuple[tuple[int, TextTraits], ...] = ()
@@ -41,64 +48,90 @@ class Profile:
 
     @classmethod
     def of(cls, codes: np.ndarray, categorical: np.ndarray) -> "Profile":
-        """Choose the bins on a fifth of the rows, which come in random order.
+        """Return the profile of these codes, whose rows must come in random order.
 
-        Only the others are counted: bins would look too full among those that chose them.
+        The first fifth of the rows chooses the bins, and only the other rows are counted. A
+        bin would look too full among the rows that chose it.
         """
-        choosers, counted = np.split(codes, [len(codes) // 5])
+        choosing_rows, counted_rows = np.split(codes, [len(codes) // 5])
         marks = np.full((codes.shape[1], _N_MARKS), np.inf)
         rare = []
-        for j, values in enumerate(choosers.T):
+        for j, values in enumerate(choosing_rows.T):
             values = values[np.isfinite(values)]
-            chosen = _common(values) if categorical[j] else _range_ends(values)
-            marks[j, : len(chosen)] = chosen
-            rare.append(np.setdiff1d(values, chosen) if categorical[j] else values[:0])
-        empty = cls(categorical, marks, np.zeros(0), rare)
-        return replace(empty, counts=empty.count(counted))
+            column_marks = _common(values) if categorical[j] else _range_ends(values)
+            marks[j, : len(column_marks)] = column_marks
+            rare.append(
+                np.setdiff1d(values, column_marks) if categorical[j] else values[:0]
+            )
+        uncounted = cls(categorical, marks, counts=np.zeros(0), rare=rare)
+        return replace(uncounted, counts=uncounted.count(counted_rows))
 
     def bins(self, column: int, codes: np.ndarray) -> np.ndarray:
-        """Return the bin of each value of one column."""
+        """Return the bin of each code of one column.
+
+        Bin 0 holds the gaps, and bin k + 1 belongs to mark k. Rare categories share the bin
+        of the last mark. New categories are spread by their codes over `_N_NEW` further
+        bins.
+        """
         marks = self.marks[column]
-        known = np.nan_to_num(codes)
-        bins = np.searchsorted(marks, known)
+        filled = np.nan_to_num(codes)
+        bins = np.searchsorted(marks, filled)
         if self.categorical[column]:
-            is_common = marks[np.minimum(bins, len(marks) - 1)] == known
-            bins = np.where(is_common, bins, len(marks) + known.astype(np.int64) % _N_NEW)
+            is_common = marks[np.minimum(bins, len(marks) - 1)] == filled
+            bins = np.where(is_common, bins, len(marks) + filled.astype(np.int64) % _N_NEW)
             if self.rare is not None:
-                bins[np.isin(known, self.rare[column])] = len(marks) - 1
+                bins[np.isin(filled, self.rare[column])] = len(marks) - 1
         return np.where(np.isnan(codes), 0, 1 + bins)
 
     def codes_of(self, rows: Encoded) -> np.ndarray:
-        """Return the codes that `count` takes. A text counts only through its traits."""
+        """Return the rows' codes as `count` takes them, with traits in place of texts."""
         return _with_traits(rows, self.texts)
 
     def column_of(self, j: int) -> tuple[int, str]:
-        """Return the table's column behind one of the profile's, and the trait if any."""
-        extra = j - len(self.marks) + len(TRAITS) * len(self.texts)
-        if extra < 0:
+        """Return the data column behind the profile's column `j`, and its trait's name.
+
+        The profile has the data's columns first, whose trait is "". After them comes one
+        column per trait of each text column.
+        """
+        among_traits = j - len(self.marks) + len(TRAITS) * len(self.texts)
+        if among_traits < 0:
             return j, ""
-        return self.texts[extra // len(TRAITS)][0], TRAITS[extra % len(TRAITS)]
+        text_column, _ = self.texts[among_traits // len(TRAITS)]
+        return text_column, TRAITS[among_traits % len(TRAITS)]
 
     def count(self, codes: np.ndarray) -> np.ndarray:
-        """Return the number of rows in each bin, by column."""
+        """Return the number of rows in each bin, with shape (n_columns, n_bins)."""
         n_bins = 1 + self.marks.shape[1] + _N_NEW
         return np.array(
             [np.bincount(self.bins(j, v), minlength=n_bins) for j, v in enumerate(codes.T)]
         )
 
     def count_words(self, rows: Encoded) -> np.ndarray:
-        """Count the rows by text column and bucket of words, and last, all of them."""
+        """Count the texts that have a word of each bucket, for each text column.
+
+        A bucket is a group of words, chosen by their checksums. The shape is
+        (n_text_columns, n_buckets + 1), and the last entry of each row is the number of
+        texts.
+        """
         counts = [np.append(count_buckets(t), len(t)) for t in self.texts_in(rows)]
         return np.array(counts, np.int32)
 
     def texts_in(self, rows: Encoded) -> list[list[str]]:
+        """Return the texts of these rows, as one list for each column of free text."""
         columns = columns_of(rows.table) if self.texts else []
+        # `places` turns a position in the codes into a position in the table.
         return [texts_of(columns[rows.schema.places[j]]) for j, _ in self.texts]
 
     def describe_mark(self, column: int, mark: int) -> tuple[float, bool]:
-        """Return the number at a mark, and whether it is counted among those above it."""
+        """Return the number to show for a mark, and whether the bins above it include it.
+
+        True reads as "5 or more", and False as "above 5". Marks lie a little off the values
+        that they come from, by `_slack`, and that offset is removed for whole and repeated
+        values.
+        """
         end, following = np.append(self.marks[column], np.inf)[mark : mark + 2]
         middle = end / 2 + following / 2
+        # Two marks this close enclose one repeated value, and this is the lower mark.
         if np.isfinite(middle) and following - end <= 3 * _slack(np.array(middle)):
             return float(middle), True
         whole = np.round(end)
@@ -114,9 +147,10 @@ def _common(values: np.ndarray) -> np.ndarray:
 
 
 def _range_ends(values: np.ndarray) -> np.ndarray:
-    """Return a number's quantiles, with a mark on both sides of each that repeats.
+    """Return the marks of a numeric column: one just above each of its quantiles.
 
-    So a repeated value has a bin of its own, and a move away from it shows, either way.
+    A quantile whose value repeats also gets a mark just below it. That value then has a bin
+    of its own, and a move away from it shows in either direction.
     """
     if not len(values):
         return values
@@ -124,13 +158,19 @@ def _range_ends(values: np.ndarray) -> np.ndarray:
         np.quantile(values, np.linspace(0, 1, _N_QUANTILES), method="lower")
     )
     ordered = np.sort(values)
-    repeats = ordered.searchsorted(quantiles, "right") - ordered.searchsorted(quantiles) > 1
+    n_at_most = ordered.searchsorted(quantiles, "right")
+    n_below = ordered.searchsorted(quantiles)
+    repeats = n_at_most - n_below > 1
     slack = _slack(quantiles)
     return np.union1d(quantiles + slack, (quantiles - slack)[repeats])
 
 
 def _slack(values: np.ndarray) -> np.ndarray:
-    """Return how far a value may be off and still be the same. A whole one is exact."""
+    """Return how far each value may be off, and still count as the same value.
+
+    A fraction may move when its float width changes. A whole number is taken to be exact,
+    so it gets only about one step of float64.
+    """
     return np.where(
         values % 1 == 0, np.spacing(np.abs(values) + 1), _WIDTH_SLACK * np.abs(values)
     )
@@ -143,15 +183,17 @@ def sample_rows(X: Table, most: int = _MAX_ROWS) -> Table:
 
 
 def profile_of(schema: Schema, X: Table) -> Profile | None:
-    """Describe a sample of X, unless it is sparse."""
+    """Return the profile of a sample of X, or None if X or the table of fit is sparse."""
     if is_sparse(X) or not schema.kinds:
         return None
     rows = Encoded(schema, sample_rows(X))
-    choosers = take_rows(rows.table, slice(len(rows.codes) // 5))
+    # Traits are learned on the fifth of the rows on which `Profile.of` chooses the bins.
+    choosing_rows = take_rows(rows.table, slice(len(rows.codes) // 5))
     texts = tuple(
-        (j, TextTraits.of(texts_of(columns_of(choosers)[schema.places[j]])))
+        (j, TextTraits.of(texts_of(columns_of(choosing_rows)[schema.places[j]])))
         for j in map(schema.names.index, schema.text_names)
     )
+    # Of the traits, which follow the table's own columns, only the topic is a category.
     categorical = np.append(
         schema.categorical, [trait == "topic" for trait in TRAITS] * len(texts)
     ).astype(bool)
@@ -160,6 +202,11 @@ def profile_of(schema: Schema, X: Table) -> Profile | None:
 
 
 def _with_traits(rows: Encoded, texts: tuple[tuple[int, TextTraits], ...]) -> np.ndarray:
+    """Return the rows' codes, followed by a column for each trait of each text column.
+
+    `texts` pairs the position of each text column with its traits. The codes of those
+    columns are set to 0, so that a text counts only through its traits.
+    """
     if not texts:
         return rows.codes
     codes = rows.codes.copy()

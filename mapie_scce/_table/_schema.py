@@ -1,4 +1,11 @@
-"""What a table looked like at fit, and the check of later tables against it."""
+"""What a table looked like at fit, and the check of later tables against it.
+
+The docstring of `Schema` defines *codes*, *places*, and *protected* and *private* columns.
+The *levels* of a categorical column are its distinct values at fit. A *digest* is a hash
+that is saved in place of a private value. A dtype is kept as a *description*: a tuple from
+`describe_dtype`, whose first item names its family, such as "category". An argument called
+`position` is a column's position in the codes, not in the user's table.
+"""
 
 import copy
 import functools
@@ -59,7 +66,11 @@ _LEAST_SHARED = 10  # texts, before a word of theirs may be saved
 
 
 class Spellings:
-    """The known `levels` of one column, by what survives retyping."""
+    """Finds the level that a value means, if it has been respelt or has changed type.
+
+    `by_key` lists the levels under their normalised text and under the number that they
+    spell, so that "paris " finds "Paris", and 1 finds "1".
+    """
 
     def __init__(self, levels: list[Cell]) -> None:
         self.known = set(levels)
@@ -70,37 +81,39 @@ class Spellings:
                 self.by_key.setdefault(key, []).append(level)
 
     def read(self, values: Iterable[Cell]) -> tuple[dict[Cell, Cell], dict[Cell, str]]:
-        """Map the values that have one known reading, and say what is odd about others.
+        """Return the corrections for these values, and the problems with others.
 
-        A value with no reading is a new category, and odd only if its type is.
+        The first dict maps each value that matches exactly one level to that level. The
+        second maps a value to a phrase for an error message, if it matches several levels,
+        or matches none and cannot belong in a column of booleans or of text. A known level,
+        or a plausible new category, is in neither.
         """
-        found = {}
-        odd = {}
+        corrections = {}
+        problems = {}
         for value in values:
             if value in self.known:
                 continue
-            readings = self.by_key.get(_as_text(value), [])
+            matches = self.by_key.get(_as_text(value), [])
             # "1" and "01" are different codes, unless one of them has become a number.
-            readings = readings + [
+            matches = matches + [
                 level
                 for level in self.by_key.get(_as_number(value), [])
-                if isinstance(level, str) != isinstance(value, str)
-                and level not in readings
+                if isinstance(level, str) != isinstance(value, str) and level not in matches
             ]
             is_foreign = self.types == {bool} or (
                 self.types == {str} and not isinstance(value, str)
             )
-            if len(readings) == 1:
-                found[value] = readings[0]
-            elif readings:
-                odd[value] = f"could be any of {readings}"
+            if len(matches) == 1:
+                corrections[value] = matches[0]
+            elif matches:
+                problems[value] = f"could be any of {matches}"
             elif is_foreign and not (isinstance(value, bool) and bool in self.types):
-                odd[value] = "is none of its values"
-        return found, odd
+                problems[value] = "is none of its values"
+        return corrections, problems
 
 
 def _as_text(value: Cell) -> str:
-    """Return a value as text, without what retyping may change."""
+    """Return a value as text, in one case, spacing, and style of quotes and dashes."""
     if isinstance(value, float) and abs(value) < 1e7:
         value = np.float32(value)  # so that it matches across float widths
     text = str(value).removesuffix(" 00:00:00") if isinstance(value, date) else str(value)
@@ -129,7 +142,8 @@ class Schema:
 
     Columns of codes, and every per-column list here, stand in an order that comes from
     the columns' contents. So neither their names nor their order at fit can sway a
-    result. Column `j` of the codes is column `places[j]` of the table.
+    result. Column `j` of the codes is column `places[j]` of the table. `names` lists the
+    columns in the order of the codes, and `table_names` in that of the table.
 
     The code of a *protected* column is 0 in every row, so nothing of ours can read it.
     `Encoded` puts the row's own value back into each table that the model gets.
@@ -138,11 +152,11 @@ class Schema:
     values behind them are not saved, except for those in `kept_values`.
     """
 
-    private_names: tuple[Hashable, ...] = ()
+    private_names: tuple[Hashable, ...] = ()  # of the private columns
     kept_values: Mapping[str, Cell] = MappingProxyType({})  # by digest
 
     protected_names: tuple[Hashable, ...] = ()
-    text_form: TextForm = None
+    text_form: TextForm = None  # set if the user gave a sequence of texts, not a table
     text_names: tuple[Hashable, ...] = ()  # of the columns of free text
     n_rows = np.inf  # where it is not known, no column counts as free text
 
@@ -159,12 +173,13 @@ class Schema:
             )
         self.array_dtype = X.dtype.str if self.container == "numpy" else None
         self.polars_dtypes = _polars.save_dtypes(X) if self.container == "polars" else b""
+        # One item per column, from `_describe`. For a sparse table they stay empty.
         self.kinds: list[str] = []
         self.dtypes: list[tuple[Any, ...]] = []
         self.levels: list[list[Any]] = []
-        self.ticks: list[float] = []
-        self.grids: list[float] = []
-        self.missing_markers: list[str] = []
+        self.ticks: list[float] = []  # for times, the microseconds in one unit of code
+        self.grids: list[float] = []  # legal values per unit, or 0 if continuous
+        self.missing_markers: list[str] = []  # such as "nan"; "" if none was missing
         self.n_rows = X.shape[0]
         self.text_form = text_form
         self.protected_names = tuple(name for name in self.names if name in protected)
@@ -181,7 +196,7 @@ class Schema:
             self._digest_private_columns(X)
 
     def of_rows(self, X: Table) -> "Schema":
-        """Return the schema of some of the rows that this one describes."""
+        """Return the schema of X, a subset of the rows of fit: self, if X has them all."""
         is_whole = X.shape[0] == self.n_rows
         return self if is_whole else Schema(X, self.protected_names, self.text_form)
 
@@ -190,7 +205,11 @@ class Schema:
         return as_given(X, self.text_form)
 
     def _sort_columns(self, columns: list[pd.Series]) -> None:
-        """Put the columns in an order that comes from their contents."""
+        """Order the columns by a hash of their contents, and record that order in `places`.
+
+        `columns` holds the first rows of each column, in the order of the table.
+        """
+        # The shape is (n_columns, n_rows), so `hash_rows` gives a hash per column.
         codes = np.array([self.read(j, column) for j, column in enumerate(columns)])
         codes[self.protected] = 0
         self.places = np.argsort(hash_rows(codes, seed=0), kind="stable")
@@ -207,11 +226,16 @@ class Schema:
         self.__dict__.pop("storages", None)  # cached in the old order
 
     def _digest_private_columns(self, X: Table) -> None:
-        """Replace the values of identifiers and free text by digests. Their codes stay."""
+        """Replace the levels of identifiers and free text by digests, which may be saved.
+
+        The levels keep their order, so no code changes. The real values go to `values`,
+        which is not saved.
+        """
         columns = columns_of(X)
         for j, (name, levels) in enumerate(zip(self.names, self.levels, strict=True)):
             if not levels or all(isinstance(level, Real) for level in levels):
                 continue
+            # A `category` dtype may list more values than the rows have.
             listed = categories_of(self.dtypes[j]) or levels
             n_present = min(columns[self.places[j]].count(), _ROWS_FOR_PRIVACY)
             if name in self.text_names or has_many_values(len(listed), n_present):
@@ -225,31 +249,39 @@ class Schema:
 
     @cached_property
     def values(self) -> dict[str, Cell]:
-        """The private values that are known, by digest. After loading, the kept ones."""
+        """The real values of private columns, by digest.
+
+        A cached property is not saved, so after loading this holds only `kept_values`.
+        """
         return dict(self.kept_values)
 
     def keep_values(self, position: int, codes: np.ndarray) -> None:
-        """Have these values of a column saved, even if it is private."""
+        """Have the values behind these codes saved, although their column is private.
+
+        Codes of missing or unseen values are skipped. Other columns are saved whole anyway.
+        """
         if self.names[position] in self.private_names:
             digests = [self.levels[position][int(code)] for code in codes[codes >= 0]]
             kept = {digest: self.values.get(digest, digest) for digest in digests}
             self.kept_values = {**self.kept_values, **kept}
 
     def for_replay(self, codes: np.ndarray) -> "Schema":
-        """Return a copy that decodes these rows as it will after loading.
+        """Return a copy that decodes these rows as it will after saving and loading.
 
-        Text alone is kept. Any other text gets a stand-in of its common words, and an
-        identifier gets its digest.
+        The rows, `codes` of shape (n_rows, n_columns), are saved so that the model can be
+        asked about them again. If the table has nothing but text, their texts are saved
+        too. Otherwise a text is replaced by its common words and its digest, and an
+        identifier by its digest.
         """
-        twin = copy.copy(self)
+        replay_schema = copy.copy(self)
         for j in map(self.names.index, self.text_names):
-            present = codes[codes[:, j] >= 0, j].astype(int)
-            texts = {self.levels[j][k]: self.values[self.levels[j][k]] for k in present}
+            level_codes = codes[codes[:, j] >= 0, j].astype(int)
+            texts = {self.levels[j][k]: self.values[self.levels[j][k]] for k in level_codes}
             if not self.is_text_alone:
                 texts = _stand_ins(texts, [self.values[level] for level in self.levels[j]])
-            twin.kept_values = {**texts, **twin.kept_values}
-        twin.values = dict(twin.kept_values)
-        return twin
+            replay_schema.kept_values = {**texts, **replay_schema.kept_values}
+        replay_schema.values = dict(replay_schema.kept_values)
+        return replay_schema
 
     @property
     def is_text_alone(self) -> bool:
@@ -257,7 +289,7 @@ class Schema:
         return len(self.text_names) == len(self.names)
 
     def as_levels(self, position: int, values: Iterable[Cell]) -> list[Cell]:
-        """Return a column's values as `levels` lists them."""
+        """Return values as `levels` lists them: as digests, if the column is private."""
         is_private = self.names[position] in self.private_names
         return list(map(digest_value, values) if is_private else values)
 
@@ -266,7 +298,7 @@ class Schema:
         return [per_column[j] for j in np.argsort(self.places)]
 
     def _describe(self, name: Hashable, column: pd.Series) -> None:
-        """Append one column's kind, dtype, levels and grid."""
+        """Append one column's entry to each of the per-column lists."""
         kind = infer_kind(column, name)
         if self.container != "numpy" and column.isna().all():
             kind = "category"  # nothing is known of it, so any later value is welcome
@@ -282,6 +314,7 @@ class Schema:
             grid = find_grid(column, kind, values)
         dtype = describe_dtype(column.dtype)
         if kind == "datetime" and column.dtype == object:
+            # An object dtype does not show the time zone, so add it as a third item.
             zone = pd.Timestamp(column.dropna().iloc[0]).tz
             dtype = (*dtype, None if zone is None else zone)
         self.kinds.append(kind)
@@ -289,7 +322,8 @@ class Schema:
         self.levels.append(levels)
         self.ticks.append(tick)
         self.grids.append(grid)
-        # Encoders tell None from NaN, so a made-up gap must look like a real one.
+        # Note how the first missing cell prints. Encoders tell None from NaN, so the
+        # missing cells that we make up must look like the real ones.
         self.missing_markers.append(str(next(iter(column[column.isna()]), "")))
 
     @property
@@ -305,7 +339,10 @@ class Schema:
 
     @cached_property
     def spellings(self) -> dict[int, Spellings]:
-        """The other ways to spell each category, by column. Free text has none."""
+        """A `Spellings` for each categorical column, by position.
+
+        Free text, identifiers and other columns of very many values have none.
+        """
         return {
             j: Spellings(levels)
             for j, levels in enumerate(self.levels)
@@ -317,6 +354,7 @@ class Schema:
 
     @property
     def single_precision(self) -> np.ndarray:
+        """A mask of the columns that were float32 at fit."""
         return np.array([dtype == np.float32 for dtype in self.storages])
 
     @cached_property
@@ -331,16 +369,20 @@ class Schema:
         return [f"{prefix}{name}" for name in self.names]
 
     def labels_with(self, names: ColumnWords) -> list[str]:
-        """Return the `labels`, with the user's own words where `names` has them."""
+        """Return the `labels`, with the user's own wording for the columns in `names`."""
         if not isinstance(names, Mapping | None):
             raise TypeError(f"names must map columns to words, as a dict; got {names!r}.")
         labels = self.labels
         for name, words in (names or {}).items():
-            labels[self.position(name, "names")] = str(words)
+            labels[self.position(name, parameter="names")] = str(words)
         return labels
 
     def position(self, name: Hashable, parameter: str) -> int:
-        """Return a column's position in the codes. An error names `parameter`."""
+        """Return a column's position in the codes.
+
+        `parameter` is the user's argument that named the column, for the error message.
+        """
+        # True equals 1, so it would otherwise pass for column 1 of an array.
         if name not in self.names or isinstance(name, bool | np.bool_):
             raise ValueError(
                 f"{parameter} names the unknown column {name!r}. "
@@ -349,15 +391,25 @@ class Schema:
         return self.names.index(name)
 
     def order_of_levels(self, position: int) -> list[Any] | None:
-        """Return a category's values from the lowest to the highest, if it has an order."""
-        description = self.dtypes[position]
+        """Return a categorical column's values from the lowest to the highest, or None.
+
+        An ordered `category` dtype gives its own order, and levels that are all numbers are
+        sorted. Any other column has no order, and gets None.
+        """
+        family, *details = self.dtypes[position]
         levels = self.levels[position]
-        if description[0] == "category" and description[3]:
-            return description[1]
+        if family == "category":
+            categories, _, is_ordered = details
+            if is_ordered:
+                return categories
         return sorted(levels) if all(isinstance(level, Real) for level in levels) else None
 
     def align(self, X: Table, owner: str = "the estimator") -> Table:
-        """Validate X, and put its columns in the order of fit."""
+        """Check that X has the columns of fit, and return it with them in the same order.
+
+        If X or the table of fit is an array, only the number of columns can be checked.
+        `owner` names the estimator in the error message.
+        """
         X = as_table(X, empty_allowed=True)
         if "numpy" in (self.container, container_of(X)):
             if X.shape[1] != len(self.names):
@@ -382,8 +434,12 @@ class Schema:
         return X[self.table_names]
 
     def select(self, X: Table) -> Table:
-        """Return X without the columns that fit did not have."""
-        if "numpy" in (self.container, container_of(X := as_table(X, empty_allowed=True))):
+        """Return X without the columns that fit did not have.
+
+        X is returned whole if it has no column of fit, or if either table is an array.
+        """
+        X = as_table(X, empty_allowed=True)
+        if "numpy" in (self.container, container_of(X)):
             return X
         kept = [name for name in names_of(X) if name in self.names]
         return X[kept] if kept else X
@@ -393,21 +449,25 @@ class Schema:
         name = self.names[position]
         kind = self.kinds[position]
         if kind == "category":
-            spell = functools.partial(self.as_levels, position)
-            return read_categories(column, name, self.levels[position], spell)
+            as_levels = functools.partial(self.as_levels, position)
+            return read_categories(column, name, self.levels[position], as_levels)
         codes = read_numbers(column, name, kind) / self.ticks[position]
         if kind != "number":
             return codes
-        given = storage_of(column.dtype)
-        if given.kind == "f":
-            codes = codes.astype(given, copy=False)
+        # Go back to the float width that the column came in, and from there to that of fit,
+        # so that a number gets the same code in either.
+        given_dtype = storage_of(column.dtype)
+        if given_dtype.kind == "f":
+            codes = codes.astype(given_dtype, copy=False)
         return at_width(codes, self.storages[position])
 
     def has_zone(self, position: int) -> bool:
         """Say whether a column of times had a time zone at fit."""
         description = self.dtypes[position]
-        in_objects = description[0] == "named" and len(description) == 3 and description[2]
-        return bool(in_objects or zone_of(rebuild_dtype(description)))
+        family, _, *extra = description
+        # For times held as objects, `_describe` has added their zone to the description.
+        zone_of_objects = family == "named" and len(extra) == 1 and extra[0]
+        return bool(zone_of_objects or zone_of(rebuild_dtype(description)))
 
     def read_values(self, position: int, values: list[Any]) -> np.ndarray:
         """Return the codes of a user's values. Naive times take the column's zone."""
@@ -423,7 +483,12 @@ def _shorten(names: list[Hashable]) -> str:
 
 
 def _stand_ins(texts: dict[str, Cell], others: list[Cell]) -> dict[str, str]:
-    """Return each text's digest, and in alphabetical order the words that many share."""
+    """Return a substitute for each text that is safe to save, by digest.
+
+    `texts` maps digests to texts, and `others` holds all distinct texts of the column. A
+    substitute has those words of its text that at least `_LEAST_SHARED` of the `others`
+    have, in alphabetical order, and then the digest.
+    """
     counts = Counter(word for text in others for word in set(WORD.findall(str(text))))
     common = {word for word, count in counts.items() if count >= _LEAST_SHARED}
     return {

@@ -1,4 +1,9 @@
-"""The words of a text, and a few numbers by which a change in many texts shows."""
+"""The words of a text, and a few numbers by which a change in many texts shows.
+
+Words may be personal data, so a saved file holds only their checksums, or counts by
+*bucket*: one of `_N_BUCKETS` groups into which the checksum sorts a word. The *traits* of a
+text are its length, its share of known words, and its topic. A *gap* is a missing cell.
+"""
 
 import re
 import zlib
@@ -16,7 +21,8 @@ from .._saving._parts import saved_as
 from .._utils._types import Cell
 from ._columns import has_many_values
 
-# The terms that a student reads. Its saved weights depend on this pattern.
+# The terms that the student, our imitation of the user's model, reads. Its saved weights
+# depend on this pattern.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _LETTERS = f"(?:[^\\W{_UNSPACED}]|[\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0dff])+"
 _EMOJI = "[\u2600-\u27bf\U0001f000-\U0001faff]\ufe0f?"
@@ -47,12 +53,16 @@ def texts_of(column: pd.Series) -> list[str]:
 
 
 def encodable(text: str) -> str:
-    """Put "?" for half an emoji, which UTF-8 cannot hold."""
+    """Put "?" for each lone surrogate, such as half an emoji, which UTF-8 cannot hold."""
     return text.encode(errors="replace").decode()
 
 
 def find_words(text: str, tokenizer: Tokenizer = None) -> dict[str, list[int]]:
-    """Return each word of a text, with the places at which it starts."""
+    """Map each word of a text to the character offsets at which it starts.
+
+    A user's `tokenizer` must return pieces of the text in order, so that each can be found
+    after the one before. Pieces that hold no word, such as punctuation, are left out.
+    """
     words = defaultdict(list)
     end = 0
     pieces = tokenizer(text) if tokenizer else (m[0] for m in _SHOWN_WORD.finditer(text))
@@ -72,22 +82,26 @@ def find_words(text: str, tokenizer: Tokenizer = None) -> dict[str, list[int]]:
 
 
 def has_word(text: str, word: str) -> bool:
-    """Say whether a text has a lower-case word, also as "card's" has "card"."""
+    """Say whether a text contains `word`, which must be in lower case, as a whole word.
+
+    "card's" contains "card", and "cards" does not.
+    """
     if word not in (text := text.lower()):
         return False
+    # `find_words` also finds emoji, and words in scripts that have no spaces.
     return bool(re.search(rf"\b{re.escape(word)}\b", text)) or word in find_words(text)
 
 
 def common_words(texts: list[str], least: int) -> list[str]:
-    """Return the words that so many texts have, in lower case and the commonest first."""
+    """Return the lower-case words that are in `least` texts or more, commonest first."""
     counts = Counter(word for text in texts for word in find_words(text.lower()))
     return [word for word, count in counts.most_common() if count >= least]
 
 
 def count_buckets(texts: list[str]) -> np.ndarray:
-    """Return the number of texts that have a word of each bucket."""
-    found = (set(map(bucket_of, find_words(text.lower()))) for text in texts)
-    buckets = np.array([bucket for of_text in found for bucket in of_text], int)
+    """Return, for each bucket, the number of texts that have a word in it."""
+    buckets_by_text = (set(map(bucket_of, find_words(text.lower()))) for text in texts)
+    buckets = np.array([bucket for of_text in buckets_by_text for bucket in of_text], int)
     return np.bincount(buckets, minlength=_N_BUCKETS).astype(np.int32)
 
 
@@ -96,20 +110,25 @@ def bucket_of(word: str) -> int:
 
 
 def is_free_text(levels: Sequence[Cell], n_rows: int) -> bool:
-    """Say whether a column's distinct values are many, and phrases more than codes."""
+    """Say whether a column is free text, given its distinct values, `levels`.
+
+    It is if the values are many, and are phrases. Words with a digit do not count, so that
+    identifiers such as "AB 12 X9" are no phrases. At most 200 values are read.
+    """
     sample = levels[:: len(levels) // 200 + 1]
     if not (
-        has_many_values(len(levels), n_rows) and all(isinstance(v, str) for v in sample)
+        has_many_values(len(levels), n_rows)
+        and all(isinstance(value, str) for value in sample)
     ):
         return False
-    counts = [
+    word_counts = [
         sum(
             word[0].isalpha() and not any(map(str.isdigit, word))
-            for word in WORD.findall(v)
+            for word in WORD.findall(value)
         )
-        for v in sample
+        for value in sample
     ]
-    return bool(np.mean(counts) >= _LEAST_WORDS)
+    return bool(np.mean(word_counts) >= _LEAST_WORDS)
 
 
 @saved_as("text traits")
@@ -118,10 +137,12 @@ class TextTraits:
     """Gives each text its `TRAITS`: characters, share of known words, and nearest topic."""
 
     known: list[int]  # checksums of words, the commonest first
-    topics: np.ndarray  # a centre each, over the commonest words
+    topics: np.ndarray  # (n_topics, _TOPIC_WORDS): the centres of the clusters
 
     @classmethod
     def of(cls, texts: list[str]) -> "TextTraits":
+        """Learn the common words of these texts, and cluster the texts into topics."""
+        # Sorted, so that equally common words rank the same in every run.
         words = (word for text in texts for word in sorted(set(WORD.findall(text.lower()))))
         known = [checksum(word) for word, _ in Counter(words).most_common(20_000)]
         bags = _bags(known, texts)
@@ -133,32 +154,39 @@ class TextTraits:
         )
 
     def codes(self, column: pd.Series) -> np.ndarray:
-        """Return the traits of each cell, which are NaN for a gap."""
+        """Return the `TRAITS` of each cell, with shape (n_rows, 3). A gap gets NaN."""
         texts = texts_of(column)
         known = set(self.known)
         familiarity = [
             len(words & known) / max(len(words), 1) for words in map(_distinct_words, texts)
         ]
         overlap = _bags(self.known, texts) @ self.topics.T
+        # The nearest centre c to a bag x has the greatest 2 x.c - |c|^2, because that is
+        # |x|^2 - |x - c|^2.
         nearest_topic = (2 * overlap - np.square(self.topics).sum(axis=1)).argmax(axis=1)
         codes = np.column_stack([list(map(len, texts)), familiarity, nearest_topic])
         return np.where(column.isna().to_numpy()[:, None], np.nan, codes)
 
 
 def checksum(word: str) -> int:
-    """Stand for a word in a saved file, since it may be someone's name."""
+    """Return a number to save in place of a word, which may be someone's name."""
     return zlib.crc32(word.encode())
 
 
 def _distinct_words(text: str) -> set[int]:
+    """Return the checksums of a text's words, in lower case."""
     return set(map(checksum, WORD.findall(text.lower())))
 
 
 def _bags(known: list[int], texts: list[str]) -> np.ndarray:
-    """Mark which common words each text has, with the rarer ones weighing more."""
-    positions = {word: j for j, word in enumerate(known[:_TOPIC_WORDS])}
+    """Return a bag of words of unit length per text, with shape (n_texts, _TOPIC_WORDS).
+
+    `known` lists checksums of words, the commonest first. A word that a text has weighs
+    log(rank + 2), so that rarer words weigh more and the word of rank 0 still counts.
+    """
+    rank_of = {word: j for j, word in enumerate(known[:_TOPIC_WORDS])}
     bags = np.zeros((len(texts), _TOPIC_WORDS))
     for i, text in enumerate(texts):
-        at = [positions[word] for word in _distinct_words(text) if word in positions]
-        bags[i, at] = np.log(np.add(at, 2))
+        ranks = [rank_of[word] for word in _distinct_words(text) if word in rank_of]
+        bags[i, ranks] = np.log(np.add(ranks, 2))
     return bags / np.maximum(np.linalg.norm(bags, axis=1, keepdims=True), 1e-9)

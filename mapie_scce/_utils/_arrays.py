@@ -20,7 +20,7 @@ def on_device(values: np.ndarray, name: Device) -> Array:
 
 
 def match_device(values: Array, other: Array) -> Array:
-    """Return values as the kind of array that `other` is, on its device."""
+    """Return a numpy array as a tensor on `other`'s device, if `other` is a tensor."""
     if isinstance(other, np.ndarray):
         return values
     return array_namespace(other).asarray(values, device=device(other), copy=True)
@@ -51,12 +51,19 @@ def copy_to_device(holder: Holder, other: Array) -> Holder:
 
 
 def positions_within_groups(groups: Array) -> Array:
-    """Number the members of each group from 0. `groups` must be in ascending order."""
+    """Number the members of each group from 0, so [4, 4, 7, 7, 7] gives [0, 1, 0, 1, 2].
+
+    `groups` must be in ascending order.
+    """
     positions = match_device(np.arange(groups.shape[0]), groups)
-    return positions - array_namespace(groups).searchsorted(groups, groups)
+    group_starts = array_namespace(groups).searchsorted(groups, groups)
+    return positions - group_starts
 
 
 def least_per_group(values: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
-    """Return the positions of each group's `count` least values, by group."""
+    """Return the indices of the `count` smallest values of each group.
+
+    `values` and `groups` have shape (n,). The result is sorted by group, and then by value.
+    """
     order = np.lexsort([values, groups])
     return order[positions_within_groups(groups[order]) < count]

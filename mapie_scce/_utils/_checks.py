@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 
 def check_option(value: Any, name: str, options: Collection[Any]) -> None:
+    """Refuse a value that is none of the options. Types count, so 1 is not True."""
     if not any(type(value) is type(o) and value == o for o in options):
         raise ValueError(f"{name} must be one of {list(options)}; got {value!r}.")
 
@@ -42,7 +43,7 @@ def check_scores(
 
 
 def warn(message: str) -> None:
-    """Warn at the first line outside this library."""
+    """Issue a UserWarning that points at the user's code, and not at this library."""
     frame = inspect.currentframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").startswith("mapie_scce."):

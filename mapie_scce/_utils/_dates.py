@@ -15,17 +15,22 @@ def now() -> str:
 
 
 def time_text(time: pd.Timestamp) -> str:
-    """Write a time that is in UTC."""
+    """Return a time, which must be in UTC, as ISO text of a fixed width."""
     return time.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 def date_in(name: str | None) -> str:
-    """Return the time that a name spells, or "" if it lacks a year or a month."""
+    """Return the time that a batch's name contains, as `time_text` writes it, or else "".
+
+    The name needs a year and a month. Without a day, the first of the month is taken.
+    """
     found = _SPELT.search(name or "")
     if not found:
         return ""
     year, month, *day = filter(None, found.groups())
-    for text in name, f"{year}-{month:0>2}-{(day or ['1'])[0]:0>2}":
+    date_alone = f"{year}-{month:0>2}-{(day or ['1'])[0]:0>2}"
+    # Try the whole name first, since it may also give a time of day.
+    for text in name, date_alone:
         time = pd.to_datetime(text, utc=True, format="ISO8601", errors="coerce")
         if pd.notna(time):
             return time_text(time)

@@ -17,7 +17,12 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def atomic(method: Method) -> Method:
-    """Run a method on a draft of the object, and adopt the draft only on success."""
+    """Decorate a method such as `fit`, so that a failure leaves the object as it was.
+
+    The method runs on a shallow copy, whose attributes the object takes over on success. So
+    it must assign attributes, and not change their values in place. The decorated method
+    returns the object.
+    """
 
     @functools.wraps(method)
     def run(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -31,12 +36,13 @@ def atomic(method: Method) -> Method:
 
 def overrides(instance: object, method: str) -> bool:
     """Say whether a user has replaced a method of ours, in a subclass or on the object."""
-    ours = next(
+    our_function = next(
         vars(cls)[method]
         for cls in type(instance).__mro__
         if method in vars(cls) and cls.__module__.startswith("mapie_scce.")
     )
-    return getattr(getattr(instance, method), "__func__", None) is not ours
+    # `__func__` is the function behind a bound method. Other callables lack it.
+    return getattr(getattr(instance, method), "__func__", None) is not our_function
 
 
 def draw_seed(random_state: Seed) -> int:
@@ -58,7 +64,10 @@ def seed_unseeded(estimator: Model, seed: int) -> Any:
 
 
 class PairedScore:
-    """Goes before scikit-learn's mixin, whose `score` reads y by position."""
+    """A mixin whose `score` refuses a y that has the index of X in another order.
+
+    scikit-learn's `score` pairs rows by position. List this class before its mixin.
+    """
 
     def score(
         self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None

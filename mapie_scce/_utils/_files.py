@@ -30,6 +30,7 @@ def write_whole(path: FilePath, contents: bytes) -> None:
         draft.write_bytes(contents)
         draft.replace(target)
     except OSError as error:
+        # Name the user's path in the error, and not the temporary file.
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         draft.unlink(missing_ok=True)

@@ -1,4 +1,9 @@
-"""Labels, of which some may be unknown, and names."""
+"""Read, check and show labels, of which some may be unknown, and the names of batches.
+
+A *gap* is a missing label: None or NaN. An *outcome* is a row's true label, and a *verdict*
+is a label that a reviewer gave, which is only an opinion. A y that comes from a ledger or a
+monitor may hold both, and says so in its pandas `attrs`.
+"""
 
 import datetime
 import enum
@@ -18,8 +23,9 @@ from ._checks import warn
 from ._types import Cell, Label
 
 NO_LABEL = "No label. "  # starts the note that stands in for a refused or unread reply
-# Keys in the `attrs` of a y. A user may slice that of `training_data`, so it has only the
-# number of its verdicts. That of `Monitor.refit` has their positions.
+# Keys in the `attrs` of a y. `HOLDS_VERDICTS` gives only the number of verdicts: it is set
+# by `Ledger.training_data`, whose y a user may slice. `VERDICT_ROWS` gives their positions,
+# and is set by `Monitor.refit`.
 HOLDS_VERDICTS = "mapie_scce.holds_verdicts"
 VERDICT_ROWS = "mapie_scce.verdict_rows"
 PLAIN_TYPES = {str, bytes, bool, int, float, type(None)}
@@ -37,7 +43,7 @@ def plain_label(label: Any) -> Any:
     if isinstance(label, str):
         return str.__str__(label)  # a subclass may print as something else
     is_time = isinstance(label, np.datetime64 | np.timedelta64)
-    if getattr(label, "ndim", None) == 0 and not is_time:  # of numpy or torch
+    if getattr(label, "ndim", None) == 0 and not is_time:  # a numpy or torch scalar
         return label.item()
     return label
 
@@ -46,7 +52,7 @@ def label_array(labels: Any) -> np.ndarray:
     """Return labels as an array of plain values, in which each keeps its value.
 
     Left to itself, numpy turns numbers among text into text, cuts an Enum's text short,
-    and rounds large integers.
+    and rounds large integers. Where that could happen, the array has the object dtype.
     """
     if isinstance(labels, enum.EnumMeta):
         labels = list(labels)
@@ -60,15 +66,21 @@ def label_array(labels: Any) -> np.ndarray:
         labels = list(map(plain_label, labels))
         types = set(map(type, labels))
     if types in ({str}, {bytes}):
-        is_safe = not any(label[-1:] in ("\0", b"\0") for label in set(labels))
+        # numpy's string dtypes drop trailing null characters.
+        numpy_keeps_values = not any(label[-1:] in ("\0", b"\0") for label in set(labels))
     elif types <= {int, float} and int in types:
-        exact = 2**53 if float in types else 2**63
-        is_safe = not any(abs(label) >= exact for label in set(labels))
+        exact_below = 2**53 if float in types else 2**63
+        numpy_keeps_values = not any(abs(label) >= exact_below for label in set(labels))
     elif types and types <= {list, tuple, np.ndarray}:  # a column, or several
         return np.array([label_array(row) for row in labels])
     else:
-        is_safe = len(types) <= 1 and types <= {bool, float, np.datetime64, np.timedelta64}
-    return np.array(labels) if is_safe else np.fromiter(labels, object)
+        numpy_keeps_values = len(types) <= 1 and types <= {
+            bool,
+            float,
+            np.datetime64,
+            np.timedelta64,
+        }
+    return np.array(labels) if numpy_keeps_values else np.fromiter(labels, object)
 
 
 def read_labels(y: ArrayLike) -> np.ndarray:
@@ -82,7 +94,10 @@ def holds_verdicts(y: Any) -> bool:
 
 
 def without_verdicts(labels: np.ndarray | None, y: Any) -> np.ndarray | None:
-    """Return the labels that were read from y, with None at its `VERDICT_ROWS`."""
+    """Return the labels with None in place of each verdict, so that only outcomes remain.
+
+    `labels` is y as an array. y itself gives the positions of the verdicts, in its `attrs`.
+    """
     rows = list(getattr(y, "attrs", {}).get(VERDICT_ROWS, ()))
     if labels is None or not rows:
         return labels
@@ -92,7 +107,10 @@ def without_verdicts(labels: np.ndarray | None, y: Any) -> np.ndarray | None:
 
 
 def count_outcomes(labels: np.ndarray | None, y: Any) -> int:
-    """Return how many of these labels are known, less the verdicts that y says it holds."""
+    """Return the number of known labels, less the number of verdicts among them.
+
+    `labels` is y as an array. y itself gives the number of verdicts, in its `attrs`.
+    """
     n_known = 0 if labels is None else int(pd.notna(labels).sum())
     return max(n_known - getattr(y, "attrs", {}).get(HOLDS_VERDICTS, 0), 0)
 
@@ -143,7 +161,12 @@ def is_note(reply: Any) -> bool:
 
 
 def typed_like(labels: Any, given: Any) -> Any:
-    """Return labels as the Series that they came in, since a model may read its index."""
+    """Return the labels as a Series if y was one, since a model may read its index.
+
+    `given` is the user's y, and `labels` the array that was read from it. The user's own
+    Series is returned, unless it has gaps or Enum members, which `labels` may have
+    replaced.
+    """
     if labels is not None and isinstance(given := as_series(given), pd.Series):
         is_plain = given.notna().all() and not isinstance(given.iloc[0], enum.Enum)
         return given if is_plain else pd.Series(labels, given.index, name=given.name)
@@ -151,7 +174,11 @@ def typed_like(labels: Any, given: Any) -> Any:
 
 
 def fill_gaps(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the labels in their own dtype, with any in each gap, and which are known."""
+    """Return y with its gaps filled, and a mask of the labels that are known.
+
+    Each gap gets the first known label. That is only a placeholder, which lets the array
+    have the labels' own dtype, such as int, where the gaps forced floats or objects.
+    """
     known = ~pd.isna(y)
     if known.all():
         return y, known
@@ -201,7 +228,11 @@ def check_same_order(**inputs: Any) -> None:
 
 
 def find_errors(y_true: ArrayLike, y_pred: ArrayLike, *others: ArrayLike) -> np.ndarray:
-    """Return which predictions are wrong."""
+    """Return a mask of the predictions that are wrong.
+
+    `others` are further arrays of the caller, which are only checked to have the same
+    length.
+    """
     check_consistent_length(y_true, y_pred, *others)
     truth = column_or_1d(label_array(y_true))
     predicted = column_or_1d(label_array(y_pred))
@@ -211,17 +242,20 @@ def find_errors(y_true: ArrayLike, y_pred: ArrayLike, *others: ArrayLike) -> np.
             "known ones are rarely a fair sample: group_report and audit_report allow for "
             "that."
         )
-    given = predicted[~pd.isna(predicted)]
-    if len(given) and not any_of_type(given, text=isinstance(truth[0], str)):
+    present = predicted[~pd.isna(predicted)]
+    if len(present) and not any_of_type(present, text=isinstance(truth[0], str)):
         raise ValueError(
             f"The true labels are like {truth.tolist()[0]!r} and the predicted ones like "
-            f"{given.tolist()[0]!r}, so none can match. Give both in the same form."
+            f"{present.tolist()[0]!r}, so none can match. Give both in the same form."
         )
     return np.asarray(truth != predicted)
 
 
 def read_costs(error_costs: ArrayLike | None, classes: np.ndarray) -> np.ndarray:
-    """Return a matrix by true and then predicted class. By default, 1 per error."""
+    """Return the costs as a matrix, indexed by true class and then predicted class.
+
+    A DataFrame is matched to `classes` by its labels. By default each error costs 1.
+    """
     if error_costs is None:
         return 1 - np.eye(len(classes))
     costs = error_costs
@@ -275,8 +309,8 @@ def show_value(value: Cell, digits: int | None = None) -> str:
         return "missing"
     if isinstance(value, float | np.floating):
         if digits is not None:
-            whole = len(f"{abs(value):.0f}")  # only decimals are dropped
-            value = float(f"{value:.{max(digits, whole)}g}")
+            n_whole_digits = len(f"{abs(value):.0f}")  # these are never rounded away
+            value = float(f"{value:.{max(digits, n_whole_digits)}g}")
         if value and not 1e-6 <= abs(value) < 1e15:
             return str(value)
         return np.format_float_positional(value, trim="-")
@@ -290,13 +324,18 @@ def show_list(names: Sequence[Any], most: int = 6) -> str:
     shown = list(map(str, names[:most]))
     if len(names) > most:
         shown.append(f"{len(names) - most:,} more")
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+    all_but_last = ", ".join(shown[:-1])
+    return " and ".join(filter(None, [all_but_last, *shown[-1:]]))
 
 
 def new_labels(labels: Iterable[Label] | None, known: list[Label]) -> list[Label]:
-    """Return those of a user's labels that are not known yet, and refuse a respelling."""
+    """Return those of a user's labels that are not in `known`, each once and in order.
+
+    `labels` may also be one string, or None. A label that differs from another only in its
+    spelling, such as "Good" beside "good", is refused.
+    """
     given = [labels] if isinstance(labels, str) else [] if labels is None else list(labels)
-    found = list(known)
+    all_labels = list(known)
     for label in map(plain_label, given):
         if (
             not isinstance(label, str | int | float)
@@ -304,11 +343,11 @@ def new_labels(labels: Iterable[Label] | None, known: list[Label]) -> list[Label
             or not f"{label}".strip()
         ):
             raise ValueError(f"A label must be text or a number; got {label!r}.")
-        alike = [old for old in found if fold_text(str(old)) == fold_text(str(label))]
-        if alike and label not in found:
+        alike = [old for old in all_labels if fold_text(str(old)) == fold_text(str(label))]
+        if alike and label not in all_labels:
             raise ValueError(
                 f"The label {label!r} is {alike[0]!r} in another spelling. Use that one."
             )
-        if label not in found:
-            found.append(label)
-    return found[len(known) :]
+        if label not in all_labels:
+            all_labels.append(label)
+    return all_labels[len(known) :]

@@ -38,7 +38,12 @@ def render(
     more_style: str = "",
     **values: Any,
 ) -> str:
-    """Return a whole page, whose policy allows its own style and script alone."""
+    """Return a whole HTML page, made from a template in `_html/` and its `values`.
+
+    `script` and `more_style` name files in that folder, which are put inline. The page's
+    content security policy allows only that style and script. Our `facts` and the user's
+    `details` are listed as what the page is about.
+    """
     if not isinstance(details, Mapping | str | None):
         raise TypeError(
             f"details must be a dict of names and values, or text; got {details!r}."
@@ -53,7 +58,7 @@ def render(
         f"{datetime.date.today()}, by mapie_scce {sys.modules['mapie_scce'].__version__}"
     )
     given = {"About": details} if isinstance(details, str) else details or {}
-    about = {**(facts or {}), **given}  # the caller's words replace ours
+    about = {**(facts or {}), **given}  # the user's entries replace ours
     page = {"title": title, "details": [*about.items(), ("Made", stamp)], "policy": policy}
     return _fill(template, standalone=True, style=style, script=script, **page, **values)
 
@@ -87,6 +92,7 @@ def _source(code: str) -> str:
 
 @functools.cache
 def _environment() -> Any:
+    """Return the Jinja environment, which escapes every value that it puts in a page."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -96,6 +102,7 @@ def _environment() -> Any:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
+    # `x == x` is False only for NaN.
     environment.filters["percent"] = lambda x: f"{x:.1%}" if x == x else "n/a"
     environment.filters["number"] = lambda x: f"{x:.3g}" if x == x else "n/a"
     environment.filters["thousands"] = lambda x: f"{int(x):,}"
@@ -103,7 +110,7 @@ def _environment() -> Any:
 
 
 def new_figure() -> Any:
-    """Return one that stays legible on a phone."""
+    """Return a matplotlib figure that is small enough to stay legible on a phone."""
     from matplotlib.figure import Figure
 
     return Figure(figsize=(4.8, 3.2), layout="constrained")
@@ -117,7 +124,10 @@ def to_image(figure: Any) -> str:
 
 
 def literal() -> dict[str, Any]:
-    """Return the text properties under which any string is drawn as it is."""
+    """Return matplotlib text properties under which any string is drawn as it is.
+
+    They stop "$" from starting a formula, and add the installed fonts for Asian scripts.
+    """
     from matplotlib import font_manager, rcParams  # slow to import, and seldom needed
 
     installed = set(font_manager.get_font_names())

@@ -1,1 +1,1 @@
-"""The one door to a user's model."""
+"""The only code that calls a user's model."""

@@ -28,7 +28,10 @@ def predict_of(model: Model) -> Callable[[Table], Any]:
 
 
 def call(predict: Callable[[Table], Any], X: Table) -> Any:
-    """Call a model on a copy of X. If it fails, say how that may differ from the user's."""
+    """Return `predict` of a copy of X. If it raises, add a note on what it was given.
+
+    The model may get other subsets of rows than its author tried, and the note says so.
+    """
     try:
         return predict(copy_for_model(X))
     except Exception as error:
@@ -100,7 +103,7 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
     output: str | None = None
     real_rows_only = False
     _found_output: FoundOutput | None = None
-    _least_share = 0.5  # of another class in `predict_proba`, where the label has 1
+    _least_share = 0.5  # in `predict_proba`, another class's weight; the label's is 1
 
     def __init__(
         self,
@@ -166,10 +169,15 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
         return join_labels([self._call(take_rows(X, rows)) for rows in batches])
 
     def _call(self, X: Table) -> np.ndarray:
+        """Call the model once, and return one reply per row of X."""
         return read_replies(call(predict_of(self.model), X), X)
 
     def _network(self) -> Network:
-        """Return the module, with what earlier calls have shown of its output."""
+        """Return the torch module, wrapped with this object's parameters.
+
+        Whether its single output is a logit or a probability is found once, and kept in
+        `_found_output` for as long as the module is the same.
+        """
         if self._found_output is None or self._found_output.module is not self.model:
             self._found_output = FoundOutput(self.model)
         return Network(
@@ -184,7 +192,7 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
             )
         check_scalar(self.real_rows_only, "real_rows_only", (bool, np.bool_))
         if self.real_rows_only:
-            refuse_made_up_rows()
+            refuse_made_up_rows()  # raises only while made-up rows are being sent
         check_model_type(self.model)
         check_option(self.output, "output", (None, "logit", "probability"))
         if self.batch_size is not None:
@@ -227,11 +235,15 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
 
 
 def network_of(model: Model) -> Network | None:
-    """Return the torch module that a model is, or that its `BlackBox` holds."""
+    """Return a `Network` to run the torch module that the model is or holds, or else None.
+
+    A `BlackBox` whose `_answers` is overridden gives None, since running its module
+    directly would skip that method.
+    """
     if is_module(model):
         return Network(model)
-    is_plain = isinstance(model, BlackBox) and not overrides(model, "_answers")
-    if is_plain and is_module(model.model):
+    is_plain_box = isinstance(model, BlackBox) and not overrides(model, "_answers")
+    if is_plain_box and is_module(model.model):
         return model._network()
     return None
 

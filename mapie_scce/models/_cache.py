@@ -1,4 +1,8 @@
-"""A model's answers in one SQLite file, by the digests of their rows."""
+"""A model's answers in one SQLite file, by the digests of their rows.
+
+A *key* is the digest of one row, as bytes. A key *hits* if the file has an answer for it.
+Answers are stored as JSON.
+"""
 
 import contextlib
 import json
@@ -23,15 +27,16 @@ _LOCK_WAIT = 60  # seconds
 _CREATE = """
 CREATE TABLE IF NOT EXISTS answers (key BLOB PRIMARY KEY, answer TEXT) WITHOUT ROWID
 """
-# One blob in and two strings out: a Python object per row would take most of the time.
+# Takes all keys joined into one blob. Gives two comma-separated strings: the positions of
+# the keys that hit, and their answers. A Python object per row would be much slower.
 _LOOK_UP = """
 WITH RECURSIVE places(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM places LIMIT :count)
 SELECT group_concat(i), group_concat(answer)
 FROM places CROSS JOIN answers ON key = substr(:keys, 1 + i * :size, :size)
 """
 Result = TypeVar("Result")
-# For each running `past_caches`: the keys that have hit, and those to pass over. It is one
-# for the whole process, since a user's function may call the vendor from its own threads.
+# For each running `past_caches`: the keys that have hit, and those whose cached answers to
+# ignore. It is global, since a user's function may call the vendor from its own threads.
 _bypasses: dict[object, tuple[set[bytes], set[bytes]]] = {}
 
 
@@ -56,27 +61,32 @@ class Cache:
             )
 
     def read(self, keys: Sequence[bytes]) -> np.ndarray:
-        """Return each key's answer, or None. The keys are of one length."""
+        """Return each key's answer, or None if it has none. The keys are of one length."""
         packed = np.array(keys)
-        order = np.argsort(packed.astype("S8").view(">u8"))  # the file's
+        # Sort by the first 8 bytes, so that the file is read in the order of its keys.
+        order = np.argsort(packed.astype("S8").view(">u8"))
         answers = np.full(len(keys), None)
         with self._transaction("BEGIN"):
             for batch in gen_batches(len(keys), _KEYS_PER_QUERY):
                 wanted = packed[order[batch]]
-                asked = {
+                parameters = {
                     "keys": wanted.tobytes(),
                     "count": len(wanted),
                     "size": wanted.itemsize,
                 }
-                places, found = (
+                hit_positions, hit_answers = (
                     json.loads(f"[{text or ''}]")
-                    for text in self.file.execute(_LOOK_UP, asked).fetchone()
+                    for text in self.file.execute(_LOOK_UP, parameters).fetchone()
                 )
-                answers[order[batch][places]] = np.array(found, dtype=object)
+                answers[order[batch][hit_positions]] = np.array(hit_answers, dtype=object)
         return answers
 
     def write(self, keys: Sequence[bytes], answers: Sequence[Any]) -> None:
-        """Store a reply. A missing or malformed answer is left out, to be asked again."""
+        """Store the answers to one request, under their keys.
+
+        A missing or malformed answer is left out, so that its row is asked again. If the
+        file is locked, the answers wait in `unwritten` until `close`.
+        """
         rows = [
             (key, json.dumps(answer))
             for key, answer in zip(keys, answers, strict=True)
@@ -112,16 +122,20 @@ class Cache:
 
     @contextlib.contextmanager
     def _transaction(self, begin: str) -> Iterator[None]:
-        """Wait for the file's lock, which an exclusive transaction takes at once."""
+        """Run the block in a transaction, once the file is free and has its table.
+
+        `begin` is the statement that opens it: "BEGIN" to read, "BEGIN EXCLUSIVE" to write.
+        """
         with self._guarded(), self.file:
             when_unlocked(lambda: self.file.execute(_CREATE), _LOCK_WAIT)
             when_unlocked(lambda: self.file.execute(begin), _LOCK_WAIT)
+            # A plain BEGIN takes no lock until the first read, so make a read here.
             when_unlocked(lambda: self.file.execute("PRAGMA schema_version"), _LOCK_WAIT)
             yield
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
-        """Take the lock, and turn SQLite's errors into advice."""
+        """Take the lock between threads, and turn SQLite's errors into a `CacheError`."""
         try:
             with self.lock:
                 yield
@@ -139,36 +153,41 @@ class Cache:
 
 
 def plain(answer: Any) -> Any:
-    """Return an answer as the cache would."""
+    """Return a numpy scalar or a Decimal as the Python value that the cache stores."""
     if isinstance(answer, np.generic):
         return answer.item()
     return float(answer) if isinstance(answer, Decimal) else answer
 
 
 def past_caches(ask: Callable[[], Result]) -> tuple[Result, bool]:
-    """Return what `ask` gives with fresh answers, and whether a cache had old ones.
+    """Return what `ask` gives without cached answers, and whether a cache had any.
 
-    A first call shows which keys hit, however the model is wrapped. A second passes over
-    those alone, so that other work in the process keeps its caches.
+    `ask` queries a model, which may be wrapped so that we cannot reach its cache. So `ask`
+    is called once, while `note_hits` records the keys that hit. If any did, it is called
+    again with those keys ignored. Other work in the process keeps its cached answers for
+    all other keys.
     """
-    name = object()
-    hits, to_pass_over = _bypasses[name] = set(), set()
+    token = object()
+    hits, to_ignore = _bypasses[token] = set(), set()
     try:
         result = ask()
-        to_pass_over |= hits
-        return (ask(), True) if to_pass_over else (result, False)
+        to_ignore |= hits
+        return (ask(), True) if to_ignore else (result, False)
     finally:
-        del _bypasses[name]
+        del _bypasses[token]
 
 
 def note_hits(keys: Iterable[bytes]) -> set[bytes]:
-    """Tell `past_caches` of these hits, and return those that must be asked afresh."""
+    """Report keys that hit to each running `past_caches`, and return those to ignore.
+
+    The caller must ask the model again about the rows of the returned keys.
+    """
     bypasses = list(_bypasses.values())
     if not bypasses:
         return set()
     keys = set(keys)
-    passed_over = set[bytes]()
-    for hits, to_pass_over in bypasses:
+    ignored = set[bytes]()
+    for hits, to_ignore in bypasses:
         hits |= keys
-        passed_over |= keys & to_pass_over
-    return passed_over
+        ignored |= keys & to_ignore
+    return ignored

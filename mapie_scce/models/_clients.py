@@ -1,7 +1,10 @@
 """Read a client's error: the status that it stands for, and what the vendor said.
 
-Errors are read by their attributes and their classes' names, so no client is imported.
-An error's own text is never used, since it may quote the URL or a header, and so a key.
+A *client* is the library that sends a request, such as requests or openai, and the *vendor*
+is the service that replies. The *layers* of an error are the error itself and those that it
+wraps. Errors are read by their attributes and their classes' names, so no client is
+imported. An error's own text is never shown, since it may quote the URL or a header, and
+with it an API key.
 """
 
 import base64
@@ -104,16 +107,21 @@ _LIKE_A_SECRET = re.compile(
 
 
 def status_of(error: BaseException) -> int | None:
-    """Return the HTTP status that an error has or stands for, if it is a client's."""
+    """Return the HTTP status that a client's error has or stands for, or else None.
+
+    A request that was never sent gives `NOT_SENT`. Otherwise the vendor's own error code
+    counts first, then the status of the reply, and last the class of the error.
+    """
     layers = list(_layers(error))
     if any(_status_of_class(layer) == NOT_SENT for layer in layers):
         return NOT_SENT
     codes = {code for layer in layers for code in _codes(layer)}
     listed = codes & _STATUS_OF_CODE.keys()
     if listed:
-        return _STATUS_OF_CODE[min(listed)]
+        return _STATUS_OF_CODE[min(listed)]  # of several, always the same one
     status = _stated_status(error)
-    if status in (None, 200) and _body(error):  # the reply began well
+    if status in (None, 200) and _body(error):
+        # A body without an error status: the error came inside a stream that began well.
         return 400 if codes & _REFUSALS_IN_STREAMS else LOST
     return _status_of_class(error) if status is None else status
 
@@ -131,14 +139,18 @@ def headers_of(error: BaseException) -> dict[str, str]:
 
 
 def details_of(error: BaseException) -> str:
-    """Return the bodies of the vendor's reply as text. That is to search, not to show."""
+    """Return the bodies and details of the vendor's reply as one text, for searching.
+
+    Secrets are not hidden in it, so it must never be shown.
+    """
     return str([(_body(layer), getattr(layer, "details", "")) for layer in _layers(error)])
 
 
 def describe(error: BaseException) -> str:
-    """Return all that may be shown or stored: the status, and the vendor's own message.
+    """Return an error as text that is safe to show: its status and the vendor's message.
 
-    An error that came with no reply is only named.
+    An error that came with no reply is only named by its class. Parts of the request, and
+    whatever looks like a secret, are hidden.
     """
     status = _stated_status(error)
     name = f"HTTP Error {status}" if status and status != 200 else type(error).__name__
@@ -147,6 +159,7 @@ def describe(error: BaseException) -> str:
     message = next(filter(None, messages), "")
     # A vendor may quote the request, as in "Cannot POST /v1?key=...".
     secrets = {part for layer in layers for part in _parts_of_request(layer)}
+    # The longest first, since a short one may be part of a long one.
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _LEAST_SECRET:
             message = message.replace(secret, "[hidden]")
@@ -155,7 +168,7 @@ def describe(error: BaseException) -> str:
 
 
 def without_secrets(text: str) -> str:
-    """Hide whatever looks like a URL or a key, in the part of a text that may be shown."""
+    """Return a text's first 2,000 characters, with likely URLs and API keys hidden."""
     return _LIKE_A_SECRET.sub("[hidden]", text[:2_000])
 
 
@@ -175,13 +188,14 @@ def _layers(error: BaseException) -> Iterator[BaseException]:
 
 
 def _stated_status(error: BaseException) -> int | None:
+    """Return the status that the error itself carries, wherever its client keeps it."""
     reply = getattr(error, "response", None)
     code = inspect.getattr_static(error, "code", None)  # aiohttp's property would warn
     if isinstance(reply, Mapping):  # botocore
         if "OriginalStatusCode" in reply:  # SageMaker passes on that of the model's server
             return reply["OriginalStatusCode"] or LOST
         return reply.get("ResponseMetadata", {}).get("HTTPStatusCode")
-    if inspect.isfunction(code):  # gRPC, whose other codes are the server's own errors
+    if inspect.isfunction(code):  # gRPC; an unlisted code is the server's own error
         return _STATUS_OF_CODE.get(getattr(code(error), "name", ""), 400)
     statuses = [
         getattr(reply, "status_code", None),
@@ -193,6 +207,7 @@ def _stated_status(error: BaseException) -> int | None:
 
 
 def _status_of_class(error: BaseException) -> int | None:
+    """Return `LOST` or `NOT_SENT` if the class of the error says which, or else None."""
     if type(error) is ValueError and str(error).startswith("Invalid header"):  # urllib
         return NOT_SENT
     names = [cls.__name__ for cls in type(error).__mro__]
@@ -200,7 +215,7 @@ def _status_of_class(error: BaseException) -> int | None:
 
 
 def _codes(error: BaseException) -> set[str]:
-    """Return the vendor's own words for the kind of an error."""
+    """Return the vendor's names for the kind of error, such as "insufficient_quota"."""
     body = _body(error)
     if isinstance(body, Mapping):
         body = body.get("error", body)
@@ -228,12 +243,13 @@ def _body(error: BaseException) -> Any:
 
 def _unread_body(error: BaseException) -> Any:
     """Return the body of urllib's error, which is a file that can be read once."""
-    with contextlib.suppress(Exception):  # it is another error, or the line is closed
+    with contextlib.suppress(Exception):  # it has no `read`, or the socket is closed
         return _as_json(error.read(100_000).decode(errors="replace"))  # type: ignore[attr-defined]
     return None
 
 
 def _as_json(text: Any) -> Any:
+    """Return parsed JSON, or else the text as it is, or None for what is no text."""
     try:
         return json.loads(text)
     except (TypeError, ValueError):
@@ -241,7 +257,11 @@ def _as_json(text: Any) -> Any:
 
 
 def _message_in(body: Any) -> str:
-    """Return the sentence in a body. Its other fields, or a web page, are left out."""
+    """Return the vendor's message within the body of a reply, or "" if there is none.
+
+    That is the first text under one of `_MESSAGE_FIELDS`, at any depth. Other fields, HTML
+    and unparsed JSON are left out, since they may quote the request.
+    """
     if isinstance(body, str):
         return "" if body.lstrip().startswith(("<", "{")) else body
     if isinstance(body, Mapping):
@@ -262,6 +282,7 @@ def _parts_of_request(error: BaseException) -> Iterator[str]:
     for name, value in getattr(request, "headers", {}).items():
         if not name.lower().startswith(("accept", "connection", "content-", "user-agent")):
             yield from re.split(r"[\s;,=]+", str(value))
+        # Basic authentication is "user:password" in base64, so yield both decoded.
         if str(value).startswith("Basic "):
             with contextlib.suppress(ValueError):
                 yield from (

@@ -34,13 +34,20 @@ def innermost(estimator: Model) -> Any:
 def unwrap_estimator(
     estimator: Model, X: Table, method: str = "decide"
 ) -> tuple[Any, Table]:
-    """Return the selective estimator inside, and X as that estimator gets it."""
+    """Return the estimator inside any wrappers, and X as that estimator gets it.
+
+    X goes through the transformers of each Pipeline on the way. The estimator must have the
+    attribute that `method` names. By default that is `decide`, which marks a selective
+    classifier.
+    """
     while (inner := _unwrap(estimator)) is not None:
         # Step by step: a sliced Pipeline that ends in a stateless step looks unfitted.
-        for _, step in estimator.steps[:-1] if isinstance(estimator, Pipeline) else ():
+        transformers = estimator.steps[:-1] if isinstance(estimator, Pipeline) else ()
+        for _, step in transformers:
             X = X if step is None or step == "passthrough" else step.transform(X)
         estimator = inner
     if not hasattr(estimator, method):
+        # An unfitted search has no estimator inside yet, so say that first.
         if hasattr(estimator, "__sklearn_tags__") and hasattr(estimator, "fit"):
             check_is_fitted(estimator)
         raise TypeError(
@@ -52,6 +59,7 @@ def unwrap_estimator(
 
 
 def require_members(model: Model) -> None:
+    """Refuse a model that is no ensemble of members with separate opinions."""
     inner = innermost(model)
     if not isinstance(
         inner, (*_FORESTS, ensemble.BaggingClassifier, ensemble.VotingClassifier)
@@ -65,11 +73,17 @@ def require_members(model: Model) -> None:
 
 
 def ask_members(model: Model, X: Table) -> Iterator[tuple[float, np.ndarray]]:
-    """Yield each member's weight and probabilities. One without any casts a vote."""
+    """Yield the weight and the probabilities of each member of an ensemble.
+
+    The weights sum to 1, and the probabilities have shape (n_rows, n_classes). A member
+    without `predict_proba`, or under hard voting, gives 1 to the class that it predicts.
+    """
     require_members(model)
-    model, X = unwrap_estimator(model, copy_for_model(X), "estimators_")
+    model, X = unwrap_estimator(model, copy_for_model(X), method="estimators_")
     weights = np.ones(len(model.estimators_))
-    if not isinstance(model, ensemble.VotingClassifier):  # they train members on arrays
+    if not isinstance(model, ensemble.VotingClassifier):
+        # Forests and bagging train their members on arrays, and forests on float32. Only
+        # bagging has `estimators_features_`: the columns that each member reads.
         X = check_array(
             X,
             accept_sparse="csr",
@@ -79,9 +93,11 @@ def ask_members(model: Model, X: Table) -> Iterator[tuple[float, np.ndarray]]:
     elif model.weights is not None:
         weights = np.array(
             [
-                w
-                for w, (_, m) in zip(model.weights, model.estimators, strict=True)
-                if m != "drop"
+                member_weight
+                for member_weight, (_, listed_member) in zip(
+                    model.weights, model.estimators, strict=True
+                )
+                if listed_member != "drop"
             ]
         )
     subsets = getattr(model, "estimators_features_", [None] * len(weights))
@@ -92,8 +108,8 @@ def ask_members(model: Model, X: Table) -> Iterator[tuple[float, np.ndarray]]:
         if hasattr(member, "predict_proba") and getattr(model, "voting", "soft") == "soft":
             # A frozen member has every class, under its real name.
             has_all = len(member.classes_) == shares.shape[1]
-            known = slice(None) if has_all else member.classes_.astype(int)
-            shares[:, known] = member.predict_proba(inputs)
+            class_columns = slice(None) if has_all else member.classes_.astype(int)
+            shares[:, class_columns] = member.predict_proba(inputs)
         else:
             shares[np.arange(len(shares)), member.predict(inputs).astype(int)] = 1
         yield weight / weights.sum(), shares

@@ -1,4 +1,10 @@
-"""Every question to a user's model passes here, and its replies are read as labels."""
+"""Every question to a user's model passes here, and its replies are read as labels.
+
+A *reply* is what the model gives for one row. It may be no label: it may be missing, or be
+a *note*, our sentence that stands in for a reply that was refused or unreadable. A
+*network* is our wrapper of a torch module; `network_of` returns None for any other model.
+Models get a copy of the rows, since they may alter their input.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -45,6 +51,7 @@ def as_classifier(model: Model) -> Any:
 
 
 def has_probabilities(model: Model) -> bool:
+    """Say whether the model has a real `predict_proba`. That of a `BlackBox` is not."""
     return hasattr(model, "predict_proba") and not isinstance(innermost(model), BlackBox)
 
 
@@ -59,7 +66,7 @@ def require_probabilities(model: Model) -> None:
 
 
 def ask_labels(model: Model, X: Table) -> np.ndarray:
-    """Return one checked label per row."""
+    """Return the model's label for each row, or None or a note where it gave none."""
     if isinstance(model, BlackBox):
         return check_labels(model.predict(X), X)
     output = _own_predict(model, X) if is_module(model) else call(model.predict, X)
@@ -67,9 +74,10 @@ def ask_labels(model: Model, X: Table) -> np.ndarray:
 
 
 def ask_probabilities(model: Model, X: Table) -> np.ndarray:
-    """Return a checked probability per row and class."""
+    """Return the model's probabilities, with shape (n_rows, n_classes) and no NaN."""
     require_probabilities(model)
     if not has_probabilities(model) and (network := network_of(model)):
+        # `classes` lists a module's outputs. Sort the columns, as `classes_` is sorted.
         classes = getattr(model, "classes", None)
         order = slice(None) if classes is None else np.argsort(label_array(classes))
         return network.probabilities(X)[:, order]
@@ -90,15 +98,21 @@ def ask_unchecked(model: Model, method: str, X: Table) -> Any:
 
 
 def ask_values(model: Model, X: Table) -> np.ndarray:
-    """Return a regressor's number for each row."""
+    """Return a regressor's prediction for each row, as floats of shape (n_rows,).
+
+    A row for which a `BlackBox` has a missing reply, or a note, gets NaN.
+    """
     network = network_of(model)
     if network:
         output = network.run(X).cpu().double().numpy()
     elif isinstance(model, BlackBox):
-        output = model._answers(X)
-        output = np.where(outside(output, None), np.array(None), output)
+        replies = model._answers(X)  # `predict` would refuse numbers that are no labels
+        is_missing_or_note = outside(replies, classes=None)
+        # None becomes NaN in the cast to float below, where a note's text would raise.
+        output = np.where(is_missing_or_note, np.array(None), replies)
     else:
-        output = in_order_of(predict_of(model)(copy_for_model(X)), X)
+        predict = predict_of(model)
+        output = in_order_of(predict(copy_for_model(X)), X)
     values = np.asarray(output, dtype=float)
     if values.size != count_rows(X):
         raise ValueError(
@@ -109,14 +123,15 @@ def ask_values(model: Model, X: Table) -> np.ndarray:
 
 
 def ask_bands(model: Model, X: Table) -> Bands:
-    """Return where a `ScoreModel` puts each row."""
+    """Return each row's band under a `ScoreModel`, and its distance to the cutoffs."""
     require_bands(model)
     return model._bands(X)
 
 
 def require_bands(model: Model) -> None:
+    """Refuse a model that is no `ScoreModel`, and so has no bands of scores."""
     if is_detached(model):
-        model.predict(None)  # says how to attach one
+        model.predict(None)  # raises the error that says how to attach a model
     if not isinstance(model, ScoreModel):
         raise TypeError(
             f"ScoreMargin reads a score, and got a {type(model).__name__}. Wrap the model "
@@ -136,11 +151,16 @@ def is_cached(model: Model) -> bool:
 
 
 def is_outage(error: Exception, model: Model) -> bool:
-    """Say whether an error comes from the line, the cache or a limit, and not the model."""
+    """Say whether an error is no fault of the rows that were sent.
+
+    It then comes from the connection, the vendor's account, the cache, or a limit that the
+    user set.
+    """
     if isinstance(error, QueryBudgetExceeded | CacheError | RealRowsError):
         return True
     remote = remote_in(model)
-    return not may_be_about_the_rows(error, remote.retry_on if remote else OSError)
+    retry_on = remote.retry_on if remote else OSError  # the default of `RemoteModel`
+    return not may_be_about_the_rows(error, retry_on)
 
 
 def takes_tensors(model: Model) -> bool:
@@ -148,27 +168,37 @@ def takes_tensors(model: Model) -> bool:
 
 
 def ask_on_device(model: BlackBox, rows: Any) -> tuple[np.ndarray, Any]:
-    """Return the distinct labels of a tensor's rows, and each row's place among them."""
+    """Ask a torch model about a tensor of rows, and return `(labels, index)`.
+
+    `labels` is a numpy array of the distinct predictions, and row `i` has
+    `labels[index[i]]`. `index` is a tensor on the device of `rows`, so that nothing per row
+    is copied to the host.
+    """
     network = cast(Network, network_of(model))
     positions, index = network.positions(rows).unique(return_inverse=True)
     return labels_at(positions, model.classes), index.to(rows.device)
 
 
 def _own_predict(module: Model, X: Table) -> Any:
-    """A module's own `predict` may take the table, or a tensor."""
+    """Return the output of a torch module's own `predict` method.
+
+    That method may take a table or a tensor, and nothing says which. So the table is tried
+    first, and a tensor if that fails.
+    """
     try:
         output = module.predict(copy_for_model(X))
     except (AttributeError, RuntimeError, TypeError):
-        return labels_at(Network(module).positions(X, module.predict), None)
+        return labels_at(Network(module).positions(X, module.predict), classes=None)
     return output.detach().cpu().numpy() if hasattr(output, "detach") else output
 
 
 def invalid_labels(
     model: Model, replies: np.ndarray, classes: np.ndarray | None = None
 ) -> np.ndarray:
-    """Say which replies are no label: missing, or outside the model's own classes.
+    """Return a mask of the replies that are no label: missing, a note, or of no class.
 
-    For a model that names none, `classes` are those that a classifier found at fit.
+    The classes that the model declares come first. For a model that declares none, pass as
+    `classes` those that were found at fit, if any.
     """
     declared = declared_classes(model)
     return outside(replies, classes if declared is None else declared)
@@ -191,7 +221,8 @@ def check_first_replies(model: Model, replies: np.ndarray) -> None:
 
 
 def declared_classes(model: Model) -> np.ndarray | None:
-    """Return the classes that the model, or the user's wrapper of it, names."""
+    """Return the classes that the model or the user's wrapper of it names, or None."""
+    # For a bound `predict` method, look at the object that it belongs to.
     if getattr(model, "__name__", "") == "predict":
         model = getattr(model, "__self__", model)
     model = innermost(model)
@@ -204,7 +235,8 @@ def declared_classes(model: Model) -> np.ndarray | None:
 def never_true(model: Model, replies: np.ndarray, y: np.ndarray) -> list[Label]:
     """Return the replies that many labelled rows get, and that are no row's true label.
 
-    "error" is such a reply. `replies` are those of labelled rows, and `y` is every label.
+    Such a reply, as "error", is probably a failure and no class. `replies` are those of the
+    labelled rows, and `y` holds all true labels, with None or NaN where unknown.
     """
     counts = Counter(replies[pd.notna(replies)].tolist())
     suspects = _suspects(model, np.array(list(counts), dtype=object), y)
@@ -217,18 +249,20 @@ def find_never_true(
     ask: Callable[[np.ndarray], np.ndarray],
     y: np.ndarray,
 ) -> list[Label]:
-    """Return those of the `classes` that are `never_true` on the labelled rows.
+    """Return the replies that are `never_true`, by asking the model about labelled rows.
 
-    `ask` gives the model's replies to the rows at some positions. It is called only if some
-    class is missing from y, and until that is settled.
+    `classes` are the distinct replies so far. Only if y lacks one of them is the model
+    asked, in batches, until each such class is confirmed or the rows run out. `ask` takes
+    positions of rows and returns their replies. What is found is removed from the model's
+    cache, and the user is warned.
     """
     suspects = _suspects(model, classes, y)
     labelled = np.flatnonzero(pd.notna(y))
     if not suspects or len(labelled) < _LEAST_UNTRUE:
         return []
     replies: list[Label] = []
-    for rows in gen_batches(min(len(labelled), _MAX_ASKED), 500):
-        replies += ask(labelled[rows]).tolist()
+    for batch in gen_batches(min(len(labelled), _MAX_ASKED), 500):
+        replies += ask(labelled[batch]).tolist()
         found = never_true(model, np.array(replies, dtype=object), y)
         if set(suspects) <= set(found):
             break
@@ -243,16 +277,23 @@ def find_never_true(
 
 
 def without_labels(labels: np.ndarray, unwanted: Collection[Label]) -> np.ndarray:
-    """Return the other labels, in the dtype that they have by themselves."""
+    """Return the labels that are not `unwanted`, with their dtype inferred again.
+
+    So [0, 1, "error"] without "error" is an array of integers.
+    """
     kept = [label for label in labels.tolist() if label not in unwanted]
     return labels if len(kept) == len(labels) else label_array(kept)
 
 
 def _suspects(model: Model, replies: np.ndarray, y: np.ndarray) -> list[Label]:
-    """Return the replies that y lacks, if y can tell: it has two classes or more."""
+    """Return those of the distinct `replies` that are no true label in y.
+
+    The list is empty where that would prove nothing: if the model's classes are known, if y
+    has fewer than two classes, or if y spells all of its labels in another way.
+    """
     truths = set(y[pd.notna(y)].tolist())
     if declared_classes(model) is not None or network_of(model) or len(truths) < 2:
         return []
-    if truths.isdisjoint(replies.tolist()) and len(replies) > 1:  # y is spelt otherwise
+    if truths.isdisjoint(replies.tolist()) and len(replies) > 1:
         return []
     return [reply for reply in replies.tolist() if reply not in truths]

@@ -1,4 +1,7 @@
-"""Keep made-up rows from a model that may be asked only about real ones."""
+"""Keep made-up rows from a model that may be asked only about real ones.
+
+A *made-up row* is one that the user did not pass, such as a variant that a search tries.
+"""
 
 import contextlib
 from collections.abc import Iterator
@@ -17,7 +20,11 @@ class RealRowsError(ValueError):
 
 
 def takes_real_rows_only(model: Model) -> bool:
-    """Look for `real_rows_only` through our wrappers, Pipelines and bound methods."""
+    """Say whether the model, or one that it wraps, has `real_rows_only` set.
+
+    It looks through bound methods, scikit-learn's wrappers, and the wrappers of this
+    library.
+    """
     model = innermost(getattr(model, "__self__", model))
     if getattr(model, "real_rows_only", False):
         return True
@@ -28,7 +35,11 @@ def takes_real_rows_only(model: Model) -> bool:
 
 
 def require_made_up_rows(model: Model, user: str, remedy: str) -> None:
-    """Refuse early, before the model is asked anything. `user` is what needs such rows."""
+    """Raise if the model takes only real rows, before it is asked anything.
+
+    For the message, `user` names the feature that needs made-up rows, and `remedy` says
+    what to do instead.
+    """
     if takes_real_rows_only(model):
         raise RealRowsError(
             f"{user} asks the model about made-up rows, and the model has "
@@ -38,7 +49,11 @@ def require_made_up_rows(model: Model, user: str, remedy: str) -> None:
 
 @contextlib.contextmanager
 def made_up_rows(model: Model) -> Iterator[None]:
-    """Say that the rows which are sent within this block are made up."""
+    """Mark the rows that are sent within this block as made up.
+
+    It raises at once if `model` is seen to take only real rows. If such a model is hidden
+    inside a user's function, it reads the mark when it is called, and raises then.
+    """
     token = _are_made_up.set(True)
     try:
         if takes_real_rows_only(model):
@@ -49,7 +64,10 @@ def made_up_rows(model: Model) -> Iterator[None]:
 
 
 def refuse_made_up_rows() -> None:
-    """Raise within `made_up_rows`. A model with `real_rows_only` calls this when asked."""
+    """Raise if this is called inside a `made_up_rows` block.
+
+    A model with `real_rows_only` calls this each time before it answers.
+    """
     if _are_made_up.get():
         raise RealRowsError(
             "Made-up rows were about to reach a model with real_rows_only=True, and none "

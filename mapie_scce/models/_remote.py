@@ -1,4 +1,8 @@
-"""A model that is slow, billed or unreliable."""
+"""A model that is slow, billed or unreliable.
+
+A row's *key* is the digest under which the cache holds its answer. The *meter* counts the
+rows and requests that are sent, and enforces the budget.
+"""
 
 import contextlib
 import copy
@@ -178,11 +182,13 @@ class RemoteModel(BlackBox):
         return self._answers(X)
 
     def _answers(self, X: Table) -> np.ndarray:
+        """Return the reply for each row, from the cache where it has one."""
         self._check_params()
         X = X if text_form_of(X) else as_table(X, empty_allowed=True)
         if not count_rows(X):
             return np.zeros(0)
         if self.cache is None:
+            # Batches may finish in any order, so keep each under its first row's position.
             parts: dict[int, np.ndarray] = {}
             self._send(X, lambda rows, answers: parts.update({rows.start: answers}))
             return join_labels([parts[start] for start in sorted(parts)])
@@ -190,49 +196,61 @@ class RemoteModel(BlackBox):
             return self._recall(X, cache)
 
     def _recall(self, X: Table, cache: Cache) -> np.ndarray:
-        """Answer from the cache, and send only the rows that it lacks."""
+        """Return the reply for each row, and send only the rows that the cache lacks.
+
+        Equal rows are sent once. Valid replies are written to the cache as they arrive.
+        """
         table = as_table(X)
         keys = digest_rows(table, str(self.version))
-        known = cache.read(keys)
-        # Before numpy's scalars had one spelling in the keys, numpy 2 gave them another.
-        if pd.isna(known).any() and has_object_columns(table):
-            known = np.where(
-                pd.isna(known),
+        row_answers = cache.read(keys)
+        # Under numpy 2, earlier releases made other keys for rows that hold numpy scalars.
+        # Look those up too, so that an old cache still hits.
+        if pd.isna(row_answers).any() and has_object_columns(table):
+            row_answers = np.where(
+                pd.isna(row_answers),
                 cache.read(digest_rows(table, str(self.version), raw=True)),
-                known,
+                row_answers,
             )
-        known = self._respelt(known).astype(object)
-        known[outside(known, self.classes)] = None
-        passed_over = note_hits(compress(keys, pd.notna(known)))
-        if passed_over:
-            known[[key in passed_over for key in keys]] = None
-        unknown = np.flatnonzero(pd.isna(known)).tolist()
-        hits = np.flatnonzero(pd.notna(known))
+        row_answers = self._respelt(row_answers).astype(object)
+        # A cached answer that is none of today's classes is asked for again.
+        row_answers[outside(row_answers, self.classes)] = None
+        # A check of the model, through `past_caches`, may want fresh answers for some keys.
+        # Those are asked again, and their cached answers stay as they are.
+        bypassed_keys = note_hits(compress(keys, pd.notna(row_answers)))
+        if bypassed_keys:
+            row_answers[[key in bypassed_keys for key in keys]] = None
+        misses = np.flatnonzero(pd.isna(row_answers)).tolist()
+        hits = np.flatnonzero(pd.notna(row_answers))
         if len(hits):
+            # If the vendor refuses a row, this one is sent to see whether it refuses all.
             self._meter.answered_row = take_rows(X, hits[:1])
-        new = {keys[row]: row for row in unknown}
-        new_keys = list(new)
+        row_of_key = {keys[row]: row for row in misses}
+        keys_to_send = list(row_of_key)
         replies: dict[bytes, Any] = {}
 
         def keep(rows: slice, answers: np.ndarray) -> None:
             values = list(map(plain, answers.tolist()))
-            is_new = [key not in passed_over for key in new_keys[rows]]
-            is_kept = ~outside(answers, self.classes) & is_new
+            is_not_bypassed = [key not in bypassed_keys for key in keys_to_send[rows]]
+            is_stored = ~outside(answers, self.classes) & is_not_bypassed
             cache.write(
-                list(compress(new_keys[rows], is_kept)), list(compress(values, is_kept))
+                list(compress(keys_to_send[rows], is_stored)),
+                list(compress(values, is_stored)),
             )
-            replies.update(zip(new_keys[rows], values, strict=True))
+            replies.update(zip(keys_to_send[rows], values, strict=True))
 
-        if new:
-            self._send(
-                take_rows(X, np.array(list(new.values()))), keep, len(keys) - len(unknown)
-            )
-        for row in unknown:
-            known[row] = replies[keys[row]]
-        return label_array(known.tolist())
+        if row_of_key:
+            to_send = take_rows(X, np.array(list(row_of_key.values())))
+            self._send(to_send, keep, n_cached=len(keys) - len(misses))
+        for row in misses:
+            row_answers[row] = replies[keys[row]]
+        return label_array(row_answers.tolist())
 
     def _send(self, X: Table, keep: Keep, n_cached: int = 0) -> None:
-        """Hand each reply to `keep`, as it arrives."""
+        """Send X in batches, and call `keep(rows, answers)` as each batch is answered.
+
+        `rows` is a slice of X. `n_cached` counts the other rows of the same call, which the
+        cache answered; they add to the number of refusals that is tolerated.
+        """
         self._meter.check(count_rows(X), self.max_queries)
         delivery = Delivery(
             self._request, self._meter, self.retries, self.retry_on, X, keep, n_cached
@@ -240,6 +258,7 @@ class RemoteModel(BlackBox):
         delivery.run(self.batch_size, self.concurrency)
 
     def _request(self, X: Table) -> np.ndarray:
+        """Send these rows in one metered request, without retries, and read the replies."""
         with self._meter.request(count_rows(X), self.max_queries, self.concurrency):
             if self.parse is None:
                 return self._respelt(BlackBox(self.model, classes=self.classes)._answers(X))
@@ -247,6 +266,7 @@ class RemoteModel(BlackBox):
         return read_replies([parsed(r, self.parse, self.classes) for r in replies], X)
 
     def _respelt(self, answers: np.ndarray) -> np.ndarray:
+        """Return the answers with respellings, such as "Yes." for "yes", set right."""
         if self.classes is None or answers.ndim > 1 or answers.dtype.kind not in "OU":
             return answers
         return label_array(respelt(answers.tolist(), self.classes))
@@ -269,6 +289,8 @@ class RemoteModel(BlackBox):
                 "retry_on must be an exception class, a tuple of them or a function; got "
                 f"{self.retry_on!r}."
             )
+        # Detect a copy in a worker process: either one that was forked while it has a
+        # budget, or one that this process's parent pickled.
         parent = multiprocessing.parent_process()
         is_forked = self._meter.process != os.getpid() and self.max_queries is not None
         if is_forked or (parent is not None and _identity(parent.pid) == self._saved_by):
@@ -279,12 +301,14 @@ class RemoteModel(BlackBox):
             )
 
     def __sklearn_clone__(self) -> "RemoteModel":
+        # A shallow copy shares the meter, so all copies count against one budget.
         return copy.copy(self)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "RemoteModel":
         return copy.copy(self)
 
     def __getstate__(self) -> dict[str, Any]:
+        # The meter holds a lock, which cannot be pickled, so save only its counts.
         counts = self.n_queries_, self.n_calls_
         return super().__getstate__() | {
             "_meter": counts,
@@ -293,19 +317,21 @@ class RemoteModel(BlackBox):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._meter = Meter(*vars(self)["_meter"])
+        saved_counts = vars(self)["_meter"]  # (n_queries, n_calls)
+        self._meter = Meter(*saved_counts)
 
 
 def _identity(pid: int | None) -> tuple[int | None, str]:
-    """Tell a process from one of another run that had the same id, as in a container.
+    """Return a process id, paired with a digest that identifies this run of the program.
 
-    A main process draws its `authkey` at random, and its workers inherit it.
+    The id alone may recur in another run, as in a container. The digest is of the
+    `authkey`, which a main process draws at random and its workers inherit.
     """
     return pid, hashlib.sha256(multiprocessing.current_process().authkey).hexdigest()[:16]
 
 
 def remote_in(model: Model) -> RemoteModel | None:
-    """Look for a `RemoteModel` through our wrappers and bound methods."""
+    """Return the `RemoteModel` that the model is, wraps or is a method of, or None."""
     model = innermost(getattr(model, "__self__", model))
     if isinstance(model, RemoteModel):
         return model

@@ -1,7 +1,9 @@
-"""Turn a model's raw replies, of any type, into labels or into replies that are none.
+"""Turn a model's raw replies, of any type, into labels, or into notes if they hold none.
 
-A reply that cannot be held as a plain value becomes a *note*: a sentence for the reviewer
-that starts with `NO_LABEL`.
+A *reply* is what the model gives for one row. A *plain value* is a scalar, such as text or
+a number. A reply that cannot be held as a plain value becomes a *note*: a sentence for the
+reviewer that starts with `NO_LABEL`. Notes are shown and stored, so they must never quote a
+secret, such as an API key.
 """
 
 import uuid
@@ -31,7 +33,7 @@ _MAX_DEPTH = 6  # of lists and dicts within a quoted reply
 _QUOTES = " \"'`\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb"
 _STOPS = ".\u3002"
 _SENTENCE = 8  # words
-_LEAST_ONE_OFFS = 5
+_LEAST_ONE_OFFS = 5  # replies that occur only once, before they suggest free text
 ONE_LABEL = (
     "Multi-label models are not served, and probabilities, one-hot or not, are no labels. "
     "Wrap such a model in a function that gives one label per row."
@@ -43,9 +45,10 @@ REMEDY = (
 
 
 def read_replies(output: Any, X: Table) -> np.ndarray:
-    """Return one plain value or note per row of X, in its order. Each may be a score.
+    """Return the model's `output` as one plain value or note per row of X, in X's order.
 
-    An array of several columns stays one, for the caller to refuse.
+    The values need not be labels: scores pass too. An output of several columns is returned
+    as a 2-D array, for the caller to refuse.
     """
     n_rows = count_rows(X)
     output = in_order_of(output, X)
@@ -56,7 +59,7 @@ def read_replies(output: Any, X: Table) -> np.ndarray:
         replies = np.array(output)
         if replies.ndim == 2 and replies.shape[1] == 1:
             replies = replies[:, 0]
-        if replies.ndim == 0:  # squeezed
+        if replies.ndim == 0:  # a single reply, without an array around it
             replies = _read_each([output])
         elif replies.ndim == 1 and replies.dtype == object:
             replies = _read_each(replies).astype(object)
@@ -69,12 +72,18 @@ def read_replies(output: Any, X: Table) -> np.ndarray:
 
 
 def _read_each(replies: Any) -> np.ndarray:
+    """Return the replies as an array of plain values and notes."""
+    # Reading them one by one is slow, so do it only if some reply needs it.
     if not set(map(type, replies)) <= PLAIN_TYPES or any(map(_quotes_a_url, set(replies))):
         return label_array(list(map(_read_one, replies)))
     return label_array(replies)
 
 
 def _read_one(reply: Any) -> Any:
+    """Return one reply as a plain value, or else as a note.
+
+    Text that quotes a URL also becomes a note, which hides the URL: it may hold an API key.
+    """
     value = plain_label(reply)
     return value if _is_value(value) and not _quotes_a_url(value) else _unread(reply)
 
@@ -93,7 +102,11 @@ def _is_sequence(reply: Any) -> bool:
 
 
 def check_labels(output: Any, X: Table) -> np.ndarray:
-    """As `read_replies`, for a model that must give labels. A missing one is None."""
+    """Return one label or note per row of X, with None where the reply is missing.
+
+    This is `read_replies` for a model that must give labels, so it refuses scores,
+    probabilities, and several labels for a row.
+    """
     labels = read_replies(output, X)
     if labels.ndim > 1 and labels.dtype.kind != "f":
         raise ValueError(
@@ -112,25 +125,39 @@ def check_labels(output: Any, X: Table) -> np.ndarray:
 
 
 def in_order_of(output: Any, X: Table) -> Any:
-    """Undo a reordering of the rows, where the output's index shows one."""
+    """Return the output in the row order of X, if its index shows that it was reordered.
+
+    That takes a pandas output whose index holds the labels of X's index in another order.
+    Any other output is returned as it is.
+    """
     if not all(isinstance(value, pd.Series | pd.DataFrame) for value in (output, X)):
         return output
-    given = output.index
-    wanted = X.index
-    if given.equals(wanted) or len(given) != len(wanted) or not given.isin(wanted).all():
+    output_index = output.index
+    input_index = X.index
+    if (
+        output_index.equals(input_index)
+        or len(output_index) != len(input_index)
+        or not output_index.isin(input_index).all()
+    ):
         return output
-    if given.equals(pd.RangeIndex(len(given))) or not wanted.is_unique:
-        if isinstance(given, pd.RangeIndex):  # a fresh index, which says nothing
+    # Rows cannot be matched by repeated labels. Nor can they by 0, 1, 2, ..., which may be
+    # X's labels after sorting, or just new row numbers.
+    if output_index.equals(pd.RangeIndex(len(output_index))) or not input_index.is_unique:
+        if isinstance(output_index, pd.RangeIndex):  # new row numbers, so no reordering
             return output
         raise ValueError(
             "The model returned the index of X in another order, and its rows cannot be "
             "matched. Have it keep the order of X, or pass X.reset_index(drop=True)."
         )
-    return output.loc[wanted]
+    return output.loc[input_index]
 
 
 def outside(labels: np.ndarray, classes: ArrayLike | None) -> np.ndarray:
-    """Say which replies are missing, or none of the `classes` if those are known."""
+    """Return a mask of the replies that are no valid label.
+
+    With `classes`, those are the replies outside them. With None, they are the missing
+    replies and the notes.
+    """
     if classes is None:
         notes = (
             list(filter(is_note, set(labels.tolist()))) if labels.dtype.kind in "OU" else []
@@ -144,7 +171,10 @@ def outside(labels: np.ndarray, classes: ArrayLike | None) -> np.ndarray:
 
 
 def parsed(reply: Any, parse: Callable[[Any], Label], classes: ArrayLike | None) -> Label:
-    """Return the label that `parse` finds in a raw reply, or else a note."""
+    """Return the label that the user's `parse` finds in a raw reply, or else a note.
+
+    With `classes`, the label must be one of them, or another spelling of one.
+    """
     if isinstance(reply, BaseException):
         return _unread(reply)
     try:
@@ -160,11 +190,15 @@ def parsed(reply: Any, parse: Callable[[Any], Label], classes: ArrayLike | None)
 
 
 def refusal(error: BaseException) -> str:
+    """Return the note for a row that the vendor refused with this error."""
     return _note(f"The vendor refused this row: {describe(error)}")
 
 
 def _unread(reply: Any, failure: str = "") -> str:
-    """Return the note for a reply that holds no label."""
+    """Return the note for a reply that holds no label, with anything like a secret hidden.
+
+    `failure` is a clause to append, which says why the reply could not be read.
+    """
     if isinstance(reply, BaseException):
         return _note(f"The model failed on this row: {describe(reply)}")
     quoted = f'"{reply}"' if isinstance(reply, str) else _quote(reply)
@@ -172,7 +206,12 @@ def _unread(reply: Any, failure: str = "") -> str:
 
 
 def _quote(reply: Any, depth: int = _MAX_DEPTH) -> str:
-    """Write a reply's data. Any other object is only named: its text may hold a key."""
+    """Return a reply as text for a note, without calling `repr` on an unknown object.
+
+    Plain values are written out, and so are dicts, lists and pydantic models, down to
+    `depth` levels. An error is worded by `describe`, which hides secrets. Any other object
+    shows only its type, as in "<Response>", because its `repr` may contain an API key.
+    """
     reply = plain_label(reply)
     if _is_value(reply):
         return repr(reply)
@@ -193,18 +232,30 @@ def _note(text: str) -> str:
 
 
 def respelt(replies: list[Any], classes: ArrayLike) -> list[Any]:
-    """Put a class in place of each text that is another spelling of it, and of no other."""
-    spellings: dict[str, list[Label]] = {}
+    """Return the replies, with each text that is a respelling of a class replaced by it.
+
+    A respelling differs in case, spaces, quotes or a final stop, so "Yes." becomes "yes". A
+    text that matches no class, or several, is kept.
+    """
+    classes_by_spelling: dict[str, list[Label]] = {}
     for label in set(label_array(classes).tolist()):
-        spellings.setdefault(_bare(str(label)), []).append(label)
-    texts = {r for r in replies if isinstance(r, str)}
-    fits = {r: spellings.get(_bare(r), []) for r in texts}
-    read = {r: fit[0] if len(fit) == 1 else encodable(r) for r, fit in fits.items()}
-    return [read[r] if isinstance(r, str) else r for r in replies]
+        classes_by_spelling.setdefault(_bare(str(label)), []).append(label)
+    texts = {reply for reply in replies if isinstance(reply, str)}
+    matches_by_text = {reply: classes_by_spelling.get(_bare(reply), []) for reply in texts}
+    replacements = {
+        reply: matches[0] if len(matches) == 1 else encodable(reply)
+        for reply, matches in matches_by_text.items()
+    }
+    return [replacements[reply] if isinstance(reply, str) else reply for reply in replies]
 
 
 def refuse_untidy(replies: np.ndarray) -> None:
-    """Refuse replies that are respellings or free text, of a model that names no class."""
+    """Raise if the replies look like free text, or hold two spellings of one label.
+
+    This is for a model that declares no classes, where each distinct reply would become a
+    class. Free text shows as a reply that is far longer than most, or as many replies that
+    occur only once.
+    """
     counts = Counter(r for r in replies.tolist() if isinstance(r, str))
     spellings: dict[str, str] = {}
     for reply in counts:
@@ -214,19 +265,23 @@ def refuse_untidy(replies: np.ndarray) -> None:
                 f"The model gave both {other!r} and {reply!r}, which look like one label. "
                 f"{REMEDY}"
             )
-    # Real classes come up again, and are about equally long.
-    once = [reply for reply, count in counts.items() if count == 1]
-    share = 1 / 3 if len(replies) >= 5 * len(counts) else 2 / 3
-    has_tail = (
-        len(once) >= max(_LEAST_ONE_OFFS, share * len(counts)) and len(replies) >= 100
+    # Real classes come up again. With under 5 rows per distinct reply, some real ones occur
+    # once by chance, so a greater share of one-offs is needed.
+    one_offs = [reply for reply, count in counts.items() if count == 1]
+    least_share = 1 / 3 if len(replies) >= 5 * len(counts) else 2 / 3
+    has_many_one_offs = (
+        len(one_offs) >= max(_LEAST_ONE_OFFS, least_share * len(counts))
+        and len(replies) >= 100
     )
+    # Real classes are also about equally long.
     lengths = [len(reply.split()) for reply in counts.elements()]
-    longest = max(3 * np.median(lengths or [0]), _SENTENCE - 1)
-    odd = [r for r in counts if len(r.split()) > longest] or once * has_tail
-    if odd:
+    max_words = max(3 * np.median(lengths or [0]), _SENTENCE - 1)
+    too_long = [reply for reply in counts if len(reply.split()) > max_words]
+    suspects = too_long or one_offs * has_many_one_offs  # a list times False is empty
+    if suspects:
         raise ValueError(
             f"The model's {len(counts)} different replies look like free text, such as "
-            f"{[shorten(reply, 60) for reply in odd[:3]]}. {REMEDY}"
+            f"{[shorten(reply, 60) for reply in suspects[:3]]}. {REMEDY}"
         )
 
 

@@ -1,4 +1,8 @@
-"""A model that gives a score or a grade, cut into bands by the user's policy."""
+"""A model that gives a score or a grade, cut into bands by the user's policy.
+
+A grade is read as its *step*: its position in the user's `order`. The *edges* are the
+cutoffs as numbers, on the scale of the scores or the steps.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,12 +19,16 @@ from ._replies import outside, read_replies
 
 
 class Bands(NamedTuple):
-    """Where some rows lie. For grades, a step is 1, and a cutoff lies between two."""
+    """The band of each of some rows, and how far they are from the other bands.
 
-    labels: np.ndarray
-    margins: np.ndarray  # to the nearest cutoff
-    names: np.ndarray  # of the bands
-    distances: np.ndarray  # by row and band
+    Distances are in units of the score. For grades, one step is 1, and a cutoff lies
+    halfway between two steps.
+    """
+
+    labels: np.ndarray  # (n_rows,): the label of the row's band, or None without a score
+    margins: np.ndarray  # (n_rows,): the distance to the nearest cutoff
+    names: np.ndarray  # (n_bands,): the label of each band
+    distances: np.ndarray  # (n_rows, n_bands): to each band; 0 or less for the row's own
 
 
 class ScoreModel(BlackBox):
@@ -76,21 +84,25 @@ class ScoreModel(BlackBox):
         return self._bands(X).labels
 
     def _bands(self, X: Table) -> Bands:
+        """Ask the model for the rows' scores, and place them among the cutoffs."""
         self._check_params()
         edges = self._edges()
         names = self._names(edges)
         values = self._values(X)
-        gaps = np.where(np.isnan(values), edges[0], values)[:, None] - edges
-        distances = np.maximum(
-            np.pad(-gaps, [(0, 0), (1, 0)]), np.pad(gaps, [(0, 0), (0, 1)])
-        )
-        labels = names[np.sum(gaps >= 0, axis=1)]
+        # Shape (n_rows, n_edges). A row without a score is put on the first edge, so its
+        # margin is 0.
+        above_edges = np.where(np.isnan(values), edges[0], values)[:, None] - edges
+        # The first band has no lower edge and the last no upper one, so they get 0 there.
+        below_band = np.pad(-above_edges, [(0, 0), (1, 0)])
+        above_band = np.pad(above_edges, [(0, 0), (0, 1)])
+        distances = np.maximum(below_band, above_band)
+        labels = names[np.sum(above_edges >= 0, axis=1)]
         if np.isnan(values).any():
             labels = np.where(np.isnan(values), np.array(None), labels)
-        return Bands(labels, np.abs(gaps).min(axis=1), names, distances)
+        return Bands(labels, np.abs(above_edges).min(axis=1), names, distances)
 
     def _edges(self) -> np.ndarray:
-        """Return the cutoffs as numbers. For grades they lie between two steps."""
+        """Check the cutoffs, and return them as numbers. A grade gives its step - 0.5."""
         cutoffs = label_array(np.ravel(np.array(self.cutoffs, dtype=object)))
         if self.order is None:
             edges = pd.to_numeric(pd.Series(cutoffs), errors="coerce").to_numpy(float)
@@ -147,12 +159,15 @@ class ScoreModel(BlackBox):
             values = pd.to_numeric(pd.Series(answers), errors="coerce").to_numpy(float)
         else:
             values = self._steps(answers)
-        strange = answers[np.isnan(values) & ~outside(answers, None)].tolist()
-        if strange:
-            forget_replies(self.model, strange)
-            what = f"{strange[0]!r}, which is no score"
+        # A row with a missing or failed reply goes to review. Any other reply that is no
+        # score is an error, and must not stay in the model's cache.
+        is_missing_or_failed = outside(answers, classes=None)
+        unreadable = answers[np.isnan(values) & ~is_missing_or_failed].tolist()
+        if unreadable:
+            forget_replies(self.model, unreadable)
+            what = f"{unreadable[0]!r}, which is no score"
             if self.order is not None:
-                what = f"the grade {strange[0]!r}, which is not in {list(self.order)}"
+                what = f"the grade {unreadable[0]!r}, which is not in {list(self.order)}"
             raise ValueError(
                 f"The model gave {what}. For grades, list them all in order=, from the "
                 "lowest to the highest. To send such a row to review, return None."

@@ -1,4 +1,9 @@
-"""Send rows to a vendor: meter them, retry what may pass, and find the rows it refuses."""
+"""Send rows to a vendor: meter them, retry what may pass, and find the rows it refuses.
+
+A *call* is one `predict` on a table, and is sent as several *requests*. A *refusal* is an
+error whose status blames the contents of a request, such as 400. `clear_the_rows` notes on
+such an error that the rows were not at fault after all.
+"""
 
 import contextlib
 import os
@@ -55,15 +60,18 @@ class QueryBudgetExceeded(RuntimeError):
 
 
 class Meter:
-    """One for a `RemoteModel` and its copies. A pickle is a snapshot of the counts."""
+    """Counts the rows and the requests that are sent, and limits the open requests.
+
+    A `RemoteModel` and its copies share one meter. A pickle holds only the counts.
+    """
 
     def __init__(self, n_queries: int = 0, n_calls: int = 0) -> None:
         self.n_queries = n_queries
         self.n_calls = n_calls
-        self.n_open = 0
+        self.n_open = 0  # requests that await their reply
         self.process = os.getpid()
-        self.turn = threading.Condition()
-        # One row that the vendor has answered. It is never saved.
+        self.turn = threading.Condition()  # guards the counts, and wakes waiting threads
+        # One row that the vendor has answered, with which to test a refusal. Never saved.
         self.answered_row: Table | None = None
 
     def check(self, n_rows: int, budget: int | None) -> None:
@@ -78,7 +86,10 @@ class Meter:
 
     @contextlib.contextmanager
     def request(self, n_rows: int, budget: int | None, connections: int) -> Iterator[None]:
-        """Wait for a free connection, and charge the rows before they are sent."""
+        """Wrap one request: wait for a free connection, and count the rows in advance.
+
+        The counts are taken back if the client fails before it has sent anything.
+        """
         with self.turn:
             self.turn.wait_for(lambda: self.n_open < connections)
             self.check(n_rows, budget)
@@ -101,7 +112,10 @@ class Meter:
 
 @dataclass(eq=False)
 class Delivery:
-    """The requests of one call. After a failure, only those that are open are finished."""
+    """Sends the requests of one call.
+
+    After a lasting failure, the open requests are finished and no new one starts.
+    """
 
     request: Callable[[Table], np.ndarray]  # sends some rows once, through the meter
     meter: Meter
@@ -116,7 +130,7 @@ class Delivery:
     last_failure: Exception | None = None
 
     def run(self, batch_size: int, concurrency: int) -> None:
-        """Send every row."""
+        """Send every row, and raise if the vendor refused rows and has answered none."""
         batches = gen_batches(count_rows(self.X), batch_size)
         if concurrency == 1:
             for rows in batches:
@@ -128,6 +142,7 @@ class Delivery:
             raise self.refusals[-1]
 
     def _send_in_threads(self, batches: Iterator[slice], concurrency: int) -> None:
+        """Send the batches from a pool of threads, and raise the first error among them."""
         settings = get_config()  # scikit-learn keeps them by thread
 
         def send(rows: slice) -> None:
@@ -153,7 +168,11 @@ class Delivery:
             raise
 
     def _send_or_halve(self, rows: slice) -> None:
-        """Halve a refused request, until the rows at fault stand alone."""
+        """Send these rows, and pass their replies to `keep`.
+
+        If the vendor refuses the request, each half is sent by itself, until the rows at
+        fault stand alone. Such a row gets a note of the refusal in place of a reply.
+        """
         middle = (rows.start + rows.stop) // 2
         try:
             answers = self._ask(take_rows(self.X, rows))
@@ -165,7 +184,7 @@ class Delivery:
             if answers is not None:
                 self.keep(rows, answers)
             return
-        if middle == rows.start:
+        if middle == rows.start:  # a single row
             self._blame_row(refused)
             self.keep(rows, np.array([refusal(refused)]))
         else:
@@ -173,26 +192,29 @@ class Delivery:
             self._send_or_halve(slice(middle, rows.stop))
 
     def _blame_row(self, error: Exception) -> None:
-        """Count a refused row, or raise if the fault may not be its own.
+        """Count one refused row, or raise if the fault may not be that row's.
 
-        Vendors also say 400 for a bad key or an empty account. A vendor that refuses a row
-        which it has answered before is not refusing that row.
+        Vendors also say 400 for a bad API key or an empty account. So a row that the vendor
+        has answered before is sent again: if that fails too, the refused row is not at
+        fault. Too many refusals also raise, since they point to a broken table.
         """
         self.refusals.append(error)
-        most = _FREE_REFUSALS + _REFUSED_SHARE * (count_rows(self.X) + self.n_cached)
+        max_refusals = _FREE_REFUSALS + _REFUSED_SHARE * (
+            count_rows(self.X) + self.n_cached
+        )
         if self.meter.answered_row is None:
             # A later row may yet be answered, and `run` checks that one was.
-            if len(self.refusals) > min(most, _LONGEST_RUN):
+            if len(self.refusals) > min(max_refusals, _LONGEST_RUN):
                 clear_the_rows(error)
                 raise error
             return
         try:
             self._ask(self.meter.answered_row)
-        except Exception as again:
-            if is_refusal(again):
-                clear_the_rows(again)
+        except Exception as retest_error:
+            if is_refusal(retest_error):
+                clear_the_rows(retest_error)
             raise
-        if len(self.refusals) > most:
+        if len(self.refusals) > max_refusals:
             raise error
 
     def _ask(self, X: Table) -> np.ndarray | None:
@@ -203,12 +225,17 @@ class Delivery:
             ),
             stop=tenacity.stop_after_attempt(1 + self.retries),
             wait=_wait,
+            # Unlike `time.sleep`, this wait ends as soon as the call is stopped.
             sleep=self.stopped.wait,  # type: ignore[arg-type]
             reraise=True,
         )
         return retrying(self._attempt, X)
 
     def _attempt(self, X: Table) -> np.ndarray | None:
+        """Send the rows once and return the replies, or None if the call has been stopped.
+
+        If the budget runs out after a failed request, the error names that failure too.
+        """
         if self.stopped.is_set():
             return None
         try:
@@ -227,6 +254,6 @@ class Delivery:
 
 
 def _wait(state: tenacity.RetryCallState) -> float:
-    """Return the seconds before the next try."""
+    """Return the seconds before the next try: what the vendor asks for, plus a backoff."""
     error = state.outcome.exception() if state.outcome else None
     return (0 if error is None else wait_asked(error)) + _BACKOFF(state)

@@ -1,4 +1,8 @@
-"""Ask a torch module for classes or numbers, leaving the module as it was."""
+"""Ask a torch module for classes or numbers, leaving the module as it was.
+
+Where a function takes `method`, that is a method of the module, such as its own `predict`,
+to call in place of the forward pass.
+"""
 
 import contextlib
 import sys
@@ -19,7 +23,7 @@ _mode_lock = threading.Lock()
 
 
 def is_module(model: Model) -> bool:
-    # Whoever holds a module has imported torch, so nobody else pays for the import.
+    # Avoid importing torch: if it is not loaded yet, the model cannot be a module.
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(model, torch.nn.Module)
 
@@ -51,7 +55,10 @@ class Network:
         self.batch_size = batch_size or MAX_ROWS
 
     def run(self, rows: Array, method: Callable[..., Any] | None = None) -> Array:
-        """Return the outputs in evaluation mode, as a tensor on the module's device."""
+        """Return the outputs in evaluation mode, as a tensor on the module's device.
+
+        The rows are cast to the module's float type, and sent in batches of `batch_size`.
+        """
         import torch
 
         weight = self._any_weight()
@@ -63,24 +70,31 @@ class Network:
             "copy": True,
         }
         with _mode_lock, torch.no_grad():
-            # Not eval(), which exported modules refuse. Frozen ones have no mode.
-            layers = [m for m in self.module.modules() if getattr(m, "training", False)]
+            # Switch each layer's mode by hand, since an exported module refuses `eval()`.
+            # A frozen TorchScript module has no `training` attribute.
+            training_layers = [
+                m for m in self.module.modules() if getattr(m, "training", False)
+            ]
             try:
-                for layer in layers:
+                for layer in training_layers:
                     layer.training = False
                 parts = [
                     (method or self.module)(
-                        torch.asarray(rows[at : at + self.batch_size], **options)
+                        torch.asarray(rows[start : start + self.batch_size], **options)
                     )
-                    for at in range(0, len(rows), self.batch_size)
+                    for start in range(0, len(rows), self.batch_size)
                 ]
             finally:
-                for layer in layers:
+                for layer in training_layers:
                     layer.training = True
         return torch.cat([torch.atleast_1d(torch.as_tensor(part)) for part in parts])
 
     def positions(self, rows: Array, method: Callable[..., Any] | None = None) -> Array:
-        """Return the position of each row's class."""
+        """Return the index of each row's predicted class, as a tensor of shape (n_rows,).
+
+        Of several outputs, the greatest wins. A single float is the logit or the
+        probability of class 1. A single integer is the index itself.
+        """
         outputs = self._scores(rows, method)
         if outputs.shape[1] > 1:
             return outputs.argmax(dim=1)
@@ -90,7 +104,11 @@ class Network:
         return outputs[:, 0].long()
 
     def probabilities(self, rows: Array) -> np.ndarray:
-        """Return a column per output, or two for a single one."""
+        """Return class probabilities, with shape (n_rows, n_classes).
+
+        A single output stands for the second of two classes. With several outputs, a row
+        that already holds probabilities is kept, and any other goes through softmax.
+        """
         import torch
 
         raw = self._scores(rows).cpu()
@@ -98,10 +116,13 @@ class Network:
         if outputs.shape[1] == 1:
             second = outputs.sigmoid() if self._kind(rows, outputs) == "logit" else outputs
             return np.hstack([1 - second.numpy(), second.numpy()])
+        # How far a sum of probabilities may be from 1 depends on the module's precision.
         dtypes = [t.dtype for t in (raw, self._any_weight()) if t.is_floating_point()]
-        slack = max([1e-5, *(2 * torch.finfo(dtype).eps for dtype in dtypes)])
-        are_shares = (outputs >= 0).all(dim=1) & ((outputs.sum(dim=1) - 1).abs() < slack)
-        return outputs.where(are_shares[:, None], outputs.softmax(dim=1)).numpy()
+        tolerance = max([1e-5, *(2 * torch.finfo(dtype).eps for dtype in dtypes)])
+        are_probabilities = (outputs >= 0).all(dim=1) & (
+            (outputs.sum(dim=1) - 1).abs() < tolerance
+        )
+        return outputs.where(are_probabilities[:, None], outputs.softmax(dim=1)).numpy()
 
     def _scores(self, rows: Array, method: Callable[..., Any] | None = None) -> Array:
         """Return the outputs as a matrix with a row per input."""
@@ -114,38 +135,50 @@ class Network:
         return outputs.reshape(len(outputs), -1)
 
     def _any_weight(self) -> Array:
-        """Return a tensor with the module's float type and device."""
+        """Return a float tensor of the module, which shows its float type and device.
+
+        A module that has none gets an empty tensor with torch's defaults.
+        """
         import torch
 
         tensors = [*self.module.parameters(), *self.module.buffers()]
-        if not tensors and isinstance(self.module, torch.jit.ScriptModule):  # a frozen one
-            tensors = list(self.module.code_with_constants[1].const_mapping.values())
+        if not tensors and isinstance(self.module, torch.jit.ScriptModule):
+            # Freezing turns a module's weights into constants of its code.
+            _, constants = self.module.code_with_constants
+            tensors = list(constants.const_mapping.values())
         floats = (t for t in tensors if torch.is_tensor(t) and t.is_floating_point())
         return next(floats, torch.empty(0))
 
     def _far_rows(self, rows: Array) -> np.ndarray:
-        """Return extreme rows, on which a logit would leave [0, 1].
+        """Return 64 random rows, ever more extreme, on which a logit would leave [0, 1].
 
-        Whole numbers stay as they are where they may be indexes, or on a GPU, where a
-        bad index ends the process.
+        A column of whole numbers may hold indices. It keeps values from `rows` if the
+        module has an embedding, or runs on a GPU, where a bad index ends the process.
         """
         real = np.array(rows.cpu().double() if hasattr(rows, "cpu") else rows, dtype=float)
         noise = np.random.default_rng(0).normal(size=(64, real.shape[1]))
         far = noise * np.geomspace(1, 1e4, 64)[:, None]
-        layers = [
+        # A TorchScript layer keeps the name of its class in `original_name`.
+        layer_names = [
             getattr(m, "original_name", type(m).__name__) for m in self.module.modules()
         ]
-        looks_up = "Embedding" in str(layers) or "embedding" in getattr(
+        has_embedding = "Embedding" in str(layer_names) or "embedding" in getattr(
             self.module, "code", ""
         )
-        if looks_up or str(self.device or self._any_weight().device) != "cpu":
+        if has_embedding or str(self.device or self._any_weight().device) != "cpu":
             return np.where(np.all(real % 1 == 0, axis=0), np.resize(real, far.shape), far)
         return far
 
     def _kind(
         self, rows: Array, outputs: Array, method: Callable[..., Any] | None = None
     ) -> str:
-        """Tell a logit from a probability: only a logit can leave [0, 1]."""
+        """Return "logit" or "probability": what the module's single output is.
+
+        The user's `output` decides, or else an earlier finding. Failing those, it is a
+        logit if it leaves [0, 1], in `outputs` or on extreme rows. If it stays inside, it
+        is a probability only if it comes from `method` or from a final Sigmoid; otherwise
+        the user must say. The finding is kept for later calls.
+        """
         import torch
 
         if self.output == "probability" and _leaves_unit_range(outputs):
@@ -177,5 +210,6 @@ def _leaves_unit_range(outputs: Array) -> bool:
 
 
 def labels_at(positions: Array, classes: ArrayLike | None) -> np.ndarray:
+    """Return the classes at a tensor of indices, or without `classes` the indices."""
     positions = positions.cpu().numpy()
     return positions if classes is None else label_array(classes)[positions]
