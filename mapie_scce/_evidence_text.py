@@ -1,4 +1,17 @@
-"""The judge's results in words. The monitor and the audit use the same ones."""
+"""Put the findings on a classifier's promises into words, for the monitor and the audit.
+
+- An answer is a row that kept the model's prediction. A check is an answer that was drawn
+  at random as a spot check.
+- A `Counts` has the arrays `answers` and `checks`, of shape (n_batches, n_predictions, 3).
+  Their last axis is right, `WRONG` and `UNKNOWN`, so `[..., :UNKNOWN]` selects the known
+  outcomes. The last prediction stands for any other label.
+- A `Finding` is the state of one promise of one classifier, in one month or in all. Its
+  rate and limit are of the bad event, which for the coverage is being sent to review.
+- A `Judgement` holds the findings on a period. Its `chosen` lists the positions of the
+  period's batches in its `batches`.
+- A `Rise` is a run of batches whose rate passed its limit by more than chance explains.
+- A `Reach` says up to which month the outcomes have arrived.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -42,7 +55,11 @@ class PromiseRow(NamedTuple):
 
 
 def show_rate(rate: Estimate) -> str:
-    """Write a rate with its range, unless that is too wide to say anything."""
+    """Write a rate with its range, such as "4.0% (3.1% to 5.2%)".
+
+    If the range is too wide to be of use, give only its lower end, provided that is at
+    least 2%. Otherwise say that the rate is unknown.
+    """
     if not rate.is_known:
         lack = "cannot be known" if rate.is_measurable else NOT_MEASURABLE
         return (
@@ -54,7 +71,7 @@ def show_rate(rate: Estimate) -> str:
 
 
 def state_rate(subject: str, rate: Estimate) -> str:
-    """Start a sentence that gives a rate."""
+    """Return "<subject> is <rate>", or "<subject> cannot be known", with no full stop."""
     shown = show_rate(rate)
     return f"{subject} {shown}" if shown.startswith("cannot") else f"{subject} is {shown}"
 
@@ -91,7 +108,7 @@ def name_run(names: Sequence[str]) -> str:
 
 
 def describe_rise(rise: Rise) -> str:
-    """Word a rise, to follow the name of the batches in which it was seen."""
+    """Return a clause on what rose past which limit, to follow "In batches 3 to 6, "."""
     counts = rise.series.counts.of_batches(rise.batches)
     against = show_limit(rise.limit)
     if rise.series.kind == "overruled":
@@ -106,6 +123,7 @@ def describe_rise(rise: Rise) -> str:
             f"{n_wrong / n_rows:.1%} of them, against {against}"
         )
     answers = name_answers(rise.series.label)
+    # The rise was found either among all answers, or among the spot checks alone.
     among = "" if n_rows == counts.answers.sum() else "the spot checks of "
     is_complete = not (counts.checks if among else counts.answers)[..., UNKNOWN].any()
     share = f"{'' if is_complete else 'at least '}{n_wrong / n_rows:.1%}"
@@ -116,28 +134,36 @@ def describe_rise(rise: Rise) -> str:
 
 
 def describe_errors(batches: Sequence[CountedBatch]) -> list[str]:
-    """Word the error of all answers and of each prediction, and what they rest on."""
+    """Return sentences on the error of all answers, and of the commonest predictions.
+
+    Each says which outcomes it rests on. A last one counts the answers that no bound
+    covers, if there are any.
+    """
     labels = labels_of(batches)
     counts = stack(batches, "answered", labels)
     if not counts.answers[..., :UNKNOWN].any():
         return ["The error among the answers is not measurable: they have no outcome."]
     months = [batch.month for batch in batches]
-    lines = [_describe_error("The error among the answers", counts, months)]
-    sizes = counts.answers.sum(axis=(0, 2))[:-1]
-    for k in sorted(np.argsort(-sizes, kind="stable")[:_MAX_PARTS].tolist()):
-        if sizes[k]:
+    sentences = [_describe_error("The error among the answers", counts, months)]
+    n_by_class = counts.answers.sum(axis=(0, 2))[:-1]
+    for k in sorted(np.argsort(-n_by_class, kind="stable")[:_MAX_PARTS].tolist()):
+        if n_by_class[k]:
             subject = f"Among {name_answers(labels[k])}, the error"
-            lines.append(_describe_error(subject, counts.of_prediction(k), months))
+            sentences.append(_describe_error(subject, counts.of_prediction(k), months))
     n_forced = counts.answers.sum() - stack(batches, "covered", labels).answers.sum()
     if n_forced:
-        lines.append(
+        sentences.append(
             f"No classifier's bound covers the {n_forced:,} rows answered below the "
             "calibrated threshold, for lack of capacity or by adapting. A max_error does."
         )
-    return lines
+    return sentences
 
 
 def _describe_error(subject: str, counts: Counts, months: list[str]) -> str:
+    """Word one error, and add that up to an earlier month if later outcomes are awaited.
+
+    `months` has the month of each batch of `counts`.
+    """
     line = f"{state_rate(subject, estimate_error(counts))}, {_basis(counts)}."
     reach = reach_of(counts, months)
     if reach.month and reach.n_later and reach.error.is_known:
@@ -149,16 +175,16 @@ def _describe_error(subject: str, counts: Counts, months: list[str]) -> str:
 
 
 def _basis(counts: Counts) -> str:
-    """Say which outcomes are known."""
-    size = counts.answers.sum()
+    """Return a phrase on how many of the answers have a known outcome."""
+    n_answers = counts.answers.sum()
     n_known = counts.answers[..., :UNKNOWN].sum()
     n_checks = counts.checks[..., :UNKNOWN].sum()
-    if n_known == size:
-        return f"from the outcomes of all {size:,}"
+    if n_known == n_answers:
+        return f"from the outcomes of all {n_answers:,}"
     if n_checks == n_known > 0:
-        return f"from the outcomes of {n_checks:,} spot checks among {size:,}"
+        return f"from the outcomes of {n_checks:,} spot checks among {n_answers:,}"
     checks = f", {n_checks:,} of them spot checks" if n_checks else ""
-    return f"with outcomes for {n_known:,} of {size:,}{checks}"
+    return f"with outcomes for {n_known:,} of {n_answers:,}{checks}"
 
 
 def describe_overruled(batches: Sequence[CountedBatch]) -> list[str]:
@@ -207,26 +233,34 @@ def describe_changes(judgement: Judgement) -> list[str]:
 
 
 def broken_findings(judgement: Judgement, promise: str) -> list[Finding]:
-    """Return what broke a promise: the months if any did, the earliest first."""
+    """Return the broken findings on a promise, the earliest month first.
+
+    Those over all months are returned only if no single month is broken. Within a month,
+    the finding on all rows comes before those on groups.
+    """
     broken = [f for f in judgement.findings if f.promise == promise and f.state == BROKEN]
     dated = [finding for finding in broken if finding.month]
     return sorted(dated or broken, key=lambda f: (f.month or "", f.group is not None))
 
 
 def describe_breach(finding: Finding, judgement: Judgement) -> str:
-    """Say what went wrong, and when."""
+    """Return a sentence on a broken finding: when, at what rate, and against what limit.
+
+    The time is the run of batches of its rise, or else its month, or else all batches that
+    its classifier decided in the period.
+    """
     assert finding.limit is not None
     names = name_batches(judgement.batches)
     rise = finding.rise
     if rise:
         batches = name_run([names[b] for b in rise.batches])
         return f"In {batches}, {describe_rise(rise)}."
-    own = [
+    classifier_batch_names = [
         names[b]
         for b in judgement.chosen
         if judgement.batches[b].terms.digest == finding.classifier
     ]
-    when = finding.month or name_run(own)
+    when = finding.month or name_run(classifier_batch_names)
     if finding.promise == "coverage":
         rows = (
             "the rows"
@@ -250,7 +284,7 @@ def promise_rows(judgement: Judgement) -> list[PromiseRow]:
     wordings = {"coverage": _coverage_promise, "error": _error_promise}
     if "missed" in judgement.states:
         wordings["missed"] = _missed_promise
-    for promise, words in wordings.items():
+    for promise, word_promise in wordings.items():
         state = judgement.states.get(promise, "")
         findings = [f for f in judgement.findings if f.promise == promise and f.limit]
         when = describe_reach(judgement.reach) if promise != "coverage" else ""
@@ -268,16 +302,17 @@ def promise_rows(judgement: Judgement) -> list[PromiseRow]:
             when = f"It is not shown to be broken, but that is not ruled out. {when}"
         elif state == HELD:
             when = f"No breach was found. {when}".strip()
-        rows.append(PromiseRow(words(findings, judgement), state, when))
+        rows.append(PromiseRow(word_promise(findings, judgement), state, when))
     return rows
 
 
 def _coverage_promise(findings: list[Finding], judgement: Judgement) -> str:
+    """Word the promise on the share of rows answered, from its findings with a limit."""
     if not findings:
         return "Nothing is promised about the share of rows sent to review."
     share = _span([1 - f.limit.value for f in findings if f.limit])
     promises = [judgement.batches[b].terms.promises for b in judgement.chosen]
-    if not any(own.is_guaranteed for own in promises):
+    if not any(promise.is_guaranteed for promise in promises):
         return f"The rule aims to answer {share} of rows, with no guarantee."
     if any(finding.group is not None for finding in findings):
         return f"On average and within each group, at least {share} of rows get an answer."
@@ -285,7 +320,12 @@ def _coverage_promise(findings: list[Finding], judgement: Judgement) -> str:
 
 
 def _error_promise(findings: list[Finding], judgement: Judgement) -> str:
+    """Word the certified caps on single predictions, and then the limit on all answers.
+
+    `judgement` is unused. It is there because `promise_rows` calls all wordings alike.
+    """
     limits = [f.limit for f in findings if f.limit and f.group is None]
+    # A dict serves as an ordered set, since each month repeats the same sentence.
     caps = {
         f"At most {f.limit.value:.1%} of {name_answers(f.group)} are wrong.": None
         for f in findings
@@ -309,6 +349,10 @@ def _error_promise(findings: list[Finding], judgement: Judgement) -> str:
 
 
 def _missed_promise(findings: list[Finding], judgement: Judgement) -> str:
+    """Word each distinct cap on the share of a class that is missed.
+
+    `judgement` is unused. It is there because `promise_rows` calls all wordings alike.
+    """
     caps = (
         f"Of the {name_class(f.group)}, at most {f.limit.value:.1%} are missed: they get "
         "another answer, with no review."
@@ -319,4 +363,5 @@ def _missed_promise(findings: list[Finding], judgement: Judgement) -> str:
 
 
 def _span(shares: list[float]) -> str:
+    """Write the range of some shares: "5.0% to 8.0%", or "5.0%" if both ends agree."""
     return " to ".join(dict.fromkeys(f"{end(shares):.1%}" for end in (min, max)))

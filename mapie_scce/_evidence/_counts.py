@@ -1,4 +1,13 @@
-"""Count answers by their outcome. This is all that the judge knows of a batch."""
+"""Count a batch's answers by their outcome. Promises are judged from these counts alone.
+
+An answer is a row that kept the model's prediction, and did not go to review. A spot check,
+or check, is an answer that was drawn at random for a reviewer to label. A capacity is a
+fixed length of the review queue, which can force an answer on a row below the threshold. A
+classifier's terms are its classes and promises, with its calibration counts.
+
+The last axis of an array of counts is indexed by `RIGHT`, `WRONG` and `UNKNOWN`. So `[...,
+:UNKNOWN]` selects the answers whose outcome is known.
+"""
 
 import operator
 from collections.abc import Mapping, Sequence
@@ -38,14 +47,20 @@ class Counts(NamedTuple):
         chances: np.ndarray,
         n_predictions: int,
     ) -> "Counts":
-        """Count answers, given by the positions of their batch and their prediction."""
+        """Count answers by batch, prediction and outcome.
+
+        The first four arrays have shape (n_answers,). `batches` and `predictions` hold
+        positions along those axes, and `outcomes` holds `RIGHT`, `WRONG` or `UNKNOWN`.
+        `chances` has shape (n_batches,).
+        """
         shape = len(chances), n_predictions, 3
-        cells = np.ravel_multi_index((batches, predictions, outcomes), shape)
-        answers = np.bincount(cells, minlength=np.prod(shape))
-        checks = np.bincount(cells[is_check], minlength=np.prod(shape))
+        flat_indices = np.ravel_multi_index((batches, predictions, outcomes), shape)
+        answers = np.bincount(flat_indices, minlength=np.prod(shape))
+        checks = np.bincount(flat_indices[is_check], minlength=np.prod(shape))
         return cls(answers.reshape(shape), checks.reshape(shape), chances)
 
     def of_batches(self, chosen: Any) -> "Counts":
+        """Return the counts of some batches, given as a list of positions or a mask."""
         return Counts(self.answers[chosen], self.checks[chosen], self.chances[chosen])
 
     def of_prediction(self, k: int | None) -> "Counts":
@@ -75,13 +90,21 @@ class Missed(NamedTuple):
 
     @property
     def most_rows(self) -> int:
-        """How many rows may have the label, if no further one was missed."""
+        """The number of rows with the label, in the case with the lowest share missed.
+
+        In that case every row with no outcome has the label, except for the suspect ones,
+        which would add to the missed rows.
+        """
         return self.n_known + self.n_unknown - self.n_suspect
 
 
 @saved_as("counted batch")
 class CountedBatch(NamedTuple):
-    """One batch. Its predictions are those of `terms.classes`, and then any other."""
+    """The counts of one batch.
+
+    Each `Counts` has shape (1, n_classes + 1, 3). Its predictions are those of
+    `terms.classes`, followed by one for any other label.
+    """
 
     name: str | None
     date: str  # in ISO form, or "" if it has none
@@ -92,7 +115,7 @@ class CountedBatch(NamedTuple):
     covered: Counts  # the answers that a bound is about: none that a capacity forced
     verdicts: Counts  # as `answered`, with a verdict for the outcome of each spot check
     model: str = ""  # the user's name for it
-    groups: tuple[tuple[Any, int, int], ...] = ()  # of `by`: each with n_rows and n_below
+    groups: tuple[tuple[Any, int, int], ...] = ()  # each is (group, n_rows, n_below)
     missed: tuple[Missed, ...] = ()  # for each cap of `terms.promises.missed`
 
     @property
@@ -106,9 +129,15 @@ class CountedBatch(NamedTuple):
     def with_groups(
         self, decisions: Mapping[str, np.ndarray], groups: np.ndarray
     ) -> "CountedBatch":
-        """Add the counts of each group that has a promise of its own."""
+        """Return a copy that also counts each group's rows, and those below the threshold.
+
+        `groups` has the group of each row of `decisions`.
+        """
         below = below_threshold(decisions)
-        counts = [(group, len(at), int(below[at].sum())) for group, at in members(groups)]
+        counts = [
+            (group, len(indices), int(below[indices].sum()))
+            for group, indices in members(groups)
+        ]
         return self._replace(groups=tuple(counts))
 
 
@@ -122,23 +151,35 @@ def count_batch(
     trust_verdicts: bool,
     model: str = "",
 ) -> CountedBatch:
-    """Count a whole batch's decisions. Their outcomes are in `y`, or in a column."""
+    """Count a whole batch's answers by prediction and outcome.
+
+    `decisions` maps the columns of `decide` or `triage` to arrays of shape (n_rows,). The
+    true labels come from `y`, which may be None, or from a column `outcome`: see
+    `tell_apart`. With `trust_verdicts`, a reviewer's verdict stands in for a missing one.
+    """
     accepted = decisions["accepted"]
     n_rows = len(accepted)
     predictions = decisions["prediction"].astype(object)
-    positions = class_positions(predictions, np.array(terms.classes, dtype=object))
+    class_indices = class_positions(predictions, np.array(terms.classes, dtype=object))
     is_check = accepted & decisions.get("spot_check", False)
-    # Checks are drawn evenly from a batch's answers.
+    # All answers of a batch have the same chance of being drawn as a check. Take the chance
+    # that `triage` stated, or else the share of the answers that were drawn.
     chance = np.array([is_check.sum() / max(accepted.sum(), 1)])
     stated = decisions.get("check_chance", np.zeros(0))
     if pd.notna(stated).any():
         chance = stated[:1].astype(float)
 
     def count(outcomes: np.ndarray, rows: np.ndarray) -> Counts:
+        """Count the rows that the mask `rows` selects, all as batch 0."""
         batches = np.zeros(rows.sum(), dtype=int)
-        size = len(terms.classes) + 1
+        n_predictions = len(terms.classes) + 1
         return Counts.of(
-            batches, positions[rows], outcomes[rows], is_check[rows], chance, size
+            batches,
+            class_indices[rows],
+            outcomes[rows],
+            is_check[rows],
+            chance,
+            n_predictions,
         )
 
     true_labels, judged_labels = tell_apart(
@@ -170,13 +211,24 @@ def count_batch(
 def _count_missed(
     label: Label, true_labels: np.ndarray, is_otherwise: np.ndarray
 ) -> Missed:
+    """Count the rows that have this true label, or may have it, and those missed.
+
+    Both arrays have shape (n_rows,). `is_otherwise` marks the answers whose prediction is
+    another label.
+    """
     is_unknown = pd.isna(true_labels)
+    # Make every missing value None, since comparing pd.NA gives neither True nor False.
     has_label = np.where(is_unknown, np.array(None), true_labels) == label
-    parts = has_label & is_otherwise, has_label, is_unknown & is_otherwise, is_unknown
-    return Missed(*(int(part.sum()) for part in parts))
+    return Missed(
+        n_missed=int((has_label & is_otherwise).sum()),
+        n_known=int(has_label.sum()),
+        n_suspect=int((is_unknown & is_otherwise).sum()),
+        n_unknown=int(is_unknown.sum()),
+    )
 
 
 def _compare(labels: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+    """Return `RIGHT` or `WRONG` for each prediction, or `UNKNOWN` where it has no label."""
     is_known = pd.notna(labels)
     outcomes = np.full(len(labels), UNKNOWN)
     outcomes[is_known] = np.where(labels[is_known] == predictions[is_known], RIGHT, WRONG)
@@ -184,23 +236,30 @@ def _compare(labels: np.ndarray, predictions: np.ndarray) -> np.ndarray:
 
 
 def labels_of(batches: Sequence[CountedBatch]) -> list[Label]:
-    """Return the classes of all their classifiers."""
-    classes = {batch.terms.digest: batch.terms.classes for batch in batches}
-    return list(dict.fromkeys(label for own in classes.values() for label in own))
+    """Return the classes of all classifiers that decided these batches, each once."""
+    by_classifier = {batch.terms.digest: batch.terms.classes for batch in batches}
+    return list(
+        dict.fromkeys(label for classes in by_classifier.values() for label in classes)
+    )
 
 
 def stack(batches: Sequence[CountedBatch], field: str, labels: list[Label]) -> Counts:
-    """Join one field of some batches. The predictions are `labels`, and then any other."""
+    """Join the counts of several batches, with shape (n_batches, len(labels) + 1, 3).
+
+    `field` is "answered", "covered" or "verdicts". The batches' classifiers may have
+    different classes, so each batch's predictions are put in the order of `labels`. The
+    last prediction stands for any other label.
+    """
     positions = {label: k for k, label in enumerate(labels)}
     answers = np.zeros((len(batches), len(labels) + 1, 3), dtype=int)
     checks = np.zeros_like(answers)
     chances = np.zeros(len(batches))
     for b, batch in enumerate(batches):
-        own: Counts = getattr(batch, field)
-        places = [*(positions[label] for label in batch.terms.classes), -1]
-        answers[b, places] = own.answers[0]
-        checks[b, places] = own.checks[0]
-        chances[b] = own.chances[0]
+        counts: Counts = getattr(batch, field)
+        columns = [*(positions[label] for label in batch.terms.classes), -1]
+        answers[b, columns] = counts.answers[0]
+        checks[b, columns] = counts.checks[0]
+        chances[b] = counts.chances[0]
     return Counts(answers, checks, chances)
 
 
@@ -211,6 +270,7 @@ def outcomes_of(y_true: ArrayLike, y_pred: ArrayLike) -> np.ndarray:
     is_known = ~pd.isna(truth)
     outcomes = np.full(len(truth), UNKNOWN)
     if is_known.any():
+        # `find_errors` gives booleans. False is stored as `RIGHT`, and True as `WRONG`.
         outcomes[is_known] = find_errors(truth[is_known], read_labels(y_pred)[is_known])
     return outcomes
 
@@ -218,10 +278,11 @@ def outcomes_of(y_true: ArrayLike, y_pred: ArrayLike) -> np.ndarray:
 def tell_apart(
     decisions: Mapping[str, Any], y: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's outcome and its verdict, or None.
+    """Return the rows' true labels and their verdicts, each with gaps where there is none.
 
-    A ledger's y has a verdict where the outcome is unknown. So where the decisions show
-    that a row was judged, only their own outcome counts.
+    A true label comes from the column `outcome` of the decisions, or else from `y`. But a
+    `y` from a ledger holds the verdict where the outcome is unknown. So `y` is ignored for
+    the rows that have a verdict or are disputed.
     """
 
     def column(name: str) -> np.ndarray:

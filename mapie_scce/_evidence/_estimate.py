@@ -2,11 +2,17 @@
 
 Which outcomes are known may depend on anything, the truth included. Two things still hold.
 
-Counting: of n answers, with W known to be wrong and U unknown, the share lies from W / n
-to (W + U) / n, for certain.
+Counting: of n answers, with W known to be wrong and U unknown, the share lies from W / n to
+(W + U) / n, for certain.
 
 Spot checks: they were drawn at random, so they give an interval. A check with no outcome
 counts as right at the lower end, and as wrong at the upper.
+
+An answer is a row that kept the model's prediction, and a check is a spot check. The arrays
+`answers` and `checks` of a `Counts` have shape (n_batches, n_predictions, 3), and their
+last axis is indexed by `RIGHT`, `WRONG` and `UNKNOWN`. `chances` has, for each batch, an
+answer's chance of being drawn as a check. A risk is the probability that an interval misses
+the truth: one minus its confidence level.
 """
 
 from typing import NamedTuple
@@ -36,7 +42,7 @@ class Estimate(NamedTuple):
 
     @classmethod
     def counted(cls, count: int, total: int, level: float = 0.95) -> "Estimate":
-        """Return a known share, with Clopper and Pearson's interval for the long run."""
+        """Return `count / total`, with the Clopper-Pearson interval around it."""
         if not total:
             return cls()
         low, high = interval(count, total, level)
@@ -53,20 +59,24 @@ class Estimate(NamedTuple):
         return self.is_measurable and self.high - self.low <= widest
 
     def in_the_long_run(self, total: int, level: float = 0.95) -> "Estimate":
-        """Widen the ends, which are about these `total` rows, to hold for all like them."""
+        """Widen the ends, which are about these `total` rows, to hold for future rows too.
+
+        A "measured" rate has such an interval already.
+        """
         if self.evidence == "measured" or not total:
             return self
-        low = interval(self.low * total, total, level)[0]
-        high = interval(self.high * total, total, level)[1]
+        low, _ = interval(self.low * total, total, level)
+        _, high = interval(self.high * total, total, level)
         return self._replace(low=float(low), high=float(high))
 
 
 def estimate_error(counts: Counts, level: float = 0.95) -> Estimate:
-    """Estimate the share of these answers that is wrong.
+    """Estimate the share of these answers that is wrong, at the confidence `level`.
 
-    Half of the risk goes to one interval for all answers. The predictions share the other
-    half, each for an interval of its own, and those are added up. That sum is far narrower
-    where one prediction's outcomes are all known. The result is what both have in common.
+    If some outcomes are unknown, two ranges for the number of wrong answers are
+    intersected. The first pools all answers, and gets half of the risk. The second adds up
+    one range per prediction, and those share the other half. That sum is far narrower where
+    one prediction's outcomes are all known.
     """
     by_prediction = counts.answers.sum(axis=0)  # (n_predictions, 3)
     n_right, n_wrong, n_unknown = by_prediction.sum(axis=0).tolist()
@@ -74,14 +84,14 @@ def estimate_error(counts: Counts, level: float = 0.95) -> Estimate:
     if not n_unknown:
         return Estimate.counted(n_wrong, total, level)
 
-    n_parts = np.count_nonzero(by_prediction.sum(axis=1))
-    risk = 1 - level if n_parts == 1 else (1 - level) / 2
+    n_predicted_classes = np.count_nonzero(by_prediction.sum(axis=1))
+    risk = 1 - level if n_predicted_classes == 1 else (1 - level) / 2
     pooled_least, pooled_most = _wrong_answers(counts.pooled(), risk)
-    summed_least, summed_most = _wrong_answers(counts, risk / n_parts)
+    summed_least, summed_most = _wrong_answers(counts, risk / n_predicted_classes)
     # If the two do not meet, one has missed. What lies between them is then the best guess.
     least, most = sorted([max(pooled_least, summed_least), min(pooled_most, summed_most)])
     if lacks_a_prediction(counts) and not counts.checks[..., :UNKNOWN].any():
-        return Estimate(np.nan, least / total, most / total)
+        return Estimate(np.nan, least / total, most / total)  # not measurable
     guess = _likeliest_wrong(counts)
     if np.isnan(guess):
         return Estimate(np.nan, least / total, most / total, "bounded")
@@ -90,7 +100,10 @@ def estimate_error(counts: Counts, level: float = 0.95) -> Estimate:
 
 
 def lacks_a_prediction(counts: Counts) -> bool:
-    """Say whether some prediction never gets an outcome, as a refused loan does not."""
+    """Say whether some prediction never gets an outcome, as a refused loan does not.
+
+    Such predictions are overlooked if together they are a negligible share of the answers.
+    """
     by_prediction = counts.answers.sum(axis=0)
     has_no_outcome = ~by_prediction[:, :UNKNOWN].any(axis=1)
     return bool(by_prediction[has_no_outcome].sum() > _NEGLIGIBLE * by_prediction.sum())
@@ -99,27 +112,36 @@ def lacks_a_prediction(counts: Counts) -> bool:
 def _wrong_answers(counts: Counts, risk: float) -> tuple[float, float]:
     """Return the fewest and the most wrong answers, summed over the predictions.
 
-    Each prediction's range fails with probability `risk`. Batches in which no answer could
-    be drawn are only counted.
+    For the batches with spot checks, the checks bound each prediction's error rate. Each
+    such range fails with probability at most `risk`, and is clipped to what counting makes
+    certain. The batches without spot checks are bounded by counting alone.
     """
     is_sampled = counts.chances > 0
-    counted = counts.answers[~is_sampled].sum(axis=0)  # (n_predictions, 3), as are the rest
+    # `unsampled`, `sampled`, `sums` and `squares` have shape (n_predictions, 3).
+    unsampled = counts.answers[~is_sampled].sum(axis=0)
     sampled = counts.answers[is_sampled].sum(axis=0)
-    # A check stands for one over its chance of answers.
+    # A check that was drawn with a chance of 1 in 20 stands for 20 answers.
     weights = 1 / counts.chances[is_sampled]
     sums = np.tensordot(weights, counts.checks[is_sampled], axes=1)
     squares = np.tensordot(weights**2, counts.checks[is_sampled], axes=1)
     has_answers = counts.answers[is_sampled].any(axis=2)
+    # By prediction, the largest weight that a check of it could have had.
     heaviest = (weights[:, None] * has_answers).max(axis=0, initial=1)
 
-    highest_rate = _upper_rate(sums, squares, heaviest, [WRONG, UNKNOWN], RIGHT, risk / 2)
+    highest_rate = _upper_rate(
+        sums, squares, heaviest, cases=[WRONG, UNKNOWN], other=RIGHT, risk=risk / 2
+    )
     lowest_rate = 1 - _upper_rate(
-        sums, squares, heaviest, [RIGHT, UNKNOWN], WRONG, risk / 2
+        sums, squares, heaviest, cases=[RIGHT, UNKNOWN], other=WRONG, risk=risk / 2
     )
     sizes = sampled.sum(axis=1)
-    certain = sampled[:, WRONG], sampled[:, WRONG] + sampled[:, UNKNOWN]
-    least = np.clip(lowest_rate * sizes, *certain) + counted[:, WRONG]
-    most = np.clip(highest_rate * sizes, *certain) + counted[:, WRONG] + counted[:, UNKNOWN]
+    certain_range = sampled[:, WRONG], sampled[:, WRONG] + sampled[:, UNKNOWN]
+    least = np.clip(lowest_rate * sizes, *certain_range) + unsampled[:, WRONG]
+    most = (
+        np.clip(highest_rate * sizes, *certain_range)
+        + unsampled[:, WRONG]
+        + unsampled[:, UNKNOWN]
+    )
     return float(least.sum()), float(most.sum())
 
 
@@ -133,6 +155,11 @@ def _upper_rate(
 ) -> np.ndarray:
     """Bound the share of `cases` in a weighted sample from above, for each prediction.
 
+    `sums` and `squares` have shape (n_predictions, 3), and hold the sums of the checks'
+    weights and squared weights by outcome. `cases` are the outcomes whose share is bounded,
+    and `other` is the remaining one. `heaviest` and the result have shape (n_predictions,).
+    A prediction with no check of the `other` outcome gets the bound 1.
+
     With A and B for the sums of the weights w of the cases and of the others:
 
         m = A / (A + B)
@@ -144,21 +171,30 @@ def _upper_rate(
     claim to be certain. For equal weights this is Clopper and Pearson's bound.
     """
     bound = np.ones(len(sums))
-    at = sums[:, other] > 0
-    of_cases = sums[at][:, cases].sum(axis=1) + heaviest[at]
-    total = of_cases + sums[at, other]
-    mean = of_cases / total
-    from_cases = (1 - mean) ** 2 * (squares[at][:, cases].sum(axis=1) + heaviest[at] ** 2)
-    from_others = mean**2 * squares[at, other]
-    size = mean * (1 - mean) * total**2 / (from_cases + from_others)
-    bound[at] = special.betainccinv(mean * size, (1 - mean) * size, risk)
+    has_other = sums[:, other] > 0
+    case_weight = sums[has_other][:, cases].sum(axis=1) + heaviest[has_other]
+    total = case_weight + sums[has_other, other]
+    mean = case_weight / total
+    from_cases = (1 - mean) ** 2 * (
+        squares[has_other][:, cases].sum(axis=1) + heaviest[has_other] ** 2
+    )
+    from_others = mean**2 * squares[has_other, other]
+    effective_size = mean * (1 - mean) * total**2 / (from_cases + from_others)
+    bound[has_other] = special.betainccinv(
+        mean * effective_size, (1 - mean) * effective_size, risk
+    )
     return bound
 
 
 def _likeliest_wrong(counts: Counts) -> float:
-    """Return the number of wrong answers that the checks suggest, if they are all known."""
+    """Return a point estimate of the number of wrong answers, from the spot checks.
+
+    Each prediction's weighted error rate among the checks is applied to its answers, within
+    what counting makes certain. Return NaN if the checks are too few, if any lacks its
+    outcome, or if an outcome is unknown in a batch that has no checks.
+    """
     answers = counts.answers.sum(axis=0)  # (n_predictions, 3)
-    is_open = answers[:, UNKNOWN] > 0
+    has_unknown = answers[:, UNKNOWN] > 0
     is_sampled = counts.chances > 0
     checks = counts.checks[is_sampled]
     if (
@@ -167,34 +203,55 @@ def _likeliest_wrong(counts: Counts) -> float:
         or checks.sum() < _LEAST_CHECKS
     ):
         return np.nan
-    sums = np.tensordot(1 / counts.chances[is_sampled], checks, axes=1)
-    sizes = sums.sum(axis=1)
+    weighted_checks = np.tensordot(1 / counts.chances[is_sampled], checks, axes=1)
+    total_weights = weighted_checks.sum(axis=1)
     # A rare prediction may have no check, and then gets the rate of all.
-    rates = np.full(len(sizes), sums[:, WRONG].sum() / sizes.sum())
-    np.divide(sums[:, WRONG], sizes, out=rates, where=sizes > 0)
+    rates = np.full(
+        len(total_weights), weighted_checks[:, WRONG].sum() / total_weights.sum()
+    )
+    np.divide(weighted_checks[:, WRONG], total_weights, out=rates, where=total_weights > 0)
     guesses = rates * counts.answers[is_sampled].sum(axis=(0, 2))
     guesses += counts.answers[~is_sampled][..., WRONG].sum(axis=0)
-    certain = answers[:, WRONG], answers[:, WRONG] + answers[:, UNKNOWN]
-    return float(np.where(is_open, np.clip(guesses, *certain), answers[:, WRONG]).sum())
+    certain_range = answers[:, WRONG], answers[:, WRONG] + answers[:, UNKNOWN]
+    return float(
+        np.where(has_unknown, np.clip(guesses, *certain_range), answers[:, WRONG]).sum()
+    )
 
 
 def estimate_missed(
     counts: Missed, level: float = 0.95, *, long_run: bool = False
 ) -> Estimate:
-    """Bound the share of a class that was missed.
+    """Bound the share of a class that was missed: given another answer, with no review.
 
     With M known to be missed among K known to have the label, and A answered otherwise
     among U with no outcome, it lies from M / (K + U - A) to (M + A) / (K + A).
+
+    With `long_run`, that range is widened to a confidence interval at `level`, to hold for
+    future rows too. If U is 0, the result is M / K with its usual interval. If K is 0, the
+    share is not measurable.
     """
     if not (counts.n_unknown and counts.n_known):
         return Estimate.counted(counts.n_missed, counts.n_known, level)
-    best = counts.n_missed, counts.most_rows
-    worst = counts.n_missed + counts.n_suspect, counts.n_known + counts.n_suspect
-    low = interval(*best, level)[0] if long_run else best[0] / best[1]
-    high = interval(*worst, level)[1] if long_run else worst[0] / worst[1]
+    best_missed = counts.n_missed
+    best_total = counts.most_rows
+    worst_missed = counts.n_missed + counts.n_suspect
+    worst_total = counts.n_known + counts.n_suspect
+    low = (
+        interval(best_missed, best_total, level)[0]
+        if long_run
+        else best_missed / best_total
+    )
+    high = (
+        interval(worst_missed, worst_total, level)[1]
+        if long_run
+        else worst_missed / worst_total
+    )
     return Estimate(np.nan, float(low), float(high), "bounded")
 
 
 def estimate_overruled(verdicts: Counts) -> Estimate:
-    """Estimate the share that reviewers would change, in the batches with spot checks."""
+    """Estimate the share that reviewers would change, in the batches with spot checks.
+
+    In `verdicts`, an answer counts as wrong if its reviewer gave another label.
+    """
     return estimate_error(verdicts.of_batches(verdicts.chances > 0).pooled())

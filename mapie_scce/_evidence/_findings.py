@@ -1,7 +1,15 @@
 """Judge each promise, for each classifier and for each of its months, by one rule.
 
-Broken: it is missed by more than chance explains. Held: it is not broken, and the upper
-end of the bad rate is within 4/3 of its limit. Otherwise it is unclear.
+Broken: it is missed by more than chance explains. Held: it is not broken, and the upper end
+of the bad rate is within 4/3 of its limit. Otherwise it is unclear.
+
+- The bad rate is the share that a promise limits: of rows sent to review ("coverage"), of
+  answers that are wrong ("error"), or of a class that got another answer ("missed").
+- A `Series` has the counts behind one such rate, batch by batch, and each batch's limit.
+- A `Rise` is a run of batches whose rate passed its limit by more than chance explains.
+- A risk is a probability of calling a kept promise broken. It is divided among all tests,
+  so that the total stays within it (Bonferroni's correction).
+- `chosen` lists the positions of the batches in the period that is judged.
 """
 
 import functools
@@ -31,26 +39,32 @@ _MOST_LATER = 0.4  # of the answers; with more awaiting outcomes, nothing is cal
 
 
 class Finding(NamedTuple):
+    """The state of one promise of one classifier, in one month or in all of them."""
+
     classifier: str
     month: str | None  # None stands for all of them
     promise: str  # "coverage", "error" or "missed"
-    group: Any  # one of `by`, a prediction or a true label, in that order; or None
+    # A group of rows for "coverage", a prediction for "error", or a true label for
+    # "missed". None stands for all rows.
+    group: Any
     limit: Limit | None  # on the bad rate, which for the coverage is the review rate
-    rate: Estimate  # the bad one
+    rate: Estimate  # the bad rate
     state: str
     rise: Rise | None = None  # if that is what broke it
 
 
 class Reach(NamedTuple):
-    """How far some answers' outcomes are in."""
+    """Up to which month the outcomes of some answers have arrived."""
 
-    month: str | None  # the last one that has nearly all, or those of its spot checks
-    error: Estimate  # up to its end
-    n_later: int  # answers
-    is_recent: bool  # those are few enough for the rest to speak for the period
+    month: str | None  # the last with most outcomes of its answers, or of its spot checks
+    error: Estimate  # up to the end of that month
+    n_later: int  # answers after that month
+    is_recent: bool  # the later answers are so few that the rest speaks for the period
 
 
 class Judgement(NamedTuple):
+    """All that `judge` has found about a period."""
+
     batches: list[CountedBatch]  # in the order of their dates, with any before the period
     chosen: list[int]  # the positions of those in the period
     findings: list[Finding]
@@ -74,7 +88,12 @@ def judge(
     max_error: float | None = None,
     is_chosen: Sequence[bool] | None = None,
 ) -> Judgement:
-    """Judge the chosen batches. Earlier ones can set the limit, and show what is usual."""
+    """Return the findings on a period, and the overall state of each promise.
+
+    `is_chosen` marks the batches of the period, by default all. Earlier batches are not
+    judged, but they can set the limit, and show what error is usual. `max_error` is the
+    user's own limit on the error.
+    """
     order = sorted(range(len(batches)), key=lambda b: batches[b].date)
     chosen = [i for i, b in enumerate(order) if is_chosen is None or is_chosen[b]]
     batches = [batches[b] for b in order]
@@ -85,29 +104,39 @@ def judge(
     for scope in _scopes(batches, chosen):
         findings += _coverage_findings(batches, scope)
         in_scope = set(scope.batches)
-        own_rises = [rise for rise in rises if rise.batches[-1] in in_scope]
-        findings += _error_findings(batches, scope, series, own_rises)
-        findings += _missed_findings(batches, scope, own_rises)
+        scope_rises = [rise for rise in rises if rise.batches[-1] in in_scope]
+        findings += _error_findings(batches, scope, series, scope_rises)
+        findings += _missed_findings(batches, scope, scope_rises)
     findings = _break_with_months(findings)
 
     months = [batches[b].month for b in chosen]
-    reach = reach_of(series[0].counts.of_batches(chosen), months)
+    all_answers = series[0].counts  # the other series are of one prediction each
+    reach = reach_of(all_answers.of_batches(chosen), months)
     states = {}
     of_coverage = [f for f in findings if f.promise == "coverage"]
     if of_coverage:
         states["coverage"] = _worst([f.state for f in of_coverage if f.month is None])
     if any(f.state == BROKEN for f in findings if f.promise == "error"):
         states["error"] = BROKEN
-    elif promised := [one for one in series if _is_promised(one, chosen)]:
-        states["error"] = _worst([_state_so_far(batches, chosen, one) for one in promised])
+    elif promised := [
+        one_series for one_series in series if _is_promised(one_series, chosen)
+    ]:
+        states["error"] = _worst(
+            [_state_so_far(batches, chosen, one_series) for one_series in promised]
+        )
     if any(finding.promise == "missed" for finding in findings):
         states["missed"] = _state_of_missed(batches, chosen, findings, reach)
-    n_answers = int(series[0].counts.answers[chosen].sum())
+    n_answers = int(all_answers.answers[chosen].sum())
     return Judgement(batches, chosen, findings, rises, states, reach, n_answers)
 
 
 def state_of(rate: Estimate, n_rows: int, limit: float, is_broken: bool) -> str:
-    """Apply the rule. A handful of rows that all went well shows nothing."""
+    """Return `BROKEN`, `HELD` or `UNCLEAR` for a bad rate that was seen on `n_rows` rows.
+
+    The rate's upper end is first widened for sampling error, so that a handful of rows that
+    all went well does not count as held. A limit of 0 is held if the rate is exactly 0,
+    since no upper end could ever meet it.
+    """
     if is_broken:
         return BROKEN
     high = rate.in_the_long_run(n_rows).high
@@ -115,21 +144,27 @@ def state_of(rate: Estimate, n_rows: int, limit: float, is_broken: bool) -> str:
 
 
 def _scopes(batches: list[CountedBatch], chosen: list[int]) -> Iterator[Scope]:
-    """Yield each classifier, and then its months, which share a third of its risk."""
+    """Yield a scope for all batches of each classifier, and then one per month of it.
+
+    The classifiers share the risk equally. Of a classifier's share, two thirds go to all
+    its batches together, and its months share the rest. If it has only one month, both
+    scopes are the same test, and each gets the whole share.
+    """
     by_classifier = defaultdict(list)
     for b in chosen:
         by_classifier[batches[b].terms.digest].append(b)
-    for digest, own in by_classifier.items():
+    for digest, of_classifier in by_classifier.items():
         by_month = defaultdict(list)
-        for b in own:
+        for b in of_classifier:
             by_month[batches[b].month].append(b)
         share = 1 / len(by_classifier)
         is_one_test = len(by_month) == 1
-        yield Scope(digest, None, own, share if is_one_test else share * 2 / 3)
+        overall_share = share if is_one_test else share * 2 / 3
+        yield Scope(digest, month=None, batches=of_classifier, share=overall_share)
         for month, of_month in by_month.items():
             if month:
-                own_share = share if is_one_test else share / 3 / len(by_month)
-                yield Scope(digest, month, of_month, own_share)
+                month_share = share if is_one_test else share / 3 / len(by_month)
+                yield Scope(digest, month, of_month, month_share)
 
 
 def _coverage_findings(batches: list[CountedBatch], scope: Scope) -> Iterator[Finding]:
@@ -138,18 +173,19 @@ def _coverage_findings(batches: list[CountedBatch], scope: Scope) -> Iterator[Fi
     promised = terms.promises.review_rate
     if promised is None:
         return
-    whole = Sample()
+    all_rows = Sample()
     by_group: dict[Any, Sample] = defaultdict(Sample)
     for batch in (batches[b] for b in scope.batches):
-        whole = whole.plus(Sample(batch.n_below, batch.n_rows))
+        all_rows = all_rows.plus(Sample(batch.n_below, batch.n_rows))
         for group, n_rows, n_below in batch.groups:
             name = "missing" if group is None else group
             by_group[name] = by_group[name].plus(Sample(n_below, n_rows))
     risk = _RISK_OF_COVERAGE * scope.share / (1 + len(by_group))
-    for group, sample in [(None, whole), *by_group.items()]:
-        # A group had about the same share of the calibration rows.
-        n_known = round(terms.n_rows * sample.n_rows / max(whole.n_rows, 1))
-        reference = Sample(int(promised * n_known), n_known)
+    for group, sample in [(None, all_rows), *by_group.items()]:
+        # The threshold was set on a finite number of calibration rows, so the test allows
+        # for their noise. A group is taken to have had the same share of those as of these.
+        n_calibration = round(terms.n_rows * sample.n_rows / max(all_rows.n_rows, 1))
+        reference = Sample(int(promised * n_calibration), n_calibration)
         limit = Limit(promised, "own", terms.digest, reference)
         rate = Estimate.counted(*sample)
         is_broken = chance_of(sample, promised, reference) <= risk
@@ -160,23 +196,34 @@ def _coverage_findings(batches: list[CountedBatch], scope: Scope) -> Iterator[Fi
 def _error_findings(
     batches: list[CountedBatch], scope: Scope, series: list[Series], rises: list[Rise]
 ) -> Iterator[Finding]:
-    """Judge all answers, which get half of the risk, and those of each prediction."""
-    for one in series:
-        counts = one.counts.of_batches(scope.batches)
-        if one.label is not None and not counts.answers.any():
+    """Yield a finding on the error of all answers, and one for each prediction.
+
+    Half of the scope's risk is for all answers, and the predictions share the other half. A
+    promise is broken by a rise, or if the scope as a whole exceeds its limit.
+    """
+    for one_series in series:
+        counts = one_series.counts.of_batches(scope.batches)
+        if one_series.label is not None and not counts.answers.any():
             continue
         rate = estimate_error(counts)
-        rise = _first_rise(rises, "error", one.label)
-        limit = rise.limit if rise else one.limits[scope.batches[-1]]
+        rise = _first_rise(rises, "error", one_series.label)
+        limit = rise.limit if rise else one_series.limits[scope.batches[-1]]
         state = UNCLEAR
         if limit:
             risk = _risk_of_whole(batches[scope.batches[0]], scope)
-            if one.label is not None:
+            if one_series.label is not None:
                 risk = _RISK_OF_ERROR * scope.share / 2 / (len(series) - 1)
             is_broken = bool(rise) or _is_exceeded(counts, limit, risk)
             state = state_of(rate, counts.answers.sum(), limit.value, is_broken)
         yield Finding(
-            scope.classifier, scope.month, "error", one.label, limit, rate, state, rise
+            scope.classifier,
+            scope.month,
+            "error",
+            one_series.label,
+            limit,
+            rate,
+            state,
+            rise,
         )
 
 
@@ -190,7 +237,9 @@ def _missed_findings(
             Missed.plus, (batches[b].missed[k] for b in scope.batches)
         )
         rise = _first_rise(rises, "missed", label)
-        chance = chance_of(Sample(counts.n_missed, counts.most_rows), cap, None)
+        # Test the best case for the unknown outcomes, so that they cannot break the cap.
+        best_case = Sample(counts.n_missed, counts.most_rows)
+        chance = chance_of(best_case, cap, reference=None)
         is_broken = bool(rise) or chance <= _risk_of_whole(first, scope)
         rate = estimate_missed(counts)
         state = state_of(rate, counts.n_known + counts.n_suspect, cap, is_broken)
@@ -201,6 +250,11 @@ def _missed_findings(
 
 
 def _risk_of_whole(batch: CountedBatch, scope: Scope) -> float:
+    """Return the risk for testing all answers of a scope, or one cap on missed rows.
+
+    These tests share half of the scope's risk equally, and the other half is for the single
+    predictions. `batch` is any batch of the scope, and tells how many caps there are.
+    """
     return _RISK_OF_ERROR * scope.share / 2 / (1 + len(batch.missed))
 
 
@@ -211,13 +265,14 @@ def _first_rise(rises: list[Rise], kind: str, label: Label) -> Rise | None:
 
 
 def _is_exceeded(counts: Counts, limit: Limit, risk: float) -> bool:
+    """Say whether all answers, or the spot checks alone, exceed the limit beyond chance."""
     samples = samples_of(counts.answers.sum(axis=(0, 1)), counts.checks.sum(axis=(0, 1)))
     chances = [chance_of(sample, limit.value, limit.reference) for sample in samples]
     return any(chance <= risk / len(chances) for chance in chances)
 
 
 def _break_with_months(findings: list[Finding]) -> list[Finding]:
-    """A promise that was broken in one month is broken, however good the others were."""
+    """Mark each finding over all months as broken if it is broken in any one month."""
     broken = {(f.classifier, f.promise, f.group) for f in findings if f.state == BROKEN}
     return [
         f._replace(state=BROKEN)
@@ -234,14 +289,22 @@ def _worst(states: list[str]) -> str:
 def reach_of(counts: Counts, months: list[str]) -> Reach:
     """Find the last month whose outcomes are in, and the error up to its end.
 
-    Whoever withholds outcomes picks that month. So the months share the interval's risk.
+    They are in if at most the share `_AWAITED` is unknown, among the month's answers or
+    among its spot checks. `months` has the month of each batch of `counts`. If no month
+    qualifies, the result's `month` is None.
     """
-    by_month = np.array(months, dtype=object)
+    batch_months = np.array(months, dtype=object)
     for month in sorted(set(months), reverse=True):
-        own = counts.of_batches(by_month == month)
-        parts = own.answers.sum(axis=(0, 1)), own.checks.sum(axis=(0, 1))
-        if any(part.any() and part[UNKNOWN] <= _AWAITED * part.sum() for part in parts):
-            so_far = counts.of_batches(by_month <= month)
+        in_month = counts.of_batches(batch_months == month)
+        answers_and_checks = (
+            in_month.answers.sum(axis=(0, 1)),
+            in_month.checks.sum(axis=(0, 1)),
+        )
+        if any(
+            by_outcome.any() and by_outcome[UNKNOWN] <= _AWAITED * by_outcome.sum()
+            for by_outcome in answers_and_checks
+        ):
+            so_far = counts.of_batches(batch_months <= month)
             n_later = int(counts.answers.sum() - so_far.answers.sum())
             error = estimate_error(so_far, _level_up_to(months) if n_later else 0.95)
             return Reach(
@@ -251,11 +314,20 @@ def reach_of(counts: Counts, months: list[str]) -> Reach:
 
 
 def _level_up_to(months: list[str]) -> float:
+    """Return the confidence level for an error that is cut off at one of these months.
+
+    Which month that is depends on which outcomes are missing, and so perhaps on the errors.
+    Sharing the 5% of risk among all months makes the interval hold for any of them.
+    """
     return 1 - 0.05 / len(set(months))
 
 
 def _is_promised(series: Series, chosen: list[int]) -> bool:
-    """Say whether a series sets the headline: a prediction does only with a certificate."""
+    """Say whether a series counts towards the overall state of the promise on the error.
+
+    That of all answers does if any chosen batch has a limit. That of one prediction does
+    only if its limit is a certificate.
+    """
     limits = filter(None, (series.limits[b] for b in chosen))
     return any(series.label is None or limit.source == "certificate" for limit in limits)
 
@@ -263,20 +335,32 @@ def _is_promised(series: Series, chosen: list[int]) -> bool:
 def _state_of_missed(
     batches: list[CountedBatch], chosen: list[int], findings: list[Finding], reach: Reach
 ) -> str:
-    """Judge each classifier's caps, without the months that still await outcomes."""
+    """Return the overall state of the caps on missed rows.
+
+    It is broken if any finding is. Otherwise each classifier's caps are judged again
+    without the months that still await outcomes, and the worst state is returned.
+    """
     if any(f.state == BROKEN for f in findings if f.promise == "missed"):
         return BROKEN
     if reach.month is None or not reach.is_recent:
         return UNCLEAR
     scopes = _scopes(batches, [b for b in chosen if batches[b].month <= reach.month])
-    wholes = [scope for scope in scopes if scope.month is None]
+    classifier_scopes = [scope for scope in scopes if scope.month is None]
     return _worst(
-        [f.state for scope in wholes for f in _missed_findings(batches, scope, [])]
+        [
+            f.state
+            for scope in classifier_scopes
+            for f in _missed_findings(batches, scope, rises=[])
+        ]
     )
 
 
 def _state_so_far(batches: list[CountedBatch], chosen: list[int], series: Series) -> str:
-    """Judge each classifier's error, without the months that still await outcomes."""
+    """Return `HELD` or `UNCLEAR` for an error that no finding has shown to be broken.
+
+    Each classifier is judged without the months that still await outcomes, and the worst
+    state is returned.
+    """
     reach = reach_of(series.counts.of_batches(chosen), [batches[b].month for b in chosen])
     if reach.month is None or not reach.is_recent:
         return UNCLEAR
@@ -286,12 +370,17 @@ def _state_so_far(batches: list[CountedBatch], chosen: list[int], series: Series
         if scope.month is None and (limit := series.limits[scope.batches[-1]]):
             counts = series.counts.of_batches(scope.batches)
             rate = estimate_error(counts, level)
-            states.append(state_of(rate, counts.answers.sum(), limit.value, False))
+            states.append(
+                state_of(rate, counts.answers.sum(), limit.value, is_broken=False)
+            )
     return _worst(states)
 
 
 def finding_table(findings: list[Finding]) -> pd.DataFrame:
-    """Return the table of `Ledger.findings`. It gives the coverage, and no review rate."""
+    """Return the table of `Ledger.findings`.
+
+    A finding on the coverage holds the review rate, so the table shows one minus that.
+    """
     rows = []
     for finding in findings:
         limit = finding.limit.value if finding.limit else np.nan
@@ -299,7 +388,8 @@ def finding_table(findings: list[Finding]) -> pd.DataFrame:
         figures = [limit, value, low, high]
         if finding.promise == "coverage":
             figures = [round(1 - limit, 12), 1 - value, 1 - high, 1 - low]
-        rows.append([*finding[:4], *figures, finding.state])
+        subject = finding.classifier, finding.month, finding.promise, finding.group
+        rows.append([*subject, *figures, finding.state])
     numbers = ["limit", "value", "low", "high"]
     columns = ["classifier", "month", "promise", "group", *numbers, "state"]
     table = pd.DataFrame(rows, columns=columns, dtype=object)

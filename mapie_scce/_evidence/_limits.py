@@ -2,6 +2,15 @@
 
 A limit never rises by itself. A refit with no bound, or with a clearly higher one, is held
 to the first level that was measured: at a calibration, or else in the first batches.
+
+- An answer is a row that kept the model's prediction. A check is an answer that was drawn
+  at random as a spot check.
+- A `Counts` has arrays of shape (n_batches, n_predictions, 3), whose last axis is indexed
+  by `RIGHT`, `WRONG` and `UNKNOWN`. The last prediction stands for any other label.
+- A classifier's terms are its promises and calibration counts. Its digest identifies it.
+- A certificate, or cap, is a limit that the classifier's threshold was chosen to keep. Any
+  other bound of a classifier was estimated from its calibration rows.
+- A row is missed if it got another answer than its true label, with no review.
 """
 
 import functools
@@ -44,7 +53,7 @@ class Limit(NamedTuple):
 
 
 class Series(NamedTuple):
-    """The answers of one prediction, or of all, and what each batch is held to."""
+    """The counts behind one rate, batch by batch, and the limit that each is held to."""
 
     label: Label  # the prediction, or for missed rows the true label; None stands for all
     counts: Counts
@@ -54,10 +63,11 @@ class Series(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def chance_of(sample: Sample, limit: float, reference: Sample | None) -> float:
-    """Return how likely so many bad rows are, if the limit is kept.
+    """Return the p-value of so many bad rows, if their true rate is at most `limit`.
 
-    An estimated limit has its own noise, which never averages out. So the sample is then
-    compared with the `reference` counts, by Fisher's exact test.
+    An exact limit has no `reference`, and gets a binomial test. A limit that was estimated
+    from the `reference` counts has their noise, however large the sample grows. So the
+    sample is then compared with those counts, by Fisher's exact test.
     """
     if sample.n_bad <= limit * sample.n_rows:
         return 1.0
@@ -67,10 +77,11 @@ def chance_of(sample: Sample, limit: float, reference: Sample | None) -> float:
 
 
 def samples_of(answers: np.ndarray, checks: np.ndarray) -> list[Sample]:
-    """Return all answers, and the spot checks if there are any, from counts by outcome.
+    """Return a `Sample` of all answers and one of the spot checks, unless it is empty.
 
-    An unknown outcome counts as right. So a test can only grow surer as outcomes arrive,
-    and repeating it, whichever come first, costs no further risk.
+    Both arrays have shape (3,), by outcome. An unknown outcome counts as right. So a test
+    can only grow surer as outcomes arrive, in whatever order, and repeating it adds no risk
+    of a false alarm.
     """
     return [
         Sample(int(part[WRONG]), int(part.sum()))
@@ -80,38 +91,50 @@ def samples_of(answers: np.ndarray, checks: np.ndarray) -> list[Sample]:
 
 
 def error_series(batches: Sequence[CountedBatch], max_error: float | None) -> list[Series]:
-    """Return the series of all answers, and then that of each prediction that has any."""
+    """Return the series of all answers, and then one for each prediction that has any.
+
+    `batches` are in the order of their dates. `max_error` is the user's own limit, which is
+    about every answer. Without it, the classifiers' bounds apply. Those are about the
+    "covered" answers only: none that a full review queue forced.
+    """
     labels = labels_of(batches)
     counts = stack(batches, "covered" if max_error is None else "answered", labels)
     predictions = np.flatnonzero(counts.answers[:, :-1].any(axis=(0, 2))).tolist()
-    terms = {batch.terms.digest: batch.terms for batch in batches}
+    terms_by_digest = {batch.terms.digest: batch.terms for batch in batches}
     digests = [batch.terms.digest for batch in batches]
-    users = None if max_error is None else Limit(max_error, "user")
-    bounds = {digest: _bound(own) for digest, own in terms.items()}
-    whole: list[Limit | None] = [users] * len(batches)
-    if users is None:
-        whole = _held_to([bounds[digest] for digest in digests], counts)
-    series = [Series(None, counts, whole)]
+    user_limit = None if max_error is None else Limit(max_error, "user")
+    bound_by_digest = {
+        digest: _bound(its_terms) for digest, its_terms in terms_by_digest.items()
+    }
+    overall_limits: list[Limit | None] = [user_limit] * len(batches)
+    if user_limit is None:
+        overall_limits = _held_to([bound_by_digest[digest] for digest in digests], counts)
+    series = [Series(label=None, counts=counts, limits=overall_limits)]
     for k in predictions:
-        bounds = {
-            digest: _bound_of_prediction(own, labels[k]) for digest, own in terms.items()
+        bound_by_digest = {
+            digest: _bound_of_prediction(its_terms, labels[k])
+            for digest, its_terms in terms_by_digest.items()
         }
-        own = [bounds[digest] for digest in digests]
-        part = counts.of_prediction(k)
-        if not users:
-            # A refit may trade one prediction's errors for another's, if its bound stands.
+        batch_bounds = [bound_by_digest[digest] for digest in digests]
+        prediction_counts = counts.of_prediction(k)
+        if not user_limit:
+            # A refit may trade one prediction's errors for another's. So its bound for a
+            # prediction applies, however high, if its bound for all answers was accepted.
             stands = [
                 _is_certificate(bound)
                 or bool(limit and limit.source in ("own", "certificate"))
-                for bound, limit in zip(own, whole, strict=True)
+                for bound, limit in zip(batch_bounds, overall_limits, strict=True)
             ]
-            limits = _held_to(own, part, stands)
-        elif any(map(_is_certificate, own)):  # it covers no answer that a capacity forced
-            part = stack(batches, "covered", labels).of_prediction(k)
-            limits = [bound if _is_certificate(bound) else None for bound in own]
-        else:  # the user's limit is a prediction's only if the others never tell
-            limits = [users if lacks_a_prediction(counts) else None] * len(batches)
-        series.append(Series(labels[k], part, limits))
+            limits = _held_to(batch_bounds, prediction_counts, stands)
+        elif any(map(_is_certificate, batch_bounds)):
+            # A certificate applies beside the user's limit, but only to covered answers.
+            prediction_counts = stack(batches, "covered", labels).of_prediction(k)
+            limits = [bound if _is_certificate(bound) else None for bound in batch_bounds]
+        else:
+            # If some prediction never gets an outcome, the error of all answers cannot be
+            # measured. Only then is each prediction held to the user's limit.
+            limits = [user_limit if lacks_a_prediction(counts) else None] * len(batches)
+        series.append(Series(labels[k], prediction_counts, limits))
     return series
 
 
@@ -120,7 +143,12 @@ def _is_certificate(limit: Limit | None) -> bool:
 
 
 def missed_series(batches: Sequence[CountedBatch]) -> list[Series]:
-    """Return a series per class with a cap. Only its missed rows count as wrong."""
+    """Return a series for each class that has a cap on the share of its rows missed.
+
+    So that it can be tested like an error, the class's missed rows are stored as wrong
+    answers, and all its other possible rows as right ones. That is the case most favourable
+    to the classifier. A batch with no such cap has no counts and no limit.
+    """
     labels = dict.fromkeys(
         label for batch in batches for label, _ in batch.terms.promises.missed
     )
@@ -132,17 +160,17 @@ def missed_series(batches: Sequence[CountedBatch]) -> list[Series]:
             found = cap_on_missed(batch, label)
             if found:
                 limits[b], missed = found
-                answers[b, 0, :UNKNOWN] = (
-                    missed.most_rows - missed.n_missed,
-                    missed.n_missed,
-                )
-        counts = Counts(answers, np.zeros_like(answers), np.zeros(len(batches)))
+                n_not_missed = missed.most_rows - missed.n_missed
+                answers[b, 0, :UNKNOWN] = n_not_missed, missed.n_missed  # right, wrong
+        counts = Counts(
+            answers, checks=np.zeros_like(answers), chances=np.zeros(len(batches))
+        )
         series.append(Series(label, counts, limits, "missed"))
     return series
 
 
 def cap_on_missed(batch: CountedBatch, label: Label) -> tuple[Limit, Missed] | None:
-    """Return the cap that a batch's classifier has for a class, with the batch's counts."""
+    """Return a batch's cap on the missed rows of a class and their counts, or None."""
     for (capped, cap), missed in zip(
         batch.terms.promises.missed, batch.missed, strict=True
     ):
@@ -152,37 +180,46 @@ def cap_on_missed(batch: CountedBatch, label: Label) -> tuple[Limit, Missed] | N
 
 
 def verdict_series(batches: Sequence[CountedBatch]) -> Series:
-    """Return the spot checks that reviewers overruled. Nothing is promised of those."""
+    """Return the series of the spot checks that reviewers overruled.
+
+    No classifier promises that rate, so its limit is measured in the first batches.
+    """
     counts = stack(batches, "verdicts", labels_of(batches))
-    return Series(None, counts, _held_to([None] * len(batches), counts), "overruled")
+    limits = _held_to(bounds=[None] * len(batches), counts=counts)
+    return Series(label=None, counts=counts, limits=limits, kind="overruled")
 
 
 def _held_to(
     bounds: list[Limit | None], counts: Counts, stands: list[bool] | None = None
 ) -> list[Limit | None]:
-    """Return each batch's limit, from the bounds of their classifiers.
+    """Return each batch's limit, given its classifier's bound or None in `bounds`.
 
-    A bound applies where it `stands`: by default, unless it is clearly above the first.
+    A batch is held to its own bound if that is a certificate, or is not clearly above the
+    first level. Otherwise it is held to the first level. That is the first bound, or the
+    rate measured in `counts` if enough outcomes come before any bound. Until then there is
+    no limit. If `stands` is given, it alone says which batches keep their own bound.
     """
     limits: list[Limit | None] = []
-    first: Limit | None = None
+    first_level: Limit | None = None
     measured = Sample()
     for b, (bound, sample) in enumerate(zip(bounds, mature_samples(counts), strict=True)):
-        if bound and not first:
-            first = bound._replace(source="first")
+        if bound and not first_level:
+            first_level = bound._replace(source="first")
         if stands is not None:
-            limits.append(bound if stands[b] else first)
+            limits.append(bound if stands[b] else first_level)
         elif (
             bound
-            and first
-            and (bound.source == "certificate" or bound.value <= _CLEARLY * first.value)
+            and first_level
+            and (
+                bound.source == "certificate" or bound.value <= _CLEARLY * first_level.value
+            )
         ):
             limits.append(bound)
         else:
-            limits.append(first)
+            limits.append(first_level)
         measured = measured.plus(sample)
-        if not first and measured.n_rows >= _LEAST_LEVEL:
-            first = _measured_level(measured)
+        if not first_level and measured.n_rows >= _LEAST_LEVEL:
+            first_level = _measured_level(measured)
     return limits
 
 
@@ -192,12 +229,17 @@ def _bound(terms: Terms) -> Limit | None:
         return None
     if terms.promises.is_certified:
         return Limit(terms.error_bound, "certificate", terms.digest)
+    # `terms.answers` counts, by class, the labelled calibration answers and the wrong ones.
     n_known, n_wrong = map(sum, terms.answers)
     return Limit(terms.error_bound, "own", terms.digest, Sample(n_wrong, n_known))
 
 
 def _bound_of_prediction(terms: Terms, label: Label) -> Limit | None:
-    """Return a classifier's own bound on the error of the answers with one label."""
+    """Return a classifier's own bound on the error of the answers with one label.
+
+    That is its certified cap for the label, or else a 95% upper bound from the calibration
+    answers with that label. Return None if there is neither.
+    """
     cap = dict(terms.promises.errors).get(label)
     if cap:
         return Limit(cap, "certificate", terms.digest)
@@ -206,34 +248,42 @@ def _bound_of_prediction(terms: Terms, label: Label) -> Limit | None:
     n_known, n_wrong = (counts[terms.classes.index(label)] for counts in terms.answers)
     if not n_known:
         return None
-    bound = float(upper_bound(n_wrong, n_known, 0.05))
+    bound = float(upper_bound(n_wrong, n_known, risk=0.05))
     return Limit(bound, "own", terms.digest, Sample(n_wrong, n_known))
 
 
 def _measured_level(sample: Sample) -> Limit:
     """Return a limit that lies clearly above a measured rate, and beyond its noise."""
     rate = sample.n_bad / sample.n_rows
-    # Near 100%, a rate cannot grow by a quarter, but its rest can shrink by as much.
-    clearly = min(_CLEARLY * rate, 1 - (1 - rate) / _CLEARLY)
-    return Limit(max(clearly, float(upper_bound(*sample, 0.05))), "measured", "", sample)
+    # Near 100%, a rate cannot grow by that factor. So shrink 1 - rate by it instead.
+    clearly_above = min(_CLEARLY * rate, 1 - (1 - rate) / _CLEARLY)
+    beyond_noise = float(upper_bound(sample.n_bad, sample.n_rows, risk=0.05))
+    return Limit(max(clearly_above, beyond_noise), "measured", origin="", reference=sample)
 
 
 def mature_samples(counts: Counts) -> list[Sample]:
-    """Return what each batch adds to the evidence on the usual error.
+    """Return one `Sample` per batch: what it adds to the evidence on the usual error.
 
-    Batches are joined into blocks. At its last batch, a block gives its answers or else its
-    spot checks, if nearly all of those are known. The unknown ones count as wrong.
+    Consecutive batches are joined into blocks of at least `_BLOCK` answers. A block is
+    mature if nearly all of its answers have an outcome, or else nearly all of its spot
+    checks. The block's last batch then gets those as its sample, with the unknown ones
+    counted as wrong. Every other batch gets an empty sample.
     """
     samples = []
     block = np.zeros((2, 3), dtype=int)  # answers and checks, by outcome
-    for batch in np.stack([counts.answers.sum(axis=1), counts.checks.sum(axis=1)], axis=1):
-        block += batch
+    for batch_counts in np.stack(
+        [counts.answers.sum(axis=1), counts.checks.sum(axis=1)], axis=1
+    ):
+        block += batch_counts
         samples.append(Sample())
-        if block[0].sum() < _BLOCK:
+        n_answers = block[0].sum()
+        if n_answers < _BLOCK:
             continue
-        for part in block.tolist():
-            if sum(part) and part[UNKNOWN] <= _MATURE * sum(part):
-                samples[-1] = Sample(part[WRONG] + part[UNKNOWN], sum(part))
+        for by_outcome in block.tolist():
+            if sum(by_outcome) and by_outcome[UNKNOWN] <= _MATURE * sum(by_outcome):
+                samples[-1] = Sample(
+                    by_outcome[WRONG] + by_outcome[UNKNOWN], sum(by_outcome)
+                )
                 break
         block[:] = 0
     return samples

@@ -2,6 +2,12 @@
 
 The result depends on the counts alone, and not on the order in which outcomes arrived. So
 the monitor's alarms and the audit's replay of them are one and the same.
+
+- A `Series` has the counts behind one rate, batch by batch, and each batch's limit.
+- A window is a run of batches that ends at the one under test.
+- A risk is a probability of a false alarm. It is divided among all tests, so that the total
+  stays within it (Bonferroni's correction).
+- A limit's reference is the sample that it was estimated from. An exact limit has none.
 """
 
 import math
@@ -43,65 +49,79 @@ class Rise(NamedTuple):
 
 
 def risk_at(turn: int, risk: float) -> float:
-    """Return a check's part of the risk. Over all turns from 1, the parts add up to it."""
+    """Return the part of `risk` that the test number `turn`, counted from 1, may spend.
+
+    The parts telescope, so they add up to `risk` over an endless stream. They shrink
+    slowly, which leaves late batches some power.
+    """
     return risk * (1 / math.log2(turn + 1) - 1 / math.log2(turn + 2))
 
 
 def find_rises(
     batches: Sequence[CountedBatch], series: list[Series], risk: float = RISK_OF_RISE
 ) -> list[Rise]:
-    """Return every rise among batches in the order of their dates.
+    """Return every rise among batches that are in the order of their dates.
 
-    `series` is what `error_series` returns for them.
+    `series` is what `error_series` returns for them: that of all answers, and then one per
+    prediction. The missed rows of each capped class are tested too, and so are the spot
+    checks that reviewers overruled.
     """
-    whole, *parts = series
+    overall, *by_prediction = series
     # With no limit at all, the answers should at least beat guessing.
     guessing = Limit(1 - 1 / max(len(labels_of(batches)), 2), "guessing")
-    whole = whole._replace(limits=[limit or guessing for limit in whole.limits])
+    overall = overall._replace(limits=[limit or guessing for limit in overall.limits])
     missed = missed_series(batches)
-    of_whole = risk * _SHARE_OF_ALL_ANSWERS / (1 + len(missed))
-    rises = [rise for one in [*missed, whole] for rise in _rises_in(one, of_whole)]
-    for part in parts:
-        rises += _rises_in(part, risk * _SHARE_OF_PREDICTIONS / len(parts))
+    risk_each = risk * _SHARE_OF_ALL_ANSWERS / (1 + len(missed))
+    rises = [rise for tested in [*missed, overall] for rise in _rises_in(tested, risk_each)]
+    for prediction in by_prediction:
+        rises += _rises_in(prediction, risk * _SHARE_OF_PREDICTIONS / len(by_prediction))
     return rises + list(_rises_in(verdict_series(batches), risk * _SHARE_OF_VERDICTS))
 
 
 def _rises_in(series: Series, risk: float) -> Iterator[Rise]:
-    """Test each batch, alone and with the latest ones that share its limit."""
-    peers = defaultdict(list)
+    """Yield the rises of one series. A window joins only batches with the same limit."""
+    batches_by_limit = defaultdict(list)
     for b, limit in enumerate(series.limits):
         if limit:
-            peers[limit.value, limit.reference].append(b)
-    for positions in peers.values():
+            batches_by_limit[limit.value, limit.reference].append(b)
+    for positions in batches_by_limit.values():
         yield from _rises_among(series, positions, risk)
 
 
 def _rises_among(series: Series, positions: list[int], risk: float) -> Iterator[Rise]:
+    """Yield the rises among the batches at these positions, which share one limit.
+
+    Each batch with a wrong answer is tested in ever longer windows that end at it, both on
+    all answers and on the spot checks. The shortest window that has risen is reported.
+    """
     counts = series.counts.of_batches(positions)
+    # Shape (len(positions) + 1, 3), by outcome. Batches j to i sum to [i + 1] - [j].
     answers = _running_totals(counts.answers.sum(axis=1))
     checks = _running_totals(counts.checks.sum(axis=1))
     mature = mature_samples(counts)
-    usual = [Sample()]  # at i: the mature outcomes of the first i batches, but for rises
-    start = 0  # a rise is told once, so no later window reaches back into it
+    # `usual[i]` shows the usual error before batch i. It sums the earlier batches whose
+    # outcomes are nearly all known, and leaves out those that were part of a rise.
+    usual = [Sample()]
+    start = 0  # a rise is reported once, so no later window reaches back into it
     for i, b in enumerate(positions):
         usual.append(usual[-1].plus(mature[i]))
         if answers[i + 1, WRONG] == answers[i, WRONG]:
             continue
         limit = series.limits[b]
         assert limit is not None
-        firsts = _window_starts(start, i)
-        allowed = risk_at(b + 1, risk) / len(firsts)
-        for first in firsts:
+        window_starts = _window_starts(start, i)
+        window_risk = risk_at(b + 1, risk) / len(window_starts)
+        for first in window_starts:
             samples = samples_of(
                 answers[i + 1] - answers[first], checks[i + 1] - checks[first]
             )
-            found = [
-                s
-                for s in samples
-                if _has_risen(s, limit, usual[first], allowed / len(samples))
+            risen = [
+                sample
+                for sample in samples
+                if _has_risen(sample, limit, usual[first], window_risk / len(samples))
             ]
-            if found:
-                yield Rise(positions[first : i + 1], series, limit, found[0])
+            if risen:
+                yield Rise(positions[first : i + 1], series, limit, risen[0])
                 usual[-1] = usual[first]
                 start = i + 1
                 break
@@ -113,7 +133,10 @@ def _running_totals(counts: np.ndarray) -> np.ndarray:
 
 
 def _window_starts(start: int, last: int) -> list[int]:
-    """Return where the windows begin that end at `last`, from the shortest."""
+    """Return the first batch of each window that ends at `last`, the shortest first.
+
+    The windows hold 1, 4, 16 and so on batches, and the longest is cut off at `start`.
+    """
     firsts = [last]
     while firsts[-1] > start:
         firsts.append(max(last + 1 - _GROWTH ** len(firsts), start))
@@ -121,29 +144,33 @@ def _window_starts(start: int, last: int) -> list[int]:
 
 
 def _has_risen(sample: Sample, limit: Limit, earlier: Sample, risk: float) -> bool:
-    """Test a sample against the limit's own counts, and against those with earlier batches.
+    """Say whether the sample's rate lies above the limit by more than chance explains.
 
-    Quiet batches tell the usual error far better than a few calibration rows do.
+    An estimated limit gets two tests, each at half of the risk. One compares the sample
+    with the limit's reference. The other adds `earlier`, the earlier batches with no rise,
+    since those tell the usual error far better than a few calibration rows do.
     """
     if sample.n_bad <= limit.value * sample.n_rows:
         return False
     if limit.reference is None:
-        return _is_unlikely(sample, limit.value, None, risk)
+        return _is_unlikely(sample, limit.value, reference=None, risk=risk)
     if _is_unlikely(sample, limit.value, limit.reference, risk / 2):
         return True
     if not _is_unlikely(sample, limit.value, limit.reference.plus(earlier), risk / 2):
         return False
     # An error that has risen breaks a promise only if it is clearly past the bound too.
+    # So its 95% interval must lie above the limit, unless that was measured, not promised.
     return limit.source == "measured" or interval(*sample, 0.95)[0] > limit.value
 
 
 def _is_unlikely(
     sample: Sample, limit: float, reference: Sample | None, risk: float
 ) -> bool:
-    """As `chance_of(...) <= risk`, but quick for the many samples that are far from it.
+    """Say whether the sample's p-value, `chance_of(...)`, is at most `risk`.
 
-    A binomial tail is at least the normal tail of the same deviance (Zubkov and
-    Serov, 2013).
+    The exact test is slow, so a cheap lower bound first rules out the many samples that are
+    far from significant. A binomial tail is at least the normal tail of the same deviance
+    (Zubkov and Serov, 2013).
     """
     usual = limit if reference is None else reference.n_bad / reference.n_rows
     rate = sample.n_bad / sample.n_rows

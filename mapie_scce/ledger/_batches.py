@@ -1,4 +1,14 @@
-"""A batch as the ledger's rows, and back as tables."""
+"""Write a batch as rows of the ledger's database, and read it back as tables.
+
+- A row's ID is its entry in the index of X. Its key is that ID as JSON, from `id_key`.
+- A row's position is its number within its batch.
+- A line is one row of a table, as a JSON list.
+- A batch's layout describes the columns and dtypes of its tables, so that lines can be read
+  back. It also lists the classes, and the columns shown to reviewers.
+- An entry is one stored verdict or outcome. A correction is a later entry.
+- A batch stands unless it was voided. An entry stands unless a later one replaced it.
+- A row is kept unless `Ledger.forget` has erased its ID and its values.
+"""
 
 import datetime
 import functools
@@ -37,7 +47,7 @@ FINAL = "final verdict"  # the event that settles a dispute
 
 
 class Contents(NamedTuple):
-    """What `record` stores of a batch, as JSON, with an entry per row."""
+    """What `Ledger.record` stores of a batch, as JSON. Each list has an item per row."""
 
     name: str
     layout: str
@@ -48,7 +58,11 @@ class Contents(NamedTuple):
 
     @classmethod
     def of(cls, X: Table, text_form: TextForm, triage: Triage) -> "Contents":
-        """Check that the triage is a named one of these rows, and write both down."""
+        """Return X and its triage as JSON, after checking that they belong together.
+
+        The triage must have one batch name, and X a unique ID for each row. `text_form`
+        notes how plain texts were passed, so that they can be given back in that way.
+        """
         decisions = triage.decisions
         index = index_of(X)
         names = (
@@ -67,8 +81,10 @@ class Contents(NamedTuple):
             raise ValueError(
                 "These decisions are not those of X. Pass the X that triage got."
             )
-        terms, given = triage.queue._origin
-        if given and digest_table(X, given[0]) != given:
+        # The queue remembers its classifier's terms, and the table that it was made for,
+        # as a pair of the column names and a digest of their values.
+        terms, triaged_table = triage.queue._origin
+        if triaged_table and digest_table(X, names=triaged_table[0]) != triaged_table:
             raise ValueError(
                 "X differs from the table that triage got, so the record would not show "
                 "what was decided on. Pass that very table. It may have more columns."
@@ -97,14 +113,20 @@ class Contents(NamedTuple):
             id_key(row): to_json(item.text)
             for row, item in zip(triage.queue._ids, triage.queue, strict=True)
         }
-        lines = to_lines(columns_of(X)), to_lines(columns_of(decisions))
+        row_lines = to_lines(columns_of(X))
+        decision_lines = to_lines(columns_of(decisions))
         return cls(
-            to_json(names.pop()), to_json(layout), ids, *lines, list(map(reasons.get, ids))
+            name=to_json(names.pop()),
+            layout=to_json(layout),
+            ids=ids,
+            cells=row_lines,
+            decisions=decision_lines,
+            reasons=list(map(reasons.get, ids)),  # None for a row that is not queued
         )
 
     def rows(self, batch_id: int) -> list[dict[str, Any]]:
         """Return the rows of the table `DECISIONS`."""
-        entries = zip(self.ids, self.cells, self.decisions, self.reasons, strict=True)
+        per_row = zip(self.ids, self.cells, self.decisions, self.reasons, strict=True)
         return [
             {
                 "batch": batch_id,
@@ -114,11 +136,11 @@ class Contents(NamedTuple):
                 "decision": decision,
                 "reason": reason,
             }
-            for position, (key, cells, decision, reason) in enumerate(entries)
+            for position, (key, cells, decision, reason) in enumerate(per_row)
         ]
 
     def digest(self, model: str) -> str:
-        """Tell these contents from any others under the same name."""
+        """Return a hash of the contents and the model's name, to recognise a repeat."""
         texts = [
             model,
             *self.ids,
@@ -130,7 +152,10 @@ class Contents(NamedTuple):
 
 
 def id_key(row: Hashable) -> str:
-    """Return an ID as it is stored, which is alike for 7 and 7.0, or a time in any zone."""
+    """Return an ID as the JSON text under which it is stored.
+
+    IDs that mean the same get the same key: 7 and 7.0, or one instant in two time zones.
+    """
 
     def usual(value: Any) -> Any:
         if isinstance(value, float) and value.is_integer():
@@ -145,6 +170,7 @@ def id_key(row: Hashable) -> str:
 
 def id_keys(index: pd.Index) -> list[str]:
     """Return the `id_key` of each entry of an index."""
+    # Integers and strings need no normalising, so they can be written a column at a time.
     is_plain = index.inferred_type in ("integer", "string")
     return cell_texts(index.to_series()) if is_plain else list(map(id_key, index))
 
@@ -154,15 +180,17 @@ class StoredBatch:
     """A recorded batch. Each table is read when it is first needed."""
 
     connection: sa.Connection
-    record: sa.Row  # of BATCHES, with its `terms`, and the time and `reason` of its `void`
+    # Its row of `BATCHES`, joined with its classifier's `terms`, and with `void` and
+    # `reason`: when and why it was voided, or None if it stands.
+    record: sa.Row
 
     @classmethod
     def where(
         cls, connection: sa.Connection, *conditions: Any, voided: bool = False
     ) -> list["StoredBatch"]:
-        """Return the batches that meet these conditions, as they were recorded.
+        """Return the batches that meet these SQL conditions, in the order of recording.
 
-        With `voided`, those count too.
+        Voided batches are left out, unless `voided` is True.
         """
         query = (
             sa.select(
@@ -178,6 +206,7 @@ class StoredBatch:
     @property
     def name(self) -> str:
         name = from_json(self.record.name)
+        # A voided batch is stored as [name, id], which frees the name for a rerun.
         return name[0] if self.record.void else name
 
     @property
@@ -192,7 +221,10 @@ class StoredBatch:
 
     @property
     def terms(self) -> Terms:
-        """Those of its classifier. Schema 1 stored only the digest."""
+        """What its classifier promised, or only its digest and classes if none is stored.
+
+        Schema 1 stored no terms.
+        """
         if self.record.terms is None:
             return Terms(self.record.classifier, self.layout["classes"])
         fields = from_json(self.record.terms)
@@ -230,6 +262,7 @@ class StoredBatch:
         """Return stored IDs of this batch in the user's types."""
         layout = self.layout["index"]
         is_multi = len(layout["names"]) > 1
+        # The key of a MultiIndex is a JSON list already. Any other must be made one.
         lines = [key if is_multi else f"[{key}]" for key in keys]
         levels = from_lines(lines, layout)
         names = list(map(as_key, layout["levels"]))
@@ -240,16 +273,18 @@ class StoredBatch:
     @property
     def index(self) -> pd.Index:
         """The IDs of all rows, with a gap for a forgotten one."""
-        known = self.kept_index
-        if len(known) == len(self.ids):
-            return known
+        kept_ids = self.kept_index
+        if len(kept_ids) == len(self.ids):
+            return kept_ids
         # In nullable dtypes, since a gap would turn integers into floats.
-        levels = known.to_frame(index=False, name=range(known.nlevels)).set_axis(self.kept)
-        integers = levels.select_dtypes("integer").convert_dtypes().dtypes.to_dict()
-        levels = levels.astype(integers).reindex(range(len(self.ids)))
-        if known.nlevels > 1:
-            return pd.MultiIndex.from_frame(levels, names=known.names)
-        return pd.Index(levels.iloc[:, 0]).rename(known.name)
+        levels = kept_ids.to_frame(index=False, name=range(kept_ids.nlevels)).set_axis(
+            self.kept
+        )
+        nullable_dtypes = levels.select_dtypes("integer").convert_dtypes().dtypes.to_dict()
+        levels = levels.astype(nullable_dtypes).reindex(range(len(self.ids)))
+        if kept_ids.nlevels > 1:
+            return pd.MultiIndex.from_frame(levels, names=kept_ids.names)
+        return pd.Index(levels.iloc[:, 0]).rename(kept_ids.name)
 
     def rows(self) -> pd.DataFrame:
         """Return the values of the `kept` rows."""
@@ -257,7 +292,7 @@ class StoredBatch:
         return from_lines(lines, self.layout["rows"]).set_axis(self.kept_index)
 
     def decisions(self) -> pd.DataFrame:
-        """Return the table of `triage`, and each row's `Standing`."""
+        """Return the decisions of `triage`, with `verdict`, `disputed` and `outcome`."""
         lines = self._column(DECISIONS.c.decision)
         table = from_lines(lines, self.layout["decisions"])
         standing = self.standing()._asdict().items()
@@ -265,6 +300,7 @@ class StoredBatch:
         return table.assign(**labels).set_axis(self.index)
 
     def reasons(self) -> list[str]:
+        """Return why each row was queued, or "" if it was not, or has been forgotten."""
         return [from_json(text) or "" for text in self._column(DECISIONS.c.reason)]
 
     def entries(self, positions: Iterable[int] | None = None) -> list[sa.Row]:
@@ -277,16 +313,21 @@ class StoredBatch:
         return sorted(found, key=lambda entry: (entry.time, entry.id))
 
     def standing(self) -> "Standing":
-        """Work out what stands for each row, after all corrections."""
+        """Return each row's current verdict and outcome, after all corrections."""
         return standing_of(self.entries(), len(self.ids))
 
     def _column(self, column: sa.Column[Any]) -> list[Any]:
+        """Return one column of `DECISIONS` for this batch, in the order of its rows."""
         query = sa.select(column).where(DECISIONS.c.batch == self.record.id)
         return list(self.connection.execute(query.order_by(DECISIONS.c.position)).scalars())
 
 
 class Standing(NamedTuple):
-    """Arrays with an entry per row of a batch, and None where there is no label."""
+    """The current labels of a batch's rows, as arrays of shape (n_rows,).
+
+    A missing label is None. A row is disputed, and has no verdict, if its reviewers
+    disagree and no final verdict has settled that.
+    """
 
     verdict: np.ndarray
     disputed: np.ndarray
@@ -299,7 +340,11 @@ class Standing(NamedTuple):
 
 
 def latest_labels(entries: list[sa.Row]) -> list[tuple[int, str, str | None, Label]]:
-    """Return each standing entry's position, event, reviewer and label, oldest first."""
+    """Return (position, event, reviewer, label) of each entry that stands, oldest first.
+
+    `entries` must be in order of time. A later entry replaces one with the same row, event
+    and reviewer. If its label is JSON's null, it withdraws the earlier one.
+    """
     latest: dict[tuple[int, str, str], str] = {}
     for entry in entries:
         key = entry.position, entry.event, entry.reviewer
@@ -314,11 +359,12 @@ def latest_labels(entries: list[sa.Row]) -> list[tuple[int, str, str | None, Lab
 
 
 def standing_of(entries: list[sa.Row], n_rows: int) -> Standing:
-    """Work out what stands for each row, from its entries in order of time."""
+    """Return each row's current verdict and outcome, from entries in order of time."""
     verdicts = np.full(n_rows, None)
     outcomes = np.full(n_rows, None)
     disputed = np.zeros(n_rows, dtype=bool)
-    # Final verdicts come last, so that the latest of them stands.
+    # Sort by whether the event, at [1], is a final verdict. Those then come last, so the
+    # latest of them overrules all other verdicts on its row.
     labels = sorted(latest_labels(entries), key=lambda entry: entry[1] == FINAL)
     for position, event, _, label in labels:
         if event == "outcome":
@@ -334,28 +380,43 @@ def standing_of(entries: list[sa.Row], n_rows: int) -> Standing:
 def between(
     batches: list[StoredBatch], since: BatchName | None, until: BatchName | None = None
 ) -> list[StoredBatch]:
-    """Return the batches from one end to the other. Each is a date or a batch's name."""
+    """Return the batches dated from `since` to `until`, both included.
+
+    Each end is a date, a batch's name, or None for no limit.
+    """
+    # Dates are ISO text, so "" sorts before all of them, and "9999" after.
     first = "" if since is None else _end_of_period(batches, batch_name(since), "since")
     last = "9999" if until is None else _end_of_period(batches, batch_name(until), "until")
     return [batch for batch in batches if first <= batch.date <= last]
 
 
 def _end_of_period(batches: list[StoredBatch], end: str, option: str) -> str:
+    """Return the time, as ISO text, that one end of a period stands for.
+
+    `option` says which end it is: "since" or "until". If `end` is a batch's name and no ISO
+    date, the result is that batch's date. Otherwise `end` must be an ISO date or a year. As
+    `until`, a day, a month or a year is included up to its last moment.
+    """
+    # Voided batches sort first, so the last is the one that stands, if any does.
     named = sorted((b for b in batches if b.name == end), key=lambda b: not b.record.void)
     time = pd.to_datetime(end, utc=True, format="ISO8601", errors="coerce")
     if named and (pd.isna(time) or not date_in(end)):
-        return named[-1].date  # the one that stands, if any does
+        return named[-1].date
     if pd.isna(time) or not (date_in(end) or re.fullmatch(r"(19|20|21)\d\d", end)):
         raise ValueError(
             f"{option} must be a date in ISO form, or the name of a batch; got {end!r}."
         )
-    if option == "until" and len(end) <= len("2027-03-03"):  # it lasts to its end
+    if option == "until" and len(end) <= len("2027-03-03"):  # it has no time of day
         time = pd.Period(end).end_time
     return time_text(time)
 
 
 def join_tables(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    """Concatenate, in the last one's order of columns. A category stays one."""
+    """Concatenate tables, with the last table's columns first.
+
+    A categorical column stays categorical. pandas alone would drop that dtype where the
+    tables have different categories.
+    """
     tables = list(tables)
     joined = pd.concat(tables)
     for name in joined:
@@ -388,5 +449,9 @@ def join_renamed(
 
 
 def each(batches: Iterable[StoredBatch]) -> Iterator[StoredBatch]:
-    """Yield the batches so that what was read of one is freed before the next."""
+    """Yield a fresh copy of each batch, to save memory in a loop over many.
+
+    A batch caches what it has read. A copy's cache is freed when the loop moves on, while
+    the original's would last as long as the caller's list.
+    """
     return (replace(batch) for batch in batches)

@@ -1,4 +1,4 @@
-"""A recorded batch, as the counts that the judge takes."""
+"""Turn a recorded batch into the counts by which its classifier's promises are judged."""
 
 import numpy as np
 import pandas as pd
@@ -17,12 +17,18 @@ def count_stored(
     trust_verdicts: bool,
     by_group: bool = True,
 ) -> CountedBatch:
-    """Count a batch's `decisions`. With `by_group`, also each group that has a promise."""
+    """Count a batch's answers by prediction and outcome.
+
+    `decisions` is `batch.decisions()`, and `terms` holds the promises of the classifier
+    that made them. With `by_group`, also count each group's rows below the threshold, if
+    the coverage was promised by group. That promise lapses once a monitor has adapted the
+    threshold. Forgotten rows count in the totals, but belong to no group.
+    """
     columns = {name: column.to_numpy() for name, column in decisions.items()}
     counted = count_batch(
         columns,
-        None,
-        terms,
+        y=None,  # the outcomes are among the columns
+        terms=terms,
         name=batch.name,
         date=batch.date,
         model=str(batch.model or ""),
@@ -30,13 +36,18 @@ def count_stored(
     )
     if not (by_group and terms.promises.by_group) or terms.was_adapted(columns):
         return counted
-    kept = {name: values[batch.kept] for name, values in columns.items()}
-    return counted.with_groups(kept, _groups(batch, kept, terms.by))
+    kept_columns = {name: values[batch.kept] for name, values in columns.items()}
+    return counted.with_groups(kept_columns, _groups(batch, kept_columns, terms.by))
 
 
 def _groups(batch: StoredBatch, decisions: dict[str, np.ndarray], by: str) -> np.ndarray:
-    """Return the group of each row that has not been forgotten."""
-    if by == "prediction":  # a reply that is no label may quote its row
+    """Return the group of each row that has not been forgotten.
+
+    `decisions` has only those rows. `by` says what the classifier groups by: "prediction",
+    the name of a column, or "a function".
+    """
+    if by == "prediction":
+        # An invalid reply of the model may quote personal data, so its group is None.
         is_label = decisions["cause"] != INVALID.name
         return np.where(is_label, decisions["prediction"], np.array(None))
     rows = batch.rows().rename(columns=str)

@@ -1,6 +1,9 @@
 """The ledger's tables, and transactions on them.
 
 Every text column holds JSON, so users' text is stored as ASCII and never read as SQL.
+
+A revision is a counter that every write raises by one. Each batch stores the revision of
+its last change, so that a monitor can tell which batches it must read again.
 """
 
 import contextlib
@@ -55,7 +58,7 @@ BATCHES = sa.Table(
     sa.Column("classifier", sa.String(64), nullable=False),  # its digest
     sa.Column("contents", sa.String(64), nullable=False),  # their digest
     sa.Column("layout", sa.Text, nullable=False),  # the columns, dtypes and classes
-    sa.Column("revision", sa.Integer, nullable=False, index=True),  # of its last news
+    sa.Column("revision", sa.Integer, nullable=False, index=True),  # of its last change
 )
 # `forget` sets `row_id`, `cells` and `reason` to NULL, and moves the row to the end.
 DECISIONS = sa.Table(
@@ -111,7 +114,7 @@ ERASURES = sa.Table(
     sa.Column("time", sa.String(32), nullable=False),
     sa.Column("n_rows", sa.Integer, nullable=False),
 )
-# Version 3 added this one: the queued rows that have no verdict, in batches that stand.
+# Version 3 added this one: the queued rows that have no verdict, except in voided batches.
 PENDING = sa.Table(
     "scce_pending",
     _tables,
@@ -121,16 +124,20 @@ PENDING = sa.Table(
 
 
 class Database:
-    """A checked ledger. It holds no connection between calls."""
+    """The SQLite file or server that holds a ledger. No connection stays open."""
 
     def __init__(
         self, storage: FilePath | sa.URL, fill_new_tables: Callable[[sa.Connection], None]
     ) -> None:
-        """`fill_new_tables` is called within the transaction that upgrades a ledger."""
+        """Open the ledger, and create or upgrade its tables if necessary.
+
+        `fill_new_tables` is called within the transaction that does so, to fill the tables
+        that an earlier schema lacked.
+        """
         url = _read_storage(storage)
         self.is_file = url.get_backend_name() == "sqlite"
         secrets = [key for key in url.query if _SECRET.search(key)]
-        # As it may be shown or saved.
+        # The URL without its secrets, which is safe to show or to pickle.
         self.public_url = url._replace(password=None).difference_update_query(secrets)
         self.name = url.database if self.is_file else self.public_url.render_as_string()
         try:
@@ -164,7 +171,10 @@ class Database:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[tuple[sa.Connection, int]]:
-        """Yield a connection and the next revision. Only its `commit` stores anything."""
+        """Yield a connection and this write's revision, once other writers have finished.
+
+        Nothing is stored unless the caller commits.
+        """
         with self._connected() as connection:
             self._begin(connection, writes=True)
             connection.execute(HEAD.update().values(revision=HEAD.c.revision + 1))
@@ -180,7 +190,7 @@ class Database:
                 _postgres.rewrite(connection, [BATCHES, DECISIONS, ENTRIES, PENDING], HEAD)
 
     def check_ids(self, keys: list[str]) -> None:
-        """Refuse IDs that the database cannot index."""
+        """Refuse IDs that are too long for PostgreSQL's index. `keys` are their JSON."""
         if self.engine.name == "postgresql" and len(key := max(keys, key=len)) > _MAX_ID:
             raise ValueError(
                 f"The ID {key[:40]}... takes {len(key):,} bytes, and PostgreSQL can index "
@@ -205,8 +215,10 @@ class Database:
     def _begin(self, connection: sa.Connection, *, writes: bool) -> None:
         """Begin a transaction. On a file, take the lock now, so nothing waits later."""
         if self.is_file:
+            # Have SQLite overwrite deleted values with zeros.
             _run_unlocked(connection, "PRAGMA secure_delete = ON")
             _run_unlocked(connection, "BEGIN EXCLUSIVE" if writes else "BEGIN")
+            # A plain BEGIN takes no lock until the first read, so read something.
             _run_unlocked(connection, "SELECT count(*) FROM sqlite_master")
         elif self.engine.name == "postgresql":
             # A writer must see what the last one stored, whatever the server's default.
@@ -216,7 +228,10 @@ class Database:
                 _postgres.add_missing_key(connection, HEAD)
 
     def _open(self, fill_new_tables: Callable[[sa.Connection], None]) -> str:
-        """Make or upgrade the ledger in one transaction, and return its identity."""
+        """Make or upgrade the ledger in one transaction, and return its identity.
+
+        The identity is a random text that is drawn once, and tells this ledger from others.
+        """
         with self.reading() as connection:
             head = self._head(connection)
         if head is not None and head.version == VERSION:
@@ -241,6 +256,10 @@ class Database:
         return head.identity
 
     def _head(self, connection: sa.Connection) -> Any:
+        """Return the one row of `HEAD`, or None if the database holds no ledger yet.
+
+        Refuse an SQLite file that holds something else, and a ledger of a newer schema.
+        """
         names = sa.inspect(connection).get_table_names()
         if HEAD.name not in names:
             if names and self.is_file:
@@ -259,6 +278,7 @@ class Database:
 
 
 def known_labels(connection: sa.Connection) -> list[Label]:
+    """Return the labels that a verdict or an outcome may have, the oldest first."""
     texts = connection.execute(sa.select(LABELS.c.label).order_by(LABELS.c.id)).scalars()
     return list(map(from_json, texts))
 
@@ -275,11 +295,14 @@ def store_labels(connection: sa.Connection, labels: Iterable[Label]) -> bool:
 def select_in(
     connection: sa.Connection, query: sa.Select, column: sa.Column, values: Iterable[Any]
 ) -> Iterator[sa.Row]:
-    """Yield the rows whose column has one of these values, however many they are."""
+    """Yield the rows of `query` whose `column` has one of these values.
+
+    The values are sent in chunks, since a database limits the parameters of one query.
+    """
     distinct = list(dict.fromkeys(values))
     for start in range(0, len(distinct), _VALUES_PER_QUERY):
-        some = distinct[start : start + _VALUES_PER_QUERY]
-        yield from connection.execute(query.where(column.in_(some))).all()
+        chunk = distinct[start : start + _VALUES_PER_QUERY]
+        yield from connection.execute(query.where(column.in_(chunk))).all()
 
 
 def _read_storage(storage: FilePath | sa.URL) -> sa.URL:
@@ -295,6 +318,7 @@ def _read_storage(storage: FilePath | sa.URL) -> sa.URL:
     with contextlib.suppress(sa.exc.ArgumentError, ValueError):
         url = sa.make_url(storage if isinstance(storage, sa.URL) else str(storage))
     is_file = url is not None and url.get_backend_name() == "sqlite"
+    # An unescaped @ in a password pushes the rest of it into the host or the database.
     if url is None or (not is_file and "@" in f"{url.host}{url.database}"):
         raise ValueError(
             "The ledger's URL cannot be read. Write it as postgresql+psycopg://user@host/"
@@ -306,12 +330,15 @@ def _read_storage(storage: FilePath | sa.URL) -> sa.URL:
 
 
 def _run_unlocked(connection: sa.Connection, statement: str) -> None:
+    """Run a statement on SQLite, and try again for a while if the file is locked."""
     when_unlocked(lambda: connection.exec_driver_sql(statement).close(), _LOCK_WAIT)
 
 
 def _empty_log(connection: sa.Connection) -> None:
     """Move a write-ahead log into the file, if there is one."""
-    if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+    is_blocked = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+    if is_blocked:
+        # `compact` retries on the words "database is locked", so keep them in the message.
         raise OSError(
             "The database is locked by a reader, so its -wal file still holds what was "
             "erased. Close that reader, and call forget again."

@@ -1,4 +1,13 @@
-"""From a user's verdicts and outcomes to the ledger's entries."""
+"""Match a user's verdicts and outcomes to the recorded rows, and store them as entries.
+
+- A line is one row of the user's table, and a row is one that the ledger has recorded.
+- A place locates a row: it is a pair of a batch's id and a position in that batch.
+- A key is a row's ID as the JSON text under which it is stored.
+- An entry is one stored verdict or outcome. A correction is a later entry.
+- An `Unmatched` says why a line cannot be stored. It is returned and not raised, since the
+  user may choose to skip such lines.
+- A batch stands unless it was voided. A rerun is a new batch under a voided one's name.
+"""
 
 import itertools
 import re
@@ -35,7 +44,7 @@ Place = tuple[int, int]  # the id of a batch, and a position in it
 
 
 class Entry(NamedTuple):
-    """A row of the table `ENTRIES`."""
+    """A row of the table `ENTRIES`. `label`, `reviewer` and `note` are JSON."""
 
     batch: int
     position: int
@@ -47,7 +56,7 @@ class Entry(NamedTuple):
 
 
 def find_rows(connection: sa.Connection, keys: Iterable[str]) -> dict[str, list[Place]]:
-    """Return the place of every decision on each of these stored IDs."""
+    """Return, by key, the places of the rows with that key. Unknown keys are left out."""
     found = defaultdict(list)
     query = sa.select(DECISIONS.c.row_id, DECISIONS.c.batch, DECISIONS.c.position)
     for key, batch_id, position in select_in(connection, query, DECISIONS.c.row_id, keys):
@@ -86,7 +95,11 @@ def _in_several(row: Hashable, count: int) -> Unmatched:
 
 
 def recorded_names(connection: sa.Connection) -> Recorded:
-    """Return the names in the ledger's batches, by which a table's IDs are found."""
+    """Return the names of the index levels and the columns of all recorded batches.
+
+    They help to tell which column of a user's table holds the IDs. The index levels of the
+    latest batch come first.
+    """
     layouts = [batch.layout for batch in StoredBatch.where(connection, voided=True)]
     return Recorded(
         levels=dict.fromkeys(as_key(layout["index"]["levels"]) for layout in layouts[::-1]),
@@ -98,7 +111,11 @@ def recorded_names(connection: sa.Connection) -> Recorded:
 def read_outcomes(
     y: pd.Series | pd.DataFrame, batch: BatchName | None, recorded: Recorded
 ) -> pd.DataFrame:
-    """Return the columns `batch` and `outcome` by ID, with None where there is none."""
+    """Return a user's outcomes as a table indexed by ID, with `batch` and `outcome`.
+
+    The argument `batch` fills in for lines that name none. What is still missing is None.
+    `recorded` helps to find the IDs, if they are in a column of `y`.
+    """
     if not isinstance(y, pd.Series | pd.DataFrame):
         raise TypeError(
             "y must be a pandas Series whose index is the IDs, or a DataFrame with the "
@@ -106,6 +123,7 @@ def read_outcomes(
             "pd.Series(y, index=X.index)."
         )
     is_one_column = y.ndim == 1 or y.shape[1] == 1
+    # A file that was read with the wrong separator has its whole header as one name.
     if y.ndim == 2 and is_one_column and re.search(r"[;,|\t]", str(y.columns[0])):
         raise ValueError(
             f"The outcomes are one column, {y.columns[0]!r}, so nothing was stored. Give "
@@ -118,8 +136,8 @@ def read_outcomes(
             f"The outcomes need a column 'outcome'; got {list(y.columns)[:10]}. Rename the "
             "one that holds them. If those are no names, check the file's first line."
         )
-    named = table["batch"] if "batch" in table else [None] * len(table)
-    names = [batch if pd.isna(name) else name for name in named]
+    given_names = table["batch"] if "batch" in table else [None] * len(table)
+    names = [batch if pd.isna(name) else name for name in given_names]
     outcomes = label_array(table["outcome"].to_numpy(object))
     columns = {
         "batch": [None if name is None else batch_name(name) for name in names],
@@ -131,51 +149,62 @@ def read_outcomes(
 def outcome_entries(
     connection: sa.Connection, table: pd.DataFrame, *, correct: bool
 ) -> list[Any]:
-    """Return each line's new entry, or None if it says nothing new, or an `Unmatched`."""
+    """Return one result per line of a table from `read_outcomes`.
+
+    A result is the `Entry` to store, None if the line says nothing new, or an `Unmatched`.
+    With `correct`, a missing outcome withdraws the stored one, and an outcome that was
+    corrected before may be put back.
+    """
     batches = {b.record.id: b for b in StoredBatch.where(connection, voided=True)}
     classes = known_labels(connection)
-    texts = {label: to_json(label) for label in [*classes, None]}
+    json_of = {label: to_json(label) for label in [*classes, None]}
     labels = table["outcome"].tolist()
     places = _places_of_outcomes(connection, table, batches)
     results: list[Any] = [None] * len(table)
     if all(isinstance(place, Unmatched) for place in places) and not any(pd.notna(labels)):
-        return places  # the columns may have slipped, as with a comma after each line
+        # Blank lines are normally skipped. But if no ID matches either, the columns may
+        # have shifted, as when each line of a file ends in a comma. So report the lines.
+        return places
     lines_by_batch = defaultdict(list)
     for i, (place, label) in enumerate(zip(places, labels, strict=True)):
         if label is None and not correct:
             continue
         if isinstance(place, Unmatched):
             results[i] = place
-        elif label not in texts:
+        elif label not in json_of:
             results[i] = unmatched_label(label, classes)
         else:
-            lines_by_batch[place[0]].append(i)
+            batch_id, _ = place
+            lines_by_batch[batch_id].append(i)
 
     time = now()
-    for batch_id, lines in lines_by_batch.items():
+    for batch_id, line_numbers in lines_by_batch.items():
         batch = batches[batch_id]
+        # Refuse an index that may only number a file's lines. For any other, this is 0.
         n_lines = lines_in(table.index)
         if n_lines:
             check_line_numbers(n_lines, batch.kept_index, len(batch.ids))
-        given = defaultdict(set)  # by position, as is the history
-        for i in lines:
-            given[places[i][1]].add(texts[labels[i]])
-        history = {position: [texts[None]] for position in given}
+        given = defaultdict(set)  # by position, the outcomes that the table gives a row
+        for i in line_numbers:
+            _, position = places[i]
+            given[position].add(json_of[labels[i]])
+        # By position, the outcomes that a row has had, oldest first. It starts with none.
+        history = {position: [json_of[None]] for position in given}
         for entry in batch.entries(given):
             if entry.event == "outcome":
                 history[entry.position].append(entry.label)
-        for i in lines:
-            position = places[i][1]
-            text = texts[labels[i]]
+        for i in line_numbers:
+            _, position = places[i]
+            label_json = json_of[labels[i]]
             if len(given[position]) > 1:
                 results[i] = _two_outcomes(table.index[i])
-            elif text == history[position][-1]:
+            elif label_json == history[position][-1]:
                 continue
-            elif text in history[position] and not correct:
+            elif label_json in history[position] and not correct:
                 results[i] = _corrected_before(table.index[i], labels[i])
             else:
-                results[i] = Entry(batch_id, position, "outcome", time, text)
-                history[position].append(text)
+                results[i] = Entry(batch_id, position, "outcome", time, label_json)
+                history[position].append(label_json)
     return results
 
 
@@ -196,22 +225,32 @@ def _corrected_before(row: Hashable, label: Label) -> Unmatched:
 def _places_of_outcomes(
     connection: sa.Connection, table: pd.DataFrame, batches: dict[int, StoredBatch]
 ) -> list[Any]:
-    """Return each line's place, or an `Unmatched`. Its ID has the type that X had."""
+    """Return the place of each line of outcomes, or an `Unmatched`.
+
+    `batches` holds all batches by id, voided ones too. An ID matches only in the type that
+    it had in X, so "7" does not match 7.
+    """
     names = {batch_id: batch.name for batch_id, batch in batches.items()}
     keys = id_keys(table.index)
     found = find_rows(connection, keys)
 
     def place_of(row: Hashable, key: str, name: str | None) -> Any:
-        places = [place for place in found.get(key, ()) if name in (None, names[place[0]])]
-        # A voided night counts: its outcome must not land on an earlier application.
+        places = [
+            (batch_id, position)
+            for batch_id, position in found.get(key, ())
+            if name in (None, names[batch_id])
+        ]
+        # Voided batches count here. Otherwise an outcome that is meant for one would land
+        # on the same person's row in another batch.
         count = len({names[batch_id] for batch_id, _ in places})
         if count > 1:
             return _in_several(row, count)
-        for place in places:
-            if not batches[place[0]].record.void:
-                return place
+        for batch_id, position in places:
+            if not batches[batch_id].record.void:
+                return batch_id, position
         if places:
-            return _voided(batches[places[0][0]])
+            batch_id, _ = places[0]
+            return _voided(batches[batch_id])
         if name is not None and name not in names.values():
             return _unknown_batch(name)
         return Unmatched(
@@ -227,39 +266,54 @@ def _places_of_outcomes(
 def verdict_entries(
     connection: sa.Connection, table: pd.DataFrame, event: str
 ) -> list[Any]:
-    """Return, for each line of `read_export`, what `outcome_entries` does."""
+    """Return one result per line of a table of verdicts from `read_export`.
+
+    A result is the `Entry` to store, None if the line says nothing new, or an `Unmatched`.
+    `event` is "verdict" or "final verdict".
+
+    A line with a time is a repeat if the very same entry is stored. A line without a time
+    counts only if it is the table's last by that reviewer on that row, and is a repeat if
+    it says what that reviewer last said.
+    """
     labels = read_labels_of(table["verdict"], known_labels(connection))
     lines = list(table.itertuples())
     places = _places(connection, table)
+    # A line fails on its place first, and then on its label. The others are None for now.
     results: list[Any] = [
         next((part for part in pair if isinstance(part, Unmatched)), None)
         for pair in zip(places, labels, strict=True)
     ]
-    by_batch = defaultdict(list)
+    lines_by_batch = defaultdict(list)
     for i in (i for i, result in enumerate(results) if result is None):
-        by_batch[places[i][0]].append(i)
-    last = {(places[i], line.reviewer): i for i, line in enumerate(lines)}
+        batch_id, _ = places[i]
+        lines_by_batch[batch_id].append(i)
+    last_line = {(places[i], line.reviewer): i for i, line in enumerate(lines)}
     time = now()
-    for batch in StoredBatch.where(connection, BATCHES.c.id.in_(by_batch)):
-        at = by_batch[batch.record.id]
-        for n_numbered in {lines[i].n_numbered for i in at} - {0}:
+    for batch in StoredBatch.where(connection, BATCHES.c.id.in_(lines_by_batch)):
+        line_numbers = lines_by_batch[batch.record.id]
+        # `n_numbered` is not 0 if a line's ID may only be its number in a file. Refuse
+        # such IDs, unless the batch's rows are numbered in that way too.
+        for n_numbered in {lines[i].n_numbered for i in line_numbers} - {0}:
             check_line_numbers(n_numbered, batch.kept_index, len(batch.ids))
-        rows = batch.entries(places[i][1] for i in at)
+        position_of = {i: places[i][1] for i in line_numbers}
+        rows = batch.entries(position_of.values())
+        # The slice drops the column `id`, which an `Entry` lacks.
         stored = [Entry(*row[1:]) for row in rows if row.event == event]
         known = set(stored)
         latest = {(e.position, e.reviewer): e for e in stored}
-        for i, line in ((i, lines[i]) for i in at):
-            texts = map(to_json, (labels[i], line.reviewer.strip(), line.note))
-            entry = Entry(batch.record.id, places[i][1], event, time, *texts)
+        for i in line_numbers:
+            line = lines[i]
+            json_fields = map(to_json, (labels[i], line.reviewer.strip(), line.note))
+            entry = Entry(batch.record.id, position_of[i], event, time, *json_fields)
+            # `if_repeated` is the entry that would be known already, were this a repeat.
             if pd.notna(line.time):
-                entry = twin = entry._replace(time=time_text(line.time))
-            elif last[places[i], line.reviewer] == i:
-                # It is a repeat if it says what this reviewer said last.
+                entry = if_repeated = entry._replace(time=time_text(line.time))
+            elif last_line[places[i], line.reviewer] == i:
                 earlier = latest.get((entry.position, entry.reviewer), entry)
-                twin = entry._replace(time=earlier.time)
+                if_repeated = entry._replace(time=earlier.time)
             else:
                 continue  # a later line replaces it
-            if twin not in known:
+            if if_repeated not in known:
                 results[i] = entry
                 known.add(entry)
     return results
@@ -272,9 +326,11 @@ def store(
     results: list[Any],
     unmatched: str,
 ) -> pd.DataFrame | None:
-    """Add the new entries, mark their batches as having news, and commit.
+    """Insert the new entries, mark their batches as changed at `revision`, and commit.
 
-    `results` has one item per line of `table`. Return the unmatched lines, or refuse them.
+    `results` has an `Entry`, an `Unmatched` or None for each line of `table`. With
+    `unmatched="raise"`, any unmatched line raises before anything is stored, and None is
+    returned. With "skip", return the unmatched lines, each with its `cause`.
     """
     check_option(unmatched, "unmatched", ("raise", "skip"))
     if unmatched == "raise":
@@ -284,43 +340,53 @@ def store(
         connection.execute(ENTRIES.insert(), [entry._asdict() for entry in entries])
         touched = BATCHES.c.id.in_({entry.batch for entry in entries})
         connection.execute(BATCHES.update().where(touched).values(revision=revision))
-        judged = defaultdict(list)
+        with_verdict = defaultdict(list)
         for entry in entries:
             if entry.event != "outcome":
-                judged[entry.batch].append(entry.position)
-        for batch in StoredBatch.where(connection, BATCHES.c.id.in_(judged)):
-            note_pending(batch, judged[batch.record.id])
+                with_verdict[entry.batch].append(entry.position)
+        for batch in StoredBatch.where(connection, BATCHES.c.id.in_(with_verdict)):
+            note_pending(batch, with_verdict[batch.record.id])
         connection.commit()
-    at = [i for i, result in enumerate(results) if isinstance(result, Unmatched)]
-    left_over = table.iloc[at].assign(cause=[results[i].cause for i in at])
+    skipped = [i for i, result in enumerate(results) if isinstance(result, Unmatched)]
+    left_over = table.iloc[skipped].assign(cause=[results[i].cause for i in skipped])
     return left_over if unmatched == "skip" else None
 
 
 def _places(connection: sa.Connection, table: pd.DataFrame) -> list[Any]:
-    """Return each line's place, or an `Unmatched`. Its ID is known only as text."""
+    """Return the place of each line of verdicts, or an `Unmatched`.
+
+    The column `row` has each ID as a tuple of texts, one per index level. `batch` is ""
+    where a line names none. A spreadsheet may have rewritten both, so they are matched
+    loosely. `is_intact` says that the IDs cannot have lost their leading zeros.
+    """
     everything = StoredBatch.where(connection, voided=True)
-    recorded = {batch.name: batch for batch in everything if not batch.record.void}
+    standing_by_name = {batch.name: batch for batch in everything if not batch.record.void}
     voided = [batch for batch in everything if batch.record.void]
     places: dict[int, Any] = {}
     for (name, is_intact), lines in table.groupby(["batch", "is_intact"]):
-        names = find_batches(name, recorded) if name else recorded
-        batches = [recorded[name] for name in names]
+        # The batches that these lines may be of. Without a name, that is any that stands.
+        candidates = find_batches(name, standing_by_name) if name else standing_by_name
+        batches = [standing_by_name[candidate] for candidate in candidates]
         texts = lines["row"].tolist()
+        # Try the quick look-up first. Read whole batches only if it misses some ID.
         rows = _indexed_rows(connection, batches, texts)
         if not {row.text for row in rows}.issuperset(texts):
             rows = [row for batch in batches for row in _every_row(batch, is_intact)]
         found = match_rows(texts, rows, is_intact, "their batch" if name else "the ledger")
-        if name and not names:
+        if name and not candidates:
             found = [_unknown_batch(name)] * len(lines)
         places |= zip(lines.index, found, strict=True)
-        if not name:  # a voided night's verdict must not land on an earlier application
+        if not name:
+            # A verdict that is meant for a voided batch must not land on the same person's
+            # row in another batch.
             places |= _also_voided(everything, lines["row"], found)
         for batch in voided:
-            # A verdict from the days when it stood is on its rows, and not on a rerun's.
+            # A verdict belongs to the voided batch if it was given while that batch stood,
+            # or if no rerun has taken the name.
             if find_batches(name, [batch.name]):
-                span = pd.to_datetime([batch.record.time, batch.record.void])
-                is_of_it = lines["time"].between(*span) | (not names)
-                places |= dict.fromkeys(lines.index[is_of_it], _voided(batch))
+                time_it_stood = pd.to_datetime([batch.record.time, batch.record.void])
+                is_on_voided = lines["time"].between(*time_it_stood) | (not candidates)
+                places |= dict.fromkeys(lines.index[is_on_voided], _voided(batch))
     return [places[line] for line in table.index]
 
 
@@ -329,28 +395,35 @@ def _also_voided(
     texts: pd.Series,
     places: list[Any],
 ) -> dict[int, Unmatched]:
-    """Return the placed lines whose ID is also in a voided batch of another name."""
+    """Return an `Unmatched` for each line whose ID is also in a voided batch.
+
+    `texts` has each line's ID, and `places` the place that was found for it. A voided batch
+    with the name of that place's batch does not count, since the place is then in its
+    rerun. The result is keyed by the index of `texts`.
+    """
     names = {batch.record.id: batch.name for batch in batches}
-    voided = defaultdict(set)
+    voided_names_by_id = defaultdict(set)
     for batch in batches:
         if batch.record.void:
             for row in batch.kept_index:
-                voided[row_text(row)].add(batch.name)
-    unclear = {}
+                voided_names_by_id[row_text(row)].add(batch.name)
+    ambiguous = {}
     for (line, text), place in zip(texts.items(), places, strict=True):
         if not isinstance(place, Unmatched) and (
-            others := voided[text] - {names[place[0]]}
+            other_names := voided_names_by_id[text] - {names[place[0]]}
         ):
-            unclear[line] = _in_several(", ".join(text), 1 + len(others))
-    return unclear
+            ambiguous[line] = _in_several(", ".join(text), 1 + len(other_names))
+    return ambiguous
 
 
 def _indexed_rows(
     connection: sa.Connection, batches: list[StoredBatch], texts: list[tuple[str, ...]]
 ) -> list[Row]:
-    """Look up the IDs of text or integers that these texts may stand for.
+    """Return the rows of these batches that the texts may name, by the database's index.
 
-    Unlike `_every_row`, this takes no longer in a larger batch.
+    Each text is an ID with one string per level. `possible_ids` lists what a level may have
+    been: "7" may be 7, "7" or "007". So this finds only IDs of text or integers, but unlike
+    `_every_row` it takes no longer in a larger batch.
     """
     keys = {
         id_key(row if len(row) > 1 else row[0])
@@ -370,14 +443,20 @@ def _indexed_rows(
 
 
 def _every_row(batch: StoredBatch, is_intact: bool) -> list[Row]:
+    """Return all rows of a batch that are not forgotten, as candidates for `match_rows`.
+
+    `match_rows` accepts a rewritten ID, such as "7" for "007", only for a row that is
+    marked as queued. `is_intact` says that the user's IDs have kept their leading zeros.
+    """
     reasons = batch.reasons()
-    # An ID that is missing may be a forgotten one, and "007" must not then pass for "7".
+    # An intact ID that matches no row may be that of a forgotten person, and "007" must
+    # not then be taken for "7". So in a batch with forgotten rows, mark no row as queued.
     may_guess = not is_intact or len(batch.kept) == len(batch.ids)
     return [
         Row(
-            row_text(row),
-            may_guess and bool(reasons[position]),
-            (batch.record.id, position),
+            text=row_text(row),
+            is_queued=may_guess and bool(reasons[position]),
+            place=(batch.record.id, position),
         )
         for position, row in zip(batch.kept.tolist(), batch.kept_index, strict=True)
     ]

@@ -1,4 +1,10 @@
-"""Erase people from the ledger, with all that could be worked back to them."""
+"""Erase people from the ledger, with all that could be worked back to them.
+
+A place is a pair of a batch's id and a row's position in that batch. A key is a row's ID as
+the JSON text under which it is stored. An erased row stays in the table `DECISIONS`, so
+that it still counts, but its `row_id` is NULL. A batch's layout lists the names and dtypes
+of its columns.
+"""
 
 import functools
 from collections import defaultdict
@@ -32,7 +38,12 @@ def find_person(
     batches: list[StoredBatch],
     level: Hashable | None = None,
 ) -> list[Place]:
-    """Return the places in these batches of an ID, or of a value of one of its levels."""
+    """Return the places of an ID's rows in these batches.
+
+    With `level`, `row_id` is a value of that level of a MultiIndex, and may match many rows
+    of a batch. Without it, refuse an ID that is in several batches if it may be a mere row
+    number, since it would then be another person in each.
+    """
     keys = [id_key(row_id)]
     # A file that is read again can turn 105 into "105", or back.
     text = str(row_id)
@@ -41,72 +52,90 @@ def find_person(
     if level is not None:
         return _places_by_level(connection, set(keys), batches, level)
     found = find_rows(connection, keys)
-    # One row in each batch, and by the ID as it was given if that is there.
-    places = dict(place for key in reversed(keys) for place in found.get(key, ()))
-    batches = [batch for batch in batches if batch.record.id in places]
+    # Keep one position per batch. The keys are reversed so that the ID in the type that
+    # was given comes last, and wins where a batch has both 105 and "105".
+    position_in = dict(place for key in reversed(keys) for place in found.get(key, ()))
+    batches = [batch for batch in batches if batch.record.id in position_in]
     if len({batch.name for batch in batches}) > 1 and any(map(_is_numbered, batches)):
         raise ValueError(
             f"The ID {row_id!r} is ambiguous, so nothing was erased: it is in "
             f"{len(batches)} batches, whose rows may be just numbered from 0. Say which is "
             "meant, with batch=."
         )
-    return [(batch.record.id, places[batch.record.id]) for batch in batches]
+    return [(batch.record.id, position_in[batch.record.id]) for batch in batches]
 
 
 def _places_by_level(
     connection: sa.Connection, keys: set[str], batches: list[StoredBatch], level: Hashable
 ) -> list[Place]:
-    positions = {}
+    """Return the places of the rows whose ID has one of these keys at one index level.
+
+    `level` is a name or a number. Batches whose index lacks it are skipped.
+    """
+    level_numbers = {}  # by batch id, since the batches may order their levels differently
     for batch in batches:
         names = list(map(as_key, batch.layout["index"]["levels"]))
         if level in names or level in range(len(names)):
-            positions[batch.record.id] = names.index(level) if level in names else level
-    if batches and not positions:
+            level_numbers[batch.record.id] = names.index(level) if level in names else level
+    if batches and not level_numbers:
         raise ValueError(
             f"No batch's IDs have the level {level!r}, so nothing was erased. The latest "
             f"has {names}. Pass one of those, or its position."
         )
-    # LIKE only narrows the search.
-    holds_it = [DECISIONS.c.row_id.contains(key, autoescape=True) for key in keys]
+    # SQL finds the IDs that contain a key anywhere. The loop then compares exactly.
+    contains_key = [DECISIONS.c.row_id.contains(key, autoescape=True) for key in keys]
     query = sa.select(DECISIONS.c.batch, DECISIONS.c.position, DECISIONS.c.row_id)
     places = []
-    for batch_id, position, key in connection.execute(query.where(sa.or_(*holds_it))):
-        parts = from_json(key if key.startswith("[") else f"[{key}]")
-        if batch_id in positions and id_key(parts[positions[batch_id]]) in keys:
+    for batch_id, position, key in connection.execute(query.where(sa.or_(*contains_key))):
+        id_parts = from_json(key if key.startswith("[") else f"[{key}]")
+        if batch_id in level_numbers and id_key(id_parts[level_numbers[batch_id]]) in keys:
             places.append((batch_id, position))
     return places
 
 
 def erase(connection: sa.Connection, places: list[Place], revision: int) -> None:
-    """Erase these rows. Those that an earlier release has erased lose as much."""
-    values: set[str] = set()
+    """Erase the rows at these places, and mark their batches as changed at `revision`.
+
+    First clear each row's ID, values and reason. Then strip the decisions of all erased
+    rows, including those of which an earlier release left more. Last, remove the erased
+    values from the stored lists of categories. The caller commits.
+    """
+    erased_values: set[str] = set()
     for batch_id, position in places:
-        row = DECISIONS.c.batch == batch_id, DECISIONS.c.position == position
-        cells = connection.execute(sa.select(DECISIONS.c.cells).where(*row)).scalar_one()
-        values |= set(map(to_json, from_json(cells)))
+        is_this_row = DECISIONS.c.batch == batch_id, DECISIONS.c.position == position
+        cells = connection.execute(
+            sa.select(DECISIONS.c.cells).where(*is_this_row)
+        ).scalar_one()
+        erased_values |= set(map(to_json, from_json(cells)))
         connection.execute(
-            DECISIONS.update().where(*row).values(row_id=None, cells=None, reason=None)
+            DECISIONS.update()
+            .where(*is_this_row)
+            .values(row_id=None, cells=None, reason=None)
         )
     if places:
         connection.execute(ERASURES.insert(), {"time": now(), "n_rows": len(places)})
         touched = BATCHES.c.id.in_({batch_id for batch_id, _ in places})
         connection.execute(BATCHES.update().where(touched).values(revision=revision))
-    erased = defaultdict(list)
+    erased_decisions = defaultdict(list)
     query = sa.select(DECISIONS.c.batch, DECISIONS.c.decision)
     for batch_id, decision in connection.execute(query.where(DECISIONS.c.row_id.is_(None))):
-        erased[batch_id].append(decision)
+        erased_decisions[batch_id].append(decision)
     batches = StoredBatch.where(connection, voided=True)
     for batch in batches:
-        if any(_anonymous(batch, line) != line for line in erased[batch.record.id]):
+        if any(
+            _anonymous(batch, stored) != stored
+            for stored in erased_decisions[batch.record.id]
+        ):
             _rewrite(batch)
-    _drop_categories(connection, batches, values)
+    _drop_categories(connection, batches, erased_values)
 
 
 def first_use(connection: sa.Connection, digests: Collection[str], deployed: str) -> str:
-    """Return a time by which a classifier had been fitted.
+    """Return the earliest time at which a classifier is known to have been fitted.
 
-    The ledger does not see a fit. So this is when the classifier was `deployed`, or the
-    time of its first batch if that is earlier.
+    The ledger does not see a fit. So this is `deployed`, the time at which the monitor
+    began to watch the classifier, or the time of its first batch if that is earlier.
+    `digests` are those that identify the classifier. Times are ISO text.
     """
     first_batch = sa.select(sa.func.min(BATCHES.c.time)).where(
         BATCHES.c.classifier.in_(digests)
@@ -117,7 +146,11 @@ def first_use(connection: sa.Connection, digests: Collection[str], deployed: str
 def erased_since_fit(
     connection: sa.Connection, digests: Collection[str], deployed: str
 ) -> bool:
-    """Say whether a classifier may have been fitted on rows that were erased afterwards."""
+    """Say whether a classifier may have been fitted on rows that were erased afterwards.
+
+    That is so if an erasure came after its `first_use`, and a batch from before that time
+    has an erased row. The ledger does not keep which erasure took which row.
+    """
     start = first_use(connection, digests, deployed)
     later_erasure = sa.exists().where(ERASURES.c.time > start)
     earlier_row = sa.exists().where(
@@ -129,7 +162,12 @@ def erased_since_fit(
 
 
 def _is_numbered(batch: StoredBatch) -> bool:
-    """Say whether a batch's IDs look like row numbers, of which some may be left out."""
+    """Say whether a batch's IDs look like row numbers, and not like IDs of people.
+
+    They must be integers. A nameless index is suspect if any ID is below the number of
+    rows, since it may be what a filter left of a longer table. A named index is suspect
+    only if all of them are.
+    """
     index = batch.kept_index
     if index.dtype.kind not in "iu":
         return False
@@ -137,20 +175,30 @@ def _is_numbered(batch: StoredBatch) -> bool:
 
 
 def _anonymous(batch: StoredBatch, decision: str) -> str:
-    """Return a decision with only what the counts need."""
-    cells = dict(zip(batch.layout["decisions"]["names"], from_json(decision), strict=True))
-    if cells.get("cause") == INVALID.name:  # such a reply may quote its row
-        cells["prediction"] = None
+    """Return a stored decision, a JSON list, with null in each column not in `_KEPT`.
+
+    The exception is its cause, which becomes `ERASED`.
+    """
+    by_column = dict(
+        zip(batch.layout["decisions"]["names"], from_json(decision), strict=True)
+    )
+    if by_column.get("cause") == INVALID.name:
+        # The model's reply was no valid label, and may quote the person's data.
+        by_column["prediction"] = None
     return to_json(
         [
-            ERASED if name == "cause" else cell if name in _KEPT else None
-            for name, cell in cells.items()
+            ERASED if name == "cause" else value if name in _KEPT else None
+            for name, value in by_column.items()
         ]
     )
 
 
 def _rewrite(batch: StoredBatch) -> None:
-    """Store a batch again with its erased rows last: their neighbours would name them."""
+    """Store a batch again, with its erased rows stripped and moved to the end.
+
+    If an erased row kept its position, the IDs of its neighbours could tell who it was. Its
+    verdicts and outcomes move with it, and lose their notes.
+    """
     connection = batch.connection
     batch_id = batch.record.id
     query = DECISIONS.select().where(DECISIONS.c.batch == batch_id)
@@ -163,14 +211,18 @@ def _rewrite(batch: StoredBatch) -> None:
         for row in rows
         if row["row_id"] is None
     ]
+    # Sort the erased rows by content, so that nothing is left of their original order.
     rows = kept + sorted(erased, key=lambda row: row["decision"])
-    moved = {row["position"]: position for position, row in enumerate(rows)}
+    new_position = {row["position"]: position for position, row in enumerate(rows)}
     entries = [
-        entry._asdict() | {"position": moved[entry.position]} for entry in batch.entries()
+        entry._asdict() | {"position": new_position[entry.position]}
+        for entry in batch.entries()
     ]
+    # The entries of kept rows all get the key -1, and so stay in order of time. Those of
+    # erased rows follow, in the new order of the rows.
     entries.sort(key=lambda entry: max(entry["position"] - len(kept), -1))
     for entry in entries:
-        del entry["id"]  # it tells the entry's place in its file
+        del entry["id"]  # it would reveal the order in which the entries were added
         entry["note"] = entry["note"] if entry["position"] < len(kept) else None
     for table in PENDING, ENTRIES, DECISIONS:
         connection.execute(table.delete().where(table.c.batch == batch_id))
@@ -184,7 +236,11 @@ def _rewrite(batch: StoredBatch) -> None:
 def _drop_categories(
     connection: sa.Connection, batches: list[StoredBatch], values: set[str]
 ) -> None:
-    """Take erased values out of the dtypes that list them, unless others have them too."""
+    """Remove erased values from the categories that the batches' layouts list.
+
+    `values` are the erased cells, as JSON. A category stays if a remaining row of any batch
+    still has that value in the same column.
+    """
     names = {b.record.id: list(map(as_key, b.layout["rows"]["names"])) for b in batches}
 
     @functools.cache
@@ -192,7 +248,8 @@ def _drop_categories(
         text = to_json(value)
         if text not in values:
             return True
-        # LIKE only narrows the search: it matches parts, and in SQLite any case.
+        # SQL finds the rows that contain the text anywhere, and SQLite ignores its case.
+        # So each of those rows is then compared exactly.
         query = sa.select(DECISIONS.c.batch, DECISIONS.c.cells)
         query = query.where(DECISIONS.c.cells.contains(text, autoescape=True))
         with connection.execute(query, execution_options={"yield_per": 100}) as rows:
@@ -203,8 +260,8 @@ def _drop_categories(
             )
 
     for batch in batches:
-        rows = filter_categories(batch.layout["rows"], is_kept)
-        layout = to_json(batch.layout | {"rows": rows})
+        rows_layout = filter_categories(batch.layout["rows"], is_kept)
+        layout = to_json(batch.layout | {"rows": rows_layout})
         if layout != batch.record.layout:
             update = BATCHES.update().where(BATCHES.c.id == batch.record.id)
             connection.execute(update.values(layout=layout))

@@ -1,4 +1,13 @@
-"""The ledger's public face."""
+"""The public `Ledger`, and the views of it that the monitor and the audit read.
+
+- A batch stands unless it was voided.
+- An entry is one stored verdict or outcome.
+- A batch's layout describes the columns, dtypes and table type in which it was recorded.
+- A classifier's terms are its promises, with the counts needed to judge them.
+- A revision is a counter that every write raises. A batch has that of its last change.
+
+Loops go through `each(batches)`, which frees what was read of one batch before the next.
+"""
 
 import contextlib
 from collections.abc import Hashable, Iterable, Iterator, Mapping
@@ -61,8 +70,9 @@ class Snapshot(NamedTuple):
 
     identity: str
     batches: list[StoredBatch]  # voided ones too
-    mark: str  # to pass next time
-    # It has only grown since the last mark, so an unchanged revision means no news.
+    mark: str  # identifies the latest entry; the monitor passes it back on its next visit
+    # Whether the entry of the previous mark is still there. If so, the ledger has only
+    # grown, and a batch with an unchanged revision need not be read again.
     is_continued: bool
     connection: sa.Connection
 
@@ -74,10 +84,10 @@ class Snapshot(NamedTuple):
 
 
 class Period(NamedTuple):
-    """The batches that stand up to some date, of which the later ones are asked about."""
+    """The batches of a period, with all earlier ones. Voided batches are left out."""
 
     batches: list[StoredBatch]  # by date
-    is_chosen: list[bool]
+    is_chosen: list[bool]  # for each batch, whether it lies within the period
     notes: list[str]  # a sentence per void and erasure
 
 
@@ -172,7 +182,7 @@ class Ledger:
                         "decisions or model, and nothing is overwritten. Give this one "
                         "another name, or void the earlier one."
                     )
-                return
+                return  # the same batch again, which changes nothing
             terms = triage.queue._origin.terms
             batch = {
                 "name": contents.name,
@@ -186,6 +196,8 @@ class Ledger:
             connection.execute(BATCHES.insert(), batch)
             (stored,) = StoredBatch.where(connection, BATCHES.c.name == contents.name)
             connection.execute(DECISIONS.insert(), contents.rows(stored.record.id))
+            # Store a classifier's terms with its first batch. Terms with no rule tell
+            # no more than the batch's own digest and classes.
             if terms.rule and not stored.record.terms:
                 row = {"digest": terms.digest, "terms": to_json(to_plain(terms))}
                 connection.execute(CLASSIFIERS.insert(), row)
@@ -247,6 +259,7 @@ class Ledger:
             or not isinstance(source, Iterable)
         )
         sources: Any = [source] if is_one else source
+        # An empty list is read as one empty table, since `pd.concat` needs at least one.
         sources = list(sources) or [pd.DataFrame({"verdict": []})]
         with self._database.reading() as connection:
             recorded = recorded_names(connection)
@@ -254,7 +267,7 @@ class Ledger:
         exports = [read_export(source, recorded) for source in sources]
         table = pd.concat(exports, ignore_index=True)
         table.loc[table["reviewer"] == "", "reviewer"] = reviewer or ""
-        # A line with a time and no verdict withdraws one.
+        # Drop the blank lines. One with only a time stays: it withdraws an earlier verdict.
         table = table[
             (table["verdict"] != "") | (table["note"] != "") | table["time"].notna()
         ]
@@ -421,6 +434,7 @@ class Ledger:
             connection.execute(VOIDS.insert(), row)
             connection.execute(PENDING.delete().where(PENDING.c.batch == last.record.id))
             update = BATCHES.update().where(BATCHES.c.id == last.record.id)
+            # Names are unique, so storing this one as [name, id] frees it for a rerun.
             name = to_json([last.name, last.record.id])
             connection.execute(update.values(name=name, revision=revision))
             connection.commit()
@@ -454,7 +468,12 @@ class Ledger:
         ['decision']
         """
         with self._database.reading() as connection:
-            events = [e for pair in decisions_on(connection, id) for e in events_of(*pair)]
+            events = [
+                event
+                for batch, row in decisions_on(connection, id)
+                for event in events_of(batch, row)
+            ]
+        # Each event is a time to sort by, followed by the `_EVENT_COLUMNS`.
         events.sort(key=lambda event: event[0])
         table = pd.DataFrame(
             [event[1:] for event in events], columns=_EVENT_COLUMNS, dtype=object
@@ -491,9 +510,10 @@ class Ledger:
             if not found:
                 return pd.DataFrame()
         X = join_tables(from_lines([row.cells], b.layout["rows"]) for b, row in found)
-        levels = found[-1][0].layout["index"]["levels"]
+        latest_batch, _ = found[-1]
+        levels = latest_batch.layout["index"]["levels"]
         X.index = pd.Index([id] * len(X)).set_names(list(map(as_key, levels)))
-        return in_container(X, found[-1][0].layout["rows"])
+        return in_container(X, latest_batch.layout["rows"])
 
     def classifiers(self) -> pd.DataFrame:
         """Return one row per classifier that has decided a batch, indexed by its digest.
@@ -707,7 +727,7 @@ class Ledger:
         with self._database.reading() as connection:
             batches = _standing(connection, since)
             if not batches:
-                raise _no_batch(self, since, None)
+                raise _no_batch(self, since, until=None)
             tables = []
             truths = []
             n_verdicts = 0
@@ -715,9 +735,8 @@ class Ledger:
                 standing = batch.standing()
                 tables.append(batch.rows())
                 truths.append(standing.truth[batch.kept])
-                n_verdicts += np.sum(
-                    pd.notna(truths[-1]) & pd.isna(standing.outcome[batch.kept])
-                )
+                is_verdict = pd.notna(truths[-1]) & pd.isna(standing.outcome[batch.kept])
+                n_verdicts += np.sum(is_verdict)
         X = join_renamed(tables, rename or {})
         labels = pd.Series(np.concatenate(truths), X.index, dtype=object)
         if not labels.hasnans:
@@ -801,20 +820,31 @@ class Ledger:
 
     @contextlib.contextmanager
     def _snapshot(self, marks: Mapping[str, str]) -> Iterator[Snapshot]:
-        """Hand the monitor every batch. `marks` are from its last visits, by identity."""
+        """Yield one consistent state of the ledger, for a monitor to read.
+
+        `marks` has the `Snapshot.mark` of the monitor's last visit to each ledger, by the
+        ledger's identity.
+        """
         identity = self._database.identity
         with self._database.reading() as connection:
-            # The latest entry is a witness: a ledger that was restored lacks it.
-            last = connection.execute(sa.select(sa.func.max(ENTRIES.c.id))).scalar() or 0
-            earlier = marks.get(identity, "0")
-            is_continued = _mark(connection, int(earlier.split()[0])) == earlier
+            latest_id = (
+                connection.execute(sa.select(sa.func.max(ENTRIES.c.id))).scalar() or 0
+            )
+            # If the entry that was the latest at the last visit is gone or different, the
+            # ledger may have been restored from a backup. The mark "0" stands for no entry.
+            earlier_mark = marks.get(identity, "0")
+            earlier_id = int(earlier_mark.split()[0])
+            is_continued = _mark(connection, earlier_id) == earlier_mark
             batches = StoredBatch.where(connection, voided=True)
-            mark = _mark(connection, last)
+            mark = _mark(connection, latest_id)
             yield Snapshot(identity, batches, mark, is_continued, connection)
 
     @contextlib.contextmanager
     def _period(self, since: BatchName | None, until: BatchName | None) -> Iterator[Period]:
-        """Hand the judge the batches of a period, and those before it."""
+        """Yield the batches of a period and those before it, for `findings` or an audit.
+
+        The earlier batches are needed because they can set the limit on the error.
+        """
         with self._database.reading() as connection:
             everything = StoredBatch.where(connection, voided=True)
             chosen = between(everything, since, until)
@@ -823,7 +853,9 @@ class Ledger:
                 "ledger's rows. They still count, with no ID and in no group."
                 for row in connection.execute(ERASURES.select().order_by(ERASURES.c.id))
             ]
-            standing = [b for b in between(everything, None, until) if not b.void]
+            standing = [
+                b for b in between(everything, since=None, until=until) if not b.void
+            ]
             standing.sort(key=lambda batch: batch.date)
             is_chosen = list(map(set(chosen).__contains__, standing))
             if not any(is_chosen):
@@ -834,6 +866,7 @@ class Ledger:
         return f"Ledger({self._database.name!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle only the path, or the URL without its password."""
         database = self._database
         is_path = database.is_file and not database.public_url.query
         return Ledger, (database.name if is_path else str(database.public_url),)
@@ -850,11 +883,17 @@ def _fill_new_tables(connection: sa.Connection) -> None:
 
 
 def _standing(connection: sa.Connection, since: BatchName | None) -> list[StoredBatch]:
+    """Return the batches from `since` on that are not voided."""
+    # Voided batches are read too, since `since` may be the name of one.
     batches = between(StoredBatch.where(connection, voided=True), since)
     return [batch for batch in batches if not batch.void]
 
 
 def _mark(connection: sa.Connection, entry: int) -> str:
+    """Return a text that identifies the entry with this id: its id, batch, time and label.
+
+    If there is no such entry, the text is the id alone.
+    """
     query = sa.select(ENTRIES.c.batch, ENTRIES.c.time, ENTRIES.c.label)
     found = connection.execute(query.where(ENTRIES.c.id == entry)).first()
     return " ".join(map(str, [entry, *(found or ())]))

@@ -1,4 +1,8 @@
-"""The queued rows that still wait for a verdict."""
+"""The queued rows that still wait for a verdict.
+
+A row is queued if it was sent to review or drawn as a spot check. Only such rows have a
+`reason` in the table `DECISIONS`. A row's position is its number within its batch.
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
@@ -20,28 +24,31 @@ _DISPUTED = "Reviewers disagree, so it needs a final verdict. "
 
 
 def note_pending(batch: StoredBatch, positions: Iterable[int] | None = None) -> None:
-    """Bring the table `PENDING` up to date for these rows of a batch, or for all.
+    """Update the table `PENDING` for the rows at these positions of a batch, or for all.
 
-    That table spares `pending` from reading the batches that are finished.
+    That table lists the queued rows that have no verdict, so that `Ledger.pending` need not
+    read the batches that are finished. The rows are first deleted from it, and those that
+    still wait are then inserted again. A voided batch has no waiting rows.
     """
     connection = batch.connection
     batch_id = batch.record.id
-    noted = PENDING.delete().where(PENDING.c.batch == batch_id)
-    query = sa.select(DECISIONS.c.position).where(
+    delete_batch = PENDING.delete().where(PENDING.c.batch == batch_id)
+    select_queued = sa.select(DECISIONS.c.position).where(
         DECISIONS.c.batch == batch_id, DECISIONS.c.reason.is_not(None)
     )
     if positions is None:
-        connection.execute(noted)
-        queued = list(connection.execute(query).scalars())
+        connection.execute(delete_batch)
+        queued = list(connection.execute(select_queued).scalars())
     else:
-        found = select_in(connection, query, DECISIONS.c.position, positions)
+        found = select_in(connection, select_queued, DECISIONS.c.position, positions)
         queued = [row.position for row in found]
         if queued:
-            one = noted.where(PENDING.c.position == sa.bindparam("at"))
-            connection.execute(one, [{"at": position} for position in queued])
+            delete_row = delete_batch.where(PENDING.c.position == sa.bindparam("at"))
+            connection.execute(delete_row, [{"at": position} for position in queued])
     if not queued or batch.record.void:
         return
-    verdicts = standing_of(batch.entries(queued), max(queued) + 1).verdict
+    # By position: the verdict that counts, or None if there is none or reviewers disagree.
+    verdicts = standing_of(batch.entries(queued), n_rows=max(queued) + 1).verdict
     waiting = [{"batch": batch_id, "position": k} for k in queued if verdicts[k] is None]
     if waiting:
         connection.execute(PENDING.insert(), waiting)
@@ -62,15 +69,20 @@ def pending_table(connection: sa.Connection) -> pd.DataFrame:
 
 
 def _pending_in(batch: StoredBatch, positions: list[int]) -> pd.DataFrame:
+    """Return the part of `Ledger.pending` for the rows at these positions of one batch.
+
+    It is indexed by ID, and has `batch`, the values that a reviewer may see, and `reason`.
+    """
     query = DECISIONS.select().where(DECISIONS.c.batch == batch.record.id)
     rows = list(select_in(batch.connection, query, DECISIONS.c.position, positions))
     rows.sort(key=lambda row: row.position)
     layout = batch.layout
     decisions = from_lines([row.decision for row in rows], layout["decisions"])
-    is_disputed = standing_of(batch.entries(positions), max(positions) + 1).disputed
+    is_disputed = standing_of(batch.entries(positions), n_rows=max(positions) + 1).disputed
     reasons = []
     for row, is_answered in zip(rows, decisions["accepted"], strict=True):
-        # A spot check's own reason would give its prediction away.
+        # A queued row that was answered is a spot check. Its stored reason would give the
+        # prediction away, which the reviewer must not see.
         reason = f"{SPOT_CHECK}." if is_answered else from_json(row.reason)
         reasons.append(_DISPUTED + reason if is_disputed[row.position] else reason)
 
@@ -84,12 +96,20 @@ def _pending_in(batch: StoredBatch, positions: list[int]) -> pd.DataFrame:
 
 
 def _unreserved(name: Hashable) -> Hashable:
+    """Add " (value)" to a column's name if `add_verdicts` would take it for its own.
+
+    Those are the `_RESERVED` names and the ID columns "row", "row_0" and so on (`LEVEL`),
+    in upper or lower case.
+    """
     folded = fold_text(str(name))
     return f"{name} (value)" if folded in _RESERVED or LEVEL.fullmatch(folded) else name
 
 
 def _safe_for_spreadsheets(table: pd.DataFrame) -> pd.DataFrame:
-    """Keep text from running as a formula, and name the IDs for `add_verdicts`."""
+    """Escape text that a spreadsheet would run as a formula, and name the index.
+
+    An index with a nameless level gets the names under which `add_verdicts` looks for IDs.
+    """
     table = table.rename(columns=escape_formula, index=escape_formula)
     for name in table.select_dtypes(["object", "string", "category"]):
         if any(escape_formula(cell) is not cell for cell in table[name]):

@@ -1,4 +1,8 @@
-"""What only a PostgreSQL server needs: rights, replication, and erasing from its files."""
+"""What only a PostgreSQL server needs: rights, replication, and erasing from its files.
+
+PostgreSQL keeps the old version of an updated or deleted row in the table's files. So after
+`Ledger.forget`, the erased values are gone only once those files are rewritten.
+"""
 
 import time
 from collections.abc import Sequence
@@ -17,8 +21,10 @@ _IS_PUBLISHED_WITHOUT_KEY = sa.text("""
     WHERE pg_class.oid = to_regclass(:table) AND NOT relhasindex
         AND pg_has_role(relowner, 'USAGE')
 """)
-# VACUUM FULL drops the rows that were replaced before the oldest open snapshot, and notes
-# that snapshot as `relfrozenxid`. So this says whether the old rows are really gone.
+# VACUUM FULL drops only the row versions that no open transaction can still see, and stores
+# the ID of the oldest such transaction as the table's `relfrozenxid`. If that ID is younger
+# than the transaction `erasure`, the erased values are gone: the table `is_clean`.
+# `is_ours` says whether the current role has the owner's rights, which VACUUM needs.
 _STATE = sa.text("""
     SELECT age(relfrozenxid) < age(CAST(:erasure AS xid)) AS is_clean,
         pg_has_role(relowner, 'USAGE') AS is_ours,
@@ -33,32 +39,47 @@ def share_new_tables(connection: sa.Connection, new: Sequence[sa.Table], like: s
     for table in new:
         for right, role in grants:  # the server has quoted the role
             _run(connection, f"GRANT {right} ON {table.name} TO {role}")
+            # An insert also draws the next `id` from the table's sequence.
             if right == "INSERT" and "id" in table.c:
                 _run(connection, f"GRANT USAGE ON {table.name}_id_seq TO {role}")
 
 
 def add_missing_key(connection: sa.Connection, table: sa.Table) -> None:
-    """Add the primary key that earlier releases left out, once a publication needs it."""
+    """Add the primary key that earlier releases left out, if replication needs it.
+
+    PostgreSQL refuses to update a table that has no key and is published for logical
+    replication. Only the table's owner can add the key, so for other roles this does
+    nothing.
+    """
     if connection.execute(_IS_PUBLISHED_WITHOUT_KEY, {"table": table.name}).scalar():
         (key,) = table.primary_key
         _run(connection, f"ALTER TABLE {table.name} ADD PRIMARY KEY ({key.name})")
 
 
 def rewrite(connection: sa.Connection, tables: Sequence[sa.Table], head: sa.Table) -> None:
-    """Rewrite the tables without their old rows, or say why those remain.
+    """Rewrite the files of `tables`, so that the values erased from them are really gone.
 
-    Each write changes the one row of `head`, which so names the latest transaction.
+    Call this after the erasure is committed. `head` is the ledger's one-row table, which
+    every writing transaction updates. It is only read here, to identify the erasure.
+
+    The old values survive a rewrite while an older transaction is open, so each table is
+    tried several times. Raise OSError if they still remain after the last try, and
+    PermissionError if they remain in a table that this role may not rewrite.
     """
+    # VACUUM cannot run inside a transaction.
     connection.execution_options(isolation_level="AUTOCOMMIT")
-    erasure = _run(connection, f"SELECT xmin::text FROM {head.name}").scalar_one()
+    # The system column `xmin` is the ID of the transaction that last wrote a row. For the
+    # row of `head`, that is the erasure or a later write.
+    erasure_id = _run(connection, f"SELECT xmin::text FROM {head.name}").scalar_one()
     remaining = [table.name for table in tables]
     for pause in _PAUSES:
         time.sleep(pause)
         for name in list(remaining):
-            # Waiting for a lock would stall every other job behind this one. ANALYZE,
-            # because the statistics quote values too.
+            # FULL writes a new file. ANALYZE renews the planner's statistics, which hold
+            # sample values too. SKIP_LOCKED leaves a busy table for the next try, since
+            # waiting for its lock would stall every other job behind this one.
             _run(connection, f"VACUUM (FULL, ANALYZE, SKIP_LOCKED) {name}")
-            state = connection.execute(_STATE, {"table": name, "erasure": erasure}).one()
+            state = connection.execute(_STATE, {"table": name, "erasure": erasure_id}).one()
             if state.is_clean:
                 remaining.remove(name)
             elif not state.is_ours:
@@ -83,4 +104,5 @@ def _what_remains(tables: list[str]) -> str:
 
 
 def _run(connection: sa.Connection, statement: str) -> sa.CursorResult:
+    """Execute raw SQL. Each % is doubled, or the driver would read it as a placeholder."""
     return connection.exec_driver_sql(statement.replace("%", "%%"))

@@ -19,7 +19,10 @@ _LEAST_VERDICTS = 30  # of one label; fewer may lack outcomes by chance
 def decisions_on(
     connection: sa.Connection, row_id: Hashable
 ) -> list[tuple[StoredBatch, sa.Row]]:
-    """Return each of an ID's rows of `DECISIONS` after its batch, voided or not."""
+    """Return a pair (batch, row of `DECISIONS`) for each batch that holds this ID.
+
+    Voided batches are included.
+    """
     query = DECISIONS.select().where(DECISIONS.c.row_id == id_key(row_id))
     rows = {row.batch: row for row in connection.execute(query)}
     batches = StoredBatch.where(connection, BATCHES.c.id.in_(rows), voided=True)
@@ -27,44 +30,56 @@ def decisions_on(
 
 
 def events_of(batch: StoredBatch, row: sa.Row) -> Iterator[tuple[Any, ...]]:
-    """Yield what happened to one row: a time to sort by, then the columns of `lookup`."""
-    label = from_json(row.decision)[batch.layout["decisions"]["names"].index("prediction")]
-    text = from_json(row.reason) or f"Answer: {show_value(label)}."
-    events = [(batch.record.time, "decision", label, batch.model, text)]
+    """Yield a row's decision, its verdicts and outcomes, and the voiding of its batch.
+
+    Each is a tuple of a time to sort by, followed by the columns of `Ledger.lookup`: time,
+    batch, event, label, by, text and classifier.
+    """
+    decision = from_json(row.decision)  # a list with a value per column of the decisions
+    prediction = decision[batch.layout["decisions"]["names"].index("prediction")]
+    text = from_json(row.reason) or f"Answer: {show_value(prediction)}."
+    events = [(batch.record.time, "decision", prediction, batch.model, text)]
     for entry in batch.entries([row.position]):
         label, by, note = map(from_json, (entry.label, entry.reviewer, entry.note))
         events.append((entry.time, entry.event, label, by, note or ""))
     if batch.void:
         events.append((batch.record.void, "void", None, None, batch.void))
     for time, *event in events:
-        # A verdict may be older than the record of its batch, but it follows the decision.
-        yield (
-            max(time, batch.record.time),
-            time,
-            batch.name,
-            *event,
-            batch.record.classifier,
-        )
+        # A verdict can be given before its batch is recorded. It must still be sorted
+        # after the decision.
+        sort_time = max(time, batch.record.time)
+        yield sort_time, time, batch.name, *event, batch.record.classifier
 
 
 def classifier_table(batches: list[StoredBatch]) -> pd.DataFrame:
+    """Return the table of `Ledger.classifiers`, from batches in the order of recording."""
     by_digest = defaultdict(list)
     rows = []
     for batch in batches:
         by_digest[batch.record.classifier].append(batch)
-    for own in by_digest.values():
-        terms = own[0].terms
-        models = dict.fromkeys(str(b.model) for b in own if b.model)
-        rate = terms.promises.review_rate
-        bound = terms.error_bound
-        figures = np.nan if rate is None else round(1 - rate, 12), np.float64(bound)
-        names = ", ".join(models) or None, terms.rule or None
-        rows.append([*names, *figures, own[0].name, own[-1].name])
+    for its_batches in by_digest.values():
+        terms = its_batches[0].terms
+        models = dict.fromkeys(str(b.model) for b in its_batches if b.model)
+        model = ", ".join(models) or None
+        rule = terms.rule or None
+        review_rate = terms.promises.review_rate
+        # Rounding removes the floating-point noise of the subtraction.
+        coverage = np.nan if review_rate is None else round(1 - review_rate, 12)
+        error_bound = np.float64(terms.error_bound)  # None, for no bound, becomes NaN
+        rows.append(
+            [model, rule, coverage, error_bound, its_batches[0].name, its_batches[-1].name]
+        )
     columns = ["model", "rule", "coverage", "error_bound", "first_batch", "last_batch"]
     return pd.DataFrame(rows, pd.Index(list(by_digest), name="classifier"), columns)
 
 
 def reviewer_table(batches: Iterable[StoredBatch]) -> pd.DataFrame:
+    """Return the table of `Ledger.reviewers`.
+
+    First make one record per verdict, with whether it overruled the model, how far other
+    reviewers agreed, and whether the reviewer and the model were right. Then average the
+    records by reviewer. What cannot be told is None, which the averages skip.
+    """
     records = []
     for batch in batches:
         by_row: dict[int, dict[str | None, Any]] = defaultdict(dict)
@@ -75,12 +90,14 @@ def reviewer_table(batches: Iterable[StoredBatch]) -> pd.DataFrame:
         for position, verdicts in by_row.items():
             prediction, outcome = decided[position]
             for reviewer, label in verdicts.items():
-                others = [label == v for name, v in verdicts.items() if name != reviewer]
-                right = [
-                    None if outcome is None else v == outcome for v in (label, prediction)
-                ]
-                agreement = np.mean(others) if others else None
-                records.append([reviewer, label, label != prediction, agreement, *right])
+                agrees = [label == v for name, v in verdicts.items() if name != reviewer]
+                agreement = np.mean(agrees) if agrees else None
+                overruled = label != prediction
+                is_right = None if outcome is None else label == outcome
+                model_is_right = None if outcome is None else prediction == outcome
+                records.append(
+                    [reviewer, label, overruled, agreement, is_right, model_is_right]
+                )
     shares = ["overruled", "agreement", "accuracy", "model_accuracy"]
     table = pd.DataFrame(records, columns=["reviewer", "label", *shares])
     table = table.astype(dict.fromkeys(shares, float))
@@ -97,8 +114,8 @@ def _is_one_sided(verdicts: pd.DataFrame) -> pd.Series:
     reviewer = verdicts["reviewer"]
     has_outcome = verdicts["accuracy"].notna()
     by_label = has_outcome.groupby([reviewer, verdicts["label"]], sort=False)
-    usual = has_outcome.groupby(reviewer).transform("mean")
-    is_rare = by_label.transform("mean") < usual / 10
+    usual_share = has_outcome.groupby(reviewer).transform("mean")
+    is_rare = by_label.transform("mean") < usual_share / 10
     return reviewer.isin(
         reviewer[is_rare & (by_label.transform("size") >= _LEAST_VERDICTS)]
     )

@@ -1,4 +1,9 @@
-"""Read a table of decisions and its outcomes, perhaps back from a file."""
+"""Read a table of decisions and its outcomes, perhaps back from a file.
+
+A key is a hash by which the monitor recognises a batch that it has seen. A capacity is a
+fixed length of the review queue, which can force an answer on a row that the threshold
+rejects, or send a row to review that the threshold passes.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -35,7 +40,7 @@ _OPTIONAL = (
 
 @dataclass(frozen=True, eq=False)
 class Decisions:
-    """Columns as arrays. `labels` are positions in `classes`, or else their number."""
+    """The columns of a table of decisions, as arrays of shape (n_rows,)."""
 
     columns: dict[str, np.ndarray]
     index: pd.Index | None
@@ -67,10 +72,11 @@ class Decisions:
         batch = None
         if "batch" in table.columns:
             positions, names = pd.factorize(np.asarray(table["batch"], dtype=object))
-            if np.any(positions < 0):
+            if np.any(positions < 0):  # `factorize` gives -1 for a missing value
                 raise ValueError("decisions['batch'] has gaps. Name every batch, or none.")
             batch = np.array(list(map(batch_name, names)), dtype=object)[positions]
         decisions = cls(columns, getattr(table, "index", None), classes, batch)
+        # Only a row that a ledger has erased may lack its confidence.
         if np.isnan(columns["confidence"][columns["cause"] != ERASED]).any():
             raise ValueError("decisions['confidence'] has gaps. Pass the table unaltered.")
         return decisions
@@ -80,14 +86,14 @@ class Decisions:
 
     @property
     def name(self) -> str | None:
-        """The name of the batch, once `by_batch` has parted them."""
+        """The batch's name, or None. Call `by_batch` first if there may be several."""
         return self.batch[0] if self.batch is not None and len(self) else None
 
     def by_batch(self) -> list[tuple[np.ndarray, "Decisions"]]:
         """Return each named batch's positions and decisions. Without names, all are one."""
         if self.batch is None or not len(self):
             return [(np.arange(len(self)), self)]
-        return [(at, self._take(at)) for _, at in members(self.batch)]
+        return [(indices, self._take(indices)) for _, indices in members(self.batch)]
 
     def _take(self, rows: np.ndarray) -> "Decisions":
         return Decisions(
@@ -103,8 +109,12 @@ class Decisions:
         return self if is_same else replace(self, classes=np.array(classes, dtype=object))
 
     def against(self, passes: np.ndarray) -> "Decisions":
-        """Return a copy whose `below` is by another threshold, which these rows pass."""
+        """Return a copy in which `below` marks the rows that the mask `passes` does not.
+
+        This judges the rows by another threshold than the one that decided them.
+        """
         other = replace(self)
+        # `below` is a cached property of a frozen class, so fill its cache directly.
         other.__dict__["below"] = ~passes
         return other
 
@@ -125,11 +135,15 @@ class Decisions:
 
     @cached_property
     def labels(self) -> np.ndarray:
+        """Each prediction's position in `classes`, or `len(classes)` for any other label.
+
+        Raise if the predictions are text and the classes are not, or the reverse, as can
+        happen after a trip through a file. Invalid and erased rows are exempt from that.
+        """
         predictions = self.columns["prediction"]
         labels = class_positions(predictions.astype(object), self.classes.astype(object))
-        predictions = predictions[
-            ~pd.Series(self.columns["cause"]).isin([INVALID.name, ERASED])
-        ]
+        is_exempt = pd.Series(self.columns["cause"]).isin([INVALID.name, ERASED])
+        predictions = predictions[~is_exempt]
         is_text = isinstance(self.classes[0], str)
         if len(predictions) and not any_of_type(predictions, text=is_text):
             raise ValueError(
@@ -146,10 +160,16 @@ class Decisions:
 
     @property
     def n_unclear(self) -> int:
-        """How many more rows a capacity may have let through: tied ones, or novel ones."""
+        """How many rows outside `below` the threshold may have rejected too.
+
+        The threshold also rejects novel rows, and some that tie with it. Once a capacity
+        has forced an answer on such a row, the table no longer shows that.
+        """
         accepted = self.columns["accepted"]
-        if not np.any(accepted & self.below):
+        if not np.any(accepted & self.below):  # no answer is known to be forced
             return 0
+        # If only novel and invalid rows were reviewed, the capacity may have run out among
+        # the novel ones, so any answer could be one. Otherwise only the ties are in doubt.
         if set(self.columns["cause"][~accepted]) <= {NOVEL.name, INVALID.name}:
             return int(np.sum(~self.below))
         return int(
@@ -158,6 +178,7 @@ class Decisions:
 
     @cached_property
     def _hashes(self) -> np.ndarray:
+        """A 64-bit hash of each row's confidence and prediction. `mix` scrambles bits."""
         # In single precision, which survives a text file.
         with np.errstate(over="ignore"):
             bits = self.columns["confidence"].astype(np.float32).view(np.uint32)
@@ -165,21 +186,24 @@ class Decisions:
 
     @property
     def key(self) -> int:
-        """Tells batches apart, in whatever order their rows come."""
+        """A hash of the confidences and predictions, which ignores the order of rows."""
         return int(self._hashes.sum())
 
     @property
     def index_key(self) -> int:
+        """A hash of the index's first 100 labels, in any order, or 0 without an index."""
         return 0 if self.index is None else int(_hash_labels(self.index).sum())
 
     @property
     def order_key(self) -> int:
+        """Like `index_key`, but it changes if those labels change their order."""
         return 0 if self.index is None else _order_key(self.index)
 
     def read_labels(self, y: Any, order_key: int, known: list[Label]) -> np.ndarray:
-        """Return a user's y in the order of the rows, if it holds only `known` labels.
+        """Return a user's y in the order of the rows, and refuse an unknown label.
 
-        `order_key` is that of the batch as it first came.
+        A label must be in `known`, or in the table's own `verdict` or `outcome` column.
+        `order_key` is that of the batch when the monitor first saw it, or 0 if unknown.
         """
         if len(y) != len(self):
             raise ValueError(
@@ -197,10 +221,16 @@ class Decisions:
         return y
 
     def _in_order(self, y: pd.Series, order_key: int) -> pd.Series:
-        """Return the outcomes in the order of the decisions."""
+        """Return the outcomes in the order of the decisions, or raise if that is unclear.
+
+        They are aligned by index if both have the same labels. Otherwise they are taken by
+        position, provided that one of the two indexes merely counts from 0.
+        """
         index: pd.Index = self.index
         if y.index.equals(index):
             return y
+        # The decisions have lost their index since the monitor first saw them, as in a
+        # file. Then y fits only if it has that original index, in its original order.
         if order_key not in (0, self.order_key) and index.equals(pd.RangeIndex(len(y))):
             if _order_key(y.index) == order_key:
                 return y
@@ -220,16 +250,20 @@ class Decisions:
 
 
 def _hash_labels(index: pd.Index) -> np.ndarray:
-    """Hash the first labels of an index. A time hashes alike in any unit."""
+    """Return a hash of each of an index's first 100 labels.
+
+    Times are put in one unit first, so that they hash alike after a trip through a file.
+    """
     levels = index[:100].to_frame(index=False).items()
-    alike = {
+    normalised = {
         i: level.dt.as_unit("us") if level.dtype.kind in "mM" else level
         for i, (_, level) in enumerate(levels)
     }
-    table = pd.DataFrame(alike) if index.nlevels > 1 else alike[0]
+    table = pd.DataFrame(normalised) if index.nlevels > 1 else normalised[0]
     return pd.util.hash_pandas_object(table, index=False).to_numpy()
 
 
 def _order_key(index: pd.Index) -> int:
+    """Return a hash of an index's first labels, each mixed with its position."""
     hashes = _hash_labels(index)
     return int(mix(hashes + np.arange(len(hashes), dtype=np.uint64)).sum())

@@ -1,4 +1,13 @@
-"""What the monitor keeps of each batch, and the table of them."""
+"""What the monitor keeps of each batch, and the table of them.
+
+- An answer is a row that kept the model's prediction. A check is an answer that was drawn
+  at random as a spot check.
+- A `Counts` has the arrays `answers` and `checks`, of shape (n_batches, n_predictions, 3).
+  Their last axis is right, wrong and `UNKNOWN`, so `[..., :UNKNOWN]` selects the known
+  outcomes.
+- A key is a hash by which the monitor recognises a batch that it has seen.
+- The window is the recent rows whose scores the monitor keeps.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -33,15 +42,17 @@ class Source(NamedTuple):
     ledger: str  # its identity
     time: str  # of recording, which tells a rerun from the batch that was voided
     contents: str  # their digest
-    revision: int  # of the batch's last news
+    revision: int  # the ledger's count of writes, at the batch's last change
 
 
 @saved_as("batch")
 class Record(NamedTuple):
+    """What the monitor keeps of one batch: its counts, its keys and its alarms."""
+
     counted: CountedBatch
     key: int  # of the decisions
-    index_key: int
-    order_key: int  # of the index too
+    index_key: int  # of the index
+    order_key: int  # of the index and its order
     n_below: int  # by the threshold of calibration, even if that has been adapted
     expected_error: float
     source: Source | None = None
@@ -57,16 +68,18 @@ class Record(NamedTuple):
     @classmethod
     def of(cls, decided: Decisions, counted: CountedBatch) -> "Record":
         """Return a batch's record, with what its decisions alone can tell."""
-        chances = decided.columns.get("error_probability", np.full(len(decided), np.nan))
-        chances = chances[decided.columns["accepted"]]
-        chances = chances[pd.notna(chances)]  # a forgotten row has none
+        probabilities = decided.columns.get(
+            "error_probability", np.full(len(decided), np.nan)
+        )
+        probabilities = probabilities[decided.columns["accepted"]]
+        probabilities = probabilities[pd.notna(probabilities)]  # a forgotten row has none
         return cls(
             counted,
             key=decided.key,
             index_key=decided.index_key,
             order_key=decided.order_key,
             n_below=counted.n_below,
-            expected_error=float(chances.mean()) if len(chances) else np.nan,
+            expected_error=float(probabilities.mean()) if len(probabilities) else np.nan,
         )
 
     @property
@@ -90,13 +103,17 @@ class Record(NamedTuple):
 
     @property
     def subjects(self) -> set[tuple[str, str]]:
-        """The kind and the column of each alarm."""
+        """A pair (kind, column) for each alarm. The column is "" if it concerns none."""
         found = {(kind, "") for kind in self.kinds if kind != "column"}
         found |= {("column", name) for name in self.columns}
         return found | {("error", "")} if self.error_alarm else found
 
     def with_alarms(self, alarms: Sequence[Alarm]) -> "Record":
-        """Note the alarms, but word only the most surprising of many columns."""
+        """Return a copy with these alarms in place of its earlier ones on the rows.
+
+        Column alarms come with the clearest first. All their columns are kept, but only the
+        first `_MAX_TEXTS` of their texts.
+        """
         on_columns = [alarm for alarm in alarms if alarm.kind == "column"]
         left_out = on_columns[_MAX_TEXTS:]
         texts = [alarm.text for alarm in alarms if alarm not in left_out]
@@ -110,9 +127,10 @@ class Record(NamedTuple):
 
 
 def with_new_normal(records: Sequence[Record]) -> tuple[Record, ...]:
-    """Accept the column alarms that last up to the latest batch.
+    """Return the records, with the final run of column alarms accepted as the new normal.
 
-    An earlier one ended by itself, as when a broken feed was mended.
+    That run goes back from the latest batch to the last one with no column alarm. An alarm
+    before that ended by itself, as when a broken feed was mended, so it is not accepted.
     """
     accepted = list(records)
     for position in reversed(by_date(records)):
@@ -123,33 +141,43 @@ def with_new_normal(records: Sequence[Record]) -> tuple[Record, ...]:
 
 
 def by_date(records: Sequence[Record]) -> list[int]:
-    """Return the positions of the records, which stand as they came, by their dates."""
+    """Return the positions that sort the records by their dates, as `np.argsort` would."""
     return sorted(range(len(records)), key=lambda position: records[position].counted.date)
 
 
 def with_error_alarms(
     records: Sequence[Record], max_error: float | None, risk: float
 ) -> tuple[Record, ...]:
-    """Test the error anew, and give each record the alarm that it now has, if any."""
+    """Test the error anew, and return the records with their `error_alarm` set or cleared.
+
+    An alarm goes to the last batch of a run whose error rose past its limit. `max_error` is
+    the user's limit, and `risk` the most probability of any false alarm.
+    """
     if not records:
         return ()
     order = by_date(records)
     batches = [records[position].counted for position in order]
     texts: dict[int, str] = {}
     for rise in find_rises(batches, error_series(batches, max_error), risk):
-        size = len(rise.batches)
-        scope = "this batch" if size == 1 else f"the {size} batches up to this one"
+        n_batches = len(rise.batches)
+        scope = (
+            "this batch" if n_batches == 1 else f"the {n_batches} batches up to this one"
+        )
         text = f"In {scope}, {describe_rise(rise)}. {ERROR_ADVICE}"
         texts.setdefault(order[rise.batches[-1]], text)
     return tuple(r._replace(error_alarm=texts.get(k, "")) for k, r in enumerate(records))
 
 
 def with_fuller_counts(old: CountedBatch, new: CountedBatch) -> CountedBatch:
-    """Add a batch's new outcomes to those that it had, and warn if any must be ignored."""
-    answered, lacks_outcomes = _fuller(old.answered, new.answered)
+    """Merge two countings of one batch, keeping whichever parts know more outcomes.
+
+    Counts cannot be added up, since the same outcomes may be in both. Warn if that means
+    that some new outcomes are ignored.
+    """
+    answered, ignores_outcomes = _fuller(old.answered, new.answered)
     covered, _ = _fuller(old.covered, new.covered)
-    verdicts, lacks_verdicts = _fuller(old.verdicts, new.verdicts)
-    if lacks_outcomes or lacks_verdicts:
+    verdicts, ignores_verdicts = _fuller(old.verdicts, new.verdicts)
+    if ignores_outcomes or ignores_verdicts:
         warn(
             "More of these outcomes were known last time, so those were kept and the new "
             "ones ignored. Pass all of the batch's known outcomes together."
@@ -162,14 +190,20 @@ def with_fuller_counts(old: CountedBatch, new: CountedBatch) -> CountedBatch:
 
 
 def _fuller(old: Counts, new: Counts) -> tuple[Counts, bool]:
-    """Keep the fuller count of the spot checks, and of the other answers, by prediction."""
+    """Return the merged counts, and whether any of the new outcomes had to be ignored.
+
+    For each prediction, the spot checks and the other answers are chosen separately. Each
+    part comes from `new`, unless `old` has fewer unknown outcomes in it.
+    """
+    # Shape (2, 1, n_predictions, 3): the spot checks, and then the other answers.
     old_parts = np.stack([old.checks, old.answers - old.checks])
     new_parts = np.stack([new.checks, new.answers - new.checks])
     if not np.array_equal(old_parts.sum(axis=-1), new_parts.sum(axis=-1)):
-        return new, False  # the same rows, triaged anew
-    is_behind = (new_parts[..., UNKNOWN] > old_parts[..., UNKNOWN])[..., None]
-    checks, others = np.where(is_behind, old_parts, new_parts)
-    is_ignored = bool(np.any(new_parts[..., :UNKNOWN] * is_behind))
+        # The rows were triaged anew, with other answers or checks, so nothing compares.
+        return new, False
+    old_knows_more = (new_parts[..., UNKNOWN] > old_parts[..., UNKNOWN])[..., None]
+    checks, others = np.where(old_knows_more, old_parts, new_parts)
+    is_ignored = bool(np.any(new_parts[..., :UNKNOWN] * old_knows_more))
     return Counts(checks + others, checks, new.chances), is_ignored
 
 
@@ -180,8 +214,12 @@ def tabulate(records: Sequence[Record], classes: list[Label]) -> pd.DataFrame:
     outcomes = stack(batches, "answered", labels)
     rows: list[list[Any]] = []
     for b, (record, batch) in enumerate(zip(records, batches, strict=True)):
-        own = outcomes.of_batches([b])
-        rates = [estimate_error(own.of_prediction(k)) for k in (None, *range(len(labels)))]
+        batch_counts = outcomes.of_batches([b])
+        # The error of all answers (None), and then that of each prediction.
+        rates = [
+            estimate_error(batch_counts.of_prediction(k))
+            for k in (None, *range(len(labels)))
+        ]
         rates.append(estimate_overruled(batch.verdicts))
         kinds = [*record.kinds, "error"] if record.error_alarm else record.kinds
         rows.append(
@@ -211,20 +249,26 @@ def tabulate(records: Sequence[Record], classes: list[Label]) -> pd.DataFrame:
 
 
 def _figures(rate: Estimate) -> tuple[float, float, float]:
-    return rate[:3] if rate.is_measurable else (np.nan, np.nan, np.nan)
+    value, low, high, _ = rate
+    return (value, low, high) if rate.is_measurable else (np.nan, np.nan, np.nan)
 
 
 def new_shifts(record: Record, earlier: Sequence[Record], window: int) -> set[str]:
-    """Return the kinds of alarm on a batch's rows that the last `window` rows had not."""
-    new = record.subjects
+    """Return the kinds of this batch's alarms that the recent batches did not have.
+
+    Recent batches are the last of `earlier`, back to `window` rows. An alarm on another
+    column counts as new. Alarms on the model and on the error are left out, since they do
+    not say that the rows have shifted.
+    """
+    new_subjects = record.subjects
     for other in reversed(earlier):
-        if window <= 0 or not new:
+        if window <= 0 or not new_subjects:
             break
-        new -= other.subjects
+        new_subjects -= other.subjects
         if other.columns:  # the predictions often follow a shift that has had its alarm
-            new -= {("predictions", "")}
+            new_subjects -= {("predictions", "")}
         window -= other.n_rows
-    return {kind for kind, _ in new} - {"model", "error"}
+    return {kind for kind, _ in new_subjects} - {"model", "error"}
 
 
 def notes_on(record: Record, adapts: bool) -> list[str]:
@@ -245,6 +289,11 @@ def notes_on(record: Record, adapts: bool) -> list[str]:
 
 
 def _describe_review(record: Record, adapts: bool) -> str:
+    """Return a note on the share of a batch that went to review, against its target.
+
+    If a capacity or an adapted threshold changed that share, also say what the calibrated
+    threshold would have sent.
+    """
     target = record.counted.terms.promises.review_rate
     n_reviewed = record.n_rows - record.counted.n_answers
     below = record.n_below / record.n_rows
@@ -259,6 +308,7 @@ def _describe_review(record: Record, adapts: bool) -> str:
     if target is None:
         return f"{note}."
     note += f", at a target of {target:.1%}."
+    # A smaller excess would hardly show in a percentage with one decimal.
     if below > target + 0.0005 and "review_rate" not in record.kinds:
         note += " That is within chance."
     return note

@@ -1,4 +1,14 @@
-"""Tell a batch that the monitor has seen from a new one, so that none counts twice."""
+"""Tell a batch that the monitor has seen from a new one, so that none counts twice.
+
+A `Record` is what the monitor keeps of one batch. It has three hashes to know it by:
+
+- `key`, of the predictions and confidences, in any order.
+- `index_key`, of the first labels of the index.
+- `rows_key`, of the rows of X. It is 0 if they could not be hashed, and None if the
+  decisions came without their rows, as in `record_outcomes`.
+
+Its `source` names the ledger's batch that it was read from, or is None.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,23 +22,28 @@ _FEW_ROWS = 100  # two batches this small can be alike by chance, so their index
 
 
 def position_of(records: Sequence[Record], new: Record) -> int:
-    """Return the position of the same batch, or else the one after the last.
+    """Return the position of the record of the same batch, or `len(records)` if it is new.
 
-    Unnamed decisions that come without their rows must be exactly one known batch.
+    A named batch is found by its name, and an unnamed one by its hashes. Unnamed decisions
+    that come without their rows cannot be new: they must match exactly one record.
     """
     if new.name is not None:
         return _position_by_name(records, new)
-    alike = [
+    same_content = [
         position
         for position, old in enumerate(records)
         if (old.n_rows, old.key) == (new.n_rows, new.key)
         and (None in (old.rows_key, new.rows_key) or old.rows_key == new.rows_key)
     ]
-    same = [position for position in alike if records[position].index_key == new.index_key]
+    same_index_too = [
+        position
+        for position in same_content
+        if records[position].index_key == new.index_key
+    ]
     if new.rows_key is not None:
-        matches = same or (alike if new.n_rows >= _FEW_ROWS else [])
+        matches = same_index_too or (same_content if new.n_rows >= _FEW_ROWS else [])
         return matches[-1] if matches else len(records)
-    matches = same or alike
+    matches = same_index_too or same_content
     if len(matches) != 1:
         raise ValueError(
             f"These decisions have no name, and are exactly those of {len(matches)} "
@@ -40,8 +55,13 @@ def position_of(records: Sequence[Record], new: Record) -> int:
 
 
 def _position_by_name(records: Sequence[Record], new: Record) -> int:
+    """Return the position of the latest record with this name, or else `len(records)`.
+
+    Raise if that record is of other rows.
+    """
     for position, old in reversed(list(enumerate(records))):
         if old.name == new.name:
+            # None and 0 both mean that the rows have no hash to compare.
             keys = {old.rows_key, new.rows_key} - {None, 0}
             if old.n_rows != new.n_rows or len(keys) > 1:
                 raise ValueError(
@@ -55,28 +75,34 @@ def _position_by_name(records: Sequence[Record], new: Record) -> int:
 
 
 def source_of(batch: StoredBatch, ledger: str) -> Source:
+    """Return what identifies this state of a batch. `ledger` is the ledger's identity."""
     return Source(ledger, batch.record.time, batch.record.contents, batch.record.revision)
 
 
 class Gone(NamedTuple):
-    """The positions of the records whose batches no longer stand in a ledger."""
+    """The positions of the records whose batches a ledger has voided or lost."""
 
     voided: list[int]
     lost: list[int]  # it lacks them altogether, as after a restore from a backup
 
 
 def find_gone(records: Sequence[Record], ledger: Snapshot, newly_voided: set[str]) -> Gone:
-    """Compare the records with a ledger. One that no ledger gave goes by its name."""
-    is_void = {batch.record.time: bool(batch.void) for batch in ledger.batches}
-    gone = Gone([], [])
+    """Return the positions of the records whose batches this ledger has voided or lost.
+
+    A record from this ledger is matched by the time of recording, since a rerun has the
+    same name as the batch that was voided. A record from no ledger counts as voided if its
+    name is in `newly_voided`. Records from other ledgers are left alone.
+    """
+    is_void_by_time = {batch.record.time: bool(batch.void) for batch in ledger.batches}
+    gone = Gone(voided=[], lost=[])
     for position, record in enumerate(records):
         if record.source is None:
             if record.name in newly_voided:
                 gone.voided.append(position)
         elif record.source.ledger == ledger.identity:
-            if record.source.time not in is_void:
+            if record.source.time not in is_void_by_time:
                 gone.lost.append(position)
-            elif is_void[record.source.time]:
+            elif is_void_by_time[record.source.time]:
                 gone.voided.append(position)
     return gone
 
@@ -90,14 +116,25 @@ class Register:
             self.by_name[record.name].append((position, record))
 
     def is_up_to_date(self, batch: StoredBatch, ledger: Snapshot) -> bool:
+        """Say whether the batch has a record, and has not changed since it was read.
+
+        If the ledger is not `is_continued`, it may have been restored from a backup, so no
+        record counts as up to date.
+        """
         sources = [record.source for _, record in self.by_name[batch.name]]
         return ledger.is_continued and source_of(batch, ledger.identity) in sources
 
     def position_of(self, batch: StoredBatch, new: Record) -> int | None:
+        """Return the position of the batch's record, or None if it has none yet.
+
+        `new` is the record that was just made from `batch`.
+        """
         for position, old in self.by_name[batch.name]:
             if old.source is not None:
                 is_same = old.source.contents == batch.record.contents
-            else:  # it was given to `update`. An erasure has since changed the key.
+            else:
+                # This record came from no ledger, so compare the decisions. Erasing a row
+                # changes their key, and then the name and the size must do.
                 has_erasures = len(batch.kept) < new.n_rows
                 is_same = old.n_rows == new.n_rows and (old.key == new.key or has_erasures)
             if is_same:
@@ -106,10 +143,14 @@ class Register:
 
 
 def find_history(batches: Sequence[StoredBatch], digests: set[str]) -> set[str]:
-    """Return the classifiers that had retired before those with these digests began."""
-    ours = [batch.date for batch in batches if batch.record.classifier in digests]
-    if not ours:
+    """Return the digests of the classifiers that retired before the current one began.
+
+    `digests` identify the current classifier. Another is retired if all its batches are
+    older than the current one's first. If that has no batch yet, none counts as retired.
+    """
+    current_dates = [batch.date for batch in batches if batch.record.classifier in digests]
+    if not current_dates:
         return set()
-    start = min(ours)
+    start = min(current_dates)
     active = {batch.record.classifier for batch in batches if batch.date >= start}
     return {batch.record.classifier for batch in batches} - active

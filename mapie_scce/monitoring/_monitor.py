@@ -1,4 +1,15 @@
-"""Check, batch by batch, that a classifier's promises still hold."""
+"""Check, batch by batch, that a classifier's promises still hold.
+
+- A record is what the monitor keeps of one batch. A position is an index into `_records`.
+- A record's `rows_key` is a hash of its rows. It is None if only its outcomes have come.
+- A digest identifies a fitted classifier. Its terms are its classes, its promises and the
+  counts of its calibration rows.
+- The window, `_stream`, holds the scores of the recent rows, for a new threshold.
+- A profile counts the values of each column in a few bins. A tally has a batch's counts.
+- A `Snapshot` is one state of a ledger. A batch in it stands unless it was voided, and its
+  `kept` rows are those that were not erased.
+- A risk is the probability of a false alarm that a test may spend.
+"""
 
 import contextlib
 import copy
@@ -231,6 +242,7 @@ class Monitor(Saved):
             )
         if not self._watched or self._watched[-1].digest != terms.digest:
             is_rollback = any(old.digest == terms.digest for old in self._watched)
+            # Only a new classifier makes shifted columns the new normal.
             if not is_rollback:
                 self._records = with_new_normal(self._records)
             self._watched += (terms,)
@@ -284,15 +296,14 @@ class Monitor(Saved):
         decided = Decisions.read(decisions, self.clf.classes_)
         X = self.clf._fitted.schema.align(X, type(self).__name__)
         decided.check_against(X)
-        check_model = functools.cache(self._check_model)
+        check_model = functools.cache(self._check_model)  # once for all of the batches
         batches = decided.by_batch()
         reports = []
         with self._all_or_nothing():
-            for at, batch in batches:
-                rows = X if len(batches) == 1 else take_rows(X, at)
-                record = self._record_of(
-                    batch, None, self._terms_by(self.clf._calibrated.digest)
-                )
+            for indices, batch in batches:
+                rows = X if len(batches) == 1 else take_rows(X, indices)
+                terms = self._terms_by(self.clf._calibrated.digest)
+                record = self._record_of(batch, y=None, terms=terms)
                 sample = sample_of(rows, self.clf._fitted.schema) if self._profile else None
                 record = record._replace(rows_key=key_of_rows(sample, len(batch)))
                 position = position_of(self._records, record)
@@ -334,25 +345,35 @@ class Monitor(Saved):
         """
         decided = Decisions.read(decisions, self.clf.classes_)
         batches = decided.by_batch()
-        known = list(dict.fromkeys(k for terms in self._watched for k in terms.classes))
-        labels = decided.read_labels(y, 0, known) if len(batches) > 1 else None
+        known_classes = list(
+            dict.fromkeys(k for terms in self._watched for k in terms.classes)
+        )
+        # For several batches, y is aligned once, to the whole table. For a single one it
+        # is aligned below, with the help of the index that the batch had at `update`.
+        all_labels = (
+            decided.read_labels(y, order_key=0, known=known_classes)
+            if len(batches) > 1
+            else None
+        )
         positions = []
         with self._all_or_nothing():
-            for at, batch in batches:
+            for indices, batch in batches:
                 position, record = self._find(batch)
-                own = (
-                    batch.read_labels(y, record.order_key, known)
-                    if labels is None
-                    else labels[at]
+                batch_labels = (
+                    batch.read_labels(y, record.order_key, known_classes)
+                    if all_labels is None
+                    else all_labels[indices]
                 )
-                new = self._record_of(batch, own, record.counted.terms).counted
+                recounted = self._record_of(
+                    batch, batch_labels, record.counted.terms
+                ).counted
                 self._put(
                     position,
-                    record._replace(counted=with_fuller_counts(record.counted, new)),
+                    record._replace(counted=with_fuller_counts(record.counted, recounted)),
                 )
                 positions.append(position)
             reports = self._test_errors(positions)
-        if labels is not None:
+        if all_labels is not None:
             heading = f"Outcomes of {len(batches)} batches"
             return join_reports(reports, heading, self._notes_on_errors())
         notes = self._notes_on_errors(position)
@@ -360,7 +381,8 @@ class Monitor(Saved):
             notes.append("These decisions were not given to update, so they count as new.")
         alarms = [alarm for report in reports for alarm in report.alarms]
         if any(report.heading != self._heading(position) for report in reports):
-            alarms = join_reports(reports, "", notes).alarms  # it was seen in a later batch
+            # These outcomes raised an alarm at another batch, so name each alarm's batch.
+            alarms = join_reports(reports, heading="", notes=notes).alarms
         return Report(self._heading(position), alarms, notes)
 
     def sync(self, ledger: Ledger) -> Report:
@@ -459,11 +481,13 @@ class Monitor(Saved):
         True
         """
         template = self.clf if clf is None else _check_classifier(clf)
-        # A copy reads the news without asking the model, so that declining changes nothing.
+        # Sync a copy, without asking the model, to learn of any new column alarms. This
+        # monitor is then unchanged if the refit is declined.
         informed = copy.copy(self)
         informed._sync(ledger, check_model=lambda: None)
+        # Only a fitted classifier has an `_assessor`, and with it a schema of the columns.
         fitted = template if hasattr(template, "_assessor") else self.clf
-        with ledger._snapshot({}) as snapshot:
+        with ledger._snapshot(marks={}) as snapshot:
             data = gather_rows(
                 snapshot,
                 X,
@@ -497,10 +521,12 @@ class Monitor(Saved):
             f"It has learned from {len(data.y):,} rows, with {data.n_outcomes:,} outcomes "
             f"and {data.y.notna().sum() - data.n_outcomes:,} verdicts."
         )
+        # These two kinds ask for a refit, which has just been made.
         alarms = [alarm for alarm in news.alarms if alarm.kind not in ("erasure", "void")]
         return Report(f"Switched to the classifier {new.digest_}", alarms, [note])
 
     def _sync(self, ledger: Ledger, check_model: Callable[[], ModelCheck | None]) -> Report:
+        """Do the work of `sync`. `refit` passes a `check_model` that makes no query."""
         if not isinstance(ledger, Ledger):
             raise TypeError(f"Pass a Ledger, as in ms.Ledger(path); got {ledger!r}.")
         with self._all_or_nothing(), ledger._snapshot(self._marks) as snapshot:
@@ -655,6 +681,7 @@ class Monitor(Saved):
         return deliver(page, path)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore a saved monitor, and complete one from a release that had no terms."""
         super().__setstate__(state)
         earlier = vars(self).pop("_before_terms", None)
         if earlier:
@@ -663,9 +690,14 @@ class Monitor(Saved):
     def _take_up_terms(
         self, error_bound: float | None, first_cutoffs: dict[str, Any] | None
     ) -> None:
-        """Give terms to a monitor that was saved without any. It keeps its bound."""
+        """Give terms to a monitor from a release that saved none, and to its records.
+
+        `error_bound` is the bound that the monitor had, which it keeps. `first_cutoffs` are
+        the thresholds from before any adapting, or None.
+        """
         calibration = self.clf._calibration
         if first_cutoffs and calibration.is_adapted:
+            # A calibration keeps its unadapted thresholds under the batch name "".
             self._deploy(replace(calibration, earlier=(("", first_cutoffs),)))
         terms = self.clf._terms
         if error_bound is not None and terms.promises.error is not None:
@@ -693,7 +725,8 @@ class Monitor(Saved):
 
     @property
     def _calibration(self) -> Calibration:
-        """What the alarms compare with, however the threshold has been adapted."""
+        """The calibration as it was before any adapting, which the alarms compare with."""
+        # A calibration keeps its unadapted thresholds under the batch name "".
         return self.clf._calibrated.for_batch("")
 
     @property
@@ -702,7 +735,10 @@ class Monitor(Saved):
 
     @property
     def _digests(self) -> set[str]:
-        """Those of `clf`: with the model of fit, and with the attached one."""
+        """The digests under which `clf` may have decided a batch.
+
+        There are two if `with_model` has attached a model that answers differently.
+        """
         return {self._watched[-1].digest, self.clf._calibrated.digest}
 
     @property
@@ -712,18 +748,25 @@ class Monitor(Saved):
         return Tolerance(np.array(ignored, int), self.min_shift)
 
     def _terms_by(self, digest: str) -> Terms:
-        """Return a classifier's terms, as far as this monitor knows them."""
+        """Return the terms of the classifier with this digest.
+
+        One that was never watched gets terms with no rule, and with the current classes.
+        """
         if digest in self._digests:
             return self._watched[-1]._replace(digest=digest)
         watched = (terms for terms in self._watched if terms.digest == digest)
         return next(watched, Terms(digest, self._watched[-1].classes))
 
     def _check_model(self) -> ModelCheck | None:
+        """Ask the model again about the rows kept from fit, and compare its labels.
+
+        Return None if the model is detached, or if no rows were kept.
+        """
         assessor = self.clf._fitted
         return None if is_detached(assessor.model) else assessor.check_model()
 
     def _record_of(self, decided: Decisions, y: np.ndarray | None, terms: Terms) -> Record:
-        """Count a batch that was handed over, and not read from a ledger."""
+        """Return the record of decisions that the user passed in, with no ledger."""
         counted = count_batch(
             decided.columns,
             y,
@@ -735,20 +778,25 @@ class Monitor(Saved):
         return Record.of(decided.of_classes(terms.classes), counted)
 
     def _find(self, decided: Decisions) -> tuple[int, Record]:
-        """Return the position and the record of decisions that come without their rows."""
+        """Return the position and the record of decisions that come without their rows.
+
+        A named batch that is new gets a fresh record, and the position after the last.
+        """
         digests = decided.columns.get("classifier", np.zeros(0))
         terms = self._terms_by(digests[0] if len(digests) else self.clf._calibrated.digest)
-        if not decided.name:  # it is known by a key, which depends on the classes
+        if not decided.name:
+            # An unnamed batch is found by its hash, which depends on the classes. So take
+            # the terms of the latest classifier whose classes give a known hash.
             keys = {record.key for record in self._records}
             for other in self._watched:
                 terms = other if decided.of_classes(other.classes).key in keys else terms
-        record = self._record_of(decided, None, terms)
+        record = self._record_of(decided, y=None, terms=terms)
         position = position_of(self._records, record)
-        return position, self._records[position] if position < len(
-            self._records
-        ) else record
+        is_known = position < len(self._records)
+        return position, self._records[position] if is_known else record
 
     def _put(self, position: int, record: Record) -> None:
+        """Replace the record at this position, or append it if that is past the last."""
         self._records = (*self._records[:position], record, *self._records[position + 1 :])
 
     def _take_in(
@@ -761,9 +809,14 @@ class Monitor(Saved):
         sample: Encoded | None,
         kept: np.ndarray | None = None,
     ) -> Report:
-        """Check a batch's model, columns, review rate and predictions, and note it.
+        """Check a batch's model, columns, review rate and predictions, and report on them.
 
-        X holds its `kept` rows, by default all, and `sample` some of those. If X is None,
+        Also store its record at `position`, add its scores to the window, and adapt the
+        threshold if that is asked for. A batch that came before is checked again, but is
+        not added to the window, and its record is replaced only for a new kind of alarm.
+
+        `kept` lists the positions in `decided` of the rows that X holds, by default all.
+        `sample` has some rows of X, encoded for the tests of the columns. If X is None,
         only the decisions can be checked.
         """
         earlier = self._records[position] if position < len(self._records) else None
@@ -774,12 +827,15 @@ class Monitor(Saved):
         assessed = None
         if X is not None and len(kept):
             assessed, passes = self._recall(X, decided, kept)
+            # The alarms go by the calibrated threshold, even where it has been adapted.
             decided = decided if passes is None else decided.against(passes)
         profile = self._profile if sample else None
         tally = tally_of(decided, sample, profile)
         risk = risk_at(position + 1, self.false_alarm)
         check = None if X is None else check_model()
         alarms = model_alarms(check, risk)
+        # Without the rows, the decisions can be compared with calibration only if its
+        # counts are known and its threshold made them.
         if len(decided) and (
             assessed or (terms.rule and not terms.was_adapted(decided.columns))
         ):
@@ -794,7 +850,8 @@ class Monitor(Saved):
             if profile
             else np.nan,
         )
-        if earlier and not record.source:  # it keeps its outcomes
+        if earlier and not record.source:
+            # A batch that comes through `update` keeps the outcomes that it already has.
             record = record._replace(
                 counted=earlier.counted,
                 source=earlier.source,
@@ -822,63 +879,88 @@ class Monitor(Saved):
         alarms: list[Alarm],
         risk: float,
     ) -> None:
-        """Add a batch's scores. After a shift, or a mended fault, the older ones go."""
+        """Add a batch's scores to the window, after dropping what no longer fits.
+
+        The window starts anew at a new alarm on the review rate or the predictions, and
+        when a faulty column is back to normal. At a new alarm on a column alone, only its
+        counts of the columns start anew.
+        """
         stream = self._stream
-        moved = new_shifts(record, self._records, len(stream.rows or ()))
-        if moved - {"column"} or stream.holds_mended_fault(
+        new_kinds = new_shifts(record, self._records, len(stream.rows or ()))
+        if new_kinds - {"column"} or stream.holds_mended_fault(
             self._profile, tally, sample, alarms, risk, self._tolerance
         ):
             stream = Stream(self.window, pool=stream.pool)
-        elif moved:  # the earlier scores still fit
+        elif new_kinds:  # the earlier scores still fit
             stream = replace(stream, cells=None)
         self._stream = stream.after(rows, tally, alarms)
 
     def _recall(
         self, X: Table, decided: Decisions, kept: np.ndarray
     ) -> tuple[Assessment, np.ndarray | None]:
-        """Assess as many of the batch's rows as the window holds, at no query.
+        """Rebuild the assessment of a batch's rows from its decisions, at no query.
 
-        If the threshold adapts, also say which rows that of calibration would pass.
+        X holds the rows at the positions `kept` of `decided`. Return the assessment of at
+        most `window` of them, and a second value that is None unless the threshold adapts.
+        It is then a mask over all decisions, of those that the calibrated threshold passes.
         """
         assessor = self.clf._fitted
         # At random, since a batch may be sorted.
-        sample = np.sort(np.random.default_rng(0).permutation(len(kept))[: self.window])
-        chosen = np.arange(len(kept)) if self.adapt else sample
+        for_window = np.sort(np.random.default_rng(0).permutation(len(kept))[: self.window])
+        chosen = np.arange(len(kept)) if self.adapt else for_window
         predictions, scores = (
             decided.columns[name][kept[chosen]] for name in ("prediction", "confidence")
         )
-        rows = assessor.recall(
+        assessed = assessor.recall(
             reread(assessor.schema, take_rows(X, chosen)), predictions, scores
         )
         if not self.adapt:
-            return rows, None
-        passes = ~decided.below
-        passes[kept] = self._calibration.passes(rows)
-        return rows.take(sample), passes
+            return assessed, None
+        passes = ~decided.below  # an erased row cannot be assessed, so it keeps this
+        passes[kept] = self._calibration.passes(assessed)
+        return assessed.take(for_window), passes
 
     def _adapt(self, decided: Decisions) -> None:
-        """Give `clf` the threshold for the next batch."""
+        """Give `clf` the threshold for the next batch.
+
+        The threshold is the quantile `_level` of the window's scores. That level falls if
+        this batch had more rows below the threshold than its target, and rises if it had
+        fewer.
+        """
         deployed = self.clf._calibrated
-        current = [deployed.fallback.score, *deployed.group_thresholds.values()]
-        used = np.unique(decided.columns["threshold"][decided.columns["cause"] != ERASED])
-        # The miss of a batch that another threshold decided says nothing about this level.
-        if np.isclose(used[:, None], current, atol=0).any(axis=1).all():
+        current_thresholds = [deployed.fallback.score, *deployed.group_thresholds.values()]
+        used_thresholds = np.unique(
+            decided.columns["threshold"][decided.columns["cause"] != ERASED]
+        )
+        # A batch that other thresholds decided says nothing about the current level.
+        if (
+            np.isclose(used_thresholds[:, None], current_thresholds, atol=0)
+            .any(axis=1)
+            .all()
+        ):
             target = self._calibration.stated.review_rate or 0
             self._level += _STEP * (target - float(decided.below.mean()))
         if self._stream.rows:
             self._deploy(deployed.adapted(self._stream.rows, self._level, decided.name))
 
     def _deploy(self, calibration: Calibration) -> None:
+        """Give `clf` this calibration, on a copy, since other monitors may share `clf`."""
         self.clf = copy.copy(self.clf)
         self.clf._calibration = calibration
 
     # Following a ledger.
 
     def _drop_gone(self, ledger: Snapshot) -> list[Report]:
-        """Take the batches that no longer stand out of the history and the window."""
+        """Remove the batches that the ledger has voided or lost, and report on each.
+
+        If the window may hold rows of one, empty it, and undo any adapting of the
+        threshold.
+        """
         voided = [batch for batch in ledger.batches if batch.void]
-        told = set(self._void_sentences)
-        newly_voided = {batch.name for batch in voided if batch.void not in told}
+        already_reported = set(self._void_sentences)
+        newly_voided = {
+            batch.name for batch in voided if batch.void not in already_reported
+        }
         self._voided = self._voided | {ledger.identity: [batch.void for batch in voided]}
         gone = find_gone(self._records, ledger, newly_voided)
         reports = [
@@ -894,11 +976,13 @@ class Monitor(Saved):
             reports.append(Report(heading, [Alarm("unchecked", None, text)], []))
         positions = {*gone.voided, *gone.lost}
         if positions:
-            n_later = sum(record.n_rows for record in self._records[max(positions) + 1 :])
+            n_rows_since = sum(
+                record.n_rows for record in self._records[max(positions) + 1 :]
+            )
             self._records = tuple(
                 r for k, r in enumerate(self._records) if k not in positions
             )
-            if n_later < len(self._stream.rows or ()):
+            if n_rows_since < len(self._stream.rows or ()):
                 self._stream = Stream(self.window)
                 self._level = self._watched[-1].promises.review_rate or 0.0
                 self._deploy(self._calibration)
@@ -907,8 +991,12 @@ class Monitor(Saved):
     def _read_news(
         self, ledger: Snapshot, check_model: Callable[[], ModelCheck | None]
     ) -> tuple[list[int], list[Report]]:
-        """Check the new batches, and count the changed ones again. Say where they are."""
+        """Check the ledger's new batches, and count the changed ones again.
+
+        Return the positions of the records of both, and a report on each new batch.
+        """
         standing = [batch for batch in ledger.batches if not batch.void]
+        # Only the first sync excuses the batches of earlier classifiers from an alarm.
         retired = set() if self._marks else find_history(standing, self._digests)
         register = Register(self._records)
         positions = []
@@ -928,6 +1016,7 @@ class Monitor(Saved):
             )
             position = register.position_of(batch, record)
             if position is not None and self._records[position].rows_key is not None:
+                # It was checked before, so only its counts need renewing.
                 self._put(
                     position,
                     self._records[position]._replace(counted=counted, source=record.source),
@@ -951,7 +1040,12 @@ class Monitor(Saved):
         check_model: Callable[[], ModelCheck | None],
         retired: set[str],
     ) -> Report:
-        """Take in a ledger's batch. If its rows cannot be checked, it is never ok."""
+        """Pass a ledger's batch to `_take_in`, with its rows if `clf` can read them.
+
+        If another classifier decided it, or its rows cannot be read, its record gets an
+        "unchecked" alarm. So does the report, unless that classifier's digest is in
+        `retired`.
+        """
         digest = batch.record.classifier
         schema = self.clf._fitted.schema
         X = sample = None
@@ -982,12 +1076,16 @@ class Monitor(Saved):
         return replace(report, alarms=[*report.alarms, alarm])
 
     def _follow_erasures(self, ledger: Snapshot, news: Collection[int]) -> list[Report]:
-        """Drop the scores that the ledger has erased, and ask for a refit if one is due."""
+        """Drop the scores that the ledger has erased, and ask for a refit if one is due.
+
+        `news` are the positions of the records that this sync has added or changed.
+        """
         window = self._stream.rows
         names = {self._records[position].name for position in news}
         changed = each(batch for batch in ledger.batches if batch.name in names)
         if window and any(len(batch.kept) < len(batch.ids) for batch in changed):
-            # The window holds no IDs, but a score that the ledger has too is no secret.
+            # The window holds no IDs, so the erased rows cannot be looked up in it. Keep
+            # instead only the scores that the ledger's latest batches still have.
             is_kept = np.zeros(len(window), dtype=bool)
             n_read = 0
             for batch in each(ledger.batches[::-1]):
@@ -1021,17 +1119,23 @@ class Monitor(Saved):
 
     @property
     def _void_sentences(self) -> list[str]:
-        return list(dict.fromkeys(text for own in self._voided.values() for text in own))
+        """One sentence for each voided batch, over all ledgers that were read."""
+        by_ledger = self._voided.values()
+        return list(dict.fromkeys(text for sentences in by_ledger for text in sentences))
 
     # The error.
 
     def _with_error_alarms(self) -> tuple[Record, ...]:
+        """Return the records with their error tested anew. The monitor is not changed."""
         # Never more than the audit's risk, so that the audit finds whatever alarms here.
         risk = min(SHARE_OF_ERROR * self.false_alarm, RISK_OF_RISE)
         return with_error_alarms(self._records, self.max_error, risk)
 
     def _test_errors(self, positions: Collection[int]) -> list[Report]:
-        """Report the error alarms of these batches, and any other that is new."""
+        """Test the error of all batches anew, store the result, and report on it.
+
+        There is a report for each error alarm that is new, or is at one of these positions.
+        """
         before = self._records
         self._records = self._with_error_alarms()
         asked = set(positions)
@@ -1050,13 +1154,14 @@ class Monitor(Saved):
         return [records[position] for position in by_date(records)]
 
     def _notes_on_errors(self, position: int | None = None) -> list[str]:
-        """Word the error of one batch, or of all together, and say what it is held to."""
+        """Return notes on the error and its limit, of one batch or by default of all."""
         order = by_date(self._records)
         batches = [self._records[k].counted for k in order]
         chosen = batches if position is None else [self._records[position].counted]
         notes = describe_errors(chosen)
         if batches:
-            limits = error_series(batches, self.max_error)[0].limits
+            all_answers, *_ = error_series(batches, self.max_error)
+            limits = all_answers.limits
             limit = limits[-1 if position is None else order.index(position)]
             whose = "The latest batch" if len(chosen) > 1 else "It"
             notes[0] += (
@@ -1064,10 +1169,8 @@ class Monitor(Saved):
                 if limit
                 else " No limit is set."
             )
-        if (
-            not any(batch.answered.chances.any() for batch in chosen)
-            and "not measurable" in notes[0]
-        ):
+        has_spot_checks = any(batch.answered.chances.any() for batch in chosen)
+        if not has_spot_checks and "not measurable" in notes[0]:
             notes[0] += " To measure it, draw spot checks with triage(spot_checks=)."
         if self.trust_verdicts:
             notes.append(TRUSTED)
@@ -1076,7 +1179,9 @@ class Monitor(Saved):
     def _history_with_aims(self) -> pd.DataFrame:
         """Return the history, with each batch's `target` review rate and error `bound`."""
         batches = [self._records[k].counted for k in by_date(self._records)]
-        limits = error_series(batches, self.max_error)[0].limits
+        all_answers, *_ = error_series(batches, self.max_error)
+        limits = all_answers.limits
+        # A batch with no target or no limit has None, which becomes NaN as a float.
         return tabulate(self._by_date(), self._watched[-1].classes).assign(
             target=np.array([batch.terms.promises.review_rate for batch in batches], float),
             bound=np.array([limit and limit.value for limit in limits], float),

@@ -1,4 +1,9 @@
-"""The monitor's page."""
+"""The monitor's page.
+
+A `Record` is what the monitor keeps of one batch. Its subjects are a pair (kind, column)
+for each of its alarms, with "" where an alarm is about no column. A `Judgement` holds the
+state of each promise, and its `reach` says up to which month outcomes have arrived.
+"""
 
 from collections.abc import Sequence
 
@@ -53,9 +58,12 @@ def render_history(
     title: str | None,
     details: PageDetails,
 ) -> str:
-    """`history` has each batch's `target` and `bound` too, and `terms` are the latest.
+    """Return the monitor's page as HTML.
 
-    The records are in the order of their dates. Without any, there is no `judgement`.
+    `history` is the table of `Monitor.history`, with each batch's `target` and `bound`. Its
+    rows match the `records`, in the order of their dates. `judgement` is None if there is
+    no batch. `terms` describe the classifier in use, and `left_out` has a sentence on each
+    voided batch.
     """
     images = {}
     for panel in PANELS:
@@ -84,7 +92,11 @@ def render_history(
 
 
 def _ongoing(records: Sequence[Record], terms: Terms) -> list[tuple[str, str]]:
-    """Return what is in alarm now, since which batch, and what to do."""
+    """Return a pair of sentences for each current alarm: what and since when, and advice.
+
+    An alarm is current if the latest batch has it. For the error, that is the latest batch
+    with any outcome or verdict. `terms` are those of the classifier in use.
+    """
     names = name_batches([record.counted for record in records])
     latest_first = list(zip(names, records, strict=True))[::-1]
     # Outcomes come late, so the error is followed over the batches that have some.
@@ -92,24 +104,30 @@ def _ongoing(records: Sequence[Record], terms: Terms) -> list[tuple[str, str]]:
     subjects = {subject for _, record in latest_first[:1] for subject in record.subjects}
     subjects |= {("error", "") for _, record in labelled[:1] if record.error_alarm}
     found = []
+    # In the order of the kinds in `_ADVICE`, and then by column.
     for kind, column in sorted(subjects, key=lambda s: (list(_ADVICE).index(s[0]), s[1])):
         batches = labelled if kind == "error" else latest_first
         ages = _ages_of_run([(kind, column) in record.subjects for _, record in batches])
-        name, first = batches[ages[-1]]
+        name, first_alarmed = batches[ages[-1]]
         what, advice = _ADVICE[kind]
         since = f"since batch {name}"
-        if first.counted.date and not date_in(name):
-            since += f" ({first.counted.date[:10]})"
-        if len(ages) <= ages[-1]:
+        if first_alarmed.counted.date and not date_in(name):
+            since += f" ({first_alarmed.counted.date[:10]})"
+        if len(ages) <= ages[-1]:  # some batches in between had no such alarm
             since += f", in {len(ages)} of {ages[-1] + 1} batches"
-        if kind != "unchecked" and batches[0][1].counted.terms.digest != terms.digest:
+        _, latest = batches[0]
+        if kind != "unchecked" and latest.counted.terms.digest != terms.digest:
             advice = f"That was under an earlier classifier or model. {advice}"
         found.append((f"{what.format(column)}, {since}.", advice))
     return found[:_MAX_SUBJECTS]
 
 
 def _ages_of_run(has_alarm: list[bool]) -> list[int]:
-    """Return the positions of the alarms that belong with the first one."""
+    """Return the ages of the batches in the current run of alarms, the latest first.
+
+    `has_alarm` starts with the latest batch, which has the alarm and the age 0. The run
+    ends where more than `_LONGEST_PAUSE` batches in a row had none.
+    """
     ages = [0]
     for age, is_alarmed in enumerate(has_alarm[1:], 1):
         if is_alarmed and age - ages[-1] <= _LONGEST_PAUSE + 1:
@@ -118,7 +136,7 @@ def _ages_of_run(has_alarm: list[bool]) -> list[int]:
 
 
 def _doubts(history: pd.DataFrame, judgement: Judgement) -> list[str]:
-    """Say what keeps a page with no alarm from being green."""
+    """Return the reasons why the page cannot say that all is well, even with no alarm."""
     latest = history.iloc[-1]
     is_known = judgement.reach.error.is_known and judgement.reach.is_recent
     doubts = {

@@ -1,4 +1,9 @@
-"""What a refit would learn from, and the reasons not to make one."""
+"""What a refit would learn from, and the reasons not to make one.
+
+A `Snapshot` is one state of a ledger. A batch's `standing()` gives each row's current
+verdict and outcome, and its `kept` lists the rows that were not erased. A layout describes
+a table's type, columns and dtypes, and `in_container` turns a pandas table into that type.
+"""
 
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -21,7 +26,8 @@ from ..selective._fingerprints import row_hashes
 from ._history import Record
 from ._stream import reread
 
-# Of a batch's rows among those of a fit. A quarter of them only calibrate.
+# A classifier has learned from a batch if over this share of the batch's rows is among its
+# training rows. It is well below 1, since `fit` sets some rows aside for calibration.
 _LEARNED_SHARE = 0.3
 
 
@@ -31,7 +37,7 @@ class RefitData(NamedTuple):
     X: Table
     y: pd.Series  # the outcome, else the verdict, else None
     n_outcomes: int
-    batches: list[str]  # the names of those among them
+    batches: list[str]  # the names of the ledger's batches that are included
 
 
 def gather_rows(
@@ -53,15 +59,15 @@ def gather_rows(
     tables = []
     labels = []
     are_verdicts = []
-    names = []
+    batch_names = []
     layout: dict[str, Any] = {"container": schema.container, "texts": schema.text_form}
     layout |= {"names": schema.table_names, "polars": schema.polars_dtypes}
     if X is not None:
-        table, own_labels = _read_earlier(X, y)
+        table, earlier_labels = _read_earlier(X, y)
         layout = layout_of(as_table(X), text_form_of(X))
         tables.append(table)
-        labels.append(own_labels)
-        are_verdicts.append(pd.notna(own_labels) & holds_verdicts(y))
+        labels.append(earlier_labels)
+        are_verdicts.append(pd.notna(earlier_labels) & holds_verdicts(y))
     elif y is not None:
         raise ValueError("y holds the labels of the earlier rows, so pass those as X too.")
 
@@ -78,11 +84,11 @@ def gather_rows(
         tables.append(rows[[name for name in layout["names"] if name in rows]])
         labels.append(truth)
         are_verdicts.append(is_verdict)
-        names.append(batch.name)
+        batch_names.append(batch.name)
     if not tables:
         return None
 
-    joined = join_renamed(tables, {})
+    joined = join_renamed(tables, rename={})
     missing = [name for name in layout["names"] if name not in joined]
     if missing:
         raise ValueError(
@@ -93,19 +99,20 @@ def gather_rows(
     targets = pd.Series(np.concatenate(labels), joined.index, dtype=object)
     targets = targets if targets.hasnans else targets.infer_objects()
     verdict_rows = np.flatnonzero(np.concatenate(are_verdicts))
+    # This tells `fit` which labels are mere verdicts, on which no error bound may rest.
     targets.attrs[VERDICT_ROWS] = tuple(verdict_rows.tolist())
     n_outcomes = int(targets.notna().sum()) - len(verdict_rows)
-    return RefitData(in_container(joined, layout), targets, n_outcomes, names)
+    return RefitData(in_container(joined, layout), targets, n_outcomes, batch_names)
 
 
 def _read_earlier(X: Table, y: ArrayLike | None) -> tuple[pd.DataFrame, np.ndarray]:
     """Return the user's rows as a pandas table, and their labels as objects."""
     check_same_order(X=X, y=y)
     X = as_table(X)
-    cells = {
+    columns = {
         name: column.array for name, column in zip(names_of(X), columns_of(X), strict=True)
     }
-    table = pd.DataFrame(cells, index_of(X))
+    table = pd.DataFrame(columns, index_of(X))
     if y is None:
         return table, np.full(len(table), None)
     check_consistent_length(table, y)
@@ -115,13 +122,23 @@ def _read_earlier(X: Table, y: ArrayLike | None) -> tuple[pd.DataFrame, np.ndarr
 def voided_since_fit(
     ledger: Snapshot, clf: BaseSelectiveClassifier, digests: Collection[str], deployed: str
 ) -> list[StoredBatch]:
-    """Return the batches that a classifier has learned from, and that were voided since."""
+    """Return the batches that a classifier has learned from, and that were voided since.
+
+    `digests` identify the classifier, and `deployed` is when the monitor began to watch it.
+    Only a batch that was recorded before its first use, and voided after, can qualify.
+    """
     start = first_use(ledger.connection, digests, deployed)
+    # Times are ISO text. `record.void` is the time of voiding, and "" sorts before any.
     suspects = [b for b in ledger.batches if b.record.time < start < (b.record.void or "")]
     return [batch for batch in each(suspects) if _has_learned(clf, batch)]
 
 
 def _has_learned(clf: BaseSelectiveClassifier, batch: StoredBatch) -> bool:
+    """Say whether the classifier was fitted on this batch.
+
+    It keeps the hashes of its training rows as `fingerprints`, and enough of the batch's
+    rows must be among those.
+    """
     assessor = clf._fitted
     schema = clf._fitted.schema
     given = in_container(batch.rows(), batch.layout["rows"])
@@ -144,7 +161,11 @@ def why_not_refit(
     n_needed: int,
     records: Collection[Record],
 ) -> list[str]:
-    """Return a sentence on each reason to keep the classifier in use."""
+    """Return a sentence on each reason to keep the classifier in use.
+
+    `clf` is the classifier that would be cloned and fitted, and `n_needed` is how many
+    outcomes it must get. At most three batches with an unaccepted column alarm are named.
+    """
     reasons = []
     if data.n_outcomes < n_needed:
         reasons.append(

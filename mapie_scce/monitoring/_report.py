@@ -39,9 +39,14 @@ class Report:
 def join_reports(
     reports: list[Report], heading: str, notes: list[str] | None = None
 ) -> Report:
-    """Return one report for several, with each alarm and note under its batch's name."""
+    """Merge several reports, and start each alarm and note with its report's heading.
+
+    `notes` are added at the end. A single report with no such notes is returned as it is.
+    """
     if len(reports) == 1 and not notes:
         return reports[0]
     alarms = [a._replace(text=f"{r.heading}: {a.text}") for r in reports for a in r.alarms]
-    told = [f"{report.heading}: {note}" for report in reports for note in report.notes]
-    return Report(heading, alarms, told + (notes or []))
+    batch_notes = [
+        f"{report.heading}: {note}" for report in reports for note in report.notes
+    ]
+    return Report(heading, alarms, batch_notes + (notes or []))

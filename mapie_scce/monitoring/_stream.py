@@ -1,4 +1,16 @@
-"""Counts of the recent rows, and the alarms for a new batch that differs from them."""
+"""Counts of the recent rows, and the alarms for a new batch that differs from them.
+
+- The window is the recent rows that the monitor keeps, as a `Stream`.
+- The pool is the counts of the latest small batches, which are also tested together.
+- A `Profile` gives each column a few bins, and counts the calibration rows in them. `cells`
+  are such counts for new rows, of shape (n_columns, n_bins).
+- `words` counts texts by the hash buckets of their words. It has a row per text column,
+  whose last entry is the number of texts. Without such counts it may be a plain 0.
+- `Terms` hold a classifier's promises, and the counts of its calibration rows.
+- `risk` is the probability of a false alarm that a test may spend.
+- `scope` names the tested rows in an alarm's text, such as "the last 900 rows".
+- A `Tolerance` has the columns and the small shifts that the user wants no alarm for.
+"""
 
 import operator
 import re
@@ -50,9 +62,11 @@ COLUMN_ADVICE = f"If the change is real, call {_IF_REAL}"
 
 @saved_as("tally")
 class Tally(NamedTuple):
+    """The counts that the alarms test, of one batch or of several added up."""
+
     n_rows: int
     n_below: int  # rejected by the threshold
-    n_unclear: int  # perhaps so too
+    n_unclear: int  # perhaps rejected too, but a full review queue forced an answer
     labels: np.ndarray  # rows per predicted class, then those of any other label
     cells: np.ndarray  # sampled rows per column and bin
     words: Any = 0  # the same per text column and bucket of words
@@ -62,6 +76,11 @@ class Tally(NamedTuple):
 
 
 def model_alarms(check: ModelCheck | None, risk: float) -> list[Alarm]:
+    """Return an alarm if the model changed more labels than its own noise explains.
+
+    `check` comes from asking the model again about rows kept from fit, and its `chance` is
+    the p-value. It is None if the model was not asked.
+    """
     if not check or check.chance > risk * _SHARE_OF_MODEL:
         return []
     noise = f", against {check.noise:.1%} between two calls at fit" if check.noise else ""
@@ -73,45 +92,58 @@ def model_alarms(check: ModelCheck | None, risk: float) -> list[Alarm]:
 
 
 def review_alarms(tally: Tally, terms: Terms, risk: float, scope: str) -> list[Alarm]:
-    """Test the share of rows below the threshold against that at calibration."""
+    """Return an alarm if the share of rows below the threshold differs from calibration.
+
+    The test is Fisher's, once in each direction at half of the risk. Unclear rows count
+    against an alarm in both directions.
+    """
     n = tally.n_rows
-    n_known = terms.n_rows
-    known = terms.n_below
+    n_calibration = terms.n_rows
+    n_below_then = terms.n_below
     # Each group's threshold lets one calibration row pass that a new row could not match.
-    most = min(known + len(terms.thresholds) - 1, n_known)
-    rise = chance_of_rise(tally.n_below, n, most, n_known)
-    fall = chance_of_rise(n - tally.n_below - tally.n_unclear, n, n_known - known, n_known)
-    if 2 * min(rise, fall) > risk:
+    # So the test for a rise counts one more as rejected for each group.
+    most_below = min(n_below_then + len(terms.thresholds) - 1, n_calibration)
+    p_rise = chance_of_rise(tally.n_below, n, most_below, n_calibration)
+    p_fall = chance_of_rise(
+        n - tally.n_below - tally.n_unclear, n, n_calibration - n_below_then, n_calibration
+    )
+    if 2 * min(p_rise, p_fall) > risk:
         return []
     text = (
         f"The threshold sends {tally.n_below / n:.1%} of {scope} to review, against "
-        f"{known / n_known:.1%} at calibration. {ADVICE}"
+        f"{n_below_then / n_calibration:.1%} at calibration. {ADVICE}"
     )
     return [Alarm("review_rate", None, text)]
 
 
 def prediction_alarms(tally: Tally, terms: Terms, risk: float, scope: str) -> list[Alarm]:
-    """Test each label's share against that at calibration."""
+    """Return an alarm if some label's share of the predictions differs from calibration.
+
+    Only the label with the smallest p-value is reported, after Bonferroni's correction.
+    """
     n = tally.n_rows
-    n_known = terms.n_rows
+    n_calibration = terms.n_rows
     classes = terms.classes
-    chances = [
-        chance_of_change(now, n, before, n_known)
+    p_values = [
+        chance_of_change(now, n, before, n_calibration)
         for now, before in zip(tally.labels, terms.predictions, strict=True)
     ]
-    k = int(np.argmin(chances))
-    if chances[k] * len(classes) > risk:
+    k = int(np.argmin(p_values))
+    if p_values[k] * len(classes) > risk:
         return []
     label = show_value(classes[k]) if k < len(classes) else "no valid label"
     text = (
         f"The model gives {label} to {tally.labels[k] / n:.1%} of {scope}, against "
-        f"{terms.predictions[k] / n_known:.1%} at calibration. {ADVICE}"
+        f"{terms.predictions[k] / n_calibration:.1%} at calibration. {ADVICE}"
     )
     return [Alarm("predictions", None, text)]
 
 
 def tally_of(decided: Decisions, sample: Encoded | None, profile: Profile | None) -> Tally:
-    """Return the counts of a batch, of which `sample` has some rows."""
+    """Count a batch's decisions, and the column values of the `sample` of its rows.
+
+    Without a sample or a profile, the counts of columns and words are zero placeholders.
+    """
     cells = np.zeros((1, 1), int)
     words = np.zeros((), int)
     if profile and sample:
@@ -123,6 +155,7 @@ def tally_of(decided: Decisions, sample: Encoded | None, profile: Profile | None
 
 
 def sample_of(X: Table, schema: Schema) -> Encoded | None:
+    """Return a random sample of X, encoded as numbers, or None if X is sparse or empty."""
     if is_sparse(X) or not count_rows(X):
         return None
     return Encoded(schema, reread(schema, sample_rows(X)))
@@ -139,7 +172,7 @@ def key_of_rows(sample: Encoded | None, n_rows: int) -> int:
     """Return a hash of the batch's rows, whatever their order, or 0 if there is none."""
     if not sample or len(sample.codes) < n_rows:  # a mere sample depends on the order
         return 0
-    return int(hash_rows(sample.codes, 0).sum())
+    return int(hash_rows(sample.codes, seed=0).sum())
 
 
 def column_alarms(
@@ -150,10 +183,16 @@ def column_alarms(
     scope: str,
     tolerance: Tolerance,
 ) -> list[Alarm]:
-    """Test each column's most surprising event. `latest` are rows to quote from."""
+    """Return an alarm for each column whose values have shifted, the clearest first.
+
+    `cells` are compared with the counts of `profile`. `latest` is a sample of the new rows,
+    from which the alarm's text may quote values.
+    """
     alarms = []
     for shift in find_shifts(profile, cells, risk, tolerance):
+        # A text column is profiled through its traits. For any other, `trait` is "".
         column, trait = profile.column_of(shift.column)
+        # Event 0 is a change in the share of missing values, which no unit explains.
         is_number = shift.event and not (trait or profile.categorical[shift.column])
         is_severe = abs(shift.now - shift.before) > _SEVERE or shift.now in (0, 1)
         hint = "its source and its unit" if is_number and is_severe else "its source"
@@ -171,25 +210,36 @@ def word_alarms(
     scope: str,
     tolerance: Tolerance,
 ) -> Iterator[Alarm]:
-    """Test whether words have become common, as they do with a new topic."""
+    """Yield an alarm for each text column in which words have become more common.
+
+    That suggests a new topic. Only hash buckets are counted, so the words to name are
+    looked up in `latest`, a sample of the new rows.
+    """
     if profile.words is None or not np.ndim(tally.words):
         return
     columns = zip(
         profile.texts, profile.texts_in(latest), tally.words, profile.words, strict=True
     )
     for (j, _), texts, now, before in columns:
-        risen = find_rises(now, before, risk / len(profile.texts), tolerance.min_shift)
-        if not len(risen) or j in tolerance.ignored:
+        risen_buckets = find_rises(
+            now, before, risk / len(profile.texts), tolerance.min_shift
+        )
+        if not len(risen_buckets) or j in tolerance.ignored:
             continue
-        words = {bucket_of(word): word for word in common_words(texts, _LEAST_NAMED)[::-1]}
-        found = (words[k] for k in risen if k in words)
+        # Reversed, so that the commonest word of each bucket is the one that stays.
+        word_in_bucket = {
+            bucket_of(word): word for word in common_words(texts, _LEAST_NAMED)[::-1]
+        }
+        found = (word_in_bucket[k] for k in risen_buckets if k in word_in_bucket)
+        # For privacy, a word that holds a long number is never quoted.
         named = [show_value(shorten(w, 40)) for w in found if not re.search(r"\d{4}", w)]
         examples = f": {show_list(named, _MAX_NAMED)}" if named else ""
+        clearest = risen_buckets[0]
         text = (
             f"Column {latest.schema.labels[j]!r} may have a new topic. Words have become "
             f"common{examples}. The clearest is in "
-            f"{now[risen[0]] / now[-1]:.1%} of {scope}, against "
-            f"{before[risen[0]] / before[-1]:.1%} before. If such texts need a new label, "
+            f"{now[clearest] / now[-1]:.1%} of {scope}, against "
+            f"{before[clearest] / before[-1]:.1%} before. If such texts need a new label, "
             f"offer it on the review page and add it to the ledger. {COLUMN_ADVICE}"
         )
         yield Alarm("column", latest.schema.names[j], text)
@@ -198,7 +248,7 @@ def word_alarms(
 @saved_as("stream")
 @dataclass(frozen=True, eq=False)
 class Stream:
-    """Up to `size` recent rows."""
+    """The window: the scores of up to `size` recent rows, and counts of their values."""
 
     size: int
     rows: Assessment | None = None
@@ -207,19 +257,24 @@ class Stream:
     words: Any = 0  # as `cells`, for the buckets of words
 
     def after(self, rows: Assessment, tally: Tally, alarms: list[Alarm]) -> "Stream":
-        """Add a batch."""
+        """Return the stream with a batch added, and the oldest rows dropped to make room.
+
+        `rows` are the batch's scores, at most `size` of them. The counts of the columns
+        cannot drop single rows, so the older counts are scaled down instead. The pool is
+        emptied once it has `size` rows, or if the batch has any alarm.
+        """
         cells = tally.cells.astype(float)
         words = tally.words
         pool = self.pooled(tally)
         if self.rows is not None:
-            room = min(self.size - len(rows), len(self.rows))
+            n_old_kept = min(self.size - len(rows), len(self.rows))
             if self.cells is not None and self.cells.any():
-                kept = min(room / self.cells[0].sum(), 1)
-                cells = cells + kept * self.cells
-                words = np.float32(words + kept * self.words)
-            rows = Assessment.join([self.rows.take(np.arange(-room, 0)), rows])
-        is_full = alarms or pool.n_rows >= self.size
-        return Stream(self.size, rows, cells, None if is_full else pool, words)
+                old_weight = min(n_old_kept / self.cells[0].sum(), 1)
+                cells = cells + old_weight * self.cells
+                words = np.float32(words + old_weight * self.words)
+            rows = Assessment.join([self.rows.take(np.arange(-n_old_kept, 0)), rows])
+        ends_pool = alarms or pool.n_rows >= self.size
+        return Stream(self.size, rows, cells, None if ends_pool else pool, words)
 
     def holds_mended_fault(
         self,
@@ -230,12 +285,22 @@ class Stream:
         risk: float,
         tolerance: Tolerance,
     ) -> bool:
-        """Say whether a column is normal in this batch, and was not in the window."""
+        """Say whether the window holds faulty values of a column that is now normal again.
+
+        That is so if the batch differs from the window in some column, but not from
+        calibration. `known` is the profile of calibration, and `alarms` are the batch's
+        alarms against it.
+        """
         window = self.profile(known)
         if not (window and sample):
             return False
         moved = column_alarms(
-            window, tally.cells, sample, risk * _SHARE_OF_COLUMNS, "", tolerance
+            window,
+            tally.cells,
+            sample,
+            risk * _SHARE_OF_COLUMNS,
+            scope="",  # the texts of these alarms are never shown
+            tolerance=tolerance,
         )
         return bool({alarm.column for alarm in moved} - {alarm.column for alarm in alarms})
 
@@ -244,11 +309,14 @@ class Stream:
         return tally if self.pool is None else self.pool.plus(tally)
 
     def profile(self, known: Profile | None) -> Profile | None:
-        """Return the window's columns, in the bins of the `known` profile."""
+        """Return the `known` profile with the window's counts in place of its own.
+
+        If the window has no counts, `known` is returned as it is.
+        """
         if known is None or self.cells is None:
             return known
         counts = np.floor(self.cells).astype(int)
-        # Give what rounding has lost to the fullest bin, so that all columns count alike.
+        # Give what rounding has lost to the fullest bin, so all columns have one total.
         lost = counts.sum(axis=1).max() - counts.sum(axis=1)
         counts[np.arange(len(counts)), counts.argmax(axis=1)] += lost
         words = np.rint(self.words).astype(np.int32) if np.ndim(self.words) else None
@@ -264,7 +332,11 @@ def find_alarms(
     risk: float,
     tolerance: Tolerance,
 ) -> list[Alarm]:
-    """Test a batch alone and with its pool, and keep one alarm per kind and column."""
+    """Return a batch's alarms on its columns, its review rate and its predictions.
+
+    `pooled` is the batch plus the small batches before it. If that has more rows, both are
+    tested, each at half of the risk. Only the first alarm per kind and column is kept.
+    """
     scopes = {"the rows": batch}
     if pooled.n_rows > batch.n_rows:
         scopes[f"the last {pooled.n_rows:,} rows"] = pooled
@@ -272,12 +344,15 @@ def find_alarms(
     risk = risk / len(scopes)
     for scope, tally in scopes.items():
         if profile and sample:
-            own = risk * _SHARE_OF_COLUMNS / (1 + bool(profile.texts))
-            alarms += word_alarms(profile, tally, sample, own, scope, tolerance)
-            alarms += column_alarms(profile, tally.cells, sample, own, scope, tolerance)
+            n_tests = 2 if profile.texts else 1  # the words take half, if there is text
+            column_risk = risk * _SHARE_OF_COLUMNS / n_tests
+            alarms += word_alarms(profile, tally, sample, column_risk, scope, tolerance)
+            alarms += column_alarms(
+                profile, tally.cells, sample, column_risk, scope, tolerance
+            )
         alarms += review_alarms(tally, terms, risk * _SHARE_OF_REVIEW_RATE, scope)
         alarms += prediction_alarms(tally, terms, risk * _SHARE_OF_PREDICTIONS, scope)
     first: dict[tuple[object, ...], Alarm] = {}
     for alarm in alarms:
-        first.setdefault(alarm[:2], alarm)
+        first.setdefault((alarm.kind, alarm.column), alarm)
     return list(first.values())
