@@ -107,4 +107,5 @@ def conformal_p_values(calibration_scores: ArrayLike, scores: ArrayLike) -> np.n
 
 
 def _checked(scores: ArrayLike) -> Ranks:
+    """Validate a user's scores, and return them as the `Ranks` that the rules take."""
     return Ranks.of(check_scores(scores, "scores"))

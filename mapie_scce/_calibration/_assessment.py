@@ -1,4 +1,10 @@
-"""All that is known of some rows, from which they are ranked and decided."""
+"""All that is known of some rows, from which they are ranked and decided.
+
+A row's *rank* is the pair (score, tiebreak). The score is usually its confidence, and the
+tiebreak is a number in [0, 1) that orders rows of equal score. A *cutoff* is a threshold on
+ranks. A *reply* is whatever the model returned for a row, and it is *invalid* if it is no
+label, such as an error message.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -25,12 +31,15 @@ REJECT_ALL = Cutoff(np.inf, 1.0)
 
 @dataclass(frozen=True, eq=False)
 class Ranks:
+    """The ranks of some rows, as two arrays of shape (n_rows,). Higher is surer."""
+
     score: np.ndarray
     tiebreak: np.ndarray
     n_invalid: int = 0  # rows with no label, which rank lowest and never pass
 
     @classmethod
     def of(cls, scores: Any, tiebreak: np.ndarray | None = None) -> "Ranks":
+        """Return the ranks of these scores. With no `tiebreak`, equal ones stay tied."""
         scores = np.asarray(scores, dtype=float)
         return cls(scores, np.zeros(len(scores)) if tiebreak is None else tiebreak)
 
@@ -56,7 +65,10 @@ class Ranks:
         return (self.score == cutoff.score) & (self.tiebreak == cutoff.tiebreak)
 
     def count_up_to(self, others: "Ranks") -> np.ndarray:
-        """Return how many of these ranks lie at or below each of the others."""
+        """Return how many of these ranks lie at or below each of the others.
+
+        The result has shape (len(others),).
+        """
         scores = np.sort(self.score)
         if not self.tiebreak.any():
             order = np.argsort(others.score)  # a search for sorted values is far quicker
@@ -66,11 +78,19 @@ class Ranks:
         tiebreaks = np.sort(self.tiebreak)
 
         def as_integers(ranks: Ranks) -> np.ndarray:
-            position = sum(
-                np.searchsorted(scores, ranks.score, s) for s in ("left", "right")
-            )
-            within = np.searchsorted(tiebreaks, ranks.tiebreak, "right")
-            return position * (len(self) + 1) + within
+            """Encode each (score, tiebreak) pair as one integer, for `searchsorted`.
+
+            A rank of `self` is at or below a pair exactly if its integer is at or below
+            that of the pair.
+            """
+            n_below = np.searchsorted(scores, ranks.score, side="left")
+            n_at_or_below = np.searchsorted(scores, ranks.score, side="right")
+            # Either count alone would give a score of `self` the same key as a score just
+            # beside it. Their sum keeps "below", "equal" and "above" apart.
+            score_key = n_below + n_at_or_below
+            tiebreak_key = np.searchsorted(tiebreaks, ranks.tiebreak, side="right")
+            # `tiebreak_key` is at most len(self), so it decides only among equal scores.
+            return score_key * (len(self) + 1) + tiebreak_key
 
         return np.searchsorted(np.sort(as_integers(self)), as_integers(others), "right")
 
@@ -80,10 +100,15 @@ class Ranks:
 
 
 def members(groups: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
-    """Yield each group and its rows. Missing values form the group None."""
-    index, names = pd.factorize(groups, use_na_sentinel=False)
-    rows = np.split(np.argsort(index, kind="stable"), np.cumsum(np.bincount(index))[:-1])
-    for name, indices in zip(names.tolist(), rows, strict=False):
+    """Yield each group's name and the indices of its rows.
+
+    `groups` has one entry per row. Missing values form the group None.
+    """
+    codes, names = pd.factorize(groups, use_na_sentinel=False)
+    group_ends = np.cumsum(np.bincount(codes))
+    indices_by_group = np.split(np.argsort(codes, kind="stable"), group_ends[:-1])
+    # With no rows there is no name, but `np.split` still returns one empty part.
+    for name, indices in zip(names.tolist(), indices_by_group, strict=False):
         yield None if pd.isna(name) else name, indices
 
 
@@ -121,7 +146,9 @@ class Assessment:
     failed: np.ndarray | None = None  # a search for one found none
     search_error: np.ndarray | None = None  # and raised this
     unstable: np.ndarray | None = None  # the model contradicted itself
-    class_distances: np.ndarray | None = None  # negative for the model's own label
+    # Shape (n_rows, n_classes); lower is more plausible. It is the distance to each class,
+    # and minus the confidence for the predicted one. Or it is minus each probability.
+    class_distances: np.ndarray | None = None
     causes: tuple[Cause, ...] = (LOW_CONFIDENCE,)  # the usual one first
     cause: np.ndarray | None = None  # should the row be rejected: a position in `causes`
     meaning: str = ""  # of the score, for the axis of a figure
@@ -137,7 +164,7 @@ class Assessment:
     # From the true labels.
     truth: np.ndarray | None = None
     wrong: np.ndarray | None = None
-    unit: np.ndarray | None = None  # rows with the same one are not independent
+    unit: np.ndarray | None = None  # numbers the customers, whose rows are not independent
     labelled: np.ndarray | None = None  # elsewhere, truth and wrong mean nothing
 
     def __len__(self) -> int:
@@ -159,6 +186,7 @@ class Assessment:
 
     def with_truth(self, y: np.ndarray) -> "Assessment":
         """Add the true labels, of which some may be missing."""
+        # A missing label gets a placeholder, so only the `labelled` rows mean anything.
         truth, known = fill_gaps(y)
         wrong = find_errors(truth, self.prediction)
         return replace(self, truth=truth.copy(), wrong=wrong, labelled=known)
@@ -167,7 +195,10 @@ class Assessment:
         return replace(self, truth=None, wrong=None, labelled=None)
 
     def without_replies(self) -> "Assessment":
-        """Put None for each reply that is no label, since it may quote its row."""
+        """Return the assessment with None in place of each invalid reply.
+
+        Such a reply may quote the values of its row, which must not be stored.
+        """
         if not self.is_invalid.any():
             return self
         return replace(
@@ -175,6 +206,7 @@ class Assessment:
         )
 
     def take(self, rows: np.ndarray) -> "Assessment":
+        """Return the assessment of the rows that these indices, or this mask, select."""
         return self._combine([self], lambda arrays: arrays[0][rows])
 
     @property
@@ -188,13 +220,18 @@ class Assessment:
 
     @classmethod
     def join(cls, parts: Sequence["Assessment"]) -> "Assessment":
+        """Concatenate the assessments of several sets of rows."""
         return cls._combine(parts, join_labels)
 
     @classmethod
     def _combine(
         cls, parts: Sequence["Assessment"], merge: Callable[..., Any]
     ) -> "Assessment":
-        """Merge each array of the parts. The other fields are those of the first."""
+        """Return an assessment whose arrays are made from those of the `parts`.
+
+        For each array field and each of the `columns`, `merge` gets a list with that array
+        of every part, and returns the new array. Other fields come from the first part.
+        """
         arrays = {
             name: merge([getattr(part, name) for part in parts])
             for name, value in vars(parts[0]).items()

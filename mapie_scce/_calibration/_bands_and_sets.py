@@ -1,4 +1,14 @@
-"""Two calibrations that are no cutoff: a band of probabilities, and sets of labels."""
+"""Two calibrations that are no cutoff: a band of probabilities, and sets of labels.
+
+A `Band` ranks rows by the pair (probability of the positive class, tiebreak), and rejects
+those in the middle.
+
+`LabelSets` reads `class_distances`, of shape (n_rows, n_classes), where lower is more
+plausible. An entry is the distance from the row to that class. For the predicted class it
+is minus the confidence, so that a surer prediction counts as nearer. A confidence that has
+probabilities gives minus each class's probability instead. A row's *set* holds the classes
+whose distance is at most a calibrated quantile.
+"""
 
 import math
 from dataclasses import dataclass
@@ -41,6 +51,8 @@ class Band(Calibration):
         ranks = ranks.take(order)
         positives = is_positive[order]
         auc = roc_auc_score(positives, ranks.score) if 0 < n_positive < n else 1.0
+        # Both are positions in the sorted rows. Counting down from the top, `lower` is
+        # where a share `auc` of the positives has been passed.
         upper = math.floor(auc * (n - n_positive))
         lower = n - int(np.sum(np.cumsum(positives[::-1]) <= auc * n_positive + 1))
         # In floats, as the method's authors do it, so that the bands equal theirs.
@@ -50,20 +62,35 @@ class Band(Calibration):
         return cls(rows, low=low, high=high, rejects=coverage != 1, is_positive=is_positive)
 
     def is_sure(self, rows: Assessment) -> np.ndarray:
+        """Say which rows lie outside the band. All do if the band `rejects` nothing."""
         ranks = Ranks.of(rows.positive, rows.tiebreak)
         above = ranks.at_least(self.high) & ~ranks.equal(self.high)
-        return ~ranks.at_least(self.low) | above | (not self.rejects)
+        below = ~ranks.at_least(self.low)
+        return below | above | (not self.rejects)
 
     def ranking(self, rows: Assessment) -> np.ndarray:
-        """Return the share of calibration rows between each row and the band's centre."""
+        """Return the share of calibration rows between each row and the band's centre.
+
+        The band widens as the coverage falls, so rows with a lower share are rejected
+        first.
+        """
         known = Ranks.of(self.rows.positive, self.rows.tiebreak)
+        # At full coverage the band has no width, so either end is its centre.
         centre = Band.for_auc(self.rows, np.asarray(self.is_positive), coverage=1).low
-        start = known.p_values(Ranks(*np.array([centre]).T))
-        return np.abs(known.p_values(Ranks.of(rows.positive, rows.tiebreak)) - start)
+        centre_score, centre_tiebreak = np.array([centre]).T  # arrays of one entry
+        # A conformal p-value is the share of calibration rows at or below a rank.
+        centre_share = known.p_values(Ranks(centre_score, centre_tiebreak))
+        shares = known.p_values(Ranks.of(rows.positive, rows.tiebreak))
+        return np.abs(shares - centre_share)
 
 
 def set_quantile(true_distances: np.ndarray, level: Fraction) -> float:
-    """Return the distance within which a new row's true class lies, with that chance."""
+    """Return the distance within which a new row's true class lies, with chance `level`.
+
+    This is the split-conformal quantile of the calibration rows' distances to their true
+    class. The appended infinity stands for the new row, and is returned if there are too
+    few calibration rows.
+    """
     ordered = np.append(np.sort(true_distances), np.inf)
     return float(ordered[math.ceil(level * len(ordered)) - 1])
 
@@ -86,32 +113,51 @@ class LabelSets(Calibration):
         by_class: bool,
         are_distances: bool,
     ) -> "LabelSets":
-        """Calibrate sets that hold the true class with probability `level`."""
-        is_true = np.asarray(rows.truth)[:, None] == classes
+        """Calibrate sets that hold the true class with probability `level`.
+
+        With `by_class`, each true class gets its own quantile. `are_distances` says that
+        the rows' `class_distances` are distances, and not minus probabilities. Only then,
+        and with one quantile, is there a threshold on the confidence to report.
+        """
+        is_true = np.asarray(rows.truth)[:, None] == classes  # shape (n_rows, n_classes)
+        # Each row's distance to its true class, which is infinite if that is no class here.
         scores = np.where(is_true, np.asarray(rows.class_distances), np.inf).min(axis=1)
-        scores[rows.is_invalid & is_true.any(axis=1)] = -np.inf  # its set holds them all
+        # A row with no valid prediction gets every class in its set, whatever the quantile.
+        scores[rows.is_invalid & is_true.any(axis=1)] = -np.inf
         quantile: Any = set_quantile(scores, level)
-        threshold = np.nan  # unless it is a distance, the confidence does not decide a row
+        threshold = np.nan
         if by_class:
-            quantile = np.array([set_quantile(scores[own], level) for own in is_true.T])
+            quantile = np.array(
+                [set_quantile(scores[in_class], level) for in_class in is_true.T]
+            )
         elif are_distances:
-            # Its own class must be near enough to be in, and the others too far.
+            # The predicted class is in the set if -confidence <= quantile. The nearest
+            # other class is out if confidence > quantile. The sign of the quantile
+            # decides which of the two conditions is the stricter.
             threshold = -quantile if quantile < 0 else np.nextafter(quantile, np.inf)
         return cls(
             rows, float(threshold), classes=tuple(classes.tolist()), quantile=quantile
         )
 
     def sets(self, rows: Assessment) -> np.ndarray:
-        """Return which classes are in each row's set."""
+        """Return a mask of shape (n_rows, n_classes): the classes in each row's set.
+
+        A row for which the model gave no valid label gets every class.
+        """
         is_near = np.asarray(rows.class_distances) <= self.quantile
         return is_near | rows.is_invalid[:, None]
 
     def is_sure(self, rows: Assessment) -> np.ndarray:
+        """Say which rows have a set that holds the predicted class and no other."""
         is_predicted = rows.prediction[:, None] == np.array(self.classes)
         return is_predicted.any(axis=1) & np.all(self.sets(rows) == is_predicted, axis=1)
 
     def thresholds(self, rows: Assessment) -> np.ndarray:
-        """With more than two classes the set can overrule the confidence: then NaN."""
+        """Return the threshold for each row, or NaN where it would contradict the decision.
+
+        The set decides a row. With more than two classes, that can differ from comparing
+        the confidence with the threshold.
+        """
         agrees = (rows.confidence >= self.threshold) == self.is_sure(rows)
         return np.where(agrees, self.threshold, np.nan)
 

@@ -1,4 +1,12 @@
-"""A rule applied to calibration rows, and their cutoffs. It knows no model."""
+"""A rule applied to calibration rows, and their cutoffs. It knows no model.
+
+- A row's *rank* is the pair (confidence, tiebreak), and a *cutoff* is the least rank that
+  is accepted. A *threshold* is the confidence of a cutoff.
+- An *answer* is an accepted row, and the *coverage* is the share of such rows.
+- The *risk* is the probability that a bound fails: one minus its confidence level.
+- A row's *normality* is its score from a novelty detector. Below a limit it is *novel*.
+- A calibration is *adapted* once the monitor has moved its cutoffs to follow recent rows.
+"""
 
 import hashlib
 import math
@@ -78,10 +86,11 @@ def gamma_cutoff(ranks: Ranks, coverage: Fraction) -> Cutoff:
         )
     if coverage == 1:
         return Cutoff(0.0)
-    body = scores[(scores > 0) & (scores < np.inf)]
-    to_reject = (1 - coverage) * n - int(np.sum(scores == 0))
+    body = scores[(scores > 0) & (scores < np.inf)]  # the scores that a Gamma can fit
+    to_reject = (1 - coverage) * n - int(np.sum(scores == 0))  # how many of `body`
     if not 0 < to_reject < len(body) or np.ptp(body) <= 1e-6 * body.max():
         return percentile_cutoff(ranks, coverage)  # the quantile lies on a point mass
+    # Fit on scores scaled to at most 1. The floor keeps one from underflowing to 0.
     unit = body.max()
     shape, _, scale = stats.gamma.fit(np.maximum(body / unit, 1e-300), floc=0)
     cutoff = unit * stats.gamma.ppf(float(to_reject / len(body)), shape, scale=scale)
@@ -97,12 +106,19 @@ def gamma_cutoff(ranks: Ranks, coverage: Fraction) -> Cutoff:
 
 
 def sampling_error(share: float, n: int) -> float:
-    """Return how far a share measured on n rows may stray by chance."""
+    """Return how far a share measured on n rows may stray by chance.
+
+    That is 2.5 standard errors, and one row more because a count is a whole number.
+    """
     return 2.5 * math.sqrt(share * (1 - share) / n) + 1 / n
 
 
 def _kth_largest(ranks: Ranks, k: int) -> Cutoff:
-    """Return that rank, and warn if ties let many more rows reach it."""
+    """Return the k-th largest rank, as a cutoff that should accept k of the rows.
+
+    Warn if it accepts fewer, because rows with no valid label never pass, or many more,
+    because rows are tied with it.
+    """
     cutoff = ranks.at(ranks.order()[-k])
     n = len(ranks)
     accepted = int(np.sum(ranks.at_least(cutoff)))
@@ -114,6 +130,7 @@ def _kth_largest(ranks: Ranks, k: int) -> Cutoff:
             "its parse=."
         )
     elif accepted - k > _TOLERATED_OVERSHOOT * n:
+        # A tiebreak is a hash of the row's values, and is 0 unless ties are being broken.
         remedy = (
             "The tied rows are duplicates, which always share a decision."
             if cutoff.tiebreak
@@ -153,25 +170,31 @@ def bound_errors(rows: Assessment, risk: float) -> tuple[Ranks, np.ndarray]:
     n = len(rows)
     order = ranks.order()
     # The grid is at evenly spaced ranks. It depends on no label.
-    size = int(np.clip(n // 100, 10, 100))
-    marks = ranks.take(order[np.arange(1, size) * n // size])
+    n_cutoffs = int(np.clip(n // 100, 10, 100))
+    grid = ranks.take(order[np.arange(1, n_cutoffs) * n // n_cutoffs])
+    # Step just above each rank: in the score, or in the tiebreak if ties are broken.
     if rows.tiebreak is None:
-        marks = marks.take(marks.score < np.inf)
-        above = np.nextafter(marks.score, np.inf), marks.tiebreak
+        grid = grid.take(grid.score < np.inf)  # no score lies above infinity
+        scores = np.nextafter(grid.score, np.inf)
+        tiebreaks = grid.tiebreak
     else:
-        above = marks.score, np.nextafter(marks.tiebreak, 1)
-    cutoffs = Ranks.of(*map(np.append, ACCEPT_ALL, above))
+        scores = grid.score
+        tiebreaks = np.nextafter(grid.tiebreak, 1)
+    cutoffs = Ranks.of(
+        np.append(ACCEPT_ALL.score, scores), np.append(ACCEPT_ALL.tiebreak, tiebreaks)
+    )
 
     # Count the answers and their errors at each cutoff. The first accepts every row.
-    n_rejected = np.append(0, ranks.count_up_to(marks))
+    n_rejected = np.append(0, ranks.count_up_to(grid))
     errors_below = np.append(0, np.cumsum(np.asarray(rows.wrong)[order]))
     errors = errors_below[-1] - errors_below[n_rejected]
-    worth = np.ones(len(errors))  # of a row, where one customer's rows err together
+    # What a row is worth as evidence: less than 1 if a customer's rows err together.
+    worth = np.ones(len(errors))
     if rows.unit is not None:
         wrong = np.asarray(rows.wrong)
         for k, start in enumerate(n_rejected):
             worth[k] = inverse_design_effect(wrong[order[start:]], rows.unit[order[start:]])
-    return cutoffs, upper_bound(worth * errors, worth * (n - n_rejected), risk / size)
+    return cutoffs, upper_bound(worth * errors, worth * (n - n_rejected), risk / n_cutoffs)
 
 
 @saved_as("promises")
@@ -198,10 +221,10 @@ class Calibration:
     rows: Assessment
     threshold: float = np.nan  # of all rows together
     fallback: Cutoff = ACCEPT_ALL  # for rows whose group has no cutoff of its own
-    own_cutoffs: tuple[tuple[Any, Cutoff], ...] = ()
-    small_groups: tuple[Any, ...] = ()
+    own_cutoffs: tuple[tuple[Any, Cutoff], ...] = ()  # pairs of a group and its cutoff
+    small_groups: tuple[Any, ...] = ()  # known groups that may have no cutoff of their own
     pools: bool = True  # whether `fallback` is the cutoff of all rows together
-    least_normality: float = -np.inf
+    least_normality: float = -np.inf  # a row below this is rejected as novel
     stated: Promises = Promises()  # noqa: RUF009
     bounds_error: bool = False  # whether the cutoffs ignore the labels, as a bound needs
     # Any of these three voids the bound. They come and go independently.
@@ -210,7 +233,8 @@ class Calibration:
     is_adapted: bool = False
     profile: Profile | None = None  # of the columns of the rows, unless they were sparse
     variant: str = ""  # what tells it from other calibrations on the same scores
-    # Once adapted: the cutoffs that decided each recent batch, and under "" the first ones.
+    # Once adapted: pairs of a recent batch's name and the `_ADAPTED` fields that decided
+    # it. The first pair has the name "", and holds the fields from before any adapting.
     earlier: tuple[tuple[str, dict[str, Any]], ...] = ()
 
     @classmethod
@@ -223,7 +247,13 @@ class Calibration:
         pools: bool = True,
         novelty_rate: Fraction | None = None,
     ) -> "Calibration":
-        """Find the cutoffs. Small and unseen groups are pooled, or else accepted."""
+        """Return the calibration that `find_cutoff` gives, on all rows and on each group.
+
+        A group with fewer than `least_group_size` rows gets no cutoff of its own, and nor
+        does one that first appears later. With `pools`, such groups use the cutoff of all
+        rows together, and otherwise they are accepted whole. `novelty_rate` is the share of
+        ordinary rows that may be rejected as novel.
+        """
         overall = find_cutoff(rows)
         groups = {} if rows.group is None else dict(members(rows.group))
         small = [
@@ -231,12 +261,16 @@ class Calibration:
         ]
         calibration = cls(
             rows,
-            overall.score,
-            overall if pools or not groups else ACCEPT_ALL,
-            tuple((g, find_cutoff(rows.take(groups[g]))) for g in groups if g not in small),
-            tuple(small),
-            pools,
-            _least_normality(rows.normality, novelty_rate),
+            threshold=overall.score,
+            fallback=overall if pools or not groups else ACCEPT_ALL,
+            own_cutoffs=tuple(
+                (group, find_cutoff(rows.take(groups[group])))
+                for group in groups
+                if group not in small
+            ),
+            small_groups=tuple(small),
+            pools=pools,
+            least_normality=_least_normality(rows.normality, novelty_rate),
         )
         if small:
             warn(
@@ -255,6 +289,7 @@ class Calibration:
 
     @property
     def group_thresholds(self) -> dict[Any, float]:
+        """The threshold of each known group: its own, or else that of `fallback`."""
         thresholds = {group: cutoff.score for group, cutoff in self.own_cutoffs}
         small = [group for group in self.small_groups if group not in thresholds]
         return thresholds | dict.fromkeys(small, self.fallback.score)
@@ -275,7 +310,12 @@ class Calibration:
 
     @cached_property
     def digest(self) -> str:
-        """Tells this fit and calibration from others. Adapting the threshold keeps it."""
+        """A short hash that tells this fit and calibration from others.
+
+        It covers the calibration scores and the promises, but no cutoff. So it stays the
+        same when the monitor adapts the threshold.
+        """
+        # Little-endian floats give the same bytes on every machine.
         contents = self.rows.confidence.astype("<f8").tobytes()
         aims = self.stated.review_rate, self.stated.error, self.stated.wrong_answers
         caps = [*self.stated.errors, *self.stated.missed]
@@ -283,22 +323,30 @@ class Calibration:
         return hashlib.sha256(contents + others.encode()).hexdigest()[:16]
 
     def for_batch(self, name: str) -> "Calibration":
-        """Return the calibration as it first decided a batch, so that a rerun is alike."""
+        """Return the calibration as it first decided a batch, so that a rerun is alike.
+
+        The name "" gives the calibration from before any adapting. A name that is not
+        remembered gives the present one.
+        """
         cutoffs = dict(self.earlier).get(name)
         return replace(self, **cutoffs) if cutoffs else self
 
     def adapted(self, recent: Assessment, level: float, batch: str | None) -> "Calibration":
-        """Return a copy that rejects the least sure `level` of these rows, by group.
+        """Return a copy whose cutoffs reject the least sure share `level` of `recent` rows.
 
-        It remembers today's cutoffs as those of the `batch` that has just been checked.
+        Each group with enough recent rows gets a cutoff of its own. The copy no longer
+        guarantees its review rate. It remembers the present cutoffs under the name of the
+        `batch` that the monitor has just checked, so that `for_batch` can restore them.
         """
         present = {name: getattr(self, name) for name in _ADAPTED}
-        first, *named = self.earlier or [("", present)]
-        if batch and batch not in dict(named):
-            named.append((batch, present))
-        base = self.for_batch("")
+        # The first entry, named "", is the state before any adapting, and is never dropped.
+        first_entry, *batch_entries = self.earlier or [("", present)]
+        if batch and batch not in dict(batch_entries):
+            batch_entries.append((batch, present))
+        original = self.for_batch("")
 
         def cutoff(rows: Assessment) -> Cutoff:
+            """Return the rank below which the share `level` of these rows lie."""
             if not 0 < level < 1:
                 return ACCEPT_ALL if level <= 0 else REJECT_ALL
             return rows.ranks.at(rows.ranks.order()[int(level * len(rows))])
@@ -310,25 +358,28 @@ class Calibration:
             threshold=overall.score,
             fallback=overall,
             own_cutoffs=tuple(
-                (g, cutoff(recent.take(at)))
-                for g, at in groups
-                if len(at) >= LEAST_GROUP_SIZE
+                (group, cutoff(recent.take(indices)))
+                for group, indices in groups
+                if len(indices) >= LEAST_GROUP_SIZE
             ),
-            small_groups=tuple(base.group_thresholds),
+            # Every group of the calibration stays known, even if it has no recent rows.
+            small_groups=tuple(original.group_thresholds),
             pools=True,
-            least_normality=base.least_normality if level > 0 else -np.inf,
+            # At a level of 0 nothing is to be rejected, not even a novel row.
+            least_normality=original.least_normality if level > 0 else -np.inf,
             stated=self.stated._replace(is_guaranteed=False, by_group=False),
             is_adapted=True,
-            earlier=(first, *named[-_REMEMBERED:]),
+            earlier=(first_entry, *batch_entries[-_REMEMBERED:]),
         )
 
     def cutoffs(self, n_rows: int, groups: np.ndarray | None) -> Ranks:
-        """Return the cutoff of each row."""
-        table = np.tile(self.fallback, (n_rows, 1))
+        """Return the cutoff of each row: that of its group, or else `fallback`."""
+        table = np.tile(self.fallback, (n_rows, 1))  # shape (n_rows, 2)
         if groups is not None and (by_group := dict(self.own_cutoffs)):
-            for group, rows in members(groups):
-                table[rows] = by_group.get(group, self.fallback)
-        return Ranks(*table.T)
+            for group, indices in members(groups):
+                table[indices] = by_group.get(group, self.fallback)
+        scores, tiebreaks = table.T
+        return Ranks(scores, tiebreaks)
 
     def thresholds(self, rows: Assessment) -> np.ndarray:
         """Return the least confidence that each row must have."""
@@ -349,16 +400,21 @@ class Calibration:
         return self.is_sure(rows) & ~self.is_novel(rows) & ~rows.is_invalid
 
     def p_values(self, rows: Assessment) -> np.ndarray:
-        """Rank each row among the calibration rows that set its threshold."""
+        """Return each row's conformal p-value, among the rows that set its threshold.
+
+        Those are the calibration rows of its own group, or all calibration rows if the row
+        is decided by the pooled cutoff. A low value means an unusually low confidence.
+        """
         known = self.rows.ranks
         ranks = rows.ranks
         values = known.p_values(ranks)
         if rows.group is not None and self.rows.group is not None:
-            peers = dict(members(self.rows.group))
-            by_group = dict(self.own_cutoffs)
-            for group, at in members(rows.group):
-                if group in by_group or not self.pools:
-                    values[at] = known.take(peers.get(group, [])).p_values(ranks.take(at))
+            known_indices = dict(members(self.rows.group))
+            own_cutoffs = dict(self.own_cutoffs)
+            for group, indices in members(rows.group):
+                if group in own_cutoffs or not self.pools:
+                    peers = known.take(known_indices.get(group, []))
+                    values[indices] = peers.p_values(ranks.take(indices))
         return values
 
     def ranking(self, rows: Assessment) -> np.ndarray:
@@ -366,7 +422,11 @@ class Calibration:
         return rows.confidence
 
     def promises(self) -> Promises:
-        """Return what the rule has `stated`, with the error bound if the rows give one."""
+        """Return what the rule has `stated`, with the error bound if the rows give one.
+
+        Every promise about errors is withdrawn if the bound is void, or if some calibration
+        rows have no true label.
+        """
         if self.void or self.rows.n_unlabelled:
             return self.stated._replace(
                 error=None, is_certified=False, wrong_answers=None, errors=(), missed=()
@@ -376,7 +436,12 @@ class Calibration:
         return self.stated
 
     def error_bound(self, risk: float, missing_at_random: bool = False) -> float:
-        """Bound the error of accepted rows, if the cutoffs were set without labels."""
+        """Return a bound on the error of accepted rows, which fails with chance `risk`.
+
+        It is valid only if the cutoffs were set without the true labels. With
+        `missing_at_random`, calibration rows that have no true label are left out.
+        Otherwise such rows raise an error.
+        """
         self.refuse_if_void(missing_at_random)
         rows = self.rows.with_known_truth()
         if rows.wrong is None:
@@ -385,27 +450,31 @@ class Calibration:
                 "fit, or call calibrate(X, y)."
             )
         accepted = self.passes(rows)
+        # Rows exactly at a threshold are no fair sample, so the bound treats them apart.
         edges = [rows.ranks.equal(self.cutoffs(len(rows), rows.group))]
         if rows.normality is not None:
             edges.append(rows.normality == self.least_normality)
         # The error of all groups together is at most that of the worst one.
         groups = dict(members(np.zeros(len(rows)) if rows.group is None else rows.group))
-        labels = rows.without_replies().prediction
-        if None in groups and np.array_equal(np.asarray(rows.group), labels):
-            del groups[None]  # by prediction, these are invalid replies, and never answers
+        # If the groups are the predictions, the group None holds the rows with no valid
+        # label. It has no answers, and would raise the bound to 1.
+        predictions = rows.without_replies().prediction
+        if None in groups and np.array_equal(np.asarray(rows.group), predictions):
+            del groups[None]
         bounds = (
             bound_with_ties(
-                rows.wrong[at],
-                accepted[at],
-                [edge[at] for edge in edges],
-                risk / len(groups),
-                None if rows.unit is None else rows.unit[at],
+                rows.wrong[indices],
+                accepted[indices],
+                [edge[indices] for edge in edges],
+                risk=risk / len(groups),
+                units=None if rows.unit is None else rows.unit[indices],
             )
-            for at in groups.values()
+            for indices in groups.values()
         )
         return max(bounds, default=1.0)
 
     def refuse_if_void(self, missing_at_random: bool = False) -> None:
+        """Raise a ValueError if the calibration rows cannot bound the error."""
         if self.void:
             raise ValueError(f"There is no error bound: {self.void}")
         if self.rows.n_unlabelled and not missing_at_random:
@@ -436,7 +505,10 @@ def _fate(calibration: Calibration) -> str:
 
 
 def _warn_if_failures_pass(calibration: Calibration) -> None:
-    """Warn if so many searches failed that the threshold fell to 0."""
+    """Warn if so many searches for a counterfactual failed that the threshold fell to 0.
+
+    The rows in question have the confidence 0, so such a threshold accepts them.
+    """
     rows = calibration.rows
     if rows.failed is None:
         return
@@ -451,7 +523,11 @@ def _warn_if_failures_pass(calibration: Calibration) -> None:
 
 
 def _least_normality(normality: np.ndarray | None, rate: Fraction | None) -> float:
-    """Return the score under which a row's conformal p-value is at most `rate`."""
+    """Return the normality below which a row is rejected as novel, or -inf for no limit.
+
+    A row below it has a conformal p-value of at most `rate` among the calibration rows'
+    `normality`. So an ordinary row is rejected with at most that probability.
+    """
     if normality is None or rate is None:
         return -np.inf
     n_rejected = int(rate * (len(normality) + 1))

@@ -1,4 +1,11 @@
-"""From assessed rows to their decisions, and to the queue that goes to a person."""
+"""From assessed rows to their decisions, and to the queue that goes to a person.
+
+An *answer* is an accepted row. The *queue* holds the rejected rows, and the *spot checks*:
+random answers that are reviewed too, to measure the error. `spot_checks` is their number if
+it is an integer, and each answer's chance of being drawn if it is a float. A *capacity*
+fixes the length of the queue, and overrules the threshold. A row is *invalid* if the model
+gave no valid label for it, and *novel* if a detector finds it unlike the known rows.
+"""
 
 from numbers import Integral
 from typing import NamedTuple
@@ -40,6 +47,8 @@ class Decided(NamedTuple):
     def causes(self) -> list[Cause | None]:
         """Return each row's cause with its words, or None if it gets an answer."""
         causes = [self.rows.causes[position] for position in self.rows.cause_positions]
+        # Those came from the confidence. The decision itself may have put one of these
+        # three in its place.
         others = {cause.name: cause for cause in (NOVEL, INVALID, CAPACITY)}
         for i, name in enumerate(self.columns.get("cause", ())):
             causes[i] = others.get(name, causes[i])
@@ -93,15 +102,20 @@ def fill_queue(
     length: int | None,
     spot_checks: float,
 ) -> tuple[Decided, np.ndarray]:
-    """Return the decisions with `spot_check`, fitted to the queue's `length` if it has one.
+    """Draw the spot checks, and return the decisions and the indices of the queued rows.
 
-    Also return the queue's rows: the rejected ones by urgency, and then the spot checks.
+    The decisions gain the column `spot_check`. With a `length`, just enough of the most
+    urgent rows are rejected for the queue to have that length, whatever the threshold says.
+    The queue lists the rejected rows by urgency, and then the spot checks.
+
+    `tiebreak` has a float for each row, which is a hash of the row's values.
     """
     rows = decided.rows
     ranks = Ranks.of(calibration.ranking(rows), tiebreak)
     order = _order_by_urgency(ranks, rows.group, calibration.is_novel(rows))
-    order = order[np.argsort(~rows.is_invalid[order], kind="stable")]
-    # Seeded by the batch: a rerun draws the same rows, and another night others.
+    order = order[np.argsort(~rows.is_invalid[order], kind="stable")]  # invalid rows first
+    # The bits of the rows' hashes give the seed. So a rerun of this batch draws the same
+    # spot checks, and another batch draws others.
     rng = np.random.default_rng(int(tiebreak.view(np.uint64).sum()))
     n_checks = int(spot_checks)
     if _is_chance(spot_checks):
@@ -121,7 +135,8 @@ def fill_queue(
     checked = rng.choice(order[answered], min(n_checks, answered.sum()), replace=False)
     decided = decided.with_columns(spot_check=np.bincount(checked, minlength=len(rows)) > 0)
     if _is_chance(spot_checks):
-        # A batch in which no answer was drawn is sampled all the same, so note the chance.
+        # Record each answer's chance, which shows that the batch was sampled even if no
+        # answer was drawn. If the checks fill the whole queue, the capacity has set it.
         is_capped = n_checks == length
         chance = len(checked) / max(answered.sum(), 1) if is_capped else spot_checks
         decided = decided.with_columns(check_chance=np.full(len(rows), chance))
@@ -135,10 +150,15 @@ def _is_chance(spot_checks: float) -> bool:
 def _draw_number(
     chance: float, accepted: np.ndarray, length: int | None, rng: np.random.Generator
 ) -> int:
-    """Return how many answers are checked, if each has this chance."""
+    """Return a random number of spot checks, such that each answer has this `chance`.
+
+    `accepted` is a mask over the whole batch, and `length` is the queue's capacity, if any.
+    """
     if length is None:
         return int(rng.binomial(accepted.sum(), chance))
-    # A capacity fixes the number of rows that nobody sees. Draw until that many are passed.
+    # With a capacity, the number of answers depends on the number of checks. What is fixed
+    # is the number of answers that nobody sees. Toss a coin for one answer after another,
+    # until that many have gone unchecked: the number of checks is negative binomial.
     n_unseen = len(accepted) - length
     if n_unseen <= 0:
         return 0
@@ -148,10 +168,15 @@ def _draw_number(
 
 
 def _cause_names(rows: Assessment, accepted: np.ndarray, novel: np.ndarray) -> np.ndarray:
+    """Return the name of each row's cause of rejection, or "" if the row is accepted.
+
+    An invalid label comes before novelty, and both before the confidence's own cause.
+    """
     causes = (*rows.causes, NOVEL, INVALID)
     names = np.array([*(cause.name for cause in causes), ""], dtype=object)
+    # From the end of `names`: -1 is "", -2 is INVALID, and -3 is NOVEL.
     chosen = np.select(
-        [accepted, rows.is_invalid, novel], [-1, -2, -3], rows.cause_positions
+        [accepted, rows.is_invalid, novel], [-1, -2, -3], default=rows.cause_positions
     )
     return names[chosen]
 
@@ -159,17 +184,21 @@ def _cause_names(rows: Assessment, accepted: np.ndarray, novel: np.ndarray) -> n
 def _order_by_urgency(
     ranks: Ranks, groups: np.ndarray | None, novel: np.ndarray
 ) -> np.ndarray:
-    """Put novel rows first, and the others by their rank within their group."""
+    """Return the row indices, with novel rows first, and otherwise from the least sure.
+
+    With `groups`, rows are compared by their quantile within their own group. So a queue of
+    any length takes about the same share of each group.
+    """
     order = ranks.order()
-    shares = np.zeros(len(order))
+    quantiles = np.zeros(len(order))
     if groups is not None:
         for _, indices in members(groups[order]):
-            shares[indices] = (np.arange(len(indices)) + 0.5) / len(indices)
-    return order[np.lexsort([shares, ~novel[order]])]
+            quantiles[indices] = (np.arange(len(indices)) + 0.5) / len(indices)
+    return order[np.lexsort([quantiles, ~novel[order]])]
 
 
 def _reject_only(rejected: np.ndarray, decided: Decided) -> Decided:
-    """Return decisions by which these rows are rejected, and no others."""
+    """Return decisions that reject the rows at the indices `rejected`, and no others."""
     columns, rows = decided
     accepted = np.bincount(rejected, minlength=len(rows)) == 0
     novel = columns["cause"] == NOVEL.name
@@ -180,5 +209,7 @@ def _reject_only(rejected: np.ndarray, decided: Decided) -> Decided:
             "raise capacity."
         )
     causes = _cause_names(rows, accepted, novel)
+    # A row that passed its threshold is rejected only to fill the queue. Say so, unless
+    # the confidence has a more specific cause for it than its usual one, the first.
     causes[columns["accepted"] & (causes == rows.causes[0].name)] = CAPACITY.name
     return decided.with_columns(accepted=accepted, cause=causes)

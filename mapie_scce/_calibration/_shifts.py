@@ -1,4 +1,14 @@
-"""Notice rows that are no random sample of the known ones: selected, or moved."""
+"""Notice rows that are no random sample of the known ones: selected, or moved.
+
+Rows are *selected* if they were picked by their decision or prediction, as those of a
+review queue are. A column has *shifted* if its values are spread differently than before.
+
+A `Profile` sorts each column of the known rows into bins, and counts them. Bin 0 holds the
+missing values. The other bins are categories, or ranges of a number that end at the
+profile's *marks*. `cells` holds the same counts for new rows, with shape (n_columns,
+n_bins). An *event* is something that a value can be: missing, one category, or above one
+mark.
+"""
 
 from typing import Any, NamedTuple
 
@@ -24,21 +34,26 @@ _EVIDENT = 3.0  # a smaller log-likelihood ratio is never significant
 def warn_if_selected(
     rows: Assessment, earlier: Calibration | None, known_labels: np.ndarray | None
 ) -> str:
-    """Compare with an `earlier` calibration, or else with the model's labels at fit.
+    """Warn if new calibration rows look selected, and return why they bound no error.
 
-    Return why the rows bound no error, or "" if they do not look selected.
+    They look selected if nearly all of them share a trait that was far less common before:
+    being rejected, being answered, or one prediction. They are compared with the rows of an
+    `earlier` calibration, or else with `known_labels`, the model's predictions at fit.
+    Return "" if they do not look selected.
     """
-    traits = {}
+    traits = {}  # from a trait's words to its masks over the new and the earlier rows
     if earlier is not None:
         now = earlier.passes(rows)
         before = earlier.passes(earlier.rows)
         traits = {"were sent to review": (~now, ~before), "were answered": (now, before)}
         known_labels = earlier.rows.prediction
     if known_labels is not None and len(known_labels):
+        # If nearly all rows share a prediction, the first row most likely has it.
         label = rows.prediction[:1].tolist()[0]
         traits[f"get the label {label!r}"] = rows.prediction == label, known_labels == label
     for trait, (now, before) in traits.items():
         counts = [[mask.sum(), (~mask).sum()] for mask in (now, before)]
+        # Rows without the trait must also have become ten times rarer.
         least = max(_NEARLY_ALL, 1 - (1 - before.mean()) / 10)
         if now.mean() >= least and stats.fisher_exact(counts).pvalue < _P_OF_ROWS:
             warn(
@@ -58,11 +73,13 @@ def are_selected(rows: Assessment, labelled: np.ndarray) -> bool:
     """
     if labelled.all() or not labelled.any():
         return False
-    ranks = stats.rankdata(rows.confidence) / len(rows)
-    traits = np.digitize(ranks, [0.15, 0.5]), pd.factorize(rows.prediction)[0]
+    quantiles = stats.rankdata(rows.confidence) / len(rows)
+    # Three bands: the least sure 15%, the rest of the lower half, and the upper half.
+    confidence_band = np.digitize(quantiles, [0.15, 0.5])
+    predicted_class = pd.factorize(rows.prediction)[0]
     return any(
         stats.chi2_contingency(pd.crosstab(trait, labelled)).pvalue < _P_OF_LABELS
-        for trait in traits
+        for trait in (confidence_band, predicted_class)
     )
 
 
@@ -70,12 +87,14 @@ def why_no_bound(rows: Assessment, accepted: np.ndarray) -> str:
     """Return why the known labels of these rows bound no error, or "" if they do."""
     if rows.labelled is None or not are_selected(rows, rows.labelled):
         return ""
-    shares = (
+    # The error of a predicted class is still measurable if nearly all its answers have a
+    # true label.
+    labelled_shares = (
         pd.Series(rows.labelled[accepted])
         .groupby(rows.prediction[accepted], sort=False)
         .mean()
     )
-    classes = shares.index[shares >= _NEARLY_ALL].tolist()
+    classes = labelled_shares.index[labelled_shares >= _NEARLY_ALL].tolist()
     measurable = (
         f"only among the answers {classes}" if classes else "for no predicted class"
     )
@@ -93,7 +112,12 @@ class Tolerance(NamedTuple):
     min_shift: float
 
     def ignored_in(self, profile: Profile) -> list[int]:
-        """Return the profile's columns to leave out: these, and their text's traits."""
+        """Return the positions of the profile's columns that come from `ignored` columns.
+
+        A profile has extra columns for the traits of a text, such as its length.
+        `column_of` gives the table's column behind each, so those are left out with their
+        text.
+        """
         return [
             j for j in range(len(profile.marks)) if profile.column_of(j)[0] in self.ignored
         ]
@@ -109,9 +133,13 @@ class Shift(NamedTuple):
 
 
 def largest_shift(profile: Profile, cells: np.ndarray, tolerance: Tolerance) -> float:
-    """Return the largest gap between the shares of known and of new rows."""
+    """Return the largest difference in any event's share, between known and new rows.
+
+    It is NaN if either set of rows is empty.
+    """
     if not (cells.any() and profile.counts.any()):
         return np.nan
+    # Each row is in one bin of each column, so any column sums to the number of rows.
     now, before = (
         _events(profile, counts) / counts[0].sum() for counts in (cells, profile.counts)
     )
@@ -124,10 +152,10 @@ def find_shifts(
 ) -> list[Shift]:
     """Test each column's most surprising event, and return the clearest shifts first.
 
-    An *event* is a gap, a category, or a number above some mark. `cells` counts the new
-    rows by column and bin, as `profile.counts` does the known ones. A likelihood ratio
-    finds each column's most surprising event cheaply. Fisher's exact test then decides,
-    with Bonferroni's correction for all events.
+    `cells` counts the new rows by column and bin, as `profile.counts` does the known ones.
+    A likelihood ratio finds each column's most surprising event cheaply. Fisher's exact
+    test then decides at the significance level `risk`, with Bonferroni's correction for all
+    events.
     """
     n = cells[0].sum()
     n_known = profile.counts[0].sum()
@@ -136,6 +164,7 @@ def find_shifts(
     now = _events(profile, cells)
     before = _events(profile, profile.counts)
     pooled = (now + before) / (n + n_known)
+    # By column and event: the log-likelihood ratio of two separate rates to the pooled one.
     evidence: Any = sum(
         rel_entr(count, total * pooled) + rel_entr(total - count, total * (1 - pooled))
         for count, total in [(now, n), (before, n_known)]
@@ -143,35 +172,51 @@ def find_shifts(
     evidence[tolerance.ignored_in(profile)] = 0
     evidence[np.abs(now / n - before / n_known) < tolerance.min_shift] = 0
     shifts = []
-    for j in np.argsort(-np.max(evidence, axis=1), kind="stable"):
-        k = int(np.argmax(evidence[j]))
-        if evidence[j, k] < _EVIDENT:
+    for column in np.argsort(-np.max(evidence, axis=1), kind="stable"):
+        event = int(np.argmax(evidence[column]))
+        if evidence[column, event] < _EVIDENT:
             break
-        n_tests = len(now) * np.count_nonzero(np.append(1, cells[j] + profile.counts[j]))
-        if chance_of_change(now[j, k], n, before[j, k], n_known) * n_tests <= risk:
-            shifts.append(Shift(int(j), k, now[j, k] / n, before[j, k] / n_known))
+        # The columns share the risk. Within one, count a test per occupied bin, plus one.
+        bin_totals = cells[column] + profile.counts[column]
+        n_tests = len(now) * np.count_nonzero(np.append(1, bin_totals))
+        count = now[column, event]
+        known_count = before[column, event]
+        if chance_of_change(count, n, known_count, n_known) * n_tests <= risk:
+            shifts.append(Shift(int(column), event, count / n, known_count / n_known))
     return shifts
 
 
 def find_rises(
     now: np.ndarray, before: np.ndarray, risk: float, least: float
 ) -> np.ndarray:
-    """Return the counts whose share has risen beyond chance, the clearest first.
+    """Return the indices of the words that have become more common, the clearest first.
 
-    The last count of each is that of all rows. Once one is certain, likely ones follow it.
+    `now` and `before` count the new and the known texts that have each word (strictly, each
+    hash bucket of words). Their last entry is the number of all texts. A word's share must
+    have risen by more than `least`.
+
+    Nothing is returned unless some word is significant at `risk`. If one is, all words that
+    are significant at 0.05 are returned, to show what the change is about.
     """
     n = int(now[-1])
     n_known = int(before[-1])
-    at = np.flatnonzero((now > 2) & (now / n - before / n_known > least))
-    chances = stats.hypergeom.sf(now[at] - 1, n + n_known, (now + before)[at], n)
-    # Which words are tested depends on their totals alone, so the tests stay exact.
-    chances *= np.count_nonzero(now + before > 2)
-    order = np.argsort(chances, kind="stable")
-    return at[order[chances[order] <= (0.05 if np.any(chances <= risk) else 0)]]
+    risen = np.flatnonzero((now > 2) & (now / n - before / n_known > least))
+    # Fisher's exact test, one-sided.
+    p_values = stats.hypergeom.sf(now[risen] - 1, n + n_known, (now + before)[risen], n)
+    # Bonferroni's correction, for all words that are in over two texts. Which words those
+    # are depends on their totals alone, so the tests stay exact.
+    p_values *= np.count_nonzero(now + before > 2)
+    order = np.argsort(p_values, kind="stable")
+    level = 0.05 if np.any(p_values <= risk) else 0
+    return risen[order[p_values[order] <= level]]
 
 
 def _events(profile: Profile, counts: np.ndarray) -> np.ndarray:
-    """Count each column's gaps, and then each category, or the numbers above each mark."""
+    """Turn counts by column and bin into counts by column and event, of the same shape.
+
+    Event 0 is a missing value. For a category, event k is bin k itself. For a number, it is
+    a value in any bin after k, which is one above mark k - 1.
+    """
     above = np.cumsum(counts[:, ::-1], axis=1)[:, ::-1] - counts
     events = np.where(profile.categorical[:, None], counts, above)
     events[:, 0] = counts[:, 0]

@@ -1,4 +1,10 @@
-"""What a classifier promises, and all that is needed to judge its batches by that."""
+"""What a classifier promises, and all that is needed to judge its batches by that.
+
+A classifier's *terms* are a summary of its calibration, with which a ledger, a monitor or
+an audit can judge decisions without the classifier itself. An *answer* is an accepted row.
+A threshold is *adapted* once the monitor has moved it. A *capacity* is a fixed length of
+the review queue, which overrules the threshold.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -17,9 +23,10 @@ Columns = Mapping[str, np.ndarray]  # of a table of decisions
 
 @saved_as("classifier terms")
 class Terms(NamedTuple):
-    """Plain data, which a ledger stores once. Without a `rule`, only the digest is known.
+    """A classifier's promises and calibration counts, as plain data that a ledger stores.
 
-    Counts by class have one more entry, for any other label.
+    If `rule` is empty, the classifier is known only by its `digest`. A count by class has
+    one entry for each of `classes`, and a last one for any other label.
     """
 
     digest: str
@@ -29,34 +36,43 @@ class Terms(NamedTuple):
     promises: Promises = Promises()
     unread: Any = ()  # the names of protected columns that the confidence cannot read
     by: str = ""  # what the groups with a threshold of their own go by
-    thresholds: Any = ()  # before any adapting
-    # Of the calibration rows.
-    n_below: int = 0  # rejected
-    predictions: Any = ()  # by class
-    answers: Any = ()  # by class: how many passed and have a label, and how many are wrong
+    thresholds: Any = ()  # the overall one and then each group's, before any adapting
+    # Counts of the calibration rows.
+    n_below: int = 0  # how many were rejected
+    predictions: Any = ()  # how many got each prediction
+    # Two lists by predicted class: the answers that have a true label, and the wrong ones.
+    answers: Any = ()
 
     @classmethod
     def of(cls, calibration: Calibration, classes: np.ndarray, **facts: Any) -> "Terms":
-        calibration = calibration.for_batch("")
-        rows = calibration.rows
-        passes = calibration.passes(calibration.rows)
-        labels = class_positions(rows.prediction, classes)
-        size = len(classes) + 1
+        """Summarise a calibration as it was before the monitor adapted any threshold.
+
+        `facts` are the fields that only the classifier knows, such as `rule` and `model`.
+        """
+        # The cutoffs from before any adapting are kept under the empty batch name.
+        original = calibration.for_batch("")
+        rows = original.rows
+        accepted = original.passes(rows)
+        predicted_class = class_positions(rows.prediction, classes)
+        n_bins = len(classes) + 1  # the last bin counts any label outside `classes`
+
+        # Two lists of counts by class: the answers with a true label, and the wrong ones.
         answers = []
         if rows.wrong is not None:
-            known = passes & (True if rows.labelled is None else rows.labelled)
-            for subset in known, known & rows.wrong:
-                answers.append(np.bincount(labels[subset], minlength=size).tolist())
+            has_label = True if rows.labelled is None else rows.labelled
+            labelled_answers = accepted & has_label
+            wrong_answers = labelled_answers & rows.wrong
+            for subset in labelled_answers, wrong_answers:
+                counts = np.bincount(predicted_class[subset], minlength=n_bins)
+                answers.append(counts.tolist())
+        group_thresholds = [cutoff.score for _, cutoff in original.own_cutoffs]
         return cls(
-            calibration.digest,
-            classes.tolist(),
-            promises=calibration.promises(),
-            thresholds=[
-                calibration.threshold,
-                *(cutoff.score for _, cutoff in calibration.own_cutoffs),
-            ],
-            n_below=int(np.sum(~passes)),
-            predictions=np.bincount(labels, minlength=size).tolist(),
+            digest=original.digest,
+            classes=classes.tolist(),
+            promises=original.promises(),
+            thresholds=[original.threshold, *group_thresholds],
+            n_below=int(np.sum(~accepted)),
+            predictions=np.bincount(predicted_class, minlength=n_bins).tolist(),
             answers=answers,
             **facts,
         )
@@ -68,7 +84,11 @@ class Terms(NamedTuple):
 
     @property
     def error_bound(self) -> float | None:
-        """The bound among the answers. One on all rows is divided by the coverage."""
+        """The promised limit on the share of answers that are wrong, or None.
+
+        Some rules limit the wrong answers as a share of all rows instead. Dividing that by
+        the coverage of the calibration rows turns it into a share of the answers.
+        """
         share = self.promises.wrong_answers
         n_answers = self.n_rows - self.n_below
         if self.promises.error is None and share is not None and n_answers:
@@ -76,15 +96,25 @@ class Terms(NamedTuple):
         return self.promises.error
 
     def was_adapted(self, columns: Columns) -> bool:
-        """Say whether the monitor had moved the threshold that made these decisions."""
+        """Say whether the monitor had moved the threshold that made these decisions.
+
+        It had if some row's threshold is none of the calibrated ones. Without a `rule`
+        those are unknown, and the result is False.
+        """
         used = np.unique(columns["threshold"][~np.isnan(columns["threshold"])])
-        # A group with no threshold of its own may be accepted whole. A file rounds numbers.
-        ours = [*self.thresholds, -np.inf] if self.by else list(self.thresholds)
-        is_ours = np.isclose(used[:, None], ours, rtol=1e-3, atol=1e-4).any(axis=1)
-        return bool(self.rule) and not is_ours.all()
+        # A group with no threshold of its own may be accepted whole, which shows as -inf.
+        calibrated = [*self.thresholds, -np.inf] if self.by else list(self.thresholds)
+        # The tolerance allows for decisions from a file that has rounded their numbers.
+        matches = np.isclose(used[:, None], calibrated, rtol=1e-3, atol=1e-4)
+        return bool(self.rule) and not matches.any(axis=1).all()
 
     def covers(self, columns: Columns) -> np.ndarray:
-        """Say which rows the bound is about: answers that calibration would give too."""
+        """Return a mask of the rows to which the error bound applies.
+
+        These are the answers that the calibrated threshold would have given too. A row that
+        was answered only because of a capacity or a lowered threshold is left out. After
+        adapting, the highest calibrated threshold stands in for that of each group.
+        """
         covered = columns["accepted"] & ~below_threshold(columns)
         if self.was_adapted(columns):
             return covered & ~(columns["confidence"] < max(self.thresholds))
@@ -92,10 +122,16 @@ class Terms(NamedTuple):
 
 
 def below_threshold(columns: Columns) -> np.ndarray:
-    """Say which rows the threshold rejects, whatever a capacity has made of them."""
+    """Return a mask of the rows that would be rejected if the queue had no capacity.
+
+    A capacity can answer a row that is below its threshold, or reject one above it. So
+    `accepted` alone does not tell. Novel rows and invalid replies count as rejected.
+    """
     confidence = columns["confidence"]
     threshold = columns["threshold"]
     cause = pd.Series(columns["cause"], dtype=object)
+    # Above the threshold, a rejection is the rule's own only for these two causes. At a
+    # tie, or where the threshold is NaN, it is unless the cause names the capacity.
     rejected = ~columns["accepted"] & np.where(
         confidence > threshold,
         cause.isin([NOVEL.name, INVALID.name]),

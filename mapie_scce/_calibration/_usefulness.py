@@ -13,13 +13,20 @@ _RISK = 0.05
 
 
 def warn_if_queue_is_random(calibration: Calibration) -> None:
-    """Warn if the outcomes rule out a useful order, and the queue shows no more errors."""
+    """Warn if the rejected rows, the queue, seem no more often wrong than the answers.
+
+    Two things must hold on the calibration rows. The confidence's AUC for finding errors is
+    significantly below `_USEFUL_AUC`, and the error of the queue is not significantly above
+    that of the answers. The check needs every true label.
+    """
     rows = calibration.rows
     if rows.wrong is None or rows.n_unlabelled:
         return
+    # A confidence that learns from outcomes adds both columns. They differ if the user
+    # has said what errors cost.
     costs = rows.columns.get("expected_cost", 0)
     if not np.allclose(costs, rows.columns.get("error_probability", 0)):
-        return  # this queue is for costly errors, and not for many
+        return  # this queue aims at the costliest errors, so their number says little
     is_queued = ~calibration.passes(rows)
     queue = rows.wrong[is_queued]
     answers = rows.wrong[~is_queued]
@@ -28,7 +35,7 @@ def warn_if_queue_is_random(calibration: Calibration) -> None:
     if not (len(queue) and len(answers) and n_wrong and n_right):
         return
 
-    # Mann and Whitney's statistic, with its standard error for a random order.
+    # The AUC from Mann and Whitney's statistic, and its standard error for a random order.
     mean_rank = stats.rankdata(-rows.confidence)[rows.wrong].mean()
     auc = (mean_rank - (n_wrong + 1) / 2) / n_right
     spread = np.sqrt((len(rows) + 1) / (12 * n_wrong * n_right))

@@ -1,4 +1,16 @@
-"""The assessor: all that is needed to turn rows into an `Assessment`, and no threshold."""
+"""The assessor: all that is needed to turn rows into an `Assessment`, and no threshold.
+
+- A *reply* is whatever the model returns for a row. It is *invalid* if it is no label,
+  such as an error message. `forget_replies` takes such replies out of a remote model's
+  cache, so that their rows are asked about again next time.
+- The *reference rows* are those from which the confidence learns.
+- A *scorer* is a fitted confidence behind the library's internal interface. Its
+  *surrogate* is what it has learned of the model, and finds the reasons for decisions.
+- A `Replay` holds a few rows of fit with the model's replies, to notice a changed model.
+- A *made-up* row is a variant of a real one, which a search puts to the model.
+- *Private* columns hold identifiers or free text. A replay may hold *stand-ins* for their
+  values, so that those are not saved.
+"""
 
 import functools
 from collections.abc import Mapping
@@ -92,39 +104,52 @@ class Assessor:
         groups: np.ndarray | None = None,
         for_reasons: BaseConfidence | None = None,
     ) -> "Assessor":
-        """Fit the model, unless it is trained, and the confidence, on these rows of X."""
+        """Fit the model, unless it is trained, and the confidence, and return the assessor.
+
+        `rows` are the indices in X to fit on. `y` and `groups`, each row's customer, cover
+        all of X. `confidence` is fitted in place. So is `for_reasons`, a separate search
+        for explanations, if there is one.
+        """
         labels = None if y is None else np.asarray(y)
         given = schema.as_given(X)
         model_rows = rows
+        reference_rows = rows
         folds = None
 
         def fit_on(indices: np.ndarray) -> Model:
             return fit_model(estimator, given, y, indices, fit_params)
 
-        # The model's errors on its own training rows would say nothing.
+        # A confidence that learns from the model's errors needs rows that are new to the
+        # model, since its errors on its own training rows would say nothing.
         if confidence.requires_labels and not is_trained(estimator):
             model_rows = rows[pd.notna(np.asarray(y))[rows]]
             units = _of(groups, model_rows)
             if confidence._learns_out_of_fold and not overrides(confidence, "fit"):
-                if units is None:
+                # Cross-fit. Each fold is a model, and the positions within `rows` of the
+                # rows that were held out from it.
+                if units is None:  # then keep identical rows in one fold
                     units = row_hashes(schema, take_rows(X, model_rows))
                 folds = (
-                    (fit_on(model_rows[~out]), pd.Index(rows).get_indexer(model_rows[out]))
-                    for out in deal_folds(np.asarray(y)[model_rows], units, seed)
+                    (
+                        fit_on(model_rows[~held_out]),
+                        pd.Index(rows).get_indexer(model_rows[held_out]),
+                    )
+                    for held_out in deal_folds(np.asarray(y)[model_rows], units, seed)
                 )
             else:
+                # This confidence cannot take folds, so divide the rows between the two.
                 kept = split_rows(len(model_rows), _KEPT_FROM_MODEL, seed, groups=units)[0]
                 model_rows = model_rows[kept]
-                rows = np.setdiff1d(rows, model_rows)
+                reference_rows = np.setdiff1d(rows, model_rows)
         model = fit_on(model_rows)
-        reference = take_rows(X, rows)
+        reference = take_rows(X, reference_rows)
         data = TrainingSet(
             schema.of_rows(reference),
             reference,
-            _of(labels, rows),
-            _of(groups, rows),
-            folds,
-            asked=[],
+            y=_of(labels, reference_rows),
+            groups=_of(groups, reference_rows),
+            folds=folds,
+            asked=[],  # collects the model's replies, so that no row is asked about twice
         )
         if for_reasons:
             require_made_up_rows(model, "An explainer", "Leave out explainer=.")
@@ -133,17 +158,19 @@ class Assessor:
             fit_confidence(for_reasons, model, data)
         scorer = as_scorer(confidence, model, schema)
         classes = scorer._find_classes(data, labels)
+        # A frequent reply that is never a true label, such as "error", is no class.
         non_labels = []
         if data.y is not None:
             ask = functools.partial(data.replies, model)
             non_labels = find_never_true(model, classes, ask, data.y)
         replay = scorer._surrogate.replay() or Replay.record(model, data, regresses=False)
-        replay = replay.to_keep(model, data, regresses=False)
+        replay = replay.to_keep(model, data, regresses=False)  # in a form that may be saved
         return cls(
             model,
             schema,
             confidence,
-            replay.with_noise(model) if is_trained(estimator) else replay,
+            # A user's trained model may be random, so note which replies vary on their own.
+            replay=replay.with_noise(model) if is_trained(estimator) else replay,
             classes=without_labels(classes, non_labels),
             non_labels=tuple(non_labels),
             for_reasons=for_reasons,
@@ -165,6 +192,8 @@ class Assessor:
         The other methods take such rows. `owner` names the estimator in errors.
         """
         X = read_table(self.schema, X, owner, empty_allowed=empty_allowed)
+        # A model that reads the integer codes of a `category` dtype has learned nothing
+        # about the code of a new category, so it gets that value as missing.
         unseen = unseen_categories(self.schema, X)
         return without_unseen(self.schema, X, unseen) if unseen and self._reads_codes else X
 
@@ -195,7 +224,8 @@ class Assessor:
     ) -> Assessment:
         """Return all that a rule needs to know of these rows.
 
-        With `stop_at`, a score need only be on the right side of its threshold there.
+        With `stop_at`, a search may stop once it knows on which side of that calibration's
+        threshold a row lies. That saves queries, but the scores are then not exact.
         """
         groups = self._given_groups(X)
         rows = self.scorer._map(
@@ -207,13 +237,17 @@ class Assessor:
     def assess_and_learn_classes(
         self, X: Table, y: np.ndarray | None, *, n_jobs: int | None, verbose: int
     ) -> tuple["Assessor", Assessment]:
-        """Assess the first calibration rows, whose new labels count as seen at fit.
+        """Assess the first calibration rows, and add any new predictions to the classes.
 
-        Return a copy that knows those too. Label sets have no room for them.
+        Return an assessor that knows those classes too, and the assessment. Nothing is
+        added if the model names its own classes, or if `set_classes` has already fixed the
+        columns of the label sets.
         """
         if declared_classes(self.model) is not None or self.set_classes is not None:
             return self, self.assess(X, n_jobs=n_jobs, verbose=verbose)
+        # Without `classes`, a label that fit has not seen is not marked as invalid.
         rows = replace(self, classes=None).assess(X, n_jobs=n_jobs, verbose=verbose)
+        # A frequent reply that is never a true label, such as "error", is no new class.
         untrue = (
             [] if y is None else never_true(self.model, rows.prediction[pd.notna(y)], y)
         )
@@ -237,7 +271,11 @@ class Assessor:
         return rows.without_replies()
 
     def accepts(self, calibration: Calibration, X: Table) -> np.ndarray:
-        """Say which of one chunk of made-up rows would get an answer. It never warns."""
+        """Say which of one chunk of made-up rows would get an answer.
+
+        It never warns, unlike `assess`: the search for a reason calls it, on rows that are
+        not the user's.
+        """
         with made_up_rows(self.model):
             rows = self._assess_chunk(X, self._given_groups(X), calibration)
         return calibration.passes(rows)
@@ -264,13 +302,15 @@ class Assessor:
             own_factors=self.scorer._factors,
             n_jobs=n_jobs,
         )
-        if self._groups_may_be_protected:  # a group's threshold or rank would give it away
+        if self._groups_may_be_protected:
+            # A row's threshold, or its p-value within its group, would reveal that group.
+            # So show no threshold, and the p-value among all calibration rows.
             pooled = calibration.rows.ranks.p_values(decided.rows.ranks)
             decided = decided.with_columns(
                 threshold=np.full(len(index), np.nan), p_value=pooled
             )
         novel = np.flatnonzero(decided.columns["cause"] == NOVEL.name)
-        unusual = {}
+        unusual = {}  # from a novel row's position to its strangest columns and values
         if self.detector and len(novel):
             values = self.detector.unusual_values(take_rows(X, novel), request.names)
             unusual = dict(zip(novel.tolist(), values, strict=True))
@@ -285,7 +325,11 @@ class Assessor:
 
     @cached_property
     def stored_rows(self) -> Replay | None:
-        """Some rows of fit, with the model's answers at that time."""
+        """Some rows of fit with the model's replies at that time, to ask about again.
+
+        It is None if no rows were stored, or if they hold stand-ins and the user allows the
+        model only real rows.
+        """
         replay = self.replay or self.scorer._surrogate.replay()
         if not (replay and len(replay.answers)):
             return None
@@ -294,9 +338,10 @@ class Assessor:
 
     @property
     def can_be_rivalled(self) -> bool:
-        """Whether a learner could know all that the model does, from the table alone.
+        """Whether a new learner could know all that the model does, from the table alone.
 
-        It could not if the model reads an identifier, such as the path of an image.
+        It could not if the model reads an identifier, such as the path of an image. Where
+        there are private columns, the stored rows must show that the model ignores them.
         """
         rows = self.stored_rows
         return not self.schema.private_names or not (rows is None or rows.reads_private)
@@ -324,6 +369,7 @@ class Assessor:
         """Ask the confidence about one chunk, and add what the rule reads."""
 
         def thresholds(predictions: np.ndarray) -> np.ndarray:
+            """Return each row's threshold, which can depend on its prediction."""
             assert stop_at is not None
             return stop_at.cutoffs(
                 len(predictions), self._groups(groups, predictions)
@@ -341,7 +387,10 @@ class Assessor:
     def _add_options(
         self, rows: Assessment, X: Table, groups: np.ndarray | None
     ) -> Assessment:
-        """Add the validity, the group, the tiebreak and the normality, at no query."""
+        """Return the assessment with the fields that need no query to the model.
+
+        These are `invalid`, `group`, `tiebreak`, and the novelty detector's `normality`.
+        """
         rows = self._mark_invalid(rows)
         return replace(
             rows,
@@ -351,7 +400,7 @@ class Assessor:
         )
 
     def _mark_invalid(self, rows: Assessment) -> Assessment:
-        """Mark the rows whose reply is no label, as the least sure."""
+        """Mark the rows whose reply is no label, and cap their confidence at 0."""
         invalid = self.is_invalid(rows.prediction)
         confidence = np.where(invalid, np.minimum(rows.confidence, 0), rows.confidence)
         return replace(rows, invalid=invalid, confidence=confidence)
@@ -368,6 +417,11 @@ class Assessor:
     def _groups(
         self, given: np.ndarray | None, predictions: np.ndarray
     ) -> np.ndarray | None:
+        """Return each row's group, or None without `by`.
+
+        `given` are the groups that were read from X. With `by="prediction"` there are none,
+        and the predictions are the groups.
+        """
         return predictions if given is None and self.by is not None else given
 
     def __sizeof__(self) -> int:
@@ -390,6 +444,7 @@ def _positive(probabilities: np.ndarray) -> np.ndarray:
 
 
 def check_by(by: ColumnOrFunction, schema: Schema) -> None:
+    """Refuse a `by` that is not None, "prediction", a function or a column's name."""
     if not (by is None or callable(by) or _is_prediction(by)):
         if not isinstance(by, str | int | np.integer):
             raise TypeError(
@@ -397,15 +452,22 @@ def check_by(by: ColumnOrFunction, schema: Schema) -> None:
                 f"{type(by).__name__}. For groups kept outside X, pass a function "
                 "that looks them up by X's index."
             )
-        schema.position(by, "by")
+        schema.position(by, parameter="by")  # raises if there is no such column
 
 
 def read_groups(by: ColumnOrFunction, schema: Schema, X: Table) -> np.ndarray | None:
-    """Return the groups, unless there are none or they wait for the predictions."""
+    """Return each row's group, from the column or the function `by`.
+
+    Return None if `by` is None, or if it is "prediction", which X alone cannot tell.
+    """
     if by is None or _is_prediction(by):
         return None
     if not callable(by):
-        return column_values(X, int(schema.places[schema.position(by, "by")]))
+        # The schema has its own order of columns. `places` maps that to the table's order.
+        position_in_table = schema.places[schema.position(by, parameter="by")]
+        return column_values(X, int(position_in_table))
+    # The function gets the rows as the user gave them at fit. So an array is turned back
+    # into that table type, and a table of texts into a sequence.
     found = by(conform(schema, X) if isinstance(X, np.ndarray) else schema.as_given(X))
     check_same_order(X=X, groups=found)
     groups = np.array(found, dtype=object)

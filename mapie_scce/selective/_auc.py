@@ -130,9 +130,11 @@ class PlugInRuleAUC(PlugInRule):
         raise AttributeError("PlugInRuleAUC has a band_, and no threshold_.")
 
     def _assessor_options(self) -> dict[str, Any]:
+        """Have the assessor add each row's probability of `classes_[1]`."""
         return {"adds_positive": True}
 
     def _check_y(self, X: Table, y: Any, *, needed: bool) -> Any:
+        """Check y as usual, and refuse over two classes in y and the model together."""
         y = super()._check_y(X, y, needed=needed)
         known = getattr(self.estimator, "classes_", None)
         classes = set(y[~pd.isna(y)].tolist()) | set(() if known is None else known)
@@ -144,6 +146,7 @@ class PlugInRuleAUC(PlugInRule):
         return y
 
     def _calibration_of(self, rows: Assessment) -> Band:
+        """Return the band of probabilities to reject. Warn if it misses the coverage."""
         positive = rows.truth == self.classes_[1]
         if positive.all() or not positive.any():
             warn(
@@ -162,6 +165,11 @@ class PlugInRuleAUC(PlugInRule):
         return band
 
     def _ranking_scores(self, X: Table) -> np.ndarray:
+        """Return how far each row is from the band's centre; the lowest are rejected first.
+
+        The metrics use this in place of `score_samples`, since the confidence does not
+        decide which rows this rule rejects.
+        """
         return self._calibrated.ranking(self._assess(self._read(X)))
 
     def __sklearn_tags__(self) -> Tags:

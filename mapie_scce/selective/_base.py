@@ -1,4 +1,13 @@
-"""The one base of every rule. It fits, calibrates, decides and explains."""
+"""The one base of every rule. It fits, calibrates, decides and explains.
+
+- A *rule* is a subclass, which says how the threshold on the confidence is set.
+- An `Assessment`, usually named `rows`, holds each row's prediction and confidence.
+- An *outcome* is a row's true label. A *verdict* is a reviewer's label, which may train a
+  confidence but cannot measure an error. A ledger marks a `y` that holds verdicts.
+- A *unit* is a set of rows that are not independent, such as those of one customer.
+- A *flaw* is a sentence that says why the calibration rows bound no error, or "".
+- A `Profile` records how each column's values are spread, for the monitor to compare with.
+"""
 
 import copy
 import zlib
@@ -187,7 +196,7 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         """
         self._check_params()
         as_classifier(self.estimator)  # refuses what is no model
-        text_form = text_form_of(X)
+        text_form = text_form_of(X)  # if X is a sequence of texts, the model gets one too
         X = as_table(X)
         check_same_order(X=X, y=y, groups=groups, **fit_params)
         labels = self._check_y(X, y, needed=self.__sklearn_tags__().target_tags.required)
@@ -195,9 +204,10 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         has_verdicts = calibrates and self._check_verdicts(y)
         outcomes = without_verdicts(labels, y)
         self._n_outcomes = count_outcomes(outcomes, y)
-        y = typed_like(labels, y)
+        y = typed_like(labels, y)  # a Series stays one, since the model may read its index
         fit_params = params_for_model(self, fit_params, groups)
-        # A rerun can resume from a cache only if it asks the same questions.
+        # A rerun can reuse a remote model's cached replies only if it asks about the same
+        # rows, so such a model gets a fixed seed by default.
         resumes = self.random_state is None and is_cached(self.estimator)
         seed = draw_seed(0 if resumes else self.random_state)
         self.__dict__.pop("_calibration", None)
@@ -205,6 +215,7 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         check_cv(self.cv, self.estimator, split)
         units = split.units
 
+        # Each split is a pair: the indices to fit on, and the indices to calibrate on.
         if self.cv is None:
             splits = [split.rows(count_rows(X), self.calibration_size, seed)]
         else:  # the last fit, on all rows, is the one that stays
@@ -218,19 +229,24 @@ class BaseSelectiveClassifier(ClassifierWrapper):
             for part in self.get_params().values()
             if isinstance(part, BaseExplainer)
         ]
-        protection = Protection.of(self.protected, X, splits[-1][0], constraints)
-        parts = []
+        final_training, _ = splits[-1]
+        protection = Protection.of(self.protected, X, final_training, constraints)
+        assessments = []
         for training, testing in splits:
+            # Only the model may read the protected columns and the customers' column.
             hidden = {*protection.names, *split.hidden}
             schema = Schema(take_rows(X, training), hidden, text_form)
             self._fit_assessor(schema, X, y, training, seed, fit_params, units, protection)
             if len(testing):
                 truth = None if labels is None else labels[testing]
-                parts.append(self._assess_calibration_rows(take_rows(X, testing), truth))
-        if not parts:
+                assessments.append(
+                    self._assess_calibration_rows(take_rows(X, testing), truth)
+                )
+        if not assessments:  # calibration_size=0, so the user will call `calibrate`
             return self
+
         rows = replace(
-            Assessment.join(parts), unit=None if units is None else units[held_out]
+            Assessment.join(assessments), unit=None if units is None else units[held_out]
         )
         rows = self._with_labels(rows, held_out_truth)
         knows_customers = groups is not None or self.calibration_split not in (None, "last")
@@ -240,6 +256,8 @@ class BaseSelectiveClassifier(ClassifierWrapper):
             flaw = _VERDICTS
         self._calibrate_on(rows, profile_of(schema, X), flaw)
         warn_if_queue_is_random(self._calibration)
+        # A model that came trained may have seen these rows. The sign is that it does far
+        # better than a new learner, provided that the table tells a learner as much.
         if self._assessor.can_be_rivalled and is_trained(self.estimator):
             warn_if_too_good(schema, X, labels, rows)
         return self
@@ -268,6 +286,7 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         rows = replace(rows.without_truth() if has_verdicts else rows, unit=units)
         stored = assessor.stored_rows
         earlier = getattr(self, "_calibration", None)
+        # Every check runs, so that each can warn. The first flaw is the one that is kept.
         flaws = [
             _VERDICTS if has_verdicts else "",
             assessor.warn_if_seen(X),
@@ -276,6 +295,7 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         ]
         flaw = next(filter(None, flaws), "")
         self._calibrate_on(rows, profile_of(assessor.schema, X), flaw)
+        # As in `fit`, look for signs that the model was trained on these rows.
         if assessor.can_be_rivalled and is_trained(self.estimator) and not flaw:
             warn_if_too_good(assessor.schema, X, y, rows)
         return self
@@ -291,9 +311,15 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         groups: np.ndarray | None,
         protection: Protection,
     ) -> None:
-        """Fit all but the threshold, on these rows of X, which `schema` describes."""
+        """Fit the model, the confidence and the novelty detector: all but the threshold.
+
+        `rows` are the indices in X to fit on, and `schema` describes those rows. `groups`
+        numbers the unit of each row of X.
+        """
         check_by(self.by, schema)
         data = TrainingSet(schema, take_rows(X, rows))
+        # Both are unfitted copies. `for_reasons` is a separate search for explanations, or
+        # None if the confidence serves for those too.
         self.confidence_, for_reasons = prepare_with_explainer(
             or_default(self._confidence, schema, self.estimator), self.explainer, data, seed
         )
@@ -328,6 +354,11 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         return {}
 
     def _assess_calibration_rows(self, X: Table, y: np.ndarray | None) -> Assessment:
+        """Assess calibration rows. Before the first calibration, also extend `classes_`.
+
+        A model that names no classes may give these rows a label that it never gave in
+        training. Once there is a calibration, such a label counts as invalid instead.
+        """
         if hasattr(self, "_calibration"):  # the classes are settled
             return self._assess(X)
         self._assessor, rows = self._assessor.assess_and_learn_classes(
@@ -345,12 +376,14 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         flaw = flaw or why_no_bound(rows, calibration.passes(rows))
         n_wrong = None if rows.wrong is None else int(rows.wrong.sum())
         n_answers = int(calibration.passes(rows).sum())
-        variant = type(self).__name__, len(calibration.own_cutoffs), n_answers, n_wrong
-        replies = zlib.crc32(ascii(rows.prediction.tolist()).encode())
+        # These facts go into the digest, so that two calibrations with the same scores
+        # still differ if their rules, predictions or numbers of errors do.
+        facts = type(self).__name__, len(calibration.own_cutoffs), n_answers, n_wrong
+        prediction_checksum = zlib.crc32(ascii(rows.prediction.tolist()).encode())
         self._calibration = replace(
             calibration,
             stated=self._promises(calibration),
-            variant=ascii([*variant, rows.n_unlabelled, bool(flaw), replies]),
+            variant=ascii([*facts, rows.n_unlabelled, bool(flaw), prediction_checksum]),
             flaw=flaw,
             bounds_error=self._bounds_error,
             profile=profile,
@@ -371,10 +404,15 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         return other
 
     def _note_model(self, other_model: str) -> None:
+        """Record whether the attached model differs from that of fit, which voids a bound.
+
+        `other_model` is a digest of the predictions that differ, or "" for the same model.
+        """
         if hasattr(self, "_calibration"):
             self._calibration = replace(self._calibration, other_model=other_model)
 
     def _check_y(self, X: Table, y: ArrayLike | None, *, needed: bool) -> Any:
+        """Return y as a checked array in which labels may be missing, or None for no y."""
         return check_y(self, X, y, needed=needed, gaps=True)
 
     def _check_verdicts(self, y: ArrayLike | None) -> bool:
@@ -491,6 +529,8 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         request = Request("counterfactual", names, lock).checked(self._assessor.schema)
         if batch is not None:
             check_batch(batch)
+            # A rerun gets the thresholds of its first run, even if the monitor has moved
+            # them since.
             calibration = calibration.for_batch(batch_name(batch))
         decided = decide_rows(calibration, self._assess(X))
         decided, queued = fill_queue(
@@ -502,7 +542,9 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         queue = self._explain(
             take_rows(X, queued), decided.take(queued), index_of(X)[queued], request
         )
+        # From this, a ledger learns which classifier and which table made the queue.
         queue._origin = Origin(self._terms, None if batch is None else digest_table(given))
+        # For queued rows, report whether the explanation found a counterfactual.
         found = decided.columns["counterfactual_found"].copy()
         found[queued] = queue._decisions["counterfactual_found"]
         return Triage(decided.with_columns(counterfactual_found=found).to_table(X), queue)
@@ -605,6 +647,8 @@ class BaseSelectiveClassifier(ClassifierWrapper):
     ) -> float:
         """Return the classification quality, which abstaining alone does not raise.
 
+        It is the share of rows that are either answered and right, or rejected and wrong.
+
         Examples
         --------
         >>> import pandas as pd
@@ -616,14 +660,17 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         """
         check_same_order(X=X, y=y, sample_weight=sample_weight)
         predictions, accepted = self._accept(X)
-        return float(
-            np.average(
-                find_errors(y, predictions) != accepted, weights=cast(Any, sample_weight)
-            )
-        )
+        is_well_decided = find_errors(y, predictions) != accepted
+        return float(np.average(is_well_decided, weights=cast(Any, sample_weight)))
 
     def _assess(self, X: Table, stop_at: Calibration | None = None) -> Assessment:
+        """Return the assessment of rows that `_read` has checked.
+
+        With `stop_at`, a search may stop once it knows on which side of that calibration's
+        threshold a row lies. That saves queries, but the scores are then not exact.
+        """
         if not count_rows(X):
+            # An empty assessment with the usual fields and dtypes, without a query.
             return self._calibrated.rows.take(np.arange(0))
         return self._assessor.assess(
             X, stop_at=stop_at, n_jobs=self.n_jobs, verbose=self.verbose
@@ -691,37 +738,41 @@ class BaseSelectiveClassifier(ClassifierWrapper):
 
     @property
     def _known_outcomes(self) -> int:
-        """How many outcomes `fit` got, or else what the calibration rows suggest."""
+        """How many outcomes `fit` got.
+
+        A classifier saved by an earlier release did not count them. The number is then
+        estimated from the share of its calibration rows that have a true label.
+        """
         if self._n_outcomes is not None:
             return self._n_outcomes
         rows = self._calibrated.rows
         if rows.wrong is None:
             return 0
-        n_rows = len(rows) + len(self._fitted.fingerprints)
+        n_rows = len(rows) + len(self._fitted.fingerprints)  # a hash per training row
         return round(n_rows * (1 - rows.n_unlabelled / len(rows)))
 
     @property
     def _terms(self) -> Terms:
         """What a ledger, a monitor and an audit judge this classifier's batches by."""
         calibration = self._calibrated
+        # To name the user's own model, look inside Pipelines, searches and our wrappers,
+        # and go from a bound method, such as `model.predict`, to its object.
         model = innermost(self.estimator)
         while isinstance(model, BlackBox):
             model = innermost(model.model)
         model = innermost(getattr(model, "__self__", model))
 
+        # Only of our own confidences do we know that they read no protected column.
+        protected = self._fitted.protection.names
+        unread = sorted(map(str, protected)) if _is_blind(self.confidence_) else []
+        by_in_words = "a function" if callable(self.by) else str(self.by)
         return Terms.of(
             calibration,
             self.classes_,
             rule=f"{type(self).__name__}, with {type(self.confidence_).__name__}",
             model="" if model is None else getattr(model, "__name__", type(model).__name__),
-            unread=sorted(map(str, self._fitted.protection.names))
-            if _is_blind(self.confidence_)
-            else [],
-            by=""
-            if self.by is None
-            else "a function"
-            if callable(self.by)
-            else str(self.by),
+            unread=unread,
+            by="" if self.by is None else by_in_words,
         )
 
     @property
@@ -738,12 +789,11 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         tags.target_tags.required = (
             self._needs_labels or self._learns_from_labels or not is_trained(self.estimator)
         )
-        tags.input_tags.sparse = (
-            self.novelty is self.explainer is self.protected is None
-            and all(
-                hasattr(part, "__sklearn_tags__") and get_tags(part).input_tags.sparse
-                for part in (self._confidence, self.estimator)
-            )
+        # Each of these three options needs a dense table.
+        has_no_dense_option = self.novelty is self.explainer is self.protected is None
+        tags.input_tags.sparse = has_no_dense_option and all(
+            hasattr(part, "__sklearn_tags__") and get_tags(part).input_tags.sparse
+            for part in (self._confidence, self.estimator)
         )
         return tags
 
@@ -769,7 +819,11 @@ def _warn_if_unprotected(confidence: BaseConfidence) -> None:
 
 
 def _is_blind(confidence: BaseConfidence | None) -> bool:
-    """Say whether the confidence is all ours, so that it reads no protected column."""
+    """Say whether the confidence is known to read no protected column.
+
+    That is so if it is of one of this library's classes, and so is any `base` confidence
+    that it builds on. Nothing is known of a user's class.
+    """
     is_ours = type(confidence).__module__.startswith("mapie_scce.")
     base = getattr(confidence, "base", None)
     return is_ours and (base is None or _is_blind(base))

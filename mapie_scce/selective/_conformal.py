@@ -136,7 +136,8 @@ class ConformalSelectiveClassifier(CoverageRule):
         return rows_needed(self._ambiguity_coverage)
 
     def _promises(self, calibration: Calibration) -> Promises:
-        # The rate of novel rows is controlled only in total.
+        """Guarantee the review rate, and with `by` also within each group."""
+        # The rate of novel rows is controlled only in total, and not within each group.
         by_group = self.by is not None and self.novelty is None
         return (
             super()._promises(calibration)._replace(is_guaranteed=True, by_group=by_group)

@@ -137,16 +137,25 @@ class CostSelectiveClassifier(BaseSelectiveClassifier):
         super()._check_params()
 
     def _cutoff(self, rows: Assessment) -> Cutoff:
-        """Return the cutoff with the least total cost."""
+        """Return the cutoff with the least total cost on these calibration rows.
+
+        Tied rows share a decision, so they form one *level*. Starting from answering every
+        row, reject one level after another from the least sure, and stop where it is
+        cheapest.
+        """
         ranks = rows.ranks
-        _, firsts, level_of = np.unique(
+        # `count_up_to` gives each rank an integer that sorts and ties as the ranks do.
+        _, first_row_of_level, level_of_row = np.unique(
             ranks.count_up_to(ranks), return_index=True, return_inverse=True
         )
-        extra = np.bincount(level_of, self.rejection_cost - self._answer_costs(rows))
-        # Of cutoffs that cost the same, the first has the most coverage.
-        n_rejected = int(np.argmin(np.round(np.append(0, np.cumsum(extra)), 9)))
-        if n_rejected < len(firsts):
-            return ranks.at(firsts[n_rejected]) if n_rejected else ACCEPT_ALL
+        extra_by_row = self.rejection_cost - self._answer_costs(rows)
+        extra_by_level = np.bincount(level_of_row, weights=extra_by_row)
+        # Entry k is what rejecting the lowest k levels costs, beyond answering them.
+        extra_costs = np.append(0, np.cumsum(extra_by_level))
+        # Rounding keeps equal costs equal. Of those, the first has the most coverage.
+        n_rejected = int(np.argmin(np.round(extra_costs, 9)))
+        if n_rejected < len(first_row_of_level):
+            return ranks.at(first_row_of_level[n_rejected]) if n_rejected else ACCEPT_ALL
         warn(
             f"At rejection_cost={self.rejection_cost:g} it is cheapest to reject every row"
             f"{'' if self.by is None else ' of a group'}. Check the scale of the costs."

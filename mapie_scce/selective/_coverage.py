@@ -17,8 +17,14 @@ from ._novelty import check_novelty
 
 
 class CoverageRule(BaseSelectiveClassifier):
-    """A rule with a `coverage`, of whose rejections `novelty` may take a part."""
+    """The base of rules that answer a share `coverage` of the rows.
 
+    The rest are rejected for low confidence, or as outliers if there is a `novelty`
+    detector.
+    """
+
+    # Whether a group too small for its own threshold gets that of all rows together.
+    # Otherwise all its rows are accepted.
     _pools_small_groups = True
 
     def __init__(
@@ -73,7 +79,7 @@ class CoverageRule(BaseSelectiveClassifier):
         other.coverage = coverage
         other._check_params()
         other._calibrate_on(calibration.rows, calibration.profile, calibration.flaw)
-        other._note_model(calibration.other_model)
+        other._note_model(calibration.other_model)  # a changed model still voids the bound
         return other
 
     @available_if(lambda self: self._bounds_error)
@@ -114,16 +120,27 @@ class CoverageRule(BaseSelectiveClassifier):
 
     @property
     def _bounds_error(self) -> bool:  # type: ignore[override]
+        """Whether the calibration rows bound the error of the accepted rows.
+
+        They do not with `cv`, where other models than the final one have scored them, or if
+        their true labels have chosen the threshold.
+        """
         return self.cv is None and not self._needs_labels
 
     @property
     def _ambiguity_coverage(self) -> Fraction:
-        """The share that the threshold must pass, once novelty has had its part."""
+        """The share of rows that the threshold on the confidence must accept.
+
+        The novelty detector rejects `novelty_rate` of the rows on its own. So the threshold
+        accepts that much more than `coverage`, and both together reject no more than
+        allowed.
+        """
         spent = 0 if self.novelty is None else exact(self.novelty_rate)
         return exact(self.coverage) + spent
 
     @property
     def _least_group_size(self) -> int:
+        """The fewest calibration rows with which a group gets a threshold of its own."""
         return max(rows_needed(self._ambiguity_coverage), 10)
 
     def _check_params(self) -> None:

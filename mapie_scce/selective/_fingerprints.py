@@ -1,4 +1,10 @@
-"""Hashes of rows: to break ties, and to notice rows that are no new evidence."""
+"""Hashes of rows: to break ties, and to notice rows that are no new evidence.
+
+`seen` is the `fingerprint` of the rows of fit. A *flaw* is a sentence that says why the
+calibration rows bound no error, or "" if nothing is wrong. *Codes* are a table's values as
+one float per cell. A schema with no `kinds` was fitted on a sparse table, and cannot make
+codes.
+"""
 
 import numpy as np
 import pandas as pd
@@ -25,23 +31,30 @@ _LEAST_GAP = 0.05  # between their errors: a good model may well be a little bet
 
 
 def tiebreak(schema: Schema, X: Table, seed: int) -> np.ndarray:
-    """Return a number in (0, 1) for each row, from its values and the seed."""
-    return uniform(row_hashes(schema, X, seed), _TIE_STREAM, 1)[:, 0]
+    """Return a number in (0, 1) for each row, by which to order rows of equal confidence.
+
+    It looks random, but depends only on the row's values and the seed. So a row gets the
+    same decision in any batch.
+    """
+    return uniform(row_hashes(schema, X, seed), stream=_TIE_STREAM, size=1)[:, 0]
 
 
 def fingerprint(schema: Schema, X: Table) -> np.ndarray:
     """Return the sorted hashes of the rows."""
-    return np.sort(row_hashes(schema, X, 0))
+    return np.sort(row_hashes(schema, X, seed=0))
 
 
 def share_seen(schema: Schema, seen: np.ndarray, X: Table) -> float:
     """Return the share of X's rows that were `seen`, or 0 if chance explains that."""
     hashes = fingerprint(schema, X)
     overlap = np.isin(hashes, seen).mean()
-    # Fresh rows repeat old ones about as often as the old ones repeat each other.
+    # Fresh rows repeat old ones about as often as the old ones repeat each other. This is
+    # the Good-Turing estimate.
     singles = np.sum(np.unique(seen, return_counts=True)[1] == 1)
     by_chance = 1 - singles / len(seen)
     noise = np.sqrt(by_chance * (1 - by_chance) * (1 / len(seen) + 1 / len(hashes)))
+    # The overlap must exceed chance by four standard errors and five points more. Where
+    # nearly all rows repeat it cannot, so the very same table counts as reused too.
     reused = overlap > by_chance + 4 * noise + 0.05 or np.array_equal(hashes, seen)
     return float(overlap) if reused else 0.0
 
@@ -59,15 +72,18 @@ def warn_if_seen(schema: Schema, seen: np.ndarray, X: Table) -> str:
 
 
 def row_hashes(schema: Schema, X: Table, seed: int = 0) -> np.ndarray:
+    """Return a 64-bit hash of each row's values, with shape (n_rows,)."""
     if not count_rows(X):
         return np.zeros(0, np.uint64)
+    # Encode about half a million cells at a time, to limit the memory.
     chunks = gen_batches(count_rows(X), max(2**19 // X.shape[1], 256))
     return np.concatenate([_hash_chunk(schema, take_rows(X, at), seed) for at in chunks])
 
 
 def _hash_chunk(schema: Schema, X: Table, seed: int) -> np.ndarray:
+    """Hash each row of a chunk, with its columns in the schema's own order."""
     if is_sparse(X):
-        return hash_rows(X[:, schema.places], seed)
+        return hash_rows(X[:, schema.places], seed)  # `places` lists that order
     codes = Encoded(schema, X).codes if schema.kinds else np.asarray(X, dtype=float)
     return hash_rows(codes, seed)
 
@@ -81,16 +97,17 @@ def warn_of_copies(schema: Schema, X: Table, y: np.ndarray | None) -> str:
     if y is None or is_sparse(X) or not schema.kinds or pd.notna(y).sum() < _LEAST_CHECKED:
         return ""
     known = np.flatnonzero(pd.notna(y))[:_MAX_CHECKED]
-    rows = pd.DataFrame({"hash": row_hashes(schema, take_rows(X, known), 0), "y": y[known]})
+    hashes = row_hashes(schema, take_rows(X, known), seed=0)
+    rows = pd.DataFrame({"hash": hashes, "y": y[known]})
     repeats = rows.duplicated("hash")
-    if (
-        repeats.mean() < _MANY_REPEATS
-        or np.sum(repeats & ~rows.duplicated()) > 0.005 * repeats.sum()
-    ):
+    with_new_label = repeats & ~rows.duplicated()
+    if repeats.mean() < _MANY_REPEATS or np.sum(with_new_label) > 0.005 * repeats.sum():
         return ""
+    # Shuffling each column on its own breaks up copies, and leaves the repeats of chance.
     codes = Encoded(schema, take_rows(X, known)).codes
     shuffled = np.random.default_rng(0).permuted(codes, axis=0)
-    if pd.Index(hash_rows(shuffled, 0)).duplicated().mean() >= repeats.mean() / 2:
+    repeats_by_chance = pd.Index(hash_rows(shuffled, seed=0)).duplicated()
+    if repeats_by_chance.mean() >= repeats.mean() / 2:
         return ""
     flaw = (
         f"{repeats.mean():.0%} of the labelled rows are copies of others, with the same "
@@ -104,21 +121,25 @@ def warn_of_copies(schema: Schema, X: Table, y: np.ndarray | None) -> str:
 def warn_if_too_good(
     schema: Schema, X: Table, y: np.ndarray | None, rows: Assessment
 ) -> None:
-    """Warn if a trained model errs far less on `rows` than a learner that is new to X.
+    """Warn if a trained model errs far less than learners that are cross-validated on X.
 
-    It may then have been trained on them. Nothing can prove that.
+    The model's error is measured on `rows`, the assessed calibration rows. If it beats both
+    a linear model and a forest by far, it may have been trained on those rows. Nothing can
+    prove that, so this only warns.
     """
     if y is None or rows.wrong is None or is_sparse(X) or schema.text_names:
         return
     wrong = np.asarray(rows.with_known_truth().wrong)
-    most = upper_bound(wrong.sum(), len(wrong), 0.01)
-    suspicious = max(2 * most, most + _LEAST_GAP)  # a learner's error, from which we warn
+    model_bound = upper_bound(wrong.sum(), len(wrong), risk=0.01)  # on the model's error
+    # We warn only if guessing, and each learner, has at least this error.
+    suspicious = max(2 * model_bound, model_bound + _LEAST_GAP)
     known = np.random.default_rng(0).permutation(np.flatnonzero(pd.notna(y)))
     known = known[:_MAX_LEARNED]
     truth = pd.factorize(y[known])[0]
     error_of_guessing = 1 - np.bincount(truth).max() / len(truth)
     if len(known) < _LEAST_CHECKED or error_of_guessing < suspicious:
         return
+    # The model reads the protected columns, so the learners get their true values too.
     codes = Encoded(schema, take_rows(X, known)).true_codes
     features = Features(codes, schema.categorical).standardise(codes)
     folds = KFold(5, shuffle=True, random_state=0)

@@ -1,4 +1,10 @@
-"""Steps of `fit` that our meta-estimators share: check y, split, and fit a user's model."""
+"""Steps of `fit` that our meta-estimators share: check y, split, and fit a user's model.
+
+A model is *trained*, as `is_trained` has it, if we use it as it is and never fit it: a
+function, a `BlackBox`, a `FrozenEstimator`, or an object with no `fit`. A fitted
+scikit-learn estimator is not, since cloning resets it. The *owner* is the meta-estimator of
+ours that holds the model. A *gap* is a missing label.
+"""
 
 import copy
 from collections.abc import Mapping
@@ -39,7 +45,7 @@ def fit_model(
     rows: np.ndarray,
     fit_params: Mapping[str, Any] | None = None,
 ) -> Any:
-    """Return a clone fitted on these rows, or the model itself if it is trained."""
+    """Return a clone fitted on the indices `rows`, or the model itself if it is trained."""
     model = as_classifier(estimator)
     fit_params = fit_params or {}
     if is_trained(model):
@@ -49,7 +55,9 @@ def fit_model(
                 "trained and is never refitted. Leave them out."
             )
         return model
-    if y is not None and not hasattr(innermost(model), "accept"):  # ours take gaps
+    # Our own selective estimators, known by their `accept` method, deal with missing labels
+    # themselves. Any other model is fitted on the labelled rows only.
+    if y is not None and not hasattr(innermost(model), "accept"):
         labels, known = fill_gaps(read_labels(y))
         y = typed_like(labels, y)
         rows = rows[known[rows]]
@@ -84,6 +92,7 @@ def fit_model(
 
 
 def _lost_classes(y: Any, rows: np.ndarray) -> list[Any]:
+    """Return the classes of y that none of the rows at these indices has."""
     labels = np.ravel(y)
     return sorted(set(labels.tolist()) - set(labels[rows].tolist()), key=str)
 
@@ -100,9 +109,11 @@ def clone_parameter(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(clone_parameter(item) for item in value)
     if is_trained(value) and (callable(value) or hasattr(value, "predict")):
-        return value  # it may hold a lock or a socket
+        return value  # shared, since it may hold a lock or a socket that cannot be copied
     if hasattr(value, "predict") and _loses_training(value):
-        return copy.deepcopy(value)  # so that fit refuses it inside a search too
+        # `fit_model` refuses a fitted estimator. Keep it fitted, so that it is refused
+        # inside a grid search too, and not silently trained again.
+        return copy.deepcopy(value)
     return _clone(value)
 
 
@@ -135,7 +146,10 @@ def _is_fitted(model: Model) -> bool:
 def check_y(
     owner: BaseEstimator, X: Table, y: ArrayLike | None, *, needed: bool, gaps: bool = False
 ) -> Any:
-    """Return y as an array, or None. With `gaps`, some labels may be missing."""
+    """Return the checked labels as an array, or None if there are none.
+
+    With `needed`, a y of None is refused. With `gaps`, some labels may be missing.
+    """
     if y is None:
         if needed:
             raise ValueError(
@@ -154,7 +168,7 @@ def check_y(
     check_same_order(X=X, y=y)
     if gaps and not needed and pd.isna(labels).all():
         return None
-    filled, known = fill_gaps(labels)
+    filled, known = fill_gaps(labels)  # a known label stands in each gap, for the checks
     if not (gaps or known.all()):
         raise ValueError(
             f"y contains NaN or None in {np.sum(~known):,} of {len(known):,} rows, and "
@@ -165,13 +179,18 @@ def check_y(
         raise ValueError("y contains infinity. Give each row its true label.")
     if is_classifier(owner):
         check_classification_targets(filled)
-        if not is_trained(getattr(owner, "estimator", None)):  # it would learn them all
+        # A model that we fit would learn each misspelt label as a class of its own.
+        if not is_trained(getattr(owner, "estimator", None)):
             _refuse_stray_spaces(filled)
     return labels
 
 
 def _refuse_stray_spaces(y: np.ndarray) -> None:
-    """Refuse a blank label, or two that differ only in spaces. Warn of two in two cases."""
+    """Refuse a blank label, or one that is another label with spaces around it.
+
+    Only warn of labels that differ in case, inner spaces or Unicode form. Single characters
+    are exempt from that warning, since "a" and "A" may well be two classes.
+    """
     texts = sorted(label for label in pd.unique(y).tolist() if isinstance(label, str))
     for label in texts:
         if not label.strip() or (label != label.strip() and label.strip() in texts):
@@ -228,5 +247,7 @@ def params_for_model(
         return params
     if get_config()["enable_metadata_routing"]:
         return dict(process_routing(owner, "fit", **params, **grouped).estimator.fit)
+    # A search takes `groups` through **params, so its signature does not show it. Its base
+    # class is private in scikit-learn, and so is matched by name.
     is_search = any(cls.__name__ == "BaseSearchCV" for cls in type(model).__mro__)
     return params | (grouped if is_search or has_fit_parameter(model, "groups") else {})

@@ -147,11 +147,15 @@ def triage(
     }
     if transformed is X:
         return selective.triage(X, **options)
+    # With a default index, the IDs of the queued rows are their positions in X. From those
+    # the queue gets the index of X back.
     if isinstance(transformed, pd.DataFrame):
         transformed = transformed.reset_index(drop=True)
     result = selective.triage(transformed, **options)
-    queue = result.queue._reindexed(X, np.array(result.queue._ids, dtype=int))
-    queue._origin = queue._origin._replace(table=None)  # a ledger may get either form of X
+    queue = result.queue._reindexed(X, positions=np.array(result.queue._ids, dtype=int))
+    # Drop the digest of the transformed table, since a ledger may be given either the raw
+    # or the transformed rows.
+    queue._origin = queue._origin._replace(table=None)
     return Triage(with_index(result.decisions, given=X), queue)
 
 
@@ -248,6 +252,10 @@ class Decider(Saved, BaseEstimator):
 
 
 def _fit_for_json(decisions: Table) -> Table:
+    """Return the decisions with only such numbers as JSON can hold.
+
+    An infinity becomes the largest float of its sign, and NaN becomes None.
+    """
     for name in decisions.columns:
         values = np.asarray(decisions[name])
         if values.dtype.kind == "f" and not np.isfinite(values).all():

@@ -1,4 +1,9 @@
-"""Reject rows unlike any seen at fit. Distance alone accepts them: they are far."""
+"""Reject rows unlike any seen at fit, which are far from the boundary and so look sure.
+
+*Codes* are a table's values as floats, with shape (n_rows, n_columns) and the columns in
+the schema's order. A number is itself, and a missing value, or *gap*, is NaN. A category is
+its position among the column's known `levels`, or negative if fit never saw it.
+"""
 
 from fractions import Fraction
 from typing import Any
@@ -19,29 +24,32 @@ from .._utils._labels import show_value
 from .._utils._types import ColumnWords, Table
 
 _MAX_ROWS = 20_000
-_FAR = 1e6
+_FAR = 1e6  # standard deviations, at which numbers are clipped so that they stay finite
 
 
 @saved_as("detector")
 class Detector:
     """A user's detector, with the encoding that lets it take a raw table.
 
-    Numbers are standardised. Categories become their surprise, -log(share of rows),
-    and each number gets a second such column for being missing.
+    Numbers are standardised. Categories become their surprise, -log(share of rows). A
+    number that had gaps at fit gets a second such column, for being missing or not.
     """
 
     def __init__(self, detector: BaseEstimator, schema: Schema, X: Table) -> None:
+        """Learn the encoding from X, and fit `detector` on it in place."""
         self.schema = schema
         codes = Encoded(schema, X).codes
         numbers = pd.DataFrame(np.where(np.isfinite(codes), codes, np.nan))
         self.centre = numbers.mean().fillna(0).to_numpy()
         self.scale = numbers.std(ddof=0).replace(0, np.nan).fillna(1).to_numpy()
+        # The low and the high end of each column's usual range: shape (2, n_columns).
         self.usual = numbers.quantile([0.002, 0.998]).to_numpy()
+        # For each column, the share of rows in each slot, as `_slots` numbers them.
         self.shares = [
             np.bincount(slots, minlength=len(levels) + 2) / len(codes)
             for slots, levels in zip(self._slots(codes), schema.levels, strict=True)
         ]
-        self.floor = 0.1 / len(codes)
+        self.floor = 0.1 / len(codes)  # the share of an unseen value, to keep a finite log
         self.gappy = np.isnan(codes).any(axis=0)
         self.detector = detector
         detector.fit(self._features(X))
@@ -54,22 +62,29 @@ class Detector:
     def unusual_values(
         self, X: Table, names: ColumnWords
     ) -> list[tuple[tuple[str, str], ...]]:
-        """Return each row's strangest columns and values, as people read them."""
+        """Return, for each row, its strangest cells as pairs of column name and value.
+
+        Both are text for people to read. `names` has the user's own words for columns.
+        """
         words = self.schema.labels_with(names)
         encoded = Encoded(self.schema, X)
-        values = encoded.cell_values(encoded.codes)
+        values = encoded.cell_values(encoded.codes)  # by column, and then by row
         return [
-            tuple((words[j], show_value(values[j][i], 6)) for j in columns)
+            tuple((words[j], show_value(values[j][i], digits=6)) for j in columns)
             for i, columns in enumerate(self._unusual_columns(encoded.codes))
         ]
 
     def _unusual_columns(self, codes: np.ndarray) -> list[list[int]]:
-        """Return each row's rarest columns, at most three, the strangest first."""
+        """Return, for each row, at most three unusual columns, the strangest first.
+
+        A number is unusual outside its usual range, and scores its distance from the mean
+        in standard deviations. A category or a gap is unusual if under 0.5% of the rows of
+        fit had it, and scores -log of that share.
+        """
         shares = self._shares(codes)
-        outside = ~self.schema.categorical & (
-            (codes < self.usual[0]) | (codes > self.usual[1])
-        )
-        extremity = np.where(outside, np.abs(codes - self.centre) / self.scale, 0)
+        low, high = self.usual
+        is_extreme = ~self.schema.categorical & ((codes < low) | (codes > high))
+        extremity = np.where(is_extreme, np.abs(codes - self.centre) / self.scale, 0)
         strangeness = np.maximum(extremity, np.where(shares < 0.005, -np.log(shares), 0))
         order = np.argsort(-strangeness, axis=1, kind="stable")[:, :3]
         return [
@@ -78,7 +93,11 @@ class Detector:
         ]
 
     def _slots(self, codes: np.ndarray) -> np.ndarray:
-        """Per column: 0 where missing; 1 for a number or an unseen level; else 2 + code."""
+        """Return each cell's index into its column's `shares`, as (n_columns, n_rows).
+
+        Slot 0 is for a gap. Slot 1 is for any number, and for a category that fit never
+        saw. A known category has the slot 2 + its code.
+        """
         present = np.where(self.schema.categorical & (codes >= 0), codes + 2, 1)
         return np.where(np.isnan(codes), 0, present).astype(np.intp).T
 
@@ -98,11 +117,11 @@ class Detector:
         categorical = self.schema.categorical
         numbers = np.nan_to_num(np.clip((codes - self.centre) / self.scale, -_FAR, _FAR))
         surprise = -np.log(self._shares(codes))
-        order = np.argsort(self.schema.places)
-        has_surprise = (categorical | self.gappy)[order]
-        return np.hstack(
-            [numbers[:, order[~categorical[order]]], surprise[:, order[has_surprise]]]
-        )
+        # The schema has its own order of columns. The detector gets that of the table.
+        table_order = np.argsort(self.schema.places)
+        number_columns = table_order[~categorical[table_order]]
+        surprise_columns = table_order[(categorical | self.gappy)[table_order]]
+        return np.hstack([numbers[:, number_columns], surprise[:, surprise_columns]])
 
 
 def check_novelty(detector: BaseEstimator, rate: float, coverage: Fraction) -> None:

@@ -135,13 +135,19 @@ class PlugInRule(PercentileSelectiveClassifier):
         return SoftmaxResponse()
 
     def _fit_assessor(self, schema: Schema, X: Table, *others: Any) -> None:
-        """Take the largest probability, as the paper does, and warn where it differs."""
+        """Fit as usual, and then make the confidence the largest class probability.
+
+        `SoftmaxResponse` gives the probability of the predicted class, but the published
+        rule takes the largest one. They differ if the model does not always predict its
+        likeliest class, so score a sample both ways, and warn if they do.
+        """
         super()._fit_assessor(schema, X, *others)
         confidence: Any = self.confidence_
         sample = take_rows(X, slice(_CHECKED_ROWS))
-        own = confidence._assess(sample).confidence
+        of_prediction = confidence._assess(sample).confidence
         confidence._follows_prediction = False
-        share = np.mean(own < confidence._assess(sample).confidence - 1e-9)
+        largest = confidence._assess(sample).confidence
+        share = np.mean(of_prediction < largest - 1e-9)
         if share:
             warn(
                 f"On {share:.0%} of the rows, the model's prediction is not its likeliest "

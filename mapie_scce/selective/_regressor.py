@@ -71,6 +71,10 @@ class VarianceConfidence(Scorer):
         return -check_scores(self.estimator.predict(self.inputs(X)), "The variance")
 
     def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
+        """Return the model's predictions, and their confidences.
+
+        `thresholds` lets other scorers cut a search short. There is no search here.
+        """
         return Assessment(
             ask_values(self.model, for_model(self.schema, X)),
             self.score_samples(X),
@@ -180,32 +184,41 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
         text_form = text_form_of(X)
         X = as_table(X)
         refuse_sparse(X)
-        targets = check_y(self, X, y, needed=True).astype(float)
+        y_all = check_y(self, X, y, needed=True).astype(float)
         seed = draw_seed(self.random_state)
         split = Split.of(self.calibration_split, X, y, text_form)
         training, held_out = split.rows(count_rows(X), self.calibration_size, seed, least=1)
-        rows, targets, truth = take_rows(X, training), targets[training], targets[held_out]
-        schema = Schema(rows, split.hidden, text_form)
-        features = Features(Encoded(schema, rows).codes, schema.categorical)
-        model, predictions = self._cross_fit(schema.as_given(rows), targets, seed)
+        X_train = take_rows(X, training)
+        y_train = y_all[training]
+        y_held_out = y_all[held_out]
+
+        # Fit the model, and then the variance estimator on its out-of-fold squared errors.
+        schema = Schema(X_train, protected=split.hidden, text_form=text_form)
+        features = Features(Encoded(schema, X_train).codes, schema.categorical)
+        model, predictions = self._cross_fit(schema.as_given(X_train), y_train, seed)
         variance = self.variance_estimator
         if variance is None:
-            leaf = max(int(np.sqrt(len(targets)) / 2), 2)
+            # Squared errors are noisy, so each leaf averages many of them.
+            leaf = max(int(np.sqrt(len(y_train)) / 2), 2)
             variance = RandomForestRegressor(min_samples_leaf=leaf, max_features=0.5)
         self.variance_estimator_ = seed_unseeded(clone(variance), seed)
         confidence: Any = VarianceConfidence(
             model, schema, features, self.variance_estimator_
         )
-        self.variance_estimator_.fit(confidence.inputs(rows), (targets - predictions) ** 2)
-        data = TrainingSet(schema, rows)
+        squared_errors = (y_train - predictions) ** 2
+        self.variance_estimator_.fit(confidence.inputs(X_train), squared_errors)
+
+        # Keep two samples of rows: `replay` for `check_model`, and `_sample` for `explain`.
+        data = TrainingSet(schema, X_train)
         replay = Replay.record(model, data, regresses=True)
         replay = replay.to_keep(model, data, regresses=True)
         self._assessor = Assessor(model, schema, confidence, replay, regresses=True)
-        self._sample = Encoded(schema, sample_rows(rows, SAMPLE_SIZE)).codes
+        self._sample = Encoded(schema, sample_rows(X_train, SAMPLE_SIZE)).codes
+
         assessed = self._assess(take_rows(X, held_out))
         if split.units is not None:
             assessed = replace(assessed, unit=split.units[held_out])
-        self._calibration = self._calibration_of(assessed, truth)
+        self._calibration = self._calibration_of(assessed, y_held_out)
         note_columns(self, schema)
         return self
 
@@ -267,6 +280,7 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
         return self._calibration.passes(self._assess(X))
 
     def _is_sure(self, X: Table) -> np.ndarray:
+        """Say which rows reach the threshold, whatever the model predicts for them."""
         return self.score_samples(X) >= self.threshold_
 
     def decide(self, X: Table) -> Table:
@@ -333,24 +347,25 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
 
     @cached_property
     def _reason_finder(self) -> DecisionReasons:
-        """It is fitted at the first call of `explain`."""
+        """The search for changes that reverse a decision, fitted at its first use."""
         schema = self._assessor.schema
         return DecisionReasons(
             self._assessor.model,
-            self._is_sure,
-            self.predict,
-            schema,
-            Surrogate.constraints,
-            self._sample,
+            accepts=self._is_sure,
+            predict=self.predict,
+            schema=schema,
+            constraints=Surrogate.constraints,  # the defaults
+            sample=self._sample,
         )
 
     def _decide(self, X: Table) -> Decided:
+        """Decide the rows, and drop the two columns that only classifiers report."""
         decided = decide_rows(self._calibration, self._assess(X))
         del decided.columns["counterfactual_found"], decided.columns["cause"]
         return decided
 
     def _check_params(self) -> None:
-        exact(self.coverage)
+        exact(self.coverage)  # raises unless it is a share in (0, 1]
         if (self.max_error is None) != (self.tolerance is None):
             raise ValueError(
                 "max_error and tolerance go together: at most max_error of the answers are "
@@ -366,6 +381,7 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
         max_error = self.max_error
         if max_error is None:
             return Calibration.conformal(rows, exact(self.coverage))
+        # Negating `<=` makes a prediction of NaN count as wrong.
         rows = replace(rows, wrong=~(np.abs(rows.prediction - truth) <= self.tolerance))
         risk = 1 - self.confidence_level
         return Calibration.from_rows(

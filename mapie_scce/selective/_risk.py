@@ -1,4 +1,10 @@
-"""The rule that certifies an error rate."""
+"""The rule that certifies an error rate.
+
+A *cap* is the largest rate that the user tolerates. The *pooled* cap is on the error of all
+answers together. Caps *by class* are on the error of one prediction, or on the rows of one
+true label that are *missed*: answered with another label. With a pooled cap, all rows share
+one cutoff, the calibration's `fallback`. It is `REJECT_ALL` if nothing could be certified.
+"""
 
 from collections.abc import Mapping
 
@@ -161,20 +167,28 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
                 "This classifier certifies caps by class, and no error of all answers. For "
                 "that, pass a number as max_error."
             )
+        # With caps on missed rows too, the cutoff may have been tested on a sample, and so
+        # need not be on the grid below. Up to its own level, the certificate is the bound.
         if self._caps.missed and confidence_level <= self.confidence_level:
             return 1.0 if calibration.fallback == REJECT_ALL else cap
-        cutoffs, bounds = bound_errors(calibration.rows, 1 - confidence_level)
+        # Bound the grid of candidate cutoffs at this level, and look up the one in use.
+        cutoffs, bounds = bound_errors(calibration.rows, risk=1 - confidence_level)
         at_threshold = bounds[cutoffs.equal(calibration.fallback)]
         return float(max(cap, at_threshold[0])) if len(at_threshold) else 1.0
 
     @property
     def _caps(self) -> Caps:
+        """`max_error` and `max_missed`, as the pooled cap and the caps by class."""
+
         def by_label(caps: object) -> dict[Label, float]:
+            """Return a mapping with plain Python labels, or {} for a number or None."""
             pairs = caps.items() if isinstance(caps, Mapping) else ()
             return {plain_label(label): cap for label, cap in pairs}
 
         pooled = None if isinstance(self.max_error, Mapping) else self.max_error
-        return Caps(pooled, by_label(self.max_error), by_label(self.max_missed))
+        return Caps(
+            pooled, errors=by_label(self.max_error), missed=by_label(self.max_missed)
+        )
 
     @property
     def by(self) -> str | None:  # type: ignore[override]
@@ -182,6 +196,7 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
         return "prediction" if self._caps.pooled is None else None
 
     def _promises(self, calibration: Calibration) -> Promises:
+        """Promise the caps. The pooled one is left out if no threshold could certify it."""
         pooled, errors, missed = self._caps
         pooled = None if calibration.fallback == REJECT_ALL else pooled
         return Promises(
@@ -209,6 +224,7 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
         super()._check_params()
 
     def _calibration_of(self, rows: Assessment) -> Calibration:
+        """Check the caps' labels, and return the lowest thresholds that certify them."""
         caps = self._caps
         classes = self.classes_.tolist()
         labels = {*classes, *np.asarray(rows.truth).tolist()}
@@ -221,7 +237,7 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
         if caps.errors or caps.missed:
             calibration = certify(rows, classes, caps, 1 - self.confidence_level)
         else:
-            calibration = super()._calibration_of(rows)
+            calibration = super()._calibration_of(rows)  # which calls `_cutoff`
         if caps.pooled is not None:
             warn_of_missed_classes(calibration, caps.missed)
         return calibration

@@ -148,9 +148,15 @@ class SetSizeClassifier(BaseSelectiveClassifier):
         return Promises(wrong_answers=float(1 - exact(self.confidence_level)))
 
     def _assessor_options(self) -> dict[str, Any]:
+        """Have the assessor add each row's distance to every class, which the sets need."""
         return {"set_classes": self.classes_}
 
     def _calibration_of(self, rows: Assessment) -> LabelSets:
+        """Calibrate the label sets, and warn if a class ends up in every set.
+
+        A set holds the classes within the distance `quantile`, so an infinite one holds
+        all.
+        """
         level = exact(self.confidence_level)
         are_distances = not self._assessor.scorer._has_probabilities
         sets = LabelSets.at_level(

@@ -1,4 +1,8 @@
-"""Which rows are set aside to calibrate, so that no customer is on both sides."""
+"""Which rows are set aside to calibrate, so that no customer is on both sides.
+
+A *customer*, or *unit*, is any set of rows that belong together and are not independent. It
+is what scikit-learn's splitters call a group.
+"""
 
 import math
 from collections.abc import Hashable, Iterator
@@ -39,11 +43,16 @@ class Split(NamedTuple):
         text_form: TextForm,
         groups: ArrayLike | None = None,
     ) -> "Split":
+        """Read the parameter `calibration_split`, which is `given`, for the table X.
+
+        A function or a column name gives each row's customer. With None or "last", the
+        customers come from `groups`, or else from a repeated index of X or y. If X was a
+        sequence of texts, `text_form` lets the function get it as one again.
+        """
         is_last = isinstance(given, str) and given == "last"
         if given is None or is_last:
-            return cls(
-                units_by_index(X, y) if groups is None else _numbered(groups, X), is_last
-            )
+            units = units_by_index(X, y) if groups is None else _numbered(groups, X)
+            return cls(units, is_last)
         if callable(given):
             customers = given(as_given(X, text_form))
             check_same_order(X=X, calibration_split=customers)
@@ -53,21 +62,25 @@ class Split(NamedTuple):
                 "calibration_split must be 'last', a function of X, or one of the columns "
                 f"{names_of(X)[:20]}; got {given!r}."
             )
-        return cls(
-            _numbered(column_values(X, names_of(X).index(given)), X), hidden=(given,)
-        )
+        customers = column_values(X, names_of(X).index(given))
+        return cls(_numbered(customers, X), hidden=(given,))
 
     def rows(
         self, n_rows: int, size: Any, seed: int, least: int = 0
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the rows to fit on, and those to hold out."""
+        """Return the indices to fit on, and the indices to hold out.
+
+        `size` is the share or count to hold out, and must come to at least `least` rows.
+        """
         if not self.is_last:
             return split_rows(n_rows, size, seed, least, self.units)
+        # The random split serves only to check `size`, and to turn it into a count.
         n_kept = len(split_rows(n_rows, size, seed, least)[0])
         return np.arange(n_kept), np.arange(n_kept, n_rows)
 
 
 def _numbered(customers: Any, X: Table) -> np.ndarray:
+    """Return each row's customer as an integer from 0. Missing IDs are one customer."""
     if np.size(customers) != count_rows(X):
         raise ValueError(
             "groups and calibration_split must give one customer per row; got "
@@ -77,15 +90,18 @@ def _numbered(customers: Any, X: Table) -> np.ndarray:
 
 
 def units_by_index(X: Table, y: Any) -> np.ndarray | None:
-    """Number the customers, if the index repeats as their IDs would. Otherwise warn.
+    """Return each row's customer as an integer, if the index looks like customers' IDs.
 
-    One customer on both sides of a split would make the calibration rows look easy.
+    It does if it repeats, with many values of which none is frequent. Otherwise return
+    None, with a warning if the index repeats all the same. One customer on both sides of a
+    split would make the calibration rows look easy.
     """
     indexed = [part for part in (X, y) if isinstance(part, pd.DataFrame | pd.Series)]
     if not indexed:
         return None
     index = indexed[0].index
-    # Of (customer, month), the customer is the level with the most values that repeats.
+    # Try the whole index and each of its levels. Of those that repeat, prefer the one with
+    # the most distinct values: in (customer, month), that is the customer.
     candidates = [index, *map(index.get_level_values, range(index.nlevels))]
     repeating = [
         pd.factorize(c, use_na_sentinel=False)[0] for c in candidates if not c.is_unique
@@ -109,12 +125,15 @@ def units_by_index(X: Table, y: Any) -> np.ndarray | None:
 def split_rows(
     n_rows: int, size: Any, seed: int, least: int = 0, groups: ArrayLike | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the rows to fit on, and a plain random `size` of rows to hold out.
+    """Return the sorted indices to fit on, and those of random rows to hold out.
 
-    With `groups`, whole ones are held out, until there are that many rows.
+    `size` is the share or count to hold out, and must come to at least `least` rows. The
+    draw is not stratified. With `groups`, whole groups are held out until there are that
+    many rows, but one group is always left to fit on.
     """
     if not isinstance(size, Integral) and size != 0:
         check_share(size, "calibration_size, unless it is a count of rows,")
+        # Round first: in floats 0.07 * 100 is a little over 7, and would become 8.
         size = math.ceil(round(size * n_rows, 9))
     if not least <= size < n_rows:
         raise ValueError(
@@ -124,15 +143,17 @@ def split_rows(
     order = np.random.default_rng([seed, n_rows]).permutation(n_rows)
     if groups is not None and size:
         check_consistent_length(order, groups)
-        index, names = pd.factorize(np.ravel(groups), use_na_sentinel=False)
+        group_of_row, names = pd.factorize(np.ravel(groups), use_na_sentinel=False)
         if len(names) < 2:
             raise ValueError(
                 "groups names a single group, and the split needs two or more."
             )
-        turn = np.random.default_rng(seed).permutation(len(names))[index]
-        ends = np.cumsum(np.bincount(turn))[:-1]
-        order = np.argsort(turn)
-        size = ends[min(np.searchsorted(ends, size), len(ends) - 1)]
+        # Put the groups in a random order, and cut at the first boundary between two of
+        # them that holds out enough rows.
+        shuffled_group = np.random.default_rng(seed).permutation(len(names))[group_of_row]
+        boundaries = np.cumsum(np.bincount(shuffled_group))[:-1]
+        order = np.argsort(shuffled_group)
+        size = boundaries[min(np.searchsorted(boundaries, size), len(boundaries) - 1)]
     return np.sort(order[int(size) :]), np.sort(order[: int(size)])
 
 
@@ -168,14 +189,21 @@ def split_folds(
 def deal_folds(
     y: np.ndarray, units: np.ndarray, seed: int, n_folds: int = 5
 ) -> list[np.ndarray]:
-    """Return a mask per fold. A unit stays whole, and each class is dealt evenly.
+    """Return a mask of the held-out rows for each fold, each of shape (n_rows,).
 
-    A class of one unit is in no fold, so that every fold's model knows every class.
+    A unit stays whole, and counts under the label of its first row. The units of each class
+    are dealt evenly among the folds, like cards. A class of one unit is never held out, so
+    that every fold's model knows every class.
     """
-    unit = pd.factorize(units, use_na_sentinel=False)[0]
-    label = pd.factorize(y)[0][np.unique(unit, return_index=True)[1]]
-    order = np.lexsort([np.random.default_rng(seed).random(len(label)), label])
-    fold = np.where(np.bincount(label)[label] > 1, np.argsort(order) % n_folds, -1)[unit]
+    unit_of_row = pd.factorize(units, use_na_sentinel=False)[0]
+    _, first_rows = np.unique(unit_of_row, return_index=True)
+    class_of_unit = pd.factorize(y)[0][first_rows]
+    # Line the units up by class, at random within each, and deal them out in turn.
+    random_keys = np.random.default_rng(seed).random(len(class_of_unit))
+    position_in_line = np.argsort(np.lexsort([random_keys, class_of_unit]))
+    shares_its_class = np.bincount(class_of_unit)[class_of_unit] > 1
+    fold_of_unit = np.where(shares_its_class, position_in_line % n_folds, -1)  # -1: no fold
+    fold = fold_of_unit[unit_of_row]
     if np.all(fold < 0):
         raise ValueError(
             f"With n_samples={len(y)} labelled rows, no class has two, so the model's "

@@ -1,4 +1,9 @@
-"""What every estimator around one model offers: checking and exchanging that model."""
+"""What every estimator around one model offers: checking and exchanging that model.
+
+The *stored rows* are a few rows of `fit`, kept with the model's predictions at that time. A
+*check* asks the model about them again. Its `digest` is "" unless the model has surely
+changed, and then identifies the rows whose prediction differs.
+"""
 
 import copy
 from typing import TypeVar
@@ -131,13 +136,21 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
         return self._assessor
 
     def _note_model(self, other_model: str) -> None:
-        """Hear of a newly attached model: a digest if it differs from that of fit."""
+        """Let a subclass record that `with_model` has attached a model.
+
+        `other_model` is the digest of the check: "" if the model predicts as it did at fit.
+        """
 
     def _read(self, X: Table, *, empty_allowed: bool = False) -> Table:
+        """Check a user's table, and return it with its columns as they were at fit."""
         return self._fitted.read(X, type(self).__name__, empty_allowed=empty_allowed)
 
     def _model_has(self, method: str) -> bool:
-        """Say whether the model has this method. A `BlackBox`'s one-hot does not count."""
+        """Say whether the model has this method.
+
+        The `predict_proba` of a `BlackBox` does not count: it only one-hot encodes the
+        label.
+        """
         model = getattr(self, "estimator_", self.estimator)
         return (
             has_probabilities(model)
@@ -146,19 +159,23 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
         )
 
     def _copy_with(self: Wrapper, model: Model, encoder: Encoder = "keep") -> Wrapper:
-        """Return a deep copy that holds another model."""
+        """Return a deep copy that holds another model, and perhaps another text encoder.
+
+        The arguments are those of `with_model`. No model or encoder is itself copied.
+        """
         if model is None:
-            new = BlackBox(None)
+            new_model = BlackBox(None)  # a placeholder, which raises if it is asked
         else:
-            new = model if is_regressor(self) else as_classifier(model)
+            new_model = model if is_regressor(self) else as_classifier(model)
         draft = copy.copy(self)
-        draft.estimator = None
-        # The memo puts the new model wherever the old one was, in users' own parts too.
-        memo = {id(self._fitted.model): new}
-        old = self._fitted.scorer._surrogate.encoder
-        if old is not None:
-            encoder = old if isinstance(encoder, str) else encoder
-            memo[id(old)] = BlackBox(None) if encoder is None else encoder
+        draft.estimator = None  # so that the old parameter is not copied
+        # `deepcopy` takes an object in its memo as copied already. So this puts the new
+        # model wherever the old one was, in users' own parts too.
+        memo = {id(self._fitted.model): new_model}
+        old_encoder = self._fitted.scorer._surrogate.encoder
+        if old_encoder is not None:
+            new_encoder = old_encoder if isinstance(encoder, str) else encoder  # "keep"
+            memo[id(old_encoder)] = BlackBox(None) if new_encoder is None else new_encoder
         other = copy.deepcopy(draft, memo)
         other.estimator = model
         return other
