@@ -1,4 +1,9 @@
-"""Find identifiers, gaps, one-hot sets and columns that determine others, from the rows."""
+"""Find identifiers, gaps, one-hot sets and columns that determine others, from the rows.
+
+`codes` is the table as (n_rows, n_columns) floats: a category is the position of its level,
+and a missing cell is NaN. `free` is a boolean mask of the columns to consider. A *flag* is
+a column of 0 and 1. A *group* or *set* is an array of column positions.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -38,7 +43,9 @@ def find_identifiers(schema: Schema, codes: np.ndarray) -> np.ndarray:
 def find_gaps(column: np.ndarray) -> np.ndarray:
     """Return the ranges in which a number has no rows, as between 21 days and 999, "never".
 
-    The shape is (n_gaps, 2). A column that has any also gets one beyond each of its ends.
+    The shape is (n_gaps, 2), with each gap's start and end. A gap lies between two
+    neighbouring values, and is wide against both the usual step and the column's range. A
+    column that has any also gets one beyond each of its ends.
     """
     values, counts = np.unique(column[np.isfinite(column)], return_counts=True)
     if len(values) < 3:
@@ -46,12 +53,13 @@ def find_gaps(column: np.ndarray) -> np.ndarray:
     widths = np.diff(values)
     shares = widths / (values[-1] - values[0])
     n_below = np.cumsum(counts)[:-1]
-    is_beside_code = np.maximum(counts[:-1], counts[1:]) >= _LEAST_BESIDE_GAP
+    # A value that many rows share may be a marker such as 999, so less width will do.
+    is_beside_common_value = np.maximum(counts[:-1], counts[1:]) >= _LEAST_BESIDE_GAP
     has_rows_beyond = np.minimum(n_below, counts.sum() - n_below) >= _LEAST_BESIDE_GAP
     is_gap = (
         (has_rows_beyond | (shares > _GAP_TO_A_FEW))
         & (widths >= _GAP_IN_STEPS * np.quantile(widths, 0.5, method="lower"))
-        & (shares >= np.where(is_beside_code, _GAP_BESIDE_CODE, _GAP_ANYWHERE))
+        & (shares >= np.where(is_beside_common_value, _GAP_BESIDE_CODE, _GAP_ANYWHERE))
     )
     gaps = np.column_stack([values[:-1], values[1:]])[is_gap]
     ends = [[-np.inf, values[0]], [values[-1], np.inf]]
@@ -69,11 +77,12 @@ def find_one_hot_sets(
 ) -> list[np.ndarray]:
     """Return groups of the `free` columns that are the flags of one category."""
     is_flag = free & np.isin(codes, (0, 1)).all(axis=0)
+    # A category counts only if its levels are 0 and 1. A number has no levels, and passes.
     is_flag &= [set(levels) <= {0, 1} for levels in schema.levels]
     flags = np.flatnonzero(is_flag & codes.any(axis=0) & ~codes.all(axis=0))[:_MAX_COLUMNS]
     sets = [flags[members] for members in _one_hot_sets(codes[:, flags])]
-    unused = np.flatnonzero(is_flag & ~codes.any(axis=0))
-    return [*sets, *_place_unused(schema, sets, unused)]
+    never_set = np.flatnonzero(is_flag & ~codes.any(axis=0))
+    return [*sets, *_place_unused(schema, sets, never_set)]
 
 
 def merge(groups: Sequence[np.ndarray], n_columns: int) -> list[np.ndarray]:
@@ -91,46 +100,58 @@ def _components(graph: Any) -> list[np.ndarray]:
 
 
 def _one_hot_sets(flags: np.ndarray) -> list[np.ndarray]:
-    """Return the groups of 0/1 columns of which no two are ever 1 together."""
+    """Return the groups of 0/1 columns of which no two are ever 1 together.
+
+    `flags` is (n_rows, n_flags), and the groups hold positions among its columns. First
+    come the complete sets, whose flags have the same sum in every row. The remaining flags
+    are then grouped greedily, the commonest first.
+    """
     if flags.shape[1] < 2:
         return []
-    # A whole set sums to 1, so it is a direction in which the rows do not vary.
+    # A whole set sums to 1, so it is a direction in which the rows do not vary. The
+    # projection onto all such directions connects the flags of one set.
     variances, axes = np.linalg.eigh(np.cov(flags.T))
-    fixed = axes[:, variances < 1e-10]
+    constant_axes = axes[:, variances < 1e-10]
     sets = [
         members
-        for members in _components(np.abs(fixed @ fixed.T) > 1e-7)
+        for members in _components(np.abs(constant_axes @ constant_axes.T) > 1e-7)
         if np.ptp(flags[:, members].sum(axis=1)) == 0
         and len(flags) >= 2 * len(members) + 10
     ]
     # The others lack a level, or have rows with none: their flags only exclude each other.
     counts = flags.sum(axis=0)
-    left = np.argsort(-counts, kind="stable")
-    left = left[~np.isin(left, np.concatenate([left[:0], *sets]))]
+    remaining = np.argsort(-counts, kind="stable")
+    remaining = remaining[~np.isin(remaining, np.concatenate([remaining[:0], *sets]))]
     overlaps = flags.T @ flags > 0
-    while len(left):
-        members = [left[0]]
-        for j in left[1:][~overlaps[left[0], left[1:]]]:
+    while len(remaining):
+        members = [remaining[0]]
+        for j in remaining[1:][~overlaps[remaining[0], remaining[1:]]]:
             # The chance that an unrelated flag would never meet the members so far.
             by_chance = (1 - counts[members].sum() / len(flags)) ** counts[j]
-            if (
-                by_chance < _BY_CHANCE / (len(left) if len(members) == 1 else 0.05)
-                and not overlaps[j, members].any()
-            ):
+            # The first pair is picked from many candidates, so it needs far stronger
+            # evidence than a flag that joins an existing set.
+            level = _BY_CHANCE / (len(remaining) if len(members) == 1 else 0.05)
+            if by_chance < level and not overlaps[j, members].any():
                 members.append(j)
         if len(members) > 1:
             sets.append(np.array(members))
-        left = left[~np.isin(left, members)]
+        remaining = remaining[~np.isin(remaining, members)]
     return sets
 
 
 def _place_unused(
     schema: Schema, sets: list[np.ndarray], unused: np.ndarray
 ) -> Iterator[np.ndarray]:
-    """Pair each flag that no row has set with the neighbour whose name is most like its."""
+    """Yield pairs that attach each `unused` flag, which is 0 in every row, to a set.
+
+    The data cannot show where such a flag belongs. So it is paired with the member of a set
+    whose name shares the longest prefix with its own, and among those with the nearest in
+    the table. It stays alone if that member is neither named alike nor next to it.
+    """
     in_sets = np.concatenate([unused[:0], *sets]).tolist()
     for j in unused if in_sets else ():
-        likeness, _, best = max(
+        # `schema.places` holds each column's position in the user's table.
+        prefix_length, _, best = max(
             (
                 len(common_start([str(schema.names[j]), str(schema.names[k])])),
                 -abs(schema.places[j] - schema.places[k]),
@@ -138,44 +159,55 @@ def _place_unused(
             )
             for k in in_sets
         )
-        if likeness >= 2 or abs(schema.places[j] - schema.places[best]) == 1:
+        if prefix_length >= 2 or abs(schema.places[j] - schema.places[best]) == 1:
             yield np.array([best, j])
 
 
 def _dependent(schema: Schema, codes: np.ndarray, free: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield each column with those whose value follows from its own.
+    """Yield groups that hold a column, and then the columns whose value follows from it.
 
     Column B follows from A if every row has the same B as the first row with its A. That
     counts as evidence only if unrelated columns would often contradict it.
 
-    A number with many values joins only a category of which it is the code. Otherwise it
-    could no longer slide, and a customer's number would tie all their columns together.
+    A number with many values joins only a category that it encodes, one value per level.
+    Grouped columns take only combinations seen in the data. So otherwise the number could
+    no longer change smoothly, and a customer's number would tie all their columns together.
     """
-    n = len(codes)
-    index = np.array([pd.factorize(values, use_na_sentinel=False)[0] for values in codes.T])
-    sizes = index.max(axis=1) + 1
+    n_rows = len(codes)
+    # (n_columns, n_rows): each column's distinct values, numbered from 0.
+    value_ids = np.array(
+        [pd.factorize(values, use_na_sentinel=False)[0] for values in codes.T]
+    )
+    n_values = value_ids.max(axis=1) + 1
     categorical = schema.categorical
-    repeats = n - sizes
-    is_discrete = categorical | (sizes <= _FEW_VALUES)
-    is_shared = sizes <= np.clip(n / _ROWS_PER_VALUE, min(_FEW_VALUES, n / 2), None)
+    n_repeats = n_rows - n_values
+    is_discrete = categorical | (n_values <= _FEW_VALUES)
+    # Only columns whose values are each shared by several rows can give evidence.
+    is_shared = n_values <= np.clip(
+        n_rows / _ROWS_PER_VALUE, min(_FEW_VALUES, n_rows / 2), None
+    )
     columns = np.flatnonzero(free & is_shared)[:_MAX_COLUMNS]
-    index = index[columns]
+    value_ids = value_ids[columns]
     # The chance that two random rows differ in a column.
-    variety = np.array([1 - np.square(np.bincount(values) / n).sum() for values in index])
-    for j, values in enumerate(index):
+    variety = np.array(
+        [1 - np.square(np.bincount(values) / n_rows).sum() for values in value_ids]
+    )
+    for j, values in enumerate(value_ids):
         # For each row, the first row with the same value.
         first = np.unique(values, return_index=True)[1][values]
-        others = np.flatnonzero(variety * repeats[columns[j]] >= _LEAST_EVIDENCE)
+        # `j` and `others` are positions in `columns`.
+        others = np.flatnonzero(variety * n_repeats[columns[j]] >= _LEAST_EVIDENCE)
         start = 0
         column = columns[j]
         candidates = columns[others]
-        is_code = categorical[column] & (sizes[candidates] == sizes[column])
+        is_encoding = categorical[column] & (n_values[candidates] == n_values[column])
         others = others[
-            (others != j) & is_discrete[column] & (is_discrete[candidates] | is_code)
+            (others != j) & is_discrete[column] & (is_discrete[candidates] | is_encoding)
         ]
-        while len(others) and start < n:  # most are refuted by the first few rows
-            rows = np.arange(start, min(2 * start + 32, n))
-            same = index[np.ix_(others, rows)] == index[np.ix_(others, first[rows])]
+        # Check ever larger blocks of rows, since the first few refute most candidates.
+        while len(others) and start < n_rows:
+            rows = np.arange(start, min(2 * start + 32, n_rows))
+            same = value_ids[np.ix_(others, rows)] == value_ids[np.ix_(others, first[rows])]
             others = others[same.all(axis=1)]
             start = rows[-1] + 1
         if len(others):

@@ -1,4 +1,14 @@
-"""Which values a made-up row may take, under the user's constraints."""
+"""Which values a made-up row may take, under the user's constraints.
+
+Rows are held as *codes*, of shape (n_rows, n_columns): one float per cell, where a category
+is the position of its level, an unseen category is negative, and a missing cell is NaN. A
+*point* is a made-up variant of a row, and it is *legal* if it meets the constraints. The
+*reference* rows are the sample from fit.
+
+A *link* is a group of columns, such as a one-hot set, that may take only the combinations
+of values that reference rows have. A column's *grid* is its number of legal values per
+unit: 1 for integers, 100 for cents, and 0 for a continuous number.
+"""
 
 import copy
 import functools
@@ -47,7 +57,10 @@ class Constraints(NamedTuple):
 
 
 def by_column(schema: Schema, given: Any, name: str, example: str) -> dict[int, Any]:
-    """Key a user's dict by the positions of its columns."""
+    """Key a user's dict by the positions of its columns. None gives an empty dict.
+
+    Errors quote `name`, the parameter that the dict was passed as, and the `example`.
+    """
     if not isinstance(given, Mapping | None):
         raise TypeError(
             f"{name} must map columns to values, as in {example}; got {given!r}."
@@ -79,7 +92,7 @@ def read_linked(schema: Schema, linked: Linked) -> list[np.ndarray]:
 
 
 def derive(schema: Schema, column: int, function: Any, table: Table) -> np.ndarray:
-    """Return the codes of a derived column."""
+    """Call the user's `function` for a derived column, and return its values as codes."""
     values = np.asarray(function(table))
     if values.shape != (count_rows(table),):
         raise ValueError(
@@ -102,12 +115,14 @@ def ask_valid(valid: Any, table: Table) -> np.ndarray:
 
 def try_functions(schema: Schema, derived: Mapping[int, Any], valid: Any, X: Table) -> None:
     """Refuse functions that fail on real rows, or that most real rows contradict."""
+    # Evenly spaced rows are enough.
     X = take_rows(X, slice(None, None, count_rows(X) // _CHECKED_ROWS + 1))
 
     def attempt(name: str, function: Any, run: Callable[..., np.ndarray]) -> np.ndarray:
         if not callable(function):
             raise TypeError(f"{name} must be a function of the table; got {function!r}.")
         try:
+            # Taking all rows makes a copy, which the user's function is free to alter.
             return run(function, take_rows(X, np.arange(count_rows(X))))
         except Exception as error:
             raise ValueError(f"{name} failed on the reference rows: {error!r}") from error
@@ -116,6 +131,7 @@ def try_functions(schema: Schema, derived: Mapping[int, Any], valid: Any, X: Tab
         name = f"derived[{schema.names[j]!r}]"
         codes = Encoded(schema, X).codes[:, [j]]
         values = attempt(name, function, functools.partial(derive, schema, j))
+        # A number may be off by a quarter of its standard deviation, `spread`'s last part.
         slack = 0 if schema.categorical[j] else 0.25 * spread(codes)[2]
         if np.mean(np.isclose(values, codes[:, 0], atol=slack, equal_nan=True)) < 0.5:
             raise ValueError(
@@ -131,7 +147,11 @@ def try_functions(schema: Schema, derived: Mapping[int, Any], valid: Any, X: Tab
 @saved_as("link")
 @dataclass(frozen=True, eq=False)
 class Link:
-    """`combinations` of the `columns`, as codes, the commonest first."""
+    """Columns that change together, with the combinations of values that they may take.
+
+    `combinations` is (n_combinations, len(columns)), as codes, the commonest first.
+    `shares` is the share of the reference rows that has each.
+    """
 
     columns: np.ndarray
     combinations: np.ndarray
@@ -151,19 +171,26 @@ class Link:
     def nearest(
         self, current: np.ndarray, wanted: np.ndarray, spans: np.ndarray, locked: np.ndarray
     ) -> np.ndarray:
-        """Return the combinations that best keep the changes from `current` to `wanted`.
+        """Return, for each row, the known combination that is closest to `wanted`.
 
-        A column's gap counts in full from its span on.
+        `current`, `wanted` and the result are (n_rows, len(columns)). It matters most to
+        keep the `locked` columns, then to keep the changes from `current` to `wanted`, and
+        least to keep the other columns. A difference in a column counts as a share of that
+        column's entry in `spans`, up to 1.
         """
         weights = np.where(locked, 1e6, np.where(differs(current, wanted), 1e3, 1.0))
         best = []
-        for rows in gen_batches(len(current), max(_MAX_PAIRS // len(self.combinations), 1)):
-            misfit = np.zeros((len(current[rows]), len(self.combinations)))
+        for block in gen_batches(
+            len(current), max(_MAX_PAIRS // len(self.combinations), 1)
+        ):
+            misfit = np.zeros((len(current[block]), len(self.combinations)))
             for j, values in enumerate(self.combinations.T):
-                cells = wanted[rows, j, None]
+                wanted_values = wanted[block, j, None]
                 with np.errstate(invalid="ignore"):
-                    gaps = np.fmin(np.abs(cells - values) / spans[j], 1)
-                misfit += weights[rows, j, None] * gaps * differs(cells, values)
+                    differences = np.fmin(np.abs(wanted_values - values) / spans[j], 1)
+                misfit += (
+                    weights[block, j, None] * differences * differs(wanted_values, values)
+                )
             best.append(misfit.argmin(axis=1))
         return self.combinations[np.concatenate(best)]
 
@@ -176,8 +203,9 @@ class Link:
 class Domain:
     """The grid, locks, bounds and links of the columns, as arrays over codes.
 
-    A *unit* of change is a column, or the columns of a link. `leader` is the first
-    column of each column's unit.
+    A *unit* of change is a column, or the columns of a link. `leader` is the first column
+    of each column's unit. `allowed` lists, by column, the only codes that a category may
+    change to.
     """
 
     # By column, the ranges that no changed value may lie in. Only reasons have them.
@@ -208,9 +236,9 @@ class Domain:
         self.valid = given.valid
         self.links: list[Link] = []
         self.leader = np.arange(n_columns)
-        others = [*directions, *np.flatnonzero(self.locked | self.bounded)]
-        others += [j for group in read_linked(schema, given.linked) for j in group]
-        both = [schema.names[j] for j in self.derived if j in others]
+        constrained = [*directions, *np.flatnonzero(self.locked | self.bounded)]
+        constrained += [j for group in read_linked(schema, given.linked) for j in group]
+        both = [schema.names[j] for j in self.derived if j in constrained]
         if both:
             raise ValueError(
                 f"The derived columns {both} follow from others, so they take no other "
@@ -221,7 +249,11 @@ class Domain:
         try_functions(schema, self.derived, self.valid, X)
 
     def learn(self, schema: Schema, codes: np.ndarray, linked: Linked) -> None:
-        """Find the identifiers and the links, from the reference rows."""
+        """Find the identifiers and the links, from the reference rows.
+
+        Identifiers are categories with so many values that the search leaves them alone,
+        unless the user has bounded or linked them, or no other column could change.
+        """
         groups = read_linked(schema, linked)
         identifiers = find_identifiers(schema, codes)
         free = ~identifiers
@@ -237,7 +269,8 @@ class Domain:
                 "changed, so a distance between rows says little. For text, use "
                 "confidence=TextDistance()."
             )
-        # A made-up row may take these values, so they must survive saving.
+        # The values of identifiers and texts are not saved by default. But a made-up row
+        # may take these ones, so they must survive saving.
         for j in np.flatnonzero(~self.fixed).tolist():
             schema.keep_values(j, np.unique(self.allowed.get(j, codes[:, j])))
         if linked is not None:
@@ -247,9 +280,11 @@ class Domain:
             self.leader[link.columns] = link.columns[0]
 
     def for_reasons(self, schema: Schema, codes: np.ndarray, lock: np.ndarray) -> "Domain":
-        """Return a copy with more locks, and only values that are fit to show.
+        """Return a copy that also locks `lock`, and allows only values fit to show.
 
-        Those are numbers where rows are, and no text that could identify others.
+        A number may not change to a value in a wide gap, where no reference row lies. A
+        text category may change only to a value that many rows share, since a rare one
+        could identify another person. `codes` are the reference rows.
         """
         other = copy.copy(self)
         other.locked = self.locked.copy()
@@ -282,14 +317,16 @@ class Domain:
         if len(codes) != 2 or codes[0] > codes[1]:
             raise ValueError(f"{problem} (low, high), with None for an open end.")
         low, high = np.where(np.isnan(codes), [-np.inf, np.inf], codes)
+        # Move both ends inward, to values that the column can hold.
         grid = self.grid[column]
         if grid:
             low = np.ceil(low * grid) / grid
             high = np.floor(high * grid) / grid
         elif self.single_precision[column]:
             ends = np.array([low, high], dtype=np.float32)
-            outside = [float(ends[0]) < low, float(ends[1]) > high]
-            low, high = np.where(outside, np.nextafter(ends, ends[::-1]), ends)
+            is_outside = [float(ends[0]) < low, float(ends[1]) > high]
+            # An end that float32 has rounded outward takes one step toward the other.
+            low, high = np.where(is_outside, np.nextafter(ends, ends[::-1]), ends)
         if low > high:
             raise ValueError(f"{problem} wide enough to hold a value of the column.")
         self.low[column], self.high[column] = low, high
@@ -322,7 +359,10 @@ class Domain:
         return not (self.is_constrained or self.identifiers.any())
 
     def by_unit(self, values: np.ndarray) -> np.ndarray:
-        """Sum each unit's cells into its leader, and leave 0 in the others."""
+        """Sum each link's columns into its first one, and leave 0 in the others.
+
+        `values` is (n_rows, n_columns), and is not altered.
+        """
         xp = array_namespace(values)
         values = xp.asarray(values, copy=True)
         for link in self.links:
@@ -333,10 +373,16 @@ class Domain:
         return values
 
     def project(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
-        """Make each point a legal variant of its row, undoing illegal changes."""
+        """Make each point a legal variant of its row, undoing illegal changes.
+
+        `points` is (n_points, n_columns), and `rows` holds the row of each. Changed values
+        are rounded and clipped, forbidden changes are undone, and linked columns take the
+        nearest known combination. The user's `derived` and `valid` are not applied here.
+        """
         snapped = snap(
             self._out_of_gaps(points), self.grid, self.single_precision, self.low, self.high
         )
+        # A category's code must round to one of its levels.
         illegal = self.categorical & ((points < 0) | (points > self.high + 0.5))
         illegal |= self._rules_out(rows, snapped)
         points = np.where(differs(rows, points) & ~illegal, snapped, rows)
@@ -344,14 +390,16 @@ class Domain:
             current = rows[..., link.columns]
             wanted = points[:, link.columns]
             current = np.broadcast_to(current, wanted.shape)
-            at = np.flatnonzero(differs(current, wanted).any(axis=1))
-            at = at[~link.holds(wanted[at])]
-            if len(at):
+            to_mend = np.flatnonzero(differs(current, wanted).any(axis=1))
+            to_mend = to_mend[~link.holds(wanted[to_mend])]
+            if len(to_mend):
+                # No span may be 0. Any two levels of a category are a full span apart.
                 spans = np.ptp(np.nan_to_num(link.combinations), axis=0) + 1e-300
                 spans[self.categorical[link.columns]] = 0.5
-                points[np.ix_(at, link.columns)] = link.nearest(
-                    current[at], wanted[at], spans, self.locked[link.columns]
+                points[np.ix_(to_mend, link.columns)] = link.nearest(
+                    current[to_mend], wanted[to_mend], spans, self.locked[link.columns]
                 )
+        # The nearest combination may itself break a constraint. Then undo the whole link.
         if self.links and self.is_constrained:
             illegal = (
                 self._rules_out(rows, points) | (points < self.low) | (points > self.high)
@@ -376,6 +424,7 @@ class Domain:
         for j, allowed in self.allowed.items():
             illegal[:, j] |= ~np.isin(points[:, j], allowed)
         for j, heights in self.directions.items():
+            # Negated, so that a missing value, which fails every comparison, is illegal.
             illegal[:, j] |= ~(
                 _height(points[:, j], heights) >= _height(rows[:, j], heights)
             )
@@ -383,7 +432,11 @@ class Domain:
 
 
 def _read_direction(schema: Schema, column: int, direction: Any) -> np.ndarray:
-    """Return a sign for a number, and for a category each level's height and then NaN."""
+    """Check a column's "up" or "down", and return it in the form that `_height` reads.
+
+    For a number that is a 0-d array, of 1 for up and -1 for down. For a category it is each
+    level's rank times that sign, and then a NaN for missing and unseen values.
+    """
     name = f"direction[{schema.names[column]!r}]"
     check_option(direction, name, ("up", "down"))
     sign = 1.0 if direction == "up" else -1.0
@@ -400,7 +453,11 @@ def _read_direction(schema: Schema, column: int, direction: Any) -> np.ndarray:
 
 
 def _height(codes: np.ndarray, heights: np.ndarray) -> np.ndarray:
-    """Return values that rise in the one direction that the column may move."""
+    """Return values that rise in the one direction that the column may move.
+
+    `heights` comes from `_read_direction`. A missing or unseen category gets its last
+    entry, which is NaN.
+    """
     if heights.ndim == 0:
         return heights * codes
     return heights[np.where(codes >= 0, codes, -1).astype(np.intp)]
@@ -409,11 +466,15 @@ def _height(codes: np.ndarray, heights: np.ndarray) -> np.ndarray:
 def snap(
     values: Array, grid: Array, single_precision: Array, low: Array, high: Array
 ) -> Array:
-    """Return the nearest values that the columns can hold, within the bounds."""
+    """Return the nearest values that the columns can hold, within the bounds.
+
+    Values are rounded to their `grid`, and to float32 where `single_precision` is set. The
+    other arguments broadcast against `values`. Arrays may be numpy's or torch's.
+    """
     xp = array_namespace(values)
-    on_grid = grid > 0
-    scale = xp.where(on_grid, grid, 1.0)
-    values = xp.where(on_grid, xp.round(values * scale) / scale, values)
+    has_grid = grid > 0
+    scale = xp.where(has_grid, grid, 1.0)
+    values = xp.where(has_grid, xp.round(values * scale) / scale, values)
     if xp.any(single_precision):
         single = xp.astype(xp.astype(values, xp.float32), xp.float64)
         values = xp.where(single_precision, single, values)

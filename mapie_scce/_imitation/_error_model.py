@@ -1,4 +1,15 @@
-"""The one learner of where a model fails, from a confidence and from past outcomes."""
+"""The one learner of where a model fails, from a confidence and from past outcomes.
+
+`truth` holds the true labels and `labels` the model's predictions, both as class positions.
+`base` is the confidence to improve on. An *outcome model* is a small model of ours that
+predicts the true label from the columns, and its *margin* for a label is that label's
+log-odds. Only in `OutcomeModel` and `choose_penalty` does `labels` mean the true ones.
+
+Rows are *codes*, one float per cell. A column's *effect* on a class is stored as a table
+with a value per *slot*: a level of a category, or a knot of a number's piecewise linear
+curve. `Cells` says where values lie among the slots, and `cells.read(table)` interpolates a
+table there.
+"""
 
 from typing import Any, NamedTuple, TypeAlias
 
@@ -83,18 +94,19 @@ class ErrorModel:
         units: np.ndarray | None = None,
         population: np.ndarray | None = None,
     ) -> None:
-        """`truth` and the model's `labels` are class positions, in random order.
+        """Fit on labelled rows, which must come in random order.
 
-        Rows with the same value in `units`, or else exact copies, stay on one side of each
-        fold. If the rows are no fair sample, `population` holds the base confidences of
-        one.
+        `truth`, `labels` and `base` are (n_rows,). `units` is like scikit-learn's `groups`:
+        rows with the same value stay in one fold, and without it, exact copies do. If the
+        rows are no fair sample, `population` holds the base confidences of a fair one.
         """
         usual = base if population is None else population
         finite = usual[np.isfinite(usual)] if np.isfinite(usual).any() else np.zeros(1)
+        # Quartiles centre and scale the base. If they coincide, the deviation does, or 1.
         low, self.centre, high = np.quantile(finite, [0.25, 0.5, 0.75]).tolist()
         self.scale = (high - low) / 2 or float(finite.std()) or 1.0
         units = pd.factorize(
-            hash_rows(rows, 0) if units is None else units, use_na_sentinel=False
+            hash_rows(rows, seed=0) if units is None else units, use_na_sentinel=False
         )[0]
         margins = _outcome_margins(
             self._fit_outcomes(schema, rows, truth, n_classes, units), labels
@@ -114,19 +126,29 @@ class ErrorModel:
         n_classes: int,
         units: np.ndarray,
     ) -> np.ndarray:
-        """Fit two models of the true label, and return their out-of-fold scores."""
-        slots = self.slots = Slots(schema, rows, find_identifiers(schema, rows))
+        """Fit two models of the true label, and return their out-of-fold scores.
+
+        The scores are (2, n_rows, n_classes). `units` numbers the groups of rows from 0.
+        With too few rows, or with one group, there are no folds and the scores stay 0.
+        """
+        slots = self.slots = Slots(schema, rows, ignored=find_identifiers(schema, rows))
         rng = np.random.default_rng(0)
         cells = slots.locate(rows)
-        n = len(rows)
-        n_folds = min(_FOLDS, units.max() + 1) if n >= _LEAST_ROWS and units.any() else 0
+        n_rows = len(rows)
+        n_folds = (
+            min(_FOLDS, units.max() + 1) if n_rows >= _LEAST_ROWS and units.any() else 0
+        )
         folds = [units % n_folds == k for k in range(n_folds)]
-        scores = np.zeros((2, n, n_classes))
+        scores = np.zeros((2, n_rows, n_classes))
+        # With more threads the order of the sums, and so the fit, could vary.
         with threadpool_limits(1, "blas"):
-            settings = n_classes, choose_penalty(slots, cells, truth, n_classes, folds), rng
-            for out in folds:
-                model = OutcomeModel(slots, cells.take(~out), truth[~out], *settings)
-                scores[:, out] = model.scores(cells.take(out))
+            penalty = choose_penalty(slots, cells, truth, n_classes, folds)
+            settings = n_classes, penalty, rng
+            for held_out in folds:
+                model = OutcomeModel(
+                    slots, cells.take(~held_out), truth[~held_out], *settings
+                )
+                scores[:, held_out] = model.scores(cells.take(held_out))
             self.outcomes = OutcomeModel(slots, cells, truth, *settings)
         self.mean_effects = np.mean(
             [cells.read(table) for table in self.outcomes.effects], axis=1
@@ -153,9 +175,11 @@ class ErrorModel:
         is_predicted = labels[:, None] == np.arange(scores.shape[2])
         error = special.expit(from_base + from_outcomes - self.weights[0])
         error = np.where(is_predicted.any(axis=1), error, 1.0)
+        # The softmax, over the other classes, of the two models' mean score.
         others = np.where(is_predicted, -np.inf, scores[0] + scores[1]) / 2
         others -= np.logaddexp.reduce(others.T, axis=0)[:, None]
-        shares = special.exp2(others / np.log(2))  # numpy's exp can vary with the layout
+        # This is exp(others). The last digit of numpy's exp can vary with memory layout.
+        shares = special.exp2(others / np.log(2))
         return ErrorEstimates(
             np.where(is_predicted, 1 - error[:, None], error[:, None] * shares),
             error,
@@ -166,21 +190,29 @@ class ErrorModel:
     def factors(
         self, codes: np.ndarray, labels: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return how far each cell speaks for the label, and each row's rival class."""
+        """Return how far each cell speaks for the label, and each row's rival class.
+
+        The rival, of shape (n_rows,), is the other class that the outcome models find
+        likeliest. A cell's weight is its effect on the label less its effect on the rival,
+        against the mean of the training rows. The weights are (n_rows, n_columns).
+        """
         cells = self.slots.locate_rows(codes)
-        rows = np.arange(len(codes))
+        indices = np.arange(len(codes))
         scores = self.outcomes.scores(cells).sum(axis=0)
         is_predicted = labels[:, None] == np.arange(scores.shape[1])
         effects = np.array([cells.read(table) for table in self.outcomes.effects])
         effects -= self.mean_effects[:, None]
         rivals = np.where(is_predicted, -np.inf, scores).argmax(axis=1)
-        own = is_predicted.argmax(axis=1)
-        weights = effects[own, rows] - effects[rivals, rows]
+        predicted = is_predicted.argmax(axis=1)
+        weights = effects[predicted, indices] - effects[rivals, indices]
         if self.frequencies is not None:
             # Among related columns an effect can run against what the value shows by
-            # itself, as "husband" beside "married". A reader would take it for the latter.
+            # itself, as "husband" beside "married". That would mislead a reader, so a
+            # weight is kept only if the value is also commoner in the class it points to.
             frequencies = np.array([cells.read(table) for table in self.frequencies])
-            weights *= weights * (frequencies[own, rows] - frequencies[rivals, rows]) > 0
+            excess = frequencies[predicted, indices] - frequencies[rivals, indices]
+            agrees = weights * excess > 0
+            weights *= agrees
         return weights, rivals
 
     def _compress(self, base: np.ndarray) -> np.ndarray:
@@ -194,13 +226,14 @@ def _frequencies(
 ) -> np.ndarray:
     """Return each slot's share of the rows of each class, by class and slot."""
     counts = np.zeros((n_classes, len(slots.column)))
+    # A number between two knots is shared between their slots.
     np.add.at(counts, (truth[:, None], cells.slot), 1 - cells.fraction)
     np.add.at(counts, (truth[:, None], cells.slot + 1), cells.fraction)
     return counts / np.bincount(truth, minlength=n_classes).clip(1)[:, None]
 
 
 def _outcome_margins(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Return each outcome model's log-odds for the predicted class."""
+    """Return each outcome model's log-odds for the predicted class, as (2, n_rows)."""
     return np.clip(
         [label_margins(of_model, labels) for of_model in scores], -_MAX_MARGIN, _MAX_MARGIN
     )
@@ -209,22 +242,29 @@ def _outcome_margins(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def _fit_weights(
     inputs: np.ndarray, right: np.ndarray, mean: np.ndarray, sd: np.ndarray
 ) -> np.ndarray:
-    """Fit the logistic weights, drawn toward a prior that trusts the base alone."""
+    """Return the four weights of the logistic model, at the mode of their posterior.
+
+    `inputs` is (n_rows, 4): ones, the base confidence, and the two outcome margins. `right`
+    says where the prediction was right. The prior is normal, with this `mean` and `sd`.
+    With few rows it is narrowed for the outcome margins, so that those count for little.
+    """
     trust = np.sqrt(len(right) / (len(right) + _ROWS_FOR_TRUST))
     deviations = sd * [1, 1, trust, trust]
 
     def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        odds = inputs @ weights
-        surprise = (weights - mean) / deviations
-        loss = np.sum(np.logaddexp(0, odds) - right * odds) + surprise @ surprise / 2
-        return loss, (special.expit(odds) - right) @ inputs + surprise / deviations
+        log_odds = inputs @ weights
+        z_scores = (weights - mean) / deviations
+        loss = (
+            np.sum(np.logaddexp(0, log_odds) - right * log_odds) + z_scores @ z_scores / 2
+        )
+        return loss, (special.expit(log_odds) - right) @ inputs + z_scores / deviations
 
     return optimize.minimize(objective, mean, jac=True, bounds=_BOUNDS).x
 
 
 @saved_as("outcome model")
 class OutcomeModel:
-    """An effect per column and class, and boosted trees."""
+    """Two models of the true label: an effect per column and class, and boosted trees."""
 
     def __init__(
         self,
@@ -236,9 +276,14 @@ class OutcomeModel:
         rng: np.random.Generator,
     ) -> None:
         effects = Trainer(slots, cells, labels, n_classes, penalty).fit_additive()
+        # The trees read one number per column. A missing number gets a very low one, so
+        # that a split can set it apart.
         self.inputs = one_input_per_column(slots, effects, cells)
-        self.inputs[(slots.first + slots.sizes)[~slots.categorical]] = -1e3  # gaps go left
+        missing_slots = slots.first + slots.sizes
+        self.inputs[missing_slots[~slots.categorical]] = -1e3
+        # Rounded, so that sums of effects are exact and the same in any batch.
         self.effects = on_grid(effects, _BITS).T.copy()
+        # The trees mostly draw the columns whose effects vary most, but can draw any.
         sway = np.sum([cells.read(table).std(axis=0) for table in self.effects], axis=0)
         targets = np.eye(n_classes)[labels]
         weights = np.ones(len(labels))
@@ -257,16 +302,19 @@ class OutcomeModel:
 def choose_penalty(
     slots: Slots, cells: Cells, labels: np.ndarray, n_classes: int, folds: list[np.ndarray]
 ) -> Penalty:
-    """Return the penalty on the effects that best predicts the rows that `folds` mark."""
+    """Return the penalty on the effects that has the least cross-validated log loss.
+
+    Each of the `folds` is a boolean mask of the rows to hold out.
+    """
 
     def loss(penalty: Penalty) -> float:
         total = 0.0
-        for out in folds:
+        for held_out in folds:
             effects = Trainer(
-                slots, cells.take(~out), labels[~out], n_classes, penalty
+                slots, cells.take(~held_out), labels[~held_out], n_classes, penalty
             ).fit_additive()
-            scores = additive_scores(effects.T.copy(), cells.take(out))
-            total += np.logaddexp(0, -label_margins(scores, labels[out])).sum()
+            scores = additive_scores(effects.T.copy(), cells.take(held_out))
+            total += np.logaddexp(0, -label_margins(scores, labels[held_out])).sum()
         return total
 
     return min(_PENALTIES, key=loss)

@@ -1,4 +1,10 @@
-"""Label made-up rows, from which the student learns what real rows cannot show."""
+"""Label made-up rows, from which the student learns what real rows cannot show.
+
+The student is our imitation of the model, and a *probe* is a made-up row that the model
+labels for it. Rows are *codes*, one float per cell, and labels are class positions. The
+*reference* rows are the real ones, from fit. Linked columns, such as a one-hot set, change
+together, and `domain.leader` maps each column to the first one of its link.
+"""
 
 from typing import NamedTuple
 
@@ -40,11 +46,12 @@ class _Labelled(NamedTuple):
 def probe(
     batch: Batch, real: np.ndarray, budget: float, rng: np.random.Generator
 ) -> Probes:
-    """Mix the `real` reference rows, and ask about at most `budget` mixtures.
+    """Return real rows and at most `budget` mixtures of them, with the model's labels.
 
-    Real rows seldom lie near the boundary, or in a rare class. So we first cross them, as a
-    genetic algorithm would, to find where each class lies. We then bisect between points
-    of different classes, to find the boundary.
+    `real` is a boolean mask of the reference rows to use. Real rows seldom lie near the
+    boundary, or in a rare class. So we first cross them, as a genetic algorithm would, to
+    find where each class lies. We then bisect between points of different classes, to find
+    the boundary.
     """
     reference = batch.reference
     rows = _Labelled(reference.codes[real], reference.labels[real], np.flatnonzero(real))
@@ -80,7 +87,8 @@ def _add_crossovers(
             partners = _unusual_rows(rows.codes, per_generation, domain, rng)
         # Linked columns share their leader's draw, and so cross together.
         draws = rng.random((per_generation, n_columns))[:, domain.leader]
-        crossed = np.where(draws < rng.random((per_generation, 1)), partners, parents)
+        partner_share = rng.random((per_generation, 1))
+        crossed = np.where(draws < partner_share, partners, parents)
         points = points.plus(_ask(batch, parents, crossed, rows.origins[drawn]))
     return points
 
@@ -108,7 +116,10 @@ def _add_bisections(
 def _ask(
     batch: Batch, rows: np.ndarray, points: np.ndarray, origins: np.ndarray
 ) -> _Labelled:
-    """Make the points legal variants of the rows, and ask the model for their labels."""
+    """Make the points legal variants of the rows, and ask the model for their labels.
+
+    `origins` is the index of the reference row whose protected values each point takes.
+    """
     source = batch.probe_source(origins)
     projected = batch.reference.domain.project(rows, points)
     legal = batch.apply_functions(rows, projected, source)
@@ -118,9 +129,10 @@ def _ask(
 def _unusual_rows(
     rows: np.ndarray, count: int, domain: Domain, rng: np.random.Generator
 ) -> np.ndarray:
-    """Draw each column on its own, its rare values as often as its common ones.
+    """Return `count` made-up rows, with each column's rare values as likely as common ones.
 
-    A rare label tends to lie among rare values, in more places than real rows show.
+    Each cell is copied from its own donor among `rows`, but linked columns share one. A
+    rare label tends to lie among rare values, in more places than real rows show.
     """
     values = (np.unique(column, return_inverse=True)[1] for column in rows.T)
     donors = [rng.choice(len(rows), count, p=_even_chances(levels)) for levels in values]
@@ -134,7 +146,8 @@ def _even_chances(labels: np.ndarray) -> np.ndarray:
 
 
 def _unlike_pairs(labels: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
-    """Draw pairs of rows that have different labels."""
+    """Return the indices of up to `size` pairs with different labels, as (2, n_pairs)."""
+    # Draw more than are needed, since the pairs with equal labels are dropped.
     pairs = rng.choice(len(labels), size=(2, 4 * size), p=_even_chances(labels))
     return pairs[:, labels[pairs[0]] != labels[pairs[1]]][:, :size]
 
@@ -142,9 +155,14 @@ def _unlike_pairs(labels: np.ndarray, size: int, rng: np.random.Generator) -> np
 def _between(
     a: np.ndarray, b: np.ndarray, domain: Domain, rng: np.random.Generator
 ) -> np.ndarray:
-    """Return a random point between each pair of rows."""
+    """Return a random point between each row of `a` and the same row of `b`.
+
+    Categories, linked columns and missing values have nothing in between, and take the
+    value of the nearer end.
+    """
     # Moving columns separately tells their effects apart. Moving them together keeps
-    # the correlations of real rows.
+    # the correlations of real rows. After the clip, a third of the separate shares are 0,
+    # and a third are 1.
     separate = np.clip(rng.uniform(-1, 2, a.shape), 0, 1)[:, domain.leader]
     together = rng.uniform(0.25, 0.75, (len(a), 1))
     shares = np.where(rng.random((len(a), 1)) < _STRAIGHT_SHARE, together, separate)

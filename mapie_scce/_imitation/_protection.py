@@ -1,4 +1,16 @@
-"""Which columns a protected one takes with it, and which others give it away."""
+"""Which columns a protected one takes with it, and which others give it away.
+
+The user names *protected* columns, such as sex, which no confidence may read and no reason
+may show. Two kinds of column can still reveal one:
+
+- Another *form* of it is tied to it exactly, as an age band is to the age, or one flag
+  of a one-hot set to the rest. All forms are protected.
+- A *proxy* only predicts it. Its *strength*, from 0 to 1, is Theil's U.
+
+A *group* is the rows that share a value, or a decile, of a protected column. `codes` is the
+table as (n_rows, n_columns) floats: a category is the position of its level, and a missing
+cell is NaN. Its columns are in the order of `schema.names`.
+"""
 
 from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
@@ -36,12 +48,14 @@ class Protection(NamedTuple):
     """Each named column with its other forms, itself first, and its proxies."""
 
     forms: tuple[tuple[Hashable, ...], ...] = ()
-    proxies: tuple[tuple[Hashable, Hashable, float], ...] = ()  # the strongest first
+    # Each is (protected column, proxy, strength), and the strongest comes first.
+    proxies: tuple[tuple[Hashable, Hashable, float], ...] = ()
     # Each named column with the proxies that are protected with it, and their forms.
     companions: tuple[tuple[Hashable, ...], ...] = ()
 
     @property
     def names(self) -> set[Hashable]:
+        """Every column that is protected, whether the user named it or not."""
         return {name for form in self.forms + self.companions for name in form}
 
     @classmethod
@@ -54,7 +68,9 @@ class Protection(NamedTuple):
     ) -> "Protection":
         """Check the user's `protected`, and find the other forms and the proxies.
 
-        It learns from these `rows` of X.
+        It learns from the rows of X at the indices `rows`. A list of names also protects
+        their strong proxies, and a dict says which proxies to protect with each name.
+        Columns that are protected without being named get a warning.
         """
         if protected is None:
             return cls()
@@ -64,24 +80,33 @@ class Protection(NamedTuple):
         named = pd.unique(positions_of(schema, protected, "protected")).tolist()
         codes = Encoded(schema, X).codes
         constraints = list(constraints)
-        groups = find_one_hot_sets(schema, codes, ~find_identifiers(schema, codes))
-        groups += [
-            group for given in constraints for group in read_linked(schema, given.linked)
+        links = find_one_hot_sets(schema, codes, free=~find_identifiers(schema, codes))
+        links += [
+            link for given in constraints for link in read_linked(schema, given.linked)
         ]
-        groups = merge(groups, len(schema.names))
+        links = merge(links, len(schema.names))
 
         def forms_of(columns: Iterable[int]) -> tuple[Hashable, ...]:
-            forms = (_forms_of(j, schema, X, codes, groups, constraints) for j in columns)
+            """Return the names of these columns and of their other forms, each once."""
+            forms = (_forms_of(j, schema, X, codes, links, constraints) for j in columns)
             return tuple(dict.fromkeys(schema.names[k] for form in forms for k in form))
 
         forms = tuple(forms_of([j]) for j in named)
         found = [proxy for form in forms for proxy in _find_proxies(schema, X, codes, form)]
-        proxies = tuple(sorted(found, key=lambda proxy: -proxy[2]))
+        proxies = tuple(sorted(found, key=lambda proxy: -proxy[2]))  # by strength
         asked = {schema.names[j] for j in named}
-        strong = [(j, k, u) for j, k, u in proxies if u >= _STRONG and k not in asked]
+        strong = [
+            (column, proxy, strength)
+            for column, proxy, strength in proxies
+            if strength >= _STRONG and proxy not in asked
+        ]
+        # For each named column, the proxies to protect: the user's, or the strong ones.
         chosen = protected
         if not isinstance(chosen, Mapping):
-            chosen = {name: [k for j, k, _ in strong if j == name] for name, *_ in forms}
+            chosen = {
+                name: [proxy for column, proxy, _ in strong if column == name]
+                for name, *_ in forms
+            }
         companions = tuple(
             (name, *forms_of(positions_of(schema, chosen[name], "protected").tolist()))
             for name, *_ in forms
@@ -98,17 +123,22 @@ class Protection(NamedTuple):
                 f"nothing is left to measure a confidence by. Protect fewer. {remedy}"
             )
         if strong and chosen is not protected:
-            listed = ", ".join(f"{k!r} for {j!r} ({u:.2f})" for j, k, u in strong)
+            listed = ", ".join(
+                f"{proxy!r} for {column!r} ({strength:.2f})"
+                for column, proxy, strength in strong
+            )
             warn(
                 f"Some columns are strong proxies, and so are protected too: {listed}. "
                 f"{remedy}"
             )
-        told = asked | {
+        known_to_user = asked | {
             schema.names[k]
             for name in asked
             for k in positions_of(schema, chosen[name], "protected")
         }
-        tied = [name for name in schema.table_names if name in protection.names - told]
+        tied = [
+            name for name in schema.table_names if name in protection.names - known_to_user
+        ]
         if tied:
             warn(
                 f"The columns {tied} are other forms of protected ones, and so are "
@@ -121,34 +151,49 @@ class Protection(NamedTuple):
 def _find_proxies(
     schema: Schema, X: Table, codes: np.ndarray, form: tuple[Hashable, ...]
 ) -> list[tuple[Hashable, Hashable, float]]:
-    """Return the protected column of a form with each of its proxies, and the strength."""
-    j = schema.names.index(form[0])
-    rows = _rows_with_a_group(codes[:, j])
-    groups = _bins(codes[rows, j], schema.categorical[j])
-    # A rare group hardly counts in the whole, so each is also set against the rest.
-    splits = [groups]
-    if schema.categorical[j] or len(np.unique(codes[rows, j])) <= _MAX_LEVELS:
+    """Return (protected column, proxy, strength) for each proxy of one protected column.
+
+    `form` holds the protected column's name, and then those of its other forms, which are
+    not tested. Every other column is a candidate. Its strength is the most that it tells
+    about the protected groups, either all together or any one against the rest.
+    """
+    position = schema.names.index(form[0])
+    indices = _rows_with_a_group(codes[:, position])
+    groups = _bins(codes[indices, position], schema.categorical[position])
+    # A target is something that a proxy might predict. A rare group hardly counts among
+    # all groups, so "in this group or not" is a target too, if both sides are large enough.
+    targets = [groups]
+    if (
+        schema.categorical[position]
+        or len(np.unique(codes[indices, position])) <= _MAX_LEVELS
+    ):
         sizes = np.bincount(groups)
         is_large = np.minimum(sizes, len(groups) - sizes) >= _LEAST_IN_GROUP
-        splits += [(groups == group).astype(int) for group in np.flatnonzero(is_large)]
-    columns = columns_of(take_rows(X, rows))
+        targets += [(groups == group).astype(int) for group in np.flatnonzero(is_large)]
+    table_columns = columns_of(take_rows(X, indices))
     proxies = []
     for k, name in enumerate(schema.names):
         if name in form:
             continue
-        clues = [_bins(codes[rows, k], schema.categorical[k])]
-        if name in schema.private_names and groups.max() < _MAX_GROUPS:
-            clues.append(_guess_from_words(texts_of(columns[schema.places[k]]), groups))
-        strength = max(_theils_u(split, clue) for split in splits for clue in clues)
+        clues = [_bins(codes[indices, k], schema.categorical[k])]
+        # Identifiers and free text seldom repeat, so their words are tested as well.
+        is_identifier_or_text = name in schema.private_names
+        if is_identifier_or_text and groups.max() < _MAX_GROUPS:
+            position_in_table = schema.places[k]
+            texts = texts_of(table_columns[position_in_table])
+            clues.append(_guess_from_words(texts, groups))
+        strength = max(_theils_u(target, clue) for target in targets for clue in clues)
         if strength >= _LISTED:
             proxies.append((form[0], name, strength))
     return proxies
 
 
 def _rows_with_a_group(column: np.ndarray) -> np.ndarray:
-    """Leave out the gaps, unless they are the only other value, as for "yes" or nothing.
+    """Return the indices of the rows on which to compare a protected column with others.
 
-    Columns that are missing on the same rows say nothing of each other's values.
+    Rows where it is missing are left out, since columns that are missing on the same rows
+    say nothing of each other's values. But if it has only one value, as for "yes" or
+    nothing, then missing is the second group, and all rows are kept.
     """
     is_known = ~np.isnan(column)
     return np.flatnonzero(is_known | (len(np.unique(column[is_known])) < 2))
@@ -169,23 +214,32 @@ def _forms_of(
     groups: list[np.ndarray],
     constraints: list[Constraints],
 ) -> list[int]:
-    """Return a column, then all that are linked to it, follow from it, or determine it."""
+    """Return the position of a column, and then those of its other forms.
+
+    Those are the columns that are linked to it, that are a function of it in the data, or
+    that the user's `derived` computes from it, and in turn their own such columns. Last
+    come the columns that determine it. Here `groups` are the sets of linked columns.
+    """
     known = codes[_rows_with_a_group(codes[:, column])]
     form = [column]
     for j in form:  # it grows as the loop runs
         found = [k for group in groups if j in group for k in group.tolist()]
         found += [k for k in range(codes.shape[1]) if _follows(known[:, k], known[:, j])]
+        # A derived column reads column j if it changes when j takes other rows' values.
         for given in constraints:
-            for k, function in by_column(schema, given.derived, "derived", "{}").items():
+            derived = by_column(schema, given.derived, name="derived", example="{}")
+            for k, function in derived.items():
                 shuffled = codes.copy()
                 shuffled[:, j] = np.roll(codes[:, j], 1)
-                other = Encoded(schema, X).decode(shuffled, np.arange(len(codes)))
+                shuffled_table = Encoded(schema, X).decode(shuffled, np.arange(len(codes)))
                 if differs(
-                    derive(schema, k, function, other), derive(schema, k, function, X)
+                    derive(schema, k, function, shuffled_table),
+                    derive(schema, k, function, X),
                 ).any():
                     found.append(k)
         form += [k for k in dict.fromkeys(found) if k not in form]
-    # What else follows from one of these is no form: it is judged as a proxy.
+    # The columns that determine this one are not followed further. Whatever else they
+    # determine need not reveal this one, and is judged as a proxy.
     sources = [
         k
         for k, values in enumerate(known.T)
@@ -203,13 +257,21 @@ def _determines(source: np.ndarray, column: np.ndarray, is_category: bool) -> bo
 
 
 def _follows(column: np.ndarray, source: np.ndarray) -> bool:
-    """Say whether a column is a function of another, as an age band is of the age."""
+    """Say whether a column is a function of another, as an age band is of the age.
+
+    Rows with the same `source` must have the same `column`. That also holds by chance,
+    where `source` seldom repeats or `column` seldom varies. So we require that an unrelated
+    column would have broken the rule on many rows.
+    """
     values = pd.factorize(column, use_na_sentinel=False)[0]
     keys = pd.factorize(source, use_na_sentinel=False)[0]
-    if np.any(values != values[np.unique(keys, return_index=True)[1]][keys]):
+    first_row_of_key = np.unique(keys, return_index=True)[1]
+    if np.any(values != values[first_row_of_key][keys]):
         return False
+    # The chance that two random rows differ in `column`.
     variety = 1 - np.square(np.bincount(values) / len(values)).sum()
-    if variety * (len(keys) - keys.max() - 1) >= _LEAST_EVIDENCE:
+    n_repeats = len(keys) - keys.max() - 1  # rows whose key an earlier row has too
+    if variety * n_repeats >= _LEAST_EVIDENCE:
         return True
     # Where few values repeat, only a column that rises or falls with the other is evident.
     known = np.isfinite(source) & np.isfinite(column)
@@ -221,7 +283,10 @@ def _follows(column: np.ndarray, source: np.ndarray) -> bool:
 
 
 def _bins(codes: np.ndarray, is_category: bool) -> np.ndarray:
-    """Number a column's categories, or its deciles if it has more than ten numbers."""
+    """Return each row's bin, from 0: its value, or its decile if a number has many values.
+
+    Missing cells get a bin of their own.
+    """
     finite = codes[np.isfinite(codes)]
     if not is_category and len(np.unique(finite)) > _MAX_LEVELS:
         deciles = np.digitize(codes, np.quantile(finite, np.arange(1, 10) / 10), right=True)
@@ -232,12 +297,15 @@ def _bins(codes: np.ndarray, is_category: bool) -> np.ndarray:
 def _theils_u(protected: np.ndarray, other: np.ndarray) -> float:
     """Return the share of the protected column's entropy that the other one removes.
 
-    What a shuffled copy would remove is taken off, or an ID would seem to tell everything.
+    Both arrays are (n_rows,), of bin numbers. What a shuffled copy would remove is taken
+    off, or an ID would seem to tell everything.
     """
 
     def entropy_left(given: np.ndarray) -> float:
-        pairs = np.unique(given * (protected.max() + 1) + protected, return_counts=True)[1]
-        return entropy(pairs) - entropy(np.bincount(given))
+        """Return H(protected | given), which is H(protected, given) - H(given)."""
+        pair_ids = given * (protected.max() + 1) + protected
+        pair_counts = np.unique(pair_ids, return_counts=True)[1]
+        return entropy(pair_counts) - entropy(np.bincount(given))
 
     by_chance = entropy_left(np.random.default_rng(0).permutation(other))
     whole = entropy(np.bincount(protected))

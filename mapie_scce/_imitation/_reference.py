@@ -1,4 +1,9 @@
-"""The reference rows: how they reach a confidence, and their labels from the model."""
+"""The reference rows: how they reach a confidence, and their labels from the model.
+
+The *reference* rows are the rows of fit from which a confidence or an explainer learns.
+They are kept as *codes*: one float per cell, with 0 in every protected column so that
+nothing of ours can read those. A *query* is one row put to the model.
+"""
 
 import copy
 from collections.abc import Iterable
@@ -50,16 +55,23 @@ class TrainingSet(NamedTuple):
     max_extra: float = np.inf  # queries beyond the rows, unless the user has set a cap
 
     def replies(self, model: Model, rows: np.ndarray) -> np.ndarray:
-        """Return the model's reply to these rows, and ask about none a second time."""
+        """Return the model's replies to the rows at these indices, in their order.
+
+        Replies are stored in `asked`, unless that is None, so that no row is asked about a
+        second time.
+        """
         asked = [] if self.asked is None else self.asked
-        new = rows[~np.isin(rows, np.concatenate([rows[:0], *(old for old, _ in asked)]))]
+        # The empty first array lets this work when nothing has been asked yet.
+        asked_before = np.concatenate([rows[:0], *(indices for indices, _ in asked)])
+        new = rows[~np.isin(rows, asked_before)]
         if len(new):
             replies = ask_labels(model, for_model(self.schema, take_rows(self.X, new)))
             if not asked:
                 check_first_replies(model, replies)
             asked.append((new, replies))
-        known, parts = zip(*asked, strict=True)
-        return join_labels(parts)[pd.Index(np.concatenate(known)).get_indexer(rows)]
+        indices_by_call, replies_by_call = zip(*asked, strict=True)
+        all_indices = pd.Index(np.concatenate(indices_by_call))
+        return join_labels(replies_by_call)[all_indices.get_indexer(rows)]
 
     def take(self, rows: np.ndarray) -> "TrainingSet":
         X = take_rows(self.X, rows)
@@ -91,7 +103,8 @@ def fit_part(part: Any, model: Model, data: TrainingSet) -> None:
     options = {"protected": protected} if has_fit_parameter(part, "protected") else {}
     part.fit(model, data.schema.as_given(data.X), *labels, **options)
 
-    # It may be a subclass of ours, or hold one of ours, which then has a schema.
+    # The user's part may be a subclass of ours, or hold one of ours. Refuse it if that was
+    # fitted on protected columns without being told that they are protected.
     for fitted in [part, *vars(part).values()]:
         schema = getattr(fitted, "_schema", None)
         if isinstance(schema, Schema) and (
@@ -126,6 +139,11 @@ class Reference:
         constraints: Constraints = _UNCONSTRAINED,
         budget: float = np.inf,
     ) -> None:
+        """Have the model label a sample of `data`, and learn the columns' legal values.
+
+        `budget` is the most queries for the whole fit. A few rows are asked about twice, to
+        notice a model whose labels vary.
+        """
         self.model = as_classifier(model)
         self.seed = seed
         self.schema = data.schema
@@ -133,7 +151,8 @@ class Reference:
         refuse_sparse(X)
         self.domain = Domain(self.schema, constraints, X)
         is_real_only = takes_real_rows_only(self.model)
-        # If their labels vary, they are asked about three times.
+        # `_ask_again` may ask about each rechecked row three times. A model that takes only
+        # real rows gets a third as many, to stay within `_RECHECKED` queries even then.
         n_rechecked = int(
             min(_RECHECKED // 3 if is_real_only else _RECHECKED, budget // 20)
         )
@@ -144,7 +163,7 @@ class Reference:
             rows = rows[~invalid]
             predictions = label_array(predictions[~invalid].tolist())
         self.labels, self.classes = label_positions(
-            predictions, f" (n_features={X.shape[1]})"
+            predictions, about=f" (n_features={X.shape[1]})"
         )
         encoded = Encoded(self.schema, take_rows(X, rows))
         self.codes = encoded.codes
@@ -162,18 +181,23 @@ class Reference:
         return ask_labels(self.model, self.schema.as_given(X))
 
     def _sample(self, data: TrainingSet, budget: float) -> tuple[np.ndarray, np.ndarray]:
-        """Label random rows, and more of them while a class is rare."""
+        """Return the indices of a random sample of the rows, and the model's labels.
+
+        While some class is rare, or there is only one, further blocks of rows are labelled,
+        within the `budget` of queries. Of those, only rows outside the common classes are
+        kept.
+        """
         order = np.random.default_rng(self.seed).permutation(count_rows(data.X))
         order = order[: int(min(_MAX_LABELLED, budget))]
-        size = min(_MAX_ROWS, _MAX_CELLS // data.X.shape[1])
-        rows = order[:size]
+        block_size = min(_MAX_ROWS, _MAX_CELLS // data.X.shape[1])
+        rows = order[:block_size]
         labels = data.replies(self.model, rows)
         self.n_queries = len(rows)
-        for start in range(size, len(order), size):
+        for start in range(block_size, len(order), block_size):
             counts = pd.Series(labels).value_counts()
             if len(counts) > MAX_CLASSES or (len(counts) > 1 and counts.min() >= _RARE):
                 break
-            more = order[start : start + size]
+            more = order[start : start + block_size]
             more_labels = data.replies(self.model, more)
             self.n_queries += len(more)
             wanted = ~pd.Series(more_labels).isin(counts.index[counts >= _RARE])
@@ -182,7 +206,11 @@ class Reference:
         return rows, labels
 
     def _ask_again(self, X: Table, labels: np.ndarray) -> np.ndarray:
-        """Ask without the index, as for made-up rows. Refuse a model that needs it."""
+        """Return the model's labels for rows that it has given these `labels` before.
+
+        A DataFrame loses its index, as made-up rows do. If the labels then differ, two more
+        calls tell a random model from one that reads the index, which is refused.
+        """
         if not isinstance(X, pd.DataFrame):
             return self._ask(X)
         again = self._ask(X.reset_index(drop=True))
@@ -216,7 +244,11 @@ class Reference:
         return int(classes.index(label))
 
     def for_reasons(self, lock: np.ndarray, classes: np.ndarray | None) -> "Reference":
-        """Return a copy for the changes shown to people, which lead only to `classes`."""
+        """Return a copy for finding the changes that are shown to people.
+
+        The columns at the positions `lock` stay as they are, the others take only values
+        that are fit to show, and a change must lead to one of the `classes`.
+        """
         other = copy.copy(self)
         other.valid_classes = classes
         other.domain = self.domain.for_reasons(self.schema, self.codes, lock)
@@ -237,7 +269,10 @@ def report_unstable(unstable: np.ndarray) -> None:
 def label_positions(
     predictions: np.ndarray, about: str = ""
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Number the labels as they first appear. Refuse too few classes, or too many."""
+    """Return each prediction's class position, and the classes as they first appear.
+
+    One class, or too many, is refused. `about` is added to the message on one class.
+    """
     labels, classes = pd.factorize(predictions)
     classes = classes.astype(predictions.dtype)
     if len(classes) < 2:

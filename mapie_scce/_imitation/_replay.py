@@ -1,4 +1,10 @@
-"""A few rows with the model's answers at fit, to tell later if it is the same model."""
+"""A few rows with the model's answers at fit, to tell later if it is the same model.
+
+The rows are stored as *codes*, one float per cell. A *private* column, listed in
+`schema.private_names`, holds identifiers or free text. Its values are not saved, so the
+stored rows have *stand-ins* there: a digest of the value, and for a text also its common
+words. `regresses` says that the model gives numbers, and not labels.
+"""
 
 import functools
 from dataclasses import dataclass, replace
@@ -26,12 +32,13 @@ from ._reference import TrainingSet
 
 _MAX_ROWS = 200
 _MAX_CANDIDATES = 1_000
-# How many changed rows are asked about again, and how often, to tell a new model from
-# slips: where no label varied at fit, and where some did.
+# How many changed rows are asked about again, and how often, to tell a new model from a
+# random one: where no label varied at fit, and where some did.
 _IF_STEADY = (3, 8)
 _IF_NOISY = (16, 3)
-# However slips are spread, 16 rows vary between two calls for each that agrees twice and
-# then differs four times.
+# With an unchanged but random model, a row is at least 16 times as likely to vary between
+# the two calls at fit as to agree in both and then differ in four later calls. So among
+# the rows that do either, at most this share do the second.
 _LASTING_SHARE = 1 / 17
 _SURE = 1e-4
 
@@ -59,9 +66,11 @@ class Replay:
     def near_boundary(
         cls, schema: Schema, codes: Any, labels: np.ndarray, margins: np.ndarray | None
     ) -> "Replay":
-        """Keep the rows of least margin, where a change shows first, and as many others.
+        """Keep rows near the boundary, where a change shows first, and random others.
 
-        The rows must come in random order.
+        `margins` says how far each row is from the boundary. If it is None, a linear model
+        guesses that. The rows must come in random order, since the first ones serve as the
+        random sample.
         """
         if margins is None:
             margins = _linear_margins(schema, codes[:_MAX_CANDIDATES], labels)
@@ -71,7 +80,11 @@ class Replay:
 
     @classmethod
     def record(cls, model: Model, data: TrainingSet, *, regresses: bool) -> "Replay":
-        """Ask the model about a sample of the rows."""
+        """Ask the model about a sample of the rows, and keep those with its answers.
+
+        For a classifier on a dense table, more rows are labelled than are kept, so that
+        half of the kept ones can lie near the boundary.
+        """
         size = _MAX_ROWS if regresses or is_sparse(data.X) else _MAX_CANDIDATES
         chosen = np.random.default_rng(0).permutation(count_rows(data.X))[:size]
         schema = data.schema
@@ -82,10 +95,10 @@ class Replay:
             else data.replies(model, chosen)
         )
         rows = X if is_sparse(X) else Encoded(schema, X).true_codes
-        if size == _MAX_ROWS:
+        if size == _MAX_ROWS:  # a regressor or a sparse table: keep the whole sample
             return cls(schema, rows, answers)
         is_valid = ~invalid_labels(model, answers)
-        return cls.near_boundary(schema, rows[is_valid], answers[is_valid], None)
+        return cls.near_boundary(schema, rows[is_valid], answers[is_valid], margins=None)
 
     @property
     def has_stand_ins(self) -> bool:
@@ -93,7 +106,11 @@ class Replay:
         return bool(self.schema.private_names) and not self.schema.is_text_alone
 
     def to_keep(self, model: Model, data: TrainingSet, *, regresses: bool) -> "Replay":
-        """Return rows that may be saved, and that the model may be asked about again."""
+        """Return a replay that may be saved, and that the model may be asked about again.
+
+        Private values are replaced. A model with `real_rows_only` may get only rows that
+        are exactly as in `data`, so for that model all others are dropped.
+        """
         if not takes_real_rows_only(model):
             return self._without_private_values(model, regresses=regresses)
         if self.has_stand_ins:
@@ -106,16 +123,17 @@ class Replay:
         kept = self._without_private_values(model, regresses=regresses)
         if is_sparse(kept.rows):
             return kept
-        # Codes round a huge integer or a nanosecond, and such a row would be a new one.
-        real = set(digest_rows(data.X, ""))
-        is_real = np.array([key in real for key in digest_rows(kept._table, "")])
+        # Codes round huge integers and nanoseconds, so a rebuilt row may not be a real one.
+        real = set(digest_rows(data.X, salt=""))
+        is_real = np.array([key in real for key in digest_rows(kept._table, salt="")])
         return replace(kept, rows=kept.rows[is_real], answers=kept.answers[is_real])
 
     def _without_private_values(self, model: Model, *, regresses: bool) -> "Replay":
-        """Return rows that can be saved. Text alone is kept, since it is all there is.
+        """Return a replay with stand-ins for identifiers and texts, which can be saved.
 
-        Among other columns, identifiers and texts get stand-ins. The model may read those,
-        so it is asked again.
+        The model may read those columns, so it is asked again. If it then fails, or gives
+        all rows one answer, this warns and returns a replay with no rows. A table of
+        nothing but text keeps its texts, since they are all there is.
         """
         if not self.schema.private_names:
             return self
@@ -132,9 +150,9 @@ class Replay:
             reaction = f"raises {describe(error)}"
         else:
             is_kept = np.isfinite(answers) if regresses else ~invalid_labels(model, answers)
-            if len(set(answers[is_kept].tolist())) >= min(
-                len(set(self.answers.tolist())), 2
-            ):
+            n_distinct = len(set(answers[is_kept].tolist()))
+            n_distinct_before = len(set(self.answers.tolist()))
+            if n_distinct >= min(n_distinct_before, 2):
                 changed = bool(np.any(answers.astype(object) != self.answers))
                 rows = self.rows[is_kept]
                 return Replay(schema, rows, answers[is_kept], reads_private=changed)
@@ -147,46 +165,56 @@ class Replay:
         return Replay(schema, self.rows[:0], self.answers[:0])
 
     def with_noise(self, model: Model) -> "Replay":
-        """Ask about the rows once more, past any cache, and note how many answers vary."""
+        """Return a copy that notes which labels vary in a second, uncached call."""
         if not len(self.answers):
             return self
         try:
-            varied = past_caches(lambda: self._changed(model, self._table, False))[0]
+            varied, _ = past_caches(
+                lambda: self._changed(model, self._table, regresses=False)
+            )
         except Exception as error:
             if is_outage(error, model):
                 raise
-            return self  # it cannot take rebuilt rows, which only a check needs
+            # The model fails on rows rebuilt from codes. Only `check` needs it to take
+            # those, so this must not stop the fit.
+            return self
         return replace(self, varied=tuple(np.flatnonzero(varied).tolist()))
 
     def check(self, model: Model, *, regresses: bool, afresh: bool = True) -> ModelCheck:
-        """Ask the model about the rows again; with `afresh`, past any cache.
+        """Ask about the rows again, and return the evidence that the model has changed.
 
-        Some models slip now and then, so a changed answer alone proves nothing. Two tests
-        share the risk: whether more rows have changed than varied at fit, and whether too
-        many stay changed when they are asked about again and again.
+        With `afresh`, no cached answer is used. Some models are a little random, so a
+        changed answer alone proves nothing. There are two tests: whether more rows have
+        changed than varied at fit, and whether too many stay changed when they are asked
+        about again and again. The smaller p-value is doubled, as a Bonferroni correction.
         """
 
         def changes_of(rows: np.ndarray) -> tuple[np.ndarray, bool]:
+            """Return which of these rows have changed, and whether a cache held any."""
             ask = functools.partial(self._changed, model, self._table, regresses, rows)
             return past_caches(ask) if afresh else (ask(), False)
 
-        n = len(self.answers)
+        n_stored = len(self.answers)
         n_varied = len(self.varied)
-        changed, was_cached = changes_of(np.arange(n))
+        changed, was_cached = changes_of(np.arange(n_stored))
         n_rows, n_calls = _IF_NOISY if n_varied else _IF_STEADY
+        # Of the changed rows that were steady at fit, keep those that differ in every call.
         lasting = np.setdiff1d(np.flatnonzero(changed), self.varied)[:n_rows].astype(int)
         for _ in range(n_calls):
             lasting = lasting[changes_of(lasting)[0]] if len(lasting) else lasting
-        chance = 2 * min(
-            chance_of_rise(changed.sum(), n, n_varied, n),
-            stats.binom.sf(
-                len(lasting) - 1, len(lasting) + n_varied, _LASTING_SHARE * bool(n_varied)
-            ),
-        )
+        p_more_changed = chance_of_rise(changed.sum(), n_stored, n_varied, n_stored)
+        # If nothing varied at fit, this share is 0, and one lasting change is proof.
+        lasting_share = _LASTING_SHARE * bool(n_varied)
+        p_lasting = stats.binom.sf(len(lasting) - 1, len(lasting) + n_varied, lasting_share)
+        chance = 2 * min(p_more_changed, p_lasting)
         advice = "Change the RemoteModel's version, or its cache will give the old answers."
         digest = np.packbits(changed).tobytes().hex() if chance <= _SURE else ""
         return ModelCheck(
-            float(np.mean(changed)), advice * was_cached, digest, n_varied / n, chance
+            share=float(np.mean(changed)),
+            advice=advice * was_cached,  # empty unless a cache held answers
+            digest=digest,
+            noise=n_varied / n_stored,
+            chance=chance,
         )
 
     @property
@@ -196,12 +224,17 @@ class Replay:
         )
 
     def reads_codes(self, model: Model, *, regresses: bool) -> bool:
-        """Say whether the answers change with the codes of a `category` dtype alone."""
+        """Say whether the model reads a pandas category's `.cat.codes`, and not its values.
+
+        The test shifts those integers by one and leaves the values as they are. Answers
+        that change without the shift too are no evidence.
+        """
         X = table_from_codes(self.schema, self.rows)
         try:
             shifted = self._changed(model, with_shifted_codes(X), regresses)
         except (IndexError, KeyError, TypeError, ValueError):
-            return False  # then it will refuse the unseen value too, in its own words
+            # It refuses an extra category, so it cannot silently misread an unseen one.
+            return False
         return bool(shifted.any() and np.any(shifted != self._changed(model, X, regresses)))
 
     def _changed(
@@ -211,16 +244,22 @@ class Replay:
         X = self.schema.as_given(take_rows(X, rows))
         answers = self.answers[rows]
         if regresses:
-            noise = 1e-6 * np.abs(self.answers).max()
-            return ~(np.abs(ask_values(model, X) - answers) <= noise)
+            tolerance = 1e-6 * np.abs(self.answers).max()
+            # Negated, so that NaN counts as a change.
+            return ~(np.abs(ask_values(model, X) - answers) <= tolerance)
         return ask_labels(model, X).astype(object) != answers
 
 
 def _linear_margins(schema: Schema, codes: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Guess how far each row is from the boundary, where there is no student to say."""
-    index = pd.factorize(labels[: len(codes)])[0]
-    if not index.any():
+    """Guess how far each row is from the boundary, by a ridge regression on the labels.
+
+    The guess is the lead of the row's best class over the next. It is 0 if all rows have
+    one label. `labels` may be longer than `codes`, and the rest is ignored.
+    """
+    class_ids = pd.factorize(labels[: len(codes)])[0]
+    if not class_ids.any():
         return np.zeros(len(codes))
     features = Features(codes, schema.categorical).standardise(codes)
-    scores = Ridge().fit(features, np.eye(index.max() + 1)[index]).predict(features)
-    return np.diff(np.sort(scores, axis=1)[:, -2:], axis=1)[:, 0]
+    scores = Ridge().fit(features, np.eye(class_ids.max() + 1)[class_ids]).predict(features)
+    best_two = np.sort(scores, axis=1)[:, -2:]
+    return np.diff(best_two, axis=1)[:, 0]

@@ -1,4 +1,20 @@
-"""The student's smooth part: an effect per column, a small network, and their training."""
+"""The student's smooth part: an effect per column, a small network, and their training.
+
+The student is our imitation of the model. Rows are *codes*: one float per cell, where a
+category is the position of its level, an unseen category is negative, and a missing cell is
+NaN. Labels are class positions.
+
+A column's *effect* on a class's score is a value per level for a category, and for a number
+a piecewise linear curve through some *knots*. All effects lie in one flat table, with a
+*slot* for each level, for each knot, and for each column's "missing".
+
+The network has one hidden layer, and the weights `first`, whose last row is the biases, and
+`second`. It has one input per column, and then a 0/1 input, a *flag*, for each common
+category or missing value.
+
+`xp` is the module of the arrays, numpy or torch. `on_grid` rounds to multiples of a power
+of two, so that sums are exact, and a row gets the same score in any batch.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -35,15 +51,16 @@ _LEAST_FLAGGED_ROWS = 50  # a rarer slot has too few rows to learn from
 _FULL_GAIN = 0.15  # earns it a weight of 1
 _LEAST_GAIN = 0.03  # earns it nothing
 _LEAST_TRUST = 0.1  # the weight that it keeps in any case
-_LINES_SAY = 1.5  # the most weight that those lines get
+_LINES_SAY = 1.5  # the most weight that the straight effects of `_add_lines` get
 _SLACK = 0.03  # keeps a ratio of two small errors steady
 
 
 class Cells(NamedTuple):
-    """Where values lie: a `fraction` past a `slot`, or `beyond` an end.
+    """Where some values lie among the slots. Each array has the shape of the values.
 
-    The three arrays have the shape of the values. A table with one number per slot then
-    gives a piecewise linear function of each column.
+    A number lies a `fraction` of the way from the knot at `slot` to the next. If it is
+    outside the knots, `beyond` says by how many standard deviations, with a sign. A
+    category or a missing value has only its `slot`.
     """
 
     slot: Array
@@ -54,9 +71,14 @@ class Cells(NamedTuple):
         return Cells(*(values[rows] for values in self))
 
     def read(self, table: Array, offset: Array = None) -> Array:
-        """Interpolate in a flat table with a value per slot."""
+        """Return the function that `table` gives, with a value per slot, at these values.
+
+        It is interpolated between knots, and flat beyond them. If `table` holds several
+        tables end to end, `offset` is where the one for each value begins.
+        """
         slot = self.slot if offset is None else self.slot + offset
         start = table[slot]
+        # This is table[slot + 1] - table[slot], times the fraction, with fewer copies.
         rise = table[1:][slot]
         rise -= start
         rise *= self.fraction
@@ -67,13 +89,16 @@ class Cells(NamedTuple):
 class Slots:
     """A number has a slot per knot, and a category one per level. Then comes "missing".
 
-    Numeric columns take the first `n_numeric_slots`. An extra slot ends the table.
+    Column j has `sizes[j]` knots or levels, from the slot `first[j]` on, so its slot for
+    "missing" is `first[j] + sizes[j]`. `column` is the column of each slot. Numeric columns
+    take the first `n_numeric_slots`. An extra slot, for the intercept, ends the table.
     """
 
     def __init__(self, schema: Schema, codes: np.ndarray, ignored: Array = False) -> None:
-        """The `ignored` categories count as missing throughout."""
+        """Place the knots from `codes`. Columns in the mask `ignored` count as missing."""
         self.categorical = schema.categorical
-        self.scale = spread(codes)[2]
+        _, _, self.scale = spread(codes)  # each column's standard deviation
+        # Each column's knots are padded with infinity, for the binary search in `locate`.
         self.knots = np.full((len(self.scale), _SEARCH_WIDTH), np.inf)
         self.sizes = np.array([len(levels) for levels in schema.levels])
         self.sizes[np.flatnonzero(ignored)] = 0
@@ -96,8 +121,9 @@ class Slots:
             self.width[self.first[j] :][: len(knot_positions) - 1] = np.diff(knot_positions)
 
     def locate(self, values: Array, columns: Array = None) -> Cells:
-        """Locate a matrix of codes, or values from the given columns, among the slots.
+        """Return where these values lie among the slots.
 
+        `values` is (n_rows, n_columns), or else `columns` gives the column of each value.
         It is written for numpy and torch alike, so the knots are found by a binary search
         in all cells at once.
         """
@@ -110,6 +136,7 @@ class Slots:
         missing = xp.isnan(values)
         number = xp.clip(xp.where(missing, 0.0, values), -1e300, 1e300)
         most_knots = int(xp.max(xp.where(self.categorical, 1, self.sizes)))
+        # `at` ends on the last knot that is not above the value, or else on the first.
         at = start
         step = 2 ** (most_knots - 1).bit_length() // 2
         while step:
@@ -121,9 +148,9 @@ class Slots:
         low = xp.where(is_number, knots[at], 0.0)
         high = xp.where(is_number, knots[at + 1], xp.inf)
         fraction = xp.clip((number - low) / (high - low), 0.0, 1.0)
-        outside = is_number & ((number < low) | xp.isinf(high))
+        is_outside = is_number & ((number < low) | xp.isinf(high))
         beyond = xp.where(
-            outside, xp.clip((number - low) / self.scale[columns], -1e3, 1e3), 0.0
+            is_outside, xp.clip((number - low) / self.scale[columns], -1e3, 1e3), 0.0
         )
         level = xp.astype(xp.where(categorical, number, 0.0), xp.int64)
         index = xp.where(categorical, level, at - start)
@@ -142,7 +169,8 @@ class Slots:
             knots = self.knots[j]
             if self.categorical[j]:
                 index[j] = np.where((values >= 0) & (values <= size), values, size)
-            elif values.min() >= knots[0] and values.max() <= knots[size - 1]:  # so no gap
+            elif values.min() >= knots[0] and values.max() <= knots[size - 1]:
+                # All values lie within the knots, and none is NaN, which would fail this.
                 index[j] = at = knots[:size].searchsorted(values, "right") - 1
                 fraction[j] = (values - knots[at]) / np.diff(knots[: size + 1])[at]
             else:
@@ -157,7 +185,12 @@ class Slots:
 
 
 def _place_knots(codes: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return a number's knots, at its quantiles, and their places on a standard scale."""
+    """Return a number's knots, at its quantiles, and their positions on a standard scale.
+
+    `codes` is one column, and `scale` its standard deviation. A position is the mean of the
+    knot's z-score and the normal quantile of its rank. So a long tail neither vanishes nor
+    swamps the bulk.
+    """
     values = np.sort(codes[np.isfinite(codes)])
     if not len(values):
         return np.zeros(1), np.zeros(1)
@@ -166,9 +199,12 @@ def _place_knots(codes: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarra
     if len(knots) < _PIECES:  # one value, often zero, fills many quantiles
         shares = np.linspace(0, 1, _FINE_PIECES + 1)
         knots = np.union1d(knots, np.quantile(np.unique(values), shares, method="nearest"))
-    ranks = np.searchsorted(values, knots) + np.searchsorted(values, knots, side="right")
-    # Half raw and half rank: a long tail neither vanishes nor swamps the bulk.
-    return knots, ((knots - values.mean()) / scale + ndtri(ranks / 2 / len(values))) / 2
+    # Tied values get their middle rank, so no percentile is 0 or 1.
+    n_below = np.searchsorted(values, knots)
+    n_up_to = np.searchsorted(values, knots, side="right")
+    percentiles = (n_below + n_up_to) / 2 / len(values)
+    z_scores = (knots - values.mean()) / scale
+    return knots, (z_scores + ndtri(percentiles)) / 2
 
 
 def one_input_per_column(slots: Slots, effects: np.ndarray, cells: Cells) -> np.ndarray:
@@ -183,15 +219,19 @@ def one_input_per_column(slots: Slots, effects: np.ndarray, cells: Cells) -> np.
         span = slice(slots.first[j], slots.first[j] + slots.sizes[j] + 1)
         centred = effects[span] - shares[span] @ effects[span]
         weighted = centred * np.sqrt(shares[span])[:, None]
-        main = centred @ np.linalg.svd(weighted, full_matrices=False)[2][0]
-        inputs[span] = np.clip(main / (np.sqrt(shares[span] @ main**2) + 1e-9), -8, 8)
+        component = centred @ np.linalg.svd(weighted, full_matrices=False)[2][0]
+        inputs[span] = np.clip(
+            component / (np.sqrt(shares[span] @ component**2) + 1e-9), -8, 8
+        )
     return inputs
 
 
 class Penalty(NamedTuple):
+    """How hard the effects are shrunk toward 0, and a number's curve toward a line."""
+
     strength: float
     knee: float  # the size of an effect beyond which its penalty grows only linearly
-    bend: float  # the room for ramps, per unit of width, against that for the line
+    bend: float  # how freely a number's effect may bend; with 0 it is a straight line
 
 
 _FOR_A_MODEL = Penalty(10.0, 0.1, 10.0)
@@ -229,10 +269,10 @@ class Trainer:
         self.coefficients = np.zeros((n_slots, self.targets.shape[1]))
 
     def fit_additive(self) -> np.ndarray:
-        """Return the effects, with no network."""
+        """Fit the effects with no network, and return them as (n_slots, n_classes)."""
 
         def objective(coefficients: np.ndarray) -> tuple[float, list[np.ndarray]]:
-            loss, _, gradient = self._additive_loss(coefficients, 0)
+            loss, _, gradient = self._additive_loss(coefficients, offset=0)
             return loss, [gradient]
 
         (self.coefficients,) = _minimise(objective, [self.coefficients], _ADDITIVE_STEPS)
@@ -241,15 +281,19 @@ class Trainer:
     def fit_jointly(
         self, features: np.ndarray, flag_columns: np.ndarray, rng: np.random.Generator
     ) -> list[np.ndarray]:
-        """Return the effects, the first layer with its bias as last row, and the second.
+        """Fit the effects and the network together, starting from the effects so far.
 
-        `features` holds one input per column, then a flag per entry of `flag_columns`.
+        `features` is (n_rows, n_inputs): one input per column, and then the flags.
+        `flag_columns` is the column of each flag. Return the effects as
+        (n_slots, n_classes), the first layer as (n_inputs + 1, n_hidden) with the biases
+        last, and the second as (n_hidden, n_classes).
         """
-        d = features.shape[1] - len(flag_columns)
-        columns = np.append(np.arange(d), flag_columns)
-        shares = features[:, d:].mean(axis=0)
+        n_columns = features.shape[1] - len(flag_columns)
+        column_of_input = np.append(np.arange(n_columns), flag_columns)
+        flag_shares = features[:, n_columns:].mean(axis=0)
+        # Centre and scale the flags, and append a constant input for the biases.
         inputs = np.column_stack([features.astype("f4"), np.ones(len(features), "f4")])
-        inputs[:, d:-1] = _FLAG_SCALE * (inputs[:, d:-1] - shares)
+        inputs[:, n_columns:-1] = _FLAG_SCALE * (inputs[:, n_columns:-1] - flag_shares)
 
         def objective(
             coefficients: np.ndarray, first: np.ndarray, second: np.ndarray
@@ -259,7 +303,10 @@ class Trainer:
             # Back-propagate through the one hidden layer.
             back = np.dot(errors, second.T)
             back *= hidden > 0
-            norms = np.sqrt(np.bincount(columns, np.square(first[:-1]).sum(axis=1)) + 1e-3)
+            # For the group lasso: the norm of all weights that leave each column.
+            norms = np.sqrt(
+                np.bincount(column_of_input, np.square(first[:-1]).sum(axis=1)) + 1e-3
+            )
             loss += (
                 _NETWORK_PENALTY
                 * float(np.square(first).sum() + np.square(second).sum())
@@ -267,21 +314,23 @@ class Trainer:
             )
             loss += _COLUMN_PENALTY * float(norms.sum())
             first_gradient = inputs.T @ back + _NETWORK_PENALTY * first
-            first_gradient[:-1] += _COLUMN_PENALTY * first[:-1] / norms[columns, None]
+            first_gradient[:-1] += (
+                _COLUMN_PENALTY * first[:-1] / norms[column_of_input, None]
+            )
             return loss, [
                 gradient,
                 first_gradient,
                 hidden.T @ errors + _NETWORK_PENALTY * second,
             ]
 
-        first = rng.normal(0, (d + 1) ** -0.5, (inputs.shape[1], _HIDDEN_UNITS))
+        first = rng.normal(0, (n_columns + 1) ** -0.5, (inputs.shape[1], _HIDDEN_UNITS))
         second = rng.normal(0, 0.05, (_HIDDEN_UNITS, self.targets.shape[1]))
         coefficients, first, second = _minimise(
             objective, [self.coefficients, first, second], _JOINT_STEPS
         )
         # Undo the centring and the scaling, so that the network takes plain flags.
-        first[d:-1] *= _FLAG_SCALE
-        first[-1] -= shares @ first[d:-1]
+        first[n_columns:-1] *= _FLAG_SCALE
+        first[-1] -= flag_shares @ first[n_columns:-1]
         return [_every_class(self.basis @ coefficients), first, _every_class(second)]
 
     def _additive_loss(
@@ -294,7 +343,7 @@ class Trainer:
         coefficient c but the intercept.
         """
         scores = self.design @ (self.basis @ coefficients) + offset
-        if scores.shape[1] == 1:
+        if scores.shape[1] == 1:  # two classes, of which the first scores 0
             normaliser = np.logaddexp(0, scores)
             probabilities = special.expit(scores)
         else:
@@ -317,26 +366,29 @@ def _design(slots: Slots, cells: Cells) -> sparse.csr_array:
     A cell shares a weight of 1 between its slot and the next. The last slot is the
     intercept.
     """
-    (n, d) = cells.slot.shape
+    (n_rows, n_columns) = cells.slot.shape
     n_slots = len(slots.column)
-    weights = np.ones((n, 2 * d + 1), "f4")
-    where = np.full((n, 2 * d + 1), n_slots - 1, "i4")
+    # Each row has two entries per column, and then one for the intercept.
+    weights = np.ones((n_rows, 2 * n_columns + 1), "f4")
+    slot_indices = np.full((n_rows, 2 * n_columns + 1), n_slots - 1, "i4")
     weights[:, :-1:2] = 1 - cells.fraction
     weights[:, 1::2] = cells.fraction
-    where[:, :-1:2] = cells.slot
-    where[:, 1::2] = cells.slot + 1
-    starts = np.arange(n + 1, dtype="i4") * (2 * d + 1)
-    design = sparse.csr_array((weights.ravel(), where.ravel(), starts), (n, n_slots))
+    slot_indices[:, :-1:2] = cells.slot
+    slot_indices[:, 1::2] = cells.slot + 1
+    starts = np.arange(n_rows + 1, dtype="i4") * (2 * n_columns + 1)
+    design = sparse.csr_array(
+        (weights.ravel(), slot_indices.ravel(), starts), (n_rows, n_slots)
+    )
     design.eliminate_zeros()
     return design
 
 
 def _smooth_basis(slots: Slots, bend: float) -> sparse.csr_array:
-    """Return the matrix that turns coefficients into an effect per slot.
+    """Return the matrix, (n_slots, n_slots), that turns coefficients into effects.
 
     A category's coefficients are its effects. A number's are the slope of a straight line,
-    and then a step at each knot. The steps are scaled by `bend`, so the penalty favours
-    straight effects.
+    then a step from each knot to the next, and then the effect of "missing". The steps are
+    scaled by `bend`. The smaller that is, the more the penalty favours straight effects.
     """
     blocks = []
     for j in np.argsort(slots.first):
@@ -345,6 +397,7 @@ def _smooth_basis(slots: Slots, bend: float) -> sparse.csr_array:
         if slots.categorical[j]:
             blocks.append(sparse.identity(size + 1))
             continue
+        # Column k is 0 up to knot k, and constant from the next knot on.
         ramps = np.tri(size, size - 1, -1) * np.sqrt(
             bend * slots.width[first : first + size - 1]
         )
@@ -363,7 +416,10 @@ def _minimise(
     start: list[np.ndarray],
     steps: int,
 ) -> list[np.ndarray]:
-    """Run L-BFGS over several arrays at once."""
+    """Run L-BFGS over several arrays at once, and return their final values.
+
+    `objective` takes arrays shaped as in `start`, and returns the loss and their gradients.
+    """
 
     def unpack(flat: np.ndarray) -> list[np.ndarray]:
         parts = np.split(flat, np.cumsum([array.size for array in start])[:-1])
@@ -385,7 +441,10 @@ def _minimise(
 
 
 def additive_scores(effects: np.ndarray, cells: Cells) -> np.ndarray:
-    """Return a score per row and class, from a table of effects per class."""
+    """Return the scores, (n_rows, n_classes), that the effects alone give.
+
+    `effects` is (n_classes, n_slots), and its last slot is the intercept.
+    """
     return np.column_stack(
         [on_grid(cells.read(table), _BITS).sum(axis=1) + table[-1] for table in effects]
     )
@@ -404,7 +463,7 @@ class SmoothStudent:
         return self.network_inputs(cells) @ self.first[:-1] + self.first[-1]
 
     def scores(self, cells: Cells, hidden: Array = None) -> Array:
-        """Return a score per class. `hidden` saves computing it."""
+        """Return the scores, as (n_rows, n_classes). Pass `hidden` if it is at hand."""
         xp = array_namespace(cells.slot)
         hidden = self.hidden(cells) if hidden is None else hidden
         n_classes = self.effects.shape[0]
@@ -414,29 +473,41 @@ class SmoothStudent:
         ]
         if n_classes == 2:  # the first class has no effects
             sums.insert(0, xp.zeros_like(sums[0]))
-        network = xp.maximum(hidden, xp.zeros_like(hidden[:1])) @ self.second
-        return xp.stack(sums, axis=1) + self.effects[:, -1] + network
+        rectified = xp.maximum(hidden, xp.zeros_like(hidden[:1]))
+        network = rectified @ self.second
+        intercepts = self.effects[:, -1]
+        return xp.stack(sums, axis=1) + intercepts + network
 
     def network_inputs(self, cells: Cells) -> Array:
-        """Return the network's inputs: one per column, the flags, and an unused one."""
+        """Return the network's inputs, as (n_rows, n_features).
+
+        There is one per column, then the flags, and last a spare input with no weight.
+        Every slot without a flag of its own sets the spare one.
+        """
         xp = array_namespace(cells.slot)
-        (n, d) = cells.slot.shape
+        (n_rows, n_columns) = cells.slot.shape
         features = xp.zeros(
-            (n, self.n_features), dtype=xp.float64, device=device(cells.slot)
+            (n_rows, self.n_features), dtype=xp.float64, device=device(cells.slot)
         )
-        step = _BLOCK_CELLS // d + 1  # so that the temporary arrays stay small
-        for start in range(0, n, step):
-            rows = slice(start, start + step)
-            features[rows, :d] = on_grid(cells.take(rows).read(self.inputs), _BITS)
-        features[match_device(np.arange(n)[:, None], features), self.flags[cells.slot]] = (
-            1.0
-        )
+        step = _BLOCK_CELLS // n_columns + 1  # so that the temporary arrays stay small
+        for start in range(0, n_rows, step):
+            block = slice(start, start + step)
+            features[block, :n_columns] = on_grid(
+                cells.take(block).read(self.inputs), _BITS
+            )
+        row_indices = match_device(np.arange(n_rows)[:, None], features)
+        features[row_indices, self.flags[cells.slot]] = 1.0
         return features
 
     def _train(
         self, cells: Cells, probes: Probes, n_classes: int, rng: np.random.Generator
     ) -> None:
-        """Fit the effects and the network, and weigh the two."""
+        """Fit the effects and the network to the probes, which `cells` locates.
+
+        There are two fits: the effects alone, and the effects with the network. The result
+        blends them, with more *trust* in the second the more errors it saves near the
+        boundary.
+        """
         trainer = Trainer(self.slots, cells, probes.labels, n_classes)
         additive = trainer.fit_additive()
         self.inputs = one_input_per_column(self.slots, additive, cells)
@@ -444,7 +515,7 @@ class SmoothStudent:
         joint, first, second = trainer.fit_jointly(
             self.network_inputs(cells)[:, :-1], self.slots.column[flagged], rng
         )
-        # The last input has no weight.
+        # Insert zero weights for the spare input, just before the biases.
         self.first = on_grid(np.insert(first, -1, 0, axis=0), _BITS)
 
         def blend(trust: float) -> None:
@@ -452,6 +523,7 @@ class SmoothStudent:
             self.second = on_grid(trust * second, _BITS)
 
         # Compare the additive part alone with the joint fit, on points near the boundary.
+        # Those come last among the probes. If there are none, the last probe stands in.
         near = slice(min(probes.n_mixed, len(probes.labels) - 1), None)
         errors = []
         for trust in (0, 1):
@@ -459,9 +531,10 @@ class SmoothStudent:
             errors.append(
                 np.mean(self.scores(cells.take(near)).argmax(1) != probes.labels[near])
             )
-        # Labels show how deep in its class a row lies only through the additive part's
-        # rigidity, so the network gets no more say than it needs.
-        gain = (errors[0] - errors[1] - _LEAST_GAIN) / (_FULL_GAIN - _LEAST_GAIN)
+        # Labels do not show how deep in its class a row lies. Only the rigid additive part
+        # carries that far from the boundary, so the network gets no more say than it needs.
+        additive_error, joint_error = errors
+        gain = (additive_error - joint_error - _LEAST_GAIN) / (_FULL_GAIN - _LEAST_GAIN)
         blend(float(np.clip(gain, _LEAST_TRUST, 1)))
         self.roughness = float(min(errors))  # what no smooth boundary reproduces
         self._add_lines(trainer, cells, probes, near)
@@ -469,9 +542,12 @@ class SmoothStudent:
     def _add_lines(
         self, trainer: Trainer, cells: Cells, probes: Probes, near: slice
     ) -> None:
-        """Add straight effects, as far as they explain the labels near the boundary.
+        """Add a purely linear fit to the effects, as far as it explains the labels too.
 
-        Bent ones flatten out past the boundary, and lose the order of the rows there.
+        Bent effects flatten out past the boundary, and lose the order of the rows there.
+        Straight ones keep it. `near` selects the probes near the boundary, on which the
+        linear fit is judged. Its weight falls steeply once its error exceeds `roughness`,
+        the error of the better bent fit.
         """
         trainer.restart(_STRAIGHT)
         lines = trainer.fit_additive().T.copy()
@@ -481,15 +557,19 @@ class SmoothStudent:
         self.effects += on_grid(_LINES_SAY * min(merit, 1) ** 4 * lines, _BITS)
 
     def _choose_flags(self, cells: Cells) -> np.ndarray:
-        """Give common categories and gaps an input each, so that each can interact."""
+        """Give common categories and missing values a flag each, and return their slots.
+
+        With an input of its own, such a value can interact with other columns. This sets
+        `flags`, the input of each slot. Slots without a flag share a spare last input.
+        """
         slots = self.slots
-        d = cells.slot.shape[1]
+        n_columns = cells.slot.shape[1]
         discrete = slots.categorical[slots.column]
-        discrete[slots.first + slots.sizes] = True
+        discrete[slots.first + slots.sizes] = True  # each column's "missing"
         counts = np.bincount(cells.slot.ravel(), minlength=len(discrete)) * discrete
         common = np.argsort(-counts, kind="stable")[:_MAX_FLAGS]
         flagged = common[counts[common] >= _LEAST_FLAGGED_ROWS]
-        self.n_features = d + len(flagged) + 1
+        self.n_features = n_columns + len(flagged) + 1
         self.flags = np.full(len(counts), self.n_features - 1)
-        self.flags[flagged] = d + np.arange(len(flagged))
+        self.flags[flagged] = n_columns + np.arange(len(flagged))
         return flagged

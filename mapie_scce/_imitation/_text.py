@@ -1,4 +1,13 @@
-"""Linear imitations of a model that reads text, and linear models of its errors."""
+"""Linear imitations of a model that reads text, and linear models of its errors.
+
+A *view* is a feature matrix of the rows, (n_rows, n_features). One view is of their words.
+If the user gives an *encoder*, a second is of its vectors. Each view gets its own linear
+model. Labels are class positions, and `units` numbers groups of rows, such as exact copies,
+that must stay in one fold.
+
+`on_grid` rounds to multiples of a power of two, so that a row gets the same score in any
+batch.
+"""
 
 import warnings
 from collections.abc import Sequence
@@ -71,6 +80,8 @@ class TextFeatures:
             for texts in self.texts(X)
         ]
         codes = Encoded(schema, X).codes
+        # Find the table's other usable columns. `schema.places` holds the position in the
+        # table of each column of the codes.
         is_other = ~np.isin(schema.places, self.columns) & ~find_identifiers(schema, codes)
         is_other[schema.protected] = False
         self.others = np.flatnonzero(is_other)
@@ -85,7 +96,7 @@ class TextFeatures:
         return [texts_of(columns[position]) for position in self.columns]
 
     def words(self, column: int, texts: list[str]) -> sparse.csr_matrix:
-        """Return the features of texts from one of the text columns."""
+        """Return the TF-IDF of some texts. `column` counts among the text columns only."""
         blocks = []
         for counter, terms in zip(_COUNTERS, self.terms[column], strict=True):
             counts = counter.transform(map(encodable, texts))[:, terms.kept]
@@ -108,6 +119,11 @@ class TextFeatures:
         return views
 
     def _other_columns(self, X: Table) -> np.ndarray:
+        """Return the features of the columns that are not text, to go beside the words.
+
+        They are standardised and clipped. Dividing by the root of the number of columns
+        keeps their length near that of the text's features, however many there are.
+        """
         if self.features is None:
             return np.zeros((count_rows(X), 0))
         numbers = self.features.standardise(Encoded(self.schema, X).codes[:, self.others])
@@ -117,10 +133,14 @@ class TextFeatures:
 
 
 def _common_terms(counts: sparse.csr_matrix) -> Terms:
-    n_rows = np.bincount(counts.indices, minlength=counts.shape[1])
-    n_kept = np.clip(np.count_nonzero(n_rows), 1, _MAX_TERMS)
-    kept = np.sort(np.argsort(-n_rows, kind="stable")[:n_kept])
-    return Terms(kept, 1 + np.log((1 + counts.shape[0]) / (1 + n_rows[kept])))
+    """Return the terms that the most texts have, with scikit-learn's smoothed IDF.
+
+    `counts` is (n_texts, n_hashed_terms).
+    """
+    n_texts_with_term = np.bincount(counts.indices, minlength=counts.shape[1])
+    n_kept = np.clip(np.count_nonzero(n_texts_with_term), 1, _MAX_TERMS)
+    kept = np.sort(np.argsort(-n_texts_with_term, kind="stable")[:n_kept])
+    return Terms(kept, 1 + np.log((1 + counts.shape[0]) / (1 + n_texts_with_term[kept])))
 
 
 def _embed(encoder: Encoder, texts: list[str]) -> Any:
@@ -131,8 +151,9 @@ def _embed(encoder: Encoder, texts: list[str]) -> Any:
             "encoder=encoder)."
         )
     methods = [getattr(encoder, name, None) for name in ("encode", "transform")]
-    vectors = next(filter(None, methods), encoder)(texts)
-    if hasattr(vectors, "detach"):
+    encode = next(filter(None, methods), encoder)  # with neither method, it is a function
+    vectors = encode(texts)
+    if hasattr(vectors, "detach"):  # a torch tensor
         vectors = vectors.detach().cpu().double()
     is_sparse = sparse.issparse(vectors)
     vectors = (
@@ -166,10 +187,13 @@ class Linear(NamedTuple):
 def fit_linear(
     view: Any, labels: np.ndarray, n_classes: int, units: np.ndarray
 ) -> tuple[Linear, np.ndarray]:
-    """Fit a support vector machine. Also return each row's out-of-fold scores.
+    """Return a linear support vector machine, and its out-of-fold scores for the rows.
 
-    Rows with the same value in `units` share a fold.
+    The scores are (n_rows, n_classes). Both they and the machine are multiplied by the one
+    factor that makes the scores the best logits, as in temperature scaling. Rows with the
+    same value in `units` share a fold.
     """
+    # A very wide view that is mostly unused keeps only the columns in use.
     columns = None
     if (
         view.shape[1] > _WIDE
@@ -180,8 +204,10 @@ def fit_linear(
     folds = np.random.default_rng(0).permutation(units.max() + 1)[units] % _FOLDS
     held_out = np.zeros((len(labels), n_classes))
     for fold in np.unique(folds):
-        out = folds == fold
-        held_out[out] = _fit_machine(view[~out], labels[~out], n_classes).scores(view[out])
+        in_fold = folds == fold
+        held_out[in_fold] = _fit_machine(
+            view[~in_fold], labels[~in_fold], n_classes
+        ).scores(view[in_fold])
 
     def log_loss(scale: float) -> float:
         logs = special.log_softmax(scale * held_out, axis=1)
@@ -196,7 +222,11 @@ def fit_linear(
 
 
 def _fit_machine(view: Any, labels: np.ndarray, n_classes: int) -> Linear:
-    """Balance the classes, or every label that the model seldom gives looks doubtful."""
+    """Fit a linear SVM, with a score for each of `n_classes`, even if `labels` lacks some.
+
+    An absent class always scores -1, and a lone class 1. The classes are balanced, or every
+    label that the model seldom gives would look doubtful.
+    """
     seen = np.unique(labels)
     weights = np.zeros((view.shape[1], n_classes))
     intercepts = np.full(n_classes, -1.0)
@@ -231,16 +261,17 @@ class TextStudent:
         predictions = label_array(predictions[is_valid].tolist())
         labels, self.classes = label_positions(predictions)
         encoded = Encoded(schema, X)
-        self.seen = hash_rows(encoded.codes, 0)
+        self.seen = hash_rows(encoded.codes, seed=0)
         units = pd.factorize(self.seen)[0]
-        self.models, left_out = _fit_views(
+        self.models, out_of_fold = _fit_views(
             features.views(X, encoder), labels, len(self.classes), units
         )
-        scores = np.mean(left_out, axis=0)
+        scores = np.mean(out_of_fold, axis=0)
         self.unit = float(np.median(np.abs(label_margins(scores, labels)))) or 1.0
         self.fidelity = measure_fidelity(scores, labels)
         # It has learned these rows by heart, so keep the scores that they would get if new.
         self.seen_confidence = self.distances(scores, labels)
+        # Keep some rows, to tell later whether the model has changed.
         order = np.random.default_rng(0).permutation(len(labels))
         self.replay = Replay.near_boundary(
             schema,
@@ -259,7 +290,12 @@ class TextStudent:
     def distances(
         self, scores: np.ndarray, labels: np.ndarray, target: int = ANY_OTHER
     ) -> np.ndarray:
-        """Return each label's lead over `target`, or over all others, as a distance."""
+        """Estimate how far each row is from the `target` class, or from any other label.
+
+        That is the softplus of its label's log-odds, in units of their typical size.
+        Softplus is never negative, yet keeps in order the rows on which the student
+        disagrees with the model. A label that was not seen at fit gives 0.
+        """
         margins = label_margins(scores, labels, target) / self.unit
         return np.logaddexp(0, 2 * margins) / 2 * (labels < len(self.classes))
 
@@ -279,10 +315,15 @@ class TextErrorModel(ErrorModel):
         n_classes: int,
         units: np.ndarray,
     ) -> np.ndarray:
-        self.models, left_out = _fit_views(rows, truth, n_classes, units)
-        return np.array([left_out[0], left_out[-1]])
+        """Fit a model of the true label per view, and return their out-of-fold scores.
+
+        The base class expects two models. So without an encoder, the one view counts twice.
+        """
+        self.models, out_of_fold = _fit_views(rows, truth, n_classes, units)
+        return np.array([out_of_fold[0], out_of_fold[-1]])
 
     def _outcome_scores(self, rows: Views) -> np.ndarray:
+        """Return the scores as (2, n_rows, n_classes). A lone view counts twice."""
         scores = [model.scores(view) for model, view in zip(self.models, rows, strict=True)]
         return np.array([scores[0], scores[-1]])
 

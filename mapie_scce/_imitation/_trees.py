@@ -1,7 +1,8 @@
 """Boosted oblivious trees: all nodes of a level share one split.
 
-They are plain arrays, so a saved file outlives any other package's release, and a few
-array operations score them.
+They are plain arrays, so a saved file outlives any other package's release, and a few array
+operations score them. A leaf's number has one bit per level, the root's first, which is set
+where a row goes right. Of two classes, only the second has scores stored.
 """
 
 from dataclasses import dataclass
@@ -47,6 +48,7 @@ class Trees:
         for rows in gen_batches(len(inputs), _BLOCK_ROWS):
             index = starts + self._leaves_of(inputs[rows])
             for k, leaves in enumerate(self.leaves):
+                # Counted from the end, so that a lone stored class fills the second column.
                 scores[rows, k - n_classes] = leaves.take(index, mode="wrap").sum(axis=0)
         return scores
 
@@ -59,11 +61,12 @@ class Trees:
         """
         n_classes, n_trees, n_leaves = self.leaves.shape
         leaf = self._leaves_of(inputs)
-        known = self._leaves_of(background)
+        background_leaf = self._leaves_of(background)
         result = np.zeros((max(n_classes, 2), inputs.shape[1], len(inputs)))
         for tree in range(n_trees):
-            counts = np.bincount(known[tree], minlength=n_leaves) + 1e-3
-            means = np.average(self.leaves[:, tree], axis=1, weights=counts)[:, None]
+            # A small count is added, so that a node that no row reaches has a mean too.
+            counts = np.bincount(background_leaf[tree], minlength=n_leaves) + 1e-3
+            parent_means = np.average(self.leaves[:, tree], axis=1, weights=counts)[:, None]
             for level, feature in enumerate(self.features[:, tree]):
                 # The leaves below one node of this level are `width` neighbours.
                 width = n_leaves >> (level + 1)
@@ -72,20 +75,21 @@ class Trees:
                     .reshape(n_classes, -1, width)
                     .sum(axis=2)
                 )
-                finer = sums / counts.reshape(-1, width).sum(axis=1)
-                steps = finer - means.repeat(2, axis=1)
+                child_means = sums / counts.reshape(-1, width).sum(axis=1)
+                steps = child_means - parent_means.repeat(2, axis=1)
                 result[-n_classes:, feature] += steps[:, leaf[tree] // width]
-                means = finer
+                parent_means = child_means
         return result.transpose(0, 2, 1)
 
     def _leaves_of(self, inputs: np.ndarray) -> np.ndarray:
         """Return the leaf that each row reaches, by tree and row."""
-        features, thresholds, split_of = self._splits
-        used, features = np.unique(features, return_inverse=True)
+        # Evaluate each distinct split once, and convert only the features that are used.
+        features, thresholds, splits_by_level = self._splits
+        used, position_in_used = np.unique(features, return_inverse=True)
         by_feature = inputs.T[used].astype(np.float32)
-        goes_right = (by_feature[features] > thresholds[:, None]).view(np.uint8)
+        goes_right = (by_feature[position_in_used] > thresholds[:, None]).view(np.uint8)
         leaf = np.zeros((self.leaves.shape[1], len(inputs)), dtype=np.uint8)
-        for splits in split_of:
+        for splits in splits_by_level:
             # Shift the bits so far, and append this level's.
             leaf += leaf
             leaf += goes_right[splits]
@@ -93,7 +97,10 @@ class Trees:
 
     @cached_property
     def _splits(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The distinct splits, which many trees share, and which one each level uses."""
+        """The features and thresholds of the distinct splits, which many trees share.
+
+        The third array, of shape (depth, n_trees), says which of them each level uses.
+        """
         pairs = np.stack([self.features.ravel(), self.thresholds.ravel()])
         (features, thresholds), index = np.unique(pairs, axis=1, return_inverse=True)
         return (
@@ -158,6 +165,7 @@ def boost(
         features = drawn[features]
         # A leaf's number has one bit per level, which is set where the row goes right.
         leaf = 2 ** np.arange(settings.depth)[::-1] @ (bins[features] > splits[:, None])
+        # G and H, by class and leaf, over all rows and not only the sample.
         slope, curvature = (
             np.array(
                 [np.bincount(leaf, of_class, 2**settings.depth) for of_class in values]
@@ -173,20 +181,23 @@ def boost(
     features, thresholds, leaves = (
         np.stack(part, axis=1) for part in zip(*grown, strict=True)
     )
-    leaves[:, 0] += prior[:, None]
+    leaves[:, 0] += prior[:, None]  # the first tree carries the starting score
+    # Rounded, so that a sum over the trees is exact, and the same in any batch.
     return Trees(features, thresholds, on_grid(leaves, _BITS).astype(np.float32))
 
 
 def _draw_rows(
     gradients: np.ndarray, hessians: np.ndarray, size: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Draw about `size` rows, mostly those still in doubt. Return each one's chance too.
+    """Return the indices of about `size` rows, and the chance with which each was drawn.
 
-    Dividing by that chance keeps the sums of gradients unbiased.
+    Rows that are still in doubt are the likeliest. Dividing by the chance keeps the sums of
+    gradients unbiased. `gradients` and `hessians` are (n_classes, n_rows).
     """
     doubt = (np.abs(gradients) + hessians).sum(axis=0)
     chances = np.minimum(size * (0.9 * doubt / (doubt.sum() + 1e-12) + 0.1 / len(doubt)), 1)
-    rows = np.flatnonzero(rng.random(len(doubt)) < chances + (len(doubt) <= size))
+    takes_all = len(doubt) <= size  # this adds 1 to every chance
+    rows = np.flatnonzero(rng.random(len(doubt)) < chances + takes_all)
     return rows, chances[rows] if len(doubt) > size else np.ones(len(rows))
 
 
@@ -200,8 +211,9 @@ def _choose_splits(
     """Return each level's feature, and the last bin that goes left.
 
     A level's one split is that with the highest sum, over all nodes and both sides, of G^2
-    / (H + penalty). `bins` is (n_features, n_rows), `gradients` (n_classes, n_rows) and
-    `hessians` (n_rows,).
+    / (H + penalty), where G and H sum the gradients and the hessians. Random noise on the
+    gains makes the trees differ. `bins` is (n_features, n_rows), `gradients`
+    (n_classes, n_rows) and `hessians` (n_rows,).
     """
     n_features = len(bins)
     chosen = []

@@ -2,8 +2,18 @@
 
 The student, our imitation of the model, is an effect per column plus a small network. Near
 one row, the network is close to linear. So the *gain* of a change, which is how far it
-moves the row toward its rival class, is a sum over columns. So is its *cost*, the learned
-distance. *Anchors* are stored points of each class, toward which a search moves.
+moves the row toward its *rival*, the class to reach, is a sum over columns. So is its
+*cost*, the learned distance. *Anchors* are stored points of each class, toward which a
+search moves. A *path* leads from a row to an anchor.
+
+Rows and *points*, which are changed rows, hold one float per cell. The student stores each
+effect as a table with a value per *slot*: a level of a category, or a *knot* of a number's
+piecewise linear curve. `Cells` says where values lie among the slots, and
+`cells.read(table)` interpolates a table there. The network has one input per column, and a
+0/1 input, a *flag*, for each common category or missing value.
+
+`xp` is the module of the arrays, numpy or torch. `on_grid` rounds to multiples of a power
+of two, so that sums are exact, and a row gets the same cost in any batch.
 """
 
 import numpy as np
@@ -31,8 +41,13 @@ _FLOOR = 0.01
 class StudentView:
     """Each row's rival class, and what a change of each column costs and gains.
 
-    Arrays are numpy's or torch's, as `rows` is. `target` is one class, or one per row.
-    `estimates` are the rows' estimated distances, where there are any.
+    Arrays are numpy's or torch's, as `rows` is. `rows` is (n_rows, n_columns), and `labels`
+    are the model's predictions as class positions. `target` is the class to reach: one for
+    all rows, one per row, or `ANY_OTHER` for each row's likeliest other class. `estimates`
+    are the rows' estimated distances, where there are any.
+
+    The attributes that start with `own_` describe the rows' unchanged values, and are
+    (n_rows, n_columns). Every change is measured from them.
     """
 
     def __init__(
@@ -61,24 +76,30 @@ class StudentView:
             self.rivals = xp.argmax(xp.where(is_predicted, -xp.inf, scores), axis=1)
         # A label that no reference row had is taken for any class but the rival.
         self.labels = xp.where(labels < n_classes, labels, (self.rivals + 1) % n_classes)
+        # Which of the network's hidden units are on, at the rows and at their anchors.
         self.active = xp.astype(hidden > 0, xp.float64)
         self.neighbours = self.nearest_anchors(self.rivals, _ANCHORS_FOR_SLOPES)
-        near = xp.astype(student.anchor_active[self.neighbours], xp.float64)
-        everyone = match_device(np.arange(rows.shape[0]), rows)
-        lead = scores[everyone, self.labels] - scores[everyone, self.rivals]
+        neighbours_active = xp.astype(student.anchor_active[self.neighbours], xp.float64)
+        indices = match_device(np.arange(rows.shape[0]), rows)
+        lead = scores[indices, self.labels] - scores[indices, self.rivals]
         self.margins = xp.clip(lead, 0.0, None)
-        self.slopes = self._slopes(everyone, xp.mean(near, axis=1))
+        self.slopes = self._slopes(indices, xp.mean(neighbours_active, axis=1))
         self._measure_ranges()
         self.own_inputs = self.cells.read(student.inputs)
         self.own_flags = student.flags[self.cells.slot]
-        self.own_effects = self._effects(self.cells, everyone[:, None])
-        self.own_places = self._places(self.cells, everyone[:, None], self._columns)
+        self.own_effects = self._effects(self.cells, indices[:, None])
+        self.own_places = self._places(self.cells, indices[:, None], self._columns)
 
     def nearest_anchors(self, classes: Array, count: int) -> Array:
-        """Return the nearest anchor in each of `count` stretches of a row's class.
+        """Return the indices of `count` anchors near each row, as (n_rows, count).
 
-        The result is (n_rows, count). Since |a - x|^2 = |a|^2 - 2 a.x + |x|^2, and the last
-        term is the same for all anchors, one matrix product ranks them.
+        `classes` is (n_rows,), and says which class each row's anchors must have. The
+        anchors of a class are stored by sort: real rows, mixtures, and points near the
+        boundary. We cut them into `count` equal parts and take the nearest of each part, so
+        that a row gets anchors of several sorts.
+
+        Since |a - x|^2 = |a|^2 - 2 a.x + |x|^2, and the last term is the same for all
+        anchors, one matrix product ranks them.
         """
         xp = self.xp
         student = self.student
@@ -87,25 +108,27 @@ class StudentView:
         )
         for label in xp.unique_values(classes).tolist():
             start, stop = student.anchor_starts[label : label + 2]
-            size = max((stop - start) // count, 1)
+            part_size = max((stop - start) // count, 1)
+            # A class with fewer than `count` anchors repeats them.
             anchors = match_device(
-                start + np.arange(size * count) % (stop - start), self.rows
+                start + np.arange(part_size * count) % (stop - start), self.rows
             )
-            places = self.anchors.places[anchors]
+            coordinates = self.anchors.places[anchors]
             weights = xp.concat(
-                [-2 * places, xp.sum(places**2, axis=1, keepdims=True)], axis=1
+                [-2 * coordinates, xp.sum(coordinates**2, axis=1, keepdims=True)], axis=1
             )
-            rows = xp.nonzero(classes == label)[0]
-            embedded = student.embed(self.cells.take(rows), label)
+            indices = xp.nonzero(classes == label)[0]
+            embedded = student.embed(self.cells.take(indices), label)
             embedded = xp.concat([embedded, xp.ones_like(embedded[:, :1])], axis=1)
-            best = [
+            best_in_part = [
                 xp.argmin(
-                    xp.reshape(embedded[block] @ weights.T, (-1, count, size)), axis=2
+                    xp.reshape(embedded[block] @ weights.T, (-1, count, part_size)), axis=2
                 )
                 for block in _blocks(embedded)
             ]
-            nearest[rows] = anchors[
-                xp.concat(best) + match_device(np.arange(count) * size, self.rows)
+            nearest[indices] = anchors[
+                xp.concat(best_in_part)
+                + match_device(np.arange(count) * part_size, self.rows)
             ]
         return nearest
 
@@ -115,7 +138,11 @@ class StudentView:
         return cells.take(anchors)
 
     def gains(self, cells: Cells, source: Array, anchors: Array) -> Array:
-        """Return how far each change toward an anchor moves a row to its rival."""
+        """Return how far each change moves a row toward its rival: (n_paths, n_columns).
+
+        `cells` locates the end of each path. `source` and `anchors` are (n_paths,), and
+        hold the index of each path's row and of its anchor.
+        """
         return self.xp.concat(
             [self._gains(cells.take(i), source[i], anchors[i]) for i in _blocks(source)]
         )
@@ -123,28 +150,42 @@ class StudentView:
     def costs(self, points: Array, source: Array, cells: Cells | None = None) -> Array:
         """Return the cost of each cell of the points, which is 0 where it is unchanged.
 
-        `source` is the row that each point varies, and `cells` saves locating the points. A
-        number costs the distance that it moves along its row's line. Any other change is a
-        jump.
+        `points` and the result are (n_points, n_columns). `source` is (n_points,), the
+        index of the row that each point varies. Pass `cells` if the points are located
+        already.
+
+        A number that slides from one value to another costs as much as the student's effect
+        varies on the way, which `_places` has summed in advance. A change with no steps in
+        between, such as of a category, is priced by `_jump_costs`.
         """
         xp = self.xp
         origin = self.rows[source]
-        paths, columns = xp.nonzero(differs(origin, points))
-        changed = (paths, columns)
-        rows = source[paths]
+        # The arrays below are flat, with an entry for each changed cell.
+        point_indices, columns = xp.nonzero(differs(origin, points))
+        changed = (point_indices, columns)
+        row_indices = source[point_indices]
         before = origin[changed]
         after = points[changed]
-        cells = self.slots.locate(after, columns) if cells is None else cells.take(changed)
-        cell = (rows, columns)
-        costs = xp.abs(self._places(cells, rows, columns) - self.own_places[cell])
+        located = (
+            self.slots.locate(after, columns) if cells is None else cells.take(changed)
+        )
+
+        # Price every change as a slide, and then overwrite the prices of the jumps.
+        cost_up_to_after = self._places(located, row_indices, columns)
+        cost_up_to_before = self.own_places[row_indices, columns]
+        costs = xp.abs(cost_up_to_after - cost_up_to_before)
         jumps = xp.nonzero(self.jumps(before, after, columns))[0]
-        costs[jumps] = self._jump_costs(cells.take(jumps), rows[jumps], columns[jumps])
+        costs[jumps] = self._jump_costs(
+            located.take(jumps), row_indices[jumps], columns[jumps]
+        )
+
         result = xp.zeros_like(points)
+        # No change is free, and the rounding keeps later sums of these costs exact.
         result[changed] = on_grid(costs + _FLOOR, _BITS)
         return result
 
     def jumps(self, before: Array, after: Array, columns: Array) -> Array:
-        """Say which changes have no steps in between."""
+        """Say which changes cannot stop midway: of a category, or to or from NaN or inf."""
         finite = self.xp.isfinite(before) & self.xp.isfinite(after)
         return self.slots.categorical[columns] | ~finite
 
@@ -161,75 +202,92 @@ class StudentView:
         inputs = self.student.inputs
         xp = self.xp
         active = xp.astype(self.student.anchor_active[anchors], xp.float64)
-        change = cells.read(inputs) - self.own_inputs[source]
+        input_change = cells.read(inputs) - self.own_inputs[source]
         additive = self._effects(cells, source[:, None]) - self.own_effects[source]
         slopes = self._slopes(source, active)
         paths = match_device(np.arange(source.shape[0])[:, None], source)
         flags = self.student.flags[cells.slot]
-        switch = slopes[paths, flags] - slopes[paths, self.own_flags[source]]
-        return additive + slopes[:, : change.shape[1]] * change + switch
+        flag_switch = slopes[paths, flags] - slopes[paths, self.own_flags[source]]
+        # The slopes of the columns' inputs come first, and then those of the flags.
+        return additive + slopes[:, : input_change.shape[1]] * input_change + flag_switch
 
     def _jump_costs(self, cells: Cells, rows: Array, columns: Array) -> Array:
         """Return the cost of changes that have no steps in between, such as of a category.
 
-        That is the size of the change's effect. What goes beyond the row's margin costs
-        only a share, since the jump could not have stopped at the boundary.
+        That is the size of the change's effect, in units of a typical row's margin. What
+        goes beyond the row's own margin costs only a share, since the jump could not have
+        stopped at the boundary.
+
+        Each argument has an entry per change: its new value, its row index and its column.
         """
         xp = self.xp
         student = self.student
-        cell = (rows, columns)
-        effect = self._effects(cells, rows) - self.own_effects[cell]
-        effect += self.slopes[cell] * (cells.read(student.inputs) - self.own_inputs[cell])
+        where = (rows, columns)
+        # The additive effect, the network's input, the new flag, and less the old flag.
+        effect = self._effects(cells, rows) - self.own_effects[where]
+        effect += self.slopes[where] * (cells.read(student.inputs) - self.own_inputs[where])
         effect += self.slopes[rows, student.flags[cells.slot]]
-        size = xp.abs(effect - self.slopes[rows, self.own_flags[cell]])
+        size = xp.abs(effect - self.slopes[rows, self.own_flags[where]])
         needed = xp.minimum(size, self.margins[rows])
         return (needed + student.overshoot_share * (size - needed)) / student.unit
 
     def _slopes(self, source: Array, other_active: Array) -> Array:
-        """Return the network's slope toward each row's rival, for each input.
+        """Return the network's slope toward the rival, as (len(source), n_inputs).
 
-        The slope of a ReLU network depends on which hidden units are on. We average those
-        of the row with `other_active`, those at the far end of the change.
+        `source` holds row indices. The slope of a ReLU network depends on which hidden
+        units are on. We average those of the row with `other_active`, of shape
+        (len(source), n_hidden): those at the far end of the change.
         """
-        second = self.student.second.T
-        readout = second[self.rivals[source]] - second[self.labels[source]]
-        return ((self.active[source] + other_active) / 2 * readout) @ self.student.first[
-            :-1
-        ].T
+        output_weights = self.student.second.T  # (n_classes, n_hidden)
+        input_weights = self.student.first[:-1]  # without the biases, its last row
+        readout = output_weights[self.rivals[source]] - output_weights[self.labels[source]]
+        mean_active = (self.active[source] + other_active) / 2
+        return (mean_active * readout) @ input_weights.T
 
     def _effects(self, cells: Cells, rows: Array) -> Array:
-        """Return each cell's additive effect on its row's rival, less that on its label."""
+        """Return each cell's additive effect on its row's rival, less that on its label.
+
+        `rows` holds the row index of each cell, and broadcasts against `cells`.
+        """
         effects = self.student.effects
-        if effects.shape[0] == 2:  # the first class has no effects
+        if effects.shape[0] == 2:
+            # The first class has no effects, so only the sign depends on the row.
             return cells.read(effects[1]) * (self.rivals - self.labels)[rows]
+        # The classes' tables lie end to end, and an offset picks one of them.
         table = self.xp.reshape(effects, (-1,))
-        width = effects.shape[1]
-        rival = cells.read(table, self.rivals[rows] * width)
-        return rival - cells.read(table, self.labels[rows] * width)
+        n_slots = effects.shape[1]
+        on_rival = cells.read(table, offset=self.rivals[rows] * n_slots)
+        return on_rival - cells.read(table, offset=self.labels[rows] * n_slots)
 
     def _measure_ranges(self) -> None:
-        """Lay each row's numeric knots out on a line, spaced by the effect's variation.
+        """Work out in advance, for each row, what it costs to slide each number.
 
-        This sets `line`, of shape (n_rows, n_numeric_slots + 2): the cost of moving from
-        the first knot to each other. It also sets `even`, each column's least cost per
-        standard deviation, which applies beyond the last knot too.
+        A step from one knot to the next costs as much as it changes the rival's lead, in
+        either direction. This sets `line`, of shape (n_rows, n_numeric_slots + 2): the
+        running total of those costs. A slide then costs the difference of two entries.
+
+        It also sets `even`, of shape (n_rows, n_columns): each column's least cost per
+        standard deviation, which applies beyond the outer knots too.
         """
         xp = self.xp
         student = self.student
         slots = self.slots
-        used = slice(slots.n_numeric_slots + 1)
-        width = slots.width[used]
-        column = slots.column[used]
-        effects = student.effects[:, used]
+        numeric = slice(slots.n_numeric_slots + 1)
+        width = slots.width[numeric]
+        column = slots.column[numeric]
+        effects = student.effects[:, numeric]
         rises = xp.where(width > 0, xp.roll(effects, -1, axis=1) - effects, 0.0)
-        weights = student.visits[used] / xp.sqrt(xp.clip(width, 1e-12, None))
+        # `visits` is the share of the points near the boundary that lie in each slot. With
+        # these weights, the sum below is the mean of sqrt(slope) at the boundary.
+        weights = student.visits[numeric] / xp.sqrt(xp.clip(width, 1e-12, None))
+        # Each number's range of slots. A category gets an empty range.
         first = xp.where(slots.categorical, 0, slots.first)
         last = xp.where(slots.categorical, 0, slots.first + slots.sizes)
         lines = []
         evens = []
-        for rows in _blocks(self.rows):
-            steps = rises[self.rivals[rows]] - rises[self.labels[rows]]
-            steps = xp.abs(steps + self.slopes[rows][:, column] * width) / student.unit
+        for block in _blocks(self.rows):
+            steps = rises[self.rivals[block]] - rises[self.labels[block]]
+            steps = xp.abs(steps + self.slopes[block][:, column] * width) / student.unit
             # Averaged as square roots, so that one sharp step does not pass for a slope.
             running = _running_sums(on_grid(xp.sqrt(steps) * weights, _BITS))
             even = _EVEN_SHARE * (running[:, last] - running[:, first]) ** 2
@@ -240,12 +298,18 @@ class StudentView:
         self.even = xp.concat(evens)
 
     def _places(self, cells: Cells, rows: Array, columns: Array) -> Array:
-        """Return where numbers lie on their rows' lines. Other cells give no real place."""
+        """Return the running total of the cost of sliding, up to each of these values.
+
+        The difference between two results for one row and column is the cost of sliding
+        between their values. `rows` and `columns` are indices that broadcast against
+        `cells`. For a category or a missing value, the result means nothing.
+        """
         xp = self.xp
-        width = self.line.shape[1]
-        cells = cells._replace(slot=xp.clip(cells.slot, 0, width - 2))
-        position = cells.read(xp.reshape(self.line, (-1,)), rows * width)
-        return position + cells.beyond * self.even[rows, columns]
+        line_length = self.line.shape[1]
+        # The slots of categories lie past the end of `line`, so keep them within bounds.
+        cells = cells._replace(slot=xp.clip(cells.slot, 0, line_length - 2))
+        within_knots = cells.read(xp.reshape(self.line, (-1,)), offset=rows * line_length)
+        return within_knots + cells.beyond * self.even[rows, columns]
 
 
 def _blocks(rows: Array) -> list[slice]:

@@ -2,6 +2,14 @@
 
 Tables and text differ here: `_tables.py` and `_words.py` each have a subclass of
 `Surrogate`, so that the code which asks for reasons is the same for both.
+
+A reason has *changes*, which alter a row's label or its decision, and *factors*: values
+whose weight speaks for the label if it is positive, and otherwise for a *rival* label. A
+*link* is a group of columns that change together, such as a one-hot set. A *unit* is a link
+or a lone column, and is known by the position of its first column.
+
+Rows are held as *codes*, one float per cell. Their columns are not in the table's order:
+column j of the codes is column `schema.places[j]` of the table.
 """
 
 import re
@@ -38,7 +46,11 @@ KINDS = ("counterfactual", "acceptance", "semifactual")
 
 
 def strongest(weights: np.ndarray) -> list[int]:
-    """Return the positions of the factors to tell: the best for and against the label."""
+    """Return the positions of the factors to show: the best for the label, then against.
+
+    The best on each side needs only the right sign. A runner-up must also be a fair share
+    of the strongest factor of all.
+    """
     least = _LEAST_SHARE * np.abs(weights).max(initial=0)
     told = []
     for signed in weights, -weights:
@@ -48,7 +60,7 @@ def strongest(weights: np.ndarray) -> list[int]:
 
 
 class Describer:
-    """Words the cells of some rows. A link's columns are told as one."""
+    """Puts the cells of some rows into words. A link's columns are described as one."""
 
     def __init__(
         self,
@@ -57,7 +69,10 @@ class Describer:
         names: Mapping[Hashable, str],
         reference: np.ndarray | None = None,
     ) -> None:
-        """A number is called high or low against the codes of the `reference` rows."""
+        """Describe the `encoded` rows, with the user's own `names` for columns.
+
+        A number is called high or low against the codes of the `reference` rows.
+        """
         self.reference = reference
         self.encoded = encoded
         self.schema = encoded.schema
@@ -69,7 +84,13 @@ class Describer:
     def changes(
         self, before: np.ndarray, points: np.ndarray, shares: np.ndarray, domain: Domain
     ) -> list[tuple[Change, ...]]:
-        """`before` are the rows as rounded for people, and `shares` are by unit."""
+        """Return a `Change` for each changed cell of each row, the largest share first.
+
+        The arrays are (n_rows, n_columns). `before` is the rows as rounded for people, and
+        `points` the changed rows. `shares` has each unit's share of its row's change, in
+        the unit's first column. The first changed cell of a link speaks for the whole link,
+        and the others get the role "linked".
+        """
         rounded = self._cells(before)
         after = self._cells(points)
         changed = differs(self.encoded.codes, points)
@@ -83,18 +104,18 @@ class Describer:
                 role = "linked"
             told.add((i, unit))
             label, old = self._tell(unit, rounded[i], digits)
-            new = self._tell(unit, after[i], digits)[1]
-            share = float(shares[i, unit]) * (role == "change")
+            _, new = self._tell(unit, after[i], digits)
+            share = float(shares[i, unit]) * (role == "change")  # 0 for the other roles
             changes[i].append(
                 Change(
-                    self.schema.names[j],
-                    self.values[i, j],
-                    after[i, j],
-                    share,
-                    label,
-                    old,
-                    new,
-                    role,
+                    feature=self.schema.names[j],
+                    value=self.values[i, j],
+                    counterfactual=after[i, j],
+                    share=share,
+                    shown_feature=label,
+                    shown_value=old,
+                    shown_counterfactual=new,
+                    role=role,
                 )
             )
         return [
@@ -104,23 +125,29 @@ class Describer:
     def factors(self, weights: np.ndarray, rivals: np.ndarray) -> list[tuple[Factor, ...]]:
         """Return each row's strongest factors. Both arrays are (n_rows, n_columns)."""
         weights = weights.copy()
+        # A link is one factor, with the sum of its columns' weights.
         for unit, link in self.units.items():
             total = weights[:, link.columns].sum(axis=1)
             weights[:, link.columns] = 0
             weights[:, unit] = total
 
         def factor(i: int, j: int) -> Factor:
-            name, value = self._tell(j, self.values[i], 4)
+            name, value = self._tell(j, self.values[i], digits=4)
             rival = rivals[i, j] if weights[i, j] < 0 else None
             return Factor(name, value, float(weights[i, j]), rival, self._level(i, j))
 
         return [
-            tuple(factor(i, j) for j in strongest(own)) for i, own in enumerate(weights)
+            tuple(factor(i, j) for j in strongest(row_weights))
+            for i, row_weights in enumerate(weights)
         ]
 
     @cached_property
     def _percentiles(self) -> np.ndarray:
-        """The share of the reference rows below each number, or NaN for any other cell."""
+        """The share of the reference rows below each cell, as (n_rows, n_columns).
+
+        It is NaN where "high" or "low" would mean nothing: for a category, a linked column,
+        a missing value, or a column with at most two values.
+        """
         codes = self.encoded.codes
         shares = np.full(codes.shape, np.nan)
         linked = {j for link in self.units.values() for j in link.columns.tolist()}
@@ -128,22 +155,23 @@ class Describer:
             known = np.zeros(0) if self.reference is None else self.reference[:, j]
             known = np.sort(known[~np.isnan(known)])
             if len(np.unique(known)) > 2:
-                ends = known.searchsorted(codes[:, j]) + known.searchsorted(
-                    codes[:, j], "right"
-                )
-                shares[:, j] = ends / (2 * len(known))
+                # The mean of these two counts half of the tied rows as below.
+                n_below = known.searchsorted(codes[:, j])
+                n_up_to = known.searchsorted(codes[:, j], side="right")
+                shares[:, j] = (n_below + n_up_to) / (2 * len(known))
         return np.where(np.isnan(codes), np.nan, shares)
 
     def _level(self, i: int, j: int) -> str:
-        """Say whether a number is low or high, or a time early or late."""
+        """Return "low", "high", "early" or "late" for row i's cell j, or "" if ordinary."""
         share = self._percentiles[i, j]
-        if not min(share, 1 - share) < _EXTREME:
+        if not min(share, 1 - share) < _EXTREME:  # negated, so that NaN gives "" too
             return ""
         if isinstance(self.values[i, j], Real) and not self._is_year(j):
             return "high" if share > 0.5 else "low"
         return "late" if share > 0.5 else "early"
 
     def _is_year(self, j: int) -> bool:
+        """Guess whether column j holds years, from the range of its values."""
         known = (self.encoded.codes if self.reference is None else self.reference)[:, j]
         return not np.any((known < _YEARS[0]) | (known > _YEARS[1]))
 
@@ -155,7 +183,12 @@ class Describer:
         return cells
 
     def _tell(self, unit: int, values: np.ndarray, digits: int | None) -> tuple[str, str]:
-        """Return the name of a unit, and its value in a row."""
+        """Return the name of a unit and its value in one row, both as people read them.
+
+        `values` holds all cells of the row, and `digits` limits a lone number's significant
+        digits. A one-hot set reads as one category. Any other link reads as its main
+        column, with the others in brackets.
+        """
         link = self.units.get(unit)
         if link is None:
             is_plain = self.schema.categorical[unit] or self._is_year(unit)
@@ -163,10 +196,13 @@ class Describer:
             return self.labels[unit], show(values[unit], digits)
         columns = link.columns.tolist()
         start = common_start([str(self.schema.names[j]) for j in columns])
+        # The shared prefix up to its last separator, such as "home" in "home_rent".
         stem = re.match(r"(.*\w)[_=:]+", start)
-        # Flags that merely exclude each other are no category.
+        # Flags that exclude each other are one category only if they share such a stem, or
+        # if every row has one of them set.
         if link.is_one_hot and (stem or link.combinations.any(axis=1).all()):
             return self._tell_one_hot(columns, values, stem)
+        # The main column is a category if there is one, and then the first in the table.
         first, *others = sorted(
             columns, key=lambda j: (not self.schema.categorical[j], self.schema.places[j])
         )
@@ -180,9 +216,9 @@ class Describer:
         self, columns: list[int], values: np.ndarray, stem: re.Match[str] | None
     ) -> tuple[str, str]:
         """Read `home_rent` and `home_own` as the values "rent" and "own" of `home`."""
-        name, cut = (stem[1], stem.end()) if stem else ("the category", 0)
+        name, prefix_length = (stem[1], stem.end()) if stem else ("the category", 0)
         hot = [
-            self.names.get(self.schema.names[j], self.labels[j][cut:])
+            self.names.get(self.schema.names[j], self.labels[j][prefix_length:])
             for j in columns
             if pd.notna(values[j]) and values[j]
         ]
@@ -201,9 +237,12 @@ class Request(NamedTuple):
     n_jobs: int | None = None
 
     def checked(self, schema: Schema, kinds: Sequence[str] = KINDS) -> "Request":
-        """Refuse bad arguments, before the model is asked anything."""
+        """Return the request with `names` as a dict and `lock` as a list of names.
+
+        Bad arguments are refused here, before the model is asked anything.
+        """
         check_option(self.kind, "kind", kinds)
-        schema.labels_with(self.names)
+        schema.labels_with(self.names)  # called only for its checks
         locked = positions_of(schema, self.lock, "lock")
         return self._replace(names=self.names or {}, lock=[schema.names[j] for j in locked])
 
@@ -254,20 +293,27 @@ class Surrogate:
         return confidence
 
     def find_reasons(self, X: Table, decided: Decided, request: Request) -> Reasons:
-        """Return the rows' values, and any factors that the confidence has itself."""
+        """Return no changes, but the rows' values and any factors of the confidence."""
         if is_sparse(X):  # its cells are too many to show, and have no names
             blank = [()] * X.shape[0]
             no_cells = np.zeros((X.shape[0], 0))
             return Reasons("none", blank, blank, blank, no_cells.astype(object), no_cells)
-        describer = Describer(Encoded(self.schema, X), [], request.names or {})
+        describer = Describer(Encoded(self.schema, X), links=[], names=request.names or {})
         weights = np.zeros(X.shape)
         rivals = np.full(X.shape, None)
         put_own_factors(weights, rivals, describer, decided, request)
         nothing = [()] * len(weights)
-        order = np.argsort(self.schema.places)
+        table_order = np.argsort(self.schema.places)
         factors = describer.factors(weights, rivals)
-        values = describer.values[:, order]
-        return Reasons("none", nothing, nothing, factors, values, weights[:, order])
+        values = describer.values[:, table_order]
+        return Reasons(
+            kind="none",
+            changes=nothing,
+            labels=nothing,
+            factors=factors,
+            values=values,
+            weights=weights[:, table_order],
+        )
 
 
 def put_own_factors(
@@ -277,14 +323,23 @@ def put_own_factors(
     decided: Decided,
     request: Request,
 ) -> np.ndarray:
-    """Overwrite the factors of the rows whose cause has its own, and return those rows."""
-    at = np.flatnonzero([bool(cause and cause.factors_from) for cause in decided.causes()])
-    if len(at):
-        rows = take_rows(describer.encoded.table, at)
-        own_weights, own_rivals = request.own_factors(rows, decided.rows.prediction[at])
-        weights[at] = own_weights[:, describer.schema.places]
-        rivals[at] = own_rivals[:, None]
-    return at
+    """Write the confidence's own factors into `weights` and `rivals`, where it has any.
+
+    It has them for rows whose cause of rejection sets `factors_from`, such as rows that
+    past outcomes sent to review. Both arrays are (n_rows, n_columns), with columns in the
+    order of the codes. Return the indices of the rows that were overwritten.
+    """
+    indices = np.flatnonzero(
+        [bool(cause and cause.factors_from) for cause in decided.causes()]
+    )
+    if len(indices):
+        rows = take_rows(describer.encoded.table, indices)
+        own_weights, own_rivals = request.own_factors(
+            rows, decided.rows.prediction[indices]
+        )
+        weights[indices] = own_weights[:, describer.schema.places]
+        rivals[indices] = own_rivals[:, None]
+    return indices
 
 
 def explain_rows(
@@ -297,28 +352,31 @@ def explain_rows(
     calibration_scores: np.ndarray,
     unusual: Mapping[int, tuple[tuple[str, str], ...]] | None = None,
 ) -> Explanations:
-    """Put each row's reason beside its decision.
+    """Return an `Explanation` for each row of X, with its decision and its reason.
 
-    `unusual` has the strangest values of the novel rows, by position.
+    `finder` supplies the changes and the factors, and `index` names the rows. `unusual` has
+    the strangest values of the novel rows, by position. Protected columns are left out of
+    the values and the weights that are shown.
     """
     no_rows = take_rows(X, np.arange(0))
     if not len(index):
         return Explanations([], decided.to_table(X, index), no_rows)
     found = finder.find_reasons(X, decided, request)
+    # This search can find a counterfactual where that of the confidence found none.
     if found.kind == "counterfactual" and "counterfactual_found" in decided.columns:
         has_change = np.array(list(map(bool, found.changes))) & ~decided.rows.is_invalid
         has_change |= decided.columns["counterfactual_found"]
         decided = decided.with_columns(counterfactual_found=has_change)
     names = [] if is_sparse(X) else schema.table_names
-    labels = schema.in_table_order(schema.labels_with(request.names))
+    column_labels = schema.in_table_order(schema.labels_with(request.names))
     shown = [j for j, name in enumerate(names) if name not in schema.protected_names]
     details = Details(
-        take_rows(X, np.arange(len(index))),
-        [names[j] for j in shown],
-        found.values[:, shown],
-        found.weights[:, shown],
-        [labels[j] for j in shown],
-        list(request.classes),
+        rows=take_rows(X, np.arange(len(index))),
+        features=[names[j] for j in shown],
+        values=found.values[:, shown],
+        weights=found.weights[:, shown],
+        labels=[column_labels[j] for j in shown],
+        classes=list(request.classes),
     )
     columns = {name: values.tolist() for name, values in decided.columns.items()}
     items = []

@@ -1,4 +1,11 @@
-"""Reasons for tables: the cells whose change alters a label, or a decision."""
+"""Reasons for tables: the cells whose change alters a label, or a decision.
+
+Rows are *codes*, one float per cell, and a *point* is a changed row. `source` is the index
+of the row that each point varies. A *unit* is a column, or linked columns that change
+together, and its *leader* is its first column. A *factor* is a cell's weight for the label,
+or if it is negative for a *rival* label. The student, our imitation of the model, estimates
+the factors, and the model itself confirms every change.
+"""
 
 import contextlib
 import itertools
@@ -74,19 +81,20 @@ class TableSurrogate(Surrogate):
         return Replay.near_boundary(self.schema, known.true_codes, labels, margins)
 
     def find_reasons(self, X: Table, decided: Decided, request: Request) -> Reasons:
-        size = np.clip(_CHUNK_CELLS // X.shape[1], _LEAST_CHUNK_ROWS, _MAX_CHUNK_ROWS)
+        """Find the rows' changes and factors a chunk at a time, and join the results."""
+        chunk_rows = np.clip(_CHUNK_CELLS // X.shape[1], _LEAST_CHUNK_ROWS, _MAX_CHUNK_ROWS)
         n_jobs = self.chunking.n_jobs if request.n_jobs is None else request.n_jobs
         parts = map_chunks(
             self._find_in_chunk,
             X,
             decided,
-            chunking=self.chunking._replace(rows=int(size), n_jobs=n_jobs),
+            chunking=self.chunking._replace(rows=int(chunk_rows), n_jobs=n_jobs),
             request=request,
             student=self.student or self.explainer._stand_in_student,
         )
         _, changes, labels, factors, values, weights, points, _ = zip(*parts, strict=True)
-        everyone = np.arange(count_rows(X))
-        variants = Encoded(self.schema, X).decode_for_user(np.vstack(points), everyone)
+        indices = np.arange(count_rows(X))
+        variants = Encoded(self.schema, X).decode_for_user(np.vstack(points), indices)
         return Reasons(
             parts[0].kind,
             list(itertools.chain(*changes)),
@@ -94,13 +102,17 @@ class TableSurrogate(Surrogate):
             list(itertools.chain(*factors)),
             np.vstack(values),
             np.vstack(weights),
-            indexed_as(variants, X, everyone),
+            indexed_as(variants, X, indices),
         )
 
     def _find_in_chunk(
         self, X: Table, decided: Decided, request: Request, student: Student
     ) -> Reasons:
-        """As `find_reasons`, but with the changed rows as codes."""
+        """Return the changes and the factors of some rows, with the changed rows as codes.
+
+        A column that changes is not also a factor. No change is tried if the model takes
+        only real rows.
+        """
         lock = positions_of(self.schema, request.lock, "lock")
         reference = self.reference.for_reasons(
             lock, np.array(request.classes, dtype=object)
@@ -111,10 +123,12 @@ class TableSurrogate(Surrogate):
             batch.encoded, reference.domain.links, request.names or {}, background
         )
         weights, favoured = find_factors(student, batch.codes, batch.labels, background)
+        # Turn the favoured class positions into labels, with None for an invalid one.
         rivals = np.array([*batch.classes.tolist(), None], dtype=object)
         rivals[:-1][~batch.is_valid] = None
         rivals = rivals[favoured.clip(max=len(batch.classes))]
-        own = put_own_factors(weights, rivals, describer, decided, request)
+        # For some causes of rejection, the confidence's factors replace the student's.
+        with_own_factors = put_own_factors(weights, rivals, describer, decided, request)
         kind = UNTRIED if takes_real_rows_only(reference.model) else request.kind
         if kind == UNTRIED:
             before = points = batch.codes
@@ -122,32 +136,39 @@ class TableSurrogate(Surrogate):
             before, points = self._change_label(batch, student)
         else:
             before, points = self._change_decision(batch, student, decided, request)
-        labels = batch.classes[batch.ask(points, np.arange(len(points)))]
-        # The change tells its own column's story, and the model has confirmed it.
+        new_labels = batch.classes[batch.ask(points, np.arange(len(points)))]
+        # A changed column needs no estimated factor, since the model confirmed the change.
         weights[changed_units(batch, points)[:, reference.domain.leader]] = 0
         weights[differs(batch.codes, points)] = 0
         shown = weights.copy()
-        if kind == "counterfactual":  # a third label would only confuse
+        if kind == "counterfactual":
+            # Beside a change, a factor that points to a third label would only confuse.
             has_change = differs(batch.codes, points).any(axis=1)
-            has_change[own] = False
-            shown[(weights < 0) & (rivals != labels[:, None]) & has_change[:, None]] = 0
+            has_change[with_own_factors] = False
+            shown[(weights < 0) & (rivals != new_labels[:, None]) & has_change[:, None]] = 0
         shares = _shares(self.distance, batch, points)
         changes = describer.changes(before, points, shares, reference.domain)
-        order = np.argsort(self.schema.places)
+        # The columns of the codes have their own order, so go back to the table's.
+        table_order = np.argsort(self.schema.places)
         return Reasons(
             kind,
             changes,
-            labels.tolist(),
+            new_labels.tolist(),
             describer.factors(shown, rivals),
-            describer.values[:, order],
-            weights[:, order],
+            describer.values[:, table_order],
+            weights[:, table_order],
             points,
         )
 
     def _change_label(
         self, batch: Batch, student: Student
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the rows, and variants with another label, both rounded for people."""
+        """Return the rows, and variants with another label, both rounded for people.
+
+        A user's own search is respected. If their explainer overrides `generate`, only its
+        counterfactuals are shown. If it overrides `propose`, those come first. For all
+        other rows, `choose_changes` looks for a change that is easy to read.
+        """
         flips = batch.gets_other_label
         points = batch.codes.copy()
         if overrides(self.explainer, "generate"):
@@ -155,18 +176,22 @@ class TableSurrogate(Surrogate):
         if overrides(self.explainer, "propose"):
             points = self._closest_found(batch)
         has_label = batch.is_valid[batch.labels]
-        rest = np.flatnonzero(~differs(batch.codes, points).any(axis=1) & has_label)
-        if len(rest):
-            unsolved = batch if len(rest) == len(points) else batch.take(rest)
+        remaining = np.flatnonzero(~differs(batch.codes, points).any(axis=1) & has_label)
+        if len(remaining):
+            unsolved = batch if len(remaining) == len(points) else batch.take(remaining)
             menu = Menu(batch.reference)
-            points[rest] = choose_changes(unsolved, menu, student, self._closest_found)
+            points[remaining] = choose_changes(unsolved, menu, student, self._closest_found)
         before, points = round_for_people(flips, batch, points)
         return before, drop_needless(batch, flips, points)
 
     def _change_decision(
         self, batch: Batch, student: Student, decided: Decided, request: Request
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The same for rejected rows: variants that get an answer, or still get none."""
+        """Return the rows, and variants of the rejected ones, both rounded for people.
+
+        For the kind "acceptance" a variant gets an answer, and for "semifactual" it still
+        gets none. An accepted row is its own variant.
+        """
 
         def accepts(points: np.ndarray, source: np.ndarray) -> np.ndarray:
             table = batch.encoded.decode_for_user(batch.legalise(points, source), source)
@@ -176,8 +201,9 @@ class TableSurrogate(Surrogate):
         points = find_way_out(
             self.distance, student, batch, accepts, rejected, request.kind
         )
-        wanted = request.kind == "acceptance"
-        return round_for_people(lambda *rows: accepts(*rows) == wanted, batch, points)
+        # A rounded variant must keep the decision that it is meant to show.
+        wants_answer = request.kind == "acceptance"
+        return round_for_people(lambda *rows: accepts(*rows) == wants_answer, batch, points)
 
     def _closest_found(self, batch: Batch) -> np.ndarray:
         """Return the explainer's closest allowed counterfactuals, or else the rows."""
@@ -187,7 +213,8 @@ class TableSurrogate(Surrogate):
         points = points[flips]
         source = found.source[flips]
         result = batch.codes.copy()
-        chosen = least_per_group(self.distance.measure(batch, points, source), source, 1)
+        distances = self.distance.measure(batch, points, source)
+        chosen = least_per_group(distances, groups=source, count=1)
         result[source[chosen]] = points[chosen]
         return result
 
@@ -204,7 +231,11 @@ class DecisionReasons:
         constraints: Constraints,
         sample: np.ndarray | None,
     ) -> None:
-        """Learn the boundary of `accepts` from the codes of a sample of fit."""
+        """Fit a search that treats `accepts`, the decision to answer, as a binary model.
+
+        `sample` holds the codes of some rows of fit. `predict` gives the answer for a
+        changed row, and `model` is only asked whether it takes made-up rows.
+        """
         if sample is None:
             raise ValueError(
                 "This object is from a release that stored no rows for reasons. Fit it "
@@ -225,6 +256,8 @@ class DecisionReasons:
             self.surrogate = TableSurrogate.learned(explainer)
 
     def find_reasons(self, X: Table, decided: Decided, request: Request) -> Reasons:
+        """Return the changes that reverse each decision, and the changed rows' answers."""
+        # The surrogate imitates the decision, so its labels are True and False.
         decisions = replace(decided.rows, prediction=decided.columns["accepted"])
         found = self.surrogate.find_reasons(
             X,
@@ -237,18 +270,23 @@ class DecisionReasons:
 
 
 def _shares(distance: Distance, batch: Batch, points: np.ndarray) -> np.ndarray:
-    """Measure each unit's change on its own, as a share of their sum."""
+    """Return each changed unit's share of its row's change, as (n_rows, n_columns).
+
+    The share stands in the unit's leader. Each unit's change is measured by the `distance`
+    as if it were the only one. If all measure 0, they share equally.
+    """
     changed = changed_units(batch, points)
     leader = batch.reference.domain.leader
+    # A lone change needs no measuring, and gets its share of 1 at the end.
     rows, columns = np.nonzero(changed & (changed.sum(axis=1, keepdims=True) > 1))
     sizes = np.zeros(points.shape)
     for block in gen_batches(len(rows), 8 * _LEAST_CHUNK_ROWS) if len(rows) else ():
         indices = rows[block]
-        single = np.where(
+        with_one_change = np.where(
             leader == columns[block, None], points[indices], batch.codes[indices]
         )
         sizes[indices, columns[block]] = distance.measure(
-            batch, batch.legalise_projected(single, indices), indices
+            batch, batch.legalise_projected(with_one_change, indices), indices
         )
     sizes = np.where(sizes.any(axis=1, keepdims=True), sizes, changed)
     return sizes / np.maximum(sizes.sum(axis=1, keepdims=True), np.finfo(float).tiny)

@@ -1,4 +1,10 @@
-"""Find a change that gets a rejected row an answer, or a large one that still does not."""
+"""Find a change that gets a rejected row an answer, or a large one that still does not.
+
+A *path* leads from a row to an *anchor*, a stored point of some class. The student, our
+imitation of the model, chooses the anchors and each row's *rival*, its likeliest other
+class. `accepts(points, source)` says which changed rows would get an answer, where `source`
+is the index of the row that each one varies.
+"""
 
 import numpy as np
 
@@ -22,28 +28,32 @@ def find_way_out(
     rows: np.ndarray,
     kind: str,
 ) -> np.ndarray:
-    """Return the batch's codes, with the change of this `kind` made in those `rows`.
+    """Return the batch's codes, with a change made in the rejected rows at indices `rows`.
 
-    Each rejected row is moved along several paths, and each path is bisected for the point
-    where the row first gets an answer. "acceptance" takes the nearest point with an answer,
-    and "semifactual" the furthest point without.
+    Each such row is moved along several paths, and each path is bisected for the point
+    where the row first gets an answer. The `kind` "acceptance" takes the nearest point with
+    an answer, and "semifactual" the furthest point without. A row stays as it is if no path
+    reaches an answer.
     """
+    # Start with empty arrays, so that there is something to join even without rows.
     points = [batch.codes[:0]]
     sources = [rows[:0]]
     # Deeper into the row's own class, and across the boundary into its rival.
     for toward_own in (True, False) if len(rows) else ():
         paths = _plan(student, batch, accepts, rows, toward_own)
-        rejected = batch.codes[paths.source]
-        while len(going := np.flatnonzero(paths.steps_left > 0)):
-            probes, accepted = paths.step(going)
-            rejected[going[~accepted]] = probes[~accepted]
-        points.append(paths.best if kind == "acceptance" else rejected)
+        last_rejected = batch.codes[paths.source]
+        while len(unfinished := np.flatnonzero(paths.steps_left > 0)):
+            probes, accepted = paths.step(unfinished)
+            last_rejected[unfinished[~accepted]] = probes[~accepted]
+        points.append(paths.best if kind == "acceptance" else last_rejected)
         sources.append(paths.source)
     found = np.vstack(points)
     source = np.concatenate(sources)
     found = batch.legalise(found, source)
     distances = distance.measure(batch, found, source)
-    chosen = least_per_group(distances if kind == "acceptance" else -distances, source, 1)
+    chosen = least_per_group(
+        distances if kind == "acceptance" else -distances, groups=source, count=1
+    )
     result = batch.codes.copy()
     result[source[chosen]] = found[chosen]
     return drop_needless(batch, accepts, result) if kind == "acceptance" else result
@@ -55,7 +65,8 @@ def _plan(
     """Lay paths from these rows toward their own class, or toward its rival."""
     view = StudentView(student, batch.codes, batch.labels, batch.target)
     if toward_own:
-        view = StudentView(student, batch.codes, view.rivals, view.labels)
+        # A view leads toward its target, so swap the roles of the two classes.
+        view = StudentView(student, batch.codes, labels=view.rivals, target=view.labels)
     anchors = view.neighbours[rows, :_PATHS_PER_CLASS].ravel()
     source = np.repeat(rows, _PATHS_PER_CLASS)
     return plan_paths(
@@ -64,6 +75,7 @@ def _plan(
         accepts,
         source,
         anchors,
-        np.full(len(source), _STEPS + 3),
+        # An anchor need not get an answer, so a few steps go on finding an end that does.
+        steps_left=np.full(len(source), _STEPS + 3),
         ends_are_known=False,
     )

@@ -1,4 +1,12 @@
-"""Reasons for text: the words that decide a label."""
+"""Reasons for text: the words that decide a label.
+
+We look for a few words whose deletion *flips* the label, which means that the model gives
+another. The student, our linear imitation of the model, gives each word a *weight*: how far
+it speaks for the label. That ranks the words, and the model confirms each deletion.
+
+A table can have several text columns. A row's `texts` has one string for each of them, and
+a word's `column` counts among them only.
+"""
 
 from collections.abc import Generator, Hashable
 from itertools import compress
@@ -59,8 +67,8 @@ class Deletion(NamedTuple):
     words: list[Weighed]
     deleted: list[Weighed]  # empty if the search found none
     before: list[str]  # the cell of each text column
-    texts: list[str]  # the same without those
-    label: Label  # the model's, for that
+    texts: list[str]  # the same cells without the deleted words
+    label: Label  # the model's label for `texts`, or None if nothing was deleted
 
 
 # It yields sets of words to delete, is sent which of them flip, and returns one or none.
@@ -74,9 +82,11 @@ def find_deletions(
     free: list[int],
     classes: np.ndarray,
 ) -> list[Deletion]:
-    """Search all rows in step, with one call to the model per round.
+    """Return, for each row, the words whose deletion flips its label.
 
-    Only words in the `free` text columns are deleted, to reach one of the `classes`.
+    Only words in the `free` text columns are deleted, and the new label must be one of the
+    `classes`. Each row has its own `_search` generator. They advance together, so that a
+    round takes one call to the model.
     """
     student = surrogate.student
     model = surrogate.model
@@ -90,6 +100,9 @@ def find_deletions(
     offered = [[word for word in row if word.column in free] for row in words]
     has_label = ~invalid_labels(model, predictions, classes)
     searches = {i: _search(len(row)) for i, row in enumerate(offered) if has_label[i]}
+    # A set of words is known by their ranks in `offered`. `replies` holds what to send to
+    # each running search, which is None to start it. `labels` caches the model's answers,
+    # by row and set.
     replies: dict[int, Any] = dict.fromkeys(searches)
     labels: dict[tuple[int, frozenset[int]], Label] = {}
     found: dict[int, frozenset[int]] = dict.fromkeys(range(len(texts)), frozenset())
@@ -100,17 +113,20 @@ def find_deletions(
                 asked[i] = searches[i].send(reply)
             except StopIteration as stop:
                 found[i] = stop.value
-        new = {
-            (i, s): _without(texts[i], [offered[i][k] for k in s])
+        to_ask = {
+            (i, ranks): _without(texts[i], [offered[i][k] for k in ranks])
             for i, sets in asked.items()
-            for s in sets
-            if (i, s) not in labels
+            for ranks in sets
+            if (i, ranks) not in labels
         }
-        for key in [key for key, row in new.items() if _is_emptied(texts[key[0]], row)]:
+        # A text without words is not sent. It counts as no flip, as an invalid reply does.
+        for key in [key for key, row in to_ask.items() if _is_emptied(texts[key[0]], row)]:
             labels[key] = predictions[key[0]]
-            del new[key]
-        if new:
-            table = with_texts(features, X, np.array([i for i, _ in new]), [*new.values()])
+            del to_ask[key]
+        if to_ask:
+            table = with_texts(
+                features, X, np.array([i for i, _ in to_ask]), [*to_ask.values()]
+            )
             try:
                 with made_up_rows(model):
                     answers = ask_labels(model, features.schema.as_given(table))
@@ -118,10 +134,11 @@ def find_deletions(
                 add_note(error, "These were your texts with some words left out.")
                 raise
             is_valid = ~invalid_labels(model, answers, classes)
-            for key, answer, valid in zip(new, answers.tolist(), is_valid, strict=True):
+            for key, answer, valid in zip(to_ask, answers.tolist(), is_valid, strict=True):
                 labels[key] = answer if valid else predictions[key[0]]
         replies = {
-            i: [labels[i, s] != predictions[i] for s in sets] for i, sets in asked.items()
+            i: [labels[i, ranks] != predictions[i] for ranks in sets]
+            for i, sets in asked.items()
         }
     deleted = [[offered[i][k] for k in sorted(found[i])] for i in range(len(texts))]
     return [
@@ -139,7 +156,7 @@ def find_deletions(
 def _without(texts: list[str], words: list[Weighed]) -> list[str]:
     """Delete these words. Every other character stays, the spaces around them too."""
     texts = list(texts)
-    for k, start, end in _spans(words)[::-1]:
+    for k, start, end in _spans(words)[::-1]:  # from the end, so that no position shifts
         texts[k] = texts[k][:start] + texts[k][end:]
     return texts
 
@@ -158,7 +175,10 @@ def _is_emptied(texts: list[str], variants: list[str]) -> bool:
 def with_texts(
     features: TextFeatures, X: Table, rows: np.ndarray, texts: list[list[str]]
 ) -> Table:
-    """Return these rows of X with other texts, as the model takes them. A gap stays one."""
+    """Return the rows of X at these indices with other `texts`, as the model takes them.
+
+    `texts` is by row and text column. A missing cell stays missing.
+    """
     table = take_rows(X, rows)
     for position, column in zip(features.columns, zip(*texts, strict=True), strict=True):
         cells = column_values(table, position)
@@ -169,8 +189,9 @@ def with_texts(
 
 
 def _search(n_words: int) -> _Search:
-    """Try the likeliest words alone, then ever more together, and put back the needless.
+    """Return a set of words whose deletion flips the label, or else an empty set.
 
+    It tries the likeliest words alone, then ever more together, and puts back the needless.
     It is a generator, so that all rows can share each call to the model. Words are known by
     their rank. It yields the sets to delete, and is sent whether each flips the label.
     """
@@ -180,10 +201,11 @@ def _search(n_words: int) -> _Search:
             flips = yield singles
             if any(flips):
                 return singles[flips.index(True)]
-    for size in sorted(
-        {min(size, n_words - k) for size in _TOGETHER for k in (0, 1)} - {-1, 0}
-    ):
-        if (yield [frozenset(range(size))])[0]:
+    # A short text is tried with all its words deleted, and with all but the last.
+    sizes = {min(size, n_words - n_kept) for size in _TOGETHER for n_kept in (0, 1)}
+    for size in sorted(sizes - {-1, 0}):
+        flips = yield [frozenset(range(size))]
+        if flips[0]:
             return (yield from _put_back(frozenset(range(size))))
     # The student's order has failed. Try more words alone, and then all words but one.
     few = range(min(n_words, _LAST_RESORTS))
@@ -195,7 +217,12 @@ def _search(n_words: int) -> _Search:
 
 
 def _put_back(chosen: frozenset[int]) -> _Search:
-    """Put words back, one at a time, for as long as the label still flips."""
+    """Return the `chosen` words without those that the flip does not need.
+
+    It is a generator, as `_search` is. Words are put back one at a time, the least weighty
+    first. Each success can make another word needless, so all are then tried again. If the
+    queries run out, the result is empty.
+    """
     needed: set[int] = set()
     for _ in range(_MAX_PUT_BACK):
         if len(chosen) == 1 or needed == chosen:
@@ -223,12 +250,14 @@ def _weigh(
     """
     features = student.features
     labels = class_positions(predictions, student.classes)
-    sizes = [sum(len(terms.kept) for terms in column) for column in features.terms]
-    weights = np.split(student.models[0].weights, np.cumsum(sizes))
+    # The first model reads the words, and its weights lie one text column after another.
+    n_terms = [sum(len(terms.kept) for terms in column) for column in features.terms]
+    weights = np.split(student.models[0].weights, np.cumsum(n_terms))
     result = []
     for row, label, row_scores in zip(texts, labels, scores, strict=True):
         is_label = np.arange(len(row_scores)) == label
-        sides = is_label - special.softmax(np.where(is_label, -np.inf, row_scores))
+        # The label counts for 1. The others add up to -1, and the likelier count for more.
+        class_weights = is_label - special.softmax(np.where(is_label, -np.inf, row_scores))
         words = []
         for k, text in enumerate(row):
             found = [
@@ -236,13 +265,15 @@ def _weigh(
                 for word, starts in find_words(text, tokenizer).items()
             ]
             if found:
+                # A long text is not scored again without each word. Each word is scored
+                # alone.
                 if len(found) > _MAX_WORDS or len(text) > _MAX_WEIGHED_LENGTH:
                     effects = features.words(k, [w.text for w in found]) @ weights[k]
                 else:
                     variants = [_without(row, [word])[k] for word in found]
                     effects = features.words(k, [text, *variants]) @ weights[k]
                     effects = effects[0] - effects[1:]
-                falls = np.round(effects @ sides / student.unit, 9).tolist()
+                falls = np.round(effects @ class_weights / student.unit, 9).tolist()
                 scored = zip(found, falls, (effects / student.unit).tolist(), strict=True)
                 words += [w._replace(weight=f, effects=tuple(e)) for w, f, e in scored]
         result.append(sorted(words, key=lambda word: -word.weight)[:_MAX_WORDS])
@@ -273,26 +304,39 @@ class TextSurrogate(Surrogate):
         return self.student.replay
 
     def inputs(self, X: Table) -> Views:
-        """The last rows' views are kept, since the student and the outcomes read them."""
+        """Return the rows' feature matrices: of their words, and of the encoder's vectors.
+
+        The last result is cached, since the student and the outcome models both read it.
+        """
         features = self.student.features
         key = features.texts(X), Encoded(self.schema, X).codes.tobytes()
-        last = self._last
-        if last[0] != key:
-            last = self._last = key, features.views(X, self.encoder)
-        return last[1]
+        last_key, views = self._last
+        if last_key != key:
+            views = features.views(X, self.encoder)
+            self._last = key, views
+        return views
 
     def as_if_new(self, X: Table, confidence: np.ndarray) -> np.ndarray:
-        """The student has learned its rows by heart, so it kept their held-out scores."""
+        """Return the confidences, with the out-of-fold one for each row of fit.
+
+        The student has learned those rows by heart, and would be too sure of them. They are
+        recognised by their hashes.
+        """
         student = self.student
         seen = pd.Series(student.seen_confidence, student.seen).groupby(level=0).first()
-        kept = seen.reindex(hash_rows(Encoded(self.schema, X).codes, 0)).to_numpy()
-        return np.where(np.isnan(kept), confidence, kept)
+        hashes = hash_rows(Encoded(self.schema, X).codes, seed=0)
+        out_of_fold = seen.reindex(hashes).to_numpy()
+        return np.where(np.isnan(out_of_fold), confidence, out_of_fold)
 
     def find_reasons(self, X: Table, decided: Decided, request: Request) -> Reasons:
+        """Return each row's deleted words as its change, and other words as factors.
+
+        No word is deleted from a locked column, or if the model takes only real rows.
+        """
         features = self.student.features
-        everyone = np.arange(count_rows(X))
-        labels = self.schema.in_table_order(self.schema.labels_with(request.names))
-        columns = [(self.schema.table_names[j], labels[j]) for j in features.columns]
+        indices = np.arange(count_rows(X))
+        column_labels = self.schema.in_table_order(self.schema.labels_with(request.names))
+        columns = [(self.schema.table_names[j], column_labels[j]) for j in features.columns]
         free = [
             k for k, (name, _) in enumerate(columns) if name not in (request.lock or ())
         ]
@@ -301,40 +345,46 @@ class TextSurrogate(Surrogate):
             self,
             X,
             decided.rows.prediction,
-            [] if is_untried else free,
-            np.array(request.classes, dtype=object),
+            free=[] if is_untried else free,
+            classes=np.array(request.classes, dtype=object),
         )
         predictions = decided.rows.prediction.tolist()
         deletions = list(map(self._against_change, deletions, predictions))
-        variants = with_texts(features, X, everyone, [d.texts for d in deletions])
-        values = Describer(Encoded(self.schema, X), [], {}).values
+        variants = with_texts(features, X, indices, [d.texts for d in deletions])
+        values = Describer(Encoded(self.schema, X), links=[], names={}).values
+        table_order = np.argsort(self.schema.places)
         return Reasons(
-            UNTRIED if is_untried else "counterfactual",
-            [_changes(deletion, columns) for deletion in deletions],
-            [deletion.label for deletion in deletions],
-            [_factors(deletion, columns) for deletion in deletions],
-            values[:, np.argsort(self.schema.places)],
-            np.zeros(X.shape),
-            indexed_as(variants, X, everyone),
-            [_words(deletion, columns) for deletion in deletions],
+            kind=UNTRIED if is_untried else "counterfactual",
+            changes=[_changes(deletion, columns) for deletion in deletions],
+            labels=[deletion.label for deletion in deletions],
+            factors=[_factors(deletion, columns) for deletion in deletions],
+            values=values[:, table_order],
+            weights=np.zeros(X.shape),  # the words have weights, and the cells none
+            variants=indexed_as(variants, X, indices),
+            words=[_words(deletion, columns) for deletion in deletions],
         )
 
     def _against_change(self, deletion: Deletion, prediction: Label) -> Deletion:
-        """Weigh the words between the two labels. The deleted ones speak for the first."""
+        """Weigh the words again, for the prediction against the label after the deletion.
+
+        Until now they were weighed against all other classes. A deleted word always gets a
+        positive weight, whatever the student says, since the model has confirmed its
+        effect.
+        """
         classes = self.student.classes.tolist()
         words = deletion.words
         if prediction in classes and deletion.label in classes:
-            own, other = map(classes.index, (prediction, deletion.label))
+            old_class, new_class = map(classes.index, (prediction, deletion.label))
             words = [
-                w._replace(weight=round(w.effects[own] - w.effects[other], 9))
+                w._replace(weight=round(w.effects[old_class] - w.effects[new_class], 9))
                 for w in words
             ]
-        gone = [word in deletion.deleted for word in deletion.words]
+        is_deleted = [word in deletion.deleted for word in deletion.words]
         words = [
             word._replace(weight=max(abs(word.weight), _FAINT)) if is_gone else word
-            for word, is_gone in zip(words, gone, strict=True)
+            for word, is_gone in zip(words, is_deleted, strict=True)
         ]
-        return deletion._replace(words=words, deleted=list(compress(words, gone)))
+        return deletion._replace(words=words, deleted=list(compress(words, is_deleted)))
 
 
 def _changes(deletion: Deletion, columns: Columns) -> tuple[Change, ...]:
@@ -344,15 +394,26 @@ def _changes(deletion: Deletion, columns: Columns) -> tuple[Change, ...]:
         gone = [word for word in deletion.deleted if word.column == k]
         if gone:
             text = deletion.before[k]
-            phrases = list[list[int]]()
+            phrases = list[list[int]]()  # each is [start, end]
             for _, start, end in _spans(gone):
+                # A word extends the last phrase if only spaces lie between them.
                 if not phrases or text[phrases[-1][1] : start].strip(" "):
                     phrases.append([start, end])
                 phrases[-1][1] = end
             shown = listed([*dict.fromkeys(_quoted(text[a:b]) for a, b in phrases)])
             share = len(gone) / len(deletion.deleted)
-            cells = name, text, deletion.texts[k], share
-            changes.append(Change(*cells, label, shown, "(left out)", "words"))
+            changes.append(
+                Change(
+                    feature=name,
+                    value=text,
+                    counterfactual=deletion.texts[k],
+                    share=share,
+                    shown_feature=label,
+                    shown_value=shown,
+                    shown_counterfactual="(left out)",
+                    role="words",
+                )
+            )
     return tuple(changes)
 
 
@@ -361,28 +422,33 @@ def _quoted(words: str) -> str:
 
 
 def _factors(deletion: Deletion, columns: Columns) -> tuple[Factor, ...]:
-    """Return the weightiest of the words that the change leaves in."""
+    """Return the weightiest of the words that the change leaves in.
+
+    If no deletion flips the label, there is no other label to point to, and only words that
+    speak for the prediction are returned.
+    """
     words = [word for word in deletion.words if deletion.deleted or word.weight > 0]
     words = [word for word in words if word not in deletion.deleted]
     return tuple(
         Factor(
-            columns[word.column][1],
-            _quoted(word.text),
-            word.weight,
-            deletion.label if word.weight < 0 else None,
+            shown_feature=columns[word.column][1],
+            shown_value=_quoted(word.text),
+            weight=word.weight,
+            rival=deletion.label if word.weight < 0 else None,
         )
         for word in (words[k] for k in strongest(np.array([w.weight for w in words])))
     )
 
 
 def _words(deletion: Deletion, columns: Columns) -> tuple[Word, ...]:
+    """Return all weighed words of a row, by falling absolute weight."""
     return tuple(
         Word(
-            columns[word.column][0],
-            word.text,
-            word.weight,
-            word in deletion.deleted,
-            word.starts,
+            feature=columns[word.column][0],
+            text=word.text,
+            weight=word.weight,
+            is_deleted=word in deletion.deleted,
+            starts=word.starts,
         )
         for word in sorted(deletion.words, key=lambda word: -abs(word.weight))
     )
