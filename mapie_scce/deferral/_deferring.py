@@ -419,7 +419,7 @@ class DeferringClassifier(ClassifierWrapper):
                     f"Expert {position} answered none of the {len(is_right)} rows deferred "
                     "to them, so the team's accuracy is unknown. Collect some answers."
                 )
-            right[route == position] = np.nanmean(is_right)
+            right[route == position] = np.nan_to_num(is_right, nan=np.nanmean(is_right))
         return float(np.average(right, weights=weights))
 
     def _route(self, gains: np.ndarray) -> np.ndarray:

@@ -292,7 +292,7 @@ def _groupings(rule: BaseSelectiveClassifier, audited: Audited) -> list[Grouping
         names = [
             n
             for n in names
-            if not np.array_equal(pd.factorize(audited.attributes[n])[0], codes)
+            if not np.array_equal(audited.attributes[n].iloc[indices].factorize()[0], codes)
         ]
     return groupings + [g for name in names for g in groupings_of(audited, name)]
 

@@ -51,7 +51,9 @@ class BoundarySearch(BaseExplainer):
         for up to four paths, and about twice that under constraints other than `linked`.
     device : str, default=None
         A torch device, such as "cuda", to search on. With a torch module as the model
-        and numeric columns, the made-up rows stay there. By default, numpy.
+        and numeric columns, the made-up rows stay there. The module's answers are then
+        not remembered, so each path may ask one query beyond `max_queries`. By default,
+        numpy.
     random_state : int, RandomState or None, default=None
         Read once, at fit.
     fit_queries : int, default=None

@@ -124,12 +124,13 @@ def prediction_alarms(tally: Tally, terms: Terms, risk: float, scope: str) -> li
     n = tally.n_rows
     n_calibration = terms.n_rows
     classes = terms.classes
+    # One test for each class, and a last one for replies that are no valid label.
     p_values = [
         chance_of_change(now, n, before, n_calibration)
         for now, before in zip(tally.labels, terms.predictions, strict=True)
     ]
     k = int(np.argmin(p_values))
-    if p_values[k] * len(classes) > risk:
+    if p_values[k] * len(p_values) > risk:
         return []
     label = show_value(classes[k]) if k < len(classes) else "no valid label"
     text = (

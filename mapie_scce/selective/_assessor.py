@@ -257,7 +257,11 @@ class Assessor:
         new = without_labels(replies, {*non_labels, *known.tolist()})
         other = replace(self, classes=sorted_labels(known, new) if len(new) else known)
         forget_replies(self.model, non_labels)
-        return other, other._mark_invalid(rows)
+        rows = other._mark_invalid(rows)
+        if _is_prediction(self.by):
+            # A reply that has only now proved to be no label must not name a group.
+            rows = replace(rows, group=rows.without_replies().prediction)
+        return other, rows
 
     def score(self, X: Table, *, n_jobs: int | None = None, verbose: int = 0) -> np.ndarray:
         """Return the confidence of each row, and nothing else."""

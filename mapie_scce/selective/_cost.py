@@ -149,6 +149,7 @@ class CostSelectiveClassifier(BaseSelectiveClassifier):
             ranks.count_up_to(ranks), return_index=True, return_inverse=True
         )
         extra_by_row = self.rejection_cost - self._answer_costs(rows)
+        extra_by_row[rows.is_invalid] = 0  # these are rejected at every cutoff
         extra_by_level = np.bincount(level_of_row, weights=extra_by_row)
         # Entry k is what rejecting the lowest k levels costs, beyond answering them.
         extra_costs = np.append(0, np.cumsum(extra_by_level))

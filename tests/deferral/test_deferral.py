@@ -242,3 +242,11 @@ def test_a_cascade_of_pipelines():
         by_first_column(LogisticRegression()), LogisticRegression()
     )
     assert set(ms.CascadeClassifier(first, piped(later)).fit(X, Y).route(X)) == {0, 1, 2}
+
+
+def test_weights_reach_the_rows_that_an_expert_answered():
+    X, y, experts = with_experts(1000, 0)
+    answers = experts["north"].mask(np.arange(1000) % 5 == 0, experts["east"])
+    team = ms.DeferringClassifier(approve, coverage=0.7).fit(X, y, expert=answers)
+    is_right = np.where(team.defer(X), answers, team.predict(X)) == y
+    assert team.score(X, y, expert=answers, sample_weight=is_right) == 1

@@ -176,3 +176,17 @@ def test_the_auc_rules_scorer_and_display_agree():
     clf = ms.PlugInRuleAUC(LogisticRegression(), random_state=0).fit(X, Y)
     area = RiskCoverageDisplay.from_estimator(clf, X, Y).risk.mean()
     assert make_selective_scorer("aurc")(clf, X, Y) == pytest.approx(-area)
+
+
+def test_a_ledgers_groups_are_shown_once(tmp_path):
+    clf = ms.ConformalSelectiveClassifier(
+        pipeline(LogisticRegression()),
+        by="region",
+        confidence=ms.SoftmaxResponse(),
+        random_state=0,
+    ).fit(*loans(2000))
+    X = loans(600, seed=4)[0].rename_axis("applicant")
+    ledger = ms.Ledger(tmp_path / "ledger.db")
+    ledger.record(X, clf.triage(X, capacity=5, batch="2027-01-01"))
+    page = audit_report(clf, ledger=ledger, groups=X["region"])
+    assert page.count("Groups by region") == 1

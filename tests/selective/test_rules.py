@@ -218,3 +218,35 @@ def test_a_small_group_with_novelty_is_told_the_truth():
     options = {"novelty": IsolationForest(n_estimators=5), "novelty_rate": 0.05}
     with pytest.warns(UserWarning, match="accepted unless they are novel"):
         by_first_column(first_is_positive, by=lambda X: X[:, 0] > 1.5, **options).fit(X)
+
+
+def sometimes_fails(X):
+    """Fails on the rows nearest to its boundary."""
+    return np.select([abs(X[:, 0]) < 0.1, X[:, 0] > 0], ["error", "yes"], "no")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_reply_that_is_never_true_names_no_group():
+    X = normal(2000, 3)
+    y = np.where(X[:, 0] > 0, "yes", "no")
+    clf = Conformal(sometimes_fails, by="prediction", random_state=0)
+    clf.set_params(calibration_size=0).fit(X[:1000][abs(X[:1000, 0]) > 0.1])
+    assert clf.calibrate(X[1000:], y[1000:]).error_bound() < 0.1
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_rows_without_a_label_do_not_sway_the_cost_rule():
+    def vendor(X):
+        return np.where(X[:, 1] > 1, "error", np.where(X[:, 0] > 0, "yes", "no"))
+
+    X = normal(2000, 3)
+    X[X[:, 1] > 1, 0] = 0  # tied with the next rows, which the vendor gets right
+    X[:100] = 0
+    y = np.where(X[:, 0] > 0, "yes", "no")
+    clf = ms.CostSelectiveClassifier(
+        ms.BlackBox(vendor, classes=["no", "yes"]),
+        rejection_cost=0.3,
+        confidence=FirstColumn(),
+        random_state=0,
+    )
+    assert clf.fit(X, y).accept(X[:100]).all()
