@@ -41,8 +41,8 @@ from .confidence._outcome import OutcomeConfidence
 from .models._query import ask_labels
 from .selective._fingerprints import fingerprint, share_seen
 
-_RISK_OF_WARNING = 0.001
-_CLEAR_MISS = 0.1  # of a class's coverage, below the level
+_RISK_OF_WARNING = 0.001  # the most chance that a test warns when nothing is wrong
+_CLEAR_MISS = 0.1  # how far a class's coverage must be below the level, to warn of it
 
 
 # MAPIE lets only LAC and its subclasses score binary targets. Nothing of LAC's is used.
@@ -86,7 +86,9 @@ class CounterfactualScore(Saved, LACConformityScore):
         because only that call brings the rows of the folds.
         """
         model = predictor.single_estimator_
-        if getattr(self, "_model", model) is not model:
+        # `_model` exists only once a confidence has been fitted.
+        model_in_use = getattr(self, "_model", model)
+        if model_in_use is not model:
             raise ValueError(
                 f"This {type(self).__name__} already serves another model. MAPIE shares "
                 "score objects instead of copying them, so make a new one for each "
@@ -121,20 +123,25 @@ class CounterfactualScore(Saved, LACConformityScore):
         self._model = model
         self._classes = classes
         if data.y is not None and data.asked:
-            indices, predictions = zip(*data.asked, strict=True)
-            truth = data.y[np.concatenate(indices)]
-            wrong = find_errors(
-                truth[pd.notna(truth)], join_labels(predictions)[pd.notna(truth)]
-            )
+            indices_by_call, predictions_by_call = zip(*data.asked, strict=True)
+            truth = data.y[np.concatenate(indices_by_call)]
+            predictions = join_labels(predictions_by_call)
+            is_labelled = pd.notna(truth)
+            wrong = find_errors(truth[is_labelled], predictions[is_labelled])
             self._reference_errors = int(wrong.sum()), len(wrong)
 
     def _confidence_for(self, model: Any, data: TrainingSet) -> BaseConfidence:
+        """Return the user's confidence, or the default for this model and these rows.
+
+        A score that `_needs_margins` refuses a confidence that cannot score each class.
+        """
         if self.confidence is None and self.y_reference is not None:
             return OutcomeConfidence()
         return or_default(self.confidence, data.schema, model, by_class=self._needs_margins)
 
     @cached_property
     def _reference(self) -> TrainingSet:
+        """`X_reference` with its schema, and with `y_reference` if that was given."""
         data = read_training_set(self.X_reference)
         if self.y_reference is None:
             return data
@@ -174,7 +181,7 @@ class CounterfactualScore(Saved, LACConformityScore):
         )
         self._model = self.predictor.single_estimator_
         self._classes = np.unique(read_labels(y))
-        self._fold_of_row = np.array(self.predictor.k_)
+        self._fold_of_row = np.array(self.predictor.k_)  # the fold that held each row out
         return held_out_parts(X, self._fold_of_row)
 
     def _check_reference(self, X: Table, wrong: np.ndarray) -> None:
@@ -188,51 +195,57 @@ class CounterfactualScore(Saved, LACConformityScore):
             return
         data = self._reference
         rows = read_table(data.schema, X, type(self).__name__)
-        share = share_seen(data.schema, fingerprint(data.schema, data.X), rows)
+        reference_hashes = fingerprint(data.schema, data.X)
+        # The share of X that is among the reference rows, or 0 if chance explains it.
+        share = share_seen(data.schema, reference_hashes, rows)
         if share:
             raise ValueError(
                 f"{share:.0%} of the conformalization rows are in X_reference too, so the "
                 "confidence knows their outcomes. Give each its own rows."
             )
-        n_wrong, n_known = self._reference_errors
-        p_value = chance_of_rise(wrong.sum(), len(wrong), n_wrong, n_known)
+        n_wrong, n_labelled = self._reference_errors
+        # Fisher's one-sided test of a higher error rate on X than on the reference rows.
+        p_value = chance_of_rise(wrong.sum(), len(wrong), n_wrong, n_labelled)
         if p_value < _RISK_OF_WARNING:
             warn(
-                f"The model is wrong on {n_wrong / n_known:.1%} of the reference rows, and "
-                f"on {wrong.mean():.1%} of these. If it was trained on the reference rows, "
-                "they cannot show where it errs, and the sets are larger than they need "
-                "be. Pass rows that are new to it."
+                f"The model is wrong on {n_wrong / n_labelled:.1%} of the reference rows, "
+                f"and on {wrong.mean():.1%} of these. If it was trained on the reference "
+                "rows, they cannot show where it errs, and the sets are larger than they "
+                "need be. Pass rows that are new to it."
             )
 
     def _is_within(
         self,
-        known: np.ndarray,
-        new: np.ndarray,
+        calibration_scores: np.ndarray,
+        new_scores: np.ndarray,
         level: Fraction,
         agg_scores: str,
         chosen: Any = slice(None),
     ) -> np.ndarray:
         """Return a mask of the new rows whose score is within the conformal quantile.
 
-        `known` holds the conformalization scores, of which only the `chosen` ones count.
-        `new` is (n_folds, n_rows): each new row's score by the model of each fold.
+        `calibration_scores` are those of the conformalization rows. Only the rows that
+        `chosen` selects count, by default all. `new_scores` is (n_folds, n_rows): each new
+        row's score by the model of each fold.
 
         With one model, or with `agg_scores="mean"`, the mean over the folds is compared
         with the quantile. "crossval" compares each conformalization score with the new
         score from its own fold, and counts those that are smaller. That is CV+ (Romano,
         Sesia and Candes, 2020).
         """
-        known = known[chosen]
+        chosen_scores = calibration_scores[chosen]
         if self._cross_folds is None or agg_scores == "mean":
             # The mean of inf and -inf is NaN, which "not greater" counts as within.
             with np.errstate(invalid="ignore"):
-                return ~(new.mean(axis=0) > set_quantile(known, level))
-        folds = self._fold_of_row[chosen]
+                return ~(new_scores.mean(axis=0) > set_quantile(chosen_scores, level))
+        fold_of_score = self._fold_of_row[chosen]
         n_smaller = sum(
-            np.sort(known[folds == k]).searchsorted(fold_scores)
-            for k, fold_scores in enumerate(new)
+            np.sort(chosen_scores[fold_of_score == k]).searchsorted(new_scores_of_fold)
+            for k, new_scores_of_fold in enumerate(new_scores)
         )
-        return np.asarray(n_smaller < math.ceil(level * (len(known) + 1)))
+        # The conformal quantile is the score of this rank. The + 1 counts the new row.
+        quantile_rank = math.ceil(level * (len(chosen_scores) + 1))
+        return np.asarray(n_smaller < quantile_rank)
 
 
 def levels_of(alphas: np.ndarray) -> list[Fraction]:
@@ -297,23 +310,27 @@ class CounterfactualConformityScore(CounterfactualScore):
     ) -> np.ndarray:
         """Return S = 1 / confidence for the conformalization rows, as (n_rows, 1)."""
         parts = self._held_out(kwargs["X"], y, y_pred, kwargs.get("groups"))
-        assessed = []
-        for k, positions, X in parts:
-            part = self._folds[k].assess(X)
+        fold_assessments = []
+        for k, positions, fold_rows in parts:
+            fold = self._folds[k]
+            assessed = fold.assess(fold_rows)
             # `y_enc` holds the true labels as positions among the classes.
-            truth = self._folds[k].classes[np.asarray(y_enc)[positions]]
-            wrong = part.prediction != truth
-            assessed.append(
+            truth = fold.classes[np.asarray(y_enc)[positions]]
+            fold_assessments.append(
                 Assessment(
-                    part.prediction, part.confidence, invalid=part.invalid, wrong=wrong
+                    assessed.prediction,
+                    assessed.confidence,
+                    invalid=assessed.invalid,
+                    wrong=assessed.prediction != truth,
                 )
             )
         # Put the folds' rows back in the order of X.
         order = np.argsort(np.concatenate([positions for _, positions, _ in parts]))
-        assessment = Assessment.join(assessed).take(order)
+        assessment = Assessment.join(fold_assessments).take(order)
         # Two confidences that differ in the last bit can have the same inverse. So keep the
         # confidences themselves, for `get_sets` to compare with.
-        self._assessments = [*getattr(self, "_assessments", []), assessment]
+        from_earlier_calls = getattr(self, "_assessments", [])
+        self._assessments = [*from_earlier_calls, assessment]
         return _inverse(assessment.confidence)[:, None]
 
     def get_sets(
@@ -332,12 +349,12 @@ class CounterfactualConformityScore(CounterfactualScore):
             if np.array_equal(_inverse(assessment.confidence), conformity_scores.ravel())
         )
         levels = levels_of(alpha_np)
+        # For each level, the threshold on the confidence that accepts that share of rows.
         calibrations = [Calibration.conformal(calibration_rows, level) for level in levels]
         for level, calibration in zip(map(float, levels), calibrations, strict=True):
             # A set misses the true label only if its row is accepted and wrongly predicted.
-            share_with_truth = 1 - np.mean(
-                calibration_rows.wrong & calibration.passes(calibration_rows)
-            )
+            is_accepted = calibration.passes(calibration_rows)
+            share_with_truth = 1 - np.mean(calibration_rows.wrong & is_accepted)
             if share_with_truth < level - sampling_error(level, len(calibration_rows)):
                 warn(
                     f"At confidence_level={level:g}, only {share_with_truth:.0%} of the "
@@ -346,25 +363,27 @@ class CounterfactualConformityScore(CounterfactualScore):
                     "CounterfactualMarginScore."
                 )
         # A threshold of -inf accepts every row. Raised to 0, it gives an infinite S.
-        self.quantiles_ = _inverse(
-            np.maximum([calibration.threshold for calibration in calibrations], 0)
-        )
+        thresholds = [calibration.threshold for calibration in calibrations]
+        self.quantiles_ = _inverse(np.maximum(thresholds, 0))
+
         by_fold = [fold.assess(X) for fold in self._folds]
         # Minus the confidence stands in for S: it too falls as the confidence rises, and it
         # has no rounding error.
+        calibration_scores = -calibration_rows.confidence
         new_scores = -np.array([assessment.confidence for assessment in by_fold])
         agg_scores = kwargs.get("agg_scores", "mean")
-        accepted = [
-            self._is_within(-calibration_rows.confidence, new_scores, level, agg_scores)
+        accepted_by_level = [
+            self._is_within(calibration_scores, new_scores, level, agg_scores)
             for level in levels
         ]
-        predictions = (
-            by_fold[0].prediction
-            if self._cross_folds is None
-            else ask_labels(self._model, X)
-        )
+        if self._cross_folds is None:
+            predictions = by_fold[0].prediction
+        else:  # the label comes from MAPIE's model of all rows, and not from a fold's
+            predictions = ask_labels(self._model, X)
+        # `is_predicted` is (n_rows, n_classes), and `is_rejected` is (n_rows, n_levels).
         is_predicted = predictions.astype(object)[:, None] == self._classes.astype(object)
-        is_rejected = ~np.column_stack(accepted) | ~is_predicted.any(axis=1, keepdims=True)
+        predicts_no_class = ~is_predicted.any(axis=1, keepdims=True)
+        is_rejected = ~np.column_stack(accepted_by_level) | predicts_no_class
         return is_predicted[:, :, None] | is_rejected[:, None, :]
 
     def p_values(self, X: Table) -> np.ndarray:
@@ -387,8 +406,10 @@ class CounterfactualConformityScore(CounterfactualScore):
             raise NotFittedError(
                 "Pass this score to SplitConformalClassifier and call conformalize first."
             )
-        scores = Ranks.of(self.confidence_.score_samples(X))
-        return self._assessments[-1].ranks.p_values(scores)
+        # Rank the confidences among those of the latest call of `conformalize`.
+        new_ranks = Ranks.of(self.confidence_.score_samples(X))
+        calibration_rows = self._assessments[-1]
+        return calibration_rows.ranks.p_values(new_ranks)
 
 
 def _inverse(values: np.ndarray) -> np.ndarray:
@@ -472,9 +493,11 @@ class CounterfactualMarginScore(CounterfactualScore):
         # `y_enc` holds the true labels as positions among the classes.
         truth = np.asarray(y_enc)
         scores = np.empty(len(truth))
-        for k, positions, X in self._held_out(kwargs["X"], y, y_pred, kwargs.get("groups")):
-            distances = self._folds[k].distances(X)
+        parts = self._held_out(kwargs["X"], y, y_pred, kwargs.get("groups"))
+        for k, positions, fold_rows in parts:
+            distances = self._folds[k].distances(fold_rows)  # (n_fold_rows, n_classes)
             scores[positions] = distances[np.arange(len(positions)), truth[positions]]
+        # MAPIE passes only the scores back to `get_sets`, which needs their labels too.
         self._truths += ((scores, truth),)
         return scores[:, None]
 
@@ -496,11 +519,12 @@ class CounterfactualMarginScore(CounterfactualScore):
             if np.array_equal(stored_scores, scores)
         )
         truth = next(matches, np.full(len(scores), -1))
-        # For each class, the conformalization rows that set its quantile.
+        # For each class, the conformalization rows that set its quantile: its own, or all.
         rows_by_class = [
             truth == k if self.by_class else slice(None) for k in range(len(self._classes))
         ]
         levels = levels_of(alpha_np)
+        # Of shape (n_classes, n_levels). Without `by_class`, all classes have the same.
         quantiles = np.array(
             [
                 [set_quantile(scores[chosen], level) for level in levels]
@@ -540,18 +564,18 @@ class CounterfactualMarginScore(CounterfactualScore):
                 "their true class. Add rows, loosen immutable or bounds, or lower "
                 "confidence_level."
             )
-        failed = {}
+        low_coverages = {}
         for k, label in enumerate(self._classes.tolist()):
             is_covered = scores[truth == k] <= quantiles[k]
             # Warn only if even an upper confidence bound on the coverage is far too low.
-            if (
-                upper_bound(is_covered.sum(), len(is_covered), _RISK_OF_WARNING)
-                < level - _CLEAR_MISS
-            ):
-                failed[label] = f"{is_covered.mean():.0%}"
-        if failed:
+            coverage_bound = upper_bound(
+                is_covered.sum(), len(is_covered), _RISK_OF_WARNING
+            )
+            if coverage_bound < level - _CLEAR_MISS:
+                low_coverages[label] = f"{is_covered.mean():.0%}"
+        if low_coverages:
             warn(
                 f"The sets hold the true label for {float(level):.0%} of all rows, but "
-                f"for some true labels far less often: {failed}. To hold the level for "
-                "each, pass by_class=True."
+                f"for some true labels far less often: {low_coverages}. To hold the level "
+                "for each, pass by_class=True."
             )

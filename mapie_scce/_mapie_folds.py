@@ -59,9 +59,11 @@ class Fold:
 
     @cached_property
     def _scorer(self) -> Scorer:
+        """The confidence, wrapped if it is a user's class, so that it can assess rows."""
         return as_scorer(self.confidence, self.model, self.schema)
 
     def _read(self, X: Table) -> Table:
+        """Return X as a table, checked against the columns of fit, which `schema` holds."""
         return read_table(self.schema, X, type(self.confidence).__name__)
 
     def assess(self, X: Table) -> Assessment:
@@ -71,7 +73,8 @@ class Fold:
         confidence is capped at 0, so that it ranks among the least sure, and the reply is
         replaced by None, since its text may quote the row.
         """
-        assessment = self._scorer._map(self._scorer._assess, self._read(X))
+        scorer = self._scorer
+        assessment = scorer._map(scorer._assess, self._read(X))  # a chunk at a time
         invalid = outside(assessment.prediction, self.classes)
         confidence = np.where(
             invalid, np.minimum(assessment.confidence, 0), assessment.confidence
@@ -86,6 +89,7 @@ class Fold:
         which puts every class in its set.
         """
         scorer = self._scorer
+        # `_map` calls the method on one chunk of rows at a time, and joins the results.
         assessment = scorer._map(
             scorer._assess_by_class, self._read(X), classes=self.classes
         )
@@ -100,7 +104,7 @@ def training_rows(predictor: Any, data: TrainingSet, groups: Any) -> list[np.nda
     and in the same fold as MAPIE's own split did.
     """
     splits = list(predictor.cv.split(data.X, data.y, groups))
-    fold_of_row = np.full(count_rows(data.X), -1)
+    fold_of_row = np.full(count_rows(data.X), -1)  # stays -1 if no fold holds the row out
     for k, (_, held_out) in enumerate(splits):
         fold_of_row[held_out] = k
     n_held_out = sum(len(held_out) for _, held_out in splits)
@@ -117,19 +121,21 @@ def fit_folds(
     predictor: Any, confidence: BaseConfidence, data: TrainingSet, groups: Any, seed: int
 ) -> list[Fold]:
     """Return a `Fold` for each of MAPIE's models, fitted on that model's training rows."""
-    classes, encoded = np.unique(np.asarray(data.y), return_inverse=True)
-    splits = training_rows(predictor, data, groups)
-    is_frozen = is_trained(predictor.estimator)
-    if not is_frozen:  # MAPIE has trained it on the positions of the labels
+    classes, y_positions = np.unique(np.asarray(data.y), return_inverse=True)
+    training_by_fold = training_rows(predictor, data, groups)
+    # A model that came already trained, such as a `BlackBox`, keeps its own labels. MAPIE
+    # has trained any other on the labels' positions, so that model predicts 0, 1, ...
+    came_trained = is_trained(predictor.estimator)
+    if not came_trained:
         classes = np.arange(len(classes))
-        data = data._replace(y=encoded)
+        data = data._replace(y=y_positions)
     folds = []
-    for model, training in zip(predictor.estimators_, splits, strict=True):
+    for model, training in zip(predictor.estimators_, training_by_fold, strict=True):
         # `asked` is an empty cache for the predictions of this fold's model.
         fold_data = data.take(training)._replace(asked=[])
-        # The model was trained on these rows, so only copies that have not seen a row can
-        # show the confidence where it errs.
-        if confidence.requires_labels and not is_frozen:
+        # A confidence that learns the model's errors needs rows that are new to the model.
+        # This model was trained on these rows, so supply copies that each leave some out.
+        if confidence.requires_labels and not came_trained:
             fold_data = fold_data._replace(
                 folds=_inner_folds(predictor.estimator, confidence, fold_data, seed)
             )
@@ -151,12 +157,14 @@ def _inner_folds(
         )
     units = row_hashes(data.schema, data.X) if data.groups is None else data.groups
     model_input = data.schema.as_given(data.X)
+    held_out_masks = deal_folds(np.asarray(data.y), units, seed)
+    # Each copy is trained only when the confidence comes to it.
     return (
         (
             fit_model(clone(estimator), model_input, data.y, np.flatnonzero(~is_held_out)),
             np.flatnonzero(is_held_out),
         )
-        for is_held_out in deal_folds(np.asarray(data.y), units, seed)
+        for is_held_out in held_out_masks
     )
 
 

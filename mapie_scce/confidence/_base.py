@@ -57,8 +57,10 @@ TOO_CLOSE = Cause(
 )
 DISTANCE = "distance to another label"
 
-_LIGHT_ROWS = 32_768  # in a chunk, where a row takes little work
+# The most rows and cells in a chunk, for a confidence whose rows take little work.
+_LIGHT_ROWS = 32_768
 _LIGHT_CELLS = 2**20
+_MAX_ROWS_FOR_CLASSES = 10_000  # to ask about, if the model's classes are unknown
 
 Confidence = TypeVar("Confidence", bound="BuiltInConfidence")
 
@@ -236,9 +238,8 @@ class Scorer:
         X. `options` go to every call. Any warnings are given once, for all rows.
         """
         chunking = self._chunking(X, n_jobs, verbose)
-        assessment = Assessment.join(
-            map_chunks(method, X, *per_row, chunking=chunking, **options)
-        )
+        chunk_assessments = map_chunks(method, X, *per_row, chunking=chunking, **options)
+        assessment = Assessment.join(chunk_assessments)
         self._report(assessment)
         return assessment
 
@@ -248,9 +249,12 @@ class Scorer:
         The surrogate has the default settings, which `n_jobs` and `verbose` override.
         """
         defaults = self._surrogate.chunking
-        light_rows = min(_LIGHT_CELLS // X.shape[1], _LIGHT_ROWS) if self._is_light else 0
+        chunk_rows = defaults.rows
+        if self._is_light:  # a row takes little work, so larger chunks pay off
+            light_rows = min(_LIGHT_CELLS // X.shape[1], _LIGHT_ROWS)
+            chunk_rows = max(chunk_rows, light_rows)
         return Chunking(
-            rows=max(defaults.rows, light_rows),
+            rows=chunk_rows,
             n_jobs=defaults.n_jobs if n_jobs is None else n_jobs,
             verbose=verbose or defaults.verbose,
             # A model that counts its queries must stay in this process.
@@ -259,9 +263,8 @@ class Scorer:
 
     def _class_distances(self, X: Table, classes: np.ndarray) -> np.ndarray:
         """Return the distances of `_assess_by_class` for a whole aligned table."""
-        return np.asarray(
-            self._map(self._assess_by_class, X, classes=classes).class_distances
-        )
+        assessment = self._map(self._assess_by_class, X, classes=classes)
+        return np.asarray(assessment.class_distances)
 
     def _assess_rows(self, data: TrainingSet, rows: np.ndarray) -> Assessment:
         """Assess the rows of `data` at the positions `rows`.
@@ -270,9 +273,10 @@ class Scorer:
         the fit, which `data.replies` remembers.
         """
         X = take_rows(data.X, rows)
-        if self._assess_predicted is None:
+        if self._assess_predicted is None:  # this confidence cannot reuse predictions
             return self._map(self._assess, X)
-        return self._map(self._assess_predicted, X, data.replies(self._model, rows))
+        predictions = data.replies(self._model, rows)
+        return self._map(self._assess_predicted, X, predictions)
 
     def _find_classes(self, data: TrainingSet, y: np.ndarray | None) -> np.ndarray:
         """Return the model's `classes_`, or work out the classes of a model without them.
@@ -283,20 +287,24 @@ class Scorer:
         class. For any model, raise if `y` spells one of the classes in another way.
         """
         labels = getattr(self._model, "classes_", declared_classes(self._model))
-        if labels is None and (labels := self._surrogate.classes()) is None:
-            labels = data.replies(self._model, np.arange(min(count_rows(data.X), 10_000)))
+        if labels is None:
+            labels = self._surrogate.classes()
+        if labels is None:
+            n_rows = min(count_rows(data.X), _MAX_ROWS_FOR_CLASSES)
+            labels = data.replies(self._model, np.arange(n_rows))
         labels = label_array(labels)
         if y is not None:
             check_spelling(y, sorted_labels(labels))
         if hasattr(self._model, "classes_"):
             return labels
+        if y is None:
+            return sorted_labels(labels)
         # `fill_gaps` puts a known label in place of each missing one.
-        true_labels = labels[:0] if y is None else fill_gaps(y)[0]
+        true_labels, _ = fill_gaps(y)
         # Do not add text to classes that are all numbers, or the reverse.
-        is_same_type = len(true_labels) and any_of_type(
-            labels, text=isinstance(true_labels[0], str)
-        )
-        return sorted_labels(labels, true_labels) if is_same_type else sorted_labels(labels)
+        if len(true_labels) and any_of_type(labels, text=isinstance(true_labels[0], str)):
+            return sorted_labels(labels, true_labels)
+        return sorted_labels(labels)
 
 
 def prepare_confidence(
@@ -331,6 +339,7 @@ def fit_confidence(confidence: BaseConfidence, model: Model, data: TrainingSet) 
             f"{type(confidence).__name__} learns from true labels, and gets none here. "
             "Use it in a selective classifier, with y, or take EstimatedDistance()."
         )
+    # This hands `data` to a built-in confidence, and calls the `fit` of a user's own.
     fit_part(confidence, model, data)
 
 
@@ -348,6 +357,7 @@ def with_probabilities(
     `columns` gives the column there of each class that is wanted. A class with no column
     has the position `n_known`, and gets the probability 0.
     """
+    # The added column of zeros is the one at position `n_known`.
     padded = np.column_stack([probabilities, np.zeros(len(rows))])
     return replace(rows, class_distances=-padded[:, columns])
 
@@ -364,9 +374,9 @@ def distances_by_class(
     row's distance to `known[k]`. Any other of the `classes` is infinitely far.
     """
     distances = np.full((n_rows, len(classes)), np.inf)
-    for column, target in enumerate(class_positions(classes, known)):
-        if target < len(known):
-            distances[:, column] = estimate(target)
+    for column, known_position in enumerate(class_positions(classes, known)):
+        if known_position < len(known):  # any other class has the position `len(known)`
+            distances[:, column] = estimate(known_position)
     return distances
 
 
@@ -410,10 +420,10 @@ class BuiltInConfidence(Scorer, BaseConfidence):
         True
         """
         table = self._read(X)
-        assessment = Assessment.join(
-            map_chunks(self._assess, table, chunking=self._chunking(table))
-        )
-        # When `SubclassScorer` is the caller, it collects the assessment and warns later.
+        chunk_assessments = map_chunks(self._assess, table, chunking=self._chunking(table))
+        assessment = Assessment.join(chunk_assessments)
+        # `_assessments` is None unless `SubclassScorer` is the caller. That sets it to a
+        # list, in which it collects the assessment, and gives any warnings itself, later.
         if self._assessments is None:
             self._report(assessment)
         else:
@@ -424,6 +434,7 @@ class BuiltInConfidence(Scorer, BaseConfidence):
         raise NotImplementedError
 
     def _read(self, X: Table) -> Table:
+        """Return a user's X as aligned rows. Raise if it does not match the fit."""
         check_is_fitted(self)
         return read_table(self._schema, X, type(self).__name__)
 
@@ -440,12 +451,12 @@ def as_scorer(confidence: Any, model: Model, schema: Schema) -> Scorer:
     # A subclass of ours has no schema if its own `fit` does not call ours.
     if not (isinstance(confidence, Scorer) and hasattr(confidence, "_schema")):
         return UsersScorer(confidence, model, schema)
-    is_replaced = isinstance(confidence, BaseConfidence) and overrides(
+    has_own_scores = isinstance(confidence, BaseConfidence) and overrides(
         confidence, "score_samples"
     )
     # A confidence loaded from an old file can have `_ignores_override`: its threshold was
     # set on the built-in scores, so it must keep using those.
-    if is_replaced and not getattr(confidence, "_ignores_override", False):
+    if has_own_scores and not getattr(confidence, "_ignores_override", False):
         return SubclassScorer(confidence, model, schema)
     return confidence
 
@@ -459,12 +470,13 @@ class UsersScorer(Scorer):
         self._schema = schema
 
     def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
-        given = for_model(self._schema, X)
-        scores = _checked_scores(self.confidence, given, count_rows(X))
-        return Assessment(ask_labels(self._model, given), scores)
+        model_input = for_model(self._schema, X)
+        scores = _checked_scores(self.confidence, model_input, count_rows(X))
+        return Assessment(ask_labels(self._model, model_input), scores)
 
 
 def _checked_scores(confidence: BaseConfidence, X: Table, n_rows: int) -> np.ndarray:
+    """Call a user's `score_samples`, and raise unless it gives a valid score per row."""
     name = f"The output of {type(confidence).__name__}.score_samples"
     scores = check_scores(confidence.score_samples(X), name)
     if len(scores) != n_rows:
@@ -488,6 +500,7 @@ class SubclassScorer(UsersScorer):
         """
         model_input = for_model(self._schema, X)
         recorder = copy.copy(self.confidence)
+        # Each call of `super().score_samples` appends its table and its assessment here.
         recorder._assessments = []
         scores = _checked_scores(recorder, model_input, count_rows(X))
         if not recorder._assessments:  # it never called super()
@@ -500,18 +513,25 @@ class SubclassScorer(UsersScorer):
         ]
         original = recorded[-1] if recorded else self.confidence._assess(X)
 
-        # A score that the subclass has changed is no longer a distance. So the usual cause
-        # at position 0, such as "too close to call", gives way to "low confidence", and the
-        # score no longer counts as resting on a counterfactual that was `found`.
+        # A score that the subclass has changed is no longer a distance. So the parent's
+        # usual cause, such as "too close to call", gives way to "low confidence". A row's
+        # cause is a position in `causes`, and the usual one is at 0.
         is_changed = scores != original.confidence
-        loses_cause = is_changed & (original.cause_positions == 0)
+        has_usual_cause = original.cause_positions == 0
+        causes = (*original.causes, LOW_CONFIDENCE)
+        low_confidence_position = len(causes) - 1
+        cause_positions = np.where(
+            is_changed & has_usual_cause, low_confidence_position, original.cause_positions
+        )
+        # `found` marks the scores that rest on a counterfactual, as changed ones do not.
+        found = None if original.found is None else original.found & ~is_changed
         return replace(
             original,
             confidence=scores,
-            found=None if original.found is None else original.found & ~is_changed,
-            causes=(*original.causes, LOW_CONFIDENCE),
-            cause=np.where(loses_cause, len(original.causes), original.cause_positions),
-            meaning="" if is_changed.any() else original.meaning,
+            found=found,
+            causes=causes,
+            cause=cause_positions,
+            meaning="" if is_changed.any() else original.meaning,  # an axis label
         )
 
     def _measure_classes(
@@ -522,11 +542,12 @@ class SubclassScorer(UsersScorer):
         With two classes, the confidence is itself the distance to the other class. So there
         a score that the subclass has changed replaces the parent's distance.
         """
-        if not self.confidence._measures_classes:
+        if not self.confidence._measures_classes:  # the parent has no distance per class
             return super()._measure_classes(X, classes)
         original, distances = self.confidence._measure_classes(X, classes)
         assessment = self._assess(X)
-        is_replaced = (assessment.confidence != original.confidence) & (len(classes) == 2)
+        is_changed = assessment.confidence != original.confidence
+        is_replaced = is_changed & (len(classes) == 2)
         return assessment, np.where(
             is_replaced[:, None], assessment.confidence[:, None], distances
         )

@@ -41,6 +41,7 @@ from ._base import (
     prepare_confidence,
 )
 
+# For "mean", `aggregate` divides the sum by the count afterwards.
 AGGREGATIONS = {"min": np.minimum, "mean": np.add, "max": np.maximum}
 # Rounding can make a distance dip by an ulp along a path. Stay well clear of that.
 _SAFETY = 1e-6
@@ -65,7 +66,9 @@ def aggregate(
     # next.
     starts = (np.cumsum(counts) - counts)[nonempty]
     scores[nonempty] = AGGREGATIONS[aggregation].reduceat(distances, starts)
-    return scores / np.maximum(counts, 1) if aggregation == "mean" else scores
+    if aggregation == "mean":  # so far these are sums
+        return scores / np.maximum(counts, 1)
+    return scores
 
 
 def bound_scores(
@@ -85,30 +88,37 @@ def bound_scores(
     """
     source = search.source
 
-    def reduce(distances: np.ndarray) -> np.ndarray:
+    def row_scores(distances: np.ndarray) -> np.ndarray:
         return aggregate(distances, source, len(thresholds), aggregation)
 
-    # Bounds on each path's final distance.
+    # Bounds on each path's final distance. `search.best` is its first point with a flip.
     lower = np.zeros(len(source))
     upper = measure(search.best, source)
     steps_taken = np.zeros(len(source), dtype=np.intp)
     while True:
-        least_score = reduce(lower) * (1 - _SAFETY)
-        greatest_score = reduce(upper) * (1 + _SAFETY)
-        above = least_score > thresholds
-        below = greatest_score < thresholds
-        paths = np.flatnonzero(~(above | below)[source] & (search.steps_left > 0))
-        if not len(paths):
+        # Widened a little, since rounding can make a distance dip along a path.
+        least_score = row_scores(lower) * (1 - _SAFETY)
+        greatest_score = row_scores(upper) * (1 + _SAFETY)
+        is_surely_above = least_score > thresholds
+        is_surely_below = greatest_score < thresholds
+        is_settled = is_surely_above | is_surely_below
+        open_paths = np.flatnonzero(~is_settled[source] & (search.steps_left > 0))
+        if not len(open_paths):
             break
         # Step only the two paths of each row that have had the fewest steps. They often
         # settle the row, and its other paths then cost no queries.
-        paths = paths[least_per_group(steps_taken[paths], source[paths], _PATHS_AT_ONCE)]
+        least_stepped = least_per_group(
+            steps_taken[open_paths], groups=source[open_paths], count=_PATHS_AT_ONCE
+        )
+        paths = open_paths[least_stepped]
         steps_taken[paths] += 1
         points, flipped = search.step(paths)
         distances = measure(points, source[paths])
         upper[paths[flipped]] = distances[flipped]
         lower[paths[~flipped]] = distances[~flipped]
-    return np.where(above, least_score, reduce(upper))
+    # For the other rows the upper bound is either below the threshold, or, with no steps
+    # left, the full search's score itself.
+    return np.where(is_surely_above, least_score, row_scores(upper))
 
 
 class SearchingConfidence(BuiltInConfidence):
@@ -130,13 +140,19 @@ class SearchingConfidence(BuiltInConfidence):
         raise NotImplementedError
 
     def _prepare_for_fit(self, data: TrainingSet, explainer: BoundarySearch) -> None:
-        """Check the parameters and the table, and note `explainer` if none was given."""
+        """Check the parameters and the table, before the model is fitted.
+
+        `explainer` is the caller's default. It is kept for the fit only if the user gave
+        this confidence no explainer of its own.
+        """
         self._check_params()
         if self.explainer is None:
             self._default_explainer = explainer
-        (self.explainer or explainer)._check_table(data)
+        explainer_in_use = self.explainer or explainer
+        explainer_in_use._check_table(data)
 
     def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
+        """Fit a clone of the user's explainer, or else of the default one."""
         self._check_params()
         self.explainer_ = clone(
             self.explainer or self._default_explainer or BoundarySearch()
@@ -218,8 +234,11 @@ class CounterfactualDistance(SearchingConfidence):
         metric = "gower" if self.space == "latent" else self.metric
         self._distance = fit_distance(metric, self.metric_params, reference)
         self._student = None
+        # After a new fit, a subclass's `score_samples` counts again. Only a confidence from
+        # an old file has this set, to keep the scores that its threshold was set on.
         self._ignores_override = False
-        # The learned distance needs a student. Train one, unless the explainer has.
+        # The learned distance needs a student. Train one, unless the explainer has. It asks
+        # the model about mixtures of reference rows, through a batch made for that.
         if metric == "learned" and self.explainer_._student is None:
             self._student = Student(Batch.for_probing(reference))
 
@@ -247,16 +266,18 @@ class CounterfactualDistance(SearchingConfidence):
         space = self.explainer_._latent_space
         if self.space == "latent" and space:
             distance = LatentDistance(space, self.metric, self.metric_params)
-        return TableSurrogate(
-            self.explainer_, distance, self.explainer_._student or self._student
-        )
+        # The confidence has trained a student only if the explainer has none.
+        student = self.explainer_._student or self._student
+        return TableSurrogate(self.explainer_, distance, student)
 
     def _assess_batch(self, batch: Batch) -> Assessment:
         """Run the full search, and aggregate each row's distances."""
-        found = self.explainer_._find(batch)
+        found = self.explainer_._find(batch)  # counterfactuals that the model confirmed
         distances = self._surrogate.distance.measure(batch, found.points, found.source)
         scores = aggregate(distances, found.source, len(batch.codes), self.aggregation)
-        return self._assessment(batch, scores, unstable=found.rechecked(batch))
+        # Ask about a few counterfactuals again, to see if the model changes its answer.
+        unstable = found.rechecked(batch)
+        return self._assessment(batch, scores, unstable)
 
     def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
         """Search for counterfactuals, and score each row by its distances to them.
@@ -268,30 +289,29 @@ class CounterfactualDistance(SearchingConfidence):
         explainer = self.explainer_
         distance = self._surrogate.distance
         batch = Batch(explainer.reference_, X)
-        steps_bound_the_score = (
+        can_stop_early = (
             distance.monotone
-            and getattr(explainer, "device", None) is None
-            and not overrides(explainer, "generate")
+            and getattr(explainer, "device", None) is None  # `bound_scores` uses numpy
+            and not overrides(explainer, "generate")  # a user's method must be run whole
             # The user's `derived` and `valid` functions can move or undo a step.
             and not batch.reference.domain.has_functions
         )
-        if not (
-            thresholds
-            and steps_bound_the_score
-            and (paths := explainer._start_paths(batch))
-        ):
+        if not (thresholds and can_stop_early):
+            return self._assess_batch(batch)
+        search = explainer._start_paths(batch)
+        if search is None:  # this explainer does not bisect
             return self._assess_batch(batch)
         measure = functools.partial(distance.measure, batch)
-        scores = bound_scores(
-            paths, measure, self.aggregation, thresholds(batch.predictions)
-        )
-        unstable = batch.find_unstable(paths.best, paths.source)
+        row_thresholds = thresholds(batch.predictions)
+        scores = bound_scores(search, measure, self.aggregation, row_thresholds)
+        # Ask about a few counterfactuals again, to see if the model changes its answer.
+        unstable = batch.find_unstable(search.best, search.source)
         return self._assessment(batch, scores, unstable)
 
     def _assess_predicted(self, X: Table, predictions: np.ndarray) -> Assessment:
-        return self._assess_batch(
-            Batch(self.explainer_.reference_, X, predictions=predictions)
-        )
+        """Run the full search for rows whose predictions need not be asked for again."""
+        batch = Batch(self.explainer_.reference_, X, predictions=predictions)
+        return self._assess_batch(batch)
 
     def _measure_classes(
         self, X: Table, classes: np.ndarray
@@ -307,16 +327,15 @@ class CounterfactualDistance(SearchingConfidence):
         distances = np.full((len(assessment), len(classes)), np.inf)
         known_classes = batch.reference.classes.tolist()
         for column, label in enumerate(classes.tolist()):
-            if label in known_classes:
-                # With two classes, the search for any other label was the search for this.
+            if label not in known_classes:
+                continue
+            if len(classes) > 2:
+                target = known_classes.index(label)
+                toward_class = self._assess_batch(batch.aimed_at(target))
+            else:  # the search for any other label was already the search for this one
                 toward_class = assessment
-                if len(classes) > 2:
-                    toward_class = self._assess_batch(
-                        batch.aimed_at(known_classes.index(label))
-                    )
-                distances[:, column] = np.where(
-                    np.asarray(toward_class.failed), np.inf, toward_class.confidence
-                )
+            found_nothing = np.asarray(toward_class.failed)
+            distances[:, column] = np.where(found_nothing, np.inf, toward_class.confidence)
         return assessment, distances
 
     def _assessment(
@@ -336,7 +355,8 @@ class CounterfactualDistance(SearchingConfidence):
             search_error=batch.search_errors,
             unstable=unstable,
             causes=_CAUSES,
-            cause=failed.astype(np.int8),  # a position in `_CAUSES`
+            # A position in `_CAUSES`: 0 for "too close", and 1 for "no counterfactual".
+            cause=failed.astype(np.int8),
             meaning=DISTANCE,
         )
 
@@ -379,5 +399,7 @@ def prepare_with_explainer(
     )
     offered = clone(explainer) if can_share else BoundarySearch(**constraints._asdict())
     confidence = prepare_confidence(confidence, data, seed, explainer=offered)
-    uses_offered = confidence._default_explainer is offered
-    return confidence, None if can_share and uses_offered else for_reasons
+    # A confidence that takes up the offer keeps it as its `_default_explainer`.
+    if can_share and confidence._default_explainer is offered:
+        return confidence, None
+    return confidence, for_reasons

@@ -28,8 +28,9 @@ def or_default(
         if takes_real_rows_only(model):
             return EstimatedDistance()
         return CounterfactualDistance()
-    abilities = "_measures_classes", "_can_give_probabilities"
-    if by_class and not any(getattr(confidence, name, False) for name in abilities):
+    gives_distances = getattr(confidence, "_measures_classes", False)
+    gives_probabilities = getattr(confidence, "_can_give_probabilities", False)
+    if by_class and not (gives_distances or gives_probabilities):
         raise TypeError(
             "confidence must be a CounterfactualDistance, EstimatedDistance, TextDistance, "
             "ScoreMargin, OutcomeConfidence or SoftmaxResponse, which score each class; "

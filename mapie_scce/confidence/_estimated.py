@@ -24,11 +24,16 @@ from ..models._score import Bands
 from ._base import Thresholds, as_distances, distances_by_class
 from ._counterfactual import SearchingConfidence
 
+# The rows outside the commonest label are too few if they are below both of these.
 _FEW_ROWS = 10
-# How far the student may move a row: less than a grade's step, and a negligible
-# share of a score's margin.
-_WITHIN_GRADE = 0.98
-_WITHIN_SCORE = 1e-10
+_FEW_SHARE = 0.02
+
+# The range of a grade's tie-breaker, in steps. It is just under 1, so that rows of
+# different grades can neither tie nor swap places.
+_GRADE_TIEBREAK_RANGE = 0.98
+# The limit of a score's tie-breaker, as a share of the row's margin.
+_SCORE_TIEBREAK_SHARE = 1e-10
+_MARGIN_ON_CUTOFF = 1e-10  # stands in for a margin of 0
 
 
 class StudentConfidence(SearchingConfidence):
@@ -52,6 +57,7 @@ class StudentConfidence(SearchingConfidence):
 
     @cached_property
     def _surrogate(self) -> TableSurrogate:
+        """The explainer, its student and the learned distance, from which reasons come."""
         return TableSurrogate.learned(self.explainer_)
 
     def _student_scores(
@@ -63,7 +69,10 @@ class StudentConfidence(SearchingConfidence):
         gets a position past the last column.
         """
         batch = Batch(self.explainer_.reference_, X, predictions=predictions)
-        return self.explainer_._student.blended_scores(batch.codes), batch.labels
+        # The batch holds the rows as floats, and the predictions as class positions. The
+        # scores are a blend of the student's parts: a smooth model, and boosted trees.
+        scores = self.explainer_._student.blended_scores(batch.codes)
+        return scores, batch.labels
 
 
 class EstimatedDistance(StudentConfidence):
@@ -115,11 +124,12 @@ class EstimatedDistance(StudentConfidence):
     def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
         """Train the student on a model's labels, and warn if it cannot learn them."""
         super()._fit_on_training_set(model, data)
+        # How well the student agrees with the model, on rows that it did not train on.
         fidelity = self.explainer_._student.fidelity
         self.fidelity_ = fidelity.agreement
-        counts = np.bincount(self.explainer_.reference_.labels)
+        counts = np.bincount(self.explainer_.reference_.labels)  # rows per predicted label
         n_others = counts.sum() - counts.max()
-        if n_others < min(_FEW_ROWS, 0.02 * counts.sum()):
+        if n_others < min(_FEW_ROWS, _FEW_SHARE * counts.sum()):
             warn(
                 f"The model gives all but {n_others} of {counts.sum()} reference rows the "
                 "same label. That shows little of its boundary, so the estimates may be "
@@ -134,12 +144,13 @@ class EstimatedDistance(StudentConfidence):
             )
 
     def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
-        return self._assess_predicted(
-            X, ask_labels(self._model, for_model(self._schema, X))
-        )
+        predictions = ask_labels(self._model, for_model(self._schema, X))
+        return self._assess_predicted(X, predictions)
 
     def _assess_predicted(self, X: Table, predictions: np.ndarray) -> Assessment:
-        distances = estimate_distances(*self._student_scores(X, predictions))
+        """Estimate each row's distance to another label than its known prediction."""
+        scores, predicted_columns = self._student_scores(X, predictions)
+        distances = estimate_distances(scores, predicted_columns)
         return as_distances(predictions, distances)
 
     def _measure_classes(
@@ -147,13 +158,12 @@ class EstimatedDistance(StudentConfidence):
     ) -> tuple[Assessment, np.ndarray]:
         """Return the assessment, and the estimated distances, as (n_rows, n_classes)."""
         predictions = ask_labels(self._model, for_model(self._schema, X))
-        # `estimate(k)` gives the distances to class k, and `estimate()` to any other label.
-        estimate = functools.partial(
-            estimate_distances, *self._student_scores(X, predictions)
-        )
-        distances = distances_by_class(
-            estimate, self._surrogate.classes(), classes, len(predictions)
-        )
+        scores, predicted_columns = self._student_scores(X, predictions)
+        # `estimate(k)` gives the distances to the student's class k, and `estimate()` those
+        # to any label but the row's prediction.
+        estimate = functools.partial(estimate_distances, scores, predicted_columns)
+        student_classes = self._surrogate.classes()
+        distances = distances_by_class(estimate, student_classes, classes, len(predictions))
         return as_distances(predictions, estimate()), distances
 
 
@@ -191,24 +201,27 @@ class ScoreMargin(StudentConfidence):
     """
 
     def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
-        require_bands(model)
+        require_bands(model)  # raises unless it is a `ScoreModel`
         super()._fit_on_training_set(model, data)
 
     def _ask(self, X: Table) -> tuple[Bands, np.ndarray]:
         """Return where the rows lie among the bands, and a tie-breaker for each row.
 
-        Many rows can be equally far from a cutoff. The tie-breaker is added to that margin,
-        and is larger where the student puts the row further from another label. It is less
-        than half a grade's step either way, or a negligible share of a score's margin.
+        A row's *margin* is its distance to the nearest cutoff, and many rows can have the
+        same one. The tie-breaker is added to the margin, and is larger where the student
+        puts the row further from another label. It is less than half a grade's step either
+        way, or a negligible share of a score's margin.
         """
         bands = ask_bands(self._model, for_model(self._schema, X))
-        estimates = estimate_distances(*self._student_scores(X, bands.labels))
-        share = estimates / (1 + estimates)  # in [0, 1)
-        if self._model.order is not None:  # grades, whose margins are 0.5, 1.5, ...
-            return bands, _WITHIN_GRADE * (share - 0.5)
+        student_scores, predicted_columns = self._student_scores(X, bands.labels)
+        estimates = estimate_distances(student_scores, predicted_columns)
+        squashed = estimates / (1 + estimates)  # in the same order, but within [0, 1)
+        gives_grades = self._model.order is not None  # `order` lists the grades
+        if gives_grades:  # their margins are 0.5, 1.5, ...
+            return bands, _GRADE_TIEBREAK_RANGE * (squashed - 0.5)
         # A row exactly on a cutoff has no margin to take a share of, so lend it a tiny one.
-        positive_margins = np.where(bands.margins > 0, bands.margins, 1e-10)
-        return bands, _WITHIN_SCORE * share * positive_margins
+        positive_margins = np.where(bands.margins > 0, bands.margins, _MARGIN_ON_CUTOFF)
+        return bands, _SCORE_TIEBREAK_SHARE * squashed * positive_margins
 
     def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
         bands, tiebreaks = self._ask(X)
@@ -223,9 +236,10 @@ class ScoreMargin(StudentConfidence):
         the nearest counts. A class with no band is infinitely far.
         """
         bands, tiebreaks = self._ask(X)
-        distances = [
-            bands.distances[:, bands.names == label].min(axis=1, initial=np.inf) + tiebreaks
-            for label in classes
-        ]
+        distances = []
+        for label in classes:
+            has_label = bands.names == label  # `names` holds the label of each band
+            to_nearest_band = bands.distances[:, has_label].min(axis=1, initial=np.inf)
+            distances.append(to_nearest_band + tiebreaks)
         assessment = as_distances(bands.labels, bands.margins + tiebreaks)
         return assessment, np.column_stack(distances)

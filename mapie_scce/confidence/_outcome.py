@@ -2,7 +2,8 @@
 
 Words used here:
 
-- The *base* is the confidence that this one starts from.
+- The *base* is the confidence that this one starts from. Its *surrogate* holds what it has
+  learned of the model, and knows how to encode rows for the error model.
 - An `Assessment` holds arrays with an entry per row, such as `prediction` and `confidence`.
 - The *error model*, `_errors`, estimates the chance that a prediction is wrong, from the
   row's columns and its base confidence.
@@ -66,11 +67,13 @@ from ._estimated import EstimatedDistance
 from ._text import TextDistance
 
 _SUSPICIOUS_RUN = 20  # of right answers, with no wrong one
-_POPULATION_ROWS = 1_000
+_POPULATION_ROWS = 1_000  # sampled to see how the confidence is spread over all rows
 # With this many outcomes, further made-up rows no longer make a better queue.
 _ENOUGH_OUTCOMES = 300
 _ENOUGH_PER_COLUMN = 10
-_EXTRA_QUERIES = 2_600  # with the 400 at most that check the model, 3,000
+# The made-up rows that are then allowed. Checks of the model take up to 400 more queries,
+# which makes the documented 3,000.
+_EXTRA_QUERIES = 2_600
 _CAUSES: tuple[Cause, ...] = (
     Cause(
         "outcomes",
@@ -195,19 +198,21 @@ class OutcomeConfidence(BuiltInConfidence):
         """Check the base and the exposure, before the model is fitted."""
         schema = data.schema
         X = data.X
-        self._default_explainer = explainer  # for `_make_base` to offer
+        # `_make_base` offers `_default_explainer` to the base. Afterwards keep it only if
+        # the base took it, and otherwise None, so that the caller can tell.
+        self._default_explainer = explainer
         base = self._make_base(data)
-        self._default_explainer = base._default_explainer  # None if it has its own
+        self._default_explainer = base._default_explainer
         amounts = self._exposures(schema, X)
         self._check_exposures(amounts)
         if self.exposure is None:
             return
-        names_protected = (
+        is_protected_column = (
             not callable(self.exposure) and self.exposure in schema.protected_names
         )
         # A function reads a protected column if it changes once those columns are constant.
         masked_amounts = self._exposures(schema, mask_protected(schema, X))
-        if names_protected or not np.array_equal(amounts, masked_amounts):
+        if is_protected_column or not np.array_equal(amounts, masked_amounts):
             raise ValueError(
                 f"exposure reads a protected column, of {list(schema.protected_names)}, "
                 "and so would let it decide who is reviewed. Choose another exposure. If "
@@ -232,22 +237,28 @@ class OutcomeConfidence(BuiltInConfidence):
         self._model = as_classifier(model)
         self._schema = data.schema
         self._check_exposures(self._exposures(self._schema, X))
-        # A model's own probabilities are a better base than our estimate of them.
+        # For a model that the classifier has trained, the default base is the model's own
+        # probabilities, which are better than our estimate of them.
         self._reads_probabilities = (
             data.folds is not None and self.base is None and has_probabilities(model)
         )
         self.base_ = self._make_base(data)
-        if is_labelled.sum() >= max(_ENOUGH_OUTCOMES, _ENOUGH_PER_COLUMN * X.shape[1]):
+        # With many outcomes the base matters less, so cap its queries about made-up rows.
+        enough_outcomes = max(_ENOUGH_OUTCOMES, _ENOUGH_PER_COLUMN * X.shape[1])
+        if is_labelled.sum() >= enough_outcomes:
             data = data._replace(max_extra=_EXTRA_QUERIES)
+        # The folds can be iterated only once, and are needed below, so the base gets none.
         fit_confidence(self.base_, self._model, data._replace(folds=None))
         if data.folds is None:
-            chosen = rows_to_learn_from(np.flatnonzero(is_labelled), X.shape[1])
+            # The labelled rows, shuffled, and fewer of them if there are very many.
+            chosen = rows_to_learn_from(np.flatnonzero(is_labelled), n_columns=X.shape[1])
             assessment = self._base._assess_rows(data, chosen)
         else:
             chosen, assessment = self._assess_out_of_fold(data)
         self._learn(data, chosen, assessment)
-        # Set at fit, so that a confidence saved by an earlier release keeps the class
-        # default, False, and with it the prediction sets that it gave then.
+        # This makes `_assess_by_class` give probabilities. It is set at fit, so that a
+        # confidence saved by an earlier release keeps the class default, False, and with it
+        # the prediction sets that it gave then.
         self._has_probabilities = True
 
     def _assess_out_of_fold(self, data: TrainingSet) -> tuple[np.ndarray, Assessment]:
@@ -257,26 +268,31 @@ class OutcomeConfidence(BuiltInConfidence):
         same order. Each copy of the model gets a base of its own, fitted on the other rows,
         unless the model's own log-odds serve as the base.
         """
-        parts = []
-        held_out = []
-        for model, indices in data.folds or ():
-            table = take_rows(data.X, indices)
+        fold_assessments = []
+        held_out_by_fold = []
+        for model, held_out in data.folds or ():
+            table = take_rows(data.X, held_out)
             if self._reads_probabilities:
                 model_input = self._schema.as_given(table)
                 assessment = Assessment(
                     ask_labels(model, model_input), _log_odds(model, model_input)
                 )
             else:
-                training = data.take(np.setdiff1d(np.arange(count_rows(data.X)), indices))
+                other_rows = np.setdiff1d(np.arange(count_rows(data.X)), held_out)
+                training = data.take(other_rows)
                 base = self._make_base(training)
                 fit_confidence(base, model, training)
                 scorer = as_scorer(base, model, training.schema)
-                assessment = scorer._map(scorer._assess, table)
-            parts.append(Assessment(assessment.prediction, assessment.confidence))
-            held_out.append(indices)
-        all_held_out = np.concatenate(held_out)
-        order = rows_to_learn_from(np.arange(len(all_held_out)), data.X.shape[1])
-        return all_held_out[order], Assessment.join(parts).take(order)
+                assessment = scorer._map(scorer._assess, table)  # a chunk at a time
+            # The error model needs only these two fields.
+            fold_assessments.append(
+                Assessment(assessment.prediction, assessment.confidence)
+            )
+            held_out_by_fold.append(held_out)
+        positions = np.concatenate(held_out_by_fold)
+        # Shuffle the rows, and keep fewer of them if there are very many.
+        order = rows_to_learn_from(np.arange(len(positions)), n_columns=data.X.shape[1])
+        return positions[order], Assessment.join(fold_assessments).take(order)
 
     def _learn(self, data: TrainingSet, chosen: np.ndarray, rows: Assessment) -> None:
         """Find the classes and their costs, and fit the error model.
@@ -286,14 +302,15 @@ class OutcomeConfidence(BuiltInConfidence):
         """
         X = data.X
         y = np.asarray(data.y)
-        error_model_class = self._surrogate.error_model
+        error_model_class = self._surrogate.error_model  # one for tables, another for text
         # Replies such as "error" are no class: many rows get them, but none has them as its
         # true label. Leave out those and other invalid replies, and the rows that got them.
         classes = sorted_labels(self._base._find_classes(data, y), rows.prediction)
-        classes = without_labels(classes, never_true(self._model, rows.prediction, y))
+        failure_replies = never_true(self._model, rows.prediction, y)
+        classes = without_labels(classes, failure_replies)
         classes = classes[~invalid_labels(self._model, classes)]
-        kept = np.flatnonzero(~invalid_labels(self._model, rows.prediction, classes))
-        kept = kept[: error_model_class.max_rows]
+        has_invalid_reply = invalid_labels(self._model, rows.prediction, classes)
+        kept = np.flatnonzero(~has_invalid_reply)[: error_model_class.max_rows]
         chosen = chosen[kept]
         rows = rows.take(kept)
         filled, is_labelled = fill_gaps(y)  # a known label stands in for each missing one
@@ -312,7 +329,10 @@ class OutcomeConfidence(BuiltInConfidence):
                 "error_costs must not be negative. Add a constant to them all."
             )
         rows = self._as_if_new(table, rows)
-        codes = Encoded(self._schema, table).codes
+        codes = Encoded(self._schema, table).codes  # one float per cell
+        # The error model cross-validates, and keeps each unit within one fold. A unit is a
+        # group, or without groups the copies of a row.
+        units = hash_rows(codes, seed=0) if data.groups is None else data.groups[chosen]
         self._errors = error_model_class(
             self._schema,
             rows=self._surrogate.inputs(table),
@@ -320,41 +340,46 @@ class OutcomeConfidence(BuiltInConfidence):
             labels=self._positions(rows.prediction),
             base=rows.confidence,
             n_classes=max(len(self.classes_), 2),
-            # Copies of a row, or the rows of one group, must stay in the same fold.
-            units=hash_rows(codes, seed=0) if data.groups is None else data.groups[chosen],
+            units=units,
             population=self._population(data, is_labelled, rows),
         )
         # The typical stake is the yardstick for saying that an error would be costly.
-        error_estimates, costs = self._weigh(table, rows)
-        stakes = costs[costs > 0] / error_estimates.error[costs > 0]
+        error_estimates, expected_costs = self._weigh(table, rows)
+        has_cost = expected_costs > 0
+        stakes = expected_costs[has_cost] / error_estimates.error[has_cost]
         self._typical_stake = float(np.median(stakes)) if len(stakes) else 1.0
 
     def _population(
-        self, data: TrainingSet, known: np.ndarray, labelled: Assessment
+        self, data: TrainingSet, has_label: np.ndarray, labelled: Assessment
     ) -> np.ndarray | None:
-        """Return base confidences of a fair sample, or None if the labelled rows are one.
+        """Return the base confidences of a random sample of all rows, if they are needed.
 
         Labels may exist only for, say, the rows that went to review. The error model then
-        needs to know how the confidence is spread over all rows. `known` marks the labelled
-        rows of `data`, and `labelled` is an assessment of labelled rows, in random order.
+        needs to know how the confidence is spread over all rows. If the labelled rows look
+        like a random sample themselves, return None.
+
+        `has_label` marks the labelled rows of `data`, and `labelled` is an assessment of
+        labelled rows, in random order.
         """
-        sample = np.random.default_rng(0).permutation(len(known))[:_POPULATION_ROWS]
-        if known[sample].all():
+        sample = np.random.default_rng(0).permutation(len(has_label))[:_POPULATION_ROWS]
+        if has_label[sample].all():
             return None
-        unlabelled_indices = sample[~known[sample]]
+        unlabelled_indices = sample[~has_label[sample]]
         table = take_rows(data.X, unlabelled_indices)
-        unlabelled = self._with_odds(
-            table, self._base._assess_rows(data, unlabelled_indices)
-        )
+        # Score the unlabelled rows in the same way as the labelled ones were scored.
+        unlabelled = self._base._assess_rows(data, unlabelled_indices)
+        unlabelled = self._with_odds(table, unlabelled)
+        unlabelled = self._as_if_new(table, unlabelled)
         # Rows that are assessed already stand in for the sample's labelled ones.
-        labelled = labelled.take(np.arange(min(known[sample].sum(), len(labelled))))
-        parts = labelled, self._as_if_new(table, unlabelled)
+        n_stand_ins = min(has_label[sample].sum(), len(labelled))
+        stand_ins = labelled.take(np.arange(n_stand_ins))
+        parts = (stand_ins, unlabelled)
         mixture = Assessment.join(
             [Assessment(part.prediction, part.confidence) for part in parts]
         )
-        is_labelled = np.arange(len(mixture)) < len(labelled)
+        is_stand_in = np.arange(len(mixture)) < len(stand_ins)
         # `are_selected` tests whether having a label depends on confidence or prediction.
-        return mixture.confidence if are_selected(mixture, is_labelled) else None
+        return mixture.confidence if are_selected(mixture, is_stand_in) else None
 
     def _as_if_new(self, X: Table, rows: Assessment) -> Assessment:
         """Return the assessment, with the confidences that these rows would get if new.
@@ -362,7 +387,7 @@ class OutcomeConfidence(BuiltInConfidence):
         A base for text learns its reference rows by heart, so it supplies their held-out
         scores here. Other bases leave the confidences as they are.
         """
-        if self._reads_probabilities:
+        if self._reads_probabilities:  # the confidences are the model's, not the base's
             return rows
         return replace(rows, confidence=self._surrogate.as_if_new(X, rows.confidence))
 
@@ -374,6 +399,7 @@ class OutcomeConfidence(BuiltInConfidence):
 
     @cached_property
     def _base(self) -> Scorer:
+        """The fitted base, wrapped if it is a user's class, so that it can assess rows."""
         return as_scorer(self.base_, self._model, self._schema)
 
     @cached_property
@@ -389,7 +415,8 @@ class OutcomeConfidence(BuiltInConfidence):
         return class_positions(labels, self.classes_)
 
     def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
-        return self._assess_with_estimates(X)[0]
+        assessment, _ = self._assess_with_estimates(X)
+        return assessment
 
     def _assess_by_class(self, X: Table, classes: np.ndarray) -> Assessment:
         """Assess the rows, and add each class's estimated probability of being true.
@@ -409,11 +436,12 @@ class OutcomeConfidence(BuiltInConfidence):
 
         The confidence is one over the expected cost of answering.
         """
-        X = conform(self._schema, X)
+        X = conform(self._schema, X)  # to the table type and dtypes of fit
         base_assessment = self._with_odds(X, self._base._assess(X))
         error_estimates, costs = self._weigh(X, base_assessment)
         with np.errstate(divide="ignore", invalid="ignore"):
-            from_stake = np.log(costs / error_estimates.error / self._typical_stake)
+            stakes = costs / error_estimates.error
+            from_stake = np.log(stakes / self._typical_stake)
             confidence = 1 / costs
         # A row's cause is whichever of three things raises its expected cost most above a
         # typical row's, on a log scale: a low base confidence, past outcomes, or a high
@@ -424,26 +452,28 @@ class OutcomeConfidence(BuiltInConfidence):
             np.nan_to_num(from_stake),
         ]
         strongest = np.argmax(contributions, axis=0)
-        # At 0 the row keeps the base's cause. 1 and 2 are the two `_CAUSES`, which are
-        # listed after the base's causes.
-        cause = np.where(
-            strongest,
-            len(base_assessment.causes) + strongest - 1,
-            base_assessment.cause_positions,
+        # A row's cause is stored as a position in the list of causes. Where the base is
+        # strongest, the row keeps the base's cause. Contributions 1 and 2 stand for the two
+        # `_CAUSES`, which are listed after the base's causes.
+        added_cause_positions = len(base_assessment.causes) + strongest - 1
+        cause_positions = np.where(
+            strongest == 0, base_assessment.cause_positions, added_cause_positions
         )
-        causes = _CAUSES
+        added_causes = _CAUSES
+        # A cause with `factors_from` has `_factors` explain it, column by column. The error
+        # model for text cannot do that, so there the causes must not ask for it.
         if not self._errors.has_factors:
-            causes = tuple(cause._replace(factors_from="") for cause in _CAUSES)
+            added_causes = tuple(cause._replace(factors_from="") for cause in _CAUSES)
         columns = {"error_probability": error_estimates.error, "expected_cost": costs}
-        assessed = replace(
+        assessment = replace(
             base_assessment,
             confidence=confidence,
-            causes=(*base_assessment.causes, *causes),
-            cause=cause.astype(np.int8),
+            causes=(*base_assessment.causes, *added_causes),
+            cause=cause_positions.astype(np.int8),
             meaning="one over the expected cost",
             columns={**base_assessment.columns, **columns},
         )
-        return assessed, error_estimates
+        return assessment, error_estimates
 
     def _weigh(self, X: Table, rows: Assessment) -> tuple[ErrorEstimates, np.ndarray]:
         """Return the error model's estimates, and each row's expected cost of answering.
@@ -453,21 +483,25 @@ class OutcomeConfidence(BuiltInConfidence):
         `rows` is the base's assessment of X. A row with an invalid exposure gets an
         infinite cost, for which `_report` raises if the row is a real one.
         """
-        labels = self._positions(rows.prediction)
+        predicted = self._positions(rows.prediction)
         error_estimates = self._errors.estimate(
-            self._surrogate.inputs(X), labels, rows.confidence
+            self._surrogate.inputs(X), predicted, rows.confidence
         )
-        # Of shape (n_classes, n_rows). The extra column is for a prediction that is no
-        # known class, which costs the most that any answer can.
-        costs_by_truth = np.column_stack([self._costs, self._costs.max(axis=1)])[:, labels]
-        expected = sum(
+        # A prediction that is no known class has the position `n_classes`. Add a column
+        # there, in which it costs the most that any answer can.
+        padded_costs = np.column_stack([self._costs, self._costs.max(axis=1)])
+        costs_by_truth = padded_costs[:, predicted]  # (n_classes, n_rows)
+        probabilities_by_truth = error_estimates.probabilities.T
+        # Not strict, since the error model has two classes even if there is only one.
+        unit_costs = sum(
             cost * probability
             for cost, probability in zip(
-                costs_by_truth, error_estimates.probabilities.T, strict=False
+                costs_by_truth, probabilities_by_truth, strict=False
             )
         )
-        exposures = self._exposures(self._schema, X)
-        return error_estimates, np.where(np.isnan(exposures), np.inf, expected * exposures)
+        exposures = self._exposures(self._schema, X)  # NaN where invalid
+        expected_costs = np.where(np.isnan(exposures), np.inf, unit_costs * exposures)
+        return error_estimates, expected_costs
 
     def _factors(self, X: Table, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return how strongly each value supports its row's prediction, and the runner-up.
@@ -475,7 +509,7 @@ class OutcomeConfidence(BuiltInConfidence):
         Both are as past outcomes suggest. The weights are (n_rows, n_columns), and the
         runner-up labels are (n_rows,).
         """
-        codes = Encoded(self._schema, X).codes
+        codes = Encoded(self._schema, X).codes  # one float per cell
         labels = self._positions(predictions)
         weights, rival_positions = self._errors.factors(codes, labels)
         # The error model knows two classes even if there is only one.
@@ -487,7 +521,9 @@ class OutcomeConfidence(BuiltInConfidence):
     def _report(self, rows: Assessment) -> None:
         """Give the base's warnings, and raise if any row's exposure was invalid."""
         self._base._report(rows)
-        self._check_exposures(rows.columns.get("expected_cost", np.zeros(0)))
+        # `_weigh` gave such a row an infinite expected cost, which this check refuses too.
+        expected_costs = rows.columns.get("expected_cost", np.zeros(0))
+        self._check_exposures(expected_costs)
 
     def _exposures(self, schema: Schema, X: Table) -> np.ndarray:
         """Return each row's exposure, or NaN where that is no finite number of 0 or more.
@@ -502,9 +538,10 @@ class OutcomeConfidence(BuiltInConfidence):
             check_same_order(X=X, exposure=amounts)
             values = np.ravel(amounts)
         else:
-            # `places` maps the schema's column order to that of the table.
-            position = schema.places[schema.position(self.exposure, "exposure")]
-            values = column_values(X, int(position))
+            # The schema has its own column order, and `places` maps it to the table's.
+            schema_position = schema.position(self.exposure, "exposure")
+            table_position = int(schema.places[schema_position])
+            values = column_values(X, table_position)
         if len(values) != count_rows(X):
             raise ValueError(
                 f"exposure must give one number per row; got {len(values)} values for "
@@ -514,7 +551,10 @@ class OutcomeConfidence(BuiltInConfidence):
         return np.where((numbers >= 0) & (numbers < np.inf), numbers, np.nan)
 
     def _check_exposures(self, amounts: np.ndarray) -> None:
-        """Refuse real rows whose exposure is missing or negative."""
+        """Raise if any of the amounts is not finite.
+
+        `_exposures` has turned each negative or missing exposure into NaN.
+        """
         n_bad = np.sum(~np.isfinite(amounts))
         if n_bad:
             source = "function" if callable(self.exposure) else f"column {self.exposure!r}"
@@ -528,6 +568,6 @@ class OutcomeConfidence(BuiltInConfidence):
 def _log_odds(model: Model, X: Table) -> np.ndarray:
     """Return the log-odds of the model's likeliest class."""
     # Rounded, since the last digits can depend on the size of the batch.
-    return special.logit(
-        ask_probabilities(model, X).max(axis=1).round(9).clip(1e-6, 1 - 1e-6)
-    )
+    top_probability = ask_probabilities(model, X).max(axis=1).round(9)
+    # Clipped, since a probability of 0 or 1 has infinite log-odds.
+    return special.logit(top_probability.clip(1e-6, 1 - 1e-6))

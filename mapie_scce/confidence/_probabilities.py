@@ -52,8 +52,9 @@ class ModelsOwnConfidence(BuiltInConfidence):
         self._schema = data.schema
 
     def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
-        X = for_model(self._schema, X)
-        return Assessment(ask_labels(self.model_, X), self._score(X))
+        """Return the model's prediction and the confidence for each row."""
+        model_input = for_model(self._schema, X)  # in the table type and dtypes of fit
+        return Assessment(ask_labels(self.model_, model_input), self._score(model_input))
 
     def _check_model(self, model: Model) -> None:
         """Raise if the model cannot supply this confidence."""
@@ -84,14 +85,16 @@ class SoftmaxResponse(ModelsOwnConfidence):
     """
 
     _can_give_probabilities = True
-    # False gives the largest probability: for `PlugInRule`, and for earlier releases.
+    # Whether the score is the probability of the predicted label. If not, it is the largest
+    # probability, as `PlugInRule` and confidences saved by earlier releases need.
     _follows_prediction = False
 
     def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
         super()._fit_on_training_set(model, data)
         # Set at fit, so that a confidence saved by an earlier release keeps the class
         # defaults, False, and with them the scores that its threshold was set on.
-        self._follows_prediction = self._has_probabilities = True
+        self._follows_prediction = True
+        self._has_probabilities = True  # `_assess_by_class` gives those, not distances
 
     def _check_model(self, model: Model) -> None:
         require_probabilities(model)
@@ -109,9 +112,8 @@ class SoftmaxResponse(ModelsOwnConfidence):
         if not self._has_probabilities:
             return super()._assess_by_class(X, classes)
         assessment, probabilities = self._ask(for_model(self._schema, X))
-        return with_probabilities(
-            assessment, probabilities, self._columns(classes, probabilities)
-        )
+        class_columns = self._columns(classes, probabilities)
+        return with_probabilities(assessment, probabilities, class_columns)
 
     def _ask(self, X: Table) -> tuple[Assessment, np.ndarray]:
         """Return the assessment, and the model's probabilities, as (n_rows, n_classes).
@@ -124,6 +126,7 @@ class SoftmaxResponse(ModelsOwnConfidence):
         columns = self._columns(predictions, probabilities)
         scores = probabilities.max(axis=1)
         if self._follows_prediction:
+            # A label with no column has the position just past the last one.
             with_column = np.flatnonzero(columns < probabilities.shape[1])
             scores[with_column] = probabilities[with_column, columns[with_column]]
         return Assessment(predictions, scores), probabilities
@@ -134,7 +137,8 @@ class SoftmaxResponse(ModelsOwnConfidence):
         A model that declares no classes is taken to predict the column numbers 0, 1, ...
         """
         classes = declared_classes(self.model_)
-        classes = np.arange(probabilities.shape[1]) if classes is None else classes
+        if classes is None:
+            classes = np.arange(probabilities.shape[1])
         return class_positions(labels.astype(object), classes.astype(object))
 
     def _score(self, X: Table) -> np.ndarray:
@@ -183,14 +187,17 @@ class EnsembleAgreement(ModelsOwnConfidence):
         require_members(model)
 
     def _score(self, X: Table) -> np.ndarray:
-        """Return one minus each row's uncertainty."""
-        mean: Any = 0
-        aleatoric: Any = 0
+        """Return one minus each row's uncertainty, which is an entropy scaled to [0, 1]."""
+        mean_probabilities: Any = 0  # becomes (n_rows, n_classes)
+        aleatoric: Any = 0  # becomes the mean of the members' entropies, (n_rows,)
+        # The members' weights sum to 1. `entr(p)` is -p * log(p).
         for weight, probabilities in ask_members(self.model_, X):
-            mean += weight * probabilities
+            mean_probabilities += weight * probabilities
             aleatoric += weight * entr(probabilities).sum(axis=1)
-        total = entr(mean).sum(axis=1)
+        total = entr(mean_probabilities).sum(axis=1)
         entropies = {"epistemic": total - aleatoric, "aleatoric": aleatoric, "total": total}
-        max_entropy = np.log(max(mean.shape[1], 2))  # that of equally likely classes
+        # The entropy of equally likely classes. One class counts as two, to avoid 0 / 0.
+        n_classes = mean_probabilities.shape[1]
+        max_entropy = np.log(max(n_classes, 2))
         # Rounded, since a member's last digits can depend on the size of the batch.
         return np.round(1 - entropies[self.kind] / max_entropy, 10).clip(0, 1)

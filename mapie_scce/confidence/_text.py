@@ -103,9 +103,8 @@ class TextDistance(BuiltInConfidence):
         X = data.X
         names = self._checked_columns(schema, X)
         self._model = as_classifier(model)
-        features = TextFeatures(
-            schema, X, [schema.table_names.index(name) for name in names]
-        )
+        text_positions = [schema.table_names.index(name) for name in names]
+        features = TextFeatures(schema, X, text_positions)
         self._student = TextStudent(self._model, features, data, self.encoder)
         # Try the tokenizer on one text, so that a faulty one fails now and not in a reason.
         texts_by_column = features.texts(take_rows(X, slice(1)))
@@ -125,6 +124,7 @@ class TextDistance(BuiltInConfidence):
 
     @cached_property
     def _surrogate(self) -> TextSurrogate:
+        """The student and the model together, which encode texts and find the reasons."""
         return TextSurrogate(self._student, self._model, self.encoder, self.tokenizer)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -139,17 +139,14 @@ class TextDistance(BuiltInConfidence):
         """Check the parameters, and return the names of the text columns."""
         refuse_sparse(X)
         encoder = self.encoder
-        # `is_detached` finds the placeholder that `with_model` leaves for a removed
-        # encoder.
-        if (
-            isinstance(encoder, str)
-            or is_detached(encoder)
-            or not (
-                encoder is None
-                or callable(encoder)
-                or hasattr(encoder, "encode")
-                or hasattr(encoder, "transform")
-            )
+        # Two things only look like an encoder: a string, which has an `encode` method, and
+        # the placeholder that `with_model` leaves for a removed encoder.
+        is_lookalike = isinstance(encoder, str) or is_detached(encoder)
+        if is_lookalike or not (
+            encoder is None
+            or callable(encoder)
+            or hasattr(encoder, "encode")
+            or hasattr(encoder, "transform")
         ):
             raise TypeError(
                 "encoder must be a function from strings to vectors, or have encode or "
@@ -157,12 +154,11 @@ class TextDistance(BuiltInConfidence):
             )
         if not (self.tokenizer is None or callable(self.tokenizer)):
             raise TypeError(f"tokenizer must be a function; got {self.tokenizer!r}.")
-        requested = [schema.names[j] for j in positions_of(schema, self.columns, "columns")]
-        names = [
-            name
-            for name in requested or schema.text_names
-            if name not in schema.protected_names
-        ]
+        positions = positions_of(schema, self.columns, parameter="columns")
+        requested = [schema.names[j] for j in positions]
+        # By default, take the columns that the schema has recognised as free text.
+        candidates = requested or schema.text_names
+        names = [name for name in candidates if name not in schema.protected_names]
         if not names:
             raise ValueError(
                 "TextDistance found no free text that it may read. Name it with columns=, "
@@ -171,14 +167,15 @@ class TextDistance(BuiltInConfidence):
         return names
 
     def _prepare_for_fit(self, data: TrainingSet, explainer: BoundarySearch) -> None:
+        """Check the parameters before the model is fitted. Text needs no `explainer`."""
         self._checked_columns(data.schema, data.X)
 
     def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
-        return self._assess_predicted(
-            X, ask_labels(self._model, for_model(self._schema, X))
-        )
+        predictions = ask_labels(self._model, for_model(self._schema, X))
+        return self._assess_predicted(X, predictions)
 
     def _assess_predicted(self, X: Table, predictions: np.ndarray) -> Assessment:
+        """Estimate each row's distance to another label than its known prediction."""
         estimate = self._estimator(X, predictions)
         return as_distances(predictions, estimate())
 
@@ -190,15 +187,20 @@ class TextDistance(BuiltInConfidence):
         prediction. The texts are scored only once, here.
         """
         student = self._student
-        scores = student.scores(self._surrogate.inputs(conform(self._schema, X)))
-        labels = class_positions(predictions, student.classes)
-        return functools.partial(student.distances, scores, labels)
+        table = conform(self._schema, X)  # in the table type and dtypes of fit
+        features = self._surrogate.inputs(table)
+        scores = student.scores(features)  # (n_rows, n_classes)
+        predicted_columns = class_positions(predictions, student.classes)
+        return functools.partial(student.distances, scores, predicted_columns)
 
     def _measure_classes(
         self, X: Table, classes: np.ndarray
     ) -> tuple[Assessment, np.ndarray]:
+        """Return the assessment, and the estimated distances, as (n_rows, n_classes)."""
         predictions = ask_labels(self._model, for_model(self._schema, X))
+        # `estimate(k)` gives the distances to the student's class k, and `estimate()` those
+        # to any label but the row's prediction.
         estimate = self._estimator(X, predictions)
-        known = self._student.classes
-        distances = distances_by_class(estimate, known, classes, len(predictions))
+        student_classes = self._student.classes
+        distances = distances_by_class(estimate, student_classes, classes, len(predictions))
         return as_distances(predictions, estimate()), distances

@@ -12,6 +12,8 @@ Words used here:
 - A point *flips* if it gets the target label, or by default any other label than its row.
   It is *legal* if its columns can hold its values and it meets the user's constraints.
 - A *query* is one row put to the model. A *student* is a small imitation of the model.
+- `reference_` holds the model, and the reference rows with the model's labels for them. Its
+  `schema` records the table's columns, and its `domain` holds the constraints.
 """
 
 from collections.abc import Callable, Hashable, Mapping
@@ -50,6 +52,7 @@ from ._distances import closest_by_gower
 from ._latent import LatentSpace
 from ._paths import Bisection
 
+# The advice in the error for a model that may not be asked about made-up rows.
 USE_ESTIMATE = "Use confidence=EstimatedDistance(), which can do without them."
 
 
@@ -98,12 +101,15 @@ class Found(NamedTuple):
     unstable: np.ndarray  # per row of the batch: the model contradicted itself
 
     def rechecked(self, batch: Batch) -> np.ndarray:
-        """Return a mask of the batch's rows for which the model contradicted itself.
+        """Recheck a few points with the model, and return the mask of unstable rows.
 
-        This asks about a few of the points again, and adds any changed answers to
-        `unstable`.
+        A row is unstable if the model gave one of its points two different labels, either
+        during the search or now. The mask has an entry per row of the batch. This costs
+        queries, and leaves `self.unstable` as it is.
         """
-        return self.unstable | batch.find_unstable(self.points, self.source, self.labels)
+        unstable_in_search = self.unstable
+        unstable_in_recheck = batch.find_unstable(self.points, self.source, self.labels)
+        return unstable_in_search | unstable_in_recheck
 
 
 class BaseExplainer(Saved, BaseEstimator):
@@ -256,15 +262,17 @@ class BaseExplainer(Saved, BaseEstimator):
         reference = self.reference_
         X = read_table(reference.schema, X, type(self).__name__)
         target_position = ANY_OTHER if target is None else reference.class_position(target)
-        parts = map_chunks(
+        chunk_results = map_chunks(
             self._generate_chunk,
             X,
             np.arange(count_rows(X)),
             chunking=self._chunking,
             target=target_position,
         )
+        # Each chunk gives these six arrays. The first three have an entry per
+        # counterfactual, and the others an entry per row of X.
         points, source, labels, failed, unstable, errors = map(
-            np.concatenate, zip(*parts, strict=True)
+            np.concatenate, zip(*chunk_results, strict=True)
         )
         report_unstable(unstable)
         if failed.any():
@@ -305,7 +313,8 @@ class BaseExplainer(Saved, BaseEstimator):
 
     @property
     def _chunking(self) -> Chunking:
-        # A model that counts its queries must stay in this process.
+        """How to split a table into chunks, and how many workers share them."""
+        # A model that counts its queries must stay in this process, so it gets threads.
         threads = is_metered(self.reference_.model)
         return Chunking(self._chunk_rows, self.n_jobs, self.verbose, threads)
 
@@ -315,12 +324,13 @@ class BaseExplainer(Saved, BaseEstimator):
 
     @property
     def _constraints(self) -> Constraints:
+        """The parameters that limit made-up rows, such as `immutable` and `bounds`."""
         return Constraints(*(getattr(self, name) for name in Constraints._fields))
 
     def _check_table(self, data: TrainingSet) -> None:
         """Refuse a table that cannot be searched, before a model is fitted on it."""
         refuse_sparse(data.X)
-        if self._constraints.are_given:
+        if self._constraints.are_given:  # the user has set at least one
             # Built only for its checks: it raises if the constraints do not fit the table.
             Domain(data.schema, self._constraints, data.X)
 
@@ -359,7 +369,8 @@ class BaseExplainer(Saved, BaseEstimator):
     def _chunk_rows(self) -> int:
         """How many rows to search at once, so that memory stays bounded."""
         # About 2**22 cells of candidates in all, and from 1 to 256 rows.
-        return int(np.clip(2**22 // (self._budget * self._n_columns), 1, 256))
+        cells_per_row = self._budget * self._n_columns
+        return int(np.clip(2**22 // cells_per_row, 1, 256))
 
     @property
     def _n_columns(self) -> int:
@@ -374,14 +385,16 @@ class BaseExplainer(Saved, BaseEstimator):
         points = [batch.codes[:0]]  # an empty start, so that `vstack` always has a shape
         source = []
         for i in batch.open_rows:
-            row = batch.encoded.decode(batch.codes[[i]], np.array([i]))
+            row = batch.encoded.decode(batch.codes[[i]], np.array([i]))  # a one-row table
+            # Seeded by a hash of the row's values, so other rows cannot affect the draws.
             rng = np.random.default_rng(batch.hashes[i])
             candidates = self.propose(row, _target_label(batch), rng)
             if candidates is not None and len(candidates):
                 codes = Encoded(schema, schema.align(candidates)).codes
                 # One query of the budget went to the row's own label.
-                points.append(codes[: self._budget - 1])
-                source += [i] * len(points[-1])
+                within_budget = codes[: self._budget - 1]
+                points.append(within_budget)
+                source += [i] * len(within_budget)
         return np.vstack(points), np.array(source, dtype=np.intp)
 
     def _find(self, batch: Batch) -> Found:
@@ -394,7 +407,7 @@ class BaseExplainer(Saved, BaseEstimator):
             return self._search(batch)
         result = self.generate(batch.encoded.table, _target_label(batch))
         schema = self.reference_.schema
-        points = batch.codes[:0]
+        points = batch.codes[:0]  # no points, but the right number of columns
         if len(result):
             points = Encoded(schema, schema.align(result.rows)).codes
         return self._verify(batch, points, np.asarray(result.source, np.intp))
@@ -411,21 +424,25 @@ class BaseExplainer(Saved, BaseEstimator):
         """
         batch = Batch(self.reference_, X, target)
         found = self._search(batch)
-        missed = np.bincount(found.source, minlength=len(positions)) == 0
-        # A row that has the target label already needs no counterfactual.
-        failed = missed & (batch.labels != target)
+        n_found_by_row = np.bincount(found.source, minlength=len(positions))
+        # A row that has the target label already needs no counterfactual. Where any other
+        # label will do, `target` is `ANY_OTHER`, which equals no row's label.
+        failed = (n_found_by_row == 0) & (batch.labels != target)
         labels = batch.classes[found.labels]
+        unstable = found.rechecked(batch)  # asks about a few of the points again
         return (
             found.points,
             positions[found.source],
             labels,
             failed,
-            found.rechecked(batch),
+            unstable,
             batch.search_errors,
         )
 
     def _search(self, batch: Batch) -> Found:
-        return self._verify(batch, *self._propose(batch))
+        """Propose candidates for the batch's rows, and keep those that flip."""
+        points, source = self._propose(batch)
+        return self._verify(batch, points, source)
 
     def _verify(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> Found:
         """Return the candidates that flip, at most `n_counterfactuals` for each row.
@@ -434,21 +451,25 @@ class BaseExplainer(Saved, BaseEstimator):
         rest, and the closest by Gower's distance are kept.
         """
         points = batch.legalise(points, source)
-        distinct = ~pd.DataFrame(np.column_stack([source, points])).duplicated().to_numpy()
-        points = points[distinct]
-        source = source[distinct]
+        source_and_point = pd.DataFrame(np.column_stack([source, points]))
+        is_repeat = source_and_point.duplicated().to_numpy()
+        points = points[~is_repeat]
+        source = source[~is_repeat]
         labels = batch.ask(points, source)
-        flipped = np.flatnonzero(batch.flips(labels, source))
-        count = self.n_counterfactuals
-        kept = flipped[closest_by_gower(batch, points[flipped], source[flipped], count)]
+        flip_indices = np.flatnonzero(batch.flips(labels, source))
+        closest = closest_by_gower(
+            batch, points[flip_indices], source[flip_indices], self.n_counterfactuals
+        )
+        kept = flip_indices[closest]
         unstable = np.zeros(len(batch.codes), dtype=bool)  # nothing was asked twice yet
         return Found(points[kept], source[kept], labels[kept], unstable)
 
     def _describe_failures(self, failed: np.ndarray, errors: Any) -> str:
         """Return a message on how many rows have no counterfactual, and what to try.
 
-        `failed` is a mask of the rows. `errors` is None, or has for each row the text of
-        the error that its search raised, or None.
+        `failed` is a mask of the rows. `errors`, if given, has for each row the text of the
+        error that its search raised, or None. The message names `_effort`, the parameter
+        that makes this explainer try harder.
         """
         remedy = f"Raise {self._effort}, or give the explainer more varied reference rows."
         if self.reference_.domain.is_constrained:
@@ -456,7 +477,8 @@ class BaseExplainer(Saved, BaseEstimator):
                 "Their label may depend only on what immutable or bounds rule out. "
                 f"Loosen those or the other constraints, or raise {self._effort}."
             )
-        first_error = next(filter(None, () if errors is None else errors), None)
+        error_texts = () if errors is None else errors
+        first_error = next((text for text in error_texts if text), None)
         if first_error:
             remedy += f" Its first error was {first_error}."
         return (

@@ -24,9 +24,10 @@ from .._utils._types import ColumnNames, ColumnWords, Device, Linked, Seed, Tabl
 from ._base import BaseExplainer, Found
 from ._paths import Bisection, plan_paths
 
-# A path's queries by default: where the student guides it to a known end, and elsewhere.
+# The default queries per path, with and without the student's estimate as a guide.
 _GUIDED_QUERIES = 4.5
 _PLAIN_QUERIES = 9
+# Per row. It is what four guided paths get, so fewer paths get more queries each.
 _LEAST_GUIDED_BUDGET = 19
 
 
@@ -138,7 +139,8 @@ class BoundarySearch(BaseExplainer):
 
     def _prepare(self, batch: Batch) -> None:
         """Train the student, with what is left of the queries for the fit."""
-        self._student = Student(batch, batch.reference.budget - batch.reference.n_queries)
+        queries_left = batch.reference.budget - batch.reference.n_queries
+        self._student = Student(batch, budget=queries_left)
 
     @property
     def _fit_budget(self) -> float:
@@ -151,13 +153,16 @@ class BoundarySearch(BaseExplainer):
             return self.max_queries
         if not self._is_guided:
             return 1 + _PLAIN_QUERIES * self.n_counterfactuals
-        return max(
-            1 + math.ceil(_GUIDED_QUERIES * self.n_counterfactuals), _LEAST_GUIDED_BUDGET
-        )
+        for_paths = math.ceil(_GUIDED_QUERIES * self.n_counterfactuals)
+        return max(1 + for_paths, _LEAST_GUIDED_BUDGET)
 
     @property
     def _is_guided(self) -> bool:
-        """Whether the student's estimate guides the bisection, so that fewer steps do."""
+        """Whether the student's estimate lets a path make do with fewer queries.
+
+        Only a student that has boosted `trees` estimates a row's distance to another label.
+        Under constraints a path needs the larger budget anyway, to find an end first.
+        """
         return (
             self._student is not None
             and self._student.trees is not None
@@ -173,9 +178,13 @@ class BoundarySearch(BaseExplainer):
         cells_per_row = (
             self.n_counterfactuals * self._n_columns + self._student.slots.n_numeric_slots
         )
-        max_cells, max_rows = (2**21, 8192) if self.device is None else (2**25, 131_072)
+        if self.device is None:
+            max_cells, max_rows = 2**21, 8192
+        else:  # a GPU gains from larger chunks
+            max_cells, max_rows = 2**25, 131_072
         n_rows = min(max_cells // cells_per_row, max_rows)
-        # Each model call has a cost per column, so wide tables get more room.
+        # Each model call has an overhead per column. So that a wide table does not take
+        # many small calls, it may use four times the memory, for up to 2048 rows.
         n_rows_if_wide = min(4 * max_cells // cells_per_row, 2048)
         return max(n_rows, n_rows_if_wide, 8)
 
@@ -186,35 +195,43 @@ class BoundarySearch(BaseExplainer):
         labels = to_numpy(batch.ask(points, search.source))
         points = to_numpy(points)
         source = to_numpy(search.source)
-        # Apply `derived` and `valid`, as `ask` did, to get the points that the model saw.
+        # `ask` has applied the user's `derived` and `valid` functions to a copy. Do the
+        # same here, to get the points that the model saw.
         points = batch.legalise_projected(points, source)
         is_counterfactual = batch.flips(labels, source)
         # Each of these points has had another label than its row before, if only at fit.
         # Where one no longer has, the model has contradicted itself.
-        unstable = np.bincount(source[~is_counterfactual], minlength=len(batch.codes)) > 0
+        n_contradictions = np.bincount(
+            source[~is_counterfactual], minlength=len(batch.codes)
+        )
         return Found(
             points[is_counterfactual],
             source[is_counterfactual],
             labels[is_counterfactual],
-            unstable,
+            unstable=n_contradictions > 0,
         )
 
     def _start_paths(self, batch: Batch) -> Bisection:
         """Lay each row's paths toward the nearest anchors of its rival class."""
         assert self._student is not None
+        # The view is what the student makes of each row: its rival, and what changes cost.
         view = view_of(self._student, batch, self.device)
         # The view has found some anchors per row already. Reuse them if the count is right.
-        anchors = view.neighbours
-        count = self.n_counterfactuals
-        if count != anchors.shape[1]:
-            anchors = view.nearest_anchors(view.rivals, count)
+        anchors_by_row = view.neighbours
+        paths_per_row = self.n_counterfactuals
+        if paths_per_row != anchors_by_row.shape[1]:
+            anchors_by_row = view.nearest_anchors(view.rivals, paths_per_row)
+        # The open rows are those that do not have the target label yet. `match_device` puts
+        # an array on the device of the search.
         open_rows = match_device(batch.open_rows, view.rows)
-        source = match_device(np.repeat(batch.open_rows, count), view.rows)
-        anchors = view.xp.reshape(anchors[open_rows], (-1,))
-        queries_per_path, n_left_over = divmod(self._budget - 1, count)
+        source = match_device(np.repeat(batch.open_rows, paths_per_row), view.rows)
+        anchors = view.xp.reshape(anchors_by_row[open_rows], (-1,))  # one per path
+        # One query of the budget went to the row's own label.
+        queries_per_path, n_left_over = divmod(self._budget - 1, paths_per_row)
         # One query is kept for the end of a path, in case no point before it flips.
         steps = view.xp.full_like(source, queries_per_path - 1)
-        # In an open domain a row may become any anchor, whose label is known from fit.
+        # `is_open` says that there are no constraints, and no columns of identifiers. A row
+        # may then become any anchor, whose label is known from fit.
         ends_are_known = batch.reference.domain.is_open
         is_guided = self._is_guided
         if is_guided:
@@ -223,10 +240,10 @@ class BoundarySearch(BaseExplainer):
         return plan_paths(
             batch,
             view,
-            batch.gets_other_label,
-            source,
-            anchors,
-            steps,
+            judge=batch.gets_other_label,
+            source=source,
+            anchors=anchors,
+            steps_left=steps,
             ends_are_known=ends_are_known,
             is_guided=is_guided,
         )

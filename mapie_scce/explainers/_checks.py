@@ -41,11 +41,12 @@ def check_explainer(explainer: BaseExplainer) -> None:
     X = table.iloc[-4:]
     untouched = table.copy()
 
-    def fitted(rule: Callable[..., Any], **params: Any) -> Any:
+    def fitted(rule: Callable[..., Any], **constraints: Any) -> Any:
         """Return a clone with these constraints, fitted to a model that applies `rule`."""
-        fresh = seed_unseeded(clone(explainer), 0)
-        # Not set_params: a subclass's constructor need not list the constraints.
-        vars(fresh).update(Constraints(**params)._asdict())
+        fresh = seed_unseeded(clone(explainer), seed=0)
+        # Set every constraint, with None for those not given. `set_params` would not do,
+        # since a subclass's constructor need not list them.
+        vars(fresh).update(Constraints(**constraints)._asdict())
         return fresh.fit(_Model(rule, table.dtypes), reference)
 
     with warnings.catch_warnings():
@@ -58,7 +59,8 @@ def check_explainer(explainer: BaseExplainer) -> None:
         _require(
             counts.max() <= unconstrained.n_counterfactuals, "it exceeded n_counterfactuals"
         )
-        _check_repeatable(unconstrained, fitted(_approve), found, X)
+        twin = fitted(_approve)
+        _check_repeatable(unconstrained, twin, found, X)
 
         locked = fitted(_approve, immutable=["rate", "region"], bounds={"age": (25, 60)})
         found = locked.generate(X)
@@ -67,6 +69,7 @@ def check_explainer(explainer: BaseExplainer) -> None:
         rows = found.rows
         is_unchanged = rows[["rate", "region"]].equals(origin[["rate", "region"]])
         _require(is_unchanged, "it changed a column that immutable locks")
+        # An age that starts outside the bounds may stay as it is.
         inside = rows["age"].between(25, 60) | (rows["age"] == origin["age"])
         _require(inside.all(), "it moved a column outside its bounds")
 
@@ -84,7 +87,8 @@ def _check_valid(found: Counterfactuals, X: pd.DataFrame, reference: pd.DataFram
     _require(len(rows) == len(found.source), "rows and source differ in length")
     labels = _approve(rows)
     _require(np.array_equal(labels, found.labels), "its labels are not the model's")
-    _require(np.all(labels != _approve(X)[found.source]), "a row does not flip the model")
+    original_labels = _approve(X)[found.source]
+    _require(np.all(labels != original_labels), "a row does not flip the model")
     _require(rows["region"].isin(reference["region"]).all(), "it made up a category")
 
 
@@ -96,16 +100,18 @@ def _check_rules(
     `direction` is checked on the counterfactuals. The others are also checked on every
     made-up row that the model was sent.
     """
-    sent = explainer.reference_.model.tables
+    # The `_Model` keeps appending to this list, so it will hold the search's tables too.
+    sent_tables = explainer.reference_.model.tables
     found = explainer.generate(X)
     _check_valid(found, X, reference)
     younger = found.rows["age"].to_numpy() < X["age"].to_numpy()[found.source]
     _require(not younger.any(), "it moved a column against its direction")
     # Real rows need not meet the constraints, so keep only those that match no real one.
-    merged = pd.concat([found.rows, *sent]).merge(
-        pd.concat([reference, X]), how="left", indicator=True
-    )
-    made_up = merged[merged.pop("_merge") == "left_only"]
+    all_rows = pd.concat([found.rows, *sent_tables])
+    real_rows = pd.concat([reference, X])
+    merged = all_rows.merge(real_rows, how="left", indicator=True)
+    is_made_up = merged.pop("_merge") == "left_only"
+    made_up = merged[is_made_up]
     made_up_pairs = set(zip(made_up["owner"], made_up["region"], strict=True))
     real_pairs = set(zip(reference["owner"], reference["region"], strict=True))
     _require(made_up_pairs <= real_pairs, "it broke up linked columns")
@@ -123,13 +129,13 @@ def _check_repeatable(
     """
     expected = found.rows[found.source == 1].reset_index(drop=True)
     # `position` is where row 1 of X stands among `rows`.
-    for other, rows, position, problem in [
+    for variant, rows, position, problem in [
         (explainer, X.iloc[[1]], 0, "a row's result depends on the other rows"),
         (explainer, X.iloc[::-1], 2, "a row's result depends on its position"),
         (twin, X.iloc[[1]], 0, "a clone with the same seed gives another result"),
         (pickle.loads(pickle.dumps(explainer)), X.iloc[[1]], 0, "pickling changes it"),
     ]:
-        again = other.generate(rows)
+        again = variant.generate(rows)
         actual = again.rows[again.source == position].reset_index(drop=True)
         _require(actual.equals(expected), problem)
 
@@ -143,8 +149,8 @@ def _check_budget(explainer: BaseExplainer, row: pd.DataFrame) -> None:
     _require(model.n_queries <= budget, f"it exceeded its budget of {budget} queries")
 
 
-def _require(kept: Any, problem: str) -> None:
-    if not kept:
+def _require(condition: Any, problem: str) -> None:
+    if not condition:
         raise AssertionError(f"The explainer breaks the contract: {problem}.")
 
 
@@ -166,11 +172,13 @@ class _Model:
 
 def _approve(X: pd.DataFrame) -> np.ndarray:
     """The usual test model: a linear rule that reads every column."""
-    points = X["income"].fillna(0) + (X["age"] - 45) / 15 + X["rate"] + X["owner"]
-    return np.where(points - (X["region"] == "north") > 0.5, "approve", "decline")
+    credit = X["income"].fillna(0) + (X["age"] - 45) / 15 + X["rate"] + X["owner"]
+    penalty = X["region"] == "north"
+    return np.where(credit - penalty > 0.5, "approve", "decline")
 
 
 def _ask_owner(X: pd.DataFrame) -> np.ndarray:
+    """A test model that reads only the column "owner"."""
     return np.where(X["owner"], "approve", "decline")
 
 
@@ -180,6 +188,7 @@ def _rate(X: pd.DataFrame) -> pd.Series:
 
 
 def _is_valid(X: pd.DataFrame) -> pd.Series:
+    """The test's `valid` function, which refuses an arbitrary range of incomes."""
     return ~X["income"].between(0.2, 0.6)
 
 
@@ -208,4 +217,5 @@ def _make_table() -> pd.DataFrame:
             "region": pd.Categorical(rng.choice(["north", "south", "east"], n)),
         }
     )
-    return table.assign(rate=_rate, owner=table["owner"] & (table["region"] != "east"))
+    owner_outside_east = table["owner"] & (table["region"] != "east")
+    return table.assign(rate=_rate, owner=owner_outside_east)

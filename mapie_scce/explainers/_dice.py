@@ -105,23 +105,29 @@ class DiCE(Adapter):
     def _run(self, shim: Shim, seed: int) -> Any:
         """Return DiCE's counterfactuals for the first row of `shim.data`.
 
-        `shim` also stands in for the model: it predicts 1 for a counterfactual, and else 0.
+        The other rows of `shim.data` are reference rows. `shim` also stands in for the
+        model: it predicts 1 for a counterfactual, and else 0. `seed` is not needed, since
+        the caller has seeded the global generators that DiCE draws from.
         """
         import dice_ml
 
         data = dice_ml.Data(
             dataframe=shim.data.assign(outcome=shim.predict(shim.data)),
             continuous_features=shim.numeric,
-            # Its own guess is the precision of the mode, which can undo a flip.
+            # By default DiCE rounds to the decimals of a column's commonest value, which
+            # can give a counterfactual its old label back.
             continuous_features_precision=dict.fromkeys(shim.numeric, DECIMALS),
             outcome_name="outcome",
         )
         model = dice_ml.Model(model=shim, backend="sklearn")
-        result = dice_ml.Dice(data, model, method=self.method).generate_counterfactuals(
+        generator = dice_ml.Dice(data, model, method=self.method)
+        result = generator.generate_counterfactuals(
             shim.data.iloc[:1],
             total_CFs=self.n_counterfactuals,
             desired_class=1,
-            posthoc_sparsity_param=0,  # slow, and its rows need not flip the model
+            # Turn off DiCE's last pass, which undoes changes. It is slow, and can leave
+            # rows that are no longer counterfactuals.
+            posthoc_sparsity_param=0,
             **_OPTIONS[self.method],
         )
         return result.cf_examples_list[0].final_cfs_df

@@ -27,8 +27,8 @@ from .._table._schema import Schema
 from .._utils._arrays import least_per_group, match_device, on_grid, to_numpy
 from .._utils._checks import check_option
 
-_LEAST_ESTIMATE = 0.01
-_ROUGH = 0.06  # the roughness from which the estimate has its full say
+_ESTIMATE_OFFSET = 0.01  # added to an estimated distance, to keep it above 0
+_FULL_ROUGHNESS = 0.06  # from this roughness on, the estimate has its largest share
 
 
 def l1(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -56,12 +56,14 @@ def minkowski(a: np.ndarray, b: np.ndarray, p: float = 3) -> np.ndarray:
 
 
 def cosine(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    # Equal to 1 - cos, without its cancellation between rows that nearly coincide.
+    # For unit vectors u and v, |u - v|^2 / 2 equals 1 - cos(u, v). This form keeps its
+    # precision for rows that nearly coincide.
     return sqeuclidean(_direction(a), _direction(b)) / 2
 
 
 def braycurtis(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    # SciPy divides by sum|a + b|, which differs on negative values.
+    # sum|a - b| / sum(|a| + |b|), or 0 for two rows of zeros. SciPy divides by sum|a + b|
+    # instead, which differs on negative values.
     total = (np.abs(a) + np.abs(b)).sum(axis=1)
     return l1(a, b) / np.where(total > 0, total, 1)
 
@@ -77,6 +79,7 @@ def _direction(a: np.ndarray) -> np.ndarray:
     return a / np.where(length > 0, length, 1)
 
 
+# The formulas that never fall as a column moves further from the row.
 MONOTONE = (l1, l2, sqeuclidean, chebyshev, mae, minkowski)
 FORMULAS: dict[str, Callable[..., np.ndarray]] = {
     formula.__name__: formula for formula in (*MONOTONE, cosine, braycurtis, wasserstein)
@@ -123,19 +126,21 @@ class LearnedDistance(Distance):
     def __call__(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
         """Return the weighted sum of the costs of each point's changes, as (n_points,).
 
-        Where the student also estimates the row's distance to another label, the result is
+        Where the student also has an `estimate` of the row's distance to another label, the
+        result is
 
-            weighted * (estimate / total) ** estimate_share
+            weighted * (estimate / unweighted) ** estimate_share
 
-        Here `total` is the sum without weights, so this is a geometric mean of the measured
-        and the estimated distance. The estimate's share grows, up to a half, with the
-        model's *roughness*: the share of labels near its boundary that a smooth fit gets
-        wrong.
+        where `weighted` and `unweighted` are the sum with and without the columns' weights.
+        With weights of 1, that is a geometric mean of the measured and the estimated
+        distance. The estimate's share grows, up to a half, with the model's *roughness*:
+        the share of labels near its boundary that a smooth fit gets wrong.
         """
-        view = view_of(self.student, batch)
+        view = view_of(self.student, batch)  # what the student makes of each row
         # The cost of each changed cell, as (n_points, n_columns), in numpy or in torch.
         costs = view.costs(match_device(points, view.rows), match_device(source, view.rows))
-        total = weighted = to_numpy(view.xp.sum(costs, axis=1))
+        unweighted = to_numpy(view.xp.sum(costs, axis=1))
+        weighted = unweighted
         if np.any(self.weights != 1):
             # Multiples of 2**-40 add up exactly, so the sum is the same in any order.
             costs = on_grid(costs * match_device(self.weights, costs), bits=40)
@@ -144,12 +149,13 @@ class LearnedDistance(Distance):
             return weighted
         # A rough model's bumps make the measured cost noisy, and the estimate errs in
         # other ways. A geometric mean of the two is still 0 on the boundary.
-        estimate_share = 0.5 * min(self.student.roughness / _ROUGH, 1)
-        estimates = to_numpy(view.estimates)[source] + _LEAST_ESTIMATE
-        ratios = estimates / np.where(total > 0, total, 1)
-        # This is `ratios ** estimate_share`. It avoids numpy's power, whose last digit can
-        # depend on the size of the batch.
-        return weighted * special.exp2(special.xlogy(estimate_share / np.log(2), ratios))
+        estimate_share = 0.5 * min(self.student.roughness / _FULL_ROUGHNESS, 1)
+        estimate = to_numpy(view.estimates)[source] + _ESTIMATE_OFFSET
+        ratio = estimate / np.where(unweighted > 0, unweighted, 1)
+        # Compute `ratio ** estimate_share` as 2 ** (estimate_share * log2(ratio)). That
+        # avoids numpy's power, whose last digit can depend on the size of the batch.
+        exponent = special.xlogy(estimate_share / np.log(2), ratio)
+        return weighted * special.exp2(exponent)
 
 
 @saved_as("gower")
@@ -165,12 +171,14 @@ class GowerDistance(Distance):
 
     def __call__(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
         rows = batch.codes[source]
-        # `fmin` turns the NaN of a missing value into 1, a full change. `differs` then
-        # zeroes the cells that are equal, or missing on both sides.
+        # `fmin` turns the NaN of a missing value into 1, a full change.
         with np.errstate(invalid="ignore"):
-            changes = np.fmin(np.abs(rows - points) / self.ranges, 1)
-        changes = np.where(self.categorical, 1, changes) * differs(rows, points)
-        # numpy's order of addition, and so the last digit, depends on the memory layout.
+            share_of_range = np.fmin(np.abs(rows - points) / self.ranges, 1)
+        size_if_changed = np.where(self.categorical, 1, share_of_range)
+        # `differs` is False for cells that are equal, or missing on both sides.
+        changes = size_if_changed * differs(rows, points)
+        # The weights sum to 1, so this is a mean. The memory layout is fixed first, since
+        # numpy's order of addition, and so the last digit, depends on it.
         return np.ascontiguousarray(changes * self.weights).sum(axis=1)
 
 
@@ -178,8 +186,9 @@ def closest_by_gower(
     batch: Batch, points: np.ndarray, source: np.ndarray, count: int
 ) -> np.ndarray:
     """Return the indices of each row's `count` closest points, by row and then distance."""
-    distance = GowerDistance(batch.reference, np.ones(points.shape[1]))
-    return least_per_group(distance(batch, points, source), source, count)
+    gower = GowerDistance(batch.reference, weights=np.ones(points.shape[1]))
+    distances = gower(batch, points, source)
+    return least_per_group(distances, groups=source, count=count)
 
 
 def apply_formula(
@@ -187,8 +196,10 @@ def apply_formula(
 ) -> np.ndarray:
     """Apply a named or a user's formula to paired rows, and check what it gives."""
     formula = FORMULAS[metric] if isinstance(metric, str) else metric
-    pair = np.ascontiguousarray(a), np.ascontiguousarray(b)
-    distances = np.asarray(functools.partial(formula, **options)(*pair), dtype=float)
+    with_options = functools.partial(formula, **options)
+    # Fix the memory layout, on which numpy's order of addition and last digit depend.
+    result = with_options(np.ascontiguousarray(a), np.ascontiguousarray(b))
+    distances = np.asarray(result, dtype=float)
     if distances.shape != (len(a),) or not np.all(distances >= 0):
         raise ValueError(
             "A metric takes two arrays of paired rows, and returns one number per pair, "
@@ -212,6 +223,7 @@ class StandardisedDistance(Distance):
         metric: str | Callable[..., Any],
         options: dict[str, Any],
     ) -> None:
+        """Learn from the reference rows how to scale each number and encode each level."""
         self.metric = metric
         self.options = options
         self.monotone = isinstance(metric, str) and FORMULAS[metric] in MONOTONE
@@ -219,16 +231,19 @@ class StandardisedDistance(Distance):
         categorical = reference.domain.categorical
         self.low = reference.low
         self.high = reference.high
-        self.scale = reference.scale
-        finite = np.isfinite(codes)
-        self.mean = np.where(finite, codes, 0).sum(0) / np.maximum(finite.sum(0), 1)
+        self.scale = reference.scale  # standard deviations
+        # The mean of each column's finite values, or 0 if it has none.
+        is_finite = np.isfinite(codes)
+        sums = np.where(is_finite, codes, 0).sum(axis=0)
+        self.mean = sums / np.maximum(is_finite.sum(axis=0), 1)
         # The numeric columns with missing values, in the order of the user's table.
-        self.gappy = np.flatnonzero(~categorical & np.isnan(codes).any(axis=0))
-        self.gappy = self.gappy[np.argsort(reference.schema.places[self.gappy])]
+        with_missing = np.flatnonzero(~categorical & np.isnan(codes).any(axis=0))
+        table_positions = reference.schema.places[with_missing]
+        self.gappy = with_missing[np.argsort(table_positions)]
         self.weights = weights
         self.schema = reference.schema
         one_hot = np.eye(len(reference.classes))[reference.labels]
-        # With two classes, one column says it all.
+        # With two classes, the first column only mirrors the second, so it is dropped.
         targets = one_hot[:, 1:] if one_hot.shape[1] == 2 else one_hot
         self.encodings = {
             int(j): _target_encoding(codes[:, j], len(reference.schema.levels[j]), targets)
@@ -249,13 +264,16 @@ class StandardisedDistance(Distance):
         for each numeric column that had missing values at fit.
         """
         # An infinite value counts as one standard deviation beyond the reference range.
-        beyond = np.where(codes > 0, self.high + self.scale, self.low - self.scale)
-        numbers = (np.where(np.isinf(codes), beyond, codes) - self.mean) / self.scale
+        beyond_range = np.where(codes > 0, self.high + self.scale, self.low - self.scale)
+        without_infinities = np.where(np.isinf(codes), beyond_range, codes)
+        standardised = (without_infinities - self.mean) / self.scale
+        weighted = np.nan_to_num(standardised * self.weights)
         # One block of shape (n_rows, 1) per column. Those of categories are replaced below.
-        blocks = list(np.nan_to_num(numbers * self.weights).T[:, :, None])
-        for j, table in self.encodings.items():
-            n_levels = len(table) - 2  # the last two rows are for missing and unseen
-            blocks[j] = table[_slots(codes[:, j], n_levels)] * self.weights[j]
+        blocks = list(weighted.T[:, :, None])
+        for j, encoding in self.encodings.items():
+            n_levels = len(encoding) - 2  # the last two rows are for missing and unseen
+            blocks[j] = encoding[_slots(codes[:, j], n_levels)] * self.weights[j]
+        # `gappy` lists the numeric columns that had missing values at fit.
         missing_flags = np.isnan(codes[:, self.gappy]) * self.weights[self.gappy]
         return np.hstack([*self.schema.in_table_order(blocks), missing_flags])
 
@@ -278,16 +296,20 @@ def _target_encoding(codes: np.ndarray, n_levels: int, targets: np.ndarray) -> n
     Over the reference rows, the encoding has a mean of 0 and a total variance of 1, unless
     it is constant.
     """
-    slots = _slots(codes, n_levels)
+    slots = _slots(codes, n_levels)  # for each reference row, its row of the result
     sums = np.zeros((n_levels + 2, targets.shape[1]))
     np.add.at(sums, slots, targets - targets.mean(axis=0))
-    # One made-up average row per level shrinks rare levels, and centres unseen ones.
-    table = sums / (np.bincount(slots, minlength=n_levels + 2) + 1)[:, None]
-    table -= table[slots].mean(axis=0)
-    return table / (np.sqrt(table[slots].var(axis=0).sum()) or 1)
+    counts = np.bincount(slots, minlength=n_levels + 2)
+    # The + 1 counts one made-up average row per level. That shrinks a rare level toward
+    # the average, and puts an unseen one there.
+    encoding = sums / (counts + 1)[:, None]
+    encoding -= encoding[slots].mean(axis=0)
+    total_deviation = np.sqrt(encoding[slots].var(axis=0).sum())
+    return encoding / (total_deviation or 1)
 
 
 def check_metric(metric: Any, params: Mapping[str, Any] | None) -> None:
+    """Refuse an unknown metric, or `params` that a named metric does not take."""
     if callable(metric):
         return
     check_option(metric, "metric, unless it is a callable,", METRICS)
@@ -316,7 +338,11 @@ def fit_distance(
 
 
 def _read_weights(given: Any, schema: Schema) -> np.ndarray:
-    """Return a weight per column, in the schema's order."""
+    """Return a weight per column, in the schema's order.
+
+    `given` is the user's `metric_params["weights"]`: a dict by column, a list, or None. A
+    column that it leaves out gets 1.
+    """
     weights = np.ones(len(schema.names))
     if isinstance(given, Mapping):
         for name, weight in given.items():

@@ -23,7 +23,7 @@ from .._utils._arrays import least_per_group
 from .._utils._types import ColumnNames, ColumnWords, Linked, Seed, Table
 from ._base import BaseExplainer
 
-_GROWTH = 1.5
+_GROWTH = 1.5  # the ratio of a shell's outer radius to its inner one
 _MAX_HALVINGS = 8
 _MAX_SPARSIFYING_STEPS = 64
 
@@ -116,19 +116,19 @@ class GrowingSpheres(BaseExplainer):
     @property
     def _chunk_rows(self) -> int:
         """How many rows to search at once, so that their samples hold about 2**20 cells."""
-        return int(np.clip(2**20 // (self.n_samples * self._n_columns), 1, 1024))
+        cells_per_row = self.n_samples * self._n_columns
+        return int(np.clip(2**20 // cells_per_row, 1, 1024))
 
     def _propose(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's nearest enemies, with needless changes undone, and `source`."""
         count = self.n_counterfactuals
         # Keep back a query for the row's own label, and one to verify each counterfactual.
-        spare = self.max_queries - 1 - count
+        search_budget = self.max_queries - 1 - count
         # A step of `_sparsify` costs up to `count` queries. Those steps get at most half of
         # what is left after one shell, and the shells get the rest.
-        n_steps = min(
-            self._n_columns, _MAX_SPARSIFYING_STEPS, (spare - self.n_samples) // (2 * count)
-        )
-        n_shells = (spare - n_steps * count) // self.n_samples
+        affordable_steps = (search_budget - self.n_samples) // (2 * count)
+        n_steps = min(self._n_columns, _MAX_SPARSIFYING_STEPS, affordable_steps)
+        n_shells = (search_budget - n_steps * count) // self.n_samples
         points, source = self._find_enemies(batch, n_shells)
         return self._sparsify(batch, points, source, n_steps), source
 
@@ -139,10 +139,12 @@ class GrowingSpheres(BaseExplainer):
         is halved, up to `_MAX_HALVINGS` times, and the row is done at the first ball with
         none. If the first ball holds none, shells grow outward until one does.
         """
+        # The positions of the rows that are still under search: at first, all that lack the
+        # target label. The next three arrays have an entry for each.
         active = batch.open_rows
         inner = np.zeros(len(active))
         outer = np.full(len(active), float(self.radius))
-        had_enemy = np.zeros(len(active), dtype=bool)
+        ever_had_enemy = np.zeros(len(active), dtype=bool)
         # Triples of (points, source, radii). The first is empty, and gives the shapes.
         found = [(batch.codes[:0], active[:0], inner[:0])]
         for shell in range(n_shells):
@@ -152,14 +154,19 @@ class GrowingSpheres(BaseExplainer):
             points, radii = self._sample(batch, active, inner, outer, shell)
             is_enemy = batch.gets_other_label(points, source)
             found.append((points[is_enemy], source[is_enemy], radii[is_enemy]))
-            has_enemy = is_enemy.reshape(len(active), -1).any(axis=1)
-            shrinks = has_enemy & (inner == 0) & (shell < _MAX_HALVINGS)
-            goes_on = shrinks | ~(has_enemy | had_enemy)
-            inner = np.where(has_enemy, 0, outer)
-            outer = outer * np.where(has_enemy, 0.5, _GROWTH)
-            active, inner, outer, had_enemy = (
-                values[goes_on] for values in (active, inner, outer, had_enemy | has_enemy)
-            )
+            shell_has_enemy = is_enemy.reshape(len(active), -1).any(axis=1)
+            ever_had_enemy = ever_had_enemy | shell_has_enemy
+            is_ball = inner == 0
+            shrinks = shell_has_enemy & is_ball & (shell < _MAX_HALVINGS)
+            grows = ~ever_had_enemy
+            # Next comes a ball of half the radius, or the shell just outside this one.
+            inner = np.where(shell_has_enemy, 0, outer)
+            outer = outer * np.where(shell_has_enemy, 0.5, _GROWTH)
+            goes_on = shrinks | grows
+            active = active[goes_on]
+            inner = inner[goes_on]
+            outer = outer[goes_on]
+            ever_had_enemy = ever_had_enemy[goes_on]
         points, source, radii = map(np.concatenate, zip(*found, strict=True))
         kept = least_per_group(radii, source, self.n_counterfactuals)
         return points[kept], source[kept]
@@ -185,27 +192,34 @@ class GrowingSpheres(BaseExplainer):
             batch.hashes[rows], stream=shell, size=self.n_samples * (n_columns + 2)
         )
         draws = draws.reshape(-1, n_columns + 2)
-        inner = np.repeat(inner, self.n_samples)
-        outer = np.repeat(outer, self.n_samples)
-        radii = inner + (outer - inner) * draws[:, n_columns]
-        # `ndtri` turns uniform draws into normal ones, whose direction is uniform.
-        steps = ndtri(draws[:, :n_columns]) * ~reference.domain.fixed
+        column_draws = draws[:, :n_columns]
+        radius_draws = draws[:, n_columns]
+        donor_draws = draws[:, n_columns + 1]
+
+        inner_by_point = np.repeat(inner, self.n_samples)
+        outer_by_point = np.repeat(outer, self.n_samples)
+        radii = inner_by_point + (outer_by_point - inner_by_point) * radius_draws
+        # `ndtri` turns uniform draws into normal ones, whose direction is uniform. Fixed
+        # columns get no step. Each vector of steps is then scaled to its radius.
+        steps = ndtri(column_draws) * ~reference.domain.fixed
         steps *= (radii / np.linalg.norm(steps, axis=1))[:, None]
         origin = np.repeat(batch.codes[rows], self.n_samples, axis=0)
-        donors = reference.codes[
-            (draws[:, n_columns + 1] * len(reference.codes)).astype(np.intp)
-        ]
+        # Steps are in standard deviations. A number stays in the range of the reference
+        # rows, widened to hold the row itself.
         moved = np.clip(
             origin + steps * reference.scale,
             np.fmin(reference.low, origin),
             np.fmax(reference.high, origin),
         )
+
         # Categories, linked columns and missing or infinite values cannot move by degrees.
         # Where the step exceeds 1/2, they take the value of the donor, a reference row.
-        jumps = (
+        must_jump = (
             reference.domain.categorical | reference.domain.linked | ~np.isfinite(origin)
         )
-        points = np.where(jumps, np.where(np.abs(steps) > 0.5, donors, origin), moved)
+        donor_indices = (donor_draws * len(reference.codes)).astype(np.intp)
+        jumped = np.where(np.abs(steps) > 0.5, reference.codes[donor_indices], origin)
+        points = np.where(must_jump, jumped, moved)
         return reference.domain.project(origin, points), radii
 
     def _sparsify(
@@ -229,13 +243,15 @@ class GrowingSpheres(BaseExplainer):
             sizes = np.nan_to_num(np.abs(points - origin) / reference.scale, nan=1)
         sizes = np.where(reference.domain.categorical, 1, sizes)
         order = np.argsort(sizes, axis=1, kind="stable")
+        # `columns` is (n_points, group size), since each point has its own order.
         for columns in np.array_split(order, n_steps, axis=1):
             trial = points.copy()
             original_values = np.take_along_axis(origin, columns, axis=1)
             np.put_along_axis(trial, columns, original_values, axis=1)
             trial = reference.domain.project(origin, trial)
-            tried = np.flatnonzero(differs(trial, points).any(axis=1))
-            tried_source = source[tried]
-            kept = tried[batch.gets_other_label(trial[tried], tried_source)]
+            # Ask only about the points in which something was undone.
+            altered = np.flatnonzero(differs(trial, points).any(axis=1))
+            is_still_enemy = batch.gets_other_label(trial[altered], source[altered])
+            kept = altered[is_still_enemy]
             points[kept] = trial[kept]
         return points

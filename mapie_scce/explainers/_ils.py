@@ -134,7 +134,7 @@ class ILS(BaseExplainer):
                 getattr(self, name), name, Real, min_val=0, include_boundaries="neither"
             )
         check_option(self.response, "response", ("auto", "predict_proba", "predict"))
-        import_extra("torch", "torch")
+        import_extra("torch", "torch")  # if it is missing, this says what to install
 
     def _prepare(self, batch: Batch) -> None:
         """Learn the linear map from a row's features and scores to the latent space.
@@ -154,32 +154,43 @@ class ILS(BaseExplainer):
         use_labels = self.response == "predict" or not gives_probabilities
         self.response_ = "predict" if use_labels else "predict_proba"
         self._features = Features(reference.codes, reference.domain.categorical)
-        is_binary = len(getattr(reference.model, "classes_", reference.classes)) <= 2
-        n_scores = 1 if is_binary else len(reference.classes)
+        model_classes = getattr(reference.model, "classes_", reference.classes)
+        # With two classes, one score determines the other.
+        n_scores = 1 if len(model_classes) <= 2 else len(reference.classes)
+        # `reference.codes` are the reference rows, as one float per cell. They lack any
+        # protected columns, and `source` tells the batch which rows supply those.
+        source = batch.probe_source(np.arange(len(reference.codes)))
         scores = ask_scores(
             batch,
             reference.codes,
-            source=batch.probe_source(np.arange(len(reference.codes))),
+            source=source,
             reads_labels=use_labels,
             n_scores=n_scores,
         )
         inputs = np.column_stack([self._features.encode(reference.codes), scores])
-        training = Training(*(getattr(self, name) for name in Training._fields))
-        self.components_ = learn_map(inputs, self._features, training, reference.seed)
-        self.latent_ranges_ = np.maximum(np.ptp(inputs @ self.components_, axis=0), 1e-12)
+        settings = Training(*(getattr(self, name) for name in Training._fields))
+        self.components_ = learn_map(inputs, self._features, settings, reference.seed)
+        coordinates = inputs @ self.components_
+        # Gower's distance divides by these ranges, so none may be 0.
+        self.latent_ranges_ = np.maximum(np.ptp(coordinates, axis=0), 1e-12)
 
     @property
     def _chunk_rows(self) -> int:
         """How many rows to search at once, so that their paths hold about 2**21 numbers.
 
-        A row has one path per subset of columns that it tries: at first up to 100 single
-        columns, and then up to 25 larger subsets at a time.
+        A path moves a row by changing one subset of its columns, and holds about a number
+        per row of `components_`. A row tries up to 100 single columns at first, and then up
+        to 25 larger subsets at a time.
         """
         n_subsets = min(max(self._n_columns, 25), 100)
-        return int(np.clip(2**21 // (n_subsets * len(self.components_)), 1, 1024))
+        numbers_per_row = n_subsets * len(self.components_)
+        return int(np.clip(2**21 // numbers_per_row, 1, 1024))
 
     def _propose(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """Return candidates as codes, and the position in the batch of the row of each."""
+        """Return candidate counterfactuals, and for each its row's position in the batch.
+
+        The candidates are (n_candidates, n_columns), with one float per cell.
+        """
         import_extra("torch", "torch")  # a saved explainer may be loaded without it
         from ._ils_torch import SubsetSearch
 
@@ -190,7 +201,7 @@ class ILS(BaseExplainer):
             budget=self.max_queries,
             device=self.device,
         )
-        return search.run(batch.open_rows)
+        return search.run(batch.open_rows)  # the rows without the target label yet
 
     @property
     def _latent_space(self) -> LatentSpace:  # type: ignore[override]

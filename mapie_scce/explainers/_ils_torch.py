@@ -31,16 +31,20 @@ from .._utils._types import Device
 from ._distances import closest_by_gower
 from ._latent import LatentSpace, ask_scores
 
-_MAX_ROWS = 4_000
-
+_MAX_ROWS = 4_000  # to train the map on
 
 _BEAM = 5  # the subsets of a row that grow, and the columns that each tries adding
 _MAX_SUBSET_SIZE = 6
-_MAX_SINGLES = 100
+_MAX_SINGLES = 100  # the columns that are tried on their own
 _MAX_STEPS = 50
-# A step of |score - 0.5| alone never gets a close row past a tree's next split.
+# Lengths along a path are in units of a feature's range. A step in proportion to
+# |score - 0.5| alone never gets a close row past a tree's next split, so it has a minimum.
 _LEAST_STEP = 0.02
-_STEP_GROWTH = 1.8
+_STEP_GROWTH = 1.8  # each step multiplies the length travelled by at least this
+_MAX_LENGTH = 1.5  # well past the end of a feature's range
+_MAX_SETBACK = 0.02  # how far a path may move the score away from the wanted label
+# Large beside a feature's range of 1, to rule out the level that a row already has.
+_CURRENT_LEVEL_PENALTY = 9
 
 
 class Training(NamedTuple):
@@ -70,8 +74,8 @@ def learn_map(
     n_held_out = max(len(rows) // 5, 1)
     held_out = rows[:n_held_out]
     training = rows[n_held_out:]
-    weights = _principal_axes(inputs[:_MAX_ROWS], settings.n_components)
-    weights = weights.to(rows).requires_grad_()
+    initial_map = _principal_axes(inputs[:_MAX_ROWS], settings.n_components)
+    weights = initial_map.to(rows).requires_grad_()  # in the dtype and device of `rows`
     optimiser = torch.optim.Adam([weights], lr=settings.learning_rate)
 
     def loss(batch: torch.Tensor) -> torch.Tensor:
@@ -83,10 +87,9 @@ def learn_map(
     best_weights = weights.detach().clone()
     best_epoch = 0
     for epoch in range(settings.max_epochs):
-        with torch.enable_grad():
-            for batch in training[rng.permutation(len(training))].split(
-                settings.batch_size
-            ):
+        with torch.enable_grad():  # even if the caller has turned gradients off
+            shuffled = training[rng.permutation(len(training))]
+            for batch in shuffled.split(settings.batch_size):
                 optimiser.zero_grad()
                 loss(batch).backward()
                 optimiser.step()
@@ -120,16 +123,19 @@ def _input_distances(batch: torch.Tensor, features: Features) -> torch.Tensor:
     plus the largest difference in a score. In that mean, each numeric column counts for the
     cosine distance between the rows' numbers, and each category for 1 if it differs.
     """
-    one_hot = torch.asarray(features.one_hot, device=batch.device)
-    feature_values = batch[:, : len(one_hot)]
-    scores = batch[:, len(one_hot) :]
-    numbers = feature_values[:, ~one_hot]
-    levels = feature_values[:, one_hot]
+    is_one_hot = torch.asarray(features.one_hot, device=batch.device)
+    n_features = len(is_one_hot)
+    feature_values = batch[:, :n_features]
+    scores = batch[:, n_features:]
+    numbers = feature_values[:, ~is_one_hot]
+    levels = feature_values[:, is_one_hot]
     n_columns = len(np.unique(features.column))
-    # The categorical columns, less those in which both rows have the same level.
-    mismatches = n_columns - numbers.shape[1] - levels @ levels.T
-    mixed = (numbers.shape[1] * _cosine_distances(numbers) + mismatches) / n_columns
-    return mixed + torch.cdist(scores, scores, p=torch.inf)
+    n_numeric = numbers.shape[1]
+    n_categorical = n_columns - n_numeric
+    # The dot product of two one-hot rows counts the categories in which they agree.
+    n_mismatches = n_categorical - levels @ levels.T
+    column_mean = (n_numeric * _cosine_distances(numbers) + n_mismatches) / n_columns
+    return column_mean + torch.cdist(scores, scores, p=torch.inf)
 
 
 def _cosine_distances(rows: torch.Tensor) -> torch.Tensor:
@@ -160,9 +166,11 @@ class SubsetSearch:
         # How strongly each feature's axis lines up with the axes of the scores.
         self.pull = np.abs(feature_axes @ self.score_axes.T).sum(axis=1)
         self.inputs = self._tensor(self.features.encode(batch.codes))
-        indices = np.arange(len(batch.codes))
-        self.class_scores = self._ask_classes(batch.codes, indices)
-        self.scores = self._as_one(self.class_scores, indices)
+        every_row = np.arange(len(batch.codes))
+        # `class_scores` is (n_rows, n_scores). `scores` reduces it to one number per row,
+        # which passes 0.5 where the row's label flips.
+        self.class_scores = self._ask_class_scores(batch.codes, every_row)
+        self.scores = self._flip_score(self.class_scores, every_row)
         # Keep back three queries for the row's own label and scores, and two for each
         # counterfactual: to verify it, and to measure its latent distance.
         reserved = 3 + 2 * count
@@ -170,26 +178,28 @@ class SubsetSearch:
 
     def run(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the closest flips of the rows at these positions, and their `source`."""
-        points = [self.batch.codes[:0]]
-        sources = [rows[:0]]
+        # Both lists start with an empty array, so that they can always be joined.
+        flips_by_aim = [self.batch.codes[:0]]
+        sources_by_aim = [rows[:0]]
         for aims in self._aims():
-            ends, source = self._search(rows, aims)
-            points.append(ends)
-            sources.append(source)
+            flips, flipped_rows = self._search(rows, aims)
+            flips_by_aim.append(flips)
+            sources_by_aim.append(flipped_rows)
             # Probabilities put the likeliest class first, so a row with a flip is done.
             # Labels do not say which class is nearest, so then every class is tried.
             if not self.space.reads_labels:
-                rows = np.setdiff1d(rows, source)
+                rows = np.setdiff1d(rows, flipped_rows)
             rows = rows[self.budgets[rows] > 0]
             if not len(rows):
                 break
-        found = np.vstack(points)
-        source = np.concatenate(sources)
-        distinct = ~pd.DataFrame(np.column_stack([source, found])).duplicated().to_numpy()
-        found = found[distinct]
-        source = source[distinct]
-        kept = closest_by_gower(self.batch, found, source, self.count)
-        return found[kept], source[kept]
+        points = np.vstack(flips_by_aim)
+        source = np.concatenate(sources_by_aim)
+        source_and_point = pd.DataFrame(np.column_stack([source, points]))
+        is_repeat = source_and_point.duplicated().to_numpy()
+        points = points[~is_repeat]
+        source = source[~is_repeat]
+        kept = closest_by_gower(self.batch, points, source, self.count)
+        return points[kept], source[kept]
 
     def _aims(self) -> Iterator[np.ndarray]:
         """Yield the rows' aims, as (n_rows, n_components), for one class after another.
@@ -205,12 +215,14 @@ class SubsetSearch:
             yield np.tile(axes, (len(labels), 1))
             return
         is_predicted = labels[:, None] == np.arange(len(axes))
-        # Each row's own class sorts last, where `[:-1]` drops it.
-        rivals = np.argsort(
-            np.where(is_predicted, np.inf, -self.class_scores), axis=1, kind="stable"
-        )
-        for rival in rivals.T[:-1] if target == ANY_OTHER else [target]:
-            yield axes[rival] - is_predicted @ axes
+        # Each row's classes, the likeliest first, but with its own class last.
+        sort_keys = np.where(is_predicted, np.inf, -self.class_scores)
+        ranked_classes = np.argsort(sort_keys, axis=1, kind="stable")
+        # A turn has a rival for each row, or the one target for all rows.
+        rivals_by_turn = ranked_classes.T[:-1] if target == ANY_OTHER else [target]
+        predicted_axes = is_predicted @ axes
+        for rivals in rivals_by_turn:
+            yield axes[rivals] - predicted_axes
 
     def _search(self, rows: np.ndarray, aims: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the points that flip along these aims, and their `source`.
@@ -222,29 +234,34 @@ class SubsetSearch:
         """
         batch = self.batch
         n_columns = self.batch.codes.shape[1]
+        # A feature's pull is how strongly its axis lines up with the axes of the scores.
+        # The first round tries the columns with the most pull, of those that may change.
         column_pull = np.bincount(
             self.features.column, weights=self.pull, minlength=n_columns
         )
-        order = np.argsort(-column_pull, kind="stable")
-        singles = order[~self.domain.fixed[order]][:_MAX_SINGLES]
+        by_pull = np.argsort(-column_pull, kind="stable")
+        singles = by_pull[~self.domain.fixed[by_pull]][:_MAX_SINGLES]
+        single_masks = singles[:, None] == np.arange(n_columns)
+        # One path for each pair of a row and a single column.
         source = np.repeat(rows, len(singles))
-        subsets = np.tile(singles[:, None] == np.arange(n_columns), (len(rows), 1))
-        points = [batch.codes[:0]]
-        sources = [rows[:0]]
+        subsets = np.tile(single_masks, (len(rows), 1))
+        # Both lists start with an empty array, so that they can always be joined.
+        flip_points = [batch.codes[:0]]
+        flip_sources = [rows[:0]]
+        # One round for each size of subset, and one more for the last try.
         for size in range(1, _MAX_SUBSET_SIZE + 2):
             if not len(source):
                 break
             ends, flipped, promise = self._walk(source, subsets, aims[source])
-            points.append(ends[flipped])
-            sources.append(source[flipped])
+            flip_points.append(ends[flipped])
+            flip_sources.append(source[flipped])
             if size == 1:
                 # Each row's columns, from the most promising on its own.
                 ranking = np.zeros((len(batch.codes), len(singles)), dtype=np.intp)
-                by_promise = np.argsort(
-                    -promise.reshape(len(rows), -1), axis=1, kind="stable"
-                )
+                promise_by_row = promise.reshape(len(rows), -1)
+                by_promise = np.argsort(-promise_by_row, axis=1, kind="stable")
                 ranking[rows] = singles[by_promise]
-            n_flips = np.bincount(np.concatenate(sources), minlength=len(batch.codes))
+            n_flips = np.bincount(np.concatenate(flip_sources), minlength=len(batch.codes))
             if size < _MAX_SUBSET_SIZE:
                 grows = ~flipped & (n_flips[source] < self.count)
                 source, subsets = _grow(
@@ -253,7 +270,7 @@ class SubsetSearch:
             else:
                 source = rows[n_flips[rows] == 0]
                 subsets = np.tile(~self.domain.fixed, (len(source), 1))
-        return np.vstack(points), np.concatenate(sources)
+        return np.vstack(flip_points), np.concatenate(flip_sources)
 
     def _walk(
         self, source: np.ndarray, subsets: np.ndarray, aims: np.ndarray
@@ -267,71 +284,79 @@ class SubsetSearch:
         # it.
         must_fall = (self.batch.labels[source] == 1) & (self.space.n_scores == 1)
         wanted_sign = np.where(must_fall, -1.0, 1.0)
-        directions, rates = self._directions(subsets, aims)
+        # `aim_lengths` is how far a path must go along its direction to cover its aim once.
+        directions, aim_lengths = self._directions(subsets, aims)
         points = self.batch.codes[source]
         scores = self.scores[source]
-        heading = wanted_sign.copy()
+        heading = wanted_sign.copy()  # 1 to walk along the direction, and -1 against it
         travelled = np.zeros(len(source))
         flipped = np.zeros(len(source), dtype=bool)
         promise = np.zeros(len(source))
-        paths = np.flatnonzero(rates > 0)
+        paths = np.flatnonzero(aim_lengths > 0)  # the indices of those still walking
         for _ in range(_MAX_STEPS):
             if not len(paths):
                 break
+            # Take the step that would bring the score to 0.5 if the model were linear, but
+            # within limits that grow with the length travelled.
             least_step = _LEAST_STEP + (_STEP_GROWTH - 1) * travelled[paths]
-            # The step that would bring the score to 0.5, if the model were linear.
-            step = np.abs(scores[paths] - 0.5) * rates[paths]
-            travelled[paths] += np.clip(step, least_step, 4 * least_step)
-            lengths = self._tensor(travelled[paths] * heading[paths])[:, None]
-            probes = self._snap(source[paths], directions[paths] * lengths)
+            linear_step = np.abs(scores[paths] - 0.5) * aim_lengths[paths]
+            travelled[paths] += np.clip(linear_step, least_step, 4 * least_step)
+            signed_lengths = self._tensor(travelled[paths] * heading[paths])[:, None]
+            candidates = self._snap(source[paths], directions[paths] * signed_lengths)
+
             # Ask only about points that changed after rounding, and that the budget covers.
-            is_new = differs(probes, points[paths]).any(axis=1)
-            is_new[is_new] = self._charge(source[paths[is_new]])
-            asked = paths[is_new]
+            has_changed = differs(candidates, points[paths]).any(axis=1)
+            is_asked = has_changed.copy()
+            is_asked[has_changed] = self._charge(source[paths[has_changed]])
+            asked = paths[is_asked]
             if len(asked):
-                points[asked] = probes[is_new]
-                answers = self._ask_classes(points[asked], source[asked])
-                scores[asked] = self._as_one(answers, source[asked])
+                points[asked] = candidates[is_asked]
+                class_scores = self._ask_class_scores(points[asked], source[asked])
+                scores[asked] = self._flip_score(class_scores, source[asked])
             flipped[asked] = wanted_sign[asked] * (scores[asked] - 0.5) > 0
-            gain = wanted_sign * (scores - self.scores[source])
-            promise = np.maximum(promise, gain)
-            # A path stalls once it has gone well past a feature's range, which is 1, or if
-            # the score has moved the wrong way.
-            stalled = (travelled[paths] > 1.5) | (gain[paths] < -0.02)
-            # The map is linear and the model is not. So a path that stalls with no gain
-            # starts again, once, in the opposite direction.
-            reversing = paths[
-                stalled & (promise[paths] <= 0) & (heading == wanted_sign)[paths]
-            ]
+            # How far each path has moved its row's score toward the wanted label.
+            progress = wanted_sign * (scores - self.scores[source])
+            promise = np.maximum(promise, progress)
+
+            # A path stalls once it has gone well past a feature's range, or if the score
+            # has moved the wrong way.
+            stalled = (travelled[paths] > _MAX_LENGTH) | (progress[paths] < -_MAX_SETBACK)
+            # The map is linear and the model is not. So a path that stalls without ever
+            # making progress starts again, once, in the opposite direction.
+            never_progressed = promise[paths] <= 0
+            is_first_try = heading[paths] == wanted_sign[paths]
+            reversing = paths[stalled & never_progressed & is_first_try]
             heading[reversing] = -heading[reversing]
             travelled[reversing] = 0
             scores[reversing] = self.scores[source[reversing]]
-            paths = np.union1d(paths[~stalled & ~flipped[paths]], reversing)
+            continuing = paths[~stalled & ~flipped[paths]]
+            paths = np.union1d(continuing, reversing)
         return points, flipped, promise
 
     def _directions(
         self, subsets: np.ndarray, aims: np.ndarray
     ) -> tuple[torch.Tensor, np.ndarray]:
-        """Return each path's direction among the features, and the length for one aim.
+        """Return the direction and the size of the change that follows each path's aim.
 
         The pseudo-inverse gives the smallest change of the subset's features whose image in
         the latent space is nearest to the aim. That change is returned in two parts: a
         direction, (n_paths, n_features), scaled so that its largest entry is 1 in size, and
-        the scale, (n_paths,). A scale of 0 means that the subset cannot move the row along
-        the aim.
+        the size of that entry before scaling, (n_paths,). A size of 0 means that the subset
+        cannot move the row along the aim.
         """
-        distinct_subsets, index = np.unique(subsets, axis=0, return_inverse=True)
+        # Many paths share a subset, so each pseudo-inverse is computed only once.
+        distinct_subsets, subset_of_path = np.unique(subsets, axis=0, return_inverse=True)
+        feature_masks = self._tensor(distinct_subsets[:, self.features.column])
         # For each distinct subset, the features' axes, with zeros for those outside it.
-        subset_axes = (
-            self._tensor(distinct_subsets[:, self.features.column])[:, :, None] * self.axes
-        )
-        changes = (
-            self._tensor(aims)[:, None] @ torch.linalg.pinv(subset_axes)[index.ravel()]
-        )
+        subset_axes = feature_masks[:, :, None] * self.axes
+        # Of shape (n_paths, n_components, n_features).
+        inverses = torch.linalg.pinv(subset_axes)[subset_of_path.ravel()]
+        changes = (self._tensor(aims)[:, None] @ inverses)[:, 0]
         # Rounded, so that a direction does not depend on the others solved with it.
-        changes = torch.round(changes[:, 0], decimals=6)
+        changes = torch.round(changes, decimals=6)
         sizes = changes.abs().amax(dim=1, keepdim=True)
-        return changes / sizes.clamp(min=1e-12), sizes.cpu().numpy()[:, 0]
+        directions = changes / sizes.clamp(min=1e-12)
+        return directions, sizes.cpu().numpy()[:, 0]
 
     def _snap(self, source: np.ndarray, changes: torch.Tensor) -> np.ndarray:
         """Add `changes` to the features of the `source` rows, and return legal codes.
@@ -341,28 +366,34 @@ class SubsetSearch:
         """
         features = self.features
         origin = self.batch.codes[source]
-        start = self.inputs[source]
+        start = self.inputs[source]  # the same rows as `origin`, but as features
         # Stay within [0, 1], widened to hold a row that starts outside that range.
         moved = torch.clamp(start + changes, start.clamp(max=0), start.clamp(min=1))
         points = origin.copy()
+
+        # Scale the numbers back to their own units. One that has not moved keeps its exact
+        # code, which may be NaN.
         numeric = np.flatnonzero(~features.one_hot)
-        values = (
-            moved[:, numeric].cpu().numpy() * features.span[numeric] + features.low[numeric]
-        )
-        touched = (moved != start)[:, numeric].cpu().numpy()
-        columns = features.column[numeric]
-        points[:, columns] = np.where(touched, values, origin[:, columns])
+        scaled_values = moved[:, numeric].cpu().numpy()
+        values = scaled_values * features.span[numeric] + features.low[numeric]
+        has_moved = (moved != start)[:, numeric].cpu().numpy()
+        numeric_columns = features.column[numeric]
+        points[:, numeric_columns] = np.where(has_moved, values, origin[:, numeric_columns])
+
+        # A category switches to the other level whose feature rises most, once that rise
+        # exceeds the current level's by more than 0.5.
         for column in np.unique(features.column[features.one_hot]):
-            block = np.flatnonzero(features.column == column)
-            # Find the other level whose feature rises most. `start` is 1 only at the
-            # current level, so the large penalty of 9 keeps that one from being chosen. The
-            # category switches once the other level's change leads by more than 0.5.
-            best_change, best_level = (changes[:, block] - 9 * start[:, block]).max(dim=1)
-            current_change = (changes[:, block] * start[:, block]).sum(dim=1)
+            level_features = np.flatnonzero(features.column == column)
+            level_changes = changes[:, level_features]
+            is_current = start[:, level_features]  # 1 at the row's level, and 0 elsewhere
+            # The penalty keeps the current level from being chosen.
+            penalised = level_changes - _CURRENT_LEVEL_PENALTY * is_current
+            best_change, best_position = penalised.max(dim=1)
+            current_change = (level_changes * is_current).sum(dim=1)
             switches = (best_change - current_change > 0.5).cpu().numpy()
-            points[switches, column] = features.level[
-                block[best_level.cpu().numpy()[switches]]
-            ]
+            new_features = level_features[best_position.cpu().numpy()[switches]]
+            # `features.level` is the code of the level that a one-hot feature stands for.
+            points[switches, column] = features.level[new_features]
         return self.domain.project(origin, points)
 
     def _charge(self, source: np.ndarray) -> np.ndarray:
@@ -370,15 +401,17 @@ class SubsetSearch:
 
         `source` gives the row of each query, in ascending order.
         """
-        covered = positions_within_groups(source) < self.budgets[source]
+        n_earlier_in_row = positions_within_groups(source)
+        covered = n_earlier_in_row < self.budgets[source]
         np.subtract.at(self.budgets, source[covered], 1)
         return covered
 
-    def _ask_classes(self, points: np.ndarray, source: np.ndarray) -> np.ndarray:
+    def _ask_class_scores(self, points: np.ndarray, source: np.ndarray) -> np.ndarray:
+        """Ask the model for the points' scores, as (n_points, n_scores)."""
         space = self.space
         return ask_scores(self.batch, points, source, space.reads_labels, space.n_scores)
 
-    def _as_one(self, scores: np.ndarray, source: np.ndarray) -> np.ndarray:
+    def _flip_score(self, scores: np.ndarray, source: np.ndarray) -> np.ndarray:
         """Reduce (n_points, n_scores) to one score that passes 0.5 where the label flips.
 
         That is a / (a + b), where a is the best score among the classes that would be a
@@ -388,13 +421,14 @@ class SubsetSearch:
             return scores[:, 0]
         classes = np.arange(scores.shape[1])
         target = self.batch.target
-        wanted = (
-            self.batch.labels[source, None] != classes
-            if target == ANY_OTHER
-            else classes == target
-        )
-        best, rest = ((scores * side).max(axis=1) for side in (wanted, ~wanted))
-        return best / np.maximum(best + rest, 1e-12)
+        if target == ANY_OTHER:
+            would_flip = self.batch.labels[source, None] != classes
+        else:
+            would_flip = classes == target
+        # No score is negative, so multiplying by a mask leaves the other classes out.
+        best_flip = (scores * would_flip).max(axis=1)
+        best_of_rest = (scores * ~would_flip).max(axis=1)
+        return best_flip / np.maximum(best_flip + best_of_rest, 1e-12)
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.float64, device=self.device)
@@ -412,11 +446,16 @@ def _grow(
     best = least_per_group(-promise, source, _BEAM)
     source = source[best]
     subsets = subsets[best]
-    lacking = ~np.take_along_axis(subsets, ranking[source], axis=1)
-    parent, rank = np.nonzero(lacking & (np.cumsum(lacking, axis=1) <= _BEAM))
-    source = source[parent]
-    subsets = subsets[parent]
-    subsets[np.arange(len(source)), ranking[source, rank]] = True
-    keys = np.column_stack([source, np.packbits(subsets, axis=1)])
-    distinct = ~pd.DataFrame(keys).duplicated().to_numpy()
-    return source[distinct], subsets[distinct]
+    # `lacks[path, rank]` says that the subset lacks its row's column of that rank.
+    lacks = ~np.take_along_axis(subsets, ranking[source], axis=1)
+    is_among_best_lacking = lacks & (np.cumsum(lacks, axis=1) <= _BEAM)
+    # Each True becomes a new path: a copy of its parent, with that one column added.
+    parent, rank = np.nonzero(is_among_best_lacking)
+    new_source = source[parent]
+    new_subsets = subsets[parent]
+    added_columns = ranking[new_source, rank]
+    new_subsets[np.arange(len(new_source)), added_columns] = True
+    # Eight columns are packed into each byte, so that there is less to compare.
+    keys = np.column_stack([new_source, np.packbits(new_subsets, axis=1)])
+    is_repeat = pd.DataFrame(keys).duplicated().to_numpy()
+    return new_source[~is_repeat], new_subsets[~is_repeat]

@@ -32,14 +32,16 @@ class LatentSpace:
 
     @property
     def n_scores(self) -> int:
-        """The rows of `components` after the features: 1 for two classes, else one each."""
-        return len(self.components) - len(self.features.column)
+        """The number of scores: 1 for two classes, and otherwise one per class."""
+        n_features = len(self.features.column)  # it lists the column of each feature
+        return len(self.components) - n_features
 
     def embed(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
         """Return coordinates, as (n_points, n_components). The model gives the scores."""
         scores = ask_scores(batch, points, source, self.reads_labels, self.n_scores)
         inputs = np.column_stack([self.features.encode(points), scores])
-        # Not a matrix product, whose rounding depends on the number of rows.
+        # This is `inputs @ components`, but a matrix product would round differently for
+        # different numbers of rows.
         return np.column_stack([(inputs * axis).sum(axis=1) for axis in self.components.T])
 
 
@@ -57,14 +59,16 @@ def ask_scores(
     """
     scored_positions = [1] if n_scores == 1 else list(range(n_scores))
     if reads_labels:
-        return (batch.ask(points, source)[:, None] == scored_positions).astype(float)
+        labels = batch.ask(points, source)  # as positions in `batch.classes`
+        return (labels[:, None] == scored_positions).astype(float)
     # The model's probabilities are in its own order of classes, or else in sorted order.
     model_classes = list(
         getattr(batch.reference.model, "classes_", np.sort(batch.reference.classes))
     )
     columns = [model_classes.index(label) for label in batch.classes[scored_positions]]
+    probabilities = batch.ask_probabilities(points, source)
     # Rounded, since a model's last digits can depend on the size of the batch.
-    return np.round(batch.ask_probabilities(points, source)[:, columns], 5)
+    return np.round(probabilities[:, columns], 5)
 
 
 class LatentDistance(Distance):
@@ -73,7 +77,7 @@ class LatentDistance(Distance):
     Here the metric "learned" is the cosine distance, which the space was trained with.
     """
 
-    monotone = False
+    monotone = False  # moving a column further from the row can shorten this distance
 
     def __init__(
         self, space: LatentSpace, metric: Any, params: Mapping[str, Any] | None
@@ -83,11 +87,13 @@ class LatentDistance(Distance):
         self.metric = "cosine" if metric == "learned" else metric
 
     def __call__(self, batch: Batch, points: np.ndarray, source: np.ndarray) -> np.ndarray:
-        row_coordinates = self.space.embed(batch, batch.codes, np.arange(len(batch.codes)))[
-            source
-        ]
+        """Return each point's distance from its `source` row, as (n_points,)."""
+        every_row = np.arange(len(batch.codes))
+        batch_coordinates = self.space.embed(batch, batch.codes, every_row)
+        row_coordinates = batch_coordinates[source]
         point_coordinates = self.space.embed(batch, points, source)
         if self.metric == "gower":
+            # The mean change of a coordinate, as a share of its range and at most 1.
             changes = np.abs(row_coordinates - point_coordinates) / self.space.ranges
             return np.minimum(changes, 1).mean(axis=1)
         return apply_formula(self.metric, self.options, row_coordinates, point_coordinates)

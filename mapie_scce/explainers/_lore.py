@@ -122,7 +122,8 @@ class LORE(Adapter):
         from lore_sa.neighgen import GeneticGenerator, RandomGenerator
         from lore_sa.surrogate import DecisionTreeSurrogate
 
-        # LORE reads only each column's range or values, so any outcomes serve.
+        # LORE needs a column of outcomes, but reads only each column's range or values from
+        # this table. So alternating 0s and 1s will do, and they cost no query.
         table = shim.data.assign(outcome=np.arange(len(shim.data)) % 2)
         dataset = TabularDataset(table, "outcome", categorial_columns=["outcome"])
         encoder = ColumnTransformerEnc(dataset.descriptor)

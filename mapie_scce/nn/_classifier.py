@@ -116,15 +116,21 @@ class SelectiveNetClassifier(PairedScore, ClassifierMixin, Saved, BaseEstimator)
         [False, True]
         """
         torch = import_extra("torch", "torch")
-        skorch = import_extra("skorch", "torch")
+        skorch = import_extra("skorch", "torch")  # it comes with the `torch` extra
         self._check_parameters(torch)
         check_same_order(X=X, y=y, expert=expert)
         X, y = validate_data(self, X, y, dtype=np.float32, copy=True)
         check_classification_targets(y)
         self.classes_, truth = np.unique(y, return_inverse=True)
+        # Beside the true class, the loss gets a second target for each row: the row's
+        # index, or for "defer" whether the expert is right.
         criterion, second_target = self._criterion(np.asarray(y), expert)
+        targets = np.column_stack([truth, second_target]).astype(np.int64)
         is_cuda = torch.device(self.device or "cpu").type == "cuda"
+        # BatchNorm cannot take a batch of one row, so such a last batch is dropped.
+        last_batch_is_one_row = bool(len(X) > 1 and len(X) % self.batch_size == 1)
         # Seed torch inside a fork, which restores the user's random state afterwards.
+        # `devices=None` covers every GPU as well, and `[]` only the CPU.
         with torch.random.fork_rng(devices=None if is_cuda else []):
             seed = draw_seed(self.random_state)
             torch.default_generator.manual_seed(seed)
@@ -139,24 +145,22 @@ class SelectiveNetClassifier(PairedScore, ClassifierMixin, Saved, BaseEstimator)
                 max_epochs=int(self.max_epochs),
                 batch_size=int(self.batch_size),
                 iterator_train__shuffle=True,
-                # BatchNorm cannot take a batch of one row.
-                iterator_train__drop_last=bool(
-                    len(X) > 1 and len(X) % self.batch_size == 1
-                ),
+                iterator_train__drop_last=last_batch_is_one_row,
                 train_split=None,
                 callbacks="disable",
                 device=self.device or "cpu",
             ).initialize()
             # skorch's own `fit` would swallow Ctrl-C, and leave a half-trained network.
-            trainer.fit_loop(X, np.column_stack([truth, second_target]).astype(np.int64))
+            trainer.fit_loop(X, targets)
         # Predict in float64 if the module allows it. In float32, a row's last digits would
         # depend on the size of its batch.
-        self._network, self._loss = trainer.module_.cpu().double().eval(), self.loss
+        self._network = trainer.module_.cpu().double().eval()
+        self._loss = self.loss
         try:
             self._network(torch.tensor(X[:2]).double())
         except RuntimeError:  # the module casts its input, as with x.float()
             self._network.float()
-        self._network.zero_grad()
+        self._network.zero_grad()  # so that the last step's gradients are not kept
         if not all(weights.isfinite().all() for weights in self._network.parameters()):
             raise ValueError(
                 "Training diverged. Scale the columns, as StandardScaler does, or lower "
@@ -202,14 +206,19 @@ class SelectiveNetClassifier(PairedScore, ClassifierMixin, Saved, BaseEstimator)
         logit of the expert, which competes with the best class.
         """
         logits, extra = self._outputs(X)
-        return {
+        log_odds_by_loss = {
             "selectivenet": extra,
             "self_adaptive": special.logsumexp(logits, axis=1) - extra,
             "defer": logits.max(axis=1) - extra,
-        }[self._loss]
+        }
+        return log_odds_by_loss[self._loss]
 
     def _outputs(self, X: Table) -> tuple[np.ndarray, np.ndarray]:
-        """Return the class logits, (n_rows, n_classes), and the next output, (n_rows,)."""
+        """Return the class logits, (n_rows, n_classes), and the extra output, (n_rows,).
+
+        The extra output follows the logits, and is the one with which the loss has trained
+        the network to select rows. Any outputs after it serve only the training.
+        """
         check_is_fitted(self, "_network")
         torch = import_extra("torch", "torch")
         X = validate_data(self, X, dtype=np.float64, reset=False)
@@ -217,12 +226,12 @@ class SelectiveNetClassifier(PairedScore, ClassifierMixin, Saved, BaseEstimator)
         dtype = last_layer.weight.dtype
         # In float32, a row's last digits would depend on the size of its batch, so such a
         # network gets one row at a time.
-        size = _ROWS_AT_ONCE if dtype == torch.float64 else 1
+        block_size = _ROWS_AT_ONCE if dtype == torch.float64 else 1
+        blocks = []
         with torch.no_grad():
-            blocks = [
-                self._network(torch.tensor(X[rows].copy(), dtype=dtype)).double().numpy()
-                for rows in gen_batches(len(X), size)
-            ]
+            for rows in gen_batches(len(X), block_size):
+                inputs = torch.tensor(X[rows].copy(), dtype=dtype)
+                blocks.append(self._network(inputs).double().numpy())
         outputs = np.vstack(blocks)
         n_classes = len(self.classes_)
         return outputs[:, :n_classes], outputs[:, n_classes]
@@ -261,14 +270,17 @@ class SelectiveNetClassifier(PairedScore, ClassifierMixin, Saved, BaseEstimator)
 
         n_classes = len(self.classes_)
         indices = np.arange(len(y))
-        if (expert is None) == (self.loss == "defer"):
+        has_expert = expert is not None
+        needs_expert = self.loss == "defer"
+        if has_expert != needs_expert:
             raise ValueError(
                 'loss="defer" needs fit(X, y, expert=...), and no other loss takes expert.'
             )
         if self.loss == "selectivenet":
             return SelectiveNetLoss(n_classes, self.coverage), indices
         if self.loss == "self_adaptive":
-            return SelfAdaptiveLoss(n_classes, len(y), self.max_epochs // 5), indices
+            warm_up_epochs = self.max_epochs // 5
+            return SelfAdaptiveLoss(n_classes, len(y), warm_up_epochs), indices
         answers = label_array(np.asarray(expert, dtype=object))
         if answers.shape != y.shape or not pd.Series(answers).isin(self.classes_).all():
             raise ValueError(
@@ -286,12 +298,16 @@ class SelectiveNetClassifier(PairedScore, ClassifierMixin, Saved, BaseEstimator)
         nn = torch.nn
         if self.module is None:
             body = nn.Sequential(
-                *(nn.Linear(X.shape[1], _WIDTH), nn.ReLU(), nn.Dropout(_DROPOUT)),
-                *(nn.Linear(_WIDTH, _WIDTH), nn.ReLU()),
+                nn.Linear(X.shape[1], _WIDTH),
+                nn.ReLU(),
+                nn.Dropout(_DROPOUT),
+                nn.Linear(_WIDTH, _WIDTH),
+                nn.ReLU(),
             )
         else:
             body = copy.deepcopy(self.module).cpu()
-        features = body.float().eval()(torch.tensor(X[:2]))
+        body = body.float().eval()
+        features = body(torch.tensor(X[:2]))
         if features.ndim != 2:
             raise ValueError(
                 "module must return a vector for each row; got the shape "
@@ -300,7 +316,10 @@ class SelectiveNetClassifier(PairedScore, ClassifierMixin, Saved, BaseEstimator)
         return nn.Sequential(body, nn.Linear(features.shape[1], n_outputs)).float()
 
     def __getstate__(self) -> dict[str, Any]:
-        """Save our own network as arrays, since skops cannot hold a tensor."""
+        """Return the state, with the default network as numpy arrays of its weights.
+
+        The skops file format cannot hold a tensor. A user's `module` is left as it is.
+        """
         state = super().__getstate__()
         if self.module is None and "_network" in state:
             weights = state.pop("_network").state_dict()
@@ -313,6 +332,7 @@ class SelectiveNetClassifier(PairedScore, ClassifierMixin, Saved, BaseEstimator)
         weights = self.__dict__.pop("_weights", None)
         if weights:
             torch = import_extra("torch", "torch")
+            # `_make_network` takes only the layers' sizes from these rows.
             rows = np.zeros((2, self.n_features_in_), np.float32)
             n_outputs = len(weights["1.bias"])  # layer 1 is the final linear one
             # New layers draw random weights, which must not advance the user's generator.
@@ -348,7 +368,7 @@ class SelectionHead(ModelsOwnConfidence):
     """
 
     def _check_model(self, model: Model) -> None:
-        inner = innermost(model)
+        inner = innermost(model)  # the estimator inside any Pipeline or other wrapper
         if not isinstance(inner, SelectiveNetClassifier):
             raise TypeError(
                 "SelectionHead needs a SelectiveNetClassifier, or a Pipeline that ends in "

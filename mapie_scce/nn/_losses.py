@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-_SHORTFALL_WEIGHT = 32
-_MOMENTUM = 0.9
+_SHORTFALL_WEIGHT = 32  # of the penalty for selecting too few rows
+_MOMENTUM = 0.9  # the share of a row's trust that each update keeps
 
 
 class SelectiveNetLoss(nn.Module):
@@ -19,7 +19,7 @@ class SelectiveNetLoss(nn.Module):
     def __init__(self, n_classes: int, coverage: float) -> None:
         super().__init__()
         self.n_classes = n_classes
-        self.n_outputs = 2 * n_classes + 1
+        self.n_outputs = 2 * n_classes + 1  # the logits, the selection, auxiliary logits
         self.coverage = coverage
 
     def forward(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -30,17 +30,16 @@ class SelectiveNetLoss(nn.Module):
         logits get the plain cross-entropy, so that the network learns from all rows.
         """
         truth = targets[:, 0]
-        logits, selection, auxiliary = outputs.split(
+        logits, selection_logit, auxiliary_logits = outputs.split(
             [self.n_classes, 1, self.n_classes], dim=1
         )
-        selected = selection[:, 0].sigmoid()
-        risk = (
-            selected * cross_entropy(logits, truth, reduction="none")
-        ).mean() / selected.mean()
-        shortfall = (self.coverage - selected.mean()).clamp(min=0)
-        return (
-            risk + _SHORTFALL_WEIGHT * shortfall**2 + cross_entropy(auxiliary, truth)
-        ) / 2
+        p_selected = selection_logit[:, 0].sigmoid()
+        row_losses = cross_entropy(logits, truth, reduction="none")
+        weighted_loss = (p_selected * row_losses).mean() / p_selected.mean()
+        shortfall = (self.coverage - p_selected.mean()).clamp(min=0)
+        selective_loss = weighted_loss + _SHORTFALL_WEIGHT * shortfall**2
+        auxiliary_loss = cross_entropy(auxiliary_logits, truth)
+        return (selective_loss + auxiliary_loss) / 2
 
 
 class SelfAdaptiveLoss(nn.Module):
@@ -61,14 +60,16 @@ class SelfAdaptiveLoss(nn.Module):
         the rest. So the network learns to abstain on rows that it keeps getting wrong.
         During the warm-up, this is the plain cross-entropy of the classes.
         """
-        truth = targets[:, :1]
+        truth = targets[:, :1]  # a column, as `gather` needs
         indices = targets[:, 1]
+        # The loss is not told the epoch, so it counts down the rows that it has seen.
         self.rows_to_warm_up -= len(indices)
         if self.rows_to_warm_up >= 0:
             return cross_entropy(outputs[:, :-1], truth[:, 0])
-        true_class_probability = (
-            outputs.detach()[:, :-1].softmax(dim=1).gather(1, truth)[:, 0]
-        )
+        # Trust is a running average of the true class's probability. It is a target, so no
+        # gradient may flow through it.
+        class_probabilities = outputs.detach()[:, :-1].softmax(dim=1)
+        true_class_probability = class_probabilities.gather(1, truth)[:, 0]
         trust = _MOMENTUM * self.trust[indices] + (1 - _MOMENTUM) * true_class_probability
         self.trust[indices] = trust
         log_probabilities = outputs.log_softmax(dim=1)
@@ -90,7 +91,9 @@ class DeferLoss(nn.Module):
         The last output stands for deferring. It counts as a second correct class on the
         rows that the expert gets right.
         """
-        truth = targets[:, :1]
+        truth = targets[:, :1]  # a column, as `gather` needs
         expert_is_right = targets[:, 1]
-        logs = outputs.log_softmax(dim=1)
-        return -(logs.gather(1, truth)[:, 0] + expert_is_right * logs[:, -1]).mean()
+        log_probabilities = outputs.log_softmax(dim=1)
+        log_true = log_probabilities.gather(1, truth)[:, 0]
+        log_defer = log_probabilities[:, -1]
+        return -(log_true + expert_is_right * log_defer).mean()
