@@ -69,9 +69,10 @@ class CascadeClassifier(ModelRouter):
         >>> len(cascade.fit(X).classes_)
         2
         """
-        first = innermost(self.selective)
-        # An unfitted search, known by its `refit`, cannot be looked into yet.
-        if not (hasattr(first, "accept") or hasattr(first, "refit")):
+        unwrapped = innermost(self.selective)  # out of any Pipeline or frozen wrapper
+        is_selective = hasattr(unwrapped, "accept")
+        # An unfitted search, such as a GridSearchCV, cannot be looked into yet, and passes.
+        if not (is_selective or hasattr(unwrapped, "refit")):
             raise TypeError(
                 "selective must be a selective classifier, such as "
                 f"ConformalSelectiveClassifier(model); got {self.selective!r}."
@@ -80,11 +81,11 @@ class CascadeClassifier(ModelRouter):
         needs_y = self.__sklearn_tags__().target_tags.required
         labels = check_y(self, X, y, needed=needs_y, gaps=True)
         # The models get the data in the form that it came in, such as a Series or a list.
-        y = typed_like(labels, y)
-        given = self._schema.as_given(X)
+        y_given = typed_like(labels, y)
+        X_given = self._schema.as_given(X)
         all_rows = np.arange(count_rows(X))
-        self.selective_ = fit_model(self.selective, given, y, all_rows)
-        self.fallback_ = fit_model(self.fallback, given, y, all_rows)
+        self.selective_ = fit_model(self.selective, X_given, y_given, all_rows)
+        self.fallback_ = fit_model(self.fallback, X_given, y_given, all_rows)
         class_sets = [
             m.classes_ for m in (self.selective_, self.fallback_) if hasattr(m, "classes_")
         ]
@@ -132,9 +133,11 @@ class CascadeClassifier(ModelRouter):
         """
         X = self._read(X)
         models = [self.selective_, self.fallback_]
-        return answer(models, self._rejected(X).astype(int), X, classes=self.classes_)
+        route = self._rejected(X).astype(int)  # each row's position in `models`
+        return answer(models, route, X, classes=self.classes_)
 
     def _rejected(self, X: Table) -> np.ndarray:
+        """Return which rows `selective_` rejects. It may be inside a Pipeline or search."""
         selective, X = unwrap_estimator(self.selective_, X)
         return ~selective.accept(X)
 

@@ -7,6 +7,7 @@ are a table's cells as floats, of shape (n_rows, n_columns). The assessor holds 
 and gives each row a prediction and a confidence.
 """
 
+import math
 from functools import cached_property
 from numbers import Real
 
@@ -79,7 +80,7 @@ def read_answers(
             f"expert holds {list(unknown)[:5]}, which are not among the classes "
             f"{classes.tolist()}. Pass the experts' labels, with None where there is none."
         )
-    answers[missing] = None
+    answers[missing] = None  # since comparing pd.NA gives neither True nor False
     return np.where(missing, np.nan, answers == y[:, None])
 
 
@@ -95,20 +96,23 @@ class Skills:
         held_out: np.ndarray,
         right: np.ndarray,
     ) -> None:
-        """Learn the model's errors on the `held_out` rows, and each expert's on theirs.
+        """Learn the model's errors on held-out rows, and each expert's on their answers.
 
         `held_out` has the positions of rows that the model has not seen. `right` has shape
         (n_rows, n_experts): 1 where an expert was right, 0 where wrong, NaN if not asked.
         """
         schema = assessor.schema
-        chosen = rows_to_learn_from(held_out, X.shape[1])
-        table = take_rows(X, chosen)
-        assessed = assessor.assess(table).with_truth(y[chosen])
+        n_columns = X.shape[1]
+        # `rows_to_learn_from` shuffles the positions, and caps their number.
+        model_indices = rows_to_learn_from(held_out, n_columns)
+        table = take_rows(X, model_indices)
+        assessed = assessor.assess(table).with_truth(y[model_indices])
         self.classes = sorted_labels(y, assessed.prediction[~assessed.is_invalid])
+        # An `ErrorModel` takes the predictions as `labels`, and the confidences as `base`.
         self.model = ErrorModel(
             schema,
             Encoded(schema, table).codes,
-            truth=class_positions(y[chosen], self.classes),
+            truth=class_positions(y[model_indices], self.classes),
             labels=class_positions(assessed.prediction, self.classes),
             base=assessed.confidence,
             n_classes=max(len(self.classes), 2),
@@ -118,28 +122,31 @@ class Skills:
         # (1), and the expert counts as predicting 1 everywhere, with a constant confidence.
         self.experts = []
         for was_right in right.T:
-            chosen = rows_to_learn_from(np.flatnonzero(~np.isnan(was_right)), X.shape[1])
-            codes = Encoded(schema, take_rows(X, chosen)).codes
-            claims = np.ones(len(chosen), int)
+            answered_indices = np.flatnonzero(~np.isnan(was_right))
+            expert_indices = rows_to_learn_from(answered_indices, n_columns)
+            codes = Encoded(schema, take_rows(X, expert_indices)).codes
+            ones = np.ones(len(expert_indices), int)
             self.experts.append(
                 ErrorModel(
                     schema,
                     codes,
-                    truth=was_right[chosen].astype(int),
-                    labels=claims,
-                    base=claims,
+                    truth=was_right[expert_indices].astype(int),
+                    labels=ones,
+                    base=ones,
                     n_classes=2,
                 )
             )
 
     def gains(self, codes: np.ndarray, rows: Assessment) -> np.ndarray:
-        """Return each expert's lead in accuracy over the model, by row and expert."""
+        """Return the model's chance of an error less each expert's, as (n_rows, n_experts).
+
+        `rows` holds the model's prediction and confidence for each row of `codes`.
+        """
         labels = class_positions(rows.prediction, self.classes)
-        # As in fitting, an expert predicts 1, "right", with a constant confidence.
-        claims = np.ones(len(rows), int)
+        # As in fitting, an expert predicts 1, "right", with a constant confidence (`base`).
+        ones = np.ones(len(rows), int)
         expert_errors = [
-            expert.estimate(codes, labels=claims, base=claims).error
-            for expert in self.experts
+            expert.estimate(codes, labels=ones, base=ones).error for expert in self.experts
         ]
         model_error = self.model.estimate(codes, labels, rows.confidence).error
         return model_error[:, None] - np.transpose(expert_errors)
@@ -234,43 +241,42 @@ class DeferringClassifier(ClassifierWrapper):
         [False, True]
         """
         check_scalar(self.expert_cost, "expert_cost", Real, min_val=0)
-        coverage = None if self.coverage is None else exact(self.coverage)
-        text_form = text_form_of(X)
+        coverage = None if self.coverage is None else exact(self.coverage)  # a Fraction
+        text_form = text_form_of(X)  # which container X came in, if it is only texts
         X = as_table(X)
         refuse_sparse(X)
         check_same_order(X=X, y=y, expert=expert)
         labels = check_y(self, X, y, needed=True)
         seed = draw_seed(self.random_state)
+        # `split` knows which rows must stay together. Its `hidden` names any column of
+        # customers, which only the model may read.
         split = Split.of(self.calibration_split, X, y, text_form)
         schema = Schema(X, split.hidden, text_form)
-        confidence = prepare_confidence(
-            or_default(self.confidence, schema, self.estimator),
-            TrainingSet(schema, X),
-            seed,
-        )
+        template = or_default(self.confidence, schema, self.estimator)
+        confidence = prepare_confidence(template, TrainingSet(schema, X), seed)  # a clone
         training, held_out = split.rows(count_rows(X), self.calibration_size, seed, least=2)
         held_out = np.random.default_rng(seed).permutation(held_out)
         # With a coverage, a third of the held-out rows, rounded up, set the least gain that
         # is deferred. Its guarantee needs them unseen, so no skill is learned from them.
-        n_budget = 0 if coverage is None else -(-len(held_out) // 3)
-        budget_rows = held_out[:n_budget]
-        held_out = held_out[n_budget:]
-        right = self._read_experts(expert, labels)
-        right[budget_rows] = np.nan
+        n_budget = 0 if coverage is None else math.ceil(len(held_out) / 3)
+        budget_indices = held_out[:n_budget]
+        skill_indices = held_out[n_budget:]
+        experts_right = self._read_experts(expert, labels)
+        experts_right[budget_indices] = np.nan  # as if no expert had been asked there
 
         self._assessor = Assessor.fit(
             self.estimator, confidence, schema, X, typed_like(labels, y), training, seed
         )
-        self.confidence_, self.classes_ = confidence, np.asarray(self._assessor.classes)
-        note_columns(self, schema)
+        self.confidence_ = confidence
+        self.classes_ = np.asarray(self._assessor.classes)
+        note_columns(self, schema)  # sets `n_features_in_` and `feature_names_in_`
         # Kept for `explain`, which learns from these rows where the decision changes.
-        self._sample = Encoded(
-            schema, sample_rows(take_rows(X, training), SAMPLE_SIZE)
-        ).codes
-        self._skills = Skills(self._assessor, X, labels, held_out, right)
-        self._least_gain = float(self.expert_cost)
+        sample = sample_rows(take_rows(X, training), SAMPLE_SIZE)
+        self._sample = Encoded(schema, sample).codes
+        self._skills = Skills(self._assessor, X, labels, skill_indices, experts_right)
+        self._least_gain = float(self.expert_cost)  # a row is deferred if it gains more
         if coverage is not None:
-            _, gains = self._assess(take_rows(X, budget_rows))
+            _, gains = self._assess(take_rows(X, budget_indices))
             # The conformal rule keeps the rows with the highest scores, and the model
             # should keep those with the least gain. So the gain is negated, and back again.
             cutoff = conformal_cutoff(Ranks.of(-gains.max(axis=1)), coverage)
@@ -352,19 +358,20 @@ class DeferringClassifier(ClassifierWrapper):
         """
         X = self._read(X)
         schema = self._assessor.schema
-        request = Request(kind, names, lock, self.classes_.tolist()).checked(
-            schema, DECISION_KINDS
-        )
+        request = Request(kind, names, lock, classes=self.classes_.tolist())
+        request = request.checked(schema, DECISION_KINDS)
         assessed, gains = self._assess(X)
+        route = self._route(gains)
         # A reason expects a confidence that is high where the model answers, so the gain
         # and its threshold are negated.
         columns = {
             "prediction": assessed.prediction,
-            "accepted": self._route(gains) == MODEL,
+            "accepted": route == MODEL,
             "confidence": -gains.max(axis=1),
             "threshold": np.full(len(gains), -self._least_gain),
-            "route": self._route(gains),
+            "route": route,
         }
+        # `causes` gives the words for why a row is not answered. Here there is only one.
         rows = Assessment(assessed.prediction, columns["confidence"], causes=(_DEFERRED,))
         return explain_rows(
             self._reason_finder,
@@ -373,7 +380,7 @@ class DeferringClassifier(ClassifierWrapper):
             Decided(columns, rows),
             index_of(X),
             request,
-            calibration_scores=np.zeros(0),
+            calibration_scores=np.zeros(0),  # so the figure has no histogram
         )
 
     def score(
@@ -401,6 +408,7 @@ class DeferringClassifier(ClassifierWrapper):
         """
         check_same_order(X=X, y=y, expert=expert, sample_weight=sample_weight)
         weights = None if sample_weight is None else np.asarray(sample_weight)
+        # 1 where the model is right, and 0 where not. Deferred rows are overwritten below.
         right = 1.0 - find_errors(y, self.predict(X))
         if expert is None:
             return float(np.average(right, weights=weights))
@@ -413,18 +421,23 @@ class DeferringClassifier(ClassifierWrapper):
                 f"{len(self._skills.experts)}. Pass the same experts, in the same order."
             )
         for position in np.unique(route[route != MODEL]):
-            is_right = experts_right[route == position, position]
-            if np.isnan(is_right).all():
+            is_theirs = route == position
+            marks = experts_right[is_theirs, position]  # 1, 0, or NaN for no answer
+            if np.isnan(marks).all():
                 raise ValueError(
-                    f"Expert {position} answered none of the {len(is_right)} rows deferred "
+                    f"Expert {position} answered none of the {len(marks)} rows deferred "
                     "to them, so the team's accuracy is unknown. Collect some answers."
                 )
-            right[route == position] = np.nan_to_num(is_right, nan=np.nanmean(is_right))
+            right[is_theirs] = np.nan_to_num(marks, nan=np.nanmean(marks))
         return float(np.average(right, weights=weights))
 
     def _route(self, gains: np.ndarray) -> np.ndarray:
-        """Return the expert with most to gain, or `MODEL` if that is too little."""
-        return np.where(gains.max(axis=1) > self._least_gain, gains.argmax(axis=1), MODEL)
+        """Return each row's best expert, or `MODEL` if even that one gains too little.
+
+        `gains` has shape (n_rows, n_experts).
+        """
+        is_deferred = gains.max(axis=1) > self._least_gain
+        return np.where(is_deferred, gains.argmax(axis=1), MODEL)
 
     def _read_experts(self, expert: ArrayLike | None, y: np.ndarray) -> np.ndarray:
         """Return a column per expert: 1 where right, 0 where wrong, NaN where not asked."""
@@ -446,12 +459,14 @@ class DeferringClassifier(ClassifierWrapper):
 
     def _assess(self, X: Table) -> tuple[Assessment, np.ndarray]:
         """Return the model's assessment, and the gains, of shape (n_rows, n_experts)."""
-        rows = self._assessor.assess(X)
-        gains = self._skills.gains(Encoded(self._assessor.schema, X).codes, rows)
+        assessed = self._assessor.assess(X)
+        codes = Encoded(self._assessor.schema, X).codes
+        gains = self._skills.gains(codes, assessed)
         # A row without a valid label goes to its best expert, whatever the cost.
-        return rows, gains + _SURE_GAIN * rows.is_invalid[:, None]
+        return assessed, gains + _SURE_GAIN * assessed.is_invalid[:, None]
 
     def _keeps(self, X: Table) -> np.ndarray:
+        """Return which rows the model answers itself."""
         return ~self.defer(X)
 
     @cached_property

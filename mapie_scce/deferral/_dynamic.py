@@ -138,6 +138,8 @@ class DynamicSelectionClassifier(ModelRouter):
         check_scalar(
             self.n_selected, "n_selected", Integral, min_val=1, max_val=len(self._wrapped())
         )
+        # `split` knows which rows must stay together. Its `hidden` names any column of
+        # customers, which only the models may read.
         split = Split.of(self.calibration_split, as_table(X), y, text_form_of(X))
         X = self._remember_table(X, split.hidden)
         refuse_sparse(X)
@@ -145,19 +147,21 @@ class DynamicSelectionClassifier(ModelRouter):
         seed = draw_seed(self.random_state)
         training, held_out = split.rows(count_rows(X), self.calibration_size, seed, least=1)
         # The models get the data in the form that it came in, such as a Series or a list.
-        given = self._schema.as_given(X)
+        X_given = self._schema.as_given(X)
+        y_given = typed_like(labels, y)
         self.estimators_ = [
-            fit_model(m, given, typed_like(labels, y), training) for m in self._wrapped()
+            fit_model(model, X_given, y_given, rows=training) for model in self._wrapped()
         ]
         self.classes_ = sorted_labels(labels)
         X_held_out = take_rows(X, held_out)
-        self._right = self._find_right(take_rows(given, held_out), labels[held_out])
+        self._right = self._find_right(take_rows(X_given, held_out), labels[held_out])
         self.oracle_accuracy_ = float(self._right.any(axis=1).mean())
         if self.competence == "confidence":
             data = TrainingSet(self._schema, X, labels)
             self._fit_confidences(data.take(training), data.take(held_out), seed)
             return self
-        codes = Encoded(self._schema, X_held_out).codes
+        # Neighbours and clusters are found among the standardised held-out rows.
+        codes = Encoded(self._schema, X_held_out).codes  # a float for each cell
         self._features = Features(codes, self._schema.categorical)
         self._places = self._features.standardise(codes)
         if self.competence == "clusters":
@@ -167,21 +171,27 @@ class DynamicSelectionClassifier(ModelRouter):
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters, and if `deep` those of named models, as `name__C`."""
         params = super().get_params(deep)
-        for name, model in self._named.items() if deep else ():
-            inner = model.get_params() if hasattr(model, "get_params") else {}
-            params |= {name: model} | {f"{name}__{k}": value for k, value in inner.items()}
+        if not deep:
+            return params
+        for name, model in self._named.items():
+            model_params = model.get_params() if hasattr(model, "get_params") else {}
+            params[name] = model
+            params |= {f"{name}__{key}": value for key, value in model_params.items()}
         return params
 
     def set_params(self, **params: Any) -> "DynamicSelectionClassifier":
         """Set parameters. A model's name replaces it, and `name__C` reaches into it."""
         self.estimators = params.pop("estimators", self.estimators)
-        replaced = {name: params.pop(name) for name in self._named if name in params}
-        if replaced:
-            # A named item is (name, model), so `get(*item)` falls back on its own model.
-            self.estimators = [
-                (item[0], replaced.get(*item)) if isinstance(item, tuple) else item
-                for item in self.estimators
-            ]
+        new_models = {name: params.pop(name) for name in self._named if name in params}
+        if new_models:
+            estimators = []
+            for item in self.estimators:
+                if isinstance(item, tuple):
+                    name, model = item
+                    estimators.append((name, new_models.get(name, model)))
+                else:
+                    estimators.append(item)
+            self.estimators = estimators
         return super().set_params(**params)
 
     @property
@@ -203,7 +213,8 @@ class DynamicSelectionClassifier(ModelRouter):
         >>> selector.fit(X, y).route([[1.0, -1.0]]).tolist()
         [1]
         """
-        return self._ranking(self._read(X))[0]
+        ranking = self._ranking(self._read(X))  # (n_models, n_rows), most competent first
+        return ranking[0]
 
     def predict(self, X: Table) -> np.ndarray:
         """Return the commonest label among a row's `n_selected` most competent models.
@@ -219,14 +230,17 @@ class DynamicSelectionClassifier(ModelRouter):
         [False]
         """
         X = self._read(X)
+        # A route names a model for each row: first its most competent, then its second, and
+        # so on. `answer` returns each row's label from the model that the route names.
         routes = self._ranking(X)[: self.n_selected]
         votes = np.array(
             [answer(self.estimators_, route, X, self.classes_) for route in routes]
         )
-        # Both are (n_selected, n_rows). `support` counts the votes that agree with each
-        # one. On a tie, argmax takes the first, which is the most competent model's.
-        support = (votes[:, None] == votes).sum(axis=0)
-        return np.take_along_axis(votes, support.argmax(axis=0)[None], axis=0)[0]
+        # `votes` and `n_agreeing` have shape (n_selected, n_rows). On a tie, argmax takes
+        # the first vote, which is the most competent model's.
+        n_agreeing = (votes[:, None] == votes).sum(axis=0)
+        winners = n_agreeing.argmax(axis=0)
+        return votes[winners, np.arange(len(winners))]
 
     def oracle_score(self, X: Table, y: ArrayLike) -> float:
         """Return the share of rows that any model gets right, which no choice can beat.
@@ -242,14 +256,16 @@ class DynamicSelectionClassifier(ModelRouter):
         1.0
         """
         check_same_order(X=X, y=y)
-        return float(self._find_right(self._read(X), y).any(axis=1).mean())
+        is_right = self._find_right(self._read(X), y)  # (n_rows, n_models)
+        return float(is_right.any(axis=1).mean())
 
     def _ranking(self, X: Table) -> np.ndarray:
         """Return the models' positions, most competent first, as (n_models, n_rows).
 
         A tiny multiple of each model's overall accuracy breaks ties.
         """
-        competence = self._competence(X) + 1e-9 * self._right.mean(axis=0)
+        overall_accuracy = self._right.mean(axis=0)
+        competence = self._competence(X) + 1e-9 * overall_accuracy
         return np.argsort(-competence, axis=1, kind="stable").T
 
     def _fit_confidences(
@@ -264,19 +280,20 @@ class DynamicSelectionClassifier(ModelRouter):
         """
         self._confidences = []
         self._scores: list[Any] = []
-        unseen = self._schema.as_given(held_out.X)
+        X_held_out = self._schema.as_given(held_out.X)
         for model in self.estimators_:
-            confidence = prepare_confidence(
-                or_default(self.confidence, training.schema, model), training, seed
-            )
-            learns = confidence.requires_labels
-            fit_confidence(confidence, model, held_out if learns else training)
+            template = or_default(self.confidence, training.schema, model)
+            confidence = prepare_confidence(template, training, seed)  # a seeded clone
+            needs_labels = confidence.requires_labels
+            fit_confidence(confidence, model, held_out if needs_labels else training)
             self._confidences.append(confidence)
-            self._scores.append(None if learns else confidence.score_samples(unseen))
+            scores = None if needs_labels else confidence.score_samples(X_held_out)
+            self._scores.append(scores)
 
     def _summarise_clusters(self, seed: int) -> None:
         """Replace the held-out rows by their clusters' centres and accuracies."""
-        n_clusters = min(self.n_clusters, len(np.unique(self._places, axis=0)))
+        n_distinct_rows = len(np.unique(self._places, axis=0))
+        n_clusters = min(self.n_clusters, n_distinct_rows)
         clusters = KMeans(n_clusters, n_init=3, random_state=seed).fit(self._places)
         self._places = clusters.cluster_centers_
         self._right = np.array(
@@ -287,27 +304,28 @@ class DynamicSelectionClassifier(ModelRouter):
         """Return a score per row and model; higher is more competent."""
         if self.competence == "confidence":
             scores = [confidence.score_samples(X) for confidence in self._confidences]
-            if self._scores[0] is not None:  # each model has its own scale
+            # `_scores` has each confidence's scores on the held-out rows, or None if they
+            # are comparable as they are. Ranks among those put all models on one scale.
+            if self._scores[0] is not None:
                 scores = list(map(conformal_p_values, self._scores, scores))
             return np.column_stack(scores)
-        # With clusters, the one nearest place is the centre of the row's cluster.
-        n_nearest = (
-            min(self.n_neighbors, len(self._places))
-            if self.competence == "neighbors"
-            else 1
-        )
-        search = NearestNeighbors(n_neighbors=n_nearest, algorithm="brute").fit(
-            self._places
-        )
-        features = self._features.standardise(Encoded(self._schema, as_table(X)).codes)
+        if self.competence == "neighbors":
+            n_nearest = min(self.n_neighbors, len(self._places))
+        else:
+            n_nearest = 1  # `_places` holds the clusters' centres, and a row is in one
+        search = NearestNeighbors(n_neighbors=n_nearest, algorithm="brute")
+        search.fit(self._places)
+        codes = Encoded(self._schema, as_table(X)).codes  # a float for each cell
+        features = self._features.standardise(codes)
         nearest = search.kneighbors(features, return_distance=False)
         return self._right[nearest].mean(axis=1)
 
     def _find_right(self, X: Table, y: ArrayLike) -> np.ndarray:
-        """Say which models are right, by row and model."""
-        return ~np.column_stack(
-            [find_errors(y, ask_labels(m, X)) for m in self.estimators_]
-        )
+        """Return whether each model is right on each row, as (n_rows, n_models)."""
+        wrong_by_model = [
+            find_errors(y, ask_labels(model, X)) for model in self.estimators_
+        ]
+        return ~np.column_stack(wrong_by_model)
 
     def _wrapped(self) -> list[Any]:
         """Return the models without their names, or none if `estimators` is no list."""

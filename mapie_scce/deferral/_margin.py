@@ -88,35 +88,38 @@ class CounterfactualMarginClassifier(PairedScore, ClassifierMixin, ModelWrapper)
         [False, True]
         """
         seed = draw_seed(self.random_state)
-        text_form = text_form_of(X)
+        text_form = text_form_of(X)  # which container X came in, if it is only texts
         X = as_table(X)
         schema = Schema(X, text_form=text_form)
-        rows = np.arange(count_rows(X))
-        confidence = or_default(self.confidence, schema, self.estimator, by_class=True)
-        confidence = prepare_confidence(confidence, TrainingSet(schema, X), seed)
+        all_indices = np.arange(count_rows(X))
+        # `by_class` refuses a confidence that cannot score each class.
+        template = or_default(self.confidence, schema, self.estimator, by_class=True)
+        confidence = prepare_confidence(template, TrainingSet(schema, X), seed)  # a clone
         check_same_order(X=X, y=y, **fit_params)
         needs_y = self.__sklearn_tags__().target_tags.required
         labels = check_y(self, X, y, needed=needs_y, gaps=True)
         y = typed_like(labels, y)  # a Series again, if it came as one
+        # The assessor fits the model and the confidence, and then holds both.
         self._assessor = Assessor.fit(
             self.estimator,
             confidence,
             schema,
             X,
             y,
-            rows,
+            all_indices,
             seed,
             params_for_model(self, fit_params),
         )
-        self.confidence_, self.classes_ = confidence, np.asarray(self._assessor.classes)
-        note_columns(self, schema)
+        self.confidence_ = confidence
+        self.classes_ = np.asarray(self._assessor.classes)
+        note_columns(self, schema)  # sets `n_features_in_` and `feature_names_in_`
         # `_far` stands in for an infinite distance in `decision_function`. It is twice the
         # largest finite distance in a sample, or 1 if that is zero.
-        sample = np.random.default_rng(seed).permutation(rows)[:_ROWS_FOR_SCALE]
-        distances = np.abs(
-            self._assessor.scorer._class_distances(take_rows(X, sample), self.classes_)
-        )
-        self._far = 2 * float(distances[np.isfinite(distances)].max(initial=0)) or 1.0
+        shuffled = np.random.default_rng(seed).permutation(all_indices)
+        sample = take_rows(X, shuffled[:_ROWS_FOR_SCALE])
+        distances = np.abs(self._assessor.scorer._class_distances(sample, self.classes_))
+        largest = float(distances[np.isfinite(distances)].max(initial=0))
+        self._far = 2 * largest if largest else 1.0
         return self
 
     def predict(self, X: Table) -> np.ndarray:
@@ -131,7 +134,8 @@ class CounterfactualMarginClassifier(PairedScore, ClassifierMixin, ModelWrapper)
         >>> margins.fit(X).predict(pd.DataFrame({"age": [50, 90]})).tolist()
         [False, True]
         """
-        return self._fitted.predict(self._read(X))
+        assessor = self._fitted  # holds the model; raises before `fit`
+        return assessor.predict(self._read(X))
 
     def _gives_probabilities(self) -> bool:
         return getattr(self.confidence, "_can_give_probabilities", False)
@@ -176,12 +180,14 @@ class CounterfactualMarginClassifier(PairedScore, ClassifierMixin, ModelWrapper)
         """
         X = self._read(X)
         distances = self._assessor.scorer._class_distances(X, self.classes_)
+        # Only the predicted class has a negative entry, which is minus the confidence.
         is_predicted = np.signbit(distances)  # unlike `< 0`, this is True for -0.0
-        sizes = np.where(np.isinf(distances), self._far, np.abs(distances))
-        sizes = np.maximum(sizes, np.finfo(float).tiny)  # keep the sign of a zero
+        magnitudes = np.where(np.isinf(distances), self._far, np.abs(distances))
+        magnitudes = np.maximum(magnitudes, np.finfo(float).tiny)  # a zero keeps its sign
         if len(self.classes_) > 2:
-            return np.where(is_predicted, sizes, -sizes)
-        return np.where(is_predicted[:, 1], sizes[:, 1], -sizes[:, 0])
+            return np.where(is_predicted, magnitudes, -magnitudes)
+        # The predicted class's entry, made positive for `classes_[1]` and else negative.
+        return np.where(is_predicted[:, 1], magnitudes[:, 1], -magnitudes[:, 0])
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Say where metadata goes: that of `fit` to the model, unless it is trained.

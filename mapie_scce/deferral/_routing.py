@@ -26,13 +26,14 @@ class ModelRouter(PairedScore, ClassifierMixin, MetaEstimatorMixin, Saved, BaseE
         raise NotImplementedError
 
     def _remember_table(self, X: Any, hidden: Collection[Hashable] = ()) -> Table:
-        """Note the columns of what the user gave to fit, and return it as a table.
+        """Record the columns of the X that was given to fit, and return X as a table.
 
         `hidden` names the columns that only the models may read, such as a customer's ID.
         """
         table = as_table(X)
+        # If X is a sequence of texts, its text form says which container it came in.
         self._schema = Schema(table, hidden, text_form_of(X))
-        note_columns(self, self._schema)
+        note_columns(self, self._schema)  # sets `n_features_in_` and `feature_names_in_`
         return table
 
     def _read(self, X: Table) -> Table:
@@ -64,10 +65,11 @@ def answer(
         for position, indices in indices_by_model.items()
     ]
     check_same_labels(classes, *labels)
-    # The labels come model by model, and `order` puts them back in the order of X. The
-    # empty slice of `classes` adds only its dtype.
-    order = np.argsort(np.concatenate([*indices_by_model.values()]))
-    return np.concatenate([classes[:0], *labels])[order]
+    # The empty slice of `classes` adds only its dtype.
+    joined_labels = np.concatenate([classes[:0], *labels])
+    joined_indices = np.concatenate(list(indices_by_model.values()))
+    # Both run model by model. Sorting the indices puts the labels back in the order of X.
+    return joined_labels[np.argsort(joined_indices)]
 
 
 def check_same_labels(*label_sets: np.ndarray) -> None:

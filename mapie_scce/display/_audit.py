@@ -50,7 +50,9 @@ from ._shifts import Shifts, find_dated_shifts
 
 N_RESAMPLES = 200
 
-_LEAST_CELL = 30  # answers; fewer may be fully known just because they are wrong
+# To search the answers with one prediction in one batch, there must be this many. Fewer
+# may all have an outcome just because they are wrong.
+_LEAST_ANSWERS = 30
 
 
 def audit_report(
@@ -142,9 +144,13 @@ def audit_report(
     if max_error is not None:
         check_share(max_error, "max_error")
     notes = [TRUSTED] if trust_verdicts else []
-    if ledger is None and X is not None and y is not None and since is until is None:
+    has_rows = X is not None and y is not None
+    has_table_arguments = X is not None or y is not None or decisions is not None
+    has_ledger_arguments = ledger is not None or since is not None or until is not None
+    if has_rows and not has_ledger_arguments:
         audited = from_table(estimator, X, y, groups, decisions, trust_verdicts)
-    elif isinstance(ledger, Ledger) and X is y is decisions is None:
+    elif isinstance(ledger, Ledger) and not has_table_arguments:
+        # `period` holds the ledger's batches up to `until`, and marks those to audit.
         with ledger._period(since, until) as period:
             audited = from_ledger(estimator, period, groups, trust_verdicts)
             notes += period.notes
@@ -158,7 +164,8 @@ def audit_report(
     is_chosen = [False] * len(audited.earlier) + [True] * len(audited.batches)
     judgement = judge(audited.earlier + audited.batches, max_error, is_chosen)
     contents = _contents(rule, audited, judgement, is_rehearsal, trust_verdicts)
-    facts = _describe(audited, target=getattr(as_series(y), "name", None))
+    target_name = getattr(as_series(y), "name", None)
+    facts = _describe(audited, target=target_name)
     page = render(
         "audit.html",
         title=title or "Audit report",
@@ -178,25 +185,30 @@ def _contents(
     trust_verdicts: bool,
 ) -> dict[str, Any]:
     """Return the variables that the template audit.html fills the page from."""
-    assessor = rule._fitted
-    calibration = rule._calibrated
-    answers = audited.answers
+    assessor = rule._fitted  # holds the model, the confidence and the schema of X
+    calibration = rule._calibrated  # holds the thresholds, and the rows that set them
+    answers = audited.answers  # every audited row, whether accepted or not
     # The rows that this very classifier decided, of those whose values are at hand.
     decided_by_rule = own_rows(audited, calibration.digest)
-    own_indices, _, own_assessment = decided_by_rule or ((), None, None)
     shifts = find_dated_shifts(audited, assessor.schema, calibration)
     groupings = _groupings(rule, audited)
     disclosures = disclose(assessor, audited.X, [batch.terms for batch in audited.batches])
+
     doubts = _doubts_on_errors(audited, judgement, trust_verdicts) + _doubts_on_rows(shifts)
     doubts += [f"By {g.name}: {g.gaps[0].text}" for g in groupings if g.gaps]
+    # `alone` is the result of giving rows other values in just that protected column.
     read_names = [d.name for d in disclosures if d.alone and d.alone.is_read]
     if read_names:
         columns = "columns" if len(read_names) > 1 else "column"
         doubts.append(f"The model reads the protected {columns} {show_list(read_names)}.")
+
+    # `warn_if_seen` returns a message if the rows were given to fit, and otherwise "".
     is_seen = is_rehearsal and bool(assessor.warn_if_seen(audited.X))
-    is_complete = not np.any(answers.outcome == UNKNOWN)
-    # The curve needs the confidences of all rows, and from one classifier.
-    decided_all = decided_by_rule is not None and len(own_indices) == len(answers)
+    has_all_outcomes = not np.any(answers.outcome == UNKNOWN)
+    rule_indices, _, rule_assessment = decided_by_rule or ((), None, None)
+    rule_decided_all = decided_by_rule is not None and len(rule_indices) == len(answers)
+    # The curve needs the outcomes and the confidences of all rows, from one classifier.
+    has_curve = has_all_outcomes and rule_decided_all
     return {
         "conclusion": conclude(judgement, is_seen, bool(doubts)),
         "doubts": doubts,
@@ -212,18 +224,18 @@ def _contents(
         "n_known": int(np.sum(answers.outcome != UNKNOWN)),
         "coverage": Estimate.counted(answers.accepted.sum(), len(answers)),
         "error": estimate_error(answers.counts()),
-        "error_of_all": np.mean(answers.outcome == WRONG) if is_complete else None,
+        "error_of_all": np.mean(answers.outcome == WRONG) if has_all_outcomes else None,
         "error_notes": describe_errors(audited.batches),
         "bought": what_review_bought(audited),
         "groupings": groupings,
         "disclosures": disclosures,
         "segments": _segments(audited),
-        "curve": _draw_curve(rule, audited, may_ask=is_rehearsal)
-        if is_complete and decided_all
-        else None,
-        "stability": bootstrap(rule, own_assessment)
-        if is_rehearsal and own_assessment is not None
-        else None,
+        "curve": _draw_curve(rule, audited, may_ask=is_rehearsal) if has_curve else None,
+        "stability": (
+            bootstrap(rule, rule_assessment)
+            if is_rehearsal and rule_assessment is not None
+            else None
+        ),
         "n_resamples": N_RESAMPLES,
     }
 
@@ -245,14 +257,17 @@ def _doubts_on_errors(
         )
     elif trust_verdicts:
         doubts.append("Reviewers' verdicts are taken for the truth.")
-    names = name_batches(judgement.batches)
+    batch_names = name_batches(judgement.batches)
     # Rises in the share of spot checks whose answer a reviewer changed. One is reported.
-    overruled = [rise for rise in judgement.rises if rise.series.kind == "overruled"]
-    for rise in overruled[:1]:
-        doubts.append(f"Up to batch {names[rise.batches[-1]]}, {describe_rise(rise)}.")
-    unknown = [batch.name for batch in audited.batches if not batch.terms.rule]
-    if unknown:
-        doubts.append(f"No promise is on record for batch {show_list(unknown, 3)}.")
+    overruled_rises = [rise for rise in judgement.rises if rise.series.kind == "overruled"]
+    if overruled_rises:
+        first_rise = overruled_rises[0]
+        last_batch = batch_names[first_rise.batches[-1]]
+        doubts.append(f"Up to batch {last_batch}, {describe_rise(first_rise)}.")
+    # A batch's `terms.rule` is "" if nothing is known of the classifier that decided it.
+    unrecorded = [batch.name for batch in audited.batches if not batch.terms.rule]
+    if unrecorded:
+        doubts.append(f"No promise is on record for batch {show_list(unrecorded, 3)}.")
     return doubts
 
 
@@ -260,41 +275,50 @@ def _doubts_on_rows(shifts: Shifts | None) -> list[str]:
     """Return a sentence on the columns that shifted and when each first did, if any did."""
     if not shifts:
         return []
-    firsts = {column: next(iter(periods)) for column, periods in shifts.items()}
-    told = [f"{column} (in {when})" if when else column for column, when in firsts.items()]
-    return [f"The rows have shifted, in {show_list(told, 4)}."]
+    mentions = []
+    for column, periods in shifts.items():
+        first_period = next(iter(periods))  # "" if the only batch has no date
+        mentions.append(f"{column} (in {first_period})" if first_period else column)
+    return [f"The rows have shifted, in {show_list(mentions, 4)}."]
 
 
 def _groupings(rule: BaseSelectiveClassifier, audited: Audited) -> list[Grouping]:
     """Return the rates by group: for the classifier's `by`, then for each other attribute.
 
-    An attribute is left out if it splits the rows exactly as `by` does.
+    `by` is the parameter that gives each group a threshold of its own: a column, a function
+    or "prediction". An attribute is left out if it splits the rows exactly as `by` does.
     """
     groupings = []
-    names = list(audited.attributes)
+    attribute_names = list(audited.attributes)
     # The groups of `by` are known only for the rows that this very classifier decided.
-    decided_by_rule = own_rows(audited, rule._calibrated.digest)
+    calibration = rule._calibrated
+    decided_by_rule = own_rows(audited, calibration.digest)
     indices, _, assessment = decided_by_rule or (np.zeros(0, int), None, None)
-    if assessment is not None and (groups := assessment.group) is not None:
-        answers = audited.answers.take(indices)
-        by = rule.by
-        name = "the classifier's function" if callable(by) else by
-        # By the model's label, the groups differ in their labels by definition.
+    if assessment is not None and assessment.group is not None:
+        groups = assessment.group
+        is_by_prediction = rule.by == "prediction"
+        title = "the classifier's function" if callable(rule.by) else rule.by
         measures: tuple[str, ...] = ("review_rate", "accepted_error")
-        if by != "prediction":
+        if is_by_prediction:
+            title = "the model's label"
+        else:  # rates by label say nothing of groups that are themselves the labels
             measures += ("share", "missed")
-        name = "the model's label" if by == "prediction" else name
-        grouping = measure(name, pd.Series(groups, dtype=object), answers, measures)
-        if by == "prediction":
+        answers = audited.answers.take(indices)
+        grouping = measure(title, pd.Series(groups, dtype=object), answers, measures)
+        if is_by_prediction:
             grouping = grouping._replace(gaps=[])
-        groupings.append(grouping._replace(has_promise=rule._calibrated.stated.by_group))
-        codes = pd.factorize(groups)[0]
-        names = [
-            n
-            for n in names
-            if not np.array_equal(audited.attributes[n].iloc[indices].factorize()[0], codes)
-        ]
-    return groupings + [g for name in names for g in groupings_of(audited, name)]
+        # `stated` holds the classifier's promises.
+        groupings.append(grouping._replace(has_promise=calibration.stated.by_group))
+
+        # `factorize` numbers groups as they appear, so equal splits get equal codes.
+        by_codes, _ = pd.factorize(groups)
+        for name in audited.attributes:
+            attribute_codes, _ = audited.attributes[name].iloc[indices].factorize()
+            if np.array_equal(attribute_codes, by_codes):
+                attribute_names.remove(name)
+    for name in attribute_names:
+        groupings.extend(groupings_of(audited, name))
+    return groupings
 
 
 class Segments(NamedTuple):
@@ -311,7 +335,7 @@ def _segments(audited: Audited) -> Segments | None:
 
     The known outcomes are rarely a fair sample, so only sets of rows with every outcome are
     searched. These are whole batches if possible. Failing that, they are the answers with
-    one prediction in one batch, where there are at least `_LEAST_CELL` of them.
+    one prediction in one batch, where there are at least `_LEAST_ANSWERS` of them.
     """
     answers = audited.answers
     scope = ""
@@ -319,10 +343,11 @@ def _segments(audited: Audited) -> Segments | None:
     is_searchable = (n_unknown_by_batch == 0)[answers.batch]
     if not is_searchable.any():
         counts = answers.counts().answers  # by batch, prediction and outcome
-        is_complete = (counts[..., UNKNOWN] == 0) & (counts.sum(axis=-1) >= _LEAST_CELL)
+        is_complete = (counts[..., UNKNOWN] == 0) & (counts.sum(axis=-1) >= _LEAST_ANSWERS)
         is_searchable = answers.accepted & is_complete[answers.batch, answers.prediction]
         labels = [answers.labels[k] for k in np.unique(answers.prediction[is_searchable])]
         scope = f"among the answers {show_list(list(map(show_value, labels)))}"
+    # `audited.X` has values only for `sampled_rows`. These are positions in that table.
     in_sample = np.flatnonzero(is_searchable[audited.sampled_rows])
     if not len(in_sample) or is_sparse(audited.X):
         return None
@@ -335,26 +360,28 @@ def _segments(audited: Audited) -> Segments | None:
         searched.prediction,
         searched.accepted,
     )
-    unsearched = np.sum(answers.accepted & ~is_searchable) / max(answers.accepted.sum(), 1)
-    return Segments(
-        table, scope, float(np.mean(searched.outcome == WRONG)), float(unsearched)
-    )
+    error = np.mean(searched.outcome == WRONG)
+    n_unsearched = np.sum(answers.accepted & ~is_searchable)
+    unsearched_share = n_unsearched / max(answers.accepted.sum(), 1)
+    return Segments(table, scope, float(error), float(unsearched_share))
 
 
 def _describe(audited: Audited, target: Any) -> dict[str, str]:
     """Return the facts at the top of the page. `target` is the name of y, or None."""
     batches = audited.batches
+    # A model goes by the user's name for it, or else by that of its class or function.
     models = [batch.model or batch.terms.model for batch in batches]
+    distinct_models = dict.fromkeys(filter(None, models))
+    distinct_rules = dict.fromkeys(batch.terms.rule or "not on record" for batch in batches)
+    labels_caption = f"Labels of {target}" if target else "Labels"
     data = f"{len(audited.answers):,} rows"
     if len(batches) > 1:
         data += f" in {len(batches):,} batches, {batches[0].name} to {batches[-1].name}"
     return {
-        "Model": ", then ".join(dict.fromkeys(filter(None, models))) or "not named",
-        "Rule": "; ".join(
-            dict.fromkeys(batch.terms.rule or "not on record" for batch in batches)
-        ),
+        "Model": ", then ".join(distinct_models) or "not named",
+        "Rule": "; ".join(distinct_rules),
         "Data": data,
-        f"Labels of {target}" if target else "Labels": show_list(audited.answers.labels, 8),
+        labels_caption: show_list(audited.answers.labels, 8),
     }
 
 
@@ -367,9 +394,9 @@ def _draw_curve(rule: BaseSelectiveClassifier, audited: Audited, may_ask: bool) 
     figure = new_figure()
     answers = audited.answers.take(audited.sampled_rows)
     ax = figure.subplots()
-    scores = {
-        "This classifier": np.asarray(audited.assessed and audited.assessed.confidence)
-    }
+    # `assessed` is None only if no row's values are at hand, and then no curve is drawn.
+    rule_confidence = audited.assessed and audited.assessed.confidence
+    scores = {"This classifier": np.asarray(rule_confidence)}
     has_other_confidence = not isinstance(rule.confidence_, SoftmaxResponse)
     if may_ask and has_other_confidence and hasattr(rule, "predict_proba"):
         probabilities = np.asarray(rule.predict_proba(audited.X))
@@ -402,10 +429,10 @@ def bootstrap(
     The thresholds are set again on resamples of the calibration rows. A row inside an
     interval could have been decided otherwise, with other calibration rows.
     """
-    calibration = clf._calibrated
+    calibration = clf._calibrated  # holds the thresholds, and the rows that set them
     rng = np.random.default_rng(0)
     calibration_rows = calibration.rows
-    draws = []
+    resampled_thresholds = []
     # Only the AUC rule sets `positive`, the probability of the second class, and its
     # thresholds are on that. It needs both classes, so each is resampled on its own.
     strata = (
@@ -416,30 +443,31 @@ def bootstrap(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # resampling makes ties
         for _ in range(N_RESAMPLES):
+            # `members` yields each distinct value, with the indices of its rows.
             drawn = np.concatenate(
                 [rng.choice(stratum, len(stratum)) for _, stratum in members(strata)]
             )
+            # A copy of the classifier, with its thresholds set on the drawn rows.
             recalibrated = clf._calibrated_on(calibration_rows.take(drawn), profile=None)
-            draws.append(_thresholds(recalibrated._calibrated))
-    values = rows.confidence if rows.positive is None else rows.positive
+            resampled_thresholds.append(_thresholds(recalibrated._calibrated))
+    scores = rows.confidence if rows.positive is None else rows.positive
     indices_by_group = None if rows.group is None else dict(members(rows.group))
+    n_in_tail = N_RESAMPLES // 40  # a fortieth is 2.5%, cut off at each end
     intervals = []
-    inside = np.zeros(len(values), dtype=bool)
-    for name, value in _thresholds(calibration).items():
-        ordered = np.sort([draw.get(name, value) for draw in draws])
-        low = ordered[N_RESAMPLES // 40]  # a fortieth is 2.5%, cut off at each end
-        high = ordered[-1 - N_RESAMPLES // 40]
+    is_inside = np.zeros(len(scores), dtype=bool)
+    for name, threshold in _thresholds(calibration).items():
+        # A resample that has no threshold for this group counts with the actual one.
+        ordered = np.sort([draw.get(name, threshold) for draw in resampled_thresholds])
+        low = ordered[n_in_tail]
+        high = ordered[-1 - n_in_tail]
         # A group's threshold applies only to its own rows, of which there may be none.
-        indices = (
-            slice(None)
-            if indices_by_group is None
-            else indices_by_group.get(name, slice(0))
-        )
-        inside[indices] |= (low <= values[indices]) & (values[indices] <= high)
-        intervals.append(
-            Interval("missing" if name is None else str(name), value, low, high)
-        )
-    return intervals, float(inside.mean())
+        indices: slice | np.ndarray = slice(None)
+        if indices_by_group is not None:
+            indices = indices_by_group.get(name, slice(0))
+        is_inside[indices] |= (low <= scores[indices]) & (scores[indices] <= high)
+        shown_name = "missing" if name is None else str(name)
+        intervals.append(Interval(shown_name, threshold, low, high))
+    return intervals, float(is_inside.mean())
 
 
 def _thresholds(calibration: Calibration) -> dict[Any, float]:

@@ -70,7 +70,7 @@ def from_table(
     """
     check_same_order(X=X, y=y, groups=groups)
     rule, X = unwrap_estimator(estimator, X)
-    assessor = rule._fitted
+    assessor = rule._fitted  # holds the model, the confidence and the schema of X
     terms = rule._terms
     X = assessor.read(X, type(rule).__name__)
     labels = read_labels(y)
@@ -82,23 +82,25 @@ def from_table(
     check_spelling(labels, rule.classes_)
     if decisions is None:
         assessed = assessor.assess(X, n_jobs=rule.n_jobs, verbose=rule.verbose)
-        table = pd.DataFrame(decide_rows(rule._calibrated, assessed).columns)
+        decided = decide_rows(rule._calibrated, assessed)  # by the calibrated thresholds
+        table = pd.DataFrame(decided.columns)
     else:
         table = _matching(decisions, X, len(labels))
         # `recall` builds the assessment from the recorded values, with no query.
         assessed = assessor.recall(
-            X, *map(np.asarray, (table.prediction, table.confidence))
+            X, np.asarray(table.prediction), np.asarray(table.confidence)
         )
         if "cause" not in table:
             table["cause"] = np.where(assessed.is_invalid, INVALID.name, "")
     table = _with_defaults(table, terms, labels)
+    # A batch is dated by its name. The cache parses each distinct name only once.
     table["date"] = table["batch"].astype(str).map(functools.cache(date_in))
     by_batch = table.groupby(
         ["date", "batch", "classifier", "model"], sort=False, dropna=False
     )
-    parts = []
+    decision_tables = []
     batches: list[CountedBatch] = []
-    by_date = sorted(by_batch, key=lambda item: item[0][0])
+    by_date = sorted(by_batch, key=lambda item: item[0][0])  # the date leads a group's key
     for (date, name, digest, model), rows in by_date:
         # Of another classifier, only the digest is known, and none of its promises.
         batch_terms = terms if digest == terms.digest else Terms(digest, terms.classes)
@@ -113,10 +115,12 @@ def from_table(
             trust_verdicts=trust_verdicts,
         )
         if batch_terms.promises.by_group:
-            counted = counted.with_groups(arrays, np.asarray(assessed.group)[rows.index])
-        parts.append(_kept(rows).assign(batch=len(batches)))
+            batch_groups = np.asarray(assessed.group)[rows.index]
+            counted = counted.with_groups(arrays, batch_groups)
+        batch_position = len(batches)
+        decision_tables.append(_audited_columns(rows).assign(batch=batch_position))
         batches.append(counted)
-    table = pd.concat(parts).sort_index()
+    table = pd.concat(decision_tables).sort_index()  # back in the order of X
     # No batch precedes a table, and the values of all its rows are at hand.
     earlier: list[CountedBatch] = []
     sampled_rows = np.arange(len(table))
@@ -138,8 +142,9 @@ def from_ledger(
     are only counted.
     """
     rule: BaseSelectiveClassifier = innermost(estimator)
-    assessor = rule._fitted
+    assessor = rule._fitted  # holds the model, the confidence and the schema of X
     terms = rule._terms
+    # Each entry of `forms` starts with the name of a protected column.
     protected = [name for name, *_ in assessor.protection.forms]
     needed_columns = getattr(estimator, "feature_names_in_", assessor.schema.table_names)
     if groups is not None and not isinstance(groups, pd.Series | pd.DataFrame):
@@ -154,40 +159,50 @@ def from_ledger(
     samples = []
     batches: list[CountedBatch] = []
     earlier = []
-    n_rows = n_sampled = 0
-    for batch, is_chosen in zip(each(period.batches), period.is_chosen, strict=True):
-        # A ledger of schema 1 stored no terms, but those of this classifier are known.
-        lacks_our_terms = batch.record.classifier == terms.digest and not batch.terms.rule
-        batch_terms = terms if lacks_our_terms else batch.terms
+    n_rows = 0
+    n_sampled = 0
+    # `each` yields a copy of each batch, so that what is read from it is freed afterwards.
+    for batch, is_in_period in zip(each(period.batches), period.is_chosen, strict=True):
+        # The oldest ledgers stored no terms, but those of this classifier are known.
+        is_by_rule = batch.record.classifier == terms.digest
+        batch_terms = terms if is_by_rule and not batch.terms.rule else batch.terms
         decisions = batch.decisions()
         counted = count_stored(batch, decisions, batch_terms, trust_verdicts=trust_verdicts)
-        if not is_chosen:
+        if not is_in_period:
             earlier.append(counted)
             continue
-        X = batch.rows()
-        table = decisions.reset_index(drop=True)
-        decision_tables.append(_kept(table).assign(batch=len(batches)))
+        batch_X = batch.rows()
+        batch_table = decisions.reset_index(drop=True)
+        batch_position = len(batches)
+        decision_tables.append(_audited_columns(batch_table).assign(batch=batch_position))
         batches.append(counted)
-        # X lacks the erased rows, and `batch.kept` has the positions of the others.
-        batch_attributes = (
-            X.reindex(columns=protected).set_axis(batch.kept).reindex(table.index)
-        )
+
+        # `batch_X` lacks the erased rows, and `batch.kept` has the positions of the others.
+        # Reindexing by position gives the erased rows missing attributes.
+        protected_values = batch_X.reindex(columns=protected).set_axis(batch.kept)
+        batch_attributes = protected_values.reindex(batch_table.index)
         if groups is not None:
-            by_id = _read_groups(groups.reindex(decisions.index))
-            batch_attributes = pd.DataFrame(dict(batch_attributes) | by_id, table.index)
+            given_attributes = _read_groups(groups.reindex(decisions.index))
+            batch_attributes = pd.DataFrame(
+                dict(batch_attributes) | given_attributes, index=batch_table.index
+            )
         attribute_tables.append(batch_attributes)
-        if set(needed_columns) <= set(X.columns):
+
+        if set(needed_columns) <= set(batch_X.columns):
             layout = batch.layout["rows"]  # to restore the user's type of table
-            X = X[list(needed_columns)]
-            # The index carries three things through the sampling: a random key to sample
-            # by, the row's position among all audited rows, and its confidence.
-            levels = [rng.random(len(X)), n_rows + batch.kept, table.confidence[batch.kept]]
-            samples.append(X.set_index(levels))
-            n_sampled += len(X)
+            batch_X = batch_X[list(needed_columns)]
+            # The three levels of the index carry these through the sampling.
+            random_keys = rng.random(len(batch_X))
+            positions = n_rows + batch.kept  # among all audited rows
+            confidences = batch_table.confidence[batch.kept]
+            samples.append(batch_X.set_index([random_keys, positions, confidences]))
+            n_sampled += len(batch_X)
+        # Let the sample grow to twice its size, so that it is not cut at every batch.
         if n_sampled > 2 * _MAX_SAMPLED:
             samples = [_fair_sample(samples)]
             n_sampled = _MAX_SAMPLED
-        n_rows += len(table)
+        n_rows += len(batch_table)
+
     table = pd.concat(decision_tables, ignore_index=True)
     sampled_rows = np.zeros(0, int)
     X = None
@@ -195,11 +210,13 @@ def from_ledger(
     if n_sampled:
         sample = _fair_sample(samples)
         sampled_rows = sample.index.get_level_values(1).to_numpy()
-        scores = sample.index.get_level_values(2).to_numpy()
-        X = in_container(sample.reset_index(drop=True), layout)
-        _, transformed = unwrap_estimator(estimator, X)  # by the steps of any Pipeline
+        sampled_confidences = sample.index.get_level_values(2).to_numpy()
+        as_given = in_container(sample.reset_index(drop=True), layout)
+        _, transformed = unwrap_estimator(estimator, as_given)  # by any Pipeline's steps
         X = assessor.read(transformed, type(rule).__name__)
-        assessed = assessor.recall(X, table["prediction"].to_numpy()[sampled_rows], scores)
+        # `recall` builds the assessment from the recorded values, with no query.
+        sampled_predictions = table["prediction"].to_numpy()[sampled_rows]
+        assessed = assessor.recall(X, sampled_predictions, sampled_confidences)
     attributes = dict(join_tables(attribute_tables))
     return _audited(
         table, batches, earlier, attributes, trust_verdicts, sampled_rows, X, assessed
@@ -213,7 +230,8 @@ def _fair_sample(samples: list[pd.DataFrame]) -> pd.DataFrame:
     kept. So the sample stays uniform when it is joined with later rows and cut again.
     """
     joined = join_tables(samples)
-    return joined.iloc[np.argsort(joined.index.get_level_values(0))[:_MAX_SAMPLED]]
+    random_keys = joined.index.get_level_values(0)
+    return joined.iloc[np.argsort(random_keys)[:_MAX_SAMPLED]]
 
 
 def own_rows(audited: Audited, digest: str) -> tuple[np.ndarray, Table, Assessment] | None:
@@ -240,26 +258,27 @@ def _audited(
     earlier: list[CountedBatch],
     attributes: dict[Hashable, Any],
     trust_verdicts: bool,
-    *sampled_rows: Any,
+    *sample_fields: Any,
 ) -> Audited:
     """Build an `Audited`, with labels as positions and numeric attributes cut into bands.
 
-    `table` has the columns of `_kept`, and each row's position in `batches`. `sampled_rows`
-    stands for the last three fields of `Audited`: the positions, values and assessment.
+    `table` has the columns of `_audited_columns`, and in `batch` the position of each
+    row's batch in `batches`. `sample_fields` are the last three fields of `Audited`:
+    `sampled_rows`, `X` and `assessed`.
     """
-    outcome = table["outcome"].to_numpy()
-    verdict = table["verdict"].to_numpy()
     # Verdicts and outcomes must number their labels alike. So the rows are read twice over
     # in one call: first with their outcomes as the truth, and then with their verdicts.
-    both = Answers.of(
-        np.append(outcome, verdict),
-        *(np.tile(table[k], 2) for k in ("prediction", "accepted")),
+    doubled = Answers.of(
+        y_true=np.append(table["outcome"].to_numpy(), table["verdict"].to_numpy()),
+        y_pred=np.tile(table["prediction"], 2),
+        accepted=np.tile(table["accepted"], 2),
     )
-    outcome, verdict = np.split(both.truth, 2)
-    is_missing = outcome == len(both.labels)
+    outcome, verdict = np.split(doubled.truth, 2)
+    first_half = doubled.take(np.arange(len(table)))
+    lacks_outcome = outcome == len(doubled.labels)  # that position stands for no label
     answers = replace(
-        both.take(np.arange(len(table))),
-        truth=np.where(is_missing & trust_verdicts, verdict, outcome),
+        first_half,
+        truth=np.where(lacks_outcome & trust_verdicts, verdict, outcome),
         spot_check=table["spot_check"].to_numpy(),
         batch=table["batch"].to_numpy(),
         chances=np.concatenate([batch.answered.chances for batch in batches]),
@@ -272,7 +291,7 @@ def _audited(
         batches,
         earlier,
         {name: in_bands(values) for name, values in attributes.items()},
-        *sampled_rows,
+        *sample_fields,
     )
 
 
@@ -284,20 +303,24 @@ def _with_defaults(table: pd.DataFrame, terms: Terms, y: np.ndarray) -> pd.DataF
     """
     defaults = {"threshold": np.nan, "cause": "", "spot_check": False, "batch": "all"}
     defaults |= {"classifier": terms.digest, "model": ""}
-    table = table.assign(**{k: v for k, v in defaults.items() if k not in table})
+    absent = {name: value for name, value in defaults.items() if name not in table}
+    table = table.assign(**absent)
     outcomes, verdicts = tell_apart(table, y)
     return table.assign(
-        **{name: check_accepted(table[name]) for name in ("accepted", "spot_check")},
-        **{name: table[name].astype(float) for name in ("confidence", "threshold")},
+        accepted=check_accepted(table["accepted"]),
+        spot_check=check_accepted(table["spot_check"]),  # which reads any boolean mask
+        confidence=table["confidence"].astype(float),
+        threshold=table["threshold"].astype(float),
         outcome=pd.Series(outcomes, dtype=object),
         verdict=pd.Series(verdicts, dtype=object),
     )
 
 
-def _kept(table: pd.DataFrame) -> pd.DataFrame:
+def _audited_columns(table: pd.DataFrame) -> pd.DataFrame:
     """Return what the audit keeps of one batch's decisions."""
     # A reply that is no label may quote its row, so the page must not list it as one.
-    labels = table["prediction"].astype(object).mask(table["cause"] == INVALID.name)
+    is_invalid = table["cause"] == INVALID.name
+    labels = table["prediction"].astype(object).mask(is_invalid)
     kept = table[["accepted", "spot_check", "outcome", "verdict"]]
     return kept.assign(prediction=labels, erased=table["cause"] == ERASED)
 
@@ -312,7 +335,7 @@ def _matching(decisions: Table, X: Table, n_rows: int) -> pd.DataFrame:
             "the table of decide or triage."
         )
     if isinstance(decisions, pd.DataFrame) and len(decisions) > n_rows:
-        # A ledger lists the rows that it has forgotten, with no ID.
+        # A ledger still lists its erased rows, with no ID. X cannot have those.
         decisions = decisions[decisions.index.get_level_values(0).notna()]
     has_ids = isinstance(X, pd.DataFrame) and isinstance(decisions, pd.DataFrame)
     if len(decisions) != n_rows or (
@@ -326,7 +349,10 @@ def _matching(decisions: Table, X: Table, n_rows: int) -> pd.DataFrame:
 
 
 def _read_groups(groups: Any) -> dict[Hashable, pd.Series]:
-    """Return the auditor's attributes by name, each indexed by position."""
+    """Return the attributes in `groups` by name, each as a Series indexed by position.
+
+    `groups` is None, or one attribute's values, or a table with a column per attribute.
+    """
     if groups is None:
         return {}
     groups = as_series(groups)

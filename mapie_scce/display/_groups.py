@@ -20,7 +20,7 @@ from ..metrics._groups import Answers, Tally
 from ._audited import Audited
 
 _RISK = 0.05  # of any false finding among one attribute's groups
-_CLEARLY = 1.25  # times the other rate
+_CLEARLY = 1.25  # a gap is clear only if one rate is more than this many times the other
 _LEAST_ROWS = 30  # a smaller group is too small to judge
 _MAX_LABELS = 5  # with more, the tables have no column per label
 
@@ -65,13 +65,14 @@ def groupings_of(audited: Audited, name: Hashable) -> Iterator[Grouping]:
     only granted loans can default. The error can then be measured exactly within that
     prediction, which therefore gets a grouping of its own.
     """
-    kept = ~audited.erased  # the group of an erased row is unknown
-    answers = audited.answers.take(kept)
-    groups = audited.attributes[name][kept]
+    has_group = ~audited.erased  # the group of a row that a ledger has erased is unknown
+    answers = audited.answers.take(has_group)
+    groups = audited.attributes[name][has_group]
     yield measure(name, groups, answers)
     counts = answers.counts()
     # The evidence is "measured" only if every one of the answers has an outcome.
-    if estimate_error(counts).evidence == "measured" or len(answers.labels) > _MAX_LABELS:
+    has_all_outcomes = estimate_error(counts).evidence == "measured"
+    if has_all_outcomes or len(answers.labels) > _MAX_LABELS:
         return
     for k, label in enumerate(answers.labels):
         if estimate_error(counts.of_prediction(k)).evidence == "measured":
@@ -88,31 +89,45 @@ def groupings_of(audited: Audited, name: Hashable) -> Iterator[Grouping]:
 def measure(
     name: Hashable, groups: pd.Series, answers: Answers, measures: Any = tuple(_WORDS)
 ) -> Grouping:
-    """Return one attribute's rates by group, and the gaps that are beyond chance."""
-    index, tallies = answers.tally_by([groups.reset_index(drop=True)])
+    """Return one attribute's rates by group, and the gaps that are beyond chance.
+
+    `groups` has the group of each row of `answers`, which holds the rejected rows too.
+    `measures` names the rates to include, among the keys of `_WORDS`.
+    """
+    # A tally holds one group's counts: of all its rows, and in `errors` of its answers.
+    group_index, tallies = answers.tally_by([groups.reset_index(drop=True)])
     sizes = [int(tally.rows.sum()) for tally in tallies]
     n_answers = [int(tally.errors.answers.sum()) for tally in tallies]
-    rates = [tally.rates() for tally in tallies]
+    rates_by_group = [tally.rates() for tally in tallies]
+
     # A rate about one label is left out unless it is known well enough for some group.
-    keys = [
-        (kind, k)
-        for kind, k in rates[0]
-        if kind in measures and (k is None or any(r[kind, k].is_known for r in rates))
-    ]
-    tables: dict[Any, dict[str, list[Estimate]]] = {}
+    keys = []
+    for kind, k in rates_by_group[0]:  # every group has the same keys
+        if kind not in measures:
+            continue
+        if k is None or any(rates[kind, k].is_known for rates in rates_by_group):
+            keys.append((kind, k))
+
+    # The rates that are about no label share one table. Each other measure has a table of
+    # its own, with a column per label.
+    tables: dict[str, dict[str, list[Estimate]]] = {}
     for kind, k in keys:
         if k is None or len(answers.labels) <= _MAX_LABELS:
             heading_template, _ = _WORDS[kind]
-            heading = heading_template.format(label=_label(answers, k))
-            # The rates that are about no label share one table, under the key True.
-            # Each other measure has its own table, with a column per label.
-            table_key = k is None or kind
-            tables.setdefault(table_key, {})[heading] = [r[kind, k] for r in rates]
-    names = list(map(show_value, index))
-    gaps = _find_gaps(names, tallies, keys, answers)
-    gaps.sort(key=lambda gap: (list(_WORDS).index(gap.measure), -gap.ratio))
-    small = [name for name, size in zip(names, sizes, strict=True) if size < _LEAST_ROWS]
-    return Grouping(name, list(index), sizes, n_answers, list(tables.values()), gaps, small)
+            heading = heading_template.format(label=_label_text(answers, k))
+            table = tables.setdefault("shared" if k is None else kind, {})
+            table[heading] = [rates[kind, k] for rates in rates_by_group]
+
+    group_names = list(map(show_value, group_index))
+    gaps = _find_gaps(group_names, tallies, keys, answers)
+    measure_order = list(_WORDS)
+    gaps.sort(key=lambda gap: (measure_order.index(gap.measure), -gap.ratio))
+    too_small = [
+        group for group, size in zip(group_names, sizes, strict=True) if size < _LEAST_ROWS
+    ]
+    return Grouping(
+        name, list(group_index), sizes, n_answers, list(tables.values()), gaps, too_small
+    )
 
 
 def _find_gaps(
@@ -129,34 +144,40 @@ def _find_gaps(
     if not compared_groups:
         return []
     # Bonferroni's correction: all the comparisons share the risk of a false finding.
-    level = 1 - _RISK / len(compared_groups) / len(keys)
-    largest_rates = tallies[largest].rates(level)
-    found = []
+    corrected_level = 1 - _RISK / len(compared_groups) / len(keys)
+    largest_rates = tallies[largest].rates(corrected_level)
+    gaps = []
     for g in compared_groups:
-        group_rates = tallies[g].rates(level)
-        shown_rates = tallies[g].rates(), tallies[largest].rates()
+        group_rates = tallies[g].rates(corrected_level)
         ratios = {
-            k: _ratio(group_rates[k], largest_rates[k])
-            for k in keys
-            if _differ(group_rates[k], largest_rates[k])
+            key: _ratio(group_rates[key], largest_rates[key])
+            for key in keys
+            if _differ(group_rates[key], largest_rates[key])
         }
-        clearest = sorted(ratios, key=ratios.__getitem__, reverse=True)
+        clearest_first = sorted(ratios, key=ratios.__getitem__, reverse=True)
         # The share of one label mirrors those of the others, so only the clearest is
         # reported. Of the gaps in missed rows, the clearest two are.
-        shares = [key for key in clearest if key[0] == "share"]
-        missed = [key for key in clearest if key[0] == "missed"]
-        for key in (key for key in clearest if key not in shares[1:] + missed[2:]):
+        share_keys = [(kind, k) for kind, k in clearest_first if kind == "share"]
+        missed_keys = [(kind, k) for kind, k in clearest_first if kind == "missed"]
+        unreported = share_keys[1:] + missed_keys[2:]
+        # The sentences quote the rates at the usual confidence level, as the tables do.
+        quoted_group_rates = tallies[g].rates()
+        quoted_largest_rates = tallies[largest].rates()
+        for key in clearest_first:
+            if key in unreported:
+                continue
             kind, k = key
-            first, second = (_short(rates[key]) for rates in shown_rates)
-            gap = f"{first} of the group {names[g]}, against "
-            gap += f"{second} of the group {names[largest]}"
+            comparison = (
+                f"{_rate_text(quoted_group_rates[key])} of the group {names[g]}, against "
+                f"{_rate_text(quoted_largest_rates[key])} of the group {names[largest]}"
+            )
             _, sentence_template = _WORDS[kind]
-            text = sentence_template.format(label=_label(answers, k), gap=gap)
-            found.append(Gap(kind, ratios[key], text))
-    return found
+            text = sentence_template.format(label=_label_text(answers, k), gap=comparison)
+            gaps.append(Gap(kind, ratios[key], text))
+    return gaps
 
 
-def _nearest(first: Estimate, second: Estimate) -> list[float]:
+def _comparable_values(first: Estimate, second: Estimate) -> list[float]:
     """Return a number for each of two rates, the lower rate first.
 
     The rates are ordered by the middles of their ranges. A rate with no value is given the
@@ -170,25 +191,28 @@ def _nearest(first: Estimate, second: Estimate) -> list[float]:
 
 
 def _ratio(first: Estimate, second: Estimate) -> float:
-    """Return the higher of two rates divided by the lower, which may be zero."""
-    low, high = _nearest(first, second)
-    return high / max(low, 1e-9)
+    """Return the higher of two rates divided by the lower."""
+    lower_value, upper_value = _comparable_values(first, second)
+    return upper_value / max(lower_value, 1e-9)  # the lower rate may be zero
 
 
 def _differ(first: Estimate, second: Estimate) -> bool:
     """Say whether two rates differ clearly, and beyond their margins of error together."""
+    # Order the rates by the middles of their ranges.
     lower, upper = sorted([first, second], key=lambda rate: rate.low + rate.high)
-    low, high = _nearest(first, second)
+    lower_value, upper_value = _comparable_values(first, second)
     # The two margins of error that face each other add up as standard errors do.
-    margin = np.hypot(lower.high - low, high - upper.low)
+    margin = np.hypot(lower.high - lower_value, upper_value - upper.low)
+    are_known = first.is_known and second.is_known  # neither range is too wide to show
     is_large = _ratio(first, second) > _CLEARLY
-    return first.is_known and second.is_known and is_large and high - low > margin
+    return are_known and is_large and upper_value - lower_value > margin
 
 
-def _short(rate: Estimate) -> str:
+def _rate_text(rate: Estimate) -> str:
     """Return a rate as text: its value alone if it has one, and otherwise its range."""
     return show_rate(rate) if np.isnan(rate.value) else f"{rate.value:.1%}"
 
 
-def _label(answers: Answers, k: int | None) -> str:
+def _label_text(answers: Answers, k: int | None) -> str:
+    """Return the label at position `k` as text, or "" for a rate that is about no label."""
     return "" if k is None else show_value(answers.labels[k])

@@ -45,9 +45,9 @@ def conclude(judgement: Judgement, is_seen: bool, has_doubts: bool) -> tuple[str
     states = judgement.states
     broken = [promise for promise, state in states.items() if state == BROKEN]
     if broken:
-        told = [f"{_NAMES[promise]}{_when(judgement, promise)}" for promise in broken]
+        clauses = [f"{_NAMES[promise]}{_when(judgement, promise)}" for promise in broken]
         start = "A promise is broken" if len(broken) == 1 else "Promises are broken"
-        return BROKEN, f"{start}: {', and '.join(told)}."
+        return BROKEN, f"{start}: {', and '.join(clauses)}."
     if is_seen:
         return UNCLEAR, (
             "These rows cannot show that the promises held: many were used in fitting, so "
@@ -65,13 +65,15 @@ def conclude(judgement: Judgement, is_seen: bool, has_doubts: bool) -> tuple[str
     # `reach.month` is the last month whose outcomes are in, and `n_later` answers follow.
     if judgement.reach.n_later and judgement.reach.month:
         headline += f", as far as the outcomes reach: to the end of {judgement.reach.month}"
-    return UNCLEAR if has_doubts else HELD, f"{headline}."
+    headline_state = UNCLEAR if has_doubts else HELD
+    return headline_state, f"{headline}."
 
 
 def _when(judgement: Judgement, promise: str, classifier: str | None = None) -> str:
     """Return the months in which a promise broke, as ", in 2027-03", or "" if none.
 
-    Given a classifier's digest, only its findings about all rows count.
+    If `classifier` gives a digest, only that classifier's findings count, and of those only
+    the ones that are about all rows and not about one group.
     """
     broken = broken_findings(judgement, promise)
     if classifier:
@@ -91,34 +93,42 @@ def periods_of(judgement: Judgement) -> dict[str, list[Period]]:
         batch = judgement.batches[b]
         batch_positions[batch.terms.digest, None].append(b)
         batch_positions[batch.terms.digest, batch.month].append(b)
-    names = name_batches(judgement.batches)
+    batch_names = name_batches(judgement.batches)
     lines = []
     for (digest, month), line_findings in findings.items():
-        positions_in_line = batch_positions[digest, month]
+        positions = batch_positions[digest, month]
+        line_batches = [judgement.batches[b] for b in positions]
+        model_names = dict.fromkeys(batch.model for batch in line_batches)  # each once
+        # One name, if the first batch is also the last.
+        first_and_last = dict.fromkeys(
+            [batch_names[positions[0]], batch_names[positions[-1]]]
+        )
         on_all_rows = {
             finding.promise: finding for finding in line_findings if finding.group is None
         }
-        models = dict.fromkeys(judgement.batches[b].model for b in positions_in_line)
-        first_and_last = [names[positions_in_line[0]], names[positions_in_line[-1]]]
-        broke_in = "" if month else _when(judgement, "error", digest).lstrip(",")
+        error_broke_in = ""
+        if not month:  # the line is for all the months of a classifier
+            error_broke_in = _when(judgement, "error", classifier=digest).lstrip(",")
+        # The caps on missed rows are left out, since they are listed in `missed`.
+        broken_parts = [
+            _name_part(f)
+            for f in line_findings
+            if f.group is not None and f.state == BROKEN and f.promise != "missed"
+        ]
         lines.append(
             Period(
                 classifier=digest[:6],
                 month=month,
-                models=", ".join(filter(None, models)),
-                batches=" to ".join(dict.fromkeys(first_and_last)),
-                n_rows=sum(judgement.batches[b].n_rows for b in positions_in_line),
+                models=", ".join(filter(None, model_names)),
+                batches=" to ".join(first_and_last),
+                n_rows=sum(batch.n_rows for batch in line_batches),
                 coverage=on_all_rows.get("coverage"),
                 error=on_all_rows["error"],
-                error_broke_in=broke_in,
+                error_broke_in=error_broke_in,
                 missed=[
                     finding for finding in line_findings if finding.promise == "missed"
                 ],
-                broken_parts=[
-                    _name_part(f)
-                    for f in line_findings
-                    if f.group is not None and f.state == BROKEN and f.promise != "missed"
-                ],
+                broken_parts=broken_parts,
             )
         )
     by_month = sorted(
@@ -134,4 +144,5 @@ def _name_part(finding: Finding) -> str:
     """Name a promise about one group's coverage, or about one prediction's error."""
     if finding.promise == "coverage":
         return f"the share answered in the group {show_value(finding.group)}"
+    # In a finding on errors, `group` holds the predicted label.
     return f"the error among {name_answers(finding.group)}"

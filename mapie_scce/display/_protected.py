@@ -27,6 +27,7 @@ from ..selective._assessor import Assessor
 
 _MAX_QUERIES = 2_000
 _MAX_VALUES = 5  # of a protected column, swapped in
+_RISK = 0.01  # of taking a model's noise for a sign that it reads the column
 
 
 class Swap(NamedTuple):
@@ -45,11 +46,15 @@ class Swap(NamedTuple):
         If no label varied between two calls at fit, a single change is proof.
         """
         n_varied, n_repeated = self.noise
+        if not n_varied:
+            return bool(self.changed.any())
+        # Fisher's exact test, one-sided: do labels change more often than they varied?
         p_value = chance_of_rise(self.changed.sum(), self.n_asked, n_varied, n_repeated)
-        return bool(p_value < 0.01 if n_varied else self.changed.any())
+        return bool(p_value < _RISK)
 
     @property
     def rate(self) -> Estimate:
+        """The share of the rows whose prediction some value changes, with its interval."""
         return Estimate.counted(self.changed.sum(), len(self.changed))
 
     @property
@@ -59,18 +64,21 @@ class Swap(NamedTuple):
         The label is the one whose share of the predictions differs most between the values.
         """
         # A line per value, and a column per label.
-        shares = pd.DataFrame([pd.Series(row).value_counts() for row in self.labels])
-        shares = shares.fillna(0).reset_index(drop=True) / self.labels.shape[1]
-        # Two labels have the same gap, once rounded. The rarer one shows it more plainly.
+        counts = pd.DataFrame([pd.Series(row).value_counts() for row in self.labels])
+        n_rows = self.labels.shape[1]
+        shares = counts.fillna(0).reset_index(drop=True) / n_rows
+        # Gaps can tie, as they always do with two labels, and rounding keeps float error
+        # from breaking the tie. The rarest of the tied labels shows the gap most plainly.
         gaps = (shares.max() - shares.min()).round(9)
-        label = shares.loc[:, gaps == gaps.max()].mean().idxmin()
+        widest_gap_shares = shares.loc[:, gaps == gaps.max()]
+        label = widest_gap_shares.mean().idxmin()
+        if not gaps.max():
+            return "On balance, no value gets any label more often."
         by_value = shares[label]
         return (
             f"The same rows get {show_value(label)} most often as "
             f"{self.values[by_value.argmax()]} ({by_value.max():.1%}), and least often as "
             f"{self.values[by_value.argmin()]} ({by_value.min():.1%})."
-            if gaps.max()
-            else "On balance, no value gets any label more often."
         )
 
 
@@ -89,36 +97,44 @@ class Disclosure(NamedTuple):
 def disclose(assessor: Assessor, X: Table | None, terms: list[Terms]) -> list[Disclosure]:
     """Return a disclosure per protected column, with a test of whether the model reads it.
 
-    The test asks the model about a sample of X, with other values in that column. These are
-    the only made-up rows that differ from their own row in such a column. It is skipped if
-    there are no rows, if the model is not attached, or if it may see only real rows.
-    `terms` describes the classifier of each audited batch.
+    The test asks the model about a sample of X, with other values in that column. Every
+    other made-up row in this library keeps the protected values of the row that it comes
+    from. The test is skipped if there are no rows, if the model is not attached, or if it
+    may see only real rows. `assessor` holds the model, and `terms` describes the classifier
+    of each audited batch.
     """
     protection = assessor.protection
-    disclosures = []
-    can_ask = bool(protection.forms) and X is not None and not is_detached(assessor.model)
-    can_ask = can_ask and not takes_real_rows_only(assessor.model)
-    # Each entry of `protection.forms` is a protected column's name, and then its forms.
+    # Each of these tuples has a protected column's name, and then those of its forms.
+    tied_sets = protection.forms
+    can_ask = (
+        bool(tied_sets)
+        and X is not None
+        and not is_detached(assessor.model)
+        and not takes_real_rows_only(assessor.model)
+    )
     if can_ask:
         X = sample_rows(X, _MAX_QUERIES)
-        donors = {tied: _donors(assessor, X, tied[0]) for tied in protection.forms}
-        # A row costs one query as it is, and one per donor: two if the column has forms.
-        swaps_per_row = sum(
-            len(indices) * min(len(tied), 2) for tied, indices in donors.items()
-        )
-        rows = take_rows(
-            X, np.arange(min(_MAX_QUERIES // (1 + swaps_per_row), count_rows(X)))
-        )
+        donor_indices = {tied: _donors(assessor, X, name=tied[0]) for tied in tied_sets}
+        # Test as many rows as `_MAX_QUERIES` pays for. A row costs one query as it is, and
+        # one per donor in each swap: of the column alone, and then with any forms.
+        queries_per_row = 1
+        for tied, indices in donor_indices.items():
+            n_swaps = 2 if len(tied) > 1 else 1
+            queries_per_row += n_swaps * len(indices)
+        n_tested = min(_MAX_QUERIES // queries_per_row, count_rows(X))
+        rows = take_rows(X, np.arange(n_tested))
         predictions = assessor.predict(rows)
-    for tied in protection.forms:
+    disclosures = []
+    for tied in tied_sets:
         name = tied[0]
         forms = tied[1:]
         alone = None
         together = None
         if can_ask:
-            donor_rows = take_rows(X, donors[tied])
-            alone = _swap(assessor, rows, predictions, donor_rows, names=tied[:1])
-            if forms and not (alone and alone.is_read):
+            donor_rows = take_rows(X, donor_indices[tied])
+            alone = _swap(assessor, rows, predictions, donor_rows, names=(name,))
+            is_read_alone = alone is not None and alone.is_read
+            if forms and not is_read_alone:
                 together = _swap(assessor, rows, predictions, donor_rows, names=tied)
         proxies = [
             (proxy, strength)
@@ -131,14 +147,14 @@ def disclose(assessor: Assessor, X: Table | None, terms: list[Terms]) -> list[Di
             if protected == name
             for column in columns
         ]
-        use = _use(str(name), terms)
+        use = _describe_use(str(name), terms)
         disclosures.append(
             Disclosure(name, use, forms, companions, proxies, alone, together)
         )
     return disclosures
 
 
-def _use(name: str, terms: list[Terms]) -> str:
+def _describe_use(name: str, terms: list[Terms]) -> str:
     """Return a sentence on whether a column can affect which rows go to review.
 
     `terms` describes the classifier of each batch: `by` is what its thresholds are grouped
@@ -150,6 +166,7 @@ def _use(name: str, terms: list[Terms]) -> str:
         )
     if any(classifier.by == "a function" for classifier in terms):
         return "The thresholds are set by a function of the rows, which may read it."
+    # The page names a classifier by the start of its digest, which is a hash.
     may_read = {
         classifier.digest[:6] for classifier in terms if name not in classifier.unread
     }
@@ -175,51 +192,60 @@ def _donors(assessor: Assessor, X: Table, name: Hashable) -> np.ndarray:
     codes = Encoded(assessor.schema, X).true_codes[:, j]
     _, first_indices, counts = np.unique(codes, return_index=True, return_counts=True)
     if len(first_indices) > _MAX_VALUES and not assessor.schema.categorical[j]:
-        ranks = np.linspace(0.05, 0.95, _MAX_VALUES) * len(codes)
-        return np.unique(first_indices[np.searchsorted(np.cumsum(counts), ranks)])
-    return first_indices[np.argsort(-counts, kind="stable")[:_MAX_VALUES]]
+        quantile_ranks = np.linspace(0.05, 0.95, _MAX_VALUES) * len(codes)
+        # The distinct values are sorted, so their running count says which has each rank.
+        at_quantiles = np.searchsorted(np.cumsum(counts), quantile_ranks)
+        return np.unique(first_indices[at_quantiles])
+    commonest = np.argsort(-counts, kind="stable")[:_MAX_VALUES]
+    return first_indices[commonest]
 
 
 def _swap(
     assessor: Assessor,
     X: Table,
-    own: np.ndarray,
+    predictions: np.ndarray,
     donors: Table,
     names: tuple[Hashable, ...],
 ) -> Swap | None:
     """Return what the model predicts for X with each donor's values in the columns `names`.
 
-    `own` holds its predictions for X as it is, and the first of `names` is the protected
+    `predictions` are those for X as it is, and the first of `names` is the protected
     column. A row is not asked about again if it has the donor's value in that column. Where
     either reply is no valid label, the row keeps its prediction. Return None if the model
     raises an error on the altered rows, unless that is an outage, which is raised again.
     """
     column_positions = [assessor.schema.table_names.index(name) for name in names]
-    labels = np.tile(own.astype(object), (count_rows(donors), 1))
-    values = column_values(donors, column_positions[0]).tolist()
+    protected_position = column_positions[0]
+    # Shape (n_donors, n_rows). Each entry starts as the row's unaltered prediction.
+    labels = np.tile(predictions.astype(object), (count_rows(donors), 1))
+    protected_values = column_values(donors, protected_position).tolist()
     n_asked = 0
-    for k, value in enumerate(values):
-        indices = np.flatnonzero(
-            ~pd.Series(column_values(X, column_positions[0])).isin([value])
-        )
-        variant = take_rows(X, indices)
+    for k, value in enumerate(protected_values):
+        # Unlike `==`, `isin` also matches a missing value.
+        has_value = pd.Series(column_values(X, protected_position)).isin([value])
+        indices = np.flatnonzero(~has_value)
+        altered = take_rows(X, indices)
         n_asked = n_asked + len(indices)
         for position in column_positions:
-            donor_values = column_values(donors, position)[[k] * len(indices)]
-            variant = replace_column(variant, position, donor_values)
-        variant = variant.astype(X.dtype) if isinstance(X, np.ndarray) else variant
+            donor_cell_repeated = column_values(donors, position)[[k] * len(indices)]
+            altered = replace_column(altered, position, donor_cell_repeated)
+        if isinstance(X, np.ndarray):
+            altered = altered.astype(X.dtype)
         try:
             with made_up_rows(assessor.model):
-                replies = assessor.predict(variant) if len(indices) else own[:0]
+                replies = assessor.predict(altered) if len(indices) else predictions[:0]
         except Exception as error:  # such as for a one-hot set with no flag on
             if is_outage(error, assessor.model):
                 raise
             return None
-        is_valid = ~assessor.is_invalid(replies) & ~assessor.is_invalid(own[indices])
+        unaltered_replies = predictions[indices]
+        is_valid = ~assessor.is_invalid(replies) & ~assessor.is_invalid(unaltered_replies)
         labels[k, indices[is_valid]] = replies[is_valid]
-    shown = [show_value(value, 4) for value in values]
-    # At fit, the model was asked twice about these rows, to see whether its labels vary.
+    shown_values = [show_value(value, digits=4) for value in protected_values]
+    # At fit, the model was asked twice about the stored rows, to see whether its labels
+    # vary. Without such rows, it counts as having no noise.
     stored = assessor.stored_rows
-    noise = (len(stored.varied), len(stored.answers)) if stored else (0, 1)
-    changed = np.any(labels != own.astype(object), axis=0)
-    return Swap(shown, labels, changed, n_asked, noise)
+    n_varied = len(stored.varied) if stored else 0
+    n_repeated = len(stored.answers) if stored else 1
+    changed = np.any(labels != predictions.astype(object), axis=0)
+    return Swap(shown_values, labels, changed, n_asked, noise=(n_varied, n_repeated))

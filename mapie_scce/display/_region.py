@@ -106,21 +106,20 @@ class RejectionRegionDisplay:
         check_same_order(X=X, y=y)
         X = as_table(X)
         schema = Schema(X)
+        # The second argument of `position` is the parameter that its error message names.
         axis_columns = [
             schema.position(name, "features") for name in features or schema.table_names
         ]
-        if len(set(axis_columns)) != 2 or any(
-            schema.kinds[j] not in ("number", "decimal") for j in axis_columns
-        ):
+        are_numeric = all(schema.kinds[j] in ("number", "decimal") for j in axis_columns)
+        if len(set(axis_columns)) != 2 or not are_numeric:
             raise ValueError(
                 "The plot needs two different numeric columns. Name them in features; "
                 f"got {[schema.names[j] for j in axis_columns[:10]]}."
             )
         encoded = Encoded(schema, X)
-        low, high, _ = spread(encoded.codes)
-        xx0, xx1 = np.meshgrid(
-            *(np.linspace(low[j], high[j], grid_resolution) for j in axis_columns)
-        )
+        low, high, _ = spread(encoded.codes)  # each column's minimum and maximum
+        axis_values = [np.linspace(low[j], high[j], grid_resolution) for j in axis_columns]
+        xx0, xx1 = np.meshgrid(*axis_values)
         # The points are built as codes, with a float for each cell. Each is the typical
         # row with a grid point in the two plotted columns, and `snap` rounds it to values
         # that the columns can hold, such as whole numbers.
@@ -129,12 +128,13 @@ class RejectionRegionDisplay:
         points = snap(points, np.array(schema.grids), schema.single_precision, low, high)
         # Back to a table like X. Every point counts as a variant of the first row.
         table = encoded.decode(points, source=np.zeros(len(points), int))
-        selective, grid = unwrap_estimator(estimator, table)
+        # Find the selective classifier, and put the points through any Pipeline before it.
+        selective, grid_rows = unwrap_estimator(estimator, table)
         # The points are no real rows, and a user can forbid sending such rows to a model.
         require_made_up_rows(selective, "This plot", "Plot RiskCoverageDisplay instead.")
         with made_up_rows(selective):
-            predictions = selective.predict(grid)
-            accepted = selective.accept(grid)
+            predictions = selective.predict(grid_rows)
+            accepted = selective.accept(grid_rows)
         display = cls(
             xx0=xx0,
             xx1=xx1,
@@ -142,9 +142,8 @@ class RejectionRegionDisplay:
             accepted=accepted.reshape(xx0.shape),
             names=[schema.labels[j] for j in axis_columns],
         )
-        return display.plot(
-            ax, points=None if y is None else (encoded.codes[:, axis_columns], y)
-        )
+        labelled_rows = None if y is None else (encoded.codes[:, axis_columns], y)
+        return display.plot(ax, points=labelled_rows)
 
     def plot(
         self, ax: Axes | None = None, *, points: tuple[np.ndarray, ArrayLike] | None = None
@@ -184,6 +183,7 @@ class RejectionRegionDisplay:
                 handles.append(
                     ax.scatter(x0, x1, s=12, c=colour, marker=marker, label=f"is {label}")
                 )
+        # `literal()` keeps matplotlib from reading a column's name as a formula.
         ax.set_xlabel(self.names[0], **literal())
         ax.set_ylabel(self.names[1], **literal())
         add_legend(ax, handles, loc="upper left", bbox_to_anchor=(1, 1))
@@ -197,6 +197,5 @@ def _typical_row(encoded: Encoded) -> np.ndarray:
     table = pd.DataFrame(encoded.codes)
     # `reindex` gives a row of NaN if every value is missing, and so there is no mode.
     commonest = table.mode().reindex([0]).iloc[0]
-    return np.where(
-        encoded.schema.categorical, commonest, table.quantile(0.5, interpolation="lower")
-    )
+    medians = table.quantile(0.5, interpolation="lower")  # a value that some row has
+    return np.where(encoded.schema.categorical, commonest, medians)

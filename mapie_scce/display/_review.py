@@ -16,7 +16,8 @@ from .._utils._labels import show_list, show_value
 from ..metrics._groups import Answers
 from ._audited import Audited
 
-_GOOD_QUEUE = 2  # times the error of the answers; less must be ruled out to call it random
+# The model's error in a good queue is at least this many times its error among the answers.
+_GOOD_QUEUE_RATIO = 2
 
 
 class Side(NamedTuple):
@@ -29,9 +30,8 @@ class Side(NamedTuple):
     def n_errors(self) -> np.ndarray:
         """The fewest and the most errors, which are equal if all outcomes are known."""
         value, low, high, evidence = self.error
-        return self.n_rows * np.array(
-            [value, value] if evidence == "measured" else [low, high]
-        )
+        rate_ends = [value, value] if evidence == "measured" else [low, high]
+        return self.n_rows * np.array(rate_ends)
 
 
 def _sides(answers: Answers) -> tuple[Side, Side]:
@@ -48,18 +48,18 @@ def _sides(answers: Answers) -> tuple[Side, Side]:
 def is_queue_random(audited: Audited) -> bool:
     """Say whether the outcomes show that the queue is no better than a random one.
 
-    Both errors must be known well enough. The queue's error must then be neither clearly
-    above that of the answers, nor possibly `_GOOD_QUEUE` times as high.
+    That takes three things. The model's error is known well enough, both in the queue and
+    among the answers. It is not clearly higher in the queue. And it is clearly less than
+    `_GOOD_QUEUE_RATIO` times as high there.
     """
-    queue_error, answer_error = (
-        side.error.in_the_long_run(side.n_rows) for side in _sides(audited.answers)
-    )
-    is_known = queue_error.is_known and answer_error.is_known
-    return (
-        is_known
-        and queue_error.low <= answer_error.high
-        and queue_error.high < _GOOD_QUEUE * answer_error.low
-    )
+    queue, answered = _sides(audited.answers)
+    # Widen both ranges, so that they hold for future rows too, and not only for these.
+    queue_error = queue.error.in_the_long_run(queue.n_rows)
+    answer_error = answered.error.in_the_long_run(answered.n_rows)
+    are_known = queue_error.is_known and answer_error.is_known
+    may_be_no_higher = queue_error.low <= answer_error.high
+    cannot_be_good = queue_error.high < _GOOD_QUEUE_RATIO * answer_error.low
+    return are_known and may_be_no_higher and cannot_be_good
 
 
 def what_review_bought(audited: Audited) -> list[str]:
@@ -78,9 +78,10 @@ def _caught(answers: Answers) -> list[str]:
     """Return sentences that compare the error in the queue with that among the answers."""
     queue, answered = _sides(answers)
     if not queue.error.is_known:
+        fewest_errors, _ = queue.n_errors
         return [
             "How many errors the queue caught cannot be known: too few of its rows have an "
-            f"outcome. It is known to have held {queue.n_errors[0]:,.0f}."
+            f"outcome. It is known to have held {fewest_errors:,.0f}."
         ]
     lines = [
         state_rate("In the queue, the model's error", queue.error)
@@ -89,10 +90,14 @@ def _caught(answers: Answers) -> list[str]:
         + "."
     ]
     if answered.error.is_known:
-        by_chance = (queue.n_errors + answered.n_errors) * queue.n_rows / len(answers)
+        # On average, random rows hold errors in proportion to their number.
+        all_errors = queue.n_errors + answered.n_errors
+        n_all_rows = len(answers)  # which counts the rows of the queue too
+        by_chance = _count_text(all_errors * queue.n_rows / n_all_rows)
+        in_queue = _count_text(queue.n_errors)
         lines.append(
-            f"So the {queue.n_rows:,} rows sent to review held {_count(queue.n_errors)} of "
-            f"the model's errors. As many random rows would have held {_count(by_chance)}."
+            f"So the {queue.n_rows:,} rows sent to review held {in_queue} of "
+            f"the model's errors. As many random rows would have held {by_chance}."
         )
     return lines
 
@@ -105,8 +110,9 @@ def _never_counted(answers: Answers) -> list[str]:
     # Summed over the batches, and without the last line, which is for missing predictions.
     # The shape is (n_labels, 3), and the columns are RIGHT, WRONG and UNKNOWN.
     by_prediction = answers.counts().answers.sum(axis=0)[:-1]
+    has_answers = by_prediction.any(axis=1)
     has_outcomes = by_prediction[:, :UNKNOWN].any(axis=1)
-    without_outcomes = np.flatnonzero(by_prediction.any(axis=1) & ~has_outcomes)
+    without_outcomes = np.flatnonzero(has_answers & ~has_outcomes)
     if not (has_outcomes.any() and len(without_outcomes)):
         return []
     labels = show_list([show_value(answers.labels[k]) for k in without_outcomes])
@@ -123,24 +129,23 @@ def _mended(audited: Audited) -> list[str]:
     """
     answers = audited.answers
     # Labels are stored as positions in `labels`, and this one stands for no label.
-    missing = len(audited.answers.labels)
-    is_judged = (audited.verdict != missing) & ~answers.accepted
-    is_known = is_judged & (audited.outcome != missing)
-    if not is_known.any():
+    missing = len(answers.labels)
+    is_reviewed = (audited.verdict != missing) & ~answers.accepted
+    is_checkable = is_reviewed & (audited.outcome != missing)
+    if not is_checkable.any():
         lacking = "verdict on the queue has an outcome to compare it with"
         return [f"Whether reviewers mended errors is not measurable: no {lacking}."]
-    model_right, reviewer_right = (
-        (labels == audited.outcome)[is_known]
-        for labels in (answers.prediction, audited.verdict)
-    )
+    model_right = (answers.prediction == audited.outcome)[is_checkable]
+    reviewer_right = (audited.verdict == audited.outcome)[is_checkable]
+    n_checkable = is_checkable.sum()
     n_mended = np.sum(reviewer_right & ~model_right)
     n_introduced = np.sum(model_right & ~reviewer_right)
     line = (
-        f"On the {is_known.sum():,} rows of the queue that have a verdict and an outcome, "
+        f"On the {n_checkable:,} rows of the queue that have a verdict and an outcome, "
         f"reviewers mended {n_mended:,} of the model's {np.sum(~model_right):,} "
         f"errors, and made {n_introduced:,} new ones."
     )
-    n_others = is_judged.sum() - is_known.sum()
+    n_others = is_reviewed.sum() - n_checkable
     if n_others:
         line += (
             f" Their other {n_others:,} verdicts have no outcome, and may be unlike these."
@@ -148,6 +153,6 @@ def _mended(audited: Audited) -> list[str]:
     return [line]
 
 
-def _count(ends: np.ndarray) -> str:
+def _count_text(ends: np.ndarray) -> str:
     """Return a range of counts as "3 to 7", or as "3" if both ends round to that."""
     return " to ".join(dict.fromkeys(f"{end:,.0f}" for end in ends))

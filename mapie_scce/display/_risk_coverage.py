@@ -21,7 +21,7 @@ _TITLES = {
     "classification_quality": "Classification quality",
     "rejection_quality": "Rejection quality",
 }
-_SHORT = {
+_ABBREVIATIONS = {
     "na": "non_rejected_accuracy",
     "cq": "classification_quality",
     "rq": "rejection_quality",
@@ -150,18 +150,21 @@ class RiskCoverageDisplay:
         wrong_rejected = error - wrong_accepted
         right_rejected = 1 - self.coverage - wrong_rejected
         with np.errstate(divide="ignore", invalid="ignore"):
-            odds = wrong_rejected / right_rejected * (1 - error) / error
+            # The odds of an error among the rejected rows, over those among all rows.
+            odds_ratio = wrong_rejected / right_rejected * (1 - error) / error
+        rejects_right_rows = right_rejected > 1e-12  # any less is only float error
+        right_accepted = self.coverage - wrong_accepted
         return {
             "error": self.risk,
             "non_rejected_accuracy": 1 - self.risk,
-            "classification_quality": self.coverage - wrong_accepted + wrong_rejected,
-            "rejection_quality": np.where(right_rejected > 1e-12, odds, np.nan),
+            "classification_quality": right_accepted + wrong_rejected,
+            "rejection_quality": np.where(rejects_right_rows, odds_ratio, np.nan),
         }[self.metric]
 
 
 def _full_name(metric: Any) -> str:
     """Return the key in `_TITLES` for a metric's name, abbreviation or function."""
     name = str(getattr(metric, "__name__", metric))
-    name = _SHORT.get(name.lower(), name)
+    name = _ABBREVIATIONS.get(name.lower(), name)
     check_option(name, "metric", _TITLES)
     return name

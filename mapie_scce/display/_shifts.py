@@ -18,9 +18,10 @@ from .._table._schema import Schema
 from ._audited import Audited
 
 _RISK = 0.01  # of telling of any shift when there is none
+# No column is ignored, but a shift that is smaller than `min_shift` is not reported.
 _TOLERANCE = Tolerance(ignored=np.zeros(0, int), min_shift=0.02)
 _MAX_PERIODS = 12  # into which the batches of one month are cut
-_ENOUGH_ROWS = 2_000  # to compare later ones with
+_ENOUGH_ROWS = 2_000  # a baseline with this many rows takes in no further period
 
 # By column: the periods in which it moved, each with a sentence on how far.
 Shifts = dict[str, dict[str, str]]
@@ -37,33 +38,34 @@ def find_dated_shifts(
     """
     if audited.X is None or is_sparse(audited.X) or calibration.profile is None:
         return None
+    # `audited.X` may be a sample of the audited rows. "Row" below means a row of it.
     batch_of_row = audited.answers.batch[audited.sampled_rows]
-    periods = _periods(audited)
-    digests = np.array([batch.terms.digest for batch in audited.batches])
-    is_by_classifier = (digests == calibration.digest)[batch_of_row]
-    risk = _RISK / 2 / len(set(periods))  # each period has up to two comparisons
+    period_of_batch = _periods(audited)
+    period_of_row = period_of_batch[batch_of_row]
+    # A digest is the hash that tells one fitted classifier from another.
+    digest_of_batch = np.array([batch.terms.digest for batch in audited.batches])
+    is_by_classifier = (digest_of_batch == calibration.digest)[batch_of_row]
+    risk = _RISK / 2 / len(set(period_of_batch))  # each period has up to two comparisons
     shifts: Shifts = {}
     baseline_indices = np.zeros(0, dtype=int)  # the rows since the last shift
-    for period in pd.unique(periods):
-        period_indices = np.flatnonzero(periods[batch_of_row] == period)
-        moved = {}
+    for period in pd.unique(period_of_batch):
+        period_indices = np.flatnonzero(period_of_row == period)
+        period_shifts = {}  # a sentence for each column that shifted in this period
         if len(baseline_indices) and len(period_indices):
             baseline = profile_of(schema, take_rows(audited.X, baseline_indices))
-            moved = _compare(audited, schema, baseline, period_indices, risk)
+            period_shifts = _compare(audited, schema, baseline, period_indices, risk)
         classifier_indices = period_indices[is_by_classifier[period_indices]]
         if classifier_indices.size:
-            since_fit = _compare(
+            since_calibration = _compare(
                 audited, schema, calibration.profile, classifier_indices, risk
             )
             # A lasting shift differs from the calibration in every period: report it once.
-            moved |= {
-                column: text
-                for column, text in since_fit.items()
-                if column not in {*shifts, *moved}
-            }
-        for column, text in moved.items():
+            for column, text in since_calibration.items():
+                if column not in shifts and column not in period_shifts:
+                    period_shifts[column] = text
+        for column, text in period_shifts.items():
             shifts.setdefault(column, {})[period] = text
-        if moved:
+        if period_shifts:
             baseline_indices = period_indices
         elif len(baseline_indices) < _ENOUGH_ROWS:
             baseline_indices = np.append(baseline_indices, period_indices)
@@ -80,8 +82,9 @@ def _periods(audited: Audited) -> np.ndarray:
     if len(set(periods)) > 1 or len(periods) == 1:
         return periods
     names = np.array(name_batches(audited.batches), dtype=object)
-    for run in np.array_split(np.arange(len(names)), min(_MAX_PERIODS, len(names))):
-        periods[run] = name_run(names[run].tolist())
+    n_runs = min(_MAX_PERIODS, len(names))
+    for run in np.array_split(np.arange(len(names)), n_runs):
+        periods[run] = name_run(names[run].tolist())  # as "batches a to c"
     return periods
 
 
@@ -93,13 +96,14 @@ def _compare(
     `rows` holds positions in `audited.X`. `risk` is the chance of any false finding.
     """
     assert before is not None
-    now = Encoded(schema, sample_rows(take_rows(audited.X, rows)))
-    bin_counts = before.count(before.codes_of(now))
-    # A profile has extra columns for the traits of free text. `column_of(...)[0]` is the
-    # position of the table's column that one of the profile's columns comes from.
-    return {
-        schema.labels[before.column_of(shift.column)[0]]: describe_shift(
-            before, shift, now, "the rows"
-        )
-        for shift in find_shifts(before, bin_counts, risk, _TOLERANCE)
-    }
+    sample = sample_rows(take_rows(audited.X, rows))
+    now = Encoded(schema, sample)
+    bin_counts = before.count(before.codes_of(now))  # in the bins of the earlier histograms
+    sentences = {}
+    for shift in find_shifts(before, bin_counts, risk, _TOLERANCE):
+        # A profile has extra columns for the traits of free text, such as its length. A
+        # shift in one of those is listed under the table's column that holds the text.
+        table_column, _ = before.column_of(shift.column)
+        column_name = schema.labels[table_column]
+        sentences[column_name] = describe_shift(before, shift, now, "the rows")
+    return sentences

@@ -24,7 +24,7 @@ from .._utils._checks import warn
 from .._utils._labels import batch_name, new_labels, show_value
 from .._utils._rendering import deliver
 from .._utils._types import ColumnNames, FilePath, Label, PageDetails, Table
-from ._facts import Change, Details, Facts, Origin, describe
+from ._facts import Details, Facts, Origin, describe
 from ._ids import Recorded, check_line_numbers
 from ._page import (
     Entry,
@@ -145,11 +145,9 @@ class Explanation(Saved):
     @property
     def row(self) -> Table | None:
         """The row's own values, as a one-row table. None if it was saved in format 1."""
-        return (
-            take_rows(self._details.rows, np.array([self._position]))
-            if self._details
-            else None
-        )
+        if not self._details:
+            return None
+        return take_rows(self._details.rows, np.array([self._position]))
 
     @property
     def counterfactual(self) -> Table | None:
@@ -239,14 +237,13 @@ def entry_of(item: Explanation, columns: Sequence[int] | None) -> Entry:
     words = item._facts.words or ()
     shown_values = []
     is_text = False
-    for j in range(len(row_values)) if columns is None else columns:
-        text = (
-            row_values[j]
-            if isinstance(row_values[j], str)
-            else show_value(row_values[j], digits=6)
-        )
+    positions = range(len(row_values)) if columns is None else columns
+    for j in positions:
+        value = row_values[j]
+        text = value if isinstance(value, str) else show_value(value, digits=6)
         column_words = [word for word in words if word.feature == details.features[j]]
-        shown_values.append((details.labels[j], marked(text, column_words, item._facts)))
+        column_name = details.labels[j]  # as people read it
+        shown_values.append((column_name, marked(text, column_words, item._facts)))
         is_text |= bool(column_words)
     return Entry(item._facts, shown_values, is_text)
 
@@ -257,14 +254,15 @@ def shown_positions(
     """Return the positions of the `columns` that a page should show, or None for all."""
     if columns is None or not (items and items[0]._details):
         return None
-    known = items[0]._details.features
-    columns = [columns] if isinstance(columns, str) else list(columns)
-    unknown = [name for name in columns if name not in known]
+    allowed = items[0]._details.features  # every column that is not protected
+    names = [columns] if isinstance(columns, str) else list(columns)
+    unknown = [name for name in names if name not in allowed]
     if unknown:
         raise ValueError(
-            f"columns names the unknown or protected {unknown}. Choose among {known[:50]}."
+            f"columns names the unknown or protected {unknown}. "
+            f"Choose among {allowed[:50]}."
         )
-    return list(map(known.index, columns))
+    return [allowed.index(name) for name in names]
 
 
 def columns_shown(items: Sequence[Explanation]) -> list[Hashable]:
@@ -273,7 +271,10 @@ def columns_shown(items: Sequence[Explanation]) -> list[Hashable]:
 
 
 def classes_of(items: Sequence[Explanation]) -> list[Any]:
-    """Return the classes, or without `details` those that the rows mention."""
+    """Return the model's classes.
+
+    The oldest files do not record them. The result is then the labels that the items name.
+    """
     if items and items[0]._details:
         return items[0]._details.classes
     labels = {
@@ -296,7 +297,9 @@ def packed_rows(items: Sequence[Explanation]) -> tuple[Any, Details | None]:
         return pack_table(take_rows(table, positions), trimmed=True)
 
     packed_variants = None if variants is None else pack(variants)
-    packed_details = details and details._replace(
+    if details is None:
+        return packed_variants, None
+    packed_details = details._replace(
         rows=pack(details.rows),
         values=details.values[positions],
         weights=details.weights[positions],
@@ -305,17 +308,21 @@ def packed_rows(items: Sequence[Explanation]) -> tuple[Any, Details | None]:
 
 
 def unpacked_rows(variants: Any, details: Details | None) -> tuple[Table, Details | None]:
-    """Undo `packed_rows`."""
-    return unpack_table(variants), details and details._replace(
-        rows=unpack_table(details.rows)
-    )
+    """Undo `packed_rows`: turn the plain values in both parts back into tables."""
+    unpacked_variants = unpack_table(variants)
+    if details is None:
+        return unpacked_variants, None
+    return unpacked_variants, details._replace(rows=unpack_table(details.rows))
 
 
 def change_table(items: Sequence[Explanation]) -> pd.DataFrame:
     """Return a table with a line for each changed column of each explained row."""
-    # The first four fields of a `Change` are feature, value, counterfactual and share.
-    records = [(item._facts.row, *c[:4]) for item in items for c in item._facts.changes]
-    return _long_table(records, Change._fields[:4])
+    records = [
+        (item._facts.row, change.feature, change.value, change.counterfactual, change.share)
+        for item in items
+        for change in item._facts.changes
+    ]
+    return _long_table(records, ("feature", "value", "counterfactual", "share"))
 
 
 def factor_table(items: Sequence[Explanation]) -> pd.DataFrame:
@@ -331,7 +338,8 @@ def factor_table(items: Sequence[Explanation]) -> pd.DataFrame:
             values = details.values[item._position]
             weights = details.weights[item._position]
             # A column with a weight of zero is no factor. Those sort last, and are cut off.
-            order = np.argsort(-np.abs(weights), kind="stable")[: np.count_nonzero(weights)]
+            largest_first = np.argsort(-np.abs(weights), kind="stable")
+            order = largest_first[: np.count_nonzero(weights)]
             records += [
                 (item._facts.row, details.features[j], values[j], weights[j]) for j in order
             ]
@@ -345,10 +353,8 @@ def counterfactual_table(items: Sequence[Explanation]) -> Table | None:
     """
     if not items or items[0]._variants is None:
         return None
-    changed = [item for item in items if item._facts.changes]
-    return take_rows(
-        items[0]._variants, np.array([item._position for item in changed], int)
-    )
+    positions = [item._position for item in items if item._facts.changes]
+    return take_rows(items[0]._variants, np.array(positions, int))
 
 
 def _long_table(records: list[tuple[Any, ...]], columns: Sequence[str]) -> pd.DataFrame:
@@ -358,7 +364,8 @@ def _long_table(records: list[tuple[Any, ...]], columns: Sequence[str]) -> pd.Da
     their values come from different columns of X.
     """
     table = pd.DataFrame(records, columns=["row", *columns], dtype=object)
-    return table.astype({columns[-1]: float}).assign(row=table["row"].infer_objects())
+    table = table.astype({columns[-1]: float})
+    return table.assign(row=table["row"].infer_objects())
 
 
 class Explanations(Saved, Sequence[Explanation]):
@@ -534,7 +541,7 @@ class Explanations(Saved, Sequence[Explanation]):
             )
         entries = self._entries(shown_positions(self, columns))
         classes = classes_of(self)
-        more_labels = new_labels(labels, classes_of(self))
+        more_labels = new_labels(labels, known=classes)
         page = render_review(entries, classes, more_labels, title, details, self._batch)
         return deliver(page, path)
 
@@ -577,21 +584,25 @@ class Explanations(Saved, Sequence[Explanation]):
         is_pandas = isinstance(self._decisions, pd.DataFrame)
         index = self._decisions.index if is_pandas else pd.Index(ids)
         features = names_of(self[0].row) if len(self) else []
+        # The names in the decided tables help to find the IDs, if `path` is a DataFrame.
         recorded = Recorded(
             levels=[tuple(index.names)],
             features=features,
             decisions=list(self._decisions.columns),
         )
         table = read_export(path, recorded)
-        if table.pop("n_numbered").any():
+        # `read_export` adds two columns that describe the whole file, and are removed here.
+        may_be_line_numbers = table.pop("n_numbered").any()
+        is_intact = table.pop("is_intact").all()  # no ID can have lost its leading zeros
+        if may_be_line_numbers:
             # The given IDs may be mere line numbers. They pass only if the queue's own are
             # unnamed integers too, of any size: the length of its batch is not known here.
             check_line_numbers(n_lines=np.inf, ids=index, n_rows=np.inf)
-        rows = [
-            Row(row_text(row), is_queued=True, place=position)
-            for position, row in enumerate(ids)
+        queued_rows = [
+            Row(row_text(row_id), is_queued=True, place=position)
+            for position, row_id in enumerate(ids)
         ]
-        if len({row.text for row in rows}) < len(rows):
+        if len({row.text for row in queued_rows}) < len(queued_rows):
             raise ValueError(
                 "The index repeats among these rows. Triage them with a unique one."
             )
@@ -602,26 +613,31 @@ class Explanations(Saved, Sequence[Explanation]):
                     f"{self._batch or None!r}. Read them with their own queue, or with a "
                     "Ledger."
                 )
-        is_intact = table.pop("is_intact").all()  # no ID can have lost its leading zeros
-        texts = table.pop("row").tolist()
-        positions = all_matched(match_rows(texts, rows, is_intact, where="this queue"))
+        exported_ids = table.pop("row").tolist()
+        # `all_matched` raises if any line fits no single row, or no class.
+        matches = match_rows(exported_ids, queued_rows, is_intact, where="this queue")
+        positions = all_matched(matches)
         labels = all_matched(read_labels_of(table["verdict"], classes_of(self)))
-        return table.assign(
-            verdict=pd.Series(labels, table.index, dtype=object),
-            batch=table["batch"].mask(table["batch"] != "", self._batch),
-        ).set_axis(index[positions])
+        # A spreadsheet may have rewritten the batch's name, so restore its spelling.
+        batch_names = table["batch"].mask(table["batch"] != "", self._batch)
+        verdicts = pd.Series(labels, table.index, dtype=object)
+        return table.assign(verdict=verdicts, batch=batch_names).set_axis(index[positions])
 
     @property
     def _batch(self) -> str:
         """The batch's name, or "" if it has none."""
-        is_named = len(self) and "batch" in self._decisions.columns
-        return batch_name(next(iter(self._decisions["batch"]))) if is_named else ""
+        if not len(self) or "batch" not in self._decisions.columns:
+            return ""
+        first_cell = next(iter(self._decisions["batch"]))  # all rows are of one batch
+        return batch_name(first_cell)
 
     def _entries(self, columns: list[int] | None) -> list[Entry]:
         """Return what a page shows of each row, in the page's order."""
-        has_ranks = "p_value" in self._decisions.columns
-        ranks = np.asarray(self._decisions["p_value"]) if has_ranks else np.zeros(len(self))
-        order = in_page_order([item._facts for item in self], ranks)
+        if "p_value" in self._decisions.columns:
+            p_values = np.asarray(self._decisions["p_value"])
+        else:
+            p_values = np.zeros(len(self))  # all tie, so the confidence orders the rows
+        order = in_page_order([item._facts for item in self], p_values)
         return [entry_of(self[i], columns) for i in order]
 
     def _take(self, rows: np.ndarray) -> "Explanations":
@@ -651,7 +667,8 @@ class Explanations(Saved, Sequence[Explanation]):
         """Save what the items share once, and nothing of rows that a slice has left out."""
         shared = None
         if self._items:
-            shared = *packed_rows(self), self[0]._calibration_scores
+            variants, details = packed_rows(self)
+            shared = variants, details, self[0]._calibration_scores
         return super().__getstate__() | {
             "_items": to_plain([item._facts for item in self]),
             "_shared": to_plain(shared),
@@ -661,8 +678,9 @@ class Explanations(Saved, Sequence[Explanation]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._decisions, self._no_rows = map(unpack_table, (self._decisions, self._no_rows))
-        shared = vars(self).pop("_shared")
+        self._decisions = unpack_table(self._decisions)
+        self._no_rows = unpack_table(self._no_rows)
+        shared = vars(self).pop("_shared")  # None if there are no items
         if shared:
             packed_variants, packed_details, scores = shared
             variants, details = unpacked_rows(packed_variants, packed_details)

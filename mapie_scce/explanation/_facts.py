@@ -130,37 +130,44 @@ class Origin(NamedTuple):
 
 
 def show_label(label: Label) -> str:
-    return show_value(label, 4)  # a regressor's has many digits
+    """Return a label as text. A regressor's is a long number, and is rounded."""
+    return show_value(label, digits=4)
 
 
 def with_commas(value: Cell, digits: int | None = None) -> str:
-    """As `show_value`, for a quantity: thousands are marked."""
+    """Return a value as text, with commas between the thousands of a plain number."""
     text = show_value(value, digits)
     # The digits before the point, if there are four or more and the text is a plain number.
     whole = re.match(r"-?\d{4,}(?=\.\d*$|$)", text)
-    return text if whole is None else f"{int(whole[0]):,}{text[whole.end() :]}"
+    if whole is None:
+        return text
+    decimals = text[whole.end() :]
+    return f"{int(whole[0]):,}{decimals}"
 
 
 def heading(facts: Facts) -> str:
     """Return the heading: the answer, or why the row goes to review."""
     if facts.spot_check:
         return SPOT_CHECK
-    if facts.cause is None:
+    if facts.cause is None:  # only a rejected row has a cause
         return f"Answer: {show_label(facts.prediction)}"
     chance = facts.error_probability
     # The cause's usual heading suits only a chance of error within this range.
     low, high = facts.cause.chances
     if chance is not None and chance > high:
         return "Sent to review: the model is probably wrong"
-    fits = chance is None or low <= chance
-    return f"Sent to review: {facts.cause.heading if fits else facts.cause.mild_heading}"
+    if chance is None or low <= chance:
+        return f"Sent to review: {facts.cause.heading}"
+    return f"Sent to review: {facts.cause.mild_heading}"
 
 
 def model_says(facts: Facts) -> str:
-    """Word the model's own label, and how likely that is wrong."""
+    """Return a clause on the model's label, and on how likely it is to be wrong."""
     if facts.cause == INVALID:
         reply = facts.prediction
-        if is_note(reply):  # not the model's reply, but our note on why it gave none
+        # Where the model gave no reply, this library stores a note on why in its place. A
+        # note is known by the prefix `NO_LABEL`.
+        if is_note(reply):
             return reply.removeprefix(NO_LABEL).rstrip(".")
         is_blank = pd.isna(reply) or not str(reply).strip()
         shown = "nothing" if is_blank else shorten(show_label(reply), 300)
@@ -168,8 +175,9 @@ def model_says(facts: Facts) -> str:
     text = f"The model says {show_label(facts.prediction)}"
     if facts.error_probability is None:
         return text
-    chance = f"{facts.error_probability:.0%}"
-    chance = {"0%": "under 1%", "100%": "over 99%"}.get(chance, f"about {chance}")
+    percent = f"{facts.error_probability:.0%}"
+    # An estimate must not sound certain, even if it rounds to 0% or 100%.
+    chance = {"0%": "under 1%", "100%": "over 99%"}.get(percent, f"about {percent}")
     return f"{text} (chance that this is wrong: {chance})"
 
 
@@ -177,12 +185,14 @@ def cause_of(facts: Facts) -> str:
     """Return a few words on why the row is listed: its heading, less "Sent to review"."""
     if facts.accepted:
         return "Spot check" if facts.spot_check else "Answered"
-    return heading(facts).partition(": ")[2].capitalize()
+    _, _, after_colon = heading(facts).partition(": ")
+    return after_colon.capitalize()
 
 
 def gist(facts: Facts) -> str:
     """Return the first sentence: the prediction, its risk, and what would change it."""
-    # A reason gives one explanation. Where that is past outcomes, it is not the change.
+    # `factors_from` is set if past outcomes sent the row to review. Those are then the
+    # reason, and the change is left out so that the reader gets only one.
     if facts.kind != "counterfactual" or not facts.changes or facts.factors_from:
         return f"{model_says(facts)}."
     return (
@@ -194,7 +204,7 @@ def why_here(facts: Facts) -> str:
     """Return the sentences on why the row is, or is not, in the queue."""
     is_answered = facts.accepted and not facts.spot_check
     fate = "Answered, with no review." if is_answered else f"{heading(facts)}."
-    return " ".join(filter(None, [fate, _note(facts), _change(facts)]))
+    return " ".join(filter(None, [fate, _note(facts), _change_sentence(facts)]))
 
 
 def outcome_of_change(facts: Facts) -> str:
@@ -232,7 +242,8 @@ def describe(facts: Facts) -> str:
     A confirmed change says enough. Estimated factors beside it were found to confuse
     readers, so those are left to the page's table and the figure.
     """
-    factors = "" if facts.factors_from or facts.changes else _pointing(facts)
+    # Factors from past outcomes (`factors_from`) are left out too: `why_here` covers them.
+    factors = "" if facts.factors_from or facts.changes else _factor_sentences(facts)
     sentences = (
         gist(facts),
         why_here(facts),
@@ -249,12 +260,15 @@ def _note(facts: Facts) -> str:
     it names the strongest factor from past outcomes, or the unusual values of a novel row.
     """
     if facts.cause and facts.cause.note:
-        shown = {name: with_commas(value, 3) for name, value in facts.columns.items()}
+        shown = {
+            name: with_commas(value, digits=3) for name, value in facts.columns.items()
+        }
         return facts.cause.note.format(**shown)
     against = [factor for factor in facts.factors if factor.weight < 0]
     if facts.factors_from and against:
-        condition = f"{against[0].shown_feature} is {value_of(against[0])}"
-        label = points_to(facts, against[0])
+        strongest = against[0]
+        condition = f"{strongest.shown_feature} is {value_of(strongest)}"
+        label = points_to(facts, strongest)
         return f"Similar past cases suggest {label}, mainly because {condition}."
     if not facts.is_novel:
         return ""
@@ -264,18 +278,18 @@ def _note(facts: Facts) -> str:
     return f"It is unusual that {listed(values)}."
 
 
-def _change(facts: Facts) -> str:
+def _change_sentence(facts: Facts) -> str:
     """Return a sentence on the change, or on why there is none.
 
-    It is "" if the model gave no label, and for a counterfactual that was found, which
-    `gist` or `change_aside` words.
+    It is "" if the model gave no label. It is also "" for a counterfactual that was found,
+    since `gist` or `change_aside` describes that.
     """
     label = show_label(facts.counterfactual_label)
     if facts.cause == INVALID:
         return ""
     if facts.kind == UNTRIED:
         return "No change was tried, since the model may see only real rows."
-    if facts.kind == "none":
+    if facts.kind == "none":  # the confidence does not search for counterfactuals
         return "No change was searched for: pass explainer= to get one."
     if facts.kind == "handover":
         if not facts.changes:
@@ -284,7 +298,7 @@ def _change(facts: Facts) -> str:
         return f"The row would {fate} if {_conditions(facts)}."
     if facts.kind != "counterfactual" and facts.accepted:
         return "The row gets an answer as it is."
-    if not facts.changes and facts.words is not None:
+    if not facts.changes and facts.words is not None:  # the row is explained by its words
         return "We found no words to leave out that change its label."
     if not facts.changes:
         goal = {
@@ -315,14 +329,14 @@ def factors_title(facts: Facts) -> str:
     return f"Factors in {facts.factors_from}" if facts.factors_from else "Estimated factors"
 
 
-def _pointing(facts: Facts) -> str:
+def _factor_sentences(facts: Facts) -> str:
     """Return a sentence for each label that the factors point to."""
     values_by_label: dict[str, list[str]] = {}
     for factor in facts.factors:
-        name = "" if facts.words else f"{factor.shown_feature} is "
-        values_by_label.setdefault(points_to(facts, factor), []).append(
-            name + value_of(factor)
-        )
+        # A word stands alone. Any other value follows its column, as in "age is 40".
+        prefix = "" if facts.words else f"{factor.shown_feature} is "
+        label = points_to(facts, factor)
+        values_by_label.setdefault(label, []).append(prefix + value_of(factor))
     opening = "Words that point to" if facts.words else "What points to"
     if facts.kind == UNTRIED:
         opening = f"By our estimate, {opening.lower()}"
@@ -349,8 +363,12 @@ def _conditions(facts: Facts) -> str:
     """Return the changes as a clause to follow "if", as "age were 40 instead of 35"."""
     if facts.words is not None:
         return _left_out(facts, facts.words)
-    template = "{0.shown_feature} were {0.shown_counterfactual} instead of {0.shown_value}"
-    text = listed(list(map(template.format, facts.shown_changes)))
+    clauses = [
+        f"{c.shown_feature} were {c.shown_counterfactual} instead of {c.shown_value}"
+        for c in facts.shown_changes
+    ]
+    text = listed(clauses)
+    # A derived column is computed from others, and so changes with them.
     derived = [
         f"{c.shown_feature} {c.shown_counterfactual}"
         for c in facts.changes

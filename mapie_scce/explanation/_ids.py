@@ -16,6 +16,7 @@ from .._utils._labels import fold_text
 LEVEL = re.compile(r"row(_\d+)?")  # the ID columns of the review page's export
 _NAMELESS = "unnamed: 0"  # how pandas reads an index back that had no name
 _LEAST_LINES = 10  # fewer IDs in ascending order may well have been typed
+_FLOAT_LIMIT = 2**53  # from here on, a float cannot tell neighbouring integers apart
 _REMEDY = "Make the IDs the index, as in pd.read_csv(path, index_col='id')."
 
 
@@ -36,15 +37,17 @@ def indexed_by_id(table: pd.DataFrame, recorded: Recorded) -> pd.DataFrame:
     if table.columns.has_duplicates:
         repeated = sorted(set(table.columns[table.columns.duplicated()]))
         raise ValueError(f"The table repeats the columns {repeated}. Keep one of each.")
-    names = _id_columns(table, recorded)
-    # With no column named as the IDs, what is left may be only line numbers.
-    if _is_bare(table.index) and names in ([], [_NAMELESS]):
-        _refuse_other_ids(table.drop(columns=names), recorded)
-    if names:
-        table = table.set_index(names)
+    id_columns = _id_columns(table, recorded)
+    # An unnamed index may be only line numbers, even if it was read back as a column. It
+    # passes for the IDs only if no other column could hold them.
+    has_named_ids = id_columns not in ([], [_NAMELESS])
+    if _is_unnamed_integers(table.index) and not has_named_ids:
+        _refuse_other_ids(table.drop(columns=id_columns), recorded)
+    if id_columns:
+        table = table.set_index(id_columns)
     for k in range(table.index.nlevels):
         level = table.index.get_level_values(k)
-        if level.dtype.kind == "f" and np.any(np.abs(level.dropna()) >= 2**53):
+        if level.dtype.kind == "f" and np.any(np.abs(level.dropna()) >= _FLOAT_LIMIT):
             raise ValueError(
                 "The IDs were read as floats, which cannot hold all their digits, so "
                 "nothing was stored. Read them with dtype='Int64', or as text."
@@ -59,7 +62,7 @@ def lines_in(index: pd.Index) -> float:
     integers may be what a filter has left of the lines. That gives infinity, since there is
     no telling how many there were.
     """
-    if not _is_bare(index):
+    if not _is_unnamed_integers(index):
         return 0
     if np.array_equal(np.sort(index), np.arange(len(index))):
         return len(index)
@@ -70,12 +73,14 @@ def lines_in(index: pd.Index) -> float:
 def check_line_numbers(n_lines: float, ids: pd.Index, n_rows: float) -> None:
     """Raise, for a table whose index looks like line numbers, unless those can be IDs.
 
-    `n_lines` is what `lines_in` gave for that table. `ids` is the index of the decided
-    rows, and `n_rows` the length of their batch. Line numbers pass only if `ids` are
-    unnamed integers too, and all below one of those lengths. The decided rows were then
-    numbered within their batch, or cut from a table as long as the one that is given.
+    `n_lines` is that table's length, or infinity if some lines were filtered out. `ids` is
+    the index of the decided rows, and `n_rows` the length of their batch.
+
+    Line numbers can be IDs only if `ids` are unnamed integers too, and are all below
+    `n_rows` or all below `n_lines`. In the first case the decided rows were numbered within
+    their batch. In the second they were cut from a table as long as the given one.
     """
-    if not (_is_bare(ids) and ids.max() < max(n_lines, n_rows)):
+    if not (_is_unnamed_integers(ids) and ids.max() < max(n_lines, n_rows)):
         raise ValueError(
             f"The index may only number the lines, and the IDs are like "
             f"{ids[:3].tolist()}, so nothing was stored. {_REMEDY} If those numbers are "
@@ -90,21 +95,24 @@ def _id_columns(table: pd.DataFrame, recorded: Recorded) -> list[str]:
     columns of the review page's export; any index that cannot be line numbers; columns
     named like a recorded index; a column "id"; and an unnamed index read back as a column.
     """
-    if None not in table.index.names and tuple(table.index.names) in recorded.levels:
+    index_names = tuple(table.index.names)
+    if None not in index_names and index_names in recorded.levels:
         return []
     exported = list(filter(LEVEL.fullmatch, table))
     if exported:
         return exported
-    if not _is_bare(table.index):
+    if not _is_unnamed_integers(table.index):
         return []
-    for levels in recorded.levels:
-        names = list(map(_folded, levels))
-        if None not in levels and set(names) <= set(table):
-            return names
+    for level_names in recorded.levels:
+        column_names = list(map(_folded, level_names))
+        if None not in level_names and set(column_names) <= set(table):
+            return column_names
     # If X had such a column beside its index, then that column is not the ID.
     features = set(map(_folded, recorded.features))
-    found = [name for name in ("id", _NAMELESS) if name in table and name not in features]
-    return found[:1]
+    for name in ("id", _NAMELESS):
+        if name in table and name not in features:
+            return [name]
+    return []
 
 
 def _refuse_other_ids(table: pd.DataFrame, recorded: Recorded) -> None:
@@ -115,7 +123,8 @@ def _refuse_other_ids(table: pd.DataFrame, recorded: Recorded) -> None:
     known_names = {"outcome", "verdict", "note", "batch", "reviewer", "time"}
     for name in table.columns.difference([*known_names, *map(_folded, recorded.decisions)]):
         texts = table[name].dropna().astype(str)
-        if texts.str.fullmatch(r"\s*-?\d+(\.0)?\s*").sum() > len(texts) / 2:
+        is_integer = texts.str.fullmatch(r"\s*-?\d+(\.0)?\s*")  # as "7", "-7" or "7.0"
+        if is_integer.sum() > len(texts) / 2:
             raise ValueError(
                 f"The IDs could be the table's index or its column {name!r}, so nothing "
                 f"was stored. If they are the column, pass table.set_index({name!r}). If "
@@ -123,10 +132,11 @@ def _refuse_other_ids(table: pd.DataFrame, recorded: Recorded) -> None:
             )
 
 
-def _is_bare(index: pd.Index) -> bool:
+def _is_unnamed_integers(index: pd.Index) -> bool:
     """Say whether an index has no name and holds integers, as line numbers do."""
     return index.name is None and index.dtype.kind in "iu"
 
 
 def _folded(name: Hashable) -> str:
+    """Return a column's name as text, with case, spaces and Unicode form evened out."""
     return fold_text(str(name))

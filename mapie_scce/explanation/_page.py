@@ -53,10 +53,15 @@ def marked(text: str, words: Sequence[Word], facts: Facts) -> Marked:
     factor_weights = {factor.weight for factor in facts.factors}
     occurrences = []
     for word in words:
-        if word.is_deleted or word.weight in factor_weights:
-            kind = "gone" if word.is_deleted else "for" if word.weight > 0 else "against"
-            starts = word.starts or find_words(text).get(word.text, ())
-            occurrences += [(start, word.text, kind) for start in starts]
+        if word.is_deleted:
+            kind = "gone"
+        elif word.weight in factor_weights:
+            kind = "for" if word.weight > 0 else "against"
+        else:
+            continue
+        # The word's offsets in the text. If none were recorded, search for them.
+        starts = word.starts or find_words(text).get(word.text, ())
+        occurrences += [(start, word.text, kind) for start in starts]
     pieces = []
     end = 0
     for start, spelling, kind in sorted(occurrences):
@@ -80,28 +85,32 @@ def render_review(
     """
     rows = [entry.facts for entry in entries]
     cause_names = sorted(set(map(cause_of, rows)))
-    blamed = [[] if facts.accepted else _blamed(facts) for facts in rows]
+    # For each row, the columns that its reason turns on.
+    blamed = [[] if facts.accepted else _blamed_columns(facts) for facts in rows]
     row_ids = [
         facts.row if isinstance(facts.row, tuple) else (facts.row,) for facts in rows
     ]
     # The IDs by level of the index. An empty queue still gets one level.
     id_levels = list(zip(*row_ids, strict=False)) or [()]
+    id_header = ["row"]
+    if len(id_levels) > 1:
+        id_header = [f"row_{k}" for k in range(len(id_levels))]
+    # A prediction that is none of the classes gets -1, which matches no filter.
+    prediction_positions = [
+        classes.index(f.prediction) if f.prediction in classes else -1 for f in rows
+    ]
     # The data that review.js reads, to filter the rows and to export the verdicts.
     queue = {
         "id": _identity(rows, classes, title, details, batch),
         "batch": batch,
         "size": sum(_section_of(facts) != "answered" for facts in rows),
-        "header": ["row"]
-        if len(id_levels) == 1
-        else [f"row_{k}" for k in range(len(id_levels))],
-        "index": [list(map(str, key)) for key in row_ids],
+        "header": id_header,
+        "index": [list(map(str, row_id)) for row_id in row_ids],
         "numericIndex": list(map(_are_numbers, id_levels)),
         "classes": list(map(str, classes)),
         "moreLabels": list(map(str, more_labels)),
         "numericClasses": _are_numbers(classes + more_labels),
-        "labels": [
-            classes.index(f.prediction) if f.prediction in classes else -1 for f in rows
-        ],
+        "labels": prediction_positions,
         "causes": [cause_names.index(cause_of(facts)) for facts in rows],
         "causeNames": cause_names,
         "blamed": blamed,
@@ -147,7 +156,9 @@ def _identity(
     is computed would lose the verdicts that reviewers have not exported yet.
     """
     decisions = [(f.row, f.prediction, f.confidence, _section_of(f)) for f in rows]
-    parts = [title, details, decisions, classes, *filter(None, [batch])]
+    parts: list[Any] = [title, details, decisions, classes]
+    if batch:
+        parts.append(batch)
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
 
 
@@ -157,10 +168,14 @@ def _choices(classes: list[Label], more_labels: list[Label]) -> list[tuple[str, 
     stored = [*map(str, range(len(classes))), *(f"={label}" for label in more_labels)]
     # Up to ten labels get one key each. More get equally long numbers, so that none is the
     # start of another.
-    keys = list("1234567890"[: len(stored)])
-    if len(stored) > len(keys):
-        keys = [str(k + 1).zfill(len(str(len(stored)))) for k in range(len(stored))]
-    return list(zip(stored, map(str, classes + more_labels), keys, strict=True))
+    n_labels = len(stored)
+    if n_labels <= 10:
+        keys = list("1234567890"[:n_labels])
+    else:
+        n_digits = len(str(n_labels))
+        keys = [str(number).zfill(n_digits) for number in range(1, n_labels + 1)]
+    shown = map(str, classes + more_labels)
+    return list(zip(stored, shown, keys, strict=True))
 
 
 def render_preview(entries: Sequence[Entry], limit: int) -> str:
@@ -175,15 +190,17 @@ def render_preview(entries: Sequence[Entry], limit: int) -> str:
 
 
 def render_card(entry: Entry) -> str:
-    return render_fragment("card.html", row=Card.of(entry, 0), caution=CAUTION)
+    """Return the HTML that a notebook shows for one row."""
+    return render_fragment("card.html", row=Card.of(entry, position=0), caution=CAUTION)
 
 
 def in_page_order(rows: Sequence[Facts], p_values: np.ndarray) -> list[int]:
     """Return the positions of the rows, in the order in which the page lists them.
 
     Rows from `triage`, which alone sets `spot_check`, keep their order. Otherwise rejected
-    rows come first, led by the novel ones, and then the least sure. The p-value goes before
-    the confidence because it ranks a row within its group, where each has a threshold.
+    rows come first: the novel ones, which are unlike the known rows, and then the least
+    sure. The p-value goes before the confidence because it ranks a row within its group,
+    and so is comparable between groups that have different thresholds.
     """
     if any(facts.spot_check is not None for facts in rows):
         return list(range(len(rows)))
@@ -213,25 +230,24 @@ class Card(NamedTuple):
         """Word one entry for the page. A factor's strength is relative to the largest."""
         facts = entry.facts
         largest = max((abs(factor.weight) for factor in facts.factors), default=1)
-        factors = [
-            (
-                ("" if facts.words else f"{f.shown_feature} is ") + value_of(f),
-                points_to(facts, f),
-                abs(f.weight) / largest,
-            )
-            for f in facts.factors
-        ]
+        factors = []
+        for factor in facts.factors:
+            # A word stands alone. Any other value follows its column, as in "age is 40".
+            prefix = "" if facts.words else f"{factor.shown_feature} is "
+            strength = abs(factor.weight) / largest
+            factors.append((prefix + value_of(factor), points_to(facts, factor), strength))
         # The legend explains each kind of mark that `marked` has put in this row's text.
-        meaning_by_sign = {
-            f.weight > 0: f"points to {points_to(facts, f)}" for f in facts.factors
-        }
         other_label = show_label(facts.counterfactual_label)
         meanings = {
             "gone": f"without this, the model says {other_label}",
-            "for": meaning_by_sign.get(True, ""),
-            "against": meaning_by_sign.get(False, ""),
+            "for": "",
+            "against": "",
         }
-        used_kinds = {kind for _, pieces in entry.values for *_, kind in pieces}
+        for factor in facts.factors:
+            side = "for" if factor.weight > 0 else "against"
+            meanings[side] = f"points to {points_to(facts, factor)}"
+        used_kinds = {kind for _, pieces in entry.values for _, _, kind in pieces}
+        legend = {kind: meaning for kind, meaning in meanings.items() if kind in used_kinds}
         return cls(
             position,
             facts,
@@ -242,17 +258,18 @@ class Card(NamedTuple):
             change_aside(facts),
             factors_title(facts),
             factors,
-            {kind: meaning for kind, meaning in meanings.items() if kind in used_kinds},
+            legend,
         )
 
 
 def _section_of(facts: Facts) -> str:
+    """Return a row's section of the page: "waiting" for review, "checks" or "answered"."""
     if not facts.accepted:
         return "waiting"
     return "checks" if facts.spot_check else "answered"
 
 
-def _blamed(facts: Facts) -> list[str]:
+def _blamed_columns(facts: Facts) -> list[str]:
     """Return the columns that a rejected row's reason turns on, for the page's filter.
 
     For a row unlike the known ones, these are its unusual columns. If the confidence gave
@@ -262,7 +279,8 @@ def _blamed(facts: Facts) -> list[str]:
     if facts.is_novel:
         return [column for column, _ in facts.unusual]
     if facts.factors_from:
-        return [factor.shown_feature for factor in facts.factors if factor.weight < 0][:1]
+        against = [factor.shown_feature for factor in facts.factors if factor.weight < 0]
+        return against[:1]  # the factors come strongest first
     return [change.shown_feature for change in facts.shown_changes]
 
 

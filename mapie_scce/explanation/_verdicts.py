@@ -58,21 +58,22 @@ def read_export(source: Export, recorded: Recorded) -> pd.DataFrame:
     """
     n_numbered = 0.0
     if isinstance(source, pd.DataFrame):
-        source = indexed_by_id(source, recorded)
-        n_numbered = lines_in(source.index)
-        source = _with_rows(source)
-        table = _as_text(source)
-        has_text_ids = _has_text_ids(source)
+        by_id = indexed_by_id(source, recorded)
+        n_numbered = lines_in(by_id.index)
+        laid_out_as_export = _with_id_columns(by_id)
+        table = _as_text(laid_out_as_export)
+        has_text_ids = _has_text_ids(laid_out_as_export)
     else:
         table = _read_csv(source).rename(columns=fold_text)
         has_text_ids = False
     _check_header(list(table))
-    table = table[(table != "").any(axis=1)]
+    table = table[(table != "").any(axis=1)]  # drop the empty lines
     id_columns = table[list(filter(LEVEL.fullmatch, table))]
     result = table.reindex(columns=["verdict", *_OPTIONAL], fill_value="").astype(object)
     result.insert(0, "row", list(id_columns.itertuples(index=False, name=None)))
     for name in ("verdict", "batch", "reviewer", "time"):
-        result[name] = result[name].where(result[name].map(str.strip) != "", "")
+        has_text = result[name].map(str.strip) != ""
+        result[name] = result[name].where(has_text, "")  # mere spaces count as empty
     times = pd.to_datetime(result["time"], utc=True, format="ISO8601", errors="coerce")
     unread = result["time"][times.isna() & (result["time"] != "")]
     if len(unread):
@@ -92,14 +93,14 @@ def read_export(source: Export, recorded: Recorded) -> pd.DataFrame:
 
 def as_exported(table: pd.DataFrame) -> pd.DataFrame:
     """Return lines of `read_export` as a table that it can read again."""
-    # A column per level of the IDs. An empty table still gets one.
-    levels = pd.DataFrame(table["row"].tolist() or {0: []}, table.index, dtype=object)
-    levels = (
-        levels.add_prefix("row_")
-        if levels.shape[1] > 1
-        else levels.set_axis(["row"], axis=1)
-    )
-    return levels.join(table[["verdict", *_OPTIONAL]])
+    # Each ID is a tuple, and gives a column per level. An empty table still gets one.
+    ids = table["row"].tolist() or {0: []}
+    id_columns = pd.DataFrame(ids, index=table.index, dtype=object)
+    if id_columns.shape[1] > 1:
+        id_columns = id_columns.add_prefix("row_")
+    else:
+        id_columns = id_columns.set_axis(["row"], axis=1)
+    return id_columns.join(table[["verdict", *_OPTIONAL]])
 
 
 def _read_csv(source: FilePath | IO[str] | IO[bytes]) -> pd.DataFrame:
@@ -110,7 +111,8 @@ def _read_csv(source: FilePath | IO[str] | IO[bytes]) -> pd.DataFrame:
     try:
         contents = source.read() if hasattr(source, "read") else Path(source).read_bytes()
         text = contents.decode() if isinstance(contents, bytes) else contents
-        lines = io.StringIO(text.removeprefix("\ufeff"), newline="").readlines()
+        text = text.removeprefix("\ufeff")  # the byte order mark that spreadsheets write
+        lines = io.StringIO(text, newline="").readlines()
         start, delimiter = _find_header(lines)
         header, *records = csv.reader(
             lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True
@@ -142,7 +144,11 @@ def _read_csv(source: FilePath | IO[str] | IO[bytes]) -> pd.DataFrame:
 
 
 def _find_header(lines: list[str]) -> tuple[int, str]:
-    """Return the header's line, which may follow a title or `sep=`, and its delimiter."""
+    """Return the position of the header among the lines, and the file's delimiter.
+
+    The header is the first line with a column "verdict". A title may precede it, or a
+    spreadsheet's `sep=` line.
+    """
     for start, line in enumerate(lines[:_MAX_TITLE_LINES]):
         for delimiter in ",;\t|":
             names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
@@ -156,6 +162,7 @@ def _find_header(lines: list[str]) -> tuple[int, str]:
 
 
 def _check_header(names: list[str]) -> None:
+    """Raise unless there are columns for the ID and the verdict, and none is repeated."""
     if not any(map(LEVEL.fullmatch, names)) or "verdict" not in names:
         raise ValueError(
             "The verdicts need the columns 'row' and 'verdict', as the review page exports "
@@ -180,14 +187,18 @@ def read_labels_of(texts: Collection[str], classes: list[Label]) -> list[Label]:
         for key, label in zip(folded, classes, strict=True)
         if folded.count(key) == 1
     }
-    # A column with gaps is read as floats, even one of True and False.
+    # pandas reads a column with gaps as floats, so "1.0" may stand for 1 or for True.
     label_by_text |= {f"{label:d}.0": label for label in classes if isinstance(label, int)}
-    label_by_text |= {str(label): label for label in classes} | {"": None}
-    keys = [text if text in label_by_text else fold_text(text) for text in texts]
-    return [
-        label_by_text[key] if key in label_by_text else unmatched_label(text, classes)
-        for text, key in zip(texts, keys, strict=True)
-    ]
+    label_by_text |= {str(label): label for label in classes}  # an exact spelling wins
+    label_by_text[""] = None
+    labels = []
+    for text in texts:
+        spelling = text if text in label_by_text else fold_text(text)
+        if spelling in label_by_text:
+            labels.append(label_by_text[spelling])
+        else:
+            labels.append(unmatched_label(text, classes))
+    return labels
 
 
 def unmatched_label(label: Label, classes: list[Label]) -> "Unmatched":
@@ -198,7 +209,7 @@ def unmatched_label(label: Label, classes: list[Label]) -> "Unmatched":
     )
 
 
-def _with_rows(table: pd.DataFrame) -> pd.DataFrame:
+def _with_id_columns(table: pd.DataFrame) -> pd.DataFrame:
     """Return the table with its index moved into the columns `row_0`, `row_1` and so on."""
     id_columns = {
         f"row_{k}": table.index.get_level_values(k) for k in range(table.index.nlevels)
@@ -214,23 +225,24 @@ def _has_text_ids(table: pd.DataFrame) -> bool:
 
 
 def _as_text(table: pd.DataFrame) -> pd.DataFrame:
-    """Write a user's table as the page would."""
+    """Return a user's table with each cell as text, as if it were read from an export."""
     columns = [
         ["" if pd.isna(cell) else _cell_text(cell, name) for cell in column]
         for name, column in table.items()
     ]
-    return pd.DataFrame(dict(enumerate(columns)), dtype=object).set_axis(
-        table.columns, axis=1
-    )
+    by_position = pd.DataFrame(dict(enumerate(columns)), dtype=object)
+    return by_position.set_axis(table.columns, axis=1)
 
 
 def _cell_text(cell: Any, column: Hashable) -> str:
     """Return a DataFrame's cell as the text that reading the export would give for it."""
-    if column == "batch":
+    if column == "batch":  # `batch_name` spells a date alike, whatever its type
         return _unescape_formula(batch_name(cell))
     if LEVEL.fullmatch(str(column)):
         return _unescape_formula(str(cell))
-    return str(plain_label(cell) if column == "verdict" else cell)
+    if column == "verdict":  # `plain_label` turns an Enum member into its value
+        return str(plain_label(cell))
+    return str(cell)
 
 
 class Unmatched(NamedTuple):
@@ -244,8 +256,10 @@ def all_matched(results: list[Any]) -> list[Any]:
     """Return the results, or raise with the message of the first that is `Unmatched`."""
     failures = [result for result in results if isinstance(result, Unmatched)]
     if failures:
-        count = f" In all, {len(failures):,} lines do not match." if failures[1:] else ""
-        raise ValueError(f"{failures[0].message}{count}")
+        message = failures[0].message
+        if len(failures) > 1:
+            message += f" In all, {len(failures):,} lines do not match."
+        raise ValueError(message)
     return results
 
 
@@ -276,24 +290,29 @@ def match_rows(
     rows_by_reading = defaultdict(list)
     for row in rows:
         rows_by_spelling[row.text].append(row)
-        for reading in _readings_of(row.text) if row.is_queued else ():
-            rows_by_reading[reading].append(row)
-    fits = []
+        if row.is_queued:
+            for reading in _whole_id_readings(row.text):
+                rows_by_reading[reading].append(row)
+    places = []
     for text in texts:
         lookalikes = [
-            row for reading in _readings_of(text) for row in rows_by_reading[reading]
+            row for reading in _whole_id_readings(text) for row in rows_by_reading[reading]
         ]
         exact = rows_by_spelling[text]
-        fits.append(set(exact if is_intact and exact else exact + lookalikes))
-    return [_one_of(found, text, where) for text, found in zip(texts, fits, strict=True)]
+        fitting_rows = exact if is_intact and exact else exact + lookalikes
+        places.append(_place_if_unique(set(fitting_rows), text, where))
+    return places
 
 
-def _one_of(found: set[Row], text: tuple[str, ...], where: str) -> Any:
-    """Return the `place` of the row found for an ID: `Unmatched` if none or several are."""
+def _place_if_unique(found: set[Row], text: tuple[str, ...], where: str) -> Any:
+    """Return the `place` of the one row in `found`, or else an `Unmatched` that says why.
+
+    `found` holds the rows that fit the ID `text`, and `where` names the searched rows.
+    """
     if not found:
         return Unmatched(
             "unknown ID",
-            f"The verdicts name a row that is not in {where}: {_shown(text)!r}. Use the "
+            f"The verdicts name a row that is not in {where}: {_shown_id(text)!r}. Use the "
             "file as the page exported it: a spreadsheet drops leading zeros, rounds long "
             "numbers and rewrites dates. If a ledger has forgotten that row, pass "
             'unmatched="skip" to add_verdicts.',
@@ -302,15 +321,15 @@ def _one_of(found: set[Row], text: tuple[str, ...], where: str) -> Any:
     if len(spellings) > 1:
         return Unmatched(
             "fits several IDs",
-            f"The verdict on {_shown(text)!r} could be on any of "
-            f"{list(map(_shown, spellings))}: a spreadsheet drops leading zeros, and "
+            f"The verdict on {_shown_id(text)!r} could be on any of "
+            f"{list(map(_shown_id, spellings))}: a spreadsheet drops leading zeros, and "
             "rewrites dates. Use the file as the page exported it.",
         )
-    if len(found) > 1:
+    if len(found) > 1:  # all are spelt alike, so the same ID was decided more than once
         return Unmatched(
             "in several batches",
-            f"The ID {_shown(text)!r} is in {len(found)} batches, so nothing was stored. "
-            "Say which is meant, with a batch column, as the page exports it.",
+            f"The ID {_shown_id(text)!r} is in {len(found)} batches, so nothing was "
+            "stored. Say which is meant, with a batch column, as the page exports it.",
         )
     return found.pop().place
 
@@ -323,7 +342,7 @@ def find_batches(text: str, names: Collection[str]) -> list[str]:
     """
     if text in names:
         return [text]
-    dates = filter(re.compile(r"\d{4}-\d\d-\d\d").match, names)
+    dates = [name for name in names if re.match(r"\d{4}-\d\d-\d\d", name)]
     return [name for name in dates if _readings(text) & _readings(name)]
 
 
@@ -332,13 +351,14 @@ def possible_ids(text: str) -> list[str | int]:
 
     A spreadsheet drops leading zeros, so "7" may have been 7, "7", "07", "007" and so on.
     """
+    # The length is capped because `int` refuses a very long string of digits.
     if not re.fullmatch(r"-?[0-9]{1,400}", text):
         return [text]
     padded = [str(int(text)).zfill(width) for width in range(1, _MAX_DIGITS + 1)]
     return [int(text), *{text, *padded}]
 
 
-def _readings_of(text: tuple[str, ...]) -> Iterable[tuple[Hashable, ...]]:
+def _whole_id_readings(text: tuple[str, ...]) -> Iterable[tuple[Hashable, ...]]:
     """Yield each reading of a whole ID: every combination of its levels' readings."""
     return product(*map(_readings, text))
 
@@ -352,15 +372,18 @@ def _readings(text: str) -> set[Hashable]:
     folded = fold_text(text)
     if _NUMBER.fullmatch(folded):
         return {Decimal(folded.replace(",", ""))}
-    readings: set[Hashable] = {text.strip() if folded not in ("true", "false") else folded}
+    # A spreadsheet rewrites "True" as "TRUE", but keeps the case of other text.
+    as_text = folded if folded in ("true", "false") else text.strip()
+    readings: set[Hashable] = {as_text}
     if _DATE.fullmatch(folded):
-        is_iso = re.match(r"\d{4}", folded)
-        for day_first in [False] if is_iso else [False, True]:
+        starts_with_year = re.match(r"\d{4}", folded)  # the month then precedes the day
+        day_first_options = [False] if starts_with_year else [False, True]
+        for day_first in day_first_options:
             with contextlib.suppress(ValueError, OverflowError):
                 readings.add(parser.parse(text, dayfirst=day_first, ignoretz=True))
     return readings
 
 
-def _shown(text: tuple[str, ...]) -> object:
+def _shown_id(text: tuple[str, ...]) -> object:
     """Return an ID for a message: its only level, or the tuple if it has several."""
     return text[0] if len(text) == 1 else text

@@ -13,7 +13,9 @@ from .._evidence._counts import RIGHT, UNKNOWN, outcomes_of
 from .._utils._labels import as_series, check_same_order, check_spelling, read_labels
 from .._utils._types import Seed
 
-_LEAST_SAMPLE = 10  # fewer labels could be a first part of `to_label` by chance
+# Labels for the first rows of `to_label` count as a random sample only if there are this
+# many. Fewer could have been picked in another way, and be the first rows by chance.
+_LEAST_SAMPLE = 10
 _PRIOR = 4  # of Beta(4, 4), which suits some tens of labels
 
 
@@ -40,7 +42,7 @@ class Comparison:
         finding = "that does not show which is better"
         if self.high < 0 or self.low > 0:
             finding = f"the new model is {'better' if self.high < 0 else 'worse'}"
-        if np.isnan(self.difference):
+        if np.isnan(self.difference):  # the labelled rows are no random sample
             return (
                 f"{lead} {ends} points, whatever the other labels are: {finding}. For an "
                 f"estimate, give the labels of the first {_LEAST_SAMPLE} or more rows of "
@@ -110,30 +112,40 @@ def compare_models(
     index = full_series[0].index if full_series else pd.RangeIndex(n_rows)
     # `outcomes_of` gives RIGHT where its two labels are equal, and UNKNOWN where the first
     # is missing.
-    agree = (outcomes_of(old_labels, new_labels) == RIGHT) | (
-        pd.isna(old_labels) & pd.isna(new_labels)
-    )
+    are_equal = outcomes_of(old_labels, new_labels) == RIGHT
+    are_both_missing = pd.isna(old_labels) & pd.isna(new_labels)
+    agree = are_equal | are_both_missing
     differing = check_random_state(random_state).permutation(np.flatnonzero(~agree))
     truth = _read_truth(y_true, index)
     check_spelling(truth, pd.unique(np.append(old_labels, new_labels)))
-    old_outcomes, new_outcomes = (
-        outcomes_of(truth, labels)[differing] for labels in (old_labels, new_labels)
-    )
+    old_outcomes = outcomes_of(truth, old_labels)[differing]
+    new_outcomes = outcomes_of(truth, new_labels)[differing]
     is_known = old_outcomes != UNKNOWN
+    old_is_right = old_outcomes[is_known] == RIGHT
+    new_is_right = new_outcomes[is_known] == RIGHT
     # For each labelled row: 1 if only the new model is wrong, -1 if only the old, else 0.
-    losses = ((old_outcomes == RIGHT).astype(int) - (new_outcomes == RIGHT))[is_known]
+    losses = old_is_right.astype(int) - new_is_right
+    n_labelled = len(losses)
     # `differing` is shuffled, so labels for an unbroken start of it are a random sample.
-    is_random_sample = is_known[: len(losses)].all() and len(losses) >= _LEAST_SAMPLE
-    if len(losses) and (is_random_sample or is_known.all()):
-        figures = _estimate(losses, len(differing), n_rows)
+    is_random_sample = is_known[:n_labelled].all() and n_labelled >= _LEAST_SAMPLE
+    if n_labelled and (is_random_sample or is_known.all()):
+        difference, low, high = _estimate(losses, len(differing), n_rows)
     else:
         # No estimate, only certain bounds: each unlabelled row could add -1 or 1.
-        ends = (losses.sum() + np.array([-1, 1]) * np.sum(~is_known)) / n_rows
-        figures = np.nan if len(differing) else 0.0, float(ends[0]), float(ends[1])
+        n_unlabelled = np.sum(~is_known)
+        difference = np.nan if len(differing) else 0.0
+        low = float((losses.sum() - n_unlabelled) / n_rows)
+        high = float((losses.sum() + n_unlabelled) / n_rows)
     pairs = pd.DataFrame({"old": old_labels, "new": new_labels}).value_counts(dropna=False)
     transitions = pairs.unstack(fill_value=0)
     return Comparison(
-        len(differing) / n_rows, transitions, index[differing], *figures, len(losses)
+        differ=len(differing) / n_rows,
+        transitions=transitions,
+        to_label=index[differing],
+        difference=difference,
+        low=low,
+        high=high,
+        _n_labelled=n_labelled,
     )
 
 
@@ -167,15 +179,20 @@ def _estimate(
     # Map the losses from [-1, 1] to [0, 1], bound that share, and map its ends back. A row
     # on which both are wrong counts half each way, which only widens the interval.
     n_new_is_worse = (losses + 1).sum() / 2
-    mean_loss_ends = 2 * _at_any_time(n_new_is_worse, len(losses)) - 1
+    mean_loss_ends = 2 * _anytime_interval(n_new_is_worse, len(losses)) - 1
     share_ends = np.array(interval(n_differing, n_rows, confidence_level=0.95))
+    # How far each interval alone would move the difference, as (down, up). A negative mean
+    # loss swaps the ends of the share's interval, hence the sort.
+    margins_from_loss = share * (mean_loss_ends - mean_loss)
     margins_from_share = np.sort(mean_loss * (share_ends - share))
-    margins = np.hypot(share * (mean_loss_ends - mean_loss), margins_from_share) * [-1, 1]
-    low, high = (share * mean_loss + margins).tolist()
-    return float(share * mean_loss), low, high
+    margin_below, margin_above = np.hypot(margins_from_loss, margins_from_share)
+    difference = share * mean_loss
+    low = difference - margin_below
+    high = difference + margin_above
+    return float(difference), float(low), float(high)
 
 
-def _at_any_time(count: float, total: int, risk: float = 0.05) -> np.ndarray:
+def _anytime_interval(count: float, total: int, risk: float = 0.05) -> np.ndarray:
     """Return the two ends of an interval for the share `count / total`.
 
     Unlike an ordinary interval, it stays valid if the user looks after every new label and
@@ -185,15 +202,18 @@ def _at_any_time(count: float, total: int, risk: float = 0.05) -> np.ndarray:
     1970).
     """
     rest = total - count
-    log_mean_likelihood = special.betaln(count + _PRIOR, rest + _PRIOR) - special.betaln(
-        _PRIOR, _PRIOR
-    )
+    # The likelihood of p is p^count * (1 - p)^rest. Its mean under the prior Beta(a, a) is
+    # B(count + a, rest + a) / B(a, a), where B is the beta function.
+    log_posterior_beta = special.betaln(count + _PRIOR, rest + _PRIOR)
+    log_mean_likelihood = log_posterior_beta - special.betaln(_PRIOR, _PRIOR)
 
-    def lead(p: float) -> float:
+    def excess(p: float) -> float:
         """Return a number that is positive inside the interval, and zero at its ends."""
         log_likelihood = special.xlogy(count, p) + special.xlog1py(rest, -p)
         return log_likelihood - log_mean_likelihood - np.log(risk)
 
-    low = optimize.brentq(lead, 1e-300, count / total) if count else 0.0
-    high = optimize.brentq(lead, count / total, 1 - 1e-16) if rest else 1.0
+    # One end lies on each side of the observed share. The searches stop just short of 0
+    # and 1, where the log likelihood is minus infinity.
+    low = optimize.brentq(excess, 1e-300, count / total) if count else 0.0
+    high = optimize.brentq(excess, count / total, 1 - 1e-16) if rest else 1.0
     return np.array([low, high])

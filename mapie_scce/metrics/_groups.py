@@ -28,6 +28,7 @@ from .._utils._types import Label
 from ._measures import check_accepted
 
 _MAX_VALUES = 10  # a number with more is cut into bands
+_ACCEPTED = 1  # the position of the accepted rows along the second axis of `Tally.rows`
 
 
 def group_report(
@@ -86,7 +87,9 @@ def group_report(
     index, tallies = answers.tally_by(attributes)
     records = []
     for tally in tallies:
-        record = {"rows": tally.rows.sum(), "accepted": tally.rows[:, 1].sum()}
+        n_accepted = tally.rows[:, _ACCEPTED].sum()
+        record = {"rows": tally.rows.sum(), "accepted": n_accepted}
+        # `k` is the position of the label that a rate is about, or None if there is none.
         for (measure, k), rate in tally.rates(confidence_level).items():
             name = measure if k is None else f"{measure}[{answers.labels[k]}]"
             record |= {name: rate.value, f"{name}_low": rate.low, f"{name}_high": rate.high}
@@ -107,8 +110,10 @@ def in_bands(values: ArrayLike) -> pd.Series:
         return column
     quartiles = numbers.quantile([0.25, 0.5, 0.75], interpolation="lower")
     bands = numbers.groupby(quartiles.searchsorted(numbers))
-    ranges = bands.agg(["min", "max"]).map(lambda end: show_value(end, 6))
-    names = [" to ".join(dict.fromkeys(ends)) for ends in ranges.to_numpy()]
+    shown_ends = bands.agg(["min", "max"]).map(lambda end: show_value(end, digits=6))
+    names = [
+        low if low == high else f"{low} to {high}" for low, high in shown_ends.to_numpy()
+    ]
     # The code -1 is how a Categorical marks a missing value.
     positions = bands.ngroup().reindex(column.index, fill_value=-1)
     if len(set(names)) < len(names):  # the numbers differ only in later digits
@@ -131,13 +136,13 @@ class Tally(NamedTuple):
         `level`, and holds in the long run: for all rows like these, not only for these.
         """
         n_rows = self.rows.sum()
-        n_answers = self.rows[:, 1].sum()
+        n_answers = self.rows[:, _ACCEPTED].sum()
         error = estimate_error(self.errors, level).in_the_long_run(n_answers, level)
         rates: dict[tuple[str, int | None], Estimate] = {
             ("review_rate", None): Estimate.counted(n_rows - n_answers, n_rows, level),
             ("accepted_error", None): error,
         }
-        by_prediction = self.rows.sum(axis=(1, 2))[:-1]
+        by_prediction = self.rows.sum(axis=(1, 2))[:-1]  # without the missing prediction
         for k, count in enumerate(by_prediction):
             rates["share", k] = Estimate.counted(count, n_rows, level)
         for k in range(len(by_prediction)):
@@ -148,7 +153,9 @@ class Tally(NamedTuple):
         """Estimate the share of the rows with true label `k` that got another answer."""
         by_truth = self.rows.sum(axis=(0, 1))
         # The accepted rows whose prediction is not k, also by true label.
-        answered_otherwise = np.delete(self.rows[:, 1], k, axis=0).sum(axis=0)
+        answered_otherwise = np.delete(self.rows[:, _ACCEPTED], k, axis=0).sum(axis=0)
+        # The last entry of each is for the rows whose true label is unknown. Any of those
+        # that got another answer may be a missed row, and so is suspect.
         counts = Missed(
             n_missed=answered_otherwise[k],
             n_known=by_truth[k],
@@ -178,13 +185,14 @@ class Answers:
     def of(cls, y_true: ArrayLike, y_pred: ArrayLike, accepted: ArrayLike) -> "Answers":
         """Encode the labels as positions. The rows form one batch, with no spot checks."""
         outcomes_of(y_true, y_pred)  # refuses labels of two types
+        # Encode the predictions and the true labels together, so that they share positions.
         both = np.concatenate([read_labels(y_pred), read_labels(y_true)], dtype=object)
-        codes, distinct = pd.factorize(both)
-        labels = sorted_labels(distinct).tolist()
+        codes, label_of_code = pd.factorize(both)
+        labels = sorted_labels(label_of_code).tolist()
+        sorted_positions = [labels.index(label) for label in label_of_code]
         # A missing label has the code -1, which picks the last entry: `len(labels)`.
-        positions = np.array([*map(labels.index, distinct), len(labels)], np.int32)
-        prediction, truth = np.split(positions[codes], 2)
-        zeros = np.zeros(len(truth), np.int32)
+        position_of_code = np.array([*sorted_positions, len(labels)], np.int32)
+        prediction, truth = np.split(position_of_code[codes], 2)
         accepted = check_accepted(accepted)
         return cls(
             labels,
@@ -192,8 +200,8 @@ class Answers:
             prediction=prediction,
             truth=truth,
             accepted=accepted,
-            spot_check=zeros > 0,
-            batch=zeros,
+            spot_check=np.zeros(len(truth), bool),
+            batch=np.zeros(len(truth), np.int32),
         )
 
     def __len__(self) -> int:
@@ -202,8 +210,9 @@ class Answers:
     @property
     def outcome(self) -> np.ndarray:
         """For each row, `RIGHT` or `WRONG`, or `UNKNOWN` if its true label is missing."""
-        known = np.where(self.truth == self.prediction, RIGHT, WRONG)
-        return np.where(self.truth == len(self.labels), UNKNOWN, known)
+        right_or_wrong = np.where(self.truth == self.prediction, RIGHT, WRONG)
+        is_missing = self.truth == len(self.labels)
+        return np.where(is_missing, UNKNOWN, right_or_wrong)
 
     def take(self, rows: np.ndarray) -> "Answers":
         names = "prediction", "truth", "accepted", "spot_check", "batch"
@@ -226,14 +235,17 @@ class Answers:
 
         Each key is an attribute, with a value per row. Several give their intersections.
         """
-        grouped = pd.Series(range(len(self))).groupby(keys, dropna=False, observed=True)
+        row_indices = pd.Series(range(len(self)))
+        grouped = row_indices.groupby(keys, dropna=False, observed=True)
+        # By prediction, decision and true label, with a last slot for a missing label.
         shape = len(self.labels) + 1, 2, len(self.labels) + 1
         tallies = []
         for _, indices in grouped:
             group = self.take(indices.to_numpy())
+            # Count the rows in each cell of that shape, by way of the cell's flat index.
             flat_indices = np.ravel_multi_index(
                 (group.prediction, group.accepted, group.truth), shape
             )
             counts = np.bincount(flat_indices, minlength=np.prod(shape)).reshape(shape)
-            tallies.append(Tally(group.counts(), counts))
+            tallies.append(Tally(errors=group.counts(), rows=counts))
         return grouped.size().index, tallies

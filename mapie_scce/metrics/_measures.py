@@ -47,14 +47,17 @@ def risk_coverage_curve(
     confidence = check_scores(confidence, "confidence")
     wrong = find_errors(y_true, y_pred, confidence)
     # Group the rows of equal confidence. Negating it puts the most confident group first.
-    negated, group_of_row, sizes = np.unique(
+    negated_confidences, group_of_row, sizes = np.unique(
         -confidence, return_inverse=True, return_counts=True
     )
     # Each row counts with its group's mean error, so the order within a tie is irrelevant.
     mean_errors = np.bincount(group_of_row, weights=wrong) / sizes
     n_errors = np.cumsum(np.repeat(mean_errors, sizes))
     n_accepted = np.arange(1, len(wrong) + 1)
-    return n_accepted / len(wrong), n_errors / n_accepted, -np.repeat(negated, sizes)
+    coverages = n_accepted / len(wrong)
+    risks = n_errors / n_accepted
+    thresholds = -np.repeat(negated_confidences, sizes)
+    return coverages, risks, thresholds
 
 
 def aurc(y_true: ArrayLike, y_pred: ArrayLike, confidence: ArrayLike) -> float:
@@ -146,8 +149,9 @@ def selective_confusion_matrix(
     """
     check_same_order(y_true=y_true, y_pred=y_pred, accepted=accepted)
     rejected = ~check_accepted(accepted)
-    wrong = find_errors(y_true, y_pred, rejected)
-    return np.bincount(2 * wrong + rejected, minlength=4).reshape(2, 2)
+    wrong = find_errors(y_true, y_pred, rejected)  # `rejected` is only checked for length
+    flat_indices = 2 * wrong + rejected  # 0 is CA, 1 is CR, 2 is MA and 3 is MR
+    return np.bincount(flat_indices, minlength=4).reshape(2, 2)
 
 
 def non_rejected_accuracy(
@@ -178,7 +182,8 @@ def non_rejected_accuracy(
     >>> non_rejected_accuracy([0, 1, 1], [0, 0, 0], [True, True, False])
     0.5
     """
-    (right, _), (wrong, _) = selective_confusion_matrix(y_true, y_pred, accepted)
+    counts = selective_confusion_matrix(y_true, y_pred, accepted)
+    right, wrong = counts[:, 0]  # the first column is for the accepted rows
     if right + wrong == 0:
         return _undefined("Non-rejected accuracy", "no row is accepted", zero_division)
     return float(right / (right + wrong))
@@ -246,7 +251,9 @@ def rejection_quality(
     if correct_rejected == 0 or wrong.sum() == 0:
         cause = "no correct row is rejected" if wrong.sum() else "no row is misclassified"
         return _undefined("Rejection quality", cause, zero_division)
-    return float((wrong_rejected / correct_rejected) / (wrong.sum() / correct.sum()))
+    odds_among_rejected = wrong_rejected / correct_rejected
+    odds_among_all = wrong.sum() / correct.sum()
+    return float(odds_among_rejected / odds_among_all)
 
 
 def _undefined(metric: str, cause: str, zero_division: str | float) -> float:

@@ -100,9 +100,11 @@ def compare_queues(
     # One order for the rows, whichever they came in, so that the resamples are the same.
     order = np.lexsort([is_error, *scores])
     is_error = is_error[order]
-    ranks = [
-        np.unique(queue_scores[order], return_inverse=True)[1] for queue_scores in scores
-    ]
+    ranks = []
+    for queue_scores in scores:
+        # A row's rank is the position of its score among the distinct ones, lowest first.
+        _, queue_ranks = np.unique(queue_scores[order], return_inverse=True)
+        ranks.append(queue_ranks)
     ranks.append(np.zeros(len(order), dtype=int))  # the random queue, where all rows tie
     caught = _share_caught(ranks, is_error, weights=np.ones(len(order)), rates=rates)
     rng = check_random_state(random_state)
@@ -115,13 +117,16 @@ def compare_queues(
         ]
     )
 
-    # Resampling allows for the estimated threshold, and the exact interval for few errors.
+    # Each end is the wider of two. The bootstrap's allows for chance in where a queue is
+    # cut off, and the exact binomial one stays valid when there are few errors.
     exact_low, exact_high = interval(caught * n_errors, n_errors, 1 - _RISK)
     low = np.minimum(np.quantile(resamples, _RISK / 2, axis=0), exact_low)
     high = np.maximum(np.quantile(resamples, 1 - _RISK / 2, axis=0), exact_high)
     # The random queue, which is last, catches just the share that is reviewed.
     low[-1] = high[-1] = caught[-1] = rates
     names = [*confidences, _RANDOM]
+    # The errors that a queue leaves, as a share of the rows that it leaves.
+    remaining_error = is_error.mean() * (1 - caught) / (1 - rates)
     table = pd.DataFrame(
         {
             "queue": [name for name in names for _ in rates],
@@ -129,9 +134,10 @@ def compare_queues(
             "caught": caught.ravel(),
             "low": low.ravel(),
             "high": high.ravel(),
-            "error": (is_error.mean() * (1 - caught) / (1 - rates)).ravel(),
+            "error": remaining_error.ravel(),
         }
     )
+    # The queues are judged by their means over the review rates.
     conclusion = _conclude(names, caught.mean(axis=1), resamples.mean(axis=2), n_errors)
     return QueueComparison(table, conclusion)
 
@@ -160,11 +166,12 @@ def _read_rates(review_rates: Sequence[float]) -> np.ndarray:
 
 
 def _errors(y_true: ArrayLike, y_pred: ArrayLike, label: Label) -> np.ndarray:
-    """Mark the rows that a queue should catch."""
+    """Mark the rows that a queue should catch: all errors, or those on one true `label`."""
     is_error = find_errors(y_true, y_pred)
     if label is not None:
         truth = read_labels(y_true).astype(object)
-        if plain_label(label) not in (labels := set(truth.tolist())):
+        labels = set(truth.tolist())
+        if plain_label(label) not in labels:
             raise ValueError(
                 f"label={label!r} is none of the true labels, {sorted(labels, key=str)}."
             )
@@ -188,11 +195,12 @@ def _share_caught(
     """
     caught = []
     for queue_ranks in ranks:
+        # Running totals of weight, from no rank reviewed to all of them.
         n_reviewed = np.append(0, np.bincount(queue_ranks, weights).cumsum())
         n_caught = np.append(0, np.bincount(queue_ranks, weights * is_error).cumsum())
-        caught.append(
-            np.interp(rates * n_reviewed[-1], n_reviewed, n_caught) / n_caught[-1]
-        )
+        n_rows = n_reviewed[-1]
+        n_errors = n_caught[-1]
+        caught.append(np.interp(rates * n_rows, n_reviewed, n_caught) / n_errors)
     return np.array(caught)
 
 
@@ -204,15 +212,20 @@ def _conclude(
     `caught` is each queue's share of the errors, of shape (n_queues,), and `resamples` has
     the same for each resample, as (n_resamples, n_queues). The random queue is last.
 
-    The differences are paired, since all queues are resampled on the same rows. Any queue
-    could have come first, so they share the risk.
+    The best queue is compared with each other one by a one-sided z-test. The differences
+    are paired, since all queues are resampled on the same rows.
     """
     best = int(caught.argmax())
     margins = caught[best] - caught
-    # One error more or less is never evidence, even if all resamples agree.
-    standard_errors = np.hypot((resamples[:, [best]] - resamples).std(axis=0), 1 / n_errors)
-    is_beaten = margins > stats.norm.isf(_RISK / len(names)) * standard_errors
-    if names[best] == _RANDOM or not is_beaten[-1]:
+    resampled_margins = resamples[:, [best]] - resamples
+    # One error more or less is never evidence, even if all resamples agree. So the share
+    # that one error makes up is joined to each standard error.
+    standard_errors = np.hypot(resampled_margins.std(axis=0), 1 / n_errors)
+    # Any queue could have come first, so the risk of a false finding is split among them.
+    critical_z = stats.norm.isf(_RISK / len(names))
+    is_beaten = margins > critical_z * standard_errors
+    beats_random = is_beaten[-1]
+    if names[best] == _RANDOM or not beats_random:
         return (
             f"The queues cannot be told apart on these {n_errors:,} errors: none is "
             "clearly better than a random one."

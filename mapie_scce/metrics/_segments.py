@@ -26,7 +26,9 @@ from .._utils._types import Cell, Seed, Table
 from ._measures import check_accepted
 
 _COLUMNS = ["segment", "query", "rows", "error", "error_low", "error_high", "reviewed"]
-_LEAST_RATIO = 1.25  # to the error of all rows: on a large table, trifles are certain too
+# A segment's error must be this many times that of all rows, since on a large table even a
+# trifling difference is significant.
+_LEAST_RATIO = 1.25
 # The quantiles at which a number is cut.
 _QUANTILES = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 _MAX_LEVELS = 30  # of a categorical column, the commonest
@@ -66,7 +68,9 @@ class Condition(NamedTuple):
             self.operator, "contains"
         )
         value = f'"{self.value}"' if isinstance(self.value, str) else str(self.value)
-        return f"{self.name} {verb} {value.removesuffix(' 00:00:00').removesuffix('.0')}"
+        # A date is shown without its midnight, and a whole number without its ".0".
+        value = value.removesuffix(" 00:00:00").removesuffix(".0")
+        return f"{self.name} {verb} {value}"
 
     @property
     def query(self) -> str:
@@ -76,7 +80,7 @@ class Condition(NamedTuple):
             return f"{name}.isna()"
         if self.operator == "contains":
             # In Arrow's regular expressions, \b finds only the ends of an ASCII word.
-            boundary = r"\b" * self.value.isascii()
+            boundary = r"\b" if self.value.isascii() else ""
             pattern = f"(?i){boundary}{re.escape(self.value)}{boundary}"
             return f"{name}.str.contains({pattern!r}, na=False)"
         if isinstance(self.value, str | int | float):
@@ -84,7 +88,9 @@ class Condition(NamedTuple):
         # `query` reads text as a time in an inequality, but not in a test with ==.
         if self.operator == "==" and isinstance(self.value, pd.Timestamp | pd.Timedelta):
             return f"{name} >= {str(self.value)!r} and {name} <= {str(self.value)!r}"
-        as_text = ".astype('str')" if self.operator == "==" else ""  # a date, or a decimal
+        # Any other value, such as a date or a Decimal, is written as text. To test it for
+        # equality, the column must be made text too.
+        as_text = ".astype('str')" if self.operator == "==" else ""
         return f"{name}{as_text} {self.operator} {str(self.value)!r}"
 
 
@@ -147,45 +153,42 @@ def weak_segments(
         )
         X = pd.DataFrame(dict(zip(names, columns_of(X), strict=True))).infer_objects()
     outcomes = outcomes_of(y_true, y_pred)
-    order = check_random_state(random_state).permutation(
-        np.flatnonzero(outcomes != UNKNOWN)
-    )
-    searched, measured = np.split(order, [min(len(order) // 2, _MAX_SEARCHED_ROWS)])
+    labelled_indices = np.flatnonzero(outcomes != UNKNOWN)
+    shuffled = check_random_state(random_state).permutation(labelled_indices)
+    n_searched = min(len(shuffled) // 2, _MAX_SEARCHED_ROWS)
+    searched = shuffled[:n_searched]
+    measured = shuffled[n_searched:]
     wrong = outcomes == WRONG
     candidates = list(_search(X.iloc[searched], wrong[searched], max_conditions))
     reviewed = np.full(len(X), np.nan) if accepted is None else ~check_accepted(accepted)
     # Test each candidate on the measured half. The rows of a segment that passes are then
     # taken out, so that no later one is reported for overlapping it.
-    is_remaining = np.bincount(measured, minlength=len(X)) > 0  # `measured`, as a mask
-    found = []
+    is_remaining = np.zeros(len(X), dtype=bool)
+    is_remaining[measured] = True
+    confirmed = []
     for conditions, risk_share in zip(candidates, _shares(len(candidates)), strict=True):
         inside = np.all([condition.holds(X) for condition in conditions], axis=0)
-        errors = wrong[is_remaining & inside]
-        errors_outside = wrong[is_remaining & ~inside]
+        wrong_inside = wrong[is_remaining & inside]
+        wrong_outside = wrong[is_remaining & ~inside]
         p_value = chance_of_rise(  # Fisher's exact test, one-sided
-            errors.sum(), len(errors), errors_outside.sum(), len(errors_outside)
+            wrong_inside.sum(), len(wrong_inside), wrong_outside.sum(), len(wrong_outside)
         )
         is_significant = p_value <= _RISK * risk_share
-        if is_significant and errors.mean() >= _LEAST_RATIO * wrong[measured].mean():
-            found.append((conditions, inside))
+        if is_significant and wrong_inside.mean() >= _LEAST_RATIO * wrong[measured].mean():
+            confirmed.append((conditions, inside))
             is_remaining &= ~inside
     records = []
-    for conditions, inside in found:
-        errors = wrong[measured][inside[measured]]
+    for conditions, inside in confirmed:
+        # The error is reported on all its measured rows, even those in an earlier segment.
+        wrong_inside = wrong[measured][inside[measured]]
         # The segments share the 5% risk, so that their intervals hold all at once.
-        ends = interval(errors.sum(), len(errors), 1 - 0.05 / len(found))
+        level = 1 - 0.05 / len(confirmed)
+        low, high = map(float, interval(wrong_inside.sum(), len(wrong_inside), level))
         text = " and ".join(condition.text for condition in conditions)
         query = _query(conditions, X, inside)
-        records.append(
-            (
-                text,
-                query,
-                inside.sum(),
-                errors.mean(),
-                *map(float, ends),
-                reviewed[inside].mean(),
-            )
-        )
+        error = wrong_inside.mean()
+        review_rate = reviewed[inside].mean()
+        records.append((text, query, inside.sum(), error, low, high, review_rate))
     table = pd.DataFrame(records, columns=_COLUMNS)
     return table.sort_values("error", ascending=False, ignore_index=True)
 
@@ -214,29 +217,32 @@ def _search(
         return
     masks = np.array([condition.holds(X) for condition in conditions])
     single_scores = _scores(masks.sum(axis=1), masks[:, wrong].sum(axis=1), wrong)
-    kept = np.sort(np.argsort(-single_scores, kind="stable")[:_MAX_CONDITIONS])
+    best_singles = np.argsort(-single_scores, kind="stable")[:_MAX_CONDITIONS]
+    kept = np.sort(best_singles)  # back in the order of the columns
     conditions = [conditions[k] for k in kept]
     masks = masks[kept].astype(np.float32)  # (n_conditions, n_rows)
     # Entry (i, j) counts the rows, or the errors, that meet both conditions i and j. So the
     # diagonal is for single conditions, which pay no price.
     sizes = masks @ masks.T
     errors = masks[:, wrong] @ masks[:, wrong].T
-    price = np.where(
-        np.eye(len(masks)), 0, _PRICE_OF_A_CONDITION if max_conditions > 1 else np.inf
-    )
+    pair_price = _PRICE_OF_A_CONDITION if max_conditions > 1 else np.inf  # inf bars pairs
+    price = np.where(np.eye(len(masks)), 0, pair_price)
     for _ in range(_MAX_SEGMENTS):
         scores = _scores(sizes, errors, wrong) - price
         best_pair = np.unravel_index(scores.argmax(), scores.shape)
         chosen = list(dict.fromkeys(best_pair))  # one condition, if it is on the diagonal
         score = scores.max()
+        # Add conditions to a pair while that pays. A single condition that has beaten
+        # every pair is not grown.
         while 1 < len(chosen) < max_conditions:
             inside = masks[chosen].all(axis=0)
             narrower_scores = _scores(
                 masks[:, inside].sum(axis=1), masks[:, inside & wrong].sum(axis=1), wrong
             )
-            if narrower_scores.max() - len(chosen) * _PRICE_OF_A_CONDITION <= score:
+            grown_score = narrower_scores.max() - len(chosen) * _PRICE_OF_A_CONDITION
+            if grown_score <= score:
                 break
-            score = narrower_scores.max() - len(chosen) * _PRICE_OF_A_CONDITION
+            score = grown_score
             chosen.append(narrower_scores.argmax())
         if score < _LEAST_SCORE:
             return
@@ -262,11 +268,16 @@ def _scores(sizes: np.ndarray, errors: np.ndarray, wrong: np.ndarray) -> np.ndar
     rate = wrong.mean()
     sizes = sizes.astype(float)
     errors = errors.astype(float)
+    inside = errors, sizes
+    outside = wrong.sum() - errors, len(wrong) - sizes
+    # The log ratio is the sum of observed * log(observed / expected), which is `rel_entr`,
+    # over the wrong and the right rows on each side. Expected counts are at the one `rate`.
     log_ratio = sum(
-        rel_entr(count, size * rate) + rel_entr(size - count, size * (1 - rate))
-        for count, size in [(errors, sizes), (wrong.sum() - errors, len(wrong) - sizes)]
+        rel_entr(n_wrong, size * rate) + rel_entr(size - n_wrong, size * (1 - rate))
+        for n_wrong, size in [inside, outside]
     )
     is_candidate = (sizes >= _LEAST_ROWS) & (errors > sizes * rate)
+    # Rounding can leave the log ratio just below zero, hence the `abs`.
     return np.where(is_candidate, np.sqrt(2 * np.abs(log_ratio)), 0)
 
 
@@ -279,12 +290,14 @@ def _conditions(name: Hashable, column: pd.Series) -> Iterator[Condition]:
     present = column.dropna()
     if len(column) - len(present) >= _LEAST_ROWS:
         yield Condition(name, "missing", None)
-    if column.dtype.kind in "iufmM" and present.nunique() > 2:
+    is_number_or_time = column.dtype.kind in "iufmM"
+    if is_number_or_time and present.nunique() > 2:
         ordered = present.sort_values()
-        cuts = ordered.iloc[(np.array(_QUANTILES) * len(ordered)).astype(int)].tolist()
+        quantile_positions = (np.array(_QUANTILES) * len(ordered)).astype(int)
+        cuts = ordered.iloc[quantile_positions].tolist()
         # Round to three digits, which are easier to read, where that is precise enough.
         cuts = [
-            float(f"{cut:.3g}") if isinstance(cut, float) and _is_wide(cuts, cut) else cut
+            float(f"{cut:.3g}") if isinstance(cut, float) and _can_round(cuts, cut) else cut
             for cut in cuts
         ]
         for cut, operator in itertools.product(dict.fromkeys(cuts), ("<=", ">")):
@@ -292,20 +305,23 @@ def _conditions(name: Hashable, column: pd.Series) -> Iterator[Condition]:
                 yield Condition(name, operator, cut)
     else:
         counts = present.value_counts()
-        if is_free_text(
-            [v for v in counts.index.tolist() if isinstance(v, str)], len(present)
-        ):
+        distinct_texts = [
+            value for value in counts.index.tolist() if isinstance(value, str)
+        ]
+        if is_free_text(distinct_texts, len(present)):
             words = common_words(texts_of(present), _LEAST_ROWS)[:_MAX_WORDS]
             yield from (Condition(name, "contains", word) for word in words)
-        counts = counts.iloc[:_MAX_LEVELS]
-        yield from (
-            Condition(name, "==", value)
-            for value in counts.index[counts >= _LEAST_ROWS].tolist()
-        )
+        top_counts = counts.iloc[:_MAX_LEVELS]
+        common_values = top_counts.index[top_counts >= _LEAST_ROWS].tolist()
+        yield from (Condition(name, "==", value) for value in common_values)
 
 
-def _is_wide(cuts: list[float], cut: float) -> bool:
-    """Say whether a column spreads so widely that three digits tell its cuts apart."""
+def _can_round(cuts: list[float], cut: float) -> bool:
+    """Say whether `cut`, one of a column's ascending `cuts`, may be rounded to 3 digits.
+
+    That moves it by at most 0.5% of its size. If the cuts span more than 30% of its size,
+    the move is under 2% of their span, which is too little to matter.
+    """
     return cuts[-1] - cuts[0] > 0.3 * abs(cut)
 
 
