@@ -43,7 +43,9 @@ RULE = (
     "there are too few rows or outcomes to say either. If all promises are kept, the "
     "chance that any is called broken here is at most 5%."
 )
-_MAX_PARTS = 8  # predictions that get a sentence of their own
+_MAX_PREDICTIONS = 8  # that get a sentence of their own
+_MAX_LISTED = 12  # batches or months that one sentence names
+_LEAST_LOW_END = 0.02  # a smaller lower end is not worth stating alone
 
 
 class PromiseRow(NamedTuple):
@@ -60,12 +62,11 @@ def show_rate(rate: Estimate) -> str:
     If the range is too wide to be of use, give only its lower end, provided that is at
     least 2%. Otherwise say that the rate is unknown.
     """
-    if not rate.is_known:
-        lack = "cannot be known" if rate.is_measurable else NOT_MEASURABLE
-        return (
-            f"at least {rate.low:.1%}, and otherwise unknown" if rate.low >= 0.02 else lack
-        )
-    if np.isnan(rate.value):
+    if not rate.is_known:  # it is not measurable, or its range is too wide
+        if rate.low >= _LEAST_LOW_END:
+            return f"at least {rate.low:.1%}, and otherwise unknown"
+        return "cannot be known" if rate.is_measurable else NOT_MEASURABLE
+    if np.isnan(rate.value):  # it has a range, and no point estimate
         return f"between {rate.low:.1%} and {rate.high:.1%}"
     return f"{rate.value:.1%} ({rate.low:.1%} to {rate.high:.1%})"
 
@@ -124,9 +125,12 @@ def describe_rise(rise: Rise) -> str:
         )
     answers = name_answers(rise.series.label)
     # The rise was found either among all answers, or among the spot checks alone.
-    among = "" if n_rows == counts.answers.sum() else "the spot checks of "
-    is_complete = not (counts.checks if among else counts.answers)[..., UNKNOWN].any()
-    share = f"{'' if is_complete else 'at least '}{n_wrong / n_rows:.1%}"
+    is_among_checks = n_rows != counts.answers.sum()
+    among = "the spot checks of " if is_among_checks else ""
+    tested_counts = counts.checks if is_among_checks else counts.answers
+    share = f"{n_wrong / n_rows:.1%}"
+    if tested_counts[..., UNKNOWN].any():  # the test has counted those as right
+        share = f"at least {share}"
     return (
         f"the error among {among}{answers} is {share}, or {n_wrong:,} of {n_rows:,}, "
         f"against {against}"
@@ -145,12 +149,14 @@ def describe_errors(batches: Sequence[CountedBatch]) -> list[str]:
         return ["The error among the answers is not measurable: they have no outcome."]
     months = [batch.month for batch in batches]
     sentences = [_describe_error("The error among the answers", counts, months)]
-    n_by_class = counts.answers.sum(axis=(0, 2))[:-1]
-    for k in sorted(np.argsort(-n_by_class, kind="stable")[:_MAX_PARTS].tolist()):
+    n_by_class = counts.answers.sum(axis=(0, 2))[:-1]  # the last is "any other label"
+    commonest = np.argsort(-n_by_class, kind="stable")[:_MAX_PREDICTIONS]
+    for k in sorted(commonest.tolist()):
         if n_by_class[k]:
             subject = f"Among {name_answers(labels[k])}, the error"
             sentences.append(_describe_error(subject, counts.of_prediction(k), months))
-    n_forced = counts.answers.sum() - stack(batches, "covered", labels).answers.sum()
+    n_covered = stack(batches, "covered", labels).answers.sum()  # by an error bound
+    n_forced = counts.answers.sum() - n_covered
     if n_forced:
         sentences.append(
             f"No classifier's bound covers the {n_forced:,} rows answered below the "
@@ -160,12 +166,14 @@ def describe_errors(batches: Sequence[CountedBatch]) -> list[str]:
 
 
 def _describe_error(subject: str, counts: Counts, months: list[str]) -> str:
-    """Word one error, and add that up to an earlier month if later outcomes are awaited.
+    """Return a sentence on the error of these answers, which starts with `subject`.
 
-    `months` has the month of each batch of `counts`.
+    If the latest months still await their outcomes, a second sentence gives the error
+    without those months. `months` has the month of each batch of `counts`.
     """
     line = f"{state_rate(subject, estimate_error(counts))}, {_basis(counts)}."
     reach = reach_of(counts, months)
+    # `is_known` says that the error's range is narrow enough to be worth showing.
     if reach.month and reach.n_later and reach.error.is_known:
         line += (
             f" Up to the end of {reach.month} it is {show_rate(reach.error)}, and "
@@ -178,12 +186,12 @@ def _basis(counts: Counts) -> str:
     """Return a phrase on how many of the answers have a known outcome."""
     n_answers = counts.answers.sum()
     n_known = counts.answers[..., :UNKNOWN].sum()
-    n_checks = counts.checks[..., :UNKNOWN].sum()
+    n_known_checks = counts.checks[..., :UNKNOWN].sum()
     if n_known == n_answers:
         return f"from the outcomes of all {n_answers:,}"
-    if n_checks == n_known > 0:
-        return f"from the outcomes of {n_checks:,} spot checks among {n_answers:,}"
-    checks = f", {n_checks:,} of them spot checks" if n_checks else ""
+    if n_known > 0 and n_known_checks == n_known:
+        return f"from the outcomes of {n_known_checks:,} spot checks among {n_answers:,}"
+    checks = f", {n_known_checks:,} of them spot checks" if n_known_checks else ""
     return f"with outcomes for {n_known:,} of {n_answers:,}{checks}"
 
 
@@ -207,6 +215,7 @@ def describe_reach(reach: Reach) -> str:
     if reach.month is None:
         return "Too many outcomes are missing, in every month."
     if not reach.n_later:
+        # The month is "" if the batches have no date.
         return "Outcomes reach to the end" + (f" of {reach.month}." if reach.month else ".")
     later = f"{reach.n_later:,} later answers await theirs"
     return f"Outcomes reach to the end of {reach.month}, and {later}."
@@ -215,7 +224,7 @@ def describe_reach(reach: Reach) -> str:
 def describe_changes(judgement: Judgement) -> list[str]:
     """Say when another classifier, or another model, began to decide."""
     names = name_batches(judgement.batches)
-    new_classifiers = []
+    new_classifiers = []  # the name of each batch with which one began
     new_models = []
     for before, now in itertools.pairwise(judgement.chosen):
         earlier = judgement.batches[before]
@@ -226,7 +235,8 @@ def describe_changes(judgement: Judgement) -> list[str]:
             new_models.append(f"to {batch.model} with batch {names[now]}")
     lines = []
     if new_classifiers:
-        lines.append(f"The classifier changed with batch {show_list(new_classifiers, 12)}.")
+        first_batches = show_list(new_classifiers, _MAX_LISTED)
+        lines.append(f"The classifier changed with batch {first_batches}.")
     if new_models:
         lines.append(f"The model changed {show_list(new_models)}.")
     return lines
@@ -239,8 +249,8 @@ def broken_findings(judgement: Judgement, promise: str) -> list[Finding]:
     the finding on all rows comes before those on groups.
     """
     broken = [f for f in judgement.findings if f.promise == promise and f.state == BROKEN]
-    dated = [finding for finding in broken if finding.month]
-    return sorted(dated or broken, key=lambda f: (f.month or "", f.group is not None))
+    monthly = [finding for finding in broken if finding.month]
+    return sorted(monthly or broken, key=lambda f: (f.month or "", f.group is not None))
 
 
 def describe_breach(finding: Finding, judgement: Judgement) -> str:
@@ -267,6 +277,7 @@ def describe_breach(finding: Finding, judgement: Judgement) -> str:
             if finding.group is None
             else f"the group {show_value(finding.group)}"
         )
+        # The rate and the limit are shares sent to review, and the coverage is the rest.
         return (
             f"In {when}, only {1 - finding.rate.value:.1%} of {rows} were sure enough to "
             f"answer, against the {1 - finding.limit.value:.1%} that was promised."
@@ -285,15 +296,16 @@ def promise_rows(judgement: Judgement) -> list[PromiseRow]:
     if "missed" in judgement.states:
         wordings["missed"] = _missed_promise
     for promise, word_promise in wordings.items():
-        state = judgement.states.get(promise, "")
+        state = judgement.states.get(promise, "")  # "" if no such promise was made
         findings = [f for f in judgement.findings if f.promise == promise and f.limit]
-        when = describe_reach(judgement.reach) if promise != "coverage" else ""
+        # The coverage needs no outcomes, so it does not matter how far those reach.
+        when = "" if promise == "coverage" else describe_reach(judgement.reach)
         if state == BROKEN:
             broken = broken_findings(judgement, promise)
             when = describe_breach(broken[0], judgement)
-            later = sorted({f.month for f in broken if f.month} - {broken[0].month})
-            if later:
-                when += f" It was also broken in {show_list(later, 12)}."
+            later_months = sorted({f.month for f in broken if f.month} - {broken[0].month})
+            if later_months:
+                when += f" It was also broken in {show_list(later_months, _MAX_LISTED)}."
         elif state == UNCLEAR and promise == "coverage":
             when = (
                 "It is not shown to be broken, but the rows do not rule out a large miss."
@@ -310,6 +322,7 @@ def _coverage_promise(findings: list[Finding], judgement: Judgement) -> str:
     """Word the promise on the share of rows answered, from its findings with a limit."""
     if not findings:
         return "Nothing is promised about the share of rows sent to review."
+    # A limit is on the share sent to review, and the share answered is the rest.
     share = _span([1 - f.limit.value for f in findings if f.limit])
     promises = [judgement.batches[b].terms.promises for b in judgement.chosen]
     if not any(promise.is_guaranteed for promise in promises):
@@ -324,6 +337,7 @@ def _error_promise(findings: list[Finding], judgement: Judgement) -> str:
 
     `judgement` is unused. It is there because `promise_rows` calls all wordings alike.
     """
+    # A finding's `group` is a prediction, or None if it is about all answers.
     limits = [f.limit for f in findings if f.limit and f.group is None]
     # A dict serves as an ordered set, since each month repeats the same sentence.
     caps = {
@@ -364,4 +378,6 @@ def _missed_promise(findings: list[Finding], judgement: Judgement) -> str:
 
 def _span(shares: list[float]) -> str:
     """Write the range of some shares: "5.0% to 8.0%", or "5.0%" if both ends agree."""
-    return " to ".join(dict.fromkeys(f"{end(shares):.1%}" for end in (min, max)))
+    lowest = f"{min(shares):.1%}"
+    highest = f"{max(shares):.1%}"
+    return lowest if lowest == highest else f"{lowest} to {highest}"

@@ -5,8 +5,8 @@ or check, is an answer that was drawn at random for a reviewer to label. A capac
 fixed length of the review queue, which can force an answer on a row below the threshold. A
 classifier's terms are its classes and promises, with its calibration counts.
 
-The last axis of an array of counts is indexed by `RIGHT`, `WRONG` and `UNKNOWN`. So `[...,
-:UNKNOWN]` selects the answers whose outcome is known.
+The last axis of an array of counts is indexed by `RIGHT`, `WRONG` and `UNKNOWN`. So the
+slice `:UNKNOWN` on that axis selects the answers whose outcome is known.
 """
 
 import operator
@@ -54,6 +54,7 @@ class Counts(NamedTuple):
         `chances` has shape (n_batches,).
         """
         shape = len(chances), n_predictions, 3
+        # Number the cells of that shape, so that `bincount` can count the answers in each.
         flat_indices = np.ravel_multi_index((batches, predictions, outcomes), shape)
         answers = np.bincount(flat_indices, minlength=np.prod(shape))
         checks = np.bincount(flat_indices[is_check], minlength=np.prod(shape))
@@ -134,6 +135,7 @@ class CountedBatch(NamedTuple):
         `groups` has the group of each row of `decisions`.
         """
         below = below_threshold(decisions)
+        # `members` yields each group with the indices of its rows.
         counts = [
             (group, len(indices), int(below[indices].sum()))
             for group, indices in members(groups)
@@ -164,65 +166,69 @@ def count_batch(
     is_check = accepted & decisions.get("spot_check", False)
     # All answers of a batch have the same chance of being drawn as a check. Take the chance
     # that `triage` stated, or else the share of the answers that were drawn.
-    chance = np.array([is_check.sum() / max(accepted.sum(), 1)])
-    stated = decisions.get("check_chance", np.zeros(0))
-    if pd.notna(stated).any():
-        chance = stated[:1].astype(float)
+    stated_chances = decisions.get("check_chance", np.zeros(0))
+    if pd.notna(stated_chances).any():
+        chance = stated_chances[:1].astype(float)  # shape (1,), for the one batch
+    else:
+        chance = np.array([is_check.sum() / max(accepted.sum(), 1)])
 
-    def count(outcomes: np.ndarray, rows: np.ndarray) -> Counts:
-        """Count the rows that the mask `rows` selects, all as batch 0."""
-        batches = np.zeros(rows.sum(), dtype=int)
-        n_predictions = len(terms.classes) + 1
+    def count(outcomes: np.ndarray, mask: np.ndarray) -> Counts:
+        """Count the rows that the mask selects, all as batch 0."""
+        batches = np.zeros(mask.sum(), dtype=int)
+        n_predictions = len(terms.classes) + 1  # the last is for any other label
         return Counts.of(
             batches,
-            class_indices[rows],
-            outcomes[rows],
-            is_check[rows],
+            class_indices[mask],
+            outcomes[mask],
+            is_check[mask],
             chance,
             n_predictions,
         )
 
-    true_labels, judged_labels = tell_apart(
-        decisions, np.full(n_rows, None) if y is None else y
-    )
-    outcomes = _compare(true_labels, predictions)
-    verdicts = _compare(judged_labels, predictions)
+    given_labels = np.full(n_rows, None) if y is None else y
+    true_labels, verdicts = tell_apart(decisions, given_labels)
+    # Each prediction as `RIGHT`, `WRONG` or `UNKNOWN`: by the truth, and by the reviewers.
+    by_truth = _compare(true_labels, predictions)
+    by_verdict = _compare(verdicts, predictions)
     if trust_verdicts:
-        outcomes = np.where(outcomes == UNKNOWN, verdicts, outcomes)
-        true_labels = np.where(pd.isna(true_labels), judged_labels, true_labels)
-    covered = terms.covers(decisions)
+        by_truth = np.where(by_truth == UNKNOWN, by_verdict, by_truth)
+        true_labels = np.where(pd.isna(true_labels), verdicts, true_labels)
+    # Only the spot checks are a fair sample of the answers, so other verdicts are left out.
+    by_verdict_on_checks = np.where(is_check, by_verdict, UNKNOWN)
+    covered = terms.covers(decisions)  # a mask of the answers that the error bound is about
     return CountedBatch(
         name=name,
         date=date,
         terms=terms,
         n_rows=n_rows,
         n_below=int(below_threshold(decisions).sum()),
-        answered=count(outcomes, accepted),
-        covered=count(outcomes, covered),
-        verdicts=count(np.where(is_check, verdicts, UNKNOWN), accepted),
+        answered=count(by_truth, accepted),
+        covered=count(by_truth, covered),
+        verdicts=count(by_verdict_on_checks, accepted),
         model=model,
         missed=tuple(
             _count_missed(label, true_labels, covered & (predictions != label))
-            for label, _ in terms.promises.missed
+            for label, _cap in terms.promises.missed
         ),
     )
 
 
 def _count_missed(
-    label: Label, true_labels: np.ndarray, is_otherwise: np.ndarray
+    label: Label, true_labels: np.ndarray, got_other_answer: np.ndarray
 ) -> Missed:
     """Count the rows that have this true label, or may have it, and those missed.
 
-    Both arrays have shape (n_rows,). `is_otherwise` marks the answers whose prediction is
-    another label.
+    Both arrays have shape (n_rows,). `got_other_answer` marks the answers whose prediction
+    is another label.
     """
     is_unknown = pd.isna(true_labels)
     # Make every missing value None, since comparing pd.NA gives neither True nor False.
-    has_label = np.where(is_unknown, np.array(None), true_labels) == label
+    comparable_labels = np.where(is_unknown, np.array(None), true_labels)
+    has_label = comparable_labels == label
     return Missed(
-        n_missed=int((has_label & is_otherwise).sum()),
+        n_missed=int((has_label & got_other_answer).sum()),
         n_known=int(has_label.sum()),
-        n_suspect=int((is_unknown & is_otherwise).sum()),
+        n_suspect=int((is_unknown & got_other_answer).sum()),
         n_unknown=int(is_unknown.sum()),
     )
 
@@ -256,7 +262,9 @@ def stack(batches: Sequence[CountedBatch], field: str, labels: list[Label]) -> C
     chances = np.zeros(len(batches))
     for b, batch in enumerate(batches):
         counts: Counts = getattr(batch, field)
-        columns = [*(positions[label] for label in batch.terms.classes), -1]
+        class_columns = [positions[label] for label in batch.terms.classes]
+        columns = [*class_columns, -1]  # "any other label" is last on both sides
+        # A batch's own counts have a first axis of length 1.
         answers[b, columns] = counts.answers[0]
         checks[b, columns] = counts.checks[0]
         chances[b] = counts.chances[0]
@@ -286,10 +294,13 @@ def tell_apart(
     """
 
     def column(name: str) -> np.ndarray:
+        """Return a column of the decisions, or all None if they have no such column."""
         is_given = name in decisions
         return np.asarray(decisions[name], object) if is_given else np.full(len(y), None)
 
     verdicts = column("verdict")
     outcomes = column("outcome")
-    is_judged = pd.notna(verdicts) | pd.Series(column("disputed")).isin([True]).to_numpy()
-    return np.where(pd.isna(outcomes) & ~is_judged, y, outcomes), verdicts
+    is_disputed = pd.Series(column("disputed")).isin([True]).to_numpy()  # a gap is False
+    is_judged = pd.notna(verdicts) | is_disputed
+    true_labels = np.where(pd.isna(outcomes) & ~is_judged, y, outcomes)
+    return true_labels, verdicts

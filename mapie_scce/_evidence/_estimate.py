@@ -27,9 +27,9 @@ NOT_MEASURABLE = "not measurable"
 
 _LEAST_CHECKS = 10  # fewer give an interval, and no point
 _NEGLIGIBLE = 0.05  # of the answers: predictions with no outcome that can just be bounded
-# A wider range says nothing of use: with a point, and without one.
-_WIDEST_INTERVAL = 0.5
-_WIDEST_RANGE = 0.25
+# A wider range says nothing of use. The limit depends on whether there is a point estimate.
+_WIDEST_WITH_POINT = 0.5
+_WIDEST_WITHOUT_POINT = 0.25
 
 
 class Estimate(NamedTuple):
@@ -55,7 +55,7 @@ class Estimate(NamedTuple):
     @property
     def is_known(self) -> bool:
         """Whether the ends are close enough to be worth showing."""
-        widest = _WIDEST_RANGE if np.isnan(self.value) else _WIDEST_INTERVAL
+        widest = _WIDEST_WITHOUT_POINT if np.isnan(self.value) else _WIDEST_WITH_POINT
         return self.is_measurable and self.high - self.low <= widest
 
     def in_the_long_run(self, total: int, level: float = 0.95) -> "Estimate":
@@ -65,6 +65,8 @@ class Estimate(NamedTuple):
         """
         if self.evidence == "measured" or not total:
             return self
+        # Take each end as a count of rows, and keep the outer end of the Clopper-Pearson
+        # interval around that count.
         low, _ = interval(self.low * total, total, level)
         _, high = interval(self.high * total, total, level)
         return self._replace(low=float(low), high=float(high))
@@ -85,13 +87,18 @@ def estimate_error(counts: Counts, level: float = 0.95) -> Estimate:
         return Estimate.counted(n_wrong, total, level)
 
     n_predicted_classes = np.count_nonzero(by_prediction.sum(axis=1))
+    # With one predicted class the two ranges are the same, so the risk need not be split.
     risk = 1 - level if n_predicted_classes == 1 else (1 - level) / 2
     pooled_least, pooled_most = _wrong_answers(counts.pooled(), risk)
     summed_least, summed_most = _wrong_answers(counts, risk / n_predicted_classes)
-    # If the two do not meet, one has missed. What lies between them is then the best guess.
-    least, most = sorted([max(pooled_least, summed_least), min(pooled_most, summed_most)])
-    if lacks_a_prediction(counts) and not counts.checks[..., :UNKNOWN].any():
-        return Estimate(np.nan, least / total, most / total)  # not measurable
+    least = max(pooled_least, summed_least)
+    most = min(pooled_most, summed_most)
+    if least > most:
+        # The ranges do not overlap, so one has missed. The best guess is the gap between.
+        least, most = most, least
+    has_known_checks = counts.checks[..., :UNKNOWN].any()
+    if lacks_a_prediction(counts) and not has_known_checks:
+        return Estimate(np.nan, least / total, most / total, NOT_MEASURABLE)
     guess = _likeliest_wrong(counts)
     if np.isnan(guess):
         return Estimate(np.nan, least / total, most / total, "bounded")
@@ -104,8 +111,8 @@ def lacks_a_prediction(counts: Counts) -> bool:
 
     Such predictions are overlooked if together they are a negligible share of the answers.
     """
-    by_prediction = counts.answers.sum(axis=0)
-    has_no_outcome = ~by_prediction[:, :UNKNOWN].any(axis=1)
+    by_prediction = counts.answers.sum(axis=0)  # (n_predictions, 3)
+    has_no_outcome = ~by_prediction[:, :UNKNOWN].any(axis=1)  # neither right nor wrong
     return bool(by_prediction[has_no_outcome].sum() > _NEGLIGIBLE * by_prediction.sum())
 
 
@@ -117,17 +124,20 @@ def _wrong_answers(counts: Counts, risk: float) -> tuple[float, float]:
     certain. The batches without spot checks are bounded by counting alone.
     """
     is_sampled = counts.chances > 0
-    # `unsampled`, `sampled`, `sums` and `squares` have shape (n_predictions, 3).
+    # The answers of the batches without checks, and with them. Shape (n_predictions, 3).
     unsampled = counts.answers[~is_sampled].sum(axis=0)
     sampled = counts.answers[is_sampled].sum(axis=0)
     # A check that was drawn with a chance of 1 in 20 stands for 20 answers.
     weights = 1 / counts.chances[is_sampled]
+    # The sums of the checks' weights, and of their squares. Shape (n_predictions, 3).
     sums = np.tensordot(weights, counts.checks[is_sampled], axes=1)
     squares = np.tensordot(weights**2, counts.checks[is_sampled], axes=1)
-    has_answers = counts.answers[is_sampled].any(axis=2)
+    has_answers = counts.answers[is_sampled].any(axis=2)  # by batch and prediction
     # By prediction, the largest weight that a check of it could have had.
     heaviest = (weights[:, None] * has_answers).max(axis=0, initial=1)
 
+    # An unknown outcome counts as wrong for the upper end, and as right for the lower end,
+    # which is one minus the highest rate of right answers.
     highest_rate = _upper_rate(
         sums, squares, heaviest, cases=[WRONG, UNKNOWN], other=RIGHT, risk=risk / 2
     )
@@ -160,26 +170,27 @@ def _upper_rate(
     and `other` is the remaining one. `heaviest` and the result have shape (n_predictions,).
     A prediction with no check of the `other` outcome gets the bound 1.
 
-    With A and B for the sums of the weights w of the cases and of the others:
+    One more case of the heaviest weight is added first (Fay and Feuer, 1997), or a sample
+    with no case would claim to be certain. The weighted share and its variance are then:
 
-        m = A / (A + B)
-        v = ((1 - m)^2 * sum_cases(w^2) + m^2 * sum_others(w^2)) / (A + B)^2
+        total = case_weight + other_weight
+        mean = case_weight / total
+        variance = ((1 - mean)^2 * case_squares + mean^2 * other_squares) / total^2
 
-    The bound is a quantile of Beta(m n, (1 - m) n), where n = m (1 - m) / v is the size of
-    a plain sample with that variance (Korn and Graubard, 1998). One more case of the
-    heaviest weight is added first (Fay and Feuer, 1997), or a sample with no case would
-    claim to be certain. For equal weights this is Clopper and Pearson's bound.
+    An unweighted sample with that variance has the size n = mean (1 - mean) / variance
+    (Korn and Graubard, 1998). The bound is the 1 - `risk` quantile of the distribution
+    Beta(mean n, (1 - mean) n). For equal weights this is Clopper and Pearson's bound.
     """
     bound = np.ones(len(sums))
     has_other = sums[:, other] > 0
     case_weight = sums[has_other][:, cases].sum(axis=1) + heaviest[has_other]
-    total = case_weight + sums[has_other, other]
+    case_squares = squares[has_other][:, cases].sum(axis=1) + heaviest[has_other] ** 2
+    other_weight = sums[has_other, other]
+    other_squares = squares[has_other, other]
+    total = case_weight + other_weight
     mean = case_weight / total
-    from_cases = (1 - mean) ** 2 * (
-        squares[has_other][:, cases].sum(axis=1) + heaviest[has_other] ** 2
-    )
-    from_others = mean**2 * squares[has_other, other]
-    effective_size = mean * (1 - mean) * total**2 / (from_cases + from_others)
+    variance_numerator = (1 - mean) ** 2 * case_squares + mean**2 * other_squares
+    effective_size = mean * (1 - mean) * total**2 / variance_numerator  # n, above
     bound[has_other] = special.betainccinv(
         mean * effective_size, (1 - mean) * effective_size, risk
     )
@@ -203,19 +214,22 @@ def _likeliest_wrong(counts: Counts) -> float:
         or checks.sum() < _LEAST_CHECKS
     ):
         return np.nan
-    weighted_checks = np.tensordot(1 / counts.chances[is_sampled], checks, axes=1)
+    # A check that was drawn with a chance of 1 in 20 stands for 20 answers.
+    weights = 1 / counts.chances[is_sampled]
+    weighted_checks = np.tensordot(weights, checks, axes=1)  # (n_predictions, 3)
+    # From here on, each array has shape (n_predictions,).
+    wrong_weights = weighted_checks[:, WRONG]
     total_weights = weighted_checks.sum(axis=1)
     # A rare prediction may have no check, and then gets the rate of all.
-    rates = np.full(
-        len(total_weights), weighted_checks[:, WRONG].sum() / total_weights.sum()
-    )
-    np.divide(weighted_checks[:, WRONG], total_weights, out=rates, where=total_weights > 0)
-    guesses = rates * counts.answers[is_sampled].sum(axis=(0, 2))
-    guesses += counts.answers[~is_sampled][..., WRONG].sum(axis=0)
-    certain_range = answers[:, WRONG], answers[:, WRONG] + answers[:, UNKNOWN]
-    return float(
-        np.where(has_unknown, np.clip(guesses, *certain_range), answers[:, WRONG]).sum()
-    )
+    overall_rate = wrong_weights.sum() / total_weights.sum()
+    rates = np.full(len(total_weights), overall_rate)
+    np.divide(wrong_weights, total_weights, out=rates, where=total_weights > 0)
+    answers_in_sampled = counts.answers[is_sampled].sum(axis=(0, 2))
+    wrong_in_unsampled = counts.answers[~is_sampled][..., WRONG].sum(axis=0)
+    guesses = rates * answers_in_sampled + wrong_in_unsampled
+    known_wrong = answers[:, WRONG]
+    guesses = np.clip(guesses, known_wrong, known_wrong + answers[:, UNKNOWN])
+    return float(np.where(has_unknown, guesses, known_wrong).sum())
 
 
 def estimate_missed(
@@ -223,29 +237,26 @@ def estimate_missed(
 ) -> Estimate:
     """Bound the share of a class that was missed: given another answer, with no review.
 
-    With M known to be missed among K known to have the label, and A answered otherwise
-    among U with no outcome, it lies from M / (K + U - A) to (M + A) / (K + A).
+    Of the `n_known` rows that are known to have the label, `n_missed` were missed. Of the
+    `n_unknown` rows with no outcome, `n_suspect` got another answer. At worst, the suspect
+    rows have the label, and the other unknown ones do not. At best, it is the reverse.
 
     With `long_run`, that range is widened to a confidence interval at `level`, to hold for
-    future rows too. If U is 0, the result is M / K with its usual interval. If K is 0, the
-    share is not measurable.
+    future rows too. If no outcome is unknown, the result is the plain share with its usual
+    interval. If no row is known to have the label, the share is not measurable.
     """
     if not (counts.n_unknown and counts.n_known):
         return Estimate.counted(counts.n_missed, counts.n_known, level)
     best_missed = counts.n_missed
-    best_total = counts.most_rows
+    best_total = counts.most_rows  # n_known + n_unknown - n_suspect
     worst_missed = counts.n_missed + counts.n_suspect
     worst_total = counts.n_known + counts.n_suspect
-    low = (
-        interval(best_missed, best_total, level)[0]
-        if long_run
-        else best_missed / best_total
-    )
-    high = (
-        interval(worst_missed, worst_total, level)[1]
-        if long_run
-        else worst_missed / worst_total
-    )
+    if long_run:
+        low, _ = interval(best_missed, best_total, level)
+        _, high = interval(worst_missed, worst_total, level)
+    else:
+        low = best_missed / best_total
+        high = worst_missed / worst_total
     return Estimate(np.nan, float(low), float(high), "bounded")
 
 
@@ -254,4 +265,5 @@ def estimate_overruled(verdicts: Counts) -> Estimate:
 
     In `verdicts`, an answer counts as wrong if its reviewer gave another label.
     """
-    return estimate_error(verdicts.of_batches(verdicts.chances > 0).pooled())
+    with_checks = verdicts.of_batches(verdicts.chances > 0)
+    return estimate_error(with_checks.pooled())  # `pooled` merges all predictions into one

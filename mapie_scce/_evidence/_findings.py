@@ -10,6 +10,10 @@ of the bad rate is within 4/3 of its limit. Otherwise it is unclear.
 - A risk is a probability of calling a kept promise broken. It is divided among all tests,
   so that the total stays within it (Bonferroni's correction).
 - `chosen` lists the positions of the batches in the period that is judged.
+- A batch's `terms` hold its classifier's promises, and the digest that identifies it.
+- A `Counts` has the arrays `answers` and `checks`, the spot checks among the answers. Their
+  shape is (n_batches, n_predictions, 3), and the last axis is right, wrong and `UNKNOWN`.
+- A `Sample` is a pair (n_bad, n_rows), and `chance_of` gives its p-value against a limit.
 """
 
 import functools
@@ -33,9 +37,11 @@ UNCLEAR = "unclear"
 # The risks of calling any kept promise broken. With that of a rise, they add up to 5%.
 _RISK_OF_COVERAGE = 0.015
 _RISK_OF_ERROR = 0.0125
-_TOLERANCE = 4 / 3
-_AWAITED = 0.2  # a month with more unknown outcomes, as a share, still awaits them
-_MOST_LATER = 0.4  # of the answers; with more awaiting outcomes, nothing is called held
+
+_TOLERANCE = 4 / 3  # a rate is held if it is surely at most this many times its limit
+_MOST_UNKNOWN_SHARE = 0.2  # a month with more of its outcomes unknown still awaits them
+# If more of all answers lie in months that await outcomes, nothing is called held.
+_MOST_LATER_SHARE = 0.4
 
 
 class Finding(NamedTuple):
@@ -94,6 +100,7 @@ def judge(
     judged, but they can set the limit, and show what error is usual. `max_error` is the
     user's own limit on the error.
     """
+    # Sort the batches by date. `chosen` has the period's positions in the sorted list.
     order = sorted(range(len(batches)), key=lambda b: batches[b].date)
     chosen = [i for i, b in enumerate(order) if is_chosen is None or is_chosen[b]]
     batches = [batches[b] for b in order]
@@ -112,15 +119,14 @@ def judge(
     months = [batches[b].month for b in chosen]
     all_answers = series[0].counts  # the other series are of one prediction each
     reach = reach_of(all_answers.of_batches(chosen), months)
-    states = {}
+    states = {}  # a promise that was not made gets no entry
     of_coverage = [f for f in findings if f.promise == "coverage"]
     if of_coverage:
         states["coverage"] = _worst([f.state for f in of_coverage if f.month is None])
+    promised = [one_series for one_series in series if _is_promised(one_series, chosen)]
     if any(f.state == BROKEN for f in findings if f.promise == "error"):
         states["error"] = BROKEN
-    elif promised := [
-        one_series for one_series in series if _is_promised(one_series, chosen)
-    ]:
+    elif promised:
         states["error"] = _worst(
             [_state_so_far(batches, chosen, one_series) for one_series in promised]
         )
@@ -140,7 +146,9 @@ def state_of(rate: Estimate, n_rows: int, limit: float, is_broken: bool) -> str:
     if is_broken:
         return BROKEN
     high = rate.in_the_long_run(n_rows).high
-    return HELD if high <= _TOLERANCE * limit or limit == rate.value == 0 else UNCLEAR
+    is_within_tolerance = high <= _TOLERANCE * limit
+    meets_zero_limit = limit == 0 and rate.value == 0
+    return HELD if is_within_tolerance or meets_zero_limit else UNCLEAR
 
 
 def _scopes(batches: list[CountedBatch], chosen: list[int]) -> Iterator[Scope]:
@@ -162,7 +170,7 @@ def _scopes(batches: list[CountedBatch], chosen: list[int]) -> Iterator[Scope]:
         overall_share = share if is_one_test else share * 2 / 3
         yield Scope(digest, month=None, batches=of_classifier, share=overall_share)
         for month, of_month in by_month.items():
-            if month:
+            if month:  # "" for the batches that have no date
                 month_share = share if is_one_test else share / 3 / len(by_month)
                 yield Scope(digest, month, of_month, month_share)
 
@@ -178,12 +186,13 @@ def _coverage_findings(batches: list[CountedBatch], scope: Scope) -> Iterator[Fi
     for batch in (batches[b] for b in scope.batches):
         all_rows = all_rows.plus(Sample(batch.n_below, batch.n_rows))
         for group, n_rows, n_below in batch.groups:
-            name = "missing" if group is None else group
+            name = "missing" if group is None else group  # None is kept for all rows
             by_group[name] = by_group[name].plus(Sample(n_below, n_rows))
     risk = _RISK_OF_COVERAGE * scope.share / (1 + len(by_group))
     for group, sample in [(None, all_rows), *by_group.items()]:
         # The threshold was set on a finite number of calibration rows, so the test allows
-        # for their noise. A group is taken to have had the same share of those as of these.
+        # for their noise. A group's number of calibration rows is not stored, so assume
+        # that it had the same share of them as it has of these batches' rows.
         n_calibration = round(terms.n_rows * sample.n_rows / max(all_rows.n_rows, 1))
         reference = Sample(int(promised * n_calibration), n_calibration)
         limit = Limit(promised, "own", terms.digest, reference)
@@ -203,16 +212,19 @@ def _error_findings(
     """
     for one_series in series:
         counts = one_series.counts.of_batches(scope.batches)
-        if one_series.label is not None and not counts.answers.any():
+        is_of_all_answers = one_series.label is None
+        if not is_of_all_answers and not counts.answers.any():
             continue
         rate = estimate_error(counts)
         rise = _first_rise(rises, "error", one_series.label)
         limit = rise.limit if rise else one_series.limits[scope.batches[-1]]
         state = UNCLEAR
         if limit:
-            risk = _risk_of_whole(batches[scope.batches[0]], scope)
-            if one_series.label is not None:
-                risk = _RISK_OF_ERROR * scope.share / 2 / (len(series) - 1)
+            if is_of_all_answers:
+                risk = _risk_of_whole(batches[scope.batches[0]], scope)
+            else:
+                n_predictions = len(series) - 1
+                risk = _RISK_OF_ERROR * scope.share / 2 / n_predictions
             is_broken = bool(rise) or _is_exceeded(counts, limit, risk)
             state = state_of(rate, counts.answers.sum(), limit.value, is_broken)
         yield Finding(
@@ -231,18 +243,23 @@ def _missed_findings(
     batches: list[CountedBatch], scope: Scope, rises: list[Rise]
 ) -> Iterator[Finding]:
     """Judge each cap on the share of a class that is missed."""
-    first = batches[scope.batches[0]]
-    for k, (label, cap) in enumerate(first.terms.promises.missed):
+    # A scope has one classifier, so all its batches have the caps of the first.
+    first_batch = batches[scope.batches[0]]
+    for k, (label, cap) in enumerate(first_batch.terms.promises.missed):
         counts = functools.reduce(
             Missed.plus, (batches[b].missed[k] for b in scope.batches)
         )
         rise = _first_rise(rises, "missed", label)
-        # Test the best case for the unknown outcomes, so that they cannot break the cap.
+        # Test the best case for the unknown outcomes, so that they cannot break the cap:
+        # such a row has the label exactly if it would then not count as missed.
         best_case = Sample(counts.n_missed, counts.most_rows)
-        chance = chance_of(best_case, cap, reference=None)
-        is_broken = bool(rise) or chance <= _risk_of_whole(first, scope)
+        p_value = chance_of(best_case, cap, reference=None)
+        is_broken = bool(rise) or p_value <= _risk_of_whole(first_batch, scope)
         rate = estimate_missed(counts)
-        state = state_of(rate, counts.n_known + counts.n_suspect, cap, is_broken)
+        # The rate's upper end is the worst case. There, the suspect rows have the label:
+        # those with no outcome that got another answer.
+        n_rows_at_worst = counts.n_known + counts.n_suspect
+        state = state_of(rate, n_rows_at_worst, cap, is_broken)
         limit = Limit(cap, "certificate", scope.classifier)
         yield Finding(
             scope.classifier, scope.month, "missed", label, limit, rate, state, rise
@@ -267,8 +284,8 @@ def _first_rise(rises: list[Rise], kind: str, label: Label) -> Rise | None:
 def _is_exceeded(counts: Counts, limit: Limit, risk: float) -> bool:
     """Say whether all answers, or the spot checks alone, exceed the limit beyond chance."""
     samples = samples_of(counts.answers.sum(axis=(0, 1)), counts.checks.sum(axis=(0, 1)))
-    chances = [chance_of(sample, limit.value, limit.reference) for sample in samples]
-    return any(chance <= risk / len(chances) for chance in chances)
+    p_values = [chance_of(sample, limit.value, limit.reference) for sample in samples]
+    return any(p_value <= risk / len(p_values) for p_value in p_values)
 
 
 def _break_with_months(findings: list[Finding]) -> list[Finding]:
@@ -283,13 +300,14 @@ def _break_with_months(findings: list[Finding]) -> list[Finding]:
 
 
 def _worst(states: list[str]) -> str:
+    """Return the worst of these states, or `UNCLEAR` if there is none."""
     return min(states, key=[BROKEN, UNCLEAR, HELD].index, default=UNCLEAR)
 
 
 def reach_of(counts: Counts, months: list[str]) -> Reach:
     """Find the last month whose outcomes are in, and the error up to its end.
 
-    They are in if at most the share `_AWAITED` is unknown, among the month's answers or
+    They are in if at most `_MOST_UNKNOWN_SHARE` is unknown, among the month's answers or
     among its spot checks. `months` has the month of each batch of `counts`. If no month
     qualifies, the result's `month` is None.
     """
@@ -300,16 +318,18 @@ def reach_of(counts: Counts, months: list[str]) -> Reach:
             in_month.answers.sum(axis=(0, 1)),
             in_month.checks.sum(axis=(0, 1)),
         )
-        if any(
-            by_outcome.any() and by_outcome[UNKNOWN] <= _AWAITED * by_outcome.sum()
+        has_its_outcomes = any(
+            by_outcome[UNKNOWN] <= _MOST_UNKNOWN_SHARE * by_outcome.sum()
             for by_outcome in answers_and_checks
-        ):
+            if by_outcome.any()
+        )
+        if has_its_outcomes:
             so_far = counts.of_batches(batch_months <= month)
             n_later = int(counts.answers.sum() - so_far.answers.sum())
-            error = estimate_error(so_far, _level_up_to(months) if n_later else 0.95)
-            return Reach(
-                month, error, n_later, n_later <= _MOST_LATER * counts.answers.sum()
-            )
+            confidence_level = _level_up_to(months) if n_later else 0.95
+            error = estimate_error(so_far, confidence_level)
+            is_recent = n_later <= _MOST_LATER_SHARE * counts.answers.sum()
+            return Reach(month, error, n_later, is_recent)
     return Reach(None, Estimate(), int(counts.answers.sum()), is_recent=False)
 
 
@@ -325,8 +345,9 @@ def _level_up_to(months: list[str]) -> float:
 def _is_promised(series: Series, chosen: list[int]) -> bool:
     """Say whether a series counts towards the overall state of the promise on the error.
 
-    That of all answers does if any chosen batch has a limit. That of one prediction does
-    only if its limit is a certificate.
+    The series of all answers, whose label is None, counts if any chosen batch has a limit.
+    That of one prediction counts only if its limit is a certificate: one that the threshold
+    was chosen to keep.
     """
     limits = filter(None, (series.limits[b] for b in chosen))
     return any(series.label is None or limit.source == "certificate" for limit in limits)
@@ -344,8 +365,9 @@ def _state_of_missed(
         return BROKEN
     if reach.month is None or not reach.is_recent:
         return UNCLEAR
-    scopes = _scopes(batches, [b for b in chosen if batches[b].month <= reach.month])
-    classifier_scopes = [scope for scope in scopes if scope.month is None]
+    with_outcomes = [b for b in chosen if batches[b].month <= reach.month]
+    scopes = _scopes(batches, with_outcomes)
+    classifier_scopes = [scope for scope in scopes if scope.month is None]  # all months
     return _worst(
         [
             f.state
@@ -361,15 +383,19 @@ def _state_so_far(batches: list[CountedBatch], chosen: list[int], series: Series
     Each classifier is judged without the months that still await outcomes, and the worst
     state is returned.
     """
-    reach = reach_of(series.counts.of_batches(chosen), [batches[b].month for b in chosen])
+    months = [batches[b].month for b in chosen]
+    reach = reach_of(series.counts.of_batches(chosen), months)
     if reach.month is None or not reach.is_recent:
         return UNCLEAR
-    level = _level_up_to([batches[b].month for b in chosen]) if reach.n_later else 0.95
+    confidence_level = _level_up_to(months) if reach.n_later else 0.95
+    with_outcomes = [b for b in chosen if batches[b].month <= reach.month]
     states = []
-    for scope in _scopes(batches, [b for b in chosen if batches[b].month <= reach.month]):
-        if scope.month is None and (limit := series.limits[scope.batches[-1]]):
+    for scope in _scopes(batches, with_outcomes):
+        is_whole_classifier = scope.month is None
+        limit = series.limits[scope.batches[-1]]
+        if is_whole_classifier and limit:
             counts = series.counts.of_batches(scope.batches)
-            rate = estimate_error(counts, level)
+            rate = estimate_error(counts, confidence_level)
             states.append(
                 state_of(rate, counts.answers.sum(), limit.value, is_broken=False)
             )
@@ -387,6 +413,7 @@ def finding_table(findings: list[Finding]) -> pd.DataFrame:
         value, low, high, _ = finding.rate
         figures = [limit, value, low, high]
         if finding.promise == "coverage":
+            # The two ends swap. Rounding removes the floating-point noise of 1 - limit.
             figures = [round(1 - limit, 12), 1 - value, 1 - high, 1 - low]
         subject = finding.classifier, finding.month, finding.promise, finding.group
         rows.append([*subject, *figures, finding.state])

@@ -26,10 +26,13 @@ from .._utils._types import Label
 from ._counts import UNKNOWN, WRONG, CountedBatch, Counts, Missed, labels_of, stack
 from ._estimate import lacks_a_prediction
 
-_CLEARLY = 1.25  # times a rate
-_BLOCK = 200  # answers. Fewer could be fully known just because they are wrong, or right.
-_MATURE = 0.05  # the most unknown outcomes, as a share, in a block that serves as reference
-_LEAST_LEVEL = 200  # outcomes, for a level to count as measured
+_CLEARLY = 1.25  # a rate is clearly above another if it is over this many times as high
+
+# Fewer answers could all have an outcome just because they are wrong, or right.
+_LEAST_BLOCK_SIZE = 200
+_MOST_UNKNOWN_SHARE = 0.05  # of the outcomes in a block that shows the usual error
+
+_OUTCOMES_FOR_LEVEL = 200  # with this many, the first level counts as measured
 
 
 class Sample(NamedTuple):
@@ -72,12 +75,13 @@ def chance_of(sample: Sample, limit: float, reference: Sample | None) -> float:
     if sample.n_bad <= limit * sample.n_rows:
         return 1.0
     if reference is None:
+        # `sf(k)` is the chance of more than k, so this is that of `n_bad` or more.
         return float(stats.binom.sf(sample.n_bad - 1, sample.n_rows, limit))
     return chance_of_rise(*sample, *reference)
 
 
 def samples_of(answers: np.ndarray, checks: np.ndarray) -> list[Sample]:
-    """Return a `Sample` of all answers and one of the spot checks, unless it is empty.
+    """Return a `Sample` of all answers and one of the spot checks. Omit an empty one.
 
     Both arrays have shape (3,), by outcome. An unknown outcome counts as right. So a test
     can only grow surer as outcomes arrive, in whatever order, and repeating it adds no risk
@@ -98,34 +102,37 @@ def error_series(batches: Sequence[CountedBatch], max_error: float | None) -> li
     "covered" answers only: none that a full review queue forced.
     """
     labels = labels_of(batches)
-    counts = stack(batches, "covered" if max_error is None else "answered", labels)
-    predictions = np.flatnonzero(counts.answers[:, :-1].any(axis=(0, 2))).tolist()
+    which_answers = "covered" if max_error is None else "answered"
+    counts = stack(batches, which_answers, labels)
+    # The slice leaves out the last prediction, which stands for any other label.
+    has_answers = counts.answers[:, :-1].any(axis=(0, 2))
     terms_by_digest = {batch.terms.digest: batch.terms for batch in batches}
     digests = [batch.terms.digest for batch in batches]
     user_limit = None if max_error is None else Limit(max_error, "user")
-    bound_by_digest = {
-        digest: _bound(its_terms) for digest, its_terms in terms_by_digest.items()
-    }
+    overall_bound_of = {digest: _bound(terms) for digest, terms in terms_by_digest.items()}
     overall_limits: list[Limit | None] = [user_limit] * len(batches)
     if user_limit is None:
-        overall_limits = _held_to([bound_by_digest[digest] for digest in digests], counts)
+        overall_bounds = [overall_bound_of[digest] for digest in digests]
+        overall_limits = _held_to(overall_bounds, counts)
     series = [Series(label=None, counts=counts, limits=overall_limits)]
-    for k in predictions:
-        bound_by_digest = {
-            digest: _bound_of_prediction(its_terms, labels[k])
-            for digest, its_terms in terms_by_digest.items()
+
+    for k in np.flatnonzero(has_answers).tolist():
+        prediction_bound_of = {
+            digest: _bound_of_prediction(terms, labels[k])
+            for digest, terms in terms_by_digest.items()
         }
-        batch_bounds = [bound_by_digest[digest] for digest in digests]
+        batch_bounds = [prediction_bound_of[digest] for digest in digests]
         prediction_counts = counts.of_prediction(k)
         if not user_limit:
             # A refit may trade one prediction's errors for another's. So its bound for a
-            # prediction applies, however high, if its bound for all answers was accepted.
-            stands = [
+            # prediction applies, however high, if all answers are held to its own bound
+            # too. A certificate always applies.
+            keeps_own_bound = [
                 _is_certificate(bound)
                 or bool(limit and limit.source in ("own", "certificate"))
                 for bound, limit in zip(batch_bounds, overall_limits, strict=True)
             ]
-            limits = _held_to(batch_bounds, prediction_counts, stands)
+            limits = _held_to(batch_bounds, prediction_counts, keeps_own_bound)
         elif any(map(_is_certificate, batch_bounds)):
             # A certificate applies beside the user's limit, but only to covered answers.
             prediction_counts = stack(batches, "covered", labels).of_prediction(k)
@@ -133,7 +140,8 @@ def error_series(batches: Sequence[CountedBatch], max_error: float | None) -> li
         else:
             # If some prediction never gets an outcome, the error of all answers cannot be
             # measured. Only then is each prediction held to the user's limit.
-            limits = [user_limit if lacks_a_prediction(counts) else None] * len(batches)
+            prediction_limit = user_limit if lacks_a_prediction(counts) else None
+            limits = [prediction_limit] * len(batches)
         series.append(Series(labels[k], prediction_counts, limits))
     return series
 
@@ -150,16 +158,18 @@ def missed_series(batches: Sequence[CountedBatch]) -> list[Series]:
     to the classifier. A batch with no such cap has no counts and no limit.
     """
     labels = dict.fromkeys(
-        label for batch in batches for label, _ in batch.terms.promises.missed
+        label for batch in batches for label, _cap in batch.terms.promises.missed
     )
     series = []
     for label in labels:
         answers = np.zeros((len(batches), 1, 3), dtype=int)
         limits: list[Limit | None] = [None] * len(batches)
         for b, batch in enumerate(batches):
-            found = cap_on_missed(batch, label)
-            if found:
-                limits[b], missed = found
+            cap_and_counts = cap_on_missed(batch, label)
+            if cap_and_counts:
+                limits[b], missed = cap_and_counts
+                # `most_rows` adds to the rows that are known to have the label those with
+                # no outcome that would not count as missed.
                 n_not_missed = missed.most_rows - missed.n_missed
                 answers[b, 0, :UNKNOWN] = n_not_missed, missed.n_missed  # right, wrong
         counts = Counts(
@@ -171,10 +181,9 @@ def missed_series(batches: Sequence[CountedBatch]) -> list[Series]:
 
 def cap_on_missed(batch: CountedBatch, label: Label) -> tuple[Limit, Missed] | None:
     """Return a batch's cap on the missed rows of a class and their counts, or None."""
-    for (capped, cap), missed in zip(
-        batch.terms.promises.missed, batch.missed, strict=True
-    ):
-        if capped == label:
+    caps = batch.terms.promises.missed  # pairs of a true label and its cap
+    for (capped_label, cap), missed in zip(caps, batch.missed, strict=True):
+        if capped_label == label:
             return Limit(cap, "certificate", batch.terms.digest), missed
     return None
 
@@ -190,35 +199,31 @@ def verdict_series(batches: Sequence[CountedBatch]) -> Series:
 
 
 def _held_to(
-    bounds: list[Limit | None], counts: Counts, stands: list[bool] | None = None
+    bounds: list[Limit | None], counts: Counts, keeps_own_bound: list[bool] | None = None
 ) -> list[Limit | None]:
     """Return each batch's limit, given its classifier's bound or None in `bounds`.
 
     A batch is held to its own bound if that is a certificate, or is not clearly above the
     first level. Otherwise it is held to the first level. That is the first bound, or the
     rate measured in `counts` if enough outcomes come before any bound. Until then there is
-    no limit. If `stands` is given, it alone says which batches keep their own bound.
+    no limit. If `keeps_own_bound` is given, it alone says which batches keep their bound.
     """
     limits: list[Limit | None] = []
     first_level: Limit | None = None
-    measured = Sample()
+    measured = Sample()  # the errors so far, in batches whose outcomes are nearly all known
     for b, (bound, sample) in enumerate(zip(bounds, mature_samples(counts), strict=True)):
         if bound and not first_level:
             first_level = bound._replace(source="first")
-        if stands is not None:
-            limits.append(bound if stands[b] else first_level)
-        elif (
-            bound
-            and first_level
-            and (
-                bound.source == "certificate" or bound.value <= _CLEARLY * first_level.value
-            )
-        ):
-            limits.append(bound)
+        if keeps_own_bound is not None:
+            uses_bound = keeps_own_bound[b]
+        elif bound and first_level:
+            is_near_first = bound.value <= _CLEARLY * first_level.value
+            uses_bound = bound.source == "certificate" or is_near_first
         else:
-            limits.append(first_level)
+            uses_bound = False
+        limits.append(bound if uses_bound else first_level)
         measured = measured.plus(sample)
-        if not first_level and measured.n_rows >= _LEAST_LEVEL:
+        if not first_level and measured.n_rows >= _OUTCOMES_FOR_LEVEL:
             first_level = _measured_level(measured)
     return limits
 
@@ -229,9 +234,10 @@ def _bound(terms: Terms) -> Limit | None:
         return None
     if terms.promises.is_certified:
         return Limit(terms.error_bound, "certificate", terms.digest)
-    # `terms.answers` counts, by class, the labelled calibration answers and the wrong ones.
-    n_known, n_wrong = map(sum, terms.answers)
-    return Limit(terms.error_bound, "own", terms.digest, Sample(n_wrong, n_known))
+    # The calibration answers that have a true label, and the wrong ones among them.
+    known_by_class, wrong_by_class = terms.answers
+    reference = Sample(n_bad=sum(wrong_by_class), n_rows=sum(known_by_class))
+    return Limit(terms.error_bound, "own", terms.digest, reference)
 
 
 def _bound_of_prediction(terms: Terms, label: Label) -> Limit | None:
@@ -245,7 +251,11 @@ def _bound_of_prediction(terms: Terms, label: Label) -> Limit | None:
         return Limit(cap, "certificate", terms.digest)
     if terms.error_bound is None or label not in terms.classes:
         return None
-    n_known, n_wrong = (counts[terms.classes.index(label)] for counts in terms.answers)
+    # The calibration answers that have a true label, and the wrong ones among them.
+    known_by_class, wrong_by_class = terms.answers
+    k = terms.classes.index(label)
+    n_known = known_by_class[k]
+    n_wrong = wrong_by_class[k]
     if not n_known:
         return None
     bound = float(upper_bound(n_wrong, n_known, risk=0.05))
@@ -253,7 +263,7 @@ def _bound_of_prediction(terms: Terms, label: Label) -> Limit | None:
 
 
 def _measured_level(sample: Sample) -> Limit:
-    """Return a limit that lies clearly above a measured rate, and beyond its noise."""
+    """Return a limit clearly above a measured rate, and at least its 95% upper bound."""
     rate = sample.n_bad / sample.n_rows
     # Near 100%, a rate cannot grow by that factor. So shrink 1 - rate by it instead.
     clearly_above = min(_CLEARLY * rate, 1 - (1 - rate) / _CLEARLY)
@@ -264,26 +274,28 @@ def _measured_level(sample: Sample) -> Limit:
 def mature_samples(counts: Counts) -> list[Sample]:
     """Return one `Sample` per batch: what it adds to the evidence on the usual error.
 
-    Consecutive batches are joined into blocks of at least `_BLOCK` answers. A block is
-    mature if nearly all of its answers have an outcome, or else nearly all of its spot
-    checks. The block's last batch then gets those as its sample, with the unknown ones
+    Consecutive batches are joined into blocks of at least `_LEAST_BLOCK_SIZE` answers. A
+    block is mature if nearly all of its answers have an outcome, or else nearly all of its
+    spot checks. The block's last batch then gets those as its sample, with the unknown ones
     counted as wrong. Every other batch gets an empty sample.
     """
     samples = []
-    block = np.zeros((2, 3), dtype=int)  # answers and checks, by outcome
-    for batch_counts in np.stack(
-        [counts.answers.sum(axis=1), counts.checks.sum(axis=1)], axis=1
-    ):
-        block += batch_counts
+    # Summed over the predictions, with shape (n_batches, 3).
+    answers_by_batch = counts.answers.sum(axis=1)
+    checks_by_batch = counts.checks.sum(axis=1)
+    block_answers = np.zeros(3, dtype=int)
+    block_checks = np.zeros(3, dtype=int)
+    for answers, checks in zip(answers_by_batch, checks_by_batch, strict=True):
+        block_answers += answers
+        block_checks += checks
         samples.append(Sample())
-        n_answers = block[0].sum()
-        if n_answers < _BLOCK:
+        if block_answers.sum() < _LEAST_BLOCK_SIZE:
             continue
-        for by_outcome in block.tolist():
-            if sum(by_outcome) and by_outcome[UNKNOWN] <= _MATURE * sum(by_outcome):
-                samples[-1] = Sample(
-                    by_outcome[WRONG] + by_outcome[UNKNOWN], sum(by_outcome)
-                )
+        for by_outcome in block_answers.tolist(), block_checks.tolist():
+            total = sum(by_outcome)
+            if total and by_outcome[UNKNOWN] <= _MOST_UNKNOWN_SHARE * total:
+                samples[-1] = Sample(by_outcome[WRONG] + by_outcome[UNKNOWN], total)
                 break
-        block[:] = 0
+        block_answers[:] = 0
+        block_checks[:] = 0
     return samples

@@ -65,12 +65,12 @@ class Contents(NamedTuple):
         """
         decisions = triage.decisions
         index = index_of(X)
-        names = (
+        batch_names = (
             {batch_name(name) for name in set(decisions["batch"])}
             if "batch" in decisions.columns
             else set()
         )
-        if len(names) != 1:
+        if len(batch_names) != 1:
             raise ValueError(
                 "The ledger needs the name of the batch. Pass it to triage, as in "
                 'triage(X, batch="2027-03-03").'
@@ -83,12 +83,15 @@ class Contents(NamedTuple):
             )
         # The queue remembers its classifier's terms, and the table that it was made for,
         # as a pair of the column names and a digest of their values.
-        terms, triaged_table = triage.queue._origin
-        if triaged_table and digest_table(X, names=triaged_table[0]) != triaged_table:
-            raise ValueError(
-                "X differs from the table that triage got, so the record would not show "
-                "what was decided on. Pass that very table. It may have more columns."
-            )
+        terms, names_and_digest = triage.queue._origin
+        if names_and_digest:
+            triaged_columns, _ = names_and_digest
+            if digest_table(X, names=triaged_columns) != names_and_digest:
+                raise ValueError(
+                    "X differs from the table that triage got, so the record would not "
+                    "show what was decided on. Pass that very table. It may have more "
+                    "columns."
+                )
         levels = [pd.Series(index.get_level_values(k)) for k in range(index.nlevels)]
         if index.has_duplicates or any(level.isna().any() for level in levels):
             raise ValueError(
@@ -100,28 +103,29 @@ class Contents(NamedTuple):
             pd.Series(level.tolist()) if level.dtype == "category" else level
             for level in levels
         ]
+        # The index is described as a table with the columns 0, 1 and so on, one per level.
+        index_table = pd.DataFrame(dict(enumerate(levels)))
         layout = {
             "rows": layout_of(X, text_form),
-            "index": layout_of(pd.DataFrame(dict(enumerate(levels))))
-            | {"levels": list(index.names)},
+            "index": layout_of(index_table) | {"levels": list(index.names)},
             "decisions": layout_of(decisions),
             "classes": terms.classes or classes_of(triage.queue),
             "shown": columns_shown(triage.queue),
         }
         ids = id_keys(index)
-        reasons = {
-            id_key(row): to_json(item.text)
-            for row, item in zip(triage.queue._ids, triage.queue, strict=True)
+        reason_by_key = {
+            id_key(row_id): to_json(explanation.text)
+            for row_id, explanation in zip(triage.queue._ids, triage.queue, strict=True)
         }
         row_lines = to_lines(columns_of(X))
         decision_lines = to_lines(columns_of(decisions))
         return cls(
-            name=to_json(names.pop()),
+            name=to_json(batch_names.pop()),
             layout=to_json(layout),
             ids=ids,
             cells=row_lines,
             decisions=decision_lines,
-            reasons=list(map(reasons.get, ids)),  # None for a row that is not queued
+            reasons=list(map(reason_by_key.get, ids)),  # None for a row that is not queued
         )
 
     def rows(self, batch_id: int) -> list[dict[str, Any]]:
@@ -157,7 +161,7 @@ def id_key(row: Hashable) -> str:
     IDs that mean the same get the same key: 7 and 7.0, or one instant in two time zones.
     """
 
-    def usual(value: Any) -> Any:
+    def normalise(value: Any) -> Any:
         if isinstance(value, float) and value.is_integer():
             return int(value)
         if isinstance(value, datetime.date | np.datetime64):
@@ -165,7 +169,9 @@ def id_key(row: Hashable) -> str:
             return time.tz_convert("UTC") if time.tz else time
         return value
 
-    return to_json(list(map(usual, row)) if isinstance(row, tuple) else usual(row))
+    if isinstance(row, tuple):  # an ID of a MultiIndex, with a value per level
+        return to_json([normalise(value) for value in row])
+    return to_json(normalise(row))
 
 
 def id_keys(index: pd.Index) -> list[str]:
@@ -192,13 +198,15 @@ class StoredBatch:
 
         Voided batches are left out, unless `voided` is True.
         """
+        void_condition = sa.true() if voided else VOIDS.c.time.is_(None)
+        # The joins are outer, since a batch may have no row in either of those tables.
         query = (
             sa.select(
                 BATCHES, CLASSIFIERS.c.terms, VOIDS.c.time.label("void"), VOIDS.c.reason
             )
             .outerjoin_from(BATCHES, VOIDS)
             .outerjoin(CLASSIFIERS, CLASSIFIERS.c.digest == BATCHES.c.classifier)
-            .where(*conditions, sa.true() if voided else VOIDS.c.time.is_(None))
+            .where(*conditions, void_condition)
         )
         records = connection.execute(query.order_by(BATCHES.c.id)).all()
         return [cls(connection, record) for record in records]
@@ -223,13 +231,13 @@ class StoredBatch:
     def terms(self) -> Terms:
         """What its classifier promised, or only its digest and classes if none is stored.
 
-        Schema 1 stored no terms.
+        A ledger in the first version of the database schema stored no terms.
         """
         if self.record.terms is None:
             return Terms(self.record.classifier, self.layout["classes"])
         fields = from_json(self.record.terms)
         fields.pop("is_inherited", None)  # an earlier release stored it, always as False
-        return from_plain(fields)
+        return from_plain(fields)  # builds the `Terms` that these fields were saved from
 
     @property
     def void(self) -> str:
@@ -260,12 +268,14 @@ class StoredBatch:
 
     def index_of(self, keys: list[str]) -> pd.Index:
         """Return stored IDs of this batch in the user's types."""
+        # This layout describes the index as a table with the columns 0, 1 and so on. Its
+        # "names" are those numbers, and its "levels" are the user's names for the levels.
         layout = self.layout["index"]
         is_multi = len(layout["names"]) > 1
         # The key of a MultiIndex is a JSON list already. Any other must be made one.
         lines = [key if is_multi else f"[{key}]" for key in keys]
         levels = from_lines(lines, layout)
-        names = list(map(as_key, layout["levels"]))
+        names = list(map(as_key, layout["levels"]))  # JSON has made lists of any tuples
         if is_multi:
             return pd.MultiIndex.from_frame(levels, names=names)
         return pd.Index(levels[0]).rename(names[0])
@@ -276,11 +286,13 @@ class StoredBatch:
         kept_ids = self.kept_index
         if len(kept_ids) == len(self.ids):
             return kept_ids
-        # In nullable dtypes, since a gap would turn integers into floats.
-        levels = kept_ids.to_frame(index=False, name=range(kept_ids.nlevels)).set_axis(
-            self.kept
-        )
-        nullable_dtypes = levels.select_dtypes("integer").convert_dtypes().dtypes.to_dict()
+        # Make a table with a column per level, and label its rows with their positions.
+        # Reindexing it to all positions then leaves the gaps.
+        levels = kept_ids.to_frame(index=False, name=range(kept_ids.nlevels))
+        levels = levels.set_axis(self.kept)
+        # Integers need a nullable dtype, or a gap would turn them into floats.
+        integer_levels = levels.select_dtypes("integer")
+        nullable_dtypes = integer_levels.convert_dtypes().dtypes.to_dict()
         levels = levels.astype(nullable_dtypes).reindex(range(len(self.ids)))
         if kept_ids.nlevels > 1:
             return pd.MultiIndex.from_frame(levels, names=kept_ids.names)
@@ -295,9 +307,12 @@ class StoredBatch:
         """Return the decisions of `triage`, with `verdict`, `disputed` and `outcome`."""
         lines = self._column(DECISIONS.c.decision)
         table = from_lines(lines, self.layout["decisions"])
-        standing = self.standing()._asdict().items()
-        labels = {name: pd.Series(values, dtype=values.dtype) for name, values in standing}
-        return table.assign(**labels).set_axis(self.index)
+        # Each dtype is stated, so that pandas infers no other, and None stays None.
+        label_columns = {
+            name: pd.Series(values, dtype=values.dtype)
+            for name, values in self.standing()._asdict().items()
+        }
+        return table.assign(**label_columns).set_axis(self.index)
 
     def reasons(self) -> list[str]:
         """Return why each row was queued, or "" if it was not, or has been forgotten."""
@@ -350,7 +365,7 @@ def latest_labels(entries: list[sa.Row]) -> list[tuple[int, str, str | None, Lab
         key = entry.position, entry.event, entry.reviewer
         latest.pop(key, None)  # so that it moves to the end
         latest[key] = entry.label
-    read = functools.cache(from_json)
+    read = functools.cache(from_json)  # the same few names and labels come many times
     return [
         (position, event, read(reviewer), read(label))
         for (position, event, reviewer), label in latest.items()
@@ -370,8 +385,9 @@ def standing_of(entries: list[sa.Row], n_rows: int) -> Standing:
         if event == "outcome":
             outcomes[position] = label
         else:
-            differs = disputed[position] or verdicts[position] not in (None, label)
-            disputed[position] = differs and event != FINAL
+            contradicts_earlier = verdicts[position] not in (None, label)
+            has_disagreement = disputed[position] or contradicts_earlier
+            disputed[position] = has_disagreement and event != FINAL
             verdicts[position] = label
     verdicts[disputed] = None
     return Standing(verdicts, disputed, outcomes)
@@ -385,24 +401,29 @@ def between(
     Each end is a date, a batch's name, or None for no limit.
     """
     # Dates are ISO text, so "" sorts before all of them, and "9999" after.
-    first = "" if since is None else _end_of_period(batches, batch_name(since), "since")
-    last = "9999" if until is None else _end_of_period(batches, batch_name(until), "until")
+    first = "" if since is None else _time_of_end(batches, batch_name(since), "since")
+    last = "9999" if until is None else _time_of_end(batches, batch_name(until), "until")
     return [batch for batch in batches if first <= batch.date <= last]
 
 
-def _end_of_period(batches: list[StoredBatch], end: str, option: str) -> str:
+def _time_of_end(batches: list[StoredBatch], end: str, option: str) -> str:
     """Return the time, as ISO text, that one end of a period stands for.
 
     `option` says which end it is: "since" or "until". If `end` is a batch's name and no ISO
     date, the result is that batch's date. Otherwise `end` must be an ISO date or a year. As
     `until`, a day, a month or a year is included up to its last moment.
     """
-    # Voided batches sort first, so the last is the one that stands, if any does.
-    named = sorted((b for b in batches if b.name == end), key=lambda b: not b.record.void)
     time = pd.to_datetime(end, utc=True, format="ISO8601", errors="coerce")
-    if named and (pd.isna(time) or not date_in(end)):
-        return named[-1].date
-    if pd.isna(time) or not (date_in(end) or re.fullmatch(r"(19|20|21)\d\d", end)):
+    # pandas also reads a bare number such as "1234" as a time. `date_in` finds a date only
+    # in a text that has a year and a month.
+    is_date = pd.notna(time) and bool(date_in(end))
+    is_year = pd.notna(time) and bool(re.fullmatch(r"(19|20|21)\d\d", end))
+    namesakes = [batch for batch in batches if batch.name == end]
+    if namesakes and not is_date:
+        # Voided batches sort first, so the last is the one that stands, if any does.
+        namesakes.sort(key=lambda batch: not batch.record.void)
+        return namesakes[-1].date
+    if not (is_date or is_year):
         raise ValueError(
             f"{option} must be a date in ISO form, or the name of a batch; got {end!r}."
         )
@@ -422,17 +443,20 @@ def join_tables(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
     for name in joined:
         dtypes = [table[name].dtype for table in tables if name in table]
         if all(isinstance(dtype, pd.CategoricalDtype) for dtype in dtypes):
-            levels = dict.fromkeys(level for dtype in dtypes for level in dtype.categories)
+            categories = dict.fromkeys(c for dtype in dtypes for c in dtype.categories)
             if joined[name].dtype != "category":
-                joined[name] = pd.Categorical(joined[name], list(levels), dtypes[0].ordered)
-    return joined[list(dict.fromkeys([*tables[-1], *joined]))]
+                joined[name] = pd.Categorical(
+                    joined[name], categories=list(categories), ordered=dtypes[0].ordered
+                )
+    column_order = list(dict.fromkeys([*tables[-1], *joined]))
+    return joined[column_order]
 
 
 def join_renamed(
     tables: list[pd.DataFrame], rename: Mapping[Hashable, Hashable]
 ) -> pd.DataFrame:
     """Concatenate under the new names, and warn of columns that some tables lack."""
-    unknown = set(rename).difference(*tables)
+    unknown = set(rename).difference(*tables)  # the old names that are in no table
     if unknown:
         raise ValueError(f"rename names {sorted(map(str, unknown))}, which no batch has.")
     tables = [table.rename(columns=rename) for table in tables]

@@ -34,10 +34,13 @@ def count_stored(
         model=str(batch.model or ""),
         trust_verdicts=trust_verdicts,
     )
-    if not (by_group and terms.promises.by_group) or terms.was_adapted(columns):
+    needs_groups = by_group and terms.promises.by_group
+    if not needs_groups or terms.was_adapted(columns):
         return counted
+    # `batch.kept` has the positions of the rows that have not been forgotten.
     kept_columns = {name: values[batch.kept] for name, values in columns.items()}
-    return counted.with_groups(kept_columns, _groups(batch, kept_columns, terms.by))
+    groups = _groups(batch, kept_columns, terms.by)
+    return counted.with_groups(kept_columns, groups)
 
 
 def _groups(batch: StoredBatch, decisions: dict[str, np.ndarray], by: str) -> np.ndarray:
@@ -50,7 +53,7 @@ def _groups(batch: StoredBatch, decisions: dict[str, np.ndarray], by: str) -> np
         # An invalid reply of the model may quote personal data, so its group is None.
         is_label = decisions["cause"] != INVALID.name
         return np.where(is_label, decisions["prediction"], np.array(None))
-    rows = batch.rows().rename(columns=str)
+    rows = batch.rows().rename(columns=str)  # `by` is text, even for a numbered column
     if by in rows:
         return rows[by].to_numpy(object)
     # The ledger lacks the user's function, but each group has a threshold of its own.

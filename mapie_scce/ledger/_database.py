@@ -26,10 +26,10 @@ _LOCK_WAIT = 600  # seconds that a writer waits for another, on SQLite
 _VALUES_PER_QUERY = 10_000
 _CREATION_LOCK = 0x5CCE  # any number: PostgreSQL's advisory lock while tables are made
 
-_MAX_ID = 2_000  # bytes; PostgreSQL's index takes about 2,700
+_MAX_ID_BYTES = 2_000  # PostgreSQL's index takes about 2,700
 _SECRET = re.compile("passw|pwd|secret|token", re.IGNORECASE)  # in a URL's query
 # How a connection string begins, or a URL whose "//" a Path has collapsed.
-_NO_PATH = re.compile(r"\s*(host|hostaddr|port|dbname|user|password)\s*=|[\w+]{2,}:/")
+_NOT_A_PATH = re.compile(r"\s*(host|hostaddr|port|dbname|user|password)\s*=|[\w+]{2,}:/")
 
 _DRIVER_OPTIONS: dict[str, dict[str, Any]] = {
     # sqlite3 would begin no transaction before a read or DDL, so `_begin` does.
@@ -191,10 +191,14 @@ class Database:
 
     def check_ids(self, keys: list[str]) -> None:
         """Refuse IDs that are too long for PostgreSQL's index. `keys` are their JSON."""
-        if self.engine.name == "postgresql" and len(key := max(keys, key=len)) > _MAX_ID:
+        if self.engine.name != "postgresql":
+            return
+        longest = max(keys, key=len)
+        if len(longest) > _MAX_ID_BYTES:  # the JSON is ASCII, so a character is a byte
             raise ValueError(
-                f"The ID {key[:40]}... takes {len(key):,} bytes, and PostgreSQL can index "
-                f"{_MAX_ID:,}. Make it a column, and give each row a shorter ID."
+                f"The ID {longest[:40]}... takes {len(longest):,} bytes, and PostgreSQL "
+                f"can index {_MAX_ID_BYTES:,}. Make it a column, and give each row a "
+                "shorter ID."
             )
 
     @contextlib.contextmanager
@@ -221,7 +225,8 @@ class Database:
             # A plain BEGIN takes no lock until the first read, so read something.
             _run_unlocked(connection, "SELECT count(*) FROM sqlite_master")
         elif self.engine.name == "postgresql":
-            # A writer must see what the last one stored, whatever the server's default.
+            # A writer must see what the last one stored, and a reader must see one state
+            # throughout, whatever the server's default.
             level = "READ COMMITTED" if writes else "REPEATABLE READ"
             connection.execution_options(isolation_level=level)
             if writes:
@@ -241,10 +246,11 @@ class Database:
             if self.engine.name == "postgresql":
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_CREATION_LOCK)))
             is_new = self._head(connection) is None  # another process may have been first
-            present = sa.inspect(connection).get_table_names()
+            names_before = sa.inspect(connection).get_table_names()
             _tables.create_all(connection)
             if self.engine.name == "postgresql" and not is_new:
-                added = [t for t in _tables.sorted_tables if t.name not in present]
+                # Whoever could use the ledger before must get rights on its new tables.
+                added = [t for t in _tables.sorted_tables if t.name not in names_before]
                 _postgres.share_new_tables(connection, added, like=BATCHES.name)
             if is_new:
                 first = {"version": VERSION, "identity": uuid.uuid4().hex, "revision": 0}
@@ -308,7 +314,7 @@ def select_in(
 def _read_storage(storage: FilePath | sa.URL) -> sa.URL:
     """Return the URL of a ledger. No error quotes it, since it may hold a password."""
     if not isinstance(storage, sa.URL) and "://" not in str(storage):
-        if _NO_PATH.match(str(storage)) or " password=" in str(storage):
+        if _NOT_A_PATH.match(str(storage)) or " password=" in str(storage):
             raise ValueError(
                 "This looks like a connection string, and a ledger takes a path or a URL. "
                 "Write it as text, such as postgresql+psycopg://user@host/database."
@@ -326,7 +332,9 @@ def _read_storage(storage: FilePath | sa.URL) -> sa.URL:
         )
     if is_file and url.database in (None, "", ":memory:"):
         raise ValueError("A ledger in memory would be lost. Give a file's path, or a URL.")
-    return url.set(drivername="postgresql+psycopg") if url.drivername == "postgres" else url
+    if url.drivername == "postgres":  # a common spelling, which SQLAlchemy does not know
+        return url.set(drivername="postgresql+psycopg")
+    return url
 
 
 def _run_unlocked(connection: sa.Connection, statement: str) -> None:

@@ -7,6 +7,8 @@
 - An `Unmatched` says why a line cannot be stored. It is returned and not raised, since the
   user may choose to skip such lines.
 - A batch stands unless it was voided. A rerun is a new batch under a voided one's name.
+- A batch's `ids` has an item for each of its rows. `kept` has the positions of the rows
+  that were not forgotten, and `kept_index` has their IDs.
 """
 
 import itertools
@@ -100,6 +102,8 @@ def recorded_names(connection: sa.Connection) -> Recorded:
     They help to tell which column of a user's table holds the IDs. The index levels of the
     latest batch come first.
     """
+    # A layout holds the names in a batch's tables, as read from JSON. `as_key` turns its
+    # lists into tuples, which can be hashed.
     layouts = [batch.layout for batch in StoredBatch.where(connection, voided=True)]
     return Recorded(
         levels=dict.fromkeys(as_key(layout["index"]["levels"]) for layout in layouts[::-1]),
@@ -136,11 +140,11 @@ def read_outcomes(
             f"The outcomes need a column 'outcome'; got {list(y.columns)[:10]}. Rename the "
             "one that holds them. If those are no names, check the file's first line."
         )
-    given_names = table["batch"] if "batch" in table else [None] * len(table)
-    names = [batch if pd.isna(name) else name for name in given_names]
+    batch_column = table["batch"] if "batch" in table else [None] * len(table)
+    batch_of_line = [batch if pd.isna(name) else name for name in batch_column]
     outcomes = label_array(table["outcome"].to_numpy(object))
     columns = {
-        "batch": [None if name is None else batch_name(name) for name in names],
+        "batch": [None if name is None else batch_name(name) for name in batch_of_line],
         "outcome": np.where(pd.isna(outcomes), np.array(None), outcomes),
     }
     return pd.DataFrame(columns, table.index, dtype=object)
@@ -161,7 +165,8 @@ def outcome_entries(
     labels = table["outcome"].tolist()
     places = _places_of_outcomes(connection, table, batches)
     results: list[Any] = [None] * len(table)
-    if all(isinstance(place, Unmatched) for place in places) and not any(pd.notna(labels)):
+    no_id_matches = all(isinstance(place, Unmatched) for place in places)
+    if no_id_matches and not any(pd.notna(labels)):
         # Blank lines are normally skipped. But if no ID matches either, the columns may
         # have shifted, as when each line of a file ends in a comma. So report the lines.
         return places
@@ -180,17 +185,19 @@ def outcome_entries(
     time = now()
     for batch_id, line_numbers in lines_by_batch.items():
         batch = batches[batch_id]
-        # Refuse an index that may only number a file's lines. For any other, this is 0.
+        # `n_lines` is 0 unless the table's index may only number the lines of a file.
+        # Refuse such an index, unless the batch's rows are numbered in that way too.
         n_lines = lines_in(table.index)
         if n_lines:
-            check_line_numbers(n_lines, batch.kept_index, len(batch.ids))
+            check_line_numbers(n_lines, batch.kept_index, n_rows=len(batch.ids))
         given = defaultdict(set)  # by position, the outcomes that the table gives a row
         for i in line_numbers:
             _, position = places[i]
             given[position].add(json_of[labels[i]])
-        # By position, the outcomes that a row has had, oldest first. It starts with none.
+        # By position, the outcomes that a row has had, oldest first. Each list starts with
+        # JSON's null, which stands for no outcome.
         history = {position: [json_of[None]] for position in given}
-        for entry in batch.entries(given):
+        for entry in batch.entries(positions=given):
             if entry.event == "outcome":
                 history[entry.position].append(entry.label)
         for i in line_numbers:
@@ -199,7 +206,7 @@ def outcome_entries(
             if len(given[position]) > 1:
                 results[i] = _two_outcomes(table.index[i])
             elif label_json == history[position][-1]:
-                continue
+                continue  # it is the row's outcome already
             elif label_json in history[position] and not correct:
                 results[i] = _corrected_before(table.index[i], labels[i])
             else:
@@ -230,28 +237,29 @@ def _places_of_outcomes(
     `batches` holds all batches by id, voided ones too. An ID matches only in the type that
     it had in X, so "7" does not match 7.
     """
-    names = {batch_id: batch.name for batch_id, batch in batches.items()}
+    name_of = {batch_id: batch.name for batch_id, batch in batches.items()}
     keys = id_keys(table.index)
-    found = find_rows(connection, keys)
+    places_by_key = find_rows(connection, keys)
 
     def place_of(row: Hashable, key: str, name: str | None) -> Any:
+        """Place one line, given its ID, that ID's key, and its batch's name or None."""
         places = [
             (batch_id, position)
-            for batch_id, position in found.get(key, ())
-            if name in (None, names[batch_id])
+            for batch_id, position in places_by_key.get(key, ())
+            if name is None or name == name_of[batch_id]
         ]
         # Voided batches count here. Otherwise an outcome that is meant for one would land
         # on the same person's row in another batch.
-        count = len({names[batch_id] for batch_id, _ in places})
-        if count > 1:
-            return _in_several(row, count)
+        n_batches = len({name_of[batch_id] for batch_id, _ in places})
+        if n_batches > 1:
+            return _in_several(row, n_batches)
         for batch_id, position in places:
             if not batches[batch_id].record.void:
                 return batch_id, position
-        if places:
+        if places:  # but all are in voided batches
             batch_id, _ = places[0]
             return _voided(batches[batch_id])
-        if name is not None and name not in names.values():
+        if name is not None and name not in name_of.values():
             return _unknown_batch(name)
         return Unmatched(
             "unknown ID",
@@ -277,16 +285,19 @@ def verdict_entries(
     """
     labels = read_labels_of(table["verdict"], known_labels(connection))
     lines = list(table.itertuples())
-    places = _places(connection, table)
-    # A line fails on its place first, and then on its label. The others are None for now.
-    results: list[Any] = [
-        next((part for part in pair if isinstance(part, Unmatched)), None)
-        for pair in zip(places, labels, strict=True)
-    ]
+    places = _places_of_verdicts(connection, table)
+    results: list[Any] = [None] * len(lines)
     lines_by_batch = defaultdict(list)
-    for i in (i for i, result in enumerate(results) if result is None):
-        batch_id, _ = places[i]
-        lines_by_batch[batch_id].append(i)
+    for i, (place, label) in enumerate(zip(places, labels, strict=True)):
+        if isinstance(place, Unmatched):
+            results[i] = place
+        elif isinstance(label, Unmatched):
+            results[i] = label
+        else:
+            batch_id, _ = place
+            lines_by_batch[batch_id].append(i)
+
+    # By place and reviewer, the number of the table's last line.
     last_line = {(places[i], line.reviewer): i for i, line in enumerate(lines)}
     time = now()
     for batch in StoredBatch.where(connection, BATCHES.c.id.in_(lines_by_batch)):
@@ -294,28 +305,29 @@ def verdict_entries(
         # `n_numbered` is not 0 if a line's ID may only be its number in a file. Refuse
         # such IDs, unless the batch's rows are numbered in that way too.
         for n_numbered in {lines[i].n_numbered for i in line_numbers} - {0}:
-            check_line_numbers(n_numbered, batch.kept_index, len(batch.ids))
+            check_line_numbers(n_numbered, batch.kept_index, n_rows=len(batch.ids))
         position_of = {i: places[i][1] for i in line_numbers}
-        rows = batch.entries(position_of.values())
+        entry_rows = batch.entries(position_of.values())  # oldest first
         # The slice drops the column `id`, which an `Entry` lacks.
-        stored = [Entry(*row[1:]) for row in rows if row.event == event]
-        known = set(stored)
-        latest = {(e.position, e.reviewer): e for e in stored}
+        stored = [Entry(*row[1:]) for row in entry_rows if row.event == event]
+        latest_stored = {(e.position, e.reviewer): e for e in stored}
+        seen = set(stored)  # grows by each new entry, since the table may repeat a line
         for i in line_numbers:
             line = lines[i]
             json_fields = map(to_json, (labels[i], line.reviewer.strip(), line.note))
             entry = Entry(batch.record.id, position_of[i], event, time, *json_fields)
-            # `if_repeated` is the entry that would be known already, were this a repeat.
             if pd.notna(line.time):
-                entry = if_repeated = entry._replace(time=time_text(line.time))
+                entry = entry._replace(time=time_text(line.time))
+                is_repeat = entry in seen
             elif last_line[places[i], line.reviewer] == i:
-                earlier = latest.get((entry.position, entry.reviewer), entry)
-                if_repeated = entry._replace(time=earlier.time)
+                # Compare it with what the reviewer last said, as if said at the same time.
+                earlier = latest_stored.get((entry.position, entry.reviewer), entry)
+                is_repeat = entry._replace(time=earlier.time) in seen
             else:
                 continue  # a later line replaces it
-            if if_repeated not in known:
+            if not is_repeat:
                 results[i] = entry
-                known.add(entry)
+                seen.add(entry)
     return results
 
 
@@ -334,13 +346,14 @@ def store(
     """
     check_option(unmatched, "unmatched", ("raise", "skip"))
     if unmatched == "raise":
-        all_matched(results)
+        all_matched(results)  # raises for the first `Unmatched`
     entries = [entry for entry in results if isinstance(entry, Entry)]
     if entries:
         connection.execute(ENTRIES.insert(), [entry._asdict() for entry in entries])
         touched = BATCHES.c.id.in_({entry.batch for entry in entries})
         connection.execute(BATCHES.update().where(touched).values(revision=revision))
-        with_verdict = defaultdict(list)
+        # A verdict changes which rows await one, so update the list of those.
+        with_verdict = defaultdict(list)  # the rows' positions, by batch id
         for entry in entries:
             if entry.event != "outcome":
                 with_verdict[entry.batch].append(entry.position)
@@ -352,7 +365,7 @@ def store(
     return left_over if unmatched == "skip" else None
 
 
-def _places(connection: sa.Connection, table: pd.DataFrame) -> list[Any]:
+def _places_of_verdicts(connection: sa.Connection, table: pd.DataFrame) -> list[Any]:
     """Return the place of each line of verdicts, or an `Unmatched`.
 
     The column `row` has each ID as a tuple of texts, one per index level. `batch` is ""
@@ -362,32 +375,36 @@ def _places(connection: sa.Connection, table: pd.DataFrame) -> list[Any]:
     everything = StoredBatch.where(connection, voided=True)
     standing_by_name = {batch.name: batch for batch in everything if not batch.record.void}
     voided = [batch for batch in everything if batch.record.void]
-    places: dict[int, Any] = {}
+    place_by_line: dict[int, Any] = {}
     for (name, is_intact), lines in table.groupby(["batch", "is_intact"]):
         # The batches that these lines may be of. Without a name, that is any that stands.
-        candidates = find_batches(name, standing_by_name) if name else standing_by_name
-        batches = [standing_by_name[candidate] for candidate in candidates]
-        texts = lines["row"].tolist()
+        batch_names = find_batches(name, standing_by_name) if name else standing_by_name
+        batches = [standing_by_name[candidate] for candidate in batch_names]
+        id_texts = lines["row"].tolist()
         # Try the quick look-up first. Read whole batches only if it misses some ID.
-        rows = _indexed_rows(connection, batches, texts)
-        if not {row.text for row in rows}.issuperset(texts):
+        rows = _indexed_rows(connection, batches, id_texts)
+        if not {row.text for row in rows}.issuperset(id_texts):
             rows = [row for batch in batches for row in _every_row(batch, is_intact)]
-        found = match_rows(texts, rows, is_intact, "their batch" if name else "the ledger")
-        if name and not candidates:
-            found = [_unknown_batch(name)] * len(lines)
-        places |= zip(lines.index, found, strict=True)
+        searched = "their batch" if name else "the ledger"  # for an error message
+        places = match_rows(id_texts, rows, is_intact, where=searched)
+        if name and not batches:
+            places = [_unknown_batch(name)] * len(lines)
+        place_by_line |= zip(lines.index, places, strict=True)
         if not name:
             # A verdict that is meant for a voided batch must not land on the same person's
             # row in another batch.
-            places |= _also_voided(everything, lines["row"], found)
+            place_by_line |= _also_voided(everything, lines["row"], places)
         for batch in voided:
             # A verdict belongs to the voided batch if it was given while that batch stood,
             # or if no rerun has taken the name.
-            if find_batches(name, [batch.name]):
-                time_it_stood = pd.to_datetime([batch.record.time, batch.record.void])
-                is_on_voided = lines["time"].between(*time_it_stood) | (not candidates)
-                places |= dict.fromkeys(lines.index[is_on_voided], _voided(batch))
-    return [places[line] for line in table.index]
+            if find_batches(name, [batch.name]):  # these lines name this batch
+                recorded_at, voided_at = pd.to_datetime(
+                    [batch.record.time, batch.record.void]
+                )
+                has_no_rerun = not batches
+                is_on_voided = lines["time"].between(recorded_at, voided_at) | has_no_rerun
+                place_by_line |= dict.fromkeys(lines.index[is_on_voided], _voided(batch))
+    return [place_by_line[line] for line in table.index]
 
 
 def _also_voided(
@@ -401,17 +418,20 @@ def _also_voided(
     with the name of that place's batch does not count, since the place is then in its
     rerun. The result is keyed by the index of `texts`.
     """
-    names = {batch.record.id: batch.name for batch in batches}
+    name_of = {batch.record.id: batch.name for batch in batches}
     voided_names_by_id = defaultdict(set)
     for batch in batches:
         if batch.record.void:
-            for row in batch.kept_index:
-                voided_names_by_id[row_text(row)].add(batch.name)
+            for row_id in batch.kept_index:
+                # `row_text` writes an ID as those of `texts` are: a text per level.
+                voided_names_by_id[row_text(row_id)].add(batch.name)
     ambiguous = {}
     for (line, text), place in zip(texts.items(), places, strict=True):
-        if not isinstance(place, Unmatched) and (
-            other_names := voided_names_by_id[text] - {names[place[0]]}
-        ):
+        if isinstance(place, Unmatched):
+            continue
+        batch_id, _ = place
+        other_names = voided_names_by_id[text] - {name_of[batch_id]}
+        if other_names:
             ambiguous[line] = _in_several(", ".join(text), 1 + len(other_names))
     return ambiguous
 
@@ -425,21 +445,22 @@ def _indexed_rows(
     been: "7" may be 7, "7" or "007". So this finds only IDs of text or integers, but unlike
     `_every_row` it takes no longer in a larger batch.
     """
-    keys = {
-        id_key(row if len(row) > 1 else row[0])
-        for text in set(texts)
-        for row in itertools.product(*map(possible_ids, text))
-    }
+    keys = set()
+    for text in set(texts):
+        for level_values in itertools.product(*map(possible_ids, text)):
+            row_id = level_values if len(level_values) > 1 else level_values[0]
+            keys.add(id_key(row_id))
     columns = DECISIONS.c.row_id, DECISIONS.c.batch, DECISIONS.c.position
-    query = sa.select(*columns, DECISIONS.c.reason.is_not(None))
-    wanted = {batch.record.id for batch in batches}
-    return [
-        Row(row_text(as_key(from_json(key))), is_queued, (batch_id, position))
-        for key, batch_id, position, is_queued in select_in(
-            connection, query, DECISIONS.c.row_id, keys
-        )
-        if batch_id in wanted
-    ]
+    has_reason = DECISIONS.c.reason.is_not(None)  # as only a queued row does
+    query = sa.select(*columns, has_reason)
+    matches = select_in(connection, query, DECISIONS.c.row_id, keys)
+    batch_ids = {batch.record.id for batch in batches}
+    rows = []
+    for key, batch_id, position, is_queued in matches:
+        if batch_id in batch_ids:
+            stored_id = as_key(from_json(key))  # a tuple again, for a MultiIndex
+            rows.append(Row(row_text(stored_id), is_queued, place=(batch_id, position)))
+    return rows
 
 
 def _every_row(batch: StoredBatch, is_intact: bool) -> list[Row]:
@@ -448,10 +469,12 @@ def _every_row(batch: StoredBatch, is_intact: bool) -> list[Row]:
     `match_rows` accepts a rewritten ID, such as "7" for "007", only for a row that is
     marked as queued. `is_intact` says that the user's IDs have kept their leading zeros.
     """
-    reasons = batch.reasons()
+    reasons = batch.reasons()  # "" for a row that is not queued
     # An intact ID that matches no row may be that of a forgotten person, and "007" must
-    # not then be taken for "7". So in a batch with forgotten rows, mark no row as queued.
-    may_guess = not is_intact or len(batch.kept) == len(batch.ids)
+    # not then be taken for "7". So for intact IDs, a batch with forgotten rows has no row
+    # marked as queued.
+    has_forgotten_rows = len(batch.kept) < len(batch.ids)
+    may_guess = not (is_intact and has_forgotten_rows)
     return [
         Row(
             text=row_text(row),

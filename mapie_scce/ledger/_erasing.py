@@ -3,7 +3,7 @@
 A place is a pair of a batch's id and a row's position in that batch. A key is a row's ID as
 the JSON text under which it is stored. An erased row stays in the table `DECISIONS`, so
 that it still counts, but its `row_id` is NULL. A batch's layout lists the names and dtypes
-of its columns.
+of its columns, and its `record` is its row in the table `BATCHES`.
 """
 
 import functools
@@ -21,8 +21,9 @@ from ._database import BATCHES, DECISIONS, ENTRIES, ERASURES, PENDING
 from ._entries import Place, find_rows
 from ._pending import note_pending
 
-# What the counts need. A confidence, a threshold or a cost would give values away.
-_KEPT = (
+# The columns of a decision that survive an erasure, since the counts need them. A
+# confidence, a threshold or a cost would give the person's values away.
+_SURVIVING_COLUMNS = (
     "prediction",
     "accepted",
     "spot_check",
@@ -47,22 +48,25 @@ def find_person(
     keys = [id_key(row_id)]
     # A file that is read again can turn 105 into "105", or back.
     text = str(row_id)
-    if text.isdecimal() and str(int(text)) == text:
+    if text.isdecimal() and str(int(text)) == text:  # digits with no leading zero
         keys += [id_key(text), id_key(int(text))]
     if level is not None:
         return _places_by_level(connection, set(keys), batches, level)
-    found = find_rows(connection, keys)
+    places_by_key = find_rows(connection, keys)
     # Keep one position per batch. The keys are reversed so that the ID in the type that
     # was given comes last, and wins where a batch has both 105 and "105".
-    position_in = dict(place for key in reversed(keys) for place in found.get(key, ()))
-    batches = [batch for batch in batches if batch.record.id in position_in]
-    if len({batch.name for batch in batches}) > 1 and any(map(_is_numbered, batches)):
+    places = [place for key in reversed(keys) for place in places_by_key.get(key, ())]
+    position_by_batch = dict(places)
+    batches = [batch for batch in batches if batch.record.id in position_by_batch]
+    # Count names, so that a voided batch and its rerun count as one.
+    is_in_several = len({batch.name for batch in batches}) > 1
+    if is_in_several and any(map(_is_numbered, batches)):
         raise ValueError(
             f"The ID {row_id!r} is ambiguous, so nothing was erased: it is in "
             f"{len(batches)} batches, whose rows may be just numbered from 0. Say which is "
             "meant, with batch=."
         )
-    return [(batch.record.id, position_in[batch.record.id]) for batch in batches]
+    return [(batch.record.id, position_by_batch[batch.record.id]) for batch in batches]
 
 
 def _places_by_level(
@@ -72,11 +76,14 @@ def _places_by_level(
 
     `level` is a name or a number. Batches whose index lacks it are skipped.
     """
-    level_numbers = {}  # by batch id, since the batches may order their levels differently
+    # By batch id, since the batches may order their levels differently.
+    level_numbers: dict[int, Hashable] = {}
     for batch in batches:
         names = list(map(as_key, batch.layout["index"]["levels"]))
-        if level in names or level in range(len(names)):
-            level_numbers[batch.record.id] = names.index(level) if level in names else level
+        if level in names:
+            level_numbers[batch.record.id] = names.index(level)
+        elif level in range(len(names)):
+            level_numbers[batch.record.id] = level
     if batches and not level_numbers:
         raise ValueError(
             f"No batch's IDs have the level {level!r}, so nothing was erased. The latest "
@@ -87,20 +94,25 @@ def _places_by_level(
     query = sa.select(DECISIONS.c.batch, DECISIONS.c.position, DECISIONS.c.row_id)
     places = []
     for batch_id, position, key in connection.execute(query.where(sa.or_(*contains_key))):
+        # The key of a MultiIndex is a JSON list, with a value per level. Make any other so.
         id_parts = from_json(key if key.startswith("[") else f"[{key}]")
-        if batch_id in level_numbers and id_key(id_parts[level_numbers[batch_id]]) in keys:
-            places.append((batch_id, position))
+        if batch_id in level_numbers:
+            value_at_level = id_parts[level_numbers[batch_id]]
+            if id_key(value_at_level) in keys:
+                places.append((batch_id, position))
     return places
 
 
 def erase(connection: sa.Connection, places: list[Place], revision: int) -> None:
     """Erase the rows at these places, and mark their batches as changed at `revision`.
 
-    First clear each row's ID, values and reason. Then strip the decisions of all erased
-    rows, including those of which an earlier release left more. Last, remove the erased
+    First clear each row's ID, values and reason. Then strip the decisions of all rows that
+    were ever erased, since an earlier release stripped them less. Last, remove the erased
     values from the stored lists of categories. The caller commits.
+
+    `revision` is the ledger's count of writes, by which a monitor notices the change.
     """
-    erased_values: set[str] = set()
+    erased_values: set[str] = set()  # each cell of the erased rows, as JSON
     for batch_id, position in places:
         is_this_row = DECISIONS.c.batch == batch_id, DECISIONS.c.position == position
         cells = connection.execute(
@@ -116,16 +128,18 @@ def erase(connection: sa.Connection, places: list[Place], revision: int) -> None
         connection.execute(ERASURES.insert(), {"time": now(), "n_rows": len(places)})
         touched = BATCHES.c.id.in_({batch_id for batch_id, _ in places})
         connection.execute(BATCHES.update().where(touched).values(revision=revision))
-    erased_decisions = defaultdict(list)
+
+    erased_decisions = defaultdict(list)  # by batch id
     query = sa.select(DECISIONS.c.batch, DECISIONS.c.decision)
     for batch_id, decision in connection.execute(query.where(DECISIONS.c.row_id.is_(None))):
         erased_decisions[batch_id].append(decision)
     batches = StoredBatch.where(connection, voided=True)
     for batch in batches:
-        if any(
-            _anonymous(batch, stored) != stored
-            for stored in erased_decisions[batch.record.id]
-        ):
+        needs_stripping = any(
+            _anonymous(batch, decision) != decision
+            for decision in erased_decisions[batch.record.id]
+        )
+        if needs_stripping:
             _rewrite(batch)
     _drop_categories(connection, batches, erased_values)
 
@@ -137,10 +151,9 @@ def first_use(connection: sa.Connection, digests: Collection[str], deployed: str
     began to watch the classifier, or the time of its first batch if that is earlier.
     `digests` are those that identify the classifier. Times are ISO text.
     """
-    first_batch = sa.select(sa.func.min(BATCHES.c.time)).where(
-        BATCHES.c.classifier.in_(digests)
-    )
-    return min(connection.execute(first_batch).scalar() or deployed, deployed)
+    query = sa.select(sa.func.min(BATCHES.c.time)).where(BATCHES.c.classifier.in_(digests))
+    first_batch_time = connection.execute(query).scalar()  # None if it has no batch
+    return min(first_batch_time, deployed) if first_batch_time else deployed
 
 
 def erased_since_fit(
@@ -168,29 +181,31 @@ def _is_numbered(batch: StoredBatch) -> bool:
     rows, since it may be what a filter left of a longer table. A named index is suspect
     only if all of them are.
     """
-    index = batch.kept_index
+    index = batch.kept_index  # the IDs of the rows that have not been erased
     if index.dtype.kind not in "iu":
         return False
-    return bool((index.min() if index.name is None else index.max()) < len(batch.ids))
+    n_rows = len(batch.ids)  # erased rows included
+    if index.name is None:
+        return bool(index.min() < n_rows)
+    return bool(index.max() < n_rows)
 
 
 def _anonymous(batch: StoredBatch, decision: str) -> str:
-    """Return a stored decision, a JSON list, with null in each column not in `_KEPT`.
+    """Return a stored decision, a JSON list, without what could reveal the person.
 
-    The exception is its cause, which becomes `ERASED`.
+    The `_SURVIVING_COLUMNS` stay, the cause becomes `ERASED`, and all else becomes null.
     """
-    by_column = dict(
-        zip(batch.layout["decisions"]["names"], from_json(decision), strict=True)
-    )
+    column_names = batch.layout["decisions"]["names"]
+    by_column = dict(zip(column_names, from_json(decision), strict=True))
     if by_column.get("cause") == INVALID.name:
         # The model's reply was no valid label, and may quote the person's data.
         by_column["prediction"] = None
-    return to_json(
-        [
-            ERASED if name == "cause" else value if name in _KEPT else None
-            for name, value in by_column.items()
-        ]
-    )
+    for name in by_column:
+        if name == "cause":
+            by_column[name] = ERASED
+        elif name not in _SURVIVING_COLUMNS:
+            by_column[name] = None
+    return to_json(list(by_column.values()))
 
 
 def _rewrite(batch: StoredBatch) -> None:
@@ -212,25 +227,28 @@ def _rewrite(batch: StoredBatch) -> None:
         if row["row_id"] is None
     ]
     # Sort the erased rows by content, so that nothing is left of their original order.
-    rows = kept + sorted(erased, key=lambda row: row["decision"])
-    new_position = {row["position"]: position for position, row in enumerate(rows)}
+    reordered = kept + sorted(erased, key=lambda row: row["decision"])
+    new_position = {row["position"]: position for position, row in enumerate(reordered)}
+    # An entry is one stored verdict or outcome. They come in order of time.
     entries = [
         entry._asdict() | {"position": new_position[entry.position]}
         for entry in batch.entries()
     ]
-    # The entries of kept rows all get the key -1, and so stay in order of time. Those of
-    # erased rows follow, in the new order of the rows.
+    # The entries of kept rows all sort as -1, and so stay in order of time. Those of erased
+    # rows follow, in the new order of the rows.
     entries.sort(key=lambda entry: max(entry["position"] - len(kept), -1))
     for entry in entries:
         del entry["id"]  # it would reveal the order in which the entries were added
-        entry["note"] = entry["note"] if entry["position"] < len(kept) else None
+        is_erased = entry["position"] >= len(kept)
+        if is_erased:
+            entry["note"] = None
     for table in PENDING, ENTRIES, DECISIONS:
         connection.execute(table.delete().where(table.c.batch == batch_id))
-    rows = [row | {"position": position} for position, row in enumerate(rows)]
-    connection.execute(DECISIONS.insert(), rows)
+    renumbered = [row | {"position": position} for position, row in enumerate(reordered)]
+    connection.execute(DECISIONS.insert(), renumbered)
     if entries:
         connection.execute(ENTRIES.insert(), entries)
-    note_pending(batch)
+    note_pending(batch)  # fills `PENDING` again, with the rows that await a verdict
 
 
 def _drop_categories(
@@ -241,10 +259,14 @@ def _drop_categories(
     `values` are the erased cells, as JSON. A category stays if a remaining row of any batch
     still has that value in the same column.
     """
-    names = {b.record.id: list(map(as_key, b.layout["rows"]["names"])) for b in batches}
+    columns_by_batch = {
+        batch.record.id: list(map(as_key, batch.layout["rows"]["names"]))
+        for batch in batches
+    }
 
     @functools.cache
     def is_kept(name: Hashable, value: Cell) -> bool:
+        """Say whether the category `value` of the column `name` may stay listed."""
         text = to_json(value)
         if text not in values:
             return True
@@ -253,11 +275,13 @@ def _drop_categories(
         query = sa.select(DECISIONS.c.batch, DECISIONS.c.cells)
         query = query.where(DECISIONS.c.cells.contains(text, autoescape=True))
         with connection.execute(query, execution_options={"yield_per": 100}) as rows:
-            return any(
-                name in names[batch_id]
-                and to_json(from_json(cells)[names[batch_id].index(name)]) == text
-                for batch_id, cells in rows
-            )
+            for batch_id, cells in rows:
+                columns = columns_by_batch[batch_id]
+                if name in columns:
+                    cell = from_json(cells)[columns.index(name)]
+                    if to_json(cell) == text:
+                        return True
+        return False
 
     for batch in batches:
         rows_layout = filter_categories(batch.layout["rows"], is_kept)

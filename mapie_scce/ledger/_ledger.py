@@ -5,6 +5,8 @@
 - A batch's layout describes the columns, dtypes and table type in which it was recorded.
 - A classifier's terms are its promises, with the counts needed to judge them.
 - A revision is a counter that every write raises. A batch has that of its last change.
+- A stored batch's `record` is its row in the database. `record.void` is the time at which
+  it was voided, or None, and the batch's own `void` is a sentence on that, or "".
 
 Loops go through `each(batches)`, which frees what was read of one batch before the next.
 """
@@ -166,7 +168,9 @@ class Ledger:
         """
         if not isinstance(triage, Triage):
             raise TypeError(f"Pass what triage returned; got a {type(triage).__name__}.")
-        X, text_form = as_table(X, empty_allowed=True), text_form_of(X)
+        # X may be a plain sequence of texts. Note its type, to give it back in that type.
+        text_form = text_form_of(X)
+        X = as_table(X, empty_allowed=True)
         if count_rows(X) == len(triage.decisions) == 0:
             return
         refuse_sparse(X)
@@ -175,6 +179,7 @@ class Ledger:
         self._database.check_ids(contents.ids)
         digest = contents.digest(model_text)
         with self._database.writing() as (connection, revision):
+            # Names are unique, so this finds at most one batch.
             for earlier in StoredBatch.where(connection, BATCHES.c.name == contents.name):
                 if earlier.record.contents != digest:
                     raise ValueError(
@@ -183,7 +188,7 @@ class Ledger:
                         "another name, or void the earlier one."
                     )
                 return  # the same batch again, which changes nothing
-            terms = triage.queue._origin.terms
+            terms = triage.queue._origin.terms  # of the classifier that made the queue
             batch = {
                 "name": contents.name,
                 "time": now(),
@@ -202,7 +207,7 @@ class Ledger:
                 row = {"digest": terms.digest, "terms": to_json(to_plain(terms))}
                 connection.execute(CLASSIFIERS.insert(), row)
             store_labels(connection, stored.layout["classes"])
-            note_pending(stored)
+            note_pending(stored)  # lists its queued rows as awaiting a verdict
             connection.commit()
 
     def add_verdicts(
@@ -229,7 +234,7 @@ class Ledger:
         unmatched : {"raise", "skip"}, default="raise"
             As for `add_outcomes`.
         final : bool, default=False
-            These verdicts overrule all others on their rows, but for later final ones.
+            These verdicts overrule all others on their rows, except later final ones.
 
         Returns
         -------
@@ -253,6 +258,7 @@ class Ledger:
                row       cause
         1  APP-777  unknown ID
         """
+        # A text, a DataFrame and an open file are iterable too, yet each is one source.
         is_one = (
             isinstance(source, str | pd.DataFrame)
             or hasattr(source, "read")
@@ -262,7 +268,7 @@ class Ledger:
         # An empty list is read as one empty table, since `pd.concat` needs at least one.
         sources = list(sources) or [pd.DataFrame({"verdict": []})]
         with self._database.reading() as connection:
-            recorded = recorded_names(connection)
+            recorded = recorded_names(connection)  # they help to find the column of IDs
 
         exports = [read_export(source, recorded) for source in sources]
         table = pd.concat(exports, ignore_index=True)
@@ -275,8 +281,9 @@ class Ledger:
             raise ValueError(
                 "Some verdicts name no reviewer, so nothing was stored. Pass reviewer=."
             )
+        event = FINAL if final else "verdict"
         with self._database.writing() as (connection, revision):
-            results = verdict_entries(connection, table, FINAL if final else "verdict")
+            results = verdict_entries(connection, table, event)
             return store(connection, revision, as_exported(table), results, unmatched)
 
     def pending(self) -> pd.DataFrame:
@@ -387,7 +394,9 @@ class Ledger:
         >>> ledger.add_outcomes(pd.Series({7: "unclear"}))
         """
         with self._database.writing() as (connection, _):
-            if store_labels(connection, new_labels(labels, known_labels(connection))):
+            unknown_labels = new_labels(labels, known=known_labels(connection))
+            has_added = store_labels(connection, unknown_labels)
+            if has_added:
                 connection.commit()
 
     def void(self, batch: BatchName, *, reason: str) -> None:
@@ -421,6 +430,7 @@ class Ledger:
         if not (isinstance(reason, str) and reason.strip()):
             raise ValueError(f"reason must be text that says why; got {reason!r}.")
         with self._database.writing() as (connection, revision):
+            # Batches share a name only if all but the last were voided, and then rerun.
             *earlier, last = batches_named(connection, batch)
             if last.record.void:
                 return
@@ -506,13 +516,17 @@ class Ledger:
         [7]
         """
         with self._database.reading() as connection:
-            found = decisions_on(connection, id)
-            if not found:
+            batches_and_rows = decisions_on(connection, id)
+            if not batches_and_rows:
                 return pd.DataFrame()
-        X = join_tables(from_lines([row.cells], b.layout["rows"]) for b, row in found)
-        latest_batch, _ = found[-1]
-        levels = latest_batch.layout["index"]["levels"]
-        X.index = pd.Index([id] * len(X)).set_names(list(map(as_key, levels)))
+        # A row's `cells` are its values as JSON, of which `from_lines` makes a table.
+        X = join_tables(
+            from_lines([row.cells], batch.layout["rows"]) for batch, row in batches_and_rows
+        )
+        # The latest batch gives the names of the index, and the type of table.
+        latest_batch, _ = batches_and_rows[-1]
+        level_names = list(map(as_key, latest_batch.layout["index"]["levels"]))
+        X.index = pd.Index([id] * len(X)).set_names(level_names)
         return in_container(X, latest_batch.layout["rows"])
 
     def classifiers(self) -> pd.DataFrame:
@@ -609,6 +623,7 @@ class Ledger:
                 )
                 for batch in each(_standing(connection, since))
             ]
+        # These columns go last. The fields of `Standing` are verdict, disputed and outcome.
         added = ["classifier", "model", "reason", *Standing._fields]
         table = (
             join_tables(tables)
@@ -672,7 +687,8 @@ class Ledger:
                 count_stored(b, b.decisions(), b.terms, trust_verdicts=trust_verdicts)
                 for b in each(period.batches)
             ]
-        return finding_table(judge(counted, max_error, period.is_chosen).findings)
+        judgement = judge(counted, max_error, period.is_chosen)
+        return finding_table(judgement.findings)
 
     def training_data(
         self,
@@ -732,10 +748,14 @@ class Ledger:
             truths = []
             n_verdicts = 0
             for batch in each(batches):
-                standing = batch.standing()
+                # `kept` has the positions of the rows that were not forgotten. A row's
+                # `truth` is its current outcome, or else its current verdict.
+                current_labels = batch.standing()
+                truth = current_labels.truth[batch.kept]
+                outcome = current_labels.outcome[batch.kept]
                 tables.append(batch.rows())
-                truths.append(standing.truth[batch.kept])
-                is_verdict = pd.notna(truths[-1]) & pd.isna(standing.outcome[batch.kept])
+                truths.append(truth)
+                is_verdict = pd.notna(truth) & pd.isna(outcome)
                 n_verdicts += np.sum(is_verdict)
         X = join_renamed(tables, rename or {})
         labels = pd.Series(np.concatenate(truths), X.index, dtype=object)
@@ -743,6 +763,7 @@ class Ledger:
             labels = labels.infer_objects()
         if n_verdicts and not trust_verdicts:
             labels.attrs[HOLDS_VERDICTS] = int(n_verdicts)
+        # Give X the type of table, such as polars, in which the last batch was recorded.
         return in_container(X, batches[-1].layout["rows"]), labels
 
     def forget(
@@ -802,15 +823,19 @@ class Ledger:
         people: list[Any] = list(ids) if pd.api.types.is_list_like(ids) else [ids]
         with self._database.writing() as (connection, revision):
             everything = StoredBatch.where(connection, voided=True)
-            scope = everything if batch is None else batches_named(connection, batch)
-            if isinstance(ids, tuple) and find_person(connection, ids, scope):
-                people = [ids]  # one ID of a MultiIndex
-            found = {row: find_person(connection, row, scope, level) for row in people}
-            places = sorted({place for row in people for place in found[row]})
+            batches = everything if batch is None else batches_named(connection, batch)
+            # A tuple is one ID of a MultiIndex if a row has that ID, and else several IDs.
+            if isinstance(ids, tuple) and find_person(connection, ids, batches):
+                people = [ids]
+            # A place locates one row, as the id of its batch and its position in that.
+            places_of = {
+                person: find_person(connection, person, batches, level) for person in people
+            }
+            places = sorted({place for person in people for place in places_of[person]})
             erase(connection, places, revision)
             connection.commit()
-        self._database.compact()
-        unknown = [row for row in people if not found[row]]
+        self._database.compact()  # the database's files may still hold the erased values
+        unknown = [person for person in people if not places_of[person]]
         if unknown:
             warn(
                 f"The ledger does not hold {len(unknown)} of these IDs, such as "
@@ -827,13 +852,12 @@ class Ledger:
         """
         identity = self._database.identity
         with self._database.reading() as connection:
-            latest_id = (
-                connection.execute(sa.select(sa.func.max(ENTRIES.c.id))).scalar() or 0
-            )
+            select_latest = sa.select(sa.func.max(ENTRIES.c.id))
+            latest_id = connection.execute(select_latest).scalar() or 0
             # If the entry that was the latest at the last visit is gone or different, the
             # ledger may have been restored from a backup. The mark "0" stands for no entry.
             earlier_mark = marks.get(identity, "0")
-            earlier_id = int(earlier_mark.split()[0])
+            earlier_id = int(earlier_mark.split()[0])  # a mark begins with the entry's id
             is_continued = _mark(connection, earlier_id) == earlier_mark
             batches = StoredBatch.where(connection, voided=True)
             mark = _mark(connection, latest_id)
@@ -848,19 +872,20 @@ class Ledger:
         with self._database.reading() as connection:
             everything = StoredBatch.where(connection, voided=True)
             chosen = between(everything, since, until)
-            notes = [batch.void for batch in chosen if batch.void] + [
+            void_notes = [batch.void for batch in chosen if batch.void]
+            erasure_notes = [
                 f"On {row.time[:10]}, personal data was erased from {row.n_rows:,} of the "
                 "ledger's rows. They still count, with no ID and in no group."
                 for row in connection.execute(ERASURES.select().order_by(ERASURES.c.id))
             ]
-            standing = [
-                b for b in between(everything, since=None, until=until) if not b.void
-            ]
+            up_to_end = between(everything, since=None, until=until)
+            standing = [batch for batch in up_to_end if not batch.void]
             standing.sort(key=lambda batch: batch.date)
-            is_chosen = list(map(set(chosen).__contains__, standing))
+            in_period = set(chosen)
+            is_chosen = [batch in in_period for batch in standing]
             if not any(is_chosen):
                 raise _no_batch(self, since, until)
-            yield Period(standing, is_chosen, notes)
+            yield Period(standing, is_chosen, notes=void_notes + erasure_notes)
 
     def __repr__(self) -> str:
         return f"Ledger({self._database.name!r})"
@@ -868,18 +893,20 @@ class Ledger:
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle only the path, or the URL without its password."""
         database = self._database
+        # A file that was opened with options in its URL needs that URL to keep them.
         is_path = database.is_file and not database.public_url.query
         return Ledger, (database.name if is_path else str(database.public_url),)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Ledger":
-        return self  # a copy would be the same ledger, but for its password
+        # A copy through `__reduce__` would open the same database, and lack its password.
+        return self
 
 
 def _fill_new_tables(connection: sa.Connection) -> None:
     """Work out from the batches what a ledger of an earlier schema did not store."""
     for batch in each(StoredBatch.where(connection, voided=True)):
         store_labels(connection, batch.layout["classes"])
-        note_pending(batch)
+        note_pending(batch)  # lists the queued rows that still await a verdict
 
 
 def _standing(connection: sa.Connection, since: BatchName | None) -> list[StoredBatch]:

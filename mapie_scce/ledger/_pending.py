@@ -40,15 +40,17 @@ def note_pending(batch: StoredBatch, positions: Iterable[int] | None = None) -> 
         connection.execute(delete_batch)
         queued = list(connection.execute(select_queued).scalars())
     else:
-        found = select_in(connection, select_queued, DECISIONS.c.position, positions)
-        queued = [row.position for row in found]
+        # `select_in` adds the condition "position IN (positions)", and runs the query.
+        queued_rows = select_in(connection, select_queued, DECISIONS.c.position, positions)
+        queued = [row.position for row in queued_rows]
         if queued:
             delete_row = delete_batch.where(PENDING.c.position == sa.bindparam("at"))
             connection.execute(delete_row, [{"at": position} for position in queued])
     if not queued or batch.record.void:
         return
+    entries = batch.entries(queued)  # every verdict and outcome ever stored on these rows
     # By position: the verdict that counts, or None if there is none or reviewers disagree.
-    verdicts = standing_of(batch.entries(queued), n_rows=max(queued) + 1).verdict
+    verdicts = standing_of(entries, n_rows=max(queued) + 1).verdict
     waiting = [{"batch": batch_id, "position": k} for k in queued if verdicts[k] is None]
     if waiting:
         connection.execute(PENDING.insert(), waiting)
@@ -56,14 +58,17 @@ def note_pending(batch: StoredBatch, positions: Iterable[int] | None = None) -> 
 
 def pending_table(connection: sa.Connection) -> pd.DataFrame:
     """Return the table of `Ledger.pending`."""
-    positions = defaultdict(list)
+    positions_by_batch = defaultdict(list)
     for batch_id, position in connection.execute(PENDING.select()):
-        positions[batch_id].append(position)
+        positions_by_batch[batch_id].append(position)
     batches = StoredBatch.where(connection, BATCHES.c.id.in_(sa.select(PENDING.c.batch)))
     if not batches:
         return pd.DataFrame(columns=["batch", "reason"]).rename_axis("row")
     batches.sort(key=lambda batch: batch.date)
-    table = join_tables(_pending_in(batch, positions[batch.record.id]) for batch in batches)
+    table = join_tables(
+        _pending_in(batch, positions_by_batch[batch.record.id]) for batch in batches
+    )
+    # Move `reason` back to the end, behind any column that only earlier batches have.
     table = table[[*table.columns.drop("reason"), "reason"]]
     return _safe_for_spreadsheets(table)
 
@@ -76,9 +81,12 @@ def _pending_in(batch: StoredBatch, positions: list[int]) -> pd.DataFrame:
     query = DECISIONS.select().where(DECISIONS.c.batch == batch.record.id)
     rows = list(select_in(batch.connection, query, DECISIONS.c.position, positions))
     rows.sort(key=lambda row: row.position)
+    # A row's decision and its values are stored as JSON lists. `from_lines` makes a table
+    # of such lists, with the column names and dtypes that the batch's layout gives.
     layout = batch.layout
     decisions = from_lines([row.decision for row in rows], layout["decisions"])
-    is_disputed = standing_of(batch.entries(positions), n_rows=max(positions) + 1).disputed
+    entries = batch.entries(positions)  # every verdict and outcome stored on these rows
+    is_disputed = standing_of(entries, n_rows=max(positions) + 1).disputed
     reasons = []
     for row, is_answered in zip(rows, decisions["accepted"], strict=True):
         # A queued row that was answered is a spot check. Its stored reason would give the
@@ -86,10 +94,12 @@ def _pending_in(batch: StoredBatch, positions: list[int]) -> pd.DataFrame:
         reason = f"{SPOT_CHECK}." if is_answered else from_json(row.reason)
         reasons.append(_DISPUTED + reason if is_disputed[row.position] else reason)
 
-    # An earlier release did not note which columns a reviewer may see.
+    # An earlier release did not note which columns a reviewer may see, so none is shown.
+    # `as_key` restores a name that was a tuple before JSON made it a list.
     shown = list(map(as_key, layout.get("shown", ())))
-    values = from_lines([row.cells for row in rows], layout["rows"])
-    values = values[[name for name in values if name in shown]].rename(columns=_unreserved)
+    all_values = from_lines([row.cells for row in rows], layout["rows"])
+    values = all_values[[name for name in all_values if name in shown]]
+    values = values.rename(columns=_unreserved)
     values.insert(0, "batch", batch.name)
     index = batch.index_of([row.row_id for row in rows])
     return values.assign(reason=reasons).set_axis(index)
@@ -112,6 +122,8 @@ def _safe_for_spreadsheets(table: pd.DataFrame) -> pd.DataFrame:
     """
     table = table.rename(columns=escape_formula, index=escape_formula)
     for name in table.select_dtypes(["object", "string", "category"]):
+        # `escape_formula` returns a harmless cell itself. A column that has only those is
+        # left alone, and so keeps its dtype.
         if any(escape_formula(cell) is not cell for cell in table[name]):
             table[name] = table[name].astype(object).map(escape_formula)
     n_levels = table.index.nlevels

@@ -11,11 +11,13 @@ import sqlalchemy as sa
 
 _PAUSES = (0, 0.25, 0.5, 1, 2, 4)  # seconds before each try to rewrite a table
 
+# A pair (right, role) for each right that is granted on a table.
 _GRANTS = sa.text("""
     SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
     FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
     WHERE pg_class.oid = CAST(:table AS regclass)
 """)
+# Not 0 if a table is published for replication, has no index, and this role may alter it.
 _IS_PUBLISHED_WITHOUT_KEY = sa.text("""
     SELECT count(*) FROM pg_publication_tables JOIN pg_class ON relname = tablename
     WHERE pg_class.oid = to_regclass(:table) AND NOT relhasindex

@@ -1,4 +1,8 @@
-"""The ledger's entries by person, by classifier and by reviewer."""
+"""The ledger's entries by person, by classifier and by reviewer.
+
+An entry is one stored verdict or outcome. A batch's `record` is its row in the database. A
+classifier is identified by its digest, and its terms hold its rule and its promises.
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
@@ -14,6 +18,7 @@ from ._batches import StoredBatch, id_key, latest_labels
 from ._database import BATCHES, DECISIONS
 
 _LEAST_VERDICTS = 30  # of one label; fewer may lack outcomes by chance
+_TIMES_RARER = 10  # a label hardly gets outcomes if they are this much rarer than usual
 
 
 def decisions_on(
@@ -24,9 +29,9 @@ def decisions_on(
     Voided batches are included.
     """
     query = DECISIONS.select().where(DECISIONS.c.row_id == id_key(row_id))
-    rows = {row.batch: row for row in connection.execute(query)}
-    batches = StoredBatch.where(connection, BATCHES.c.id.in_(rows), voided=True)
-    return [(batch, rows[batch.record.id]) for batch in batches]
+    row_by_batch_id = {row.batch: row for row in connection.execute(query)}
+    batches = StoredBatch.where(connection, BATCHES.c.id.in_(row_by_batch_id), voided=True)
+    return [(batch, row_by_batch_id[batch.record.id]) for batch in batches]
 
 
 def events_of(batch: StoredBatch, row: sa.Row) -> Iterator[tuple[Any, ...]]:
@@ -36,14 +41,19 @@ def events_of(batch: StoredBatch, row: sa.Row) -> Iterator[tuple[Any, ...]]:
     batch, event, label, by, text and classifier.
     """
     decision = from_json(row.decision)  # a list with a value per column of the decisions
-    prediction = decision[batch.layout["decisions"]["names"].index("prediction")]
+    column_names = batch.layout["decisions"]["names"]
+    prediction = decision[column_names.index("prediction")]
+    # Only a row that was queued for review has a reason.
     text = from_json(row.reason) or f"Answer: {show_value(prediction)}."
+    # Each item is (time, event, label, by, text).
     events = [(batch.record.time, "decision", prediction, batch.model, text)]
     for entry in batch.entries([row.position]):
         label, by, note = map(from_json, (entry.label, entry.reviewer, entry.note))
         events.append((entry.time, entry.event, label, by, note or ""))
     if batch.void:
-        events.append((batch.record.void, "void", None, None, batch.void))
+        void_time = batch.record.void
+        void_sentence = batch.void
+        events.append((void_time, "void", None, None, void_sentence))
     for time, *event in events:
         # A verdict can be given before its batch is recorded. It must still be sorted
         # after the decision.
@@ -82,13 +92,16 @@ def reviewer_table(batches: Iterable[StoredBatch]) -> pd.DataFrame:
     """
     records = []
     for batch in batches:
+        # By a row's position, and then by reviewer: the verdict, after any corrections.
         by_row: dict[int, dict[str | None, Any]] = defaultdict(dict)
         for position, event, reviewer, label in latest_labels(batch.entries()):
             if event != "outcome":
                 by_row[position][reviewer] = label
-        decided = batch.decisions()[["prediction", "outcome"]].to_numpy() if by_row else []
+        if not by_row:
+            continue
+        predictions_and_outcomes = batch.decisions()[["prediction", "outcome"]].to_numpy()
         for position, verdicts in by_row.items():
-            prediction, outcome = decided[position]
+            prediction, outcome = predictions_and_outcomes[position]
             for reviewer, label in verdicts.items():
                 agrees = [label == v for name, v in verdicts.items() if name != reviewer]
                 agreement = np.mean(agrees) if agrees else None
@@ -109,13 +122,17 @@ def reviewer_table(batches: Iterable[StoredBatch]) -> pd.DataFrame:
 def _is_one_sided(verdicts: pd.DataFrame) -> pd.Series:
     """Mark all verdicts of a reviewer who often gives a label that hardly gets outcomes.
 
-    A refused loan gets none, so whoever refuses the most would look the most accurate.
+    Such a reviewer's accuracy would mislead. A refused loan gets no outcome, so whoever
+    refuses the most would look the most accurate. `verdicts` has a row per verdict, and its
+    `accuracy` is NaN where the outcome is unknown.
     """
     reviewer = verdicts["reviewer"]
     has_outcome = verdicts["accuracy"].notna()
     by_label = has_outcome.groupby([reviewer, verdicts["label"]], sort=False)
+    # The share that has an outcome: of the reviewer's verdicts, and of those with a label.
     usual_share = has_outcome.groupby(reviewer).transform("mean")
-    is_rare = by_label.transform("mean") < usual_share / 10
-    return reviewer.isin(
-        reviewer[is_rare & (by_label.transform("size") >= _LEAST_VERDICTS)]
-    )
+    label_share = by_label.transform("mean")
+    hardly_gets_outcomes = label_share < usual_share / _TIMES_RARER
+    is_often_given = by_label.transform("size") >= _LEAST_VERDICTS
+    one_sided_reviewers = reviewer[hardly_gets_outcomes & is_often_given]
+    return reviewer.isin(one_sided_reviewers)

@@ -3,6 +3,10 @@
 A key is a hash by which the monitor recognises a batch that it has seen. A capacity is a
 fixed length of the review queue, which can force an answer on a row that the threshold
 rejects, or send a row to review that the threshold passes.
+
+The column `cause` says why a row went to review. It is `NOVEL.name` for a row unlike those
+of fit, and `INVALID.name` if the model's reply was no label. It is `ERASED` for a row whose
+values a ledger has erased.
 """
 
 from dataclasses import dataclass, replace
@@ -36,6 +40,7 @@ _OPTIONAL = (
     "disputed",
     "outcome",
 )
+_N_HASHED_LABELS = 100  # how many of an index's first labels go into its keys
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,13 +76,16 @@ class Decisions:
             columns[name] = columns[name].astype(float)
         batch = None
         if "batch" in table.columns:
-            positions, names = pd.factorize(np.asarray(table["batch"], dtype=object))
-            if np.any(positions < 0):  # `factorize` gives -1 for a missing value
+            codes, distinct = pd.factorize(np.asarray(table["batch"], dtype=object))
+            if np.any(codes < 0):  # `factorize` gives -1 for a missing value
                 raise ValueError("decisions['batch'] has gaps. Name every batch, or none.")
-            batch = np.array(list(map(batch_name, names)), dtype=object)[positions]
+            # `batch_name` writes a name as text, since it may be a date or a number.
+            distinct_names = np.array(list(map(batch_name, distinct)), dtype=object)
+            batch = distinct_names[codes]
         decisions = cls(columns, getattr(table, "index", None), classes, batch)
         # Only a row that a ledger has erased may lack its confidence.
-        if np.isnan(columns["confidence"][columns["cause"] != ERASED]).any():
+        needs_confidence = columns["cause"] != ERASED
+        if np.isnan(columns["confidence"][needs_confidence]).any():
             raise ValueError("decisions['confidence'] has gaps. Pass the table unaltered.")
         return decisions
 
@@ -93,6 +101,7 @@ class Decisions:
         """Return each named batch's positions and decisions. Without names, all are one."""
         if self.batch is None or not len(self):
             return [(np.arange(len(self)), self)]
+        # `members` yields each distinct name with the indices of its rows.
         return [(indices, self._take(indices)) for _, indices in members(self.batch)]
 
     def _take(self, rows: np.ndarray) -> "Decisions":
@@ -109,9 +118,10 @@ class Decisions:
         return self if is_same else replace(self, classes=np.array(classes, dtype=object))
 
     def against(self, passes: np.ndarray) -> "Decisions":
-        """Return a copy in which `below` marks the rows that the mask `passes` does not.
+        """Return a copy that is judged by another threshold than the one that decided it.
 
-        This judges the rows by another threshold than the one that decided them.
+        `passes` marks the rows that pass the other threshold. The copy's `below` marks all
+        remaining rows.
         """
         other = replace(self)
         # `below` is a cached property of a frozen class, so fill its cache directly.
@@ -143,11 +153,11 @@ class Decisions:
         predictions = self.columns["prediction"]
         labels = class_positions(predictions.astype(object), self.classes.astype(object))
         is_exempt = pd.Series(self.columns["cause"]).isin([INVALID.name, ERASED])
-        predictions = predictions[~is_exempt]
-        is_text = isinstance(self.classes[0], str)
-        if len(predictions) and not any_of_type(predictions, text=is_text):
+        checked = predictions[~is_exempt]
+        classes_are_text = isinstance(self.classes[0], str)
+        if len(checked) and not any_of_type(checked, text=classes_are_text):
             raise ValueError(
-                f"decisions predicts {predictions.tolist()[0]!r}, and the classes are "
+                f"decisions predicts {checked.tolist()[0]!r}, and the classes are "
                 f"{self.classes.tolist()}. Pass this classifier's decisions, with their "
                 "dtypes."
             )
@@ -170,11 +180,11 @@ class Decisions:
             return 0
         # If only novel and invalid rows were reviewed, the capacity may have run out among
         # the novel ones, so any answer could be one. Otherwise only the ties are in doubt.
-        if set(self.columns["cause"][~accepted]) <= {NOVEL.name, INVALID.name}:
+        causes_of_review = set(self.columns["cause"][~accepted])
+        if causes_of_review <= {NOVEL.name, INVALID.name}:
             return int(np.sum(~self.below))
-        return int(
-            np.sum(accepted & (self.columns["confidence"] == self.columns["threshold"]))
-        )
+        is_tied = self.columns["confidence"] == self.columns["threshold"]
+        return int(np.sum(accepted & is_tied))
 
     @cached_property
     def _hashes(self) -> np.ndarray:
@@ -214,24 +224,29 @@ class Decisions:
         if isinstance(y, pd.Series) and self.index is not None:
             y = self._in_order(y, order_key)
         y = read_labels(y) if len(self) else np.zeros(0)
-        stored = (self.columns.get(name, ()) for name in ("verdict", "outcome"))
-        strange = set(y[pd.notna(y)].tolist()).difference(known, *stored)
-        if strange:
-            raise unknown_label(min(strange, key=str), np.array(known, dtype=object))
+        given_labels = set(y[pd.notna(y)].tolist())
+        verdicts = self.columns.get("verdict", ())
+        outcomes = self.columns.get("outcome", ())
+        unknown = given_labels.difference(known, verdicts, outcomes)
+        if unknown:
+            raise unknown_label(min(unknown, key=str), np.array(known, dtype=object))
         return y
 
     def _in_order(self, y: pd.Series, order_key: int) -> pd.Series:
         """Return the outcomes in the order of the decisions, or raise if that is unclear.
 
         They are aligned by index if both have the same labels. Otherwise they are taken by
-        position, provided that one of the two indexes merely counts from 0.
+        position, provided that one of the two indexes merely counts from 0. `order_key` is
+        the hash of the index that the monitor first saw, or 0 if that is unknown.
         """
         index: pd.Index = self.index
         if y.index.equals(index):
             return y
-        # The decisions have lost their index since the monitor first saw them, as in a
-        # file. Then y fits only if it has that original index, in its original order.
-        if order_key not in (0, self.order_key) and index.equals(pd.RangeIndex(len(y))):
+        row_numbers = pd.RangeIndex(len(y))
+        index_has_changed = order_key not in (0, self.order_key)
+        if index_has_changed and index.equals(row_numbers):
+            # The decisions have lost their index, as in a file. Then y fits only if it has
+            # that original index, in its original order.
             if _order_key(y.index) == order_key:
                 return y
             raise ValueError(
@@ -241,7 +256,7 @@ class Decisions:
         is_permuted = index.is_unique and y.index.is_unique and y.index.isin(index).all()
         if is_permuted:
             return y.reindex(index)
-        if not any(labels.equals(pd.RangeIndex(len(y))) for labels in (y.index, index)):
+        if not (y.index.equals(row_numbers) or index.equals(row_numbers)):
             raise ValueError(
                 "y and decisions have different indexes. Pass y.reindex(decisions.index), "
                 "or y.to_numpy() if its rows are in their order."
@@ -250,11 +265,12 @@ class Decisions:
 
 
 def _hash_labels(index: pd.Index) -> np.ndarray:
-    """Return a hash of each of an index's first 100 labels.
+    """Return a hash of each of an index's first labels.
 
     Times are put in one unit first, so that they hash alike after a trip through a file.
     """
-    levels = index[:100].to_frame(index=False).items()
+    levels = index[:_N_HASHED_LABELS].to_frame(index=False).items()
+    # By the level's number. The kinds "m" and "M" are timedeltas and datetimes.
     normalised = {
         i: level.dt.as_unit("us") if level.dtype.kind in "mM" else level
         for i, (_, level) in enumerate(levels)

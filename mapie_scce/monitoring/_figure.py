@@ -15,7 +15,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from .._utils._rendering import add_legend, literal
 
-_MAX_CLASSES = 4
+_MAX_ERROR_SERIES = 4  # in the panel of the error: all answers, and single predictions
+_LEAST_TOP = 0.02  # so that a panel whose rates are all near 0 still has a sensible scale
 
 
 def draw(history: pd.DataFrame, fig: FigureBase | None) -> Any:
@@ -44,17 +45,20 @@ def draw_panel(title: str, ax: Axes, history: pd.DataFrame) -> None:
         for b in alarmed
     ]
     digests = history["classifier"]
+    # The first batch always differs from the gap that `shift` puts before it, so skip it.
+    switches = digests.index[digests != digests.shift()][1:]
     switch_lines = [
         ax.axvline(b - 0.5, ymax=0.7, color="0.7", lw=0.7, zorder=0, label="new classifier")
-        for b in digests.index[digests != digests.shift()][1:]
+        for b in switches
     ]
     ax.set_title(title, loc="left")
     # Leave the top third free for the legend. The shading and the lines end below it.
-    top = max(ax.get_ylim()[1], 0.02)
+    _, data_top = ax.get_ylim()
+    top = max(data_top, _LEAST_TOP)
     ax.set(
         xlabel="Batch",
         xlim=(0.5, max(len(history), 1) + 0.5),
-        ylim=(-0.04 * top, 1.5 * top),
+        ylim=(-0.04 * top, 1.5 * top),  # a little below 0, so that points at 0 show whole
     )
     ax.set_yticks([tick for tick in ax.get_yticks() if 0 <= tick <= min(1, 1.5 * top)])
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -65,7 +69,7 @@ def draw_panel(title: str, ax: Axes, history: pd.DataFrame) -> None:
         ax.set_xticks(ticks + 1, [name[:19] for name in names[ticks]], **literal())
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.spines[["right", "top"]].set_visible(False)
-    handles = handles + alarm_spans[:1] + switch_lines[:1]
+    handles = handles + alarm_spans[:1] + switch_lines[:1]  # one legend entry for each kind
     if handles:
         add_legend(ax, handles, loc="upper left", ncols=2, frameon=False, fontsize=8)
 
@@ -107,12 +111,12 @@ def _error(ax: Axes, history: pd.DataFrame) -> list[Any]:
         and history[name].notna().any()
     ]
     handles: list[Any] = []
-    for name in names[:_MAX_CLASSES]:
+    for name in names[:_MAX_ERROR_SERIES]:
         shown = history if name == "error" else history[history["error_low"].isna()]
         if shown[f"{name}_low"].notna().any():
             prediction = name[len("error[") : -1]
             label = "all answers, 95%" if name == "error" else f"answers {prediction}"
-            colour = f"C{len(handles)}"
+            colour = f"C{len(handles)}"  # the next of matplotlib's default colours
             ends = shown[f"{name}_low"], shown[f"{name}_high"]
             handles.append(ax.vlines(shown.index, *ends, color=colour, label=label))
             ax.plot(shown.index, shown[name], ".", color=colour)

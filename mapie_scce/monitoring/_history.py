@@ -7,6 +7,8 @@
   outcomes.
 - A key is a hash by which the monitor recognises a batch that it has seen.
 - The window is the recent rows whose scores the monitor keeps.
+- A `CountedBatch` has three `Counts`. `answered` is of all answers, and `covered` of those
+  that the error bound is about. `verdicts` judges the spot checks by their reviewers.
 """
 
 from collections.abc import Sequence
@@ -33,6 +35,7 @@ ERROR_ADVICE = (
     "max_error."
 )
 _MAX_TEXTS = 6  # of a batch's column alarms
+_VISIBLE_EXCESS = 0.0005  # a smaller one would hardly show in a percentage with one decimal
 
 
 @saved_as("source")
@@ -68,9 +71,9 @@ class Record(NamedTuple):
     @classmethod
     def of(cls, decided: Decisions, counted: CountedBatch) -> "Record":
         """Return a batch's record, with what its decisions alone can tell."""
-        probabilities = decided.columns.get(
-            "error_probability", np.full(len(decided), np.nan)
-        )
+        # The expected error is the mean error probability of the answers that have one.
+        all_missing = np.full(len(decided), np.nan)
+        probabilities = decided.columns.get("error_probability", all_missing)
         probabilities = probabilities[decided.columns["accepted"]]
         probabilities = probabilities[pd.notna(probabilities)]  # a forgotten row has none
         return cls(
@@ -104,9 +107,11 @@ class Record(NamedTuple):
     @property
     def subjects(self) -> set[tuple[str, str]]:
         """A pair (kind, column) for each alarm. The column is "" if it concerns none."""
-        found = {(kind, "") for kind in self.kinds if kind != "column"}
-        found |= {("column", name) for name in self.columns}
-        return found | {("error", "")} if self.error_alarm else found
+        subjects = {(kind, "") for kind in self.kinds if kind != "column"}
+        subjects |= {("column", name) for name in self.columns}
+        if self.error_alarm:
+            subjects.add(("error", ""))
+        return subjects
 
     def with_alarms(self, alarms: Sequence[Alarm]) -> "Record":
         """Return a copy with these alarms in place of its earlier ones on the rows.
@@ -132,12 +137,12 @@ def with_new_normal(records: Sequence[Record]) -> tuple[Record, ...]:
     That run goes back from the latest batch to the last one with no column alarm. An alarm
     before that ended by itself, as when a broken feed was mended, so it is not accepted.
     """
-    accepted = list(records)
+    updated = list(records)
     for position in reversed(by_date(records)):
-        if not records[position].columns:
+        if not records[position].columns:  # no column has an alarm
             break
-        accepted[position] = records[position]._replace(is_new_normal=True)
-    return tuple(accepted)
+        updated[position] = records[position]._replace(is_new_normal=True)
+    return tuple(updated)
 
 
 def by_date(records: Sequence[Record]) -> list[int]:
@@ -157,15 +162,20 @@ def with_error_alarms(
         return ()
     order = by_date(records)
     batches = [records[position].counted for position in order]
-    texts: dict[int, str] = {}
+    texts: dict[int, str] = {}  # by position in `records`
     for rise in find_rises(batches, error_series(batches, max_error), risk):
         n_batches = len(rise.batches)
         scope = (
             "this batch" if n_batches == 1 else f"the {n_batches} batches up to this one"
         )
         text = f"In {scope}, {describe_rise(rise)}. {ERROR_ADVICE}"
-        texts.setdefault(order[rise.batches[-1]], text)
-    return tuple(r._replace(error_alarm=texts.get(k, "")) for k, r in enumerate(records))
+        # `rise.batches` has positions in the order of dates, which `order` maps back.
+        last_position = order[rise.batches[-1]]
+        texts.setdefault(last_position, text)
+    return tuple(
+        record._replace(error_alarm=texts.get(position, ""))
+        for position, record in enumerate(records)
+    )
 
 
 def with_fuller_counts(old: CountedBatch, new: CountedBatch) -> CountedBatch:
@@ -182,6 +192,8 @@ def with_fuller_counts(old: CountedBatch, new: CountedBatch) -> CountedBatch:
             "More of these outcomes were known last time, so those were kept and the new "
             "ones ignored. Pass all of the batch's known outcomes together."
         )
+    # `missed` has counts for each class with a cap on its missed rows. At a tie, `min`
+    # takes the new counts.
     pairs = zip(new.missed, old.missed, strict=True)
     missed = tuple(min(pair, key=lambda counts: counts.n_unknown) for pair in pairs)
     return old._replace(
@@ -203,7 +215,8 @@ def _fuller(old: Counts, new: Counts) -> tuple[Counts, bool]:
         return new, False
     old_knows_more = (new_parts[..., UNKNOWN] > old_parts[..., UNKNOWN])[..., None]
     checks, others = np.where(old_knows_more, old_parts, new_parts)
-    is_ignored = bool(np.any(new_parts[..., :UNKNOWN] * old_knows_more))
+    ignored_outcomes = new_parts[..., :UNKNOWN] * old_knows_more
+    is_ignored = bool(np.any(ignored_outcomes))
     return Counts(checks + others, checks, new.chances), is_ignored
 
 
@@ -211,10 +224,10 @@ def tabulate(records: Sequence[Record], classes: list[Label]) -> pd.DataFrame:
     """Return the table of `Monitor.history`. `classes` are those of the next batch."""
     batches = [record.counted for record in records]
     labels = list(dict.fromkeys([*labels_of(batches), *classes]))
-    outcomes = stack(batches, "answered", labels)
+    all_counts = stack(batches, "answered", labels)  # predictions in the order of `labels`
     rows: list[list[Any]] = []
     for b, (record, batch) in enumerate(zip(records, batches, strict=True)):
-        batch_counts = outcomes.of_batches([b])
+        batch_counts = all_counts.of_batches([b])
         # The error of all answers (None), and then that of each prediction.
         rates = [
             estimate_error(batch_counts.of_prediction(k))
@@ -222,11 +235,13 @@ def tabulate(records: Sequence[Record], classes: list[Label]) -> pd.DataFrame:
         ]
         rates.append(estimate_overruled(batch.verdicts))
         kinds = [*record.kinds, "error"] if record.error_alarm else record.kinds
+        denominator = batch.n_rows or np.nan  # an empty batch gets NaN for its shares
+        # In the order of `columns`, below.
         rows.append(
             [
                 batch.n_rows,
-                (batch.n_rows - batch.n_answers) / (batch.n_rows or np.nan),
-                record.n_below / (batch.n_rows or np.nan),
+                (batch.n_rows - batch.n_answers) / denominator,
+                record.n_below / denominator,
                 record.model_changed,
                 record.largest_shift,
                 record.expected_error,
@@ -236,11 +251,11 @@ def tabulate(records: Sequence[Record], classes: list[Label]) -> pd.DataFrame:
                 not kinds,
             ]
         )
-    names = ["error", *(f"error[{label}]" for label in labels), "overruled"]
+    rate_names = ["error", *(f"error[{label}]" for label in labels), "overruled"]
     columns = [
         *("rows", "review_rate", "below_threshold"),
         *("model_changed", "largest_shift", "expected_error"),
-        *(name + end for name in names for end in ("", "_low", "_high")),
+        *(name + end for name in rate_names for end in ("", "_low", "_high")),
         *("classifier", "alarms", "ok"),
     ]
     is_named = any(record.name for record in records)
@@ -261,13 +276,16 @@ def new_shifts(record: Record, earlier: Sequence[Record], window: int) -> set[st
     not say that the rows have shifted.
     """
     new_subjects = record.subjects
+    n_rows_left = window
     for other in reversed(earlier):
-        if window <= 0 or not new_subjects:
+        if n_rows_left <= 0 or not new_subjects:
             break
         new_subjects -= other.subjects
-        if other.columns:  # the predictions often follow a shift that has had its alarm
+        # A moved column often moves the predictions too. So after an alarm on a column,
+        # one on the predictions is not new.
+        if other.columns:
             new_subjects -= {("predictions", "")}
-        window -= other.n_rows
+        n_rows_left -= other.n_rows
     return {kind for kind, _ in new_subjects} - {"model", "error"}
 
 
@@ -296,19 +314,18 @@ def _describe_review(record: Record, adapts: bool) -> str:
     """
     target = record.counted.terms.promises.review_rate
     n_reviewed = record.n_rows - record.counted.n_answers
-    below = record.n_below / record.n_rows
+    share_below = record.n_below / record.n_rows  # by the calibrated threshold
     note = f"{n_reviewed / record.n_rows:.1%} of the rows went to review"
     if record.n_below != n_reviewed:
-        cause = (
-            "adapted threshold. That of calibration"
-            if adapts
-            else "capacity. The threshold"
-        )
-        note += f", by the {cause} would send {below:.1%}"
+        if adapts:
+            note += ", by the adapted threshold. That of calibration"
+        else:
+            note += ", by the capacity. The threshold"
+        note += f" would send {share_below:.1%}"
     if target is None:
         return f"{note}."
     note += f", at a target of {target:.1%}."
-    # A smaller excess would hardly show in a percentage with one decimal.
-    if below > target + 0.0005 and "review_rate" not in record.kinds:
+    has_alarm = "review_rate" in record.kinds
+    if share_below > target + _VISIBLE_EXCESS and not has_alarm:
         note += " That is within chance."
     return note

@@ -8,6 +8,9 @@ A `Record` is what the monitor keeps of one batch. It has three hashes to know i
   decisions came without their rows, as in `record_outcomes`.
 
 Its `source` names the ledger's batch that it was read from, or is None.
+
+A `StoredBatch` is a batch in a ledger. Its attribute `record` is no `Record`, but its row
+in the ledger's database. A `Snapshot` is one state of a ledger.
 """
 
 from collections import defaultdict
@@ -40,8 +43,11 @@ def position_of(records: Sequence[Record], new: Record) -> int:
         for position in same_content
         if records[position].index_key == new.index_key
     ]
-    if new.rows_key is not None:
-        matches = same_index_too or (same_content if new.n_rows >= _FEW_ROWS else [])
+    comes_with_rows = new.rows_key is not None
+    if comes_with_rows:
+        matches = same_index_too
+        if not matches and new.n_rows >= _FEW_ROWS:
+            matches = same_content  # so many rows are not alike by chance
         return matches[-1] if matches else len(records)
     matches = same_index_too or same_content
     if len(matches) != 1:
@@ -62,8 +68,9 @@ def _position_by_name(records: Sequence[Record], new: Record) -> int:
     for position, old in reversed(list(enumerate(records))):
         if old.name == new.name:
             # None and 0 both mean that the rows have no hash to compare.
-            keys = {old.rows_key, new.rows_key} - {None, 0}
-            if old.n_rows != new.n_rows or len(keys) > 1:
+            row_hashes = {old.rows_key, new.rows_key} - {None, 0}
+            hashes_differ = len(row_hashes) > 1
+            if old.n_rows != new.n_rows or hashes_differ:
                 raise ValueError(
                     f"The batch {new.name!r} came before, with {old.n_rows:,} rows, and "
                     f"these {new.n_rows:,} are not the same. Pass all of its decisions, "
@@ -131,11 +138,11 @@ class Register:
         """
         for position, old in self.by_name[batch.name]:
             if old.source is not None:
-                is_same = old.source.contents == batch.record.contents
+                is_same = old.source.contents == batch.record.contents  # both are hashes
             else:
                 # This record came from no ledger, so compare the decisions. Erasing a row
                 # changes their key, and then the name and the size must do.
-                has_erasures = len(batch.kept) < new.n_rows
+                has_erasures = len(batch.kept) < new.n_rows  # `kept` omits erased rows
                 is_same = old.n_rows == new.n_rows and (old.key == new.key or has_erasures)
             if is_same:
                 return position

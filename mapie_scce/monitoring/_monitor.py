@@ -9,6 +9,8 @@
 - A `Snapshot` is one state of a ledger. A batch in it stands unless it was voided, and its
   `kept` rows are those that were not erased.
 - A risk is the probability of a false alarm that a test may spend.
+- A classifier's `_fitted` holds what `fit` has learned, with the model and the `schema` of
+  the columns. Its `_calibrated` holds the thresholds, and the rows that set them.
 """
 
 import contextlib
@@ -201,8 +203,9 @@ class Monitor(Saved):
         self._marks: dict[str, str] = {}  # how far each ledger has been read
         self._voided: dict[str, list[str]] = {}  # by ledger, a sentence on each such batch
         self.switch_to(clf)
-        schema = clf._fitted.schema
-        self.ignore = [schema.names[j] for j in positions_of(schema, ignore, "ignore")]
+        schema = clf._fitted.schema  # the columns of fit
+        ignored_positions = positions_of(schema, ignore, parameter="ignore")
+        self.ignore = [schema.names[j] for j in ignored_positions]
 
     def switch_to(self, clf: Model) -> "Monitor":
         """Watch another classifier from the next batch on. The history goes on.
@@ -233,8 +236,9 @@ class Monitor(Saved):
         """
         _check_classifier(clf)
         terms = clf._terms
-        rate = terms.promises.review_rate
-        if self.adapt and (rate is None or isinstance(clf._calibrated, Band)):
+        review_rate = terms.promises.review_rate
+        # A `Band` rejects a range of scores, and so has no single threshold to adapt.
+        if self.adapt and (review_rate is None or isinstance(clf._calibrated, Band)):
             raise ValueError(
                 "adapt=True keeps a threshold to a target coverage, and "
                 f"{type(clf).__name__} has none. Use ConformalSelectiveClassifier, or "
@@ -242,12 +246,13 @@ class Monitor(Saved):
             )
         if not self._watched or self._watched[-1].digest != terms.digest:
             is_rollback = any(old.digest == terms.digest for old in self._watched)
-            # Only a new classifier makes shifted columns the new normal.
+            # Only a classifier that was never watched makes shifted columns the new normal.
             if not is_rollback:
                 self._records = with_new_normal(self._records)
             self._watched += (terms,)
-            self.clf, self._stream = copy.copy(clf), Stream(self.window)
-            self._level = rate or 0.0
+            self.clf = copy.copy(clf)
+            self._stream = Stream(self.window)
+            self._level = review_rate or 0.0
             self._switched_at = now()
         return self
 
@@ -294,7 +299,8 @@ class Monitor(Saved):
         True
         """
         decided = Decisions.read(decisions, self.clf.classes_)
-        X = self.clf._fitted.schema.align(X, type(self).__name__)
+        schema = self.clf._fitted.schema  # the columns of fit
+        X = schema.align(X, owner=type(self).__name__)
         decided.check_against(X)
         check_model = functools.cache(self._check_model)  # once for all of the batches
         batches = decided.by_batch()
@@ -304,13 +310,13 @@ class Monitor(Saved):
                 rows = X if len(batches) == 1 else take_rows(X, indices)
                 terms = self._terms_by(self.clf._calibrated.digest)
                 record = self._record_of(batch, y=None, terms=terms)
-                sample = sample_of(rows, self.clf._fitted.schema) if self._profile else None
+                # The columns can be tested only if calibration has left a profile of them.
+                sample = sample_of(rows, schema) if self._profile else None
                 record = record._replace(rows_key=key_of_rows(sample, len(batch)))
                 position = position_of(self._records, record)
-                reports.append(
-                    self._take_in(position, record, batch, check_model, rows, sample)
-                )
-                reports[-1].notes.append(NO_OUTCOMES)
+                report = self._take_in(position, record, batch, check_model, rows, sample)
+                report.notes.append(NO_OUTCOMES)
+                reports.append(report)
         return join_reports(reports, f"{len(reports)} batches")
 
     def record_outcomes(self, decisions: Table, y: ArrayLike) -> Report:
@@ -349,7 +355,8 @@ class Monitor(Saved):
             dict.fromkeys(k for terms in self._watched for k in terms.classes)
         )
         # For several batches, y is aligned once, to the whole table. For a single one it
-        # is aligned below, with the help of the index that the batch had at `update`.
+        # is aligned below, with the help of `order_key`: a hash of the index that the batch
+        # had at `update`. The value 0 stands for no such hash.
         all_labels = (
             decided.read_labels(y, order_key=0, known=known_classes)
             if len(batches) > 1
@@ -364,18 +371,17 @@ class Monitor(Saved):
                     if all_labels is None
                     else all_labels[indices]
                 )
-                recounted = self._record_of(
-                    batch, batch_labels, record.counted.terms
-                ).counted
-                self._put(
-                    position,
-                    record._replace(counted=with_fuller_counts(record.counted, recounted)),
-                )
+                new_record = self._record_of(batch, batch_labels, record.counted.terms)
+                # Of the old and the new counts, keep those that know more outcomes.
+                merged = with_fuller_counts(record.counted, new_record.counted)
+                self._put(position, record._replace(counted=merged))
                 positions.append(position)
             reports = self._test_errors(positions)
-        if all_labels is not None:
+        if len(batches) > 1:
             heading = f"Outcomes of {len(batches)} batches"
             return join_reports(reports, heading, self._notes_on_errors())
+
+        # There was one batch, so `position` and `record` are its own.
         notes = self._notes_on_errors(position)
         if record.rows_key is None:
             notes.append("These decisions were not given to update, so they count as new.")
@@ -483,34 +489,35 @@ class Monitor(Saved):
         template = self.clf if clf is None else _check_classifier(clf)
         # Sync a copy, without asking the model, to learn of any new column alarms. This
         # monitor is then unchanged if the refit is declined.
-        informed = copy.copy(self)
-        informed._sync(ledger, check_model=lambda: None)
+        synced_copy = copy.copy(self)
+        synced_copy._sync(ledger, check_model=lambda: None)
         # Only a fitted classifier has an `_assessor`, and with it a schema of the columns.
-        fitted = template if hasattr(template, "_assessor") else self.clf
+        schema_source = template if hasattr(template, "_assessor") else self.clf
         with ledger._snapshot(marks={}) as snapshot:
             data = gather_rows(
                 snapshot,
                 X,
                 y,
-                fitted._fitted.schema,
+                schema_source._fitted.schema,
                 since,
                 trust_verdicts=self.trust_verdicts,
-                needs_every_label=template._needs_labels,
+                needs_every_label=template._needs_labels,  # to set its threshold
             )
             voided = voided_since_fit(snapshot, self.clf, self._digests, self._switched_at)
+            # As many outcomes as the one in use was fitted on, less those that are gone.
             n_needed = self.clf._known_outcomes - outcomes_taken_back(snapshot, voided)
         if data is None:
             return _declined(
                 ["There is no batch with the outcomes that it needs, and no X."]
             )
-        if not force and (
-            reasons := why_not_refit(data, template, n_needed, informed._records)
-        ):
-            return _declined(reasons)
+        if not force:
+            reasons = why_not_refit(data, template, n_needed, synced_copy._records)
+            if reasons:
+                return _declined(reasons)
 
         new = clone(template).fit(data.X, data.y)
         with self._all_or_nothing():
-            news = self.sync(ledger)
+            sync_report = self.sync(ledger)
             self.switch_to(new)
             learned = set(data.batches)
             self._records = tuple(
@@ -522,7 +529,7 @@ class Monitor(Saved):
             f"and {data.y.notna().sum() - data.n_outcomes:,} verdicts."
         )
         # These two kinds ask for a refit, which has just been made.
-        alarms = [alarm for alarm in news.alarms if alarm.kind not in ("erasure", "void")]
+        alarms = [a for a in sync_report.alarms if a.kind not in ("erasure", "void")]
         return Report(f"Switched to the classifier {new.digest_}", alarms, [note])
 
     def _sync(self, ledger: Ledger, check_model: Callable[[], ModelCheck | None]) -> Report:
@@ -532,11 +539,12 @@ class Monitor(Saved):
         with self._all_or_nothing(), ledger._snapshot(self._marks) as snapshot:
             reports = self._drop_gone(snapshot)
             n_gone = len(reports)
-            positions, checked = self._read_news(snapshot, check_model)
-            reports += checked
+            positions, new_batch_reports = self._read_news(snapshot, check_model)
+            reports += new_batch_reports
             reports += self._test_errors(positions)
             reports += self._follow_erasures(snapshot, positions)
             reports += self._follow_voids(snapshot)
+            # Note how far this ledger has been read, for the next sync.
             self._marks = self._marks | {snapshot.identity: snapshot.mark}
         if not snapshot.batches:
             text = "It holds no batch, so nothing was checked. Check its path."
@@ -568,10 +576,12 @@ class Monitor(Saved):
             raise ValueError("The monitor has seen no rows yet. Call update first.")
         calibration = self._calibration
         rows = self._stream.rows
-        # The window lacks the confidence's own columns, which an empty batch must show.
+        # A confidence may add columns of its own to the decisions. Those of an empty batch
+        # are taken from the calibration rows. The window lacks them, so add them as NaN.
         columns = {name: np.full(len(rows), np.nan) for name in calibration.rows.columns}
         profile = self._stream.profile(calibration.profile)
-        return self.clf._calibrated_on(replace(rows, columns=columns), profile)
+        new_calibration_rows = replace(rows, columns=columns)
+        return self.clf._calibrated_on(new_calibration_rows, profile)
 
     def with_model(self, model: Model, *, encoder: Encoder = "keep") -> "Monitor":
         """Return a copy whose classifier asks `model`, and warn if it answers differently.
@@ -668,24 +678,25 @@ class Monitor(Saved):
         records = self._by_date()
         batches = [record.counted for record in records]
         page = render_history(
-            self._history_with_aims(),
-            records,
-            judge(batches, self.max_error) if batches else None,
-            self._watched[-1],
-            self._notes_on_errors(),
-            self._void_sentences,
-            self.false_alarm,
-            title,
-            details,
+            history=self._history_with_aims(),
+            records=records,
+            judgement=judge(batches, self.max_error) if batches else None,
+            terms=self._watched[-1],
+            error_notes=self._notes_on_errors(),
+            left_out=self._void_sentences,
+            false_alarm=self.false_alarm,
+            title=title,
+            details=details,
         )
         return deliver(page, path)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Restore a saved monitor, and complete one from a release that had no terms."""
         super().__setstate__(state)
-        earlier = vars(self).pop("_before_terms", None)
-        if earlier:
-            self._take_up_terms(**earlier)
+        # Loading such an old file leaves the arguments of `_take_up_terms` under this key.
+        old_fields = vars(self).pop("_before_terms", None)
+        if old_fields:
+            self._take_up_terms(**old_fields)
 
     def _take_up_terms(
         self, error_bound: float | None, first_cutoffs: dict[str, Any] | None
@@ -697,8 +708,10 @@ class Monitor(Saved):
         """
         calibration = self.clf._calibration
         if first_cutoffs and calibration.is_adapted:
-            # A calibration keeps its unadapted thresholds under the batch name "".
-            self._deploy(replace(calibration, earlier=(("", first_cutoffs),)))
+            # `earlier` has pairs of a batch's name and the thresholds that decided it. The
+            # unadapted thresholds are kept under the name "".
+            unadapted = ("", first_cutoffs)
+            self._deploy(replace(calibration, earlier=(unadapted,)))
         terms = self.clf._terms
         if error_bound is not None and terms.promises.error is not None:
             terms = terms._replace(promises=terms.promises._replace(error=error_bound))
@@ -743,6 +756,7 @@ class Monitor(Saved):
 
     @property
     def _tolerance(self) -> Tolerance:
+        """The columns, by position, and the small shifts that are to raise no alarm."""
         names = self.clf._fitted.schema.names
         ignored = [j for j, name in enumerate(names) if name in self.ignore]
         return Tolerance(np.array(ignored, int), self.min_shift)
@@ -782,18 +796,22 @@ class Monitor(Saved):
 
         A named batch that is new gets a fresh record, and the position after the last.
         """
+        # The decisions may name their classifier. Otherwise assume the one in use.
         digests = decided.columns.get("classifier", np.zeros(0))
-        terms = self._terms_by(digests[0] if len(digests) else self.clf._calibrated.digest)
+        digest = digests[0] if len(digests) else self.clf._calibrated.digest
+        terms = self._terms_by(digest)
         if not decided.name:
             # An unnamed batch is found by its hash, which depends on the classes. So take
             # the terms of the latest classifier whose classes give a known hash.
-            keys = {record.key for record in self._records}
-            for other in self._watched:
-                terms = other if decided.of_classes(other.classes).key in keys else terms
+            known_hashes = {record.key for record in self._records}
+            for candidate in self._watched:
+                if decided.of_classes(candidate.classes).key in known_hashes:
+                    terms = candidate
         record = self._record_of(decided, y=None, terms=terms)
         position = position_of(self._records, record)
-        is_known = position < len(self._records)
-        return position, self._records[position] if is_known else record
+        if position < len(self._records):
+            return position, self._records[position]
+        return position, record
 
     def _put(self, position: int, record: Record) -> None:
         """Replace the record at this position, or append it if that is past the last."""
@@ -820,38 +838,42 @@ class Monitor(Saved):
         only the decisions can be checked.
         """
         earlier = self._records[position] if position < len(self._records) else None
+        # An earlier record with no `rows_key` came only with outcomes, and was not checked.
         is_repeat = earlier is not None and earlier.rows_key is not None
         terms = record.counted.terms
         kept = np.arange(len(decided)) if kept is None else kept
         as_deployed = decided
-        assessed = None
+        assessed = None  # the rows' scores, for the window
         if X is not None and len(kept):
             assessed, passes = self._recall(X, decided, kept)
             # The alarms go by the calibrated threshold, even where it has been adapted.
-            decided = decided if passes is None else decided.against(passes)
+            if passes is not None:
+                decided = decided.against(passes)
         profile = self._profile if sample else None
         tally = tally_of(decided, sample, profile)
-        risk = risk_at(position + 1, self.false_alarm)
+        risk = risk_at(position + 1, self.false_alarm)  # this batch's part of `false_alarm`
         check = None if X is None else check_model()
         alarms = model_alarms(check, risk)
         # Without the rows, the decisions can be compared with calibration only if its
-        # counts are known and its threshold made them.
-        if len(decided) and (
+        # counts are known, as they are for terms with a rule, and its threshold made them.
+        is_comparable = len(decided) > 0 and (
             assessed or (terms.rule and not terms.was_adapted(decided.columns))
-        ):
+        )
+        if is_comparable:
+            # A new batch is also tested together with the small batches before it.
             pooled = self._stream.pooled(tally) if assessed and not is_repeat else tally
             alarms += find_alarms(
                 tally, pooled, sample, profile, terms, risk, self._tolerance
             )
+        shift = largest_shift(profile, tally.cells, self._tolerance) if profile else np.nan
         record = record.with_alarms(alarms)._replace(
             n_below=tally.n_below,
             model_changed=check.share if check else np.nan,
-            largest_shift=largest_shift(profile, tally.cells, self._tolerance)
-            if profile
-            else np.nan,
+            largest_shift=shift,
         )
         if earlier and not record.source:
-            # A batch that comes through `update` keeps the outcomes that it already has.
+            # With no `source` in a ledger, the batch has come through `update`, which
+            # brings no outcomes. So it keeps those that it already has.
             record = record._replace(
                 counted=earlier.counted,
                 source=earlier.source,
@@ -861,7 +883,8 @@ class Monitor(Saved):
             self._add_to_window(record, assessed, tally, sample, alarms, risk)
             if self.adapt:
                 self._adapt(as_deployed)
-        if not (earlier and is_repeat and set(record.kinds) <= set(earlier.kinds)):
+        has_new_kind = earlier is None or bool(set(record.kinds) - set(earlier.kinds))
+        if not is_repeat or has_new_kind:
             self._put(position, record)
         notes = [] if X is None else notes_on(record, self.adapt)
         if is_repeat:
@@ -886,10 +909,14 @@ class Monitor(Saved):
         counts of the columns start anew.
         """
         stream = self._stream
-        new_kinds = new_shifts(record, self._records, len(stream.rows or ()))
-        if new_kinds - {"column"} or stream.holds_mended_fault(
+        n_in_window = len(stream.rows or ())
+        # The kinds of this batch's alarms that the batches in the window did not have.
+        new_kinds = new_shifts(record, self._records, window=n_in_window)
+        decisions_have_shifted = bool(new_kinds - {"column"})
+        if decisions_have_shifted or stream.holds_mended_fault(
             self._profile, tally, sample, alarms, risk, self._tolerance
         ):
+            # The pool, which counts the latest small batches for the alarms, goes on.
             stream = Stream(self.window, pool=stream.pool)
         elif new_kinds:  # the earlier scores still fit
             stream = replace(stream, cells=None)
@@ -900,23 +927,26 @@ class Monitor(Saved):
     ) -> tuple[Assessment, np.ndarray | None]:
         """Rebuild the assessment of a batch's rows from its decisions, at no query.
 
+        An assessment has each row's prediction, score and whatever else a threshold needs.
         X holds the rows at the positions `kept` of `decided`. Return the assessment of at
         most `window` of them, and a second value that is None unless the threshold adapts.
         It is then a mask over all decisions, of those that the calibrated threshold passes.
         """
-        assessor = self.clf._fitted
-        # At random, since a batch may be sorted.
-        for_window = np.sort(np.random.default_rng(0).permutation(len(kept))[: self.window])
-        chosen = np.arange(len(kept)) if self.adapt else for_window
-        predictions, scores = (
-            decided.columns[name][kept[chosen]] for name in ("prediction", "confidence")
-        )
-        assessed = assessor.recall(
-            reread(assessor.schema, take_rows(X, chosen)), predictions, scores
-        )
+        fitted = self.clf._fitted
+        # The window's rows are drawn at random, since a batch may be sorted.
+        shuffled = np.random.default_rng(0).permutation(len(kept))
+        for_window = np.sort(shuffled[: self.window])
+        # With `adapt`, the mask needs every row assessed, and not only the window's.
+        indices_in_X = np.arange(len(kept)) if self.adapt else for_window
+        indices_in_decided = kept[indices_in_X]
+        predictions = decided.columns["prediction"][indices_in_decided]
+        scores = decided.columns["confidence"][indices_in_decided]
+        rows = reread(fitted.schema, take_rows(X, indices_in_X))
+        assessed = fitted.recall(rows, predictions, scores)
         if not self.adapt:
             return assessed, None
-        passes = ~decided.below  # an erased row cannot be assessed, so it keeps this
+        # An erased row cannot be assessed, so it keeps the result of its own decision.
+        passes = ~decided.below
         passes[kept] = self._calibration.passes(assessed)
         return assessed.take(for_window), passes
 
@@ -928,18 +958,17 @@ class Monitor(Saved):
         fewer.
         """
         deployed = self.clf._calibrated
+        # `fallback` is the cutoff for the rows whose group has none of its own.
         current_thresholds = [deployed.fallback.score, *deployed.group_thresholds.values()]
-        used_thresholds = np.unique(
-            decided.columns["threshold"][decided.columns["cause"] != ERASED]
-        )
+        has_threshold = decided.columns["cause"] != ERASED
+        used_thresholds = np.unique(decided.columns["threshold"][has_threshold])
+        matches = np.isclose(used_thresholds[:, None], current_thresholds, atol=0)
+        is_current = matches.any(axis=1)  # for each threshold that was used
         # A batch that other thresholds decided says nothing about the current level.
-        if (
-            np.isclose(used_thresholds[:, None], current_thresholds, atol=0)
-            .any(axis=1)
-            .all()
-        ):
+        if is_current.all():
             target = self._calibration.stated.review_rate or 0
-            self._level += _STEP * (target - float(decided.below.mean()))
+            share_below = float(decided.below.mean())
+            self._level += _STEP * (target - share_below)
         if self._stream.rows:
             self._deploy(deployed.adapted(self._stream.rows, self._level, decided.name))
 
@@ -956,6 +985,7 @@ class Monitor(Saved):
         If the window may hold rows of one, empty it, and undo any adapting of the
         threshold.
         """
+        # A batch's `void` is a sentence on when and why it was voided, or "" if it stands.
         voided = [batch for batch in ledger.batches if batch.void]
         already_reported = set(self._void_sentences)
         newly_voided = {
@@ -974,15 +1004,17 @@ class Monitor(Saved):
         for position in gone.lost:
             heading = f"Batch {self._records[position].name}"
             reports.append(Report(heading, [Alarm("unchecked", None, text)], []))
-        positions = {*gone.voided, *gone.lost}
-        if positions:
-            n_rows_since = sum(
-                record.n_rows for record in self._records[max(positions) + 1 :]
-            )
+        gone_positions = {*gone.voided, *gone.lost}
+        if gone_positions:
+            later_records = self._records[max(gone_positions) + 1 :]
+            n_later_rows = sum(record.n_rows for record in later_records)
             self._records = tuple(
-                r for k, r in enumerate(self._records) if k not in positions
+                record
+                for position, record in enumerate(self._records)
+                if position not in gone_positions
             )
-            if n_rows_since < len(self._stream.rows or ()):
+            # Unless the later batches fill the window, it reaches back into a gone one.
+            if n_later_rows < len(self._stream.rows or ()):
                 self._stream = Stream(self.window)
                 self._level = self._watched[-1].promises.review_rate or 0.0
                 self._deploy(self._calibration)
@@ -997,30 +1029,31 @@ class Monitor(Saved):
         """
         standing = [batch for batch in ledger.batches if not batch.void]
         # Only the first sync excuses the batches of earlier classifiers from an alarm.
-        retired = set() if self._marks else find_history(standing, self._digests)
+        is_first_sync = not self._marks
+        retired = find_history(standing, self._digests) if is_first_sync else set()
         register = Register(self._records)
         positions = []
         reports = []
         for batch in each(b for b in standing if not register.is_up_to_date(b, ledger)):
-            # A ledger of schema 1 has only the digest and the classes.
+            # Terms with no rule are only a digest and classes, as in the oldest ledgers.
+            # The monitor has the full terms if it has watched that classifier.
             terms = batch.terms
-            if not terms.rule and (known := self._terms_by(terms.digest)).rule:
-                terms = known
+            if not terms.rule:
+                watched_terms = self._terms_by(terms.digest)
+                if watched_terms.rule:
+                    terms = watched_terms
             table = batch.decisions()
             decided = Decisions.read(table, np.array(terms.classes, object))
             counted = count_stored(
                 batch, table, terms, trust_verdicts=self.trust_verdicts, by_group=False
             )
-            record = Record.of(decided, counted)._replace(
-                source=source_of(batch, ledger.identity)
-            )
+            source = source_of(batch, ledger.identity)
+            record = Record.of(decided, counted)._replace(source=source)
             position = register.position_of(batch, record)
             if position is not None and self._records[position].rows_key is not None:
                 # It was checked before, so only its counts need renewing.
-                self._put(
-                    position,
-                    self._records[position]._replace(counted=counted, source=record.source),
-                )
+                renewed = self._records[position]._replace(counted=counted, source=source)
+                self._put(position, renewed)
             else:
                 position = len(self._records) if position is None else position
                 reports.append(
@@ -1048,12 +1081,15 @@ class Monitor(Saved):
         """
         digest = batch.record.classifier
         schema = self.clf._fitted.schema
-        X = sample = None
+        X = None
+        sample = None
+        # Why the rows go unchecked, should X stay None.
         problem = "another classifier decided it. Call switch_to whenever you deploy one."
         if digest in self._digests:
+            # The stored rows, in the type of table in which the user had passed them.
             given = in_container(batch.rows(), batch.layout["rows"])
             try:
-                X = reread(schema, schema.select(given))
+                X = reread(schema, schema.select(given))  # only the columns of fit
             except (TypeError, ValueError) as error:  # only the user's table is read here
                 problem = f"its rows cannot be read. {error}"
             else:
@@ -1067,13 +1103,14 @@ class Monitor(Saved):
         alarm = Alarm(
             "unchecked", None, f"Its model and columns were not checked, since {problem}"
         )
-        self._put(position, self._records[position].with_alarms([*report.alarms, alarm]))
+        all_alarms = [*report.alarms, alarm]
+        self._put(position, self._records[position].with_alarms(all_alarms))
         if digest in retired:
             return replace(
                 report,
                 notes=["It is from before this classifier, so its rows were not checked."],
             )
-        return replace(report, alarms=[*report.alarms, alarm])
+        return replace(report, alarms=all_alarms)
 
     def _follow_erasures(self, ledger: Snapshot, news: Collection[int]) -> list[Report]:
         """Drop the scores that the ledger has erased, and ask for a refit if one is due.
@@ -1086,7 +1123,7 @@ class Monitor(Saved):
         if window and any(len(batch.kept) < len(batch.ids) for batch in changed):
             # The window holds no IDs, so the erased rows cannot be looked up in it. Keep
             # instead only the scores that the ledger's latest batches still have.
-            is_kept = np.zeros(len(window), dtype=bool)
+            is_in_ledger = np.zeros(len(window), dtype=bool)
             n_read = 0
             for batch in each(ledger.batches[::-1]):
                 if (
@@ -1094,11 +1131,11 @@ class Monitor(Saved):
                     and batch.record.classifier in self._digests
                     and not batch.void
                 ):
-                    is_kept |= np.isin(window.confidence, batch.decisions()["confidence"])
+                    stored_scores = batch.decisions()["confidence"]
+                    is_in_ledger |= np.isin(window.confidence, stored_scores)
                     n_read += len(batch.kept)
-            self._stream = replace(
-                self._stream, rows=window.take(is_kept) if is_kept.any() else None
-            )
+            remaining = window.take(is_in_ledger) if is_in_ledger.any() else None
+            self._stream = replace(self._stream, rows=remaining)
         if not erased_since_fit(ledger.connection, self._digests, self._switched_at):
             return []
         text = (
@@ -1127,7 +1164,8 @@ class Monitor(Saved):
 
     def _with_error_alarms(self) -> tuple[Record, ...]:
         """Return the records with their error tested anew. The monitor is not changed."""
-        # Never more than the audit's risk, so that the audit finds whatever alarms here.
+        # The error gets its share of `false_alarm`. But it gets no more than the audit's
+        # risk, `RISK_OF_RISE`, so that the audit also finds each rise that alarms here.
         risk = min(SHARE_OF_ERROR * self.false_alarm, RISK_OF_RISE)
         return with_error_alarms(self._records, self.max_error, risk)
 
@@ -1158,17 +1196,18 @@ class Monitor(Saved):
         order = by_date(self._records)
         batches = [self._records[k].counted for k in order]
         chosen = batches if position is None else [self._records[position].counted]
-        notes = describe_errors(chosen)
+        notes = describe_errors(chosen)  # the first is on the error of all answers
         if batches:
             all_answers, *_ = error_series(batches, self.max_error)
-            limits = all_answers.limits
-            limit = limits[-1 if position is None else order.index(position)]
+            limits = all_answers.limits  # one per batch, in the order of their dates
+            limit = limits[-1] if position is None else limits[order.index(position)]
             whose = "The latest batch" if len(chosen) > 1 else "It"
             notes[0] += (
                 f" {whose} is held to {show_limit(limit)}."
                 if limit
                 else " No limit is set."
             )
+        # `chances` holds an answer's chance of being drawn as a spot check.
         has_spot_checks = any(batch.answered.chances.any() for batch in chosen)
         if not has_spot_checks and "not measurable" in notes[0]:
             notes[0] += " To measure it, draw spot checks with triage(spot_checks=)."
@@ -1180,11 +1219,12 @@ class Monitor(Saved):
         """Return the history, with each batch's `target` review rate and error `bound`."""
         batches = [self._records[k].counted for k in by_date(self._records)]
         all_answers, *_ = error_series(batches, self.max_error)
-        limits = all_answers.limits
+        targets = [batch.terms.promises.review_rate for batch in batches]
+        bounds = [limit.value if limit else None for limit in all_answers.limits]
+        history = tabulate(self._by_date(), self._watched[-1].classes)
         # A batch with no target or no limit has None, which becomes NaN as a float.
-        return tabulate(self._by_date(), self._watched[-1].classes).assign(
-            target=np.array([batch.terms.promises.review_rate for batch in batches], float),
-            bound=np.array([limit and limit.value for limit in limits], float),
+        return history.assign(
+            target=np.array(targets, float), bound=np.array(bounds, float)
         )
 
 

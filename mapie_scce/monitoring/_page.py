@@ -1,8 +1,10 @@
 """The monitor's page.
 
 A `Record` is what the monitor keeps of one batch. Its subjects are a pair (kind, column)
-for each of its alarms, with "" where an alarm is about no column. A `Judgement` holds the
-state of each promise, and its `reach` says up to which month outcomes have arrived.
+for each of its alarms, with "" where an alarm is about no column. Its `counted` has the
+batch's counts, date and model. A `Judgement` holds the state of each promise, and its
+`reach` says up to which month outcomes have arrived. `Terms` describe a classifier, and
+their `digest` identifies it.
 """
 
 from collections.abc import Sequence
@@ -71,12 +73,14 @@ def render_history(
         draw_panel(panel, figure.subplots(), history)
         images[panel] = to_image(figure)
     models = dict.fromkeys(r.counted.model for r in records if r.counted.model)
+    latest_first = list(zip(history.iterrows(), records, strict=True))[::-1]
+    # Each `judgement and ...` below is None if there is no batch.
     return render(
         "monitor.html",
         title=title or "Monitor",
         details=details,
         facts={"Model": ", then ".join(models) or terms.model, "Rule": terms.rule},
-        batches=list(zip(history.iterrows(), records, strict=True))[::-1],
+        batches=latest_first,
         ongoing=_ongoing(records, terms),
         doubts=judgement and _doubts(history, judgement),
         reach=judgement and describe_reach(judgement.reach),
@@ -101,25 +105,30 @@ def _ongoing(records: Sequence[Record], terms: Terms) -> list[tuple[str, str]]:
     latest_first = list(zip(names, records, strict=True))[::-1]
     # Outcomes come late, so the error is followed over the batches that have some.
     labelled = [(name, record) for name, record in latest_first if record.has_labels]
+    # `[:1]` takes the latest batch, if there is one.
     subjects = {subject for _, record in latest_first[:1] for subject in record.subjects}
     subjects |= {("error", "") for _, record in labelled[:1] if record.error_alarm}
-    found = []
+    sentence_pairs = []
     # In the order of the kinds in `_ADVICE`, and then by column.
     for kind, column in sorted(subjects, key=lambda s: (list(_ADVICE).index(s[0]), s[1])):
         batches = labelled if kind == "error" else latest_first
-        ages = _ages_of_run([(kind, column) in record.subjects for _, record in batches])
-        name, first_alarmed = batches[ages[-1]]
+        has_alarm = [(kind, column) in record.subjects for _, record in batches]
+        ages = _ages_of_run(has_alarm)  # an age is an index into `batches`
+        oldest_age = ages[-1]
+        name, first_alarmed = batches[oldest_age]
         what, advice = _ADVICE[kind]
         since = f"since batch {name}"
+        # Add the day, unless the batch's name spells a date already.
         if first_alarmed.counted.date and not date_in(name):
             since += f" ({first_alarmed.counted.date[:10]})"
-        if len(ages) <= ages[-1]:  # some batches in between had no such alarm
-            since += f", in {len(ages)} of {ages[-1] + 1} batches"
+        n_batches_since = oldest_age + 1
+        if len(ages) < n_batches_since:
+            since += f", in {len(ages)} of {n_batches_since} batches"
         _, latest = batches[0]
         if kind != "unchecked" and latest.counted.terms.digest != terms.digest:
             advice = f"That was under an earlier classifier or model. {advice}"
-        found.append((f"{what.format(column)}, {since}.", advice))
-    return found[:_MAX_SUBJECTS]
+        sentence_pairs.append((f"{what.format(column)}, {since}.", advice))
+    return sentence_pairs[:_MAX_SUBJECTS]
 
 
 def _ages_of_run(has_alarm: list[bool]) -> list[int]:
@@ -130,7 +139,8 @@ def _ages_of_run(has_alarm: list[bool]) -> list[int]:
     """
     ages = [0]
     for age, is_alarmed in enumerate(has_alarm[1:], 1):
-        if is_alarmed and age - ages[-1] <= _LONGEST_PAUSE + 1:
+        n_quiet_between = age - ages[-1] - 1
+        if is_alarmed and n_quiet_between <= _LONGEST_PAUSE:
             ages.append(age)
     return ages
 
@@ -138,13 +148,14 @@ def _ages_of_run(has_alarm: list[bool]) -> list[int]:
 def _doubts(history: pd.DataFrame, judgement: Judgement) -> list[str]:
     """Return the reasons why the page cannot say that all is well, even with no alarm."""
     latest = history.iloc[-1]
+    # The error must have a narrow enough range, and few answers may still await outcomes.
     is_known = judgement.reach.error.is_known and judgement.reach.is_recent
+    is_unclear = is_known and judgement.states.get("error") == UNCLEAR
     doubts = {
         "Its model was not checked.": pd.isna(latest["model_changed"]),
         "Its columns were not checked.": pd.isna(latest["largest_shift"]),
         "But a promise has been broken.": BROKEN in judgement.states.values(),
         "How often the answers are wrong cannot be known.": not is_known,
-        "The outcomes do not show that the error is within its limit.": is_known
-        and judgement.states.get("error") == UNCLEAR,
+        "The outcomes do not show that the error is within its limit.": is_unclear,
     }
     return [text for text, applies in doubts.items() if applies]

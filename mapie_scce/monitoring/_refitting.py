@@ -29,6 +29,7 @@ from ._stream import reread
 # A classifier has learned from a batch if over this share of the batch's rows is among its
 # training rows. It is well below 1, since `fit` sets some rows aside for calibration.
 _LEARNED_SHARE = 0.3
+_MAX_BATCHES_NAMED = 3  # as reasons against a refit
 
 
 class RefitData(NamedTuple):
@@ -58,7 +59,7 @@ def gather_rows(
     """
     tables = []
     labels = []
-    are_verdicts = []
+    are_verdicts = []  # a mask per table, of the labels that are mere verdicts
     batch_names = []
     layout: dict[str, Any] = {"container": schema.container, "texts": schema.text_form}
     layout |= {"names": schema.table_names, "polars": schema.polars_dtypes}
@@ -67,6 +68,7 @@ def gather_rows(
         layout = layout_of(as_table(X), text_form_of(X))
         tables.append(table)
         labels.append(earlier_labels)
+        # A ledger marks a y that has verdicts, but not which they are. So any label may be.
         are_verdicts.append(pd.notna(earlier_labels) & holds_verdicts(y))
     elif y is not None:
         raise ValueError("y holds the labels of the earlier rows, so pass those as X too.")
@@ -74,9 +76,10 @@ def gather_rows(
     batches = sorted(between(ledger.batches, since), key=lambda batch: batch.date)
     for batch in each(batch for batch in batches if not batch.void):
         standing = batch.standing()
-        truth = standing.truth[batch.kept]
+        truth = standing.truth[batch.kept]  # the outcome, else the verdict, else None
         is_verdict = pd.notna(truth) & pd.isna(standing.outcome[batch.kept])
-        is_verdict &= not trust_verdicts
+        if trust_verdicts:  # they then count as outcomes
+            is_verdict[:] = False
         if needs_every_label and np.any(pd.isna(truth) | is_verdict):
             continue
         # A batch may hold more columns than the model takes, as for the audit.
@@ -136,21 +139,26 @@ def voided_since_fit(
 def _has_learned(clf: BaseSelectiveClassifier, batch: StoredBatch) -> bool:
     """Say whether the classifier was fitted on this batch.
 
-    It keeps the hashes of its training rows as `fingerprints`, and enough of the batch's
-    rows must be among those.
+    It keeps a hash of each training row. Enough of the batch's rows must be among those.
     """
-    assessor = clf._fitted
+    # `_fitted` holds what `fit` has learned, and its schema describes the columns of fit.
+    training_hashes = clf._fitted.fingerprints
     schema = clf._fitted.schema
     given = in_container(batch.rows(), batch.layout["rows"])
     try:
-        hashes = row_hashes(schema, reread(schema, schema.select(given)))
+        rows = reread(schema, schema.select(given))  # the columns of fit, read as at fit
+        hashes = row_hashes(schema, rows)
     except (TypeError, ValueError):  # it cannot read them, so it was not fitted on them
         return False
-    return bool(np.isin(hashes, assessor.fingerprints).sum() > _LEARNED_SHARE * len(hashes))
+    n_learned = np.isin(hashes, training_hashes).sum()
+    return bool(n_learned > _LEARNED_SHARE * len(hashes))
 
 
 def outcomes_taken_back(ledger: Snapshot, voided: list[StoredBatch]) -> int:
-    """Return how many outcomes a refit may lack, since they were erased or voided."""
+    """Return how many outcomes a refit may lack because they were erased or voided.
+
+    This is an upper limit: it counts verdicts too, and every row that was erased.
+    """
     n_voided = sum(int(pd.notna(batch.standing().truth).sum()) for batch in voided)
     return n_voided + ledger.n_erased
 
@@ -175,8 +183,9 @@ def why_not_refit(
         )
     elif clf._learns_from_labels and data.y.isna().all():
         reasons.append("The new classifier learns from labels, and there are none yet.")
-    names = set(data.batches)
-    for record in [r for r in records if r.name in names and r.has_open_alarm][:3]:
+    included = set(data.batches)
+    alarmed = [r for r in records if r.name in included and r.has_open_alarm]
+    for record in alarmed[:_MAX_BATCHES_NAMED]:
         reasons.append(
             f"It would learn from batch {record.name}, which had a column alarm for "
             f"{list(record.columns)[:5]}. If its data was faulty, void that batch. If the "

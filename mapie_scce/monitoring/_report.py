@@ -45,7 +45,11 @@ def join_reports(
     """
     if len(reports) == 1 and not notes:
         return reports[0]
-    alarms = [a._replace(text=f"{r.heading}: {a.text}") for r in reports for a in r.alarms]
+    alarms = [
+        alarm._replace(text=f"{report.heading}: {alarm.text}")
+        for report in reports
+        for alarm in report.alarms
+    ]
     batch_notes = [
         f"{report.heading}: {note}" for report in reports for note in report.notes
     ]

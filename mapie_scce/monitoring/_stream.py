@@ -40,10 +40,11 @@ from .._utils._types import Table
 from ._decisions import Decisions
 from ._report import Alarm
 
-_SEVERE = 0.5  # a gap in shares that suggests another unit
+_SEVERE_GAP = 0.5  # between a column's shares, then and now; it suggests another unit
 
-_LEAST_NAMED = 5  # texts, before a word is named
-_MAX_NAMED = 8
+_LEAST_TEXTS_PER_WORD = 5  # an alarm names a word only if this many texts have it
+_MAX_WORDS = 8  # that one alarm names
+_MAX_WORD_LENGTH = 40
 
 # Shares of the risk of a false alarm.
 _SHARE_OF_MODEL = 0.05
@@ -79,7 +80,7 @@ def model_alarms(check: ModelCheck | None, risk: float) -> list[Alarm]:
     """Return an alarm if the model changed more labels than its own noise explains.
 
     `check` comes from asking the model again about rows kept from fit, and its `chance` is
-    the p-value. It is None if the model was not asked.
+    the p-value. `check` is None if the model was not asked.
     """
     if not check or check.chance > risk * _SHARE_OF_MODEL:
         return []
@@ -94,19 +95,22 @@ def model_alarms(check: ModelCheck | None, risk: float) -> list[Alarm]:
 def review_alarms(tally: Tally, terms: Terms, risk: float, scope: str) -> list[Alarm]:
     """Return an alarm if the share of rows below the threshold differs from calibration.
 
-    The test is Fisher's, once in each direction at half of the risk. Unclear rows count
-    against an alarm in both directions.
+    The test is Fisher's, once in each direction at half of the risk. The tally's unclear
+    rows may or may not be below the threshold. Each test counts them in the way that makes
+    an alarm less likely.
     """
     n = tally.n_rows
     n_calibration = terms.n_rows
     n_below_then = terms.n_below
-    # Each group's threshold lets one calibration row pass that a new row could not match.
-    # So the test for a rise counts one more as rejected for each group.
-    most_below = min(n_below_then + len(terms.thresholds) - 1, n_calibration)
-    p_rise = chance_of_rise(tally.n_below, n, most_below, n_calibration)
-    p_fall = chance_of_rise(
-        n - tally.n_below - tally.n_unclear, n, n_calibration - n_below_then, n_calibration
-    )
+    # The calibration row that sets a group's threshold always passes it, so calibration
+    # understates the rejections. The test for a rise therefore adds one for each group.
+    n_groups = len(terms.thresholds) - 1  # the first threshold is the overall one
+    most_below_then = min(n_below_then + n_groups, n_calibration)
+    p_rise = chance_of_rise(tally.n_below, n, most_below_then, n_calibration)
+    # A fall in the rows below the threshold is a rise in those that pass it.
+    n_surely_passing = n - tally.n_below - tally.n_unclear
+    n_passing_then = n_calibration - n_below_then
+    p_fall = chance_of_rise(n_surely_passing, n, n_passing_then, n_calibration)
     if 2 * min(p_rise, p_fall) > risk:
         return []
     text = (
@@ -148,8 +152,10 @@ def tally_of(decided: Decisions, sample: Encoded | None, profile: Profile | None
     cells = np.zeros((1, 1), int)
     words = np.zeros((), int)
     if profile and sample:
-        cells = profile.count(profile.codes_of(sample))
+        cells = profile.count(profile.codes_of(sample))  # codes are the values as numbers
         words = profile.count_words(sample)
+    # `decided.labels` numbers each prediction by its class. One more number is for any
+    # other label.
     labels = np.bincount(decided.labels, minlength=len(decided.classes) + 1)
     n_below = int(decided.below.sum())
     return Tally(len(decided), n_below, decided.n_unclear, labels, cells, words)
@@ -170,8 +176,12 @@ def reread(schema: Schema, X: Table) -> Table:
 
 
 def key_of_rows(sample: Encoded | None, n_rows: int) -> int:
-    """Return a hash of the batch's rows, whatever their order, or 0 if there is none."""
-    if not sample or len(sample.codes) < n_rows:  # a mere sample depends on the order
+    """Return a hash of a batch's `n_rows` rows, which ignores their order.
+
+    Return 0, for no hash, unless `sample` has all of the rows. Which rows a smaller sample
+    gets depends on their order.
+    """
+    if not sample or len(sample.codes) < n_rows:
         return 0
     return int(hash_rows(sample.codes, seed=0).sum())
 
@@ -193,10 +203,12 @@ def column_alarms(
     for shift in find_shifts(profile, cells, risk, tolerance):
         # A text column is profiled through its traits. For any other, `trait` is "".
         column, trait = profile.column_of(shift.column)
-        # Event 0 is a change in the share of missing values, which no unit explains.
-        is_number = shift.event and not (trait or profile.categorical[shift.column])
-        is_severe = abs(shift.now - shift.before) > _SEVERE or shift.now in (0, 1)
-        hint = "its source and its unit" if is_number and is_severe else "its source"
+        # A shift is a change, from `before` to `now`, in the share of rows with an event,
+        # such as a value above 5. Event 0 is a missing value, which no unit explains.
+        is_numeric = not (trait or profile.categorical[shift.column])
+        is_severe = abs(shift.now - shift.before) > _SEVERE_GAP or shift.now in (0, 1)
+        suggests_other_unit = shift.event != 0 and is_numeric and is_severe
+        hint = "its source and its unit" if suggests_other_unit else "its source"
         moved = describe_shift(profile, shift, latest, scope)
         text = f"{moved} Check {hint}, and mend it. {COLUMN_ADVICE}"
         alarms.append(Alarm("column", latest.schema.names[column], text))
@@ -216,25 +228,31 @@ def word_alarms(
     That suggests a new topic. Only hash buckets are counted, so the words to name are
     looked up in `latest`, a sample of the new rows.
     """
-    if profile.words is None or not np.ndim(tally.words):
+    if profile.words is None or not np.ndim(tally.words):  # a plain 0 means no counts
         return
-    columns = zip(
+    text_columns = zip(
         profile.texts, profile.texts_in(latest), tally.words, profile.words, strict=True
     )
-    for (j, _), texts, now, before in columns:
+    # j is the column's position in the table. `now` and `before` count the new and the
+    # calibration texts that have a word of each bucket. Their last entry counts all texts.
+    for (j, _), texts, now, before in text_columns:
+        # The buckets that have become significantly more common, the clearest first.
         risen_buckets = find_rises(
             now, before, risk / len(profile.texts), tolerance.min_shift
         )
         if not len(risen_buckets) or j in tolerance.ignored:
             continue
-        # Reversed, so that the commonest word of each bucket is the one that stays.
-        word_in_bucket = {
-            bucket_of(word): word for word in common_words(texts, _LEAST_NAMED)[::-1]
-        }
-        found = (word_in_bucket[k] for k in risen_buckets if k in word_in_bucket)
+        # The commonest word of each bucket comes last, and so is the one that stays.
+        rarest_first = common_words(texts, _LEAST_TEXTS_PER_WORD)[::-1]
+        word_in_bucket = {bucket_of(word): word for word in rarest_first}
+        risen_words = [word_in_bucket[k] for k in risen_buckets if k in word_in_bucket]
         # For privacy, a word that holds a long number is never quoted.
-        named = [show_value(shorten(w, 40)) for w in found if not re.search(r"\d{4}", w)]
-        examples = f": {show_list(named, _MAX_NAMED)}" if named else ""
+        quoted = [
+            show_value(shorten(word, _MAX_WORD_LENGTH))
+            for word in risen_words
+            if not re.search(r"\d{4}", word)
+        ]
+        examples = f": {show_list(quoted, _MAX_WORDS)}" if quoted else ""
         clearest = risen_buckets[0]
         text = (
             f"Column {latest.schema.labels[j]!r} may have a new topic. Words have become "
@@ -270,12 +288,15 @@ class Stream:
         if self.rows is not None:
             n_old_kept = min(self.size - len(rows), len(self.rows))
             if self.cells is not None and self.cells.any():
-                old_weight = min(n_old_kept / self.cells[0].sum(), 1)
+                n_old_counted = self.cells[0].sum()  # every column counts each row once
+                old_weight = min(n_old_kept / n_old_counted, 1)
                 cells = cells + old_weight * self.cells
                 words = np.float32(words + old_weight * self.words)
-            rows = Assessment.join([self.rows.take(np.arange(-n_old_kept, 0)), rows])
+            latest_old_rows = self.rows.take(np.arange(-n_old_kept, 0))
+            rows = Assessment.join([latest_old_rows, rows])
         ends_pool = alarms or pool.n_rows >= self.size
-        return Stream(self.size, rows, cells, None if ends_pool else pool, words)
+        next_pool = None if ends_pool else pool
+        return Stream(self.size, rows, cells, next_pool, words)
 
     def holds_mended_fault(
         self,
@@ -292,18 +313,20 @@ class Stream:
         calibration. `known` is the profile of calibration, and `alarms` are the batch's
         alarms against it.
         """
-        window = self.profile(known)
-        if not (window and sample):
+        window_profile = self.profile(known)
+        if not (window_profile and sample):
             return False
-        moved = column_alarms(
-            window,
+        window_alarms = column_alarms(
+            window_profile,
             tally.cells,
             sample,
             risk * _SHARE_OF_COLUMNS,
             scope="",  # the texts of these alarms are never shown
             tolerance=tolerance,
         )
-        return bool({alarm.column for alarm in moved} - {alarm.column for alarm in alarms})
+        unlike_window = {alarm.column for alarm in window_alarms}
+        unlike_calibration = {alarm.column for alarm in alarms}
+        return bool(unlike_window - unlike_calibration)
 
     def pooled(self, tally: Tally) -> Tally:
         """Add a batch's counts to those of the small batches before it."""
@@ -316,10 +339,12 @@ class Stream:
         """
         if known is None or self.cells is None:
             return known
-        counts = np.floor(self.cells).astype(int)
+        counts = np.floor(self.cells).astype(int)  # scaling down has left fractions
         # Give what rounding has lost to the fullest bin, so all columns have one total.
-        lost = counts.sum(axis=1).max() - counts.sum(axis=1)
-        counts[np.arange(len(counts)), counts.argmax(axis=1)] += lost
+        totals = counts.sum(axis=1)
+        fullest_bins = counts.argmax(axis=1)
+        counts[np.arange(len(counts)), fullest_bins] += totals.max() - totals
+        # `self.words` is a plain 0 if no words were counted.
         words = np.rint(self.words).astype(np.int32) if np.ndim(self.words) else None
         return replace(known, counts=counts, words=words)
 
@@ -342,17 +367,17 @@ def find_alarms(
     if pooled.n_rows > batch.n_rows:
         scopes[f"the last {pooled.n_rows:,} rows"] = pooled
     alarms = list[Alarm]()
-    risk = risk / len(scopes)
+    scope_risk = risk / len(scopes)
     for scope, tally in scopes.items():
         if profile and sample:
             n_tests = 2 if profile.texts else 1  # the words take half, if there is text
-            column_risk = risk * _SHARE_OF_COLUMNS / n_tests
+            column_risk = scope_risk * _SHARE_OF_COLUMNS / n_tests
             alarms += word_alarms(profile, tally, sample, column_risk, scope, tolerance)
             alarms += column_alarms(
                 profile, tally.cells, sample, column_risk, scope, tolerance
             )
-        alarms += review_alarms(tally, terms, risk * _SHARE_OF_REVIEW_RATE, scope)
-        alarms += prediction_alarms(tally, terms, risk * _SHARE_OF_PREDICTIONS, scope)
+        alarms += review_alarms(tally, terms, scope_risk * _SHARE_OF_REVIEW_RATE, scope)
+        alarms += prediction_alarms(tally, terms, scope_risk * _SHARE_OF_PREDICTIONS, scope)
     first: dict[tuple[object, ...], Alarm] = {}
     for alarm in alarms:
         first.setdefault((alarm.kind, alarm.column), alarm)
