@@ -57,6 +57,7 @@ _DEFAULTS: dict[str, State] = {
         "_sample": None,
     },
 }
+# The fields of a "cause" part in format 3, by the name that format 2 saved in its place.
 _CAUSES: dict[str, State] = {
     "ambiguous": {
         "heading": "too close to call",
@@ -84,6 +85,7 @@ _CAUSES: dict[str, State] = {
 def upgrade_format_1(ours: set[str], state: State) -> State:
     """Return a state in format 2. `ours` names the object's public classes."""
     state = dict(_add_fields_of_format_2(state))
+    # A test such as `"estimator_" in state` asks whether the object was fitted.
     if ours & WRAPPERS and "estimator_" in state:
         state |= {"_model": state.pop("estimator_"), "_replay": None}
     if ours & RULES:
@@ -91,15 +93,20 @@ def upgrade_format_1(ours: set[str], state: State) -> State:
     if "SelectiveRegressor" in ours and "threshold_" in state:
         rows = _scores_alone(state.pop("calibration_scores_"))
         threshold = state.pop("threshold_")
+        cutoff = _cutoff(threshold, tiebreak=0.0)
         state["_calibration"] = part(
-            "calibration", rows=rows, threshold=threshold, fallback=_cutoff(threshold, 0.0)
+            "calibration", rows=rows, threshold=threshold, fallback=cutoff
         )
     if "CounterfactualConformityScore" in ours and "_calibrations" in state:
         pairs = state.pop("_calibrations")
-        state["_assessments"] = [_scores_alone(c) | {"wrong": wrong} for c, wrong in pairs]
+        state["_assessments"] = [
+            _scores_alone(confidences) | {"wrong": wrong} for confidences, wrong in pairs
+        ]
     if "CounterfactualDistance" in ours and "explainer_" in state:
         # Its thresholds were set on the search's own scores, whatever a subclass said.
         state["_ignores_override"] = True
+        # The student, a network that imitates the model, moves out of the distance. The
+        # confidence keeps it only if its explainer has no student of its own.
         student = state["_distance"].get("student")
         if student is not None:
             state["_distance"] = state["_distance"] | {"student": None}
@@ -112,11 +119,12 @@ def _add_fields_of_format_2(value: Any) -> Any:
     value = map_items(_add_fields_of_format_2, value)
     kind = value.get(KIND) if type(value) is dict else None
     if kind == "slots":
-        # Every column now has room for 64 knots, of which the unused ones are inf.
+        # `knots` has a row per column, which now has 64 entries. The unused ones are inf.
         padding = [(0, 0), (0, 64 - value["knots"].shape[1])]
         return value | {"knots": np.pad(value["knots"], padding, constant_values=np.inf)}
     if kind == "domain":
-        # It gets no constraints and no identifiers, and each column stands by itself.
+        # A domain says how a search may change a row. This one gets no constraints and no
+        # identifiers. Each column is its own `leader`, so none changes along with another.
         n_columns = len(value["grid"])
         unconstrained: State = {"directions": {}, "derived": {}, "valid": None, "links": []}
         return (
@@ -125,16 +133,23 @@ def _add_fields_of_format_2(value: Any) -> Any:
             | {"identifiers": np.zeros(n_columns, bool), "leader": np.arange(n_columns)}
         )
     if kind == "student":
-        value = value | {"trees": None}  # so it is searched and measured as it was
+        # A student imitates the model. Without trees, it stays the network that it was.
+        value = value | {"trees": None}
     if kind == "student" and "flags" not in value:
-        # The student, a network that imitates the model, now has a last input that is
-        # unused. Give that zero weights, before the biases in the last row of `first`, and
-        # point all flags at it. Overshoot counts in full, as when its thresholds were set.
-        n_features = len(value["first"])
+        # `first` is the network's first layer: a row of weights per input, and then a row
+        # of biases. Format 2 adds a last input that is unused, so its weights are zeros.
+        old_layer = value["first"]
+        new_layer = np.insert(old_layer, -1, 0, axis=0)
+        n_features = len(new_layer) - 1  # all rows but that of the biases
+        unused_input = n_features - 1
+        n_slots = len(value["slots"]["column"])
         return value | {
-            "first": np.insert(value["first"], -1, 0, axis=0),
+            "first": new_layer,
             "n_features": n_features,
-            "flags": np.full(len(value["slots"]["column"]), n_features - 1),
+            # The input that each slot switches on. The unused one changes no score.
+            "flags": np.full(n_slots, unused_input),
+            # The part of a change that goes past the decision boundary costs in full, as
+            # it did when the thresholds were set.
             "overshoot_share": 1.0,
         }
     return value
@@ -148,25 +163,34 @@ def _upgrade_rule(state: State, pools: bool) -> None:
     """
     if "_calibration" not in state:  # it was not fitted
         return
-    evidence = dict(state["_calibration"])
-    rows = part("assessment", truth=evidence.pop("y", None), columns={}, **evidence)
+    # In format 1, `_calibration` held only the arrays of the calibration rows.
+    row_fields = dict(state["_calibration"])
+    true_labels = row_fields.pop("y", None)
+    rows = part("assessment", truth=true_labels, columns={}, **row_fields)
     del state["calibration_scores_"]
     if "band_" in state:
-        low, high = map(_cutoff, state.pop("band_"), state.pop("_band_tiebreaks"))
+        low_score, high_score = state.pop("band_")
+        low_tiebreak, high_tiebreak = state.pop("_band_tiebreaks")
+        low = _cutoff(low_score, low_tiebreak)
+        high = _cutoff(high_score, high_tiebreak)
         state["_calibration"] = part(
             "band", rows=rows, low=low, high=high, rejects=state["coverage"] != 1
         )
         return
-    cutoffs = [(group, _cutoff(*cutoff)) for group, *cutoff in state.pop("_own_cutoffs")]
-    # This lists the groups that have their own cutoff first, and then the small ones.
-    groups = state.pop("group_thresholds_", {})
+    own_cutoffs = tuple(
+        (group, _cutoff(score, tiebreak))
+        for group, score, tiebreak in state.pop("_own_cutoffs")
+    )
+    # The groups that have their own cutoff come first, and then those too small for one.
+    all_groups = tuple(state.pop("group_thresholds_", {}))
+    small_groups = all_groups[len(own_cutoffs) :]
     state["_calibration"] = part(
         "calibration",
         rows=rows,
         threshold=state.pop("threshold_"),
         fallback=_cutoff(*state.pop("_other_cutoff")),
-        own_cutoffs=tuple(cutoffs),
-        small_groups=tuple(groups)[len(cutoffs) :],
+        own_cutoffs=own_cutoffs,
+        small_groups=small_groups,
         pools=pools,
         least_normality=state.pop("_least_normality", -np.inf),
     )
@@ -192,7 +216,7 @@ def upgrade_format_2(ours: set[str], state: State) -> State:
     if ours & RULES and "_calibration" in state:
         state["_calibration"] = _upgrade_calibration(ours, state)
     if ours & RULES:
-        state.pop("_profile", None)
+        state.pop("_profile", None)  # it now belongs to the calibration
     if "DeferringClassifier" in ours and "_model_skill" in state:
         state["_skills"] = part(
             "forest skills",
@@ -206,11 +230,16 @@ def upgrade_format_2(ours: set[str], state: State) -> State:
 
 
 def _gather_assessor(ours: set[str], state: State) -> None:
-    """Move the estimator's fitted parts into one assessor part, in place."""
+    """Move the estimator's fitted parts into one assessor part, in place.
+
+    An assessor holds all that scores a row: the model, the schema of its table, the fitted
+    confidence, and their options.
+    """
     model = state.pop("_model")
     schema = state.pop("_schema")
     confidence = state.get("confidence_")
     if "SelectiveRegressor" in ours:
+        # A regressor's confidence comes from an estimate of the variance of its error.
         confidence = part(
             "variance",
             model=model,
@@ -258,6 +287,7 @@ def _upgrade_calibration(ours: set[str], state: State) -> State:
             and state["by"] is not None
             and state["novelty"] is None,
         }
+        # Whether the calibration rows may give a bound on the error among the answers.
         calibration["bounds_error"] = (
             state.get("cv") is None and "PlugInRuleAUC" not in ours
         )
@@ -283,8 +313,12 @@ def _profile(state: State) -> State | None:
     if state.get("_profile") is not None or not hasattr(explainer, "reference_"):
         return state.get("_profile")
     reference = explainer.reference_
-    codes = reference.codes[: min(8_000, 2_000_000 // reference.codes.shape[1])]
-    return to_plain(class_of("profile").of(codes, reference.schema.categorical))
+    # `codes` holds the rows as floats. A sample of 8,000 rows or 2 million cells is enough.
+    n_columns = reference.codes.shape[1]
+    n_rows = min(8_000, 2_000_000 // n_columns)
+    profile_class = class_of("profile")  # this package may not import it
+    profile = profile_class.of(reference.codes[:n_rows], reference.schema.categorical)
+    return to_plain(profile)
 
 
 def _upgrade_facts(facts: State) -> State:
@@ -294,18 +328,19 @@ def _upgrade_facts(facts: State) -> State:
     facts also gain `meaning`, which says what the confidence measures.
     """
     facts = dict(facts)
-    name = facts["cause"] or "ambiguous"
-    is_distance = facts.pop("is_distance", True)
-    words = _CAUSES[name]
+    name = facts["cause"] or "ambiguous"  # without a cause, the wording goes unused
+    is_distance = facts.pop("is_distance", True)  # whether the confidence is a distance
+    wording = _CAUSES[name]
     if name == "ambiguous" and not is_distance:
-        words = {"heading": "low confidence"}
+        wording = {"heading": "low confidence"}
     columns = {key: facts.pop(key, None) for key in ("error_probability", "expected_cost")}
     meaning = "distance to another label" if is_distance and facts["kind"] != "none" else ""
+    # The two extra columns are kept only if an expected cost was saved.
     if columns["expected_cost"] is None:
         columns = {}
     else:
         meaning = "one over the expected cost"
-    cause = part("cause", name=name, **words) if facts["cause"] else None
+    cause = part("cause", name=name, **wording) if facts["cause"] else None
     return facts | {"cause": cause, "columns": columns, "meaning": meaning}
 
 
@@ -329,7 +364,9 @@ class ForestSkills:
             [forest.predict(inputs) for forest in self.experts]
         )
         model_inputs = np.column_stack([inputs, np.clip(rows.confidence, -1e30, 1e30)])
-        return expert_accuracies - self.model.predict(model_inputs)[:, None]
+        # `self.model` is the forest that estimates the model's accuracy, not the model.
+        model_accuracy = self.model.predict(model_inputs)
+        return expert_accuracies - model_accuracy[:, None]
 
 
 def upgrade_format_3(ours: set[str], state: State) -> State:
@@ -358,7 +395,7 @@ def _upgrade_monitor(state: State) -> None:
     batch. Only today's code can compute those, so the records get a placeholder. The
     monitor replaces it when it is opened, with the help of `_before_terms`.
     """
-    adapter = state.pop("_adapter")
+    adapter = state.pop("_adapter")  # None, unless the monitor adapts the thresholds
     state["_before_terms"] = {
         "error_bound": None if state["max_error"] else state["_promises"]["error"],
         "first_cutoffs": _first_cutoffs(adapter["calibration"]) if adapter else None,
@@ -397,8 +434,9 @@ def _add_fields_of_format_4(value: Any) -> Any:
         }
     if kind == "promises":
         return _without(value, "is_users_limit")
-    if kind == "origin" and "digest" in value:
-        return part(kind, terms=part("classifier terms", **_without(value, KIND)))
+    if kind == "origin" and "digest" in value:  # its fields move into a part of their own
+        terms = part("classifier terms", **_without(value, KIND))
+        return part("origin", terms=terms)
     if kind == "batch":
         return _without(value, "pattern", "sketch")
     return value
@@ -415,14 +453,17 @@ def upgrade_format_4(ours: set[str], state: State) -> State:
         state["max_missed"] = None
     if "SetSizeClassifier" in ours:
         state["by_class"] = False
-    if "BlackBox" in ours:  # MAPIE may have been calibrated on its one-hot labels
+    if "BlackBox" in ours:
+        # This keeps its `predict_proba` one-hot, since MAPIE may be calibrated on that.
         state["_least_share"] = 0.0
     if ours & {"CounterfactualConformityScore", "CounterfactualMarginScore"}:
         state |= {"y_reference": None, "by_class": False}
     if "Monitor" in ours:
-        # Its next `sync` reads every ledger again, and so learns each batch's source.
         state = _without(state, "_unchecked", "_n_error_checks")
+        # `_marks` says how far each ledger has been read. With "0", the next `sync` reads
+        # every ledger again, and so learns each batch's source.
         state["_marks"] = dict.fromkeys(state.get("_marks", ()), "0")
+        # Voided batches are now listed by ledger, and the ledger of these is not known.
         state["_voided"] = {"": list(state.get("_voided", ()))}
         state["_records"] = tuple(map(_upgrade_record, state.get("_records", ())))
         # The time of deployment is unknown. This sorts after any real time, so that of the
@@ -444,22 +485,31 @@ def _upgrade_record(record: State) -> State:
     """
     outcomes = record.get("outcomes")
     verdicts = record.get("verdicts")
+    n_classes = len(record["terms"]["classes"])
     # Counts in which every result is unknown, to stand in for those that are None.
-    all_unknown = np.zeros((2, 2, len(record["terms"]["classes"]) + 1, 3), dtype=int)
+    all_unknown = np.zeros((2, 2, n_classes + 1, 3), dtype=int)
+    all_rows = 0  # on the axis of the sample
+    other_prediction = -1  # on the axis of the predicted class
+    unknown = 2  # on the axis of the result
     if outcomes is None:
-        all_unknown[:, 0, -1, 2] = record["n_rows"] - record["n_reviewed"]
+        n_answered = record["n_rows"] - record["n_reviewed"]
+        all_unknown[:, all_rows, other_prediction, unknown] = n_answered
         outcomes = all_unknown
     else:
-        all_unknown[..., 2] = outcomes.sum(axis=-1)
-    answered, covered = outcomes
+        all_unknown[..., unknown] = outcomes.sum(axis=-1)
+    if verdicts is None:
+        verdicts = all_unknown
+    answered, covered = outcomes  # the two scopes
+    verdicts_on_answered = verdicts[0]
     n_answers, n_checks = answered.sum(axis=(1, 2))
     chances = np.array([n_checks / max(n_answers, 1)])  # of an answer being spot-checked
 
     def counts(scope: np.ndarray) -> State:
+        # Indexing by a list keeps a first axis of length 1, which now stands for the batch.
         return part("counts", answers=scope[[0]], checks=scope[[1]], chances=chances)
 
     name = record.get("name")
-    is_date = re.fullmatch(r"\d{4}-\d\d(-\d\d.*)?", name or "")
+    is_date = re.fullmatch(r"\d{4}-\d\d(-\d\d.*)?", name or "")  # "2027-03", or with a day
     counted = part(
         "counted batch",
         name=name,
@@ -469,7 +519,7 @@ def _upgrade_record(record: State) -> State:
         n_below=record["n_below"],
         answered=counts(answered),
         covered=counts(covered),
-        verdicts=counts((all_unknown if verdicts is None else verdicts)[0]),
+        verdicts=counts(verdicts_on_answered),
         model=record.get("model", ""),
     )
     moved = "name", "date", "terms", "model", "n_rows", "n_reviewed", "outcomes", "verdicts"
@@ -488,6 +538,7 @@ def _drop_fields_of_format_4(value: Any) -> Any:
     if kind == "classifier terms":
         return _without(value, "is_inherited")
     if kind == "student" and "anchors" in value:
+        # `anchors` is renamed, and the fields that are computed from it are dropped.
         derived = "anchor_slots", "anchor_fractions", "anchor_beyond", "anchor_places"
         return _without(value, "anchors", *derived) | {"anchor_codes": value["anchors"]}
     return value

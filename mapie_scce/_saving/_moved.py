@@ -49,9 +49,10 @@ def restore_old_paths() -> None:
     Each stand-in holds today's classes and functions, under the names that old files use.
     """
     for path in *_FORMER_PACKAGES, *_MOVED_OBJECTS, *_MOVED_PARTS:
-        module = sys.modules[f"mapie_scce.{path}"] = ModuleType(f"mapie_scce.{path}")
+        module = ModuleType(f"mapie_scce.{path}")
+        sys.modules[module.__name__] = module
         for name in _MOVED_OBJECTS.get(path, ()):
             value = pkgutil.resolve_name(f"mapie_scce.{name}")
             setattr(module, value.__name__, value)
         for name, kind in _MOVED_PARTS.get(path, {}).items():
-            setattr(module, name, class_of(kind))
+            setattr(module, name, class_of(kind))  # the class that has `@saved_as(kind)`

@@ -12,8 +12,9 @@ KIND = "__mapie_scce__"
 
 State: TypeAlias = dict[str, Any]
 Class = TypeVar("Class", bound=type)
+# The classes that `saved_as` has registered: by their kinds, and the other way round.
 _CLASSES: dict[str, Any] = {}
-_KINDS: dict[type, str] = {}
+_KIND_OF_CLASS: dict[type, str] = {}
 
 
 def saved_as(kind: str) -> Callable[[Class], Class]:
@@ -25,7 +26,7 @@ def saved_as(kind: str) -> Callable[[Class], Class]:
 
     def register(cls: Class) -> Class:
         _CLASSES[kind] = cls
-        _KINDS[cls] = kind
+        _KIND_OF_CLASS[cls] = kind
         return cls
 
     return register
@@ -52,10 +53,11 @@ def fields_of(instance: object) -> State:
 
 def to_plain(value: Any) -> Any:
     """Turn the parts within a value into dicts."""
-    if type(value) not in _KINDS:
+    if type(value) not in _KIND_OF_CLASS:
         return map_items(to_plain, value)
-    state = value._asdict() if hasattr(value, "_asdict") else fields_of(value)
-    return {KIND: _KINDS[type(value)], **to_plain(state)}
+    is_named_tuple = hasattr(value, "_asdict")
+    state = value._asdict() if is_named_tuple else fields_of(value)
+    return {KIND: _KIND_OF_CLASS[type(value)], **to_plain(state)}
 
 
 def from_plain(value: Any) -> Any:
@@ -65,7 +67,7 @@ def from_plain(value: Any) -> Any:
         return value
     state = dict(value)
     cls = _CLASSES[state.pop(KIND)]
-    if issubclass(cls, tuple):
+    if issubclass(cls, tuple):  # a named tuple, whose fields cannot be set afterwards
         return cls(**state)
     instance = object.__new__(cls)
     vars(instance).update(state)
@@ -84,8 +86,6 @@ def map_items(function: Callable[[Any], Any], value: Any) -> Any:
     mapped = [function(item) for item in items]
     if all(new is old for new, old in zip(mapped, items, strict=True)):
         return value
-    return (
-        dict(zip(value, mapped, strict=True))
-        if type(value) is dict
-        else type(value)(mapped)
-    )
+    if type(value) is dict:
+        return dict(zip(value.keys(), mapped, strict=True))
+    return type(value)(mapped)

@@ -40,9 +40,11 @@ class Saved:
                 f"This {type(self).__name__} was saved in format version {version}, and "
                 f"this release reads up to {FORMAT_VERSION}. Upgrade mapie-scce."
             )
-        # Upgrades work on plain data, and format 1 pickled private objects as they were.
+        # `_UPGRADES[0]` takes format 1 to format 2, and so on.
         for upgrade in _UPGRADES[version - 1 :]:
-            state = upgrade(_public_ancestors(type(self)), to_plain(state))
+            # Upgrades work on plain data, but format 1 pickled private objects whole.
+            plain_state = to_plain(state)
+            state = upgrade(_public_ancestors(type(self)), plain_state)
         self.__dict__.update(from_plain(state))
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
@@ -50,6 +52,7 @@ class Saved:
         # Not `getattr`: a user's subclass must not inherit the path of our class.
         path = vars(type(self)).get(_PATH)
         if path:
+            # Loading calls `object.__new__` on the class at `path`, then sets the state.
             return object.__new__, (_ClassByPath(path),), self.__getstate__()
         return super().__reduce_ex__(protocol)
 
@@ -82,7 +85,7 @@ def publish(module_name: str) -> None:
             # A class keeps its `__module__`, by which `inspect` finds its source.
             setattr(value, _PATH, f"{module_name}:{name}")
         else:
-            value.__module__ = module_name
+            value.__module__ = module_name  # by which pickle names a function
 
 
 def _public_ancestors(cls: type) -> set[str]:

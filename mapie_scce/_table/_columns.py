@@ -33,6 +33,9 @@ _ZONE = r":\d\d(?:\.\d+)?\s*(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"  # after a time 
 TIME_KINDS = ("date", "datetime", "duration")
 # Microseconds in a day, an hour, a minute, a second, a millisecond and itself.
 _TICKS = (86_400e6, 3_600e6, 60e6, 1e6, 1e3, 1.0)
+# A column of real categories has at most this many values, or this many for each row.
+_MAX_CATEGORIES = 20
+_MAX_CATEGORIES_PER_ROW = 0.2
 
 
 def describe_dtype(dtype: DType) -> tuple[Any, ...]:
@@ -44,7 +47,8 @@ def describe_dtype(dtype: DType) -> tuple[Any, ...]:
     - ("string", storage)
     - ("arrow", the serialised Arrow type)
     - ("zoned", unit, time zone), for a zone that has no name to parse
-    - ("sparse", dtype of the values, fill value, None)
+    - ("sparse", dtype of the values, fill value, None), where the None is padding: the
+      last item of a description of three items is read as a time zone
     - ("named", name), for any dtype that pandas can parse from its name
     """
     if isinstance(dtype, pd.CategoricalDtype):
@@ -60,7 +64,9 @@ def describe_dtype(dtype: DType) -> tuple[Any, ...]:
     if isinstance(dtype, pd.ArrowDtype):
         import pyarrow as pa
 
-        return "arrow", pa.schema([("", dtype.pyarrow_dtype)]).serialize().to_pybytes()
+        # Arrow serialises only whole schemas, so put the type in one, as its only field.
+        arrow_schema = pa.schema([("", dtype.pyarrow_dtype)])
+        return "arrow", arrow_schema.serialize().to_pybytes()
     if isinstance(dtype, pd.DatetimeTZDtype) and not _is_zone_name(dtype.tz):
         return "zoned", dtype.unit, dtype.tz
     if isinstance(dtype, pd.SparseDtype):
@@ -75,35 +81,39 @@ def _is_zone_name(zone: object) -> bool:
 
 def categories_of(description: Sequence[Any]) -> list[Any]:
     """Return the values that a described `category` dtype lists. Others list none."""
-    family, value, *_ = description
-    return value if family == "category" else []
+    family, categories, *_ = description  # in other families, the second item is no list
+    return categories if family == "category" else []
 
 
 def with_categories(description: Sequence[Any], categories: list[Any]) -> tuple[Any, ...]:
     """Return the description with these categories, if it is of a `category` dtype."""
-    family, value, *rest = description
-    return family, categories if family == "category" else value, *rest
+    family, second_item, *rest = description
+    if family == "category":
+        return family, categories, *rest
+    return family, second_item, *rest
 
 
 def rebuild_dtype(description: tuple[Any, ...]) -> Any:
     """Return the dtype that `describe_dtype` described. Its docstring lists the forms."""
     family, value, *rest = description
     if family == "category":
+        categories = value
         categories_description, is_ordered = rest[:2]
         categories_dtype = rebuild_dtype(categories_description)
-        # Private categories are saved as digests, which are text and fit no time dtype.
-        is_digested = categories_dtype.kind in "mM" and any(
-            isinstance(v, str) for v in value
-        )
-        return pd.CategoricalDtype(
-            pd.Index(value, object if is_digested else categories_dtype), is_ordered
-        )
+        # Categories that may be personal data are saved as hashes. Those are text, and fit
+        # no time dtype.
+        was_times = categories_dtype.kind in "mM"
+        if was_times and any(isinstance(category, str) for category in categories):
+            categories_dtype = object
+        return pd.CategoricalDtype(pd.Index(categories, categories_dtype), is_ordered)
     if family == "string":
-        return pd.StringDtype(value if find_spec("pyarrow") else "python")
+        storage = value if find_spec("pyarrow") else "python"
+        return pd.StringDtype(storage)
     if family == "arrow":
         import pyarrow as pa
 
-        return pd.ArrowDtype(pa.ipc.read_schema(pa.py_buffer(value)).types[0])
+        arrow_schema = pa.ipc.read_schema(pa.py_buffer(value))  # it has one field
+        return pd.ArrowDtype(arrow_schema.types[0])
     if family == "zoned":
         return pd.DatetimeTZDtype(unit=value, tz=rest[0])
     if family == "sparse":
@@ -123,19 +133,25 @@ def storage_of(dtype: DType) -> np.dtype:
 
 def zone_of(dtype: DType) -> Any:
     """Return the time zone of a pandas or Arrow dtype, or None if it has none."""
-    return getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None)
+    inner_dtype = getattr(dtype, "pyarrow_dtype", dtype)
+    return getattr(inner_dtype, "tz", None)
 
 
 def dtype_holds(dtype: DType, values: np.ndarray) -> bool:
-    """Say whether a numeric dtype can hold these numbers unchanged."""
+    """Say whether a dtype can hold these float64 numbers unchanged.
+
+    A dtype that is not numeric, such as object, is taken to hold any.
+    """
     storage = storage_of(dtype)
-    if storage.kind not in "iufb" or storage == np.float64:
+    is_numeric = storage.kind in "iufb"
+    if not is_numeric or storage == np.float64:
         return True
     if not isinstance(dtype, np.dtype):  # pandas' own dtypes can hold a missing value
         values = values[~np.isnan(values)]
     values = within_dtype(values, storage)
     with np.errstate(invalid="ignore", over="ignore"):
-        return np.array_equal(values.astype(storage).astype(float), values, equal_nan=True)
+        round_trip = values.astype(storage).astype(float)
+        return np.array_equal(round_trip, values, equal_nan=True)
 
 
 def within_dtype(values: np.ndarray, dtype: DType) -> np.ndarray:
@@ -169,8 +185,10 @@ def at_width(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 def as_printed(values: np.ndarray) -> np.ndarray:
     """Return narrow floats as the float64 numbers that print the same."""
-    distinct, index = np.unique(values, return_inverse=True)
-    return distinct.astype(str).astype(float)[index].reshape(values.shape)
+    # Going through text is slow, so do it once for each distinct value.
+    distinct, inverse = np.unique(values, return_inverse=True)
+    widened = distinct.astype(str).astype(float)
+    return widened[inverse].reshape(values.shape)
 
 
 def widen_dtype(codes: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -223,9 +241,10 @@ def read_categories(
 ) -> np.ndarray:
     """Return each cell's code: its position in `levels`, or NaN if it is missing.
 
-    A value that is not in `levels` gets a negative checksum, so that new values differ from
-    the known ones and from each other. `as_levels` converts values to the form that
-    `levels` lists them in, which for a private column is a digest.
+    A value that is not in `levels` gets a negative code, made from its checksum, so that
+    new values differ from the known ones and from each other. `as_levels` converts values
+    to the form that `levels` lists them in. For identifiers and free text that is a hash,
+    and for other columns the value itself.
     """
     positions, values = _factorize(column, name)
     code_of_level = dict(zip(levels, range(len(levels)), strict=True))
@@ -254,7 +273,8 @@ def read_numbers(column: pd.Series, name: Hashable, kind: str) -> np.ndarray:
             return column.to_numpy(dtype=float)
         return column.to_numpy(dtype=float, na_value=np.nan)
     except (TypeError, ValueError) as error:
-        raise (TypeError if isinstance(error, TypeError) else ValueError)(
+        error_class = TypeError if isinstance(error, TypeError) else ValueError
+        raise error_class(
             f"Column {name!r} held {kind} values at fit, but cannot be read as such "
             f"now ({error}). Convert the column, or mark those cells as missing."
         ) from error
@@ -276,10 +296,13 @@ def find_grid(column: pd.Series, kind: str, values: np.ndarray) -> float:
     `values` is the column as floats.
     """
     if kind == "decimal":
+        # Decimal("1.25") has the exponent -2. That of NaN or infinity is a letter.
         exponents = (Decimal(value).as_tuple().exponent for value in column.dropna())
-        return 10.0 ** max([0, *(-e for e in exponents if isinstance(e, int))])
+        decimal_places = [-exponent for exponent in exponents if isinstance(exponent, int)]
+        return 10.0 ** max([0, *decimal_places])
     finite = values[np.isfinite(values)]
-    return float(np.array_equal(finite, np.round(finite)))
+    are_whole = np.array_equal(finite, np.round(finite))
+    return 1.0 if are_whole else 0.0
 
 
 def _read_microseconds(column: pd.Series, kind: str) -> np.ndarray:
@@ -308,13 +331,12 @@ def _read_dates(column: pd.Series) -> pd.Series:
     not_iso = column[dates.isna() & column.notna()]
     if not len(not_iso):
         return dates
-    day_first, month_first = (
-        pd.to_datetime(not_iso, utc=True, format="mixed", dayfirst=first)
-        for first in (True, False)
-    )
+    day_first = pd.to_datetime(not_iso, utc=True, format="mixed", dayfirst=True)
+    month_first = pd.to_datetime(not_iso, utc=True, format="mixed", dayfirst=False)
     ambiguous = not_iso[day_first.notna() & (day_first != month_first)]
     if len(ambiguous):
         raise ValueError(f"{ambiguous.iloc[0]!r} could start with the day or the month")
+    # The two readings agree, so either can fill in the dates that were not ISO.
     return dates.dt.as_unit("us").fillna(day_first.dt.as_unit("us"))
 
 
@@ -335,7 +357,7 @@ def _factorize(column: pd.Series, name: Hashable) -> tuple[np.ndarray, list[Cell
 
 def has_many_values(n_values: int, n_rows: float) -> bool:
     """Say whether a category has so many values that they are names or free text."""
-    return n_values > max(20, 0.2 * n_rows)
+    return n_values > max(_MAX_CATEGORIES, _MAX_CATEGORIES_PER_ROW * n_rows)
 
 
 def check_zone(column: pd.Series, name: Hashable, had_zone: bool) -> None:
@@ -343,7 +365,10 @@ def check_zone(column: pd.Series, name: Hashable, had_zone: bool) -> None:
 
     Only times held as text or as objects are checked here, not a datetime dtype.
     """
-    if column.dtype.kind == "M" or not len(texts := column.dropna().astype(str)):
+    if column.dtype.kind == "M":
+        return
+    texts = column.dropna().astype(str)
+    if not len(texts):
         return
     has_zone = texts.str.contains(_ZONE).to_numpy(bool)
     if (has_zone != had_zone).any():

@@ -96,8 +96,8 @@ def as_table(X: Table, *, empty_allowed: bool = False) -> Table:
         X = check_array(
             X, dtype=None, ensure_all_finite=False, ensure_min_samples=0, input_name="X"
         )
-    required_sizes = X.shape[int(empty_allowed) :]  # without the rows, if empty_allowed
-    if 0 in required_sizes:
+    sizes_that_must_not_be_0 = X.shape[1:] if empty_allowed else X.shape
+    if 0 in sizes_that_must_not_be_0:
         raise ValueError(
             f"X is empty: its shape is {tuple(X.shape)}. "
             "Pass at least one row and one column."
@@ -110,12 +110,16 @@ def as_table(X: Table, *, empty_allowed: bool = False) -> Table:
 
 def _is_tensor(X: Any) -> bool:
     """Say whether X is a torch tensor, without importing torch if it is not loaded."""
-    return isinstance(X, getattr(sys.modules.get("torch"), "Tensor", ()))
+    # Without torch this is the empty tuple, for which `isinstance` is False.
+    tensor_class = getattr(sys.modules.get("torch"), "Tensor", ())
+    return isinstance(X, tensor_class)
 
 
 def _array_of_tensor(X: Any) -> np.ndarray:
     """Return a tensor as an array. numpy lacks bfloat16, so that becomes float32."""
-    return (X.float() if str(X.dtype) == "torch.bfloat16" else X).numpy(force=True)
+    if str(X.dtype) == "torch.bfloat16":
+        X = X.float()
+    return X.numpy(force=True)
 
 
 def _is_texts(X: Any) -> bool:
@@ -123,7 +127,8 @@ def _is_texts(X: Any) -> bool:
     if _is_polars(X, "Series"):
         return str(X.dtype) == "String"
     if isinstance(X, np.ndarray | pd.Series):
-        if X.ndim != 1 or X.dtype.kind not in "OUT":
+        may_hold_text = X.dtype.kind in "OUT"  # objects, or either of numpy's string types
+        if X.ndim != 1 or not may_hold_text:
             return False
     elif not isinstance(X, list | tuple):
         return False
@@ -151,8 +156,11 @@ def text_form_of(X: Any) -> TextForm:
         return None
     if isinstance(X, list | tuple):
         return "list", None, ""
-    dtype = "str" if isinstance(X, np.ndarray) and X.dtype.kind == "U" else str(X.dtype)
-    return type(X).__module__.partition(".")[0], getattr(X, "name", None), dtype
+    # A dtype such as "<U12" is noted without its width, which would cut longer texts.
+    has_fixed_width = isinstance(X, np.ndarray) and X.dtype.kind == "U"
+    dtype = "str" if has_fixed_width else str(X.dtype)
+    library = type(X).__module__.partition(".")[0]
+    return library, getattr(X, "name", None), dtype
 
 
 def as_given(X: Table, form: TextForm) -> Any:
@@ -198,11 +206,9 @@ def take_rows(X: Table, rows: np.ndarray | slice) -> Any:
     if isinstance(X, pd.DataFrame | pd.Series):
         return X.iloc[rows]
     if isinstance(X, list | tuple):
-        return (
-            np.array(X, dtype=object)[rows].tolist()
-            if _is_texts(X)
-            else np.asarray(X)[rows]
-        )
+        if _is_texts(X):  # texts stay a list, which is what the model expects
+            return np.array(X, dtype=object)[rows].tolist()
+        return np.asarray(X)[rows]
     return X[rows]
 
 
@@ -213,7 +219,8 @@ def columns_of(X: Table) -> list[pd.Series]:
         return [column for _, column in X.items()]
     if container == "polars":
         return [_polars.to_pandas(column) for column in X.get_columns()]
-    dtype = object if X.dtype.kind in "OUST" else X.dtype
+    is_objects_or_strings = X.dtype.kind in "OUST"
+    dtype = object if is_objects_or_strings else X.dtype
     return [pd.Series(column, dtype=dtype) for column in X.T]
 
 
@@ -221,8 +228,9 @@ def column_values(X: Table, position: int) -> np.ndarray:
     """Return a copy of one column, as objects."""
     if is_sparse(X):
         return X[:, [position]].toarray().ravel().astype(object)
-    one = X.iloc[:, [position]] if isinstance(X, pd.DataFrame) else X[:, [position]]
-    return columns_of(one)[0].to_numpy(dtype=object, copy=True)
+    narrowed = X.iloc[:, [position]] if isinstance(X, pd.DataFrame) else X[:, [position]]
+    (column,) = columns_of(narrowed)
+    return column.to_numpy(dtype=object, copy=True)
 
 
 def output_table(
@@ -235,11 +243,17 @@ def output_table(
     """
     if container_of(given) == "polars":
         return _polars.frame(columns)
-    return pd.DataFrame(dict(columns)).set_axis(index_of(given) if index is None else index)
+    if index is None:
+        index = index_of(given)
+    return pd.DataFrame(dict(columns)).set_axis(index)
 
 
 def with_index(result: Table, given: Table, index: pd.Index | None = None) -> Table:
-    """Return `result` in the table type, and with the index, of an output for `given`."""
+    """Return `result` as a table for the user, whose input was `given`.
+
+    It is a polars table if `given` is one. Otherwise it is a pandas table, with `index` or
+    else the index of `given`.
+    """
     columns = dict(zip(result.columns, columns_of(result), strict=True))
     return output_table(columns, given, index)
 
@@ -312,9 +326,10 @@ def map_chunks(
                 results.append(method(*chunk, **options))
                 progress.update(count_rows(chunk[0]))
             return results
-        # In each round, every worker gets one task.
-        rounds = -(-n_rows // (chunking.rows * _CHUNKS_PER_TASK * n_workers))
-        n_tasks = min(rounds * n_workers, n_rows)
+        # In each round every worker gets one task, so that all have equal work.
+        max_rows_per_round = chunking.rows * _CHUNKS_PER_TASK * n_workers
+        n_rounds = -(-n_rows // max_rows_per_round)
+        n_tasks = min(n_rounds * n_workers, n_rows)
         chunks_per_task = -(-n_rows // (n_tasks * chunking.rows))
         # Pass the method's object as an argument of its own, so that Dask can scatter it.
         function = functools.partial(method.__func__, **options)
@@ -327,7 +342,7 @@ def map_chunks(
             require="sharedmem" if chunking.threads else None,
         )
         for rows_done, outputs in parallel(
-            delayed(_run)(function, owner, chunks_per_task, *part)
+            delayed(_run_task)(function, owner, chunks_per_task, *part)
             for part in _split(tables, n_tasks)
         ):
             results += outputs
@@ -335,7 +350,7 @@ def map_chunks(
     return results
 
 
-def _run(
+def _run_task(
     function: Callable[..., Any], owner: Any, n_chunks: int, *tables: Any
 ) -> tuple[int, list[Any]]:
     """Run one worker's task, and return its number of rows and each chunk's output."""
@@ -350,8 +365,9 @@ def _split(tables: tuple[Any, ...], n_parts: int) -> Iterator[list[Any]]:
     skipped.
     """
     X, *others = tables
-    ends = count_rows(X) * np.arange(n_parts + 1) // max(n_parts, 1)
-    for start, stop in itertools.pairwise(np.unique(ends).tolist()):
+    bounds = count_rows(X) * np.arange(n_parts + 1) // max(n_parts, 1)
+    distinct_bounds = np.unique(bounds).tolist()  # a repeated bound would be an empty run
+    for start, stop in itertools.pairwise(distinct_bounds):
         rows = np.arange(start, stop)
         taken = [None if other is None else other.take(rows) for other in others]
         yield [take_rows(X, slice(start, stop)), *taken]

@@ -41,9 +41,12 @@ from ._columns import (
 from ._containers import columns_of, container_of, is_sparse, refuse_sparse
 from ._schema import Schema
 
-_MARKERS = {"None": None, "<NA>": pd.NA, "NaT": pd.NaT}
+# `Schema.missing_markers` records how a column's gaps printed at fit, or "" if it had none.
+# This gives the object behind each such text. Any other text stands for NaN.
+_GAP_BY_MARKER = {"None": None, "<NA>": pd.NA, "NaT": pd.NaT}
 
-_MAX_LEVELS = 32
+_EXACT_INTEGER_LIMIT = 2**53  # below it, a float64 holds every integer exactly
+_MAX_LEVELS = 32  # of one category, that get a one-hot feature each
 
 
 class CategoryWriter:
@@ -58,20 +61,21 @@ class CategoryWriter:
         description = schema.dtypes[position]
         levels = schema.levels[position]
         if schema.names[position] in schema.private_names:
-            description, levels = _undigested(schema, position, column)
+            description, levels = _with_real_values(schema, position, column)
         dtype = rebuild_dtype(description)
-        marker = schema.missing_markers[position]
-        gap = _MARKERS.get(marker, np.nan)
+        marker = schema.missing_markers[position]  # "" if the column had no gap at fit
+        gap_value = _GAP_BY_MARKER.get(marker, np.nan)
         is_unlisted = ~(codes >= 0)  # missing (NaN) or unseen (negative)
         unlisted_cells = column[is_unlisted].to_numpy(dtype=object, copy=True)
-        # Gaps are written as at fit. Only a column of objects, then and now, keeps its own.
+        # A gap becomes the kind of gap that fit had, such as None or NaN. Only if the dtype
+        # is object, both at fit and now, does each gap stay as it came.
         if not (column.dtype == dtype == np.dtype(object)):
-            unlisted_cells[pd.isna(unlisted_cells)] = gap
-        values = [*levels, *([gap] if marker else []), *unlisted_cells]
-        self.gap = len(levels)
-        self.slot = np.where(
-            is_unlisted, len(values) - len(unlisted_cells) + np.cumsum(is_unlisted) - 1, -1
-        )
+            unlisted_cells[pd.isna(unlisted_cells)] = gap_value
+        values_of_fit = [*levels, gap_value] if marker else levels
+        values = [*values_of_fit, *unlisted_cells]
+        self.gap = len(levels)  # the position of the gap in the pool
+        rank_among_unlisted = np.cumsum(is_unlisted) - 1
+        self.slot = np.where(is_unlisted, len(values_of_fit) + rank_among_unlisted, -1)
         self.row_codes = codes
         self.pool = _cast_pool(pd.Series(values, dtype=object), dtype)
         # A column that was empty at fit has a dtype that may not hold today's values.
@@ -84,39 +88,39 @@ class CategoryWriter:
         or unseen in the same way. Otherwise it takes the pool's gap, which is there only if
         the column had gaps at fit.
         """
-        unlisted = np.flatnonzero(~(codes >= 0))
+        # The code of a known level is its position in the pool. The rest are set below.
         with np.errstate(invalid="ignore"):
-            index = codes.astype(np.intp)  # what NaN becomes is overwritten below
-        is_like_source = np.isnan(codes[unlisted]) == np.isnan(
-            self.row_codes[source[unlisted]]
-        )
-        slot = self.slot[source[unlisted]]
-        index[unlisted] = np.where(is_like_source & (slot >= 0), slot, self.gap)
-        return pd.Series(self.pool.array.take(index), dtype=self.pool.dtype, copy=False)
+            pool_positions = codes.astype(np.intp)
+        unlisted = np.flatnonzero(~(codes >= 0))  # missing (NaN) or unseen (negative)
+        source_rows = source[unlisted]
+        source_slots = self.slot[source_rows]  # -1 where the source has a known level
+        is_missing = np.isnan(codes[unlisted])
+        source_is_missing = np.isnan(self.row_codes[source_rows])
+        copies_source = (is_missing == source_is_missing) & (source_slots >= 0)
+        pool_positions[unlisted] = np.where(copies_source, source_slots, self.gap)
+        values = self.pool.array.take(pool_positions)
+        return pd.Series(values, dtype=self.pool.dtype, copy=False)
 
 
-def _undigested(
+def _with_real_values(
     schema: Schema, position: int, column: pd.Series
 ) -> tuple[tuple[Any, ...], list[Cell]]:
-    """Return a private column's dtype description and levels, with values for digests.
+    """Return a private column's dtype description and levels, with its digests undone.
 
     A digest is replaced if the schema still knows its value, or if `column` holds that
     value. Any other digest stays, as a stand-in.
     """
-    in_column = distinct_values(column, schema.names[position])
+    column_values = distinct_values(column, schema.names[position])
     if isinstance(column.dtype, pd.CategoricalDtype):
-        in_column = column.cat.categories.tolist()
-    value_of_digest = schema.values | dict(
-        zip(schema.as_levels(position, in_column), in_column, strict=True)
-    )
-    categories, levels = (
-        [value_of_digest.get(digest, digest) for digest in digests]
-        for digests in (
-            categories_of(schema.dtypes[position]),
-            schema.levels[position],
-        )
-    )
-    return with_categories(schema.dtypes[position], categories), levels
+        column_values = column.cat.categories.tolist()
+    column_digests = schema.as_levels(position, column_values)
+    value_of_digest = schema.values | dict(zip(column_digests, column_values, strict=True))
+    description = schema.dtypes[position]  # that of a `category` dtype lists digests too
+    categories = [
+        value_of_digest.get(digest, digest) for digest in categories_of(description)
+    ]
+    levels = [value_of_digest.get(digest, digest) for digest in schema.levels[position]]
+    return with_categories(description, categories), levels
 
 
 def _cast_pool(values: pd.Series, dtype: DType) -> pd.Series:
@@ -147,14 +151,15 @@ class NumberWriter:
 
     def __init__(self, schema: Schema, position: int, column: pd.Series, codes: np.ndarray):
         self.kind = schema.kinds[position]
-        self.tick = schema.ticks[position]
-        self.grid = schema.grids[position]
+        self.tick = schema.ticks[position]  # for times, the microseconds in a unit of code
+        self.grid = schema.grids[position]  # legal values per unit, or 0 if continuous
         description = schema.dtypes[position]
         self.dtype = rebuild_dtype(description)
         self.fitted = storage_of(self.dtype)
-        # A description of three items ends in a time zone.
+        # Only two descriptions have three items, and both end in a time zone: that of times
+        # held as objects, and that of a dtype whose zone has no name.
         self.zone = description[2] if len(description) == 3 else None
-        self.gap = _MARKERS.get(schema.missing_markers[position], np.nan)
+        self.gap = _GAP_BY_MARKER.get(schema.missing_markers[position], np.nan)
         self.widened = self.kind == "number" and not dtype_holds(self.dtype, codes)
         if self.widened:
             stays_whole = column.dtype.kind in "iu" and schema.grids[position] > 0
@@ -171,19 +176,23 @@ class NumberWriter:
             )
         # A float may not hold a time, a Decimal, an object or a huge integer exactly. For
         # those, keep the real cells, to copy wherever a variant leaves them unchanged.
-        inexact = self.kind != "number" or self.dtype == object
-        huge = storage_of(self.dtype).kind in "iu" and np.any(np.abs(codes) >= 2**53)
-        self.cells = (
-            column if (inexact or huge) and column.dtype.kind == self.dtype.kind else None
-        )
+        is_no_plain_number = self.kind != "number" or self.dtype == object
+        is_integer = storage_of(self.dtype).kind in "iu"
+        has_huge_integer = is_integer and np.any(np.abs(codes) >= _EXACT_INTEGER_LIMIT)
+        may_be_inexact = is_no_plain_number or has_huge_integer
+        can_be_copied = column.dtype.kind == self.dtype.kind
+        self.cells = column if may_be_inexact and can_be_copied else None
         self.row_codes = codes
 
     def __call__(self, codes: np.ndarray, source: np.ndarray) -> pd.Series:
         """Return the values of these codes. Both arguments have shape (n_variants,)."""
         if self.cells is None:
             return self._cast(codes)
-        row_codes = self.row_codes[source]
-        changed = (codes != row_codes) & ~(np.isnan(codes) & np.isnan(row_codes))
+        # The codes may be inexact. So start from the real cells of the source rows, and
+        # decode only the cells that the variants have changed.
+        source_codes = self.row_codes[source]
+        both_missing = np.isnan(codes) & np.isnan(source_codes)
+        changed = (codes != source_codes) & ~both_missing
         values = self.cells.astype(self.dtype).array.take(source)
         values[changed] = self._cast(codes[changed]).array
         return pd.Series(values, dtype=self.dtype, copy=False)
@@ -193,9 +202,9 @@ class NumberWriter:
         if self.kind in TIME_KINDS:
             return self._cast_times(codes)
         if self.kind == "number" and self.dtype != object:
-            # Keep float32's 0.1 as 0.1 in a wider dtype, and the top int64 from
-            # overflowing.
-            codes = widen_dtype(codes, self.fitted) if self.widened else codes
+            if self.widened:  # so that float32's 0.1 comes out as 0.1, not 0.10000000149
+                codes = widen_dtype(codes, self.fitted)
+            # The greatest int64 rounds up as a float, and would overflow in the cast.
             codes = within_dtype(codes, self.dtype)
             if isinstance(self.dtype, np.dtype):
                 return pd.Series(codes.astype(self.dtype), copy=False)
@@ -209,8 +218,10 @@ class NumberWriter:
             return self.gap
         if self.kind == "decimal":
             # `grid` is the number of legal values per unit, so 100 means two decimals.
-            return Decimal(f"{code:.{round(np.log10(self.grid))}f}")
-        return int(code) if self.grid and code.is_integer() else code
+            n_decimals = round(np.log10(self.grid))
+            return Decimal(f"{code:.{n_decimals}f}")
+        was_whole_at_fit = self.grid > 0  # a continuous column has the grid 0
+        return int(code) if was_whole_at_fit and code.is_integer() else code
 
     def _cast_times(self, codes: np.ndarray) -> pd.Series:
         """Return codes, which count ticks of `tick` microseconds, as a column of times."""
@@ -218,6 +229,8 @@ class NumberWriter:
         microseconds = np.round(np.where(missing, 0, codes) * self.tick).astype(np.int64)
         unit = "m8[us]" if self.kind == "duration" else "M8[us]"
         times = pd.Series(microseconds.view(unit)).mask(missing)
+        # Codes are in UTC. Convert to `self.zone` if there is one; a zone that only the
+        # dtype has is applied by `astype` below.
         if self.zone or zone_of(self.dtype):
             times = times.dt.tz_localize("UTC").dt.tz_convert(self.zone or "UTC")
         if self.kind == "date":
@@ -239,22 +252,28 @@ def conform(schema: Schema, X: Table) -> Table:
     from fit in a way that matters. Between arrays, that is only if X has wider floats.
     """
     container = container_of(X)
-    if is_sparse(X) or not schema.kinds:
+    was_sparse_at_fit = not schema.kinds  # such a schema describes no columns
+    if is_sparse(X) or was_sparse_at_fit:
         return X
     if container == schema.container == "numpy":
         fitted = np.dtype(schema.array_dtype)
-        if not (fitted.kind == X.dtype.kind == "f" and fitted.itemsize < X.dtype.itemsize):
+        are_both_floats = fitted.kind == X.dtype.kind == "f"
+        has_wider_floats = are_both_floats and X.dtype.itemsize > fitted.itemsize
+        if not has_wider_floats:
             return X
     if container == schema.container == "pandas":
-        # Drop the time zone that the schema adds to the description of an object dtype.
-        descriptions = (
-            dtype if dtype[0] != "named" else dtype[:2] for dtype in schema.dtypes
-        )
-        fitted_dtypes = schema.in_table_order(list(descriptions))
-        if schema.text_form or list(map(describe_dtype, X.dtypes)) == fitted_dtypes:
+        # Dtypes are compared by their descriptions, tuples such as ("named", "object"). For
+        # times held as objects the schema appends their zone, so cut that off again.
+        descriptions = [
+            description[:2] if description[0] == "named" else description
+            for description in schema.dtypes
+        ]
+        fitted_dtypes = schema.in_table_order(descriptions)
+        was_texts_at_fit = bool(schema.text_form)  # a sequence of texts, and no table
+        if was_texts_at_fit or list(map(describe_dtype, X.dtypes)) == fitted_dtypes:
             return X
     encoded = Encoded(schema, X)
-    return encoded.decode(encoded.codes, np.arange(len(encoded.codes)))
+    return encoded.decode(encoded.codes, source=np.arange(len(encoded.codes)))
 
 
 def for_model(schema: Schema, X: Table) -> Any:
@@ -284,7 +303,8 @@ class Encoded:
         )
         if codes is not None:  # the table is gone, so no cell can be copied from it
             self.codes = codes
-            self._columns = [pd.Series(np.full(len(codes), np.nan))] * codes.shape[1]
+            all_missing = pd.Series(np.full(len(codes), np.nan))
+            self._columns = [all_missing] * codes.shape[1]
         elif self._plain_array:
             values = np.ascontiguousarray(np.take(X, schema.places, axis=1))
             fitted = np.dtype(schema.array_dtype) if X.dtype.kind == "f" else X.dtype
@@ -296,7 +316,8 @@ class Encoded:
             self.codes = np.column_stack(
                 [schema.read(j, column) for j, column in enumerate(self._columns)]
             )
-        self.true_codes = self.codes  # which only the model, and the audit, may read
+        # Only the model and the audit may read the real codes of protected columns.
+        self.true_codes = self.codes
         if schema.protected_names:
             self.codes = self.codes.copy()
             self.codes[:, schema.protected] = 0
@@ -309,15 +330,18 @@ class Encoded:
         """
         schema = self.schema
         codes = self._unmasked(codes, source)
+        # Two shortcuts, for tables whose codes are their values. They only put the columns
+        # back in the table's order, and skip the slow Series per column.
         if self._plain_array:
-            in_order = np.take(codes, np.argsort(schema.places), axis=1)
+            values = np.take(codes, np.argsort(schema.places), axis=1)
             fitted = np.dtype(schema.array_dtype)
             if fitted != self._array_dtype:  # the dtype of fit cannot hold these rows
-                return widen_dtype(in_order, fitted)
-            return within_dtype(in_order, fitted).astype(fitted, copy=False)
-        if self._is_all_floats:  # as wide tables tend to be; a Series per column is slow
-            in_order = np.take(codes, np.argsort(schema.places), axis=1)
-            return pd.DataFrame(in_order, columns=pd.Index(schema.table_names), copy=False)
+                return widen_dtype(values, fitted)  # as float64
+            values = within_dtype(values, fitted)  # or the greatest int64 would overflow
+            return values.astype(fitted, copy=False)
+        if self._is_all_floats:
+            values = np.take(codes, np.argsort(schema.places), axis=1)
+            return pd.DataFrame(values, columns=pd.Index(schema.table_names), copy=False)
         columns = schema.in_table_order(self.decode_columns(codes, source))
         if schema.container == "pandas":
             frame = pd.DataFrame(dict(enumerate(columns)), copy=False)
@@ -325,11 +349,13 @@ class Encoded:
             return frame
         if schema.container == "polars":
             widened = schema.in_table_order([writer.widened for writer in self._writers])
-            origin = self.table if container_of(self.table) == "polars" else None
-            restored = _polars.restore(columns, schema.polars_dtypes, widened)
-            return _polars.assemble(restored, origin, source)
+            polars_columns = _polars.restore(columns, schema.polars_dtypes, widened)
+            # pandas has merged NaN and null. Real rows in polars tell them apart again.
+            real_rows = self.table if container_of(self.table) == "polars" else None
+            return _polars.assemble(polars_columns, real_rows, source)
         array = np.column_stack([column.to_numpy() for column in columns])
-        return array.astype(str) if np.dtype(schema.array_dtype).kind == "U" else array
+        was_strings_at_fit = np.dtype(schema.array_dtype).kind == "U"
+        return array.astype(str) if was_strings_at_fit else array
 
     def decode_for_user(self, codes: np.ndarray, source: np.ndarray) -> Table:
         """Like `decode`, but in the table type that these rows came in."""
@@ -415,13 +441,15 @@ def mask_protected(schema: Schema, X: Table) -> Table:
     encoded = Encoded(schema, X)
     # `decode` restores protected cells from `true_codes`, so let it find only zeros.
     encoded.true_codes = encoded.codes
-    return encoded.decode(encoded.codes, np.arange(len(encoded.codes)))
+    return encoded.decode(encoded.codes, source=np.arange(len(encoded.codes)))
 
 
 def _floats_can_hold(X: np.ndarray) -> bool:
     """Say whether X holds floats, or integers small enough to be exact as float64."""
     kind = X.dtype.kind
-    return kind == "f" or (kind in "iu" and np.abs(X.astype(float)).max() < 2**53)
+    if kind == "f":
+        return True
+    return kind in "iu" and np.abs(X.astype(float)).max() < _EXACT_INTEGER_LIMIT
 
 
 @saved_as("features")
@@ -439,14 +467,16 @@ class Features:
             else [np.nan]
             for column, is_categorical in zip(codes.T, categorical, strict=True)
         ]
-        self.column = np.repeat(np.arange(len(levels)), [len(listed) for listed in levels])
+        features_per_column = [len(column_levels) for column_levels in levels]
+        # Every attribute has shape (n_features,).
+        self.column = np.repeat(np.arange(len(levels)), features_per_column)
         self.level = np.concatenate(levels)
         self.one_hot = categorical[self.column]
-        low, high, scale = (values[self.column] for values in spread(codes))
+        low, high, std = (by_column[self.column] for by_column in spread(codes))
         self.low = low
         self.span = np.where(high > low, high - low, 1.0)
         # The standard deviation of each number, after it is scaled to [0, 1].
-        self.deviation = np.where(self.one_hot, 1.0, scale / self.span)
+        self.deviation = np.where(self.one_hot, 1.0, std / self.span)
 
     def encode(self, codes: np.ndarray) -> np.ndarray:
         """Return the features, with shape (n_rows, n_features).
@@ -460,7 +490,8 @@ class Features:
     def standardise(self, codes: np.ndarray) -> np.ndarray:
         """Return the features in standard deviations, and a flag for each missing cell.
 
-        The shape is (n_rows, n_features + n_columns).
+        The shape is (n_rows, n_features + n_columns). The features are not centred, and
+        extreme ones are clipped at a million deviations.
         """
         numbers = np.clip(self.encode(codes) / self.deviation, -1e6, 1e6)
         return np.hstack([numbers, np.isnan(codes)])
@@ -476,5 +507,8 @@ def spread(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     high = finite.max().fillna(0).to_numpy()
     # Divide by a power of two near the largest magnitude. That is exact, and keeps the
     # squares of extreme values from overflowing.
-    unit = np.ldexp(1.0, np.frexp(np.maximum(-low, high))[1] - 1)
-    return low, high, np.where(high > low, (finite / unit).std(ddof=0) * unit, 1.0)
+    largest_magnitude = np.maximum(-low, high)
+    _, exponent = np.frexp(largest_magnitude)
+    unit = np.ldexp(1.0, exponent - 1)  # 2 ** (exponent - 1)
+    std = (finite / unit).std(ddof=0) * unit
+    return low, high, np.where(high > low, std, 1.0)

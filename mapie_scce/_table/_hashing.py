@@ -24,8 +24,8 @@ from ._containers import (
     take_rows,
 )
 
-_SIZE = 16  # bytes
-_BLOCK_CELLS = 2**20
+_DIGEST_BYTES = 16
+_BLOCK_CELLS = 2**20  # cells that are digested at a time, to limit the memory
 
 
 def mix(values: Any) -> np.ndarray:
@@ -45,9 +45,11 @@ def hash_rows(codes: Any, seed: int) -> np.ndarray:
     salts = mix(mix(seed) + np.arange(codes.shape[1], dtype=np.uint64))
     if isinstance(codes, np.ndarray):
         return _hash_cells(codes, salts).sum(axis=1, dtype=np.uint64)
-    # A row's sum is the difference of the running total between its two ends.
-    running = np.cumsum(_hash_cells(codes.data, salts[codes.indices]), dtype=np.uint64)
-    return np.diff(np.insert(running, 0, 0)[codes.indptr])
+    # CSR stores the cells row after row, and `indptr` holds the bounds between the rows. So
+    # a row's sum is the difference of the running total between its two bounds.
+    cell_hashes = _hash_cells(codes.data, salts[codes.indices])
+    running_total = np.insert(np.cumsum(cell_hashes, dtype=np.uint64), 0, 0)
+    return np.diff(running_total[codes.indptr])
 
 
 def _hash_cells(values: np.ndarray, salts: np.ndarray) -> np.ndarray:
@@ -64,8 +66,10 @@ def uniform(hashes: np.ndarray, stream: int, size: int) -> np.ndarray:
     batch. Another `stream` gives independent numbers for the same hashes.
     """
     counters = mix(mix(stream) + np.arange(size, dtype=np.uint64))
-    # Keep the top 52 bits, which a float holds exactly. Adding 0.5 rules out 0 and 1.
-    return ((mix(mix(hashes)[:, None] ^ counters) >> np.uint64(12)) + 0.5) / 2.0**52
+    random_bits = mix(mix(hashes)[:, None] ^ counters)
+    # Keep the top 52 of the 64 bits, which a float holds exactly.
+    integers = random_bits >> np.uint64(12)
+    return (integers + 0.5) / 2.0**52  # adding 0.5 rules out both 0 and 1
 
 
 def quick_hash(codes: np.ndarray) -> np.ndarray:
@@ -76,6 +80,7 @@ def quick_hash(codes: np.ndarray) -> np.ndarray:
     """
     salts = mix(np.arange(codes.shape[1]))
     cells = np.ascontiguousarray(codes).view(np.uint64)
+    # Scramble each cell as `mix` does, but with one multiplication where that has two.
     cells = cells ^ (cells >> np.uint64(32)) ^ salts
     cells *= np.uint64(0xBF58476D1CE4E5B9)
     cells ^= cells >> np.uint64(29)
@@ -93,17 +98,17 @@ def digest_rows(X: Table, salt: str, *, raw: bool = False) -> list[bytes]:
     refuse_sparse(X)
     prefix = _digest(ascii([salt, [str(name) for name in names_of(X)]]))
     digests = []
-    for block in gen_batches(count_rows(X), max(_BLOCK_CELLS // X.shape[1], 1)):
-        cells = np.hstack(
-            [
-                _cells(column, ascii if raw else _spelling)
-                for column in columns_of(take_rows(X, block))
-            ]
-        )
-        # View each row as one opaque item, to get it as one bytes object.
-        packed = np.ascontiguousarray(cells).view(f"V{cells[0].nbytes}").ravel().tolist()
+    spell: Callable[[Cell], str] = ascii if raw else _spelling
+    rows_per_block = max(_BLOCK_CELLS // X.shape[1], 1)
+    for block in gen_batches(count_rows(X), rows_per_block):
+        columns = columns_of(take_rows(X, block))
+        cells = np.hstack([_cells(column, spell) for column in columns])
+        # View each row as one opaque ("void") item, to get it as one bytes object.
+        row_dtype = f"V{cells[0].nbytes}"
+        rows_as_bytes = np.ascontiguousarray(cells).view(row_dtype).ravel().tolist()
         digests += [
-            hashlib.blake2b(prefix + row, digest_size=_SIZE).digest() for row in packed
+            hashlib.blake2b(prefix + row, digest_size=_DIGEST_BYTES).digest()
+            for row in rows_as_bytes
         ]
     return digests
 
@@ -117,6 +122,7 @@ def _cells(column: pd.Series, spell: Callable[[Cell], str]) -> np.ndarray:
     if column.dtype.kind in "iuf":
         # As floats, because a gap in another row turns a column of integers into those.
         numbers = column.to_numpy(dtype=float, na_value=np.nan)
+        # NaN has many bit patterns, so replace each by the standard one.
         bits = np.where(np.isnan(numbers), np.nan, numbers).view(np.uint64)
         cells = np.column_stack([bits, np.zeros_like(bits)])
         huge = np.abs(numbers) >= 2**53
@@ -126,20 +132,24 @@ def _cells(column: pd.Series, spell: Callable[[Cell], str]) -> np.ndarray:
     if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
         # One by one, since factorize would merge 1 and True.
         return _words(column.where(column.notna(), None), spell)
-    index, values = column.factorize()
-    # A missing cell has the index -1, which picks the None at the end.
-    return _words([*values.tolist(), None], spell)[index]
+    position_of_cell, uniques = column.factorize()
+    # A missing cell has the position -1, which picks the None at the end.
+    digests = _words([*uniques.tolist(), None], spell)
+    return digests[position_of_cell]
 
 
 def _words(values: Iterable[Cell], spell: Callable[[Cell], str]) -> np.ndarray:
-    """Return the digest of each `spell(value)` as two uint64, with shape (n_values, 2)."""
+    """Return the digest of each `spell(value)`, with shape (n_values, 2).
+
+    A digest has 16 bytes, and so fills two 64-bit words.
+    """
     digests = b"".join(_digest(spell(value)) for value in values)
     return np.frombuffer(digests, np.uint64).reshape(-1, 2)
 
 
 def _digest(text: str) -> bytes:
     return hashlib.blake2b(
-        text.encode("utf-8", "surrogatepass"), digest_size=_SIZE
+        text.encode("utf-8", "surrogatepass"), digest_size=_DIGEST_BYTES
     ).digest()
 
 
@@ -149,14 +159,17 @@ def _spelling(value: Cell) -> str:
     numpy 2 writes "np.float64(1.5)" for "1.5", and a digest must not depend on the release.
     """
     if isinstance(value, np.datetime64 | np.timedelta64):
-        return "numpy." + repr(value).partition(".")[2]
+        # Such as "np.datetime64('2027-03-04')", which numpy 1 began with "numpy.".
+        _, _, after_module = repr(value).partition(".")
+        return "numpy." + after_module
     if isinstance(value, np.number | np.bool_):
         return str(value)
     return ascii(value.item() if isinstance(value, np.generic) else value)
 
 
 def has_object_columns(X: Table) -> bool:
-    return any(column.dtype == object for column in columns_of(take_rows(X, slice(1))))
+    first_row = take_rows(X, slice(1))  # enough to show the dtypes
+    return any(column.dtype == object for column in columns_of(first_row))
 
 
 def digest_value(value: Cell) -> str:
@@ -180,4 +193,5 @@ def digest_table(
     if names is not None and not isinstance(X, np.ndarray) and set(names) <= set(X.columns):
         positions = list(map(names_of(X).index, names))
         X = X.iloc[:, positions] if isinstance(X, pd.DataFrame) else X[:, positions]
-    return names_of(X), hashlib.sha256(b"".join(digest_rows(X, salt=""))).hexdigest()[:32]
+    row_digests = b"".join(digest_rows(X, salt=""))
+    return names_of(X), hashlib.sha256(row_digests).hexdigest()[:32]

@@ -81,7 +81,9 @@ def layout_of(X: Table, text_form: TextForm = None) -> dict[str, Any]:
 
 def to_lines(columns: Sequence[pd.Series]) -> list[str]:
     """Write each row as a JSON list."""
-    return [f"[{','.join(cells)}]" for cells in zip(*map(cell_texts, columns), strict=True)]
+    texts_by_column = [cell_texts(column) for column in columns]
+    texts_by_row = zip(*texts_by_column, strict=True)
+    return [f"[{','.join(texts)}]" for texts in texts_by_row]
 
 
 def cell_texts(column: pd.Series) -> list[str]:
@@ -91,16 +93,17 @@ def cell_texts(column: pd.Series) -> list[str]:
         and pd.api.types.infer_dtype(column, skipna=False) != "string"
     ):
         return list(map(to_json, column))  # factorize would merge 1 and True, None and NaN
-    index, values = column.factorize()
-    distinct = values.tolist()
-    # Numbers and booleans hold no commas, so they can be encoded at once and split.
-    texts = (
-        to_json(distinct)[1:-1].split(",")
-        if distinct and values.dtype.kind in "iufb"
-        else map(to_json, distinct)
-    )
-    # A missing cell has the index -1, which picks the "null" at the end.
-    return np.array([*texts, "null"], dtype=object)[index].tolist()
+    position_of_cell, uniques = column.factorize()
+    values = uniques.tolist()
+    if values and uniques.dtype.kind in "iufb":
+        # Numbers and booleans hold no commas. So encode them as one list, drop its
+        # brackets, and split it.
+        value_texts = to_json(values)[1:-1].split(",")
+    else:
+        value_texts = [to_json(value) for value in values]
+    # A missing cell has the position -1, which picks the "null" at the end.
+    lookup = np.array([*value_texts, "null"], dtype=object)
+    return lookup[position_of_cell].tolist()
 
 
 def from_lines(lines: Sequence[str], layout: dict[str, Any]) -> pd.DataFrame:
@@ -133,7 +136,7 @@ def pack_table(X: Table, *, trimmed: bool = False) -> Any:
 
     def pack(column: pd.Series) -> tuple[list[Cell], tuple[Any, ...]]:
         listed = categories_of(describe_dtype(column.dtype))
-        # With no rows to compare with, only the length of the list counts.
+        # With `n_rows=0`, any list beyond a fixed length counts as many values.
         if trimmed and has_many_values(len(listed), n_rows=0):
             column = column.cat.remove_unused_categories()
         return column.tolist(), describe_dtype(column.dtype)
@@ -151,9 +154,8 @@ def unpack_table(packed: Any) -> Table:
     """Undo `pack_table`."""
     if not isinstance(packed, dict):
         return packed
-    columns, levels = (
-        [typed_column(*column) for column in packed[key]] for key in ("columns", "index")
-    )
+    columns = [typed_column(cells, dtype) for cells, dtype in packed["columns"]]
+    levels = [typed_column(cells, dtype) for cells, dtype in packed["index"]]
     index = pd.MultiIndex.from_arrays(levels, names=packed["index_names"])
     table = pd.DataFrame(dict(enumerate(columns))).set_axis(packed["names"], axis=1)
     table.index = index if len(levels) > 1 else index.get_level_values(0)
@@ -168,34 +170,40 @@ def filter_categories(
     The dtypes of pandas' categoricals and of polars' enums list their values, so a value
     that is erased from the rows must be removed there too.
     """
-    dtypes = [
-        with_categories(
-            dtype, [v for v in categories_of(dtype) if is_kept(as_key(name), v)]
-        )
-        for name, dtype in zip(layout["names"], layout["dtypes"], strict=True)
-    ]
-    enums = layout["polars"] and _polars.filter_enums(layout["polars"], is_kept)
-    return layout | {"dtypes": dtypes, "polars": enums}
+    descriptions = []
+    for name, description in zip(layout["names"], layout["dtypes"], strict=True):
+        categories = categories_of(description)  # empty for any other dtype
+        kept = [value for value in categories if is_kept(as_key(name), value)]
+        descriptions.append(with_categories(description, kept))
+    polars_dtypes = layout["polars"]  # None, unless the table was a polars one
+    if polars_dtypes:
+        polars_dtypes = _polars.filter_enums(polars_dtypes, is_kept)
+    return layout | {"dtypes": descriptions, "polars": polars_dtypes}
 
 
 def in_container(table: pd.DataFrame, layout: dict[str, Any]) -> Table:
     """Return a pandas table as the type of table that the layout was taken from."""
     if layout["container"] == "polars":
-        given = columns_of(table)
-        n_typed = len(layout["names"])
-        typed = _polars.restore(
-            given[:n_typed], layout["polars"], widened=[False] * n_typed
+        pandas_columns = columns_of(table)
+        n_in_layout = len(layout["names"])
+        # Cast every column to its saved polars dtype; `widened` would exempt a column.
+        polars_columns = _polars.restore(
+            pandas_columns[:n_in_layout], layout["polars"], widened=[False] * n_in_layout
         )
         # A table joined from several batches may have more columns than the layout, and
         # other names. So the extra ones get inferred dtypes, and all get the table's names.
-        typed += [_polars.from_pandas("", column) for column in given[n_typed:]]
-        columns = [column.alias(name) for column, name in zip(typed, table, strict=True)]
-        return _polars.assemble(columns, origin=None, source=np.zeros(0))
-    return (
-        table.to_numpy()
-        if layout["container"] == "numpy"
-        else as_given(table, layout["texts"])
-    )
+        extra_columns = pandas_columns[n_in_layout:]
+        polars_columns += [_polars.from_pandas("", column) for column in extra_columns]
+        named_columns = [
+            column.alias(name)
+            for column, name in zip(polars_columns, table.columns, strict=True)
+        ]
+        # Without an `origin`, this only joins the columns, and `source` is not read.
+        return _polars.assemble(named_columns, origin=None, source=np.zeros(0))
+    if layout["container"] == "numpy":
+        return table.to_numpy()
+    # The table itself, or the sequence of texts that the user gave in place of one.
+    return as_given(table, layout["texts"])
 
 
 def _tagged(value: Any) -> Any:
@@ -235,7 +243,8 @@ def _zone_name(zone: datetime.tzinfo) -> str:
     in_file = re.search(r"zoneinfo/([\w/+-]+)", repr(zone))
     if in_file:
         return f"dateutil/{in_file[1]}"
-    return str(datetime.timezone(zone.utcoffset(None) or datetime.timedelta()))
+    offset = zone.utcoffset(None) or datetime.timedelta()  # 0 if it has no fixed one
+    return str(datetime.timezone(offset))  # such as "UTC+02:00"
 
 
 _ENCODER = json.JSONEncoder(separators=(",", ":"), default=_tagged)

@@ -15,7 +15,7 @@ def to_pandas(column: Any) -> pd.Series:
     if str(column.dtype).endswith("Int128"):  # numpy has no such type
         import polars as pl
 
-        narrow = column.cast(pl.Int64, strict=False)
+        narrow = column.cast(pl.Int64, strict=False)  # what overflows becomes null
         if narrow.null_count() > column.null_count():
             raise ValueError(
                 f"Column {column.name!r} holds integers beyond 64 bits. Cast it to Float64 "
@@ -45,8 +45,10 @@ def from_pandas(name: str, column: pd.Series) -> Any:
     if isinstance(column.dtype, np.dtype) and column.dtype != object:
         values = column.to_numpy()
         # polars has no times in units of seconds.
-        if values.dtype.kind in "mM" and np.datetime_data(values.dtype)[0] == "s":
-            values = values.astype(f"{values.dtype.kind}8[ms]")
+        if values.dtype.kind in "mM":
+            unit, _ = np.datetime_data(values.dtype)
+            if unit == "s":
+                values = values.astype(f"{values.dtype.kind}8[ms]")
         return pl.Series(name, values, nan_to_null=True)
     values = np.where(missing, np.array(None), column.to_numpy(dtype=object))
     return pl.Series(name, values.tolist(), strict=False)
@@ -103,7 +105,7 @@ def restore(
         series = from_pandas(name, column)
         if isinstance(dtype, pl.Enum):
             levels = [*dtype.categories, *series.drop_nulls().unique().sort()]
-            dtype = pl.Enum(list(dict.fromkeys(levels)))
+            dtype = pl.Enum(list(dict.fromkeys(levels)))  # each once, in this order
         restored.append(series if is_widened else series.cast(dtype))
     return restored
 
@@ -120,6 +122,7 @@ def assemble(columns: list[Any], origin: Any, source: np.ndarray) -> Any:
     for position, column in enumerate(columns):
         original = origin.get_column(column.name) if origin is not None else None
         if original is not None and original.dtype.is_float() and original.is_nan().any():
-            was_nan = original.is_nan().fill_null(False).gather(source) & column.is_null()
-            columns[position] = column.scatter(was_nan.arg_true(), float("nan"))
+            source_was_nan = original.is_nan().fill_null(False).gather(source)
+            lost_nan = source_was_nan & column.is_null()
+            columns[position] = column.scatter(lost_nan.arg_true(), float("nan"))
     return pl.DataFrame(columns)

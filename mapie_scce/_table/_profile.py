@@ -21,9 +21,10 @@ from ._words import TRAITS, TextTraits, count_buckets, texts_of
 _N_MARKS = 64  # room for the quantiles and the common values
 _N_QUANTILES = 31
 _N_COMMON = 32  # the most frequent values get a bin each
-_N_NEW = 8  # bins that unseen categories share
+_N_UNSEEN_BINS = 8  # bins that unseen categories share
 _MAX_ROWS = 20_000  # a sample of this size shows the spread well enough
-_MAX_CELLS = 2_000_000  # the same for a wide table
+_MAX_CELLS = 2_000_000  # in a sample, so a wide table gives fewer rows
+_LEAST_ROWS = 200  # in a sample, however wide the table is
 _LEAST_COUNT = 5  # among the rows that choose the bins, for a category to have its own
 _WIDTH_SLACK = 2.0**-22  # a number may move by this share between float widths
 
@@ -53,16 +54,21 @@ class Profile:
         The first fifth of the rows chooses the bins, and only the other rows are counted. A
         bin would look too full among the rows that chose it.
         """
-        choosing_rows, counted_rows = np.split(codes, [len(codes) // 5])
+        n_choosing = len(codes) // 5
+        choosing_rows, counted_rows = np.split(codes, [n_choosing])
         marks = np.full((codes.shape[1], _N_MARKS), np.inf)
         rare = []
         for j, values in enumerate(choosing_rows.T):
             values = values[np.isfinite(values)]
-            column_marks = _common(values) if categorical[j] else _range_ends(values)
+            if categorical[j]:
+                column_marks = _common_categories(values)
+                rare_categories = np.setdiff1d(values, column_marks)
+            else:
+                column_marks = _range_ends(values)
+                rare_categories = values[:0]  # an empty array
             marks[j, : len(column_marks)] = column_marks
-            rare.append(
-                np.setdiff1d(values, column_marks) if categorical[j] else values[:0]
-            )
+            rare.append(rare_categories)
+        # Counting needs the bins, so first build a profile that has no counts.
         uncounted = cls(categorical, marks, counts=np.zeros(0), rare=rare)
         return replace(uncounted, counts=uncounted.count(counted_rows))
 
@@ -70,17 +76,20 @@ class Profile:
         """Return the bin of each code of one column.
 
         Bin 0 holds the gaps, and bin k + 1 belongs to mark k. Rare categories share the bin
-        of the last mark. New categories are spread by their codes over `_N_NEW` further
-        bins.
+        of the last mark. New categories are spread by their codes over `_N_UNSEEN_BINS`
+        further bins.
         """
         marks = self.marks[column]
-        filled = np.nan_to_num(codes)
-        bins = np.searchsorted(marks, filled)
+        last_mark = len(marks) - 1  # for a category it is only padding, so its bin is free
+        filled = np.nan_to_num(codes)  # gaps get their own bin in the last line
+        bins = np.searchsorted(marks, filled)  # the first mark at or above each code
         if self.categorical[column]:
-            is_common = marks[np.minimum(bins, len(marks) - 1)] == filled
-            bins = np.where(is_common, bins, len(marks) + filled.astype(np.int64) % _N_NEW)
+            is_common = marks[np.minimum(bins, last_mark)] == filled
+            unseen_bins = len(marks) + filled.astype(np.int64) % _N_UNSEEN_BINS
+            bins = np.where(is_common, bins, unseen_bins)
             if self.rare is not None:
-                bins[np.isin(filled, self.rare[column])] = len(marks) - 1
+                is_rare = np.isin(filled, self.rare[column])
+                bins[is_rare] = last_mark
         return np.where(np.isnan(codes), 0, 1 + bins)
 
     def codes_of(self, rows: Encoded) -> np.ndarray:
@@ -93,15 +102,16 @@ class Profile:
         The profile has the data's columns first, whose trait is "". After them comes one
         column per trait of each text column.
         """
-        among_traits = j - len(self.marks) + len(TRAITS) * len(self.texts)
-        if among_traits < 0:
+        n_data_columns = len(self.marks) - len(TRAITS) * len(self.texts)
+        if j < n_data_columns:
             return j, ""
-        text_column, _ = self.texts[among_traits // len(TRAITS)]
-        return text_column, TRAITS[among_traits % len(TRAITS)]
+        text_number, trait_number = divmod(j - n_data_columns, len(TRAITS))
+        text_column, _ = self.texts[text_number]
+        return text_column, TRAITS[trait_number]
 
     def count(self, codes: np.ndarray) -> np.ndarray:
         """Return the number of rows in each bin, with shape (n_columns, n_bins)."""
-        n_bins = 1 + self.marks.shape[1] + _N_NEW
+        n_bins = 1 + self.marks.shape[1] + _N_UNSEEN_BINS  # the 1 is for the gaps
         return np.array(
             [np.bincount(self.bins(j, v), minlength=n_bins) for j, v in enumerate(codes.T)]
         )
@@ -113,7 +123,9 @@ class Profile:
         (n_text_columns, n_buckets + 1), and the last entry of each row is the number of
         texts.
         """
-        counts = [np.append(count_buckets(t), len(t)) for t in self.texts_in(rows)]
+        counts = [
+            np.append(count_buckets(texts), len(texts)) for texts in self.texts_in(rows)
+        ]
         return np.array(counts, np.int32)
 
     def texts_in(self, rows: Encoded) -> list[list[str]]:
@@ -129,21 +141,25 @@ class Profile:
         that they come from, by `_slack`, and that offset is removed for whole and repeated
         values.
         """
-        end, following = np.append(self.marks[column], np.inf)[mark : mark + 2]
-        middle = end / 2 + following / 2
-        # Two marks this close enclose one repeated value, and this is the lower mark.
-        if np.isfinite(middle) and following - end <= 3 * _slack(np.array(middle)):
+        marks = np.append(self.marks[column], np.inf)  # so the last one has a next one too
+        this_mark, next_mark = marks[mark : mark + 2]
+        middle = this_mark / 2 + next_mark / 2  # halved first, so that it cannot overflow
+        # A repeated value has a mark one slack below it, and another one slack above it. So
+        # those two are 2 slacks apart, and a limit of 3 allows for rounding.
+        if np.isfinite(middle) and next_mark - this_mark <= 3 * _slack(np.array(middle)):
             return float(middle), True
-        whole = np.round(end)
-        is_whole = abs(end - whole) <= 2 * _slack(np.array(whole))
-        return float(whole if is_whole else end), False
+        # Any other mark is 1 slack above its value, and a limit of 2 allows for rounding.
+        whole = np.round(this_mark)
+        is_whole = abs(this_mark - whole) <= 2 * _slack(np.array(whole))
+        return float(whole if is_whole else this_mark), False
 
 
-def _common(values: np.ndarray) -> np.ndarray:
+def _common_categories(values: np.ndarray) -> np.ndarray:
     """Return the categories that get a bin each, in ascending order."""
-    levels, sizes = np.unique(values, return_counts=True)
-    order = np.argsort(-sizes, kind="stable")[:_N_COMMON]
-    return np.sort(levels[order[sizes[order] >= _LEAST_COUNT]])
+    categories, counts = np.unique(values, return_counts=True)
+    commonest = np.argsort(-counts, kind="stable")[:_N_COMMON]
+    common_enough = commonest[counts[commonest] >= _LEAST_COUNT]
+    return np.sort(categories[common_enough])
 
 
 def _range_ends(values: np.ndarray) -> np.ndarray:
@@ -160,9 +176,11 @@ def _range_ends(values: np.ndarray) -> np.ndarray:
     ordered = np.sort(values)
     n_at_most = ordered.searchsorted(quantiles, "right")
     n_below = ordered.searchsorted(quantiles)
-    repeats = n_at_most - n_below > 1
+    n_equal = n_at_most - n_below
     slack = _slack(quantiles)
-    return np.union1d(quantiles + slack, (quantiles - slack)[repeats])
+    marks_above = quantiles + slack
+    marks_below = (quantiles - slack)[n_equal > 1]
+    return np.union1d(marks_above, marks_below)
 
 
 def _slack(values: np.ndarray) -> np.ndarray:
@@ -171,33 +189,38 @@ def _slack(values: np.ndarray) -> np.ndarray:
     A fraction may move when its float width changes. A whole number is taken to be exact,
     so it gets only about one step of float64.
     """
-    return np.where(
-        values % 1 == 0, np.spacing(np.abs(values) + 1), _WIDTH_SLACK * np.abs(values)
-    )
+    is_whole = values % 1 == 0
+    float64_step = np.spacing(np.abs(values) + 1)  # the step at 0 itself would be too tiny
+    return np.where(is_whole, float64_step, _WIDTH_SLACK * np.abs(values))
 
 
 def sample_rows(X: Table, most: int = _MAX_ROWS) -> Table:
     """Return a random sample that is small enough to encode at once."""
-    size = min(most, max(_MAX_CELLS // X.shape[1], 200))
-    return take_rows(X, np.random.default_rng(0).permutation(count_rows(X))[:size])
+    rows_that_fit = max(_MAX_CELLS // X.shape[1], _LEAST_ROWS)
+    size = min(most, rows_that_fit)
+    shuffled = np.random.default_rng(0).permutation(count_rows(X))
+    return take_rows(X, shuffled[:size])
 
 
 def profile_of(schema: Schema, X: Table) -> Profile | None:
     """Return the profile of a sample of X, or None if X or the table of fit is sparse."""
-    if is_sparse(X) or not schema.kinds:
+    was_sparse_at_fit = not schema.kinds  # such a schema describes no columns
+    if is_sparse(X) or was_sparse_at_fit:
         return None
     rows = Encoded(schema, sample_rows(X))
     # Traits are learned on the fifth of the rows on which `Profile.of` chooses the bins.
     choosing_rows = take_rows(rows.table, slice(len(rows.codes) // 5))
-    texts = tuple(
-        (j, TextTraits.of(texts_of(columns_of(choosing_rows)[schema.places[j]])))
-        for j in map(schema.names.index, schema.text_names)
-    )
+    traits_by_column = []
+    for name in schema.text_names:
+        j = schema.names.index(name)  # its position in the codes
+        column = columns_of(choosing_rows)[schema.places[j]]
+        traits_by_column.append((j, TextTraits.of(texts_of(column))))
+    texts = tuple(traits_by_column)
     # Of the traits, which follow the table's own columns, only the topic is a category.
-    categorical = np.append(
-        schema.categorical, [trait == "topic" for trait in TRAITS] * len(texts)
-    ).astype(bool)
-    profile = replace(Profile.of(_with_traits(rows, texts), categorical), texts=texts)
+    trait_is_categorical = [trait == "topic" for trait in TRAITS] * len(texts)
+    categorical = np.append(schema.categorical, trait_is_categorical).astype(bool)
+    profile = Profile.of(_with_traits(rows, texts), categorical)
+    profile = replace(profile, texts=texts)  # `count_words` needs them
     return replace(profile, words=profile.count_words(rows))
 
 
@@ -212,6 +235,6 @@ def _with_traits(rows: Encoded, texts: tuple[tuple[int, TextTraits], ...]) -> np
     codes = rows.codes.copy()
     columns = columns_of(rows.table)
     codes[:, [j for j, _ in texts]] = 0
-    return np.hstack(
-        [codes, *(traits.codes(columns[rows.schema.places[j]]) for j, traits in texts)]
-    )
+    # `places` turns a position in the codes into a position in the table.
+    trait_codes = [traits.codes(columns[rows.schema.places[j]]) for j, traits in texts]
+    return np.hstack([codes, *trait_codes])

@@ -25,8 +25,9 @@ from ._containers import (
 from ._encoded import for_model
 from ._schema import Schema
 
-_LEAST_ROWS_FOR_GAPS = 5
-_FEW_ODD_CELLS = 0.05  # a share of the column
+_LEAST_ROWS_FOR_GAPS = 5  # before a column that is all missing is worth a warning
+_MAX_MISTYPED_SHARE = 0.05  # of a column's cells; more than that is an error
+_MAX_EXAMPLES = 5  # values that a warning quotes
 
 
 def read_table(
@@ -41,6 +42,8 @@ def read_table(
     X = schema.align(as_table(X, empty_allowed=empty_allowed), owner)
     if not count_rows(X):
         return X
+    # An array of numbers needs no check below, unless fit had categories. A column that is
+    # all missing would show as a NaN in the first row, so such an array does not count.
     is_numeric_array = (
         isinstance(X, np.ndarray) and X.dtype.kind in "iuf" and not np.isnan(X[0]).any()
     )
@@ -70,7 +73,10 @@ def read_table(
             )
         if schema.kinds[j] in ("date", "datetime"):
             check_zone(column, name, schema.has_zone(j))
-        if j in schema.spellings and (corrections := _corrections(schema, j, column)):
+        if j not in schema.spellings:  # it is no category, or one of very many values
+            continue
+        corrections = _corrections(schema, j, column)
+        if corrections:
             cells = [corrections.get(cell, cell) for cell in column.tolist()]
             X = replace_column(X, position, np.array(cells, dtype=object))
             respelt += [
@@ -79,9 +85,11 @@ def read_table(
                 if isinstance(value, str) and isinstance(level, str)
             ]
     if respelt:
-        more = f", and {len(respelt) - 5} more" if len(respelt) > 5 else ""
+        examples = ", ".join(respelt[:_MAX_EXAMPLES])
+        n_more = len(respelt) - _MAX_EXAMPLES
+        more = f", and {n_more} more" if n_more > 0 else ""
         warn(
-            f"Read {', '.join(respelt[:5])}{more}: they differ only in Unicode form, case, "
+            f"Read {examples}{more}: they differ only in Unicode form, case, "
             "spaces or dashes and quotes. If they are new categories, fit again with "
             "them."
         )
@@ -96,17 +104,25 @@ def _corrections(schema: Schema, position: int, column: pd.Series) -> dict[Cell,
     `position` is the column's position in the schema.
     """
     name = schema.names[position]
-    corrections, odd = schema.spellings[position].read(distinct_values(column, name))
-    if odd:
-        value, problem = next(iter(odd.items()))
+    spellings = schema.spellings[position]  # matches values to the categories of fit
+    corrections, problem_of_odd_value = spellings.read(distinct_values(column, name))
+    if problem_of_odd_value:
+        value, problem = next(iter(problem_of_odd_value.items()))  # quote only the first
         message = f"Column {name!r} holds {value!r}, which {problem}."
         remedy = (
             "Spell and type the column as at fit; when reading a file, give it that dtype."
         )
-        is_text = schema.spellings[position].types == {str}
-        mistyped = [value for value in odd if not (is_text and isinstance(value, str))]
-        # A small share of the cells, rounded up, but always fewer than half.
-        max_mistyped = min(np.ceil(_FEW_ODD_CELLS * len(column)), (len(column) - 1) // 2)
+        # An odd text in a column of text is only ambiguous. Any other odd value counts as
+        # one of the wrong type.
+        was_text_at_fit = spellings.types == {str}
+        mistyped = [
+            odd_value
+            for odd_value in problem_of_odd_value
+            if not (was_text_at_fit and isinstance(odd_value, str))
+        ]
+        small_share = np.ceil(_MAX_MISTYPED_SHARE * len(column))
+        fewer_than_half = (len(column) - 1) // 2
+        max_mistyped = min(small_share, fewer_than_half)
         if column.isin(mistyped).sum() > max_mistyped:
             raise ValueError(f"{message} {remedy}")
         warn(f"{message} The model gets it as it is. {remedy}")
@@ -118,18 +134,26 @@ def unseen_categories(schema: Schema, X: Table) -> dict[int, set[Cell]]:
 
     The keys are positions in the schema. Columns without such values are left out.
     """
-    category_columns = [
-        j for j, dtype in enumerate(schema.dtypes) if dtype[0] == "category"
+    # The schema keeps such a dtype as a tuple: ("category", its categories, ...).
+    category_positions = [
+        j for j, (family, *_) in enumerate(schema.dtypes) if family == "category"
     ]
-    columns = columns_of(X) if category_columns and count_rows(X) else []
+    if not (category_positions and count_rows(X)):
+        return {}
+    columns = columns_of(X)
     unseen = {}
-    for j in category_columns if columns else ():
+    for j in category_positions:
         values = distinct_values(columns[schema.places[j]], schema.names[j])
-        # The dtype of a private column lists digests, so compare values in that form.
-        pairs = zip(values, schema.as_levels(j, values), strict=True)
         _, categories, *_ = schema.dtypes[j]
-        known = set(categories)
-        unseen[j] = {value for value, level in pairs if level not in known}
+        listed_at_fit = set(categories)
+        # For identifiers and free text, the schema lists hashes in place of the values.
+        # `as_levels` hashes the values of such a column, and leaves any others as they are.
+        levels = schema.as_levels(j, values)
+        unseen[j] = {
+            value
+            for value, level in zip(values, levels, strict=True)
+            if level not in listed_at_fit
+        }
     return {j: values for j, values in unseen.items() if values}
 
 
@@ -142,13 +166,15 @@ def without_unseen(schema: Schema, X: Table, unseen: dict[int, set[Cell]]) -> Ta
     for j, values in unseen.items():
         position = int(schema.places[j])
         cells = column_values(X, position)
-        X = replace_column(
-            X, position, np.where(pd.Series(cells).isin(values), np.nan, cells)
-        )
-    named = {schema.names[j]: sorted(values, key=str)[:5] for j, values in unseen.items()}
+        is_unseen = pd.Series(cells).isin(values)
+        X = replace_column(X, position, np.where(is_unseen, np.nan, cells))
+    examples = {
+        schema.names[j]: sorted(values, key=str)[:_MAX_EXAMPLES]
+        for j, values in unseen.items()
+    }
     warn(
-        f"The model reads the codes of categories, and {named} had none at fit. They are "
-        "read as missing. To tell them apart, fit again with them."
+        f"The model reads the codes of categories, and {examples} had none at fit. They "
+        "are read as missing. To tell them apart, fit again with them."
     )
     return X
 

@@ -59,10 +59,13 @@ from ._words import WORD, is_free_text
 _AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 
 MAX_COLUMNS = 10_000
-_ROWS_FOR_ORDER = 2_000
-_ROWS_FOR_PRIVACY = 8_000  # in a larger table, even a repeated name is an identifier
+_ROWS_FOR_ORDER = 2_000  # the first rows, whose contents decide the order of the columns
+# A column is private if it has many values for its number of rows. That number is capped
+# here, so that in a larger table even names that repeat count as identifiers.
+_ROWS_FOR_PRIVACY = 8_000
 
-_LEAST_SHARED = 10  # texts, before a word of theirs may be saved
+_LEAST_SHARED = 10  # texts that must have a word, before that word may be saved
+_MAX_NAMES_SHOWN = 20  # columns, in an error message
 
 
 class Spellings:
@@ -93,21 +96,23 @@ class Spellings:
         for value in values:
             if value in self.known:
                 continue
-            matches = self.by_key.get(_as_text(value), [])
-            # "1" and "01" are different codes, unless one of them has become a number.
-            matches = matches + [
+            is_text = isinstance(value, str)
+            same_text = self.by_key.get(_as_text(value), [])
+            # The number 1 matches the text "01". But the texts "1" and "01" are different
+            # categories, so exactly one of the value and the level must be text.
+            same_number = [
                 level
                 for level in self.by_key.get(_as_number(value), [])
-                if isinstance(level, str) != isinstance(value, str) and level not in matches
+                if isinstance(level, str) != is_text and level not in same_text
             ]
-            is_foreign = self.types == {bool} or (
-                self.types == {str} and not isinstance(value, str)
-            )
+            matches = same_text + same_number
+            misfits_booleans = self.types == {bool} and not isinstance(value, bool)
+            misfits_texts = self.types == {str} and not is_text
             if len(matches) == 1:
                 corrections[value] = matches[0]
             elif matches:
                 problems[value] = f"could be any of {matches}"
-            elif is_foreign and not (isinstance(value, bool) and bool in self.types):
+            elif misfits_booleans or misfits_texts:
                 problems[value] = "is none of its values"
         return corrections, problems
 
@@ -115,18 +120,22 @@ class Spellings:
 def _as_text(value: Cell) -> str:
     """Return a value as text, in one case, spacing, and style of quotes and dashes."""
     if isinstance(value, float) and abs(value) < 1e7:
-        value = np.float32(value)  # so that it matches across float widths
-    text = str(value).removesuffix(" 00:00:00") if isinstance(value, date) else str(value)
+        # So that it matches across float widths. float32 has about 7 digits, so a greater
+        # number would lose some of its whole ones.
+        value = np.float32(value)
+    text = str(value)
+    if isinstance(value, date):
+        text = text.removesuffix(" 00:00:00")  # so that midnight matches the date alone
     return fold_text(text.translate(_AS_TYPED))
 
 
 def _as_number(value: Cell) -> Decimal | None:
     """Return the number that a value spells, if it does."""
-    if (
-        isinstance(value, str)
-        and not value.strip().lstrip("+-").replace(".", "", 1).isdecimal()
-    ):
-        return None
+    if isinstance(value, str):
+        # Only plain digits count. `Decimal` would also read "1e5", "nan" or "1_000".
+        digits = value.strip().lstrip("+-").replace(".", "", 1)
+        if not digits.isdecimal():
+            return None
     try:
         return Decimal(str(value))
     except ArithmeticError:
@@ -192,7 +201,8 @@ class Schema:
                 if name not in self.protected_names
                 and (self.text_form or is_free_text(levels, X.shape[0]))
             )
-            self._sort_columns(columns_of(take_rows(X, slice(_ROWS_FOR_ORDER))))
+            first_rows = take_rows(X, slice(_ROWS_FOR_ORDER))
+            self._sort_columns(columns_of(first_rows))
             self._digest_private_columns(X)
 
     def of_rows(self, X: Table) -> "Schema":
@@ -211,9 +221,10 @@ class Schema:
         """
         # The shape is (n_columns, n_rows), so `hash_rows` gives a hash per column.
         codes = np.array([self.read(j, column) for j, column in enumerate(columns)])
-        codes[self.protected] = 0
-        self.places = np.argsort(hash_rows(codes, seed=0), kind="stable")
-        for name in (
+        codes[self.protected] = 0  # their contents must not sway the order
+        column_hashes = hash_rows(codes, seed=0)
+        self.places = np.argsort(column_hashes, kind="stable")
+        for attribute in (
             "names",
             "kinds",
             "dtypes",
@@ -222,7 +233,8 @@ class Schema:
             "grids",
             "missing_markers",
         ):
-            setattr(self, name, [getattr(self, name)[j] for j in self.places])
+            per_column = getattr(self, attribute)
+            setattr(self, attribute, [per_column[j] for j in self.places])
         self.__dict__.pop("storages", None)  # cached in the old order
 
     def _digest_private_columns(self, X: Table) -> None:
@@ -234,15 +246,16 @@ class Schema:
         columns = columns_of(X)
         for j, (name, levels) in enumerate(zip(self.names, self.levels, strict=True)):
             if not levels or all(isinstance(level, Real) for level in levels):
-                continue
+                continue  # it is no category, or one of numbers
             # A `category` dtype may list more values than the rows have.
-            listed = categories_of(self.dtypes[j]) or levels
-            n_present = min(columns[self.places[j]].count(), _ROWS_FOR_PRIVACY)
-            if name in self.text_names or has_many_values(len(listed), n_present):
-                digests = {value: digest_value(value) for value in listed}
-                self.values.update({digest: value for value, digest in digests.items()})
-                self.levels[j] = [digests[level] for level in levels]
-                self.dtypes[j] = with_categories(self.dtypes[j], list(digests.values()))
+            all_values = categories_of(self.dtypes[j]) or levels
+            n_filled_cells = columns[self.places[j]].count()
+            n_rows = min(n_filled_cells, _ROWS_FOR_PRIVACY)
+            if name in self.text_names or has_many_values(len(all_values), n_rows):
+                digest_of = {value: digest_value(value) for value in all_values}
+                self.values.update({digest: value for value, digest in digest_of.items()})
+                self.levels[j] = [digest_of[level] for level in levels]
+                self.dtypes[j] = with_categories(self.dtypes[j], list(digest_of.values()))
                 self.private_names += (name,)
         if self.private_names and self.container == "polars":
             self.polars_dtypes = _polars.save_dtypes(X, unlisted=self.private_names)
@@ -261,7 +274,9 @@ class Schema:
         Codes of missing or unseen values are skipped. Other columns are saved whole anyway.
         """
         if self.names[position] in self.private_names:
-            digests = [self.levels[position][int(code)] for code in codes[codes >= 0]]
+            level_codes = codes[codes >= 0]  # missing is NaN, and unseen is negative
+            digests = [self.levels[position][int(code)] for code in level_codes]
+            # A digest whose value is no longer known, as after loading, stands for itself.
             kept = {digest: self.values.get(digest, digest) for digest in digests}
             self.kept_values = {**self.kept_values, **kept}
 
@@ -275,11 +290,16 @@ class Schema:
         """
         replay_schema = copy.copy(self)
         for j in map(self.names.index, self.text_names):
-            level_codes = codes[codes[:, j] >= 0, j].astype(int)
-            texts = {self.levels[j][k]: self.values[self.levels[j][k]] for k in level_codes}
+            all_digests = self.levels[j]  # the levels of free text are digests
+            has_level = codes[:, j] >= 0  # missing is NaN, and unseen is negative
+            row_digests = [all_digests[code] for code in codes[has_level, j].astype(int)]
+            text_of_digest = {digest: self.values[digest] for digest in row_digests}
             if not self.is_text_alone:
-                texts = _stand_ins(texts, [self.values[level] for level in self.levels[j]])
-            replay_schema.kept_values = {**texts, **replay_schema.kept_values}
+                all_texts = [self.values[digest] for digest in all_digests]
+                text_of_digest = _stand_ins(text_of_digest, all_texts)
+            # A value that is already kept wins over its stand-in.
+            replay_schema.kept_values = {**text_of_digest, **replay_schema.kept_values}
+        # Forget every other private value now, as saving would.
         replay_schema.values = dict(replay_schema.kept_values)
         return replay_schema
 
@@ -303,8 +323,8 @@ class Schema:
         if self.container != "numpy" and column.isna().all():
             kind = "category"  # nothing is known of it, so any later value is welcome
         levels = []
-        tick = 1.0
-        grid = 1.0
+        tick = 1.0  # for times, the microseconds in one unit of code
+        grid = 1.0  # legal values per unit, or 0 if continuous
         if kind == "category":
             levels = find_levels(column, name)
         elif kind in TIME_KINDS:
@@ -312,19 +332,21 @@ class Schema:
         else:
             values = read_numbers(column, name, kind)
             grid = find_grid(column, kind, values)
-        dtype = describe_dtype(column.dtype)
+        description = describe_dtype(column.dtype)
         if kind == "datetime" and column.dtype == object:
             # An object dtype does not show the time zone, so add it as a third item.
             zone = pd.Timestamp(column.dropna().iloc[0]).tz
-            dtype = (*dtype, None if zone is None else zone)
+            description = (*description, zone)
         self.kinds.append(kind)
-        self.dtypes.append(dtype)
+        self.dtypes.append(description)
         self.levels.append(levels)
         self.ticks.append(tick)
         self.grids.append(grid)
         # Note how the first missing cell prints. Encoders tell None from NaN, so the
         # missing cells that we make up must look like the real ones.
-        self.missing_markers.append(str(next(iter(column[column.isna()]), "")))
+        missing_cells = column[column.isna()]
+        first_missing = next(iter(missing_cells), "")  # "" if there is none
+        self.missing_markers.append(str(first_missing))
 
     @property
     def categorical(self) -> np.ndarray:
@@ -364,7 +386,7 @@ class Schema:
 
     @property
     def labels(self) -> list[str]:
-        """The column names as people read them."""
+        """The column names as people read them. Those of an array are x0, x1 and so on."""
         prefix = "x" if self.container == "numpy" else ""
         return [f"{prefix}{name}" for name in self.names]
 
@@ -479,19 +501,23 @@ class Schema:
 
 
 def _shorten(names: list[Hashable]) -> str:
-    return repr(names) if len(names) <= 20 else f"{names[:20]} and {len(names) - 20} more"
+    """Return a list of column names for an error message, cut short if it is long."""
+    if len(names) <= _MAX_NAMES_SHOWN:
+        return repr(names)
+    return f"{names[:_MAX_NAMES_SHOWN]} and {len(names) - _MAX_NAMES_SHOWN} more"
 
 
-def _stand_ins(texts: dict[str, Cell], others: list[Cell]) -> dict[str, str]:
+def _stand_ins(texts: dict[str, Cell], all_texts: list[Cell]) -> dict[str, str]:
     """Return a substitute for each text that is safe to save, by digest.
 
-    `texts` maps digests to texts, and `others` holds all distinct texts of the column. A
-    substitute has those words of its text that at least `_LEAST_SHARED` of the `others`
-    have, in alphabetical order, and then the digest.
+    `texts` maps digests to texts, and `all_texts` holds the column's distinct texts. A
+    substitute keeps only the words that many texts share, since a rare word may identify
+    someone. They come in alphabetical order, and then the digest.
     """
-    counts = Counter(word for text in others for word in set(WORD.findall(str(text))))
+    counts = Counter(word for text in all_texts for word in set(WORD.findall(str(text))))
     common = {word for word, count in counts.items() if count >= _LEAST_SHARED}
-    return {
-        digest: " ".join([*sorted(common.intersection(WORD.findall(str(text)))), digest])
-        for digest, text in texts.items()
-    }
+    stand_ins = {}
+    for digest, text in texts.items():
+        kept_words = sorted(common.intersection(WORD.findall(str(text))))
+        stand_ins[digest] = " ".join([*kept_words, digest])
+    return stand_ins

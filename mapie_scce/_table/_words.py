@@ -41,6 +41,8 @@ Tokenizer: TypeAlias = Callable[[str], Iterable[str]] | None
 
 _N_BUCKETS = 2**16  # among which words are counted, so that none is stored
 _LEAST_WORDS = 2.5  # in a cell of free text, on average
+_MAX_VALUES_READ = 200  # of a column, to judge whether it is free text
+_MAX_KNOWN_WORDS = 20_000  # the commonest words at fit, which count as known
 _TOPIC_WORDS = 300  # the commonest words, by which texts are clustered
 _N_TOPICS = 12  # clusters, whose shares the monitor follows
 TRAITS = ("length", "familiarity", "topic")
@@ -63,22 +65,23 @@ def find_words(text: str, tokenizer: Tokenizer = None) -> dict[str, list[int]]:
     A user's `tokenizer` must return pieces of the text in order, so that each can be found
     after the one before. Pieces that hold no word, such as punctuation, are left out.
     """
-    words = defaultdict(list)
-    end = 0
+    starts_by_word = defaultdict(list)
+    end = 0  # of the previous piece
     pieces = tokenizer(text) if tokenizer else (m[0] for m in _SHOWN_WORD.finditer(text))
     for piece in pieces:
-        if (
-            not isinstance(piece, str)
-            or (start := text.find(word := piece.strip(), end)) < 0
-        ):
+        start = -1  # as `str.find` gives for a piece that is not in the text
+        if isinstance(piece, str):
+            word = piece.strip()
+            start = text.find(word, end)
+        if start < 0:
             raise ValueError(
                 "tokenizer must return pieces of the text, unaltered and in order; got "
                 f"{piece!r} for {text[:200]!r}."
             )
         end = start + len(word)
         if _SHOWN_WORD.search(word):
-            words[word].append(start)
-    return dict(words)
+            starts_by_word[word].append(start)
+    return dict(starts_by_word)
 
 
 def has_word(text: str, word: str) -> bool:
@@ -86,7 +89,8 @@ def has_word(text: str, word: str) -> bool:
 
     "card's" contains "card", and "cards" does not.
     """
-    if word not in (text := text.lower()):
+    text = text.lower()
+    if word not in text:  # a quick test before the exact ones
         return False
     # `find_words` also finds emoji, and words in scripts that have no spaces.
     return bool(re.search(rf"\b{re.escape(word)}\b", text)) or word in find_words(text)
@@ -113,9 +117,10 @@ def is_free_text(levels: Sequence[Cell], n_rows: int) -> bool:
     """Say whether a column is free text, given its distinct values, `levels`.
 
     It is if the values are many, and are phrases. Words with a digit do not count, so that
-    identifiers such as "AB 12 X9" are no phrases. At most 200 values are read.
+    identifiers such as "AB 12 X9" are no phrases. Only an even sample of them is read.
     """
-    sample = levels[:: len(levels) // 200 + 1]
+    stride = len(levels) // _MAX_VALUES_READ + 1
+    sample = levels[::stride]
     if not (
         has_many_values(len(levels), n_rows)
         and all(isinstance(value, str) for value in sample)
@@ -144,14 +149,15 @@ class TextTraits:
         """Learn the common words of these texts, and cluster the texts into topics."""
         # Sorted, so that equally common words rank the same in every run.
         words = (word for text in texts for word in sorted(set(WORD.findall(text.lower()))))
-        known = [checksum(word) for word, _ in Counter(words).most_common(20_000)]
+        commonest = Counter(words).most_common(_MAX_KNOWN_WORDS)
+        known = [checksum(word) for word, _ in commonest]
         bags = _bags(known, texts)
-        n_topics = min(_N_TOPICS, len(np.unique(bags, axis=0)))
-        if n_topics < 2:
-            return cls(known, np.zeros((1, _TOPIC_WORDS)))
-        return cls(
-            known, KMeans(n_topics, n_init=1, random_state=0).fit(bags).cluster_centers_
-        )
+        n_distinct_bags = len(np.unique(bags, axis=0))
+        n_topics = min(_N_TOPICS, n_distinct_bags)
+        if n_topics < 2:  # nothing to cluster, so every text gets the same topic
+            return cls(known, topics=np.zeros((1, _TOPIC_WORDS)))
+        clusters = KMeans(n_topics, n_init=1, random_state=0).fit(bags)
+        return cls(known, topics=clusters.cluster_centers_)
 
     def codes(self, column: pd.Series) -> np.ndarray:
         """Return the `TRAITS` of each cell, with shape (n_rows, 3). A gap gets NaN."""
@@ -160,11 +166,13 @@ class TextTraits:
         familiarity = [
             len(words & known) / max(len(words), 1) for words in map(_distinct_words, texts)
         ]
-        overlap = _bags(self.known, texts) @ self.topics.T
-        # The nearest centre c to a bag x has the greatest 2 x.c - |c|^2, because that is
-        # |x|^2 - |x - c|^2.
-        nearest_topic = (2 * overlap - np.square(self.topics).sum(axis=1)).argmax(axis=1)
-        codes = np.column_stack([list(map(len, texts)), familiarity, nearest_topic])
+        # For a text's bag of words x and a centre c, |x - c|^2 = |x|^2 - (2 x.c - |c|^2).
+        # So the nearest centre is the one with the greatest 2 x.c - |c|^2.
+        dot_products = _bags(self.known, texts) @ self.topics.T  # (n_rows, n_topics)
+        squared_norms = np.square(self.topics).sum(axis=1)
+        nearest_topic = (2 * dot_products - squared_norms).argmax(axis=1)
+        lengths = list(map(len, texts))
+        codes = np.column_stack([lengths, familiarity, nearest_topic])
         return np.where(column.isna().to_numpy()[:, None], np.nan, codes)
 
 
@@ -189,4 +197,5 @@ def _bags(known: list[int], texts: list[str]) -> np.ndarray:
     for i, text in enumerate(texts):
         ranks = [rank_of[word] for word in _distinct_words(text) if word in rank_of]
         bags[i, ranks] = np.log(np.add(ranks, 2))
-    return bags / np.maximum(np.linalg.norm(bags, axis=1, keepdims=True), 1e-9)
+    norms = np.linalg.norm(bags, axis=1, keepdims=True)
+    return bags / np.maximum(norms, 1e-9)  # a text with none of the words stays all zeros

@@ -33,8 +33,9 @@ def to_numpy(values: Array) -> np.ndarray:
 def on_grid(values: Array, bits: int) -> Array:
     """Round to multiples of 2**-bits.
 
-    Sums and matrix products of such numbers are exact, so they depend neither on the
-    order of addition nor, through it, on the size of the batch or the device.
+    Sums and matrix products of such numbers have no rounding error, as long as they fit in
+    a float's precision. So they do not depend on the order of addition, which varies with
+    the size of the batch and with the device.
     """
     rounded = array_namespace(values).round(values * 2.0**bits)
     rounded *= 2.0**-bits
@@ -56,6 +57,7 @@ def positions_within_groups(groups: Array) -> Array:
     `groups` must be in ascending order.
     """
     positions = match_device(np.arange(groups.shape[0]), groups)
+    # Searching a sorted array for its own items gives the first position of each.
     group_starts = array_namespace(groups).searchsorted(groups, groups)
     return positions - group_starts
 
@@ -65,5 +67,6 @@ def least_per_group(values: np.ndarray, groups: np.ndarray, count: int) -> np.nd
 
     `values` and `groups` have shape (n,). The result is sorted by group, and then by value.
     """
-    order = np.lexsort([values, groups])
-    return order[positions_within_groups(groups[order]) < count]
+    order = np.lexsort([values, groups])  # the last key is the primary one
+    rank_in_group = positions_within_groups(groups[order])
+    return order[rank_in_group < count]

@@ -33,7 +33,7 @@ def check_scores(
 ) -> np.ndarray:
     """Return scores as a 1-D array of floats, without NaN."""
     scores = np.asarray(scores, dtype=float)
-    if scores.ndim != 1 or not (len(scores) or empty_allowed):
+    if scores.ndim != 1 or (len(scores) == 0 and not empty_allowed):
         raise ValueError(
             f"{name} must be a 1-D array that is not empty; got the shape {scores.shape}."
         )

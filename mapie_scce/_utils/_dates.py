@@ -5,7 +5,7 @@ import re
 import pandas as pd
 
 # A year and a month, and perhaps a day: "2027-03", "run-2027/3/4" or "20270304".
-_SPELT = re.compile(
+_DATE_PATTERN = re.compile(
     r"(?<!\d)((?:19|20|21)\d\d)(?:[-/](\d\d?)(?:[-/](\d\d?))?|(\d\d)(\d\d))(?!\d)"
 )
 
@@ -24,11 +24,13 @@ def date_in(name: str | None) -> str:
 
     The name needs a year and a month. Without a day, the first of the month is taken.
     """
-    found = _SPELT.search(name or "")
-    if not found:
+    match = _DATE_PATTERN.search(name or "")
+    if not match:
         return ""
-    year, month, *day = filter(None, found.groups())
-    date_alone = f"{year}-{month:0>2}-{(day or ['1'])[0]:0>2}"
+    # The pattern has groups for both ways to write a date. Those that are unused are None.
+    year, month, *day_if_any = filter(None, match.groups())
+    day = day_if_any[0] if day_if_any else "1"
+    date_alone = f"{year}-{month:0>2}-{day:0>2}"
     # Try the whole name first, since it may also give a time of day.
     for text in name, date_alone:
         time = pd.to_datetime(text, utc=True, format="ISO8601", errors="coerce")

@@ -47,7 +47,7 @@ def overrides(instance: object, method: str) -> bool:
 
 def draw_seed(random_state: Seed) -> int:
     """Return an integer seed: `random_state` itself, or one drawn from it."""
-    generator = check_random_state(random_state)
+    generator = check_random_state(random_state)  # also refuses an invalid integer
     if isinstance(random_state, Integral):
         return int(random_state)
     return int(generator.randint(np.iinfo(np.int32).max))
@@ -55,6 +55,7 @@ def draw_seed(random_state: Seed) -> int:
 
 def seed_unseeded(estimator: Model, seed: int) -> Any:
     """Set every `random_state` that is None, at any depth, and return the estimator."""
+    # A nested parameter has a name such as "forest__random_state".
     unseeded = [
         name
         for name, value in estimator.get_params().items()

@@ -35,13 +35,16 @@ _GAP_WORDS = {"?", "-", "na", "n/a", "nan", "none", "null", "unknown"}
 def plain_label(label: Any) -> Any:
     """Return a label as plain text or a plain number. An Enum member stands for its value.
 
-    Anything else is returned as it is.
+    If some value of that Enum is neither text nor a number, each member stands for its name
+    instead. Anything else is returned as it is.
     """
     if isinstance(label, enum.Enum):
-        is_plain = all(isinstance(m.value, str | int | float) for m in type(label))
-        label = label.value if is_plain else label.name
+        members = type(label)
+        has_plain_values = all(isinstance(m.value, str | int | float) for m in members)
+        label = label.value if has_plain_values else label.name
     if isinstance(label, str):
         return str.__str__(label)  # a subclass may print as something else
+    # A numpy time is kept, since `item` may turn it into a bare integer.
     is_time = isinstance(label, np.datetime64 | np.timedelta64)
     if getattr(label, "ndim", None) == 0 and not is_time:  # a numpy or torch scalar
         return label.item()
@@ -69,17 +72,15 @@ def label_array(labels: Any) -> np.ndarray:
         # numpy's string dtypes drop trailing null characters.
         numpy_keeps_values = not any(label[-1:] in ("\0", b"\0") for label in set(labels))
     elif types <= {int, float} and int in types:
+        # numpy would choose float64 if there is a float among them, and otherwise int64.
         exact_below = 2**53 if float in types else 2**63
         numpy_keeps_values = not any(abs(label) >= exact_below for label in set(labels))
     elif types and types <= {list, tuple, np.ndarray}:  # a column, or several
         return np.array([label_array(row) for row in labels])
     else:
-        numpy_keeps_values = len(types) <= 1 and types <= {
-            bool,
-            float,
-            np.datetime64,
-            np.timedelta64,
-        }
+        # numpy keeps each of these types, but only if all labels have the same one.
+        safe_types = {bool, float, np.datetime64, np.timedelta64}
+        numpy_keeps_values = len(types) <= 1 and types <= safe_types
     return np.array(labels) if numpy_keeps_values else np.fromiter(labels, object)
 
 
@@ -98,11 +99,11 @@ def without_verdicts(labels: np.ndarray | None, y: Any) -> np.ndarray | None:
 
     `labels` is y as an array. y itself gives the positions of the verdicts, in its `attrs`.
     """
-    rows = list(getattr(y, "attrs", {}).get(VERDICT_ROWS, ()))
-    if labels is None or not rows:
+    verdict_rows = list(getattr(y, "attrs", {}).get(VERDICT_ROWS, ()))
+    if labels is None or not verdict_rows:
         return labels
     outcomes = labels.astype(object)
-    outcomes[rows] = None
+    outcomes[verdict_rows] = None
     return outcomes
 
 
@@ -112,7 +113,9 @@ def count_outcomes(labels: np.ndarray | None, y: Any) -> int:
     `labels` is y as an array. y itself gives the number of verdicts, in its `attrs`.
     """
     n_known = 0 if labels is None else int(pd.notna(labels).sum())
-    return max(n_known - getattr(y, "attrs", {}).get(HOLDS_VERDICTS, 0), 0)
+    n_verdicts = getattr(y, "attrs", {}).get(HOLDS_VERDICTS, 0)
+    # A slice of y still carries the count of the whole, which may exceed its own labels.
+    return max(n_known - n_verdicts, 0)
 
 
 def as_series(y: Any) -> Any:
@@ -123,13 +126,20 @@ def as_series(y: Any) -> Any:
 def check_spelling(y: np.ndarray, classes: np.ndarray) -> None:
     """Refuse true labels that are blank, or a class of the model spelt another way.
 
-    Any other new label is welcome: the model may never predict a rare class.
+    Any other new label is welcome: the model may never predict a rare class. One that
+    seems to mean "missing", such as "n/a", gets a warning.
     """
-    known = {fold_text(label) for label in classes.tolist() if isinstance(label, str)}
-    for label in set(pd.unique(y).tolist()) - set(classes.tolist()):
-        if isinstance(label, str) and fold_text(label) in known | {""}:
+    folded_classes = {
+        fold_text(label) for label in classes.tolist() if isinstance(label, str)
+    }
+    labels_outside_classes = set(pd.unique(y).tolist()) - set(classes.tolist())
+    for label in labels_outside_classes:
+        if not isinstance(label, str):
+            continue
+        folded = fold_text(label)
+        if folded == "" or folded in folded_classes:
             raise unknown_label(label, classes)
-        if isinstance(label, str) and fold_text(label) in _GAP_WORDS:
+        if folded in _GAP_WORDS:
             warn(
                 f"y holds {label!r}, which the model never predicts, so those rows count "
                 "as errors. If it means an unknown outcome, replace it with None or NaN."
@@ -152,7 +162,10 @@ def shorten(text: str, most: int) -> str:
     """Cut a long text, but not within a letter or an emoji."""
     if len(text) <= most:
         return text
-    return "".join(regex.findall(r"\X", text[: most + 1])[:-1]) + "…"
+    # \X matches a whole letter or emoji, which may take several characters. Take one
+    # character too many, and drop the last match, since the cut may have gone through it.
+    letters = regex.findall(r"\X", text[: most + 1])
+    return "".join(letters[:-1]) + "…"
 
 
 def is_note(reply: Any) -> bool:
@@ -163,14 +176,17 @@ def is_note(reply: Any) -> bool:
 def typed_like(labels: Any, given: Any) -> Any:
     """Return the labels as a Series if y was one, since a model may read its index.
 
-    `given` is the user's y, and `labels` the array that was read from it. The user's own
-    Series is returned, unless it has gaps or Enum members, which `labels` may have
-    replaced.
+    `given` is the user's y, and `labels` the array that was read from it.
     """
-    if labels is not None and isinstance(given := as_series(given), pd.Series):
-        is_plain = given.notna().all() and not isinstance(given.iloc[0], enum.Enum)
-        return given if is_plain else pd.Series(labels, given.index, name=given.name)
-    return labels
+    if labels is None:
+        return None
+    series = as_series(given)
+    if not isinstance(series, pd.Series):
+        return labels
+    if series.notna().all() and not isinstance(series.iloc[0], enum.Enum):
+        return series
+    # Gaps and Enum members may have been replaced in `labels`, so use those values.
+    return pd.Series(labels, series.index, name=series.name)
 
 
 def fill_gaps(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -184,8 +200,11 @@ def fill_gaps(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return y, known
     if not known.any():
         raise ValueError("Every label in y is missing. Pass rows whose outcome is known.")
-    filled = pd.Series(np.where(known, y, y[known][0])).infer_objects().to_numpy()
-    if filled.dtype.kind == "f" and not np.any(filled % 1):
+    placeholder = y[known][0]
+    filled = np.where(known, y, placeholder)
+    filled = pd.Series(filled).infer_objects().to_numpy()
+    are_whole_floats = filled.dtype.kind == "f" and not np.any(filled % 1)
+    if are_whole_floats:
         filled = filled.astype(int)  # only the gaps made them floats
     return filled, known
 
@@ -214,11 +233,13 @@ def check_same_order(**inputs: Any) -> None:
         for name, value in inputs.items()
         if isinstance(value, pd.Series | pd.DataFrame)
     }
-    for (first, index), (second, other) in itertools.combinations(indexes.items(), 2):
+    for first, second in itertools.combinations(indexes, 2):
+        first_index = indexes[first]
+        second_index = indexes[second]
         if (
-            len(index) == len(other)
-            and not index.equals(other)
-            and set(index) == set(other)
+            len(first_index) == len(second_index)
+            and not first_index.equals(second_index)
+            and set(first_index) == set(second_index)
         ):
             raise ValueError(
                 f"{second} has the index of {first} in another order. To pair their rows "
@@ -243,6 +264,7 @@ def find_errors(y_true: ArrayLike, y_pred: ArrayLike, *others: ArrayLike) -> np.
             "that."
         )
     present = predicted[~pd.isna(predicted)]
+    # Text never equals a number, so some prediction must be of the same sort as the truth.
     if len(present) and not any_of_type(present, text=isinstance(truth[0], str)):
         raise ValueError(
             f"The true labels are like {truth.tolist()[0]!r} and the predicted ones like "
@@ -262,7 +284,7 @@ def read_costs(error_costs: ArrayLike | None, classes: np.ndarray) -> np.ndarray
     if isinstance(costs, pd.DataFrame):
         costs = costs.reindex(index=classes, columns=classes)
     costs = np.asarray(costs, dtype=float)
-    if costs.shape != (len(classes),) * 2 or not np.isfinite(costs).all():
+    if costs.shape != (len(classes), len(classes)) or not np.isfinite(costs).all():
         raise ValueError(
             "error_costs must hold a number for each true and each predicted class "
             f"in {classes.tolist()}; got {error_costs!r}."
@@ -272,7 +294,7 @@ def read_costs(error_costs: ArrayLike | None, classes: np.ndarray) -> np.ndarray
 
 def class_positions(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Return each label's position in `classes`, or `len(classes)` for any other."""
-    positions = pd.Index(classes).get_indexer(labels)
+    positions = pd.Index(classes).get_indexer(labels)  # -1 for any other label
     return np.where(positions < 0, len(classes), positions)
 
 
@@ -299,7 +321,8 @@ def check_batch(batch: Any) -> None:
 
 def join_labels(parts: Sequence[np.ndarray]) -> np.ndarray:
     """Concatenate, without turning one part's numbers into another's text."""
-    is_mixed = len({part.dtype.kind in "US" for part in parts}) > 1
+    is_text = [part.dtype.kind in "US" for part in parts]
+    is_mixed = any(is_text) and not all(is_text)
     return np.concatenate(parts, dtype=object if is_mixed else None)
 
 
@@ -310,8 +333,10 @@ def show_value(value: Cell, digits: int | None = None) -> str:
     if isinstance(value, float | np.floating):
         if digits is not None:
             n_whole_digits = len(f"{abs(value):.0f}")  # these are never rounded away
-            value = float(f"{value:.{max(digits, n_whole_digits)}g}")
-        if value and not 1e-6 <= abs(value) < 1e15:
+            n_digits = max(digits, n_whole_digits)
+            value = float(f"{value:.{n_digits}g}")
+        is_tiny_or_huge = value != 0 and not 1e-6 <= abs(value) < 1e15
+        if is_tiny_or_huge:  # too long to write out, so allow an exponent
             return str(value)
         return np.format_float_positional(value, trim="-")
     if isinstance(value, datetime.datetime) and value.tzinfo is None:
@@ -325,7 +350,9 @@ def show_list(names: Sequence[Any], most: int = 6) -> str:
     if len(names) > most:
         shown.append(f"{len(names) - most:,} more")
     all_but_last = ", ".join(shown[:-1])
-    return " and ".join(filter(None, [all_but_last, *shown[-1:]]))
+    last = shown[-1] if shown else ""
+    # Empty parts are dropped, so that a single name gets no "and".
+    return " and ".join(filter(None, [all_but_last, last]))
 
 
 def new_labels(labels: Iterable[Label] | None, known: list[Label]) -> list[Label]:
@@ -334,7 +361,9 @@ def new_labels(labels: Iterable[Label] | None, known: list[Label]) -> list[Label
     `labels` may also be one string, or None. A label that differs from another only in its
     spelling, such as "Good" beside "good", is refused.
     """
-    given = [labels] if isinstance(labels, str) else [] if labels is None else list(labels)
+    if labels is None:
+        labels = []
+    given = [labels] if isinstance(labels, str) else list(labels)
     all_labels = list(known)
     for label in map(plain_label, given):
         if (
@@ -350,4 +379,4 @@ def new_labels(labels: Iterable[Label] | None, known: list[Label]) -> list[Label
             )
         if label not in all_labels:
             all_labels.append(label)
-    return all_labels[len(known) :]
+    return all_labels[len(known) :]  # those that were appended

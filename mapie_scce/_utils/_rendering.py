@@ -49,18 +49,21 @@ def render(
             f"details must be a dict of names and values, or text; got {details!r}."
         )
     style = _read("style.css") + (_read(more_style) if more_style else "")
-    script = _read(script) if script else ""
+    script_code = _read(script) if script else ""
     policy = (
-        f"default-src 'none'; img-src data:; style-src {_source(style)}; "
-        f"script-src {_source(script)}; base-uri 'none'; form-action 'none'"
+        f"default-src 'none'; img-src data:; style-src {_policy_source(style)}; "
+        f"script-src {_policy_source(script_code)}; base-uri 'none'; form-action 'none'"
     )
     stamp = (
         f"{datetime.date.today()}, by mapie_scce {sys.modules['mapie_scce'].__version__}"
     )
-    given = {"About": details} if isinstance(details, str) else details or {}
-    about = {**(facts or {}), **given}  # the user's entries replace ours
+    if isinstance(details, str):
+        details = {"About": details}
+    about = {**(facts or {}), **(details or {})}  # the user's entries replace ours
     page = {"title": title, "details": [*about.items(), ("Made", stamp)], "policy": policy}
-    return _fill(template, standalone=True, style=style, script=script, **page, **values)
+    return _fill(
+        template, standalone=True, style=style, script=script_code, **page, **values
+    )
 
 
 def render_fragment(template: str, **values: Any) -> str:
@@ -84,7 +87,7 @@ def _read(name: str) -> str:
     return resources.files("mapie_scce").joinpath(f"_html/{name}").read_text("utf-8")
 
 
-def _source(code: str) -> str:
+def _policy_source(code: str) -> str:
     """Return the hash by which a content security policy allows this code."""
     digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
     return f"'sha256-{digest}'" if code else "'none'"

@@ -35,11 +35,11 @@ def call(predict: Callable[[Table], Any], X: Table) -> Any:
     try:
         return predict(copy_for_model(X))
     except Exception as error:
-        index = ", whose index need not start at 0" if hasattr(X, "iloc") else ""
+        index_hint = ", whose index need not start at 0" if hasattr(X, "iloc") else ""
         add_note(
             error,
             f"mapie_scce gave the model a {type(X).__name__} of length {count_rows(X):,}"
-            f"{index}. It sends parts of your rows, of any number and in any order.",
+            f"{index_hint}. It sends parts of your rows, of any number and in any order.",
         )
         raise
 
@@ -160,9 +160,10 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
     def _answers(self, X: Table) -> np.ndarray:
         """Return the model's answer for each row, which need not be a label."""
         self._check_params()
-        network = network_of(self)
+        network = network_of(self)  # None, unless the model is a torch module
         if network:
-            return labels_at(network.positions(X), self.classes)
+            class_indices = network.positions(X)
+            return labels_at(class_indices, self.classes)
         if self.batch_size is None:
             return self._call(X)
         batches = gen_batches(count_rows(X), self.batch_size)
@@ -170,7 +171,8 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
 
     def _call(self, X: Table) -> np.ndarray:
         """Call the model once, and return one reply per row of X."""
-        return read_replies(call(predict_of(self.model), X), X)
+        output = call(predict_of(self.model), X)
+        return read_replies(output, X)
 
     def _network(self) -> Network:
         """Return the torch module, wrapped with this object's parameters.
@@ -215,13 +217,18 @@ class BlackBox(ClassifierMixin, Saved, BaseEstimator):
         [[0.33, 0.67]]
         """
         classes = self.classes_.astype(object)
-        is_label = self.predict(X).astype(object)[:, None] == classes
-        others = self._least_share * np.linspace(1, 1.1, len(classes))
-        shares = np.where(is_label, 1, others)
-        shares[~is_label.any(axis=1)] = 1
-        return shares / shares.sum(axis=1, keepdims=True)
+        predictions = self.predict(X).astype(object)
+        is_predicted = predictions[:, None] == classes  # (n_rows, n_classes)
+        # The predicted class weighs 1, and each other class about `_least_share`. Those
+        # weights rise by 10% from the first class to the last, only to break their ties.
+        other_weights = self._least_share * np.linspace(1, 1.1, len(classes))
+        weights = np.where(is_predicted, 1, other_weights)
+        has_no_label = ~is_predicted.any(axis=1)
+        weights[has_no_label] = 1
+        return weights / weights.sum(axis=1, keepdims=True)
 
     def __sklearn_clone__(self) -> "BlackBox":
+        # The default would clone the model too, and so lose its training.
         return type(self)(**self.get_params(deep=False))
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -62,23 +62,27 @@ class Cache:
 
     def read(self, keys: Sequence[bytes]) -> np.ndarray:
         """Return each key's answer, or None if it has none. The keys are of one length."""
-        packed = np.array(keys)
-        # Sort by the first 8 bytes, so that the file is read in the order of its keys.
-        order = np.argsort(packed.astype("S8").view(">u8"))
+        key_array = np.array(keys)
+        # The file is quickest to read in the order of its keys. Their first 8 bytes, read
+        # as a big-endian integer, sort in that order.
+        key_prefixes = key_array.astype("S8").view(">u8")
+        order = np.argsort(key_prefixes)
         answers = np.full(len(keys), None)
         with self._transaction("BEGIN"):
             for batch in gen_batches(len(keys), _KEYS_PER_QUERY):
-                wanted = packed[order[batch]]
+                positions = order[batch]  # in `keys`
+                wanted = key_array[positions]
                 parameters = {
                     "keys": wanted.tobytes(),
                     "count": len(wanted),
                     "size": wanted.itemsize,
                 }
-                hit_positions, hit_answers = (
-                    json.loads(f"[{text or ''}]")
-                    for text in self.file.execute(_LOOK_UP, parameters).fetchone()
-                )
-                answers[order[batch][hit_positions]] = np.array(hit_answers, dtype=object)
+                # The query gives two comma-separated strings: the positions in `wanted` of
+                # the keys that hit, and their answers. Both are None if no key hit.
+                hits_text, answers_text = self.file.execute(_LOOK_UP, parameters).fetchone()
+                hits = json.loads(f"[{hits_text or ''}]")
+                hit_answers = json.loads(f"[{answers_text or ''}]")
+                answers[positions[hits]] = np.array(hit_answers, dtype=object)
         return answers
 
     def write(self, keys: Sequence[bytes], answers: Sequence[Any]) -> None:
@@ -92,7 +96,7 @@ class Cache:
             for key, answer in zip(keys, answers, strict=True)
             if isinstance(answer, str | int | float) and not pd.isna(answer)
         ]
-        if self.unwritten:  # do not wait for the lock again at every reply
+        if self.unwritten:  # an earlier write found the file locked, so do not wait again
             self.unwritten += rows
             return
         try:
@@ -167,12 +171,16 @@ def past_caches(ask: Callable[[], Result]) -> tuple[Result, bool]:
     again with those keys ignored. Other work in the process keeps its cached answers for
     all other keys.
     """
-    token = object()
-    hits, to_ignore = _bypasses[token] = set(), set()
+    token = object()  # identifies this call among the running ones
+    hits: set[bytes] = set()
+    to_ignore: set[bytes] = set()
+    _bypasses[token] = hits, to_ignore
     try:
-        result = ask()
-        to_ignore |= hits
-        return (ask(), True) if to_ignore else (result, False)
+        first_result = ask()  # meanwhile, `note_hits` fills `hits`
+        to_ignore |= hits  # in place, so that `note_hits` sees it
+        if not to_ignore:
+            return first_result, False
+        return ask(), True
     finally:
         del _bypasses[token]
 
@@ -188,6 +196,6 @@ def note_hits(keys: Iterable[bytes]) -> set[bytes]:
     keys = set(keys)
     ignored = set[bytes]()
     for hits, to_ignore in bypasses:
-        hits |= keys
+        hits |= keys  # in place, so that `past_caches` sees it
         ignored |= keys & to_ignore
     return ignored

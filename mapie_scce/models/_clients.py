@@ -93,7 +93,7 @@ _MESSAGE_FIELDS = (
     "errors",
     "title",
 )
-_LEAST_SECRET = 6  # characters; shorter parts of a request would match ordinary words
+_MIN_SECRET_LENGTH = 6  # shorter parts of a request would match ordinary words
 # For clients that do not keep their request: a URL, a named key, or a long token.
 _LIKE_A_SECRET = re.compile(
     r"""
@@ -116,26 +116,32 @@ def status_of(error: BaseException) -> int | None:
     if any(_status_of_class(layer) == NOT_SENT for layer in layers):
         return NOT_SENT
     codes = {code for layer in layers for code in _codes(layer)}
-    listed = codes & _STATUS_OF_CODE.keys()
-    if listed:
-        return _STATUS_OF_CODE[min(listed)]  # of several, always the same one
+    known_codes = codes & _STATUS_OF_CODE.keys()
+    if known_codes:
+        # A set has no fixed order, so take the code that is first in the alphabet.
+        return _STATUS_OF_CODE[min(known_codes)]
     status = _stated_status(error)
     if status in (None, 200) and _body(error):
         # A body without an error status: the error came inside a stream that began well.
-        return 400 if codes & _REFUSALS_IN_STREAMS else LOST
+        is_refusal = bool(codes & _REFUSALS_IN_STREAMS)
+        return 400 if is_refusal else LOST
     return _status_of_class(error) if status is None else status
 
 
 def headers_of(error: BaseException) -> dict[str, str]:
     """Return the headers of the vendor's reply, with their names in lower case."""
-    found: dict[str, str] = {}
+    all_headers: dict[str, str] = {}
     for layer in _layers(error):
         reply = getattr(layer, "response", None)
-        headers: Any = getattr(layer if reply is None else reply, "headers", None) or {}
+        # Some clients, such as urllib, keep the headers on the error itself.
+        holder = layer if reply is None else reply
+        headers: Any = getattr(holder, "headers", None) or {}
         if isinstance(reply, Mapping):  # botocore
             headers = reply.get("ResponseMetadata", {}).get("HTTPHeaders", {})
-        found |= {str(name).lower(): str(value).strip() for name, value in headers.items()}
-    return found
+        all_headers |= {
+            str(name).lower(): str(value).strip() for name, value in headers.items()
+        }
+    return all_headers
 
 
 def details_of(error: BaseException) -> str:
@@ -153,15 +159,17 @@ def describe(error: BaseException) -> str:
     whatever looks like a secret, are hidden.
     """
     status = _stated_status(error)
-    name = f"HTTP Error {status}" if status and status != 200 else type(error).__name__
+    # An error inside a stream may carry the 200 with which the stream began.
+    has_error_status = status and status != 200
+    name = f"HTTP Error {status}" if has_error_status else type(error).__name__
     layers = list(_layers(error))
     messages = (_message_in(_body(layer) or _unread_body(layer)) for layer in layers)
-    message = next(filter(None, messages), "")
+    message = next(filter(None, messages), "")  # the first that is not empty
     # A vendor may quote the request, as in "Cannot POST /v1?key=...".
     secrets = {part for layer in layers for part in _parts_of_request(layer)}
     # The longest first, since a short one may be part of a long one.
     for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= _LEAST_SECRET:
+        if len(secret) >= _MIN_SECRET_LENGTH:
             message = message.replace(secret, "[hidden]")
     message = without_secrets(" ".join(message.split()))
     return f"{name}: {shorten(message, _MAX_MESSAGE)}" if message else name
@@ -177,11 +185,12 @@ def _layers(error: BaseException) -> Iterator[BaseException]:
     yield error
     status = _stated_status(error)
     if status is None and _status_of_class(error) is None:
-        return  # it is no client's
+        return  # it comes from no known client, so its causes are not read
     layer: Any = error
     for _ in range(_MAX_LAYERS):
         layer = layer.__cause__ or layer.__context__
-        # One with another status is of an earlier request, which the user's code handled.
+        # A layer with another status belongs to an earlier request, whose error the user's
+        # code was handling.
         if layer is None or _stated_status(layer) not in (None, status):
             return
         yield layer
@@ -195,8 +204,10 @@ def _stated_status(error: BaseException) -> int | None:
         if "OriginalStatusCode" in reply:  # SageMaker passes on that of the model's server
             return reply["OriginalStatusCode"] or LOST
         return reply.get("ResponseMetadata", {}).get("HTTPStatusCode")
-    if inspect.isfunction(code):  # gRPC; an unlisted code is the server's own error
-        return _STATUS_OF_CODE.get(getattr(code(error), "name", ""), 400)
+    if inspect.isfunction(code):  # gRPC, where `error.code()` gives a member of an enum
+        code_name = getattr(code(error), "name", "")
+        # An unlisted code is the server's own error, and counts as 400: a refusal.
+        return _STATUS_OF_CODE.get(code_name, 400)
     statuses = [
         getattr(reply, "status_code", None),
         getattr(error, "status", None),
@@ -210,6 +221,7 @@ def _status_of_class(error: BaseException) -> int | None:
     """Return `LOST` or `NOT_SENT` if the class of the error says which, or else None."""
     if type(error) is ValueError and str(error).startswith("Invalid header"):  # urllib
         return NOT_SENT
+    # The error's own class comes first, and then its bases, from the nearest.
     names = [cls.__name__ for cls in type(error).__mro__]
     return next((_STATUS_OF_CLASS[n] for n in names if n in _STATUS_OF_CLASS), None)
 
@@ -218,7 +230,7 @@ def _codes(error: BaseException) -> set[str]:
     """Return the vendor's names for the kind of error, such as "insufficient_quota"."""
     body = _body(error)
     if isinstance(body, Mapping):
-        body = body.get("error", body)
+        body = body.get("error", body)  # some vendors nest the fields under "error"
     fields = body if isinstance(body, Mapping) else {}
     return {str(fields[name]) for name in ("code", "Code", "type") if name in fields}
 
@@ -266,7 +278,10 @@ def _message_in(body: Any) -> str:
         return "" if body.lstrip().startswith(("<", "{")) else body
     if isinstance(body, Mapping):
         body = [body.get(name) for name in _MESSAGE_FIELDS]
-    return next(filter(None, map(_message_in, body)), "") if isinstance(body, list) else ""
+    if not isinstance(body, list):
+        return ""
+    messages = map(_message_in, body)
+    return next(filter(None, messages), "")  # the first that is not empty
 
 
 def _parts_of_request(error: BaseException) -> Iterator[str]:
@@ -276,15 +291,20 @@ def _parts_of_request(error: BaseException) -> Iterator[str]:
         request = error.response.request  # type: ignore[attr-defined]
     url = urlsplit(str(getattr(request, "url", request)))
     parts = [url.username or "", url.password or "", *url.path.split("/")]
-    parts += [pair.partition("=")[2] for pair in url.query.split("&")]
+    query_values = [pair.partition("=")[2] for pair in url.query.split("&")]
+    parts += query_values
+    # A vendor may quote a part as it was sent, or decoded. `parse_qsl` also decodes "+".
     yield from (*parts, *map(unquote, parts))
     yield from (value for _, value in parse_qsl(url.query))
     for name, value in getattr(request, "headers", {}).items():
-        if not name.lower().startswith(("accept", "connection", "content-", "user-agent")):
+        is_harmless = name.lower().startswith(
+            ("accept", "connection", "content-", "user-agent")
+        )
+        if not is_harmless:
             yield from re.split(r"[\s;,=]+", str(value))
         # Basic authentication is "user:password" in base64, so yield both decoded.
         if str(value).startswith("Basic "):
             with contextlib.suppress(ValueError):
-                yield from (
-                    base64.b64decode(value.split()[1]).decode("latin-1").split(":", 1)
-                )
+                encoded = value.split()[1]
+                user_and_password = base64.b64decode(encoded).decode("latin-1")
+                yield from user_and_password.split(":", 1)

@@ -22,7 +22,7 @@ def _unwrap(estimator: Model) -> Any:
         return estimator[-1]
     if isinstance(estimator, FrozenEstimator):
         return estimator.estimator
-    return getattr(estimator, "best_estimator_", None)
+    return getattr(estimator, "best_estimator_", None)  # of a search, such as GridSearchCV
 
 
 def innermost(estimator: Model) -> Any:
@@ -82,15 +82,16 @@ def ask_members(model: Model, X: Table) -> Iterator[tuple[float, np.ndarray]]:
     model, X = unwrap_estimator(model, copy_for_model(X), method="estimators_")
     weights = np.ones(len(model.estimators_))
     if not isinstance(model, ensemble.VotingClassifier):
-        # Forests and bagging train their members on arrays, and forests on float32. Only
-        # bagging has `estimators_features_`: the columns that each member reads.
+        # Forests and bagging train their members on arrays, and forests on float32.
+        is_bagging = hasattr(model, "estimators_features_")
         X = check_array(
             X,
             accept_sparse="csr",
-            dtype=None if hasattr(model, "estimators_features_") else np.float32,
+            dtype=None if is_bagging else np.float32,
             ensure_all_finite=False,
         )
     elif model.weights is not None:
+        # `weights` also covers the members set to "drop", which `estimators_` leaves out.
         weights = np.array(
             [
                 member_weight
@@ -100,16 +101,20 @@ def ask_members(model: Model, X: Table) -> Iterator[tuple[float, np.ndarray]]:
                 if listed_member != "drop"
             ]
         )
+    # In bagging, each member reads a subset of the columns. None stands for all of them.
     subsets = getattr(model, "estimators_features_", [None] * len(weights))
     for member, weight, columns in zip(model.estimators_, weights, subsets, strict=True):
         inputs = X if columns is None else X[:, columns]
-        # Members know the classes by their positions, and may have missed some.
-        shares = np.zeros((count_rows(X), len(model.classes_)))
+        # An ensemble trains its members on the positions of its classes: 0, 1 and so on.
+        probabilities = np.zeros((count_rows(X), len(model.classes_)))
         if hasattr(member, "predict_proba") and getattr(model, "voting", "soft") == "soft":
-            # A frozen member has every class, under its real name.
-            has_all = len(member.classes_) == shares.shape[1]
-            class_columns = slice(None) if has_all else member.classes_.astype(int)
-            shares[:, class_columns] = member.predict_proba(inputs)
+            # A member that missed some classes fills only the columns of those it saw. One
+            # that has them all fills every column. Its `classes_` are not used then, since
+            # those of a frozen member are real labels, and not positions.
+            has_all_classes = len(member.classes_) == probabilities.shape[1]
+            class_columns = slice(None) if has_all_classes else member.classes_.astype(int)
+            probabilities[:, class_columns] = member.predict_proba(inputs)
         else:
-            shares[np.arange(len(shares)), member.predict(inputs).astype(int)] = 1
-        yield weight / weights.sum(), shares
+            predicted_columns = member.predict(inputs).astype(int)
+            probabilities[np.arange(len(probabilities)), predicted_columns] = 1
+        yield weight / weights.sum(), probabilities

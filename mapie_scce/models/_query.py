@@ -30,8 +30,10 @@ from ._score import Bands, ScoreModel
 from ._sending import QueryBudgetExceeded
 from ._torch import Network, is_module, labels_at
 
-_LEAST_UNTRUE = 20  # labelled rows with one reply, which is never a true label
-_MAX_ASKED = 20_000  # labelled rows, to find that many
+# A reply that is never a true label counts as a failure if this many labelled rows get it.
+_LEAST_ROWS_FOR_NEVER_TRUE = 20
+_MAX_ROWS_ASKED = 20_000  # labelled rows that are sent in search of such replies
+_ROWS_PER_BATCH = 500  # in that search, which may stop after any batch
 
 
 def is_trained(model: Model) -> bool:
@@ -51,11 +53,15 @@ def as_classifier(model: Model) -> Any:
 
 
 def has_probabilities(model: Model) -> bool:
-    """Say whether the model has a real `predict_proba`. That of a `BlackBox` is not."""
+    """Say whether the model has a `predict_proba` that gives real probabilities.
+
+    That of a `BlackBox` only marks the label, so it does not count, even in a Pipeline.
+    """
     return hasattr(model, "predict_proba") and not isinstance(innermost(model), BlackBox)
 
 
 def require_probabilities(model: Model) -> None:
+    """Refuse a model that has no real probabilities, and is no torch module either."""
     if not (has_probabilities(model) or network_of(model)):
         raise ValueError(
             "SoftmaxResponse and the plug-in rules need class probabilities, and "
@@ -69,7 +75,8 @@ def ask_labels(model: Model, X: Table) -> np.ndarray:
     """Return the model's label for each row, or None or a note where it gave none."""
     if isinstance(model, BlackBox):
         return check_labels(model.predict(X), X)
-    output = _own_predict(model, X) if is_module(model) else call(model.predict, X)
+    is_torch = is_module(model)
+    output = _own_predict(model, X) if is_torch else call(model.predict, X)
     return check_labels(output, X)
 
 
@@ -77,12 +84,14 @@ def ask_probabilities(model: Model, X: Table) -> np.ndarray:
     """Return the model's probabilities, with shape (n_rows, n_classes) and no NaN."""
     require_probabilities(model)
     if not has_probabilities(model) and (network := network_of(model)):
-        # `classes` lists a module's outputs. Sort the columns, as `classes_` is sorted.
+        # A `BlackBox` lists its `classes` in the order of the module's outputs. Callers
+        # expect the columns in the sorted order of `classes_`.
         classes = getattr(model, "classes", None)
         order = slice(None) if classes is None else np.argsort(label_array(classes))
         return network.probabilities(X)[:, order]
-    answer = in_order_of(model.predict_proba(copy_for_model(X)), X)
-    probabilities = np.asarray(answer, dtype=float)
+    output = model.predict_proba(copy_for_model(X))
+    output = in_order_of(output, X)  # a pandas output may have its rows reordered
+    probabilities = np.asarray(output, dtype=float)
     is_matrix = probabilities.ndim == 2 and len(probabilities) == count_rows(X)
     if not is_matrix or np.isnan(probabilities).any():
         raise ValueError(
@@ -112,7 +121,8 @@ def ask_values(model: Model, X: Table) -> np.ndarray:
         output = np.where(is_missing_or_note, np.array(None), replies)
     else:
         predict = predict_of(model)
-        output = in_order_of(predict(copy_for_model(X)), X)
+        output = predict(copy_for_model(X))
+        output = in_order_of(output, X)  # a pandas output may have its rows reordered
     values = np.asarray(output, dtype=float)
     if values.size != count_rows(X):
         raise ValueError(
@@ -146,6 +156,7 @@ def is_metered(model: Model) -> bool:
 
 
 def is_cached(model: Model) -> bool:
+    """Say whether the model is, or wraps, a `RemoteModel` that has a cache."""
     remote = remote_in(model)
     return remote is not None and remote.cache is not None
 
@@ -164,6 +175,7 @@ def is_outage(error: Exception, model: Model) -> bool:
 
 
 def takes_tensors(model: Model) -> bool:
+    """Say whether the model is a `BlackBox` whose torch module we may run directly."""
     return isinstance(model, BlackBox) and network_of(model) is not None
 
 
@@ -175,8 +187,10 @@ def ask_on_device(model: BlackBox, rows: Any) -> tuple[np.ndarray, Any]:
     is copied to the host.
     """
     network = cast(Network, network_of(model))
-    positions, index = network.positions(rows).unique(return_inverse=True)
-    return labels_at(positions, model.classes), index.to(rows.device)
+    class_of_row = network.positions(rows)  # as a position among the module's classes
+    distinct_classes, index = class_of_row.unique(return_inverse=True)
+    labels = labels_at(distinct_classes, model.classes)
+    return labels, index.to(rows.device)
 
 
 def _own_predict(module: Model, X: Table) -> Any:
@@ -188,7 +202,9 @@ def _own_predict(module: Model, X: Table) -> Any:
     try:
         output = module.predict(copy_for_model(X))
     except (AttributeError, RuntimeError, TypeError):
-        return labels_at(Network(module).positions(X, module.predict), classes=None)
+        # `Network` makes the tensor, and turns the output into each row's class number.
+        class_numbers = Network(module).positions(X, method=module.predict)
+        return labels_at(class_numbers, classes=None)  # the same numbers, in numpy
     return output.detach().cpu().numpy() if hasattr(output, "detach") else output
 
 
@@ -201,7 +217,8 @@ def invalid_labels(
     `classes` those that were found at fit, if any.
     """
     declared = declared_classes(model)
-    return outside(replies, classes if declared is None else declared)
+    valid_classes = classes if declared is None else declared
+    return outside(replies, valid_classes)
 
 
 def check_first_replies(model: Model, replies: np.ndarray) -> None:
@@ -209,6 +226,7 @@ def check_first_replies(model: Model, replies: np.ndarray) -> None:
     invalid = invalid_labels(model, replies)
     if invalid.all():
         first = replies.tolist()[0]
+        # Without its prefix `NO_LABEL`, a note is a sentence on what went wrong.
         said = first.removeprefix(NO_LABEL) if is_note(first) else f"It gave {first!r}"
         raise ValueError(
             f"The model gave no valid label for any row. {said}. Check that it works, and "
@@ -217,6 +235,7 @@ def check_first_replies(model: Model, replies: np.ndarray) -> None:
             f"{ONE_LABEL}"
         )
     if declared_classes(model) is None and not isinstance(model, ScoreModel):
+        # Each distinct reply will become a class, so refuse free text and respellings.
         refuse_untidy(replies[~invalid])
 
 
@@ -225,7 +244,8 @@ def declared_classes(model: Model) -> np.ndarray | None:
     # For a bound `predict` method, look at the object that it belongs to.
     if getattr(model, "__name__", "") == "predict":
         model = getattr(model, "__self__", model)
-    model = innermost(model)
+    model = innermost(model)  # inside any Pipeline, search or FrozenEstimator
+    # A `ScoreModel` is left out here: its classes are its bands, never its inner model's.
     if isinstance(model, BlackBox) and not isinstance(model, ScoreModel):
         return declared_classes(model.model) if model.classes is None else model.classes_
     classes = getattr(model, "classes_", None)
@@ -239,8 +259,9 @@ def never_true(model: Model, replies: np.ndarray, y: np.ndarray) -> list[Label]:
     labelled rows, and `y` holds all true labels, with None or NaN where unknown.
     """
     counts = Counter(replies[pd.notna(replies)].tolist())
-    suspects = _suspects(model, np.array(list(counts), dtype=object), y)
-    return [reply for reply in suspects if counts[reply] >= _LEAST_UNTRUE]
+    distinct_replies = np.array(list(counts), dtype=object)
+    suspects = _replies_not_in_y(model, distinct_replies, y)
+    return [reply for reply in suspects if counts[reply] >= _LEAST_ROWS_FOR_NEVER_TRUE]
 
 
 def find_never_true(
@@ -249,31 +270,35 @@ def find_never_true(
     ask: Callable[[np.ndarray], np.ndarray],
     y: np.ndarray,
 ) -> list[Label]:
-    """Return the replies that are `never_true`, by asking the model about labelled rows.
+    """Return the replies, such as "error", that are probably failures and no classes.
 
-    `classes` are the distinct replies so far. Only if y lacks one of them is the model
-    asked, in batches, until each such class is confirmed or the rows run out. `ask` takes
-    positions of rows and returns their replies. What is found is removed from the model's
-    cache, and the user is warned.
+    `classes` are the distinct replies so far, and those that never occur in y are suspects.
+    A suspect is confirmed once many labelled rows get it. So the model is asked about
+    labelled rows, in batches, until all suspects are confirmed or the rows run out. `ask`
+    takes positions of rows and returns their replies.
+
+    The confirmed replies are removed from the model's cache, and the user is warned.
     """
-    suspects = _suspects(model, classes, y)
-    labelled = np.flatnonzero(pd.notna(y))
-    if not suspects or len(labelled) < _LEAST_UNTRUE:
+    suspects = _replies_not_in_y(model, classes, y)
+    labelled_rows = np.flatnonzero(pd.notna(y))
+    if not suspects or len(labelled_rows) < _LEAST_ROWS_FOR_NEVER_TRUE:
         return []
     replies: list[Label] = []
-    for batch in gen_batches(min(len(labelled), _MAX_ASKED), 500):
-        replies += ask(labelled[batch]).tolist()
-        found = never_true(model, np.array(replies, dtype=object), y)
-        if set(suspects) <= set(found):
+    n_rows_to_ask = min(len(labelled_rows), _MAX_ROWS_ASKED)
+    for batch in gen_batches(n_rows_to_ask, _ROWS_PER_BATCH):
+        replies += ask(labelled_rows[batch]).tolist()
+        confirmed = never_true(model, np.array(replies, dtype=object), y)
+        if set(suspects) <= set(confirmed):
             break
-    if found:
-        forget_replies(model, found)
+    if confirmed:
+        forget_replies(model, confirmed)
         warn(
-            f"The model gives {found} to {_LEAST_UNTRUE} or more labelled rows, and that "
-            "is never a true label. So it counts as no answer, and such rows go to review. "
-            "If it is a real class, list all of them, as in BlackBox(model, classes=[...])."
+            f"The model gives {confirmed} to {_LEAST_ROWS_FOR_NEVER_TRUE} or more labelled "
+            "rows, and that is never a true label. So it counts as no answer, and such "
+            "rows go to review. If it is a real class, list all of them, as in "
+            "BlackBox(model, classes=[...])."
         )
-    return found
+    return confirmed
 
 
 def without_labels(labels: np.ndarray, unwanted: Collection[Label]) -> np.ndarray:
@@ -285,15 +310,18 @@ def without_labels(labels: np.ndarray, unwanted: Collection[Label]) -> np.ndarra
     return labels if len(kept) == len(labels) else label_array(kept)
 
 
-def _suspects(model: Model, replies: np.ndarray, y: np.ndarray) -> list[Label]:
+def _replies_not_in_y(model: Model, replies: np.ndarray, y: np.ndarray) -> list[Label]:
     """Return those of the distinct `replies` that are no true label in y.
 
     The list is empty where that would prove nothing: if the model's classes are known, if y
     has fewer than two classes, or if y spells all of its labels in another way.
     """
-    truths = set(y[pd.notna(y)].tolist())
-    if declared_classes(model) is not None or network_of(model) or len(truths) < 2:
+    true_labels = set(y[pd.notna(y)].tolist())
+    # The classes of a torch module are known too: they are its outputs.
+    has_known_classes = declared_classes(model) is not None or network_of(model)
+    if has_known_classes or len(true_labels) < 2:
         return []
-    if truths.isdisjoint(replies.tolist()) and len(replies) > 1:
+    # Several replies, of which none is in y, suggest that y names the classes otherwise.
+    if true_labels.isdisjoint(replies.tolist()) and len(replies) > 1:
         return []
-    return [reply for reply in replies.tolist() if reply not in truths]
+    return [reply for reply in replies.tolist() if reply not in true_labels]

@@ -25,11 +25,13 @@ def takes_real_rows_only(model: Model) -> bool:
     It looks through bound methods, scikit-learn's wrappers, and the wrappers of this
     library.
     """
-    model = innermost(getattr(model, "__self__", model))
+    owner = getattr(model, "__self__", model)  # the object behind a bound method
+    model = innermost(owner)
     if getattr(model, "real_rows_only", False):
         return True
     if not type(model).__module__.startswith("mapie_scce"):
         return False
+    # Our model wrappers call what they wrap `model`, and our classifiers `estimator`.
     inner = getattr(model, "model", getattr(model, "estimator", None))
     return inner is not None and takes_real_rows_only(inner)
 

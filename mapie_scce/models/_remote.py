@@ -184,7 +184,8 @@ class RemoteModel(BlackBox):
     def _answers(self, X: Table) -> np.ndarray:
         """Return the reply for each row, from the cache where it has one."""
         self._check_params()
-        X = X if text_form_of(X) else as_table(X, empty_allowed=True)
+        is_sequence_of_texts = text_form_of(X) is not None  # the model gets it as it is
+        X = X if is_sequence_of_texts else as_table(X, empty_allowed=True)
         if not count_rows(X):
             return np.zeros(0)
         if self.cache is None:
@@ -202,21 +203,20 @@ class RemoteModel(BlackBox):
         """
         table = as_table(X)
         keys = digest_rows(table, str(self.version))
-        row_answers = cache.read(keys)
+        row_answers = cache.read(keys)  # from here on, None marks a row to ask about
         # Under numpy 2, earlier releases made other keys for rows that hold numpy scalars.
         # Look those up too, so that an old cache still hits.
         if pd.isna(row_answers).any() and has_object_columns(table):
-            row_answers = np.where(
-                pd.isna(row_answers),
-                cache.read(digest_rows(table, str(self.version), raw=True)),
-                row_answers,
-            )
+            old_keys = digest_rows(table, str(self.version), raw=True)
+            row_answers = np.where(pd.isna(row_answers), cache.read(old_keys), row_answers)
         row_answers = self._respelt(row_answers).astype(object)
         # A cached answer that is none of today's classes is asked for again.
         row_answers[outside(row_answers, self.classes)] = None
-        # A check of the model, through `past_caches`, may want fresh answers for some keys.
-        # Those are asked again, and their cached answers stay as they are.
-        bypassed_keys = note_hits(compress(keys, pd.notna(row_answers)))
+        # A check of the model may be running, which needs fresh answers. `note_hits` tells
+        # it which keys are cached, and returns the keys that it wants asked again. Their
+        # fresh answers are returned, but do not replace the cached ones.
+        cached_keys = compress(keys, pd.notna(row_answers))
+        bypassed_keys = note_hits(cached_keys)
         if bypassed_keys:
             row_answers[[key in bypassed_keys for key in keys]] = None
         misses = np.flatnonzero(pd.isna(row_answers)).tolist()
@@ -224,25 +224,28 @@ class RemoteModel(BlackBox):
         if len(hits):
             # If the vendor refuses a row, this one is sent to see whether it refuses all.
             self._meter.answered_row = take_rows(X, hits[:1])
-        row_of_key = {keys[row]: row for row in misses}
+        row_of_key = {keys[row]: row for row in misses}  # equal rows share one entry
         keys_to_send = list(row_of_key)
-        replies: dict[bytes, Any] = {}
+        fresh_answer_of_key: dict[bytes, Any] = {}
 
         def keep(rows: slice, answers: np.ndarray) -> None:
-            values = list(map(plain, answers.tolist()))
-            is_not_bypassed = [key not in bypassed_keys for key in keys_to_send[rows]]
-            is_stored = ~outside(answers, self.classes) & is_not_bypassed
+            """Record the answers to one batch. `rows` is a slice of `keys_to_send`."""
+            batch_keys = keys_to_send[rows]
+            plain_answers = list(map(plain, answers.tolist()))  # as Python's own types
+            is_not_bypassed = [key not in bypassed_keys for key in batch_keys]
+            is_valid = ~outside(answers, self.classes)
+            is_stored = is_valid & is_not_bypassed
             cache.write(
-                list(compress(keys_to_send[rows], is_stored)),
-                list(compress(values, is_stored)),
+                list(compress(batch_keys, is_stored)),
+                list(compress(plain_answers, is_stored)),
             )
-            replies.update(zip(keys_to_send[rows], values, strict=True))
+            fresh_answer_of_key.update(zip(batch_keys, plain_answers, strict=True))
 
         if row_of_key:
             to_send = take_rows(X, np.array(list(row_of_key.values())))
             self._send(to_send, keep, n_cached=len(keys) - len(misses))
         for row in misses:
-            row_answers[row] = replies[keys[row]]
+            row_answers[row] = fresh_answer_of_key[keys[row]]
         return label_array(row_answers.tolist())
 
     def _send(self, X: Table, keep: Keep, n_cached: int = 0) -> None:
@@ -261,17 +264,24 @@ class RemoteModel(BlackBox):
         """Send these rows in one metered request, without retries, and read the replies."""
         with self._meter.request(count_rows(X), self.max_queries, self.concurrency):
             if self.parse is None:
-                return self._respelt(BlackBox(self.model, classes=self.classes)._answers(X))
-            replies = in_order_of(call(predict_of(self.model), X), X)
-        return read_replies([parsed(r, self.parse, self.classes) for r in replies], X)
+                # A plain `BlackBox` calls the model, without a meter or a cache.
+                answers = BlackBox(self.model, classes=self.classes)._answers(X)
+                return self._respelt(answers)
+            output = call(predict_of(self.model), X)
+            raw_replies = in_order_of(output, X)
+        # A reply in which `parse` finds no label becomes a note for the reviewer.
+        labels = [parsed(reply, self.parse, self.classes) for reply in raw_replies]
+        return read_replies(labels, X)
 
     def _respelt(self, answers: np.ndarray) -> np.ndarray:
         """Return the answers with respellings, such as "Yes." for "yes", set right."""
-        if self.classes is None or answers.ndim > 1 or answers.dtype.kind not in "OU":
+        may_hold_text = answers.dtype.kind in "OU"  # objects or strings
+        if self.classes is None or answers.ndim > 1 or not may_hold_text:
             return answers
         return label_array(respelt(answers.tolist(), self.classes))
 
     def _check_params(self) -> None:
+        """Refuse invalid parameters, and refuse to run as a copy in a worker process."""
         super()._check_params()
         for name, least in [("batch_size", 1), ("concurrency", 1), ("retries", 0)]:
             check_scalar(getattr(self, name), name, Integral, min_val=least)
@@ -281,19 +291,21 @@ class RemoteModel(BlackBox):
             raise TypeError(f"parse must be a function of one reply; got {self.parse!r}.")
         kinds = self.retry_on if isinstance(self.retry_on, tuple) else [self.retry_on]
         is_function = callable(self.retry_on) and not isinstance(self.retry_on, type)
-        if not (
-            is_function
-            or all(isinstance(k, type) and issubclass(k, Exception) for k in kinds)
-        ):
+        are_exception_classes = all(
+            isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds
+        )
+        if not (is_function or are_exception_classes):
             raise TypeError(
                 "retry_on must be an exception class, a tuple of them or a function; got "
                 f"{self.retry_on!r}."
             )
-        # Detect a copy in a worker process: either one that was forked while it has a
-        # budget, or one that this process's parent pickled.
+        # A copy reaches a worker process by a fork or by a pickle. After a fork, the meter
+        # still holds the id of the process that made it.
         parent = multiprocessing.parent_process()
-        is_forked = self._meter.process != os.getpid() and self.max_queries is not None
-        if is_forked or (parent is not None and _identity(parent.pid) == self._saved_by):
+        is_forked = self._meter.process != os.getpid()
+        has_budget = self.max_queries is not None
+        pickled_by_parent = parent is not None and _identity(parent.pid) == self._saved_by
+        if (is_forked and has_budget) or pickled_by_parent:
             raise RuntimeError(
                 "This RemoteModel was copied to a worker process, where its counts and its "
                 "budget would be lost. Use concurrency=, or threads: "
@@ -305,7 +317,7 @@ class RemoteModel(BlackBox):
         return copy.copy(self)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "RemoteModel":
-        return copy.copy(self)
+        return copy.copy(self)  # shallow on purpose, so that it shares the meter too
 
     def __getstate__(self) -> dict[str, Any]:
         # The meter holds a lock, which cannot be pickled, so save only its counts.
@@ -317,8 +329,9 @@ class RemoteModel(BlackBox):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        saved_counts = vars(self)["_meter"]  # (n_queries, n_calls)
-        self._meter = Meter(*saved_counts)
+        # `__getstate__` saved the two counts in the meter's place.
+        n_queries, n_calls = vars(self)["_meter"]
+        self._meter = Meter(n_queries, n_calls)
 
 
 def _identity(pid: int | None) -> tuple[int | None, str]:
@@ -327,12 +340,14 @@ def _identity(pid: int | None) -> tuple[int | None, str]:
     The id alone may recur in another run, as in a container. The digest is of the
     `authkey`, which a main process draws at random and its workers inherit.
     """
-    return pid, hashlib.sha256(multiprocessing.current_process().authkey).hexdigest()[:16]
+    authkey = multiprocessing.current_process().authkey
+    return pid, hashlib.sha256(authkey).hexdigest()[:16]
 
 
 def remote_in(model: Model) -> RemoteModel | None:
     """Return the `RemoteModel` that the model is, wraps or is a method of, or None."""
-    model = innermost(getattr(model, "__self__", model))
+    owner = getattr(model, "__self__", model)  # the object behind a bound method
+    model = innermost(owner)  # inside any Pipeline, search or FrozenEstimator
     if isinstance(model, RemoteModel):
         return model
     return remote_in(model.model) if isinstance(model, BlackBox) else None
@@ -341,6 +356,9 @@ def remote_in(model: Model) -> RemoteModel | None:
 def forget_replies(model: Model, replies: Iterable[Any]) -> None:
     """Take these replies out of the model's cache, so that their rows are asked again."""
     remote = remote_in(model)
-    if remote and (replies := set(replies) - {None}) and remote.cache is not None:
+    if not remote:
+        return
+    to_forget = set(replies) - {None}  # a missing reply is never cached
+    if to_forget and remote.cache is not None:
         with contextlib.closing(Cache(remote.cache)) as cache:
-            cache.forget(replies)
+            cache.forget(to_forget)

@@ -32,7 +32,9 @@ from ._clients import describe, without_secrets
 _MAX_DEPTH = 6  # of lists and dicts within a quoted reply
 _QUOTES = " \"'`\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb"
 _STOPS = ".\u3002"
-_SENTENCE = 8  # words
+_WORDS_IN_A_SENTENCE = 8  # a shorter reply is never too long to be a label
+_MAX_QUOTED_LENGTH = 300  # characters of a reply in a note
+_MAX_QUOTED_ITEMS = 100  # of a list within a quoted reply
 _LEAST_ONE_OFFS = 5  # replies that occur only once, before they suggest free text
 ONE_LABEL = (
     "Multi-label models are not served, and probabilities, one-hot or not, are no labels. "
@@ -53,8 +55,10 @@ def read_replies(output: Any, X: Table) -> np.ndarray:
     n_rows = count_rows(X)
     output = in_order_of(output, X)
     if isinstance(output, list | tuple):
+        # [[a], [b], [c]] is read as [a, b, c].
         is_column = all(_is_sequence(reply) and len(reply) == 1 for reply in output)
-        replies = _read_each([reply[0] for reply in output] if is_column else output)
+        flat_output = [reply[0] for reply in output] if is_column else output
+        replies = _read_each(flat_output)
     else:
         replies = np.array(output)
         if replies.ndim == 2 and replies.shape[1] == 1:
@@ -74,7 +78,8 @@ def read_replies(output: Any, X: Table) -> np.ndarray:
 def _read_each(replies: Any) -> np.ndarray:
     """Return the replies as an array of plain values and notes."""
     # Reading them one by one is slow, so do it only if some reply needs it.
-    if not set(map(type, replies)) <= PLAIN_TYPES or any(map(_quotes_a_url, set(replies))):
+    are_all_plain = set(map(type, replies)) <= PLAIN_TYPES
+    if not are_all_plain or any(map(_quotes_a_url, set(replies))):
         return label_array(list(map(_read_one, replies)))
     return label_array(replies)
 
@@ -85,7 +90,9 @@ def _read_one(reply: Any) -> Any:
     Text that quotes a URL also becomes a note, which hides the URL: it may hold an API key.
     """
     value = plain_label(reply)
-    return value if _is_value(value) and not _quotes_a_url(value) else _unread(reply)
+    if _is_plain_value(value) and not _quotes_a_url(value):
+        return value
+    return _no_label_note(reply)
 
 
 def _quotes_a_url(reply: Any) -> bool:
@@ -93,7 +100,7 @@ def _quotes_a_url(reply: Any) -> bool:
     return isinstance(reply, str) and "://" in reply and " " in reply.strip()
 
 
-def _is_value(reply: Any) -> bool:
+def _is_plain_value(reply: Any) -> bool:
     return pd.api.types.is_scalar(reply) or isinstance(reply, uuid.UUID)
 
 
@@ -113,13 +120,15 @@ def check_labels(output: Any, X: Table) -> np.ndarray:
             f"The model returned several labels for a row, such as {labels.tolist()[0]}. "
             f"{ONE_LABEL}"
         )
+    # An output of several columns holds floats here, and so is taken for probabilities.
     if labels.ndim > 1 or (labels.dtype.kind == "f" and np.any(labels % 1 > 0)):
         raise ValueError(
             "The model returned probabilities or continuous scores, such as "
             f"{labels[0].tolist()}, where one label per row is needed. Pass its "
             "predict, or ScoreModel(model, cutoffs) to cut a score into bands."
         )
-    if labels.dtype.kind in "fO" and (missing := pd.isna(labels)).any():
+    can_be_missing = labels.dtype.kind in "fO"  # floats or objects
+    if can_be_missing and (missing := pd.isna(labels)).any():
         return np.where(missing, np.array(None), labels)
     return labels
 
@@ -127,8 +136,8 @@ def check_labels(output: Any, X: Table) -> np.ndarray:
 def in_order_of(output: Any, X: Table) -> Any:
     """Return the output in the row order of X, if its index shows that it was reordered.
 
-    That takes a pandas output whose index holds the labels of X's index in another order.
-    Any other output is returned as it is.
+    Only a pandas output is reordered, and only if its index holds the labels of X's index
+    in another order. Any other output is returned as it is.
     """
     if not all(isinstance(value, pd.Series | pd.DataFrame) for value in (output, X)):
         return output
@@ -142,7 +151,8 @@ def in_order_of(output: Any, X: Table) -> Any:
         return output
     # Rows cannot be matched by repeated labels. Nor can they by 0, 1, 2, ..., which may be
     # X's labels after sorting, or just new row numbers.
-    if output_index.equals(pd.RangeIndex(len(output_index))) or not input_index.is_unique:
+    counts_from_zero = output_index.equals(pd.RangeIndex(len(output_index)))
+    if counts_from_zero or not input_index.is_unique:
         if isinstance(output_index, pd.RangeIndex):  # new row numbers, so no reordering
             return output
         raise ValueError(
@@ -159,15 +169,15 @@ def outside(labels: np.ndarray, classes: ArrayLike | None) -> np.ndarray:
     replies and the notes.
     """
     if classes is None:
-        notes = (
-            list(filter(is_note, set(labels.tolist()))) if labels.dtype.kind in "OU" else []
-        )
-        return pd.isna(labels) | (np.isin(labels, notes) if notes else False)
-    known = set(label_array(classes).tolist())
+        may_hold_text = labels.dtype.kind in "OU"  # objects or strings
+        notes = list(filter(is_note, set(labels.tolist()))) if may_hold_text else []
+        is_a_note = np.isin(labels, notes) if notes else False
+        return pd.isna(labels) | is_a_note
+    valid_labels = set(label_array(classes).tolist())
     replies = labels.tolist()
-    if known.issuperset(replies):
+    if valid_labels.issuperset(replies):  # the usual case, and quick to test
         return np.zeros(len(labels), dtype=bool)
-    return np.array([reply not in known for reply in replies])
+    return np.array([reply not in valid_labels for reply in replies])
 
 
 def parsed(reply: Any, parse: Callable[[Any], Label], classes: ArrayLike | None) -> Label:
@@ -176,17 +186,17 @@ def parsed(reply: Any, parse: Callable[[Any], Label], classes: ArrayLike | None)
     With `classes`, the label must be one of them, or another spelling of one.
     """
     if isinstance(reply, BaseException):
-        return _unread(reply)
+        return _no_label_note(reply)
     try:
         label = plain_label(parse(reply))
     except Exception as error:  # one odd reply must not fail the others
-        return _unread(reply, f", on which parse raised {describe(error)}")
-    if label is None or not _is_value(label):
-        return _unread(reply)
+        return _no_label_note(reply, f", on which parse raised {describe(error)}")
+    if label is None or not _is_plain_value(label):
+        return _no_label_note(reply)
     if classes is None:
         return label
     label = respelt([label], classes)[0]
-    return label if label in label_array(classes).tolist() else _unread(reply)
+    return label if label in label_array(classes).tolist() else _no_label_note(reply)
 
 
 def refusal(error: BaseException) -> str:
@@ -194,7 +204,7 @@ def refusal(error: BaseException) -> str:
     return _note(f"The vendor refused this row: {describe(error)}")
 
 
-def _unread(reply: Any, failure: str = "") -> str:
+def _no_label_note(reply: Any, failure: str = "") -> str:
     """Return the note for a reply that holds no label, with anything like a secret hidden.
 
     `failure` is a clause to append, which says why the reply could not be read.
@@ -202,7 +212,8 @@ def _unread(reply: Any, failure: str = "") -> str:
     if isinstance(reply, BaseException):
         return _note(f"The model failed on this row: {describe(reply)}")
     quoted = f'"{reply}"' if isinstance(reply, str) else _quote(reply)
-    return _note(f"The model replied {shorten(without_secrets(quoted), 300)}{failure}")
+    shown = shorten(without_secrets(quoted), _MAX_QUOTED_LENGTH)
+    return _note(f"The model replied {shown}{failure}")
 
 
 def _quote(reply: Any, depth: int = _MAX_DEPTH) -> str:
@@ -213,7 +224,7 @@ def _quote(reply: Any, depth: int = _MAX_DEPTH) -> str:
     shows only its type, as in "<Response>", because its `repr` may contain an API key.
     """
     reply = plain_label(reply)
-    if _is_value(reply):
+    if _is_plain_value(reply):
         return repr(reply)
     if isinstance(reply, BaseException):
         return f"<{describe(reply)}>"
@@ -223,11 +234,13 @@ def _quote(reply: Any, depth: int = _MAX_DEPTH) -> str:
         fields = (f"{name!r}: {_quote(value, depth - 1)}" for name, value in reply.items())
         return f"{{{', '.join(fields)}}}"
     if depth and _is_sequence(reply):
-        return f"[{', '.join(_quote(item, depth - 1) for item in list(reply)[:100])}]"
+        items = (_quote(item, depth - 1) for item in list(reply)[:_MAX_QUOTED_ITEMS])
+        return f"[{', '.join(items)}]"
     return f"<{type(reply).__name__}>"
 
 
 def _note(text: str) -> str:
+    """Return text as a note: with the prefix that marks one, and safe to write as UTF-8."""
     return NO_LABEL + encodable(text)
 
 
@@ -239,9 +252,12 @@ def respelt(replies: list[Any], classes: ArrayLike) -> list[Any]:
     """
     classes_by_spelling: dict[str, list[Label]] = {}
     for label in set(label_array(classes).tolist()):
-        classes_by_spelling.setdefault(_bare(str(label)), []).append(label)
+        classes_by_spelling.setdefault(_bare_spelling(str(label)), []).append(label)
     texts = {reply for reply in replies if isinstance(reply, str)}
-    matches_by_text = {reply: classes_by_spelling.get(_bare(reply), []) for reply in texts}
+    matches_by_text = {
+        reply: classes_by_spelling.get(_bare_spelling(reply), []) for reply in texts
+    }
+    # A text that is kept goes through `encodable`, which puts "?" for what UTF-8 lacks.
     replacements = {
         reply: matches[0] if len(matches) == 1 else encodable(reply)
         for reply, matches in matches_by_text.items()
@@ -257,27 +273,31 @@ def refuse_untidy(replies: np.ndarray) -> None:
     occur only once.
     """
     counts = Counter(r for r in replies.tolist() if isinstance(r, str))
-    spellings: dict[str, str] = {}
+    first_by_spelling: dict[str, str] = {}
     for reply in counts:
-        other = spellings.setdefault(_bare(reply), reply)
-        if other != reply:
+        first = first_by_spelling.setdefault(_bare_spelling(reply), reply)
+        if first != reply:
             raise ValueError(
-                f"The model gave both {other!r} and {reply!r}, which look like one label. "
+                f"The model gave both {first!r} and {reply!r}, which look like one label. "
                 f"{REMEDY}"
             )
-    # Real classes come up again. With under 5 rows per distinct reply, some real ones occur
-    # once by chance, so a greater share of one-offs is needed.
+    # Real classes come up again, so many one-offs among the distinct replies suggest free
+    # text. With under 5 rows per distinct reply, some real classes occur once by chance, so
+    # a greater share of one-offs is needed. Under 100 rows are too few to judge by.
     one_offs = [reply for reply, count in counts.items() if count == 1]
     least_share = 1 / 3 if len(replies) >= 5 * len(counts) else 2 / 3
     has_many_one_offs = (
         len(one_offs) >= max(_LEAST_ONE_OFFS, least_share * len(counts))
         and len(replies) >= 100
     )
-    # Real classes are also about equally long.
-    lengths = [len(reply.split()) for reply in counts.elements()]
-    max_words = max(3 * np.median(lengths or [0]), _SENTENCE - 1)
+    # Real classes are also about equally long. A reply is too long if it has over three
+    # times the median number of words, and is as long as a sentence.
+    words_per_row = [len(reply.split()) for reply in counts.elements()]
+    median_words = np.median(words_per_row or [0])
+    max_words = max(3 * median_words, _WORDS_IN_A_SENTENCE - 1)
     too_long = [reply for reply in counts if len(reply.split()) > max_words]
-    suspects = too_long or one_offs * has_many_one_offs  # a list times False is empty
+    suspect_one_offs = one_offs if has_many_one_offs else []
+    suspects = too_long or suspect_one_offs
     if suspects:
         raise ValueError(
             f"The model's {len(counts)} different replies look like free text, such as "
@@ -285,6 +305,6 @@ def refuse_untidy(replies: np.ndarray) -> None:
         )
 
 
-def _bare(text: str) -> str:
+def _bare_spelling(text: str) -> str:
     """Return text without its case, outer spaces, quotes and final stop."""
     return fold_text(text).lstrip(_QUOTES).rstrip(_QUOTES + _STOPS)

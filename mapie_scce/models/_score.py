@@ -89,20 +89,28 @@ class ScoreModel(BlackBox):
         edges = self._edges()
         names = self._names(edges)
         values = self._values(X)
-        # Shape (n_rows, n_edges). A row without a score is put on the first edge, so its
-        # margin is 0.
-        above_edges = np.where(np.isnan(values), edges[0], values)[:, None] - edges
-        # The first band has no lower edge and the last no upper one, so they get 0 there.
-        below_band = np.pad(-above_edges, [(0, 0), (1, 0)])
-        above_band = np.pad(above_edges, [(0, 0), (0, 1)])
-        distances = np.maximum(below_band, above_band)
-        labels = names[np.sum(above_edges >= 0, axis=1)]
-        if np.isnan(values).any():
-            labels = np.where(np.isnan(values), np.array(None), labels)
-        return Bands(labels, np.abs(above_edges).min(axis=1), names, distances)
+        # A row without a score is put on the first edge, so that its margin is 0.
+        is_missing = np.isnan(values)
+        scores = np.where(is_missing, edges[0], values)
+        score_minus_edge = scores[:, None] - edges  # (n_rows, n_edges)
+        # Band k runs from edge k - 1 to edge k. A score's distance to it is how far it lies
+        # below the lower edge, or above the upper one. The first band has no lower edge and
+        # the last no upper one, so they are padded with 0. Both are (n_rows, n_bands).
+        below_lower_edge = np.pad(-score_minus_edge, [(0, 0), (1, 0)])
+        above_upper_edge = np.pad(score_minus_edge, [(0, 0), (0, 1)])
+        distances = np.maximum(below_lower_edge, above_upper_edge)
+        n_edges_reached = np.sum(score_minus_edge >= 0, axis=1)  # the number of the band
+        labels = names[n_edges_reached]
+        if is_missing.any():
+            labels = np.where(is_missing, np.array(None), labels)
+        margins = np.abs(score_minus_edge).min(axis=1)
+        return Bands(labels, margins, names, distances)
 
     def _edges(self) -> np.ndarray:
-        """Check the cutoffs, and return them as numbers. A grade gives its step - 0.5."""
+        """Check the cutoffs, and return them as numbers.
+
+        A cutoff that is a grade becomes its step minus 0.5: halfway to the grade below.
+        """
         cutoffs = label_array(np.ravel(np.array(self.cutoffs, dtype=object)))
         if self.order is None:
             edges = pd.to_numeric(pd.Series(cutoffs), errors="coerce").to_numpy(float)
@@ -144,12 +152,12 @@ class ScoreModel(BlackBox):
 
     def _values(self, X: Table) -> np.ndarray:
         """Return each row's score, or the step of its grade. A missing one is NaN."""
-        network = network_of(self.model)
+        network = network_of(self.model)  # None, unless the model is a torch module
         if network:
             answers = read_replies(network.run(X).cpu().double().numpy(), X)
         else:
             box = self.model if isinstance(self.model, BlackBox) else BlackBox(self.model)
-            answers = box._answers(X)
+            answers = box._answers(X)  # `predict` would refuse scores, which are no labels
         if answers.ndim > 1:
             raise ValueError(
                 f"The model gave {answers.shape[1]} values per row, and ScoreModel needs "
@@ -179,5 +187,5 @@ class ScoreModel(BlackBox):
         order = pd.Index(label_array(self.order), dtype=object)
         if order.has_duplicates:
             raise ValueError(f"order must list each grade once; got {self.order!r}.")
-        steps = order.get_indexer(grades.astype(object))
+        steps = order.get_indexer(grades.astype(object))  # -1 for a grade that is not in it
         return np.where(steps < 0, np.nan, steps)

@@ -32,11 +32,13 @@ from ._failures import (
 from ._replies import refusal
 
 _BACKOFF = tenacity.wait_random_exponential(multiplier=0.25, max=30)  # seconds
-# More refused rows than this many, and this share of a call, point to a broken table.
+# A call may have this many refused rows, plus this share of its rows. More than that sum
+# points to a broken table.
 _FREE_REFUSALS = 5
 _REFUSED_SHARE = 0.05
-_LONGEST_RUN = 50  # of refusals before any answer, so that a bad key stops a job quickly
+_MAX_REFUSALS_BEFORE_AN_ANSWER = 50  # so that a bad API key stops a job quickly
 
+# Takes a slice of the call's rows and their replies, and stores those replies.
 Keep: TypeAlias = Callable[[slice, np.ndarray], None]
 
 
@@ -137,7 +139,8 @@ class Delivery:
                 self._send(rows)
         else:
             self._send_in_threads(batches, concurrency)
-        if self.refusals and self.meter.answered_row is None:
+        vendor_never_answered = self.meter.answered_row is None
+        if self.refusals and vendor_never_answered:
             clear_the_rows(self.refusals[-1])
             raise self.refusals[-1]
 
@@ -179,14 +182,16 @@ class Delivery:
         except Exception as error:
             if not is_refusal(error):
                 raise
-            refused = error
+            refusal_error = error  # Python unbinds `error` after this block
         else:
-            if answers is not None:
+            if answers is not None:  # None means that the call has been stopped
                 self.keep(rows, answers)
             return
-        if middle == rows.start:  # a single row
-            self._blame_row(refused)
-            self.keep(rows, np.array([refusal(refused)]))
+        is_single_row = middle == rows.start
+        if is_single_row:
+            self._blame_row(refusal_error)
+            note = refusal(refusal_error)
+            self.keep(rows, np.array([note]))
         else:
             self._send_or_halve(slice(rows.start, middle))
             self._send_or_halve(slice(middle, rows.stop))
@@ -199,12 +204,12 @@ class Delivery:
         fault. Too many refusals also raise, since they point to a broken table.
         """
         self.refusals.append(error)
-        max_refusals = _FREE_REFUSALS + _REFUSED_SHARE * (
-            count_rows(self.X) + self.n_cached
-        )
+        n_rows_in_call = count_rows(self.X) + self.n_cached
+        max_refusals = _FREE_REFUSALS + _REFUSED_SHARE * n_rows_in_call
         if self.meter.answered_row is None:
-            # A later row may yet be answered, and `run` checks that one was.
-            if len(self.refusals) > min(max_refusals, _LONGEST_RUN):
+            # There is no answered row to send again. Carry on for a while: a later row may
+            # yet be answered, and `run` raises at the end if none was.
+            if len(self.refusals) > min(max_refusals, _MAX_REFUSALS_BEFORE_AN_ANSWER):
                 clear_the_rows(error)
                 raise error
             return
@@ -249,6 +254,7 @@ class Delivery:
         except Exception as error:
             self.last_failure = error
             raise
+        # Remember the first row, which `_blame_row` sends again to test a later refusal.
         self.meter.answered_row = take_rows(X, np.arange(1))
         return answers
 
@@ -256,4 +262,5 @@ class Delivery:
 def _wait(state: tenacity.RetryCallState) -> float:
     """Return the seconds before the next try: what the vendor asks for, plus a backoff."""
     error = state.outcome.exception() if state.outcome else None
-    return (0 if error is None else wait_asked(error)) + _BACKOFF(state)
+    asked_by_vendor = 0 if error is None else wait_asked(error)
+    return asked_by_vendor + _BACKOFF(state)

@@ -19,7 +19,8 @@ from .._utils._labels import label_array
 from .._utils._types import Array, Device, Model
 
 MAX_ROWS = 32_768  # in one forward pass, by default
-_mode_lock = threading.Lock()
+_N_FAR_ROWS = 64  # random rows on which to test whether an output is a logit
+_mode_lock = threading.Lock()  # held while a module is switched to evaluation mode
 
 
 def is_module(model: Model) -> bool:
@@ -78,10 +79,9 @@ class Network:
             try:
                 for layer in training_layers:
                     layer.training = False
+                forward = method or self.module
                 parts = [
-                    (method or self.module)(
-                        torch.asarray(rows[start : start + self.batch_size], **options)
-                    )
+                    forward(torch.asarray(rows[start : start + self.batch_size], **options))
                     for start in range(0, len(rows), self.batch_size)
                 ]
             finally:
@@ -100,7 +100,8 @@ class Network:
             return outputs.argmax(dim=1)
         if outputs.is_floating_point():
             is_logit = self._kind(rows, outputs, method) == "logit"
-            outputs = outputs > (0 if is_logit else 0.5)
+            threshold = 0 if is_logit else 0.5
+            outputs = outputs > threshold
         return outputs[:, 0].long()
 
     def probabilities(self, rows: Array) -> np.ndarray:
@@ -114,15 +115,17 @@ class Network:
         raw = self._scores(rows).cpu()
         outputs = raw.double()
         if outputs.shape[1] == 1:
-            second = outputs.sigmoid() if self._kind(rows, outputs) == "logit" else outputs
-            return np.hstack([1 - second.numpy(), second.numpy()])
+            is_logit = self._kind(rows, outputs) == "logit"
+            of_class_1 = outputs.sigmoid() if is_logit else outputs
+            return np.hstack([1 - of_class_1.numpy(), of_class_1.numpy()])
         # How far a sum of probabilities may be from 1 depends on the module's precision.
         dtypes = [t.dtype for t in (raw, self._any_weight()) if t.is_floating_point()]
         tolerance = max([1e-5, *(2 * torch.finfo(dtype).eps for dtype in dtypes)])
-        are_probabilities = (outputs >= 0).all(dim=1) & (
-            (outputs.sum(dim=1) - 1).abs() < tolerance
-        )
-        return outputs.where(are_probabilities[:, None], outputs.softmax(dim=1)).numpy()
+        is_non_negative = (outputs >= 0).all(dim=1)
+        sums_to_one = (outputs.sum(dim=1) - 1).abs() < tolerance
+        are_probabilities = is_non_negative & sums_to_one
+        softmax = outputs.softmax(dim=1)
+        return torch.where(are_probabilities[:, None], outputs, softmax).numpy()
 
     def _scores(self, rows: Array, method: Callable[..., Any] | None = None) -> Array:
         """Return the outputs as a matrix with a row per input."""
@@ -150,23 +153,27 @@ class Network:
         return next(floats, torch.empty(0))
 
     def _far_rows(self, rows: Array) -> np.ndarray:
-        """Return 64 random rows, ever more extreme, on which a logit would leave [0, 1].
+        """Return random rows, ever more extreme, on which a logit would leave [0, 1].
 
         A column of whole numbers may hold indices. It keeps values from `rows` if the
         module has an embedding, or runs on a GPU, where a bad index ends the process.
         """
         real = np.array(rows.cpu().double() if hasattr(rows, "cpu") else rows, dtype=float)
-        noise = np.random.default_rng(0).normal(size=(64, real.shape[1]))
-        far = noise * np.geomspace(1, 1e4, 64)[:, None]
+        noise = np.random.default_rng(0).normal(size=(_N_FAR_ROWS, real.shape[1]))
+        scale_of_row = np.geomspace(1, 1e4, _N_FAR_ROWS)
+        far = noise * scale_of_row[:, None]
         # A TorchScript layer keeps the name of its class in `original_name`.
         layer_names = [
             getattr(m, "original_name", type(m).__name__) for m in self.module.modules()
         ]
+        # A TorchScript or exported module may show an embedding only in its `code`.
         has_embedding = "Embedding" in str(layer_names) or "embedding" in getattr(
             self.module, "code", ""
         )
         if has_embedding or str(self.device or self._any_weight().device) != "cpu":
-            return np.where(np.all(real % 1 == 0, axis=0), np.resize(real, far.shape), far)
+            is_whole_column = np.all(real % 1 == 0, axis=0)
+            real_repeated = np.resize(real, far.shape)  # cycles through the real rows
+            return np.where(is_whole_column, real_repeated, far)
         return far
 
     def _kind(
@@ -186,21 +193,23 @@ class Network:
                 "output='probability', but the module gave a value outside [0, 1]. Pass "
                 "output='logit'."
             )
-        known = self.output or self.found.kind
-        if known:
-            return known
+        known_kind = self.output or self.found.kind
+        if known_kind:
+            return known_kind
         is_logit = _leaves_unit_range(outputs)
-        with contextlib.suppress(RuntimeError, IndexError):  # it may refuse such rows
-            is_logit = is_logit or _leaves_unit_range(
-                self.run(self._far_rows(rows), method)
-            )
-        if not (
-            is_logit or method or isinstance([*self.module.modules()][-1], torch.nn.Sigmoid)
-        ):
-            raise ValueError(
-                "The torch module has one output, between 0 and 1, which could be a logit "
-                "or a probability. Say which: BlackBox(module, output='probability')."
-            )
+        if not is_logit:
+            # The module may refuse extreme rows, and then they prove nothing.
+            with contextlib.suppress(RuntimeError, IndexError):
+                far_outputs = self.run(self._far_rows(rows), method)
+                is_logit = _leaves_unit_range(far_outputs)
+        if not (is_logit or method):
+            *_, last_layer = self.module.modules()
+            if not isinstance(last_layer, torch.nn.Sigmoid):
+                raise ValueError(
+                    "The torch module has one output, between 0 and 1, which could be a "
+                    "logit or a probability. Say which: "
+                    "BlackBox(module, output='probability')."
+                )
         self.found.kind = "logit" if is_logit else "probability"
         return self.found.kind
 
