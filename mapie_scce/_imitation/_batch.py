@@ -40,17 +40,19 @@ from ..models._real_rows import made_up_rows
 from ._domain import ask_valid, derive, snap
 from ._reference import Reference
 
-ANY_OTHER = -1
+ANY_OTHER = -1  # as a target: any class but the one that the row has
 _RECHECK_STEP = 16  # at most one variant in so many is asked about again
 _MAX_RECHECKS = 32  # each recheck is a query
+_EXACT_BELOW = 2**53  # a float holds every integer below this exactly
 
+# For the two tests that warn of what a search cannot see.
 _ROWS_PER_COLUMN = 200  # likely to show a column that sways 1% of the rows
-_MAX_ROWS = 2_000  # over all columns, since each row is a query
-_LEAST_CHANGED = 3
-_HOUR = 3_600e6  # microseconds
-_WEEK = 168  # hours
-# A cycle of time: its words, and in hours its step and its length.
-_CYCLES = [("time of day", 1, 24), ("day of the week", 24, _WEEK)]
+_MAX_TEST_QUERIES = 2_000  # of one test, over all columns
+_LEAST_CHANGED = 3  # labels, for a warning
+_MICROSECONDS_PER_HOUR = 3_600e6
+_HOURS_PER_WEEK = 168
+# Each cycle of time: its name, the hours in one step of it, and the hours in all of it.
+_CYCLES = [("time of day", 1, 24), ("day of the week", 24, _HOURS_PER_WEEK)]
 _ROWS_PER_CYCLE = 100
 
 
@@ -58,9 +60,9 @@ class Memory:
     """A cache of the model's answers, by a 64-bit hash of the row."""
 
     def __init__(self, keys: np.ndarray, answers: np.ndarray) -> None:
-        first = ~pd.Index(keys).duplicated()
-        self.keys = keys[first]
-        self.answers = answers[first]
+        is_first_copy = ~pd.Index(keys).duplicated()
+        self.keys = keys[is_first_copy]
+        self.answers = answers[is_first_copy]
 
     def recall(
         self, keys: np.ndarray, ask: Callable[[np.ndarray], np.ndarray]
@@ -70,16 +72,19 @@ class Memory:
         `ask` is called at most once. It gets the position in `keys` of the first copy of
         each new key, and returns an answer for each.
         """
-        n_known = len(self.keys)
-        index, distinct = pd.factorize(np.concatenate([self.keys, keys]))
-        index = index[n_known:]
-        if len(distinct) > n_known:
-            # Keys are numbered as they first appear, so a new one raises the maximum.
-            highest = np.maximum.accumulate(np.append(n_known - 1, index))
-            first_of_new = np.flatnonzero(np.diff(highest))
-            answers = ask(first_of_new)
-            self.keys, self.answers = distinct, np.concatenate([self.answers, answers])
-        return self.answers[index]
+        # Number the keys as they first appear. A stored key so gets its position in the
+        # cache, and the new keys get the positions that follow.
+        n_stored = len(self.keys)
+        all_positions, all_keys = pd.factorize(np.concatenate([self.keys, keys]))
+        cache_positions = all_positions[n_stored:]  # one for each of `keys`
+        if len(all_keys) > n_stored:
+            # The running maximum therefore rises just at the first copy of each new key.
+            running_max = np.maximum.accumulate(np.append(n_stored - 1, cache_positions))
+            first_copies = np.flatnonzero(np.diff(running_max))
+            new_answers = ask(first_copies)
+            self.answers = np.concatenate([self.answers, new_answers])
+            self.keys = all_keys
+        return self.answers[cache_positions]
 
 
 class Batch:
@@ -101,11 +106,12 @@ class Batch:
         self.encoded = Encoded(reference.schema, X)
         self.codes = self.encoded.codes
         self.classes = reference.classes
-        self.view: Any = None  # the student's, once `view_of` has made it
+        self.view: Any = None  # a `StudentView` of these rows, which `view_of` caches here
         if predictions is None:
             table = self.encoded.decode(self.codes, np.arange(len(self.codes)))
             predictions = ask_labels(reference.model, reference.schema.as_given(table))
-        self.predictions, self.labels = predictions, self._positions(predictions)
+        self.predictions = predictions
+        self.labels = self._positions(predictions)
 
     @classmethod
     def for_probing(cls, reference: Reference) -> "Batch":
@@ -115,14 +121,14 @@ class Batch:
         columns the batch holds every reference row. Otherwise one row is enough, and the
         labels of the others are only put in the cache.
         """
+        predictions = reference.classes[reference.labels]
         if reference.schema.protected_names:
-            rows = table_from_codes(reference.schema, reference.true_codes)
-            return cls(reference, rows, predictions=reference.classes[reference.labels])
-        row = table_from_codes(reference.schema, reference.codes[:1])
-        batch = cls(reference, row, predictions=reference.classes[reference.labels[:1]])
-        batch.remember(
-            reference.codes, source=None, predictions=reference.classes[reference.labels]
-        )
+            # `true_codes` has the protected values, where `codes` has 0.
+            all_rows = table_from_codes(reference.schema, reference.true_codes)
+            return cls(reference, all_rows, predictions=predictions)
+        first_row = table_from_codes(reference.schema, reference.codes[:1])
+        batch = cls(reference, first_row, predictions=predictions[:1])
+        batch.remember(reference.codes, source=None, predictions=predictions)
         return batch
 
     def probe_source(self, rows: np.ndarray) -> np.ndarray | None:
@@ -137,7 +143,7 @@ class Batch:
         """Return the same rows with another target, without asking the model again."""
         other = copy.copy(self)
         other.target = target
-        other.view = None
+        other.view = None  # the cached one was made for the old target
         return other
 
     def take(self, rows: np.ndarray) -> "Batch":
@@ -148,7 +154,9 @@ class Batch:
             self.target,
             self.predictions[rows],
         )
-        # The cache's keys can be shared only if no key depends on its source row.
+        # A salt makes a cache key depend on the source row, and the rows are now numbered
+        # anew. So the cache is handed on only if there are no salts. Its answers are
+        # positions in `classes`, which must go with it.
         if not self._salts.any():
             vars(other).update(
                 classes=self.classes,
@@ -159,7 +167,7 @@ class Batch:
 
     @property
     def open_rows(self) -> np.ndarray:
-        """The rows to search from: those that do not have the target label already."""
+        """The indices of the rows to search from: those without the target label."""
         return np.flatnonzero(self.labels != self.target)
 
     @property
@@ -174,10 +182,12 @@ class Batch:
         Such a label is valid, differs from the row's own, and is the target if there is
         one. Both arrays are (n_points,), and `labels` are positions in `classes`.
         """
-        flipped = labels != match_device(self.labels, labels)[source]
-        is_valid = self.is_valid
-        if not is_valid.all():
-            flipped = flipped & match_device(is_valid, labels)[labels]
+        # `labels` may be a torch tensor, so our own arrays are moved to its device.
+        source_labels = match_device(self.labels, labels)[source]
+        flipped = labels != source_labels
+        is_valid_class = self.is_valid
+        if not is_valid_class.all():
+            flipped = flipped & match_device(is_valid_class, labels)[labels]
         return flipped if self.target == ANY_OTHER else flipped & (labels == self.target)
 
     @cached_property
@@ -205,23 +215,29 @@ class Batch:
             return self._ask_tensor(points, source)
         points = self.legalise_projected(points, source)
 
-        def ask_new(new: np.ndarray) -> np.ndarray:
-            sources = None if source is None else source[new]
-            return self._positions(self._query(ask_labels, points[new], sources))
+        def ask_new(indices: np.ndarray) -> np.ndarray:
+            """Ask about the points at these indices, which the cache does not hold."""
+            new_source = None if source is None else source[indices]
+            predictions = self._query(ask_labels, points[indices], new_source)
+            return self._positions(predictions)
 
         return self._memory.recall(self._keys(points, source), ask_new)
 
     def legalise(self, points: np.ndarray, source: np.ndarray) -> np.ndarray:
-        """Return the nearest legal variants of the `source` rows, or else those rows."""
+        """Return the nearest legal point to each point, or its `source` row if none is."""
         rows = self.codes[source]
-        return self.apply_functions(
-            rows, self.reference.domain.project(rows, points), source
-        )
+        # `project` applies every constraint but the user's `derived` and `valid` functions.
+        projected = self.reference.domain.project(rows, points)
+        return self.apply_functions(rows, projected, source)
 
     def legalise_projected(
         self, points: np.ndarray, source: np.ndarray | None
     ) -> np.ndarray:
-        """As `legalise`, for points that the domain's `project` would leave as they are."""
+        """As `legalise`, for points that already keep to the locks, bounds and links.
+
+        That leaves only the user's `derived` and `valid` functions to apply. Without a
+        `source` there is no row to fall back on, and the points stay as they are.
+        """
         if source is None or not self.reference.domain.has_functions:
             return points
         return self.apply_functions(self.codes[source], points, source)
@@ -240,33 +256,30 @@ class Batch:
         if not (domain.has_functions and len(points)):
             return points
         points = points.copy()
-        valid = np.ones(len(points), dtype=bool)
+        is_legal = np.ones(len(points), dtype=bool)
         for j, function in domain.derived.items():
-            before, after = (
-                derive(schema, j, function, self._decode(codes, source))
-                for codes in (rows, points)
-            )
-            # Where its inputs have not moved, a row keeps its own value, however rounded.
+            before = derive(schema, j, function, self._decode(rows, source))
+            after = derive(schema, j, function, self._decode(points, source))
+            # Compare with the recomputed value, since the row's own may have been rounded.
             moved = differs(before, after)
-            # A category needs a known level, and an unknown one has a negative code. A
-            # column on a grid, such as one of integers, needs a finite value.
-            fits = (
-                after >= 0
-                if domain.categorical[j]
-                else np.isfinite(after) | (domain.grid[j] == 0)
-            )
-            valid &= ~moved | (fits & ~domain.locked[j])
-            after = snap(
+            if domain.categorical[j]:
+                can_hold = after >= 0  # an unknown level has a negative code
+            else:
+                is_continuous = domain.grid[j] == 0  # not integers, cents or the like
+                can_hold = np.isfinite(after) | is_continuous
+            is_legal &= ~moved | (can_hold & ~domain.locked[j])
+            # Round to the column's own precision.
+            rounded = snap(
                 after,
                 domain.grid[j : j + 1],
                 domain.single_precision[j : j + 1],
                 low=-np.inf,
                 high=np.inf,
             )
-            points[:, j] = np.where(moved & fits, after, rows[:, j])
+            points[:, j] = np.where(moved & can_hold, rounded, rows[:, j])
         if domain.valid is not None:
-            valid &= ask_valid(domain.valid, self._decode(points, source))
-        return np.where(valid[:, None], points, rows)
+            is_legal &= ask_valid(domain.valid, self._decode(points, source))
+        return np.where(is_legal[:, None], points, rows)
 
     def remember(self, points: np.ndarray, source: Array, predictions: np.ndarray) -> None:
         """Put the model's known predictions for these points in the cache."""
@@ -284,22 +297,24 @@ class Batch:
         result has a boolean per row of the batch.
         """
         step = max(_RECHECK_STEP, len(points) // _MAX_RECHECKS)
-        again = np.arange(step - 1, len(points), step)
-        if len(again):
-            answers = self._positions(self._query(ask_labels, points[again], source[again]))
-            again = again[
-                ~self.flips(answers, source[again])
-                if labels is None
-                else answers != labels[again]
-            ]
-        return np.bincount(source[again], minlength=len(self.codes)) > 0
+        sampled = np.arange(step - 1, len(points), step)
+        has_changed = np.zeros(len(sampled), dtype=bool)
+        if len(sampled):
+            predictions = self._query(ask_labels, points[sampled], source[sampled])
+            second_labels = self._positions(predictions)
+            if labels is None:
+                has_changed = ~self.flips(second_labels, source[sampled])
+            else:
+                has_changed = second_labels != labels[sampled]
+        unstable_rows = source[sampled[has_changed]]
+        return np.bincount(unstable_rows, minlength=len(self.codes)) > 0
 
     def ask_probabilities(
         self, points: np.ndarray, source: np.ndarray | None = None
     ) -> np.ndarray:
-        return self._query(
-            ask_probabilities, self.legalise_projected(points, source), source
-        )
+        """Return the model's class probabilities for the points. They are not cached."""
+        legal_points = self.legalise_projected(points, source)
+        return self._query(ask_probabilities, legal_points, source)
 
     @cached_property
     def _memory(self) -> Memory:
@@ -315,15 +330,16 @@ class Batch:
         digits of an integer too large for a float. They must not share a cached answer. The
         salt is 0 where there is nothing of that kind.
         """
-        inexact = (np.abs(self.codes) >= 2**53).any(axis=1)
+        has_huge_value = (np.abs(self.codes) >= _EXACT_BELOW).any(axis=1)
         protected_values = self.encoded.true_codes[:, self.reference.schema.protected]
         by_protected_values = hash_rows(protected_values, seed=0)
-        unique_per_row = mix(np.arange(len(inexact)))
-        return np.where(inexact, unique_per_row, by_protected_values)
+        unique_per_row = mix(np.arange(len(has_huge_value)))  # a hash of the row's index
+        return np.where(has_huge_value, unique_per_row, by_protected_values)
 
     def _keys(self, points: np.ndarray, source: np.ndarray | None) -> np.ndarray:
-        """Return the key of each point in the cache."""
-        return quick_hash(points) + self._salts[0 if source is None else source]
+        """Return each point's cache key: its hash, plus the salt of its source row."""
+        source_rows = 0 if source is None else source
+        return quick_hash(points) + self._salts[source_rows]
 
     def _ask_tensor(self, points: Array, source: Array) -> Array:
         """As `ask`, for points in a torch tensor. The labels come back on their device.
@@ -333,24 +349,27 @@ class Batch:
         """
         reference = self.reference
         domain = reference.domain
-        if takes_tensors(reference.model) and not (
+        needs_decoding = (
             domain.categorical.any()
             or domain.has_functions
             or reference.schema.protected_names
-        ):
+        )
+        if takes_tensors(reference.model) and not needs_decoding:
             # Codes have their own order of columns, and the model expects the table's.
             table_order = np.argsort(reference.schema.places).tolist()
             rows = points[:, table_order]
             with made_up_rows(reference.model):
-                distinct_labels, index = ask_on_device(reference.model, rows)
-            return match_device(self._positions(distinct_labels), points)[index]
-        return match_device(self.ask(to_numpy(points), to_numpy(source)), points)
+                # Point i has the prediction `distinct_labels[label_ids[i]]`.
+                distinct_labels, label_ids = ask_on_device(reference.model, rows)
+            class_positions = match_device(self._positions(distinct_labels), points)
+            return class_positions[label_ids]
+        labels = self.ask(to_numpy(points), to_numpy(source))
+        return match_device(labels, points)
 
     def _decode(self, points: np.ndarray, source: np.ndarray | None) -> Table:
         """Return codes as a table that the model takes."""
-        return self.encoded.decode(
-            points, np.zeros(len(points), int) if source is None else source
-        )
+        source_rows = np.zeros(len(points), int) if source is None else source
+        return self.encoded.decode(points, source_rows)
 
     def _query(self, ask: Any, points: np.ndarray, source: np.ndarray | None) -> np.ndarray:
         """Return `ask(model, table)` for the points. If it fails, say they were made up.
@@ -358,6 +377,7 @@ class Batch:
         An outage, such as a lost connection, keeps its own type of error. Any other error
         may be due to the rows, so the user is told how to constrain them.
         """
+        # `as_given` restores the form that the user passed to fit, such as a list of texts.
         table = self.reference.schema.as_given(self._decode(points, source))
         try:
             with made_up_rows(self.reference.model):
@@ -383,21 +403,33 @@ class Batch:
             ) from error
 
     def _positions(self, labels: np.ndarray) -> np.ndarray:
-        """Return each label's position in `classes`, which grows for a new one."""
-        if len(self.classes) == 2:  # a shortcut for the usual case
+        """Return each label's position in `self.classes`, as (n_labels,) integers.
+
+        A label that `self.classes` lacks is appended to it. A missing label counts as None.
+        """
+        # A shortcut for the usual case: two classes, and every label is one of them.
+        if len(self.classes) == 2:
             is_second = labels == self.classes[1]
             if np.all(labels[~is_second] == self.classes[0]):
                 return is_second.astype(np.intp)
-        # A missing reply gets the index -1, which picks the None appended below.
-        index, distinct = pd.factorize(labels)
-        known = self.classes.tolist()
-        found = distinct.tolist()
-        if -1 in index:
-            found.append(None)
-        new = [label for label in found if label not in known]
-        if new:
-            self.classes = join_labels([self.classes, np.array(new, labels.dtype)])
-        return np.array([(known + new).index(label) for label in found])[index]
+
+        # Each distinct label is looked up once. Label i is `distinct_labels[label_ids[i]]`.
+        label_ids, uniques = pd.factorize(labels)
+        distinct_labels = uniques.tolist()
+        if -1 in label_ids:
+            # pandas gives a missing label the id -1, which as an index picks the last item.
+            distinct_labels.append(None)
+
+        old_classes = self.classes.tolist()
+        added_classes = [label for label in distinct_labels if label not in old_classes]
+        if added_classes:
+            # Unlike np.concatenate, this does not turn numbers into text.
+            self.classes = join_labels(
+                [self.classes, np.array(added_classes, labels.dtype)]
+            )
+        all_classes = old_classes + added_classes
+        position_by_id = np.array([all_classes.index(label) for label in distinct_labels])
+        return position_by_id[label_ids]
 
 
 def warn_of_blind_spots(batch: Batch) -> int:
@@ -409,19 +441,21 @@ def warn_of_blind_spots(batch: Batch) -> int:
     """
     reference = batch.reference
     columns = np.flatnonzero(reference.domain.identifiers & ~reference.domain.locked)
+    # `is_stable` is False for a random model, whose labels would change in any case.
     if not (len(columns) and reference.is_stable):
         return 0
-    max_queries = min(
-        _MAX_ROWS, reference.budget // 10, reference.budget - reference.n_queries
-    )
+    # Spend at most a tenth of the fit's budget, and no more than is left of it.
+    queries_left = reference.budget - reference.n_queries
+    max_queries = min(_MAX_TEST_QUERIES, reference.budget // 10, queries_left)
     n_rows = int(min(_ROWS_PER_COLUMN, max_queries // len(columns)))
     rows = reference.codes[:n_rows]
     labels = reference.labels[:n_rows]
     for j in columns if n_rows else ():
         points = rows.copy()
-        points[:, j] = np.roll(rows[:, j], 1)
+        points[:, j] = np.roll(rows[:, j], 1)  # each row takes the previous row's value
         source = batch.probe_source(np.arange(len(rows)))
-        changed = batch.ask(batch.apply_functions(rows, points, source), source) != labels
+        legal_points = batch.apply_functions(rows, points, source)
+        changed = batch.ask(legal_points, source) != labels
         if changed.sum() >= _LEAST_CHANGED:
             warn(
                 f"The model depends on the column {reference.schema.names[j]!r}: another "
@@ -445,9 +479,10 @@ def warn_of_cycles(batch: Batch) -> int:
     """
     reference = batch.reference
     schema = batch.reference.schema
-    max_queries = min(
-        _MAX_ROWS, reference.budget / 4, reference.budget - reference.n_queries
-    )
+    # Spend at most a quarter of the fit's budget, and no more than is left of it.
+    queries_left = reference.budget - reference.n_queries
+    max_queries = min(_MAX_TEST_QUERIES, reference.budget / 4, queries_left)
+    # Allow for three queries per row: a move within each cycle, and one by a week.
     n_rows = int(np.clip(max_queries // 3, 1, _ROWS_PER_CYCLE))
     rows = reference.codes[:n_rows]
     labels = reference.labels[:n_rows]
@@ -457,29 +492,33 @@ def warn_of_cycles(batch: Batch) -> int:
         """Count the labels that change when the column is later by so many hours."""
         points = rows.copy()
         # The code of a time counts ticks, and `schema.ticks` is their microseconds.
-        points[:, column] += hours * _HOUR / schema.ticks[column]
-        points = batch.apply_functions(rows, reference.domain.project(rows, points), source)
-        return int(np.sum(batch.ask(points, source) != labels))
+        points[:, column] += hours * _MICROSECONDS_PER_HOUR / schema.ticks[column]
+        projected = reference.domain.project(rows, points)
+        legal_points = batch.apply_functions(rows, projected, source)
+        return int(np.sum(batch.ask(legal_points, source) != labels))
 
     n_queries = 0
     is_time = np.isin(schema.kinds, ("date", "datetime")) & ~reference.domain.fixed
     columns = np.flatnonzero(is_time).tolist()
-    for j, (words, step, length) in itertools.product(columns, _CYCLES):
-        # Skip a column that is too coarse for this cycle, or a test beyond the budget.
-        if schema.ticks[j] > step * _HOUR or n_queries + 2 * len(rows) > max_queries:
+    for j, (cycle, step_hours, cycle_hours) in itertools.product(columns, _CYCLES):
+        is_too_coarse = schema.ticks[j] > step_hours * _MICROSECONDS_PER_HOUR
+        is_over_budget = n_queries + 2 * len(rows) > max_queries  # a test has two moves
+        if is_too_coarse or is_over_budget:
             continue
         n_queries += len(rows)
         # Each row moves by 1 to 23 hours, or by 1 to 6 days.
-        steps = 1 + np.arange(len(rows)) % (length // step - 1)
-        n_within = n_changed(j, steps * step)
-        if n_within < _LEAST_CHANGED:
+        n_steps = 1 + np.arange(len(rows)) % (cycle_hours // step_hours - 1)
+        n_by_part = n_changed(j, hours=n_steps * step_hours)
+        if n_by_part < _LEAST_CHANGED:
             continue
         n_queries += len(rows)
-        if n_within >= _LEAST_CHANGED * (1 + n_changed(j, _WEEK)):
+        n_by_week = n_changed(j, hours=_HOURS_PER_WEEK)
+        # Warn only if the shorter move changes several times as many labels.
+        if n_by_part >= _LEAST_CHANGED * (1 + n_by_week):
             warn(
-                f"The model reads the {words} in the column {schema.names[j]!r}: another "
-                f"one changes {n_within / len(rows):.0%} of the labels. The search knows "
+                f"The model reads the {cycle} in the column {schema.names[j]!r}: another "
+                f"one changes {n_by_part / len(rows):.0%} of the labels. The search knows "
                 "only earlier and later, so the confidence misses that, and a reason may "
-                f"move the date for no cause. Give the model the {words} as a column."
+                f"move the date for no cause. Give the model the {cycle} as a column."
             )
     return n_queries

@@ -32,9 +32,12 @@ from .._utils._checks import check_option, warn
 from .._utils._types import Array, Linked, Table
 from ._discovery import find_gaps, find_groups, find_identifiers, merge
 
-_CHECKED_ROWS = 200
+_CHECKED_ROWS = 200  # on which the user's functions are tried
 
-_MAX_PAIRS = 2**22
+_MAX_PAIRS = 2**22  # of a row and a combination, that are compared at once
+# In the search for the nearest combination, the weight of missing the wanted value:
+_LOCKED_WEIGHT = 1e6  # in a locked column
+_CHANGED_WEIGHT = 1e3  # in a column that was meant to change; any other has 1
 
 _LEAST_SHARED = 10  # reference rows, before a text value may be shown to others
 
@@ -49,10 +52,10 @@ class Constraints(NamedTuple):
 
     @property
     def are_given(self) -> bool:
-        """Whether the user has set any. `linked="auto"` is the default."""
-        return any(
-            not (isinstance(value, str | None) and value in ("auto", None))
-            for value in self
+        """Whether the user has set any constraint. None and "auto" are the defaults."""
+        # The type is checked first, since a value may be an array, which has no plain `==`.
+        return not all(
+            isinstance(value, str | None) and value in ("auto", None) for value in self
         )
 
 
@@ -79,9 +82,10 @@ def read_linked(schema: Schema, linked: Linked) -> list[np.ndarray]:
     """Return the user's groups of linked columns, as positions."""
     if linked is None or (isinstance(linked, str) and linked == "auto"):
         return []
+    candidates = linked if np.iterable(linked) else [linked]
     is_group = [
         not isinstance(group, str) and np.iterable(group) and len(set(group)) > 1
-        for group in (linked if np.iterable(linked) else [linked])
+        for group in candidates
     ]
     if not all(is_group):
         raise ValueError(
@@ -104,6 +108,7 @@ def derive(schema: Schema, column: int, function: Any, table: Table) -> np.ndarr
 
 def ask_valid(valid: Any, table: Table) -> np.ndarray:
     """Call the user's `valid`, and check that it gave a boolean per row."""
+    # `convert_dtypes` lets through booleans that are held as objects, or have gaps.
     answers = pd.Series(np.ravel(valid(table))).convert_dtypes()
     if len(answers) != count_rows(table) or answers.dtype.kind != "b":
         raise ValueError(
@@ -116,9 +121,11 @@ def ask_valid(valid: Any, table: Table) -> np.ndarray:
 def try_functions(schema: Schema, derived: Mapping[int, Any], valid: Any, X: Table) -> None:
     """Refuse functions that fail on real rows, or that most real rows contradict."""
     # Evenly spaced rows are enough.
-    X = take_rows(X, slice(None, None, count_rows(X) // _CHECKED_ROWS + 1))
+    step = count_rows(X) // _CHECKED_ROWS + 1
+    X = take_rows(X, slice(None, None, step))
 
     def attempt(name: str, function: Any, run: Callable[..., np.ndarray]) -> np.ndarray:
+        """Return `run(function, table)`. Any error quotes the user's parameter, `name`."""
         if not callable(function):
             raise TypeError(f"{name} must be a function of the table; got {function!r}.")
         try:
@@ -129,11 +136,15 @@ def try_functions(schema: Schema, derived: Mapping[int, Any], valid: Any, X: Tab
 
     for j, function in derived.items():
         name = f"derived[{schema.names[j]!r}]"
-        codes = Encoded(schema, X).codes[:, [j]]
-        values = attempt(name, function, functools.partial(derive, schema, j))
-        # A number may be off by a quarter of its standard deviation, `spread`'s last part.
-        slack = 0 if schema.categorical[j] else 0.25 * spread(codes)[2]
-        if np.mean(np.isclose(values, codes[:, 0], atol=slack, equal_nan=True)) < 0.5:
+        actual = Encoded(schema, X).codes[:, [j]]  # (n_rows, 1)
+        computed = attempt(name, function, run=functools.partial(derive, schema, j))
+        # A category must match. A number may be off by a quarter of its standard deviation.
+        slack: Any = 0
+        if not schema.categorical[j]:
+            _, _, deviation = spread(actual)
+            slack = 0.25 * deviation
+        agrees = np.isclose(computed, actual[:, 0], atol=slack, equal_nan=True)
+        if np.mean(agrees) < 0.5:
             raise ValueError(
                 f"{name} does not give the column's values on most reference rows. Check "
                 "its formula and units."
@@ -160,11 +171,13 @@ class Link:
     @classmethod
     def observed(cls, columns: np.ndarray, codes: np.ndarray) -> "Link":
         """Collect the combinations that these columns take in the reference rows."""
-        counts = pd.DataFrame(codes[:, columns]).value_counts(dropna=False, normalize=True)
-        return cls(columns, counts.index.to_frame().to_numpy(float), counts.to_numpy())
+        shares = pd.DataFrame(codes[:, columns]).value_counts(dropna=False, normalize=True)
+        combinations = shares.index.to_frame().to_numpy(float)
+        return cls(columns, combinations, shares.to_numpy())
 
     @property
     def is_one_hot(self) -> bool:
+        """Whether the columns hold only 0 and 1, and no row has more than one 1."""
         values = self.combinations
         return bool(np.isin(values, (0, 1)).all() and values.sum(axis=1).max() == 1)
 
@@ -178,25 +191,29 @@ class Link:
         least to keep the other columns. A difference in a column counts as a share of that
         column's entry in `spans`, up to 1.
         """
-        weights = np.where(locked, 1e6, np.where(differs(current, wanted), 1e3, 1.0))
-        best = []
-        for block in gen_batches(
-            len(current), max(_MAX_PAIRS // len(self.combinations), 1)
-        ):
+        unlocked_weights = np.where(differs(current, wanted), _CHANGED_WEIGHT, 1.0)
+        weights = np.where(locked, _LOCKED_WEIGHT, unlocked_weights)
+        block_size = max(_MAX_PAIRS // len(self.combinations), 1)
+        best_by_block = []
+        for block in gen_batches(len(current), block_size):
+            # (n_block_rows, n_combinations): the weighted sum of the columns' differences.
             misfit = np.zeros((len(current[block]), len(self.combinations)))
-            for j, values in enumerate(self.combinations.T):
+            for j, known_values in enumerate(self.combinations.T):
                 wanted_values = wanted[block, j, None]
+                # `fmin` gives a missing value the full difference of 1. The factor
+                # `is_different` then takes that back where both values are missing.
                 with np.errstate(invalid="ignore"):
-                    differences = np.fmin(np.abs(wanted_values - values) / spans[j], 1)
-                misfit += (
-                    weights[block, j, None] * differences * differs(wanted_values, values)
-                )
-            best.append(misfit.argmin(axis=1))
-        return self.combinations[np.concatenate(best)]
+                    differences = np.fmin(
+                        np.abs(wanted_values - known_values) / spans[j], 1
+                    )
+                is_different = differs(wanted_values, known_values)
+                misfit += weights[block, j, None] * differences * is_different
+            best_by_block.append(misfit.argmin(axis=1))
+        return self.combinations[np.concatenate(best_by_block)]
 
     def holds(self, values: np.ndarray) -> np.ndarray:
         """Say which rows of values are known combinations."""
-        return np.isin(hash_rows(values, 0), hash_rows(self.combinations, 0))
+        return np.isin(hash_rows(values, seed=0), hash_rows(self.combinations, seed=0))
 
 
 @saved_as("domain")
@@ -218,30 +235,33 @@ class Domain:
         self.single_precision = schema.single_precision
         self.grid = np.array(schema.grids)
         self.locked, self.bounded, self.identifiers = np.zeros((3, n_columns), dtype=bool)
+        # A category's codes run from 0 to its last level. A number has no bounds yet.
         self.low = np.where(self.categorical, 0, -np.inf)
         self.high = np.array([len(levels) - 1.0 for levels in schema.levels])
         self.high[~self.categorical] = np.inf
         self.allowed: dict[int, np.ndarray] = {}
+
         self.locked[positions_of(schema, given.immutable, "immutable")] = True
-        for j, limits in by_column(
-            schema, given.bounds, "bounds", "{'age': (18, 90)}"
-        ).items():
+        bounds = by_column(schema, given.bounds, "bounds", example="{'age': (18, 90)}")
+        for j, limits in bounds.items():
             self._bound(schema, j, limits)
         directions = by_column(schema, given.direction, "direction", "{'age': 'up'}")
         self.directions = {j: _read_direction(schema, j, d) for j, d in directions.items()}
-        self.derived = by_column(schema, given.derived, "derived", "{'total': function}")
+        derived = by_column(schema, given.derived, "derived", example="{'total': function}")
         # A protected column keeps the row's own value, even where it is derived.
-        self.derived = {j: f for j, f in self.derived.items() if j not in schema.protected}
+        self.derived = {j: f for j, f in derived.items() if j not in schema.protected}
         self.locked[schema.protected] = True
         self.valid = given.valid
+        # Until `learn` has found the links, each column is a unit of its own.
         self.links: list[Link] = []
         self.leader = np.arange(n_columns)
+
         constrained = [*directions, *np.flatnonzero(self.locked | self.bounded)]
         constrained += [j for group in read_linked(schema, given.linked) for j in group]
-        both = [schema.names[j] for j in self.derived if j in constrained]
-        if both:
+        clashes = [schema.names[j] for j in self.derived if j in constrained]
+        if clashes:
             raise ValueError(
-                f"The derived columns {both} follow from others, so they take no other "
+                f"The derived columns {clashes} follow from others, so they take no other "
                 "constraint. Constrain those others, or use valid."
             )
         if self.fixed.all():
@@ -256,11 +276,13 @@ class Domain:
         """
         groups = read_linked(schema, linked)
         identifiers = find_identifiers(schema, codes)
-        free = ~identifiers
-        free[schema.protected] = False
-        free[list(self.derived)] = False
-        identifiers[np.concatenate([np.flatnonzero(self.bounded), *groups])] = False
-        if not np.all(identifiers | self.fixed):
+        may_link = ~identifiers
+        may_link[schema.protected] = False
+        may_link[list(self.derived)] = False
+        bounded_or_linked = np.concatenate([np.flatnonzero(self.bounded), *groups])
+        identifiers[bounded_or_linked] = False
+        can_change_others = not np.all(identifiers | self.fixed)
+        if can_change_others:
             self.identifiers = identifiers
         elif identifiers.any():
             names = [schema.names[j] for j in np.flatnonzero(identifiers)]
@@ -269,13 +291,15 @@ class Domain:
                 "changed, so a distance between rows says little. For text, use "
                 "confidence=TextDistance()."
             )
-        # The values of identifiers and texts are not saved by default. But a made-up row
-        # may take these ones, so they must survive saving.
+        # A saved file leaves out the values of identifiers and texts. But if such a column
+        # may change, made-up rows need its values, so those are marked for saving.
         for j in np.flatnonzero(~self.fixed).tolist():
-            schema.keep_values(j, np.unique(self.allowed.get(j, codes[:, j])))
-        if linked is not None:
-            groups += find_groups(schema, codes, free)
-        self.links = [Link.observed(columns, codes) for columns in merge(groups, len(free))]
+            usable_codes = self.allowed.get(j, codes[:, j])
+            schema.keep_values(j, np.unique(usable_codes))
+        if linked is not None:  # None turns the search for links off
+            groups += find_groups(schema, codes, may_link)
+        disjoint_groups = merge(groups, n_columns=len(may_link))
+        self.links = [Link.observed(columns, codes) for columns in disjoint_groups]
         for link in self.links:
             self.leader[link.columns] = link.columns[0]
 
@@ -294,13 +318,18 @@ class Domain:
             if any(not isinstance(level, Real) for level in levels):
                 values, counts = np.unique(codes[:, j], return_counts=True)
                 common = values[counts >= _LEAST_SHARED]
-                other.allowed[j] = np.intersect1d(common, self.allowed.get(j, common))
-        numbers = np.flatnonzero(~self.categorical).tolist()
-        other.gaps = {j: gaps for j in numbers if len(gaps := find_gaps(codes[:, j]))}
+                allowed_by_user = self.allowed.get(j, common)
+                other.allowed[j] = np.intersect1d(common, allowed_by_user)
+        numeric_columns = np.flatnonzero(~self.categorical).tolist()
+        gaps_by_column = {j: find_gaps(codes[:, j]) for j in numeric_columns}
+        other.gaps = {j: gaps for j, gaps in gaps_by_column.items() if len(gaps)}
         return other
 
     def _bound(self, schema: Schema, column: int, limits: Any) -> None:
-        """Check and note the user's `bounds` for one column."""
+        """Check and note the user's `bounds` for one column.
+
+        `limits` lists the allowed values of a category, or is (low, high) for a number.
+        """
         problem = f"bounds[{schema.names[column]!r}] is {limits!r}, but must be"
         listed = list(limits) if np.iterable(limits) and not isinstance(limits, str) else []
         try:
@@ -310,12 +339,14 @@ class Domain:
         self.bounded[column] = True
         if self.categorical[column]:
             if not (len(codes) and np.all(codes >= 0)):
-                known = [schema.values.get(v, v) for v in schema.levels[column][:20]]
-                raise ValueError(f"{problem} a list of known categories, like {known}.")
+                # An identifier's levels are digests, and `schema.values` has their values.
+                examples = [schema.values.get(v, v) for v in schema.levels[column][:20]]
+                raise ValueError(f"{problem} a list of known categories, like {examples}.")
             self.allowed[column] = codes
             return
         if len(codes) != 2 or codes[0] > codes[1]:
             raise ValueError(f"{problem} (low, high), with None for an open end.")
+        # An open end, None, has been read as NaN.
         low, high = np.where(np.isnan(codes), [-np.inf, np.inf], codes)
         # Move both ends inward, to values that the column can hold.
         grid = self.grid[column]
@@ -341,15 +372,17 @@ class Domain:
     @property
     def linked(self) -> np.ndarray:
         """Which columns belong to a link."""
-        return np.bincount(self.leader, minlength=len(self.leader))[self.leader] > 1
+        unit_sizes = np.bincount(self.leader, minlength=len(self.leader))
+        return unit_sizes[self.leader] > 1
 
     @property
     def has_functions(self) -> bool:
+        """Whether the user has given a `derived` or a `valid` function."""
         return bool(self.derived) or self.valid is not None
 
     @property
     def is_constrained(self) -> bool:
-        """Whether the user, or `for_reasons`, has ruled out more than links do."""
+        """Whether a lock, a bound, a direction or a user's function limits the changes."""
         limited = self.locked.any() or self.bounded.any() or self.allowed or self.directions
         return bool(limited or self.has_functions)
 
@@ -387,13 +420,14 @@ class Domain:
         illegal |= self._rules_out(rows, snapped)
         points = np.where(differs(rows, points) & ~illegal, snapped, rows)
         for link in self.links:
-            current = rows[..., link.columns]
             wanted = points[:, link.columns]
-            current = np.broadcast_to(current, wanted.shape)
-            to_mend = np.flatnonzero(differs(current, wanted).any(axis=1))
-            to_mend = to_mend[~link.holds(wanted[to_mend])]
+            current = np.broadcast_to(rows[..., link.columns], wanted.shape)
+            # Mend the points that have changed the link to an unknown combination.
+            changed = np.flatnonzero(differs(current, wanted).any(axis=1))
+            to_mend = changed[~link.holds(wanted[changed])]
             if len(to_mend):
-                # No span may be 0. Any two levels of a category are a full span apart.
+                # `nearest` divides each difference by its column's span, and caps it at 1.
+                # So no span may be 0, and with 0.5 any two levels differ by the full 1.
                 spans = np.ptp(np.nan_to_num(link.combinations), axis=0) + 1e-300
                 spans[self.categorical[link.columns]] = 0.5
                 points[np.ix_(to_mend, link.columns)] = link.nearest(
@@ -404,8 +438,9 @@ class Domain:
             illegal = (
                 self._rules_out(rows, points) | (points < self.low) | (points > self.high)
             )
-            broken = self.by_unit((illegal & differs(rows, points)).astype(int))
-            points = np.where(broken[:, self.leader] > 0, rows, points)
+            is_illegal_change = illegal & differs(rows, points)
+            n_illegal_by_leader = self.by_unit(is_illegal_change.astype(int))
+            points = np.where(n_illegal_by_leader[:, self.leader] > 0, rows, points)
         return points
 
     def _out_of_gaps(self, points: np.ndarray) -> np.ndarray:
@@ -414,20 +449,23 @@ class Domain:
         for j, gaps in self.gaps.items():
             for start, end in gaps:
                 inside = (start < points[:, j]) & (points[:, j] < end)
-                is_low = points[inside, j] - start < end - points[inside, j]
-                points[inside, j] = np.where(is_low, start, end)
+                is_nearer_start = points[inside, j] - start < end - points[inside, j]
+                points[inside, j] = np.where(is_nearer_start, start, end)
         return points
 
     def _rules_out(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
-        """Mark the cells that a lock, a bound or a direction forbids."""
+        """Mark the cells that may not go from their value in `rows` to that in `points`.
+
+        A fixed column is marked whether it has changed or not. A bounded column may not
+        become missing, but its `low` and `high` are left to the caller.
+        """
         illegal = self.fixed | (self.bounded & np.isnan(points))
         for j, allowed in self.allowed.items():
             illegal[:, j] |= ~np.isin(points[:, j], allowed)
         for j, heights in self.directions.items():
-            # Negated, so that a missing value, which fails every comparison, is illegal.
-            illegal[:, j] |= ~(
-                _height(points[:, j], heights) >= _height(rows[:, j], heights)
-            )
+            # This is False for a missing value, which fails every comparison.
+            keeps_direction = _height(points[:, j], heights) >= _height(rows[:, j], heights)
+            illegal[:, j] |= ~keeps_direction
         return illegal
 
 
@@ -449,18 +487,21 @@ def _read_direction(schema: Schema, column: int, direction: Any) -> np.ndarray:
             f"{name} needs an order, and the column's categories have none. Make it an "
             "ordered categorical, or list the allowed ones in bounds."
         )
-    return sign * np.array([*map(order.index, levels), np.nan])
+    ranks = [order.index(level) for level in levels]
+    return sign * np.array([*ranks, np.nan])
 
 
 def _height(codes: np.ndarray, heights: np.ndarray) -> np.ndarray:
     """Return values that rise in the one direction that the column may move.
 
-    `heights` comes from `_read_direction`. A missing or unseen category gets its last
-    entry, which is NaN.
+    `codes` is one column. For a number, `heights` is just a sign: 1 for up, or -1 for down.
+    For a category it has each level's height, and then a NaN.
     """
     if heights.ndim == 0:
         return heights * codes
-    return heights[np.where(codes >= 0, codes, -1).astype(np.intp)]
+    # A missing or unseen category gets the index -1, which picks that NaN.
+    level_indices = np.where(codes >= 0, codes, -1).astype(np.intp)
+    return heights[level_indices]
 
 
 def snap(

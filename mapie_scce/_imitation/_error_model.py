@@ -33,8 +33,8 @@ Inputs: TypeAlias = Any
 _FOLDS = 4
 _MAX_ROWS = 20_000  # to learn from, so that a fit stays quick
 _MAX_CELLS = 2_000_000  # the same for a wide table
-_LEAST_ROWS = 20
-_MAX_MARGIN = 8.0
+_LEAST_ROWS = 20  # for a cross-validation
+_MAX_MARGIN = 8.0  # in log-odds; an outcome model's margin is clipped to this
 # The weights of the intercept, the base confidence and the two outcome models. Until
 # the labels say otherwise, the base alone orders the rows, and it always counts a little.
 _PRIOR_MEAN = np.array([1.5, 1.0, 0.0, 0.0])
@@ -44,12 +44,13 @@ _PRIOR_SD = np.array([2.0, 0.4, 0.35, 0.35])
 _FIRM_MEAN = np.array([1.5, 2.0, 0.15, 0.15])
 _FIRM_SD = np.array([2.0, 0.15, 0.35, 0.35])
 _ROWS_FOR_TRUST = 800  # with far fewer, the outcome models' prior is much narrower
-_BOUNDS = [(None, None), (0.02, None), (0, None), (0, None)]
+_WEIGHT_BOUNDS = [(None, None), (0.02, None), (0, None), (0, None)]  # in the same order
 _BOOSTING = Boosting(
     n_trees=200, depth=6, rate=0.1, penalty=5, rows_per_tree=1500, noise=0.5
 )
 _PENALTIES = [Penalty(30.0, 0.3, 1.0), Penalty(8.0, 0.3, 4.0), Penalty(1.5, 0.5, 4.0)]
-_BITS = 12
+_BITS = 12  # effects are rounded to multiples of 2**-_BITS
+_MISSING_INPUT = -1e3  # far below any real input, so that one split sets it apart
 
 
 class ErrorEstimates(NamedTuple):
@@ -81,7 +82,7 @@ class ErrorModel:
 
     max_rows = _MAX_ROWS
     has_factors = True
-    frequencies: np.ndarray | None = None  # a file before format 4 has none
+    frequencies: np.ndarray | None = None  # None if loaded from a file before format 4
 
     def __init__(
         self,
@@ -100,23 +101,27 @@ class ErrorModel:
         rows with the same value stay in one fold, and without it, exact copies do. If the
         rows are no fair sample, `population` holds the base confidences of a fair one.
         """
-        usual = base if population is None else population
-        finite = usual[np.isfinite(usual)] if np.isfinite(usual).any() else np.zeros(1)
-        # Quartiles centre and scale the base. If they coincide, the deviation does, or 1.
-        low, self.centre, high = np.quantile(finite, [0.25, 0.5, 0.75]).tolist()
-        self.scale = (high - low) / 2 or float(finite.std()) or 1.0
-        units = pd.factorize(
-            hash_rows(rows, seed=0) if units is None else units, use_na_sentinel=False
-        )[0]
-        margins = _outcome_margins(
-            self._fit_outcomes(schema, rows, truth, n_classes, units), labels
-        )
+        fair_base = base if population is None else population
+        is_finite = np.isfinite(fair_base)
+        finite_base = fair_base[is_finite] if is_finite.any() else np.zeros(1)
+        # The base is centred on its median, and scaled by half its interquartile range. If
+        # that range is 0, the scale is the standard deviation, and failing that 1.
+        low, self.centre, high = np.quantile(finite_base, [0.25, 0.5, 0.75]).tolist()
+        self.scale = (high - low) / 2 or float(finite_base.std()) or 1.0
+
+        group_keys = hash_rows(rows, seed=0) if units is None else units
+        group_ids, _ = pd.factorize(group_keys, use_na_sentinel=False)
+        out_of_fold_scores = self._fit_outcomes(schema, rows, truth, n_classes, group_ids)
+        margins = _outcome_margins(out_of_fold_scores, labels)  # (2, n_rows)
         self.typical_leads = np.median(margins, axis=1, keepdims=True)
+
+        # (4, n_rows): what w0 to w3 multiply, in the formula of the class's docstring.
         inputs = np.vstack(
             [np.ones(len(base)), self._compress(base), margins - self.typical_leads]
         )
         prior = (_PRIOR_MEAN, _PRIOR_SD) if population is None else (_FIRM_MEAN, _FIRM_SD)
-        self.weights = _fit_weights(inputs.T, truth == labels, *prior)
+        is_right = truth == labels
+        self.weights = _fit_weights(inputs.T, is_right, *prior)
 
     def _fit_outcomes(
         self,
@@ -135,21 +140,20 @@ class ErrorModel:
         rng = np.random.default_rng(0)
         cells = slots.locate(rows)
         n_rows = len(rows)
-        n_folds = (
-            min(_FOLDS, units.max() + 1) if n_rows >= _LEAST_ROWS and units.any() else 0
-        )
+        can_split = n_rows >= _LEAST_ROWS and units.any()  # all are 0 if there is one group
+        n_folds = min(_FOLDS, units.max() + 1) if can_split else 0
         folds = [units % n_folds == k for k in range(n_folds)]
         scores = np.zeros((2, n_rows, n_classes))
         # With more threads the order of the sums, and so the fit, could vary.
         with threadpool_limits(1, "blas"):
             penalty = choose_penalty(slots, cells, truth, n_classes, folds)
-            settings = n_classes, penalty, rng
             for held_out in folds:
                 model = OutcomeModel(
-                    slots, cells.take(~held_out), truth[~held_out], *settings
+                    slots, cells.take(~held_out), truth[~held_out], n_classes, penalty, rng
                 )
                 scores[:, held_out] = model.scores(cells.take(held_out))
-            self.outcomes = OutcomeModel(slots, cells, truth, *settings)
+            self.outcomes = OutcomeModel(slots, cells, truth, n_classes, penalty, rng)
+        # These two are kept for `factors`. The mean effects are (n_classes, n_columns).
         self.mean_effects = np.mean(
             [cells.read(table) for table in self.outcomes.effects], axis=1
         )
@@ -169,23 +173,22 @@ class ErrorModel:
         them. A label that is no known class counts as surely wrong.
         """
         scores = self._outcome_scores(rows)
-        margins = _outcome_margins(scores, labels) - self.typical_leads
-        from_base = -self.weights[1] * self._compress(base)
-        from_outcomes = -self.weights[2] * margins[0] - self.weights[3] * margins[1]
+        margins = _outcome_margins(scores, labels) - self.typical_leads  # their medians
+        # The weights give the log-odds of being right, so those of an error negate them.
+        intercept, base_weight, additive_weight, trees_weight = self.weights
+        from_base = -base_weight * self._compress(base)
+        from_outcomes = -additive_weight * margins[0] - trees_weight * margins[1]
+        error = special.expit(from_base + from_outcomes - intercept)
         is_predicted = labels[:, None] == np.arange(scores.shape[2])
-        error = special.expit(from_base + from_outcomes - self.weights[0])
-        error = np.where(is_predicted.any(axis=1), error, 1.0)
+        has_known_label = is_predicted.any(axis=1)
+        error = np.where(has_known_label, error, 1.0)
         # The softmax, over the other classes, of the two models' mean score.
-        others = np.where(is_predicted, -np.inf, scores[0] + scores[1]) / 2
-        others -= np.logaddexp.reduce(others.T, axis=0)[:, None]
-        # This is exp(others). The last digit of numpy's exp can vary with memory layout.
-        shares = special.exp2(others / np.log(2))
-        return ErrorEstimates(
-            np.where(is_predicted, 1 - error[:, None], error[:, None] * shares),
-            error,
-            from_base,
-            from_outcomes,
-        )
+        log_shares = np.where(is_predicted, -np.inf, scores[0] + scores[1]) / 2
+        log_shares -= np.logaddexp.reduce(log_shares.T, axis=0)[:, None]
+        # This is exp(log_shares). The last digit of np.exp can vary with memory layout.
+        shares = special.exp2(log_shares / np.log(2))
+        probabilities = np.where(is_predicted, 1 - error[:, None], error[:, None] * shares)
+        return ErrorEstimates(probabilities, error, from_base, from_outcomes)
 
     def factors(
         self, codes: np.ndarray, labels: np.ndarray
@@ -200,6 +203,7 @@ class ErrorModel:
         indices = np.arange(len(codes))
         scores = self.outcomes.scores(cells).sum(axis=0)
         is_predicted = labels[:, None] == np.arange(scores.shape[1])
+        # (n_classes, n_rows, n_columns): each cell's effect on each class.
         effects = np.array([cells.read(table) for table in self.outcomes.effects])
         effects -= self.mean_effects[:, None]
         rivals = np.where(is_predicted, -np.inf, scores).argmax(axis=1)
@@ -216,27 +220,29 @@ class ErrorModel:
         return weights, rivals
 
     def _compress(self, base: np.ndarray) -> np.ndarray:
-        """Centre the base confidence, and shrink its tails by a logarithm."""
-        spread = np.clip((base - self.centre) / self.scale, -1e9, 1e9)
-        return np.sign(spread) * special.log1p(np.abs(spread))
+        """Standardise the base confidence, and shrink its tails by a logarithm."""
+        # The clip keeps an infinite confidence finite.
+        standardised = np.clip((base - self.centre) / self.scale, -1e9, 1e9)
+        return np.sign(standardised) * special.log1p(np.abs(standardised))
 
 
 def _frequencies(
     slots: Slots, cells: Cells, truth: np.ndarray, n_classes: int
 ) -> np.ndarray:
     """Return each slot's share of the rows of each class, by class and slot."""
-    counts = np.zeros((n_classes, len(slots.column)))
+    n_slots = len(slots.column)
+    counts = np.zeros((n_classes, n_slots))
     # A number between two knots is shared between their slots.
     np.add.at(counts, (truth[:, None], cells.slot), 1 - cells.fraction)
     np.add.at(counts, (truth[:, None], cells.slot + 1), cells.fraction)
-    return counts / np.bincount(truth, minlength=n_classes).clip(1)[:, None]
+    class_sizes = np.bincount(truth, minlength=n_classes).clip(min=1)
+    return counts / class_sizes[:, None]
 
 
 def _outcome_margins(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Return each outcome model's log-odds for the predicted class, as (2, n_rows)."""
-    return np.clip(
-        [label_margins(of_model, labels) for of_model in scores], -_MAX_MARGIN, _MAX_MARGIN
-    )
+    margins = [label_margins(model_scores, labels) for model_scores in scores]
+    return np.clip(margins, -_MAX_MARGIN, _MAX_MARGIN)
 
 
 def _fit_weights(
@@ -252,14 +258,15 @@ def _fit_weights(
     deviations = sd * [1, 1, trust, trust]
 
     def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return the negative log posterior, up to a constant, and its gradient."""
         log_odds = inputs @ weights
         z_scores = (weights - mean) / deviations
-        loss = (
-            np.sum(np.logaddexp(0, log_odds) - right * log_odds) + z_scores @ z_scores / 2
-        )
-        return loss, (special.expit(log_odds) - right) @ inputs + z_scores / deviations
+        log_loss = np.sum(np.logaddexp(0, log_odds) - right * log_odds)
+        prior_loss = z_scores @ z_scores / 2
+        gradient = (special.expit(log_odds) - right) @ inputs + z_scores / deviations
+        return log_loss + prior_loss, gradient
 
-    return optimize.minimize(objective, mean, jac=True, bounds=_BOUNDS).x
+    return optimize.minimize(objective, x0=mean, jac=True, bounds=_WEIGHT_BOUNDS).x
 
 
 @saved_as("outcome model")
@@ -275,28 +282,33 @@ class OutcomeModel:
         penalty: Penalty,
         rng: np.random.Generator,
     ) -> None:
+        """Fit both models to the true `labels` of the rows that `cells` locates."""
         effects = Trainer(slots, cells, labels, n_classes, penalty).fit_additive()
-        # The trees read one number per column. A missing number gets a very low one, so
-        # that a split can set it apart.
+        # The trees read one number per column. `inputs` is the table of those, by slot.
         self.inputs = one_input_per_column(slots, effects, cells)
-        missing_slots = slots.first + slots.sizes
-        self.inputs[missing_slots[~slots.categorical]] = -1e3
+        missing_slots = slots.first + slots.sizes  # "missing" is each column's last slot
+        self.inputs[missing_slots[~slots.categorical]] = _MISSING_INPUT
         # Rounded, so that sums of effects are exact and the same in any batch.
         self.effects = on_grid(effects, _BITS).T.copy()
-        # The trees mostly draw the columns whose effects vary most, but can draw any.
-        sway = np.sum([cells.read(table).std(axis=0) for table in self.effects], axis=0)
+        # Each tree draws columns by how much their effects vary among the rows. The added
+        # terms give every column some chance.
+        variation = np.sum(
+            [cells.read(table).std(axis=0) for table in self.effects], axis=0
+        )
+        importance = variation + 0.3 * variation.mean() + 1e-9
         targets = np.eye(n_classes)[labels]
         weights = np.ones(len(labels))
-        importance = sway + 0.3 * sway.mean() + 1e-9
-        boosting = _BOOSTING._replace(n_trees=min(_BOOSTING.n_trees, len(labels) // 3 + 1))
+        # A small sample gets only one tree for every three rows.
+        n_trees = min(_BOOSTING.n_trees, len(labels) // 3 + 1)
+        boosting = _BOOSTING._replace(n_trees=n_trees)
         self.trees = boost(
             cells.read(self.inputs), targets, weights, importance, boosting, rng
         )
 
     def scores(self, cells: Cells) -> np.ndarray:
         """Return the scores of both models, by model, row and class."""
-        trees = self.trees.scores(cells.read(self.inputs))
-        return np.stack([additive_scores(self.effects, cells), trees])
+        tree_scores = self.trees.scores(cells.read(self.inputs))
+        return np.stack([additive_scores(self.effects, cells), tree_scores])
 
 
 def choose_penalty(
@@ -314,7 +326,8 @@ def choose_penalty(
                 slots, cells.take(~held_out), labels[~held_out], n_classes, penalty
             ).fit_additive()
             scores = additive_scores(effects.T.copy(), cells.take(held_out))
-            total += np.logaddexp(0, -label_margins(scores, labels[held_out])).sum()
+            true_log_odds = label_margins(scores, labels[held_out])
+            total += np.logaddexp(0, -true_log_odds).sum()  # -log P(the true label)
         return total
 
     return min(_PENALTIES, key=loss)

@@ -17,11 +17,11 @@ _MAX_PROBES = 21_600  # each probe is a query
 _LEAST_PROBES = 3_000  # a small table needs made-up rows the most
 _PROBES_PER_ROW = 16  # between those two limits
 _MAX_PROBES_PER_ROW = 72  # a cap for tiny tables, even below `_LEAST_PROBES`
-_MAX_CELLS = 3_600_000
-_CROSSOVER_SHARE = 0.6
+_MAX_CELLS = 3_600_000  # in all probes together, which caps a wide table
+_CROSSOVER_SHARE = 0.6  # of the probes; the rest go to bisections
 _GENERATIONS = 4  # of made-up rows, each made from those before
 _ROUNDS = 4  # of halving the way between rows with unlike labels
-_STRAIGHT_SHARE = 0.6
+_STRAIGHT_SHARE = 0.6  # of the points between two rows, that lie on a straight line
 
 
 class Probes(NamedTuple):
@@ -40,6 +40,7 @@ class _Labelled(NamedTuple):
     origins: np.ndarray
 
     def plus(self, other: "_Labelled") -> "_Labelled":
+        """Return these points followed by the other's."""
         return _Labelled(*map(np.concatenate, zip(self, other, strict=True)))
 
 
@@ -61,10 +62,12 @@ def probe(
         min(wanted, _MAX_PROBES_PER_ROW * n_rows, _MAX_CELLS // n_columns, budget)
     )
     n_crossovers = int(n_probes * _CROSSOVER_SHARE)
+    n_bisections = n_probes - n_crossovers
 
     mixed = _add_crossovers(batch, rows, n_crossovers // _GENERATIONS, rng)
-    points = _add_bisections(batch, mixed, (n_probes - n_crossovers) // _ROUNDS, rng)
-    # A class that only made-up rows reach is no place to send a user.
+    points = _add_bisections(batch, mixed, n_bisections // _ROUNDS, rng)
+    # Drop the points of a class that no real row has, since it is no place to send a user.
+    # The batch numbers such classes after those of the reference.
     is_known = points.labels < len(reference.classes)
     n_mixed = int(is_known[: len(mixed.labels)].sum())
     return Probes(points.codes[is_known], points.labels[is_known], n_mixed)
@@ -80,16 +83,19 @@ def _add_crossovers(
     for generation in range(_GENERATIONS):
         drawn = rng.integers(n_rows, size=per_generation)
         parents = rows.codes[drawn]
-        if generation:  # evenly from the classes, so that a rare one is explored
+        if generation > 0:
+            # Draw partners evenly from the classes, so that a rare one is explored.
             chances = _even_chances(points.labels)
-            partners = points.codes[rng.choice(len(chances), per_generation, p=chances)]
+            partner_indices = rng.choice(len(chances), per_generation, p=chances)
+            partners = points.codes[partner_indices]
         else:
             partners = _unusual_rows(rows.codes, per_generation, domain, rng)
         # Linked columns share their leader's draw, and so cross together.
         draws = rng.random((per_generation, n_columns))[:, domain.leader]
         partner_share = rng.random((per_generation, 1))
         crossed = np.where(draws < partner_share, partners, parents)
-        points = points.plus(_ask(batch, parents, crossed, rows.origins[drawn]))
+        children = _ask(batch, parents, crossed, origins=rows.origins[drawn])
+        points = points.plus(children)
     return points
 
 
@@ -98,14 +104,15 @@ def _add_bisections(
 ) -> _Labelled:
     """Narrow the gap between points with different labels, and add each point tried."""
     first, second = _unlike_pairs(points.labels, n_pairs, rng)
-    inner = points.codes[first]  # these keep their label throughout
+    # Each pair brackets the boundary. Its inner end keeps the first point's label, and its
+    # outer end keeps some other label.
+    inner = points.codes[first]
     outer = points.codes[second]
     inner_labels = points.labels[first]
     origins = points.origins[first]
     for _ in range(_ROUNDS):
-        middle = _ask(
-            batch, inner, _between(inner, outer, batch.reference.domain, rng), origins
-        )
+        between = _between(inner, outer, batch.reference.domain, rng)
+        middle = _ask(batch, inner, between, origins)
         is_inside = (middle.labels == inner_labels)[:, None]
         inner = np.where(is_inside, middle.codes, inner)
         outer = np.where(is_inside, outer, middle.codes)
@@ -121,6 +128,7 @@ def _ask(
     `origins` is the index of the reference row whose protected values each point takes.
     """
     source = batch.probe_source(origins)
+    # First the locks, bounds and links, and then the user's `derived` and `valid`.
     projected = batch.reference.domain.project(rows, points)
     legal = batch.apply_functions(rows, projected, source)
     return _Labelled(legal, batch.ask(legal, source), origins)
@@ -134,9 +142,13 @@ def _unusual_rows(
     Each cell is copied from its own donor among `rows`, but linked columns share one. A
     rare label tends to lie among rare values, in more places than real rows show.
     """
-    values = (np.unique(column, return_inverse=True)[1] for column in rows.T)
-    donors = [rng.choice(len(rows), count, p=_even_chances(levels)) for levels in values]
-    return np.take_along_axis(rows, np.transpose(donors)[:, domain.leader], axis=0)
+    donors_by_column = []
+    for column in rows.T:
+        _, value_ids = np.unique(column, return_inverse=True)
+        donors_by_column.append(rng.choice(len(rows), count, p=_even_chances(value_ids)))
+    # (count, n_columns): the index of the row from which each cell is copied.
+    donors = np.transpose(donors_by_column)[:, domain.leader]
+    return np.take_along_axis(rows, donors, axis=0)
 
 
 def _even_chances(labels: np.ndarray) -> np.ndarray:
@@ -149,7 +161,8 @@ def _unlike_pairs(labels: np.ndarray, size: int, rng: np.random.Generator) -> np
     """Return the indices of up to `size` pairs with different labels, as (2, n_pairs)."""
     # Draw more than are needed, since the pairs with equal labels are dropped.
     pairs = rng.choice(len(labels), size=(2, 4 * size), p=_even_chances(labels))
-    return pairs[:, labels[pairs[0]] != labels[pairs[1]]][:, :size]
+    is_unlike = labels[pairs[0]] != labels[pairs[1]]
+    return pairs[:, is_unlike][:, :size]
 
 
 def _between(
@@ -160,16 +173,16 @@ def _between(
     Categories, linked columns and missing values have nothing in between, and take the
     value of the nearer end.
     """
-    # Moving columns separately tells their effects apart. Moving them together keeps
-    # the correlations of real rows. After the clip, a third of the separate shares are 0,
+    # A share is how far a cell goes from `a` to `b`. Some points get a share per column,
+    # which tells the columns' effects apart. After the clip, a third of those shares are 0,
     # and a third are 1.
     separate = np.clip(rng.uniform(-1, 2, a.shape), 0, 1)[:, domain.leader]
+    # The other points get one share for all columns, which keeps real rows' correlations.
     together = rng.uniform(0.25, 0.75, (len(a), 1))
-    shares = np.where(rng.random((len(a), 1)) < _STRAIGHT_SHARE, together, separate)
+    is_straight = rng.random((len(a), 1)) < _STRAIGHT_SHARE
+    shares = np.where(is_straight, together, separate)
     with np.errstate(invalid="ignore"):
         middle = a + shares * (b - a)
-    return np.where(
-        domain.categorical | domain.linked | ~np.isfinite(middle),
-        np.where(shares < 0.5, a, b),
-        middle,
-    )
+    has_no_middle = domain.categorical | domain.linked | ~np.isfinite(middle)
+    nearer_end = np.where(shares < 0.5, a, b)
+    return np.where(has_no_middle, nearer_end, middle)

@@ -56,7 +56,7 @@ class Protection(NamedTuple):
     @property
     def names(self) -> set[Hashable]:
         """Every column that is protected, whether the user named it or not."""
-        return {name for form in self.forms + self.companions for name in form}
+        return {name for names in self.forms + self.companions for name in names}
 
     @classmethod
     def of(
@@ -77,9 +77,10 @@ class Protection(NamedTuple):
         refuse_sparse(X)
         X = sample_rows(take_rows(X, rows), _MAX_ROWS)
         schema = Schema(X)
-        named = pd.unique(positions_of(schema, protected, "protected")).tolist()
+        named_columns = pd.unique(positions_of(schema, protected, "protected")).tolist()
         codes = Encoded(schema, X).codes
         constraints = list(constraints)
+        # Links are sets of columns that change together: one-hot sets, and the user's own.
         links = find_one_hot_sets(schema, codes, free=~find_identifiers(schema, codes))
         links += [
             link for given in constraints for link in read_linked(schema, given.linked)
@@ -91,27 +92,33 @@ class Protection(NamedTuple):
             forms = (_forms_of(j, schema, X, codes, links, constraints) for j in columns)
             return tuple(dict.fromkeys(schema.names[k] for form in forms for k in form))
 
-        forms = tuple(forms_of([j]) for j in named)
-        found = [proxy for form in forms for proxy in _find_proxies(schema, X, codes, form)]
-        proxies = tuple(sorted(found, key=lambda proxy: -proxy[2]))  # by strength
-        asked = {schema.names[j] for j in named}
-        strong = [
+        # For each named column: its name, and then those of its other forms.
+        forms = tuple(forms_of([j]) for j in named_columns)
+        unsorted = [
+            proxy for form in forms for proxy in _find_proxies(schema, X, codes, form)
+        ]
+        proxies = tuple(sorted(unsorted, key=lambda proxy: -proxy[2]))  # strongest first
+        user_names = {schema.names[j] for j in named_columns}
+        strong_proxies = [
             (column, proxy, strength)
             for column, proxy, strength in proxies
-            if strength >= _STRONG and proxy not in asked
+            if strength >= _STRONG and proxy not in user_names
         ]
         # For each named column, the proxies to protect: the user's, or the strong ones.
-        chosen = protected
-        if not isinstance(chosen, Mapping):
-            chosen = {
-                name: [proxy for column, proxy, _ in strong if column == name]
+        chosen_proxies = protected
+        if not isinstance(chosen_proxies, Mapping):
+            chosen_proxies = {
+                name: [proxy for column, proxy, _ in strong_proxies if column == name]
                 for name, *_ in forms
             }
-        companions = tuple(
-            (name, *forms_of(positions_of(schema, chosen[name], "protected").tolist()))
+        proxy_columns = {
+            name: positions_of(schema, chosen_proxies[name], "protected").tolist()
             for name, *_ in forms
-        )
+        }
+        companions = tuple((name, *forms_of(proxy_columns[name])) for name, *_ in forms)
         protection = cls(forms, proxies, companions)
+
+        # The example quotes the first column that the user named.
         remedy = (
             f"To choose them yourself, pass a dict, such as {{{forms[0][0]!r}: []}}."
             if forms
@@ -122,23 +129,20 @@ class Protection(NamedTuple):
                 "protected covers every column, with its other forms and its proxies, so "
                 f"nothing is left to measure a confidence by. Protect fewer. {remedy}"
             )
-        if strong and chosen is not protected:
+        if strong_proxies and not isinstance(protected, Mapping):
             listed = ", ".join(
                 f"{proxy!r} for {column!r} ({strength:.2f})"
-                for column, proxy, strength in strong
+                for column, proxy, strength in strong_proxies
             )
             warn(
                 f"Some columns are strong proxies, and so are protected too: {listed}. "
                 f"{remedy}"
             )
-        known_to_user = asked | {
-            schema.names[k]
-            for name in asked
-            for k in positions_of(schema, chosen[name], "protected")
+        known_to_user = user_names | {
+            schema.names[k] for columns in proxy_columns.values() for k in columns
         }
-        tied = [
-            name for name in schema.table_names if name in protection.names - known_to_user
-        ]
+        unannounced = protection.names - known_to_user
+        tied = [name for name in schema.table_names if name in unannounced]
         if tied:
             warn(
                 f"The columns {tied} are other forms of protected ones, and so are "
@@ -163,10 +167,8 @@ def _find_proxies(
     # A target is something that a proxy might predict. A rare group hardly counts among
     # all groups, so "in this group or not" is a target too, if both sides are large enough.
     targets = [groups]
-    if (
-        schema.categorical[position]
-        or len(np.unique(codes[indices, position])) <= _MAX_LEVELS
-    ):
+    has_few_values = len(np.unique(codes[indices, position])) <= _MAX_LEVELS
+    if schema.categorical[position] or has_few_values:  # the groups are not deciles
         sizes = np.bincount(groups)
         is_large = np.minimum(sizes, len(groups) - sizes) >= _LEAST_IN_GROUP
         targets += [(groups == group).astype(int) for group in np.flatnonzero(is_large)]
@@ -175,6 +177,7 @@ def _find_proxies(
     for k, name in enumerate(schema.names):
         if name in form:
             continue
+        # A clue is a reading of the candidate, as a bin number per row.
         clues = [_bins(codes[indices, k], schema.categorical[k])]
         # Identifiers and free text seldom repeat, so their words are tested as well.
         is_identifier_or_text = name in schema.private_names
@@ -196,11 +199,15 @@ def _rows_with_a_group(column: np.ndarray) -> np.ndarray:
     nothing, then missing is the second group, and all rows are kept.
     """
     is_known = ~np.isnan(column)
-    return np.flatnonzero(is_known | (len(np.unique(column[is_known])) < 2))
+    missing_is_a_group = len(np.unique(column[is_known])) < 2
+    return np.flatnonzero(is_known | missing_is_a_group)
 
 
 def _guess_from_words(texts: list[str], groups: np.ndarray) -> np.ndarray:
-    """Guess each row's group, out of fold. A text is unique, but "Mrs" in it is not."""
+    """Predict each row's group from the words of its text, out of fold.
+
+    A whole text is unique and so predicts nothing, but a word in it, such as "Mrs", may.
+    """
     hasher = HashingVectorizer(token_pattern=WORD.pattern, binary=True, n_features=2**16)
     folds = KFold(min(5, len(texts)), shuffle=True, random_state=0)
     return cross_val_predict(RidgeClassifier(), hasher.transform(texts), groups, cv=folds)
@@ -211,20 +218,22 @@ def _forms_of(
     schema: Schema,
     X: Table,
     codes: np.ndarray,
-    groups: list[np.ndarray],
+    links: list[np.ndarray],
     constraints: list[Constraints],
 ) -> list[int]:
     """Return the position of a column, and then those of its other forms.
 
     Those are the columns that are linked to it, that are a function of it in the data, or
     that the user's `derived` computes from it, and in turn their own such columns. Last
-    come the columns that determine it. Here `groups` are the sets of linked columns.
+    come the columns that determine it. Each of the `links` is a set of linked columns.
     """
-    known = codes[_rows_with_a_group(codes[:, column])]
-    form = [column]
-    for j in form:  # it grows as the loop runs
-        found = [k for group in groups if j in group for k in group.tolist()]
-        found += [k for k in range(codes.shape[1]) if _follows(known[:, k], known[:, j])]
+    rows = codes[_rows_with_a_group(codes[:, column])]
+    forms = [column]
+    for j in forms:  # the list grows as the loop runs, so each new form is followed too
+        tied = [k for link in links if j in link for k in link.tolist()]
+        tied += [
+            k for k in range(codes.shape[1]) if _follows(rows[:, k], source=rows[:, j])
+        ]
         # A derived column reads column j if it changes when j takes other rows' values.
         for given in constraints:
             derived = by_column(schema, given.derived, name="derived", example="{}")
@@ -232,28 +241,30 @@ def _forms_of(
                 shuffled = codes.copy()
                 shuffled[:, j] = np.roll(codes[:, j], 1)
                 shuffled_table = Encoded(schema, X).decode(shuffled, np.arange(len(codes)))
-                if differs(
-                    derive(schema, k, function, shuffled_table),
-                    derive(schema, k, function, X),
-                ).any():
-                    found.append(k)
-        form += [k for k in dict.fromkeys(found) if k not in form]
+                after_shuffle = derive(schema, k, function, shuffled_table)
+                before_shuffle = derive(schema, k, function, X)
+                if differs(after_shuffle, before_shuffle).any():
+                    tied.append(k)
+        forms += [k for k in dict.fromkeys(tied) if k not in forms]  # each only once
     # The columns that determine this one are not followed further. Whatever else they
     # determine need not reveal this one, and is judged as a proxy.
     sources = [
         k
-        for k, values in enumerate(known.T)
-        if k not in form and _determines(values, known[:, column], schema.categorical[k])
+        for k, values in enumerate(rows.T)
+        if k not in forms and _determines(values, rows[:, column], schema.categorical[k])
     ]
-    return form + sources
+    return forms + sources
 
 
 def _determines(source: np.ndarray, column: np.ndarray, is_category: bool) -> bool:
-    """Say whether a column with few values gives another away, as a title does the sex."""
+    """Say whether `source` has few values and gives `column` away, as a title does the sex.
+
+    `is_category` says whether `source` is a category.
+    """
     n_values = len(np.unique(source))
     is_discrete = is_category or n_values <= _MAX_LEVELS
-    is_shared = n_values * _ROWS_PER_VALUE <= len(source)
-    return is_discrete and is_shared and _follows(column, source)
+    has_rows_per_value = n_values * _ROWS_PER_VALUE <= len(source)
+    return is_discrete and has_rows_per_value and _follows(column, source)
 
 
 def _follows(column: np.ndarray, source: np.ndarray) -> bool:
@@ -263,23 +274,26 @@ def _follows(column: np.ndarray, source: np.ndarray) -> bool:
     where `source` seldom repeats or `column` seldom varies. So we require that an unrelated
     column would have broken the rule on many rows.
     """
-    values = pd.factorize(column, use_na_sentinel=False)[0]
-    keys = pd.factorize(source, use_na_sentinel=False)[0]
-    first_row_of_key = np.unique(keys, return_index=True)[1]
-    if np.any(values != values[first_row_of_key][keys]):
+    column_ids, _ = pd.factorize(column, use_na_sentinel=False)
+    source_ids, _ = pd.factorize(source, use_na_sentinel=False)
+    # Each row must agree with the first row that has the same `source`.
+    _, first_row_by_source = np.unique(source_ids, return_index=True)
+    expected_ids = column_ids[first_row_by_source][source_ids]
+    if np.any(column_ids != expected_ids):
         return False
-    # The chance that two random rows differ in `column`.
-    variety = 1 - np.square(np.bincount(values) / len(values)).sum()
-    n_repeats = len(keys) - keys.max() - 1  # rows whose key an earlier row has too
-    if variety * n_repeats >= _LEAST_EVIDENCE:
+    # An unrelated column would break the rule on each repeat of a `source` value, with the
+    # chance that two random rows differ in `column`.
+    chance_to_differ = 1 - np.square(np.bincount(column_ids) / len(column_ids)).sum()
+    n_repeats = len(source_ids) - source_ids.max() - 1  # rows, less distinct values
+    if chance_to_differ * n_repeats >= _LEAST_EVIDENCE:
         return True
-    # Where few values repeat, only a column that rises or falls with the other is evident.
-    known = np.isfinite(source) & np.isfinite(column)
-    steps = np.diff(column[known][np.argsort(source[known])])
-    return bool(
-        variety * len(steps) >= _LEAST_EVIDENCE
-        and (np.all(steps >= 0) or np.all(steps <= 0))
-    )
+    # Too few values repeat. Then it is evidence only if `column` never falls, or never
+    # rises, as `source` rises.
+    is_finite = np.isfinite(source) & np.isfinite(column)
+    order = np.argsort(source[is_finite])
+    steps = np.diff(column[is_finite][order])
+    is_monotonic = np.all(steps >= 0) or np.all(steps <= 0)
+    return bool(chance_to_differ * len(steps) >= _LEAST_EVIDENCE and is_monotonic)
 
 
 def _bins(codes: np.ndarray, is_category: bool) -> np.ndarray:
@@ -289,24 +303,27 @@ def _bins(codes: np.ndarray, is_category: bool) -> np.ndarray:
     """
     finite = codes[np.isfinite(codes)]
     if not is_category and len(np.unique(finite)) > _MAX_LEVELS:
-        deciles = np.digitize(codes, np.quantile(finite, np.arange(1, 10) / 10), right=True)
-        codes = np.where(np.isnan(codes), -1, deciles)
+        edges = np.quantile(finite, np.arange(1, 10) / 10)
+        deciles = np.digitize(codes, edges, right=True)
+        codes = np.where(np.isnan(codes), -1, deciles)  # digitize puts NaN in the top bin
     return pd.factorize(codes, use_na_sentinel=False)[0]
 
 
 def _theils_u(protected: np.ndarray, other: np.ndarray) -> float:
     """Return the share of the protected column's entropy that the other one removes.
 
-    Both arrays are (n_rows,), of bin numbers. What a shuffled copy would remove is taken
-    off, or an ID would seem to tell everything.
+        U = (H(protected | other, shuffled) - H(protected | other)) / H(protected)
+
+    The usual formula has H(protected) as its first term. With that, an ID would seem to
+    tell everything. Both arrays are (n_rows,), of bin numbers.
     """
 
     def entropy_left(given: np.ndarray) -> float:
         """Return H(protected | given), which is H(protected, given) - H(given)."""
         pair_ids = given * (protected.max() + 1) + protected
-        pair_counts = np.unique(pair_ids, return_counts=True)[1]
+        _, pair_counts = np.unique(pair_ids, return_counts=True)
         return entropy(pair_counts) - entropy(np.bincount(given))
 
-    by_chance = entropy_left(np.random.default_rng(0).permutation(other))
-    whole = entropy(np.bincount(protected))
-    return float((by_chance - entropy_left(other)) / whole) if whole else 0.0
+    left_by_chance = entropy_left(np.random.default_rng(0).permutation(other))
+    total = entropy(np.bincount(protected))
+    return float((left_by_chance - entropy_left(other)) / total) if total else 0.0

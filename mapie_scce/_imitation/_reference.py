@@ -33,10 +33,10 @@ from ..models._real_rows import takes_real_rows_only
 from ._domain import Constraints, Domain
 
 MAX_CLASSES = 200
-_MAX_ROWS = 8_000
-_MAX_CELLS = 2_000_000
-_MAX_LABELLED = 200_000
-_RARE = 100
+_MAX_ROWS = 8_000  # in one block of the sample
+_MAX_CELLS = 2_000_000  # likewise, for a wide table
+_MAX_LABELLED = 200_000  # rows in all blocks, while rare classes are looked for
+_RARE = 100  # a class with fewer rows in the sample is rare
 _UNCONSTRAINED = Constraints()
 _RECHECKED = 100  # rows that are asked about twice, to notice a random model
 
@@ -60,20 +60,24 @@ class TrainingSet(NamedTuple):
         Replies are stored in `asked`, unless that is None, so that no row is asked about a
         second time.
         """
-        asked = [] if self.asked is None else self.asked
+        # Each past call to the model is a pair: the rows' indices, and the replies.
+        calls = [] if self.asked is None else self.asked
         # The empty first array lets this work when nothing has been asked yet.
-        asked_before = np.concatenate([rows[:0], *(indices for indices, _ in asked)])
-        new = rows[~np.isin(rows, asked_before)]
-        if len(new):
-            replies = ask_labels(model, for_model(self.schema, take_rows(self.X, new)))
-            if not asked:
+        asked_before = np.concatenate([rows[:0], *(indices for indices, _ in calls)])
+        new_rows = rows[~np.isin(rows, asked_before)]
+        if len(new_rows):
+            table = for_model(self.schema, take_rows(self.X, new_rows))
+            replies = ask_labels(model, table)
+            if not calls:
                 check_first_replies(model, replies)
-            asked.append((new, replies))
-        indices_by_call, replies_by_call = zip(*asked, strict=True)
+            calls.append((new_rows, replies))
+        indices_by_call, replies_by_call = zip(*calls, strict=True)
         all_indices = pd.Index(np.concatenate(indices_by_call))
-        return join_labels(replies_by_call)[all_indices.get_indexer(rows)]
+        all_replies = join_labels(replies_by_call)
+        return all_replies[all_indices.get_indexer(rows)]
 
     def take(self, rows: np.ndarray) -> "TrainingSet":
+        """Return the rows at these indices, without the folds, the replies or the cap."""
         X = take_rows(self.X, rows)
         y = None if self.y is None else self.y[rows]
         groups = None if self.groups is None else self.groups[rows]
@@ -86,7 +90,8 @@ def read_training_set(X: Any, protected: ColumnNames = None) -> TrainingSet:
     names = [protected] if isinstance(protected, str) else list(protected or ())
     if unknown := [name for name in names if name not in names_of(table)]:
         raise ValueError(f"protected names {unknown}, and X_reference has no such column.")
-    return TrainingSet(Schema(table, names, text_form_of(X)), table, asked=[])
+    schema = Schema(table, protected=names, text_form=text_form_of(X))
+    return TrainingSet(schema, table, asked=[])  # an empty list, so that replies are kept
 
 
 def fit_part(part: Any, model: Model, data: TrainingSet) -> None:
@@ -95,21 +100,23 @@ def fit_part(part: Any, model: Model, data: TrainingSet) -> None:
     A user's `fit` gets the protected columns if it has a parameter for them, just as
     scikit-learn passes `sample_weight` to a `fit` that names it.
     """
+    # Our own classes have this method. It is skipped if a user has replaced their `fit`.
     if hasattr(part, "_fit_on_training_set") and not overrides(part, "fit"):
         part._fit_on_training_set(model, data)
         return
     protected = list(data.schema.protected_names)
-    labels = [data.y] if getattr(part, "requires_labels", False) else []
+    y_if_needed = [data.y] if getattr(part, "requires_labels", False) else []
     options = {"protected": protected} if has_fit_parameter(part, "protected") else {}
-    part.fit(model, data.schema.as_given(data.X), *labels, **options)
+    part.fit(model, data.schema.as_given(data.X), *y_if_needed, **options)
 
     # The user's part may be a subclass of ours, or hold one of ours. Refuse it if that was
     # fitted on protected columns without being told that they are protected.
-    for fitted in [part, *vars(part).values()]:
-        schema = getattr(fitted, "_schema", None)
-        if isinstance(schema, Schema) and (
-            set(schema.names) & set(protected) - set(schema.protected_names)
-        ):
+    for candidate in [part, *vars(part).values()]:
+        schema = getattr(candidate, "_schema", None)  # ours have one, once they are fitted
+        if not isinstance(schema, Schema):
+            continue
+        should_protect = set(schema.names) & set(protected)
+        if should_protect - set(schema.protected_names):
             raise ValueError(
                 f"{type(part).__name__}.fit has fitted something that would read the "
                 f"protected columns {protected}. Give that method the parameter "
@@ -151,31 +158,37 @@ class Reference:
         refuse_sparse(X)
         self.domain = Domain(self.schema, constraints, X)
         is_real_only = takes_real_rows_only(self.model)
-        # `_ask_again` may ask about each rechecked row three times. A model that takes only
-        # real rows gets a third as many, to stay within `_RECHECKED` queries even then.
-        n_rechecked = int(
-            min(_RECHECKED // 3 if is_real_only else _RECHECKED, budget // 20)
-        )
-        rows, predictions = self._sample(data, budget - n_rechecked)
+        # Set aside the rows to ask about twice: at most a twentieth of the budget.
+        # `_ask_again` may ask about each three times. A model that takes only real rows
+        # gets a third as many, to stay within `_RECHECKED` queries even then.
+        max_rechecked = _RECHECKED // 3 if is_real_only else _RECHECKED
+        n_rechecked = int(min(max_rechecked, budget // 20))
+        indices, predictions = self._sample(data, budget - n_rechecked)  # sets `n_queries`
+        # Without a cap from the user, the fit may take `max_extra` more queries.
         self.budget = budget if budget < np.inf else self.n_queries + data.max_extra
-        invalid = invalid_labels(self.model, predictions)
+
+        invalid = invalid_labels(self.model, predictions)  # replies such as "error"
         if invalid.any():
-            rows = rows[~invalid]
+            indices = indices[~invalid]
+            # Infer the dtype again, now that those replies no longer sway it.
             predictions = label_array(predictions[~invalid].tolist())
         self.labels, self.classes = label_positions(
             predictions, about=f" (n_features={X.shape[1]})"
         )
-        encoded = Encoded(self.schema, take_rows(X, rows))
+        encoded = Encoded(self.schema, take_rows(X, indices))
         self.codes = encoded.codes
         self.protected_codes = encoded.true_codes[:, self.schema.protected]
         self.domain.learn(self.schema, self.codes, constraints.linked)
+        # Each column's minimum, maximum and standard deviation.
         self.low, self.high, self.scale = spread(self.codes)
-        again = self._ask_again(take_rows(X, rows[:n_rechecked]), predictions[:n_rechecked])
-        report_unstable(again != predictions[: len(again)])
-        self.n_queries += len(again)
+
+        first_answers = predictions[:n_rechecked]
+        second_answers = self._ask_again(take_rows(X, indices[:n_rechecked]), first_answers)
+        report_unstable(second_answers != first_answers)
+        self.n_queries += len(second_answers)
         if is_real_only:
             self.budget = self.n_queries  # nothing is left for made-up rows
-        self.is_stable = bool(np.all(again == predictions[: len(again)]))
+        self.is_stable = bool(np.all(second_answers == first_answers))
 
     def _ask(self, X: Table) -> np.ndarray:
         return ask_labels(self.model, self.schema.as_given(X))
@@ -190,20 +203,22 @@ class Reference:
         order = np.random.default_rng(self.seed).permutation(count_rows(data.X))
         order = order[: int(min(_MAX_LABELLED, budget))]
         block_size = min(_MAX_ROWS, _MAX_CELLS // data.X.shape[1])
-        rows = order[:block_size]
-        labels = data.replies(self.model, rows)
-        self.n_queries = len(rows)
+        indices = order[:block_size]
+        labels = data.replies(self.model, indices)
+        self.n_queries = len(indices)
         for start in range(block_size, len(order), block_size):
-            counts = pd.Series(labels).value_counts()
-            if len(counts) > MAX_CLASSES or (len(counts) > 1 and counts.min() >= _RARE):
+            class_sizes = pd.Series(labels).value_counts()
+            has_enough = len(class_sizes) > 1 and class_sizes.min() >= _RARE
+            if has_enough or len(class_sizes) > MAX_CLASSES:  # too many are refused later
                 break
-            more = order[start : start + block_size]
-            more_labels = data.replies(self.model, more)
-            self.n_queries += len(more)
-            wanted = ~pd.Series(more_labels).isin(counts.index[counts >= _RARE])
-            rows = np.concatenate([rows, more[wanted]])
-            labels = join_labels([labels, more_labels[wanted]])
-        return rows, labels
+            block = order[start : start + block_size]
+            block_labels = data.replies(self.model, block)
+            self.n_queries += len(block)
+            common_classes = class_sizes.index[class_sizes >= _RARE]
+            is_rare = ~pd.Series(block_labels).isin(common_classes)
+            indices = np.concatenate([indices, block[is_rare]])
+            labels = join_labels([labels, block_labels[is_rare]])
+        return indices, labels
 
     def _ask_again(self, X: Table, labels: np.ndarray) -> np.ndarray:
         """Return the model's labels for rows that it has given these `labels` before.
@@ -213,17 +228,18 @@ class Reference:
         """
         if not isinstance(X, pd.DataFrame):
             return self._ask(X)
-        again = self._ask(X.reset_index(drop=True))
-        if np.any(again != labels):
+        without_index = self._ask(X.reset_index(drop=True))
+        if np.any(without_index != labels):
             self.n_queries += 2 * len(X)
-            is_steady = np.array_equal(again, self._ask(X.reset_index(drop=True)))
-            if is_steady and np.array_equal(labels, self._ask(X)):
+            # It reads the index if it repeats both answers: without the index, and with it.
+            is_repeated = np.array_equal(without_index, self._ask(X.reset_index(drop=True)))
+            if is_repeated and np.array_equal(labels, self._ask(X)):
                 raise ValueError(
                     "The model's labels depend on the index of X, which made-up rows do "
                     "not have. Make it a column with X.reset_index(), have the model read "
                     "that, and list it in the explainer's immutable."
                 )
-        return again
+        return without_index
 
     @property
     def true_codes(self) -> np.ndarray:

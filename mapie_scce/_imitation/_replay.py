@@ -30,8 +30,8 @@ from ..models._query import ask_labels, ask_values, invalid_labels, is_outage
 from ..models._real_rows import made_up_rows, takes_real_rows_only
 from ._reference import TrainingSet
 
-_MAX_ROWS = 200
-_MAX_CANDIDATES = 1_000
+_MAX_ROWS = 200  # that are stored
+_MAX_CANDIDATES = 1_000  # rows from which those are picked
 # How many changed rows are asked about again, and how often, to tell a new model from a
 # random one: where no label varied at fit, and where some did.
 _IF_STEADY = (3, 8)
@@ -40,7 +40,7 @@ _IF_NOISY = (16, 3)
 # the two calls at fit as to agree in both and then differ in four later calls. So among
 # the rows that do either, at most this share do the second.
 _LASTING_SHARE = 1 / 17
-_SURE = 1e-4
+_SURE = 1e-4  # the p-value at which the model has surely changed
 
 
 class ModelCheck(NamedTuple):
@@ -75,7 +75,9 @@ class Replay:
         if margins is None:
             margins = _linear_margins(schema, codes[:_MAX_CANDIDATES], labels)
         nearest = np.argsort(margins, kind="stable")[: _MAX_ROWS // 2]
-        kept = pd.unique(np.append(nearest, np.arange(len(margins))))[:_MAX_ROWS]
+        # Fill up with the first rows that are not among those.
+        nearest_then_all = np.append(nearest, np.arange(len(margins)))
+        kept = pd.unique(nearest_then_all)[:_MAX_ROWS]
         return cls(schema, codes[kept], labels[kept])
 
     @classmethod
@@ -85,7 +87,8 @@ class Replay:
         For a classifier on a dense table, more rows are labelled than are kept, so that
         half of the kept ones can lie near the boundary.
         """
-        size = _MAX_ROWS if regresses or is_sparse(data.X) else _MAX_CANDIDATES
+        keeps_whole_sample = regresses or is_sparse(data.X)
+        size = _MAX_ROWS if keeps_whole_sample else _MAX_CANDIDATES
         chosen = np.random.default_rng(0).permutation(count_rows(data.X))[:size]
         schema = data.schema
         X = take_rows(data.X, chosen)
@@ -94,15 +97,19 @@ class Replay:
             if regresses
             else data.replies(model, chosen)
         )
+        # `true_codes` includes the protected values, which the model will need again.
         rows = X if is_sparse(X) else Encoded(schema, X).true_codes
-        if size == _MAX_ROWS:  # a regressor or a sparse table: keep the whole sample
+        if keeps_whole_sample:
             return cls(schema, rows, answers)
         is_valid = ~invalid_labels(model, answers)
         return cls.near_boundary(schema, rows[is_valid], answers[is_valid], margins=None)
 
     @property
     def has_stand_ins(self) -> bool:
-        """Whether a saved file lacks some of the rows' own values."""
+        """Whether a saved file lacks some of the rows' own values.
+
+        A table of nothing but text has no stand-ins, since its texts are saved.
+        """
         return bool(self.schema.private_names) and not self.schema.is_text_alone
 
     def to_keep(self, model: Model, data: TrainingSet, *, regresses: bool) -> "Replay":
@@ -124,8 +131,9 @@ class Replay:
         if is_sparse(kept.rows):
             return kept
         # Codes round huge integers and nanoseconds, so a rebuilt row may not be a real one.
-        real = set(digest_rows(data.X, salt=""))
-        is_real = np.array([key in real for key in digest_rows(kept._table, salt="")])
+        real_digests = set(digest_rows(data.X, salt=""))
+        rebuilt_digests = digest_rows(kept._table, salt="")
+        is_real = np.array([digest in real_digests for digest in rebuilt_digests])
         return replace(kept, rows=kept.rows[is_real], answers=kept.answers[is_real])
 
     def _without_private_values(self, model: Model, *, regresses: bool) -> "Replay":
@@ -137,6 +145,7 @@ class Replay:
         """
         if not self.schema.private_names:
             return self
+        # This schema decodes private values to their stand-ins, as a loaded one will.
         schema = self.schema.for_replay(self.rows)
         if schema.is_text_alone:
             return replace(self, schema=schema)
@@ -149,13 +158,16 @@ class Replay:
                 raise
             reaction = f"raises {describe(error)}"
         else:
-            is_kept = np.isfinite(answers) if regresses else ~invalid_labels(model, answers)
-            n_distinct = len(set(answers[is_kept].tolist()))
+            is_valid = (
+                np.isfinite(answers) if regresses else ~invalid_labels(model, answers)
+            )
+            n_distinct = len(set(answers[is_valid].tolist()))
             n_distinct_before = len(set(self.answers.tolist()))
+            # The answers must still vary, unless they never did.
             if n_distinct >= min(n_distinct_before, 2):
                 changed = bool(np.any(answers.astype(object) != self.answers))
-                rows = self.rows[is_kept]
-                return Replay(schema, rows, answers[is_kept], reads_private=changed)
+                rows = self.rows[is_valid]
+                return Replay(schema, rows, answers[is_valid], reads_private=changed)
             reaction = f"always replies {answers.tolist()[0]!r}"
         warn(
             f"The model cannot be checked for changes. No value of {schema.private_names} "
@@ -197,21 +209,31 @@ class Replay:
         n_stored = len(self.answers)
         n_varied = len(self.varied)
         changed, was_cached = changes_of(np.arange(n_stored))
-        n_rows, n_calls = _IF_NOISY if n_varied else _IF_STEADY
-        # Of the changed rows that were steady at fit, keep those that differ in every call.
-        lasting = np.setdiff1d(np.flatnonzero(changed), self.varied)[:n_rows].astype(int)
+        # Take a few changed rows that were steady at fit, and ask about them several times.
+        # The `lasting` ones are those that differ from their answer at fit in every call.
+        n_to_repeat, n_calls = _IF_NOISY if n_varied else _IF_STEADY
+        newly_changed = np.setdiff1d(np.flatnonzero(changed), self.varied)
+        lasting = newly_changed[:n_to_repeat].astype(int)
         for _ in range(n_calls):
-            lasting = lasting[changes_of(lasting)[0]] if len(lasting) else lasting
+            if len(lasting):
+                still_changed, _ = changes_of(lasting)
+                lasting = lasting[still_changed]
+        n_lasting = len(lasting)
+
+        # Test 1 is Fisher's exact test, of the share changed against the share that varied.
         p_more_changed = chance_of_rise(changed.sum(), n_stored, n_varied, n_stored)
-        # If nothing varied at fit, this share is 0, and one lasting change is proof.
-        lasting_share = _LASTING_SHARE * bool(n_varied)
-        p_lasting = stats.binom.sf(len(lasting) - 1, len(lasting) + n_varied, lasting_share)
+        # Test 2 is the chance of so many lasting rows, among those that last or varied.
+        # If nothing varied at fit, none should last, and one lasting change is proof.
+        lasting_share = _LASTING_SHARE if n_varied else 0.0
+        p_lasting = stats.binom.sf(n_lasting - 1, n_lasting + n_varied, lasting_share)
         chance = 2 * min(p_more_changed, p_lasting)
+
         advice = "Change the RemoteModel's version, or its cache will give the old answers."
+        # The mask of changed rows, in hex, tells one changed model from another.
         digest = np.packbits(changed).tobytes().hex() if chance <= _SURE else ""
         return ModelCheck(
             share=float(np.mean(changed)),
-            advice=advice * was_cached,  # empty unless a cache held answers
+            advice=advice if was_cached else "",
             digest=digest,
             noise=n_varied / n_stored,
             chance=chance,
@@ -219,6 +241,7 @@ class Replay:
 
     @property
     def _table(self) -> Table:
+        """The stored rows, in the table type of fit."""
         return (
             self.rows if is_sparse(self.rows) else table_from_codes(self.schema, self.rows)
         )
@@ -231,16 +254,22 @@ class Replay:
         """
         X = table_from_codes(self.schema, self.rows)
         try:
-            shifted = self._changed(model, with_shifted_codes(X), regresses)
+            changed_by_shift = self._changed(model, with_shifted_codes(X), regresses)
         except (IndexError, KeyError, TypeError, ValueError):
             # It refuses an extra category, so it cannot silently misread an unseen one.
             return False
-        return bool(shifted.any() and np.any(shifted != self._changed(model, X, regresses)))
+        if not changed_by_shift.any():
+            return False
+        changed_anyway = self._changed(model, X, regresses)
+        return bool(np.any(changed_by_shift != changed_anyway))
 
     def _changed(
         self, model: Model, X: Table, regresses: bool, rows: Any = slice(None)
     ) -> np.ndarray:
-        """Say which of these rows get another answer than at fit."""
+        """Say which of the rows at the indices `rows` get another answer than at fit.
+
+        X holds all the stored rows, as a table.
+        """
         X = self.schema.as_given(take_rows(X, rows))
         answers = self.answers[rows]
         if regresses:
@@ -256,10 +285,11 @@ def _linear_margins(schema: Schema, codes: np.ndarray, labels: np.ndarray) -> np
     The guess is the lead of the row's best class over the next. It is 0 if all rows have
     one label. `labels` may be longer than `codes`, and the rest is ignored.
     """
-    class_ids = pd.factorize(labels[: len(codes)])[0]
-    if not class_ids.any():
+    class_ids, _ = pd.factorize(labels[: len(codes)])
+    if not class_ids.any():  # all are 0, so there is one class
         return np.zeros(len(codes))
     features = Features(codes, schema.categorical).standardise(codes)
-    scores = Ridge().fit(features, np.eye(class_ids.max() + 1)[class_ids]).predict(features)
-    best_two = np.sort(scores, axis=1)[:, -2:]
-    return np.diff(best_two, axis=1)[:, 0]
+    one_hot_labels = np.eye(class_ids.max() + 1)[class_ids]
+    scores = Ridge().fit(features, one_hot_labels).predict(features)
+    ordered = np.sort(scores, axis=1)
+    return ordered[:, -1] - ordered[:, -2]

@@ -32,26 +32,29 @@ from .._utils._types import Array
 from ._probing import Probes
 
 _CELLS_PER_LOOKUP = 2**16
-_PIECES = 12
+_MAX_BEYOND = 1e3  # standard deviations, that a value can count as lying past the knots
+_PIECES = 12  # of a number's piecewise linear curve
 _FINE_PIECES = 40  # for columns of repeated values, to each of which a tree may react
 _SEARCH_WIDTH = 64  # a power of two that no column's number of knots exceeds
 
 _BITS = 12  # of the grid that makes a score the same in any batch
 _ADDITIVE_STEPS = 200  # of L-BFGS
-_JOINT_STEPS = 100
+_JOINT_STEPS = 100  # likewise, for the effects and the network together
 _HIDDEN_UNITS = 32
-_NETWORK_PENALTY = 10.0
+_NETWORK_PENALTY = 10.0  # a ridge penalty on both layers
+_NORM_SMOOTHING = 1e-3  # gives the norms of the group lasso a gradient at 0
 _COLUMN_PENALTY = 15.0  # a group lasso, so that the network ignores idle columns
 _FLAG_SCALE = 1.5  # a flag varies less than a standardised number, and would learn slower
 
 _BLOCK_CELLS = 2**20
 _MAX_FLAGS = 128  # the commonest slots get an input of their own
 _LEAST_FLAGGED_ROWS = 50  # a rarer slot has too few rows to learn from
-# A gain is the share of errors near the boundary that the network cuts.
-_FULL_GAIN = 0.15  # earns it a weight of 1
-_LEAST_GAIN = 0.03  # earns it nothing
+_MAX_CATEGORY_INPUT = 8  # standard deviations; a rare level could lie much further out
+# The network's weight depends on how far it lowers the error rate near the boundary.
+_SAVING_FOR_NO_TRUST = 0.03  # earns it nothing
+_SAVING_FOR_FULL_TRUST = 0.15  # earns it a weight of 1
 _LEAST_TRUST = 0.1  # the weight that it keeps in any case
-_LINES_SAY = 1.5  # the most weight that the straight effects of `_add_lines` get
+_MAX_LINEAR_WEIGHT = 1.5  # of the straight effects that `_add_lines` adds
 _SLACK = 0.03  # keeps a ratio of two small errors steady
 
 
@@ -106,19 +109,25 @@ class Slots:
         positions = {}
         for j in np.flatnonzero(~self.categorical):
             knots, positions[j] = _place_knots(codes[:, j], self.scale[j])
-            self.sizes[j], self.knots[j, : len(knots)] = len(knots), knots
+            self.sizes[j] = len(knots)
+            self.knots[j, : len(knots)] = knots
 
         # Lay the columns' slots end to end, numbers first. `first` is where each begins.
         order = np.argsort(self.categorical, kind="stable")
+        slots_per_column = self.sizes[order] + 1  # one more, for "missing"
         self.first = np.empty_like(self.sizes)
-        self.first[order] = np.cumsum(self.sizes[order] + 1) - self.sizes[order] - 1
-        self.column = np.append(np.repeat(order, self.sizes[order] + 1), order[-1])
+        self.first[order] = np.cumsum(slots_per_column) - slots_per_column
+        # The intercept's slot, at the very end, is listed under the last column.
+        self.column = np.append(np.repeat(order, slots_per_column), order[-1])
         self.n_numeric_slots = int(np.sum(self.sizes[~self.categorical] + 1))
-        # Where each knot stands on a standard scale, and how far it is to the next.
+        # Where each knot stands on a standard scale, and how far it is to the next. Both
+        # are 0 for the slots that are no knots.
         self.position, self.width = np.zeros((2, len(self.column)))
         for j, knot_positions in positions.items():
-            self.position[self.first[j] :][: len(knot_positions)] = knot_positions
-            self.width[self.first[j] :][: len(knot_positions) - 1] = np.diff(knot_positions)
+            start = self.first[j]
+            stop = start + len(knot_positions)
+            self.position[start:stop] = knot_positions
+            self.width[start : stop - 1] = np.diff(knot_positions)
 
     def locate(self, values: Array, columns: Array = None) -> Cells:
         """Return where these values lie among the slots.
@@ -130,58 +139,74 @@ class Slots:
         xp = array_namespace(values)
         if columns is None:
             columns = match_device(np.arange(len(self.sizes)), values)
-        knots = xp.reshape(self.knots, (-1,))
         sizes = self.sizes[columns]
-        start = columns * _SEARCH_WIDTH
         missing = xp.isnan(values)
+        # A finite stand-in for each value, which stays below the infinite padding.
         number = xp.clip(xp.where(missing, 0.0, values), -1e300, 1e300)
+
+        # Search the knots of all columns, laid end to end. `knot_index` begins at each
+        # column's first knot, and ends on the last one that is not above the value, if any.
+        knots = xp.reshape(self.knots, (-1,))
+        first_knot = columns * _SEARCH_WIDTH
+        knot_index = first_knot
         most_knots = int(xp.max(xp.where(self.categorical, 1, self.sizes)))
-        # `at` ends on the last knot that is not above the value, or else on the first.
-        at = start
-        step = 2 ** (most_knots - 1).bit_length() // 2
+        step = 2 ** (most_knots - 1).bit_length() // 2  # the largest power of two below it
         while step:
-            at = at + step * (knots[at + step] <= number)
+            may_advance = knots[knot_index + step] <= number
+            knot_index = knot_index + step * may_advance
             step //= 2
+
         categorical = self.categorical[columns]
         is_number = ~(categorical | missing)
-        # The knots on either side. Past the last one, the next is infinite.
-        low = xp.where(is_number, knots[at], 0.0)
-        high = xp.where(is_number, knots[at + 1], xp.inf)
+        # The knots on either side. Past the last one, the next is infinite, which makes the
+        # fraction 0. A category or a missing value gets its fraction of 0 in the same way.
+        low = xp.where(is_number, knots[knot_index], 0.0)
+        high = xp.where(is_number, knots[knot_index + 1], xp.inf)
         fraction = xp.clip((number - low) / (high - low), 0.0, 1.0)
         is_outside = is_number & ((number < low) | xp.isinf(high))
-        beyond = xp.where(
-            is_outside, xp.clip((number - low) / self.scale[columns], -1e3, 1e3), 0.0
+        deviations = xp.clip(
+            (number - low) / self.scale[columns], -_MAX_BEYOND, _MAX_BEYOND
         )
-        level = xp.astype(xp.where(categorical, number, 0.0), xp.int64)
-        index = xp.where(categorical, level, at - start)
+        beyond = xp.where(is_outside, deviations, 0.0)
+
+        # `offset` counts the slots within a column, and the offset `sizes` is "missing".
         # An unseen category counts as a missing one.
-        index = xp.where(missing | (index < 0) | (index > sizes), sizes, index)
-        return Cells(self.first[columns] + index, fraction, beyond)
+        level = xp.astype(xp.where(categorical, number, 0.0), xp.int64)
+        offset = xp.where(categorical, level, knot_index - first_knot)
+        offset = xp.where(missing | (offset < 0) | (offset > sizes), sizes, offset)
+        return Cells(self.first[columns] + offset, fraction, beyond)
 
     def locate_rows(self, codes: np.ndarray) -> Cells:
         """As `locate` for a numpy matrix, but a column at a time, which is quicker."""
-        if codes.shape[1] > len(codes) // 16:  # the loop would cost more than it saves
+        # With under 16 rows per column, the loop would cost more than it saves.
+        if codes.shape[1] > len(codes) // 16:
             return self.locate(codes)
-        index = np.empty(codes.T.shape, np.int64)
+        # These are (n_columns, n_rows). `offset` counts the slots within a column.
+        offset = np.empty(codes.T.shape, np.int64)
         fraction, beyond = np.zeros((2, *codes.T.shape))
         for j, values in enumerate(np.ascontiguousarray(codes.T)):
             size = self.sizes[j]
             knots = self.knots[j]
             if self.categorical[j]:
-                index[j] = np.where((values >= 0) & (values <= size), values, size)
+                # A missing or unseen value gets the offset `size`, the slot for "missing".
+                offset[j] = np.where((values >= 0) & (values <= size), values, size)
             elif values.min() >= knots[0] and values.max() <= knots[size - 1]:
                 # All values lie within the knots, and none is NaN, which would fail this.
-                index[j] = at = knots[:size].searchsorted(values, "right") - 1
-                fraction[j] = (values - knots[at]) / np.diff(knots[: size + 1])[at]
+                knot_below = knots[:size].searchsorted(values, "right") - 1
+                widths = np.diff(knots[: size + 1])  # the last is infinite, by the padding
+                offset[j] = knot_below
+                fraction[j] = (values - knots[knot_below]) / widths[knot_below]
             else:
-                slot, fraction[j], beyond[j] = self.locate(values, np.array([j]))
-                index[j] = slot - self.first[j]
-        return Cells((index + self.first[:, None]).T, fraction.T, beyond.T)
+                slot, fraction[j], beyond[j] = self.locate(values, columns=np.array([j]))
+                offset[j] = slot - self.first[j]
+        return Cells((offset + self.first[:, None]).T, fraction.T, beyond.T)
 
     def locate_all(self, codes: np.ndarray) -> Cells:
         """As `locate`, a block at a time, so that its temporary arrays stay small."""
         blocks = np.array_split(codes, codes.size // _CELLS_PER_LOOKUP + 1)
-        return Cells(*map(np.vstack, zip(*map(self.locate, blocks), strict=True)))
+        cells_by_block = [self.locate(block) for block in blocks]
+        # Stack each of the three fields over the blocks.
+        return Cells(*map(np.vstack, zip(*cells_by_block, strict=True)))
 
 
 def _place_knots(codes: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
@@ -214,14 +239,18 @@ def one_input_per_column(slots: Slots, effects: np.ndarray, cells: Cells) -> np.
     its levels' `effects`, which are (n_slots, n_classes), scaled to a variance of 1.
     """
     inputs = slots.position.copy()
+    # The share of the rows that lie in each slot.
     shares = np.bincount(cells.slot.ravel(), minlength=len(inputs)) / len(cells.slot)
     for j in np.flatnonzero(slots.categorical):
+        # A PCA of the column's slots, "missing" included, each weighted by its share.
         span = slice(slots.first[j], slots.first[j] + slots.sizes[j] + 1)
         centred = effects[span] - shares[span] @ effects[span]
         weighted = centred * np.sqrt(shares[span])[:, None]
-        component = centred @ np.linalg.svd(weighted, full_matrices=False)[2][0]
+        _, _, axes = np.linalg.svd(weighted, full_matrices=False)
+        component = centred @ axes[0]
+        deviation = np.sqrt(shares[span] @ component**2) + 1e-9
         inputs[span] = np.clip(
-            component / (np.sqrt(shares[span] @ component**2) + 1e-9), -8, 8
+            component / deviation, -_MAX_CATEGORY_INPUT, _MAX_CATEGORY_INPUT
         )
     return inputs
 
@@ -234,7 +263,7 @@ class Penalty(NamedTuple):
     bend: float  # how freely a number's effect may bend; with 0 it is a straight line
 
 
-_FOR_A_MODEL = Penalty(10.0, 0.1, 10.0)
+_FOR_A_MODEL = Penalty(strength=10.0, knee=0.1, bend=10.0)  # to imitate a model's labels
 
 
 class Trainer:
@@ -254,15 +283,18 @@ class Trainer:
         self.slots = slots
         self.design = _design(slots, cells)
         self._design_t = self.design.T  # kept, since transposing is slow
-        # Of two classes, the first keeps the score 0.
-        self.targets = np.eye(n_classes, dtype="f4")[labels][:, int(n_classes == 2) :]
+        # Of two classes, the first keeps the score 0, and so needs no column of targets.
+        first_fitted_class = 1 if n_classes == 2 else 0
+        one_hot_labels = np.eye(n_classes, dtype="f4")[labels]
+        self.targets = one_hot_labels[:, first_fitted_class:]
         self.restart(penalty)
 
     def restart(self, penalty: Penalty) -> None:
         """Forget the coefficients, and take another penalty."""
         n_rows, n_slots = self.design.shape
         self.penalty, self.knee, bend = penalty
-        # With few rows per slot, as on a very wide table, bends would mostly fit noise.
+        # With under 10 rows per slot, as on a very wide table, bends would mostly fit
+        # noise, so the curves are made stiffer.
         scarcity = max(1, 10 * self.slots.n_numeric_slots / n_rows)
         self.basis = _smooth_basis(self.slots, bend / scarcity**2)
         self._basis_t = self.basis.T
@@ -299,30 +331,32 @@ class Trainer:
             coefficients: np.ndarray, first: np.ndarray, second: np.ndarray
         ) -> tuple[float, list[np.ndarray]]:
             hidden = np.maximum(inputs @ first, 0)
-            loss, errors, gradient = self._additive_loss(coefficients, hidden @ second)
-            # Back-propagate through the one hidden layer.
-            back = np.dot(errors, second.T)
-            back *= hidden > 0
-            # For the group lasso: the norm of all weights that leave each column.
-            norms = np.sqrt(
-                np.bincount(column_of_input, np.square(first[:-1]).sum(axis=1)) + 1e-3
+            loss, residuals, coefficient_gradient = self._additive_loss(
+                coefficients, offset=hidden @ second
             )
-            loss += (
-                _NETWORK_PENALTY
-                * float(np.square(first).sum() + np.square(second).sum())
-                / 2
+            # Back-propagate through the one hidden layer.
+            hidden_gradient = np.dot(residuals, second.T)
+            hidden_gradient *= hidden > 0
+
+            # A ridge penalty on all weights of the network.
+            sum_of_squares = float(np.square(first).sum() + np.square(second).sum())
+            loss += _NETWORK_PENALTY * sum_of_squares / 2
+            first_gradient = inputs.T @ hidden_gradient + _NETWORK_PENALTY * first
+            second_gradient = hidden.T @ residuals + _NETWORK_PENALTY * second
+
+            # A group lasso, on the norm of all weights that leave each column. The last
+            # row of `first` holds the biases, which belong to no column.
+            squares_by_input = np.square(first[:-1]).sum(axis=1)
+            norms = np.sqrt(
+                np.bincount(column_of_input, squares_by_input) + _NORM_SMOOTHING
             )
             loss += _COLUMN_PENALTY * float(norms.sum())
-            first_gradient = inputs.T @ back + _NETWORK_PENALTY * first
             first_gradient[:-1] += (
                 _COLUMN_PENALTY * first[:-1] / norms[column_of_input, None]
             )
-            return loss, [
-                gradient,
-                first_gradient,
-                hidden.T @ errors + _NETWORK_PENALTY * second,
-            ]
+            return loss, [coefficient_gradient, first_gradient, second_gradient]
 
+        # Start from random weights, with a small second layer, so near the additive fit.
         first = rng.normal(0, (n_columns + 1) ** -0.5, (inputs.shape[1], _HIDDEN_UNITS))
         second = rng.normal(0, 0.05, (_HIDDEN_UNITS, self.targets.shape[1]))
         coefficients, first, second = _minimise(
@@ -344,20 +378,22 @@ class Trainer:
         """
         scores = self.design @ (self.basis @ coefficients) + offset
         if scores.shape[1] == 1:  # two classes, of which the first scores 0
-            normaliser = np.logaddexp(0, scores)
+            log_sum_exp = np.logaddexp(0, scores)
             probabilities = special.expit(scores)
         else:
+            # The top score is taken out first, so that exp cannot overflow.
             top = scores.max(axis=1, keepdims=True)
-            normaliser = top + np.log(np.exp(scores - top).sum(axis=1, keepdims=True))
-            probabilities = np.exp(scores - normaliser)
-        errors = probabilities - self.targets
-        loss = normaliser.sum(dtype=float) - (scores * self.targets).sum(dtype=float)
+            log_sum_exp = top + np.log(np.exp(scores - top).sum(axis=1, keepdims=True))
+            probabilities = np.exp(scores - log_sum_exp)
+        residuals = probabilities - self.targets
+        loss = log_sum_exp.sum(dtype=float) - (scores * self.targets).sum(dtype=float)
         # Quadratic near 0 and linear beyond: noise is shrunk, and real steps survive.
-        stretch = np.sqrt(1 + np.square(coefficients[:-1] / self.knee))
-        loss += self.penalty * self.knee**2 * (stretch - 1).sum(dtype=float)
-        gradient = self._basis_t @ (self._design_t @ errors)
-        gradient[:-1] += self.penalty * coefficients[:-1] / stretch
-        return float(loss), errors, gradient
+        penalised = coefficients[:-1]  # the last row is the intercept
+        root = np.sqrt(1 + np.square(penalised / self.knee))
+        loss += self.penalty * self.knee**2 * (root - 1).sum(dtype=float)
+        gradient = self._basis_t @ (self._design_t @ residuals)
+        gradient[:-1] += self.penalty * penalised / root
+        return float(loss), residuals, gradient
 
 
 def _design(slots: Slots, cells: Cells) -> sparse.csr_array:
@@ -366,18 +402,20 @@ def _design(slots: Slots, cells: Cells) -> sparse.csr_array:
     A cell shares a weight of 1 between its slot and the next. The last slot is the
     intercept.
     """
-    (n_rows, n_columns) = cells.slot.shape
+    n_rows, n_columns = cells.slot.shape
     n_slots = len(slots.column)
-    # Each row has two entries per column, and then one for the intercept.
-    weights = np.ones((n_rows, 2 * n_columns + 1), "f4")
-    slot_indices = np.full((n_rows, 2 * n_columns + 1), n_slots - 1, "i4")
+    # Each row has two entries per column: the even one for the cell's slot, and the odd one
+    # for the next slot. The last entry keeps its initial values, for the intercept.
+    n_entries = 2 * n_columns + 1
+    weights = np.ones((n_rows, n_entries), "f4")
+    slot_indices = np.full((n_rows, n_entries), n_slots - 1, "i4")
     weights[:, :-1:2] = 1 - cells.fraction
     weights[:, 1::2] = cells.fraction
     slot_indices[:, :-1:2] = cells.slot
     slot_indices[:, 1::2] = cells.slot + 1
-    starts = np.arange(n_rows + 1, dtype="i4") * (2 * n_columns + 1)
+    row_starts = np.arange(n_rows + 1, dtype="i4") * n_entries
     design = sparse.csr_array(
-        (weights.ravel(), slot_indices.ravel(), starts), (n_rows, n_slots)
+        (weights.ravel(), slot_indices.ravel(), row_starts), shape=(n_rows, n_slots)
     )
     design.eliminate_zeros()
     return design
@@ -397,17 +435,24 @@ def _smooth_basis(slots: Slots, bend: float) -> sparse.csr_array:
         if slots.categorical[j]:
             blocks.append(sparse.identity(size + 1))
             continue
-        # Column k is 0 up to knot k, and constant from the next knot on.
-        ramps = np.tri(size, size - 1, -1) * np.sqrt(
-            bend * slots.width[first : first + size - 1]
-        )
+        # Step k is 0 up to knot k, and constant from the next knot on. Its height is a
+        # square root, so that the prior on the curve is a random walk: its variance grows
+        # with the width, however many knots that holds.
+        heights = np.sqrt(bend * slots.width[first : first + size - 1])
+        steps = np.tri(size, size - 1, k=-1) * heights
         line = slots.position[first : first + size]
-        blocks += [np.column_stack([line, ramps - ramps.mean(axis=0)]), np.ones((1, 1))]
-    return sparse.csr_array(sparse.block_diag([*blocks, sparse.identity(1)], dtype="f4"))
+        for_knots = np.column_stack([line, steps - steps.mean(axis=0)])
+        for_missing = np.ones((1, 1))
+        blocks += [for_knots, for_missing]
+    for_intercept = sparse.identity(1)
+    return sparse.csr_array(sparse.block_diag([*blocks, for_intercept], dtype="f4"))
 
 
 def _every_class(weights: np.ndarray) -> np.ndarray:
-    """With two classes, add the first one's column of zeros."""
+    """Return weights with a column for every class.
+
+    Of two classes only the second is fitted, so the first gets a column of zeros.
+    """
     return np.hstack([0 * weights, weights]) if weights.shape[1] == 1 else weights
 
 
@@ -432,12 +477,10 @@ def _minimise(
         loss, gradients = objective(*unpack(flat.astype("f4")))
         return loss, pack(gradients)
 
-    options = {"maxiter": steps}
-    return unpack(
-        optimize.minimize(
-            flat_objective, pack(start), method="L-BFGS-B", jac=True, options=options
-        ).x
+    result = optimize.minimize(
+        flat_objective, pack(start), method="L-BFGS-B", jac=True, options={"maxiter": steps}
     )
+    return unpack(result.x)
 
 
 def additive_scores(effects: np.ndarray, cells: Cells) -> np.ndarray:
@@ -450,7 +493,7 @@ def additive_scores(effects: np.ndarray, cells: Cells) -> np.ndarray:
     )
 
 
-_STRAIGHT = Penalty(10.0, 0.1, bend=0.0)  # for a second fit, with straight effects
+_STRAIGHT = Penalty(strength=10.0, knee=0.1, bend=0.0)  # for a fit with straight effects
 
 
 class SmoothStudent:
@@ -459,7 +502,7 @@ class SmoothStudent:
     slots: Slots
 
     def hidden(self, cells: Cells) -> Array:
-        """Return the input to each hidden unit."""
+        """Return the input to each hidden unit, before the ReLU: (n_rows, n_hidden)."""
         return self.network_inputs(cells) @ self.first[:-1] + self.first[-1]
 
     def scores(self, cells: Cells, hidden: Array = None) -> Array:
@@ -467,13 +510,15 @@ class SmoothStudent:
         xp = array_namespace(cells.slot)
         hidden = self.hidden(cells) if hidden is None else hidden
         n_classes = self.effects.shape[0]
+        # Of two classes, the first has no effects, and its sum is 0.
+        first_fitted_class = 1 if n_classes == 2 else 0
         sums = [
             xp.sum(on_grid(cells.read(self.effects[k]), _BITS), axis=1)
-            for k in range(int(n_classes == 2), n_classes)
+            for k in range(first_fitted_class, n_classes)
         ]
-        if n_classes == 2:  # the first class has no effects
+        if n_classes == 2:
             sums.insert(0, xp.zeros_like(sums[0]))
-        rectified = xp.maximum(hidden, xp.zeros_like(hidden[:1]))
+        rectified = xp.maximum(hidden, xp.zeros_like(hidden[:1]))  # the ReLU
         network = rectified @ self.second
         intercepts = self.effects[:, -1]
         return xp.stack(sums, axis=1) + intercepts + network
@@ -485,16 +530,16 @@ class SmoothStudent:
         Every slot without a flag of its own sets the spare one.
         """
         xp = array_namespace(cells.slot)
-        (n_rows, n_columns) = cells.slot.shape
+        n_rows, n_columns = cells.slot.shape
         features = xp.zeros(
             (n_rows, self.n_features), dtype=xp.float64, device=device(cells.slot)
         )
         step = _BLOCK_CELLS // n_columns + 1  # so that the temporary arrays stay small
         for start in range(0, n_rows, step):
             block = slice(start, start + step)
-            features[block, :n_columns] = on_grid(
-                cells.take(block).read(self.inputs), _BITS
-            )
+            column_inputs = cells.take(block).read(self.inputs)
+            features[block, :n_columns] = on_grid(column_inputs, _BITS)
+        # Each cell turns on one input, which `self.flags` lists by slot.
         row_indices = match_device(np.arange(n_rows)[:, None], features)
         features[row_indices, self.flags[cells.slot]] = 1.0
         return features
@@ -512,30 +557,33 @@ class SmoothStudent:
         additive = trainer.fit_additive()
         self.inputs = one_input_per_column(self.slots, additive, cells)
         flagged = self._choose_flags(cells)
-        joint, first, second = trainer.fit_jointly(
-            self.network_inputs(cells)[:, :-1], self.slots.column[flagged], rng
-        )
+        features = self.network_inputs(cells)[:, :-1]  # without the spare last input
+        flag_columns = self.slots.column[flagged]
+        joint, first, second = trainer.fit_jointly(features, flag_columns, rng)
         # Insert zero weights for the spare input, just before the biases.
         self.first = on_grid(np.insert(first, -1, 0, axis=0), _BITS)
 
         def blend(trust: float) -> None:
+            """Store a mixture of the additive fit, at trust 0, and the joint fit, at 1."""
             self.effects = on_grid((1 - trust) * additive + trust * joint, _BITS).T.copy()
             self.second = on_grid(trust * second, _BITS)
 
-        # Compare the additive part alone with the joint fit, on points near the boundary.
-        # Those come last among the probes. If there are none, the last probe stands in.
+        # Compare the two fits on the points near the boundary, which are the probes from
+        # `n_mixed` on. If there are none, the last probe stands in.
         near = slice(min(probes.n_mixed, len(probes.labels) - 1), None)
         errors = []
         for trust in (0, 1):
             blend(trust)
-            errors.append(
-                np.mean(self.scores(cells.take(near)).argmax(1) != probes.labels[near])
-            )
+            guesses = self.scores(cells.take(near)).argmax(1)
+            errors.append(np.mean(guesses != probes.labels[near]))
         # Labels do not show how deep in its class a row lies. Only the rigid additive part
         # carries that far from the boundary, so the network gets no more say than it needs.
         additive_error, joint_error = errors
-        gain = (additive_error - joint_error - _LEAST_GAIN) / (_FULL_GAIN - _LEAST_GAIN)
-        blend(float(np.clip(gain, _LEAST_TRUST, 1)))
+        saving = additive_error - joint_error
+        earned_trust = (saving - _SAVING_FOR_NO_TRUST) / (
+            _SAVING_FOR_FULL_TRUST - _SAVING_FOR_NO_TRUST
+        )
+        blend(float(np.clip(earned_trust, _LEAST_TRUST, 1)))
         self.roughness = float(min(errors))  # what no smooth boundary reproduces
         self._add_lines(trainer, cells, probes, near)
 
@@ -550,11 +598,13 @@ class SmoothStudent:
         the error of the better bent fit.
         """
         trainer.restart(_STRAIGHT)
-        lines = trainer.fit_additive().T.copy()
-        guesses = additive_scores(lines, cells.take(near)).argmax(axis=1)
-        error = np.mean(guesses != probes.labels[near])
-        merit = (self.roughness + _SLACK) / (error + _SLACK)
-        self.effects += on_grid(_LINES_SAY * min(merit, 1) ** 4 * lines, _BITS)
+        linear_effects = trainer.fit_additive().T.copy()
+        guesses = additive_scores(linear_effects, cells.take(near)).argmax(axis=1)
+        linear_error = np.mean(guesses != probes.labels[near])
+        # The merit is 1 or more if the linear fit is as good as the bent one.
+        merit = (self.roughness + _SLACK) / (linear_error + _SLACK)
+        weight = _MAX_LINEAR_WEIGHT * min(merit, 1) ** 4
+        self.effects += on_grid(weight * linear_effects, _BITS)
 
     def _choose_flags(self, cells: Cells) -> np.ndarray:
         """Give common categories and missing values a flag each, and return their slots.
@@ -564,12 +614,14 @@ class SmoothStudent:
         """
         slots = self.slots
         n_columns = cells.slot.shape[1]
-        discrete = slots.categorical[slots.column]
-        discrete[slots.first + slots.sizes] = True  # each column's "missing"
-        counts = np.bincount(cells.slot.ravel(), minlength=len(discrete)) * discrete
-        common = np.argsort(-counts, kind="stable")[:_MAX_FLAGS]
-        flagged = common[counts[common] >= _LEAST_FLAGGED_ROWS]
+        may_have_flag = slots.categorical[slots.column]  # by slot
+        may_have_flag[slots.first + slots.sizes] = True  # each column's "missing"
+        rows_per_slot = np.bincount(cells.slot.ravel(), minlength=len(may_have_flag))
+        counts = rows_per_slot * may_have_flag  # 0 for the knots
+        commonest = np.argsort(-counts, kind="stable")[:_MAX_FLAGS]
+        flagged = commonest[counts[commonest] >= _LEAST_FLAGGED_ROWS]
         self.n_features = n_columns + len(flagged) + 1
-        self.flags = np.full(len(counts), self.n_features - 1)
+        spare_input = self.n_features - 1
+        self.flags = np.full(len(counts), spare_input)
         self.flags[flagged] = n_columns + np.arange(len(flagged))
         return flagged

@@ -50,11 +50,14 @@ _COUNTERS = (
 )
 _MAX_TERMS = 30_000  # of each counter, for each column
 _BITS = 10  # of an embedding that are kept: the last ones vary with the size of the batch
+_WEIGHT_BITS = 12  # a linear model's weights are rounded to multiples of 2**-12
+_MAX_DEVIATIONS = 4  # at which a column that is not text is clipped
+_SHARPNESS = 2  # of the softplus that turns a margin into a distance
 
 _FOLDS = 5
 _COST_OF_WORDS = 0.5  # the machine's C, for a sparse view
 _COST_OF_VECTORS = 1.0
-_WIDE = 2**14  # columns, beyond which a mostly unused view is cut, as a hasher's is
+_WIDE = 2**14  # columns; a wider view, such as a hasher's, may lose its unused ones
 
 MAX_TEXTS = 10_000
 
@@ -72,7 +75,10 @@ class TextFeatures:
     """TF-IDF of words, word pairs and runs of letters, beside the table's other columns."""
 
     def __init__(self, schema: Schema, X: Table, columns: Sequence[int]) -> None:
-        """`columns` are the positions of the text in the table."""
+        """Learn the terms of each text column, and the scale of the other columns.
+
+        `columns` are the positions of the text columns in the table.
+        """
         self.schema = schema
         self.columns = list(columns)
         self.terms = [
@@ -100,22 +106,26 @@ class TextFeatures:
         blocks = []
         for counter, terms in zip(_COUNTERS, self.terms[column], strict=True):
             counts = counter.transform(map(encodable, texts))[:, terms.kept]
+            # As with scikit-learn's `sublinear_tf`, a count c becomes 1 + log(c).
             counts.data = (1 + np.log(counts.data)) * terms.idf[counts.indices]
             blocks.append(normalize(counts))
         return sparse.hstack(blocks, format="csr")
 
     def views(self, X: Table, encoder: Encoder) -> Views:
-        """Return a sparse matrix of the words, and a matrix of the encoder's vectors."""
-        texts = self.texts(X)
-        others = self._other_columns(X)
-        words = [self.words(k, column) for k, column in enumerate(texts)]
-        views = [sparse.hstack([*words, others], format="csr")]
+        """Return a sparse matrix of the words, and with an encoder one of its vectors.
+
+        Each has a row per row of X, and ends with the columns that are not text.
+        """
+        texts_by_column = self.texts(X)
+        other_features = self._other_columns(X)
+        words = [self.words(k, texts) for k, texts in enumerate(texts_by_column)]
+        views = [sparse.hstack([*words, other_features], format="csr")]
         if encoder is not None:
-            vectors = [_embed(encoder, column) for column in texts]
+            vectors = [_embed(encoder, texts) for texts in texts_by_column]
             if sparse.issparse(vectors[0]):
-                views.append(sparse.hstack([*vectors, others], format="csr"))
+                views.append(sparse.hstack([*vectors, other_features], format="csr"))
             else:
-                views.append(np.hstack([*vectors, others]))
+                views.append(np.hstack([*vectors, other_features]))
         return views
 
     def _other_columns(self, X: Table) -> np.ndarray:
@@ -126,10 +136,10 @@ class TextFeatures:
         """
         if self.features is None:
             return np.zeros((count_rows(X), 0))
-        numbers = self.features.standardise(Encoded(self.schema, X).codes[:, self.others])
-        return on_grid(
-            np.clip(numbers - self.centre, -4, 4) / np.sqrt(len(self.others)), _BITS
-        )
+        codes = Encoded(self.schema, X).codes[:, self.others]
+        centred = self.features.standardise(codes) - self.centre
+        clipped = np.clip(centred, -_MAX_DEVIATIONS, _MAX_DEVIATIONS)
+        return on_grid(clipped / np.sqrt(len(self.others)), _BITS)
 
 
 def _common_terms(counts: sparse.csr_matrix) -> Terms:
@@ -139,13 +149,15 @@ def _common_terms(counts: sparse.csr_matrix) -> Terms:
     """
     n_texts_with_term = np.bincount(counts.indices, minlength=counts.shape[1])
     n_kept = np.clip(np.count_nonzero(n_texts_with_term), 1, _MAX_TERMS)
-    kept = np.sort(np.argsort(-n_texts_with_term, kind="stable")[:n_kept])
-    return Terms(kept, 1 + np.log((1 + counts.shape[0]) / (1 + n_texts_with_term[kept])))
+    commonest_first = np.argsort(-n_texts_with_term, kind="stable")
+    kept = np.sort(commonest_first[:n_kept])
+    idf = 1 + np.log((1 + counts.shape[0]) / (1 + n_texts_with_term[kept]))
+    return Terms(kept, idf)
 
 
 def _embed(encoder: Encoder, texts: list[str]) -> Any:
     """Return the encoder's vectors, at unit length. Sparse ones stay sparse."""
-    if is_detached(encoder):
+    if is_detached(encoder):  # `with_model(None)` has taken it away
         raise NotFittedError(
             "No encoder is attached. Attach the one of fit: with_model(model, "
             "encoder=encoder)."
@@ -166,6 +178,7 @@ def _embed(encoder: Encoder, texts: list[str]) -> Any:
             f"{len(texts)} texts it returned the shape {vectors.shape}."
         )
     vectors = normalize(vectors)
+    # Round in place, since an encoder's last bits vary with the size of the batch.
     values = vectors.data if is_sparse else vectors
     values[:] = on_grid(values, _BITS)
     return vectors
@@ -195,30 +208,29 @@ def fit_linear(
     """
     # A very wide view that is mostly unused keeps only the columns in use.
     columns = None
-    if (
-        view.shape[1] > _WIDE
-        and 0 < len(used := np.unique(view.nonzero()[1])) < view.shape[1] / 2
-    ):
-        view = view[:, used]
-        columns = used
-    folds = np.random.default_rng(0).permutation(units.max() + 1)[units] % _FOLDS
-    held_out = np.zeros((len(labels), n_classes))
+    if view.shape[1] > _WIDE:
+        _, nonzero_columns = view.nonzero()
+        used = np.unique(nonzero_columns)
+        if 0 < len(used) < view.shape[1] / 2:
+            view = view[:, used]
+            columns = used
+
+    fold_of_unit = np.random.default_rng(0).permutation(units.max() + 1) % _FOLDS
+    folds = fold_of_unit[units]
+    out_of_fold = np.zeros((len(labels), n_classes))
     for fold in np.unique(folds):
         in_fold = folds == fold
-        held_out[in_fold] = _fit_machine(
-            view[~in_fold], labels[~in_fold], n_classes
-        ).scores(view[in_fold])
+        machine = _fit_machine(view[~in_fold], labels[~in_fold], n_classes)
+        out_of_fold[in_fold] = machine.scores(view[in_fold])
 
     def log_loss(scale: float) -> float:
-        logs = special.log_softmax(scale * held_out, axis=1)
-        return -logs[np.arange(len(labels)), labels].mean()
+        log_probabilities = special.log_softmax(scale * out_of_fold, axis=1)
+        return -log_probabilities[np.arange(len(labels)), labels].mean()
 
     scale = optimize.minimize_scalar(log_loss, bounds=(0.5, 10), method="bounded").x
-    weights, intercepts, _ = _fit_machine(view, labels, n_classes)
-    model = Linear(
-        on_grid(scale * weights, 12).astype(np.float32), scale * intercepts, columns
-    )
-    return model, scale * held_out
+    machine = _fit_machine(view, labels, n_classes)
+    weights = on_grid(scale * machine.weights, _WEIGHT_BITS).astype(np.float32)
+    return Linear(weights, scale * machine.intercepts, columns), scale * out_of_fold
 
 
 def _fit_machine(view: Any, labels: np.ndarray, n_classes: int) -> Linear:
@@ -238,7 +250,8 @@ def _fit_machine(view: Any, labels: np.ndarray, n_classes: int) -> Linear:
             machine = LinearSVC(
                 C=cost, tol=0.01, dual=True, class_weight="balanced", random_state=0
             ).fit(view, labels)
-        signs = np.array([-1, 1]) if len(seen) == 2 else 1  # two classes share one score
+        # For two classes the SVM has one score, the second's. The first gets its negative.
+        signs = np.array([-1, 1]) if len(seen) == 2 else 1
         weights[:, seen] = machine.coef_.T * signs
         intercepts[seen] = machine.intercept_ * signs
     return Linear(weights, intercepts)
@@ -251,37 +264,43 @@ class TextStudent:
     def __init__(
         self, model: Model, features: TextFeatures, data: TrainingSet, encoder: Encoder
     ) -> None:
+        """Have the model label a sample of `data`, and fit a linear model per view."""
         self.features = features
         schema = features.schema
-        X = data.X
-        rows = np.sort(np.random.default_rng(0).permutation(count_rows(X))[:MAX_TEXTS])
-        predictions = data.replies(model, rows)
-        is_valid = ~invalid_labels(model, predictions)
-        X = take_rows(X, rows[is_valid])
-        predictions = label_array(predictions[is_valid].tolist())
+        shuffled = np.random.default_rng(0).permutation(count_rows(data.X))
+        indices = np.sort(shuffled[:MAX_TEXTS])
+        replies = data.replies(model, indices)
+        is_valid = ~invalid_labels(model, replies)  # False for a reply such as "error"
+        X = take_rows(data.X, indices[is_valid])
+        predictions = label_array(replies[is_valid].tolist())
         labels, self.classes = label_positions(predictions)
+
         encoded = Encoded(schema, X)
-        self.seen = hash_rows(encoded.codes, seed=0)
-        units = pd.factorize(self.seen)[0]
+        self.seen = hash_rows(encoded.codes, seed=0)  # to recognise these rows later
+        units, _ = pd.factorize(self.seen)  # copies of a row stay in one fold
         self.models, out_of_fold = _fit_views(
             features.views(X, encoder), labels, len(self.classes), units
         )
         scores = np.mean(out_of_fold, axis=0)
+        # Distances come in units of a typical row's margin.
         self.unit = float(np.median(np.abs(label_margins(scores, labels)))) or 1.0
         self.fidelity = measure_fidelity(scores, labels)
-        # It has learned these rows by heart, so keep the scores that they would get if new.
+        # The final models have learned these rows by heart, and would be too sure of them.
+        # So keep the confidences that they get out of fold.
         self.seen_confidence = self.distances(scores, labels)
-        # Keep some rows, to tell later whether the model has changed.
+
+        # Keep some rows, to tell later whether the model has changed. `near_boundary` needs
+        # them in random order, and `true_codes` includes their protected values.
         order = np.random.default_rng(0).permutation(len(labels))
         self.replay = Replay.near_boundary(
             schema,
             encoded.true_codes[order],
             predictions[order],
-            self.seen_confidence[order],
+            margins=self.seen_confidence[order],
         )
 
     def scores(self, views: Views) -> np.ndarray:
-        """Return a score per row and class."""
+        """Return a score per row and class: the mean over the views' models."""
         return np.mean(
             [model.scores(view) for model, view in zip(self.models, views, strict=True)],
             axis=0,
@@ -297,7 +316,9 @@ class TextStudent:
         disagrees with the model. A label that was not seen at fit gives 0.
         """
         margins = label_margins(scores, labels, target) / self.unit
-        return np.logaddexp(0, 2 * margins) / 2 * (labels < len(self.classes))
+        softplus = np.logaddexp(0, _SHARPNESS * margins) / _SHARPNESS
+        is_known_label = labels < len(self.classes)
+        return softplus * is_known_label
 
 
 @saved_as("text error model")

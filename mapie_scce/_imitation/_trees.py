@@ -16,11 +16,12 @@ from sklearn.utils import gen_batches
 from .._saving._parts import saved_as
 from .._utils._arrays import on_grid
 
-_BINS = 64
-_MAX_STEP = 2.0
-_BITS = 12
+_BINS = 64  # per feature; a split can fall only between two
+_ROWS_FOR_BINS = 4_096  # the most from which the bins' edges are found
+_MAX_STEP = 2.0  # the largest Newton step of a leaf, before the learning rate
+_BITS = 12  # leaves are rounded to multiples of 2**-_BITS
 _FEATURES_PER_TREE = 24
-_BLOCK_ROWS = 2_048
+_BLOCK_ROWS = 2_048  # that are scored at once
 
 
 class Boosting(NamedTuple):
@@ -41,15 +42,17 @@ class Trees:
 
     def scores(self, inputs: np.ndarray) -> np.ndarray:
         """Return a score per row and class. Of two classes, the first scores 0."""
-        n_classes, n_trees, n_leaves = self.leaves.shape
+        n_stored, n_trees, n_leaves = self.leaves.shape
+        n_classes = max(n_stored, 2)
+        first_stored = n_classes - n_stored  # 1 with two classes, and otherwise 0
         # Where each tree begins among the flattened leaves.
         starts = np.arange(n_trees, dtype=np.uint16)[:, None] * n_leaves
-        scores = np.zeros((len(inputs), max(n_classes, 2)))
+        scores = np.zeros((len(inputs), n_classes))
         for rows in gen_batches(len(inputs), _BLOCK_ROWS):
-            index = starts + self._leaves_of(inputs[rows])
-            for k, leaves in enumerate(self.leaves):
-                # Counted from the end, so that a lone stored class fills the second column.
-                scores[rows, k - n_classes] = leaves.take(index, mode="wrap").sum(axis=0)
+            flat_leaves = starts + self._leaves_of(inputs[rows])  # by tree and row
+            for k, leaf_values in enumerate(self.leaves, start=first_stored):
+                # No index is out of range, so "wrap" changes no result.
+                scores[rows, k] = leaf_values.take(flat_leaves, mode="wrap").sum(axis=0)
         return scores
 
     def contributions(self, inputs: np.ndarray, background: np.ndarray) -> np.ndarray:
@@ -59,25 +62,26 @@ class Trees:
         that difference goes to the split's feature (Saabas, 2014). The means are over the
         `background` rows that reach the node.
         """
-        n_classes, n_trees, n_leaves = self.leaves.shape
+        # Of two classes only the second is stored, so the last `n_stored` get the credit.
+        n_stored, n_trees, n_leaves = self.leaves.shape
         leaf = self._leaves_of(inputs)
         background_leaf = self._leaves_of(background)
-        result = np.zeros((max(n_classes, 2), inputs.shape[1], len(inputs)))
+        result = np.zeros((max(n_stored, 2), inputs.shape[1], len(inputs)))
         for tree in range(n_trees):
             # A small count is added, so that a node that no row reaches has a mean too.
             counts = np.bincount(background_leaf[tree], minlength=n_leaves) + 1e-3
+            leaf_sums = self.leaves[:, tree] * counts
+            # The means are by class and node, and start with the root alone.
             parent_means = np.average(self.leaves[:, tree], axis=1, weights=counts)[:, None]
             for level, feature in enumerate(self.features[:, tree]):
-                # The leaves below one node of this level are `width` neighbours.
-                width = n_leaves >> (level + 1)
-                sums = (
-                    (self.leaves[:, tree] * counts)
-                    .reshape(n_classes, -1, width)
-                    .sum(axis=2)
-                )
-                child_means = sums / counts.reshape(-1, width).sum(axis=1)
+                # Each child of this level's split has a run of adjacent leaves below it.
+                leaves_per_child = n_leaves >> (level + 1)
+                child_sums = leaf_sums.reshape(n_stored, -1, leaves_per_child).sum(axis=2)
+                child_counts = counts.reshape(-1, leaves_per_child).sum(axis=1)
+                child_means = child_sums / child_counts
                 steps = child_means - parent_means.repeat(2, axis=1)
-                result[-n_classes:, feature] += steps[:, leaf[tree] // width]
+                child_of_row = leaf[tree] // leaves_per_child
+                result[-n_stored:, feature] += steps[:, child_of_row]
                 parent_means = child_means
         return result.transpose(0, 2, 1)
 
@@ -90,7 +94,7 @@ class Trees:
         goes_right = (by_feature[position_in_used] > thresholds[:, None]).view(np.uint8)
         leaf = np.zeros((self.leaves.shape[1], len(inputs)), dtype=np.uint8)
         for splits in splits_by_level:
-            # Shift the bits so far, and append this level's.
+            # Doubling shifts the bits so far to the left. Then append this level's bit.
             leaf += leaf
             leaf += goes_right[splits]
         return leaf
@@ -102,11 +106,12 @@ class Trees:
         The third array, of shape (depth, n_trees), says which of them each level uses.
         """
         pairs = np.stack([self.features.ravel(), self.thresholds.ravel()])
-        (features, thresholds), index = np.unique(pairs, axis=1, return_inverse=True)
+        distinct_pairs, split_ids = np.unique(pairs, axis=1, return_inverse=True)
+        features, thresholds = distinct_pairs  # both as floats, since they were stacked
         return (
             features.astype(np.intp),
             thresholds.astype(self.thresholds.dtype),
-            index.reshape(self.features.shape),
+            split_ids.reshape(self.features.shape),
         )
 
 
@@ -128,18 +133,17 @@ def boost(
     """
     by_feature = np.ascontiguousarray(inputs.T, dtype=np.float32)
     # Cut each feature into bins at its quantiles, so that a split is a sum over bins.
-    edges = np.quantile(
-        by_feature[:, :: len(inputs) // 4096 + 1],
-        np.arange(1, _BINS) / _BINS,
-        axis=1,
-        method="lower",
-    ).T
+    sample = by_feature[:, :: len(inputs) // _ROWS_FOR_BINS + 1]
+    edges = np.quantile(sample, np.arange(1, _BINS) / _BINS, axis=1, method="lower").T
+    # (n_features, n_rows): each value's bin among the edges of its own feature.
     bins = np.array(list(map(np.searchsorted, edges, by_feature)), dtype=np.uint8)
-    # Start from the log-odds of the classes. Two classes need only one score.
+    # Start from the log of each class's share. The added 1 keeps that finite for an absent
+    # class. Two classes need only one score, the log-odds of the second.
     prior = np.log((weights @ targets + 1) / weights.sum())
     if targets.shape[1] == 2:
         targets = targets[:, 1:]
         prior = np.diff(prior)
+    # From here on, scores, targets and derivatives are by class and row.
     scores = np.tile(prior[:, None], len(inputs)).astype(np.float32)
     targets = targets.T.astype(np.float32, order="C")
     weights = weights.astype(np.float32)
@@ -152,32 +156,30 @@ def boost(
         hessians = weights * probabilities * (1 - probabilities)
         rows, chances = _draw_rows(gradients, hessians, settings.rows_per_tree, rng)
         # The smallest of these exponentials are a weighted sample without replacement.
-        drawn = np.argsort(rng.exponential(size=len(bins)) / importance)[
-            :_FEATURES_PER_TREE
-        ]
-        features, splits = _choose_splits(
-            bins[drawn][:, rows],
+        priorities = rng.exponential(size=len(bins)) / importance
+        drawn_features = np.argsort(priorities)[:_FEATURES_PER_TREE]
+        # Dividing by the chances makes the sample's sums stand for those of all rows.
+        among_drawn, split_bins = _choose_splits(
+            bins[drawn_features][:, rows],
             gradients[:, rows] / chances,
             hessians[:, rows].mean(axis=0) / chances,
             settings,
             rng,
         )
-        features = drawn[features]
+        features = drawn_features[among_drawn]
         # A leaf's number has one bit per level, which is set where the row goes right.
-        leaf = 2 ** np.arange(settings.depth)[::-1] @ (bins[features] > splits[:, None])
+        goes_right = bins[features] > split_bins[:, None]  # by level and row
+        bit_values = 2 ** np.arange(settings.depth)[::-1]
+        leaf = bit_values @ goes_right
         # G and H, by class and leaf, over all rows and not only the sample.
-        slope, curvature = (
-            np.array(
-                [np.bincount(leaf, of_class, 2**settings.depth) for of_class in values]
-            )
-            for values in (gradients, hessians)
-        )
+        n_leaves = 2**settings.depth
+        gradient_sums = np.array([np.bincount(leaf, g, n_leaves) for g in gradients])
+        hessian_sums = np.array([np.bincount(leaf, h, n_leaves) for h in hessians])
+        newton_steps = gradient_sums / (hessian_sums + settings.penalty)
         # Where a class is rare, the curvature vanishes and a full step would overshoot.
-        values = settings.rate * np.clip(
-            slope / (curvature + settings.penalty), -_MAX_STEP, _MAX_STEP
-        )
-        scores += values.astype(np.float32).take(leaf, axis=1)
-        grown.append((features, edges[features, splits], values))
+        leaf_values = settings.rate * np.clip(newton_steps, -_MAX_STEP, _MAX_STEP)
+        scores += leaf_values.astype(np.float32).take(leaf, axis=1)
+        grown.append((features, edges[features, split_bins], leaf_values))
     features, thresholds, leaves = (
         np.stack(part, axis=1) for part in zip(*grown, strict=True)
     )
@@ -195,10 +197,15 @@ def _draw_rows(
     gradients unbiased. `gradients` and `hessians` are (n_classes, n_rows).
     """
     doubt = (np.abs(gradients) + hessians).sum(axis=0)
-    chances = np.minimum(size * (0.9 * doubt / (doubt.sum() + 1e-12) + 0.1 / len(doubt)), 1)
-    takes_all = len(doubt) <= size  # this adds 1 to every chance
-    rows = np.flatnonzero(rng.random(len(doubt)) < chances + takes_all)
-    return rows, chances[rows] if len(doubt) > size else np.ones(len(rows))
+    n_rows = len(doubt)
+    # Nine tenths of the sample go by doubt. The rest is even, so that any row can be drawn.
+    shares = 0.9 * doubt / (doubt.sum() + 1e-12) + 0.1 / n_rows
+    chances = np.minimum(size * shares, 1)
+    takes_all = n_rows <= size  # where True, it adds 1 to every chance below
+    rows = np.flatnonzero(rng.random(n_rows) < chances + takes_all)
+    if takes_all:
+        return rows, np.ones(len(rows))
+    return rows, chances[rows]
 
 
 def _choose_splits(
@@ -210,33 +217,41 @@ def _choose_splits(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each level's feature, and the last bin that goes left.
 
-    A level's one split is that with the highest sum, over all nodes and both sides, of G^2
-    / (H + penalty), where G and H sum the gradients and the hessians. Random noise on the
-    gains makes the trees differ. `bins` is (n_features, n_rows), `gradients`
-    (n_classes, n_rows) and `hessians` (n_rows,).
+    Both arrays are (depth,). All nodes of a level share one split: that with the highest
+
+        merit = the sum, over all nodes and both sides, of G^2 / (H + penalty),
+
+    where G and H sum the gradients and the hessians. Random noise on the gains in merit
+    makes the trees differ. `bins` is (n_features, n_rows), `gradients` (n_classes, n_rows)
+    and `hessians` (n_rows,).
     """
     n_features = len(bins)
     chosen = []
-    # One histogram cell per node, feature and bin, so that one bincount sums them all.
-    cell = np.add(bins, np.arange(n_features)[:, None] * _BINS, order="C")
-    values = np.tile(np.vstack([hessians, gradients]).astype(float), n_features)
+    # One flat histogram has a bucket per node, feature and bin, so that one bincount fills
+    # it. `buckets` is (n_features, n_rows), and all rows start in node 0.
+    buckets = np.add(bins, np.arange(n_features)[:, None] * _BINS, order="C")
+    # The hessians and then each class's gradients, repeated to match `buckets.ravel()`.
+    derivatives = np.tile(np.vstack([hessians, gradients]).astype(float), n_features)
     for level in range(settings.depth):
-        size = 2**level * n_features * _BINS
-        sums = np.array([np.bincount(cell.ravel(), weights, size) for weights in values])
+        n_buckets = 2**level * n_features * _BINS
+        histograms = np.array(
+            [np.bincount(buckets.ravel(), weights, n_buckets) for weights in derivatives]
+        )
         # (1 + n_classes, n_nodes, n_features, n_bins): H, and then each G, up to each bin.
-        left = sums.reshape(len(values), -1, n_features, _BINS).cumsum(axis=3)
-        fits: Any = sum(
+        left = histograms.reshape(len(derivatives), -1, n_features, _BINS).cumsum(axis=3)
+        right = left[..., -1:] - left
+        # (n_features, n_bins). On each side, `side[0]` is H, and `side[1:]` the G's.
+        merits: Any = sum(
             (np.square(side[1:]).sum(axis=0) / (side[0] + settings.penalty)).sum(axis=0)
-            for side in (left, left[..., -1:] - left)
+            for side in (left, right)
         )
-        # The last bin sends every row left, which is no split.
-        gains = fits[:, :-1] - fits[:, -1:]
-        gains *= np.exp(
-            settings.noise * rng.normal(size=(n_features, 1))
-            + settings.noise * rng.normal(size=gains.shape)
-        )
+        # The last bin sends every row left, so it has the merit of making no split.
+        gains = merits[:, :-1] - merits[:, -1:]
+        noise_by_feature = settings.noise * rng.normal(size=(n_features, 1))
+        noise_by_split = settings.noise * rng.normal(size=gains.shape)
+        gains *= np.exp(noise_by_feature + noise_by_split)
         feature, split = np.unravel_index(gains.argmax(), gains.shape)
-        # The rows that go right move to new nodes.
-        cell += (bins[feature] > split) * size
+        # The rows that go right move to new nodes, whose buckets follow the present ones.
+        buckets += (bins[feature] > split) * n_buckets
         chosen.append((feature, split))
     return tuple(np.array(chosen).T)

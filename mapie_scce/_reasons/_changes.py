@@ -36,13 +36,14 @@ _NUMBER_OFFERS = np.array([0, 1, 0.5, 0.25, 0.75])
 # Says which variants of which rows have the property that a reason must keep.
 Test: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-_MOVES = 24  # the most that are weighed for one row
+_MOVES_PER_ROW = 24  # the most that are weighed
 _MOVES_PER_COLUMN = 3
-_TOGETHER = (2, 3, 4, 6, 8, 12, 16)
-_HALVINGS = 6
-_LOOSE = 0.35  # of a change, that it may be larger than needed
-_MAX_UNDOS = 64
-_FINER_DIGITS = (0, 1, 2, 3, 5, 8)
+_BLOCK_CELLS = 2**21  # of the changed rows that are scored at once
+_TOGETHER = (2, 3, 4, 6, 8, 12, 16)  # how many moves are made at once, in turn
+_HALVINGS = 6  # the most steps of a bisection
+_TOLERANCE = 0.35  # the share of a change by which it may be larger than needed
+_MAX_UNDOS = 64  # a point with more changed units keeps them all
+_FINER_DIGITS = (0, 1, 2, 3, 5, 8)  # beyond the coarsest rounding, tried in turn
 _COARSEST_STEP = 0.15  # as a share of the column's scale
 
 
@@ -63,9 +64,10 @@ class Menu:
     `offers[m, j]` is column j's m-th value. `rarities[m, j]` is the cost of a jump to it,
     which is higher for a rarer value, and NaN where there is no offer.
 
-    A number's change costs its shift in percentile, or its share of the column's stride if
-    that is more: in a tail, percentiles would make a huge change look small. No cost owes
-    anything to the student or the seed.
+    A number's change costs its shift in percentile, or its share of the column's *stride*
+    if that is more: in a tail, percentiles would make a huge change look small. A stride is
+    half of the range from the 10th percentile to the 90th. No cost owes anything to the
+    student or the seed.
     """
 
     def __init__(self, reference: Reference) -> None:
@@ -73,36 +75,42 @@ class Menu:
         codes = reference.codes
         finite = np.isfinite(codes)
         ordered = np.sort(np.where(finite, codes, np.nan), axis=0)
-        counts = finite.sum(axis=0)
-        n_steps = np.sum(np.diff(ordered, axis=0) > 0, axis=0)
-        # A number with two values, such as a term of 36 or 60 months, has none between.
-        self.is_graded = (n_steps != 1) & ~domain.categorical
-        self.domain, self.slides = domain, self.is_graded & ~domain.linked
+        n_finite = finite.sum(axis=0)  # in `ordered` these come first, and then the NaNs
+        has_two_values = np.sum(np.diff(ordered, axis=0) > 0, axis=0) == 1
+        self.domain = domain
+        # A column is graded if it has values in between. A number with two values, such as
+        # a term of 36 or 60 months, has none.
+        self.is_graded = ~has_two_values & ~domain.categorical
+        self.slides = self.is_graded & ~domain.linked
         # The quantiles of each number, of shape (_QUANTILES + 1, n_columns).
-        ranks = np.linspace(0, 1, _QUANTILES + 1)[:, None] * np.maximum(counts - 1, 0)
+        ranks = np.linspace(0, 1, _QUANTILES + 1)[:, None] * np.maximum(n_finite - 1, 0)
         self.quantiles = np.take_along_axis(ordered, ranks.round().astype(int), axis=0)
-        # A stride is half of the range from the 10th percentile to the 90th.
-        span = self.quantiles[-1 - _QUANTILES // 10] - self.quantiles[_QUANTILES // 10]
-        self.strides = np.where(span > 0, span / 2, np.inf)
+        tenth = _QUANTILES // 10
+        span = self.quantiles[-1 - tenth] - self.quantiles[tenth]
+        self.strides = np.where(span > 0, span / 2, np.inf)  # infinity sets no limit
 
         # Numbers are offered fixed quantiles. The rest are offered their commonest values.
         self.offers, self.rarities = np.full((2, _MAX_OFFERS, codes.shape[1]), np.nan)
         for_numbers = slice(len(_NUMBER_OFFERS))
         self.offers[for_numbers] = self.quantiles[(_NUMBER_OFFERS * _QUANTILES).astype(int)]
-        # A missing number jumps: to the median for 0.75, and to either end for 1.
-        self.rarities[for_numbers, self.slides] = (
-            0.75 + np.abs(_NUMBER_OFFERS - 0.5)[:, None] / 2
-        )
+        # A missing number jumps. That costs 0.75 to the median, rising to 1 at either end.
+        jump_costs = 0.75 + np.abs(_NUMBER_OFFERS - 0.5) / 2
+        self.rarities[for_numbers, self.slides] = jump_costs[:, None]
         for j in np.flatnonzero(~self.slides & ~domain.linked & ~domain.fixed):
             shares = pd.Series(codes[:, j]).value_counts().sort_index() / len(codes)
-            shares = shares[shares.index.isin(domain.allowed.get(int(j), shares.index))]
+            allowed_values = domain.allowed.get(int(j), shares.index)  # by default, all
+            shares = shares[shares.index.isin(allowed_values)]
             shares = shares.sort_values(ascending=False, kind="stable")
             self._offer([j], shares.index.to_numpy()[:, None], shares.to_numpy())
         for link in domain.links:
             self._offer(link.columns, link.combinations, link.shares)
 
     def _offer(self, columns: Any, values: np.ndarray, shares: np.ndarray) -> None:
-        """Offer the commonest `values` of a category or a link, which must come first."""
+        """Note the commonest `values` of a category or a link as its offers.
+
+        `values` is (n_values, len(columns)), the commonest first, and `shares` is the share
+        of the rows that has each. The costs are noted under the unit's leader.
+        """
         count = min(len(values), _MAX_OFFERS)
         self.offers[:count, columns] = values[:count]
         self.rarities[:count, columns[0]] = 1 - shares[:count]
@@ -120,27 +128,24 @@ class Menu:
         points = batch.codes[moves.row]
         most = np.broadcast_to(most, moves.row.shape)
         is_slide = self.is_slide(batch, moves)
-        jumps = np.flatnonzero(
-            ~is_slide & (self.rarities[moves.offer, moves.column] <= most)
-        )
-        in_unit = self.domain.leader == moves.column[jumps, None]
+        is_affordable = self.rarities[moves.offer, moves.column] <= most
+        jumps = np.flatnonzero(~is_slide & is_affordable)
+        in_unit = self.domain.leader == moves.column[jumps, None]  # a link jumps as a whole
         points[jumps] = np.where(in_unit, self.offers[moves.offer[jumps]], points[jumps])
 
-        # A slide moves by `most` in percentile, but by no more than that share of a stride.
+        # A slide moves by `most` in percentile. A rank is a position among the quantiles.
         sliding = np.flatnonzero(is_slide)
-        (_, column, offer) = moves.take(is_slide)
+        _, column, offer = moves.take(is_slide)
         current = points[sliding, column]
         rises = offer == 1  # offer 0 is a number's lowest value, and offer 1 its highest
-        rank = (
-            self._rank(current, column)
-            + np.where(rises, 1, -1) * most[sliding] * _QUANTILES
-        )
-        rank = np.clip(rank, 0, _QUANTILES)
-        below, above = (
-            self.quantiles[f(rank).astype(int), column] for f in (np.floor, np.ceil)
-        )
+        rank_shift = np.where(rises, 1, -1) * most[sliding] * _QUANTILES
+        rank = np.clip(self._rank(current, column) + rank_shift, 0, _QUANTILES)
+        below = self.quantiles[np.floor(rank).astype(int), column]
+        above = self.quantiles[np.ceil(rank).astype(int), column]
+        at_rank = below + (rank % 1) * (above - below)
+        # It also moves by at most that share of a stride. At the full cost of 1, there is
+        # no such limit, and it goes to the end of its range.
         reach = np.where(most[sliding] < 1, most[sliding] * self.strides[column], np.inf)
-        at_rank = below + rank % 1 * (above - below)
         value = np.clip(at_rank, current - reach, current + reach)
         # The model is asked about the round number that will be shown.
         value = _round_outward(current, value, batch.reference.scale[column])
@@ -157,61 +162,66 @@ class Menu:
         The position is interpolated between two quantiles. A value that equals several gets
         their middle. Both arguments are (n_values,).
         """
-        n_under, n_up_to = (
-            test(self.quantiles[:, columns], values).sum(axis=0)
-            for test in (np.less, np.less_equal)
-        )
-        below, above = (
-            self.quantiles[np.clip(k, 0, _QUANTILES), columns]
-            for k in (n_under - 1, n_under)
-        )
-        between = (
-            n_under - 1 + (values - below) / np.where(above > below, above - below, np.inf)
-        )
-        return np.where(
-            n_up_to > n_under, (n_under + n_up_to - 1) / 2, np.maximum(between, 0)
-        )
+        quantiles = self.quantiles[:, columns]
+        n_under = (quantiles < values).sum(axis=0)
+        n_up_to = (quantiles <= values).sum(axis=0)
+        is_tied = n_up_to > n_under
+        middle_of_ties = (n_under + n_up_to - 1) / 2
+
+        below = self.quantiles[np.clip(n_under - 1, 0, _QUANTILES), columns]
+        above = self.quantiles[np.clip(n_under, 0, _QUANTILES), columns]
+        # Outside the quantiles these two are equal. An infinite width then adds nothing.
+        width = np.where(above > below, above - below, np.inf)
+        interpolated = n_under - 1 + (values - below) / width
+        return np.where(is_tied, middle_of_ties, np.maximum(interpolated, 0))
 
     def promising(self, batch: Batch, student: Student) -> Moves:
         """Return each row's likeliest moves toward another label, the best first.
 
         Every offer of the most influential columns is scored by the student, at no query.
         """
-        sway = self.domain.by_unit(student.sway()[None] * ~self.domain.fixed)[0]
-        columns = np.argsort(-sway, kind="stable")[:_MAX_COLUMNS]
-        offered = ~np.isnan(self.rarities[:, columns]) & ~self.domain.fixed[columns]
-        # Pair every row with every offer. `k` is a position in `columns`.
-        row, offer, k = np.nonzero(np.ones((len(batch.codes), 1, 1), bool) & offered)
-        moves = Moves(row, columns[k], offer)
+        # `sway` is a column's influence on the student. A link's is summed in its leader.
+        is_free = ~self.domain.fixed
+        unit_sway = self.domain.by_unit(student.sway()[None] * is_free)[0]
+        columns = np.argsort(-unit_sway, kind="stable")[:_MAX_COLUMNS]
+        is_offered = ~np.isnan(self.rarities[:, columns]) & is_free[columns]
+        # Pair every row with every offer of those columns.
+        every_row = np.ones((len(batch.codes), 1, 1), bool)
+        row, offer, position_in_columns = np.nonzero(every_row & is_offered)
+        moves = Moves(row, columns[position_in_columns], offer)
         # A number's offers from 2 on are its quartiles, which only fill a missing value.
-        moves = moves.take(~(self.is_slide(batch, moves) & (offer >= 2)))
-        gains, keys = self.gains(batch, student, moves, most=1.0)
-        order = np.lexsort([-gains, moves.row])
-        # A key of 0 is a move that changes nothing.
-        moves = moves.take(order[keys[order] != 0])
+        is_slide_to_quartile = self.is_slide(batch, moves) & (offer >= 2)
+        moves = moves.take(~is_slide_to_quartile)
+
+        leads_after, keys = self.gains(batch, student, moves, most=1.0)
+        order = np.lexsort([-leads_after, moves.row])  # by row, and then the best first
+        changes_row = keys[order] != 0
+        moves = moves.take(order[changes_row])
         # Keep the best few moves of each column, and then the best few of each row.
-        moves = moves.take(_turns(moves) < _MOVES_PER_COLUMN)
-        return moves.take(positions_within_groups(moves.row) < _MOVES)
+        moves = moves.take(_ranks_in_column(moves) < _MOVES_PER_COLUMN)
+        return moves.take(positions_within_groups(moves.row) < _MOVES_PER_ROW)
 
     def gains(
         self, batch: Batch, student: Student, moves: Moves, most: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the student's lead for another label after each move, and a key for each.
 
-        The moves go as far as the cost `most` allows. Both arrays are (n_moves,). The key
-        is a hash of the change, which is 0 if the move changes nothing.
+        The lead is positive where the student expects a flip. The key is a hash of the
+        change, which is 0 if the move changes nothing. Both arrays are (n_moves,). The
+        moves go as far as the cost `most` allows.
         """
-        gains = np.zeros(len(moves.row))
-        keys = np.zeros(len(moves.row), np.uint64)
-        block_size = max(2**21 // batch.codes.shape[1], 1)
-        for block in gen_batches(len(gains), block_size) if len(gains) else ():
+        n_moves = len(moves.row)
+        leads_after = np.zeros(n_moves)
+        keys = np.zeros(n_moves, np.uint64)
+        block_size = max(_BLOCK_CELLS // batch.codes.shape[1], 1)
+        for block in gen_batches(n_moves, block_size) if n_moves else ():
             points = self.points(batch, moves.take(block), most)
             rows = moves.row[block]
-            gains[block] = -label_margins(
-                student.blended_scores(points), batch.labels[rows]
-            )
+            scores = student.blended_scores(points)
+            # A margin is the lead of the row's own label, so its negative is the others'.
+            leads_after[block] = -label_margins(scores, batch.labels[rows])
             keys[block] = quick_hash(points) - quick_hash(batch.codes[rows])
-        return gains, keys
+        return leads_after, keys
 
 
 def choose_changes(
@@ -228,40 +238,50 @@ def choose_changes(
     if not len(moves.row):
         return fallback(batch)
     # The position in `moves` of each row's k-th move, or -1 where it has fewer.
-    index = np.full((len(batch.codes), _MOVES), -1)
-    index[moves.row, positions_within_groups(moves.row)] = np.arange(len(moves.row))
-    by_rung = [menu.gains(batch, student, moves, cost) for cost in LADDER]
-    # Both become (n_rows, _MOVES, n_rungs), where a rung is one of the costs in `LADDER`.
-    gains, keys = (np.transpose(part)[index] for part in zip(*by_rung, strict=True))
-    keys[index < 0] = 0
+    move_table = np.full((len(batch.codes), _MOVES_PER_ROW), -1)
+    move_table[moves.row, positions_within_groups(moves.row)] = np.arange(len(moves.row))
+    # The student scores each move at each *rung*, which is one of the costs in `LADDER`.
+    by_rung = [menu.gains(batch, student, moves, most=cost) for cost in LADDER]
+    leads_by_rung, keys_by_rung = zip(*by_rung, strict=True)
+    # Both become (n_rows, _MOVES_PER_ROW, n_rungs).
+    leads_after = np.transpose(leads_by_rung)[move_table]
+    keys = np.transpose(keys_by_rung)[move_table]
+    keys[move_table < 0] = 0  # the key of a move that changes nothing, so it is never tried
 
-    def variants(rows: np.ndarray, move: np.ndarray, rung: np.ndarray) -> np.ndarray:
-        return menu.points(batch, moves.take(index[rows, move]), LADDER[rung])
+    def variants(rows: np.ndarray, k: np.ndarray, rung: np.ndarray) -> np.ndarray:
+        """Return each of these rows after its k-th move, taken as far as its rung."""
+        return menu.points(batch, moves.take(move_table[rows, k]), most=LADDER[rung])
 
-    def flips(*tried: np.ndarray) -> np.ndarray:
-        """Ask the model. `tried` holds the arguments of `variants`, the rows first."""
-        return batch.gets_other_label(variants(*tried), tried[0])
+    def flips(rows: np.ndarray, k: np.ndarray, rung: np.ndarray) -> np.ndarray:
+        return batch.gets_other_label(variants(rows, k, rung), source=rows)
 
     margins = label_margins(student.blended_scores(batch.codes), batch.labels)
-    # Each move's column in the user's table, which breaks ties.
-    places = batch.reference.schema.places[moves.column[index]]
-    # `enough` is the rung that flips, and `short` a lower one that does not, or -1.
-    rows, move, short, enough = cheapest_flips(margins, gains, keys, places, flips)
+    # Where each move's column stands in the user's table, which breaks ties.
+    table_positions = batch.reference.schema.places[moves.column[move_table]]
+    # For each solved row: its move, a rung that falls short or else -1, and one that flips.
+    solved, best_k, short_rung, flip_rung = cheapest_flips(
+        margins, leads_after, keys, table_positions, flips
+    )
     # For each row, the furthest point that keeps its label, and the nearest that loses it.
     inner = batch.codes.copy()
     outer = batch.codes.copy()
-    outer[rows] = variants(rows, move, enough)
-    inner[rows] = np.where(short[:, None] < 0, inner[rows], variants(rows, move, short))
+    outer[solved] = variants(solved, best_k, flip_rung)
+    short_points = variants(solved, best_k, short_rung)
+    inner[solved] = np.where(short_rung[:, None] < 0, inner[solved], short_points)
 
     # For the rows that no single move has flipped, combine the best move of each column.
-    best = moves.take((_turns(moves) == 0) & ~np.isin(moves.row, rows))
-    _combine(batch, menu, best, outer)
+    is_best_of_column = _ranks_in_column(moves) == 0
+    to_combine = moves.take(is_best_of_column & ~np.isin(moves.row, solved))
+    _combine(batch, menu, to_combine, result=outer)
     unsolved = np.flatnonzero(~differs(batch.codes, outer).any(axis=1))
     if len(unsolved):
         outer[unsolved] = fallback(batch.take(unsolved))
+
     outer = drop_needless(batch, batch.gets_other_label, outer)
-    slides = menu.is_graded & differs(batch.codes, outer)
-    return _tighten(batch, np.where(slides, inner, outer), outer)
+    # Only a changed number with values in between can be shortened. In any other cell both
+    # ends of the bisection get the same value.
+    can_shorten = menu.is_graded & differs(batch.codes, outer)
+    return _tighten(batch, inner=np.where(can_shorten, inner, outer), outer=outer)
 
 
 def drop_needless(batch: Batch, holds: Test, points: np.ndarray) -> np.ndarray:
@@ -276,20 +296,19 @@ def drop_needless(batch: Batch, holds: Test, points: np.ndarray) -> np.ndarray:
     leader = batch.reference.domain.leader
     while len(pending):
         changed = changed_units(batch, points)[pending]
-        counts = changed.sum(axis=1, keepdims=True)
+        n_changes = changed.sum(axis=1, keepdims=True)
         shrunk = np.zeros(len(points), dtype=bool)
-        # Number each point's changed units from 1. A point gets no turns if it has a lone
-        # change, which must stay, or too many to try.
-        turns = (
-            np.cumsum(changed, axis=1) * changed * ((counts > 1) & (counts <= _MAX_UNDOS))
-        )
+        # A lone change must stay, and a point with very many would cost too many queries.
+        may_shrink = (n_changes > 1) & (n_changes <= _MAX_UNDOS)
+        # The turn on which each changed unit is undone, counted from 1. A 0 means never.
+        turns = np.cumsum(changed, axis=1) * changed * may_shrink
         for turn in range(1, turns.max() + 1):
-            at, columns = np.nonzero(turns == turn)
-            indices = pending[at]
-            trial = batch.legalise_projected(
-                np.where(leader == columns[:, None], batch.codes[indices], points[indices]),
-                indices,
-            )
+            among_pending, units = np.nonzero(turns == turn)
+            indices = pending[among_pending]
+            in_unit = leader == units[:, None]
+            undone = np.where(in_unit, batch.codes[indices], points[indices])
+            # Only the user's `derived` and `valid` functions need to be applied again.
+            trial = batch.legalise_projected(undone, indices)
             still_holds = holds(trial, indices)
             points[indices[still_holds]] = trial[still_holds]
             shrunk[indices[still_holds]] = True
@@ -303,11 +322,13 @@ def changed_units(batch: Batch, points: np.ndarray) -> np.ndarray:
     A derived column is not marked, since it only follows from other changes.
     """
     domain = batch.reference.domain
-    return domain.by_unit((differs(batch.codes, points) & ~domain.fixed).astype(int)) > 0
+    is_changed = differs(batch.codes, points) & ~domain.fixed  # derived ones count as fixed
+    # `by_unit` sums a link's columns into its leader.
+    return domain.by_unit(is_changed.astype(int)) > 0
 
 
-def _turns(moves: Moves) -> np.ndarray:
-    """Number the moves of each column of each row from 0."""
+def _ranks_in_column(moves: Moves) -> np.ndarray:
+    """Return, for each move, how many earlier moves have the same row and column."""
     return pd.Series(moves.row).groupby([moves.row, moves.column]).cumcount().to_numpy()
 
 
@@ -319,11 +340,13 @@ def _combine(batch: Batch, menu: Menu, moves: Moves, result: np.ndarray) -> None
     """
     points = batch.codes.copy()
     after_one_move = menu.points(batch, moves)
-    ranks = positions_within_groups(moves.row)
+    ranks = positions_within_groups(moves.row)  # 0 for each row's best move
     changed = differs(after_one_move, batch.codes[moves.row])
     pending = np.unique(moves.row)
-    for size in _TOGETHER:
-        move_indices, columns = np.nonzero(changed & (ranks < size)[:, None])
+    for n_together in _TOGETHER:
+        # Copy into each row's point the cells that its best `n_together` moves change.
+        is_made = ranks < n_together
+        move_indices, columns = np.nonzero(changed & is_made[:, None])
         points[moves.row[move_indices], columns] = after_one_move[move_indices, columns]
         trial = batch.legalise(points[pending], pending)
         flips = batch.gets_other_label(trial, pending)
@@ -341,13 +364,15 @@ def _tighten(batch: Batch, inner: np.ndarray, outer: np.ndarray) -> np.ndarray:
     for _ in range(_HALVINGS):
         gaps = _difference(inner, outer)
         changes = _difference(batch.codes, outer)
-        rows = np.flatnonzero((np.abs(gaps) > _LOOSE * np.abs(changes)).any(axis=1))
+        is_loose = np.abs(gaps) > _TOLERANCE * np.abs(changes)
+        rows = np.flatnonzero(is_loose.any(axis=1))
         middle = (outer - gaps / 2)[rows]
-        trial = _round_outward(batch.codes[rows], middle, batch.reference.scale)
-        # A link's other columns go back to the row's values, so that `legalise` picks the
-        # combination that fits the link's number.
-        others = np.where(batch.reference.domain.linked, batch.codes[rows], middle)
-        trial = batch.legalise(np.where(gaps[rows] == 0, others, trial), rows)
+        rounded = _round_outward(batch.codes[rows], middle, batch.reference.scale)
+        # A cell with no gap is not bisected, and keeps its value. But in a link it goes
+        # back to the row's value, so that `legalise` picks the combination that fits the
+        # link's bisected number.
+        not_bisected = np.where(batch.reference.domain.linked, batch.codes[rows], middle)
+        trial = batch.legalise(np.where(gaps[rows] == 0, not_bisected, rounded), rows)
         flips = batch.gets_other_label(trial, rows)
         outer[rows[flips]] = trial[flips]
         inner[rows[~flips]] = middle[~flips]
@@ -357,7 +382,7 @@ def _tighten(batch: Batch, inner: np.ndarray, outer: np.ndarray) -> np.ndarray:
 def _difference(start: np.ndarray, end: np.ndarray) -> np.ndarray:
     """Return `end - start`, or 0 where either is missing or infinite."""
     is_finite = np.isfinite(start) & np.isfinite(end)
-    return np.subtract(end, start, np.zeros_like(end), where=is_finite)
+    return np.subtract(end, start, out=np.zeros_like(end), where=is_finite)
 
 
 def round_for_people(
@@ -371,23 +396,32 @@ def round_for_people(
     """
     domain = batch.reference.domain
     origin = batch.codes
-    scale = batch.reference.scale
-    moved = differs(origin, points) & ~(domain.fixed | domain.linked | domain.categorical)
+    scale = batch.reference.scale  # each column's standard deviation
+    is_free_number = ~(domain.fixed | domain.linked | domain.categorical)
+    moved = differs(origin, points) & is_free_number
     pending = np.flatnonzero(moved.any(axis=1))
     after = points.copy()
-    # Round away from the row first, since a larger change is likelier to hold.
+    # Round away from the row first, with side 1, since a larger change is likelier to hold.
     for finer, side in itertools.product(_FINER_DIGITS, (1, -1)):
         rounded = _round_outward(origin[pending], points[pending], scale, finer, side)
         trial = batch.legalise(np.where(moved[pending], rounded, points[pending]), pending)
-        # Ask only about the roundings that undo no change, and only if there are any.
-        done = ~(moved[pending] & ~differs(trial, origin[pending])).any(axis=1)
-        done[done] = done.any() and holds(trial[done], pending[done])
-        after[pending[done]] = trial[done]
-        pending = pending[~done]
-    # The row's own value shows two digits of the change, or four of its column's scale.
-    size = np.abs(_difference(origin, after))
-    decimals = 1 - np.floor(np.log10(np.where(size, size, scale / 100))).astype(int)
-    return _round(origin, decimals.clip(0), moved & (domain.grid == 0)), after
+        # Ask only about the roundings that undo no change.
+        is_undone = moved[pending] & ~differs(trial, origin[pending])
+        is_asked = ~is_undone.any(axis=1)
+        is_done = np.zeros(len(pending), dtype=bool)
+        if is_asked.any():
+            is_done[is_asked] = holds(trial[is_asked], pending[is_asked])
+        after[pending[is_done]] = trial[is_done]
+        pending = pending[~is_done]
+
+    # Round the row's own value too, to the decimals that show two digits of the change.
+    # Where the change has no size, a hundredth of the column's scale stands in.
+    change = np.abs(_difference(origin, after))
+    magnitude = np.where(change != 0, change, scale / 100)
+    decimals = 1 - np.floor(np.log10(magnitude)).astype(int)
+    is_continuous = domain.grid == 0  # integers, cents and the like are round already
+    before = _round(origin, decimals.clip(min=0), where=moved & is_continuous)
+    return before, after
 
 
 def _round_outward(
@@ -405,7 +439,7 @@ def _round_outward(
     # After a push of just under half a digit, the nearest round number is the next one in
     # that direction, and a number that is round already stays.
     nudge = side * np.sign(change) * 0.4999 * 10.0**-decimals
-    return _round(values + nudge, decimals, differs(origin, values))
+    return _round(values + nudge, decimals, where=differs(origin, values))
 
 
 def _round(values: np.ndarray, decimals: np.ndarray, where: np.ndarray) -> np.ndarray:
@@ -413,4 +447,4 @@ def _round(values: np.ndarray, decimals: np.ndarray, where: np.ndarray) -> np.nd
     # Python's round gives the float that prints with those decimals; numpy's may not.
     result = values.copy()
     result[where] = list(map(round, values[where].tolist(), decimals[where].tolist()))
-    return result + 0.0  # no negative zero
+    return result + 0.0  # this turns -0.0 into 0.0

@@ -38,8 +38,11 @@ from ..explanation._facts import Change, Details, Factor, Facts, Word, with_comm
 
 _FACTORS_PER_SIDE = 2
 _LEAST_SHARE = 0.2  # of the strongest factor, for a second on a side to be worth telling
-_YEARS = 1800, 2200
-_MAX_TOLD = 3
+_FIRST_YEAR = 1800  # a column whose numbers all lie between these two is taken for years
+_LAST_YEAR = 2200
+_MAX_IN_BRACKETS = 3  # of a link's columns, that are shown after its main one
+_SHORT_DIGITS = 4  # significant digits of a factor, or of a derived value
+_LINK_DIGITS = 6  # those of a value in a link
 _EXTREME = 0.25  # the share of values that are called low, and high
 
 KINDS = ("counterfactual", "acceptance", "semifactual")
@@ -51,12 +54,15 @@ def strongest(weights: np.ndarray) -> list[int]:
     The best on each side needs only the right sign. A runner-up must also be a fair share
     of the strongest factor of all.
     """
-    least = _LEAST_SHARE * np.abs(weights).max(initial=0)
-    told = []
-    for signed in weights, -weights:
-        best = np.argsort(-signed, kind="stable")[:_FACTORS_PER_SIDE].tolist()
-        told += [j for rank, j in enumerate(best) if signed[j] > (least if rank else 0)]
-    return told
+    least_for_runner_up = _LEAST_SHARE * np.abs(weights).max(initial=0)
+    positions = []
+    for support in (weights, -weights):  # for the label, and then against it
+        best_first = np.argsort(-support, kind="stable")[:_FACTORS_PER_SIDE].tolist()
+        for rank, j in enumerate(best_first):
+            least = 0 if rank == 0 else least_for_runner_up
+            if support[j] > least:
+                positions.append(j)
+    return positions
 
 
 class Describer:
@@ -77,9 +83,9 @@ class Describer:
         self.encoded = encoded
         self.schema = encoded.schema
         self.names = names
-        self.labels = self.schema.labels_with(names)
+        self.labels = self.schema.labels_with(names)  # the columns' names, for people
         self.values = self._cells(encoded.codes)
-        self.units = {int(link.columns[0]): link for link in links}
+        self.units = {int(link.columns[0]): link for link in links}  # the links only
 
     def changes(
         self, before: np.ndarray, points: np.ndarray, shares: np.ndarray, domain: Domain
@@ -91,30 +97,31 @@ class Describer:
         the unit's first column. The first changed cell of a link speaks for the whole link,
         and the others get the role "linked".
         """
-        rounded = self._cells(before)
-        after = self._cells(points)
+        values_before = self._cells(before)
+        values_after = self._cells(points)
         changed = differs(self.encoded.codes, points)
         changes: list[list[Change]] = [[] for _ in points]
-        told = set()
+        described = set()  # the pairs of a row and a unit that have a change already
         for i, j in zip(*np.nonzero(changed), strict=True):
             unit = int(domain.leader[j])
+            # A derived column is computed from others, so no search has rounded its value.
             role = "derived" if j in domain.derived else "change"
-            digits = 4 if role == "derived" else None
-            if (i, unit) in told:
+            digits = _SHORT_DIGITS if role == "derived" else None
+            if (i, unit) in described:
                 role = "linked"
-            told.add((i, unit))
-            label, old = self._tell(unit, rounded[i], digits)
-            _, new = self._tell(unit, after[i], digits)
+            described.add((i, unit))
+            shown_name, shown_before = self._tell(unit, values_before[i], digits)
+            _, shown_after = self._tell(unit, values_after[i], digits)
             share = float(shares[i, unit]) * (role == "change")  # 0 for the other roles
             changes[i].append(
                 Change(
                     feature=self.schema.names[j],
                     value=self.values[i, j],
-                    counterfactual=after[i, j],
+                    counterfactual=values_after[i, j],
                     share=share,
-                    shown_feature=label,
-                    shown_value=old,
-                    shown_counterfactual=new,
+                    shown_feature=shown_name,
+                    shown_value=shown_before,
+                    shown_counterfactual=shown_after,
                     role=role,
                 )
             )
@@ -132,7 +139,7 @@ class Describer:
             weights[:, unit] = total
 
         def factor(i: int, j: int) -> Factor:
-            name, value = self._tell(j, self.values[i], digits=4)
+            name, value = self._tell(j, self.values[i], digits=_SHORT_DIGITS)
             rival = rivals[i, j] if weights[i, j] < 0 else None
             return Factor(name, value, float(weights[i, j]), rival, self._level(i, j))
 
@@ -152,28 +159,32 @@ class Describer:
         shares = np.full(codes.shape, np.nan)
         linked = {j for link in self.units.values() for j in link.columns.tolist()}
         for j in set(np.flatnonzero(~self.schema.categorical).tolist()) - linked:
-            known = np.zeros(0) if self.reference is None else self.reference[:, j]
-            known = np.sort(known[~np.isnan(known)])
-            if len(np.unique(known)) > 2:
+            column = np.zeros(0) if self.reference is None else self.reference[:, j]
+            ordered = np.sort(column[~np.isnan(column)])
+            if len(np.unique(ordered)) > 2:
                 # The mean of these two counts half of the tied rows as below.
-                n_below = known.searchsorted(codes[:, j])
-                n_up_to = known.searchsorted(codes[:, j], side="right")
-                shares[:, j] = (n_below + n_up_to) / (2 * len(known))
+                n_below = ordered.searchsorted(codes[:, j])
+                n_up_to = ordered.searchsorted(codes[:, j], side="right")
+                shares[:, j] = (n_below + n_up_to) / (2 * len(ordered))
         return np.where(np.isnan(codes), np.nan, shares)
 
     def _level(self, i: int, j: int) -> str:
         """Return "low", "high", "early" or "late" for row i's cell j, or "" if ordinary."""
-        share = self._percentiles[i, j]
-        if not min(share, 1 - share) < _EXTREME:  # negated, so that NaN gives "" too
+        share_below = self._percentiles[i, j]
+        is_extreme = min(share_below, 1 - share_below) < _EXTREME  # False for NaN
+        if not is_extreme:
             return ""
-        if isinstance(self.values[i, j], Real) and not self._is_year(j):
-            return "high" if share > 0.5 else "low"
-        return "late" if share > 0.5 else "early"
+        is_quantity = isinstance(self.values[i, j], Real) and not self._is_year(j)
+        if is_quantity:
+            return "high" if share_below > 0.5 else "low"
+        return "late" if share_below > 0.5 else "early"  # such as a date, or a year
 
     def _is_year(self, j: int) -> bool:
         """Guess whether column j holds years, from the range of its values."""
-        known = (self.encoded.codes if self.reference is None else self.reference)[:, j]
-        return not np.any((known < _YEARS[0]) | (known > _YEARS[1]))
+        codes = self.encoded.codes if self.reference is None else self.reference
+        # Looking for values outside the range lets the missing ones pass.
+        is_outside = (codes[:, j] < _FIRST_YEAR) | (codes[:, j] > _LAST_YEAR)
+        return not np.any(is_outside)
 
     def _cells(self, codes: np.ndarray) -> np.ndarray:
         """Return the user's values for these codes, by row and column."""
@@ -191,38 +202,48 @@ class Describer:
         """
         link = self.units.get(unit)
         if link is None:
+            # Only a quantity gets thousands separators, so that 2024 is not "2,024".
             is_plain = self.schema.categorical[unit] or self._is_year(unit)
             show = show_value if is_plain else with_commas
             return self.labels[unit], show(values[unit], digits)
         columns = link.columns.tolist()
-        start = common_start([str(self.schema.names[j]) for j in columns])
+        prefix = common_start([str(self.schema.names[j]) for j in columns])
         # The shared prefix up to its last separator, such as "home" in "home_rent".
-        stem = re.match(r"(.*\w)[_=:]+", start)
+        stem = re.match(r"(.*\w)[_=:]+", prefix)
         # Flags that exclude each other are one category only if they share such a stem, or
         # if every row has one of them set.
         if link.is_one_hot and (stem or link.combinations.any(axis=1).all()):
             return self._tell_one_hot(columns, values, stem)
         # The main column is a category if there is one, and then the first in the table.
-        first, *others = sorted(
+        main, *others = sorted(
             columns, key=lambda j: (not self.schema.categorical[j], self.schema.places[j])
         )
-        rest = ", ".join(
-            f"{self.labels[j]} {show_value(values[j], 6)}" for j in others[:_MAX_TOLD]
+        in_brackets = ", ".join(
+            f"{self.labels[j]} {show_value(values[j], _LINK_DIGITS)}"
+            for j in others[:_MAX_IN_BRACKETS]
         )
-        more = ", …" if len(others) > _MAX_TOLD else ""
-        return self.labels[first], f"{show_value(values[first], 6)} ({rest}{more})"
+        ellipsis = ", …" if len(others) > _MAX_IN_BRACKETS else ""
+        main_value = show_value(values[main], _LINK_DIGITS)
+        return self.labels[main], f"{main_value} ({in_brackets}{ellipsis})"
 
     def _tell_one_hot(
         self, columns: list[int], values: np.ndarray, stem: re.Match[str] | None
     ) -> tuple[str, str]:
-        """Read `home_rent` and `home_own` as the values "rent" and "own" of `home`."""
+        """Return the name of a one-hot set, and the value whose flag is set in one row.
+
+        So `home_rent` and `home_own` are read as the values "rent" and "own" of `home`.
+        `stem` has then matched "home_", with "home" as its group 1. It is None if the
+        columns' names share no such prefix.
+        """
         name, prefix_length = (stem[1], stem.end()) if stem else ("the category", 0)
-        hot = [
+        set_columns = [j for j in columns if pd.notna(values[j]) and values[j]]
+        # The user's own words for a flag come first, and else its name without the prefix.
+        levels = [
             self.names.get(self.schema.names[j], self.labels[j][prefix_length:])
-            for j in columns
-            if pd.notna(values[j]) and values[j]
+            for j in set_columns
         ]
-        return name, " and ".join(map(show_value, hot)) or "another value"
+        shown = " and ".join(map(show_value, levels))
+        return name, shown or "another value"
 
 
 class Request(NamedTuple):
@@ -250,7 +271,7 @@ class Request(NamedTuple):
 class Reasons(NamedTuple):
     """What was found for some rows: lists by row, and arrays by row and table column."""
 
-    kind: str  # as in `Facts`
+    kind: str  # one of `KINDS`, or "handover"; "none" or "untried" if there was no search
     changes: Sequence[tuple[Change, ...]]
     labels: Sequence[Label]  # of the changed rows
     factors: Sequence[tuple[Factor, ...]]
@@ -297,7 +318,14 @@ class Surrogate:
         if is_sparse(X):  # its cells are too many to show, and have no names
             blank = [()] * X.shape[0]
             no_cells = np.zeros((X.shape[0], 0))
-            return Reasons("none", blank, blank, blank, no_cells.astype(object), no_cells)
+            return Reasons(
+                kind="none",
+                changes=blank,
+                labels=blank,
+                factors=blank,
+                values=no_cells.astype(object),
+                weights=no_cells,
+            )
         describer = Describer(Encoded(self.schema, X), links=[], names=request.names or {})
         weights = np.zeros(X.shape)
         rivals = np.full(X.shape, None)
@@ -329,16 +357,16 @@ def put_own_factors(
     past outcomes sent to review. Both arrays are (n_rows, n_columns), with columns in the
     order of the codes. Return the indices of the rows that were overwritten.
     """
-    indices = np.flatnonzero(
-        [bool(cause and cause.factors_from) for cause in decided.causes()]
-    )
+    # The cause is None for a row that gets an answer.
+    has_own_factors = [bool(cause and cause.factors_from) for cause in decided.causes()]
+    indices = np.flatnonzero(has_own_factors)
     if len(indices):
         rows = take_rows(describer.encoded.table, indices)
-        own_weights, own_rivals = request.own_factors(
-            rows, decided.rows.prediction[indices]
-        )
-        weights[indices] = own_weights[:, describer.schema.places]
-        rivals[indices] = own_rivals[:, None]
+        predictions = decided.rows.prediction[indices]
+        # The confidence gives weights in the table's order of columns, and a rival per row.
+        table_weights, row_rivals = request.own_factors(rows, predictions)
+        weights[indices] = table_weights[:, describer.schema.places]
+        rivals[indices] = row_rivals[:, None]
     return indices
 
 
@@ -354,51 +382,56 @@ def explain_rows(
 ) -> Explanations:
     """Return an `Explanation` for each row of X, with its decision and its reason.
 
-    `finder` supplies the changes and the factors, and `index` names the rows. `unusual` has
-    the strangest values of the novel rows, by position. Protected columns are left out of
-    the values and the weights that are shown.
+    `finder` supplies the changes and the factors, and `index` names the rows. In `decided`,
+    `columns` is the table of decisions, and `rows` the confidence's assessment of the rows.
+    `unusual` has the strangest values of the novel rows, by position. Protected columns are
+    left out of the values and the weights that are shown.
     """
     no_rows = take_rows(X, np.arange(0))
     if not len(index):
         return Explanations([], decided.to_table(X, index), no_rows)
-    found = finder.find_reasons(X, decided, request)
+    reasons = finder.find_reasons(X, decided, request)
     # This search can find a counterfactual where that of the confidence found none.
-    if found.kind == "counterfactual" and "counterfactual_found" in decided.columns:
-        has_change = np.array(list(map(bool, found.changes))) & ~decided.rows.is_invalid
-        has_change |= decided.columns["counterfactual_found"]
-        decided = decided.with_columns(counterfactual_found=has_change)
+    if reasons.kind == "counterfactual" and "counterfactual_found" in decided.columns:
+        has_change = np.array([bool(changes) for changes in reasons.changes])
+        found_now = has_change & ~decided.rows.is_invalid
+        found_before = decided.columns["counterfactual_found"]
+        decided = decided.with_columns(counterfactual_found=found_now | found_before)
+
+    # What all the explanations share.
     names = [] if is_sparse(X) else schema.table_names
-    column_labels = schema.in_table_order(schema.labels_with(request.names))
+    names_for_people = schema.in_table_order(schema.labels_with(request.names))
     shown = [j for j, name in enumerate(names) if name not in schema.protected_names]
     details = Details(
         rows=take_rows(X, np.arange(len(index))),
         features=[names[j] for j in shown],
-        values=found.values[:, shown],
-        weights=found.weights[:, shown],
-        labels=[column_labels[j] for j in shown],
+        values=reasons.values[:, shown],
+        weights=reasons.weights[:, shown],
+        labels=[names_for_people[j] for j in shown],
         classes=list(request.classes),
     )
-    columns = {name: values.tolist() for name, values in decided.columns.items()}
+
+    decisions = {name: values.tolist() for name, values in decided.columns.items()}
     items = []
-    for i, (row, cause) in enumerate(zip(index, decided.causes(), strict=True)):
+    for i, (row_name, cause) in enumerate(zip(index, decided.causes(), strict=True)):
         facts = Facts(
-            row=row,
-            kind=found.kind,
-            prediction=columns["prediction"][i],
-            accepted=columns["accepted"][i],
-            confidence=columns["confidence"][i],
-            threshold=columns["threshold"][i],
+            row=row_name,
+            kind=reasons.kind,
+            prediction=decisions["prediction"][i],
+            accepted=decisions["accepted"][i],
+            confidence=decisions["confidence"][i],
+            threshold=decisions["threshold"][i],
             cause=cause,
-            counterfactual_label=found.labels[i] if found.changes[i] else None,
-            changes=found.changes[i],
+            counterfactual_label=reasons.labels[i] if reasons.changes[i] else None,
+            changes=reasons.changes[i],
             unusual=(unusual or {}).get(i, ()),
-            factors=found.factors[i],
-            columns={name: columns[name][i] for name in decided.rows.columns},
-            spot_check=columns["spot_check"][i] if "spot_check" in columns else None,
+            factors=reasons.factors[i],
+            columns={name: decisions[name][i] for name in decided.rows.columns},
+            spot_check=decisions["spot_check"][i] if "spot_check" in decisions else None,
             meaning=decided.rows.meaning,
-            words=found.words[i] if found.words else None,
+            words=reasons.words[i] if reasons.words else None,
         )
-        if cause == INVALID:  # there is no label to explain
+        if cause == INVALID:  # the model's reply was no label, so there is none to explain
             facts = facts._replace(changes=(), factors=(), counterfactual_label=None)
-        items.append(Explanation(facts, found.variants, i, calibration_scores, details))
+        items.append(Explanation(facts, reasons.variants, i, calibration_scores, details))
     return Explanations(items, decided.to_table(X, index), no_rows)

@@ -8,7 +8,6 @@ the factors, and the model itself confirms every change.
 """
 
 import contextlib
-import itertools
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -49,6 +48,7 @@ _CHUNK_CELLS = 2**18
 _LEAST_CHUNK_ROWS = 128
 _MAX_CHUNK_ROWS = 2_048
 _ROWS_FOR_MEANS = 1_000  # a factor is measured against the mean of so many
+_CHANGES_PER_BLOCK = 1_024  # whose distances are measured at once
 
 
 class TableSurrogate(Surrogate):
@@ -61,48 +61,53 @@ class TableSurrogate(Surrogate):
         self.explainer = explainer
         self.student = student
         self.reference = explainer.reference_
-        self.distance = distance.using(student)
+        self.distance = distance.using(student)  # only the learned one reads the student
         self.chunking = explainer._chunking
         self.constraints = explainer._constraints
 
     @classmethod
     def learned(cls, explainer: BaseExplainer) -> "TableSurrogate":
         """Build one with the learned distance, from an explainer that has a student."""
-        distance = fit_distance("learned", None, explainer.reference_)
+        distance = fit_distance("learned", params=None, reference=explainer.reference_)
         return cls(explainer, distance, explainer._student)
 
     def classes(self) -> np.ndarray:
         return self.reference.classes
 
     def replay(self) -> Replay:
-        known = self.reference
-        margins = self.student.margins(known.codes) if self.student else None
-        labels = known.classes[known.labels]
-        return Replay.near_boundary(self.schema, known.true_codes, labels, margins)
+        """Return some reference rows and their labels, to check the model by later."""
+        reference = self.reference
+        margins = self.student.margins(reference.codes) if self.student else None
+        predictions = reference.classes[reference.labels]
+        # `true_codes` includes the protected values, which the model will need again.
+        return Replay.near_boundary(self.schema, reference.true_codes, predictions, margins)
 
     def find_reasons(self, X: Table, decided: Decided, request: Request) -> Reasons:
         """Find the rows' changes and factors a chunk at a time, and join the results."""
         chunk_rows = np.clip(_CHUNK_CELLS // X.shape[1], _LEAST_CHUNK_ROWS, _MAX_CHUNK_ROWS)
         n_jobs = self.chunking.n_jobs if request.n_jobs is None else request.n_jobs
+        # An explainer that trains no student has a stand-in, learned without any query.
+        student = self.student or self.explainer._stand_in_student
         parts = map_chunks(
             self._find_in_chunk,
             X,
             decided,
             chunking=self.chunking._replace(rows=int(chunk_rows), n_jobs=n_jobs),
             request=request,
-            student=self.student or self.explainer._stand_in_student,
+            student=student,
         )
-        _, changes, labels, factors, values, weights, points, _ = zip(*parts, strict=True)
+        # Each chunk's variants are still codes. Turn them into the user's type of table.
+        points = np.vstack([part.variants for part in parts])
         indices = np.arange(count_rows(X))
-        variants = Encoded(self.schema, X).decode_for_user(np.vstack(points), indices)
+        variants = Encoded(self.schema, X).decode_for_user(points, indices)
         return Reasons(
-            parts[0].kind,
-            list(itertools.chain(*changes)),
-            list(itertools.chain(*labels)),
-            list(itertools.chain(*factors)),
-            np.vstack(values),
-            np.vstack(weights),
-            indexed_as(variants, X, indices),
+            kind=parts[0].kind,
+            changes=[changes for part in parts for changes in part.changes],
+            labels=[label for part in parts for label in part.labels],
+            factors=[factors for part in parts for factors in part.factors],
+            values=np.vstack([part.values for part in parts]),
+            weights=np.vstack([part.weights for part in parts]),
+            variants=indexed_as(variants, X, indices),
         )
 
     def _find_in_chunk(
@@ -114,21 +119,28 @@ class TableSurrogate(Surrogate):
         only real rows.
         """
         lock = positions_of(self.schema, request.lock, "lock")
-        reference = self.reference.for_reasons(
-            lock, np.array(request.classes, dtype=object)
-        )
+        # This copy keeps the locked columns, and allows only values that are fit to show.
+        classes = np.array(request.classes, dtype=object)
+        reference = self.reference.for_reasons(lock, classes)
         batch = Batch(reference, X, predictions=decided.rows.prediction)
         background = reference.codes[:_ROWS_FOR_MEANS]
         describer = Describer(
             batch.encoded, reference.domain.links, request.names or {}, background
         )
-        weights, favoured = find_factors(student, batch.codes, batch.labels, background)
-        # Turn the favoured class positions into labels, with None for an invalid one.
-        rivals = np.array([*batch.classes.tolist(), None], dtype=object)
-        rivals[:-1][~batch.is_valid] = None
-        rivals = rivals[favoured.clip(max=len(batch.classes))]
+
+        weights, rival_positions = find_factors(
+            student, batch.codes, batch.labels, background
+        )
+        # Turn the rivals' class positions into labels. An invalid class gives None, and so
+        # does a position past the classes, which the clip sends to the extra last item.
+        label_by_position = np.array([*batch.classes.tolist(), None], dtype=object)
+        label_by_position[np.flatnonzero(~batch.is_valid)] = None
+        rivals = label_by_position[rival_positions.clip(max=len(batch.classes))]
         # For some causes of rejection, the confidence's factors replace the student's.
-        with_own_factors = put_own_factors(weights, rivals, describer, decided, request)
+        rows_with_own_factors = put_own_factors(
+            weights, rivals, describer, decided, request
+        )
+
         kind = UNTRIED if takes_real_rows_only(reference.model) else request.kind
         if kind == UNTRIED:
             before = points = batch.codes
@@ -136,28 +148,34 @@ class TableSurrogate(Surrogate):
             before, points = self._change_label(batch, student)
         else:
             before, points = self._change_decision(batch, student, decided, request)
-        new_labels = batch.classes[batch.ask(points, np.arange(len(points)))]
+        new_labels = batch.classes[batch.ask(points, source=np.arange(len(points)))]
+
         # A changed column needs no estimated factor, since the model confirmed the change.
-        weights[changed_units(batch, points)[:, reference.domain.leader]] = 0
-        weights[differs(batch.codes, points)] = 0
-        shown = weights.copy()
+        # That goes for all columns of a changed link, and for derived columns too.
+        in_changed_unit = changed_units(batch, points)[:, reference.domain.leader]
+        is_changed = differs(batch.codes, points)
+        weights[in_changed_unit | is_changed] = 0
+        shown_weights = weights.copy()
         if kind == "counterfactual":
-            # Beside a change, a factor that points to a third label would only confuse.
-            has_change = differs(batch.codes, points).any(axis=1)
-            has_change[with_own_factors] = False
-            shown[(weights < 0) & (rivals != new_labels[:, None]) & has_change[:, None]] = 0
+            # Beside a change, a factor that points to a third label would only confuse. It
+            # is hidden, unless it is one of the confidence's own.
+            may_hide = is_changed.any(axis=1)
+            may_hide[rows_with_own_factors] = False
+            is_for_third_label = (weights < 0) & (rivals != new_labels[:, None])
+            shown_weights[is_for_third_label & may_hide[:, None]] = 0
+
         shares = _shares(self.distance, batch, points)
         changes = describer.changes(before, points, shares, reference.domain)
         # The columns of the codes have their own order, so go back to the table's.
         table_order = np.argsort(self.schema.places)
         return Reasons(
-            kind,
-            changes,
-            new_labels.tolist(),
-            describer.factors(shown, rivals),
-            describer.values[:, table_order],
-            weights[:, table_order],
-            points,
+            kind=kind,
+            changes=changes,
+            labels=new_labels.tolist(),
+            factors=describer.factors(shown_weights, rivals),
+            values=describer.values[:, table_order],
+            weights=weights[:, table_order],
+            variants=points,
         )
 
     def _change_label(
@@ -175,13 +193,17 @@ class TableSurrogate(Surrogate):
             return round_for_people(flips, batch, self._closest_found(batch))
         if overrides(self.explainer, "propose"):
             points = self._closest_found(batch)
-        has_label = batch.is_valid[batch.labels]
-        remaining = np.flatnonzero(~differs(batch.codes, points).any(axis=1) & has_label)
+        has_label = batch.is_valid[batch.labels]  # False for a reply such as "error"
+        has_change = differs(batch.codes, points).any(axis=1)
+        remaining = np.flatnonzero(has_label & ~has_change)
         if len(remaining):
             unsolved = batch if len(remaining) == len(points) else batch.take(remaining)
-            menu = Menu(batch.reference)
-            points[remaining] = choose_changes(unsolved, menu, student, self._closest_found)
+            menu = Menu(batch.reference)  # the values that each column may move to
+            points[remaining] = choose_changes(
+                unsolved, menu, student, fallback=self._closest_found
+            )
         before, points = round_for_people(flips, batch, points)
+        # Rounding can enlarge one change, and so make another needless.
         return before, drop_needless(batch, flips, points)
 
     def _change_decision(
@@ -194,7 +216,10 @@ class TableSurrogate(Surrogate):
         """
 
         def accepts(points: np.ndarray, source: np.ndarray) -> np.ndarray:
-            table = batch.encoded.decode_for_user(batch.legalise(points, source), source)
+            """Say which points would get an answer."""
+            legal_points = batch.legalise(points, source)
+            table = batch.encoded.decode_for_user(legal_points, source)
+            # Each point takes the pandas index of its row.
             return request.accepts(indexed_as(table, batch.encoded.table, source))
 
         rejected = np.flatnonzero(~decided.columns["accepted"])
@@ -203,11 +228,15 @@ class TableSurrogate(Surrogate):
         )
         # A rounded variant must keep the decision that it is meant to show.
         wants_answer = request.kind == "acceptance"
-        return round_for_people(lambda *rows: accepts(*rows) == wants_answer, batch, points)
+        return round_for_people(
+            lambda trial, source: accepts(trial, source) == wants_answer, batch, points
+        )
 
     def _closest_found(self, batch: Batch) -> np.ndarray:
-        """Return the explainer's closest allowed counterfactuals, or else the rows."""
-        found = self.explainer._find(batch)
+        """Return each row's closest counterfactual from the explainer, or else the row."""
+        found = self.explainer._find(batch)  # any number of points per row
+        # Reasons have stricter constraints than the explainer, so a point may be altered
+        # here, and the model must confirm it again.
         points = batch.legalise(found.points, found.source)
         flips = batch.gets_other_label(points, found.source)
         points = points[flips]
@@ -242,7 +271,9 @@ class DecisionReasons:
                 "again."
             )
         self.predict = predict
+        # This plain surrogate finds no changes. It stays if no search can be fitted.
         self.surrogate = Surrogate(schema)
+        # A "handover" is a change that reverses the decision between an answer and review.
         self.kind = UNTRIED if takes_real_rows_only(model) else "handover"
         if self.kind == UNTRIED:
             return
@@ -251,22 +282,25 @@ class DecisionReasons:
         )
         # With one class, all rows are decided alike, and there is no change to find.
         with warnings.catch_warnings(), contextlib.suppress(OneClassError):
-            warnings.simplefilter("ignore", UserWarning)  # fit has given those on the table
+            # Warnings about the table were given already, by the user's own call to fit.
+            warnings.simplefilter("ignore", UserWarning)
             explainer.fit(accepts, table_from_codes(schema, sample))
             self.surrogate = TableSurrogate.learned(explainer)
 
     def find_reasons(self, X: Table, decided: Decided, request: Request) -> Reasons:
         """Return the changes that reverse each decision, and the changed rows' answers."""
         # The surrogate imitates the decision, so its labels are True and False.
-        decisions = replace(decided.rows, prediction=decided.columns["accepted"])
-        found = self.surrogate.find_reasons(
+        assessment = replace(decided.rows, prediction=decided.columns["accepted"])
+        reasons = self.surrogate.find_reasons(
             X,
-            decided._replace(rows=decisions),
+            decided._replace(rows=assessment),
             request._replace(kind="counterfactual", classes=[False, True]),
         )
-        if found.variants is not None:
-            found = found._replace(labels=self.predict(found.variants).tolist())
-        return found._replace(kind=self.kind)
+        if reasons.variants is not None:
+            # The user is shown each changed row's answer, in place of True or False.
+            answers = self.predict(reasons.variants).tolist()
+            reasons = reasons._replace(labels=answers)
+        return reasons._replace(kind=self.kind)
 
 
 def _shares(distance: Distance, batch: Batch, points: np.ndarray) -> np.ndarray:
@@ -278,15 +312,18 @@ def _shares(distance: Distance, batch: Batch, points: np.ndarray) -> np.ndarray:
     changed = changed_units(batch, points)
     leader = batch.reference.domain.leader
     # A lone change needs no measuring, and gets its share of 1 at the end.
-    rows, columns = np.nonzero(changed & (changed.sum(axis=1, keepdims=True) > 1))
+    has_several = changed.sum(axis=1, keepdims=True) > 1
+    all_rows, all_units = np.nonzero(changed & has_several)  # an entry per change
     sizes = np.zeros(points.shape)
-    for block in gen_batches(len(rows), 8 * _LEAST_CHUNK_ROWS) if len(rows) else ():
-        indices = rows[block]
-        with_one_change = np.where(
-            leader == columns[block, None], points[indices], batch.codes[indices]
-        )
-        sizes[indices, columns[block]] = distance.measure(
-            batch, batch.legalise_projected(with_one_change, indices), indices
-        )
+    for block in gen_batches(len(all_rows), _CHANGES_PER_BLOCK) if len(all_rows) else ():
+        rows = all_rows[block]
+        units = all_units[block]
+        in_unit = leader == units[:, None]
+        with_one_change = np.where(in_unit, points[rows], batch.codes[rows])
+        # This applies the user's `derived` and `valid` functions again.
+        legal_points = batch.legalise_projected(with_one_change, rows)
+        sizes[rows, units] = distance.measure(batch, legal_points, rows)
+    # Where nothing was measured, or all sizes are 0, each change gets the size 1.
     sizes = np.where(sizes.any(axis=1, keepdims=True), sizes, changed)
-    return sizes / np.maximum(sizes.sum(axis=1, keepdims=True), np.finfo(float).tiny)
+    totals = np.maximum(sizes.sum(axis=1, keepdims=True), np.finfo(float).tiny)  # never 0
+    return sizes / totals

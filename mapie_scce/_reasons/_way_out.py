@@ -17,7 +17,8 @@ from ..explainers._paths import Bisection, plan_paths
 from ._changes import Test, drop_needless
 
 _PATHS_PER_CLASS = 3
-_STEPS = 7
+_STEPS = 7  # of a path's bisection
+_STEPS_TO_FIND_END = 3  # an anchor need not get an answer, so other ends may be tried
 
 
 def find_way_out(
@@ -36,37 +37,44 @@ def find_way_out(
     reaches an answer.
     """
     # Start with empty arrays, so that there is something to join even without rows.
-    points = [batch.codes[:0]]
-    sources = [rows[:0]]
-    # Deeper into the row's own class, and across the boundary into its rival.
+    point_parts = [batch.codes[:0]]
+    source_parts = [rows[:0]]
+    wants_answer = kind == "acceptance"
+    # Go deeper into the row's own class, and then across the boundary into its rival.
     for toward_own in (True, False) if len(rows) else ():
         paths = _plan(student, batch, accepts, rows, toward_own)
+        # The bisection keeps each path's earliest accepted point as `best`. We keep its
+        # furthest rejected point, which at first is the row itself.
         last_rejected = batch.codes[paths.source]
         while len(unfinished := np.flatnonzero(paths.steps_left > 0)):
-            probes, accepted = paths.step(unfinished)
-            last_rejected[unfinished[~accepted]] = probes[~accepted]
-        points.append(paths.best if kind == "acceptance" else last_rejected)
-        sources.append(paths.source)
-    found = np.vstack(points)
-    source = np.concatenate(sources)
-    found = batch.legalise(found, source)
-    distances = distance.measure(batch, found, source)
-    chosen = least_per_group(
-        distances if kind == "acceptance" else -distances, groups=source, count=1
-    )
+            tried, accepted = paths.step(unfinished)
+            last_rejected[unfinished[~accepted]] = tried[~accepted]
+        point_parts.append(paths.best if wants_answer else last_rejected)
+        source_parts.append(paths.source)
+
+    source = np.concatenate(source_parts)
+    candidates = batch.legalise(np.vstack(point_parts), source)
+    distances = distance.measure(batch, candidates, source)
+    # Take each row's nearest candidate, or for a semifactual its furthest.
+    sort_keys = distances if wants_answer else -distances
+    chosen = least_per_group(sort_keys, groups=source, count=1)
     result = batch.codes.copy()
-    result[source[chosen]] = found[chosen]
-    return drop_needless(batch, accepts, result) if kind == "acceptance" else result
+    result[source[chosen]] = candidates[chosen]
+    return drop_needless(batch, accepts, result) if wants_answer else result
 
 
 def _plan(
     student: Student, batch: Batch, accepts: Test, rows: np.ndarray, toward_own: bool
 ) -> Bisection:
-    """Lay paths from these rows toward their own class, or toward its rival."""
+    """Return the bisection of a few paths from each of the rows at the indices `rows`.
+
+    They lead to anchors of the row's own class if `toward_own`, and else of its rival.
+    """
     view = StudentView(student, batch.codes, batch.labels, batch.target)
     if toward_own:
         # A view leads toward its target, so swap the roles of the two classes.
         view = StudentView(student, batch.codes, labels=view.rivals, target=view.labels)
+    # `neighbours` holds, for each row, the indices of nearby anchors of the target class.
     anchors = view.neighbours[rows, :_PATHS_PER_CLASS].ravel()
     source = np.repeat(rows, _PATHS_PER_CLASS)
     return plan_paths(
@@ -75,7 +83,6 @@ def _plan(
         accepts,
         source,
         anchors,
-        # An anchor need not get an answer, so a few steps go on finding an end that does.
-        steps_left=np.full(len(source), _STEPS + 3),
+        steps_left=np.full(len(source), _STEPS + _STEPS_TO_FIND_END),
         ends_are_known=False,
     )

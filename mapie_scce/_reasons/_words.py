@@ -43,8 +43,8 @@ _MAX_WEIGHED_LENGTH = 2_000  # characters; in a longer text, each word is weighe
 _SINGLES = (slice(0, 1), slice(1, 3), slice(3, 6))  # of the ranking, tried in turn
 _TOGETHER = (2, 3, 4, 6, 9, 14, 24, _MAX_WORDS)  # how many words to delete at once
 _LAST_RESORTS = 16  # words that are tried one by one when the ranking has failed
-_MAX_PUT_BACK = 80  # queries
-_FAINT = 0.01  # the least weight of a word whose deletion flips the label
+_MAX_PUT_BACK = 80  # queries per row, to find the needless words
+_LEAST_DELETED_WEIGHT = 0.01  # of a word whose deletion flips the label
 _MAX_QUOTED = 120  # characters of a word or a phrase
 
 # Each text column's name, and the words that people use for it.
@@ -92,82 +92,97 @@ def find_deletions(
     model = surrogate.model
     features = student.features
     scores = student.scores(surrogate.inputs(X))
-    cells = (column_values(X, position) for position in features.columns)
+    cells_by_column = (column_values(X, position) for position in features.columns)
     texts = [
-        ["" if pd.isna(t) else str(t) for t in row] for row in zip(*cells, strict=True)
+        ["" if pd.isna(cell) else str(cell) for cell in row]
+        for row in zip(*cells_by_column, strict=True)
     ]
     words = _weigh(student, scores, texts, predictions, surrogate.tokenizer)
-    offered = [[word for word in row if word.column in free] for row in words]
+    deletable = [[word for word in row if word.column in free] for row in words]
     has_label = ~invalid_labels(model, predictions, classes)
-    searches = {i: _search(len(row)) for i, row in enumerate(offered) if has_label[i]}
-    # A set of words is known by their ranks in `offered`. `replies` holds what to send to
-    # each running search, which is None to start it. `labels` caches the model's answers,
-    # by row and set.
-    replies: dict[int, Any] = dict.fromkeys(searches)
-    labels: dict[tuple[int, frozenset[int]], Label] = {}
-    found: dict[int, frozenset[int]] = dict.fromkeys(range(len(texts)), frozenset())
-    while replies:
-        asked = {}
-        for i, reply in replies.items():
+    searches = {i: _search(len(row)) for i, row in enumerate(deletable) if has_label[i]}
+
+    # These dicts are keyed by the row i. A set of words is known by their ranks in
+    # `deletable[i]`. Each running search is sent whether its last sets flipped the label,
+    # and at first None, which starts a generator.
+    to_send: dict[int, Any] = dict.fromkeys(searches)
+    final_ranks: dict[int, frozenset[int]] = dict.fromkeys(range(len(texts)), frozenset())
+    label_cache: dict[tuple[int, frozenset[int]], Label] = {}
+    while to_send:
+        # Let each search propose its next sets, or finish.
+        proposals = {}
+        for i, flips in to_send.items():
             try:
-                asked[i] = searches[i].send(reply)
+                proposals[i] = searches[i].send(flips)
             except StopIteration as stop:
-                found[i] = stop.value
-        to_ask = {
-            (i, ranks): _without(texts[i], [offered[i][k] for k in ranks])
-            for i, sets in asked.items()
+                final_ranks[i] = stop.value
+        new_texts = {
+            (i, ranks): _without(texts[i], [deletable[i][k] for k in ranks])
+            for i, sets in proposals.items()
             for ranks in sets
-            if (i, ranks) not in labels
+            if (i, ranks) not in label_cache
         }
-        # A text without words is not sent. It counts as no flip, as an invalid reply does.
-        for key in [key for key, row in to_ask.items() if _is_emptied(texts[key[0]], row)]:
-            labels[key] = predictions[key[0]]
-            del to_ask[key]
+        # A text without words is not sent. It keeps the row's label, so counts as no flip.
+        to_ask = {}
+        for (i, ranks), variant in new_texts.items():
+            if _is_emptied(texts[i], variant):
+                label_cache[i, ranks] = predictions[i]
+            else:
+                to_ask[i, ranks] = variant
         if to_ask:
-            table = with_texts(
-                features, X, np.array([i for i, _ in to_ask]), [*to_ask.values()]
-            )
+            rows = np.array([i for i, _ in to_ask])
+            table = with_texts(features, X, rows, texts=list(to_ask.values()))
             try:
                 with made_up_rows(model):
                     answers = ask_labels(model, features.schema.as_given(table))
             except Exception as error:
                 add_note(error, "These were your texts with some words left out.")
                 raise
+            # A reply that is no label counts as no flip too.
             is_valid = ~invalid_labels(model, answers, classes)
-            for key, answer, valid in zip(to_ask, answers.tolist(), is_valid, strict=True):
-                labels[key] = answer if valid else predictions[key[0]]
-        replies = {
-            i: [labels[i, ranks] != predictions[i] for ranks in sets]
-            for i, sets in asked.items()
+            replies = zip(to_ask, answers.tolist(), is_valid, strict=True)
+            for (i, ranks), answer, valid in replies:
+                label_cache[i, ranks] = answer if valid else predictions[i]
+        to_send = {
+            i: [label_cache[i, ranks] != predictions[i] for ranks in sets]
+            for i, sets in proposals.items()
         }
-    deleted = [[offered[i][k] for k in sorted(found[i])] for i in range(len(texts))]
-    return [
-        Deletion(
-            words[i],
-            chosen,
-            texts[i],
-            _without(texts[i], chosen),
-            labels.get((i, found[i])),
+
+    deletions = []
+    for i, ranks in final_ranks.items():
+        deleted = [deletable[i][k] for k in sorted(ranks)]
+        deletions.append(
+            Deletion(
+                words=words[i],
+                deleted=deleted,
+                before=texts[i],
+                texts=_without(texts[i], deleted),
+                label=label_cache.get((i, ranks)),
+            )
         )
-        for i, chosen in enumerate(deleted)
-    ]
+    return deletions
 
 
 def _without(texts: list[str], words: list[Weighed]) -> list[str]:
     """Delete these words. Every other character stays, the spaces around them too."""
     texts = list(texts)
-    for k, start, end in _spans(words)[::-1]:  # from the end, so that no position shifts
-        texts[k] = texts[k][:start] + texts[k][end:]
+    # Work from the end, so that no position shifts before it is used.
+    for column, start, end in _spans(words)[::-1]:
+        texts[column] = texts[column][:start] + texts[column][end:]
     return texts
 
 
 def _spans(words: list[Weighed]) -> list[tuple[int, int, int]]:
     """Return the column, the start and the end of each occurrence, in order."""
-    return sorted((w.column, at, at + len(w.text)) for w in words for at in w.starts)
+    return sorted(
+        (word.column, start, start + len(word.text))
+        for word in words
+        for start in word.starts
+    )
 
 
 def _is_emptied(texts: list[str], variants: list[str]) -> bool:
-    """Say whether a text has lost all its words. Many models fail on such a one."""
+    """Say whether a text of this row has lost all its words, which many models fail on."""
     pairs = zip(texts, variants, strict=True)
     return any(old != new and not find_words(new) for old, new in pairs)
 
@@ -180,12 +195,14 @@ def with_texts(
     `texts` is by row and text column. A missing cell stays missing.
     """
     table = take_rows(X, rows)
-    for position, column in zip(features.columns, zip(*texts, strict=True), strict=True):
-        cells = column_values(table, position)
-        table = replace_column(
-            table, position, np.where(pd.isna(cells), cells, np.array(column, dtype=object))
+    texts_by_column = zip(*texts, strict=True)
+    for position, new_texts in zip(features.columns, texts_by_column, strict=True):
+        old_cells = column_values(table, position)
+        new_cells = np.where(
+            pd.isna(old_cells), old_cells, np.array(new_texts, dtype=object)
         )
-    return conform(features.schema, table)
+        table = replace_column(table, position, new_cells)
+    return conform(features.schema, table)  # to the table type and the dtypes of fit
 
 
 def _search(n_words: int) -> _Search:
@@ -195,24 +212,32 @@ def _search(n_words: int) -> _Search:
     It is a generator, so that all rows can share each call to the model. Words are known by
     their rank. It yields the sets to delete, and is sent whether each flips the label.
     """
-    for turn in _SINGLES:
-        singles = [frozenset([k]) for k in range(n_words)[turn]]
+    for part_of_ranking in _SINGLES:
+        singles = [frozenset([k]) for k in range(n_words)[part_of_ranking]]
         if singles:
             flips = yield singles
             if any(flips):
                 return singles[flips.index(True)]
-    # A short text is tried with all its words deleted, and with all but the last.
+
+    # Delete the best few words together. Where a text has too few words for a size, it is
+    # tried with all of them deleted, and with all but the last.
     sizes = {min(size, n_words - n_kept) for size in _TOGETHER for n_kept in (0, 1)}
-    for size in sorted(sizes - {-1, 0}):
-        flips = yield [frozenset(range(size))]
+    for size in sorted(size for size in sizes if size > 0):
+        best_words = frozenset(range(size))
+        flips = yield [best_words]
         if flips[0]:
-            return (yield from _put_back(frozenset(range(size))))
+            return (yield from _put_back(best_words))
+
     # The student's order has failed. Try more words alone, and then all words but one.
-    few = range(min(n_words, _LAST_RESORTS))
-    everything = frozenset(range(n_words))
-    for sets in [frozenset([k]) for k in few], [everything - {k} for k in few]:
-        if sets and all(sets) and any(flips := (yield sets)):
-            return (yield from _put_back(sets[flips.index(True)]))
+    ranks = range(min(n_words, _LAST_RESORTS))
+    each_alone = [frozenset([k]) for k in ranks]
+    all_but_one = [frozenset(range(n_words)) - {k} for k in ranks]
+    for sets in (each_alone, all_but_one):
+        # With no words there are no sets, and with one word "all but one" is empty.
+        if sets and all(sets):
+            flips = yield sets
+            if any(flips):
+                return (yield from _put_back(sets[flips.index(True)]))
     return frozenset()
 
 
@@ -227,13 +252,15 @@ def _put_back(chosen: frozenset[int]) -> _Search:
     for _ in range(_MAX_PUT_BACK):
         if len(chosen) == 1 or needed == chosen:
             return chosen
-        word = max(chosen - needed)
-        if (yield [chosen - {word}])[0]:
-            chosen = chosen - {word}
+        word = max(chosen - needed)  # the last in the ranking that is still in doubt
+        smaller_set = chosen - {word}
+        flips = yield [smaller_set]
+        if flips[0]:
+            chosen = smaller_set
             needed = set()
         else:
             needed.add(word)
-    return frozenset()  # no reason is better than one with a needless word
+    return frozenset()  # we would rather give no reason than one with a needless word
 
 
 def _weigh(
@@ -252,7 +279,7 @@ def _weigh(
     labels = class_positions(predictions, student.classes)
     # The first model reads the words, and its weights lie one text column after another.
     n_terms = [sum(len(terms.kept) for terms in column) for column in features.terms]
-    weights = np.split(student.models[0].weights, np.cumsum(n_terms))
+    weights_by_column = np.split(student.models[0].weights, np.cumsum(n_terms))
     result = []
     for row, label, row_scores in zip(texts, labels, scores, strict=True):
         is_label = np.arange(len(row_scores)) == label
@@ -260,22 +287,29 @@ def _weigh(
         class_weights = is_label - special.softmax(np.where(is_label, -np.inf, row_scores))
         words = []
         for k, text in enumerate(row):
-            found = [
-                Weighed(k, word, tuple(starts), 0.0)
-                for word, starts in find_words(text, tokenizer).items()
+            unweighed = [
+                Weighed(k, spelling, tuple(starts), weight=0.0)
+                for spelling, starts in find_words(text, tokenizer).items()
             ]
-            if found:
-                # A long text is not scored again without each word. Each word is scored
-                # alone.
-                if len(found) > _MAX_WORDS or len(text) > _MAX_WEIGHED_LENGTH:
-                    effects = features.words(k, [w.text for w in found]) @ weights[k]
-                else:
-                    variants = [_without(row, [word])[k] for word in found]
-                    effects = features.words(k, [text, *variants]) @ weights[k]
-                    effects = effects[0] - effects[1:]
-                falls = np.round(effects @ class_weights / student.unit, 9).tolist()
-                scored = zip(found, falls, (effects / student.unit).tolist(), strict=True)
-                words += [w._replace(weight=f, effects=tuple(e)) for w, f, e in scored]
+            if not unweighed:
+                continue
+            # `effects` is (n_words, n_classes), and `features.words` gives TF-IDF rows.
+            if len(unweighed) > _MAX_WORDS or len(text) > _MAX_WEIGHED_LENGTH:
+                # Scoring a long text once per word is slow, so each word is scored alone.
+                spellings = [word.text for word in unweighed]
+                effects = features.words(k, spellings) @ weights_by_column[k]
+            else:
+                # The score of the whole text, less that of the text without the word.
+                variants = [_without(row, [word])[k] for word in unweighed]
+                text_scores = features.words(k, [text, *variants]) @ weights_by_column[k]
+                effects = text_scores[0] - text_scores[1:]
+            # Both are in units of a typical row's margin.
+            word_weights = np.round(effects @ class_weights / student.unit, 9).tolist()
+            word_effects = (effects / student.unit).tolist()
+            for word, weight, by_class in zip(
+                unweighed, word_weights, word_effects, strict=True
+            ):
+                words.append(word._replace(weight=weight, effects=tuple(by_class)))
         result.append(sorted(words, key=lambda word: -word.weight)[:_MAX_WORDS])
     return result
 
@@ -283,8 +317,8 @@ def _weigh(
 class TextSurrogate(Surrogate):
     """The student of a text, with the model and the encoder that a saved file may lack."""
 
-    kinds = KINDS[:1]
-    chunking = Chunking(1_024)
+    kinds = KINDS[:1]  # only "counterfactual"
+    chunking = Chunking(rows=1_024)
     error_model = TextErrorModel
 
     def __init__(
@@ -295,7 +329,7 @@ class TextSurrogate(Surrogate):
         self.model = model
         self.encoder = encoder
         self.tokenizer = tokenizer
-        self._last: tuple[object, Views] = None, []
+        self._last: tuple[object, Views] = None, []  # the last key and result of `inputs`
 
     def classes(self) -> np.ndarray:
         return self.student.classes
@@ -309,6 +343,7 @@ class TextSurrogate(Surrogate):
         The last result is cached, since the student and the outcome models both read it.
         """
         features = self.student.features
+        # The key covers the texts, and through the codes the other columns too.
         key = features.texts(X), Encoded(self.schema, X).codes.tobytes()
         last_key, views = self._last
         if last_key != key:
@@ -323,9 +358,11 @@ class TextSurrogate(Surrogate):
         recognised by their hashes.
         """
         student = self.student
-        seen = pd.Series(student.seen_confidence, student.seen).groupby(level=0).first()
+        # `seen` has the hash of each row of fit, and `seen_confidence` its confidence.
+        by_hash = pd.Series(student.seen_confidence, index=student.seen)
+        by_hash = by_hash.groupby(level=0).first()  # one for all copies of a row
         hashes = hash_rows(Encoded(self.schema, X).codes, seed=0)
-        out_of_fold = seen.reindex(hashes).to_numpy()
+        out_of_fold = by_hash.reindex(hashes).to_numpy()  # NaN for a new row
         return np.where(np.isnan(out_of_fold), confidence, out_of_fold)
 
     def find_reasons(self, X: Table, decided: Decided, request: Request) -> Reasons:
@@ -335,11 +372,14 @@ class TextSurrogate(Surrogate):
         """
         features = self.student.features
         indices = np.arange(count_rows(X))
-        column_labels = self.schema.in_table_order(self.schema.labels_with(request.names))
-        columns = [(self.schema.table_names[j], column_labels[j]) for j in features.columns]
-        free = [
-            k for k, (name, _) in enumerate(columns) if name not in (request.lock or ())
+        names_for_people = self.schema.in_table_order(
+            self.schema.labels_with(request.names)
+        )
+        columns = [
+            (self.schema.table_names[j], names_for_people[j]) for j in features.columns
         ]
+        locked = request.lock or ()
+        free = [k for k, (name, _) in enumerate(columns) if name not in locked]
         is_untried = takes_real_rows_only(self.model)
         deletions = find_deletions(
             self,
@@ -351,6 +391,7 @@ class TextSurrogate(Surrogate):
         predictions = decided.rows.prediction.tolist()
         deletions = list(map(self._against_change, deletions, predictions))
         variants = with_texts(features, X, indices, [d.texts for d in deletions])
+        # The rows' cells, with the columns in the schema's order, which is not the table's.
         values = Describer(Encoded(self.schema, X), links=[], names={}).values
         table_order = np.argsort(self.schema.places)
         return Reasons(
@@ -373,34 +414,43 @@ class TextSurrogate(Surrogate):
         """
         classes = self.student.classes.tolist()
         words = deletion.words
+        # `deletion.label` is None if nothing was deleted, and then the weights stay.
         if prediction in classes and deletion.label in classes:
-            old_class, new_class = map(classes.index, (prediction, deletion.label))
+            old_class = classes.index(prediction)
+            new_class = classes.index(deletion.label)
             words = [
                 w._replace(weight=round(w.effects[old_class] - w.effects[new_class], 9))
                 for w in words
             ]
         is_deleted = [word in deletion.deleted for word in deletion.words]
         words = [
-            word._replace(weight=max(abs(word.weight), _FAINT)) if is_gone else word
+            word._replace(weight=max(abs(word.weight), _LEAST_DELETED_WEIGHT))
+            if is_gone
+            else word
             for word, is_gone in zip(words, is_deleted, strict=True)
         ]
-        return deletion._replace(words=words, deleted=list(compress(words, is_deleted)))
+        deleted = list(compress(words, is_deleted))
+        return deletion._replace(words=words, deleted=deleted)
 
 
 def _changes(deletion: Deletion, columns: Columns) -> tuple[Change, ...]:
     """Return a change for each text column that loses words. Neighbours are one phrase."""
     changes = []
-    for k, (name, label) in enumerate(columns):
+    for k, (name, shown_name) in enumerate(columns):
         gone = [word for word in deletion.deleted if word.column == k]
         if gone:
             text = deletion.before[k]
-            phrases = list[list[int]]()  # each is [start, end]
+            phrases: list[tuple[int, int]] = []  # each one's start and end in the text
             for _, start, end in _spans(gone):
-                # A word extends the last phrase if only spaces lie between them.
-                if not phrases or text[phrases[-1][1] : start].strip(" "):
-                    phrases.append([start, end])
-                phrases[-1][1] = end
-            shown = listed([*dict.fromkeys(_quoted(text[a:b]) for a, b in phrases)])
+                if phrases:
+                    # A word extends the last phrase if only spaces lie between them.
+                    last_start, last_end = phrases[-1]
+                    if not text[last_end:start].strip(" "):
+                        phrases[-1] = (last_start, end)
+                        continue
+                phrases.append((start, end))
+            quotes = [_quoted(text[start:end]) for start, end in phrases]
+            shown = listed(list(dict.fromkeys(quotes)))  # "a, b and c", without repeats
             share = len(gone) / len(deletion.deleted)
             changes.append(
                 Change(
@@ -408,7 +458,7 @@ def _changes(deletion: Deletion, columns: Columns) -> tuple[Change, ...]:
                     value=text,
                     counterfactual=deletion.texts[k],
                     share=share,
-                    shown_feature=label,
+                    shown_feature=shown_name,
                     shown_value=shown,
                     shown_counterfactual="(left out)",
                     role="words",
@@ -427,24 +477,31 @@ def _factors(deletion: Deletion, columns: Columns) -> tuple[Factor, ...]:
     If no deletion flips the label, there is no other label to point to, and only words that
     speak for the prediction are returned.
     """
-    words = [word for word in deletion.words if deletion.deleted or word.weight > 0]
-    words = [word for word in words if word not in deletion.deleted]
+    if deletion.deleted:
+        candidates = [word for word in deletion.words if word not in deletion.deleted]
+    else:
+        candidates = [word for word in deletion.words if word.weight > 0]
+    # `strongest` picks the best few for the label, and then the best few against it.
+    positions = strongest(np.array([word.weight for word in candidates]))
+    chosen = [candidates[k] for k in positions]
+    shown_names = [shown_name for _, shown_name in columns]
     return tuple(
         Factor(
-            shown_feature=columns[word.column][1],
+            shown_feature=shown_names[word.column],
             shown_value=_quoted(word.text),
             weight=word.weight,
             rival=deletion.label if word.weight < 0 else None,
         )
-        for word in (words[k] for k in strongest(np.array([w.weight for w in words])))
+        for word in chosen
     )
 
 
 def _words(deletion: Deletion, columns: Columns) -> tuple[Word, ...]:
     """Return all weighed words of a row, by falling absolute weight."""
+    names = [name for name, _ in columns]
     return tuple(
         Word(
-            feature=columns[word.column][0],
+            feature=names[word.column],
             text=word.text,
             weight=word.weight,
             is_deleted=word in deletion.deleted,
