@@ -1,5 +1,8 @@
 """Thresholds from arrays of confidences. A row is accepted iff score >= threshold."""
 
+# The classifiers' own rules do the work. They take the scores as `Ranks`, and the coverage
+# as an `exact` fraction. They return a cutoff, whose `score` is the threshold.
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -36,7 +39,7 @@ def percentile_threshold(scores: ArrayLike, coverage: float) -> float:
     >>> percentile_threshold([1, 2, 3, 4, 5], coverage=0.8)
     2.0
     """
-    return percentile_cutoff(_checked(scores), exact(coverage)).score
+    return percentile_cutoff(_checked_ranks(scores), exact(coverage)).score
 
 
 def gamma_threshold(scores: ArrayLike, coverage: float) -> float:
@@ -58,7 +61,7 @@ def gamma_threshold(scores: ArrayLike, coverage: float) -> float:
     >>> round(gamma_threshold([1, 2, 3, 4, 5], coverage=0.8), 2)
     1.67
     """
-    return gamma_cutoff(_checked(scores), exact(coverage)).score
+    return gamma_cutoff(_checked_ranks(scores), exact(coverage)).score
 
 
 def conformal_threshold(scores: ArrayLike, coverage: float) -> float:
@@ -80,7 +83,7 @@ def conformal_threshold(scores: ArrayLike, coverage: float) -> float:
     >>> conformal_threshold([1, 2, 3, 4, 5], coverage=0.8)
     1.0
     """
-    return conformal_cutoff(_checked(scores), exact(coverage)).score
+    return conformal_cutoff(_checked_ranks(scores), exact(coverage)).score
 
 
 def conformal_p_values(calibration_scores: ArrayLike, scores: ArrayLike) -> np.ndarray:
@@ -102,10 +105,11 @@ def conformal_p_values(calibration_scores: ArrayLike, scores: ArrayLike) -> np.n
     >>> conformal_p_values([1, 2, 3, 4], [0.5, 2, 9]).tolist()
     [0.2, 0.6, 1.0]
     """
-    known = Ranks.of(check_scores(calibration_scores, "calibration_scores"))
-    return known.p_values(Ranks.of(check_scores(scores, "scores", empty_allowed=True)))
+    calibration_ranks = Ranks.of(check_scores(calibration_scores, "calibration_scores"))
+    new_ranks = Ranks.of(check_scores(scores, "scores", empty_allowed=True))
+    return calibration_ranks.p_values(new_ranks)
 
 
-def _checked(scores: ArrayLike) -> Ranks:
+def _checked_ranks(scores: ArrayLike) -> Ranks:
     """Validate a user's scores, and return them as the `Ranks` that the rules take."""
     return Ranks.of(check_scores(scores, "scores"))

@@ -26,7 +26,7 @@ class Cutoff(NamedTuple):
 
 
 ACCEPT_ALL = Cutoff(-np.inf)
-REJECT_ALL = Cutoff(np.inf, 1.0)
+REJECT_ALL = Cutoff(np.inf, 1.0)  # no tiebreak reaches 1, so an infinite score fails too
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +50,7 @@ class Ranks:
         return Ranks(self.score[rows], self.tiebreak[rows])
 
     def at(self, row: int) -> Cutoff:
+        """Return the rank at this position, as the cutoff that just accepts that row."""
         return Cutoff(float(self.score[row]), float(self.tiebreak[row]))
 
     def order(self) -> np.ndarray:
@@ -70,7 +71,7 @@ class Ranks:
         The result has shape (len(others),).
         """
         scores = np.sort(self.score)
-        if not self.tiebreak.any():
+        if not self.tiebreak.any():  # ties are not broken, so the scores alone decide
             order = np.argsort(others.score)  # a search for sorted values is far quicker
             counts = np.empty(len(others), dtype=np.intp)
             counts[order] = np.searchsorted(scores, others.score[order], "right")
@@ -92,10 +93,14 @@ class Ranks:
             # `tiebreak_key` is at most len(self), so it decides only among equal scores.
             return score_key * (len(self) + 1) + tiebreak_key
 
-        return np.searchsorted(np.sort(as_integers(self)), as_integers(others), "right")
+        sorted_keys = np.sort(as_integers(self))
+        return np.searchsorted(sorted_keys, as_integers(others), side="right")
 
     def p_values(self, others: "Ranks") -> np.ndarray:
-        """Return the conformal p-value of each of the others, among these."""
+        """Return the conformal p-value of each of the others, among these ranks.
+
+        It is the share of ranks at or below the other one, which itself counts as one more.
+        """
         return (self.count_up_to(others) + 1) / (len(self) + 1)
 
 
@@ -106,7 +111,8 @@ def members(groups: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
     """
     codes, names = pd.factorize(groups, use_na_sentinel=False)
     group_ends = np.cumsum(np.bincount(codes))
-    indices_by_group = np.split(np.argsort(codes, kind="stable"), group_ends[:-1])
+    sorted_by_group = np.argsort(codes, kind="stable")
+    indices_by_group = np.split(sorted_by_group, group_ends[:-1])
     # With no rows there is no name, but `np.split` still returns one empty part.
     for name, indices in zip(names.tolist(), indices_by_group, strict=False):
         yield None if pd.isna(name) else name, indices
@@ -172,12 +178,13 @@ class Assessment:
 
     @property
     def ranks(self) -> Ranks:
+        """Each row's (confidence, tiebreak), with the number of invalid replies."""
         ranks = Ranks.of(self.confidence, self.tiebreak)
         return replace(ranks, n_invalid=int(self.is_invalid.sum()))
 
     @property
     def cause_positions(self) -> np.ndarray:
-        """Each row's position in `causes`."""
+        """Each row's position in `causes`. By default it is 0, the usual cause."""
         return np.zeros(len(self), np.int8) if self.cause is None else self.cause
 
     @property
@@ -187,9 +194,9 @@ class Assessment:
     def with_truth(self, y: np.ndarray) -> "Assessment":
         """Add the true labels, of which some may be missing."""
         # A missing label gets a placeholder, so only the `labelled` rows mean anything.
-        truth, known = fill_gaps(y)
+        truth, has_label = fill_gaps(y)
         wrong = find_errors(truth, self.prediction)
-        return replace(self, truth=truth.copy(), wrong=wrong, labelled=known)
+        return replace(self, truth=truth.copy(), wrong=wrong, labelled=has_label)
 
     def without_truth(self) -> "Assessment":
         return replace(self, truth=None, wrong=None, labelled=None)
@@ -201,27 +208,28 @@ class Assessment:
         """
         if not self.is_invalid.any():
             return self
-        return replace(
-            self, prediction=np.where(self.is_invalid, np.array(None), self.prediction)
-        )
+        predictions = np.where(self.is_invalid, np.array(None), self.prediction)
+        return replace(self, prediction=predictions)
 
     def take(self, rows: np.ndarray) -> "Assessment":
         """Return the assessment of the rows that these indices, or this mask, select."""
-        return self._combine([self], lambda arrays: arrays[0][rows])
+        # With this as the only part, `merge` gets each of its arrays in a list of one.
+        return self._combine([self], merge=lambda arrays: arrays[0][rows])
 
     @property
     def n_unlabelled(self) -> int:
-        """How many rows lack a true label, where others have one."""
+        """How many rows lack a true label. It is 0 if no labels were added at all."""
         return 0 if self.labelled is None else int(np.sum(~self.labelled))
 
     def with_known_truth(self) -> "Assessment":
-        """Return the labelled rows."""
+        """Return the labelled rows, or all rows if no labels were added at all."""
         return self if self.labelled is None else self.take(self.labelled)
 
     @classmethod
     def join(cls, parts: Sequence["Assessment"]) -> "Assessment":
         """Concatenate the assessments of several sets of rows."""
-        return cls._combine(parts, join_labels)
+        # `join_labels` concatenates without turning one part's numbers into text.
+        return cls._combine(parts, merge=join_labels)
 
     @classmethod
     def _combine(

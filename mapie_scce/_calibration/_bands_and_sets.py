@@ -32,7 +32,7 @@ class Band(Calibration):
     fallback: Cutoff = Cutoff(np.nan)  # noqa: RUF009
     low: Cutoff = ACCEPT_ALL
     high: Cutoff = ACCEPT_ALL
-    rejects: bool = True
+    rejects: bool = True  # False at a coverage of 1, where even the band is accepted
     is_positive: np.ndarray | None = None  # the true class of each calibration row
 
     @classmethod
@@ -40,8 +40,8 @@ class Band(Calibration):
         """Place the band as PlugInRuleAUC does (Pugnana and Ruggieri, 2023).
 
         Rejecting a row raises the AUC if it is a positive that ranks low, or a negative
-        that ranks high. Their paper gives a rank for each of these, `upper` and `lower`.
-        The band is centred between the two, and is as wide as the coverage allows.
+        that ranks high. Their paper gives a limit for each of these two. The band is
+        centred between the limits, and is as wide as the coverage allows.
         """
         ranks = Ranks.of(rows.positive, rows.tiebreak)
         n = len(rows)
@@ -49,15 +49,24 @@ class Band(Calibration):
         # Sorting tied rows by label as well makes the band independent of row order.
         order = np.lexsort([is_positive, ranks.tiebreak, ranks.score])
         ranks = ranks.take(order)
-        positives = is_positive[order]
-        auc = roc_auc_score(positives, ranks.score) if 0 < n_positive < n else 1.0
-        # Both are positions in the sorted rows. Counting down from the top, `lower` is
-        # where a share `auc` of the positives has been passed.
-        upper = math.floor(auc * (n - n_positive))
-        lower = n - int(np.sum(np.cumsum(positives[::-1]) <= auc * n_positive + 1))
+        sorted_is_positive = is_positive[order]
+        has_both_classes = 0 < n_positive < n
+        auc = roc_auc_score(sorted_is_positive, ranks.score) if has_both_classes else 1.0
+
+        # Both limits are positions in the sorted rows. The average positive outranks a
+        # share `auc` of the negatives. A positive below this position outranks fewer.
+        limit_for_positives = math.floor(auc * (n - n_positive))
+        # The average negative is outranked by a share `auc` of the positives. A negative
+        # from this position up is outranked by at most that many, plus one.
+        positives_from_top = np.cumsum(sorted_is_positive[::-1])
+        n_top_rows = int(np.sum(positives_from_top <= auc * n_positive + 1))
+        limit_for_negatives = n - n_top_rows
+
+        centre = (limit_for_positives + limit_for_negatives) / 2
         # In floats, as the method's authors do it, so that the bands equal theirs.
         half_width = math.floor(n * (1 - float(exact(coverage))) / 2)
-        ends = [round((upper + lower) / 2 + side * half_width) for side in (-1, 1)]
+        ends = round(centre - half_width), round(centre + half_width)
+        # An end that falls outside the rows moves to the first or the last row.
         low, high = (ranks.at(min(max(end, 0), n - 1)) for end in ends)
         return cls(rows, low=low, high=high, rejects=coverage != 1, is_positive=is_positive)
 
@@ -74,13 +83,13 @@ class Band(Calibration):
         The band widens as the coverage falls, so rows with a lower share are rejected
         first.
         """
-        known = Ranks.of(self.rows.positive, self.rows.tiebreak)
+        calibration_ranks = Ranks.of(self.rows.positive, self.rows.tiebreak)
         # At full coverage the band has no width, so either end is its centre.
         centre = Band.for_auc(self.rows, np.asarray(self.is_positive), coverage=1).low
-        centre_score, centre_tiebreak = np.array([centre]).T  # arrays of one entry
+        centre_rank = Ranks(np.array([centre.score]), np.array([centre.tiebreak]))
         # A conformal p-value is the share of calibration rows at or below a rank.
-        centre_share = known.p_values(Ranks(centre_score, centre_tiebreak))
-        shares = known.p_values(Ranks.of(rows.positive, rows.tiebreak))
+        centre_share = calibration_ranks.p_values(centre_rank)
+        shares = calibration_ranks.p_values(Ranks.of(rows.positive, rows.tiebreak))
         return np.abs(shares - centre_share)
 
 
@@ -92,7 +101,8 @@ def set_quantile(true_distances: np.ndarray, level: Fraction) -> float:
     few calibration rows.
     """
     ordered = np.append(np.sort(true_distances), np.inf)
-    return float(ordered[math.ceil(level * len(ordered)) - 1])
+    k = math.ceil(level * len(ordered))
+    return float(ordered[k - 1])  # the k-th smallest
 
 
 @saved_as("label_sets")
@@ -121,22 +131,28 @@ class LabelSets(Calibration):
         """
         is_true = np.asarray(rows.truth)[:, None] == classes  # shape (n_rows, n_classes)
         # Each row's distance to its true class, which is infinite if that is no class here.
-        scores = np.where(is_true, np.asarray(rows.class_distances), np.inf).min(axis=1)
-        # A row with no valid prediction gets every class in its set, whatever the quantile.
-        scores[rows.is_invalid & is_true.any(axis=1)] = -np.inf
-        quantile: Any = set_quantile(scores, level)
+        distances = np.asarray(rows.class_distances)
+        true_distances = np.where(is_true, distances, np.inf).min(axis=1)
+        # A row with no valid prediction gets every class in its set. So if its true label
+        # is a class, it is covered at any quantile, which a distance of -inf expresses.
+        is_always_covered = rows.is_invalid & is_true.any(axis=1)
+        true_distances[is_always_covered] = -np.inf
+        quantile: Any = set_quantile(true_distances, level)
         threshold = np.nan
         if by_class:
             quantile = np.array(
-                [set_quantile(scores[in_class], level) for in_class in is_true.T]
+                [set_quantile(true_distances[in_class], level) for in_class in is_true.T]
             )
         elif are_distances:
-            # The predicted class is in the set if -confidence <= quantile. The nearest
-            # other class is out if confidence > quantile. The sign of the quantile
-            # decides which of the two conditions is the stricter.
+            # An answer needs the predicted class in the set: confidence >= -quantile. It
+            # also needs the nearest other class out of it: confidence > quantile, which is
+            # to reach the next float. The first is the stricter if the quantile is below 0.
             threshold = -quantile if quantile < 0 else np.nextafter(quantile, np.inf)
         return cls(
-            rows, float(threshold), classes=tuple(classes.tolist()), quantile=quantile
+            rows,
+            threshold=float(threshold),
+            classes=tuple(classes.tolist()),
+            quantile=quantile,
         )
 
     def sets(self, rows: Assessment) -> np.ndarray:
@@ -150,7 +166,9 @@ class LabelSets(Calibration):
     def is_sure(self, rows: Assessment) -> np.ndarray:
         """Say which rows have a set that holds the predicted class and no other."""
         is_predicted = rows.prediction[:, None] == np.array(self.classes)
-        return is_predicted.any(axis=1) & np.all(self.sets(rows) == is_predicted, axis=1)
+        predicts_a_class = is_predicted.any(axis=1)  # or else an empty set would match
+        set_matches_prediction = np.all(self.sets(rows) == is_predicted, axis=1)
+        return predicts_a_class & set_matches_prediction
 
     def thresholds(self, rows: Assessment) -> np.ndarray:
         """Return the threshold for each row, or NaN where it would contradict the decision.
@@ -158,14 +176,15 @@ class LabelSets(Calibration):
         The set decides a row. With more than two classes, that can differ from comparing
         the confidence with the threshold.
         """
-        agrees = (rows.confidence >= self.threshold) == self.is_sure(rows)
+        reaches_threshold = rows.confidence >= self.threshold
+        agrees = reaches_threshold == self.is_sure(rows)
         return np.where(agrees, self.threshold, np.nan)
 
 
 def warn_of_thin_classes(
     classes: np.ndarray, quantiles: np.ndarray, level: Fraction
 ) -> None:
-    """Warn of the classes whose own quantile is infinite."""
+    """Warn of the classes whose own quantile is infinite, which puts them in every set."""
     thin = classes[quantiles == np.inf].tolist()
     if thin:
         warn(

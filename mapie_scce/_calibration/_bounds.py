@@ -13,7 +13,9 @@ from scipy import special, stats
 # One number, or an array of them.
 Counts: TypeAlias = Any
 
-_FOR_FEW_TIES = 0.6  # the share of the risk for the bound that counts tied rows as wrong
+# `bound_with_ties` spends this share of the risk on its bound for a few ties, and the rest
+# on its bound for many.
+_RISK_SHARE_FOR_FEW_TIES = 0.6
 
 
 def upper_bound(count: Counts, total: Counts, risk: float) -> Counts:
@@ -21,7 +23,9 @@ def upper_bound(count: Counts, total: Counts, risk: float) -> Counts:
 
     This is Clopper and Pearson's (1934): a quantile of Beta(count + 1, total - count).
     """
-    bound = special.betainccinv(count + 1, np.maximum(total - count, 1), risk)
+    # If every row is an event, the bound is 1. The floor only keeps the Beta defined there.
+    non_events = np.maximum(total - count, 1)
+    bound = special.betainccinv(count + 1, non_events, risk)  # the 1 - risk quantile
     return np.where(count < total, bound, 1.0)
 
 
@@ -29,8 +33,11 @@ def interval(
     count: Counts, total: Counts, confidence_level: float
 ) -> tuple[Counts, Counts]:
     """Return the two-sided Clopper-Pearson interval."""
-    risk = (1 - confidence_level) / 2
-    return 1 - upper_bound(total - count, total, risk), upper_bound(count, total, risk)
+    risk_per_side = (1 - confidence_level) / 2
+    # An upper bound on the rate of non-events gives a lower bound on the rate of events.
+    low = 1 - upper_bound(total - count, total, risk_per_side)
+    high = upper_bound(count, total, risk_per_side)
+    return low, high
 
 
 def chance_of_rise(
@@ -44,16 +51,19 @@ def chance_of_rise(
     """
     if not (total and known_total):
         return 1.0
-    if known < total - count:
-        # Swapping the samples, and events with non-events, gives the same p-value from a
-        # shorter sum.
-        return chance_of_rise(known_total - known, known_total, total - count, total)
-    # This beta-binomial tail equals the hypergeometric one, and is far quicker. Its shape
-    # parameters must be positive, hence the 1e-9.
-    higher = np.arange(count, total + 1)
-    return float(
-        stats.betabinom.pmf(higher, total, known + 1, max(known_total - known, 1e-9)).sum()
+    non_events = total - count
+    known_non_events = known_total - known
+    if known < non_events:
+        # The sum below has a term per non-event. Swapping the samples, and events with
+        # non-events, gives the same p-value from a shorter sum.
+        return chance_of_rise(known_non_events, known_total, non_events, total)
+    # Fisher's p-value is a hypergeometric tail. This beta-binomial tail equals it, and is
+    # far quicker. Its shape parameters must be positive, hence the 1e-9.
+    counts_as_high = np.arange(count, total + 1)
+    probabilities = stats.betabinom.pmf(
+        counts_as_high, n=total, a=known + 1, b=max(known_non_events, 1e-9)
     )
+    return float(probabilities.sum())
 
 
 def bound_with_ties(
@@ -75,34 +85,39 @@ def bound_with_ties(
     if not accepted.any():
         return 1.0
     tied = accepted & np.any(edges, axis=0)
-    strict = accepted & ~tied
-    n = len(wrong)
+    above = accepted & ~tied
     # What one row is worth as evidence: less than 1 if the rows of a unit err together.
     worth = 1 if units is None else inverse_design_effect(wrong[accepted], units[accepted])
 
-    def error_of(rows: np.ndarray, risk: float) -> float:
+    def bound_error_of(mask: np.ndarray, risk: float) -> float:
         """Return an upper bound on the error of the rows in this mask."""
-        return float(upper_bound(worth * wrong[rows].sum(), worth * rows.sum(), risk))
+        return float(upper_bound(worth * wrong[mask].sum(), worth * mask.sum(), risk))
 
     # One row at a threshold is no tie: it is the row that set the threshold.
     if all(edge.sum() <= 1 for edge in edges):
-        return error_of(strict, risk)
-    # For a few ties: count each tied row as wrong. An excess of them only raises the bound.
-    n_suspect = wrong[strict].sum() + tied.sum()
-    as_wrong = upper_bound(worth * n_suspect, worth * accepted.sum(), _FOR_FEW_TIES * risk)
+        return bound_error_of(above, risk)
 
-    # For many ties: bound the error of the strict rows, the error of the tied rows, and
-    # the tied rows' share of the answers. Then take the worst mixture within those bounds.
-    risk_left = risk * (1 - _FOR_FEW_TIES)
-    strict_error = error_of(strict, risk_left / 2)
-    tied_error = error_of(tied, risk_left / 4)
-    if not strict.any():
-        # Rows above the threshold can still turn up, and could all be wrong.
-        strict_share = upper_bound(0, n, risk_left / 2) / accepted.mean()
-        strict_error = min(tied_error + strict_share, 1)
-    tied_share = upper_bound(worth * tied.sum(), worth * accepted.sum(), risk_left / 4)
-    as_mixture = strict_error + tied_share * max(tied_error - strict_error, 0)
-    return float(min(as_wrong, as_mixture))
+    # For a few ties: count each tied row as wrong. An excess of them only raises the bound.
+    n_wrong_or_tied = wrong[above].sum() + tied.sum()
+    bound_for_few = upper_bound(
+        worth * n_wrong_or_tied, worth * accepted.sum(), _RISK_SHARE_FOR_FEW_TIES * risk
+    )
+
+    # For many ties: bound the error of the rows above, the error of the tied rows, and the
+    # tied rows' share of the accepted ones. These three get a half, a quarter and a quarter
+    # of the risk that is left.
+    risk_left = risk * (1 - _RISK_SHARE_FOR_FEW_TIES)
+    error_above = bound_error_of(above, risk_left / 2)
+    error_tied = bound_error_of(tied, risk_left / 4)
+    if not above.any():
+        # No row lies above, but new ones can, and could all be wrong. So bound their share
+        # of the accepted rows instead, and add that to the error of the tied rows.
+        share_above = upper_bound(0, len(wrong), risk_left / 2) / accepted.mean()
+        error_above = min(error_tied + share_above, 1)
+    share_tied = upper_bound(worth * tied.sum(), worth * accepted.sum(), risk_left / 4)
+    # The worst mixture has as many tied rows as it can if they err more, and else none.
+    bound_for_many = error_above + share_tied * max(error_tied - error_above, 0)
+    return float(min(bound_for_few, bound_for_many))
 
 
 def inverse_design_effect(wrong: np.ndarray, units: np.ndarray) -> float:
@@ -116,8 +131,11 @@ def inverse_design_effect(wrong: np.ndarray, units: np.ndarray) -> float:
         # There is no variance to compare, so assume the worst: a unit is worth one row.
         return len(np.unique(units)) / max(len(units), 1)
     residuals = wrong - wrong.mean()
-    squares_by_unit = np.square(np.bincount(units, weights=residuals)).sum()
+    # Up to a common factor, each variance is a sum of squared residuals.
+    residuals_by_unit = np.bincount(units, weights=residuals)
+    squares_by_unit = np.square(residuals_by_unit).sum()
     squares_by_row = residuals @ residuals
+    # The `max` caps the result at 1: a row is never worth more than an independent one.
     return float(squares_by_row / max(squares_by_unit, squares_by_row))
 
 
@@ -126,8 +144,9 @@ def chance_of_change(count: int, total: int, known: int, known_total: int) -> fl
 
     This is Fisher's exact test, two-sided: twice the one-sided value, so it can exceed 1.
     """
-    if count * known_total < known * total:
-        # The rate has fallen, which is a rise in the rate of the non-events.
+    has_fallen = count * known_total < known * total  # the two rates, cross-multiplied
+    if has_fallen:
+        # Test for a rise in the rate of the non-events instead.
         count = total - count
         known = known_total - known
     return 2 * chance_of_rise(count, total, known, known_total)

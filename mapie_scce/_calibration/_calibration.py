@@ -25,13 +25,25 @@ from .._utils._checks import check_share, warn
 from ._assessment import ACCEPT_ALL, REJECT_ALL, Assessment, Cutoff, Ranks, members
 from ._bounds import bound_with_ties, inverse_design_effect, upper_bound
 
-_TOLERATED_OVERSHOOT = 0.01
-_REMEMBERED = 100  # batches, whose adapted cutoffs are kept for a rerun
+_TOLERATED_OVERSHOOT = 0.01  # ties may raise the coverage by this much with no warning
+_MAX_BATCHES_REMEMBERED = 100  # their cutoffs are kept, for a rerun
 # The fields of a calibration that adapting changes.
-_ADAPTED = (
-    *("threshold", "fallback", "own_cutoffs", "small_groups", "pools", "least_normality"),
-    *("stated", "is_adapted"),
+_ADAPTED_FIELDS = (
+    "threshold",
+    "fallback",
+    "own_cutoffs",
+    "small_groups",
+    "pools",
+    "least_normality",
+    "stated",
+    "is_adapted",
 )
+
+# The size of the grid in `bound_errors`. Each cutoff takes a share of the risk, so a finer
+# grid gives looser bounds.
+_ROWS_PER_CUTOFF = 100
+_LEAST_CUTOFFS = 10
+_MAX_CUTOFFS = 100
 
 LEAST_GROUP_SIZE = 30  # rows, for a group to get a threshold of its own
 
@@ -43,7 +55,11 @@ def exact(share: Any, name: str = "coverage") -> Fraction:
 
 
 def rows_needed(coverage: Fraction) -> int:
-    """Return the fewest calibration rows with which the conformal rule can reject."""
+    """Return the fewest calibration rows with which the conformal rule can reject.
+
+    The lowest of n rows, as a cutoff, accepts a new row with the chance n / (n + 1). This
+    is the least n for which that reaches `coverage`. A coverage of 1 needs no rows.
+    """
     return 0 if coverage == 1 else math.ceil(coverage / (1 - coverage))
 
 
@@ -86,14 +102,21 @@ def gamma_cutoff(ranks: Ranks, coverage: Fraction) -> Cutoff:
         )
     if coverage == 1:
         return Cutoff(0.0)
-    body = scores[(scores > 0) & (scores < np.inf)]  # the scores that a Gamma can fit
-    to_reject = (1 - coverage) * n - int(np.sum(scores == 0))  # how many of `body`
-    if not 0 < to_reject < len(body) or np.ptp(body) <= 1e-6 * body.max():
-        return percentile_cutoff(ranks, coverage)  # the quantile lies on a point mass
-    # Fit on scores scaled to at most 1. The floor keeps one from underflowing to 0.
-    unit = body.max()
-    shape, _, scale = stats.gamma.fit(np.maximum(body / unit, 1e-300), floc=0)
-    cutoff = unit * stats.gamma.ppf(float(to_reject / len(body)), shape, scale=scale)
+    fittable = scores[(scores > 0) & (scores < np.inf)]
+    n_zeros = int(np.sum(scores == 0))
+    n_to_reject = (1 - coverage) * n - n_zeros  # among the fittable scores
+    # No Gamma is fitted if the quantile lies among the zeros or the infinities, or if the
+    # fittable scores are all nearly equal.
+    has_quantile_inside = 0 < n_to_reject < len(fittable)
+    if not has_quantile_inside or np.ptp(fittable) <= 1e-6 * fittable.max():
+        return percentile_cutoff(ranks, coverage)
+
+    # Fit on scores scaled to at most 1. The floor keeps a tiny score from becoming 0.
+    largest = fittable.max()
+    scaled = np.maximum(fittable / largest, 1e-300)
+    shape, _, scale = stats.gamma.fit(scaled, floc=0)
+    share_to_reject = float(n_to_reject / len(fittable))
+    cutoff = largest * stats.gamma.ppf(share_to_reject, shape, scale=scale)
     achieved = np.mean(scores >= cutoff)
     target = float(coverage)
     if abs(achieved - target) > sampling_error(target, n):
@@ -119,17 +142,19 @@ def _kth_largest(ranks: Ranks, k: int) -> Cutoff:
     Warn if it accepts fewer, because rows with no valid label never pass, or many more,
     because rows are tied with it.
     """
-    cutoff = ranks.at(ranks.order()[-k])
+    ascending = ranks.order()
+    cutoff = ranks.at(ascending[-k])
     n = len(ranks)
-    accepted = int(np.sum(ranks.at_least(cutoff)))
-    if ranks.n_invalid > n - k:
+    n_accepted = int(np.sum(ranks.at_least(cutoff)))
+    n_to_reject = n - k
+    if ranks.n_invalid > n_to_reject:
         warn(
             f"The model gave no valid label for {ranks.n_invalid:,} of {n:,} calibration "
             f"rows that share a threshold. So it sends about {ranks.n_invalid / n:.0%} to "
             f"review, and not {1 - k / n:.0%}. Mend the model's prompt, its classes= or "
             "its parse=."
         )
-    elif accepted - k > _TOLERATED_OVERSHOOT * n:
+    elif n_accepted - k > _TOLERATED_OVERSHOOT * n:
         # A tiebreak is a hash of the row's values, and is 0 unless ties are being broken.
         remedy = (
             "The tied rows are duplicates, which always share a decision."
@@ -138,22 +163,26 @@ def _kth_largest(ranks: Ranks, k: int) -> Cutoff:
         )
         warn(
             f"Ties at the threshold raise the coverage of the calibration rows from "
-            f"{k / n:.1%} to {accepted / n:.1%}. {remedy}"
+            f"{k / n:.1%} to {n_accepted / n:.1%}. {remedy}"
         )
     return cutoff
 
 
 def certified_cutoff(rows: Assessment, max_error: float, risk: float) -> Cutoff:
-    """Return the lowest cutoff whose error bound is at most `max_error`."""
+    """Return the lowest cutoff whose error bound is at most `max_error`.
+
+    If there is none, warn and reject every row.
+    """
     cutoffs, bounds = bound_errors(rows, risk)
-    valid = bounds <= max_error
-    if np.any(valid):
-        return cutoffs.take(valid).at(0)
+    is_certified = bounds <= max_error
+    if np.any(is_certified):
+        return cutoffs.take(is_certified).at(0)  # the cutoffs ascend
+    # Round up to four decimals, so that the quoted error would work as `max_error`.
+    smallest_error = np.ceil(bounds.min() * 1e4) / 1e4
     warn(
         f"Every row is rejected: no threshold certifies max_error={max_error:g}. "
         f"The smallest error that {len(rows)} calibration rows certify "
-        f"is {np.ceil(bounds.min() * 1e4) / 1e4:g}. Raise max_error, or calibrate on "
-        "more rows."
+        f"is {smallest_error:g}. Raise max_error, or calibrate on more rows."
     )
     return REJECT_ALL
 
@@ -162,16 +191,17 @@ def bound_errors(rows: Assessment, risk: float) -> tuple[Ranks, np.ndarray]:
     """Return a grid of cutoffs, ascending, and error bounds that hold for all at once.
 
     This is Learn-then-Test (Angelopoulos and others, 2021) with Bonferroni's correction:
-    each cutoff gets an exact binomial bound at an equal share of the risk. Each lies just
-    above a calibration rank, so that the rows which pass it are a fair sample even with
-    ties.
+    each cutoff gets an exact binomial bound at an equal share of the risk. The first cutoff
+    accepts every row. Each other lies just above a calibration rank, so that the rows which
+    pass it are a fair sample even with ties.
     """
     ranks = rows.ranks
     n = len(rows)
     order = ranks.order()
     # The grid is at evenly spaced ranks. It depends on no label.
-    n_cutoffs = int(np.clip(n // 100, 10, 100))
-    grid = ranks.take(order[np.arange(1, n_cutoffs) * n // n_cutoffs])
+    n_cutoffs = int(np.clip(n // _ROWS_PER_CUTOFF, _LEAST_CUTOFFS, _MAX_CUTOFFS))
+    positions_in_order = np.arange(1, n_cutoffs) * n // n_cutoffs
+    grid = ranks.take(order[positions_in_order])
     # Step just above each rank: in the score, or in the tiebreak if ties are broken.
     if rows.tiebreak is None:
         grid = grid.take(grid.score < np.inf)  # no score lies above infinity
@@ -186,15 +216,21 @@ def bound_errors(rows: Assessment, risk: float) -> tuple[Ranks, np.ndarray]:
 
     # Count the answers and their errors at each cutoff. The first accepts every row.
     n_rejected = np.append(0, ranks.count_up_to(grid))
-    errors_below = np.append(0, np.cumsum(np.asarray(rows.wrong)[order]))
-    errors = errors_below[-1] - errors_below[n_rejected]
+    n_answers = n - n_rejected
+    sorted_wrong = np.asarray(rows.wrong)[order]
+    # Entry i is the number of errors among the i least sure rows, so the last is the total.
+    errors_among_lowest = np.append(0, np.cumsum(sorted_wrong))
+    n_errors = errors_among_lowest[-1] - errors_among_lowest[n_rejected]
     # What a row is worth as evidence: less than 1 if a customer's rows err together.
-    worth = np.ones(len(errors))
+    worth = np.ones(len(cutoffs))
     if rows.unit is not None:
-        wrong = np.asarray(rows.wrong)
-        for k, start in enumerate(n_rejected):
-            worth[k] = inverse_design_effect(wrong[order[start:]], rows.unit[order[start:]])
-    return cutoffs, upper_bound(worth * errors, worth * (n - n_rejected), risk / n_cutoffs)
+        sorted_customers = rows.unit[order]
+        for k, first_answer in enumerate(n_rejected):
+            worth[k] = inverse_design_effect(
+                sorted_wrong[first_answer:], sorted_customers[first_answer:]
+            )
+    bounds = upper_bound(worth * n_errors, worth * n_answers, risk / n_cutoffs)
+    return cutoffs, bounds
 
 
 @saved_as("promises")
@@ -225,15 +261,16 @@ class Calibration:
     small_groups: tuple[Any, ...] = ()  # known groups that may have no cutoff of their own
     pools: bool = True  # whether `fallback` is the cutoff of all rows together
     least_normality: float = -np.inf  # a row below this is rejected as novel
+    # What the rule promises, before `promises` adds or withdraws the error bound.
     stated: Promises = Promises()  # noqa: RUF009
     bounds_error: bool = False  # whether the cutoffs ignore the labels, as a bound needs
     # Any of these three voids the bound. They come and go independently.
-    flaw: str = ""  # of the rows, in words
-    other_model: str = ""  # a digest of its answers, if they differ from those of fit
+    flaw: str = ""  # a sentence on what is wrong with the rows, if anything
+    other_model: str = ""  # a digest of a newly attached model's changed predictions
     is_adapted: bool = False
     profile: Profile | None = None  # of the columns of the rows, unless they were sparse
     variant: str = ""  # what tells it from other calibrations on the same scores
-    # Once adapted: pairs of a recent batch's name and the `_ADAPTED` fields that decided
+    # Once adapted: pairs of a recent batch's name and the `_ADAPTED_FIELDS` that decided
     # it. The first pair has the name "", and holds the fields from before any adapting.
     earlier: tuple[tuple[str, dict[str, Any]], ...] = ()
 
@@ -255,27 +292,33 @@ class Calibration:
         ordinary rows that may be rejected as novel.
         """
         overall = find_cutoff(rows)
-        groups = {} if rows.group is None else dict(members(rows.group))
-        small = [
-            group for group, indices in groups.items() if len(indices) < least_group_size
+        indices_by_group = {} if rows.group is None else dict(members(rows.group))
+        small_groups = [
+            group
+            for group, indices in indices_by_group.items()
+            if len(indices) < least_group_size
         ]
+        own_cutoffs = tuple(
+            (group, find_cutoff(rows.take(indices)))
+            for group, indices in indices_by_group.items()
+            if group not in small_groups
+        )
+        # Where there are no groups at all, every row is decided by the fallback.
+        falls_back_on_overall = pools or not indices_by_group
         calibration = cls(
             rows,
             threshold=overall.score,
-            fallback=overall if pools or not groups else ACCEPT_ALL,
-            own_cutoffs=tuple(
-                (group, find_cutoff(rows.take(groups[group])))
-                for group in groups
-                if group not in small
-            ),
-            small_groups=tuple(small),
+            fallback=overall if falls_back_on_overall else ACCEPT_ALL,
+            own_cutoffs=own_cutoffs,
+            small_groups=tuple(small_groups),
             pools=pools,
             least_normality=_least_normality(rows.normality, novelty_rate),
         )
-        if small:
+        if small_groups:
             warn(
-                f"The groups {small[:10]} have fewer than the {least_group_size} "
-                f"calibration rows that a threshold needs. {_fate(calibration)}"
+                f"The groups {small_groups[:10]} have fewer than the {least_group_size} "
+                "calibration rows that a threshold needs. "
+                f"{_describe_fallback(calibration)}"
             )
         _warn_if_failures_pass(calibration)
         return calibration
@@ -291,8 +334,9 @@ class Calibration:
     def group_thresholds(self) -> dict[Any, float]:
         """The threshold of each known group: its own, or else that of `fallback`."""
         thresholds = {group: cutoff.score for group, cutoff in self.own_cutoffs}
-        small = [group for group in self.small_groups if group not in thresholds]
-        return thresholds | dict.fromkeys(small, self.fallback.score)
+        # After adapting, `small_groups` may also list groups that have their own cutoff.
+        without_own = [group for group in self.small_groups if group not in thresholds]
+        return thresholds | dict.fromkeys(without_own, self.fallback.score)
 
     @property
     def void(self) -> str:
@@ -316,11 +360,12 @@ class Calibration:
         same when the monitor adapts the threshold.
         """
         # Little-endian floats give the same bytes on every machine.
-        contents = self.rows.confidence.astype("<f8").tobytes()
+        score_bytes = self.rows.confidence.astype("<f8").tobytes()
         aims = self.stated.review_rate, self.stated.error, self.stated.wrong_answers
         caps = [*self.stated.errors, *self.stated.missed]
-        others = ascii((*aims, *caps)) + self.variant + self.other_model
-        return hashlib.sha256(contents + others.encode()).hexdigest()[:16]
+        # `variant` has facts such as the rule's name. `other_model` marks a changed model.
+        description = ascii((*aims, *caps)) + self.variant + self.other_model
+        return hashlib.sha256(score_bytes + description.encode()).hexdigest()[:16]
 
     def for_batch(self, name: str) -> "Calibration":
         """Return the calibration as it first decided a batch, so that a rerun is alike.
@@ -328,8 +373,9 @@ class Calibration:
         The name "" gives the calibration from before any adapting. A name that is not
         remembered gives the present one.
         """
-        cutoffs = dict(self.earlier).get(name)
-        return replace(self, **cutoffs) if cutoffs else self
+        fields_by_batch = dict(self.earlier)
+        fields = fields_by_batch.get(name)
+        return replace(self, **fields) if fields else self
 
     def adapted(self, recent: Assessment, level: float, batch: str | None) -> "Calibration":
         """Return a copy whose cutoffs reject the least sure share `level` of `recent` rows.
@@ -338,18 +384,22 @@ class Calibration:
         guarantees its review rate. It remembers the present cutoffs under the name of the
         `batch` that the monitor has just checked, so that `for_batch` can restore them.
         """
-        present = {name: getattr(self, name) for name in _ADAPTED}
+        present_fields = {name: getattr(self, name) for name in _ADAPTED_FIELDS}
         # The first entry, named "", is the state before any adapting, and is never dropped.
-        first_entry, *batch_entries = self.earlier or [("", present)]
+        entries = self.earlier or (("", present_fields),)
+        first_entry, *batch_entries = entries
         if batch and batch not in dict(batch_entries):
-            batch_entries.append((batch, present))
+            batch_entries.append((batch, present_fields))
         original = self.for_batch("")
 
         def cutoff(rows: Assessment) -> Cutoff:
             """Return the rank below which the share `level` of these rows lie."""
             if not 0 < level < 1:
                 return ACCEPT_ALL if level <= 0 else REJECT_ALL
-            return rows.ranks.at(rows.ranks.order()[int(level * len(rows))])
+            ranks = rows.ranks
+            ascending = ranks.order()
+            n_rejected = int(level * len(rows))
+            return ranks.at(ascending[n_rejected])
 
         groups = [] if recent.group is None else members(recent.group)
         overall = cutoff(recent)
@@ -362,22 +412,24 @@ class Calibration:
                 for group, indices in groups
                 if len(indices) >= LEAST_GROUP_SIZE
             ),
-            # Every group of the calibration stays known, even if it has no recent rows.
+            # List every group of the original calibration here, so that each stays known
+            # even if it has no recent rows. A cutoff of its own still comes first.
             small_groups=tuple(original.group_thresholds),
             pools=True,
             # At a level of 0 nothing is to be rejected, not even a novel row.
             least_normality=original.least_normality if level > 0 else -np.inf,
             stated=self.stated._replace(is_guaranteed=False, by_group=False),
             is_adapted=True,
-            earlier=(first_entry, *batch_entries[-_REMEMBERED:]),
+            earlier=(first_entry, *batch_entries[-_MAX_BATCHES_REMEMBERED:]),
         )
 
     def cutoffs(self, n_rows: int, groups: np.ndarray | None) -> Ranks:
         """Return the cutoff of each row: that of its group, or else `fallback`."""
-        table = np.tile(self.fallback, (n_rows, 1))  # shape (n_rows, 2)
-        if groups is not None and (by_group := dict(self.own_cutoffs)):
+        table = np.tile(self.fallback, (n_rows, 1))  # the columns are score and tiebreak
+        cutoff_by_group = dict(self.own_cutoffs)
+        if groups is not None and cutoff_by_group:
             for group, indices in members(groups):
-                table[indices] = by_group.get(group, self.fallback)
+                table[indices] = cutoff_by_group.get(group, self.fallback)
         scores, tiebreaks = table.T
         return Ranks(scores, tiebreaks)
 
@@ -405,20 +457,22 @@ class Calibration:
         Those are the calibration rows of its own group, or all calibration rows if the row
         is decided by the pooled cutoff. A low value means an unusually low confidence.
         """
-        known = self.rows.ranks
-        ranks = rows.ranks
-        values = known.p_values(ranks)
+        calibration_ranks = self.rows.ranks
+        new_ranks = rows.ranks
+        p_values = calibration_ranks.p_values(new_ranks)
         if rows.group is not None and self.rows.group is not None:
-            known_indices = dict(members(self.rows.group))
+            calibration_indices = dict(members(self.rows.group))
             own_cutoffs = dict(self.own_cutoffs)
             for group, indices in members(rows.group):
-                if group in own_cutoffs or not self.pools:
-                    peers = known.take(known_indices.get(group, []))
-                    values[indices] = peers.p_values(ranks.take(indices))
-        return values
+                uses_pooled_cutoff = self.pools and group not in own_cutoffs
+                if not uses_pooled_cutoff:
+                    # A group with no calibration rows has no peers, and the p-value 1.
+                    peers = calibration_ranks.take(calibration_indices.get(group, []))
+                    p_values[indices] = peers.p_values(new_ranks.take(indices))
+        return p_values
 
     def ranking(self, rows: Assessment) -> np.ndarray:
-        """Return scores in the order in which a falling coverage would reject the rows."""
+        """Return a score for each row. As the coverage falls, the lowest go first."""
         return rows.confidence
 
     def promises(self) -> Promises:
@@ -432,7 +486,8 @@ class Calibration:
                 error=None, is_certified=False, wrong_answers=None, errors=(), missed=()
             )
         if self.bounds_error and self.rows.wrong is not None:
-            return self.stated._replace(error=self.error_bound(1 - self.stated.error_level))
+            bound = self.error_bound(risk=1 - self.stated.error_level)
+            return self.stated._replace(error=bound)
         return self.stated
 
     def error_bound(self, risk: float, missing_at_random: bool = False) -> float:
@@ -451,25 +506,31 @@ class Calibration:
             )
         accepted = self.passes(rows)
         # Rows exactly at a threshold are no fair sample, so the bound treats them apart.
-        edges = [rows.ranks.equal(self.cutoffs(len(rows), rows.group))]
+        # `edges` has a mask of such rows for the confidence, and one for the normality.
+        cutoffs = self.cutoffs(len(rows), rows.group)
+        edges = [rows.ranks.equal(cutoffs)]
         if rows.normality is not None:
             edges.append(rows.normality == self.least_normality)
-        # The error of all groups together is at most that of the worst one.
-        groups = dict(members(np.zeros(len(rows)) if rows.group is None else rows.group))
+
+        # Where there are no groups, all rows form one.
+        group_of_row = np.zeros(len(rows)) if rows.group is None else rows.group
+        indices_by_group = dict(members(group_of_row))
         # If the groups are the predictions, the group None holds the rows with no valid
         # label. It has no answers, and would raise the bound to 1.
-        predictions = rows.without_replies().prediction
-        if None in groups and np.array_equal(np.asarray(rows.group), predictions):
-            del groups[None]
+        predictions = rows.without_replies().prediction  # None where there is no label
+        if None in indices_by_group and np.array_equal(group_of_row, predictions):
+            del indices_by_group[None]
+        # The error of all groups together is at most that of the worst one. The groups
+        # share the risk, so that their bounds all hold at once.
         bounds = (
             bound_with_ties(
                 rows.wrong[indices],
                 accepted[indices],
                 [edge[indices] for edge in edges],
-                risk=risk / len(groups),
+                risk=risk / len(indices_by_group),
                 units=None if rows.unit is None else rows.unit[indices],
             )
-            for indices in groups.values()
+            for indices in indices_by_group.values()
         )
         return max(bounds, default=1.0)
 
@@ -487,19 +548,23 @@ class Calibration:
             )
 
     def warn_of_unseen_groups(self, rows: Assessment) -> None:
+        """Warn if some of these rows belong to a group that had no calibration rows."""
         if rows.group is not None:
             seen = self.group_thresholds
+            # A row with no valid label is rejected whatever its group, so it is left out.
             groups = members(rows.group[~rows.is_invalid])
             unseen = [group for group, _ in groups if group not in seen]
             if unseen:
-                warn(f"The groups {unseen[:10]} had no calibration rows. {_fate(self)}")
+                fallback = _describe_fallback(self)
+                warn(f"The groups {unseen[:10]} had no calibration rows. {fallback}")
 
 
-def _fate(calibration: Calibration) -> str:
+def _describe_fallback(calibration: Calibration) -> str:
     """Say what happens to the rows of a group that has no threshold of its own."""
     outcome = "They get the threshold of all groups together."
     if not calibration.pools:
-        but = "" if calibration.least_normality == -np.inf else " unless they are novel"
+        rejects_novel = calibration.least_normality != -np.inf
+        but = " unless they are novel" if rejects_novel else ""
         outcome = f"All their rows are accepted{but}, which keeps the coverage guarantee."
     return f"{outcome} Merge small groups, or calibrate on more of their rows."
 
@@ -530,12 +595,14 @@ def _least_normality(normality: np.ndarray | None, rate: Fraction | None) -> flo
     """
     if normality is None or rate is None:
         return -np.inf
-    n_rejected = int(rate * (len(normality) + 1))
-    if n_rejected == 0:
+    # A new row is equally likely to take each of the n + 1 places among the calibration
+    # rows. So it falls below the k-th lowest with a chance of at most k / (n + 1).
+    k = int(rate * (len(normality) + 1))
+    if k == 0:
         warn(
             f"No row can be rejected as novel: novelty_rate={float(rate):g} needs at least "
             f"{rows_needed(1 - rate)} calibration rows, and there are {len(normality)}. "
             "Calibrate on more rows, or raise novelty_rate."
         )
         return -np.inf
-    return float(np.sort(normality)[n_rejected - 1])
+    return float(np.sort(normality)[k - 1])

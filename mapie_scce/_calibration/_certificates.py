@@ -40,6 +40,7 @@ def certify(rows: Assessment, classes: list[Label], caps: Caps, risk: float) -> 
     sample = _one_per_customer(rows)
     n_caps = (caps.pooled is not None) + len(caps.errors) + len(caps.missed)
     risk_per_cap = risk / n_caps
+    # By capped true label: the least cutoff that the other predictions must have.
     floors = {
         label: missed_cutoff(sample, label, cap, risk_per_cap)
         for label, cap in caps.missed.items()
@@ -49,6 +50,7 @@ def certify(rows: Assessment, classes: list[Label], caps: Caps, risk: float) -> 
         cutoff = error_cutoff(
             sample, caps.pooled, risk_per_cap, floor, answers="the answers"
         )
+        # With no cutoffs by group, the `fallback` decides every row.
         return Calibration(rows, threshold=cutoff.score, fallback=cutoff)
 
     cutoffs = {}
@@ -58,27 +60,37 @@ def certify(rows: Assessment, classes: list[Label], caps: Caps, risk: float) -> 
         floor = max(other_floors, default=ACCEPT_ALL)
         cutoffs[label] = floor
         if label in caps.errors:
-            predicted = sample.take(np.flatnonzero(_is_label(sample.prediction, label)))
-            answers = f"the answers {label!r}"
+            is_predicted = _is_label(sample.prediction, label)
             cutoffs[label] = error_cutoff(
-                predicted, caps.errors[label], risk_per_cap, floor, answers
+                sample.take(np.flatnonzero(is_predicted)),
+                caps.errors[label],
+                risk_per_cap,
+                floor,
+                answers=f"the answers {label!r}",
             )
-    least = min(cutoffs.values()).score
     return Calibration(
-        rows, threshold=least, fallback=REJECT_ALL, own_cutoffs=tuple(cutoffs.items())
+        rows,
+        threshold=min(cutoffs.values()).score,
+        fallback=REJECT_ALL,  # nothing is certified for a prediction outside `classes`
+        own_cutoffs=tuple(cutoffs.items()),
     )
 
 
 def missed_cutoff(rows: Assessment, label: Label, cap: float, risk: float) -> Cutoff:
-    """Return the cutoff for other predictions, under which few rows of a class are missed.
+    """Return the cutoff that other predictions need, so that `label` is rarely missed.
 
-    This is the Neyman-Pearson umbrella (Tong, Feng and Li, 2018). Of the n rows whose true
-    label this is, rank those that are predicted otherwise from the surest. Find the largest
-    m with BinomialCDF(m; n, cap) <= risk, and answer only above the (m + 1)-th.
+    This is the Neyman-Pearson umbrella (Tong, Feng and Li, 2018). Take the n rows whose
+    true label this is. If the rate of misses were `cap`, their number would be binomial.
+    Allow the most misses that would then still be improbably few, and set the cutoff just
+    high enough to miss no more of these rows.
     """
-    of_class = rows.take(np.flatnonzero(_is_label(np.asarray(rows.truth), label)))
+    is_of_class = _is_label(np.asarray(rows.truth), label)
+    of_class = rows.take(np.flatnonzero(is_of_class))
     n = len(of_class)
-    n_allowed = int(np.sum(stats.binom.cdf(np.arange(n), n, cap) <= risk)) - 1  # this is m
+    # Entry m is the chance of at most m misses. It rises with m, so `n_allowed` is the
+    # largest m whose chance is at most `risk`, or -1 if even no miss is too likely.
+    chance_of_so_few = stats.binom.cdf(np.arange(n), n, cap)
+    n_allowed = int(np.sum(chance_of_so_few <= risk)) - 1
     if n_allowed < 0:
         warn(
             f"Every prediction but {label!r} goes to review: max_missed={cap:g} takes "
@@ -91,7 +103,9 @@ def missed_cutoff(rows: Assessment, label: Label, cap: float, risk: float) -> Cu
     missable = of_class.ranks.take(is_missable)
     if len(missable) <= n_allowed:
         return ACCEPT_ALL
-    score, tiebreak = missable.at(missable.order()[-1 - n_allowed])
+    # The surest `n_allowed` of them may be answered. The next one must be rejected.
+    surest_first = missable.order()[::-1]
+    score, tiebreak = missable.at(surest_first[n_allowed])
     # A cutoff accepts its own rank. To reject this row, step up to the next float: in the
     # score, or in the tiebreak if ties are broken or the score is infinite.
     if rows.tiebreak is None and np.isfinite(score):
@@ -107,13 +121,16 @@ def error_cutoff(
     If there is none, warn and reject every row. `answers` names the rows in that warning.
     """
     if floor == REJECT_ALL:
-        return floor
+        return floor  # `missed_cutoff` has warned of this already
     least = 1.0  # the smallest error that can be certified, for the warning
     if len(rows):
         cutoffs, bounds = bound_errors(rows, risk)  # a grid of cutoffs, from the lowest
+        # A cutoff below the floor gets the bound 1, which rules it out.
         bounds = np.where(cutoffs.at_least(floor), bounds, 1)
-        if np.any(bounds <= cap):
-            return cutoffs.take(bounds <= cap).at(0)
+        is_certified = bounds <= cap
+        if np.any(is_certified):
+            return cutoffs.take(is_certified).at(0)
+        # Round up to four decimals, so that the quoted error would work as a cap.
         least = np.ceil(bounds.min() * 1e4) / 1e4
     # `bound_errors` splits the risk among at least 10 cutoffs, hence `risk / 10` below.
     warn(
@@ -135,9 +152,9 @@ def warn_of_missed_classes(calibration: Calibration, capped: Mapping[Label, floa
     truth = np.asarray(rows.truth)
     is_missed = calibration.passes(rows) & np.asarray(rows.wrong)
     for label in sorted(set(truth.tolist()) - set(capped), key=str):
-        missed = is_missed[_is_label(truth, label)]
-        if len(missed) >= _LEAST_OF_CLASS and missed.mean() > 0.5:
-            share = missed.mean()
+        missed_in_class = is_missed[_is_label(truth, label)]
+        if len(missed_in_class) >= _LEAST_OF_CLASS and missed_in_class.mean() > 0.5:
+            share = missed_in_class.mean()
             warn(
                 f"The certificate is about all answers together, and {share:.0%} of "
                 f"the calibration rows whose true label is {label!r} get another answer, "
@@ -149,15 +166,21 @@ def _one_per_customer(rows: Assessment) -> Assessment:
     """Keep a random row of each customer, since the tests need independent rows."""
     if rows.unit is None:  # each row's customer, if that is known
         return rows
-    order = np.random.default_rng(0).permutation(len(rows))
-    firsts = np.unique(rows.unit[order], return_index=True)[1]
-    return replace(rows.take(order[firsts]), unit=None)
+    shuffled = np.random.default_rng(0).permutation(len(rows))
+    _, first_of_each_customer = np.unique(rows.unit[shuffled], return_index=True)
+    sample = rows.take(shuffled[first_of_each_customer])
+    return replace(sample, unit=None)
 
 
 def _is_label(labels: np.ndarray, label: Label) -> np.ndarray:
+    """Return a mask of the entries that equal `label`, whatever the types of the two."""
     return np.asarray(labels.astype(object) == label, dtype=bool)
 
 
 def _rows_needed(cap: float, risk: float) -> int:
-    """Return the fewest rows that rule out a rate of `cap`, if none of them is bad."""
+    """Return the fewest rows that rule out a rate of `cap`, if none of them is bad.
+
+    At that rate, n rows are all good with the chance (1 - cap) ** n. This is the least n
+    for which that chance is at most `risk`.
+    """
     return math.ceil(math.log(risk) / math.log1p(-cap))

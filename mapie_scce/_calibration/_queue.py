@@ -38,7 +38,8 @@ class Decided(NamedTuple):
         """Return the table of decisions, in the table type of the `given` rows."""
         columns = self.columns
         invalid = self.rows.is_invalid
-        # A polars column has one type, so "error" would turn numeric labels into text.
+        # A polars column has one type, so an invalid reply such as "error" would turn
+        # numeric labels into text. It becomes None instead.
         if container_of(given) == "polars" and invalid.any():
             predictions = np.where(invalid, np.array(None), columns["prediction"])
             columns = columns | {"prediction": predictions}
@@ -48,16 +49,16 @@ class Decided(NamedTuple):
         """Return each row's cause with its words, or None if it gets an answer."""
         causes = [self.rows.causes[position] for position in self.rows.cause_positions]
         # Those came from the confidence. The decision itself may have put one of these
-        # three in its place.
-        others = {cause.name: cause for cause in (NOVEL, INVALID, CAPACITY)}
+        # three in its place. A regressor's decisions have no column "cause".
+        overriding = {cause.name: cause for cause in (NOVEL, INVALID, CAPACITY)}
         for i, name in enumerate(self.columns.get("cause", ())):
-            causes[i] = others.get(name, causes[i])
+            causes[i] = overriding.get(name, causes[i])
         pairs = zip(causes, self.columns["accepted"], strict=True)
         return [None if accepted else cause for cause, accepted in pairs]
 
 
 def decide_rows(calibration: Calibration, rows: Assessment) -> Decided:
-    """Decide each row by its threshold."""
+    """Decide each row by its threshold, and return the columns that `decide` shows."""
     calibration.warn_of_unseen_groups(rows)
     accepted = calibration.passes(rows)
     found = np.zeros(len(rows), dtype=bool) if rows.found is None else rows.found
@@ -69,7 +70,7 @@ def decide_rows(calibration: Calibration, rows: Assessment) -> Decided:
         "p_value": calibration.p_values(rows),
         "counterfactual_found": found,
         "cause": _cause_names(rows, accepted, calibration.is_novel(rows)),
-        **rows.columns,
+        **rows.columns,  # any that the confidence adds
     }
     return Decided(columns, rows)
 
@@ -78,7 +79,7 @@ def queue_length(capacity: float | None, spot_checks: float, n_rows: int) -> int
     """Check the arguments of `triage`, and return the capacity as a number of rows."""
     if not _is_chance(spot_checks):
         check_scalar(spot_checks, "spot_checks", Integral, min_val=0)
-    elif spot_checks:
+    elif spot_checks != 0:  # a chance of 0.0 is fine, though `check_share` refuses it
         check_share(spot_checks, "spot_checks, unless it is an integer,", one_allowed=True)
     if capacity is None:
         return None
@@ -113,15 +114,23 @@ def fill_queue(
     rows = decided.rows
     ranks = Ranks.of(calibration.ranking(rows), tiebreak)
     order = _order_by_urgency(ranks, rows.group, calibration.is_novel(rows))
-    order = order[np.argsort(~rows.is_invalid[order], kind="stable")]  # invalid rows first
+    # Move the invalid rows to the front, since False sorts before True.
+    is_valid = ~rows.is_invalid[order]
+    order = order[np.argsort(is_valid, kind="stable")]
+
     # The bits of the rows' hashes give the seed. So a rerun of this batch draws the same
     # spot checks, and another batch draws others.
-    rng = np.random.default_rng(int(tiebreak.view(np.uint64).sum()))
-    n_checks = int(spot_checks)
+    seed = int(tiebreak.view(np.uint64).sum())
+    rng = np.random.default_rng(seed)
     if _is_chance(spot_checks):
-        n_checks = _draw_number(spot_checks, decided.columns["accepted"], length, rng)
+        n_checks = _draw_number_of_checks(
+            spot_checks, decided.columns["accepted"], length, rng
+        )
+    else:
+        n_checks = int(spot_checks)
+
     if length is not None:
-        room = length - n_checks
+        room = length - n_checks  # for rejected rows
         n_invalid = rows.is_invalid.sum()
         if n_invalid > room:
             warn(
@@ -130,24 +139,34 @@ def fill_queue(
                 f"{rows.prediction[rows.is_invalid].tolist()[0]!r}, and those can get no "
                 "answer. If it had an outage, run the batch again."
             )
-        decided = _reject_only(order[: max(room, n_invalid)], decided)
-    answered = decided.columns["accepted"][order]
-    checked = rng.choice(order[answered], min(n_checks, answered.sum()), replace=False)
-    decided = decided.with_columns(spot_check=np.bincount(checked, minlength=len(rows)) > 0)
+        n_rejected = max(room, n_invalid)
+        decided = _reject_only(order[:n_rejected], decided)
+
+    accepted_in_order = decided.columns["accepted"][order]
+    rejected_indices = order[~accepted_in_order]
+    answer_indices = order[accepted_in_order]
+    n_answers = len(answer_indices)
+    check_indices = rng.choice(answer_indices, min(n_checks, n_answers), replace=False)
+    is_spot_check = np.bincount(check_indices, minlength=len(rows)) > 0
+    decided = decided.with_columns(spot_check=is_spot_check)
     if _is_chance(spot_checks):
         # Record each answer's chance, which shows that the batch was sampled even if no
-        # answer was drawn. If the checks fill the whole queue, the capacity has set it.
-        is_capped = n_checks == length
-        chance = len(checked) / max(answered.sum(), 1) if is_capped else spot_checks
+        # answer was drawn.
+        chance = spot_checks
+        if n_checks == length:
+            # The checks fill the whole queue, so the capacity may have cut them short. The
+            # chance is then the share of the answers that was drawn.
+            chance = len(check_indices) / max(n_answers, 1)
         decided = decided.with_columns(check_chance=np.full(len(rows), chance))
-    return decided, np.append(order[~answered], checked)
+    return decided, np.append(rejected_indices, check_indices)
 
 
 def _is_chance(spot_checks: float) -> bool:
+    """Say whether `spot_checks` is a chance, which is a float, and not a count."""
     return isinstance(spot_checks, float | np.floating)
 
 
-def _draw_number(
+def _draw_number_of_checks(
     chance: float, accepted: np.ndarray, length: int | None, rng: np.random.Generator
 ) -> int:
     """Return a random number of spot checks, such that each answer has this `chance`.
@@ -162,9 +181,10 @@ def _draw_number(
     n_unseen = len(accepted) - length
     if n_unseen <= 0:
         return 0
-    if chance == 1:
+    if chance == 1:  # no answer would ever go unchecked, so the checks fill the queue
         return length
-    return min(int(rng.negative_binomial(n_unseen, 1 - chance)), length)
+    n_checks = int(rng.negative_binomial(n_unseen, 1 - chance))
+    return min(n_checks, length)
 
 
 def _cause_names(rows: Assessment, accepted: np.ndarray, novel: np.ndarray) -> np.ndarray:
@@ -172,13 +192,15 @@ def _cause_names(rows: Assessment, accepted: np.ndarray, novel: np.ndarray) -> n
 
     An invalid label comes before novelty, and both before the confidence's own cause.
     """
-    causes = (*rows.causes, NOVEL, INVALID)
-    names = np.array([*(cause.name for cause in causes), ""], dtype=object)
-    # From the end of `names`: -1 is "", -2 is INVALID, and -3 is NOVEL.
-    chosen = np.select(
-        [accepted, rows.is_invalid, novel], [-1, -2, -3], default=rows.cause_positions
+    confidence_names = [cause.name for cause in rows.causes]
+    names = np.array([*confidence_names, NOVEL.name, INVALID.name, ""], dtype=object)
+    novel_position, invalid_position, blank_position = -3, -2, -1  # in `names`
+    positions = np.select(
+        [accepted, rows.is_invalid, novel],
+        [blank_position, invalid_position, novel_position],
+        default=rows.cause_positions,
     )
-    return names[chosen]
+    return names[positions]
 
 
 def _order_by_urgency(
@@ -190,17 +212,20 @@ def _order_by_urgency(
     any length takes about the same share of each group.
     """
     order = ranks.order()
+    # `quantiles` and `is_ordinary` follow `order`, so a group's `positions` ascend in rank.
     quantiles = np.zeros(len(order))
     if groups is not None:
-        for _, indices in members(groups[order]):
-            quantiles[indices] = (np.arange(len(indices)) + 0.5) / len(indices)
-    return order[np.lexsort([quantiles, ~novel[order]])]
+        for _, positions in members(groups[order]):
+            quantiles[positions] = (np.arange(len(positions)) + 0.5) / len(positions)
+    is_ordinary = ~novel[order]
+    # `lexsort` sorts by its last key first, and is stable: equal quantiles keep `order`.
+    return order[np.lexsort([quantiles, is_ordinary])]
 
 
 def _reject_only(rejected: np.ndarray, decided: Decided) -> Decided:
     """Return decisions that reject the rows at the indices `rejected`, and no others."""
     columns, rows = decided
-    accepted = np.bincount(rejected, minlength=len(rows)) == 0
+    accepted = np.bincount(rejected, minlength=len(rows)) == 0  # a mask of all other rows
     novel = columns["cause"] == NOVEL.name
     if np.any(novel & accepted):
         warn(
@@ -210,6 +235,8 @@ def _reject_only(rejected: np.ndarray, decided: Decided) -> Decided:
         )
     causes = _cause_names(rows, accepted, novel)
     # A row that passed its threshold is rejected only to fill the queue. Say so, unless
-    # the confidence has a more specific cause for it than its usual one, the first.
-    causes[columns["accepted"] & (causes == rows.causes[0].name)] = CAPACITY.name
+    # the confidence has a more specific cause for it than its usual one.
+    passed_threshold = columns["accepted"]
+    usual_cause = rows.causes[0].name
+    causes[passed_threshold & (causes == usual_cause)] = CAPACITY.name
     return decided.with_columns(accepted=accepted, cause=causes)

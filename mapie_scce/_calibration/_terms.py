@@ -59,6 +59,7 @@ class Terms(NamedTuple):
         # Two lists of counts by class: the answers with a true label, and the wrong ones.
         answers = []
         if rows.wrong is not None:
+            # With no `labelled` mask, every row has a true label.
             has_label = True if rows.labelled is None else rows.labelled
             labelled_answers = accepted & has_label
             wrong_answers = labelled_answers & rows.wrong
@@ -80,7 +81,7 @@ class Terms(NamedTuple):
     @property
     def n_rows(self) -> int:
         """How many rows set the threshold."""
-        return sum(self.predictions)
+        return sum(self.predictions)  # these are counts of rows, by predicted class
 
     @property
     def error_bound(self) -> float | None:
@@ -89,24 +90,26 @@ class Terms(NamedTuple):
         Some rules limit the wrong answers as a share of all rows instead. Dividing that by
         the coverage of the calibration rows turns it into a share of the answers.
         """
-        share = self.promises.wrong_answers
-        n_answers = self.n_rows - self.n_below
-        if self.promises.error is None and share is not None and n_answers:
-            return min(share * self.n_rows / n_answers, 1.0)
+        share_of_all_rows = self.promises.wrong_answers
+        n_answers = self.n_rows - self.n_below  # `n_below` counts the rejected rows
+        if self.promises.error is None and share_of_all_rows is not None and n_answers:
+            return min(share_of_all_rows * self.n_rows / n_answers, 1.0)
         return self.promises.error
 
     def was_adapted(self, columns: Columns) -> bool:
         """Say whether the monitor had moved the threshold that made these decisions.
 
-        It had if some row's threshold is none of the calibrated ones. Without a `rule`
-        those are unknown, and the result is False.
+        The sign is a row whose threshold matches none of the calibrated thresholds. If only
+        the classifier's digest is known, `rule` is empty, and the result is False.
         """
-        used = np.unique(columns["threshold"][~np.isnan(columns["threshold"])])
+        row_thresholds = columns["threshold"]
+        used = np.unique(row_thresholds[~np.isnan(row_thresholds)])
         # A group with no threshold of its own may be accepted whole, which shows as -inf.
         calibrated = [*self.thresholds, -np.inf] if self.by else list(self.thresholds)
         # The tolerance allows for decisions from a file that has rounded their numbers.
         matches = np.isclose(used[:, None], calibrated, rtol=1e-3, atol=1e-4)
-        return bool(self.rule) and not matches.any(axis=1).all()
+        is_calibrated = matches.any(axis=1)  # for each threshold that was used
+        return bool(self.rule) and not is_calibrated.all()
 
     def covers(self, columns: Columns) -> np.ndarray:
         """Return a mask of the rows to which the error bound applies.
@@ -117,7 +120,8 @@ class Terms(NamedTuple):
         """
         covered = columns["accepted"] & ~below_threshold(columns)
         if self.was_adapted(columns):
-            return covered & ~(columns["confidence"] < max(self.thresholds))
+            is_below_calibrated = columns["confidence"] < max(self.thresholds)
+            return covered & ~is_below_calibrated
         return covered
 
 
@@ -130,11 +134,13 @@ def below_threshold(columns: Columns) -> np.ndarray:
     confidence = columns["confidence"]
     threshold = columns["threshold"]
     cause = pd.Series(columns["cause"], dtype=object)
-    # Above the threshold, a rejection is the rule's own only for these two causes. At a
-    # tie, or where the threshold is NaN, it is unless the cause names the capacity.
-    rejected = ~columns["accepted"] & np.where(
-        confidence > threshold,
-        cause.isin([NOVEL.name, INVALID.name]),
-        ~cause.isin([CAPACITY.name]),
+    is_novel_or_invalid = cause.isin([NOVEL.name, INVALID.name])
+    only_fills_queue = cause.isin([CAPACITY.name])
+    # Above its threshold, the rule itself rejects a row only if it is novel or invalid. At
+    # a tie, or with a threshold of NaN, the numbers do not tell. Such a rejection counts as
+    # the rule's, unless its cause is the capacity.
+    is_due_to_rule = np.where(
+        confidence > threshold, is_novel_or_invalid, ~only_fills_queue
     )
-    return rejected | (confidence < threshold)
+    rejected_by_rule = ~columns["accepted"] & is_due_to_rule
+    return rejected_by_rule | (confidence < threshold)

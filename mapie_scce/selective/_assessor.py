@@ -58,8 +58,9 @@ from ._fitting import fit_model
 from ._novelty import Detector
 from ._splitting import deal_folds, split_rows
 
-# Of the labelled rows, for a user's confidence that learns from the model's errors.
-_KEPT_FROM_MODEL = 0.4
+# The share of the labelled rows that the model is not fitted on, so that a user's
+# confidence can learn the model's errors from them.
+_SHARE_FOR_CONFIDENCE = 0.4
 
 
 @saved_as("assessor")
@@ -111,66 +112,80 @@ class Assessor:
         for explanations, if there is one.
         """
         labels = None if y is None else np.asarray(y)
-        given = schema.as_given(X)
+        X_for_model = schema.as_given(X)
+        # Indices into X. By default the model and the confidence learn from the same rows.
         model_rows = rows
         reference_rows = rows
         folds = None
 
         def fit_on(indices: np.ndarray) -> Model:
-            return fit_model(estimator, given, y, indices, fit_params)
+            return fit_model(estimator, X_for_model, y, indices, fit_params)
 
         # A confidence that learns from the model's errors needs rows that are new to the
         # model, since its errors on its own training rows would say nothing.
         if confidence.requires_labels and not is_trained(estimator):
-            model_rows = rows[pd.notna(np.asarray(y))[rows]]
-            units = _of(groups, model_rows)
+            has_label = pd.notna(np.asarray(y))
+            model_rows = rows[has_label[rows]]
+            customers = _take_if_given(groups, model_rows)
+            # Only a built-in confidence takes folds, and only through its built-in `fit`.
             if confidence._learns_out_of_fold and not overrides(confidence, "fit"):
-                # Cross-fit. Each fold is a model, and the positions within `rows` of the
-                # rows that were held out from it.
-                if units is None:  # then keep identical rows in one fold
-                    units = row_hashes(schema, take_rows(X, model_rows))
+                if customers is None:  # then keep identical rows in one fold
+                    customers = row_hashes(schema, take_rows(X, model_rows))
+                held_out_masks = deal_folds(np.asarray(y)[model_rows], customers, seed)
+                # Cross-fit. Each fold is a pair: a model, and the positions within `rows`
+                # of the rows that were held out from it. As this is a generator, a model
+                # is fitted only when the confidence comes to its fold.
                 folds = (
                     (
                         fit_on(model_rows[~held_out]),
                         pd.Index(rows).get_indexer(model_rows[held_out]),
                     )
-                    for held_out in deal_folds(np.asarray(y)[model_rows], units, seed)
+                    for held_out in held_out_masks
                 )
             else:
                 # This confidence cannot take folds, so divide the rows between the two.
-                kept = split_rows(len(model_rows), _KEPT_FROM_MODEL, seed, groups=units)[0]
-                model_rows = model_rows[kept]
+                model_part, _ = split_rows(
+                    len(model_rows), _SHARE_FOR_CONFIDENCE, seed, groups=customers
+                )
+                model_rows = model_rows[model_part]
                 reference_rows = np.setdiff1d(rows, model_rows)
         model = fit_on(model_rows)
-        reference = take_rows(X, reference_rows)
+
+        X_reference = take_rows(X, reference_rows)
         data = TrainingSet(
-            schema.of_rows(reference),
-            reference,
-            y=_of(labels, reference_rows),
-            groups=_of(groups, reference_rows),
+            schema.of_rows(X_reference),
+            X_reference,
+            y=_take_if_given(labels, reference_rows),
+            groups=_take_if_given(groups, reference_rows),
             folds=folds,
             asked=[],  # collects the model's replies, so that no row is asked about twice
         )
         if for_reasons:
-            require_made_up_rows(model, "An explainer", "Leave out explainer=.")
+            # Raise before any query if the user allows this model only real rows.
+            require_made_up_rows(model, user="An explainer", remedy="Leave out explainer=.")
         fit_confidence(confidence, model, data)
         if for_reasons:
             fit_confidence(for_reasons, model, data)
+
         scorer = as_scorer(confidence, model, schema)
         classes = scorer._find_classes(data, labels)
         # A frequent reply that is never a true label, such as "error", is no class.
         non_labels = []
         if data.y is not None:
-            ask = functools.partial(data.replies, model)
-            non_labels = find_never_true(model, classes, ask, data.y)
+            replies_at_indices = functools.partial(data.replies, model)
+            non_labels = find_never_true(model, classes, replies_at_indices, data.y)
+
+        # For the replay, reuse rows that the confidence has had labelled, if it kept any.
         replay = scorer._surrogate.replay() or Replay.record(model, data, regresses=False)
         replay = replay.to_keep(model, data, regresses=False)  # in a form that may be saved
+        if is_trained(estimator):
+            # A user's trained model may be random, so note which replies vary on their own.
+            replay = replay.with_noise(model)
         return cls(
             model,
             schema,
             confidence,
-            # A user's trained model may be random, so note which replies vary on their own.
-            replay=replay.with_noise(model) if is_trained(estimator) else replay,
+            replay=replay,
             classes=without_labels(classes, non_labels),
             non_labels=tuple(non_labels),
             for_reasons=for_reasons,
@@ -195,7 +210,9 @@ class Assessor:
         # A model that reads the integer codes of a `category` dtype has learned nothing
         # about the code of a new category, so it gets that value as missing.
         unseen = unseen_categories(self.schema, X)
-        return without_unseen(self.schema, X, unseen) if unseen and self._reads_codes else X
+        if unseen and self._reads_codes:
+            return without_unseen(self.schema, X, unseen)
+        return X
 
     def predict(self, X: Table) -> np.ndarray:
         """Return the model's label, or a regressor's number, for each row."""
@@ -228,6 +245,7 @@ class Assessor:
         threshold a row lies. That saves queries, but the scores are then not exact.
         """
         groups = self._given_groups(X)
+        # `_map` cuts X and `groups` into chunks, assesses each, and joins the results.
         rows = self.scorer._map(
             self._assess_chunk, X, groups, stop_at=stop_at, n_jobs=n_jobs, verbose=verbose
         )
@@ -246,22 +264,30 @@ class Assessor:
         if declared_classes(self.model) is not None or self.set_classes is not None:
             return self, self.assess(X, n_jobs=n_jobs, verbose=verbose)
         # Without `classes`, a label that fit has not seen is not marked as invalid.
-        rows = replace(self, classes=None).assess(X, n_jobs=n_jobs, verbose=verbose)
+        lenient_assessor = replace(self, classes=None)
+        rows = lenient_assessor.assess(X, n_jobs=n_jobs, verbose=verbose)
+
         # A frequent reply that is never a true label, such as "error", is no new class.
-        untrue = (
-            [] if y is None else never_true(self.model, rows.prediction[pd.notna(y)], y)
-        )
-        known = np.asarray(self.classes)
-        non_labels = {*self.non_labels, *untrue} - set(known.tolist())
-        replies = sorted_labels(rows.prediction[~rows.is_invalid])
-        new = without_labels(replies, {*non_labels, *known.tolist()})
-        other = replace(self, classes=sorted_labels(known, new) if len(new) else known)
+        never_true_replies = []
+        if y is not None:
+            replies_to_labelled = rows.prediction[pd.notna(y)]
+            never_true_replies = never_true(self.model, replies_to_labelled, y)
+        classes = np.asarray(self.classes)
+        classes_at_fit = set(classes.tolist())
+        non_labels = {*self.non_labels, *never_true_replies} - classes_at_fit
+
+        distinct_replies = sorted_labels(rows.prediction[~rows.is_invalid])
+        added_classes = without_labels(distinct_replies, non_labels | classes_at_fit)
+        if len(added_classes):
+            classes = sorted_labels(classes, added_classes)
+        updated_assessor = replace(self, classes=classes)
         forget_replies(self.model, non_labels)
-        rows = other._mark_invalid(rows)
+        rows = updated_assessor._mark_invalid(rows)
         if _is_prediction(self.by):
             # A reply that has only now proved to be no label must not name a group.
+            # `without_replies` puts None in its place.
             rows = replace(rows, group=rows.without_replies().prediction)
-        return other, rows
+        return updated_assessor, rows
 
     def score(self, X: Table, *, n_jobs: int | None = None, verbose: int = 0) -> np.ndarray:
         """Return the confidence of each row, and nothing else."""
@@ -271,8 +297,9 @@ class Assessor:
 
     def recall(self, X: Table, predictions: np.ndarray, scores: np.ndarray) -> Assessment:
         """Assess rows whose predictions and confidences are known, with no query."""
-        rows = self._add_options(Assessment(predictions, scores), X, self._given_groups(X))
-        return rows.without_replies()
+        rows = Assessment(predictions, scores)
+        rows = self._add_options(rows, X, self._given_groups(X))
+        return rows.without_replies()  # with None in place of each invalid reply
 
     def accepts(self, calibration: Calibration, X: Table) -> np.ndarray:
         """Say which of one chunk of made-up rows would get an answer.
@@ -280,8 +307,8 @@ class Assessor:
         It never warns, unlike `assess`: the search for a reason calls it, on rows that are
         not the user's.
         """
-        with made_up_rows(self.model):
-            rows = self._assess_chunk(X, self._given_groups(X), calibration)
+        with made_up_rows(self.model):  # raises if the model is allowed only real rows
+            rows = self._assess_chunk(X, self._given_groups(X), stop_at=calibration)
         return calibration.passes(rows)
 
     def tiebreak(self, X: Table) -> np.ndarray:
@@ -297,9 +324,17 @@ class Assessor:
         calibration: Calibration,
         n_jobs: int | None = None,
     ) -> Explanations:
-        """Return the reasons for these rows' decisions."""
+        """Return the reasons for the `decided` rows of X, whose IDs are `index`.
+
+        `request` holds the user's options for `explain`.
+        """
         if request.kind != "counterfactual":
-            require_made_up_rows(self.model, f"kind={request.kind!r}", "Leave out kind=.")
+            # The other kinds cannot work if the user allows this model only real rows.
+            require_made_up_rows(
+                self.model, user=f"kind={request.kind!r}", remedy="Leave out kind=."
+            )
+        # Add what the search needs: the labels that a change may lead to, a test of whether
+        # a changed row gets an answer, and the confidence's own weights for the columns.
         request = request._replace(
             classes=np.asarray(self.classes).tolist(),
             accepts=functools.partial(self.accepts, calibration),
@@ -309,22 +344,29 @@ class Assessor:
         if self._groups_may_be_protected:
             # A row's threshold, or its p-value within its group, would reveal that group.
             # So show no threshold, and the p-value among all calibration rows.
-            pooled = calibration.rows.ranks.p_values(decided.rows.ranks)
+            pooled_p_values = calibration.rows.ranks.p_values(decided.rows.ranks)
             decided = decided.with_columns(
-                threshold=np.full(len(index), np.nan), p_value=pooled
+                threshold=np.full(len(index), np.nan), p_value=pooled_p_values
             )
-        novel = np.flatnonzero(decided.columns["cause"] == NOVEL.name)
+        novel_indices = np.flatnonzero(decided.columns["cause"] == NOVEL.name)
         unusual = {}  # from a novel row's position to its strangest columns and values
-        if self.detector and len(novel):
-            values = self.detector.unusual_values(take_rows(X, novel), request.names)
-            unusual = dict(zip(novel.tolist(), values, strict=True))
-        scores = calibration.rows.confidence
+        if self.detector and len(novel_indices):
+            X_novel = take_rows(X, novel_indices)
+            values = self.detector.unusual_values(X_novel, request.names)
+            unusual = dict(zip(novel_indices.tolist(), values, strict=True))
         return explain_rows(
-            self.reason_finder, self.schema, X, decided, index, request, scores, unusual
+            self.reason_finder,
+            self.schema,
+            X,
+            decided,
+            index,
+            request,
+            calibration_scores=calibration.rows.confidence,
+            unusual=unusual,
         )
 
     def warn_if_seen(self, X: Table) -> str:
-        """Warn if these rows were given to fit, and return that flaw."""
+        """Warn if these rows were given to fit. Return that as a sentence, or else ""."""
         return warn_if_seen(self.schema, self.fingerprints, X)
 
     @cached_property
@@ -337,8 +379,9 @@ class Assessor:
         replay = self.replay or self.scorer._surrogate.replay()
         if not (replay and len(replay.answers)):
             return None
-        is_barred = replay.has_stand_ins and takes_real_rows_only(self.model)
-        return None if is_barred else replay
+        if replay.has_stand_ins and takes_real_rows_only(self.model):
+            return None
+        return replay
 
     @property
     def can_be_rivalled(self) -> bool:
@@ -347,11 +390,16 @@ class Assessor:
         It could not if the model reads an identifier, such as the path of an image. Where
         there are private columns, the stored rows must show that the model ignores them.
         """
-        rows = self.stored_rows
-        return not self.schema.private_names or not (rows is None or rows.reads_private)
+        replay = self.stored_rows
+        # `reads_private` says that the stand-ins changed some of the model's replies.
+        ignores_private = replay is not None and not replay.reads_private
+        return not self.schema.private_names or ignores_private
 
     def check_model(self, *, afresh: bool = True) -> ModelCheck | None:
-        """Ask the model about the stored rows again. Return None if there are none."""
+        """Ask the model about the stored rows again. Return None if there are none.
+
+        With `afresh`, no reply comes from a remote model's cache.
+        """
         if self.stored_rows is None:
             return None
         return self.stored_rows.check(self.model, regresses=self.regresses, afresh=afresh)
@@ -359,10 +407,10 @@ class Assessor:
     @cached_property
     def _reads_codes(self) -> bool:
         """Whether the model reads the codes of a `category` dtype, and not its values."""
-        rows = self.stored_rows
-        if rows is None or takes_real_rows_only(self.model):
-            return False
-        return rows.reads_codes(self.model, regresses=self.regresses)
+        replay = self.stored_rows
+        if replay is None or takes_real_rows_only(self.model):
+            return False  # the test cannot run: it asks about altered stored rows
+        return replay.reads_codes(self.model, regresses=self.regresses)
 
     def _score_chunk(self, X: Table) -> Assessment:
         return self._mark_invalid(self.scorer._assess(X))
@@ -370,22 +418,25 @@ class Assessor:
     def _assess_chunk(
         self, X: Table, groups: np.ndarray | None, stop_at: Calibration | None
     ) -> Assessment:
-        """Ask the confidence about one chunk, and add what the rule reads."""
+        """Ask the confidence about one chunk of rows, and add what the rule reads.
+
+        `groups` are those that `by` reads from X. With `stop_at`, the confidence is told
+        that calibration's thresholds, so that it may cut its search short.
+        """
 
         def thresholds(predictions: np.ndarray) -> np.ndarray:
             """Return each row's threshold, which can depend on its prediction."""
             assert stop_at is not None
-            return stop_at.cutoffs(
-                len(predictions), self._groups(groups, predictions)
-            ).score
+            group_of_row = self._groups(groups, predictions)
+            return stop_at.cutoffs(len(predictions), group_of_row).score
 
         if self.set_classes is None:
             rows = self.scorer._assess(X, thresholds if stop_at else None)
-        else:
+        else:  # a rule with label sets also needs the distance to each class
             rows = self.scorer._assess_by_class(X, self.set_classes)
         if self.adds_positive:
             probabilities = ask_probabilities(self.model, for_model(self.schema, X))
-            rows = replace(rows, positive=_positive(probabilities))
+            rows = replace(rows, positive=_positive_probability(probabilities))
         return self._add_options(rows, X, groups)
 
     def _add_options(
@@ -396,9 +447,11 @@ class Assessor:
         These are `invalid`, `group`, `tiebreak`, and the novelty detector's `normality`.
         """
         rows = self._mark_invalid(rows)
+        # Each invalid reply becomes None here, so that no error message names a group.
+        predictions = rows.without_replies().prediction
         return replace(
             rows,
-            group=self._groups(groups, rows.without_replies().prediction),
+            group=self._groups(groups, predictions),
             tiebreak=self.tiebreak(X) if self.break_ties else None,
             normality=self.detector.score(X) if self.detector else None,
         )
@@ -426,18 +479,19 @@ class Assessor:
         `given` are the groups that were read from X. With `by="prediction"` there are none,
         and the predictions are the groups.
         """
-        return predictions if given is None and self.by is not None else given
+        is_by_prediction = given is None and self.by is not None
+        return predictions if is_by_prediction else given
 
     def __sizeof__(self) -> int:
         # Under joblib, Dask sends an argument to each worker once only if it looks large.
         return super().__sizeof__() + self.fingerprints.nbytes
 
 
-def _of(values: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
-    return None if values is None else values[rows]
+def _take_if_given(values: np.ndarray | None, indices: np.ndarray) -> np.ndarray | None:
+    return None if values is None else values[indices]
 
 
-def _positive(probabilities: np.ndarray) -> np.ndarray:
+def _positive_probability(probabilities: np.ndarray) -> np.ndarray:
     """Return the probability of the second of two classes."""
     if probabilities.shape[1] != 2:
         raise ValueError(
@@ -468,13 +522,15 @@ def read_groups(by: ColumnOrFunction, schema: Schema, X: Table) -> np.ndarray | 
         return None
     if not callable(by):
         # The schema has its own order of columns. `places` maps that to the table's order.
-        position_in_table = schema.places[schema.position(by, parameter="by")]
+        position_in_schema = schema.position(by, parameter="by")
+        position_in_table = schema.places[position_in_schema]
         return column_values(X, int(position_in_table))
     # The function gets the rows as the user gave them at fit. So an array is turned back
     # into that table type, and a table of texts into a sequence.
-    found = by(conform(schema, X) if isinstance(X, np.ndarray) else schema.as_given(X))
-    check_same_order(X=X, groups=found)
-    groups = np.array(found, dtype=object)
+    X_as_at_fit = conform(schema, X) if isinstance(X, np.ndarray) else schema.as_given(X)
+    returned = by(X_as_at_fit)
+    check_same_order(X=X, groups=returned)
+    groups = np.array(returned, dtype=object)
     if groups.shape != (count_rows(X),):
         raise ValueError(
             f"by must return one group per row; it returned the shape {groups.shape} "

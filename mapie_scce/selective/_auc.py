@@ -121,7 +121,7 @@ class PlugInRuleAUC(PlugInRule):
     @property
     def band_(self) -> tuple[float, float]:
         """The least and the greatest rejected probability of `classes_[1]`."""
-        band = cast(Band, self._calibrated)
+        band = cast(Band, self._calibrated)  # this rule's calibration is a `Band`
         return band.low.score, band.high.score
 
     @property
@@ -136,8 +136,10 @@ class PlugInRuleAUC(PlugInRule):
     def _check_y(self, X: Table, y: Any, *, needed: bool) -> Any:
         """Check y as usual, and refuse over two classes in y and the model together."""
         y = super()._check_y(X, y, needed=needed)
-        known = getattr(self.estimator, "classes_", None)
-        classes = set(y[~pd.isna(y)].tolist()) | set(() if known is None else known)
+        model_classes = getattr(self.estimator, "classes_", None)
+        classes = set(y[~pd.isna(y)].tolist())
+        if model_classes is not None:
+            classes |= set(model_classes)
         if len(classes) > 2:
             raise ValueError(
                 f"Only binary classification is supported by PlugInRuleAUC, and there "
@@ -147,16 +149,18 @@ class PlugInRuleAUC(PlugInRule):
 
     def _calibration_of(self, rows: Assessment) -> Band:
         """Return the band of probabilities to reject. Warn if it misses the coverage."""
-        positive = rows.truth == self.classes_[1]
-        if positive.all() or not positive.any():
+        is_positive = rows.truth == self.classes_[1]
+        if is_positive.all() or not is_positive.any():
             warn(
                 "The calibration rows hold one class, so their AUC is undefined and is "
                 "taken as 1. Calibrate on more rows."
             )
-        band = Band.for_auc(rows, positive, self.coverage)
+        band = Band.for_auc(rows, is_positive, self.coverage)
         achieved = band.passes(rows).mean()
-        # A closed band between rounded ranks may hold two rows more or fewer.
-        if abs(achieved - self.coverage) > 0.01 + 2 / len(rows):
+        # Allow one percentage point, and two rows more: the band's ends are rounded to
+        # whole rows, and both are rejected.
+        tolerated_miss = 0.01 + 2 / len(rows)
+        if abs(achieved - self.coverage) > tolerated_miss:
             warn(
                 f"The band accepts {achieved:.1%} of the calibration rows, at a target "
                 f"coverage of {self.coverage:.1%}. Ties and the ends of the ranking cause "
@@ -170,7 +174,9 @@ class PlugInRuleAUC(PlugInRule):
         The metrics use this in place of `score_samples`, since the confidence does not
         decide which rows this rule rejects.
         """
-        return self._calibrated.ranking(self._assess(self._read(X)))
+        band = self._calibrated
+        rows = self._assess(self._read(X))
+        return band.ranking(rows)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

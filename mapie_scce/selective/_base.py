@@ -7,6 +7,10 @@
 - A *unit* is a set of rows that are not independent, such as those of one customer.
 - A *flaw* is a sentence that says why the calibration rows bound no error, or "".
 - A `Profile` records how each column's values are spread, for the monitor to compare with.
+- A `Schema` records the columns and dtypes of the table at fit.
+
+`_read` and `_fitted` are inherited. `_read` checks a user's table against the schema.
+`_fitted` is the `Assessor`, and raises a `NotFittedError` before `fit`.
 """
 
 import copy
@@ -73,7 +77,7 @@ from ._novelty import fit_detector
 from ._splitting import Split, check_cv, split_folds
 from ._wrapper import ClassifierWrapper
 
-_VERDICTS = (
+_VERDICTS_FLAW = (
     "y holds reviewers' verdicts, and reviewers who follow the model would hide its "
     "errors. Calibrate on outcomes alone, as in ledger.to_frame()['outcome']. If your "
     "reviewers define the truth, pass trust_verdicts=True to training_data."
@@ -97,15 +101,17 @@ class BaseSelectiveClassifier(ClassifierWrapper):
     explainer: BaseExplainer | None = None
     protected: ColumnNames = None
 
-    __metadata_request__fit: ClassVar = {"groups": True}  # as splitters do
-    _n_outcomes: int | None = None  # that `fit` got; an earlier release did not count
-    _needs_labels = False  # to set the cutoff
+    # Under metadata routing, `fit` asks for `groups` by default, as splitters do.
+    __metadata_request__fit: ClassVar = {"groups": True}
+    # How many outcomes `fit` got. It is None in a classifier saved by an earlier release.
+    _n_outcomes: int | None = None
+    _needs_labels = False  # whether the rule sets its threshold by the true labels
     _bounds_error = False  # whether the calibration rows bound the error of the answers
 
     # What a rule supplies.
 
     def _cutoff(self, rows: Assessment) -> Cutoff:
-        """Return the least rank to accept, from the calibration rows of one group."""
+        """Return the least (confidence, tiebreak) to accept, from one group's rows."""
         raise NotImplementedError("A rule supplies this, or its own _calibration_of.")
 
     def _calibration_of(self, rows: Assessment) -> Calibration:
@@ -199,31 +205,40 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         text_form = text_form_of(X)  # if X is a sequence of texts, the model gets one too
         X = as_table(X)
         check_same_order(X=X, y=y, groups=groups, **fit_params)
-        labels = self._check_y(X, y, needed=self.__sklearn_tags__().target_tags.required)
-        calibrates = self.calibration_size != 0 or self.cv is not None
-        has_verdicts = calibrates and self._check_verdicts(y)
+
+        # The labels take three forms. `labels` is y as an array, `outcomes` is that array
+        # with None for each row that y marks as a verdict, and `model_y` is for the model.
+        needs_y = self.__sklearn_tags__().target_tags.required
+        labels = self._check_y(X, y, needed=needs_y)
+        will_calibrate = self.calibration_size != 0 or self.cv is not None
+        has_verdicts = will_calibrate and self._check_verdicts(y)
         outcomes = without_verdicts(labels, y)
         self._n_outcomes = count_outcomes(outcomes, y)
-        y = typed_like(labels, y)  # a Series stays one, since the model may read its index
+        model_y = typed_like(labels, y)  # a Series stays one: the model may read its index
+
         fit_params = params_for_model(self, fit_params, groups)
         # A rerun can reuse a remote model's cached replies only if it asks about the same
         # rows, so such a model gets a fixed seed by default.
-        resumes = self.random_state is None and is_cached(self.estimator)
-        seed = draw_seed(0 if resumes else self.random_state)
-        self.__dict__.pop("_calibration", None)
-        split = Split.of(self.calibration_split, X, y, text_form, groups)
-        check_cv(self.cv, self.estimator, split)
-        units = split.units
+        needs_fixed_seed = self.random_state is None and is_cached(self.estimator)
+        seed = draw_seed(0 if needs_fixed_seed else self.random_state)
+        self.__dict__.pop("_calibration", None)  # that of an earlier fit
+        splitter = Split.of(self.calibration_split, X, model_y, text_form, groups)
+        check_cv(self.cv, self.estimator, splitter)
+        units = splitter.units
 
         # Each split is a pair: the indices to fit on, and the indices to calibrate on.
         if self.cv is None:
-            splits = [split.rows(count_rows(X), self.calibration_size, seed)]
-        else:  # the last fit, on all rows, is the one that stays
-            everything = np.arange(count_rows(X)), np.arange(0)
-            splits = [*split_folds(self.cv, X, labels, units, seed), everything]
-        held_out = np.concatenate([indices for _, indices in splits])
+            splits = [splitter.rows(count_rows(X), self.calibration_size, seed)]
+        else:
+            # After the folds comes a fit on all rows, which is the one that is kept.
+            final_split = np.arange(count_rows(X)), np.arange(0)
+            splits = [*split_folds(self.cv, X, labels, units, seed), final_split]
+        held_out = np.concatenate([testing for _, testing in splits])
         held_out_truth = None if outcomes is None else outcomes[held_out]
-        self._check_known(held_out_truth)
+        self._refuse_missing_labels(held_out_truth)
+
+        # Find the protected columns. A column that an explainer's constraints link to one
+        # may be another form of it, and is then protected too.
         constraints = [
             part._constraints
             for part in self.get_params().values()
@@ -231,12 +246,15 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         ]
         final_training, _ = splits[-1]
         protection = Protection.of(self.protected, X, final_training, constraints)
+
         assessments = []
         for training, testing in splits:
-            # Only the model may read the protected columns and the customers' column.
-            hidden = {*protection.names, *split.hidden}
+            # Only the model may read the protected columns and the column of the units.
+            hidden = {*protection.names, *splitter.hidden}
             schema = Schema(take_rows(X, training), hidden, text_form)
-            self._fit_assessor(schema, X, y, training, seed, fit_params, units, protection)
+            self._fit_assessor(
+                schema, X, model_y, training, seed, fit_params, units, protection
+            )
             if len(testing):
                 truth = None if labels is None else labels[testing]
                 assessments.append(
@@ -245,20 +263,24 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         if not assessments:  # calibration_size=0, so the user will call `calibrate`
             return self
 
-        rows = replace(
-            Assessment.join(assessments), unit=None if units is None else units[held_out]
-        )
+        held_out_units = None if units is None else units[held_out]
+        rows = replace(Assessment.join(assessments), unit=held_out_units)
         rows = self._with_labels(rows, held_out_truth)
-        knows_customers = groups is not None or self.calibration_split not in (None, "last")
-        flaw = "" if knows_customers else warn_of_copies(schema, X, labels)
+        # Copied rows are a flaw, unless the user has said which rows belong together.
+        # `warn_of_copies` both warns of that flaw and returns it.
+        are_units_given = groups is not None or self.calibration_split not in (None, "last")
+        flaw = "" if are_units_given else warn_of_copies(schema, X, labels)
         if has_verdicts:
             rows = rows.without_truth()
-            flaw = _VERDICTS
+            flaw = _VERDICTS_FLAW
         self._calibrate_on(rows, profile_of(schema, X), flaw)
         warn_if_queue_is_random(self._calibration)
-        # A model that came trained may have seen these rows. The sign is that it does far
-        # better than a new learner, provided that the table tells a learner as much.
-        if self._assessor.can_be_rivalled and is_trained(self.estimator):
+
+        # A model that came trained may have seen these rows, and then does far better on
+        # them than a new learner. That comparison is unfair if the model reads identifiers
+        # or free text, which tell a learner nothing. `can_be_rivalled` rules that out.
+        is_comparison_fair = self._assessor.can_be_rivalled
+        if is_comparison_fair and is_trained(self.estimator):
             warn_if_too_good(schema, X, labels, rows)
         return self
 
@@ -276,28 +298,43 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         >>> len(clf.calibrate(X[1::2]).calibration_scores_)
         50
         """
-        assessor = self._fitted
+        assessor = self._fitted  # raises a NotFittedError before `fit`
+        schema = assessor.schema
         X = self._read(X)
         has_verdicts = self._check_verdicts(y)
-        units = Split.of(self.calibration_split, X, y, assessor.schema.text_form).units
-        y = self._check_y(X, y, needed=self._needs_labels)
-        self._check_known(y)
-        rows = self._with_labels(self._assess_calibration_rows(X, y), y)
-        rows = replace(rows.without_truth() if has_verdicts else rows, unit=units)
-        stored = assessor.stored_rows
-        earlier = getattr(self, "_calibration", None)
-        # Every check runs, so that each can warn. The first flaw is the one that is kept.
+        # Nothing is split here. `calibration_split` only says which rows form a unit.
+        units = Split.of(self.calibration_split, X, y, schema.text_form).units
+        labels = self._check_y(X, y, needed=self._needs_labels)
+        self._refuse_missing_labels(labels)
+
+        rows = self._assess_calibration_rows(X, labels)
+        rows = self._with_labels(rows, labels)
+        if has_verdicts:
+            rows = rows.without_truth()  # verdicts cannot measure an error
+        rows = replace(rows, unit=units)
+
+        # To notice rows that are no random sample, such as a review queue, they are
+        # compared with the earlier calibration, or else with predictions stored at fit.
+        stored_rows = assessor.stored_rows
+        predictions_at_fit = None if stored_rows is None else stored_rows.answers
+        earlier_calibration = getattr(self, "_calibration", None)
+        # Each `warn_` function warns of one flaw and also returns it, or else returns "".
+        # All of them run, so that the user hears of every flaw. Only the first is stored.
         flaws = [
-            _VERDICTS if has_verdicts else "",
+            _VERDICTS_FLAW if has_verdicts else "",
             assessor.warn_if_seen(X),
-            warn_of_copies(assessor.schema, X, y),
-            warn_if_selected(rows, earlier, None if stored is None else stored.answers),
+            warn_of_copies(schema, X, labels),
+            warn_if_selected(rows, earlier_calibration, predictions_at_fit),
         ]
-        flaw = next(filter(None, flaws), "")
-        self._calibrate_on(rows, profile_of(assessor.schema, X), flaw)
-        # As in `fit`, look for signs that the model was trained on these rows.
-        if assessor.can_be_rivalled and is_trained(self.estimator) and not flaw:
-            warn_if_too_good(assessor.schema, X, y, rows)
+        first_flaw = next((flaw for flaw in flaws if flaw), "")
+        self._calibrate_on(rows, profile_of(schema, X), first_flaw)
+
+        # A model that came trained may have seen these rows, and then does far better on
+        # them than a new learner. That comparison is unfair if the model reads identifiers
+        # or free text, which tell a learner nothing. `can_be_rivalled` rules that out.
+        is_comparison_fair = assessor.can_be_rivalled
+        if is_comparison_fair and is_trained(self.estimator) and not first_flaw:
+            warn_if_too_good(schema, X, labels, rows)
         return self
 
     def _fit_assessor(
@@ -305,23 +342,25 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         schema: Schema,
         X: Table,
         y: ArrayLike | None,
-        rows: np.ndarray,
+        training: np.ndarray,
         seed: int,
         fit_params: dict[str, Any],
-        groups: np.ndarray | None,
+        units: np.ndarray | None,
         protection: Protection,
     ) -> None:
         """Fit the model, the confidence and the novelty detector: all but the threshold.
 
-        `rows` are the indices in X to fit on, and `schema` describes those rows. `groups`
-        numbers the unit of each row of X.
+        `training` holds the indices in X to fit on, and `schema` describes those rows.
+        `units` numbers the unit of each row of X.
         """
         check_by(self.by, schema)
-        data = TrainingSet(schema, take_rows(X, rows))
-        # Both are unfitted copies. `for_reasons` is a separate search for explanations, or
-        # None if the confidence serves for those too.
+        data = TrainingSet(schema, take_rows(X, training))
+        confidence = or_default(self._confidence, schema, self.estimator)
+        # Both results are unfitted copies, which `Assessor.fit` fits in place.
+        # `for_reasons` is a separate search for explanations, or None if the confidence
+        # serves for those too.
         self.confidence_, for_reasons = prepare_with_explainer(
-            or_default(self._confidence, schema, self.estimator), self.explainer, data, seed
+            confidence, self.explainer, data, seed
         )
         if protection.names:
             _warn_if_unprotected(self.confidence_)
@@ -331,11 +370,11 @@ class BaseSelectiveClassifier(ClassifierWrapper):
             schema,
             X,
             y,
-            rows,
-            seed,
-            fit_params,
-            groups,
-            for_reasons,
+            rows=training,
+            seed=seed,
+            fit_params=fit_params,
+            groups=units,
+            for_reasons=for_reasons,
         )
         self.classes_ = np.asarray(assessor.classes)
         self._assessor = replace(
@@ -347,10 +386,10 @@ class BaseSelectiveClassifier(ClassifierWrapper):
             detector=fit_detector(self.novelty, schema, data.X, seed),
             **self._assessor_options(),
         )
-        note_columns(self, schema)
+        note_columns(self, schema)  # sets `n_features_in_` and `feature_names_in_`
 
     def _assessor_options(self) -> dict[str, Any]:
-        """Return what else the rule needs the assessor to add to each row."""
+        """Return further fields of the `Assessor` that this rule needs, by name."""
         return {}
 
     def _assess_calibration_rows(self, X: Table, y: np.ndarray | None) -> Assessment:
@@ -371,19 +410,33 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         self, rows: Assessment, profile: Profile | None, flaw: str = ""
     ) -> None:
         """Set the calibration from assessed rows. With a `flaw`, they bound no error."""
+        # The calibration keeps its rows. So blank the model's replies that are no label,
+        # such as error messages, which may quote a row's values.
         rows = rows.without_replies()
         calibration = self._calibration_of(rows)
-        flaw = flaw or why_no_bound(rows, calibration.passes(rows))
-        n_wrong = None if rows.wrong is None else int(rows.wrong.sum())
-        n_answers = int(calibration.passes(rows).sum())
-        # These facts go into the digest, so that two calibrations with the same scores
+        accepted = calibration.passes(rows)
+        # One more flaw: the rows that have a true label may be no fair sample of all.
+        flaw = flaw or why_no_bound(rows, accepted)
+
+        # These facts go into `digest_`, so that two calibrations with the same scores
         # still differ if their rules, predictions or numbers of errors do.
-        facts = type(self).__name__, len(calibration.own_cutoffs), n_answers, n_wrong
-        prediction_checksum = zlib.crc32(ascii(rows.prediction.tolist()).encode())
+        n_group_cutoffs = len(calibration.own_cutoffs)
+        n_answers = int(accepted.sum())
+        n_wrong = None if rows.wrong is None else int(rows.wrong.sum())
+        predictions_as_text = ascii(rows.prediction.tolist())
+        facts = [
+            type(self).__name__,
+            n_group_cutoffs,
+            n_answers,
+            n_wrong,
+            rows.n_unlabelled,
+            bool(flaw),
+            zlib.crc32(predictions_as_text.encode()),
+        ]
         self._calibration = replace(
             calibration,
             stated=self._promises(calibration),
-            variant=ascii([*facts, rows.n_unlabelled, bool(flaw), prediction_checksum]),
+            variant=ascii(facts),
             flaw=flaw,
             bounds_error=self._bounds_error,
             profile=profile,
@@ -404,9 +457,10 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         return other
 
     def _note_model(self, other_model: str) -> None:
-        """Record whether the attached model differs from that of fit, which voids a bound.
+        """Record whether `with_model` has attached a model that differs from that of fit.
 
         `other_model` is a digest of the predictions that differ, or "" for the same model.
+        While it is not "", the calibration gives no error bound.
         """
         if hasattr(self, "_calibration"):
             self._calibration = replace(self._calibration, other_model=other_model)
@@ -419,12 +473,13 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         """Say whether y holds verdicts. Refuse them if the threshold would rest on them."""
         if holds_verdicts(y) and self._needs_labels:
             raise ValueError(
-                f"{type(self).__name__} sets its threshold by true labels, but {_VERDICTS}"
+                f"{type(self).__name__} sets its threshold by true labels, but "
+                f"{_VERDICTS_FLAW}"
             )
         return holds_verdicts(y)
 
-    def _check_known(self, y: np.ndarray | None) -> None:
-        """Refuse gaps among the calibration rows' labels, if the rule reads those."""
+    def _refuse_missing_labels(self, y: np.ndarray | None) -> None:
+        """Raise if a calibration row has no true label, and the rule needs them all."""
         if self._needs_labels and y is not None and (n_unknown := pd.isna(y).sum()):
             raise ValueError(
                 f"{type(self).__name__} sets its threshold by true labels, and y is NaN or "
@@ -438,7 +493,7 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         """Add the rows' true labels, if there are any."""
         if y is None or pd.isna(y).all():
             return rows
-        check_spelling(y, self.classes_)
+        check_spelling(y, self.classes_)  # refuses "Good" where the class is "good"
         return rows.with_truth(y)
 
     # Deciding.
@@ -523,31 +578,40 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         [False, False, False, True, True]
         """
         calibration = self._calibrated
-        given = X
+        X_as_given = X
         X = self._read(X, empty_allowed=True)
         length = queue_length(capacity, spot_checks, count_rows(X))
+        # The options for the explanations, checked before the model is asked anything.
         request = Request("counterfactual", names, lock).checked(self._assessor.schema)
         if batch is not None:
             check_batch(batch)
             # A rerun gets the thresholds of its first run, even if the monitor has moved
             # them since.
             calibration = calibration.for_batch(batch_name(batch))
+
         decided = decide_rows(calibration, self._assess(X))
-        decided, queued = fill_queue(
-            calibration, decided, self._assessor.tiebreak(X), length, spot_checks
+        tiebreak = self._assessor.tiebreak(X)  # orders the rows of equal confidence
+        decided, queue_indices = fill_queue(
+            calibration, decided, tiebreak, length, spot_checks
         )
         if batch is not None:
-            dtype = getattr(batch, "dtype", object)
+            dtype = getattr(batch, "dtype", object)  # a numpy date keeps its dtype
             decided = decided.with_columns(batch=np.full(count_rows(X), batch, dtype))
-        queue = self._explain(
-            take_rows(X, queued), decided.take(queued), index_of(X)[queued], request
-        )
+
+        X_queued = take_rows(X, queue_indices)
+        queued_decisions = decided.take(queue_indices)
+        queued_ids = index_of(X)[queue_indices]
+        queue = self._explain(X_queued, queued_decisions, queued_ids, request)
         # From this, a ledger learns which classifier and which table made the queue.
-        queue._origin = Origin(self._terms, None if batch is None else digest_table(given))
-        # For queued rows, report whether the explanation found a counterfactual.
-        found = decided.columns["counterfactual_found"].copy()
-        found[queued] = queue._decisions["counterfactual_found"]
-        return Triage(decided.with_columns(counterfactual_found=found).to_table(X), queue)
+        table_digest = None if batch is None else digest_table(X_as_given)
+        queue._origin = Origin(self._terms, table_digest)
+
+        # The explanation's search may find a counterfactual where the confidence's found
+        # none, so the queued rows take this column from the queue.
+        has_counterfactual = decided.columns["counterfactual_found"].copy()
+        has_counterfactual[queue_indices] = queue._decisions["counterfactual_found"]
+        decided = decided.with_columns(counterfactual_found=has_counterfactual)
+        return Triage(decided.to_table(X), queue)
 
     def explain(
         self,
@@ -583,9 +647,9 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         """
         calibration = self._calibrated
         X = self._read(X, empty_allowed=True)
-        request = Request(kind, names, lock).checked(
-            self._assessor.schema, self._assessor.reason_finder.kinds
-        )
+        # Refuse bad options before the model is asked anything.
+        supported_kinds = self._assessor.reason_finder.kinds
+        request = Request(kind, names, lock).checked(self._assessor.schema, supported_kinds)
         decided = decide_rows(calibration, self._assess(X))
         return self._explain(X, decided, index_of(X), request)
 
@@ -601,7 +665,8 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         >>> clf.fit(X).accept(pd.DataFrame({"age": [50, 90]})).tolist()
         [False, True]
         """
-        return self._accept(X)[1]
+        _, accepted = self._accept(X)
+        return accepted
 
     def predict_or_abstain(self, X: Table, label: Label = None) -> np.ndarray:
         """Return the model's labels, with `label` on rejected rows, as objects.
@@ -619,6 +684,7 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         check_is_fitted(self, "_assessor")
         _refuse_real_class(label, self.classes_)
         predictions, accepted = self._accept(X)
+        # The check above spares the queries. This one covers any answer outside `classes_`.
         _refuse_real_class(label, predictions[accepted])
         answers = predictions.astype(object)
         answers[~accepted] = label
@@ -660,7 +726,8 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         """
         check_same_order(X=X, y=y, sample_weight=sample_weight)
         predictions, accepted = self._accept(X)
-        is_well_decided = find_errors(y, predictions) != accepted
+        is_wrong = find_errors(y, predictions)
+        is_well_decided = is_wrong != accepted  # right and answered, or wrong and rejected
         return float(np.average(is_well_decided, weights=cast(Any, sample_weight)))
 
     def _assess(self, X: Table, stop_at: Calibration | None = None) -> Assessment:
@@ -679,13 +746,16 @@ class BaseSelectiveClassifier(ClassifierWrapper):
     def _accept(self, X: Table) -> tuple[np.ndarray, np.ndarray]:
         """Return the predictions, and which get an answer."""
         calibration = self._calibrated
-        rows = self._assess(self._read(X, empty_allowed=True), stop_at=calibration)
+        X = self._read(X, empty_allowed=True)
+        # Only the side of the threshold matters here, so the searches may stop early.
+        rows = self._assess(X, stop_at=calibration)
         calibration.warn_of_unseen_groups(rows)
         return rows.prediction, calibration.passes(rows)
 
     def _explain(
         self, X: Table, decided: Decided, index: pd.Index, request: Request
     ) -> Explanations:
+        """Return the reasons for the `decided` rows of X, whose IDs are `index`."""
         return self._assessor.explain(
             X, decided, index, request, self._calibration, self.n_jobs
         )
@@ -748,12 +818,16 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         rows = self._calibrated.rows
         if rows.wrong is None:
             return 0
-        n_rows = len(rows) + len(self._fitted.fingerprints)  # a hash per training row
-        return round(n_rows * (1 - rows.n_unlabelled / len(rows)))
+        n_training_rows = len(self._fitted.fingerprints)  # there is one hash for each
+        labelled_share = 1 - rows.n_unlabelled / len(rows)
+        return round((len(rows) + n_training_rows) * labelled_share)
 
     @property
     def _terms(self) -> Terms:
-        """What a ledger, a monitor and an audit judge this classifier's batches by."""
+        """A summary of this classifier and its promises, as plain data.
+
+        With it, a ledger, a monitor or an audit judges batches without the classifier.
+        """
         calibration = self._calibrated
         # To name the user's own model, look inside Pipelines, searches and our wrappers,
         # and go from a bound method, such as `model.predict`, to its object.
@@ -761,27 +835,33 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         while isinstance(model, BlackBox):
             model = innermost(model.model)
         model = innermost(getattr(model, "__self__", model))
+        # A function goes by its own name, and an object by that of its class. A model that
+        # `with_model(None)` has detached is None.
+        name = "" if model is None else getattr(model, "__name__", type(model).__name__)
 
         # Only of our own confidences do we know that they read no protected column.
         protected = self._fitted.protection.names
-        unread = sorted(map(str, protected)) if _is_blind(self.confidence_) else []
+        unread_columns = []
+        if _reads_no_protected_column(self.confidence_):
+            unread_columns = sorted(map(str, protected))
         by_in_words = "a function" if callable(self.by) else str(self.by)
         return Terms.of(
             calibration,
             self.classes_,
             rule=f"{type(self).__name__}, with {type(self.confidence_).__name__}",
-            model="" if model is None else getattr(model, "__name__", type(model).__name__),
-            unread=unread,
+            model=name,
+            unread=unread_columns,
             by="" if self.by is None else by_in_words,
         )
 
     @property
     def _confidence(self) -> BaseConfidence | None:
-        """The `confidence` parameter, which the plug-in rules fix."""
+        """The `confidence` parameter. The plug-in rules lack it, and override this."""
         return self.confidence
 
     @property
     def _learns_from_labels(self) -> bool:
+        """Whether the confidence needs true labels. The default one, None, does not."""
         return getattr(self._confidence, "requires_labels", False)
 
     def __sklearn_tags__(self) -> Tags:
@@ -789,9 +869,11 @@ class BaseSelectiveClassifier(ClassifierWrapper):
         tags.target_tags.required = (
             self._needs_labels or self._learns_from_labels or not is_trained(self.estimator)
         )
-        # Each of these three options needs a dense table.
-        has_no_dense_option = self.novelty is self.explainer is self.protected is None
-        tags.input_tags.sparse = has_no_dense_option and all(
+        # A sparse table works if no option needs a dense one, and both the confidence and
+        # the model take it.
+        dense_only_options = self.novelty, self.explainer, self.protected
+        needs_dense = any(option is not None for option in dense_only_options)
+        tags.input_tags.sparse = not needs_dense and all(
             hasattr(part, "__sklearn_tags__") and get_tags(part).input_tags.sparse
             for part in (self._confidence, self.estimator)
         )
@@ -809,6 +891,7 @@ def _refuse_real_class(label: Label, classes: np.ndarray) -> None:
 
 def _warn_if_unprotected(confidence: BaseConfidence) -> None:
     """Warn of a user's own confidence that cannot be told which columns are protected."""
+    # A confidence may hold other confidences among its parameters.
     for part in confidence, *confidence.get_params().values():
         if isinstance(part, BaseConfidence) and not has_fit_parameter(part, "protected"):
             warn(
@@ -818,7 +901,7 @@ def _warn_if_unprotected(confidence: BaseConfidence) -> None:
             )
 
 
-def _is_blind(confidence: BaseConfidence | None) -> bool:
+def _reads_no_protected_column(confidence: BaseConfidence | None) -> bool:
     """Say whether the confidence is known to read no protected column.
 
     That is so if it is of one of this library's classes, and so is any `base` confidence
@@ -826,4 +909,4 @@ def _is_blind(confidence: BaseConfidence | None) -> bool:
     """
     is_ours = type(confidence).__module__.startswith("mapie_scce.")
     base = getattr(confidence, "base", None)
-    return is_ours and (base is None or _is_blind(base))
+    return is_ours and (base is None or _reads_no_protected_column(base))

@@ -133,15 +133,18 @@ class ConformalSelectiveClassifier(CoverageRule):
 
     @property
     def _least_group_size(self) -> int:
+        """The fewest calibration rows with which a group's threshold can reject a row."""
+        # `_ambiguity_coverage` is `coverage`, plus the share that `novelty` may reject.
         return rows_needed(self._ambiguity_coverage)
 
     def _promises(self, calibration: Calibration) -> Promises:
         """Guarantee the review rate, and with `by` also within each group."""
         # The rate of novel rows is controlled only in total, and not within each group.
         by_group = self.by is not None and self.novelty is None
-        return (
-            super()._promises(calibration)._replace(is_guaranteed=True, by_group=by_group)
-        )
+        promises = super()._promises(calibration)
+        return promises._replace(is_guaranteed=True, by_group=by_group)
 
     def _cutoff(self, rows: Assessment) -> Cutoff:
+        """Return the split-conformal cutoff on the confidences of these rows."""
+        # `_ambiguity_coverage` is `coverage`, plus the share that `novelty` may reject.
         return conformal_cutoff(rows.ranks, self._ambiguity_coverage)

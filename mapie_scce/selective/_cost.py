@@ -143,20 +143,24 @@ class CostSelectiveClassifier(BaseSelectiveClassifier):
         row, reject one level after another from the least sure, and stop where it is
         cheapest.
         """
-        ranks = rows.ranks
-        # `count_up_to` gives each rank an integer that sorts and ties as the ranks do.
+        ranks = rows.ranks  # each row's pair (confidence, tiebreak)
+        # The number of rows at or below a row sorts and ties just as the pairs do.
+        n_at_or_below = ranks.count_up_to(ranks)
         _, first_row_of_level, level_of_row = np.unique(
-            ranks.count_up_to(ranks), return_index=True, return_inverse=True
+            n_at_or_below, return_index=True, return_inverse=True
         )
+        # How much more it costs to reject a row than to answer it. A saving is negative.
         extra_by_row = self.rejection_cost - self._answer_costs(rows)
         extra_by_row[rows.is_invalid] = 0  # these are rejected at every cutoff
         extra_by_level = np.bincount(level_of_row, weights=extra_by_row)
         # Entry k is what rejecting the lowest k levels costs, beyond answering them.
-        extra_costs = np.append(0, np.cumsum(extra_by_level))
-        # Rounding keeps equal costs equal. Of those, the first has the most coverage.
-        n_rejected = int(np.argmin(np.round(extra_costs, 9)))
-        if n_rejected < len(first_row_of_level):
-            return ranks.at(first_row_of_level[n_rejected]) if n_rejected else ACCEPT_ALL
+        total_extra = np.append(0, np.cumsum(extra_by_level))
+        # Rounding removes the noise of floats, so that equal costs tie. `argmin` then takes
+        # the first of them, which rejects the fewest rows.
+        n_rejected_levels = int(np.argmin(np.round(total_extra, 9)))
+        if n_rejected_levels < len(first_row_of_level):
+            least_sure_answer = first_row_of_level[n_rejected_levels]
+            return ranks.at(least_sure_answer) if n_rejected_levels else ACCEPT_ALL
         warn(
             f"At rejection_cost={self.rejection_cost:g} it is cheapest to reject every row"
             f"{'' if self.by is None else ' of a group'}. Check the scale of the costs."
@@ -169,10 +173,11 @@ class CostSelectiveClassifier(BaseSelectiveClassifier):
             return np.asarray(rows.wrong, dtype=float)
         classes = pd.Index(self.classes_)
         costs = read_costs(self.error_costs, self.classes_)
-        truth = classes.get_indexer(rows.truth)
-        if -1 in truth:
+        true_positions = classes.get_indexer(rows.truth)
+        if -1 in true_positions:  # pandas gives -1 for a label that is not in `classes`
             raise ValueError(
                 f"error_costs covers the classes {classes.tolist()}, and y holds another. "
                 "Spell it as one of them, or give the model that class."
             )
-        return costs[truth, classes.get_indexer(rows.prediction)]
+        predicted_positions = classes.get_indexer(rows.prediction)
+        return costs[true_positions, predicted_positions]

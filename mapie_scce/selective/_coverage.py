@@ -1,4 +1,8 @@
-"""What the rules that aim at a coverage share."""
+"""The common base of the rules that aim at a coverage.
+
+`exact` checks a share and returns it as the fraction that was typed, so that 1 - 0.9 is
+exactly 0.1. `_calibrated` is the fitted `Calibration`, and raises if there is none yet.
+"""
 
 import copy
 from fractions import Fraction
@@ -14,6 +18,8 @@ from ..confidence._base import BaseConfidence
 from ..explainers._base import BaseExplainer
 from ._base import BaseSelectiveClassifier
 from ._novelty import check_novelty
+
+_LEAST_ROWS_PER_GROUP = 10  # for a threshold of its own, however low the coverage
 
 
 class CoverageRule(BaseSelectiveClassifier):
@@ -78,8 +84,10 @@ class CoverageRule(BaseSelectiveClassifier):
         other = copy.copy(self)
         other.coverage = coverage
         other._check_params()
+        # Whatever voided the error bound still does: a flaw of the calibration rows, or a
+        # model that differs from that of fit.
         other._calibrate_on(calibration.rows, calibration.profile, calibration.flaw)
-        other._note_model(calibration.other_model)  # a changed model still voids the bound
+        other._note_model(calibration.other_model)
         return other
 
     @available_if(lambda self: self._bounds_error)
@@ -113,7 +121,8 @@ class CoverageRule(BaseSelectiveClassifier):
         True
         """
         check_share(confidence_level, "confidence_level")
-        return self._calibrated.error_bound(1 - confidence_level, missing_at_random)
+        risk = 1 - confidence_level
+        return self._calibrated.error_bound(risk, missing_at_random)
 
     def _promises(self, calibration: Calibration) -> Promises:
         return Promises(review_rate=float(1 - exact(self.coverage)))
@@ -135,21 +144,24 @@ class CoverageRule(BaseSelectiveClassifier):
         accepts that much more than `coverage`, and both together reject no more than
         allowed.
         """
-        spent = 0 if self.novelty is None else exact(self.novelty_rate)
-        return exact(self.coverage) + spent
+        novel_share = 0 if self.novelty is None else exact(self.novelty_rate)
+        return exact(self.coverage) + novel_share
 
     @property
     def _least_group_size(self) -> int:
         """The fewest calibration rows with which a group gets a threshold of its own."""
-        return max(rows_needed(self._ambiguity_coverage), 10)
+        # With fewer rows than this, even one rejected row is too large a share.
+        n_needed = rows_needed(self._ambiguity_coverage)
+        return max(n_needed, _LEAST_ROWS_PER_GROUP)
 
     def _check_params(self) -> None:
-        coverage = exact(self.coverage)
+        coverage = exact(self.coverage)  # raises unless it is a share in (0, 1]
         super()._check_params()
         if self.novelty is not None:
             check_novelty(self.novelty, self.novelty_rate, coverage)
 
     def _calibration_of(self, rows: Assessment) -> Calibration:
+        """Apply the subclass's `_cutoff` to each group, and set the limit for outliers."""
         return Calibration.from_rows(
             rows,
             self._cutoff,

@@ -22,12 +22,24 @@ from .._table._schema import Schema
 from .._utils._checks import warn
 from .._utils._types import Table
 
+# Keeps the tiebreaks independent of other random numbers that come from the same hashes.
 _TIE_STREAM = 1
-_LEAST_CHECKED = 100  # labelled rows
-_MAX_CHECKED = 50_000
-_MANY_REPEATS = 0.15  # a share of the rows
-_MAX_LEARNED = 2_000  # rows, for the learner that a trained model is compared with
-_LEAST_GAP = 0.05  # between their errors: a good model may well be a little better
+
+# Rows are hashed in chunks of about this many cells, to limit the memory.
+_CELLS_PER_CHUNK = 2**19
+_LEAST_ROWS_PER_CHUNK = 256
+
+# With fewer labelled rows, `warn_of_copies` and `warn_if_too_good` check nothing.
+_LEAST_LABELLED_ROWS = 100
+
+# For `warn_of_copies`.
+_MAX_ROWS_HASHED = 50_000
+_LEAST_REPEAT_SHARE = 0.15  # of the rows; fewer repeats get no warning
+_MAX_RELABELLED_SHARE = 0.005  # of the repeats; if more have another label, they are chance
+
+# For `warn_if_too_good`.
+_MAX_ROWS_LEARNED = 2_000
+_LEAST_ERROR_GAP = 0.05  # a good model may well be a little better than a new learner
 
 
 def tiebreak(schema: Schema, X: Table, seed: int) -> np.ndarray:
@@ -36,7 +48,9 @@ def tiebreak(schema: Schema, X: Table, seed: int) -> np.ndarray:
     It looks random, but depends only on the row's values and the seed. So a row gets the
     same decision in any batch.
     """
-    return uniform(row_hashes(schema, X, seed), stream=_TIE_STREAM, size=1)[:, 0]
+    hashes = row_hashes(schema, X, seed)
+    draws = uniform(hashes, stream=_TIE_STREAM, size=1)  # shape (n_rows, 1)
+    return draws[:, 0]
 
 
 def fingerprint(schema: Schema, X: Table) -> np.ndarray:
@@ -50,13 +64,18 @@ def share_seen(schema: Schema, seen: np.ndarray, X: Table) -> float:
     overlap = np.isin(hashes, seen).mean()
     # Fresh rows repeat old ones about as often as the old ones repeat each other. This is
     # the Good-Turing estimate.
-    singles = np.sum(np.unique(seen, return_counts=True)[1] == 1)
-    by_chance = 1 - singles / len(seen)
-    noise = np.sqrt(by_chance * (1 - by_chance) * (1 / len(seen) + 1 / len(hashes)))
-    # The overlap must exceed chance by four standard errors and five points more. Where
-    # nearly all rows repeat it cannot, so the very same table counts as reused too.
-    reused = overlap > by_chance + 4 * noise + 0.05 or np.array_equal(hashes, seen)
-    return float(overlap) if reused else 0.0
+    _, occurrences = np.unique(seen, return_counts=True)
+    n_seen_once = np.sum(occurrences == 1)
+    chance_overlap = 1 - n_seen_once / len(seen)
+    # The standard error of a difference between two shares, one from each set of rows.
+    standard_error = np.sqrt(
+        chance_overlap * (1 - chance_overlap) * (1 / len(seen) + 1 / len(hashes))
+    )
+    # Against false alarms, allow four standard errors and five percentage points more.
+    tolerated_overlap = chance_overlap + 4 * standard_error + 0.05
+    # Where nearly all rows repeat, that allows any overlap. So test for the same table too.
+    is_reused = overlap > tolerated_overlap or np.array_equal(hashes, seen)
+    return float(overlap) if is_reused else 0.0
 
 
 def warn_if_seen(schema: Schema, seen: np.ndarray, X: Table) -> str:
@@ -75,15 +94,17 @@ def row_hashes(schema: Schema, X: Table, seed: int = 0) -> np.ndarray:
     """Return a 64-bit hash of each row's values, with shape (n_rows,)."""
     if not count_rows(X):
         return np.zeros(0, np.uint64)
-    # Encode about half a million cells at a time, to limit the memory.
-    chunks = gen_batches(count_rows(X), max(2**19 // X.shape[1], 256))
-    return np.concatenate([_hash_chunk(schema, take_rows(X, at), seed) for at in chunks])
+    rows_per_chunk = max(_CELLS_PER_CHUNK // X.shape[1], _LEAST_ROWS_PER_CHUNK)
+    chunks = gen_batches(count_rows(X), rows_per_chunk)
+    hashes = [_hash_chunk(schema, take_rows(X, chunk), seed) for chunk in chunks]
+    return np.concatenate(hashes)
 
 
 def _hash_chunk(schema: Schema, X: Table, seed: int) -> np.ndarray:
     """Hash each row of a chunk, with its columns in the schema's own order."""
     if is_sparse(X):
         return hash_rows(X[:, schema.places], seed)  # `places` lists that order
+    # With no `kinds`, the table of fit was sparse, so these rows hold only numbers.
     codes = Encoded(schema, X).codes if schema.kinds else np.asarray(X, dtype=float)
     return hash_rows(codes, seed)
 
@@ -94,23 +115,30 @@ def warn_of_copies(schema: Schema, X: Table, y: np.ndarray | None) -> str:
     Rows that are alike by chance are fine. Those are common only where the columns have
     few values, and their labels then differ now and then.
     """
-    if y is None or is_sparse(X) or not schema.kinds or pd.notna(y).sum() < _LEAST_CHECKED:
+    can_make_codes = not is_sparse(X) and bool(schema.kinds)
+    if y is None or not can_make_codes or pd.notna(y).sum() < _LEAST_LABELLED_ROWS:
         return ""
-    known = np.flatnonzero(pd.notna(y))[:_MAX_CHECKED]
-    hashes = row_hashes(schema, take_rows(X, known), seed=0)
-    rows = pd.DataFrame({"hash": hashes, "y": y[known]})
-    repeats = rows.duplicated("hash")
-    with_new_label = repeats & ~rows.duplicated()
-    if repeats.mean() < _MANY_REPEATS or np.sum(with_new_label) > 0.005 * repeats.sum():
+    labelled_indices = np.flatnonzero(pd.notna(y))[:_MAX_ROWS_HASHED]
+    X_labelled = take_rows(X, labelled_indices)
+    hashes = row_hashes(schema, X_labelled, seed=0)
+    rows = pd.DataFrame({"hash": hashes, "y": y[labelled_indices]})
+
+    # A repeat has the values of an earlier row. It is relabelled if its label is new too.
+    is_repeat = rows.duplicated("hash")
+    is_relabelled = is_repeat & ~rows.duplicated(["hash", "y"])
+    repeat_share = is_repeat.mean()
+    labels_vary = np.sum(is_relabelled) > _MAX_RELABELLED_SHARE * is_repeat.sum()
+    if repeat_share < _LEAST_REPEAT_SHARE or labels_vary:
         return ""
+
     # Shuffling each column on its own breaks up copies, and leaves the repeats of chance.
-    codes = Encoded(schema, take_rows(X, known)).codes
+    codes = Encoded(schema, X_labelled).codes
     shuffled = np.random.default_rng(0).permuted(codes, axis=0)
-    repeats_by_chance = pd.Index(hash_rows(shuffled, seed=0)).duplicated()
-    if repeats_by_chance.mean() >= repeats.mean() / 2:
+    share_by_chance = pd.Index(hash_rows(shuffled, seed=0)).duplicated().mean()
+    if share_by_chance >= repeat_share / 2:  # chance explains half of the repeats or more
         return ""
     flaw = (
-        f"{repeats.mean():.0%} of the labelled rows are copies of others, with the same "
+        f"{repeat_share:.0%} of the labelled rows are copies of others, with the same "
         "true label, and a copy is no new evidence. Drop the copies, or pass groups= to "
         "fit, with one value per original row."
     )
@@ -128,24 +156,29 @@ def warn_if_too_good(
     prove that, so this only warns.
     """
     if y is None or rows.wrong is None or is_sparse(X) or schema.text_names:
-        return
+        return  # the learners need true labels, and a dense table with no free text
     wrong = np.asarray(rows.with_known_truth().wrong)
-    model_bound = upper_bound(wrong.sum(), len(wrong), risk=0.01)  # on the model's error
-    # We warn only if guessing, and each learner, has at least this error.
-    suspicious = max(2 * model_bound, model_bound + _LEAST_GAP)
-    known = np.random.default_rng(0).permutation(np.flatnonzero(pd.notna(y)))
-    known = known[:_MAX_LEARNED]
-    truth = pd.factorize(y[known])[0]
-    error_of_guessing = 1 - np.bincount(truth).max() / len(truth)
-    if len(known) < _LEAST_CHECKED or error_of_guessing < suspicious:
+    model_error_bound = upper_bound(wrong.sum(), len(wrong), risk=0.01)
+    # A rival with an error below this comes close to the model, which clears the model.
+    close_error = max(2 * model_error_bound, model_error_bound + _LEAST_ERROR_GAP)
+
+    labelled_indices = np.flatnonzero(pd.notna(y))
+    sample = np.random.default_rng(0).permutation(labelled_indices)[:_MAX_ROWS_LEARNED]
+    y_true, _ = pd.factorize(y[sample])
+    # The first rival always guesses the commonest class.
+    error_of_guessing = 1 - np.bincount(y_true).max() / len(y_true)
+    if len(sample) < _LEAST_LABELLED_ROWS or error_of_guessing < close_error:
         return
+
     # The model reads the protected columns, so the learners get their true values too.
-    codes = Encoded(schema, take_rows(X, known)).true_codes
+    codes = Encoded(schema, take_rows(X, sample)).true_codes
     features = Features(codes, schema.categorical).standardise(codes)
     folds = KFold(5, shuffle=True, random_state=0)
-    for learner in RidgeClassifier(), RandomForestClassifier(30, random_state=0):
-        error = np.mean(cross_val_predict(learner, features, truth, cv=folds) != truth)
-        if error < suspicious:
+    forest = RandomForestClassifier(n_estimators=30, random_state=0)
+    for learner in RidgeClassifier(), forest:  # the warning quotes the last one's error
+        predictions = cross_val_predict(learner, features, y_true, cv=folds)
+        error = np.mean(predictions != y_true)
+        if error < close_error:
             return
     warn(
         f"The model is wrong on {wrong.mean():.1%} of the calibration rows, and a "

@@ -58,10 +58,12 @@ def fit_model(
     # Our own selective estimators, known by their `accept` method, deal with missing labels
     # themselves. Any other model is fitted on the labelled rows only.
     if y is not None and not hasattr(innermost(model), "accept"):
-        labels, known = fill_gaps(read_labels(y))
-        y = typed_like(labels, y)
-        rows = rows[known[rows]]
-    sliced = {
+        # The gaps get a placeholder, which gives y back its own dtype, such as int. The
+        # model never sees a placeholder, since those rows are dropped.
+        filled_labels, has_label = fill_gaps(read_labels(y))
+        y = typed_like(filled_labels, y)  # a Series stays a Series
+        rows = rows[has_label[rows]]
+    sliced_params = {
         name: take_rows(value, rows) if _is_per_row(value, count_rows(X)) else value
         for name, value in fit_params.items()
     }
@@ -79,7 +81,9 @@ def fit_model(
         )
     model = clone_parameter(model)
     try:
-        model.fit(take_rows(X, rows), None if y is None else take_rows(y, rows), **sliced)
+        X_train = take_rows(X, rows)
+        y_train = None if y is None else take_rows(y, rows)
+        model.fit(X_train, y_train, **sliced_params)
     except ValueError as error:
         if is_classifier(model) and y is not None and (lost := _lost_classes(y, rows)):
             raise ValueError(
@@ -101,14 +105,16 @@ def _is_per_row(value: Any, n_rows: int) -> bool:
     """Say whether a fit parameter has an entry per row, and so must be sliced."""
     if isinstance(value, list | tuple):
         return len(value) == n_rows
-    return tuple(getattr(value, "shape", ()))[:1] == (n_rows,)
+    shape = tuple(getattr(value, "shape", ()))
+    return len(shape) > 0 and shape[0] == n_rows
 
 
 def clone_parameter(value: Any) -> Any:
     """Clone a parameter, but never strip a model of its training."""
     if type(value) in (list, tuple):
         return type(value)(clone_parameter(item) for item in value)
-    if is_trained(value) and (callable(value) or hasattr(value, "predict")):
+    is_model = callable(value) or hasattr(value, "predict")
+    if is_model and is_trained(value):
         return value  # shared, since it may hold a lock or a socket that cannot be copied
     if hasattr(value, "predict") and _loses_training(value):
         # `fit_model` refuses a fitted estimator. Keep it fitted, so that it is refused
@@ -118,6 +124,7 @@ def clone_parameter(value: Any) -> Any:
 
 
 def _clone(value: Any) -> Any:
+    """Clone any value, even an estimator that scikit-learn's `clone` refuses."""
     try:
         return clone(value, safe=False)
     except RuntimeError:  # its constructor copies a parameter, as CatBoost's does
@@ -138,7 +145,9 @@ def _is_fitted(model: Model) -> bool:
         check_is_fitted(model)
     except NotFittedError:
         return False
-    except AttributeError:  # it is no subclass of BaseEstimator
+    except AttributeError:
+        # It is no subclass of BaseEstimator. Go by the convention that fitted attributes
+        # end in an underscore.
         return any(name.endswith("_") for name in vars(model))
     return True
 
@@ -168,8 +177,9 @@ def check_y(
     check_same_order(X=X, y=y)
     if gaps and not needed and pd.isna(labels).all():
         return None
-    filled, known = fill_gaps(labels)  # a known label stands in each gap, for the checks
-    if not (gaps or known.all()):
+    # A known label stands in each gap of `filled`, for the checks. `known` is a mask.
+    filled, known = fill_gaps(labels)
+    if not gaps and not known.all():
         raise ValueError(
             f"y contains NaN or None in {np.sum(~known):,} of {len(known):,} rows, and "
             f"{type(owner).__name__} needs every true label. The known ones are rarely a "
@@ -193,10 +203,14 @@ def _refuse_stray_spaces(y: np.ndarray) -> None:
     """
     texts = sorted(label for label in pd.unique(y).tolist() if isinstance(label, str))
     for label in texts:
-        if not label.strip() or (label != label.strip() and label.strip() in texts):
-            raise unknown_label(label, np.unique([t.strip() for t in texts if t.strip()]))
+        stripped = label.strip()
+        is_padded_twin = label != stripped and stripped in texts
+        if not stripped or is_padded_twin:
+            classes = np.unique([text.strip() for text in texts if text.strip()])
+            raise unknown_label(label, classes)
     words = pd.Series([label for label in texts if len(label) > 1], dtype=object)
-    alike = words[words.map(fold_text).duplicated(keep=False)]
+    normalised = words.map(fold_text)  # one case, single spaces and one Unicode form
+    alike = words[normalised.duplicated(keep=False)]
     if len(alike):
         warn(
             f"y holds {alike.tolist()[:6]} as different classes. If they are not, spell "
@@ -217,13 +231,13 @@ def clone_sharing_models(owner: BaseEstimator) -> BaseEstimator:
     params = owner.get_params(deep=False)
     twin = type(owner)(**{name: clone_parameter(value) for name, value in params.items()})
     # Settings that scikit-learn's own clone carries over.
-    kept = vars(owner).keys() & {"_metadata_request", "_sklearn_output_config"}
-    vars(twin).update({name: copy.copy(vars(owner)[name]) for name in kept})
+    settings = vars(owner).keys() & {"_metadata_request", "_sklearn_output_config"}
+    vars(twin).update({name: copy.copy(vars(owner)[name]) for name in settings})
     return twin
 
 
 def allow_nan(models: list[Model]) -> bool:
-    """Say whether no model's tags rule out missing values."""
+    """Say whether all the models take missing values. One without tags is assumed to."""
     tagged = [model for model in models if hasattr(model, "__sklearn_tags__")]
     return all(get_tags(model).input_tags.allow_nan for model in tagged)
 
@@ -240,14 +254,20 @@ def route_to_model(owner: BaseEstimator) -> MetadataRouter:
 def params_for_model(
     owner: BaseEstimator, params: dict[str, Any], groups: ArrayLike | None = None
 ) -> dict[str, Any]:
-    """Return the parameters that the `fit` of the owner's model gets."""
+    """Return the keyword arguments for the `fit` of the owner's model.
+
+    They are `params`, and also `groups` if the model takes those. Under scikit-learn's
+    metadata routing, they are whatever the model has requested.
+    """
     model = owner.estimator
-    grouped = {} if groups is None else {"groups": groups}
+    groups_param = {} if groups is None else {"groups": groups}
     if is_trained(model):
         return params
     if get_config()["enable_metadata_routing"]:
-        return dict(process_routing(owner, "fit", **params, **grouped).estimator.fit)
+        routed = process_routing(owner, "fit", **params, **groups_param)
+        return dict(routed.estimator.fit)
     # A search takes `groups` through **params, so its signature does not show it. Its base
     # class is private in scikit-learn, and so is matched by name.
     is_search = any(cls.__name__ == "BaseSearchCV" for cls in type(model).__mro__)
-    return params | (grouped if is_search or has_fit_parameter(model, "groups") else {})
+    takes_groups = is_search or has_fit_parameter(model, "groups")
+    return params | (groups_param if takes_groups else {})

@@ -89,4 +89,6 @@ class GammaSelectiveClassifier(CoverageRule):
     """
 
     def _cutoff(self, rows: Assessment) -> Cutoff:
+        """Return the cutoff from a Gamma fitted to the confidences of these rows."""
+        # `_ambiguity_coverage` is `coverage`, plus the share that `novelty` may reject.
         return gamma_cutoff(rows.ranks, self._ambiguity_coverage)

@@ -1,4 +1,8 @@
-"""Decisions from inside a Pipeline or a search, and from behind a bare `predict`."""
+"""Decisions from inside a Pipeline or a search, and from behind a bare `predict`.
+
+`unwrap_estimator` returns the selective classifier inside the wrappers, and X after the
+Pipelines' transformers. It raises if that classifier lacks the given `method`.
+"""
 
 import copy
 from typing import Any
@@ -85,9 +89,10 @@ def explain(
     >>> ms.explain(pipeline.fit(X), [[-0.01, 1.0]])[0].counterfactual_label
     True
     """
-    selective, transformed = unwrap_estimator(estimator, X, "explain")
+    selective, transformed = unwrap_estimator(estimator, X, method="explain")
     explanations = selective.explain(transformed, kind, names=names, lock=lock)
-    return explanations._reindexed(X, np.arange(len(explanations)))
+    # A transformer may have dropped the index, so give explanation i the ID of row i of X.
+    return explanations._reindexed(X, positions=np.arange(len(explanations)))
 
 
 def triage(
@@ -137,7 +142,7 @@ def triage(
     >>> len(ms.triage(pipeline.fit(X), X, capacity=10).queue)
     10
     """
-    selective, transformed = unwrap_estimator(estimator, X, "triage")
+    selective, transformed = unwrap_estimator(estimator, X, method="triage")
     options = {
         "capacity": capacity,
         "spot_checks": spot_checks,
@@ -152,9 +157,10 @@ def triage(
     if isinstance(transformed, pd.DataFrame):
         transformed = transformed.reset_index(drop=True)
     result = selective.triage(transformed, **options)
-    queue = result.queue._reindexed(X, positions=np.array(result.queue._ids, dtype=int))
-    # Drop the digest of the transformed table, since a ledger may be given either the raw
-    # or the transformed rows.
+    positions_in_X = np.array(result.queue._ids, dtype=int)
+    queue = result.queue._reindexed(X, positions_in_X)
+    # `_origin.table` is a digest by which a ledger checks the rows that it is given. Drop
+    # it, since the ledger may be given either the raw or the transformed rows.
     queue._origin = queue._origin._replace(table=None)
     return Triage(with_index(result.decisions, given=X), queue)
 
@@ -227,18 +233,19 @@ class Decider(Saved, BaseEstimator):
         >>> ms.Decider(clf.fit(X)).predict(new)["accepted"].tolist()
         [False, True]
         """
-        decisions = _fit_for_json(decide(self.clf, X))
+        decisions = _with_json_numbers(decide(self.clf, X))
         if not self.reasons:
             return decisions
         rejected = np.flatnonzero(~np.asarray(decisions["accepted"]))
         texts = np.full(len(decisions), "", dtype=object)
         if len(rejected):
-            texts[rejected] = [
-                e.text for e in explain(self.clf, take_rows(as_table(X), rejected))
-            ]
+            X_rejected = take_rows(as_table(X), rejected)
+            explanations = explain(self.clf, X_rejected)
+            texts[rejected] = [explanation.text for explanation in explanations]
         return with_column(decisions, "reason", texts)
 
     def __sklearn_clone__(self) -> "Decider":
+        # The usual clone would reset the classifier, and `fit` does not train it again.
         return copy.copy(self)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -251,7 +258,7 @@ class Decider(Saved, BaseEstimator):
         return tags
 
 
-def _fit_for_json(decisions: Table) -> Table:
+def _with_json_numbers(decisions: Table) -> Table:
     """Return the decisions with only such numbers as JSON can hold.
 
     An infinity becomes the largest float of its sign, and NaN becomes None.

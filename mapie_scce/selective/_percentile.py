@@ -88,4 +88,6 @@ class PercentileSelectiveClassifier(CoverageRule):
     """
 
     def _cutoff(self, rows: Assessment) -> Cutoff:
+        """Return the cutoff at a percentile of the confidences of these rows."""
+        # `_ambiguity_coverage` is `coverage`, plus the share that `novelty` may reject.
         return percentile_cutoff(rows.ranks, self._ambiguity_coverage)

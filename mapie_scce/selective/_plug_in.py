@@ -144,10 +144,12 @@ class PlugInRule(PercentileSelectiveClassifier):
         super()._fit_assessor(schema, X, *others)
         confidence: Any = self.confidence_
         sample = take_rows(X, slice(_CHECKED_ROWS))
-        of_prediction = confidence._assess(sample).confidence
+        probability_of_prediction = confidence._assess(sample).confidence
+        # From here on, and for good, the confidence gives the largest probability.
         confidence._follows_prediction = False
-        largest = confidence._assess(sample).confidence
-        share = np.mean(of_prediction < largest - 1e-9)
+        largest_probability = confidence._assess(sample).confidence
+        differs = probability_of_prediction < largest_probability - 1e-9  # beyond rounding
+        share = np.mean(differs)
         if share:
             warn(
                 f"On {share:.0%} of the rows, the model's prediction is not its likeliest "

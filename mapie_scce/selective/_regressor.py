@@ -1,4 +1,12 @@
-"""Abstention for regression."""
+"""Abstention for regression.
+
+An `Assessment` holds each row's prediction and confidence. The `Assessor` makes one from a
+table, and the `Calibration` decides it. A `Schema` records the columns and dtypes at fit,
+and *codes* are a table's values as one float per cell.
+
+`_read` and `_fitted` are inherited. `_read` checks a user's table against the schema.
+`_fitted` is the `Assessor`, and raises a `NotFittedError` before `fit`.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -57,6 +65,7 @@ class VarianceConfidence(Scorer):
     features: Features
     estimator: Model
 
+    # What the base class reads. A light scorer is quick, and so gets large chunks of rows.
     _is_light = True
     _model = property(lambda self: self.model)
     _schema = property(lambda self: self.schema)
@@ -65,10 +74,13 @@ class VarianceConfidence(Scorer):
         """Return what the estimator takes: a Pipeline the raw table, and others numbers."""
         if isinstance(self.estimator, Pipeline):
             return for_model(self.schema, X)
-        return self.features.standardise(Encoded(self.schema, X).codes)
+        codes = Encoded(self.schema, X).codes
+        return self.features.standardise(codes)
 
     def score_samples(self, X: Table) -> np.ndarray:
-        return -check_scores(self.estimator.predict(self.inputs(X)), "The variance")
+        """Return minus each row's expected squared error, so that higher is surer."""
+        variances = self.estimator.predict(self.inputs(X))
+        return -check_scores(variances, name="The variance")
 
     def _assess(self, X: Table, thresholds: Thresholds | None = None) -> Assessment:
         """Return the model's predictions, and their confidences.
@@ -181,7 +193,7 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
         75
         """
         self._check_params()
-        text_form = text_form_of(X)
+        text_form = text_form_of(X)  # if X is a sequence of texts, the model gets one too
         X = as_table(X)
         refuse_sparse(X)
         y_all = check_y(self, X, y, needed=True).astype(float)
@@ -192,16 +204,21 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
         y_train = y_all[training]
         y_held_out = y_all[held_out]
 
-        # Fit the model, and then the variance estimator on its out-of-fold squared errors.
+        # `split.hidden` names the customers' column, which only the model may read.
         schema = Schema(X_train, protected=split.hidden, text_form=text_form)
+        # This turns a table into numbers for the variance estimator.
         features = Features(Encoded(schema, X_train).codes, schema.categorical)
+
+        # Fit the model, and then the variance estimator on its out-of-fold squared errors.
         model, predictions = self._cross_fit(schema.as_given(X_train), y_train, seed)
-        variance = self.variance_estimator
-        if variance is None:
+        variance_estimator = self.variance_estimator
+        if variance_estimator is None:
             # Squared errors are noisy, so each leaf averages many of them.
-            leaf = max(int(np.sqrt(len(y_train)) / 2), 2)
-            variance = RandomForestRegressor(min_samples_leaf=leaf, max_features=0.5)
-        self.variance_estimator_ = seed_unseeded(clone(variance), seed)
+            leaf_size = max(int(np.sqrt(len(y_train)) / 2), 2)
+            variance_estimator = RandomForestRegressor(
+                min_samples_leaf=leaf_size, max_features=0.5
+            )
+        self.variance_estimator_ = seed_unseeded(clone(variance_estimator), seed)
         confidence: Any = VarianceConfidence(
             model, schema, features, self.variance_estimator_
         )
@@ -211,15 +228,15 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
         # Keep two samples of rows: `replay` for `check_model`, and `_sample` for `explain`.
         data = TrainingSet(schema, X_train)
         replay = Replay.record(model, data, regresses=True)
-        replay = replay.to_keep(model, data, regresses=True)
+        replay = replay.to_keep(model, data, regresses=True)  # in a form that may be saved
         self._assessor = Assessor(model, schema, confidence, replay, regresses=True)
         self._sample = Encoded(schema, sample_rows(X_train, SAMPLE_SIZE)).codes
 
         assessed = self._assess(take_rows(X, held_out))
-        if split.units is not None:
+        if split.units is not None:  # each row's customer, for the error bound
             assessed = replace(assessed, unit=split.units[held_out])
         self._calibration = self._calibration_of(assessed, y_held_out)
-        note_columns(self, schema)
+        note_columns(self, schema)  # sets `n_features_in_` and `feature_names_in_`
         return self
 
     @property
@@ -338,11 +355,17 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
         """
         X = self._read(X)
         schema = self._assessor.schema
-        request = Request(kind, names, lock).checked(schema, DECISION_KINDS)
+        # Refuse bad options before the model is asked anything.
+        request = Request(kind, names, lock).checked(schema, kinds=DECISION_KINDS)
         decided = self._decide(X)
-        scores = self.calibration_scores_
         return explain_rows(
-            self._reason_finder, schema, X, decided, index_of(X), request, scores
+            self._reason_finder,
+            schema,
+            X,
+            decided,
+            index_of(X),
+            request,
+            calibration_scores=self.calibration_scores_,
         )
 
     @cached_property
@@ -354,7 +377,7 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
             accepts=self._is_sure,
             predict=self.predict,
             schema=schema,
-            constraints=Surrogate.constraints,  # the defaults
+            constraints=Surrogate.constraints,  # the default limits on what may change
             sample=self._sample,
         )
 
@@ -377,28 +400,34 @@ class SelectiveRegressor(PairedScore, RegressorMixin, ModelWrapper):
             check_scalar(self.tolerance, "tolerance", Real, min_val=0)
 
     def _calibration_of(self, rows: Assessment, truth: np.ndarray) -> Calibration:
-        """Aim at `coverage`, or else certify `max_error`."""
+        """Return a calibration that certifies `max_error`, or else aims at `coverage`."""
         max_error = self.max_error
         if max_error is None:
             return Calibration.conformal(rows, exact(self.coverage))
-        # Negating `<=` makes a prediction of NaN count as wrong.
-        rows = replace(rows, wrong=~(np.abs(rows.prediction - truth) <= self.tolerance))
+        is_right = np.abs(rows.prediction - truth) <= self.tolerance  # False for NaN
+        rows = replace(rows, wrong=~is_right)
         risk = 1 - self.confidence_level
         return Calibration.from_rows(
             rows, lambda assessed: certified_cutoff(assessed, max_error, risk)
         )
 
     def _assess(self, X: Table) -> Assessment:
+        """Return the rows' predictions and confidences. An empty table costs no query."""
         if not count_rows(X):
-            return Assessment(np.zeros(0), np.zeros(0))
+            return Assessment(prediction=np.zeros(0), confidence=np.zeros(0))
         return self._assessor.assess(X)
 
     def _cross_fit(self, X: Table, y: np.ndarray, seed: int) -> tuple[Any, np.ndarray]:
-        """Return the model, and predictions from models that did not see the row."""
+        """Return the model fitted on all these rows, and their out-of-fold predictions.
+
+        A model that came trained is not fitted, and predicts the rows itself.
+        """
         if is_trained(self.estimator):
             return self.estimator, ask_values(self.estimator, X)
         predictions = np.empty(len(y))
-        for training, held_out in KFold(_FOLDS, shuffle=True, random_state=seed).split(y):
-            model = fit_model(self.estimator, X, y, training)
-            predictions[held_out] = ask_values(model, take_rows(X, held_out))
-        return fit_model(self.estimator, X, y, np.arange(len(y))), predictions
+        folds = KFold(_FOLDS, shuffle=True, random_state=seed)
+        for training, held_out in folds.split(y):
+            fold_model = fit_model(self.estimator, X, y, rows=training)
+            predictions[held_out] = ask_values(fold_model, take_rows(X, held_out))
+        final_model = fit_model(self.estimator, X, y, rows=np.arange(len(y)))
+        return final_model, predictions

@@ -159,7 +159,7 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
         0.4
         """
         calibration = self._calibrated
-        calibration.refuse_if_void()
+        calibration.refuse_if_void()  # raises if the calibration rows bound no error
         check_share(confidence_level, "confidence_level")
         cap = self._caps.pooled
         if cap is None:
@@ -167,14 +167,19 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
                 "This classifier certifies caps by class, and no error of all answers. For "
                 "that, pass a number as max_error."
             )
-        # With caps on missed rows too, the cutoff may have been tested on a sample, and so
-        # need not be on the grid below. Up to its own level, the certificate is the bound.
+        cutoff = calibration.fallback  # with a pooled cap, the one cutoff of all rows
+        # With `max_missed` too, the cutoff may have been chosen on a sample, of one row per
+        # customer. The look-up below could then miss it. But at the classifier's own level,
+        # or a lower one, the cap is certified already.
         if self._caps.missed and confidence_level <= self.confidence_level:
-            return 1.0 if calibration.fallback == REJECT_ALL else cap
-        # Bound the grid of candidate cutoffs at this level, and look up the one in use.
-        cutoffs, bounds = bound_errors(calibration.rows, risk=1 - confidence_level)
-        at_threshold = bounds[cutoffs.equal(calibration.fallback)]
-        return float(max(cap, at_threshold[0])) if len(at_threshold) else 1.0
+            return 1.0 if cutoff == REJECT_ALL else cap
+        # Bound the error of every candidate cutoff at this level, and look up the one in
+        # use. `REJECT_ALL` is no candidate, and so gets the bound 1.
+        candidates, bounds = bound_errors(calibration.rows, risk=1 - confidence_level)
+        matching_bounds = bounds[candidates.equal(cutoff)]
+        if not len(matching_bounds):
+            return 1.0
+        return float(max(cap, matching_bounds[0]))
 
     @property
     def _caps(self) -> Caps:
@@ -192,19 +197,20 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
 
     @property
     def by(self) -> str | None:  # type: ignore[override]
-        """Caps by class give each prediction its own threshold."""
+        """How rows are grouped: with no pooled cap, each prediction has a threshold."""
         return "prediction" if self._caps.pooled is None else None
 
     def _promises(self, calibration: Calibration) -> Promises:
         """Promise the caps. The pooled one is left out if no threshold could certify it."""
-        pooled, errors, missed = self._caps
-        pooled = None if calibration.fallback == REJECT_ALL else pooled
+        caps = self._caps
+        rejects_all = calibration.fallback == REJECT_ALL
+        certified_error = None if rejects_all else caps.pooled
         return Promises(
-            error=pooled,
+            error=certified_error,
             error_level=self.confidence_level,
-            is_certified=pooled is not None,
-            errors=tuple(errors.items()),
-            missed=tuple(missed.items()),
+            is_certified=certified_error is not None,
+            errors=tuple(caps.errors.items()),
+            missed=tuple(caps.missed.items()),
         )
 
     def _check_params(self) -> None:
@@ -213,12 +219,14 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
                 "max_missed must map true labels to shares, as in {'fraud': 0.15}; got "
                 f"{self.max_missed!r}."
             )
-        pooled, errors, missed = self._caps
-        if pooled is None and not (errors or missed):
+        caps = self._caps
+        if caps.pooled is None and not (caps.errors or caps.missed):
             raise ValueError("There is nothing to certify. Pass max_error or max_missed.")
-        for cap in [*errors.values(), *([] if pooled is None else [pooled])]:
+        for cap in caps.errors.values():
             check_share(cap, "max_error")
-        for cap in missed.values():
+        if caps.pooled is not None:
+            check_share(caps.pooled, "max_error")
+        for cap in caps.missed.values():
             check_share(cap, "max_missed")
         check_share(self.confidence_level, "confidence_level")
         super()._check_params()
@@ -235,13 +243,15 @@ class RiskControlledClassifier(BaseSelectiveClassifier):
                 f"{sorted(labels, key=str)}. Spell them as those."
             )
         if caps.errors or caps.missed:
-            calibration = certify(rows, classes, caps, 1 - self.confidence_level)
+            calibration = certify(rows, classes, caps, risk=1 - self.confidence_level)
         else:
             calibration = super()._calibration_of(rows)  # which calls `_cutoff`
         if caps.pooled is not None:
-            warn_of_missed_classes(calibration, caps.missed)
+            # A cap on all answers together can hold while most of a rare class is missed.
+            warn_of_missed_classes(calibration, capped=caps.missed)
         return calibration
 
     def _cutoff(self, rows: Assessment) -> Cutoff:
+        """Return the lowest cutoff that certifies the pooled cap, where it is alone."""
         assert self._caps.pooled is not None
-        return certified_cutoff(rows, self._caps.pooled, 1 - self.confidence_level)
+        return certified_cutoff(rows, self._caps.pooled, risk=1 - self.confidence_level)

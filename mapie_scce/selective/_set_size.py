@@ -134,10 +134,13 @@ class SetSizeClassifier(BaseSelectiveClassifier):
         >>> clf.fit(X, X["age"] > 55).predict_set(X[::99]).tolist()
         [[True, False], [False, True]]
         """
-        return self._sets.sets(self._assess(self._read(X, empty_allowed=True)))
+        calibration = self._sets
+        X = self._read(X, empty_allowed=True)
+        return calibration.sets(self._assess(X))
 
     @property
     def _sets(self) -> LabelSets:
+        """The fitted calibration, which for this rule makes sets of labels."""
         return cast(LabelSets, self._calibrated)
 
     def _check_params(self) -> None:
@@ -145,7 +148,12 @@ class SetSizeClassifier(BaseSelectiveClassifier):
         check_scalar(self.by_class, "by_class", (bool, np.bool_))
 
     def _promises(self, calibration: Calibration) -> Promises:
-        return Promises(wrong_answers=float(1 - exact(self.confidence_level)))
+        """Promise that at most `1 - confidence_level` of all rows get a wrong answer.
+
+        A row is answered wrongly only if its set lacks the true label.
+        """
+        level = exact(self.confidence_level)  # a fraction, so that 1 - 0.9 is exactly 0.1
+        return Promises(wrong_answers=float(1 - level))
 
     def _assessor_options(self) -> dict[str, Any]:
         """Have the assessor add each row's distance to every class, which the sets need."""
@@ -154,10 +162,11 @@ class SetSizeClassifier(BaseSelectiveClassifier):
     def _calibration_of(self, rows: Assessment) -> LabelSets:
         """Calibrate the label sets, and warn if a class ends up in every set.
 
-        A set holds the classes within the distance `quantile`, so an infinite one holds
-        all.
+        A row's set holds the classes within the calibrated distance `sets.quantile`. If
+        that is infinite, every set holds every class.
         """
         level = exact(self.confidence_level)
+        # The confidence scores each class either by its distance or by its probability.
         are_distances = not self._assessor.scorer._has_probabilities
         sets = LabelSets.at_level(
             rows, self.classes_, level, by_class=self.by_class, are_distances=are_distances

@@ -21,16 +21,16 @@ from .._utils._labels import check_same_order
 from .._utils._types import ColumnOrFunction, Folds, Model, Table
 from ..models._query import is_trained
 
-# A repeated index names customers if it has this many values, and none has a larger share.
-_LEAST_UNITS = 30
-_LARGEST_UNIT = 0.05
+# A repeated index is taken for customers' IDs only within both of these limits.
+_LEAST_CUSTOMERS = 30  # distinct values
+_MAX_SHARE_OF_ROWS = 0.05  # that any one value has
 
 
 class Split(NamedTuple):
     """What `calibration_split` says of a table."""
 
     units: np.ndarray | None  # each row's customer, as a number
-    is_last: bool = False
+    is_last: bool = False  # whether the last rows are held out, and not random ones
     # The customers' column, which only the model may read.
     hidden: tuple[Hashable, ...] = ()
 
@@ -51,19 +51,19 @@ class Split(NamedTuple):
         """
         is_last = isinstance(given, str) and given == "last"
         if given is None or is_last:
-            units = units_by_index(X, y) if groups is None else _numbered(groups, X)
+            units = units_by_index(X, y) if groups is None else _number_customers(groups, X)
             return cls(units, is_last)
         if callable(given):
             customers = given(as_given(X, text_form))
             check_same_order(X=X, calibration_split=customers)
-            return cls(_numbered(customers, X))
+            return cls(_number_customers(customers, X))
         if not isinstance(given, str | int) or given not in names_of(X):
             raise ValueError(
                 "calibration_split must be 'last', a function of X, or one of the columns "
                 f"{names_of(X)[:20]}; got {given!r}."
             )
         customers = column_values(X, names_of(X).index(given))
-        return cls(_numbered(customers, X), hidden=(given,))
+        return cls(_number_customers(customers, X), hidden=(given,))
 
     def rows(
         self, n_rows: int, size: Any, seed: int, least: int = 0
@@ -75,11 +75,12 @@ class Split(NamedTuple):
         if not self.is_last:
             return split_rows(n_rows, size, seed, least, self.units)
         # The random split serves only to check `size`, and to turn it into a count.
-        n_kept = len(split_rows(n_rows, size, seed, least)[0])
-        return np.arange(n_kept), np.arange(n_kept, n_rows)
+        random_training, _ = split_rows(n_rows, size, seed, least)
+        n_training = len(random_training)
+        return np.arange(n_training), np.arange(n_training, n_rows)
 
 
-def _numbered(customers: Any, X: Table) -> np.ndarray:
+def _number_customers(customers: Any, X: Table) -> np.ndarray:
     """Return each row's customer as an integer from 0. Missing IDs are one customer."""
     if np.size(customers) != count_rows(X):
         raise ValueError(
@@ -102,17 +103,21 @@ def units_by_index(X: Table, y: Any) -> np.ndarray | None:
     index = indexed[0].index
     # Try the whole index and each of its levels. Of those that repeat, prefer the one with
     # the most distinct values: in (customer, month), that is the customer.
-    candidates = [index, *map(index.get_level_values, range(index.nlevels))]
-    repeating = [
-        pd.factorize(c, use_na_sentinel=False)[0] for c in candidates if not c.is_unique
+    levels = [index.get_level_values(level) for level in range(index.nlevels)]
+    numberings = [
+        pd.factorize(candidate, use_na_sentinel=False)[0]
+        for candidate in [index, *levels]
+        if not candidate.is_unique
     ]
-    for units in sorted(repeating, key=np.max, reverse=True):
+    # Each numbering counts from 0, so the one with the largest maximum has the most values.
+    for units in sorted(numberings, key=np.max, reverse=True):
         sizes = np.bincount(units)
-        if len(sizes) >= _LEAST_UNITS and sizes.max() <= _LARGEST_UNIT * len(units):
+        has_many_values = len(sizes) >= _LEAST_CUSTOMERS
+        if has_many_values and sizes.max() <= _MAX_SHARE_OF_ROWS * len(units):
             return units
     if index.is_unique:
         return None
-    sizes = np.bincount(repeating[0])
+    sizes = np.bincount(numberings[0])  # the first numbering is that of the whole index
     warn(
         f"The index repeats, but with {len(sizes):,} values, of which one has "
         f"{sizes.max() / len(index):.0%} of the rows, it is not taken for customers' IDs. "
@@ -140,6 +145,7 @@ def split_rows(
             f"calibration_size sets {size} rows aside with n_samples={n_rows}. It must be "
             f"at least {least}, and leave rows to fit on. Change it, or pass more rows."
         )
+    # From here on, `size` is a count. The first `size` rows of `order` are held out.
     order = np.random.default_rng([seed, n_rows]).permutation(n_rows)
     if groups is not None and size:
         check_consistent_length(order, groups)
@@ -150,11 +156,15 @@ def split_rows(
             )
         # Put the groups in a random order, and cut at the first boundary between two of
         # them that holds out enough rows.
-        shuffled_group = np.random.default_rng(seed).permutation(len(names))[group_of_row]
-        boundaries = np.cumsum(np.bincount(shuffled_group))[:-1]
-        order = np.argsort(shuffled_group)
-        size = boundaries[min(np.searchsorted(boundaries, size), len(boundaries) - 1)]
-    return np.sort(order[int(size) :]), np.sort(order[: int(size)])
+        turn_of_group = np.random.default_rng(seed).permutation(len(names))
+        turn_of_row = turn_of_group[group_of_row]
+        order = np.argsort(turn_of_row)
+        group_ends = np.cumsum(np.bincount(turn_of_row))
+        boundaries = group_ends[:-1]  # the last group is never held out
+        first_large_enough = np.searchsorted(boundaries, size)
+        size = boundaries[min(first_large_enough, len(boundaries) - 1)]
+    held_out, training = np.split(order, [int(size)])
+    return np.sort(training), np.sort(held_out)
 
 
 def check_cv(cv: Folds, estimator: Model, split: Split) -> None:
@@ -182,7 +192,8 @@ def split_folds(
         )
         cv = folding(cv, shuffle=True, random_state=seed)
     if pd.isna(y).any():
-        y = pd.factorize(y)[0]  # the unlabelled rows are a stratum too
+        # A missing label gets the code -1, so the unlabelled rows are a stratum too.
+        y, _ = pd.factorize(y)
     return model_selection.check_cv(cv).split(X, y, groups)
 
 
@@ -195,18 +206,23 @@ def deal_folds(
     are dealt evenly among the folds, like cards. A class of one unit is never held out, so
     that every fold's model knows every class.
     """
-    unit_of_row = pd.factorize(units, use_na_sentinel=False)[0]
-    _, first_rows = np.unique(unit_of_row, return_index=True)
-    class_of_unit = pd.factorize(y)[0][first_rows]
+    unit_of_row, _ = pd.factorize(units, use_na_sentinel=False)
+    class_of_row, _ = pd.factorize(y)
+    _, first_row_of_unit = np.unique(unit_of_row, return_index=True)
+    class_of_unit = class_of_row[first_row_of_unit]
     # Line the units up by class, at random within each, and deal them out in turn.
     random_keys = np.random.default_rng(seed).random(len(class_of_unit))
-    position_in_line = np.argsort(np.lexsort([random_keys, class_of_unit]))
-    shares_its_class = np.bincount(class_of_unit)[class_of_unit] > 1
-    fold_of_unit = np.where(shares_its_class, position_in_line % n_folds, -1)  # -1: no fold
-    fold = fold_of_unit[unit_of_row]
-    if np.all(fold < 0):
+    units_in_line = np.lexsort([random_keys, class_of_unit])
+    position_in_line = np.argsort(units_in_line)
+    n_units_by_class = np.bincount(class_of_unit)
+    is_alone_in_class = n_units_by_class[class_of_unit] == 1
+    # The fold -1 marks a unit that is never held out.
+    fold_of_unit = np.where(is_alone_in_class, -1, position_in_line % n_folds)
+    fold_of_row = fold_of_unit[unit_of_row]
+    has_fold = fold_of_row >= 0
+    if not has_fold.any():
         raise ValueError(
             f"With n_samples={len(y)} labelled rows, no class has two, so the model's "
             "errors cannot be learned. Pass more."
         )
-    return [fold == k for k in np.unique(fold[fold >= 0])]
+    return [fold_of_row == fold for fold in np.unique(fold_of_row[has_fold])]

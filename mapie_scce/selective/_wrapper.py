@@ -90,12 +90,13 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
         other = self._copy_with(model, encoder)
         if model is None:
             return other
+        # Have the copy's assessor ask about the stored rows. Cached replies will do.
         check = other._fitted.check_model(afresh=False)
         if check is None:
             warn(f"The new model was not compared with the old one. {_NO_ROWS}")
             return other
         other._note_model(check.digest)
-        if check.digest:
+        if check.digest:  # it is "" unless the model has surely changed
             warn(
                 f"The new model answers {check.share:.1%} of the stored rows differently "
                 "from the model of fit, so the guarantees may not hold. Attach that model, "
@@ -122,7 +123,9 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
         check = self._fitted.check_model()
         if check is None:
             raise ValueError(f"The model cannot be checked. {_NO_ROWS}")
-        if check.digest and check.advice:
+        has_surely_changed = bool(check.digest)
+        # There is `advice` only if a cache holds replies, which are then out of date.
+        if has_surely_changed and check.advice:
             warn(
                 f"The model has changed, on {check.share:.1%} of the stored rows. "
                 f"{check.advice}"
@@ -151,12 +154,10 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
         The `predict_proba` of a `BlackBox` does not count: it only one-hot encodes the
         label.
         """
-        model = getattr(self, "estimator_", self.estimator)
-        return (
-            has_probabilities(model)
-            if method == "predict_proba"
-            else hasattr(model, method)
-        )
+        model = getattr(self, "estimator_", self.estimator)  # the fitted one, after `fit`
+        if method == "predict_proba":
+            return has_probabilities(model)
+        return hasattr(model, method)
 
     def _copy_with(self: Wrapper, model: Model, encoder: Encoder = "keep") -> Wrapper:
         """Return a deep copy that holds another model, and perhaps another text encoder.
@@ -172,9 +173,11 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
         # `deepcopy` takes an object in its memo as copied already. So this puts the new
         # model wherever the old one was, in users' own parts too.
         memo = {id(self._fitted.model): new_model}
+        # A confidence for texts keeps its encoder here. For any other, this is None.
         old_encoder = self._fitted.scorer._surrogate.encoder
         if old_encoder is not None:
-            new_encoder = old_encoder if isinstance(encoder, str) else encoder  # "keep"
+            # The only string that `encoder` is meant to be is "keep". None detaches it.
+            new_encoder = old_encoder if isinstance(encoder, str) else encoder
             memo[id(old_encoder)] = BlackBox(None) if new_encoder is None else new_encoder
         other = copy.deepcopy(draft, memo)
         other.estimator = model
@@ -207,7 +210,9 @@ class ClassifierWrapper(ClassifierMixin, ModelWrapper):
         [False, True]
         """
         X = self._read(X, empty_allowed=True)
-        return self._assessor.predict(X) if count_rows(X) else self.classes_[:0]
+        if not count_rows(X):
+            return self.classes_[:0]  # empty, with the dtype of the labels
+        return self._assessor.predict(X)
 
     @available_if(lambda self: self._model_has("predict_proba"))
     def predict_proba(self, X: Table) -> np.ndarray:
