@@ -73,7 +73,9 @@ def check_notes(notes: str, table: pd.DataFrame) -> dict[str, list]:
     answers = table.query("accepted")
     whole = first_sentence(notes, "- The error among the answers ")
     parts = [
-        holds(first_sentence(notes, f'- Among the answers "{label}", '), error_of(rows))
+        holds(
+            first_sentence(notes, f'- The error of the answer "{label}" '), error_of(rows)
+        )
         for label, rows in answers.groupby("prediction")
     ]
     ends = range_in(whole)

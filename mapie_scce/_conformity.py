@@ -567,11 +567,11 @@ class CounterfactualMarginScore(CounterfactualScore):
         low_coverages = {}
         for k, label in enumerate(self._classes.tolist()):
             is_covered = scores[truth == k] <= quantiles[k]
-            # Warn only if even an upper confidence bound on the coverage is far too low.
+            # Warn if the coverage is far too low, and chance cannot explain that.
             coverage_bound = upper_bound(
                 is_covered.sum(), len(is_covered), _RISK_OF_WARNING
             )
-            if coverage_bound < level - _CLEAR_MISS:
+            if coverage_bound < level and is_covered.mean() < level - _CLEAR_MISS:
                 low_coverages[label] = f"{is_covered.mean():.0%}"
         if low_coverages:
             warn(

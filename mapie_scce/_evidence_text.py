@@ -64,7 +64,7 @@ def show_rate(rate: Estimate) -> str:
     """
     if not rate.is_known:  # it is not measurable, or its range is too wide
         if rate.low >= _LEAST_LOW_END:
-            return f"at least {rate.low:.1%}, and otherwise unknown"
+            return f"at least {rate.low:.1%}, and may be much higher"
         return "cannot be known" if rate.is_measurable else NOT_MEASURABLE
     if np.isnan(rate.value):  # it has a range, and no point estimate
         return f"between {rate.low:.1%} and {rate.high:.1%}"
@@ -146,14 +146,14 @@ def describe_errors(batches: Sequence[CountedBatch]) -> list[str]:
     labels = labels_of(batches)
     counts = stack(batches, "answered", labels)
     if not counts.answers[..., :UNKNOWN].any():
-        return ["The error among the answers is not measurable: they have no outcome."]
+        return ["The error among the answers is not measurable: no outcome is known yet."]
     months = [batch.month for batch in batches]
     sentences = [_describe_error("The error among the answers", counts, months)]
     n_by_class = counts.answers.sum(axis=(0, 2))[:-1]  # the last is "any other label"
     commonest = np.argsort(-n_by_class, kind="stable")[:_MAX_PREDICTIONS]
     for k in sorted(commonest.tolist()):
         if n_by_class[k]:
-            subject = f"Among {name_answers(labels[k])}, the error"
+            subject = f"The error of the answer {show_value(labels[k])}"
             sentences.append(_describe_error(subject, counts.of_prediction(k), months))
     n_covered = stack(batches, "covered", labels).answers.sum()  # by an error bound
     n_forced = counts.answers.sum() - n_covered
@@ -168,31 +168,29 @@ def describe_errors(batches: Sequence[CountedBatch]) -> list[str]:
 def _describe_error(subject: str, counts: Counts, months: list[str]) -> str:
     """Return a sentence on the error of these answers, which starts with `subject`.
 
-    If the latest months still await their outcomes, a second sentence gives the error
+    If the latest months still await their outcomes, a last sentence gives the error
     without those months. `months` has the month of each batch of `counts`.
     """
-    line = f"{state_rate(subject, estimate_error(counts))}, {_basis(counts)}."
+    line = f"{state_rate(subject, estimate_error(counts))}. {_basis(counts)}"
     reach = reach_of(counts, months)
     # `is_known` says that the error's range is narrow enough to be worth showing.
     if reach.month and reach.n_later and reach.error.is_known:
         line += (
-            f" Up to the end of {reach.month} it is {show_rate(reach.error)}, and "
-            f"{reach.n_later:,} answers came later."
+            f" Counting only the batches up to the end of {reach.month}, the error is "
+            f"{show_rate(reach.error)}."
         )
     return line
 
 
 def _basis(counts: Counts) -> str:
-    """Return a phrase on how many of the answers have a known outcome."""
+    """Return a sentence on how many of the answers have a known outcome."""
     n_answers = counts.answers.sum()
     n_known = counts.answers[..., :UNKNOWN].sum()
     n_known_checks = counts.checks[..., :UNKNOWN].sum()
     if n_known == n_answers:
-        return f"from the outcomes of all {n_answers:,}"
-    if n_known > 0 and n_known_checks == n_known:
-        return f"from the outcomes of {n_known_checks:,} spot checks among {n_answers:,}"
-    checks = f", {n_known_checks:,} of them spot checks" if n_known_checks else ""
-    return f"with outcomes for {n_known:,} of {n_answers:,}{checks}"
+        return f"All {n_answers:,} answers have an outcome."
+    checks = f", of which {n_known_checks:,} are spot checks" if n_known_checks else ""
+    return f"Of the {n_answers:,} answers, {n_known:,} have an outcome{checks}."
 
 
 def describe_overruled(batches: Sequence[CountedBatch]) -> list[str]:
@@ -205,8 +203,8 @@ def describe_overruled(batches: Sequence[CountedBatch]) -> list[str]:
         "The share of spot checks that reviewers overruled", estimate_overruled(verdicts)
     )
     return [
-        f"{share}, by their verdicts on {n_judged:,} of {verdicts.checks.sum():,}. That is "
-        "disagreement: a reviewer can be wrong too, or follow the model."
+        f"{share}. They have judged {n_judged:,} of the {verdicts.checks.sum():,} spot "
+        "checks. This share is not the error, since reviewers can be wrong too."
     ]
 
 

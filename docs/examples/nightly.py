@@ -45,21 +45,22 @@ def ask_vendor(X):
     connection.request("POST", "/", X.to_csv(index=False).encode())
     with connection.getresponse() as reply:
         if reply.status != 200:
-            # The status tells an outage, which is retried, from a refused row.
+            # With the status, the library can retry an outage and skip a refused row.
             body = io.BytesIO(reply.read())
             raise HTTPError("/", reply.status, reply.reason, reply.headers, body)
         return json.load(reply)
 
 
 def save(fitted, path):
-    """Save without the client. A full disk must not destroy last night's file."""
-    joblib.dump(fitted.with_model(None), f"{path}.new")
-    Path(f"{path}.new").replace(path)
+    without_client = fitted.with_model(None)  # the vendor's client may hold a token
+    joblib.dump(without_client, f"{path}.new")
+    Path(f"{path}.new").replace(path)  # so that a full disk cannot destroy the old file
 
 
 def load_monitor():
     if not Path("monitor.joblib").exists():
-        confidence = ms.OutcomeConfidence(error_costs=[[0, 5], [1, 0]], exposure="amount")
+        costs = [[0, 5], [1, 0]]  # a missed default costs 5, and a refused good loan 1
+        confidence = ms.OutcomeConfidence(error_costs=costs, exposure="amount")
         clf = ms.ConformalSelectiveClassifier(
             vendor, coverage=0.85, confidence=confidence, random_state=0
         )

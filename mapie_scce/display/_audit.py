@@ -144,10 +144,9 @@ def audit_report(
     if max_error is not None:
         check_share(max_error, "max_error")
     notes = [TRUSTED] if trust_verdicts else []
-    has_rows = X is not None and y is not None
     has_table_arguments = X is not None or y is not None or decisions is not None
     has_ledger_arguments = ledger is not None or since is not None or until is not None
-    if has_rows and not has_ledger_arguments:
+    if X is not None and y is not None and not has_ledger_arguments:
         audited = from_table(estimator, X, y, groups, decisions, trust_verdicts)
     elif isinstance(ledger, Ledger) and not has_table_arguments:
         # `period` holds the ledger's batches up to `until`, and marks those to audit.

@@ -309,7 +309,7 @@ def _change_sentence(facts: Facts) -> str:
         return f"The search found no allowed change that {goal[facts.kind]}."
     return {
         "counterfactual": "",
-        "acceptance": f"The row would get the answer {label} if {_conditions(facts)}.",
+        "acceptance": f"The row would need no review if {_conditions(facts)}.",
         "semifactual": f"Even if {_conditions(facts)}, it would still be sent to review.",
     }[facts.kind]
 

@@ -36,7 +36,8 @@ class Comparison:
             return "The models agree on every row, so their errors on these rows are equal."
         lead = (
             f"The models differ on {self.differ:.1%} of the rows, and {self._n_labelled:,} "
-            f"of those {len(self.to_label):,} have a label. The new error less the old is"
+            f"of those {len(self.to_label):,} have an outcome. The new model changes the "
+            "error by"
         )
         ends = f"{100 * self.low:+.1f} to {100 * self.high:+.1f}"
         finding = "that does not show which is better"
@@ -44,8 +45,8 @@ class Comparison:
             finding = f"the new model is {'better' if self.high < 0 else 'worse'}"
         if np.isnan(self.difference):  # the labelled rows are no random sample
             return (
-                f"{lead} {ends} points, whatever the other labels are: {finding}. For an "
-                f"estimate, give the labels of the first {_LEAST_SAMPLE} or more rows of "
+                f"{lead} {ends} points, whatever the other outcomes are: {finding}. For an "
+                f"estimate, give the outcomes of the first {_LEAST_SAMPLE} or more rows of "
                 "to_label, and no others."
             )
         points = f"{100 * self.difference:+.1f} points"

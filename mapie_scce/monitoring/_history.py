@@ -298,10 +298,11 @@ def notes_on(record: Record, adapts: bool) -> list[str]:
         )
     if record.n_rows and np.isnan(record.largest_shift):
         notes.append("The columns were not checked. Fit again, on a dense table.")
-    if not np.isnan(record.expected_error):
+    # The estimate rests on the columns, so it means nothing once one of them has moved.
+    if not np.isnan(record.expected_error) and not record.columns:
         notes.append(
-            f"The expected error of the answers is {record.expected_error:.1%}: an "
-            "estimate, which assumes that outcomes still follow the columns as they did."
+            f"Judging by past outcomes, the expected error of the answers is "
+            f"{record.expected_error:.1%}. That is only a forecast."
         )
     return notes
 

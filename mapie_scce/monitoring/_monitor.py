@@ -526,7 +526,7 @@ class Monitor(Saved):
             )
         note = (
             f"It has learned from {len(data.y):,} rows, with {data.n_outcomes:,} outcomes "
-            f"and {data.y.notna().sum() - data.n_outcomes:,} verdicts."
+            f"and {data.y.notna().sum() - data.n_outcomes:,} verdicts on other rows."
         )
         # These two kinds ask for a refit, which has just been made.
         alarms = [a for a in sync_report.alarms if a.kind not in ("erasure", "void")]
@@ -550,7 +550,7 @@ class Monitor(Saved):
             text = "It holds no batch, so nothing was checked. Check its path."
             reports.append(Report(repr(ledger), [Alarm("unchecked", None, text)], []))
         count = n_gone + len(positions)
-        heading = f"News of {count} {'batch' if count == 1 else 'batches'}"
+        heading = f"Checked {count} new or changed {'batch' if count == 1 else 'batches'}"
         return join_reports(reports, heading, self._notes_on_errors())
 
     def recalibrated(self) -> Any:
@@ -1201,9 +1201,9 @@ class Monitor(Saved):
             all_answers, *_ = error_series(batches, self.max_error)
             limits = all_answers.limits  # one per batch, in the order of their dates
             limit = limits[-1] if position is None else limits[order.index(position)]
-            whose = "The latest batch" if len(chosen) > 1 else "It"
+            whose = "The latest batch's error" if len(chosen) > 1 else "The error"
             notes[0] += (
-                f" {whose} is held to {show_limit(limit)}."
+                f" {whose} should stay within {show_limit(limit)}."
                 if limit
                 else " No limit is set."
             )

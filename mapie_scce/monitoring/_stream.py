@@ -53,6 +53,7 @@ _SHARE_OF_REVIEW_RATE = 0.15
 _SHARE_OF_PREDICTIONS = 0.1
 SHARE_OF_ERROR = 0.45
 
+_IF_FAULTY = "If the data is faulty, mend it, void the batch and run it again."
 _IF_REAL = "monitor.switch_to(monitor.recalibrated()), or fit again and switch to that."
 ADVICE = f"If the model and the columns are right, the rows have changed: call {_IF_REAL}"
 MODEL_ADVICE = (
@@ -210,7 +211,7 @@ def column_alarms(
         suggests_other_unit = shift.event != 0 and is_numeric and is_severe
         hint = "its source and its unit" if suggests_other_unit else "its source"
         moved = describe_shift(profile, shift, latest, scope)
-        text = f"{moved} Check {hint}, and mend it. {COLUMN_ADVICE}"
+        text = f"{moved} Check {hint}. {_IF_FAULTY} {COLUMN_ADVICE}"
         alarms.append(Alarm("column", latest.schema.names[column], text))
     return alarms
 

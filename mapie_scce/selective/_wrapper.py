@@ -164,6 +164,8 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
 
         The arguments are those of `with_model`. No model or encoder is itself copied.
         """
+        if isinstance(encoder, str) and encoder != "keep":
+            raise TypeError(f"Pass the encoder itself, None or 'keep'; got {encoder!r}.")
         if model is None:
             new_model = BlackBox(None)  # a placeholder, which raises if it is asked
         else:
@@ -176,7 +178,7 @@ class ModelWrapper(MetaEstimatorMixin, Saved, BaseEstimator):
         # A confidence for texts keeps its encoder here. For any other, this is None.
         old_encoder = self._fitted.scorer._surrogate.encoder
         if old_encoder is not None:
-            # The only string that `encoder` is meant to be is "keep". None detaches it.
+            # The string is "keep". None detaches the encoder.
             new_encoder = old_encoder if isinstance(encoder, str) else encoder
             memo[id(old_encoder)] = BlackBox(None) if new_encoder is None else new_encoder
         other = copy.deepcopy(draft, memo)

@@ -75,6 +75,15 @@ def test_a_class_that_the_sets_fail_is_named():
         SplitConformalClassifier(SIGN, 0.9, score).conformalize(X, 1 * y).predict_set(X)
 
 
+def test_a_rare_class_that_is_covered_72_percent_of_the_time_is_named():
+    X = np.abs(normal(1400))
+    X[:97] *= -1
+    y = 1 * (np.arange(1400) >= 135)
+    score = ms.CounterfactualMarginScore(normal(200), confidence=estimating())
+    with pytest.warns(UserWarning, match="{0: '[67].%'}"):
+        SplitConformalClassifier(SIGN, 0.9, score).conformalize(X, y).predict_set(X)
+
+
 def test_a_class_with_too_few_rows_is_in_every_set():
     X = normal(100)
     score = ms.CounterfactualMarginScore(X, confidence=estimating(), by_class=True)

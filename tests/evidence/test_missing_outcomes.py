@@ -162,4 +162,4 @@ def test_the_monitors_words_hold_the_truth_without_spot_checks(plan):
     if ends := re.search(r"([\d.]+)% (?:to|and) ([\d.]+)%", note):
         assert float(ends[1]) - 0.06 <= 100 * np.mean(wrong) <= float(ends[2]) + 0.06
     else:
-        assert re.search("cannot be known|not measurable|otherwise unknown", note)
+        assert re.search("cannot be known|not measurable|may be much higher", note)

@@ -220,6 +220,8 @@ def test_an_encoder_that_cannot_be_pickled_is_detached(router):
     opened = pickle.loads(pickle.dumps(clf.with_model(None, encoder=None)))
     with pytest.raises(NotFittedError, match="encoder"):
         opened.with_model(router).decide(X_new)
+    with pytest.raises(TypeError, match="the encoder itself"):
+        opened.with_model(router, encoder="all-MiniLM-L6-v2")
     whole = opened.with_model(router, encoder=encoder)
     pd.testing.assert_frame_equal(whole.decide(X_new), clf.decide(X_new))
     assert clone(confidence).base.encoder is encoder
