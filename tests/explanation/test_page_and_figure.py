@@ -56,3 +56,12 @@ def test_a_repeated_index_is_warned_of_on_the_page(clf, X_new):
     queue = clf.triage(pd.concat([X_new, X_new])).queue
     with pytest.warns(UserWarning, match="index repeats.*reset_index"):
         queue.to_html()
+
+
+@pytest.mark.usefixtures("close_figures")
+def test_changes_beyond_forty_are_summed_up():
+    X = pd.DataFrame(np.random.default_rng(0).random((200, 42)) < 0.02).add_prefix("c")
+    X.iloc[:80] = True
+    clf = ConformalSelectiveClassifier(lambda X: X.all(axis=1), coverage=1, random_state=0)
+    figure = clf.fit(X).explain(X[:1] & False)[0].plot()
+    assert "2 more columns" in [text.get_text() for text in figure.axes[2].texts]

@@ -116,3 +116,14 @@ def test_one_more_verdict_reads_no_other_row(storage, clf, statements):
     ledger.add_verdicts(verdicts("01007,bad,,2027-03-01,A,"))
     assert len(statements) < 30
     assert ledger.to_frame()["verdict"].dropna().to_dict() == {"01007": "bad"}
+
+
+@pytest.mark.parametrize("url", ["sqlite://", "sqlite:///:memory:"])
+def test_a_ledger_in_memory_is_refused(url):
+    with pytest.raises(ValueError, match="in memory would be lost"):
+        ms.Ledger(url)
+
+
+def test_an_unknown_driver_is_named(tmp_path):
+    with pytest.raises(ImportError, match=r"driver that is not installed.*nodriver"):
+        ms.Ledger(f"sqlite+nodriver:///{tmp_path / 'a.db'}")

@@ -228,3 +228,15 @@ def test_an_erasure_between_a_refit_and_its_first_batch_asks_for_another(tmp_pat
     monitor.switch_to(clone(clf).fit(ledger.training_data()[0]))
     ledger.forget(["01007"])
     assert [alarm.kind for alarm in monitor.sync(ledger).alarms] == ["erasure"]
+
+
+def test_a_reader_that_keeps_the_name_in_the_log_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr("mapie_scce.ledger._database._LOCK_WAIT", 0)
+    ledger = ms.Ledger(tmp_path / "a.db")
+    with closing(sqlite3.connect(tmp_path / "a.db")) as reader:
+        reader.execute("PRAGMA journal_mode = WAL")
+        record(ledger, numbers(["Jane Doe", *"bcdef"]))
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM scce_ledger").fetchall()
+        with pytest.raises(OSError, match="Close that reader, and call forget again"):
+            ledger.forget("Jane Doe")

@@ -1,5 +1,8 @@
+import re
+
 import numpy as np
 import pandas as pd
+import pytest
 
 from mapie_scce.metrics import compare_models
 
@@ -46,3 +49,27 @@ def test_the_interval_holds_with_a_handful_of_differing_rows():
         found = compare_models(kinds == 1, kinds == 2, np.zeros(500, bool))
         holds.append(found.low <= -0.009 <= found.high)
     assert np.mean(holds) >= 0.95
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        (1, 1, "The models agree on every row"),
+        (0, 1, r" -100\.0 points \(.*95% confidence\): the new model is better"),
+        (1, 0, r" \+100\.0 points \(.*95% confidence\): the new model is worse"),
+    ],
+)
+def test_the_summary_says_which_model_errs_less(old, new, words):
+    assert re.search(words, repr(compare_models([old] * 100, [new] * 100, [1] * 100)))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (([], []), "no predictions to compare"),
+        (([0, 1], [1, 1], pd.Series({"a": 1})), "its index does not say which"),
+    ],
+)
+def test_no_rows_or_labels_of_unknown_rows_are_refused(arguments, words):
+    with pytest.raises(ValueError, match=words):
+        compare_models(*arguments)

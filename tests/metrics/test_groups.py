@@ -32,3 +32,9 @@ def test_the_rates_are_fairlearns(columns):
 def test_a_number_is_cut_into_bands():
     ones = np.ones(400, bool)
     assert group_report(ones, ones, ones, np.arange(400))["rows"].tolist() == [100] * 4
+
+
+def test_bands_that_would_read_alike_are_numbered():
+    ones = np.ones(400, bool)
+    report = group_report(ones, ones, ones, 1 + np.arange(400) * 1e-12)
+    assert report["rows"].to_dict() == {f"1 (band {k})": 100 for k in range(1, 5)}

@@ -8,6 +8,8 @@ from sklearn.exceptions import UndefinedMetricWarning
 
 from mapie_scce import metrics
 
+from ..helpers import by_first_column, first_is_positive, noisy_rows
+
 # 4 correct and accepted, 2 correct and rejected, 1 wrong and accepted, 3 wrong and rejected
 TRUTH = np.array(["a"] * 10)
 PREDICTED = np.array(["a"] * 6 + ["b"] * 4)
@@ -107,3 +109,13 @@ def test_counts_add_up_and_rejecting_everything_does_not_win(n_rejected):
     assert (
         values == {0: [1, 0.8, 0.8, 0], 3: [0.7, 0.9, 1, 8], 10: [0, 0.2, 0, 1]}[n_rejected]
     )
+
+
+def test_a_scorer_takes_the_users_own_metric():
+    def n_wrong_answers(y_true, y_pred, accepted):
+        return np.sum((y_true != y_pred) & accepted)
+
+    X, y = noisy_rows()
+    clf = by_first_column(first_is_positive).fit(X)
+    expected = np.sum((first_is_positive(X) != y)[clf.accept(X)])
+    assert metrics.make_selective_scorer(n_wrong_answers)(clf, X, y) == expected

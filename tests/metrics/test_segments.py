@@ -103,3 +103,17 @@ def test_the_query_selects_its_rows_whatever_the_index(name, zone, index):
     wrong = rng.random(1000) < np.where(is_late, 0.6, 0.05)
     found = weak_segments(X, np.zeros(1000, bool), wrong).iloc[0]
     assert X.query(found["query"]).equals(X[is_late])
+
+
+def test_a_third_condition_is_added_only_if_it_helps():
+    X = table(2000, np.random.default_rng(0))
+    weak = (X["job"] == "p") & (X["home"] == "owns")
+    (segment,) = weak_segments(X, weak, np.zeros(2000), max_conditions=3)["segment"]
+    assert sorted(segment.split(" and ")) == ['home is "owns"', 'job is "p"']
+
+
+def test_the_query_goes_by_position_if_neither_column_nor_index_can_be_named():
+    weak = np.arange(400) % 4 == 0
+    X = pd.DataFrame({7: np.where(weak, "a", "b")}, np.zeros(400, int))
+    (query,) = weak_segments(X, weak, np.zeros(400))["query"]
+    assert X.query(query).equals(X[weak])

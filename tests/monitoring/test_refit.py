@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from sklearn.base import clone
 
 import mapie_scce as ms
 
@@ -148,3 +149,27 @@ def test_small_batches_get_their_share_of_spot_checks(monitor, ledger):
     # Most batches have no check, and they are a part of the sample all the same.
     error = ledger.findings(max_error=0.3).query("promise == 'error'").iloc[0]
     assert error["low"] < 0.06 < error["high"] < 0.25
+
+
+def test_earlier_labels_need_their_rows(monitor, ledger):
+    with pytest.raises(ValueError, match="pass those as X too"):
+        monitor.refit(ledger, y=PAST[1])
+
+
+def test_it_declines_with_nothing_to_learn_from(monitor, ledger):
+    report = monitor.refit(ledger, force=True)
+    assert kinds(report) == ["refit"]
+    assert "There is no batch" in report.alarms[0].text
+
+
+def test_a_column_that_no_batch_has_is_named(monitor, ledger):
+    record(ledger, monitor.clf, 0, size=50)
+    wider = clone(monitor.clf).fit(PAST[0].assign(added=1.0), PAST[1])
+    with pytest.raises(ValueError, match=r"No batch has the columns \['added'\]"):
+        monitor.refit(ledger, clf=wider)
+
+
+def test_it_declines_to_learn_a_confidence_from_no_labels(monitor, ledger):
+    unlabelled = ms.Monitor(clone(monitor.clf).fit(PAST[0]))
+    learning = clone(monitor.clf).set_params(confidence=ms.OutcomeConfidence())
+    assert "there are none yet" in repr(unlabelled.refit(ledger, PAST[0], clf=learning))
