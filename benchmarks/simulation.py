@@ -44,9 +44,10 @@ class Setting(NamedTuple):
 class ScoreAlone(ms.BaseConfidence):
     """`EstimatedDistance` with no reasons, which would take most of a year's time."""
 
-    def fit(self, model, X_reference):
+    def fit(self, model, X_reference, protected=None):
         explainer = ms.explainers.BoundarySearch(fit_queries=3000, random_state=0)
-        self.distance_ = ms.EstimatedDistance(explainer).fit(model, X_reference)
+        self.distance_ = ms.EstimatedDistance(explainer)
+        self.distance_.fit(model, X_reference, protected=protected)
         return self
 
     def score_samples(self, X):

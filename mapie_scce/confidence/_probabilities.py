@@ -13,6 +13,7 @@ from .._utils._labels import class_positions
 from .._utils._types import Model, Table
 from ..models._nested import ask_members, require_members
 from ..models._query import (
+    as_classifier,
     ask_labels,
     ask_probabilities,
     declared_classes,
@@ -47,6 +48,7 @@ class ModelsOwnConfidence(BuiltInConfidence):
         return self._score(for_model(self._schema, X))
 
     def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
+        model = as_classifier(model)
         self._check_model(model)
         self.model_ = model
         self._schema = data.schema

@@ -477,7 +477,8 @@ class Monitor(Saved):
         >>> import mapie_scce as ms
         >>> X = pd.DataFrame({"age": range(100)})
         >>> clf = ms.ConformalSelectiveClassifier(lambda X: X["age"] > 50, random_state=0)
-        >>> monitor, y = ms.Monitor(clf.fit(X, X["age"] > 55)), X["age"] > 55
+        >>> y = X["age"] > 55
+        >>> monitor = ms.Monitor(clf.set_params(break_ties=True).fit(X, y))
         >>> from tempfile import mkdtemp
         >>> ledger = ms.Ledger(f"{mkdtemp()}/example.db")
         >>> ledger.record(X, clf.triage(X, batch="2027-03-03"))

@@ -119,9 +119,8 @@ class Desk(RuleBasedStateMachine):
         is_checked = {}
         for name, table in self.batches.items():
             number, row = table["number"].iloc[0], history.loc[name]
-            is_checked[number] = self.is_checked.get(
-                number, table["by"].iloc[0] == self.in_use
-            )
+            can_check = table["by"].iloc[0] == self.in_use and table["is_kept"].any()
+            is_checked[number] = self.is_checked.get(number, can_check)
             assert ("unchecked" not in row["alarms"]) == is_checked[number]
             assert row["rows"] == len(table)
             answers = table[table["accepted"]]

@@ -173,7 +173,8 @@ def test_a_random_queue_is_called_so_at_the_top():
         return first_is_positive(X) ^ (np.random.default_rng(len(X)).random(len(X)) < 0.2)
 
     X, known = rows(5000, 1), rows(4000, 2)
-    clf = fitted().fit(known, noisy(known))
+    with pytest.warns(UserWarning, match="little better than a random one"):
+        clf = fitted().fit(known, noisy(known))
     assert "no better than a random one" in headline(audit_report(clf, X, noisy(X)))[1]
     assert "random one" not in headline(audit_report(clf, X, truth(X, 0.06, 1)))[1]
 

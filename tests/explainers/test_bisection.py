@@ -17,7 +17,7 @@ def bisect():
     X = pd.DataFrame(
         {"n": rng.integers(101, size=200), "x": rng.random(200), "c": list("ab") * 100}
     )
-    reference = Reference(*read_training_set(lambda X: X["n"] > 50, X), 0)
+    reference = Reference(lambda X: X["n"] > 50, read_training_set(X), 0)
     ends = pd.DataFrame({"n": [0, 100], "x": [0.0, 1.0], "c": ["a", "b"]})
     batch = Batch(reference, ends[:1])
     view = view_of(Student(batch), batch)

@@ -34,7 +34,7 @@ def test_bray_curtis_is_the_papers_on_negative_values():
 
 def test_gower():
     X = pd.DataFrame({"n": [0.0, 10.0], "c": ["a", "b"]})
-    reference = Reference(*read_training_set(lambda X: X["n"] > 5, X), 0)
+    reference = Reference(lambda X: X["n"] > 5, read_training_set(X), 0)
     points = np.array([[5, 0], [0, 1], [np.nan, 1]])[:, reference.schema.places]
     gower = GowerDistance(reference, np.ones(2))
     assert gower(Batch(reference, X), points, np.zeros(3, int)).tolist() == [0.25, 0.5, 1]

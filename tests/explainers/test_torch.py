@@ -67,6 +67,7 @@ def test_latent_distances_follow_the_probability_and_the_row_alone(metric, model
     assert_array_equal(confidence.score_samples(X_new[5:6]), scores[5:6])
 
 
+@pytest.mark.filterwarnings("ignore:The queue is little better")
 def test_ils_can_be_tuned():
     confidence = CounterfactualDistance(ILS(max_epochs=2), space="latent")
     search = GridSearchCV(

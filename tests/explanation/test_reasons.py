@@ -66,8 +66,10 @@ def test_a_reason_depends_on_its_row_alone(clf, X_new):
     assert [clf.explain(X_new[i : i + 1])[0].text for i in range(8)] == together
 
 
-def test_factors_are_the_models_own_terms(clf, X_new):
+def test_factors_are_the_models_own_terms(X_new):
     X = X_new.dropna()
+    # With no change, every column has a factor.
+    clf = fitted(ms.BlackBox(approve, real_rows_only=True), loans(3000)[0])
     explanations, side = clf.explain(X), np.sign(margin(X))
     weights = explanations.factors.pivot(index="row", columns="feature", values="weight")
     for column, slope in {

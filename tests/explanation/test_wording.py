@@ -54,10 +54,10 @@ def test_a_factor_names_its_label_and_says_if_it_is_high_or_low():
         return np.array(["rich", "young", "indebted"])[np.argmax(leads, axis=0)]
 
     rows = pd.DataFrame({"income": 7500.0, "age": [31.0, 50.0], "debt": [0.5, 0.98]})
-    first, second = fit(model).explain(rows)
-    assert 'What points to "rich": income is 7,500 (high).' in first.text
-    assert re.search(r'What points to "young": age is 31 \(low\)', first.text)
-    assert 'What points to "indebted": debt is 0.98 (high).' in second.text
+    first, second = fit(ms.BlackBox(model, real_rows_only=True)).explain(rows)
+    assert 'what points to "rich": income is 7,500 (high).' in first.text
+    assert re.search(r'what points to "young": age is 31 \(low\)', first.text)
+    assert 'what points to "indebted": debt is 0.98 (high).' in second.text
 
 
 def test_a_heading_agrees_with_the_chance_beside_it():
@@ -71,13 +71,12 @@ def test_a_heading_agrees_with_the_chance_beside_it():
     assert 0.1 < is_likely.mean() < 0.9
     for words, fits in [
         ("contradict", is_likely),
-        ("raise a doubt", ~is_likely),
-        ("riskiest", ~is_likely),
+        ("more than we allow", ~is_likely),
         ("probably wrong", is_likely),
         ("too close to call", table["error_probability"].between(0.4, 0.6)),
     ]:
         assert fits[table["reason"].str.contains(words)].all()
-    for words in ("contradict", "raise a doubt"):
+    for words in ("contradict", "more than we allow"):
         assert table["reason"].str.contains(words).any()
     chances = table["reason"].str.extract(
         r"^The model says \w+ \(chance that this is wrong: about (\d+)%"
@@ -90,6 +89,7 @@ def test_a_heading_agrees_with_the_chance_beside_it():
 def test_an_amount_is_no_year():
     table = X.assign(built=(1950 + X["age"]).round())
     clf = ms.ConformalSelectiveClassifier(lambda X: X["income"] / 100 + X["built"] > 2020)
-    text = clf.fit(table).explain(table[:1].assign(income=1950.0, built=1990.0))[0].text
-    assert "1,950" in text
-    assert " 1990" in text
+    clf.fit(table)
+    row = table[:1].assign(income=1950.0, built=1990.0)
+    assert "1,950" in clf.explain(row, lock=["built"])[0].text
+    assert " 1990" in clf.explain(row, lock=["income"])[0].text

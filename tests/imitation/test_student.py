@@ -19,7 +19,7 @@ pytestmark = pytest.mark.full_training
 @pytest.mark.parametrize("model", [approve, grade])
 def test_gradients_equal_finite_differences(model, monkeypatch):
     reference, rng = (
-        Reference(*read_training_set(model, loans(80)[0]), 0),
+        Reference(model, read_training_set(loans(80)[0]), 0),
         np.random.default_rng(0),
     )
     slots, checked = Slots(reference.schema, reference.codes), []
@@ -48,7 +48,7 @@ def test_gradients_equal_finite_differences(model, monkeypatch):
 
 def test_slots_interpolate_numbers_and_set_gaps_apart():
     X = pd.DataFrame({"x": np.arange(101.0) ** 2, "kind": list("ab") * 50 + ["c"]})
-    reference = Reference(*read_training_set(lambda X: X["x"] > 900, X), 0)
+    reference = Reference(lambda X: X["x"] > 900, read_training_set(X), 0)
     slots, (x, kind) = (
         Slots(reference.schema, reference.codes),
         map(reference.schema.names.index, X),
@@ -67,7 +67,7 @@ def test_slots_interpolate_numbers_and_set_gaps_apart():
 
 def test_costs_follow_the_models_weights_and_add_up_along_a_column():
     X = normal(1500, 3)
-    reference = Reference(*read_training_set(lambda X: 3 * X[:, 0] + X[:, 1] > 0, X), 0)
+    reference = Reference(lambda X: 3 * X[:, 0] + X[:, 1] > 0, read_training_set(X), 0)
     batch = Batch(reference, np.zeros((1, 3)))
     view = view_of(Student(batch), batch)
 

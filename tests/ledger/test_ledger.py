@@ -16,6 +16,7 @@ from pandas.testing import assert_frame_equal
 import mapie_scce as ms
 
 from ..helpers import Spy, approve, estimating, loans
+from ..pages.clerk import give_verdict
 from .nights import any_table_triage, night, recorded, verdicts
 
 EVIL = '\'); DROP TABLE scce_decisions; -- \x00 "=1+1" %s :x \ud83d é'
@@ -317,14 +318,10 @@ def test_two_reviewers_in_a_browser(storage, visit, tmp_path, is_multi):
         page = visit(tonight.queue.to_html(), viewport={"width": 900 + k, "height": 900})
         page.get_by_label("Your name").fill(name)
         page.reload()  # it asks only once
-        for row, choice in zip(
-            page.locator("section details").all(), choices, strict=False
-        ):
-            row.locator("summary").click()
-            row.get_by_label(choice, exact=True).check()
-            row.get_by_label("Note").fill(f'=1+1, "{name}"')
+        for position, choice in enumerate(choices):
+            give_verdict(page, position, choice, note=f'=1+1, "{name}"')
         with page.expect_download() as download:
-            page.get_by_role("button", name="Export verdicts").first.click()
+            page.get_by_role("button", name="Export").click()
         download.value.save_as(tmp_path / f"{name}.csv")
     ledger.add_verdicts(tmp_path.glob("*.csv"))
     agreed, disputed = tonight.queue.to_frame().index[:2]

@@ -111,6 +111,7 @@ def test_a_voided_nights_labels_do_not_land_on_earlier_applications(tmp_path, cl
     assert add(ledger, y.to_frame(kind).assign(batch="march"), kind).empty
 
 
+@pytest.mark.filterwarnings("ignore:The queue is little better")
 def test_no_bound_rests_on_verdicts_unless_they_are_trusted(tmp_path):
     X = pd.DataFrame(normal(1200))
     truth = pd.Series(first_is_positive(X + normal(1200, seed=1)))

@@ -20,9 +20,9 @@ def copy_tables(source, target):
     with source.connect() as reading, target.begin() as writing:
         tables.create_all(writing)
         for table in tables.sorted_tables:
-            writing.execute(
-                table.insert(), reading.execute(table.select()).mappings().all()
-            )
+            rows = reading.execute(table.select()).mappings().all()
+            if rows:
+                writing.execute(table.insert(), rows)
             if "id" in table.c:
                 numbering = sa.func.pg_get_serial_sequence(table.name, "id")
                 writing.execute(

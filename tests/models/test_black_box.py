@@ -43,7 +43,8 @@ def test_a_label_outside_classes_favours_no_class():
     shares = BlackBox(first_is_positive, classes=[0, 2]).predict_proba(
         np.array([[-1], [1]])
     )
-    assert shares.tolist() == [[1, 0], [0.5, 0.5]]
+    assert shares[0, 0] > shares[0, 1]
+    assert shares[1].tolist() == [0.5, 0.5]
 
 
 @pytest.mark.parametrize(

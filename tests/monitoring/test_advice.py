@@ -25,7 +25,8 @@ def run_night(monitor, seed, shift=0, error=0.1):
 def monitor():
     X = normal(4000)
     clf = by_first_column(first_is_positive, coverage=0.8)
-    return ms.Monitor(clf.fit(X, noisy(X, 0.1, 0)))
+    with pytest.warns(UserWarning, match="little better than a random one"):
+        return ms.Monitor(clf.fit(X, noisy(X, 0.1, 0)))
 
 
 def test_a_real_shift_becomes_normal(monitor):
@@ -41,6 +42,7 @@ def test_so_does_one_of_a_column_that_the_model_ignores(monitor):
     assert not run_night(monitor.switch_to(monitor.recalibrated()), 3, shift=[0, 1])
 
 
+@pytest.mark.filterwarnings("ignore:The queue is little better")
 def test_a_higher_error_is_accepted_by_max_error_and_by_no_refit(monitor):
     assert run_night(monitor, 1, error=0.25) == {"error"}
     X = normal(4000, seed=9)

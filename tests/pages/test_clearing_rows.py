@@ -79,7 +79,9 @@ def test_a_double_click_or_a_held_key_gives_one_verdict(page, ids):
     good = page.get_by_role("button", name="good")
     good.dblclick()
     expect_done(page, 1, 40)
-    good.dblclick(delay=190)  # slower than the page's pause
+    good.click()
+    expect(good).to_be_enabled()
+    good.dispatch_event("click", {"detail": 2})  # a second half, after the page's pause
     expect_done(page, 2, 40)
     for key in "1", "Enter":
         good.focus()

@@ -67,6 +67,7 @@ def test_a_detached_file_holds_no_client_and_asks_only_the_next(wrap, X_new):
 
 
 @every_wrapper
+@pytest.mark.filterwarnings("ignore:The queue is little better")
 def test_a_slightly_moved_boundary_is_noticed(wrap):
     client = Client("")
     fitted = wrap(client).fit(*loans(1500))

@@ -140,6 +140,7 @@ def test_a_few_tied_rows_hardly_loosen_the_error_bound():
 
 @quiet
 @pytest.mark.parametrize("world", WORLDS)
+@pytest.mark.filterwarnings("ignore:The certificate is about all answers together")
 def test_the_error_target_holds(world):
     clf = rule(RiskControlledClassifier, max_error=0.1, confidence_level=1 - RISK)
     errors, coverages = np.array(list(simulate(clf, world))).T

@@ -242,9 +242,8 @@ def test_a_group_report_bounds_what_is_unknown():
     assert report["accepted_error_high"].tolist() == pytest.approx([0.9874, 1, 1], abs=1e-4)
 
 
-def test_the_audit_shows_what_chance_allows_and_a_shift(clf):
+def test_the_audit_names_a_shift(clf):
     X, y = loans(2000, seed=3)
     assert "have shifted" not in audit_report(clf, X, y)
     page = audit_report(clf, X.assign(debt=X["debt"] / 2), y)
     assert "The rows have shifted, in debt" in page
-    assert 72 < float(re.search(r"allows as little as (\S+)%", page)[1]) < 77

@@ -59,6 +59,7 @@ def test_any_other_repeated_index_gets_a_warning():
 
 @pytest.mark.parametrize("routing", [False, True])
 @pytest.mark.parametrize("split", ["customer", lambda X: X["customer"]])
+@pytest.mark.filterwarnings("ignore:The queue is little better")
 def test_customers_stay_apart_through_a_search(routing, split):
     X, y = customers(400, 0)
     X = X.rename(columns=str).assign(customer=X.index).reset_index(drop=True)

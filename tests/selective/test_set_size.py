@@ -1,3 +1,4 @@
+import re
 from fractions import Fraction
 
 import numpy as np
@@ -21,6 +22,7 @@ def graded(n_rows, seed):
 
 
 @pytest.mark.parametrize("level", [0.6, 0.95])
+@pytest.mark.filterwarnings("ignore:The sets hold the true label for 60%")
 def test_the_sets_are_mapies_and_decide(level):
     model, known = ms.BlackBox(grade, classes=CLASSES), graded(400, 0)
     options = {"confidence": estimating(fit_queries=1500), "random_state": 0}
@@ -37,7 +39,10 @@ def test_the_sets_are_mapies_and_decide(level):
     assert decisions["accepted"].tolist() == is_alone.tolist() == clf.accept(X).tolist()
     assert 0 < is_alone.mean() < 1
     assert clf.triage(X[:50]).queue[0].counterfactual is not None
-    assert f"at most {1 - level:.1%} of all rows get a wrong" in audit_report(clf, X, y)
+    # The promise is on all rows, and the audit states it as a share of the answers.
+    stated = re.search(r"At most (\S+)% of the answers are wrong", audit_report(clf, X, y))
+    expected = min((1 - level) / is_alone.mean(), 1)
+    assert float(stated[1]) / 100 == pytest.approx(expected, rel=0.2)
     assert ms.Monitor(clf).update(X, decisions).ok
 
 

@@ -132,7 +132,7 @@ def test_a_row_with_no_reason_says_so():
     clf = ms.ConformalSelectiveClassifier(model).fit(X)
     [item] = clf.explain(["a refund please"])
     assert item.counterfactual is None
-    assert "kept its prediction" in str(item)
+    assert "no words to leave out" in str(item)
 
 
 @pytest.mark.parametrize(
