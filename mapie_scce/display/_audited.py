@@ -74,9 +74,11 @@ def from_table(
     terms = rule._terms
     X = assessor.read(X, type(rule).__name__)
     labels = read_labels(y)
-    columns = dict(zip(assessor.schema.table_names, columns_of(X), strict=True))
-    # Each entry of `forms` starts with the name of a protected column.
-    attributes = {name: columns[name] for name, *_ in assessor.protection.forms}
+    attributes = {}
+    if assessor.protection.forms:  # a sparse table has none, and no columns to read
+        columns = dict(zip(assessor.schema.table_names, columns_of(X), strict=True))
+        # Each entry of `forms` starts with the name of a protected column.
+        attributes = {name: columns[name] for name, *_ in assessor.protection.forms}
     attributes |= _read_groups(groups)
     check_consistent_length(X, labels, *attributes.values())
     check_spelling(labels, rule.classes_)

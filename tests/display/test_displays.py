@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
 import mapie_scce as ms
@@ -190,3 +191,12 @@ def test_a_ledgers_groups_are_shown_once(tmp_path):
     ledger.record(X, clf.triage(X, capacity=5, batch="2027-01-01"))
     page = audit_report(clf, ledger=ledger, groups=X["region"])
     assert page.count("Groups by region") == 1
+
+
+def test_a_sparse_table_is_audited():
+    X, y = noisy_rows()
+    X = sparse.csr_matrix(X)
+    clf = ms.ConformalSelectiveClassifier(
+        LogisticRegression(), confidence=ms.SoftmaxResponse(), random_state=0
+    ).fit(X, y)
+    assert "What review bought" in audit_report(clf, X, y)
