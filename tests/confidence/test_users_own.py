@@ -14,7 +14,18 @@ from sklearn.linear_model import LogisticRegression
 
 import mapie_scce as ms
 
-from ..helpers import Spy, approve, estimating, loans, pipeline
+from ..helpers import (
+    FirstColumn,
+    Spy,
+    approve,
+    by_first_column,
+    estimating,
+    first_is_positive,
+    loans,
+    noisy_rows,
+    normal,
+    pipeline,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -237,3 +248,67 @@ def test_mapies_scores_pass_on_the_users_container(score, name):
     )
     in_a_thread(sets.conformalize(X, y).predict_set, X)
     assert {(type(X), np.ndim(X))} == SEEN
+
+
+class OneShort(FirstColumn):
+    def score_samples(self, X):
+        return super().score_samples(X)[1:]
+
+
+def test_a_confidence_must_score_every_row():
+    with pytest.raises(ValueError, match=r"OneShort\.score_samples has 49 values for 50"):
+        by_first_column(first_is_positive, confidence=OneShort()).fit(normal(200))
+
+
+class OwnScores(ms.SoftmaxResponse):
+    def score_samples(self, X):
+        return np.abs(X[:, 1])
+
+
+def test_a_subclass_need_not_ask_its_parent_for_scores():
+    X, y = noisy_rows()
+    clf = by_first_column(LogisticRegression(), confidence=OwnScores()).fit(X, y)
+    decisions = clf.decide(X)
+    assert np.array_equal(decisions["confidence"], np.abs(X[:, 1]))
+    assert np.array_equal(decisions["prediction"], clf.estimator_.predict(X))
+
+
+class Learner(FirstColumn):
+    requires_labels = True
+
+    def fit(self, model, X_reference, y=None):
+        self.seen_ = set(X_reference[:, 0])
+        return self
+
+
+class Remembering(LogisticRegression):
+    def fit(self, X, y):
+        self.seen_ = set(X[:, 0])
+        return super().fit(X, y)
+
+
+def test_a_confidence_that_learns_from_labels_gets_rows_new_to_the_model():
+    clf = by_first_column(Remembering(), confidence=Learner()).fit(*noisy_rows())
+    for_model, for_confidence = clf.estimator_.seen_, clf.confidence_.seen_
+    assert for_confidence
+    assert not for_model & for_confidence
+    assert len(for_model | for_confidence) == 300
+
+
+class SameOutcomes(ms.OutcomeConfidence):
+    def score_samples(self, X):
+        return super().score_samples(X)
+
+
+def test_a_subclass_keeps_the_factors_from_past_outcomes():
+    X = normal(400)
+    y = first_is_positive(X) ^ (X[:, 1] > 0.7)
+    ours, theirs = (
+        by_first_column(
+            first_is_positive, confidence=kind(FirstColumn()), coverage=0.7
+        ).fit(X, y)
+        for kind in (ms.OutcomeConfidence, SameOutcomes)
+    )
+    row = X[~ours.accept(X)][:1]
+    assert theirs.decide(row)["cause"].tolist() == ["outcomes"]
+    assert str(theirs.explain(row)[0]) == str(ours.explain(row)[0])

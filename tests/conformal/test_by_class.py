@@ -161,3 +161,16 @@ def test_folds_that_do_not_repeat_are_refused():
     mapie = CrossConformalClassifier(LogisticRegression(), conformity_score=score, cv=cv)
     with pytest.raises(ValueError, match="Pass cv=5"):
         mapie.fit_conformalize(*remembering(90, 0))
+
+
+class FromLabels(FirstColumn):
+    requires_labels = True
+
+
+def test_cross_conformal_refuses_a_confidence_that_needs_rows_of_its_own():
+    X, score = normal(100), ms.CounterfactualConformityScore(confidence=FromLabels())
+    cross = CrossConformalClassifier(
+        LogisticRegression(), conformity_score=score, cv=2, random_state=0
+    )
+    with pytest.raises(ValueError, match="FromLabels learns from rows that are new"):
+        cross.fit_conformalize(X, first_is_positive(X))

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import example, given, settings, strategies as st
 from mapie.classification import SplitConformalClassifier
 from numpy.testing import assert_array_equal
+from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 
 import mapie_scce as ms
@@ -144,3 +145,26 @@ def test_explain_says_that_a_mapie_classifier_is_none_of_ours():
     mapie = SplitConformalClassifier(ms.BlackBox(len, classes=[0, 1]))
     with pytest.raises(TypeError, match="where a selective classifier was expected"):
         ms.explain(mapie, [[0.0]])
+
+
+@pytest.mark.parametrize(
+    ("score", "words"),
+    [
+        (CounterfactualConformityScore(), "needs X_reference: typical rows"),
+        (
+            CounterfactualConformityScore(normal(50), confidence=ms.OutcomeConfidence()),
+            "learns from true labels",
+        ),
+    ],
+)
+def test_a_score_says_which_reference_it_lacks(score, words):
+    X = normal(50, seed=1)
+    with pytest.raises(ValueError, match=words):
+        SplitConformalClassifier(SIGN, conformity_score=score).conformalize(
+            X, first_is_positive(X)
+        )
+
+
+def test_p_values_wait_for_conformalize():
+    with pytest.raises(NotFittedError, match="call conformalize first"):
+        CounterfactualConformityScore(normal(50)).p_values(normal(5))

@@ -250,3 +250,20 @@ def test_weights_reach_the_rows_that_an_expert_answered():
     team = ms.DeferringClassifier(approve, coverage=0.7).fit(X, y, expert=answers)
     is_right = np.where(team.defer(X), answers, team.predict(X)) == y
     assert team.score(X, y, expert=answers, sample_weight=is_right) == 1
+
+
+@pytest.mark.parametrize(
+    ("answers", "words"),
+    [
+        (np.ones((400, 2)), "expert has 2 columns, but fit saw 1"),
+        (np.r_[1, np.full(399, np.nan)], "Expert 0 answered none of the"),
+    ],
+)
+def test_a_team_is_scored_only_on_its_own_experts_answers(answers, words):
+    X, y = noisy_rows()
+    X[0, 0], y[0] = 3, 1
+    team = ms.DeferringClassifier(
+        LogisticRegression(), coverage=0.8, confidence=ms.SoftmaxResponse()
+    ).fit(X, y, expert=y)
+    with pytest.raises(ValueError, match=words):
+        team.score(X, y, expert=answers)

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 import mapie_scce as ms
 from mapie_scce.explainers import ILS, BoundarySearch, GrowingSpheres
 
-from ..helpers import Spy, approve, loans, searching
+from ..helpers import Spy, approve, first_is_positive, loans, normal, searching
 
 KINDS = ("counterfactual", "acceptance", "semifactual")
 
@@ -221,3 +223,59 @@ def test_locked_columns_stay_exactly_equal(X_new):
         assert_array_equal(found.rows[name], X[name].iloc[found.source])
     with pytest.raises(ValueError, match="unknown column 'dept'"):
         BoundarySearch(immutable=["dept"]).fit(approve, X)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"immutable": ["a", "n"]}, "immutable locks every column"),
+        ({"bounds": {"n": (1.2, 1.8)}}, "wide enough to hold a value"),
+        (
+            {"derived": {"n": lambda X: [1]}},
+            r"derived\['n'\] must return one value per row",
+        ),
+    ],
+)
+def test_constraints_that_no_row_can_meet_are_refused(options, words):
+    X = pd.DataFrame({"a": normal(100)[:, 0], "n": np.arange(100) % 9})
+    with pytest.raises(ValueError, match=words):
+        BoundarySearch(random_state=0, **options).fit(first_is_positive, X)
+
+
+def test_bounds_on_a_float32_column_hold_in_its_own_precision():
+    X = pd.DataFrame(normal(100), columns=["a", "b"], dtype="float32")
+    spy = Spy(first_is_positive)
+    search = GrowingSpheres(1, bounds={"a": (-0.1, 0.1)}, random_state=0).fit(spy, X)
+    assert len(search.generate(X[:10]).rows)
+    sent = pd.concat(spy.tables)["a"]
+    assert sent[~sent.isin(X["a"])].abs().max() == np.float32(0.1)
+
+
+def test_a_column_without_values_is_no_obstacle():
+    X = pd.DataFrame({"a": normal(100)[:, 0], "empty": np.nan})
+    search = BoundarySearch(1, fit_queries=600, random_state=0).fit(first_is_positive, X)
+    found = search.generate(X[:3]).rows
+    assert_array_equal(first_is_positive(found), 1 - first_is_positive(X[:3]))
+    assert found["empty"].isna().all()
+
+
+def test_spheres_with_a_budget_for_one_shell_stay_within_it():
+    X, spy = normal(100), Spy(first_is_positive)
+    search = GrowingSpheres(1, n_samples=20, max_queries=22, random_state=0).fit(spy, X)
+    spy.tables.clear()
+    assert first_is_positive(search.generate(np.array([[0.01, 0.0]])).rows).tolist() == [0]
+    assert spy.n_rows <= 22
+
+
+@pytest.mark.filterwarnings("ignore:GrowingSpheres found no")
+@pytest.mark.parametrize("identifier", ["C{}".format, lambda i: np.datetime64(i, "D")])
+def test_identifiers_that_bounds_allow_survive_saving(identifier):
+    ids = pd.Series(["none", *map(identifier, range(199))], dtype=object)
+    X = pd.DataFrame({"a": normal(200)[:, 0], "id": ids})
+    search = GrowingSpheres(1, bounds={"id": ["none"]}, immutable="a", random_state=0)
+    search = pickle.loads(pickle.dumps(search.fit(is_anonymous_or_large, X)))
+    assert set(search.generate(X[1:4]).rows["id"]) == {"none"}
+
+
+def is_anonymous_or_large(X):
+    return (X["id"] == "none") | (X["a"] > 1)

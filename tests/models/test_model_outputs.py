@@ -2,6 +2,7 @@
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from mapie.conditional_conformal_prediction import ConditionalSplitConformalClassifier
@@ -103,3 +104,33 @@ def test_joblibs_multiprocessing_backend(X_new):
 
 def test_rejecting_only_errors_has_infinite_quality():
     assert rejection_quality([0, 0, 0], [0, 1, 1], [True, True, False]) == np.inf
+
+
+def test_a_function_is_asked_in_batches_of_the_given_size():
+    spy, X = Spy(first_is_positive), normal(10)
+    assert_array_equal(ms.BlackBox(spy, batch_size=4).predict(X), first_is_positive(X))
+    assert [len(table) for table in spy.tables] == [4, 4, 2]
+
+
+def test_several_labels_for_a_row_are_refused():
+    with pytest.raises(ValueError, match=r"several labels for a row, such as \[1, 1\]"):
+        ms.BlackBox(lambda X: np.ones((len(X), 2), dtype=int)).predict(normal(3))
+
+
+def test_a_fresh_index_on_the_answers_does_not_reorder_them():
+    X = pd.DataFrame({"a": [1, -1, -1]}, index=[2, 0, 1])
+    model = ms.BlackBox(lambda X: pd.Series(first_is_positive(X)))
+    assert model.predict(X).tolist() == [1, 0, 0]
+
+
+def test_reordered_answers_with_a_repeated_index_are_refused():
+    X = pd.DataFrame({"a": [1, -1, -1]}, index=[7, 5, 7])
+    with pytest.raises(ValueError, match="another order, and its rows cannot be matched"):
+        ms.BlackBox(lambda X: (X["a"] > 0).sort_index()).predict(X)
+
+
+def test_missing_probabilities_are_refused():
+    model = Spy(first_is_positive)
+    model.predict_proba = lambda X: np.full((len(X), 2), np.nan)
+    with pytest.raises(ValueError, match="one row of numbers per input row, without NaN"):
+        ms.SoftmaxResponse().fit(model, normal(20)).score_samples(normal(5))

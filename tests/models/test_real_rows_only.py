@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from mapie.classification import CrossConformalClassifier, SplitConformalClassifier
+from scipy import sparse
 from scipy.stats import spearmanr
 from sklearn.base import clone
 
 import mapie_scce as ms
 from mapie_scce import display, explainers
 
-from ..helpers import Spy, approve, loans, margin, normal
+from ..helpers import Spy, approve, by_first_column, loans, margin, normal
 from ..text.conftest import Router, make_tickets
 
 pytestmark = pytest.mark.filterwarnings("ignore:The sets hold", "ignore:Ties")
@@ -167,3 +168,29 @@ def test_a_handful_of_rows_with_another_label_still_show_a_direction():
         confidence = ms.EstimatedDistance().fit(ms.BlackBox(model, real_rows_only=True), X)
     closeness = X_new[:, :10].sum(axis=1)
     assert spearmanr(confidence.score_samples(X_new), -closeness)[0] > 0.6
+
+
+def test_an_unseen_category_costs_no_made_up_rows():
+    X = pd.DataFrame({"a": normal(200)[:, 0], "kind": pd.Categorical(["x", "y"] * 100)})
+    spy = Spy(lambda X: X["a"] > 0)
+    clf = by_first_column(ms.BlackBox(spy, real_rows_only=True)).fit(X)
+    spy.tables.clear()
+    clf.predict(X[:2].assign(kind=pd.Categorical(["x", "z"])))
+    assert [table["kind"].tolist() for table in spy.tables] == [["x", "z"]]
+
+
+class FirstSparseColumn(ms.BaseConfidence):
+    def fit(self, model, X_reference):
+        return self
+
+    def score_samples(self, X):
+        return np.abs(X.toarray()[:, 0])
+
+
+def test_a_model_of_sparse_rows_is_checked_on_real_ones():
+    X, spy = normal(200), Spy(lambda X: X.toarray()[:, 0] > 0)
+    model = ms.BlackBox(spy, real_rows_only=True)
+    clf = by_first_column(model, confidence=FirstSparseColumn()).fit(sparse.csr_matrix(X))
+    spy.tables.clear()
+    clf.check_model()
+    assert np.isin(sparse.vstack(spy.tables).toarray(), X).all()

@@ -17,7 +17,16 @@ import mapie_scce as ms
 from mapie_scce.explainers import LORE, DiCE
 from mapie_scce.models import _sending
 
-from ..helpers import Spy, approve, estimating, loans, margin
+from ..helpers import (
+    Spy,
+    approve,
+    by_first_column,
+    estimating,
+    first_is_positive,
+    loans,
+    margin,
+    normal,
+)
 from ..vendor import Server
 
 X, y = loans(600)
@@ -215,3 +224,67 @@ def test_check_model_goes_around_the_cache(cache):
 def test_bad_parameters(options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         ms.RemoteModel(approve, **options).predict(X)
+
+
+def test_an_empty_table_sends_no_request():
+    spy = Spy(approve)
+    assert len(ms.RemoteModel(spy).predict(X[:0])) == 0
+    assert not spy.tables
+
+
+def test_parse_must_be_a_function():
+    with pytest.raises(TypeError, match="parse must be a function of one reply"):
+        ms.RemoteModel(approve, parse="label").predict(X[:2])
+
+
+def test_an_interrupt_is_never_retried():
+    def interrupted(X):
+        raise KeyboardInterrupt
+
+    spy = Spy(interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        ms.RemoteModel(spy, retry_on=lambda error: True).predict(X[:2])
+    assert len(spy.tables) == 1
+
+
+def test_a_malformed_header_is_not_retried():
+    def malformed(X):
+        raise ValueError("Invalid header value b'a\\n'")
+
+    spy = Spy(malformed)
+    with pytest.raises(ValueError, match="Invalid header"):
+        ms.RemoteModel(spy).predict(X[:2])
+    assert len(spy.tables) == 1
+
+
+def test_an_outage_at_the_last_request_of_fit_is_not_swallowed():
+    healthy = Spy(first_is_positive)
+    by_first_column(ms.RemoteModel(healthy), calibration_size=0).fit(normal(100))
+
+    def fails_last(X):
+        if len(spy.tables) == len(healthy.tables):
+            raise ConnectionError("down")
+        return first_is_positive(X)
+
+    spy = Spy(fails_last)
+    with pytest.raises(ConnectionError, match="down"):
+        by_first_column(ms.RemoteModel(spy, retries=0), calibration_size=0).fit(normal(100))
+
+
+def test_an_outage_on_stand_ins_is_not_blamed_on_them():
+    rows = pd.DataFrame({"a": normal(300)[:, 0], "id": [f"C{i:05}" for i in range(300)]})
+
+    def vendor(X):
+        if not X["id"].isin(rows["id"]).all():
+            raise ConnectionError("down")
+        return X["a"] > 0
+
+    with pytest.raises(ConnectionError, match="down"):
+        by_first_column(ms.RemoteModel(vendor, retries=0)).fit(rows)
+
+
+def test_a_budget_that_runs_out_inside_the_function_blames_no_retries():
+    inner = ms.RemoteModel(approve, max_queries=1)
+    with pytest.raises(ms.QueryBudgetExceeded, match="max_queries=1") as caught:
+        ms.RemoteModel(lambda X: inner.predict(X)).predict(X[:2])
+    assert "Retries" not in str(caught.value)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import spearmanr
+from sklearn.exceptions import NotFittedError
 
 import mapie_scce as ms
 from mapie_scce.explainers import BoundarySearch
@@ -120,3 +121,21 @@ def test_a_row_without_a_score_goes_to_review():
     clf = rule(ms.ScoreModel(lambda X: X["income"], [50])).fit(X)
     causes = clf.triage(X).decisions["cause"]
     assert (causes == "invalid_label").tolist() == X["income"].isna().tolist()
+
+
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [
+        (ms.ScoreModel(lambda X: np.ones((len(X), 2)), 0.5), "gave 2 values per row"),
+        (ms.ScoreModel(grade, "C", order=[*GRADES, "A"]), "must list each grade once"),
+    ],
+)
+def test_scores_that_have_no_single_order_are_refused(model, words):
+    with pytest.raises(ValueError, match=words):
+        model.predict(X[:5])
+
+
+def test_a_score_margin_without_its_model_says_how_to_attach_one():
+    clf = rule(ms.ScoreModel(score, 620)).fit(X[:200]).with_model(None)
+    with pytest.raises(NotFittedError, match="No model is attached"):
+        clf.confidence_.score_samples(X[:2])

@@ -5,6 +5,7 @@ import pytest
 import xgboost
 from catboost import CatBoostClassifier
 from lightgbm import LGBMClassifier
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
@@ -123,3 +124,39 @@ def test_a_class_that_the_split_takes_from_the_model_is_named():
     y = np.where(np.arange(400) == 0, 1, 2 * Y)
     with pytest.raises(ValueError, match=r"classes \[1\]"):
         by_first_column(xgboost.XGBClassifier(n_jobs=1), calibration_size=390).fit(X, y)
+
+
+class HomeMade:
+    def fit(self, X, y):
+        self.cut_ = 0.0
+        return self
+
+    def predict(self, X):
+        return 1 * (X[:, 0] > self.cut_)
+
+
+def test_a_home_made_model_must_be_trained_first():
+    with pytest.raises(TypeError, match=r"HomeMade has fit.*BlackBox\(model\)"):
+        by_first_column(HomeMade()).fit(X, y)
+
+
+def test_fit_parameters_are_refused_for_a_trained_model():
+    with pytest.raises(ValueError, match=r"\['sample_weight'\], but the model is already"):
+        by_first_column(first_is_positive).fit(X, y, sample_weight=np.ones(len(y)))
+
+
+def test_weights_in_a_list_follow_their_rows():
+    weights = 1.0 + 4 * y
+    from_array, from_list = (
+        by_first_column(LogisticRegression()).fit(X, y, sample_weight=given).estimator_
+        for given in (weights, weights.tolist())
+    )
+    assert from_list.intercept_ == from_array.intercept_ > 1
+
+
+def test_no_metadata_is_routed_to_a_trained_model():
+    with config_context(enable_metadata_routing=True):
+        model = LogisticRegression().set_fit_request(sample_weight=True)
+        for given, routed in (model, {"sample_weight"}), (first_is_positive, set()):
+            routing = by_first_column(given).get_metadata_routing()
+            assert routing.consumes("fit", ["sample_weight"]) == routed

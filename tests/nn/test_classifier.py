@@ -179,3 +179,9 @@ def test_a_fit_on_the_cpu_leaves_cudas_seed_alone(monkeypatch):
     monkeypatch.setattr(torch.cuda, "manual_seed_all", seeds.append)
     SelectiveNetClassifier(max_epochs=1, random_state=0).fit(X, y)
     assert seeds == []
+
+
+def test_training_that_diverges_says_so():
+    net = SelectiveNetClassifier(max_epochs=3, learning_rate=1e30, random_state=0)
+    with pytest.raises(ValueError, match="Training diverged"):
+        net.fit(X[:50], y[:50])

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from scipy import sparse
 from sklearn.ensemble import IsolationForest
@@ -11,8 +12,20 @@ from mapie_scce import (
     ConformalSelectiveClassifier as Conformal,
     CounterfactualDistance as Distance,
 )
+from mapie_scce.explainers import ILS
 
-from ..helpers import Spy, approve, first_is_positive, loans, margin, normal, searching
+from ..helpers import (
+    FirstColumn,
+    Spy,
+    approve,
+    by_first_column,
+    first_is_positive,
+    loans,
+    margin,
+    noisy_rows,
+    normal,
+    searching,
+)
 
 
 @pytest.mark.parametrize(
@@ -108,3 +121,125 @@ def test_a_model_that_refuses_made_up_rows_can_be_kept_from_them():
         Conformal(strict, confidence=searching(linked=None)).fit(X)
     clf = Conformal(strict, confidence=searching(immutable=["owner", "region"])).fit(X)
     assert clf.decide(X)["counterfactual_found"].all()
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "words"),
+    [
+        ({"by": ["a", "b"]}, TypeError, "by must be 'prediction'.*got a list"),
+        ({"by": lambda X: X}, ValueError, "by must return one group per row"),
+        ({"calibration_split": lambda X: [1, 2]}, ValueError, "got 2 for 400 rows"),
+        (
+            {"confidence": Distance(metric="minkowski", metric_params={"p": 0})},
+            ValueError,
+            r"\['p'\] must be positive; got 0",
+        ),
+        (
+            {
+                "confidence": Distance(
+                    metric="minkowski", metric_params={"weights": [1, -1]}
+                )
+            },
+            ValueError,
+            "must be 2 numbers.*none negative",
+        ),
+        (
+            {
+                "confidence": Distance(
+                    ILS(),
+                    metric="minkowski",
+                    metric_params={"weights": [1, 1]},
+                    space="latent",
+                )
+            },
+            ValueError,
+            "weights have no meaning with space='latent'",
+        ),
+        (
+            {"confidence": ms.TextDistance(tokenizer="words")},
+            TypeError,
+            "tokenizer must be a function",
+        ),
+    ],
+)
+def test_an_option_of_the_wrong_form_is_named(options, error, words):
+    with pytest.raises(error, match=words):
+        by_first_column(first_is_positive, **options).fit(normal(400))
+
+
+@pytest.mark.parametrize(
+    ("X", "error", "words"),
+    [
+        (pl.LazyFrame({"a": [1.0, 2.0]}), TypeError, r"Pass X\.collect\(\)"),
+        (pd.DataFrame({"a": np.arange(99) * 1j}), ValueError, "Complex data.*column 'a'"),
+        (
+            pl.DataFrame({"a": pl.Series([2**70] * 99, dtype=pl.Int128)}),
+            ValueError,
+            "'a' holds integers beyond 64 bits",
+        ),
+    ],
+)
+def test_a_table_that_cannot_be_read_is_refused(X, error, words):
+    with pytest.raises(error, match=words):
+        by_first_column(first_is_positive).fit(X)
+
+
+@pytest.mark.parametrize(
+    ("clf", "error", "words"),
+    [
+        (
+            ms.CostSelectiveClassifier(first_is_positive, rejection_cost=-1),
+            ValueError,
+            "rejection_cost must be a number, 0 or more",
+        ),
+        (
+            ms.PlugInRule(LogisticRegression(), cv=3, calibration_split="last"),
+            ValueError,
+            "cv holds out every row, and not the last",
+        ),
+        (ms.DynamicSelectionClassifier([]), ValueError, "must be a list of models"),
+        (
+            ms.CounterfactualMarginClassifier(first_is_positive, confidence=FirstColumn()),
+            TypeError,
+            "which score each class",
+        ),
+    ],
+)
+def test_settings_that_a_rule_cannot_follow_are_refused(clf, error, words):
+    with pytest.raises(error, match=words):
+        clf.fit(*noisy_rows())
+
+
+@pytest.mark.parametrize(
+    ("confidence", "options", "words"),
+    [
+        (Distance(), {"protected": "sex"}, r"protected names \['sex'\].*no such column"),
+        (ms.OutcomeConfidence(), {}, "needs y, the true labels"),
+    ],
+)
+def test_a_confidence_fitted_alone_says_what_it_lacks(confidence, options, words):
+    with pytest.raises(ValueError, match=words):
+        confidence.fit(approve, loans(50)[0], **options)
+
+
+def test_a_gap_spelt_as_a_word_is_pointed_out():
+    X, y = noisy_rows()
+    clf = by_first_column(lambda X: np.where(X[:, 0] > 0, "good", "bad")).fit(X)
+    y = np.where(y, "good", "bad")
+    y[:5] = "n/a"
+    with pytest.warns(UserWarning, match="y holds 'n/a', which the model never predicts"):
+        clf.calibrate(normal(400, seed=5) / 100 + X, y)
+
+
+def test_classes_that_differ_only_in_case_are_pointed_out():
+    X, y = noisy_rows()
+    with pytest.warns(UserWarning, match=r"\['Good', 'good'\] as different classes"):
+        by_first_column(LogisticRegression()).fit(X, np.where(y, "good", "Good"))
+
+
+def test_errors_cannot_be_learned_from_one_row_per_class():
+    clf = Conformal(
+        LogisticRegression(), confidence=ms.OutcomeConfidence(), calibration_size=0
+    )
+    with pytest.raises(ValueError, match="no class has two"):
+        clf.fit(normal(2), [0, 1])

@@ -88,3 +88,9 @@ def test_selected_calibration_rows(column, value):
     picked = rows[clf.decide(rows)[column] == value]
     with pytest.warns(UserWarning, match="look selected"):
         clf.calibrate(picked)
+
+
+def test_rows_that_repeat_by_chance_are_no_copies():
+    X = np.random.default_rng(0).integers(-3, 4, (600, 2)) + 0.5
+    clf = by_first_column(first_is_positive, break_ties=True).fit(X, first_is_positive(X))
+    assert clf.error_bound() < 0.1

@@ -14,7 +14,7 @@ from mapie_scce._calibration._certificates import Caps, certify
 from mapie_scce.display import audit_report
 
 from ..evidence import streams
-from ..helpers import FirstColumn, estimating, first_is_positive, grade, loans
+from ..helpers import FirstColumn, estimating, first_is_positive, grade, loans, normal
 
 quiet = pytest.mark.filterwarnings("ignore:.*(go|goes) to review", "ignore:The certificate")
 LABELS = np.array(["fine", "fraud", "never"])
@@ -176,3 +176,36 @@ def test_the_ledger_the_monitor_and_the_audit_judge_the_caps(tmp_path, error, st
     page = audit_report(clf, *ledger.training_data(), decisions=ledger.to_frame())
     assert (streams.headline(page)[0] == "broken") == (state == "broken")
     assert "missed" in page
+
+
+def capped_on_clean_rows(**options):
+    X = normal(1200)
+    return ms.RiskControlledClassifier(
+        first_is_positive, confidence=FirstColumn(), random_state=0, **options
+    ).fit(X, first_is_positive(X + normal(1200, seed=1) / 3))
+
+
+def test_caps_by_class_alone_bound_no_overall_error():
+    with pytest.raises(ValueError, match="certifies caps by class, and no error of all"):
+        capped_on_clean_rows(max_missed={1: 0.1}).error_bound()
+
+
+def test_the_overall_cap_is_the_bound_beside_a_cap_on_missed_rows():
+    assert capped_on_clean_rows(max_error=0.1, max_missed={1: 0.1}).error_bound() == 0.1
+
+
+@pytest.mark.filterwarnings("ignore:The queue is little better")
+def test_a_cap_on_missed_rows_splits_a_tie():
+    X = np.sign(normal(3000))
+    y = first_is_positive(normal(3000) + normal(3000, seed=1))
+    X[:, 1] = normal(3000)[:, 1]
+    clf = ms.RiskControlledClassifier(
+        first_is_positive,
+        max_missed={1: 0.15},
+        confidence=FirstColumn(),
+        break_ties=True,
+        random_state=0,
+    ).fit(X[:2000], y[:2000])
+    accepted, is_negative = clf.accept(X[2000:]), X[2000:, 0] < 0
+    assert 0.2 < accepted[is_negative].mean() < 0.8
+    assert (accepted & is_negative)[y[2000:] == 1].mean() <= 0.15

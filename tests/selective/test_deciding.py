@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils.validation import check_is_fitted
 
 import mapie_scce as ms
 from mapie_scce import ConformalSelectiveClassifier as Conformal, thresholds
@@ -186,3 +187,23 @@ def test_zero_rows_give_an_empty_result(by, X_new, as_frame):
     assert len(clf.triage(table[:0], capacity=3).queue.to_frame()) == 0
     with pytest.raises(ValueError, match="empty"):
         clf.calibrate(table[:0])
+
+
+def test_the_decision_function_is_the_models_own():
+    X = normal(200)
+    clf = by_first_column(LogisticRegression()).fit(X, first_is_positive(X))
+    assert_array_equal(clf.decision_function(X), clf.estimator_.decision_function(X))
+
+
+def test_wrappers_of_what_is_trained_count_as_fitted():
+    check_is_fitted(ms.BlackBox(first_is_positive))
+    check_is_fitted(ms.Decider(by_first_column(first_is_positive).fit(normal(200))))
+
+
+def test_labels_may_be_a_list_of_one_item_lists():
+    X = normal(200)
+    y = first_is_positive(X + normal(200, seed=1))
+    flat = by_first_column(first_is_positive).fit(X, y)
+    with pytest.warns(UserWarning, match="A column-vector y"):
+        nested = by_first_column(first_is_positive).fit(X, y[:, None].tolist())
+    assert nested.error_bound() == flat.error_bound()

@@ -1,8 +1,11 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from sklearn.base import BaseEstimator
+from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
 
 import mapie_scce as ms
 
@@ -73,3 +76,35 @@ def test_where_all_rows_are_answered_there_is_no_change_to_show():
         LinearRegression(), variance_estimator=Spread(), coverage=1
     ).fit(*draw(99, 0))
     assert "no allowed change" in regressor.explain(draw(2, 1)[0])[0].text
+
+
+def test_a_variance_pipeline_gets_the_columns_by_name():
+    X, y = draw(400, 0)
+    X = pd.DataFrame(X, columns=["size", "spread"])
+    variance = make_pipeline(
+        make_column_transformer(("passthrough", ["spread"])), LinearRegression()
+    )
+    rule = ms.SelectiveRegressor(LinearRegression(), variance_estimator=variance).fit(X, y)
+    assert rule.accept(X[:2].assign(spread=[0.2, 1.0])).tolist() == [True, False]
+
+
+def test_a_regressor_takes_returning_customers():
+    X, y = draw(800, 0)
+    rule = ms.SelectiveRegressor(
+        LinearRegression(),
+        variance_estimator=Spread(),
+        calibration_split=lambda X: np.arange(len(X)) // 2,
+    ).fit(X, y)
+    assert rule.accept(draw(1000, 1)[0]).mean() == pytest.approx(0.9, abs=0.07)
+
+
+def test_a_regressor_needs_one_number_per_row():
+    with pytest.raises(ValueError, match="returned 150 values for 75 rows"):
+        ms.SelectiveRegressor(lambda X: X).fit(*draw(100, 0))
+
+
+def test_a_regressor_needs_every_target():
+    X, y = draw(100, 0)
+    y[:3] = np.nan
+    with pytest.raises(ValueError, match="NaN or None in 3 of 100 rows"):
+        ms.SelectiveRegressor(LinearRegression()).fit(X, y)

@@ -4,10 +4,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.ensemble import IsolationForest
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GroupKFold, KFold, cross_val_predict
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    GroupKFold,
+    KFold,
+    cross_val_predict,
+)
 from sklearn.neighbors import LocalOutlierFactor
 
 import mapie_scce as ms
@@ -250,3 +256,69 @@ def test_rows_without_a_label_do_not_sway_the_cost_rule():
         random_state=0,
     )
     assert clf.fit(X, y).accept(X[:100]).all()
+
+
+class SignedColumn(FirstColumn):
+    def score_samples(self, X):
+        return X[:, 0]
+
+
+def test_a_gamma_refuses_negative_scores():
+    clf = ms.GammaSelectiveClassifier(
+        first_is_positive, confidence=SignedColumn(), random_state=0
+    )
+    with pytest.raises(ValueError, match="A Gamma cannot fit negative scores"):
+        clf.fit(normal(200))
+
+
+def test_a_gamma_at_full_coverage_answers_every_row():
+    clf = ms.GammaSelectiveClassifier(
+        first_is_positive, coverage=1.0, confidence=FirstColumn(), random_state=0
+    ).fit(normal(200))
+    assert clf.threshold_ == 0
+    assert clf.accept(normal(50, seed=1) / 1e6).all()
+
+
+def test_the_plug_in_rule_warns_of_a_tuned_cutoff():
+    model = FixedThresholdClassifier(LogisticRegression(), threshold=0.8)
+    with pytest.warns(UserWarning, match="prediction is not its likeliest class"):
+        ms.PlugInRule(model, random_state=0).fit(*noisy_rows())
+
+
+def test_error_costs_must_cover_every_true_label():
+    X, y = noisy_rows()
+    clf = ms.CostSelectiveClassifier(
+        ms.BlackBox(first_is_positive, classes=[0, 1]),
+        rejection_cost=0.3,
+        error_costs=[[0, 1], [2, 0]],
+        confidence=FirstColumn(),
+        calibration_size=0,
+    ).fit(normal(100, seed=2), first_is_positive(normal(100, seed=2)))
+    y[:5] = 2
+    with pytest.raises(
+        ValueError, match=r"covers the classes \[0, 1\], and y holds another"
+    ):
+        clf.calibrate(X, y)
+
+
+def test_groups_can_be_a_column_of_a_sparse_table():
+    X, y = noisy_rows()
+    X[:, 1] = X[:, 1] > 0
+    dense, thin = (
+        ms.PlugInRule(LogisticRegression(), by=1, random_state=0).fit(table, y)
+        for table in (X, sparse.csr_matrix(X))
+    )
+    assert len(thin.group_thresholds_) == 2
+    assert dict(thin.group_thresholds_) == pytest.approx(dict(dense.group_thresholds_))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_group_without_any_answer_leaves_the_error_unbounded():
+    X, y = noisy_rows()
+    X[:, 1] = X[:, 1] > 1
+    model = ms.BlackBox(
+        lambda X: np.where(X[:, 1], None, first_is_positive(X)), classes=[0, 1]
+    )
+    clf = by_first_column(model, by=1, coverage=0.7).fit(X, y)
+    assert not clf.accept(X[X[:, 1] == 1]).any()
+    assert clf.error_bound() == 1

@@ -15,6 +15,7 @@ from ..helpers import (
     FirstColumn,
     Spy,
     approve,
+    by_first_column,
     estimating,
     first_is_positive,
     loans,
@@ -133,3 +134,34 @@ def test_memory_grows_only_with_the_output():
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] - peaks[0] < 120 * 120_000
+
+
+@pytest.fixture(scope="module")
+def cheap():
+    return by_first_column(first_is_positive).fit(normal(200))
+
+
+@pytest.mark.filterwarnings("ignore:.*capacity")
+def test_room_for_every_row_leaves_none_to_spot_check(cheap):
+    triage = cheap.triage(normal(20, seed=1), capacity=20, spot_checks=0.5)
+    assert len(triage.queue) == 20
+    assert not triage.decisions["spot_check"].any()
+
+
+@pytest.mark.filterwarnings("ignore:.*capacity")
+def test_certain_spot_checks_fill_the_whole_capacity(cheap):
+    triage = cheap.triage(normal(20, seed=1), capacity=5, spot_checks=1.0)
+    assert len(triage.queue) == triage.decisions["spot_check"].sum() == 5
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"batch": 7}, "batch must be text or a date"),
+        ({"batch": " "}, "batch must be text or a date"),
+        ({"names": ["Income"]}, "names must map columns to words"),
+    ],
+)
+def test_a_batch_or_names_of_the_wrong_type_are_refused(cheap, options, words):
+    with pytest.raises(TypeError, match=words):
+        cheap.triage(normal(20, seed=1), **options)

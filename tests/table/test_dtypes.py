@@ -2,6 +2,7 @@
 
 import datetime
 import pickle
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
@@ -20,8 +21,10 @@ from ..helpers import (
     approve,
     by_first_column,
     estimating,
+    first_is_positive,
     fit_estimating,
     loans,
+    normal,
 )
 
 
@@ -110,3 +113,69 @@ def test_unseen_categories_for_a_model_that_reads_codes(X_new):
     with pytest.warns(UserWarning, match="read as missing"):
         both, alone = [clf.decide(X_new[:2].assign(region=r)) for r in (["a", "b"], "b")]
     assert both.loc[1].equals(alone.loc[1])
+
+
+def test_a_list_of_mixed_rows_keeps_its_numbers():
+    rows = [[a, "x" if b > 0 else "y"] for a, b in normal(200).tolist()]
+    clf = by_first_column(first_is_positive).fit(rows)
+    assert clf.predict([[2.0, "x"], [-2.0, "y"]]).tolist() == [1, 0]
+
+
+def test_a_respelt_category_in_an_array_is_corrected():
+    rows = [[a, "north" if b > 0 else "south"] for a, b in normal(200).tolist()]
+    clf = by_first_column(lambda X: X[:, 1] == "north").fit(np.array(rows, dtype=object))
+    new = np.array([[1.0, "North "], [1.0, "south"]], dtype=object)
+    with pytest.warns(UserWarning, match="'North ' as 'north'"):
+        assert clf.predict(new).tolist() == [True, False]
+    assert new[0, 1] == "North "
+
+
+def test_counterfactuals_come_in_the_type_of_table_that_was_asked_about():
+    X = pd.DataFrame(normal(100), columns=["a", "b"])
+    search = BoundarySearch(1, fit_queries=600, random_state=0)
+    search.fit(first_is_positive, pl.from_pandas(X))
+    found = search.generate(X[:3])
+    assert isinstance(found.rows, pd.DataFrame)
+    assert (first_is_positive(found.rows) != first_is_positive(X[:3])).all()
+
+
+def test_a_model_that_refuses_other_categories_does_so_in_its_own_words():
+    X = pd.DataFrame({"a": normal(200)[:, 0], "kind": pd.Categorical(["x", "y"] * 100)})
+
+    def strict(X):
+        if list(X["kind"].cat.categories) != ["x", "y"]:
+            raise ValueError("not my categories")
+        return X["a"] > 0
+
+    clf = by_first_column(strict).fit(X)
+    with pytest.raises(ValueError, match="not my categories"):
+        clf.predict(X[:2].assign(kind=pd.Categorical(["x", "z"])))
+
+
+def stored(column, path):
+    X = pd.DataFrame({"a": normal(len(column))[:, 0], "odd": column})
+    clf = by_first_column(lambda X: X["a"] > 0, calibration_size=0.5).fit(X)
+    ledger = ms.Ledger(path / "ledger.db")
+    ledger.record(X[:4], clf.triage(X[:4], batch="2027-03-03"))
+    return [ledger.inputs(row)["odd"].iloc[0] for row in range(4)]
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [(pd.NA, None), (np.datetime64("2024-01-02"), pd.Timestamp("2024-01-02"))],
+)
+def test_odd_cells_among_objects_are_stored_plainly(cell, expected, tmp_path):
+    column = pd.Series([cell, "x"] * 50, dtype=object)
+    assert stored(column, tmp_path) == [expected, "x"] * 2
+
+
+def test_a_zone_without_a_name_is_stored_as_its_offset(tmp_path):
+    column = pd.Series(pd.date_range("2024-01-01", periods=100, tz=tz.tzoffset(None, 7200)))
+    assert [t.isoformat() for t in stored(column, tmp_path)] == [
+        t.isoformat() for t in column[:4]
+    ]
+
+
+def test_a_cell_that_cannot_be_stored_is_named(tmp_path):
+    with pytest.raises(TypeError, match="is a Fraction, which cannot be stored"):
+        stored(pd.Series([Fraction(1, 3), "x"] * 50, dtype=object), tmp_path)

@@ -3,6 +3,7 @@
 import json
 import pickle
 import urllib.error
+import zlib
 
 import numpy as np
 import pandas as pd
@@ -320,3 +321,24 @@ def test_a_segment_is_of_whole_words():
         [f"{t} {w}" for t, w in zip(make_tickets(600)[0], words, strict=True)]
     )
     assert weak_segments(texts, words == "कम", [False] * 600)["rows"].tolist() == [200]
+
+
+def test_replies_that_no_word_explains_are_pointed_out():
+    def arbitrary(texts):
+        return [zlib.crc32(text.encode()) // 7 % 2 for text in texts]
+
+    with pytest.warns(UserWarning, match="The student cannot imitate the model"):
+        ms.TextDistance().fit(arbitrary, make_tickets(300)[0])
+
+
+def test_a_failure_on_shortened_texts_says_what_they_were():
+    texts = list(make_tickets(200)[0])
+
+    def lookup(given):
+        if not set(given) <= set(texts):
+            raise KeyError("no such ticket")
+        return ["card" in text or "pin" in text for text in given]
+
+    clf = fitted(lookup, texts)
+    with pytest.raises(KeyError, match="your texts with some words left out"):
+        clf.explain(texts[:5])
