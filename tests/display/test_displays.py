@@ -198,5 +198,5 @@ def test_a_sparse_table_is_audited():
     X = sparse.csr_matrix(X)
     clf = ms.ConformalSelectiveClassifier(
         LogisticRegression(), confidence=ms.SoftmaxResponse(), random_state=0
-    ).fit(X, y)
-    assert "What review bought" in audit_report(clf, X, y)
+    ).fit(X[::2], y[::2])
+    assert "What review bought" in audit_report(clf, X[1::2], y[1::2])
