@@ -7,6 +7,8 @@
 - An `Unmatched` says why a line cannot be stored. It is returned and not raised, since the
   user may choose to skip such lines.
 - A batch stands unless it was voided. A rerun is a new batch under a voided one's name.
+- A batch's `record` is its row in the database. `record.void` is the time at which it was
+  voided, or None if it stands. The batch's own `void` is a sentence that says when and why.
 - A batch's `ids` has an item for each of its rows. `kept` has the positions of the rows
   that were not forgotten, and `kept_index` has their IDs.
 """
@@ -83,15 +85,15 @@ def _unknown_batch(name: str) -> Unmatched:
     )
 
 
-def _voided(batch: StoredBatch) -> Unmatched:
+def _voided_batch(batch: StoredBatch) -> Unmatched:
     message = f"{batch.void}. So nothing was stored. Leave out the lines that are of it."
     return Unmatched("voided batch", message)
 
 
-def _in_several(row: Hashable, count: int) -> Unmatched:
+def _in_several(row_id: Hashable, count: int) -> Unmatched:
     return Unmatched(
         "in several batches",
-        f"The ID {row!r} is in {count} batches, voided ones included, so nothing was "
+        f"The ID {row_id!r} is in {count} batches, voided ones included, so nothing was "
         "stored. Say which is meant, with a batch column, or with batch= for outcomes.",
     )
 
@@ -190,20 +192,20 @@ def outcome_entries(
         n_lines = lines_in(table.index)
         if n_lines:
             check_line_numbers(n_lines, batch.kept_index, n_rows=len(batch.ids))
-        given = defaultdict(set)  # by position, the outcomes that the table gives a row
+        given_outcomes = defaultdict(set)  # by position, all that the table gives a row
         for i in line_numbers:
             _, position = places[i]
-            given[position].add(json_of[labels[i]])
+            given_outcomes[position].add(json_of[labels[i]])
         # By position, the outcomes that a row has had, oldest first. Each list starts with
         # JSON's null, which stands for no outcome.
-        history = {position: [json_of[None]] for position in given}
-        for entry in batch.entries(positions=given):
+        history = {position: [json_of[None]] for position in given_outcomes}
+        for entry in batch.entries(positions=given_outcomes):
             if entry.event == "outcome":
                 history[entry.position].append(entry.label)
         for i in line_numbers:
             _, position = places[i]
             label_json = json_of[labels[i]]
-            if len(given[position]) > 1:
+            if len(given_outcomes[position]) > 1:
                 results[i] = _two_outcomes(table.index[i])
             elif label_json == history[position][-1]:
                 continue  # it is the row's outcome already
@@ -215,15 +217,15 @@ def outcome_entries(
     return results
 
 
-def _two_outcomes(row: Hashable) -> Unmatched:
-    message = f"y gives the ID {row!r} two outcomes, so nothing was stored. Keep one."
+def _two_outcomes(row_id: Hashable) -> Unmatched:
+    message = f"y gives the ID {row_id!r} two outcomes, so nothing was stored. Keep one."
     return Unmatched("two outcomes", message)
 
 
-def _corrected_before(row: Hashable, label: Label) -> Unmatched:
+def _corrected_before(row_id: Hashable, label: Label) -> Unmatched:
     return Unmatched(
         "corrected before",
-        f"The ID {row!r} had the outcome {label!r}, which was corrected, so nothing was "
+        f"The ID {row_id!r} had the outcome {label!r}, which was corrected, so nothing was "
         'stored. If this is an old file, pass unmatched="skip". To put that outcome back, '
         "pass correct=True.",
     )
@@ -241,7 +243,7 @@ def _places_of_outcomes(
     keys = id_keys(table.index)
     places_by_key = find_rows(connection, keys)
 
-    def place_of(row: Hashable, key: str, name: str | None) -> Any:
+    def place_of(row_id: Hashable, key: str, name: str | None) -> Any:
         """Place one line, given its ID, that ID's key, and its batch's name or None."""
         places = [
             (batch_id, position)
@@ -252,20 +254,21 @@ def _places_of_outcomes(
         # on the same person's row in another batch.
         n_batches = len({name_of[batch_id] for batch_id, _ in places})
         if n_batches > 1:
-            return _in_several(row, n_batches)
+            return _in_several(row_id, n_batches)
         for batch_id, position in places:
             if not batches[batch_id].record.void:
                 return batch_id, position
         if places:  # but all are in voided batches
             batch_id, _ = places[0]
-            return _voided(batches[batch_id])
+            return _voided_batch(batches[batch_id])
         if name is not None and name not in name_of.values():
             return _unknown_batch(name)
         return Unmatched(
             "unknown ID",
-            f"The {'ledger' if name is None else f'batch {name!r}'} lacks the ID {row!r}, "
-            "so nothing was stored. Index y by ID, in the type that X had: pd.read_csv "
-            'drops leading zeros, unless it gets dtype=str. Or pass unmatched="skip".',
+            f"The {'ledger' if name is None else f'batch {name!r}'} lacks the ID "
+            f"{row_id!r}, so nothing was stored. Index y by ID, in the type that X had: "
+            "pd.read_csv drops leading zeros, unless it gets dtype=str. Or pass "
+            'unmatched="skip".',
         )
 
     return list(map(place_of, table.index, keys, table["batch"]))
@@ -307,11 +310,12 @@ def verdict_entries(
         for n_numbered in {lines[i].n_numbered for i in line_numbers} - {0}:
             check_line_numbers(n_numbered, batch.kept_index, n_rows=len(batch.ids))
         position_of = {i: places[i][1] for i in line_numbers}
-        entry_rows = batch.entries(position_of.values())  # oldest first
+        database_rows = batch.entries(position_of.values())  # oldest first
         # The slice drops the column `id`, which an `Entry` lacks.
-        stored = [Entry(*row[1:]) for row in entry_rows if row.event == event]
-        latest_stored = {(e.position, e.reviewer): e for e in stored}
-        seen = set(stored)  # grows by each new entry, since the table may repeat a line
+        stored_entries = [Entry(*row[1:]) for row in database_rows if row.event == event]
+        # A reviewer's later entry on a row overwrites their earlier one.
+        latest_stored = {(e.position, e.reviewer): e for e in stored_entries}
+        seen = set(stored_entries)  # new entries join it, since the table may repeat a line
         for i in line_numbers:
             line = lines[i]
             json_fields = map(to_json, (labels[i], line.reviewer.strip(), line.note))
@@ -321,6 +325,7 @@ def verdict_entries(
                 is_repeat = entry in seen
             elif last_line[places[i], line.reviewer] == i:
                 # Compare it with what the reviewer last said, as if said at the same time.
+                # If they have said nothing, the entry stands in, and keeps its own time.
                 earlier = latest_stored.get((entry.position, entry.reviewer), entry)
                 is_repeat = entry._replace(time=earlier.time) in seen
             else:
@@ -353,12 +358,12 @@ def store(
         touched = BATCHES.c.id.in_({entry.batch for entry in entries})
         connection.execute(BATCHES.update().where(touched).values(revision=revision))
         # A verdict changes which rows await one, so update the list of those.
-        with_verdict = defaultdict(list)  # the rows' positions, by batch id
+        positions_by_batch = defaultdict(list)  # of the rows that got a verdict
         for entry in entries:
             if entry.event != "outcome":
-                with_verdict[entry.batch].append(entry.position)
-        for batch in StoredBatch.where(connection, BATCHES.c.id.in_(with_verdict)):
-            note_pending(batch, with_verdict[batch.record.id])
+                positions_by_batch[entry.batch].append(entry.position)
+        for batch in StoredBatch.where(connection, BATCHES.c.id.in_(positions_by_batch)):
+            note_pending(batch, positions_by_batch[batch.record.id])
         connection.commit()
     skipped = [i for i, result in enumerate(results) if isinstance(result, Unmatched)]
     left_over = table.iloc[skipped].assign(cause=[results[i].cause for i in skipped])
@@ -368,43 +373,80 @@ def store(
 def _places_of_verdicts(connection: sa.Connection, table: pd.DataFrame) -> list[Any]:
     """Return the place of each line of verdicts, or an `Unmatched`.
 
-    The column `row` has each ID as a tuple of texts, one per index level. `batch` is ""
-    where a line names none. A spreadsheet may have rewritten both, so they are matched
-    loosely. `is_intact` says that the IDs cannot have lost their leading zeros.
+    A line gets the first of these results that applies:
+
+    1. "voided batch", if the line is meant for a batch that was voided.
+    2. "in several batches", if it names no batch, and its ID is in both a standing batch
+       and a voided one of another name. It might otherwise land in the wrong batch.
+    3. Whatever the search of the standing batches gives: a place, or an `Unmatched`.
+
+    These columns of `table` are read. "row" is the ID, as a tuple with a text per index
+    level. "batch" is a batch's name, or "". "time" is when the verdict was given.
+    "is_intact" is True if no spreadsheet can have dropped the IDs' leading zeros.
     """
-    everything = StoredBatch.where(connection, voided=True)
-    standing_by_name = {batch.name: batch for batch in everything if not batch.record.void}
-    voided = [batch for batch in everything if batch.record.void]
-    place_by_line: dict[int, Any] = {}
+    all_batches = StoredBatch.where(connection, voided=True)
+    standing_by_name = {batch.name: batch for batch in all_batches if not batch.record.void}
+    voided_batches = [batch for batch in all_batches if batch.record.void]
+    result_by_line: dict[int, Any] = {}
     for (name, is_intact), lines in table.groupby(["batch", "is_intact"]):
-        # The batches that these lines may be of. Without a name, that is any that stands.
-        batch_names = find_batches(name, standing_by_name) if name else standing_by_name
-        batches = [standing_by_name[candidate] for candidate in batch_names]
-        id_texts = lines["row"].tolist()
-        # Try the quick look-up first. Read whole batches only if it misses some ID.
-        rows = _indexed_rows(connection, batches, id_texts)
-        if not {row.text for row in rows}.issuperset(id_texts):
-            rows = [row for batch in batches for row in _every_row(batch, is_intact)]
-        searched = "their batch" if name else "the ledger"  # for an error message
-        places = match_rows(id_texts, rows, is_intact, where=searched)
-        if name and not batches:
-            places = [_unknown_batch(name)] * len(lines)
-        place_by_line |= zip(lines.index, places, strict=True)
-        if not name:
-            # A verdict that is meant for a voided batch must not land on the same person's
-            # row in another batch.
-            place_by_line |= _also_voided(everything, lines["row"], places)
-        for batch in voided:
-            # A verdict belongs to the voided batch if it was given while that batch stood,
-            # or if no rerun has taken the name.
-            if find_batches(name, [batch.name]):  # these lines name this batch
-                recorded_at, voided_at = pd.to_datetime(
-                    [batch.record.time, batch.record.void]
-                )
-                has_no_rerun = not batches
-                is_on_voided = lines["time"].between(recorded_at, voided_at) | has_no_rerun
-                place_by_line |= dict.fromkeys(lines.index[is_on_voided], _voided(batch))
-    return [place_by_line[line] for line in table.index]
+        # `find_batches` allows for a date that a spreadsheet has rewritten. Lines that name
+        # no batch may be of any that stands.
+        candidate_names = find_batches(name, standing_by_name) if name else standing_by_name
+        candidates = [standing_by_name[candidate] for candidate in candidate_names]
+        line_ids = lines["row"]
+        places = _search_standing(
+            connection, candidates, line_ids.tolist(), name, is_intact
+        )
+        from_search = dict(zip(lines.index, places, strict=True))
+        ambiguous = {} if name else _also_voided(all_batches, line_ids, places)
+        on_voided = _meant_for_voided(
+            voided_batches, lines, name, has_rerun=bool(candidates)
+        )
+        # The rightmost wins, which gives the order of the list above.
+        result_by_line |= from_search | ambiguous | on_voided
+    return [result_by_line[line] for line in table.index]
+
+
+def _search_standing(
+    connection: sa.Connection,
+    batches: list[StoredBatch],
+    id_texts: list[tuple[str, ...]],
+    name: str,
+    is_intact: bool,
+) -> list[Any]:
+    """Return the place of each ID in these standing batches, or an `Unmatched`.
+
+    `name` is the batch that the user's lines name, or "", and `batches` are those that it
+    may mean. `is_intact` says that the IDs cannot have lost their leading zeros.
+    """
+    if name and not batches:
+        return [_unknown_batch(name)] * len(id_texts)
+    # Try the quick look-up first. Read whole batches only if it misses some ID.
+    rows = _indexed_rows(connection, batches, id_texts)
+    if not {row.text for row in rows}.issuperset(id_texts):
+        rows = [row for batch in batches for row in _every_row(batch, is_intact)]
+    searched = "their batch" if name else "the ledger"  # for an error message
+    return match_rows(id_texts, rows, is_intact, where=searched)
+
+
+def _meant_for_voided(
+    voided_batches: list[StoredBatch], lines: pd.DataFrame, name: str, *, has_rerun: bool
+) -> dict[int, Unmatched]:
+    """Return an `Unmatched` for each line that is meant for a voided batch, by its index.
+
+    All `lines` name the batch `name`, and `has_rerun` says that a standing batch has that
+    name too. Without a rerun, every line is meant for the voided batch of that name. With
+    one, a line is meant for it only if its verdict was given while the voided batch stood.
+    If several voided batches fit a line, the message is about the latest.
+    """
+    unmatched_by_line: dict[int, Unmatched] = {}
+    for batch in voided_batches:
+        if find_batches(name, [batch.name]):  # `name` is its name, perhaps rewritten
+            recorded_at, voided_at = pd.to_datetime([batch.record.time, batch.record.void])
+            given_while_standing = lines["time"].between(recorded_at, voided_at)
+            is_meant = given_while_standing | (not has_rerun)
+            unmatched_by_line |= dict.fromkeys(lines.index[is_meant], _voided_batch(batch))
+    return unmatched_by_line
 
 
 def _also_voided(
@@ -459,6 +501,7 @@ def _indexed_rows(
     for key, batch_id, position, is_queued in matches:
         if batch_id in batch_ids:
             stored_id = as_key(from_json(key))  # a tuple again, for a MultiIndex
+            # `match_rows` lets only a queued row match an ID that was rewritten.
             rows.append(Row(row_text(stored_id), is_queued, place=(batch_id, position)))
     return rows
 
@@ -466,20 +509,20 @@ def _indexed_rows(
 def _every_row(batch: StoredBatch, is_intact: bool) -> list[Row]:
     """Return all rows of a batch that are not forgotten, as candidates for `match_rows`.
 
-    `match_rows` accepts a rewritten ID, such as "7" for "007", only for a row that is
-    marked as queued. `is_intact` says that the user's IDs have kept their leading zeros.
+    Any row matches its exact ID. A queued row may also match loosely, since a spreadsheet
+    may have rewritten its ID: a line with "7" then finds the row "007". `is_intact` says
+    that the user's IDs cannot have lost their leading zeros.
     """
-    reasons = batch.reasons()  # "" for a row that is not queued
-    # An intact ID that matches no row may be that of a forgotten person, and "007" must
-    # not then be taken for "7". So for intact IDs, a batch with forgotten rows has no row
-    # marked as queued.
+    # If the person "7" was forgotten, a loose match would put their verdict on "007". So a
+    # batch with forgotten rows needs exact IDs. That can be asked only of intact IDs, since
+    # the others may have no exact match left.
     has_forgotten_rows = len(batch.kept) < len(batch.ids)
-    may_guess = not (is_intact and has_forgotten_rows)
-    return [
-        Row(
-            text=row_text(row),
-            is_queued=may_guess and bool(reasons[position]),
-            place=(batch.record.id, position),
-        )
-        for position, row in zip(batch.kept.tolist(), batch.kept_index, strict=True)
-    ]
+    needs_exact_id = is_intact and has_forgotten_rows
+    reasons = batch.reasons()  # by position, why a row was queued, or "" if it was not
+    rows = []
+    for position, row_id in zip(batch.kept.tolist(), batch.kept_index, strict=True):
+        may_match_loosely = bool(reasons[position]) and not needs_exact_id
+        place = batch.record.id, position
+        # `match_rows` reads `is_queued` only to decide whether a row may match loosely.
+        rows.append(Row(row_text(row_id), is_queued=may_match_loosely, place=place))
+    return rows

@@ -57,16 +57,19 @@ def find_person(
     # was given comes last, and wins where a batch has both 105 and "105".
     places = [place for key in reversed(keys) for place in places_by_key.get(key, ())]
     position_by_batch = dict(places)
-    batches = [batch for batch in batches if batch.record.id in position_by_batch]
+    batches_with_id = [batch for batch in batches if batch.record.id in position_by_batch]
     # Count names, so that a voided batch and its rerun count as one.
-    is_in_several = len({batch.name for batch in batches}) > 1
-    if is_in_several and any(map(_is_numbered, batches)):
+    is_in_several = len({batch.name for batch in batches_with_id}) > 1
+    # One numbered batch is enough: its row 7 need not be the person 7 of any other batch.
+    if is_in_several and any(map(_is_numbered, batches_with_id)):
         raise ValueError(
             f"The ID {row_id!r} is ambiguous, so nothing was erased: it is in "
-            f"{len(batches)} batches, whose rows may be just numbered from 0. Say which is "
-            "meant, with batch=."
+            f"{len(batches_with_id)} batches, whose rows may be just numbered from 0. Say "
+            "which is meant, with batch=."
         )
-    return [(batch.record.id, position_by_batch[batch.record.id]) for batch in batches]
+    return [
+        (batch.record.id, position_by_batch[batch.record.id]) for batch in batches_with_id
+    ]
 
 
 def _places_by_level(
@@ -74,7 +77,8 @@ def _places_by_level(
 ) -> list[Place]:
     """Return the places of the rows whose ID has one of these keys at one index level.
 
-    `level` is a name or a number. Batches whose index lacks it are skipped.
+    `level` is a name or a number, and is tried as a name first. Batches whose index lacks
+    it are skipped.
     """
     # By batch id, since the batches may order their levels differently.
     level_numbers: dict[int, Hashable] = {}
@@ -161,8 +165,9 @@ def erased_since_fit(
 ) -> bool:
     """Say whether a classifier may have been fitted on rows that were erased afterwards.
 
-    That is so if an erasure came after its `first_use`, and a batch from before that time
-    has an erased row. The ledger does not keep which erasure took which row.
+    The fit is taken to be at the classifier's `first_use`, so it can have learned only from
+    batches before that time. The ledger does not keep which erasure took which row. So the
+    answer is yes if such a batch has an erased row, and any erasure came after that time.
     """
     start = first_use(connection, digests, deployed)
     later_erasure = sa.exists().where(ERASURES.c.time > start)
@@ -177,17 +182,22 @@ def erased_since_fit(
 def _is_numbered(batch: StoredBatch) -> bool:
     """Say whether a batch's IDs look like row numbers, and not like IDs of people.
 
-    They must be integers. A nameless index is suspect if any ID is below the number of
-    rows, since it may be what a filter left of a longer table. A named index is suspect
-    only if all of them are.
+    Row numbers are integers that count from 0, so those of a whole table are all below its
+    number of rows. How much evidence is needed depends on whether the index has a name:
+
+    - pandas' default index has none, so a nameless one is likely to be row numbers. But the
+      batch may be filtered from a longer table, and keep some of its high numbers. So one
+      ID below the number of rows is enough.
+    - A name suggests that the user chose real IDs, of which a few may be low by chance. So
+      all must be below the number of rows, as they are in 0, 1, 2 and so on.
     """
     index = batch.kept_index  # the IDs of the rows that have not been erased
     if index.dtype.kind not in "iu":
         return False
     n_rows = len(batch.ids)  # erased rows included
     if index.name is None:
-        return bool(index.min() < n_rows)
-    return bool(index.max() < n_rows)
+        return bool(index.min() < n_rows)  # any ID is low
+    return bool(index.max() < n_rows)  # all IDs are low
 
 
 def _anonymous(batch: StoredBatch, decision: str) -> str:
@@ -220,14 +230,14 @@ def _rewrite(batch: StoredBatch) -> None:
     rows = [
         row._asdict() for row in connection.execute(query.order_by(DECISIONS.c.position))
     ]
-    kept = [row for row in rows if row["row_id"] is not None]
-    erased = [
+    kept_rows = [row for row in rows if row["row_id"] is not None]
+    erased_rows = [
         row | {"decision": _anonymous(batch, row["decision"])}
         for row in rows
         if row["row_id"] is None
     ]
     # Sort the erased rows by content, so that nothing is left of their original order.
-    reordered = kept + sorted(erased, key=lambda row: row["decision"])
+    reordered = kept_rows + sorted(erased_rows, key=lambda row: row["decision"])
     new_position = {row["position"]: position for position, row in enumerate(reordered)}
     # An entry is one stored verdict or outcome. They come in order of time.
     entries = [
@@ -236,10 +246,10 @@ def _rewrite(batch: StoredBatch) -> None:
     ]
     # The entries of kept rows all sort as -1, and so stay in order of time. Those of erased
     # rows follow, in the new order of the rows.
-    entries.sort(key=lambda entry: max(entry["position"] - len(kept), -1))
+    entries.sort(key=lambda entry: max(entry["position"] - len(kept_rows), -1))
     for entry in entries:
         del entry["id"]  # it would reveal the order in which the entries were added
-        is_erased = entry["position"] >= len(kept)
+        is_erased = entry["position"] >= len(kept_rows)
         if is_erased:
             entry["note"] = None
     for table in PENDING, ENTRIES, DECISIONS:

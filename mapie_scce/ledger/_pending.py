@@ -38,20 +38,24 @@ def note_pending(batch: StoredBatch, positions: Iterable[int] | None = None) -> 
     )
     if positions is None:
         connection.execute(delete_batch)
-        queued = list(connection.execute(select_queued).scalars())
+        queued_positions = list(connection.execute(select_queued).scalars())
     else:
         # `select_in` adds the condition "position IN (positions)", and runs the query.
         queued_rows = select_in(connection, select_queued, DECISIONS.c.position, positions)
-        queued = [row.position for row in queued_rows]
-        if queued:
+        queued_positions = [row.position for row in queued_rows]
+        if queued_positions:
             delete_row = delete_batch.where(PENDING.c.position == sa.bindparam("at"))
-            connection.execute(delete_row, [{"at": position} for position in queued])
-    if not queued or batch.record.void:
+            connection.execute(
+                delete_row, [{"at": position} for position in queued_positions]
+            )
+    if not queued_positions or batch.record.void:
         return
-    entries = batch.entries(queued)  # every verdict and outcome ever stored on these rows
+    entries = batch.entries(queued_positions)  # all verdicts and outcomes on these rows
     # By position: the verdict that counts, or None if there is none or reviewers disagree.
-    verdicts = standing_of(entries, n_rows=max(queued) + 1).verdict
-    waiting = [{"batch": batch_id, "position": k} for k in queued if verdicts[k] is None]
+    verdicts = standing_of(entries, n_rows=max(queued_positions) + 1).verdict
+    waiting = [
+        {"batch": batch_id, "position": k} for k in queued_positions if verdicts[k] is None
+    ]
     if waiting:
         connection.execute(PENDING.insert(), waiting)
 

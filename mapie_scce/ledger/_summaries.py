@@ -96,6 +96,7 @@ def reviewer_table(batches: Iterable[StoredBatch]) -> pd.DataFrame:
         by_row: dict[int, dict[str | None, Any]] = defaultdict(dict)
         for position, event, reviewer, label in latest_labels(batch.entries()):
             if event != "outcome":
+                # If a reviewer gave a verdict and a final verdict, the later one counts.
                 by_row[position][reviewer] = label
         if not by_row:
             continue

@@ -156,7 +156,8 @@ def with_error_alarms(
     """Test the error anew, and return the records with their `error_alarm` set or cleared.
 
     An alarm goes to the last batch of a run whose error rose past its limit. `max_error` is
-    the user's limit, and `risk` the most probability of any false alarm.
+    the user's limit, and `risk` the most probability of any false alarm. If several rises
+    end at one batch, it gets the text of the first that `find_rises` gives.
     """
     if not records:
         return ()
@@ -275,7 +276,7 @@ def new_shifts(record: Record, earlier: Sequence[Record], window: int) -> set[st
     column counts as new. Alarms on the model and on the error are left out, since they do
     not say that the rows have shifted.
     """
-    new_subjects = record.subjects
+    new_subjects = record.subjects  # a pair (kind, column) for each alarm
     n_rows_left = window
     for other in reversed(earlier):
         if n_rows_left <= 0 or not new_subjects:

@@ -29,6 +29,9 @@ def position_of(records: Sequence[Record], new: Record) -> int:
 
     A named batch is found by its name, and an unnamed one by its hashes. Unnamed decisions
     that come without their rows cannot be new: they must match exactly one record.
+
+    A record with the same index is preferred to one that only has the same content. If
+    decisions that come with their rows match several records, the latest wins.
     """
     if new.name is not None:
         return _position_by_name(records, new)
@@ -89,28 +92,30 @@ def source_of(batch: StoredBatch, ledger: str) -> Source:
 class Gone(NamedTuple):
     """The positions of the records whose batches a ledger has voided or lost."""
 
-    voided: list[int]
-    lost: list[int]  # it lacks them altogether, as after a restore from a backup
+    voided_positions: list[int]
+    lost_positions: list[int]  # it lacks them altogether, as after a restore from a backup
 
 
-def find_gone(records: Sequence[Record], ledger: Snapshot, newly_voided: set[str]) -> Gone:
+def find_gone(
+    records: Sequence[Record], ledger: Snapshot, newly_voided_names: set[str]
+) -> Gone:
     """Return the positions of the records whose batches this ledger has voided or lost.
 
     A record from this ledger is matched by the time of recording, since a rerun has the
     same name as the batch that was voided. A record from no ledger counts as voided if its
-    name is in `newly_voided`. Records from other ledgers are left alone.
+    name is in `newly_voided_names`. Records from other ledgers are left alone.
     """
     is_void_by_time = {batch.record.time: bool(batch.void) for batch in ledger.batches}
-    gone = Gone(voided=[], lost=[])
+    gone = Gone(voided_positions=[], lost_positions=[])
     for position, record in enumerate(records):
         if record.source is None:
-            if record.name in newly_voided:
-                gone.voided.append(position)
+            if record.name in newly_voided_names:
+                gone.voided_positions.append(position)
         elif record.source.ledger == ledger.identity:
             if record.source.time not in is_void_by_time:
-                gone.lost.append(position)
+                gone.lost_positions.append(position)
             elif is_void_by_time[record.source.time]:
-                gone.voided.append(position)
+                gone.voided_positions.append(position)
     return gone
 
 
@@ -159,5 +164,6 @@ def find_history(batches: Sequence[StoredBatch], digests: set[str]) -> set[str]:
     if not current_dates:
         return set()
     start = min(current_dates)
-    active = {batch.record.classifier for batch in batches if batch.date >= start}
-    return {batch.record.classifier for batch in batches} - active
+    all_digests = {batch.record.classifier for batch in batches}
+    active_digests = {batch.record.classifier for batch in batches if batch.date >= start}
+    return all_digests - active_digests

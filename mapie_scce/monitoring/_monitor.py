@@ -201,7 +201,7 @@ class Monitor(Saved):
         self.min_shift = min_shift
         self.trust_verdicts = trust_verdicts
         self._marks: dict[str, str] = {}  # how far each ledger has been read
-        self._voided: dict[str, list[str]] = {}  # by ledger, a sentence on each such batch
+        self._voided: dict[str, list[str]] = {}  # by ledger, a sentence per voided batch
         self.switch_to(clf)
         schema = clf._fitted.schema  # the columns of fit
         ignored_positions = positions_of(schema, ignore, parameter="ignore")
@@ -504,9 +504,12 @@ class Monitor(Saved):
                 trust_verdicts=self.trust_verdicts,
                 needs_every_label=template._needs_labels,  # to set its threshold
             )
-            voided = voided_since_fit(snapshot, self.clf, self._digests, self._switched_at)
+            voided_batches = voided_since_fit(
+                snapshot, self.clf, self._digests, self._switched_at
+            )
             # As many outcomes as the one in use was fitted on, less those that are gone.
-            n_needed = self.clf._known_outcomes - outcomes_taken_back(snapshot, voided)
+            n_taken_back = outcomes_taken_back(snapshot, voided_batches)
+            n_needed = self.clf._known_outcomes - n_taken_back
         if data is None:
             return _declined(
                 ["There is no batch with the outcomes that it needs, and no X."]
@@ -516,13 +519,15 @@ class Monitor(Saved):
             if reasons:
                 return _declined(reasons)
 
-        new = clone(template).fit(data.X, data.y)
+        new_clf = clone(template).fit(data.X, data.y)
         with self._all_or_nothing():
             sync_report = self.sync(ledger)
-            self.switch_to(new)
-            learned = set(data.batches)
+            self.switch_to(new_clf)
+            learned_names = set(data.batches)
             self._records = tuple(
-                record._replace(is_new_normal=True) if record.name in learned else record
+                record._replace(is_new_normal=True)
+                if record.name in learned_names
+                else record
                 for record in self._records
             )
         note = (
@@ -531,7 +536,7 @@ class Monitor(Saved):
         )
         # These two kinds ask for a refit, which has just been made.
         alarms = [a for a in sync_report.alarms if a.kind not in ("erasure", "void")]
-        return Report(f"Switched to the classifier {new.digest_}", alarms, [note])
+        return Report(f"Switched to the classifier {new_clf.digest_}", alarms, [note])
 
     def _sync(self, ledger: Ledger, check_model: Callable[[], ModelCheck | None]) -> Report:
         """Do the work of `sync`. `refit` passes a `check_model` that makes no query."""
@@ -807,7 +812,7 @@ class Monitor(Saved):
             known_hashes = {record.key for record in self._records}
             for candidate in self._watched:
                 if decided.of_classes(candidate.classes).key in known_hashes:
-                    terms = candidate
+                    terms = candidate  # a later match replaces an earlier one
         record = self._record_of(decided, y=None, terms=terms)
         position = position_of(self._records, record)
         if position < len(self._records):
@@ -843,7 +848,7 @@ class Monitor(Saved):
         is_repeat = earlier is not None and earlier.rows_key is not None
         terms = record.counted.terms
         kept = np.arange(len(decided)) if kept is None else kept
-        as_deployed = decided
+        as_deployed = decided  # `_adapt` needs these, and `decided` may be replaced below
         assessed = None  # the rows' scores, for the window
         if X is not None and len(kept):
             assessed, passes = self._recall(X, decided, kept)
@@ -853,8 +858,8 @@ class Monitor(Saved):
         profile = self._profile if sample else None
         tally = tally_of(decided, sample, profile)
         risk = risk_at(position + 1, self.false_alarm)  # this batch's part of `false_alarm`
-        check = None if X is None else check_model()
-        alarms = model_alarms(check, risk)
+        model_result = None if X is None else check_model()
+        alarms = model_alarms(model_result, risk)
         # Without the rows, the decisions can be compared with calibration only if its
         # counts are known, as they are for terms with a rule, and its threshold made them.
         is_comparable = len(decided) > 0 and (
@@ -869,7 +874,7 @@ class Monitor(Saved):
         shift = largest_shift(profile, tally.cells, self._tolerance) if profile else np.nan
         record = record.with_alarms(alarms)._replace(
             n_below=tally.n_below,
-            model_changed=check.share if check else np.nan,
+            model_changed=model_result.share if model_result else np.nan,
             largest_shift=shift,
         )
         if earlier and not record.source:
@@ -983,43 +988,56 @@ class Monitor(Saved):
     def _drop_gone(self, ledger: Snapshot) -> list[Report]:
         """Remove the batches that the ledger has voided or lost, and report on each.
 
-        If the window may hold rows of one, empty it, and undo any adapting of the
-        threshold.
+        A voided batch is reported only once. A lost one, which the ledger lacks altogether,
+        raises an alarm.
         """
         # A batch's `void` is a sentence on when and why it was voided, or "" if it stands.
-        voided = [batch for batch in ledger.batches if batch.void]
-        already_reported = set(self._void_sentences)
-        newly_voided = {
-            batch.name for batch in voided if batch.void not in already_reported
+        voided_batches = [batch for batch in ledger.batches if batch.void]
+        # `_voided` stores the sentences of earlier syncs by ledger, and `_void_sentences`
+        # reads them as one list. So read that before storing this ledger's sentences.
+        reported_sentences = set(self._void_sentences)
+        current_sentences = [batch.void for batch in voided_batches]
+        self._voided = self._voided | {ledger.identity: current_sentences}
+        newly_voided_names = {
+            batch.name for batch in voided_batches if batch.void not in reported_sentences
         }
-        self._voided = self._voided | {ledger.identity: [batch.void for batch in voided]}
-        gone = find_gone(self._records, ledger, newly_voided)
+        gone = find_gone(self._records, ledger, newly_voided_names)
         reports = [
             Report(f"Batch {name}", [], ["It is voided, and no longer counts."])
-            for name in sorted(newly_voided)
+            for name in sorted(newly_voided_names)
         ]
-        text = (
+        lost_text = (
             "The ledger no longer has it, so it leaves the history. If the ledger was "
             "restored from a backup, record that batch again."
         )
-        for position in gone.lost:
+        for position in gone.lost_positions:
             heading = f"Batch {self._records[position].name}"
-            reports.append(Report(heading, [Alarm("unchecked", None, text)], []))
-        gone_positions = {*gone.voided, *gone.lost}
-        if gone_positions:
-            later_records = self._records[max(gone_positions) + 1 :]
-            n_later_rows = sum(record.n_rows for record in later_records)
-            self._records = tuple(
-                record
-                for position, record in enumerate(self._records)
-                if position not in gone_positions
-            )
-            # Unless the later batches fill the window, it reaches back into a gone one.
-            if n_later_rows < len(self._stream.rows or ()):
-                self._stream = Stream(self.window)
-                self._level = self._watched[-1].promises.review_rate or 0.0
-                self._deploy(self._calibration)
+            reports.append(Report(heading, [Alarm("unchecked", None, lost_text)], []))
+        self._remove_records({*gone.voided_positions, *gone.lost_positions})
         return reports
+
+    def _remove_records(self, positions: set[int]) -> None:
+        """Remove the records at these positions.
+
+        If the window may hold rows of their batches, empty it. Also undo any adapting of
+        the threshold then, since an adapted threshold is taken from the window's scores.
+        """
+        if not positions:
+            return
+        later_records = self._records[max(positions) + 1 :]
+        n_later_rows = sum(record.n_rows for record in later_records)
+        self._records = tuple(
+            record
+            for position, record in enumerate(self._records)
+            if position not in positions
+        )
+        # Unless the later batches fill the window, it reaches back into a removed one.
+        if n_later_rows < len(self._stream.rows or ()):
+            self._stream = Stream(self.window)
+            self._level = self._watched[-1].promises.review_rate or 0.0
+            # `clf` may have adapted thresholds. The monitor's `_calibration` never has.
+            unadapted_calibration = self._calibration
+            self._deploy(unadapted_calibration)
 
     def _read_news(
         self, ledger: Snapshot, check_model: Callable[[], ModelCheck | None]
@@ -1031,7 +1049,7 @@ class Monitor(Saved):
         standing = [batch for batch in ledger.batches if not batch.void]
         # Only the first sync excuses the batches of earlier classifiers from an alarm.
         is_first_sync = not self._marks
-        retired = find_history(standing, self._digests) if is_first_sync else set()
+        retired_digests = find_history(standing, self._digests) if is_first_sync else set()
         register = Register(self._records)
         positions = []
         reports = []
@@ -1059,7 +1077,7 @@ class Monitor(Saved):
                 position = len(self._records) if position is None else position
                 reports.append(
                     self._take_stored(
-                        position, record, batch, decided, check_model, retired
+                        position, record, batch, decided, check_model, retired_digests
                     )
                 )
             positions.append(position)
@@ -1072,13 +1090,13 @@ class Monitor(Saved):
         batch: StoredBatch,
         decided: Decisions,
         check_model: Callable[[], ModelCheck | None],
-        retired: set[str],
+        retired_digests: set[str],
     ) -> Report:
         """Pass a ledger's batch to `_take_in`, with its rows if `clf` can read them.
 
         If another classifier decided it, or its rows cannot be read, its record gets an
         "unchecked" alarm. So does the report, unless that classifier's digest is in
-        `retired`.
+        `retired_digests`.
         """
         digest = batch.record.classifier
         schema = self.clf._fitted.schema
@@ -1106,22 +1124,27 @@ class Monitor(Saved):
         )
         all_alarms = [*report.alarms, alarm]
         self._put(position, self._records[position].with_alarms(all_alarms))
-        if digest in retired:
+        if digest in retired_digests:
             return replace(
                 report,
                 notes=["It is from before this classifier, so its rows were not checked."],
             )
         return replace(report, alarms=all_alarms)
 
-    def _follow_erasures(self, ledger: Snapshot, news: Collection[int]) -> list[Report]:
+    def _follow_erasures(
+        self, ledger: Snapshot, changed_positions: Collection[int]
+    ) -> list[Report]:
         """Drop the scores that the ledger has erased, and ask for a refit if one is due.
 
-        `news` are the positions of the records that this sync has added or changed.
+        `changed_positions` are those of the records that this sync has added or changed.
         """
         window = self._stream.rows
-        names = {self._records[position].name for position in news}
-        changed = each(batch for batch in ledger.batches if batch.name in names)
-        if window and any(len(batch.kept) < len(batch.ids) for batch in changed):
+        changed_names = {self._records[position].name for position in changed_positions}
+        changed_batches = each(
+            batch for batch in ledger.batches if batch.name in changed_names
+        )
+        # A batch has erased rows if fewer are `kept` than it has `ids`.
+        if window and any(len(batch.kept) < len(batch.ids) for batch in changed_batches):
             # The window holds no IDs, so the erased rows cannot be looked up in it. Keep
             # instead only the scores that the ledger's latest batches still have.
             is_in_ledger = np.zeros(len(window), dtype=bool)
@@ -1148,10 +1171,12 @@ class Monitor(Saved):
 
     def _follow_voids(self, ledger: Snapshot) -> list[Report]:
         """Ask for a refit while the classifier has learned from a voided batch."""
-        voided = voided_since_fit(ledger, self.clf, self._digests, self._switched_at)
-        if not voided:
+        voided_batches = voided_since_fit(
+            ledger, self.clf, self._digests, self._switched_at
+        )
+        if not voided_batches:
             return []
-        names = ", ".join(batch.name for batch in voided)
+        names = ", ".join(batch.name for batch in voided_batches)
         text = f"It has learned from batch {names}, which is now voided. Call refit."
         return [Report("The classifier in use", [Alarm("void", None, text)], [])]
 
@@ -1175,14 +1200,14 @@ class Monitor(Saved):
 
         There is a report for each error alarm that is new, or is at one of these positions.
         """
-        before = self._records
+        old_records = self._records
         self._records = self._with_error_alarms()
-        asked = set(positions)
+        asked_positions = set(positions)
         return [
             Report(self._heading(position), [Alarm("error", None, record.error_alarm)], [])
             for position, record in enumerate(self._records)
             if record.error_alarm
-            and (position in asked or not before[position].error_alarm)
+            and (position in asked_positions or not old_records[position].error_alarm)
         ]
 
     def _heading(self, position: int) -> str:
