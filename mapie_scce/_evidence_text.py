@@ -171,12 +171,15 @@ def _describe_error(subject: str, counts: Counts, months: list[str]) -> str:
     If the latest months still await their outcomes, a last sentence gives the error
     without those months. `months` has the month of each batch of `counts`.
     """
-    line = f"{state_rate(subject, estimate_error(counts))}. {_basis(counts)}"
     reach = reach_of(counts, months)
     # `is_known` says that the error's range is narrow enough to be worth showing.
-    if reach.month and reach.n_later and reach.error.is_known:
+    awaits_outcomes = reach.month and reach.n_later and reach.error.is_known
+    if awaits_outcomes:
+        subject += " in all batches together"
+    line = f"{state_rate(subject, estimate_error(counts))}. {_basis(counts)}"
+    if awaits_outcomes:
         line += (
-            f" Counting only the batches up to the end of {reach.month}, the error is "
+            f" In the batches up to the end of {reach.month}, the error is "
             f"{show_rate(reach.error)}."
         )
     return line

@@ -59,7 +59,8 @@ def save(fitted, path):
 
 def load_monitor():
     if not Path("monitor.joblib").exists():
-        costs = [[0, 5], [1, 0]]  # a missed default costs 5, and a refused good loan 1
+        labels = ["defaults", "repays"]  # outcomes down, and predictions across
+        costs = pd.DataFrame([[0, 5], [1, 0]], index=labels, columns=labels)
         confidence = ms.OutcomeConfidence(error_costs=costs, exposure="amount")
         clf = ms.ConformalSelectiveClassifier(
             vendor, coverage=0.85, confidence=confidence, random_state=0
