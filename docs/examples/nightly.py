@@ -80,9 +80,10 @@ def run_night(today, X):
     tonight.queue.to_html(f"review-{today}.html")
     exports = sorted(Path("exports").glob("*.csv"))
     skipped = ledger.add_verdicts(exports, unmatched="skip")
-    print(f"Verdicts that match no row: {len(skipped)}")
+    if len(skipped):
+        print(f"Verdicts that match no row: {len(skipped)}")
 
-    print(monitor.sync(ledger))  # Page someone here, unless that report is ok.
+    print(monitor.sync(ledger))  # Alert someone here, unless that report is ok.
     monitor.to_html("monitor.html")
     save(monitor, "monitor.joblib")
 

@@ -250,14 +250,15 @@ def _missed_findings(
             Missed.plus, (batches[b].missed[k] for b in scope.batches)
         )
         rise = _first_rise(rises, "missed", label)
-        # Test the best case for the unknown outcomes, so that they cannot break the cap:
-        # such a row has the label exactly if it would then not count as missed.
+        # Unknown outcomes must not break the cap, so test the best case. In that case no
+        # unknown row is a miss, and the class has as many rows as it can: `most_rows`.
         best_case = Sample(counts.n_missed, counts.most_rows)
         p_value = chance_of(best_case, cap, reference=None)
         is_broken = bool(rise) or p_value <= _risk_of_whole(first_batch, scope)
         rate = estimate_missed(counts)
-        # The rate's upper end is the worst case. There, the suspect rows have the label:
-        # those with no outcome that got another answer.
+        # "Held" must survive the worst case, in which every suspect row is a miss. A row is
+        # suspect if it has no outcome and got another answer. `state_of` needs the size of
+        # the class in that case, to allow for sampling error.
         n_rows_at_worst = counts.n_known + counts.n_suspect
         state = state_of(rate, n_rows_at_worst, cap, is_broken)
         limit = Limit(cap, "certificate", scope.classifier)

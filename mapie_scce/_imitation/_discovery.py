@@ -82,15 +82,19 @@ def find_groups(schema: Schema, codes: np.ndarray, free: np.ndarray) -> list[np.
 def find_one_hot_sets(
     schema: Schema, codes: np.ndarray, free: np.ndarray
 ) -> list[np.ndarray]:
-    """Return groups of the `free` columns that are the flags of one category."""
+    """Return groups of the `free` columns that are the flags of one category.
+
+    A flag that is 0 in every row cannot be placed by its values. If its name places it, it
+    is returned in a further group, paired with one flag of its category.
+    """
     is_flag = free & np.isin(codes, (0, 1)).all(axis=0)
     # A category counts only if its levels are 0 and 1. A number has no levels, and passes.
     is_flag &= [set(levels) <= {0, 1} for levels in schema.levels]
     varies = codes.any(axis=0) & ~codes.all(axis=0)
     flags = np.flatnonzero(is_flag & varies)[:_MAX_COLUMNS]
     sets = [flags[members] for members in _one_hot_sets(codes[:, flags])]
-    never_set = np.flatnonzero(is_flag & ~codes.any(axis=0))
-    return [*sets, *_place_unused(schema, sets, never_set)]
+    always_zero = np.flatnonzero(is_flag & ~codes.any(axis=0))
+    return [*sets, *_place_unused(schema, sets, always_zero)]
 
 
 def merge(groups: Sequence[np.ndarray], n_columns: int) -> list[np.ndarray]:

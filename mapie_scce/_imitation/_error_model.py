@@ -77,6 +77,7 @@ class ErrorModel:
 
         P(the label is right) = expit(w0 + w1 * compress(c) + w2 * m1 + w3 * m2)
 
+    Each margin is centred on its median, so that w0 is the log-odds of a typical row.
     The weights are fitted on out-of-fold margins, under a prior that trusts c alone.
     """
 
@@ -113,6 +114,7 @@ class ErrorModel:
         group_ids, _ = pd.factorize(group_keys, use_na_sentinel=False)
         out_of_fold_scores = self._fit_outcomes(schema, rows, truth, n_classes, group_ids)
         margins = _outcome_margins(out_of_fold_scores, labels)  # (2, n_rows)
+        # The medians that centre the margins. A margin is a label's lead over the others.
         self.typical_leads = np.median(margins, axis=1, keepdims=True)
 
         # (4, n_rows): what w0 to w3 multiply, in the formula of the class's docstring.

@@ -333,7 +333,7 @@ def prepare_confidence(
 
 
 def fit_confidence(confidence: BaseConfidence, model: Model, data: TrainingSet) -> None:
-    """Fit a prepared confidence. Only one that `requires_labels` reads the true ones."""
+    """Fit a confidence on `data`, or raise if it needs true labels and `data` has none."""
     if confidence.requires_labels and data.y is None:
         raise ValueError(
             f"{type(confidence).__name__} learns from true labels, and gets none here. "

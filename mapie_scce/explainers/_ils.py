@@ -155,10 +155,12 @@ class ILS(BaseExplainer):
         self.response_ = "predict" if use_labels else "predict_proba"
         self._features = Features(reference.codes, reference.domain.categorical)
         model_classes = getattr(reference.model, "classes_", reference.classes)
-        # With two classes, one score determines the other.
+        # With two classes, one score determines the other. Otherwise there is a score for
+        # each class that the reference rows got, which may be fewer than the model knows.
         n_scores = 1 if len(model_classes) <= 2 else len(reference.classes)
-        # `reference.codes` are the reference rows, as one float per cell. They lack any
-        # protected columns, and `source` tells the batch which rows supply those.
+        # `reference.codes` are the reference rows, as one float per cell. Codes leave out
+        # sensitive ("protected") columns, which the model still needs. So `source` names,
+        # for each row of codes, the real row from which to copy those columns.
         source = batch.probe_source(np.arange(len(reference.codes)))
         scores = ask_scores(
             batch,

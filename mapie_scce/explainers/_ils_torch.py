@@ -10,7 +10,8 @@ Words used here:
   and otherwise one per class.
 - The *map* is a matrix from the features, followed by the scores, to the latent space. Its
   row for a feature or a score is the *axis* of that feature or score.
-- An *aim* is the latent direction in which a row should move to get another label.
+- An *aim* is a latent direction that raises the score of another label. With two classes,
+  it raises the one score, so a row of the second class must move against its aim.
 - A *subset* is a mask of the columns that may change. A *path* moves one row along an aim
   by changing one subset. It *flips* when the model's score shows the wanted label. Its
   *promise* is the most that it has moved the score toward that label.
@@ -292,7 +293,9 @@ class SubsetSearch:
         travelled = np.zeros(len(source))
         flipped = np.zeros(len(source), dtype=bool)
         promise = np.zeros(len(source))
-        paths = np.flatnonzero(aim_lengths > 0)  # the indices of those still walking
+        # The arrays above cover all paths. `paths` indexes those still walking, and the
+        # masks in the loop (`has_changed`, `is_asked`, `stalled`) cover only those.
+        paths = np.flatnonzero(aim_lengths > 0)
         for _ in range(_MAX_STEPS):
             if not len(paths):
                 break
@@ -307,7 +310,8 @@ class SubsetSearch:
             # Ask only about points that changed after rounding, and that the budget covers.
             has_changed = differs(candidates, points[paths]).any(axis=1)
             is_asked = has_changed.copy()
-            is_asked[has_changed] = self._charge(source[paths[has_changed]])
+            changed_paths = paths[has_changed]
+            is_asked[has_changed] = self._charge(source[changed_paths])
             asked = paths[is_asked]
             if len(asked):
                 points[asked] = candidates[is_asked]
