@@ -46,10 +46,12 @@ class Decided(NamedTuple):
         return output_table(columns, given, index)
 
     def causes(self) -> list[Cause | None]:
-        """Return each row's cause with its words, or None if it gets an answer."""
-        causes = [self.rows.causes[position] for position in self.rows.cause_positions]
-        # Those came from the confidence. The decision itself may have put one of these
-        # three in its place. A regressor's decisions have no column "cause".
+        """Return why each row goes to review, or None for a row that gets an answer."""
+        # Start from the confidence's own reason for doubting each row.
+        possible_causes = self.rows.causes
+        causes = [possible_causes[position] for position in self.rows.cause_positions]
+        # The decision overrides that reason if the row is novel, has no valid label, or
+        # only fills up the queue. A regressor's decisions have no column "cause".
         overriding = {cause.name: cause for cause in (NOVEL, INVALID, CAPACITY)}
         for i, name in enumerate(self.columns.get("cause", ())):
             causes[i] = overriding.get(name, causes[i])

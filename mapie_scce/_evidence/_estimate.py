@@ -96,17 +96,20 @@ def estimate_error(counts: Counts, level: float = 0.95) -> Estimate:
     if least > most:
         # The ranges do not overlap, so one has missed. The best guess is the gap between.
         least, most = most, least
+
+    # The range is true in every case below. They differ in what can be said beyond it.
+    # First: more waiting will not help, since one label never gets outcomes.
     has_known_checks = counts.checks[..., :UNKNOWN].any()
-    if lacks_a_prediction(counts) and not has_known_checks:
+    if has_label_without_outcomes(counts) and not has_known_checks:
         return Estimate(np.nan, least / total, most / total, NOT_MEASURABLE)
     guess = _likeliest_wrong(counts)
-    if np.isnan(guess):
+    if np.isnan(guess):  # no random sample stands for the unknown outcomes
         return Estimate(np.nan, least / total, most / total, "bounded")
     value = float(np.clip(guess, least, most)) / total
     return Estimate(value, least / total, most / total, "estimated")
 
 
-def lacks_a_prediction(counts: Counts) -> bool:
+def has_label_without_outcomes(counts: Counts) -> bool:
     """Say whether some prediction never gets an outcome, as a refused loan does not.
 
     Such predictions are overlooked if together they are a negligible share of the answers.

@@ -24,7 +24,7 @@ from .._calibration._bounds import chance_of_rise, upper_bound
 from .._calibration._terms import Terms
 from .._utils._types import Label
 from ._counts import UNKNOWN, WRONG, CountedBatch, Counts, Missed, labels_of, stack
-from ._estimate import lacks_a_prediction
+from ._estimate import has_label_without_outcomes
 
 _CLEARLY = 1.25  # a rate is clearly above another if it is over this many times as high
 
@@ -140,7 +140,7 @@ def error_series(batches: Sequence[CountedBatch], max_error: float | None) -> li
         else:
             # If some prediction never gets an outcome, the error of all answers cannot be
             # measured. Only then is each prediction held to the user's limit.
-            prediction_limit = user_limit if lacks_a_prediction(counts) else None
+            prediction_limit = user_limit if has_label_without_outcomes(counts) else None
             limits = [prediction_limit] * len(batches)
         series.append(Series(labels[k], prediction_counts, limits))
     return series

@@ -231,10 +231,14 @@ class ErrorModel:
 def _frequencies(
     slots: Slots, cells: Cells, truth: np.ndarray, n_classes: int
 ) -> np.ndarray:
-    """Return each slot's share of the rows of each class, by class and slot."""
+    """Return a histogram of the columns' values for each true class.
+
+    Entry [k, s] is the share of the rows of class k that fall in the slot s.
+    """
     n_slots = len(slots.column)
     counts = np.zeros((n_classes, n_slots))
-    # A number between two knots is shared between their slots.
+    # A number between two knots is shared between their slots. A category has the
+    # fraction 0, and so adds nothing to the next slot.
     np.add.at(counts, (truth[:, None], cells.slot), 1 - cells.fraction)
     np.add.at(counts, (truth[:, None], cells.slot + 1), cells.fraction)
     class_sizes = np.bincount(truth, minlength=n_classes).clip(min=1)

@@ -125,14 +125,15 @@ class RejectionRegionDisplay:
         # that the columns can hold, such as whole numbers.
         points = np.tile(_typical_row(encoded), (xx0.size, 1))
         points[:, axis_columns] = np.column_stack([xx0.ravel(), xx1.ravel()])
-        points = snap(points, np.array(schema.grids), schema.single_precision, low, high)
+        rounding_steps = np.array(schema.grids)
+        points = snap(points, rounding_steps, schema.single_precision, low, high)
         # Back to a table like X. Every point counts as a variant of the first row.
         table = encoded.decode(points, source=np.zeros(len(points), int))
         # Find the selective classifier, and put the points through any Pipeline before it.
         selective, grid_rows = unwrap_estimator(estimator, table)
         # The points are no real rows, and a user can forbid sending such rows to a model.
         require_made_up_rows(selective, "This plot", "Plot RiskCoverageDisplay instead.")
-        with made_up_rows(selective):
+        with made_up_rows(selective):  # marks the queries inside as made up
             predictions = selective.predict(grid_rows)
             accepted = selective.accept(grid_rows)
         display = cls(

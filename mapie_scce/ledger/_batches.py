@@ -192,13 +192,13 @@ class StoredBatch:
 
     @classmethod
     def where(
-        cls, connection: sa.Connection, *conditions: Any, voided: bool = False
+        cls, connection: sa.Connection, *conditions: Any, include_voided: bool = False
     ) -> list["StoredBatch"]:
         """Return the batches that meet these SQL conditions, in the order of recording.
 
-        Voided batches are left out, unless `voided` is True.
+        Voided batches are left out, unless `include_voided` is True.
         """
-        void_condition = sa.true() if voided else VOIDS.c.time.is_(None)
+        void_condition = sa.true() if include_voided else VOIDS.c.time.is_(None)
         # The joins are outer, since a batch may have no row in either of those tables.
         query = (
             sa.select(

@@ -70,7 +70,7 @@ def find_rows(connection: sa.Connection, keys: Iterable[str]) -> dict[str, list[
 
 def batches_named(connection: sa.Connection, name: BatchName) -> list[StoredBatch]:
     """Return the batches with this name: any voided ones, then the one that stands."""
-    everything = StoredBatch.where(connection, voided=True)
+    everything = StoredBatch.where(connection, include_voided=True)
     found = [batch for batch in everything if batch.name == batch_name(name)]
     if not found:
         raise ValueError(_unknown_batch(batch_name(name)).message)
@@ -106,7 +106,7 @@ def recorded_names(connection: sa.Connection) -> Recorded:
     """
     # A layout holds the names in a batch's tables, as read from JSON. `as_key` turns its
     # lists into tuples, which can be hashed.
-    layouts = [batch.layout for batch in StoredBatch.where(connection, voided=True)]
+    layouts = [batch.layout for batch in StoredBatch.where(connection, include_voided=True)]
     return Recorded(
         levels=dict.fromkeys(as_key(layout["index"]["levels"]) for layout in layouts[::-1]),
         features={as_key(name) for layout in layouts for name in layout["rows"]["names"]},
@@ -161,7 +161,7 @@ def outcome_entries(
     With `correct`, a missing outcome withdraws the stored one, and an outcome that was
     corrected before may be put back.
     """
-    batches = {b.record.id: b for b in StoredBatch.where(connection, voided=True)}
+    batches = {b.record.id: b for b in StoredBatch.where(connection, include_voided=True)}
     classes = known_labels(connection)
     json_of = {label: to_json(label) for label in [*classes, None]}
     labels = table["outcome"].tolist()
@@ -384,7 +384,7 @@ def _places_of_verdicts(connection: sa.Connection, table: pd.DataFrame) -> list[
     level. "batch" is a batch's name, or "". "time" is when the verdict was given.
     "is_intact" is True if no spreadsheet can have dropped the IDs' leading zeros.
     """
-    all_batches = StoredBatch.where(connection, voided=True)
+    all_batches = StoredBatch.where(connection, include_voided=True)
     standing_by_name = {batch.name: batch for batch in all_batches if not batch.record.void}
     voided_batches = [batch for batch in all_batches if batch.record.void]
     result_by_line: dict[int, Any] = {}

@@ -137,7 +137,7 @@ def erase(connection: sa.Connection, places: list[Place], revision: int) -> None
     query = sa.select(DECISIONS.c.batch, DECISIONS.c.decision)
     for batch_id, decision in connection.execute(query.where(DECISIONS.c.row_id.is_(None))):
         erased_decisions[batch_id].append(decision)
-    batches = StoredBatch.where(connection, voided=True)
+    batches = StoredBatch.where(connection, include_voided=True)
     for batch in batches:
         needs_stripping = any(
             _anonymous(batch, decision) != decision

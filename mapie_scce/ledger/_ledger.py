@@ -822,7 +822,7 @@ class Ledger:
         """
         people: list[Any] = list(ids) if pd.api.types.is_list_like(ids) else [ids]
         with self._database.writing() as (connection, revision):
-            everything = StoredBatch.where(connection, voided=True)
+            everything = StoredBatch.where(connection, include_voided=True)
             batches = everything if batch is None else batches_named(connection, batch)
             # A tuple is one ID of a MultiIndex if a row has that ID, and else several IDs.
             if isinstance(ids, tuple) and find_person(connection, ids, batches):
@@ -859,7 +859,7 @@ class Ledger:
             earlier_mark = marks.get(identity, "0")
             earlier_id = int(earlier_mark.split()[0])  # a mark begins with the entry's id
             is_continued = _mark(connection, earlier_id) == earlier_mark
-            batches = StoredBatch.where(connection, voided=True)
+            batches = StoredBatch.where(connection, include_voided=True)
             mark = _mark(connection, latest_id)
             yield Snapshot(identity, batches, mark, is_continued, connection)
 
@@ -870,7 +870,7 @@ class Ledger:
         The earlier batches are needed because they can set the limit on the error.
         """
         with self._database.reading() as connection:
-            everything = StoredBatch.where(connection, voided=True)
+            everything = StoredBatch.where(connection, include_voided=True)
             chosen = between(everything, since, until)
             void_notes = [batch.void for batch in chosen if batch.void]
             erasure_notes = [
@@ -904,7 +904,7 @@ class Ledger:
 
 def _fill_new_tables(connection: sa.Connection) -> None:
     """Work out from the batches what a ledger of an earlier schema did not store."""
-    for batch in each(StoredBatch.where(connection, voided=True)):
+    for batch in each(StoredBatch.where(connection, include_voided=True)):
         store_labels(connection, batch.layout["classes"])
         note_pending(batch)  # lists the queued rows that still await a verdict
 
@@ -912,7 +912,7 @@ def _fill_new_tables(connection: sa.Connection) -> None:
 def _standing(connection: sa.Connection, since: BatchName | None) -> list[StoredBatch]:
     """Return the batches from `since` on that are not voided."""
     # Voided batches are read too, since `since` may be the name of one.
-    batches = between(StoredBatch.where(connection, voided=True), since)
+    batches = between(StoredBatch.where(connection, include_voided=True), since)
     return [batch for batch in batches if not batch.void]
 
 

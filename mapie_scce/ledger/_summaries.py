@@ -30,7 +30,9 @@ def decisions_on(
     """
     query = DECISIONS.select().where(DECISIONS.c.row_id == id_key(row_id))
     row_by_batch_id = {row.batch: row for row in connection.execute(query)}
-    batches = StoredBatch.where(connection, BATCHES.c.id.in_(row_by_batch_id), voided=True)
+    batches = StoredBatch.where(
+        connection, BATCHES.c.id.in_(row_by_batch_id), include_voided=True
+    )
     return [(batch, row_by_batch_id[batch.record.id]) for batch in batches]
 
 

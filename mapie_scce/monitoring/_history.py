@@ -193,8 +193,8 @@ def with_fuller_counts(old: CountedBatch, new: CountedBatch) -> CountedBatch:
             "More of these outcomes were known last time, so those were kept and the new "
             "ones ignored. Pass all of the batch's known outcomes together."
         )
-    # `missed` has counts for each class with a cap on its missed rows. At a tie, `min`
-    # takes the new counts.
+    # `missed` has one entry for each class in the classifier's `max_missed`: how many of
+    # its rows got another answer. At a tie, `min` takes the new counts.
     pairs = zip(new.missed, old.missed, strict=True)
     missed = tuple(min(pair, key=lambda counts: counts.n_unknown) for pair in pairs)
     return old._replace(

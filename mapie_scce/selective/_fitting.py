@@ -132,7 +132,7 @@ def _clone(value: Any) -> Any:
 
 
 def _loses_training(model: Model) -> bool:
-    """Say whether the model is fitted, and its clone or a step of that would not be."""
+    """Say whether `clone` would reset this fitted model, or a fitted step inside it."""
     if not (hasattr(model, "get_params") and _is_fitted(model)):
         return False
     if isinstance(model, Pipeline):
