@@ -66,7 +66,8 @@ def factor_correlation(pipeline, X: pd.DataFrame, factors: pd.DataFrame) -> floa
     owners = [max((c for c in X if name.startswith(c)), key=len) for name in names]
     theirs = pd.DataFrame(leads.T, owners, X.index).groupby(level=0).sum().T.stack()
     ours = factors.set_index(["row", "feature"])["weight"]
-    return theirs.corr(ours)  # a changed column has no factor
+    # A changed column has no factor, and is left out.
+    return theirs.reindex(ours.index).corr(ours)
 
 
 def measure(table: str, name: str, folder, n_rivals: int) -> dict:
