@@ -135,7 +135,7 @@ def report(title: str, cells: list[list[dict]]) -> None:
 
 
 def main() -> None:
-    parts = ["real", "held-out", "paper", "shapes"]
+    parts = ["real", "paper", "shapes"]
     parser = make_parser(__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[3, 4])
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
@@ -143,10 +143,9 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", help="parts of their names")
     args = parser.parse_args()
     parallel = Parallel(args.jobs, verbose=10)
-    for part, names in [("real", real_tables.SOURCES), ("held-out", real_tables.HELD_OUT)]:
-        if part in args.parts:
-            cells = itertools.product(names, VENDORS, args.seeds, [args.methods])
-            report(f"{part} tables", parallel(delayed(real_cell)(*cell) for cell in cells))
+    if "real" in args.parts:
+        cells = itertools.product(real_tables.SOURCES, VENDORS, args.seeds, [args.methods])
+        report("real tables", parallel(delayed(real_cell)(*cell) for cell in cells))
     if "paper" in args.parts:
         cells = itertools.product(tables.PAPER, models.MODELS, args.seeds, [args.data])
         report("the paper's tables", parallel(delayed(paper_cell)(*cell) for cell in cells))

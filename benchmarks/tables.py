@@ -16,7 +16,7 @@ def load(name: str, folder: Path | None = None) -> tuple[pd.DataFrame, np.ndarra
     if name in ("adult", "german"):
         X, y = load_raw(name, folder)
         X = X.drop(columns=["fnlwgt", "education"], errors="ignore")
-    elif name in real_tables.EVERY:
+    elif name in real_tables.SOURCES:
         X, y = real_tables.load(name)
     else:
         X, y = _BUILDERS[name]()

@@ -198,7 +198,7 @@ def test_sync_gives_the_errors_that_are_worked_out_directly(storage, clf):
     )
     assert f"{wrong.mean():.1%}" in str(report)
     history = monitor.history
-    assert "0 batches" in str(monitor.sync(ledger))
+    assert "0 new or changed batches" in str(monitor.sync(ledger))
     assert_frame_equal(monitor.history, history)
     assert (
         str(ms.Monitor(clf.with_coverage(0.5)).sync(ledger)).count("another classifier")

@@ -93,7 +93,7 @@ def test_an_outcome_can_be_corrected_and_withdrawn(storage, clf):
     assert tell("bad", correct=True) == ("bad", [])
     monitor.sync(ledger)
     assert tell(None, correct=True) == tell(None, correct=True) == (None, [])
-    assert "they have no outcome" in str(monitor.sync(ledger))
+    assert "no outcome is known yet" in str(monitor.sync(ledger))
     with pytest.raises(ValueError, match="correct=True"):
         ledger.add_outcomes(pd.Series({row: "good"}))
     assert ledger.lookup(row)["label"].tolist()[1:] == ["bad", "good", "bad", None]

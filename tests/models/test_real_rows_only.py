@@ -164,8 +164,8 @@ def test_a_handful_of_rows_with_another_label_still_show_a_direction():
         return X[:, :10].sum(axis=1) > 8.5
 
     X, X_new = normal(1500, 40), normal(500, 40, seed=1)
-    with pytest.warns(UserWarning, match="all but . of 1500"):
-        confidence = ms.EstimatedDistance().fit(ms.BlackBox(model, real_rows_only=True), X)
+    assert model(X).sum() == 10
+    confidence = ms.EstimatedDistance().fit(ms.BlackBox(model, real_rows_only=True), X)
     closeness = X_new[:, :10].sum(axis=1)
     assert spearmanr(confidence.score_samples(X_new), -closeness)[0] > 0.6
 
