@@ -148,12 +148,12 @@ def describe_errors(batches: Sequence[CountedBatch]) -> list[str]:
     if not counts.answers[..., :UNKNOWN].any():
         return ["The error among the answers is not measurable: no outcome is known yet."]
     months = [batch.month for batch in batches]
-    sentences = [_describe_error("The error among the answers", counts, months)]
+    sentences = [_describe_error("error among the answers", counts, months)]
     n_by_class = counts.answers.sum(axis=(0, 2))[:-1]  # the last is "any other label"
     commonest = np.argsort(-n_by_class, kind="stable")[:_MAX_PREDICTIONS]
     for k in sorted(commonest.tolist()):
         if n_by_class[k]:
-            subject = f"The error of the answer {show_value(labels[k])}"
+            subject = f"error of the answer {show_value(labels[k])}"
             sentences.append(_describe_error(subject, counts.of_prediction(k), months))
     n_covered = stack(batches, "covered", labels).answers.sum()  # by an error bound
     n_forced = counts.answers.sum() - n_covered
@@ -166,22 +166,30 @@ def describe_errors(batches: Sequence[CountedBatch]) -> list[str]:
 
 
 def _describe_error(subject: str, counts: Counts, months: list[str]) -> str:
-    """Return a sentence on the error of these answers, which starts with `subject`.
+    """Return a few sentences on the error of these answers, which `subject` names.
 
-    If the latest months still await their outcomes, a last sentence gives the error
-    without those months. `months` has the month of each batch of `counts`.
+    If the latest months still await their outcomes, the error is also given without those
+    months. `months` has the month of each batch of `counts`.
     """
-    reach = reach_of(counts, months)
-    # `is_known` says that the error's range is narrow enough to be worth showing.
-    awaits_outcomes = reach.month and reach.n_later and reach.error.is_known
-    if awaits_outcomes:
-        subject += " in all batches together"
-    line = f"{state_rate(subject, estimate_error(counts))}. {_basis(counts)}"
-    if awaits_outcomes:
-        line += (
-            f" In the batches up to the end of {reach.month}, the error is "
-            f"{show_rate(reach.error)}."
+    overall = estimate_error(counts)
+    reach = reach_of(counts, months)  # the last month whose outcomes are in
+    # `is_known` says that an error's range is narrow enough to be worth showing.
+    has_earlier_figure = reach.month and reach.n_later and reach.error.is_known
+    if not has_earlier_figure:
+        return f"{state_rate(f'The {subject}', overall)}. {_basis(counts)}"
+    until = f"Up to the end of {reach.month}"
+    if overall.is_known:
+        return (
+            f"{state_rate(f'The {subject}', overall)}. {_basis(counts)} "
+            f"{until}, it is {show_rate(reach.error)}."
         )
+    # Only the earlier figure is of use, so it comes first.
+    line = (
+        f"{until}, the {subject} is {show_rate(reach.error)}. "
+        f"The {reach.n_later:,} later answers have too few outcomes so far."
+    )
+    if overall.low > reach.error.low:  # the later errors that are known raise the floor
+        line += f" Counting them too, it is at least {overall.low:.1%}."
     return line
 
 

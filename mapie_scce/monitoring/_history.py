@@ -302,8 +302,8 @@ def notes_on(record: Record, adapts: bool) -> list[str]:
     # The estimate rests on the columns, so it means nothing once one of them has moved.
     if not np.isnan(record.expected_error) and not record.columns:
         notes.append(
-            f"Judging by past outcomes, the expected error of the answers is "
-            f"{record.expected_error:.1%}. That is only a forecast."
+            f"Past outcomes suggest that {record.expected_error:.1%} of its answers are "
+            "wrong. That is only a forecast."
         )
     return notes
 
@@ -329,5 +329,5 @@ def _describe_review(record: Record, adapts: bool) -> str:
     note += f", at a target of {target:.1%}."
     has_alarm = "review_rate" in record.kinds
     if share_below > target + _VISIBLE_EXCESS and not has_alarm:
-        note += " That is within chance."
+        note += " Chance can explain that gap."
     return note

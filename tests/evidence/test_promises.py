@@ -79,3 +79,22 @@ def test_a_coverage_by_prediction_is_judged_for_each(ledger):
     assert found.dropna(subset="group").set_index("group")["value"].to_dict() == (
         pytest.approx(decisions.groupby("prediction")["accepted"].mean().to_dict())
     )
+
+
+@pytest.mark.parametrize(("later_error", "has_floor"), [(0.06, False), (0.6, True)])
+def test_late_outcomes_hide_neither_the_earlier_error_nor_known_later_ones(
+    ledger, later_error, has_floor
+):
+    clf = fitted(size=800)
+    record(ledger, clf, 0)
+    record(ledger, clf, 1, later_error, size=1200, known=0.4)
+    answers = ledger.to_frame().query("accepted")
+    is_wrong = answers["outcome"].notna() & (answers["prediction"] != answers["outcome"])
+    january = is_wrong[answers["batch"] == "2027-01-01"].mean()
+    report = str(ms.Monitor(clf).sync(ledger))
+    assert (
+        f"Up to the end of 2027-01, the error among the answers is {january:.1%}" in report
+    )
+    assert (
+        f"Counting them too, it is at least {is_wrong.mean():.1%}" in report
+    ) == has_floor
