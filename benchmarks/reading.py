@@ -71,10 +71,11 @@ def check_history(history: pd.DataFrame, table: pd.DataFrame) -> dict[str, list[
 def check_notes(notes: str, table: pd.DataFrame) -> dict[str, list]:
     """Check the monitor's sentences on all batches together."""
     answers = table.query("accepted")
-    whole = first_sentence(notes, "- The error among the answers ")
+    whole = first_sentence(notes, "- The error among the answers is ")
     parts = [
         holds(
-            first_sentence(notes, f'- The error of the answer "{label}" '), error_of(rows)
+            first_sentence(notes, f'- The error among the answers "{label}" '),
+            error_of(rows),
         )
         for label, rows in answers.groupby("prediction")
     ]

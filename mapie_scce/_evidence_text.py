@@ -153,7 +153,7 @@ def describe_errors(batches: Sequence[CountedBatch]) -> list[str]:
     commonest = np.argsort(-n_by_class, kind="stable")[:_MAX_PREDICTIONS]
     for k in sorted(commonest.tolist()):
         if n_by_class[k]:
-            subject = f"error of the answer {show_value(labels[k])}"
+            subject = f"error among {name_answers(labels[k])}"
             sentences.append(_describe_error(subject, counts.of_prediction(k), months))
     n_covered = stack(batches, "covered", labels).answers.sum()  # by an error bound
     n_forced = counts.answers.sum() - n_covered
@@ -215,7 +215,7 @@ def describe_overruled(batches: Sequence[CountedBatch]) -> list[str]:
     )
     return [
         f"{share}. They have judged {n_judged:,} of the {verdicts.checks.sum():,} spot "
-        "checks. This share is not the error, since reviewers can be wrong too."
+        "checks. An overruled answer is not always wrong, since reviewers err too."
     ]
 
 

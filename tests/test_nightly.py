@@ -119,7 +119,7 @@ def test_a_bad_quarter(job, capsys):
     for today in "2027-04-30", "2027-05-30":
         assert "no alarm" in night(today)
         ledger.add_verdicts(ledger.pending()[-20:].assign(verdict="repays"), reviewer="a")
-    assert "6,000 outcomes and 40 verdicts" in refit()
+    assert "6,000 have an outcome, and 40 have only a verdict" in refit()
     night("2027-06-01")
 
     # A rollback.

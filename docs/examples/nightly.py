@@ -45,22 +45,27 @@ def ask_vendor(X):
     connection.request("POST", "/", X.to_csv(index=False).encode())
     with connection.getresponse() as reply:
         if reply.status != 200:
-            # With the status, the library can retry an outage and skip a refused row.
+            # The HTTP status tells the library whether to retry, or to skip a row.
             body = io.BytesIO(reply.read())
             raise HTTPError("/", reply.status, reply.reason, reply.headers, body)
         return json.load(reply)
 
 
 def save(fitted, path):
-    without_client = fitted.with_model(None)  # the vendor's client may hold a token
+    # Save a copy without the vendor's client, which may hold a token.
+    without_client = fitted.with_model(None)
     joblib.dump(without_client, f"{path}.new")
     Path(f"{path}.new").replace(path)  # so that a full disk cannot destroy the old file
 
 
 def load_monitor():
     if not Path("monitor.joblib").exists():
-        labels = ["defaults", "repays"]  # outcomes down, and predictions across
+        # Lending to someone who defaults costs 5 times as much as refusing a good loan.
+        # The table has a row for each true label, and a column for each prediction.
+        labels = ["defaults", "repays"]
         costs = pd.DataFrame([[0, 5], [1, 0]], index=labels, columns=labels)
+        # Learn from past outcomes where the model errs, and review the rows on which an
+        # error would cost the most. `exposure` multiplies that cost by the loan's amount.
         confidence = ms.OutcomeConfidence(error_costs=costs, exposure="amount")
         clf = ms.ConformalSelectiveClassifier(
             vendor, coverage=0.85, confidence=confidence, random_state=0
@@ -71,6 +76,7 @@ def load_monitor():
 
 def run_night(today, X):
     monitor = load_monitor()
+    # Keep a file of each classifier. `digest_` is a short code that identifies its fit.
     archive = Path(f"classifier-{monitor.clf.digest_}.joblib")
     if not archive.exists():
         save(monitor.clf, archive)

@@ -114,12 +114,16 @@ def judge(
         scope_rises = [rise for rise in rises if rise.batches[-1] in in_scope]
         findings += _error_findings(batches, scope, series, scope_rises)
         findings += _missed_findings(batches, scope, scope_rises)
-    findings = _break_with_months(findings)
+    findings = _inherit_monthly_breaches(findings)
 
     months = [batches[b].month for b in chosen]
     all_answers = series[0].counts  # the other series are of one prediction each
+    # The last month whose outcomes are in. Later answers cannot be judged yet.
     reach = reach_of(all_answers.of_batches(chosen), months)
-    states = {}  # a promise that was not made gets no entry
+
+    # The overall state of each promise that was made. The coverage needs no outcome, so its
+    # findings settle it. The other two must allow for outcomes that are still to come.
+    states = {}
     of_coverage = [f for f in findings if f.promise == "coverage"]
     if of_coverage:
         states["coverage"] = _worst([f.state for f in of_coverage if f.month is None])
@@ -289,7 +293,7 @@ def _is_exceeded(counts: Counts, limit: Limit, risk: float) -> bool:
     return any(p_value <= risk / len(p_values) for p_value in p_values)
 
 
-def _break_with_months(findings: list[Finding]) -> list[Finding]:
+def _inherit_monthly_breaches(findings: list[Finding]) -> list[Finding]:
     """Mark each finding over all months as broken if it is broken in any one month."""
     broken = {(f.classifier, f.promise, f.group) for f in findings if f.state == BROKEN}
     return [

@@ -512,6 +512,7 @@ class SmoothStudent:
         n_classes = self.effects.shape[0]
         # Of two classes, the first has no effects, and its sum is 0.
         first_fitted_class = 1 if n_classes == 2 else 0
+        # Each effect is rounded first, so that the sum is exact in any batch.
         sums = [
             xp.sum(on_grid(cells.read(self.effects[k]), _BITS), axis=1)
             for k in range(first_fitted_class, n_classes)

@@ -206,7 +206,9 @@ class CounterfactualDistance(SearchingConfidence):
     True
     """
 
-    _ignores_override = False  # true where a saved threshold rests on our own scores
+    # True only when loaded from a file of an old format, whose threshold was set on our own
+    # scores even if a subclass overrides `score_samples`.
+    _ignores_override = False
 
     def __init__(
         self,
@@ -227,16 +229,15 @@ class CounterfactualDistance(SearchingConfidence):
 
     def _fit_on_training_set(self, model: Model, data: TrainingSet) -> None:
         """Fit the explainer, and then the distance that measures its counterfactuals."""
-        require_made_up_rows(model, type(self).__name__, USE_ESTIMATE)
+        # A search asks about rows that do not exist, so refuse a `real_rows_only` model.
+        require_made_up_rows(model, user=type(self).__name__, remedy=USE_ESTIMATE)
         super()._fit_on_training_set(model, data)
         reference = self.explainer_.reference_
         # In the latent space `_surrogate` replaces this distance, so a cheap one will do.
         metric = "gower" if self.space == "latent" else self.metric
         self._distance = fit_distance(metric, self.metric_params, reference)
         self._student = None
-        # After a new fit, a subclass's `score_samples` counts again. Only a confidence from
-        # an old file has this set, to keep the scores that its threshold was set on.
-        self._ignores_override = False
+        self._ignores_override = False  # a new fit is bound by no old threshold
         # The learned distance needs a student. Train one, unless the explainer has. It asks
         # the model about mixtures of reference rows, through a batch made for that.
         if metric == "learned" and self.explainer_._student is None:

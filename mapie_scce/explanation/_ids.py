@@ -71,21 +71,26 @@ def lines_in(index: pd.Index) -> float:
 
 
 def check_line_numbers(n_lines: float, ids: pd.Index, n_rows: float) -> None:
-    """Raise, for a table whose index looks like line numbers, unless those can be IDs.
+    """Raise if a table's index only numbers its lines, and so cannot stand for `ids`.
 
-    `n_lines` is that table's length, or infinity if some lines were filtered out. `ids` is
-    the index of the decided rows, and `n_rows` the length of their batch.
+    A file of outcomes that is read with no ID column gets the index 0, 1, 2, ... Taking
+    that for IDs would give outcomes to the wrong people, unless the IDs are such numbers
+    too.
 
-    Line numbers can be IDs only if `ids` are unnamed integers too, and are all below
-    `n_rows` or all below `n_lines`. In the first case the decided rows were numbered within
-    their batch. In the second they were cut from a table as long as the given one.
+    `ids` are the IDs of the decided rows, and `n_rows` is the size of their batch.
+    `n_lines` is the length of the table of outcomes. It is infinite if lines were filtered
+    out, since any number could then have been a line's.
     """
-    if not (_is_unnamed_integers(ids) and ids.max() < max(n_lines, n_rows)):
-        raise ValueError(
-            f"The index may only number the lines, and the IDs are like "
-            f"{ids[:3].tolist()}, so nothing was stored. {_REMEDY} If those numbers are "
-            "the IDs, say so with rename_axis('id')."
-        )
+    if _is_unnamed_integers(ids):
+        ids_number_the_batch = ids.max() < n_rows
+        ids_number_the_table = ids.max() < n_lines  # the batch was cut from that table
+        if ids_number_the_batch or ids_number_the_table:
+            return
+    raise ValueError(
+        f"The index may only number the lines, and the IDs are like "
+        f"{ids[:3].tolist()}, so nothing was stored. {_REMEDY} If those numbers are "
+        "the IDs, say so with rename_axis('id')."
+    )
 
 
 def _id_columns(table: pd.DataFrame, recorded: Recorded) -> list[str]:

@@ -530,9 +530,10 @@ class Monitor(Saved):
                 else record
                 for record in self._records
             )
+        n_verdicts = data.y.notna().sum() - data.n_outcomes
         note = (
-            f"It has learned from {len(data.y):,} rows, with {data.n_outcomes:,} outcomes "
-            f"and {data.y.notna().sum() - data.n_outcomes:,} verdicts on other rows."
+            f"It has learned from {len(data.y):,} rows. Of those, {data.n_outcomes:,} have "
+            f"an outcome, and {n_verdicts:,} have only a verdict."
         )
         # These two kinds ask for a refit, which has just been made.
         alarms = [a for a in sync_report.alarms if a.kind not in ("erasure", "void")]

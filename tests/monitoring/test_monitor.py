@@ -177,7 +177,7 @@ def test_what_cannot_be_measured_is_not(clf):
     funded = decisions["prediction"] == "good"
     report = monitor.record_outcomes(named(decisions), np.where(funded, y, None))
     assert '"good"' in str(report)
-    assert 'answer "bad" is not measurable' in str(report)
+    assert 'answers "bad" is not measurable' in str(report)
     row = monitor.history.iloc[0]
     assert row["error[good]"] == np.mean((y != "good")[funded & decisions["accepted"]])
     assert row[["error", "error_high", "error[bad]"]].isna().all()
