@@ -133,7 +133,8 @@ class CounterfactualScore(Saved, LACConformityScore):
     def _confidence_for(self, model: Any, data: TrainingSet) -> BaseConfidence:
         """Return the user's confidence, or the default for this model and these rows.
 
-        A score that `_needs_margins` refuses a confidence that cannot score each class.
+        With true labels, the default learns from them. `_needs_margins` is true if this
+        score needs a distance to each class, and `or_default` raises if none can be had.
         """
         if self.confidence is None and self.y_reference is not None:
             return OutcomeConfidence()

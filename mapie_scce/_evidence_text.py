@@ -186,7 +186,8 @@ def _describe_error(subject: str, counts: Counts, months: list[str]) -> str:
     # Only the earlier figure is of use, so it comes first.
     line = (
         f"{until}, the {subject} is {show_rate(reach.error)}. "
-        f"The {reach.n_later:,} later answers have too few outcomes so far."
+        f"The {reach.n_later:,} answers since then are left out, until more of their "
+        "outcomes come."
     )
     if overall.low > reach.error.low:  # the later errors that are known raise the floor
         line += f" Counting them too, it is at least {overall.low:.1%}."
@@ -210,12 +211,15 @@ def describe_overruled(batches: Sequence[CountedBatch]) -> list[str]:
     n_judged = verdicts.checks[..., :UNKNOWN].sum()
     if not n_judged:
         return []
-    share = state_rate(
-        "The share of spot checks that reviewers overruled", estimate_overruled(verdicts)
+    judged = (
+        f"Reviewers have judged {n_judged:,} of the {verdicts.checks.sum():,} spot checks."
     )
+    overruled = estimate_overruled(verdicts)
+    if not overruled.is_known and overruled.low < _LEAST_LOW_END:
+        return [f"{judged} That is too few to say how often they disagree with the model."]
     return [
-        f"{share}. They have judged {n_judged:,} of the {verdicts.checks.sum():,} spot "
-        "checks. An overruled answer is not always wrong, since reviewers err too."
+        f"{judged} The share that reviewers overruled is {show_rate(overruled)}. An "
+        "overruled answer is not always wrong, since reviewers err too."
     ]
 
 

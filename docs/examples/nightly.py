@@ -52,20 +52,20 @@ def ask_vendor(X):
 
 
 def save(fitted, path):
-    # Save a copy without the vendor's client, which may hold a token.
-    without_client = fitted.with_model(None)
-    joblib.dump(without_client, f"{path}.new")
+    # `with_model` returns a copy with another model. Save none, since it may hold a token.
+    without_model = fitted.with_model(None)
+    joblib.dump(without_model, f"{path}.new")
     Path(f"{path}.new").replace(path)  # so that a full disk cannot destroy the old file
 
 
 def load_monitor():
     if not Path("monitor.joblib").exists():
         # Lending to someone who defaults costs 5 times as much as refusing a good loan.
-        # The table has a row for each true label, and a column for each prediction.
+        # `costs.loc[true_label, prediction]` is the cost of that mistake.
         labels = ["defaults", "repays"]
         costs = pd.DataFrame([[0, 5], [1, 0]], index=labels, columns=labels)
-        # Learn from past outcomes where the model errs, and review the rows on which an
-        # error would cost the most. `exposure` multiplies that cost by the loan's amount.
+        # Use past outcomes to predict the model's mistakes, and review the rows with the
+        # highest expected cost. `exposure` multiplies each cost by the loan's amount.
         confidence = ms.OutcomeConfidence(error_costs=costs, exposure="amount")
         clf = ms.ConformalSelectiveClassifier(
             vendor, coverage=0.85, confidence=confidence, random_state=0
@@ -82,8 +82,10 @@ def run_night(today, X):
         save(monitor.clf, archive)
 
     tonight = monitor.clf.triage(X, spot_checks=0.02, batch=today)
-    ledger.record(X, tonight, model=vendor.version)
+    ledger.record(X, tonight, model=vendor.version)  # with the version that decided
     tonight.queue.to_html(f"review-{today}.html")
+
+    # Store the files of verdicts that reviewers have put in the folder "exports".
     exports = sorted(Path("exports").glob("*.csv"))
     skipped = ledger.add_verdicts(exports, unmatched="skip")
     if len(skipped):

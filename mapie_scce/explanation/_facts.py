@@ -288,7 +288,7 @@ def _change_sentence(facts: Facts) -> str:
     if facts.cause == INVALID:
         return ""
     if facts.kind == UNTRIED:
-        return "No change was tried, since the model may see only real rows."
+        return "No change was tried, since the model takes only real rows."
     if facts.kind == "none":  # the confidence does not search for counterfactuals
         return "No change was searched for: pass explainer= to get one."
     if facts.kind == "handover":

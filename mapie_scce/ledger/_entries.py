@@ -250,11 +250,12 @@ def _places_of_outcomes(
             for batch_id, position in places_by_key.get(key, ())
             if name is None or name == name_of[batch_id]
         ]
-        # Voided batches count here. Otherwise an outcome that is meant for one would land
-        # on the same person's row in another batch.
-        n_batches = len({name_of[batch_id] for batch_id, _ in places})
-        if n_batches > 1:
-            return _in_several(row_id, n_batches)
+        # The line is ambiguous if its ID is in batches of several names. A voided batch and
+        # its rerun share a name. Other voided batches count, or an outcome that is meant
+        # for one would land on the same person's row in another batch.
+        batch_names = {name_of[batch_id] for batch_id, _ in places}
+        if len(batch_names) > 1:
+            return _in_several(row_id, len(batch_names))
         for batch_id, position in places:
             if not batches[batch_id].record.void:
                 return batch_id, position

@@ -35,8 +35,8 @@ class Comparison:
         if not self.differ:
             return "The models agree on every row, so their errors on these rows are equal."
         lead = (
-            f"The models differ on {self.differ:.1%} of the rows, and {self._n_labelled:,} "
-            f"of those {len(self.to_label):,} have an outcome. The new model changes the "
+            f"The models differ on {len(self.to_label):,} rows ({self.differ:.1%}), and "
+            f"{self._n_labelled:,} of those have an outcome. The new model changes the "
             "error by"
         )
         ends = f"{100 * self.low:+.1f} to {100 * self.high:+.1f}"

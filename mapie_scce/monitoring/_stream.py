@@ -55,7 +55,10 @@ SHARE_OF_ERROR = 0.45
 
 _IF_FAULTY = "If the data is faulty, mend it, void the batch and run it again."
 _IF_REAL = "monitor.switch_to(monitor.recalibrated()), or fit again and switch to that."
-ADVICE = f"If the model and the columns are right, the rows have changed: call {_IF_REAL}"
+ADVICE = (
+    "If the model is unchanged and the data is correct, you now get another mix of cases. "
+    f"Then call {_IF_REAL}"
+)
 MODEL_ADVICE = (
     "Ask its owner what changed. Then fit again, and switch_to the new classifier."
 )
@@ -178,6 +181,8 @@ def reread(schema: Schema, X: Table) -> Table:
 
 def key_of_rows(sample: Encoded | None, n_rows: int) -> int:
     """Return a hash of a batch's `n_rows` rows, which ignores their order.
+
+    The monitor uses it to tell a batch that is given again from a new one.
 
     Return 0, for no hash, unless `sample` has all of the rows. Which rows a smaller sample
     gets depends on their order.
