@@ -52,7 +52,7 @@ def ask_vendor(X):
 
 
 def save(fitted, path):
-    # `with_model` returns a copy with another model. Save none, since it may hold a token.
+    # Save a copy without the vendor's model, which may hold your API key.
     without_model = fitted.with_model(None)
     joblib.dump(without_model, f"{path}.new")
     Path(f"{path}.new").replace(path)  # so that a full disk cannot destroy the old file
@@ -64,8 +64,8 @@ def load_monitor():
         # `costs.loc[true_label, prediction]` is the cost of that mistake.
         labels = ["defaults", "repays"]
         costs = pd.DataFrame([[0, 5], [1, 0]], index=labels, columns=labels)
-        # Use past outcomes to predict the model's mistakes, and review the rows with the
-        # highest expected cost. `exposure` multiplies each cost by the loan's amount.
+        # Use past outcomes to predict the model's mistakes, and review the rows where
+        # chance times cost is highest. `exposure` multiplies each cost by the amount.
         confidence = ms.OutcomeConfidence(error_costs=costs, exposure="amount")
         clf = ms.ConformalSelectiveClassifier(
             vendor, coverage=0.85, confidence=confidence, random_state=0

@@ -54,7 +54,8 @@ def describe_shift(profile: Profile, shift: Shift, latest: Encoded, scope: str) 
         if medians:
             before, now = map(shown, medians)
             median_clause = (
-                f"has moved: its typical value went from about {before} to {now}. It "
+                f"has moved: its typical value went from about {before} to {now}. "
+                "The column "
             )
     elif schema.names[j] in schema.private_names:
         # The column holds identifiers. Quote none, since the monitor saves this sentence.

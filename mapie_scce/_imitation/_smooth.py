@@ -150,7 +150,8 @@ class Slots:
         first_knot = columns * _SEARCH_WIDTH
         knot_index = first_knot
         most_knots = int(xp.max(xp.where(self.categorical, 1, self.sizes)))
-        step = 2 ** (most_knots - 1).bit_length() // 2  # the largest power of two below it
+        n_halvings = (most_knots - 1).bit_length()
+        step = (2**n_halvings) // 2  # the largest power of two below `most_knots`
         while step:
             may_advance = knots[knot_index + step] <= number
             knot_index = knot_index + step * may_advance
@@ -170,7 +171,8 @@ class Slots:
         beyond = xp.where(is_outside, deviations, 0.0)
 
         # `offset` counts the slots within a column, and the offset `sizes` is "missing".
-        # An unseen category counts as a missing one.
+        # An unseen category counts as missing. So does any value of an ignored column,
+        # whose size is 0.
         level = xp.astype(xp.where(categorical, number, 0.0), xp.int64)
         offset = xp.where(categorical, level, knot_index - first_knot)
         offset = xp.where(missing | (offset < 0) | (offset > sizes), sizes, offset)

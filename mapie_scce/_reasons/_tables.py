@@ -119,8 +119,9 @@ class TableSurrogate(Surrogate):
         only real rows.
         """
         lock = positions_of(self.schema, request.lock, "lock")
-        # This copy keeps the locked columns, and allows only values that are fit to show.
         classes = np.array(request.classes, dtype=object)
+        # A copy of the reference that changes no locked column, and allows only values
+        # that are fit to show.
         reference = self.reference.for_reasons(lock, classes)
         batch = Batch(reference, X, predictions=decided.rows.prediction)
         background = reference.codes[:_ROWS_FOR_MEANS]
@@ -136,11 +137,13 @@ class TableSurrogate(Surrogate):
         label_by_position = np.array([*batch.classes.tolist(), None], dtype=object)
         label_by_position[np.flatnonzero(~batch.is_valid)] = None
         rivals = label_by_position[rival_positions.clip(max=len(batch.classes))]
-        # For some causes of rejection, the confidence's factors replace the student's.
+        # A row may be in review for another cause than the boundary, such as past outcomes.
+        # The confidence then knows the factors, and overwrites these two arrays there.
         rows_with_own_factors = put_own_factors(
             weights, rivals, describer, decided, request
         )
 
+        # `points` are the changed rows, and `before` the real ones, rounded for display.
         kind = UNTRIED if takes_real_rows_only(reference.model) else request.kind
         if kind == UNTRIED:
             before = points = batch.codes
@@ -155,6 +158,7 @@ class TableSurrogate(Surrogate):
         in_changed_unit = changed_units(batch, points)[:, reference.domain.leader]
         is_changed = differs(batch.codes, points)
         weights[in_changed_unit | is_changed] = 0
+        # The text leaves out some factors. The plots, which read `weights`, keep them all.
         shown_weights = weights.copy()
         if kind == "counterfactual":
             # Beside a change, a factor that points to a third label would only confuse. It

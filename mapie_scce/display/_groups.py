@@ -91,12 +91,13 @@ def measure(
 ) -> Grouping:
     """Return one attribute's rates by group, and the gaps that are beyond chance.
 
-    `groups` has the group of each row of `answers`, which holds the rejected rows too.
+    Despite its name, `answers` holds every decided row. `groups` has the group of each.
     `measures` names the rates to include, among the keys of `_WORDS`.
     """
-    # A tally holds one group's counts: of all its rows, and in `errors` of its answers.
+    # A tally has the counts of one group.
     group_index, tallies = answers.tally_by([groups.reset_index(drop=True)])
     sizes = [int(tally.rows.sum()) for tally in tallies]
+    # `errors.answers` counts the answers as right, wrong or unknown, so its sum is of all.
     n_answers = [int(tally.errors.answers.sum()) for tally in tallies]
     rates_by_group = [tally.rates() for tally in tallies]
 

@@ -112,7 +112,8 @@ class Monitor(Saved):
     max_error : float in (0, 1), default=None
         Your own limit on the error of the answers, those forced by `capacity` too. Where
         some predictions never get an outcome, each of the others is held to it. By default
-        the limit is `clf.error_bound()`, which a refit cannot raise: see `switch_to`.
+        the limit is `clf.error_bound()`, which refits can raise only a little: see
+        `switch_to`.
     ignore : list of column names, default=None
         Columns never to raise an alarm on, such as dates and running numbers.
     min_shift : float in [0, 1], default=0.0

@@ -56,7 +56,7 @@ SHARE_OF_ERROR = 0.45
 _IF_FAULTY = "If the data is faulty, mend it, void the batch and run it again."
 _IF_REAL = "monitor.switch_to(monitor.recalibrated()), or fit again and switch to that."
 ADVICE = (
-    "If the model is unchanged and the data is correct, you now get another mix of cases. "
+    "If the model is unchanged and the data is correct, the incoming cases have changed. "
     f"Then call {_IF_REAL}"
 )
 MODEL_ADVICE = (

@@ -110,7 +110,7 @@ def test_a_flag_that_turns_alarms(usual):
 def test_a_fall_below_the_least_value_is_worded_truly():
     monitor = watching(frame(1000, 0, c=12))
     X = frame(1000, 1, c=1)
-    assert "from about 12 to 1. It is 12 or more in 0.0% of the rows" in str(
+    assert "from about 12 to 1. The column is 12 or more in 0.0% of the rows" in str(
         monitor.update(X, monitor.clf.decide(X))
     )
 

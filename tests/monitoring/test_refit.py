@@ -42,7 +42,7 @@ def test_it_declines_to_know_fewer_outcomes_at_no_query(monitor, ledger, spy):
         monitor.refit(ledger)
     )
     assert (monitor.clf.digest_, spy.n_rows, len(monitor.history)) == (digest, n_asked, 0)
-    assert "1,400 rows, with 860 outcomes" in repr(monitor.refit(ledger, *PAST))
+    assert "1,400 rows. Of those, 860 have an outcome" in repr(monitor.refit(ledger, *PAST))
     assert monitor.clf.digest_ != digest
     assert monitor.refit(ledger, force=True).ok
     assert monitor.sync(ledger).ok
@@ -86,7 +86,7 @@ def test_voids_and_erasures_ask_for_a_refit_and_allow_it(monitor, ledger):
     ledger.void(month_name(1), reason="a broken feed")
     ledger.forget(X.index[:3])
     assert kinds(monitor.sync(ledger)) == ["erasure", "void"]
-    assert "1,397 outcomes" in repr(monitor.refit(ledger, *PAST))
+    assert "1,397 have an outcome" in repr(monitor.refit(ledger, *PAST))
     assert monitor.sync(ledger).ok
 
 
