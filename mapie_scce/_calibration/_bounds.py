@@ -107,13 +107,13 @@ def bound_with_ties(
     # tied rows' share of the accepted ones. These three get a half, a quarter and a quarter
     # of the risk that is left.
     risk_left = risk * (1 - _RISK_SHARE_FOR_FEW_TIES)
-    error_above = bound_error_of(above, risk_left / 2)
     error_tied = bound_error_of(tied, risk_left / 4)
     if not above.any():
         # No row lies above, but new ones can, and could all be wrong. So bound their share
         # of the accepted rows instead, and add that to the error of the tied rows.
-        share_above = upper_bound(0, len(wrong), risk_left / 2) / accepted.mean()
-        error_above = min(error_tied + share_above, 1)
+        share_above = upper_bound(0, worth * len(wrong), risk_left / 2) / accepted.mean()
+        return float(min(bound_for_few, error_tied + share_above, 1))
+    error_above = bound_error_of(above, risk_left / 2)
     share_tied = upper_bound(worth * tied.sum(), worth * accepted.sum(), risk_left / 4)
     # The worst mixture has as many tied rows as it can if they err more, and else none.
     bound_for_many = error_above + share_tied * max(error_tied - error_above, 0)

@@ -98,8 +98,9 @@ def error_series(batches: Sequence[CountedBatch], max_error: float | None) -> li
     """Return the series of all answers, and then one for each prediction that has any.
 
     `batches` are in the order of their dates. `max_error` is the user's own limit, which is
-    about every answer. Without it, the classifiers' bounds apply. Those are about the
-    "covered" answers only: none that a full review queue forced.
+    about every answer. Without it, the classifiers' bounds apply. A bound is about the
+    "covered" answers only. That leaves out rows that failed the threshold, but were
+    answered because the review queue was full.
     """
     labels = labels_of(batches)
     which_answers = "covered" if max_error is None else "answered"
@@ -124,9 +125,10 @@ def error_series(batches: Sequence[CountedBatch], max_error: float | None) -> li
         batch_bounds = [prediction_bound_of[digest] for digest in digests]
         prediction_counts = counts.of_prediction(k)
         if not user_limit:
-            # A refit may trade one prediction's errors for another's. So its bound for a
-            # prediction applies, however high, if all answers are held to its own bound
-            # too. A certificate always applies.
+            # A later classifier is normally held to about the first one's bound. But a
+            # refit may trade one prediction's errors for another's. So if its bound on all
+            # answers was taken as the limit, its bound on this prediction is taken too. A
+            # certificate always is.
             keeps_own_bound = [
                 _is_certificate(bound)
                 or bool(limit and limit.source in ("own", "certificate"))

@@ -158,7 +158,7 @@ class TableSurrogate(Surrogate):
         in_changed_unit = changed_units(batch, points)[:, reference.domain.leader]
         is_changed = differs(batch.codes, points)
         weights[in_changed_unit | is_changed] = 0
-        # The text leaves out some factors. The plots, which read `weights`, keep them all.
+        # The text leaves out some factors. The table of factors, from `weights`, has all.
         shown_weights = weights.copy()
         if kind == "counterfactual":
             # Beside a change, a factor that points to a third label would only confuse. It

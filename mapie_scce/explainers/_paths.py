@@ -232,7 +232,8 @@ def plan_paths(
         ends = view.anchors.codes[anchors]
         end_cells = view.anchor_cells(anchors)
     else:
-        # Any extra steps go to a row's first paths, so the last path has the fewest.
+        # The caller divides a row's steps among its paths, and gives the remainder to the
+        # first ones. So the last path has the fewest.
         fewest_steps = int(steps_left[-1]) if len(source) else 1
         # Without guidance, at least half of the steps are kept for the bisection.
         steps_for_ends = fewest_steps if is_guided else fewest_steps // 2

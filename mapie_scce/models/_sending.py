@@ -71,7 +71,7 @@ class Meter:
         self.n_queries = n_queries
         self.n_calls = n_calls
         self.n_open = 0  # requests that await their reply
-        self.process = os.getpid()
+        self.process = os.getpid()  # to notice a copy in a worker, whose bill is lost
         self.turn = threading.Condition()  # guards the counts, and wakes waiting threads
         # One row that the vendor has answered, with which to test a refusal. Never saved.
         self.answered_row: Table | None = None

@@ -39,3 +39,12 @@ def test_the_bound_holds_whatever_the_tied_rows_error(n_values, n, rejected, usu
         wrong = rng.random(n) < errors[scores]
         n_failed += bound(scores, wrong, threshold) < errors[threshold:].mean() - 1e-12
     assert n_failed <= stats.binom.ppf(0.999, 300, 0.05)
+
+
+def test_repeating_each_customer_does_not_tighten_the_bound_when_all_rows_tie():
+    def bound(rows_per_customer):
+        customers = np.repeat(np.arange(100), rows_per_customer)
+        every_row = np.ones(len(customers), dtype=bool)
+        return bound_with_ties(~every_row, every_row, [every_row], 0.05, customers)
+
+    assert bound(10) == pytest.approx(bound(1))
