@@ -77,6 +77,10 @@ def save_image(path: Path) -> None:
         if page.locator("#desk").count():  # the review page fills its window
             page.set_viewport_size({"width": 1100, "height": 660})
             page.locator("#row article").wait_for()
+            # Invalid replies come first in a queue, but make a poor picture of a reason.
+            while "no valid label" in page.locator("#row article").inner_text():
+                page.keyboard.press("j")
+                page.wait_for_timeout(500)
         page.screenshot(path=path)
 
 

@@ -330,7 +330,8 @@ class Student(AnchoredStudent):
             # A margin is taken against the log-sum-exp of all other classes, which can
             # exceed the best of them by log(their number). Scale the scores up by as much,
             # or many distant classes would together outweigh the nearest. Scores are
-            # divided by `blend_unit`, so a smaller unit does that.
+            # divided by `blend_unit` if there are trees, so a smaller unit does that. This
+            # correction was measured with real rows only, and so is applied only there.
             n_other_classes = len(reference.classes) - 1
             self.blend_unit /= max(np.log(n_other_classes), 1)
 

@@ -71,7 +71,7 @@ def lines_in(index: pd.Index) -> float:
 
 
 def check_line_numbers(n_lines: float, ids: pd.Index, n_rows: float) -> None:
-    """Raise if a table's index only numbers its lines, and so cannot stand for `ids`.
+    """Given a table whose index looks like line numbers, raise unless `ids` do too.
 
     A file of outcomes that is read with no ID column gets the index 0, 1, 2, ... Taking
     that for IDs would give outcomes to the wrong people, unless the IDs are such numbers
@@ -83,7 +83,8 @@ def check_line_numbers(n_lines: float, ids: pd.Index, n_rows: float) -> None:
     """
     if _is_unnamed_integers(ids):
         ids_number_the_batch = ids.max() < n_rows
-        ids_number_the_table = ids.max() < n_lines  # the batch was cut from that table
+        # As where X was cut from a longer table, and y is a column of that whole table.
+        ids_number_the_table = ids.max() < n_lines
         if ids_number_the_batch or ids_number_the_table:
             return
     raise ValueError(
