@@ -57,12 +57,14 @@ class Deployment:
         warnings.simplefilter("ignore", UserWarning)  # repeated rows tie
         self.population, self.rng = population, np.random.default_rng(seed)
         rows = self.rng.integers(len(population.X), size=n_rows)
+        # Each draw is a new row. A repeated index would mark it as a returning customer.
+        X_fit = population.X.iloc[rows].reset_index(drop=True)
         self.clf = ms.ConformalSelectiveClassifier(
             population.predict,
             coverage=0.85,
             confidence=ms.EstimatedDistance(BoundarySearch(fit_queries=2_000)),
             random_state=seed,
-        ).fit(population.X.iloc[rows], population.y[rows])
+        ).fit(X_fit, population.y[rows])
         self.decisions = self.clf.decide(population.X)
 
     def draw(self, size: int = BATCH) -> tuple[pd.DataFrame, pd.DataFrame, np.ndarray]:

@@ -191,6 +191,18 @@ class Assessment:
     def is_invalid(self) -> np.ndarray:
         return np.zeros(len(self), dtype=bool) if self.invalid is None else self.invalid
 
+    @property
+    def worth(self) -> float:
+        """What one of these rows is worth as evidence, if an independent row is worth 1.
+
+        At worst, all rows of a customer are alike. Then n rows say as much as
+        n**2 / sum(size**2) independent ones, over the customers' sizes (Kish, 1965).
+        """
+        if self.unit is None or not len(self.unit):
+            return 1.0
+        _, sizes = np.unique(self.unit, return_counts=True)
+        return float(sizes.sum() / np.square(sizes).sum())
+
     def with_truth(self, y: np.ndarray) -> "Assessment":
         """Add the true labels, of which some may be missing."""
         # A missing label gets a placeholder, so only the `labelled` rows mean anything.

@@ -5,6 +5,7 @@ a bound fails, which is one minus its confidence level. A *unit* is a set of row
 not independent, such as those of one customer.
 """
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -40,15 +41,22 @@ def interval(
     return low, high
 
 
+def discount(count: int, worth: float) -> int:
+    """Return how many independent rows `count` rows are worth, rounded up."""
+    return math.ceil(count * worth)
+
+
 def chance_of_rise(
-    count: Counts, total: Counts, known: Counts, known_total: Counts
+    count: Counts, total: Counts, known: Counts, known_total: Counts, worth: float = 1.0
 ) -> float:
     """Return the p-value for `count / total` being a higher rate than in a known sample.
 
     The known sample had `known` events among `known_total` rows. This is Fisher's exact
     test, one-sided, so it allows for the sampling error of both. If either sample is empty,
-    the p-value is 1.
+    the p-value is 1. A known row counts as `worth` of an independent one.
     """
+    if worth < 1:
+        known, known_total = discount(known, worth), discount(known_total, worth)
     if not (total and known_total):
         return 1.0
     non_events = total - count
@@ -139,7 +147,9 @@ def inverse_design_effect(wrong: np.ndarray, units: np.ndarray) -> float:
     return float(squares_by_row / max(squares_by_unit, squares_by_row))
 
 
-def chance_of_change(count: int, total: int, known: int, known_total: int) -> float:
+def chance_of_change(
+    count: int, total: int, known: int, known_total: int, worth: float = 1.0
+) -> float:
     """Return the p-value for `count / total` differing from `known / known_total`.
 
     This is Fisher's exact test, two-sided: twice the one-sided value, so it can exceed 1.
@@ -149,4 +159,4 @@ def chance_of_change(count: int, total: int, known: int, known_total: int) -> fl
         # Test for a rise in the rate of the non-events instead.
         count = total - count
         known = known_total - known
-    return 2 * chance_of_rise(count, total, known, known_total)
+    return 2 * chance_of_rise(count, total, known, known_total, worth)

@@ -161,14 +161,14 @@ def largest_shift(profile: Profile, cells: np.ndarray, tolerance: Tolerance) -> 
 
 
 def find_shifts(
-    profile: Profile, cells: np.ndarray, risk: float, tolerance: Tolerance
+    profile: Profile, cells: np.ndarray, risk: float, tolerance: Tolerance, worth: float
 ) -> list[Shift]:
     """Test each column's most surprising event, and return the clearest shifts first.
 
     `cells` counts the new rows by column and bin, as `profile.counts` does the known ones.
     A likelihood ratio finds each column's most surprising event cheaply. Fisher's exact
     test then decides at the significance level `risk`, with Bonferroni's correction for all
-    events.
+    events. A known row counts as `worth` of an independent one.
     """
     # Each row is in one bin of each column, so any column sums to the number of rows.
     n = cells[0].sum()
@@ -202,7 +202,7 @@ def find_shifts(
         n_tests = n_columns * (n_occupied_bins + 1)
         count = counts_now[column, event]
         known_count = counts_before[column, event]
-        p_value = chance_of_change(count, n, known_count, n_known)
+        p_value = chance_of_change(count, n, known_count, n_known, worth)
         if p_value * n_tests <= risk:
             shifts.append(Shift(int(column), event, count / n, known_count / n_known))
     return shifts

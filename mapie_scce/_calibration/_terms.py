@@ -42,6 +42,7 @@ class Terms(NamedTuple):
     predictions: Any = ()  # how many got each prediction
     # Two lists by predicted class: the answers that have a true label, and the wrong ones.
     answers: Any = ()
+    worth: float = 1.0  # of a calibration row as evidence; below 1 if customers repeat
 
     @classmethod
     def of(cls, calibration: Calibration, classes: np.ndarray, **facts: Any) -> "Terms":
@@ -75,6 +76,7 @@ class Terms(NamedTuple):
             n_below=int(np.sum(~accepted)),
             predictions=np.bincount(predicted_class, minlength=n_bins).tolist(),
             answers=answers,
+            worth=rows.worth,
             **facts,
         )
 

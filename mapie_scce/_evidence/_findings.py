@@ -197,7 +197,8 @@ def _coverage_findings(batches: list[CountedBatch], scope: Scope) -> Iterator[Fi
         # The threshold was set on a finite number of calibration rows, so the test allows
         # for their noise. A group's number of calibration rows is not stored, so assume
         # that it had the same share of them as it has of these batches' rows.
-        n_calibration = round(terms.n_rows * sample.n_rows / max(all_rows.n_rows, 1))
+        n_independent = terms.n_rows * terms.worth
+        n_calibration = round(n_independent * sample.n_rows / max(all_rows.n_rows, 1))
         reference = Sample(int(promised * n_calibration), n_calibration)
         limit = Limit(promised, "own", terms.digest, reference)
         rate = Estimate.counted(*sample)

@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from .._calibration._bounds import chance_of_rise, upper_bound
+from .._calibration._bounds import chance_of_rise, discount, upper_bound
 from .._calibration._terms import Terms
 from .._utils._types import Label
 from ._counts import UNKNOWN, WRONG, CountedBatch, Counts, Missed, labels_of, stack
@@ -238,7 +238,10 @@ def _bound(terms: Terms) -> Limit | None:
         return Limit(terms.error_bound, "certificate", terms.digest)
     # The calibration answers that have a true label, and the wrong ones among them.
     known_by_class, wrong_by_class = terms.answers
-    reference = Sample(n_bad=sum(wrong_by_class), n_rows=sum(known_by_class))
+    reference = Sample(
+        n_bad=discount(sum(wrong_by_class), terms.worth),
+        n_rows=discount(sum(known_by_class), terms.worth),
+    )
     return Limit(terms.error_bound, "own", terms.digest, reference)
 
 
@@ -256,8 +259,8 @@ def _bound_of_prediction(terms: Terms, label: Label) -> Limit | None:
     # The calibration answers that have a true label, and the wrong ones among them.
     known_by_class, wrong_by_class = terms.answers
     k = terms.classes.index(label)
-    n_known = known_by_class[k]
-    n_wrong = wrong_by_class[k]
+    n_known = discount(known_by_class[k], terms.worth)
+    n_wrong = discount(wrong_by_class[k], terms.worth)
     if not n_known:
         return None
     bound = float(upper_bound(n_wrong, n_known, risk=0.05))

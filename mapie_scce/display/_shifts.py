@@ -57,7 +57,12 @@ def find_dated_shifts(
         classifier_indices = period_indices[is_by_classifier[period_indices]]
         if classifier_indices.size:
             since_calibration = _compare(
-                audited, schema, calibration.profile, classifier_indices, risk
+                audited,
+                schema,
+                calibration.profile,
+                classifier_indices,
+                risk,
+                calibration.rows.worth,
             )
             # A lasting shift differs from the calibration in every period: report it once.
             for column, text in since_calibration.items():
@@ -89,18 +94,24 @@ def _periods(audited: Audited) -> np.ndarray:
 
 
 def _compare(
-    audited: Audited, schema: Schema, before: Profile | None, rows: np.ndarray, risk: float
+    audited: Audited,
+    schema: Schema,
+    before: Profile | None,
+    rows: np.ndarray,
+    risk: float,
+    worth: float = 1.0,
 ) -> dict[str, str]:
     """Return a sentence for each column in which some rows have shifted from `before`.
 
-    `rows` holds positions in `audited.X`. `risk` is the chance of any false finding.
+    `rows` holds positions in `audited.X`. `risk` is the chance of any false finding. A
+    row of `before` counts as `worth` of an independent one.
     """
     assert before is not None
     sample = sample_rows(take_rows(audited.X, rows))
     now = Encoded(schema, sample)
     bin_counts = before.count(before.codes_of(now))  # in the bins of the earlier histograms
     sentences = {}
-    for shift in find_shifts(before, bin_counts, risk, _TOLERANCE):
+    for shift in find_shifts(before, bin_counts, risk, _TOLERANCE, worth):
         # A profile has extra columns for the traits of free text, such as its length. A
         # shift in one of those is listed under the table's column that holds the text.
         table_column, _ = before.column_of(shift.column)

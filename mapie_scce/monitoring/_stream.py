@@ -110,11 +110,11 @@ def review_alarms(tally: Tally, terms: Terms, risk: float, scope: str) -> list[A
     # understates the rejections. The test for a rise therefore adds one for each group.
     n_groups = len(terms.thresholds) - 1  # the first threshold is the overall one
     most_below_then = min(n_below_then + n_groups, n_calibration)
-    p_rise = chance_of_rise(tally.n_below, n, most_below_then, n_calibration)
+    p_rise = chance_of_rise(tally.n_below, n, most_below_then, n_calibration, terms.worth)
     # A fall in the rows below the threshold is a rise in those that pass it.
     n_surely_passing = n - tally.n_below - tally.n_unclear
     n_passing_then = n_calibration - n_below_then
-    p_fall = chance_of_rise(n_surely_passing, n, n_passing_then, n_calibration)
+    p_fall = chance_of_rise(n_surely_passing, n, n_passing_then, n_calibration, terms.worth)
     if 2 * min(p_rise, p_fall) > risk:
         return []
     text = (
@@ -134,7 +134,7 @@ def prediction_alarms(tally: Tally, terms: Terms, risk: float, scope: str) -> li
     classes = terms.classes
     # One test for each class, and a last one for replies that are no valid label.
     p_values = [
-        chance_of_change(now, n, before, n_calibration)
+        chance_of_change(now, n, before, n_calibration, terms.worth)
         for now, before in zip(tally.labels, terms.predictions, strict=True)
     ]
     k = int(np.argmin(p_values))
@@ -199,14 +199,16 @@ def column_alarms(
     risk: float,
     scope: str,
     tolerance: Tolerance,
+    worth: float = 1.0,
 ) -> list[Alarm]:
     """Return an alarm for each column whose values have shifted, the clearest first.
 
     `cells` are compared with the counts of `profile`. `latest` is a sample of the new rows,
-    from which the alarm's text may quote values.
+    from which the alarm's text may quote values. A row of the profile counts as `worth` of
+    an independent one.
     """
     alarms = []
-    for shift in find_shifts(profile, cells, risk, tolerance):
+    for shift in find_shifts(profile, cells, risk, tolerance, worth):
         # A text column is profiled through its traits. For any other, `trait` is "".
         column, trait = profile.column_of(shift.column)
         # A shift is a change, from `before` to `now`, in the share of rows with an event,
@@ -228,11 +230,13 @@ def word_alarms(
     risk: float,
     scope: str,
     tolerance: Tolerance,
+    worth: float,
 ) -> Iterator[Alarm]:
     """Yield an alarm for each text column in which words have become more common.
 
     That suggests a new topic. Only hash buckets are counted, so the words to name are
-    looked up in `latest`, a sample of the new rows.
+    looked up in `latest`, a sample of the new rows. A text of the profile counts as `worth`
+    of an independent one.
     """
     if profile.words is None or not np.ndim(tally.words):  # a plain 0 means no counts
         return
@@ -242,9 +246,10 @@ def word_alarms(
     # j is the column's position in the table. `now` and `before` count the new and the
     # calibration texts that have a word of each bucket. Their last entry counts all texts.
     for (j, _), texts, now, before in text_columns:
+        discounted = np.ceil(before * worth).astype(int)
         # The buckets that have become significantly more common, the clearest first.
         risen_buckets = find_rises(
-            now, before, risk / len(profile.texts), tolerance.min_shift
+            now, discounted, risk / len(profile.texts), tolerance.min_shift
         )
         if not len(risen_buckets) or j in tolerance.ignored:
             continue
@@ -378,9 +383,11 @@ def find_alarms(
         if profile and sample:
             n_tests = 2 if profile.texts else 1  # the words take half, if there is text
             column_risk = scope_risk * _SHARE_OF_COLUMNS / n_tests
-            alarms += word_alarms(profile, tally, sample, column_risk, scope, tolerance)
+            alarms += word_alarms(
+                profile, tally, sample, column_risk, scope, tolerance, terms.worth
+            )
             alarms += column_alarms(
-                profile, tally.cells, sample, column_risk, scope, tolerance
+                profile, tally.cells, sample, column_risk, scope, tolerance, terms.worth
             )
         alarms += review_alarms(tally, terms, scope_risk * _SHARE_OF_REVIEW_RATE, scope)
         alarms += prediction_alarms(tally, terms, scope_risk * _SHARE_OF_PREDICTIONS, scope)

@@ -89,3 +89,26 @@ def test_no_reason_reads_the_customers_column():
     assert set(clf.fit(X).explain(X[:30]).changes["feature"]) == {"x"}
     with pytest.raises(ValueError, match="one of the columns"):
         clf.set_params(calibration_split="client").fit(X)
+
+
+def test_repeated_customers_at_fit_raise_no_false_alarm_on_new_ones():
+    n_alarmed = n_broken = 0
+    for seed in range(20):
+        clf = by_first_column(first_is_positive, coverage=0.85)
+        clf.fit(*customers(400, seed, n_months=12))
+        X, y = customers(10_000, 500 + seed, n_months=1)
+        monitor, decisions = ms.Monitor(clf), clf.decide(X)
+        n_alarmed += not (
+            monitor.update(X, decisions).ok and monitor.record_outcomes(decisions, y).ok
+        )
+        n_broken += 'class="broken"' in monitor.to_html()
+    assert n_alarmed <= 2
+    assert n_broken <= 2
+
+
+def test_a_real_shift_is_still_caught_after_a_fit_on_repeated_customers():
+    clf = by_first_column(first_is_positive, coverage=0.85)
+    clf.fit(*customers(400, 0, n_months=12))
+    X = customers(2000, 500, n_months=1)[0] + [1.0, 0.0, 0.0]
+    alarms = ms.Monitor(clf).update(X, clf.decide(X)).alarms
+    assert {"column", "predictions"} <= {alarm.kind for alarm in alarms}
