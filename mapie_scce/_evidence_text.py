@@ -175,14 +175,13 @@ def _describe_error(subject: str, counts: Counts, months: list[str]) -> str:
     reach = reach_of(counts, months)  # the last month whose outcomes are in
     # `is_known` says that an error's range is narrow enough to be worth showing.
     has_earlier_figure = reach.month and reach.n_later and reach.error.is_known
+    overall_sentence = state_rate(f"The {subject}", overall)
+    overall_line = f"{overall_sentence}. {_basis(counts)}"
     if not has_earlier_figure:
-        return f"{state_rate(f'The {subject}', overall)}. {_basis(counts)}"
+        return overall_line
     until = f"Up to the end of {reach.month}"
     if overall.is_known:
-        return (
-            f"{state_rate(f'The {subject}', overall)}. {_basis(counts)} "
-            f"{until}, it is {show_rate(reach.error)}."
-        )
+        return f"{overall_line} {until}, it is {show_rate(reach.error)}."
     # Only the earlier figure is of use, so it comes first.
     line = (
         f"{until}, the {subject} is {show_rate(reach.error)}. "

@@ -5,7 +5,6 @@ a bound fails, which is one minus its confidence level. A *unit* is a set of row
 not independent, such as those of one customer.
 """
 
-import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -41,9 +40,9 @@ def interval(
     return low, high
 
 
-def discount(count: int, worth: float) -> int:
+def discount(count: Counts, worth: float) -> Counts:
     """Return how many independent rows `count` rows are worth, rounded up."""
-    return math.ceil(count * worth)
+    return np.ceil(count * worth).astype(int)
 
 
 def chance_of_rise(

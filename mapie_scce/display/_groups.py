@@ -97,7 +97,7 @@ def measure(
     # A tally has the counts of one group.
     group_index, tallies = answers.tally_by([groups.reset_index(drop=True)])
     sizes = [int(tally.rows.sum()) for tally in tallies]
-    # `errors.answers` counts the answers as right, wrong or unknown, so its sum is of all.
+    # `errors.answers` counts every answer, as right, wrong or unknown.
     n_answers = [int(tally.errors.answers.sum()) for tally in tallies]
     rates_by_group = [tally.rates() for tally in tallies]
 

@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._calibration._assessment import Assessment
-from .._calibration._bounds import chance_of_change, chance_of_rise
+from .._calibration._bounds import chance_of_change, chance_of_rise, discount
 from .._calibration._shift_text import describe_shift
 from .._calibration._shifts import Tolerance, find_rises, find_shifts
 from .._calibration._terms import Terms
@@ -246,10 +246,9 @@ def word_alarms(
     # j is the column's position in the table. `now` and `before` count the new and the
     # calibration texts that have a word of each bucket. Their last entry counts all texts.
     for (j, _), texts, now, before in text_columns:
-        discounted = np.ceil(before * worth).astype(int)
         # The buckets that have become significantly more common, the clearest first.
         risen_buckets = find_rises(
-            now, discounted, risk / len(profile.texts), tolerance.min_shift
+            now, discount(before, worth), risk / len(profile.texts), tolerance.min_shift
         )
         if not len(risen_buckets) or j in tolerance.ignored:
             continue
