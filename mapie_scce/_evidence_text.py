@@ -217,8 +217,8 @@ def describe_overruled(batches: Sequence[CountedBatch]) -> list[str]:
     if not overruled.is_known and overruled.low < _LEAST_LOW_END:
         return [f"{judged} That is too few to say how often they disagree with the model."]
     return [
-        f"{judged} The share that reviewers overruled is {show_rate(overruled)}. An "
-        "overruled answer is not always wrong, since reviewers err too."
+        f"{judged} The share that reviewers overruled is {show_rate(overruled)}. That "
+        "is not the error, since reviewers can be wrong too, or follow the model."
     ]
 
 
